@@ -1,0 +1,1 @@
+"""Background jobs and shared state for Python."""

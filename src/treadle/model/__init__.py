@@ -1,0 +1,1 @@
+"""Plain data: job records, states, errors and limits."""

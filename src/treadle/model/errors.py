@@ -1,0 +1,92 @@
+"""Every error that Treadle raises."""
+
+
+class TreadleError(Exception):
+    """The base of all of Treadle's errors."""
+
+
+class InvalidOption(TreadleError, ValueError):
+    """An option, name or URL that makes no sense. Nothing was written."""
+
+
+class InvalidArguments(TreadleError, TypeError, ValueError):
+    """Arguments or a result that do not fit the task's signature."""
+
+
+class UnstorableValue(TreadleError, TypeError, ValueError):
+    """A value that would not arrive as it was sent, or is past a limit. Nothing was written."""
+
+
+class UnreadableValue(TreadleError, ValueError):
+    """Stored bytes that cannot be turned back into a value."""
+
+
+class DuplicateJob(TreadleError, ValueError):
+    """An unfinished job already has this id."""
+
+    def __init__(self, job_id: str) -> None:
+        super().__init__(job_id)
+        self.job_id = job_id
+
+    def __str__(self) -> str:
+        return (
+            f"An unfinished job already has the id {self.job_id!r}. "
+            "Use another id, or on_conflict='keep' or 'replace'."
+        )
+
+
+class JobNotFound(TreadleError, LookupError):
+    """No job has this id."""
+
+    def __init__(self, job_id: str) -> None:
+        super().__init__(job_id)
+        self.job_id = job_id
+
+    def __str__(self) -> str:
+        return f"No job has the id {self.job_id!r}. It may have been deleted, or be past retention."
+
+
+class JobFailed(TreadleError):
+    """The job ended as failed. `traceback` is that of its last attempt."""
+
+    def __init__(self, message: str, traceback: str = "") -> None:
+        super().__init__(message)
+        self.traceback = traceback
+        if traceback:
+            self.add_note(f"On the worker:\n{traceback}")
+
+
+class JobCancelled(TreadleError):
+    """The job was cancelled. Inside a job: it must stop."""
+
+
+class JobTimedOut(TreadleError, TimeoutError):
+    """An attempt ran past its task's timeout."""
+
+
+class JobCrashed(TreadleError):
+    """The job keeps killing the process that runs it."""
+
+
+class ResultTimeout(TreadleError, TimeoutError):
+    """The job did not finish while its caller waited. It is still on its way."""
+
+
+class NoCurrentJob(TreadleError, RuntimeError):
+    """`current_job()` was called outside a task."""
+
+
+class StoreError(TreadleError):
+    """The store refused a call, or cannot be used as it is set up."""
+
+
+class StoreUnavailable(StoreError, ConnectionError):
+    """The store cannot be reached, or stayed busy for too long."""
+
+
+class OutcomeUnknown(StoreUnavailable):
+    """A write was sent and no reply came, so it may or may not have happened."""
+
+
+class StoreFull(StoreError):
+    """The store has no memory or disk left. Nothing was written."""

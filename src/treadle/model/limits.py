@@ -1,0 +1,54 @@
+"""The stated limits, and the checks that hold users' options to them."""
+
+import reprlib
+from collections.abc import Collection
+from datetime import timedelta
+from typing import TypeAlias
+
+from treadle.model.errors import InvalidOption
+
+MAX_VALUE_BYTES = 16 * 2**20
+MAX_DEPTH = 100
+MAX_NAME_BYTES = 1024
+MAX_PRIORITY = 2**53
+MAX_SECONDS = 100 * 365 * 86_400
+
+Duration: TypeAlias = float | timedelta
+
+
+def refuse(option: str, expected: str, value: object) -> InvalidOption:
+    return InvalidOption(f"{option} must be {expected}, not {reprlib.repr(value)}.")
+
+
+def seconds(option: str, value: object, *, positive: bool = False) -> float:
+    number = value.total_seconds() if isinstance(value, timedelta) else value
+    if isinstance(number, bool) or not isinstance(number, int | float):
+        raise refuse(option, "a number of seconds or a timedelta", value)
+    if not 0 <= number <= MAX_SECONDS or (positive and not number):
+        raise refuse(option, f"{'above' if positive else 'at least'} 0 seconds and at most 100 years", value)
+    return float(number)
+
+
+def whole(option: str, value: object, low: int, high: int = MAX_PRIORITY) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not low <= value <= high:
+        raise refuse(option, f"a whole number from {low:,} to {high:,}", value)
+    return int(value)
+
+
+def priority(value: object) -> int:
+    return whole("priority", value, -MAX_PRIORITY)
+
+
+def name(option: str, value: object) -> str:
+    """Check a name or id. Control characters are refused: names go into keys, logs and terminals."""
+    if not isinstance(value, str) or not value or not value.isprintable():
+        raise refuse(option, "non-empty text with no control characters", value)
+    if len(value.encode()) > MAX_NAME_BYTES:
+        raise refuse(option, "at most 1 KiB long", value)
+    return str.__str__(value)
+
+
+def one_of(option: str, value: object, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise refuse(option, f"one of {', '.join(choices)}", value)
+    return value
