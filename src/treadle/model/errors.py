@@ -1,5 +1,7 @@
 """Every error that Treadle raises."""
 
+import queue
+
 
 class TreadleError(Exception):
     """The base of all of Treadle's errors."""
@@ -90,3 +92,23 @@ class OutcomeUnknown(StoreUnavailable):
 
 class StoreFull(StoreError):
     """The store has no memory or disk left. Nothing was written."""
+
+
+class QueueFull(TreadleError, queue.Full):
+    """A thread's queue had no room in time. The job was not added."""
+
+
+class WrongStatus(TreadleError, RuntimeError):
+    """A call that a thread worker or cluster cannot take in its present status."""
+
+
+class DownloadFailed(TreadleError):
+    """The file was not saved. `status` is the HTTP status, where that was the cause."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class ChecksumMismatch(DownloadFailed):
+    """The downloaded bytes are not the expected ones, and were thrown away."""
