@@ -1,0 +1,1 @@
+"""Moving data in: streams, sinks and downloads."""
