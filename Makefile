@@ -14,6 +14,9 @@ lint: $(VENV)/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+bench: $(VENV)/installed redis
+	$(BIN)/python -m benchmarks.yardstick $(ARGS)
+
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile -q pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
 		--no-header --no-annotate -o requirements.lock

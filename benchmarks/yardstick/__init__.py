@@ -1,0 +1,1 @@
+"""Treadle beside other job queues, on the same work, in one run."""
