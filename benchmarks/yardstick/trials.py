@@ -87,7 +87,7 @@ def measure(system: System, installed: Installed, size: int) -> dict[str, float]
 
 def measure_limits(system: System, installed: Installed, size: int) -> dict[str, float]:
     """What Treadle has targets for that involve no peer."""
-    with trial(system, installed, 1, size) as run, run.worker() as worker:
+    with trial(system, installed, 100, size) as run, run.worker() as worker:
         time.sleep(WARM_UP)
         process = psutil.Process(worker.pid)
         row = {"idle_cpu": process.cpu_percent(IDLE_WATCH), "idle_rss": _megabytes(worker)}
