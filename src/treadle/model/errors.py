@@ -4,7 +4,16 @@ import queue
 
 
 class TreadleError(Exception):
-    """The base of all of Treadle's errors."""
+    """The base of all of Treadle's errors. From a bulk enqueue, `stored` counts the jobs stored before it."""
+
+    stored: int | None = None
+
+    def __str__(self) -> str:
+        progress = "" if self.stored is None else f" The first {self.stored} jobs were stored."
+        return self._message() + progress
+
+    def _message(self) -> str:
+        return super().__str__()
 
 
 class InvalidOption(TreadleError, ValueError):
@@ -30,7 +39,7 @@ class DuplicateJob(TreadleError, ValueError):
         super().__init__(job_id)
         self.job_id = job_id
 
-    def __str__(self) -> str:
+    def _message(self) -> str:
         return (
             f"An unfinished job already has the id {self.job_id!r}. "
             "Use another id, or on_conflict='keep' or 'replace'."
@@ -44,7 +53,7 @@ class JobNotFound(TreadleError, LookupError):
         super().__init__(job_id)
         self.job_id = job_id
 
-    def __str__(self) -> str:
+    def _message(self) -> str:
         return f"No job has the id {self.job_id!r}. It may have been deleted, or be past retention."
 
 
@@ -67,7 +76,7 @@ class JobTimedOut(TreadleError, TimeoutError):
 
 
 class JobCrashed(TreadleError):
-    """The job keeps killing the process that runs it."""
+    """The process that ran the job died."""
 
 
 class ResultTimeout(TreadleError, TimeoutError):

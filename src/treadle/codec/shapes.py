@@ -1,0 +1,272 @@
+"""Annotations, compiled into checks that can also convert JSON-like data and text."""
+
+import collections.abc as abc
+import reprlib
+import sys
+import typing
+from collections.abc import Callable
+from contextlib import suppress
+from enum import Enum, auto
+from pathlib import Path, PurePath
+from types import NoneType, SimpleNamespace, UnionType
+from typing import Any
+
+import msgspec
+
+from treadle.codec.models import Model, model_of
+from treadle.codec.tags import LEAVES
+from treadle.codec.values import SCALARS
+from treadle.model.errors import InvalidArguments
+
+_ALSO_ACCEPTS: dict[type, tuple[type, ...]] = {float: (int,), complex: (int, float), bytes: (bytearray,)}
+_LEAF_TYPES = SCALARS | LEAVES.keys()
+
+
+class Mode(Enum):
+    EXACT = auto()  # the value must already be of the type
+    PLAIN = auto()  # JSON-like stand-ins are converted: a dict for a dataclass, text for a date
+    TEXT = auto()  # as typed on a command line: "5" for an int, JSON for a list
+
+
+class Shape:
+    """One annotation. A value whose type is in `types` fits with no closer look."""
+
+    def __init__(self, fit: Callable[[Any, Mode], Any], types: frozenset[type] = frozenset()) -> None:
+        self.fit = fit
+        self.types = types
+
+    def conform(self, value: Any, mode: Mode, where: object) -> Any:
+        """The value, converted if `mode` allows. An error names `where` it stood."""
+        if type(value) in self.types and mode is not Mode.TEXT:
+            return value
+        try:
+            return self.fit(value, mode)
+        except InvalidArguments as error:
+            raise InvalidArguments(f"{where}: {error}") from None
+
+
+def _from_text(value: Any, mode: Mode) -> tuple[Any, Mode]:
+    if mode is not Mode.TEXT:
+        return value, mode
+    with suppress(ValueError, TypeError, RecursionError):
+        value = msgspec.json.decode(value)
+    return value, Mode.PLAIN
+
+
+ANY = Shape(lambda value, mode: _from_text(value, mode)[0], _LEAF_TYPES | {list, dict})
+
+
+def _mismatch(hint: Any, value: Any) -> InvalidArguments:
+    expected = hint.__name__ if isinstance(hint, type) else str(hint).replace("typing.", "")
+    return InvalidArguments(f"expected {expected}, got {type(value).__name__} {reprlib.repr(value)}")
+
+
+def resolve(hint: Any, names: dict[str, Any]) -> Any:
+    """Evaluate a quoted annotation. One that exists only for type checkers is not checked."""
+    try:
+        holder = SimpleNamespace(__annotations__={"hint": hint})
+        return typing.get_type_hints(holder, names, include_extras=True)["hint"]
+    except (NameError, AttributeError, TypeError):
+        return Any
+
+
+def _field_hints(cls: type[Any]) -> dict[str, Any]:
+    return {
+        field: resolve(hint, {cls.__name__: cls} | getattr(sys.modules.get(base.__module__), "__dict__", {}))
+        for base in reversed(cls.__mro__)
+        for field, hint in getattr(base, "__annotations__", {}).items()
+    }
+
+
+class Shapes:
+    """Compiles annotations, and collects the users' classes that they name."""
+
+    def __init__(self) -> None:
+        self.models: dict[str, Model] = {}
+        self._named: dict[Any, Shape] = {}
+
+    def of(self, hint: Any) -> Shape:
+        origin, parts = typing.get_origin(hint), typing.get_args(hint)
+        if origin is typing.Annotated:
+            return self._annotated(hint, parts)
+        if origin in (typing.Required, typing.NotRequired, typing.Final):
+            return self.of(parts[0])
+        if origin in (typing.Union, UnionType):
+            return _union(hint, [self.of(part) for part in parts])
+        if origin is typing.Literal:
+            return _literal(hint, self.of(typing.Union[tuple(map(type, parts))]))  # noqa: UP007
+        if isinstance(hint, typing.NewType):
+            return self.of(hint.__supertype__)
+        cls: Any = NoneType if hint is None else origin or hint
+        shapes = [self.of(part) for part in parts if part is not ... and not isinstance(part, list)]
+        if cls in self._named:
+            return self._named[cls]
+        if type(cls).__name__ == "TypeAliasType":
+            return self._recursive(cls, lambda: self.of(cls.__value__))
+        if cls in (Any, object) or not isinstance(cls, type) or getattr(cls, "_is_protocol", False):
+            return ANY
+        if issubclass(cls, dict) and hasattr(cls, "__required_keys__"):
+            return self._recursive(cls, lambda: self._typed_dict(cls))
+        if model := model_of(cls):
+            return self._recursive(cls, lambda: self._model(model))
+        if cls is tuple and parts and parts[-1] is not ...:
+            return _fixed_tuple(hint, shapes)
+        if issubclass(cls, abc.Mapping):
+            return _mapping(hint, cls, *(shapes if len(shapes) == 2 else (ANY, ANY)))
+        if issubclass(cls, abc.Iterable) and cls not in _LEAF_TYPES:
+            return _collection(hint, cls, shapes[0] if shapes else ANY)
+        return _leaf(cls)
+
+    def _recursive(self, name: Any, build: Callable[[], Shape]) -> Shape:
+        """Register the shape before it is built, since it may refer to itself."""
+        shape = self._named[name] = Shape(ANY.fit)
+        shape.fit = build().fit
+        return shape
+
+    def _annotated(self, hint: Any, parts: tuple[Any, ...]) -> Shape:
+        inner = self.of(parts[0])
+        if not any(isinstance(part, msgspec.Meta) for part in parts):
+            return inner
+
+        def fit(value: Any, mode: Mode) -> Any:
+            value = inner.fit(value, mode)
+            try:
+                msgspec.convert(value, hint)
+            except msgspec.ValidationError as error:
+                raise InvalidArguments(str(error)) from None
+            return value
+
+        return Shape(fit)
+
+    def _typed_dict(self, cls: Any) -> Shape:
+        fields = {field: self.of(hint) for field, hint in _field_hints(cls).items()}
+
+        def fit(value: Any, mode: Mode) -> Any:
+            value, mode = _from_text(value, mode)
+            if type(value) is not dict:
+                raise _mismatch(cls, value)
+            Model(cls).check_fields(value, cls.__required_keys__, fields)
+            return {key: fields[key].conform(item, mode, key) for key, item in value.items()}
+
+        return Shape(fit)
+
+    def _model(self, model: Model) -> Shape:
+        while model.name in self.models:
+            model.name += "'"
+        self.models[model.name] = model
+        cls = model.cls
+        pydantic_fields = getattr(cls, "model_fields", {}).items()
+        hints = _field_hints(cls) | {name: field.annotation for name, field in pydantic_fields}
+        fields = {name: self.of(hints.get(name, Any)) for name in model.fields}
+        checked = {} if model.checks_itself else fields
+
+        def fit(value: Any, mode: Mode) -> Any:
+            if type(value) is cls:
+                if mode is Mode.EXACT:
+                    for name, shape in checked.items():
+                        if hasattr(value, name):
+                            shape.conform(getattr(value, name), mode, name)
+                return value
+            if mode is Mode.EXACT:
+                raise _mismatch(cls, value)
+            if mode is Mode.TEXT:
+                with suppress(InvalidArguments):
+                    return fit(value, Mode.PLAIN)
+                value, mode = _from_text(value, mode)
+            if not model.checks_itself:
+                if type(value) is list and issubclass(cls, tuple) and len(value) <= len(fields):
+                    value = dict(zip(fields, value, strict=False))
+                if type(value) is not dict:
+                    raise _mismatch(cls, value)
+                value = {key: checked.get(key, ANY).conform(item, mode, key) for key, item in value.items()}
+            try:
+                return model.parse(value)
+            except (ValueError, TypeError) as error:
+                raise InvalidArguments(str(error)) from None
+
+        return Shape(fit)
+
+
+def _leaf(cls: type) -> Shape:
+    accepted = (cls, *_ALSO_ACCEPTS.get(cls, ()))
+
+    def fit(value: Any, mode: Mode) -> Any:
+        if isinstance(value, accepted):
+            return value
+        if mode is not Mode.EXACT:
+            if issubclass(cls, PurePath) and isinstance(value, str):
+                return Path(value) if cls is PurePath else cls(value)
+            with suppress(msgspec.ValidationError, TypeError):
+                return msgspec.convert(value, cls, strict=mode is not Mode.TEXT)
+        raise _mismatch(cls, value)
+
+    return Shape(fit, frozenset(kind for kind in _LEAF_TYPES if issubclass(kind, accepted)))
+
+
+def _literal(hint: Any, kinds: Shape) -> Shape:
+    choices = typing.get_args(hint)
+
+    def fit(value: Any, mode: Mode) -> Any:
+        if (converted := kinds.fit(value, mode)) not in choices:
+            raise _mismatch(hint, value)
+        return converted
+
+    return Shape(fit)
+
+
+def _union(hint: Any, options: list[Shape]) -> Shape:
+    def fit(value: Any, mode: Mode) -> Any:
+        reason = ""
+        for attempt in dict.fromkeys((Mode.EXACT, mode)):  # a value that fits as it is stays as it is
+            for option in options:
+                try:
+                    return option.fit(value, attempt)
+                except InvalidArguments as error:
+                    reason = reason if str(error).startswith("expected") else f" ({error})"
+        raise InvalidArguments(f"{_mismatch(hint, value)}{reason}")
+
+    return Shape(fit, frozenset[type]().union(*(option.types for option in options)))
+
+
+def _collection(hint: Any, cls: type, item: Shape) -> Shape:
+    concrete = next((kind for kind in (list, tuple, set, frozenset) if issubclass(kind, cls)), None)
+
+    def fit(value: Any, mode: Mode) -> Any:
+        value, mode = _from_text(value, mode)
+        fits = isinstance(value, cls)
+        if not fits and not (concrete and type(value) is list and mode is Mode.PLAIN):
+            raise _mismatch(hint, value)
+        if type(value) not in (list, tuple, set, frozenset):
+            return value  # text, or something that the codec refuses
+        if fits and item.types.issuperset(map(type, value)):
+            return value
+        items = [item.conform(each, mode, f"item {index}") for index, each in enumerate(value)]
+        return (concrete if concrete and not fits else type(value))(items)
+
+    return Shape(fit)
+
+
+def _fixed_tuple(hint: Any, items: list[Shape]) -> Shape:
+    def fit(value: Any, mode: Mode) -> Any:
+        value, mode = _from_text(value, mode)
+        if not isinstance(value, tuple if mode is Mode.EXACT else tuple | list) or len(value) != len(items):
+            raise _mismatch(hint, value)
+        return tuple(items[index].conform(each, mode, f"item {index}") for index, each in enumerate(value))
+
+    return Shape(fit)
+
+
+def _mapping(hint: Any, cls: type, keys: Shape, items: Shape) -> Shape:
+    def fit(value: Any, mode: Mode) -> Any:
+        value, mode = _from_text(value, mode)
+        if not isinstance(value, cls) or not isinstance(value, abc.Mapping):
+            raise _mismatch(hint, value)
+        if keys.types.issuperset(map(type, value)) and items.types.issuperset(map(type, value.values())):
+            return value
+        key_mode = Mode.TEXT if mode is Mode.PLAIN and str not in keys.types else mode  # JSON keys are text
+        return {
+            keys.conform(key, key_mode, "key"): items.conform(item, mode, reprlib.repr(key))
+            for key, item in value.items()
+        }
+
+    return Shape(fit)

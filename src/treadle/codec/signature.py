@@ -1,0 +1,116 @@
+"""A task's signature: checks a call against it, and stores the call as a job's body.
+
+A body is `[args, kwargs, options]`; the last two are nil when empty. Options are what only the worker reads.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+from treadle.codec.shapes import ANY, Mode, Shape, Shapes, resolve
+from treadle.codec.values import SCALARS, Codec, pack
+from treadle.model.errors import InvalidArguments, UnreadableValue
+from treadle.model.limits import MAX_VALUE_BYTES
+
+Options: TypeAlias = dict[str, Any] | None
+Arguments: TypeAlias = tuple[Sequence[Any], dict[str, Any]]
+_MAX_REMEMBERED = 256
+
+
+class _Parameter(NamedTuple):
+    name: str
+    shape: Shape
+
+
+class _Compiled(NamedTuple):
+    shapes: dict[str, Shape]
+    codec: Codec
+
+
+def _takes_anything(*args: Any, **kwargs: Any) -> Any: ...
+
+
+class Signature:
+    def __init__(self, name: str, function: Callable[..., Any] = _takes_anything) -> None:
+        self._name = name
+        self._function = inspect.unwrap(function)
+        self.python = inspect.signature(function)
+        self._bindings: dict[tuple[Any, ...], list[_Parameter]] = {}
+        # Positional scalars that fitted once fit again, so most calls need just one look-up.
+        self._known_to_fit: set[tuple[type, ...]] = set()
+
+    @cached_property
+    def _compiled(self) -> _Compiled:
+        """Compiled at first use, when the classes that annotations refer to ahead have been defined."""
+        shapes, names = Shapes(), getattr(self._function, "__globals__", {})
+        hints = {name: parameter.annotation for name, parameter in self.python.parameters.items()}
+        hints["return"] = self.python.return_annotation
+        by_name = {
+            name: ANY if hint is self.python.empty else shapes.of(resolve(hint, names))
+            for name, hint in hints.items()
+        }
+        return _Compiled(by_name, Codec(shapes.models.values()))
+
+    @cached_property
+    def codec(self) -> Codec:
+        return self._compiled.codec
+
+    def encode(self, args: Sequence[Any], kwargs: Mapping[str, Any], options: Options = None) -> bytes:
+        if not kwargs and tuple(map(type, args)) in self._known_to_fit:
+            try:
+                if len(body := pack((args, None, options))) <= MAX_VALUE_BYTES:
+                    return body
+            except (OverflowError, UnicodeEncodeError):
+                pass
+        self.conform(args, kwargs, Mode.EXACT)
+        return self.codec.encode([list(args), dict(kwargs) or None, options], wrapping=2)
+
+    def arguments(self, args: Sequence[Any], kwargs: dict[str, Any] | None) -> Arguments:
+        """What to call the task with. A producer that lacks the task may have sent anything."""
+        if not kwargs and tuple(map(type, args)) in self._known_to_fit:
+            return args, {}
+        return self.conform(args, kwargs or {}, Mode.PLAIN)
+
+    def read(self, body: bytes) -> tuple[list[Any], dict[str, Any] | None, Options]:
+        parts = self.codec.decode(body)
+        if type(parts) is not list or len(parts) != 3 or type(parts[0]) is not list:
+            raise UnreadableValue("The stored job does not hold a call.")
+        return parts  # type: ignore[return-value]
+
+    def conform(self, args: Sequence[Any], kwargs: Mapping[str, Any], mode: Mode) -> Arguments:
+        try:
+            parameters = self._bind(len(args), *kwargs)
+            given = zip(parameters, [*args, *kwargs.values()], strict=True)
+            values = [shape.conform(value, mode, name) for (name, shape), value in given]
+        except TypeError as error:
+            raise InvalidArguments(f"Wrong arguments for {self._name}: {error}.") from None
+        except RecursionError:
+            raise InvalidArguments(f"An argument of {self._name} is nested too deeply.") from None
+        kinds = tuple(map(type, args))
+        decided_by_type = (kind in each.shape.types for kind, each in zip(kinds, parameters, strict=False))
+        if not kwargs and SCALARS.issuperset(kinds) and all(decided_by_type):
+            self._remember(kinds)
+        return values[: len(args)], dict(zip(kwargs, values[len(args) :], strict=True))
+
+    def _remember(self, kinds: tuple[type, ...]) -> None:
+        if len(self._known_to_fit) < _MAX_REMEMBERED:
+            self._known_to_fit.add(kinds)
+
+    def _bind(self, positional: int, *keywords: str) -> list[_Parameter]:
+        """The parameter that each argument of such a call goes to."""
+        call = (positional, *keywords)
+        if (known := self._bindings.get(call)) is not None:
+            return known
+        numbers = {keyword: positional + index for index, keyword in enumerate(keywords)}
+        self.python.bind_partial(*range(positional), **numbers)  # so that a misspelt name is reported first
+        found: dict[int, _Parameter] = {}
+        for name, bound in self.python.bind(*range(positional), **numbers).arguments.items():
+            indexes = (
+                bound.values() if isinstance(bound, dict) else bound if isinstance(bound, tuple) else [bound]
+            )
+            found |= dict.fromkeys(indexes, _Parameter(name, self._compiled.shapes[name]))
+        parameters = [found[index] for index in sorted(found)]
+        if len(self._bindings) < _MAX_REMEMBERED:
+            self._bindings[call] = parameters
+        return parameters

@@ -1,0 +1,109 @@
+"""What users see of a job."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, Generic, TypeVar
+
+from msgspec import Struct
+
+T = TypeVar("T")
+
+
+class State(StrEnum):
+    SCHEDULED = "scheduled"
+    WAITING = "waiting"
+    PENDING = "pending"
+    PROCESSING = "processing"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+    @property
+    def finished(self) -> bool:
+        return self in FINISHED
+
+
+UNSTARTED = (State.SCHEDULED, State.WAITING, State.PENDING)
+UNFINISHED = (*UNSTARTED, State.PROCESSING)
+FINISHED = (State.COMPLETED, State.FAILED, State.CANCELLED)
+
+
+class Outcome(StrEnum):
+    """How one attempt ended. Only `failed` and `timed_out` spend a retry."""
+
+    COMPLETED = "completed"
+    FAILED = "failed"
+    TIMED_OUT = "timed_out"
+    POSTPONED = "postponed"
+    INTERRUPTED = "interrupted"
+    LOST = "lost"
+    CANCELLED = "cancelled"
+
+
+class Progress(Struct, frozen=True):
+    done: int | float
+    total: int | float | None = None
+    message: str | None = None
+
+
+class Attempt(Struct, frozen=True):
+    number: int
+    outcome: Outcome
+    worker: str
+    started_at: datetime | None
+    finished_at: datetime
+    error: str | None
+    traceback: str | None
+
+
+class JobInfo(Struct, frozen=True, kw_only=True):
+    """A job as it was when it was read. `error` and `traceback` are None once it has completed."""
+
+    id: str
+    task: str
+    queue: str
+    state: State
+    priority: int
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    headers: dict[str, str]
+    attempts: int
+    failures: int
+    crashes: int
+    error: str | None
+    traceback: str | None
+    result: Any
+    progress: Progress | None
+    worker: str | None
+    created_at: datetime
+    scheduled_for: datetime | None
+    started_at: datetime | None
+    finished_at: datetime | None
+    history: list[Attempt]
+
+
+class Page(Struct, Generic[T], frozen=True):
+    """Some of the `total` items that matched."""
+
+    items: list[T]
+    total: int
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self.items)
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+
+class QueueInfo(Struct, frozen=True):
+    """A queue's size. `unserved` counts, by task, the pending jobs that no live worker would take."""
+
+    name: str
+    paused: bool
+    counts: dict[State, int]
+    tasks: dict[str, dict[State, int]]
+    unserved: dict[str, int]

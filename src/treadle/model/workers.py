@@ -1,0 +1,15 @@
+"""What a worker process says about itself."""
+
+from msgspec import Struct
+
+
+class Profile(Struct, frozen=True):
+    host: str
+    pid: int
+    started: float
+    concurrency: int
+    queues: list[str] | None
+    tasks: list[str]
+
+    def serves(self, queue: str, task: str) -> bool:
+        return task in self.tasks and (self.queues is None or queue in self.queues)

@@ -1,0 +1,1 @@
+"""Decisions, as pure functions: time is passed in."""

@@ -1,0 +1,82 @@
+"""A job's unsuccessful attempts, stored as JSON lines.
+
+Engines treat a history as opaque text that they can append a line to, so every count is derived here.
+"""
+
+import traceback
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from treadle.model.jobs import Outcome
+
+_KEPT_ENTRIES = 25
+_MAX_TEXT = 16_000
+_SPENDS_A_RETRY = (Outcome.FAILED, Outcome.TIMED_OUT)
+
+
+class Entry(Struct, omit_defaults=True):
+    """One attempt. `replayed` marks a manual retry, which restores the job's retries."""
+
+    outcome: Outcome | None = None
+    worker: str = ""
+    started: float | None = None
+    finished: float = 0
+    error: str | None = None
+    traceback: str | None = None
+    mark: Literal["replayed"] | None = None
+    # The counts up to here, which outlive the trimming of older entries.
+    totals: tuple[int, int, int] | None = None
+
+    def line(self) -> str:
+        return msgspec.json.encode(self).decode() + "\n"
+
+
+REPLAYED = Entry(mark="replayed").line()
+_decode = msgspec.json.Decoder(Entry).decode_lines
+
+
+class History:
+    """`failures` and `crashes` count since the last manual retry; `attempts` counts them all."""
+
+    def __init__(self, stored: str = "") -> None:
+        self.attempts = self.failures = self.crashes = 0
+        self.entries: list[Entry] = []
+        try:
+            entries = _decode(stored)
+        except msgspec.DecodeError:
+            entries = [Entry(Outcome.LOST, error="The stored history cannot be read.")]
+        for entry in entries:
+            self.add(entry)
+
+    def add(self, entry: Entry) -> None:
+        if entry.mark:
+            self.failures = self.crashes = 0
+        else:
+            entry.totals = entry.totals or (
+                self.attempts + 1,
+                self.failures + (entry.outcome in _SPENDS_A_RETRY),
+                self.crashes + (entry.outcome is Outcome.LOST),
+            )
+            self.attempts, self.failures, self.crashes = entry.totals
+        self.entries.append(entry)
+
+    def stored(self) -> str:
+        return "".join(entry.line() for entry in self.entries[-_KEPT_ENTRIES:])
+
+
+def describe(error: BaseException) -> tuple[str, str]:
+    """The error's one-line summary and its traceback, both cut to a size worth storing."""
+    try:
+        message = str(error)
+    except Exception:
+        message = "<unprintable>"
+    summary = f"{type(error).__name__}: {message}" if message else type(error).__name__
+    return _shorten(summary), _shorten("".join(traceback.format_exception(error)))
+
+
+def _shorten(text: str) -> str:
+    if len(text) > _MAX_TEXT:
+        text = f"{text[: _MAX_TEXT // 2]}\n[...]\n{text[-_MAX_TEXT // 2 :]}"
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,65 @@
+"""What happens to a job whose attempt raised."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from treadle.model import limits
+from treadle.model.errors import JobTimedOut, TreadleError
+from treadle.model.jobs import Outcome
+from treadle.model.limits import Duration
+from treadle.policy.backoff import Backoff
+
+RetryOn: TypeAlias = type[BaseException] | tuple[type[BaseException], ...] | Callable[[BaseException], bool]
+
+
+class Retry(TreadleError):
+    """Raise it in a task to run again after `delay`. It spends no retry."""
+
+    def __init__(self, message: str = "", *, delay: Duration = 1) -> None:
+        super().__init__(message)
+        self.delay = limits.seconds("delay", delay)
+
+
+class Fail(TreadleError):
+    """Raise it in a task to fail now, whatever retries are left."""
+
+
+class Verdict(Struct, frozen=True):
+    outcome: Outcome
+    delay: float | None  # None: give up
+
+
+class RetryPolicy(Struct, frozen=True):
+    retries: int
+    backoff: Backoff
+    retry_on: RetryOn
+
+    def __post_init__(self) -> None:
+        limits.whole("retries", self.retries, 0)
+        if not callable(self.backoff):
+            raise limits.refuse("backoff", "exponential(), linear(), constant() or a function", self.backoff)
+        if not callable(self.retry_on) and not _are_exceptions(self.retry_on):
+            raise limits.refuse(
+                "retry_on", "an exception class, a tuple of them or a function", self.retry_on
+            )
+
+    def judge(self, error: BaseException, earlier_failures: int) -> Verdict:
+        if isinstance(error, Retry):
+            return Verdict(Outcome.POSTPONED, error.delay)
+        outcome = Outcome.TIMED_OUT if isinstance(error, JobTimedOut) else Outcome.FAILED
+        if isinstance(error, Fail) or earlier_failures >= self.retries or not self._covers(error):
+            return Verdict(outcome, None)
+        return Verdict(outcome, limits.seconds("The backoff", self.backoff(earlier_failures + 1)))
+
+    def _covers(self, error: BaseException) -> bool:
+        if isinstance(self.retry_on, type | tuple):
+            return isinstance(error, self.retry_on)
+        return self.retry_on(error)
+
+
+def _are_exceptions(kinds: object) -> bool:
+    return isinstance(kinds, tuple) and all(
+        isinstance(k, type) and issubclass(k, BaseException) for k in kinds
+    )
