@@ -1,0 +1,132 @@
+"""Operations, written once for blocking and asyncio callers.
+
+An operation is a generator. It yields each step that has to wait, and is sent the step's value or
+thrown its error. `run` and `arun` drive it.
+"""
+
+import functools
+import threading
+import time
+from collections.abc import Callable, Coroutine, Generator
+from contextlib import suppress
+from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+
+class Step(Protocol):
+    def run(self) -> Any: ...
+    async def arun(self) -> Any: ...
+
+
+Op: TypeAlias = Generator[Step, Any, T]
+
+
+def run(op: Op[T]) -> T:
+    try:
+        step = next(op)
+        while True:
+            try:
+                value = step.run()
+            except BaseException as error:
+                step = op.throw(error)
+            else:
+                step = op.send(value)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+
+
+async def arun(op: Op[T]) -> T:
+    try:
+        step = next(op)
+        while True:
+            try:
+                value = await step.arun()
+            except BaseException as error:
+                step = op.throw(error)
+            else:
+                step = op.send(value)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+
+
+def twins(describe: Callable[P, Op[T]]) -> tuple[Callable[P, T], Callable[P, Coroutine[Any, Any, T]]]:
+    """An operation's blocking and asyncio forms: `get, aget = twins(_get)`."""
+
+    @functools.wraps(describe)
+    def blocking(*args: P.args, **kwargs: P.kwargs) -> T:
+        return run(describe(*args, **kwargs))
+
+    @functools.wraps(describe)
+    async def awaitable(*args: P.args, **kwargs: P.kwargs) -> T:
+        return await arun(describe(*args, **kwargs))
+
+    blocking.__name__ = describe.__name__.lstrip("_")
+    awaitable.__name__ = f"a{blocking.__name__}"
+    return blocking, awaitable
+
+
+class Blocking:
+    """A call that blocks. An asyncio caller has it made on a thread."""
+
+    __slots__ = ("_args", "_function")
+
+    def __init__(self, function: Callable[..., Any], *args: Any) -> None:
+        self._function = function
+        self._args = args
+
+    def run(self) -> Any:
+        return self._function(*self._args)
+
+    async def arun(self) -> Any:
+        import asyncio
+
+        return await asyncio.get_running_loop().run_in_executor(None, self._function, *self._args)
+
+
+class Sleep:
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+
+    def run(self) -> None:
+        time.sleep(self._seconds)
+
+    async def arun(self) -> None:
+        import asyncio
+
+        await asyncio.sleep(self._seconds)
+
+
+class Alarm:
+    """A step that waits until any thread rings it, or `timeout` passes. An early ring is not lost."""
+
+    def __init__(self, timeout: float = 1) -> None:
+        self.timeout = timeout
+        self._silent = threading.Lock()
+        self._silent.acquire()
+        self._wake_loop: Callable[[], object] | None = None
+
+    def ring(self) -> None:
+        if self._silent.locked():
+            with suppress(RuntimeError):  # rung twice at once, or the waiter's loop has closed
+                self._silent.release()
+                if wake := self._wake_loop:
+                    wake()
+
+    def run(self) -> bool:
+        return self._silent.acquire(timeout=max(self.timeout, 0))
+
+    async def arun(self) -> bool:
+        import asyncio
+
+        loop, woken = asyncio.get_running_loop(), asyncio.Event()
+        self._wake_loop = lambda: loop.call_soon_threadsafe(woken.set)
+        timer = loop.call_later(self.timeout, woken.set)
+        try:
+            if self._silent.locked():
+                await woken.wait()
+            return self._silent.acquire(blocking=False)
+        finally:
+            self._wake_loop = None
+            timer.cancel()

@@ -1,0 +1,77 @@
+"""What a store must do for jobs. Each operation is small and atomic; policy lives above."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from treadle.engines.ops import Op
+from treadle.engines.records import (
+    Action,
+    Exchange,
+    Group,
+    Inserted,
+    Query,
+    Record,
+    Reply,
+    Report,
+    Session,
+    Tally,
+)
+from treadle.engines.signals import Signals
+from treadle.model.errors import StoreError
+from treadle.model.jobs import State
+
+FORMAT = 1
+
+
+def check_format(found: int, where: str) -> None:
+    if found > FORMAT:
+        raise StoreError(
+            f"{where} holds data in format {found}, and this Treadle reads up to {FORMAT}. Upgrade it."
+        )
+
+
+class Engine(Protocol):
+    address: str
+    """Where the store is, fit to show: it holds no password."""
+
+    signals: Signals
+
+    def insert(self, groups: Sequence[Group]) -> Op[list[Inserted]]:
+        """Store all of the jobs or none. Raises DuplicateJob."""
+
+    def find(self, alias: str, otherwise: int | None) -> Op[int | None]:
+        """The key of the job with this custom id, or else `otherwise` if a job has that key."""
+
+    def fetch(self, keys: Sequence[int], with_bodies: bool = True) -> Op[list[Record]]:
+        """Those of the jobs that exist, in the order of `keys`."""
+
+    def watch(self, key: int) -> Op[Record | None]:
+        """The job, without its body. If it is unfinished, `signals` will tell when it ends."""
+
+    def select(self, query: Query, offset: int, limit: int) -> Op[tuple[list[int], int]]:
+        """Keys of matching jobs, and how many match in all."""
+
+    def tallies(self) -> Op[tuple[list[Tally], list[str]]]:
+        """The number of jobs in each line and state that has any, and the paused queues."""
+
+    def change(self, action: Action, keys: Sequence[int], states: Sequence[State], note: str) -> Op[int]:
+        """Act on those jobs that are in one of `states`; returns how many. A retry adds `note` to the history."""
+
+    def pause(self, queue: str, paused: bool) -> Op[None]: ...
+
+    def exchange(self, turn: Exchange, report: Report) -> Op[Reply]:
+        """It also makes due jobs pending, and prunes as many finished jobs as it can add."""
+
+    def sessions(self) -> Op[list[Session]]: ...
+
+    def renew(self, sessions: Sequence[str], lease: int) -> Op[None]:
+        """Extend the leases of those sessions that still exist."""
+
+    def release(self, session: str, note: str, *, if_expired: bool) -> Op[bool]:
+        """Make some of a session's jobs pending, adding `note` to their histories. True once it is gone."""
+
+    def advance_clock(self, by: int) -> Op[None]:
+        """Move this namespace's time on, for tests. Leases move with it."""
+
+    def close(self) -> None:
+        """Close connections. A later call opens them again."""

@@ -1,0 +1,217 @@
+"""Jobs in Redis. Each method is one script from `lua/`; `lua/keys.lua` has the key map."""
+
+import itertools
+import secrets
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+from msgspec import msgpack
+
+from treadle.engines.forks import reset_in_child
+from treadle.engines.ops import Op
+from treadle.engines.records import (
+    MAX_BATCH_JOBS,
+    Action,
+    Claims,
+    Details,
+    Exchange,
+    Group,
+    Inserted,
+    Query,
+    Record,
+    Reply,
+    Report,
+    Session,
+    Tally,
+)
+from treadle.engines.redis import scripts
+from treadle.engines.redis.blobs import Blobs
+from treadle.engines.redis.listener import listen
+from treadle.engines.redis.node import Command
+from treadle.engines.redis.server import check_server
+from treadle.engines.redis.topology import Settings, topology_of
+from treadle.engines.redis.wire import Wire
+from treadle.engines.signals import Signals
+from treadle.engines.urls import redact
+from treadle.model.errors import StoreFull
+from treadle.model.jobs import State
+
+Sender: TypeAlias = tuple[str, Iterator[int]]
+
+
+class _StoredDetails(Details, gc=False):
+    body_blob: str | None = None
+    result_blob: str | None = None
+
+
+_pack = msgpack.Encoder().encode
+_unpack_details = msgpack.Decoder(_StoredDetails).decode
+
+
+class RedisEngine:
+    def __init__(self, wire: Wire, namespace: str, *, allow_eviction: bool = False) -> None:
+        self.wire = wire
+        self.address = wire.address
+        self.prefix = f"{{{namespace}}}:".encode()
+        self.signals = Signals(partial(listen, wire.topology, self.prefix))
+        self._keys = (b"2", self.prefix + b"meta", self.prefix + b"absent")
+        self._blobs = Blobs(wire, self.prefix)
+        self._allow_eviction = allow_eviction
+        self._checked = False
+        reset_in_child(self, RedisEngine._reset)
+
+    def _reset(self) -> None:
+        self._senders: list[Sender] = []
+
+    @classmethod
+    def from_url(cls, url: str, namespace: str) -> "RedisEngine":
+        settings = Settings(url)
+        wire = Wire(topology_of(settings), redact(url), settings.timeout)
+        return cls(wire, namespace, allow_eviction=settings.allow_eviction)
+
+    def insert(self, groups: Sequence[Group]) -> Op[list[Inserted]]:
+        described, stored, elaborate = [], list[bytes](), False
+        staging: list[Command] = []
+        for group in groups:
+            placement = group.placement
+            bodies, blobs = self._blobs.stage(group.bodies, staging)
+            described.append((placement, len(bodies), blobs))
+            stored += map(f"{placement.line}\n".encode().__add__, bodies)
+            elaborate = elaborate or not placement.plain
+        header = _pack(described) + _pack(elaborate or bool(staging))
+        reply = yield from self._once("insert", header, *stored, before=staging)
+        return list(map(Inserted, reply[::2], map(bool, reply[1::2])))
+
+    def find(self, alias: str, otherwise: int | None) -> Op[int | None]:
+        key = yield from self._script("find", alias, otherwise or "")
+        return int(key) if key else None
+
+    def fetch(self, keys: Sequence[int], with_bodies: bool = True) -> Op[list[Record]]:
+        return self._fetch("read", keys, with_bodies)
+
+    def watch(self, key: int) -> Op[Record | None]:
+        return next(iter((yield from self._fetch("watch", [key], with_bodies=False))), None)
+
+    def _fetch(self, purpose: str, keys: Sequence[int], with_bodies: bool) -> Op[list[Record]]:
+        records = []
+        for key, state, score, stored, packed, result, session, since in (
+            yield from self._script("fetch", purpose, *keys)
+        ):
+            line, _, body = stored.partition(b"\n")
+            details = _unpack_details(packed) if packed else _StoredDetails()
+            if details.body_blob and with_bodies:
+                (body,) = (yield from self._blobs.read([details.body_blob])).values()
+            if details.result_blob:
+                (result,) = (yield from self._blobs.read([details.result_blob])).values()
+            owner = (session.decode(), int(since)) if session else (None, None)
+            priority = -int(float(score))
+            records.append(
+                Record(
+                    int(key), line.decode(), State(state.decode()), priority, details, body, result, *owner
+                )
+            )
+        return records
+
+    def select(self, query: Query, offset: int, limit: int) -> Op[tuple[list[int], int]]:
+        keys: list[int] = []
+        while True:
+            piece = min(limit - len(keys), 2 * MAX_BATCH_JOBS)
+            found, total = yield from self._script("select", _pack(query), offset + len(keys), piece)
+            keys += map(int, found)
+            if len(keys) >= limit or len(found) < piece:
+                return keys, total
+
+    def tallies(self) -> Op[tuple[list[Tally], list[str]]]:
+        rows, paused = yield from self._script("tallies", *State)
+        tallies = [Tally(line.decode(), State(state.decode()), jobs) for line, state, jobs in rows]
+        return tallies, [queue.decode() for queue in paused]
+
+    def change(self, action: Action, keys: Sequence[int], states: Sequence[State], note: str) -> Op[int]:
+        return self._once("change", action, " ".join(states), note, *keys)
+
+    def pause(self, queue: str, paused: bool) -> Op[None]:
+        return self._script("pause", queue, int(paused), writes=True)
+
+    def exchange(self, turn: Exchange, report: Report) -> Op[Reply]:
+        completed, words = [], list[Any]()
+        for line, done in report.completed.items():
+            results, blobs = yield from self._store_results(done.results)
+            completed.append((line, len(results), done.body_bytes + sum(map(len, done.results)), blobs))
+            words += done.keys
+            words += results
+        header = _pack((turn, completed, report.settled, report.progress))
+        now, stale, more, next_due, revoked, expired, keys, stored, detailed = yield from self._script(
+            "exchange", header, *words, resend=False
+        )
+        reply = Reply(now, bool(stale), bool(more), next_due, revoked, [name.decode() for name in expired])
+        if keys:
+            reply.claims = yield from self._claims(list(map(int, keys)), stored, detailed)
+        return reply
+
+    def _store_results(self, results: list[bytes]) -> Op[tuple[list[bytes], dict[int, str] | None]]:
+        staging: list[Command] = []
+        inline, blobs = self._blobs.stage(results, staging)
+        if not blobs:
+            return results, None
+        try:
+            yield from self.wire.call(self.prefix, staging[-1], before=staging[:-1])
+        except StoreFull:
+            return results, None  # a full server still takes them through the script, so the backlog drains
+        return inline, {position: name for position, (name, _) in blobs.items()}
+
+    def _claims(self, keys: list[int], stored: list[bytes], detailed: list[bytes]) -> Op[Claims]:
+        lines, _, bodies = zip(*[body.partition(b"\n") for body in stored], strict=True)
+        names = {line: line.decode() for line in set(lines)}
+        details = dict(zip(map(int, detailed[::2]), map(_unpack_details, detailed[1::2]), strict=True))
+        claims = Claims(keys, list(map(names.__getitem__, lines)), list(bodies), dict(details))
+        if large := {key: each.body_blob for key, each in details.items() if each.body_blob}:
+            blobs = yield from self._blobs.read(list(large.values()))
+            claims.bodies = [
+                blobs[large[key]] if key in large else body for key, body in zip(keys, bodies, strict=True)
+            ]
+        return claims
+
+    def sessions(self) -> Op[list[Session]]:
+        rows = yield from self._script("list_sessions")
+        return [
+            Session(name.decode(), left, ends, holds, profile.decode())
+            for name, left, ends, holds, profile in rows
+        ]
+
+    def renew(self, sessions: Sequence[str], lease: int) -> Op[None]:
+        return self._script("renew", lease, *sessions)
+
+    def release(self, session: str, note: str, *, if_expired: bool) -> Op[bool]:
+        return bool((yield from self._script("release", session, note, int(if_expired))))
+
+    def advance_clock(self, by: int) -> Op[None]:
+        yield from self._once("advance_clock", by)
+
+    def close(self) -> None:
+        self.signals.stop_lingering()
+        self.wire.topology.close()
+
+    def _script(self, name: str, *args: Any, **how: Any) -> Op[Any]:
+        if not self._checked:
+            yield from check_server(self.wire, self._keys[1], allow_eviction=self._allow_eviction)
+            self._checked = True
+        script = scripts.load(name)
+        return (
+            yield from self.wire.call(
+                self.prefix, (b"EVALSHA", script.sha, *self._keys, *args), script=script, **how
+            )
+        )
+
+    def _once(self, name: str, *args: Any, before: Sequence[Command] = ()) -> Op[Any]:
+        """A write that takes effect once, however often it is sent. A sender has one call in flight."""
+        try:
+            sender = self._senders.pop()
+        except IndexError:
+            sender = (secrets.token_hex(8), itertools.count(1))
+        try:
+            return (
+                yield from self._script(name, sender[0], next(sender[1]), *args, before=before, writes=True)
+            )
+        finally:
+            self._senders.append(sender)

@@ -1,0 +1,43 @@
+-- The key map, and what every script needs. All of a namespace's job keys start with `{namespace}:`.
+--
+--   meta                   hash  format, last (job key), offset (of the clock), kept_jobs, kept_bytes
+--   bodies                 hash  job key -> line .. '\n' .. body
+--   results                hash  job key -> result
+--   details                hash  job key -> msgpack map; a plain job has none
+--   blob:<name>            string  a body or result too large to pass through Lua
+--   aliases                hash  custom id -> job key
+--   <state>:<line>         zset  job keys, scored by minus their priority; a job is in exactly one
+--   aged:<state>:<line>    zset  those of them whose priority is not 0, in key order
+--   lines                  set   every line that has a job
+--   ready                  zset  queues that may have pending jobs, in name order
+--   ready:<queue>          set   its lines that may
+--   paused                 set   queues
+--   timers                 zset  scheduled job keys, by due time
+--   finished               list  msgpack {time, bytes, keys} of completed and cancelled jobs, oldest first
+--   sessions               zset  workers, by when their lease ends
+--   session:<name>         hash  number, synced, profile, and job key -> when it was claimed
+--   sent:<sender>          string  a client's last write and its reply, in case it is sent again
+--
+-- KEYS[1] is `meta`. KEYS[2] never exists, so a cluster answers TRYAGAIN while the slot moves, before the
+-- script starts; otherwise it could fail halfway, on a key that had already left.
+
+local call, unpack, format, pack = redis.call, unpack, string.format, cmsgpack.pack
+local META = KEYS[1]
+local PREFIX = string.sub(META, 1, -#'meta' - 1)
+local BODIES = PREFIX .. 'bodies'
+
+-- Lua's own conversion keeps only 14 digits, and some servers write round numbers with an exponent.
+local function int(number)
+  return format('%d', number)
+end
+
+local now, last_key
+do
+  local time, meta = call('TIME'), call('HMGET', META, 'offset', 'last')
+  now, last_key = time[1] * 1000000 + time[2] + (meta[1] or 0), tonumber(meta[2] or 0)
+end
+
+-- pcall, since an ACL may deny channels, and wake-ups are only hints.
+local function publish(channel, message)
+  redis.pcall('PUBLISH', PREFIX .. channel, message)
+end

@@ -1,0 +1,162 @@
+"""Connections to one Redis server. redis-py connects and parses; its pools and retries are not used."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+import hiredis
+import redis
+from redis.exceptions import ResponseError
+
+from treadle.engines.forks import reset_in_child
+
+Connection: TypeAlias = Any  # redis-py's connections are mostly untyped
+Command: TypeAlias = tuple[str | bytes | int | float | memoryview, ...]
+
+pack: Callable[[Command], bytes] = hiredis.pack_command  # type: ignore[assignment]
+_FRESH_FOR = 0.5
+_MAX_ASYNC_CONNECTIONS = 16
+_SLOWEST_BYTES_PER_SECOND = 2**20
+
+
+class NotSent(Exception):
+    """Connecting failed, so the server has seen nothing. The cause says why."""
+
+
+class Node:
+    """`connect_async` is None for a user's own client, whose settings exist only in blocking form."""
+
+    def __init__(
+        self,
+        connect: Callable[[], Connection],
+        connect_async: Callable[[], Connection] | None,
+        timeout: float,
+    ) -> None:
+        self.new_connection = connect
+        self._connect_async = connect_async
+        self._timeout = timeout
+        reset_in_child(self, Node._reset)
+
+    def _reset(self) -> None:
+        self._idle: list[tuple[Connection, float]] = []
+        self._loops: dict[asyncio.AbstractEventLoop, _LoopConnections] = {}
+
+    def send(self, request: bytes, replies: int) -> list[Any]:
+        """The replies to packed commands. An error reply is returned in its place, not raised."""
+        connection = self._take()
+        try:
+            connection.send_packed_command((request,), False)
+            answers = []
+            for _ in range(replies):
+                try:
+                    answers.append(connection.read_response(True))
+                except ResponseError as refusal:
+                    answers.append(refusal)
+        except BaseException:
+            connection.disconnect()  # or its reply would go to the next caller
+            raise
+        self._idle.append((connection, time.monotonic()))
+        return answers
+
+    def _take(self) -> Connection:
+        while True:
+            try:
+                connection, used = self._idle.pop()
+            except IndexError:
+                break
+            # Finding out now that the server has hung up saves a write from an unknown outcome.
+            with suppress(redis.RedisError, OSError):
+                if time.monotonic() < used + _FRESH_FOR or not connection.can_read():
+                    return connection
+            connection.disconnect()
+        connection = self.new_connection()
+        try:
+            connection.connect()
+        except (redis.RedisError, OSError) as error:
+            raise NotSent from error
+        return connection
+
+    async def asend(self, request: bytes, replies: int, size: int) -> list[Any]:
+        loop = asyncio.get_running_loop()
+        if self._connect_async is None:
+            return await loop.run_in_executor(None, self.send, request, replies)
+        if (pool := self._loops.get(loop)) is None:
+            self._loops = {other: pool for other, pool in list(self._loops.items()) if not other.is_closed()}
+            pool = self._loops[loop] = _LoopConnections(self._connect_async, self._timeout)
+            await anext(pool.lifetime)
+        connection = await pool.take()
+        try:
+            async with asyncio.timeout(self._timeout + size / _SLOWEST_BYTES_PER_SECOND):
+                await connection.send_packed_command(request, False)
+                answers = []
+                for _ in range(replies):
+                    try:
+                        answers.append(await connection.read_response(True))
+                    except ResponseError as refusal:
+                        answers.append(refusal)
+        except BaseException:
+            pool.permits.release()
+            await connection.disconnect(nowait=True)
+            raise
+        pool.idle.append((connection, time.monotonic()))
+        pool.permits.release()
+        return answers
+
+    def close(self) -> None:
+        idle, self._idle = self._idle, []
+        for connection, _ in idle:
+            connection.disconnect()
+
+
+class _LoopConnections:
+    """Asyncio connections belong to one loop, and close with it."""
+
+    def __init__(self, connect: Callable[[], Connection], timeout: float) -> None:
+        self._connect = connect
+        self._timeout = timeout
+        self.idle: list[tuple[Connection, float]] = []
+        self.permits = asyncio.Semaphore(_MAX_ASYNC_CONNECTIONS)
+        self.lifetime = self._until_the_loop_ends()
+
+    async def _until_the_loop_ends(self) -> AsyncIterator[None]:
+        """A loop closes its async generators when it shuts down, which is the only notice that it gives."""
+        try:
+            yield
+        finally:
+            while self.idle:
+                await self.idle.pop()[0].disconnect(nowait=True)
+
+    async def take(self) -> Connection:
+        if self.permits.locked():
+            try:
+                await asyncio.wait_for(self.permits.acquire(), self._timeout)
+            except TimeoutError as error:
+                raise NotSent from error
+        else:
+            await self.permits.acquire()
+        try:
+            while self.idle:
+                connection, used = self.idle.pop()
+                if time.monotonic() < used + _FRESH_FOR or await _is_alive(connection):
+                    return connection
+            connection = self._connect()
+            try:
+                async with asyncio.timeout(self._timeout):
+                    await connection.connect()
+            except (redis.RedisError, OSError) as error:
+                await connection.disconnect(nowait=True)
+                raise NotSent from error
+            return connection
+        except BaseException:
+            self.permits.release()
+            raise
+
+
+async def _is_alive(connection: Connection) -> bool:
+    with suppress(redis.RedisError, OSError):
+        if not await connection.can_read():
+            return True
+    await connection.disconnect(nowait=True)
+    return False

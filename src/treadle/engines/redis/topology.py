@@ -1,0 +1,187 @@
+"""Which server holds a key: the only one, the one that Sentinel names, or a cluster's shard."""
+
+from contextlib import suppress
+from typing import Any, TypeAlias
+from urllib.parse import unquote, urlsplit
+
+import redis
+import redis.asyncio
+from redis.crc import key_slot
+
+from treadle.engines.redis.node import Node, NotSent, pack
+from treadle.engines.urls import options_of, redact, timeout_of
+from treadle.model import limits
+from treadle.model.errors import InvalidOption
+
+Address: TypeAlias = tuple[str, int]
+
+_TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs", "ssl_check_hostname")
+_OPTIONS = (
+    "db",
+    "username",
+    "password",
+    "timeout",
+    "allow_eviction",
+    "sentinel_username",
+    "sentinel_password",
+)
+DEFAULT_TIMEOUT = 5.0
+
+
+class Settings:
+    """A URL, parsed."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            parts = urlsplit(url)
+            base, _, self.kind = parts.scheme.partition("+")
+            hosts = [urlsplit(f"//{host}") for host in parts.netloc.rpartition("@")[2].split(",")]
+            default_port = 26379 if self.kind == "sentinel" else 6379
+            self.addresses = [(host.hostname or "localhost", host.port or default_port) for host in hosts]
+        except ValueError:
+            raise InvalidOption(
+                f"{redact(url)} has a bad host or port. Percent-encode any password."
+            ) from None
+        self.tls, self.socket_path = base == "rediss", unquote(parts.path) if base == "unix" else None
+        options = options_of(parts.query, _OPTIONS + (_TLS_OPTIONS if self.tls else ()))
+        path = [] if base == "unix" else [unquote(part) for part in parts.path.split("/") if part]
+        self.service = path.pop(0) if path and self.kind == "sentinel" else None
+        db = options.get("db", "/".join(path) or "0")
+        if not db.isdecimal() or (self.kind == "cluster" and int(db)):
+            raise InvalidOption(f"{redact(url)} must end in a database number, and on a cluster in none.")
+        if self.kind == "sentinel" and not self.service:
+            raise InvalidOption("Name the service too: redis+sentinel://host1:26379,host2:26379/service.")
+        if not self.kind and (len(hosts) > 1 or self.socket_path == ""):
+            raise InvalidOption(
+                f"{redact(url)} must name one host or socket. For more, use redis+sentinel://."
+            )
+        self.timeout = timeout_of(options, DEFAULT_TIMEOUT)
+        self.allow_eviction = _flag("allow_eviction", options.get("allow_eviction", "false"))
+        self.login = {
+            "db": int(db),
+            "username": options.get("username") or unquote(parts.username or "") or None,
+            "password": options.get("password") or unquote(parts.password or "") or None,
+        }
+        self.sentinel_login = {name: options.get(f"sentinel_{name}") for name in ("username", "password")}
+        self._tls: dict[str, Any] = {name: options[name] for name in _TLS_OPTIONS if name in options}
+        self._tls["ssl_check_hostname"] = _flag(
+            "ssl_check_hostname", options.get("ssl_check_hostname", "true")
+        )
+
+    def node(self, address: Address, login: dict[str, Any], timeout: float | None = None) -> Node:
+        timeout = timeout or self.timeout / 2  # so that one silent connection leaves time for another try
+        common = {**login, "protocol": 2, "socket_connect_timeout": timeout}
+        if self.socket_path:
+            kind, common = "UnixDomainSocketConnection", common | {"path": self.socket_path}
+        else:
+            common |= {"host": address[0], "port": address[1], "socket_keepalive": True}
+            kind, common = ("SSLConnection", common | self._tls) if self.tls else ("Connection", common)
+        blocking, on_loop = getattr(redis, kind), getattr(redis.asyncio, kind)
+        return Node(
+            lambda: blocking(**common, socket_timeout=timeout),
+            lambda: on_loop(**common, socket_timeout=None),
+            timeout,
+        )
+
+
+def _flag(option: str, text: str) -> bool:
+    return limits.one_of(f"The URL's {option}", text.lower(), ("true", "false", "1", "0")) in ("true", "1")
+
+
+class Topology:
+    """A single server, and the base of those that have to be looked for."""
+
+    sharded = False
+
+    def __init__(self, node: Node | None) -> None:
+        self._known = [node] if node else []
+
+    def node_for(self, key: bytes) -> Node | None:
+        """None until `discover` has been called."""
+        return self._known[0] if self._known else None
+
+    def primaries(self) -> list[Node]:
+        return list(dict.fromkeys(self._known))
+
+    def discover(self) -> None:
+        """Blocks. Raises NotSent."""
+
+    def doubt(self) -> None:
+        """Something failed, so look again before the next call."""
+
+    def node_at(self, address: Address) -> Node:
+        raise InvalidOption("This Redis is a cluster. Use a redis+cluster:// URL.")
+
+    def close(self) -> None:
+        for node in self.primaries():
+            node.close()
+
+
+class _Discovered(Topology):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(None)
+        self._settings = settings
+        self._guides = list(settings.addresses)
+        self._nodes: dict[Address, Node] = {}
+
+    def node_at(self, address: Address) -> Node:
+        return self._nodes.get(address) or self._nodes.setdefault(
+            address, self._settings.node(address, self._settings.login)
+        )
+
+    def doubt(self) -> None:
+        self._known = []
+
+    def _ask_guides(self, login: dict[str, Any], *command: str) -> tuple[Address, Any]:
+        """The first answer. A guide that gives none goes to the back, so the next search is quick."""
+        failure: BaseException | None = None
+        for address in list(self._guides):
+            guide = self._settings.node(address, login, min(1, self._settings.timeout / 2))
+            try:
+                (answer,) = guide.send(pack(command), 1)
+                if answer and not isinstance(answer, Exception):
+                    return address, answer
+                failure = answer or redis.ConnectionError(
+                    f"{address[0]}:{address[1]} does not know the service"
+                )
+            except (NotSent, redis.RedisError, OSError) as error:
+                failure = error.__cause__ if isinstance(error, NotSent) else error
+            finally:
+                guide.close()
+            self._guides = [*(other for other in self._guides if other != address), address]
+        raise NotSent from failure
+
+    def close(self) -> None:
+        for node in list(self._nodes.values()):
+            node.close()
+
+
+class Sentinel(_Discovered):
+    def discover(self) -> None:
+        question = ("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._settings.service or "")
+        _, (host, port) = self._ask_guides(self._settings.sentinel_login, *question)
+        self._known = [self.node_at((host.decode(), int(port)))]
+
+
+class Cluster(_Discovered):
+    sharded = True
+
+    def node_for(self, key: bytes) -> Node | None:
+        with suppress(IndexError):
+            return self._known[key_slot(key)]
+        return None
+
+    def discover(self) -> None:
+        asked, ranges = self._ask_guides(self._settings.login, "CLUSTER", "SLOTS")
+        slots = [self.node_at(asked)] * redis.crc.REDIS_CLUSTER_HASH_SLOTS
+        for first, last, *servers in ranges:
+            addresses = [((host or b"").decode() or asked[0], port) for host, port, *_ in servers]
+            slots[first : last + 1] = [self.node_at(addresses[0])] * (last - first + 1)
+            self._guides += [address for address in addresses if address not in self._guides]
+        self._known = slots
+
+
+def topology_of(settings: Settings) -> Topology:
+    if settings.kind:
+        return Sentinel(settings) if settings.kind == "sentinel" else Cluster(settings)
+    return Topology(settings.node(settings.addresses[0], settings.login))

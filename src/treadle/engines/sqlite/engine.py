@@ -1,0 +1,190 @@
+"""Jobs in SQLite. Each method is one procedure or query from `sql/`."""
+
+import time
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, chain, pairwise
+from typing import Any
+
+import apsw
+from msgspec import json
+
+from treadle.engines.ops import Blocking, Op
+from treadle.engines.records import (
+    Action,
+    Claims,
+    Details,
+    Exchange,
+    Group,
+    Inserted,
+    Query,
+    Record,
+    Reply,
+    Report,
+    Session,
+    Tally,
+)
+from treadle.engines.signals import Signals
+from treadle.engines.sqlite import scripts
+from treadle.engines.sqlite.database import Channel, Database, call, read
+from treadle.engines.sqlite.watcher import Watcher
+from treadle.model.errors import DuplicateJob
+from treadle.model.jobs import State
+
+_STATES = list(State)
+_CODES = {state: code for code, state in enumerate(_STATES)}
+_DEEP_PAGE = 20_000  # past this, a scan in key order beats sorting what the indexes give
+
+_decode_inserted = json.Decoder(list[Inserted], strict=False).decode
+_decode_reply = json.Decoder(Reply).decode
+_decode_claims = json.Decoder(
+    tuple[list[int], list[int], list[int], dict[int, Details], dict[int, str]]
+).decode
+_decode_records = json.Decoder(
+    list[tuple[int, str, int, int, Details, int, int | None, str | None, int | None]]
+).decode
+
+
+class SQLiteEngine:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.address = database.address
+        self._watcher = Watcher(database)
+        self.signals = Signals(self._watcher.listen)
+        self._queries = scripts.queries("reads", database.namespace)
+        self._wal_checked = 0.0
+
+    @classmethod
+    def from_url(cls, url: str, namespace: str) -> "SQLiteEngine":
+        return cls(Database.from_url(url, namespace))
+
+    def insert(self, groups: Sequence[Group]) -> Op[list[Inserted]]:
+        described, start = [], 0
+        for group in groups:
+            size = sum(map(len, group.bodies))
+            described.append((group.placement, len(group.bodies), _spans(group.bodies), start, size))
+            start += size
+        bodies = b"".join(chain.from_iterable(group.bodies for group in groups))
+        try:
+            inserted = yield self._write("add_groups", (_text(described), bodies), "inserted")
+        except apsw.ConstraintError as conflict:
+            raise DuplicateJob(str(conflict).removeprefix("ConstraintError: ")) from None
+        return _decode_inserted(inserted)
+
+    def find(self, alias: str, otherwise: int | None) -> Op[int | None]:
+        key: int | None = yield self._read("find", alias, otherwise)
+        return key
+
+    def fetch(self, keys: Sequence[int], with_bodies: bool = True) -> Op[list[Record]]:
+        text, joined_bodies, joined_results = yield self._read("fetch", _text(keys), with_bodies)
+        rows = _decode_records(text)
+        bodies = _split(joined_bodies, (row[5] for row in rows))
+        results = _split(joined_results, (row[6] or 0 for row in rows))
+        return [
+            Record(key, line, _STATES[state], priority, details, body, result or None, session, claimed)
+            for (key, line, state, priority, details, _, _, session, claimed), body, result in zip(
+                rows, bodies, results, strict=True
+            )
+        ]
+
+    def watch(self, key: int) -> Op[Record | None]:
+        return next(iter((yield from self.fetch([key], with_bodies=False))), None)
+
+    def select(self, query: Query, offset: int, limit: int) -> Op[tuple[list[int], int]]:
+        way = "priority" if query.sort == "priority" else "scan" if offset + limit > _DEEP_PAGE else "age"
+        forwards, backwards = ("DESC", "ASC") if query.descending else ("ASC", "DESC")
+        keys = self._queries[f"keys_by_{way}"].format(forwards=forwards, backwards=backwards)
+        values = {"states": _codes(query.states), "queue": query.queue, "task": query.task}
+        values |= {"offset": offset, "limit": limit}  # type: ignore[dict-item]
+        found, total = yield Blocking(
+            self.database.reader.use, read, self._queries["select"].format(keys=keys), values
+        )
+        return json.decode(found), total
+
+    def tallies(self) -> Op[tuple[list[Tally], list[str]]]:
+        rows, paused = yield self._read("tallies")
+        return [Tally(line, _STATES[state], jobs) for line, state, jobs in json.decode(rows)], json.decode(
+            paused
+        )
+
+    def change(self, action: Action, keys: Sequence[int], states: Sequence[State], note: str) -> Op[int]:
+        changed: int = yield self._write("change", (action, _text(keys), _codes(states), note), "replies")
+        return changed
+
+    def pause(self, queue: str, paused: bool) -> Op[None]:
+        yield self._write("pause", (queue, paused))
+
+    def exchange(self, turn: Exchange, report: Report) -> Op[Reply]:
+        groups = report.completed.values()
+        results = list(chain.from_iterable(group.results for group in groups))
+        completed = dict(
+            zip(chain.from_iterable(group.keys for group in groups), _spans(results), strict=True)
+        )
+        settled = [(each.key, _CODES[each.state], each.delay, each.history) for each in report.settled]
+        values = (
+            turn.session,
+            _text(turn),
+            _text(completed),
+            b"".join(results),
+            _text(settled),
+            _text(report.progress),
+        )
+        keep = (turn.keep_age, turn.keep_jobs, turn.keep_bytes)
+        text, claims, bodies = yield Blocking(
+            self._call, self.database.relaxed, "exchange", values, "exchanged", turn.session, *keep
+        )
+        reply = _decode_reply(text)
+        keys, lines, sizes, details, names = _decode_claims(claims)
+        if keys:
+            reply.claims = Claims(keys, list(map(names.__getitem__, lines)), _split(bodies, sizes), details)
+        return reply
+
+    def sessions(self) -> Op[list[Session]]:
+        return json.decode((yield self._read("sessions")), type=list[Session])
+
+    def renew(self, sessions: Sequence[str], lease: int) -> Op[None]:
+        yield Blocking(self._call, self.database.relaxed, "renew", (_text(sessions), lease))
+
+    def release(self, session: str, note: str, *, if_expired: bool) -> Op[bool]:
+        values = (session, note, if_expired)
+        return not (yield Blocking(self._call, self.database.relaxed, "release_jobs", values, "replies"))
+
+    def advance_clock(self, by: int) -> Op[None]:
+        yield self._write("advance_clock", (by,))
+
+    def close(self) -> None:
+        self.signals.stop_lingering()
+        self.database.close()
+
+    def _read(self, query: str, *values: Any) -> Blocking:
+        return Blocking(self.database.reader.use, read, self._queries[query], values)
+
+    def _write(self, procedure: str, values: Sequence[Any], query: str = "") -> Blocking:
+        return Blocking(self._call, self.database.durable, procedure, values, query)
+
+    def _call(
+        self, channel: Channel, procedure: str, values: Sequence[Any], query: str = "", *more: Any
+    ) -> Any:
+        answer = channel.use(call, procedure, values, query and self._queries[query], *more)
+        self._watcher.nudge()
+        if (now := time.monotonic()) > self._wal_checked + 0.1:
+            self._wal_checked = now
+            self.database.trim_wal()
+        return answer
+
+
+def _text(value: object) -> str:
+    return json.encode(value).decode()
+
+
+def _codes(states: Iterable[State]) -> str:
+    return _text([_CODES[state] for state in states])
+
+
+def _spans(blobs: list[bytes]) -> list[int]:
+    sizes = list(map(len, blobs))
+    return [start << 25 | size for start, size in zip(accumulate(sizes, initial=0), sizes, strict=False)]
+
+
+def _split(joined: bytes | None, sizes: Iterable[int]) -> list[bytes]:
+    joined = joined or b""
+    return [joined[start:end] for start, end in pairwise(accumulate(sizes, initial=0))]

@@ -1,0 +1,107 @@
+-- Named queries. Each gives one row, since the driver gives up the GIL at every row. Blobs come back
+-- joined, with their lengths in the JSON beside them.
+
+-- name: inserted
+SELECT json_group_array(json_array(key, flag)) FROM reply
+
+-- name: replies
+SELECT count(*) FROM reply
+
+-- name: exchanged
+SELECT
+  json_object(
+    'now', now,
+    'stale', json(iif((SELECT synced FROM $sessions WHERE name = ?1), 'false', 'true')),
+    'more', json(iif(
+      EXISTS (SELECT 1 FROM $jobs INDEXED BY $jobs_by_end WHERE (state = 4 OR state = 6) AND since <= now - ?2)
+        OR (SELECT jobs > ?3 OR bytes > ?4 FROM kept),
+      'true', 'false'
+    )),
+    'next_due', (SELECT min(due) FROM $jobs INDEXED BY $jobs_by_due WHERE state = 0),
+    'revoked', json((SELECT json_group_array(key) FROM reply)),
+    'expired', json((SELECT json_group_array(name) FROM $sessions WHERE expires < now))
+  ),
+  claims.*
+FROM clock, (
+  SELECT
+    json_array(
+      json_group_array(claimed.key),
+      json_group_array(line),
+      json_group_array(ifnull(length(body), 0)),
+      json_group_object(claimed.key, json_object('alias', alias, 'due', due, 'history', ifnull(history, '')))
+        FILTER (WHERE coalesce(alias, due, history) IS NOT NULL),
+      json((SELECT json_group_object(line, name) FROM offered CROSS JOIN $lines USING (line)))
+    ),
+    CAST(group_concat(body, '') AS BLOB)
+  FROM claimed CROSS JOIN $jobs USING (key) LEFT JOIN $bodies USING (key)
+) AS claims
+
+-- name: find
+SELECT ifnull((SELECT key FROM $jobs WHERE alias = ?1), (SELECT key FROM $jobs WHERE key = ?2))
+
+-- name: fetch
+SELECT
+  json_group_array(json_array(
+    job.key, lines.name, state, priority,
+    json_object(
+      'alias', alias, 'due', due, 'history', ifnull(history, ''), 'progress', progress,
+      'finished', iif(state >= 4, since, NULL)
+    ),
+    ifnull(length(body), 0), length(result), sessions.name, iif(state = 3, since, NULL)
+  )),
+  CAST(group_concat(body, '') AS BLOB),
+  CAST(group_concat(result, '') AS BLOB)
+FROM json_each(?1) AS wanted
+CROSS JOIN $jobs AS job ON job.key = wanted.value
+CROSS JOIN $lines AS lines USING (line)
+LEFT JOIN $sessions AS sessions USING (session)
+LEFT JOIN $bodies AS bodies ON bodies.key = job.key AND ?2
+
+-- name: select
+WITH
+  states AS (SELECT value FROM json_each(:states)),
+  chosen AS (SELECT line FROM $lines WHERE queue = ifnull(:queue, queue) AND task = ifnull(:task, task))
+SELECT
+  (SELECT json_group_array(key) FROM ({keys} LIMIT :limit OFFSET :offset)),
+  (SELECT ifnull(sum(jobs), 0) FROM $tallies WHERE state IN states AND line IN chosen)
+
+-- name: keys_by_priority
+SELECT key FROM $jobs INDEXED BY $jobs_by_rank WHERE state IN states AND line IN chosen
+ORDER BY priority {forwards}, key {backwards}
+
+-- name: keys_by_age
+SELECT * FROM (
+  SELECT key FROM $jobs INDEXED BY $jobs_by_rank WHERE state IN states AND line IN chosen AND priority = 0
+  ORDER BY key {forwards} LIMIT :offset + :limit
+)
+UNION ALL
+SELECT * FROM (
+  SELECT key FROM $jobs INDEXED BY $jobs_by_age WHERE state IN states AND line IN chosen AND priority <> 0
+  ORDER BY key {forwards} LIMIT :offset + :limit
+)
+ORDER BY key {forwards}
+
+-- name: keys_by_scan
+SELECT key FROM $jobs NOT INDEXED WHERE state IN states AND line IN chosen ORDER BY key {forwards}
+
+-- name: tallies
+SELECT
+  (SELECT json_group_array(json_array(name, state, jobs)) FROM $tallies JOIN $lines USING (line) WHERE jobs > 0),
+  (SELECT json_group_array(queue) FROM $paused)
+
+-- name: sessions
+SELECT json_group_array(json_array(name, expires - now, expires, ifnull(jobs, 0), profile))
+FROM clock, $sessions
+LEFT JOIN (SELECT session, count(*) AS jobs FROM $jobs WHERE state = 3 GROUP BY session) USING (session)
+
+-- name: signals
+SELECT bell, (
+  SELECT json_group_array(value) FROM json_each(?1)
+  WHERE NOT EXISTS (SELECT 1 FROM $jobs WHERE key = value AND state < 4)
+)
+FROM $meta
+
+-- name: identity
+SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema),
+       EXISTS (SELECT 1 FROM sqlite_schema WHERE '"' || name || '"' = '$meta')
+FROM pragma_application_id, pragma_user_version

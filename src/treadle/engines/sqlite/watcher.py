@@ -1,0 +1,42 @@
+"""Wake-ups on SQLite, which has no way to notify: a poll that is quick while things are happening."""
+
+import time
+from contextlib import suppress
+
+import msgspec
+
+from treadle.engines.ops import Alarm
+from treadle.engines.signals import Signals
+from treadle.engines.sqlite import scripts
+from treadle.engines.sqlite.database import Database, read
+from treadle.model.errors import StoreError
+
+_QUICK, _SLOW = 0.001, 0.02
+_QUICK_FOR = 0.5
+
+
+class Watcher:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._alarm = Alarm()
+        self.nudge = self._alarm.ring  # this process's own writes need not wait for the poll
+
+    def listen(self, signals: Signals) -> None:
+        query = scripts.queries("reads", self._database.namespace)["signals"]
+        last_bell, last_event = None, time.monotonic()
+        while signals.wanted():
+            started = time.thread_time()
+            with suppress(StoreError):
+                bell, ended = self._database.reader.use(read, query, (str(signals.awaited()),))
+                if bell != last_bell or ended != "[]":
+                    last_event = time.monotonic()
+                    signals.finished(msgspec.json.decode(ended))
+                if bell != last_bell:
+                    last_bell = bell
+                    signals.work()
+            quiet = time.monotonic() - last_event
+            rest = 10 * (time.thread_time() - started)  # with thousands of waiters, a poll is real work
+            if rest > _QUICK:
+                time.sleep(rest)
+            self._alarm.timeout = min(_QUICK * max(1, quiet / _QUICK_FOR) ** 3, _SLOW)
+            self._alarm.run()

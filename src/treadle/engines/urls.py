@@ -1,0 +1,28 @@
+"""What all stores' URLs share."""
+
+import re
+from collections.abc import Collection
+from urllib.parse import parse_qsl
+
+from treadle.model import limits
+from treadle.model.errors import InvalidOption
+
+
+def redact(url: str) -> str:
+    """The URL with no password in it. It works on the text, since a malformed URL must be hidden too."""
+    url = re.sub(r"(?i)(password=)[^&]*", r"\1***", url)
+    return re.sub(r"(?s)^(\w[\w+]*:/+)?([^:/@]*:)?.*@", r"\1\2***@", url)
+
+
+def options_of(query: str, known: Collection[str]) -> dict[str, str]:
+    options = dict(parse_qsl(query, keep_blank_values=True))
+    if options.keys() - known:
+        raise InvalidOption(f"The URL has an unknown option. This store takes: {', '.join(known) or 'none'}.")
+    return options
+
+
+def timeout_of(options: dict[str, str], default: float) -> float:
+    try:
+        return limits.seconds("timeout", float(options.get("timeout", default)), positive=True)
+    except ValueError:
+        raise limits.refuse("The URL's timeout", "a number of seconds above 0", options["timeout"]) from None
