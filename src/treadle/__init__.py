@@ -1,1 +1,81 @@
 """Background jobs and shared state for Python."""
+
+from treadle.app import App
+from treadle.client.job import Job
+from treadle.client.queues import Queue
+from treadle.model.errors import (
+    ChecksumMismatch,
+    DownloadFailed,
+    DuplicateJob,
+    InvalidArguments,
+    InvalidOption,
+    JobCancelled,
+    JobCrashed,
+    JobFailed,
+    JobNotFound,
+    JobTimedOut,
+    NoCurrentJob,
+    OutcomeUnknown,
+    QueueFull,
+    ResultTimeout,
+    StoreError,
+    StoreFull,
+    StoreUnavailable,
+    TreadleError,
+    UnreadableValue,
+    UnstorableValue,
+    WrongStatus,
+)
+from treadle.model.jobs import Attempt, JobInfo, Outcome, Page, Progress, QueueInfo, State
+from treadle.policy.backoff import constant, exponential, linear
+from treadle.policy.retention import Keep
+from treadle.policy.retries import Fail, Retry
+from treadle.tasks.calls import Call
+from treadle.tasks.context import CurrentJob, current_job
+from treadle.tasks.task import AsyncTask, Enqueuer, Task
+
+__all__ = [
+    "App",
+    "AsyncTask",
+    "Attempt",
+    "Call",
+    "ChecksumMismatch",
+    "CurrentJob",
+    "DownloadFailed",
+    "DuplicateJob",
+    "Enqueuer",
+    "Fail",
+    "InvalidArguments",
+    "InvalidOption",
+    "Job",
+    "JobCancelled",
+    "JobCrashed",
+    "JobFailed",
+    "JobInfo",
+    "JobNotFound",
+    "JobTimedOut",
+    "Keep",
+    "NoCurrentJob",
+    "Outcome",
+    "OutcomeUnknown",
+    "Page",
+    "Progress",
+    "Queue",
+    "QueueFull",
+    "QueueInfo",
+    "ResultTimeout",
+    "Retry",
+    "State",
+    "StoreError",
+    "StoreFull",
+    "StoreUnavailable",
+    "Task",
+    "TreadleError",
+    "UnreadableValue",
+    "UnstorableValue",
+    "WrongStatus",
+    "constant",
+    "current_job",
+    "exponential",
+    "linear",
+]

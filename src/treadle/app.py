@@ -1,0 +1,216 @@
+"""The App: one store, and the tasks that use it."""
+
+import logging
+import os
+import re
+from collections.abc import Callable, Coroutine, Iterable
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
+
+from treadle.client.client import Client, Order, States, make_query
+from treadle.client.ids import id_of
+from treadle.client.job import Job
+from treadle.client.queues import Queue, list_queues
+from treadle.codec.shapes import Mode
+from treadle.codec.signature import Signature
+from treadle.engines import open_engine
+from treadle.engines.ops import Op, twins
+from treadle.engines.records import Placement, Sort, line_of
+from treadle.model import limits
+from treadle.model.errors import InvalidOption
+from treadle.model.jobs import JobInfo, Page, QueueInfo, State
+from treadle.model.limits import Duration
+from treadle.policy.backoff import DEFAULT_BACKOFF, Backoff
+from treadle.policy.retention import Keep
+from treadle.policy.retries import RetryOn, RetryPolicy
+from treadle.tasks.decorator import DEFAULT_QUEUE, TaskDecorator
+from treadle.tasks.registry import Hook, Registry, is_async, wrapping_hook
+from treadle.tasks.task import AsyncTask, Enqueuer, Task
+
+if TYPE_CHECKING:
+    from treadle.worker.worker import Worker
+
+P = ParamSpec("P")
+R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
+
+log = logging.getLogger("treadle")
+
+
+class App:
+    """Opens nothing until it is first used, so it is safe to create at import time and before a fork.
+
+    The store is `url`, else $TREADLE_URL, else sqlite:///treadle.db. Apps in different namespaces can
+    share a store unseen by each other. Workers import the modules in `include` to find their tasks.
+    `keep` bounds completed and cancelled jobs, by a duration or a `Keep`.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        namespace: str = "treadle",
+        include: Iterable[str] = (),
+        keep: Keep | Duration | None = None,
+    ) -> None:
+        if not re.fullmatch(r"[\w.:-]+", limits.name("namespace", namespace), re.ASCII):
+            raise limits.refuse("namespace", "letters, digits and _ . : -", namespace)
+        self.namespace = namespace
+        self.keep = keep if isinstance(keep, Keep) else Keep() if keep is None else Keep(keep)
+        self.registry = Registry(include)
+        url = os.environ.get("TREADLE_URL") or None if url is None else url
+        self.client = Client(open_engine(_default_url() if url is None else url, namespace))
+        if url is None:
+            log.info("No store was named, so jobs go to %s", self.address)
+
+    def __repr__(self) -> str:
+        return f"<App {self.namespace} on {self.address}>"
+
+    @property
+    def address(self) -> str:
+        """The store's URL, with any password hidden."""
+        return self.client.engine.address
+
+    def bind(self, url: str) -> None:
+        """Use another store from now on. Tasks that are already defined follow."""
+        self.close()
+        self.client.bind(open_engine(url, self.namespace))
+
+    def close(self) -> None:
+        """Close connections to the store. They open again if the app is used again."""
+        self.client.engine.close()
+
+    @overload
+    def task(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> AsyncTask[P, R]: ...  # type: ignore[overload-overlap]
+    @overload
+    def task(self, function: Callable[P, R], /) -> Task[P, R]: ...
+    @overload
+    def task(
+        self,
+        /,
+        *,
+        name: str | None = ...,
+        queue: str = ...,
+        priority: int = ...,
+        retries: int = ...,
+        backoff: Backoff = ...,
+        retry_on: RetryOn = ...,
+        timeout: Duration | None = ...,
+        isolate: bool = ...,
+    ) -> TaskDecorator: ...
+    def task(
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        name: str | None = None,
+        queue: str = DEFAULT_QUEUE,
+        priority: int = 0,
+        retries: int = 3,
+        backoff: Backoff = DEFAULT_BACKOFF,
+        retry_on: RetryOn = BaseException,
+        timeout: Duration | None = None,
+        isolate: bool = False,
+    ) -> Any:
+        """Make a function a task. With `isolate`, it runs in a child process, which a timeout kills."""
+        decorator = TaskDecorator(
+            self.client,
+            self.registry,
+            name,
+            limits.name("queue", queue),
+            limits.priority(priority),
+            RetryPolicy(retries, backoff, retry_on),
+            None if timeout is None else limits.seconds("timeout", timeout, positive=True),
+            isolate,
+        )
+        return decorator if function is None else decorator(function)
+
+    def task_named(self, name: str) -> Enqueuer[..., Any]:
+        """A task that need not be defined here. If it is, its options and annotations apply."""
+        if known := self.registry.tasks.get(limits.name("A task's name", name)):
+            return Enqueuer(self.client, known.signature, known.placement, mode=Mode.PLAIN)
+        return Enqueuer(self.client, Signature(name), Placement(line_of(DEFAULT_QUEUE, name)))
+
+    def lifespan(self, function: F) -> F:
+        """A generator function that sets up before its `yield` and tidies after, once in each worker process."""
+        self.registry.lifespans.append(wrapping_hook("lifespan", function))
+        return function
+
+    def middleware(self, function: F) -> F:
+        """A generator function that takes the current job. Each attempt runs at its `yield`."""
+        self.registry.middleware.append(wrapping_hook("middleware", function))
+        return function
+
+    def on_failure(self, function: F) -> F:
+        """A function that is called with the `JobInfo` and the error when a job fails for good."""
+        self.registry.failure_hooks.append(Hook(function, is_async(function)))
+        return function
+
+    def worker(
+        self,
+        queues: Iterable[str] | None = None,
+        concurrency: int = 16,
+        lease: Duration = 10,
+        grace: Duration = 25,
+    ) -> "Worker":
+        """A worker for `queues`, or for all. Call `run()`, or use it in `with` or `async with`."""
+        from treadle.worker.settings import Settings
+        from treadle.worker.worker import Worker
+
+        return Worker(
+            self.client, self.registry, Settings.checked(queues, concurrency, lease, grace, self.keep)
+        )
+
+    def queue(self, name: str = DEFAULT_QUEUE) -> Queue:
+        return Queue(self.client, name)
+
+    def _queues(self) -> Op[list[QueueInfo]]:
+        """Every queue that has jobs or is paused."""
+        return list_queues(self.client)
+
+    def _job(self, job_id: str) -> Op[Job[Any]]:
+        """The job with this id. Raises JobNotFound."""
+        key = yield from self.client.key_of(job_id)
+        return Job(self.client, key, None if job_id == id_of(key) else job_id, created=False)
+
+    def _jobs(
+        self,
+        state: States = None,
+        task: str | None = None,
+        queue: str | None = None,
+        limit: int = 100,
+        offset: int = 0,
+        sort: Sort = "created",
+        order: Order = "desc",
+    ) -> Op[Page[JobInfo]]:
+        """A page of the jobs that match, newest first unless told otherwise."""
+        return self.client.page(make_query(state, task, queue, sort, order), offset, limit)
+
+    def _retry_jobs(
+        self, state: States = State.FAILED, task: str | None = None, queue: str | None = None
+    ) -> Op[int]:
+        """Retry every job that matches. Returns how many."""
+        return self.client.change_all("retry", make_query(state, task, queue))
+
+    def _cancel_jobs(self, state: States, task: str | None = None, queue: str | None = None) -> Op[int]:
+        """Cancel every job that matches. Returns how many."""
+        return self.client.change_all("cancel", make_query(state, task, queue))
+
+    def _delete_jobs(self, state: States, task: str | None = None, queue: str | None = None) -> Op[int]:
+        """Delete every job that matches. Returns how many."""
+        return self.client.change_all("delete", make_query(state, task, queue))
+
+    queues, aqueues = twins(_queues)
+    job, ajob = twins(_job)
+    jobs, ajobs = twins(_jobs)
+    retry_jobs, aretry_jobs = twins(_retry_jobs)
+    cancel_jobs, acancel_jobs = twins(_cancel_jobs)
+    delete_jobs, adelete_jobs = twins(_delete_jobs)
+
+
+def _default_url() -> str:
+    if "KUBERNETES_SERVICE_HOST" in os.environ:
+        raise InvalidOption(
+            "No store was named, and under Kubernetes a local file would vanish with its pod, jobs and all. "
+            "Set TREADLE_URL to a Redis, or to a sqlite:/// file on a persistent volume."
+        )
+    return "sqlite:///treadle.db"

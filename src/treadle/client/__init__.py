@@ -1,0 +1,1 @@
+"""Operations on stored jobs, for blocking and asyncio callers alike."""

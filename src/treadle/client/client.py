@@ -1,0 +1,98 @@
+"""One app's link to its store, and the operations on many jobs."""
+
+import time
+from collections.abc import Iterable, Sequence
+from typing import Literal, TypeAlias
+
+from msgspec import structs
+
+from treadle.client.ids import key_in
+from treadle.client.info import describe_job
+from treadle.client.writer import Writer
+from treadle.codec.signature import Signature
+from treadle.engines.ops import Op, Sleep
+from treadle.engines.protocol import Engine
+from treadle.engines.records import Action, Query, Record, Sort, split_line
+from treadle.model import limits
+from treadle.model.errors import JobNotFound
+from treadle.model.jobs import UNFINISHED, JobInfo, Page, State
+from treadle.policy.history import REPLAYED
+
+States: TypeAlias = str | Iterable[str] | None
+Order: TypeAlias = Literal["asc", "desc"]
+
+MAX_PAGE = 1_000_000
+APPLIES_TO: dict[Action, tuple[State, ...]] = {
+    "cancel": UNFINISHED,
+    "retry": (State.SCHEDULED, State.FAILED, State.CANCELLED),
+    "delete": tuple(State),
+}
+_FETCHED_AT_ONCE = 25  # each may hold 32 MiB
+_CHANGED_AT_ONCE = 250
+_ANY_TASK = Signature("a task")
+
+
+def make_query(
+    state: States, task: str | None, queue: str | None, sort: Sort = "created", order: Order = "desc"
+) -> Query:
+    several = isinstance(state, Iterable) and not isinstance(state, str)
+    names = State if state is None else state if several else [state]
+    return Query(
+        tuple(dict.fromkeys(State(limits.one_of("state", name, list(State))) for name in names)),
+        None if queue is None else limits.name("queue", queue),
+        None if task is None else limits.name("task", task),
+        "created" if limits.one_of("sort", sort, ("created", "priority")) == "created" else "priority",
+        limits.one_of("order", order, ("asc", "desc")) == "desc",
+    )
+
+
+class Client:
+    def __init__(self, engine: Engine) -> None:
+        self.signatures: dict[str, Signature] = {}
+        self.bind(engine)
+
+    def bind(self, engine: Engine) -> None:
+        self.engine = engine
+        self.writer = Writer(engine)
+
+    def signature_of(self, record: Record) -> Signature:
+        return self.signatures.get(split_line(record.line)[1], _ANY_TASK)
+
+    def key_of(self, job_id: str) -> Op[int]:
+        if not isinstance(job_id, str):
+            raise limits.refuse("A job's id", "text", job_id)
+        key = (yield from self.engine.find(job_id, key_in(job_id))) if job_id.isprintable() else None
+        if key is None:
+            raise JobNotFound(job_id)
+        return key
+
+    def describe(self, keys: Sequence[int], *, with_args: bool = True) -> Op[list[JobInfo]]:
+        described = []
+        for start in range(0, len(keys), _FETCHED_AT_ONCE):
+            records = yield from self.engine.fetch(keys[start : start + _FETCHED_AT_ONCE], with_args)
+            described += [describe_job(record, self.signature_of(record)) for record in records]
+        return described
+
+    def page(self, query: Query, offset: int, limit: int, *, with_args: bool = True) -> Op[Page[JobInfo]]:
+        limits.whole("offset", offset, 0)
+        keys, total = yield from self.engine.select(query, offset, limits.whole("limit", limit, 0, MAX_PAGE))
+        found = yield from self.describe(keys, with_args=with_args)
+        return Page([job for job in found if job.state in query.states], total)
+
+    def change(self, action: Action, keys: Sequence[int], states: Sequence[State] | None = None) -> Op[int]:
+        changed = 0
+        for start in range(0, len(keys), _CHANGED_AT_ONCE):
+            began, piece = time.monotonic(), keys[start : start + _CHANGED_AT_ONCE]
+            changed += yield from self.engine.change(action, piece, states or APPLIES_TO[action], REPLAYED)
+            if len(keys) > _CHANGED_AT_ONCE:
+                yield Sleep(min(time.monotonic() - began, 0.02) / 4)  # SQLite's other writers poll for a gap
+        return changed
+
+    def change_all(self, action: Action, query: Query) -> Op[int]:
+        """Acts on the jobs that match now, so it ends however fast new ones come."""
+        states = tuple(state for state in query.states if state in APPLIES_TO[action])
+        # Newest first: workers take from the other end, so they cannot make the reading skip any.
+        query = structs.replace(query, states=states, sort="created", descending=True)
+        _, total = yield from self.engine.select(query, 0, 0)
+        keys, _ = yield from self.engine.select(query, 0, 2 * total)
+        return (yield from self.change(action, sorted(set(keys)), states))

@@ -1,0 +1,80 @@
+"""Turns a stored record into what users see."""
+
+from datetime import UTC, datetime
+
+import msgspec
+
+from treadle.client.ids import id_of
+from treadle.codec.results import decode_success
+from treadle.codec.signature import Signature
+from treadle.engines.records import MICRO, Record, split_line
+from treadle.model.errors import TreadleError
+from treadle.model.jobs import Attempt, JobInfo, Outcome, Progress, State
+from treadle.policy.history import Entry, History
+
+
+def moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
+
+
+def moment_of(micros: int | None) -> datetime | None:
+    return None if micros is None else moment(micros / MICRO)
+
+
+def describe_job(record: Record, signature: Signature) -> JobInfo:
+    """A job whose body or result is unreadable is still shown, without them."""
+    details, history = record.details, History(record.details.history)
+    args, kwargs, options, result, error = list[object](), None, None, None, None
+    try:
+        if record.state is State.COMPLETED:
+            started, finished, worker, result = decode_success(signature.codec, record.result)
+            history.add(Entry(Outcome.COMPLETED, worker, started, finished))
+        if record.body:
+            args, kwargs, options = signature.read(record.body)
+    except TreadleError as unreadable:
+        error = str(unreadable)
+    attempts = [_attempt(entry) for entry in history.entries if entry.outcome]
+    last = attempts[-1] if attempts else None
+    failure = (
+        None if record.state is State.COMPLETED else next((a for a in reversed(attempts) if a.error), None)
+    )
+    queue, task = split_line(record.line)
+    return JobInfo(
+        id=id_of(record.key, details.alias),
+        task=task,
+        queue=queue,
+        state=record.state,
+        priority=record.priority,
+        args=tuple(args),
+        kwargs=kwargs or {},
+        headers=(options or {}).get("headers", {}),
+        attempts=history.attempts + (record.state is State.PROCESSING),
+        failures=history.failures,
+        crashes=history.crashes,
+        error=failure.error if failure else error,
+        traceback=failure.traceback if failure else None,
+        result=result,
+        progress=msgspec.json.decode(details.progress, type=Progress) if details.progress else None,
+        worker=record.session or (last.worker if last else None),
+        created_at=moment(record.key / MICRO),
+        scheduled_for=moment_of(details.due),
+        started_at=moment_of(record.claimed) or (last.started_at if last else None),
+        finished_at=last.finished_at
+        if last and record.state is State.COMPLETED
+        else moment_of(details.finished),
+        history=attempts,
+    )
+
+
+def _attempt(entry: Entry) -> Attempt:
+    assert entry.totals and entry.outcome
+    started = None if entry.started is None else moment(entry.started)
+    return Attempt(
+        entry.totals[0],
+        entry.outcome,
+        entry.worker,
+        started,
+        moment(entry.finished),
+        entry.error,
+        entry.traceback,
+    )

@@ -1,0 +1,118 @@
+"""A handle on one stored job."""
+
+import time
+from typing import Generic, TypeVar
+
+from msgspec import Struct
+
+from treadle.client.client import Client
+from treadle.client.ids import id_of
+from treadle.client.info import describe_job
+from treadle.codec.results import decode_success
+from treadle.engines.ops import Alarm, Op, twins
+from treadle.engines.records import Action, Record, split_line
+from treadle.model import limits
+from treadle.model.errors import JobCancelled, JobFailed, JobNotFound, ResultTimeout, StoreUnavailable
+from treadle.model.jobs import JobInfo, State
+from treadle.model.limits import Duration
+
+R = TypeVar("R")
+
+_POLL = 1.0
+
+
+class Job(Struct, Generic[R], frozen=True, gc=False):
+    """It stays with this job even if its custom id is later given to another.
+
+    `created` is true if the enqueue that returned this handle stored the job.
+    """
+
+    client: Client
+    key: int
+    alias: str | None = None
+    created: bool = True
+
+    @property
+    def id(self) -> str:
+        return id_of(self.key, self.alias)
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Job) and self.key == other.key
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def _info(self) -> Op[JobInfo]:
+        """The job as it is now."""
+        for info in (yield from self.client.describe([self.key])):
+            return info
+        raise JobNotFound(self.id)
+
+    def _result(self, timeout: Duration | None = None) -> Op[R]:
+        """Wait for the job's value. Raises JobFailed, JobCancelled, or TimeoutError after `timeout`."""
+        patience = float("inf") if timeout is None else limits.seconds("timeout", timeout)
+        engine, deadline, alarm = self.client.engine, time.monotonic() + patience, Alarm()
+        record = None
+        with engine.signals.on_finish(self.key, alarm.ring):
+            while True:
+                try:
+                    record = yield from engine.watch(self.key)
+                except StoreUnavailable:
+                    if (
+                        record is None or time.monotonic() > deadline
+                    ):  # a wait that has begun rides out an outage
+                        raise
+                if record is None:
+                    raise JobNotFound(self.id)
+                if record.state.finished:
+                    return self._value_of(record)
+                if (left := deadline - time.monotonic()) <= 0:
+                    raise self._timed_out(record, patience)
+                alarm.timeout = min(left, _POLL)
+                yield alarm
+
+    def _value_of(self, record: Record) -> R:
+        signature = self.client.signature_of(record)
+        if record.state is State.COMPLETED:
+            value: R = decode_success(signature.codec, record.result).value
+            return value
+        info = describe_job(record, signature)
+        if record.state is State.FAILED:
+            raise JobFailed(f"Job {self.id} ({info.task}) failed: {info.error}", info.traceback or "")
+        raise JobCancelled(f"Job {self.id} ({info.task}) was cancelled.")
+
+    def _timed_out(self, record: Record, patience: float) -> ResultTimeout:
+        queue, task = split_line(record.line)
+        hint = ""
+        if record.state is State.PENDING:
+            hint = f" Is a worker for {task} running on queue {queue!r} of {self.client.engine.address}?"
+        elif error := describe_job(record, self.client.signature_of(record)).error:
+            hint = f" Its last attempt ended with {error}"
+        return ResultTimeout(f"Job {self.id} is still {record.state} after {patience:g} s.{hint}")
+
+    def _cancel(self) -> Op[bool]:
+        """Cancel the job, and tell it to stop if it is running. False if it had already finished."""
+        return self._change("cancel")
+
+    def _retry(self) -> Op[bool]:
+        """Run a failed, cancelled or scheduled job now, with its retries restored. False for any other."""
+        return self._change("retry")
+
+    def _delete(self) -> Op[bool]:
+        """Remove the job, and tell it to stop if it is running. False if it was already gone."""
+        return self._change("delete")
+
+    def _change(self, action: Action) -> Op[bool]:
+        return bool((yield from self.client.change(action, [self.key])))
+
+    info, ainfo = twins(_info)
+    result, aresult = twins(_result)
+    cancel, acancel = twins(_cancel)
+    retry, aretry = twins(_retry)
+    delete, adelete = twins(_delete)

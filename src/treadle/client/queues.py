@@ -1,0 +1,84 @@
+"""Queues: their sizes, and operations on all of one queue's jobs."""
+
+from collections import defaultdict
+
+import msgspec
+
+from treadle.client.client import Client, States, make_query
+from treadle.engines.ops import Op, twins
+from treadle.engines.records import split_line
+from treadle.model import limits
+from treadle.model.jobs import UNSTARTED, QueueInfo, State
+from treadle.model.workers import Profile
+
+
+class Queue:
+    def __init__(self, client: Client, name: str) -> None:
+        self._client = client
+        self.name = limits.name("queue", name)
+
+    def __repr__(self) -> str:
+        return f"<Queue {self.name}>"
+
+    def _counts(self) -> Op[dict[State, int]]:
+        """The number of jobs in each state."""
+        tallies, _ = yield from self._client.engine.tallies()
+        counts = dict.fromkeys(State, 0)
+        for tally in tallies:
+            if split_line(tally.line)[0] == self.name:
+                counts[tally.state] += tally.jobs
+        return counts
+
+    def _is_paused(self) -> Op[bool]:
+        _, paused = yield from self._client.engine.tallies()
+        return self.name in paused
+
+    def _pause(self) -> Op[None]:
+        """Stop workers from starting this queue's jobs. Running jobs finish, and new ones can be enqueued."""
+        return self._client.engine.pause(self.name, True)
+
+    def _resume(self) -> Op[None]:
+        return self._client.engine.pause(self.name, False)
+
+    def _purge(self, state: States = UNSTARTED) -> Op[int]:
+        """Delete the jobs that have not started, or those in `state`. Returns how many."""
+        return self._client.change_all("delete", make_query(state, None, self.name))
+
+    def _retry_failed(self, task: str | None = None) -> Op[int]:
+        """Run every failed job again. Returns how many."""
+        return self._client.change_all("retry", make_query(State.FAILED, task, self.name))
+
+    counts, acounts = twins(_counts)
+    is_paused, ais_paused = twins(_is_paused)
+    pause, apause = twins(_pause)
+    resume, aresume = twins(_resume)
+    purge, apurge = twins(_purge)
+    retry_failed, aretry_failed = twins(_retry_failed)
+
+
+def list_queues(client: Client) -> Op[list[QueueInfo]]:
+    tallies, paused = yield from client.engine.tallies()
+    sessions = yield from client.engine.sessions()
+    live = [
+        msgspec.json.decode(each.profile, type=Profile)
+        for each in sessions
+        if each.lease_left >= 0 and each.profile
+    ]
+    queues: dict[str, dict[str, dict[State, int]]] = defaultdict(dict, {name: {} for name in paused})
+    for tally in sorted(tallies, key=lambda tally: tally.line):
+        queue, task = split_line(tally.line)
+        queues[queue].setdefault(task, dict.fromkeys(State, 0))[tally.state] = tally.jobs
+    return [
+        QueueInfo(
+            name=name,
+            paused=name in paused,
+            counts={state: sum(counts[state] for counts in tasks.values()) for state in State},
+            tasks=tasks,
+            unserved={
+                task: counts[State.PENDING]
+                for task, counts in tasks.items()
+                if counts[State.PENDING] and not any(worker.serves(name, task) for worker in live)
+            },
+        )
+        for name, tasks in sorted(queues.items())
+    ]

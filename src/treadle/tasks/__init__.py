@@ -1,0 +1,1 @@
+"""Tasks: defining them, enqueueing them, and what they see while they run."""

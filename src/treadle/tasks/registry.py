@@ -1,0 +1,96 @@
+"""An app's tasks and hooks."""
+
+import importlib
+import inspect
+import sys
+import weakref
+from collections.abc import Callable, Iterable
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import Any, ClassVar
+
+from msgspec import Struct
+
+from treadle.codec.signature import Signature
+from treadle.engines.records import Placement
+from treadle.model import limits
+from treadle.model.errors import InvalidOption
+from treadle.policy.retries import RetryPolicy
+
+
+class Definition(Struct, frozen=True):
+    """A task as it was declared."""
+
+    name: str
+    function: Callable[..., Any]
+    is_async: bool
+    signature: Signature
+    placement: Placement
+    policy: RetryPolicy
+    timeout: float | None = None
+    isolate: bool = False
+
+
+class Hook(Struct, frozen=True):
+    function: Callable[..., Any]
+    is_async: bool
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+def importable_module(function: Callable[..., Any]) -> str:
+    """The function's module, by the name that another process would import it under."""
+    name: str = getattr(function, "__module__", None) or "__main__"
+    if name not in ("__main__", "__mp_main__"):
+        return name
+    main = sys.modules[name]
+    if main.__spec__:
+        return main.__spec__.name
+    return Path(getattr(main, "__file__", None) or "__main__").stem
+
+
+def wrapping_hook(kind: str, function: Callable[..., Any]) -> Hook:
+    """A generator function, as a context manager. It may have been made one already."""
+    original = inspect.unwrap(function)
+    if inspect.isasyncgenfunction(original):
+        return Hook(asynccontextmanager(function) if inspect.isasyncgenfunction(function) else function, True)
+    if inspect.isgeneratorfunction(original):
+        return Hook(contextmanager(function) if inspect.isgeneratorfunction(function) else function, False)
+    raise InvalidOption(f"A {kind} function must yield once: what it wraps runs at the yield.")
+
+
+class Registry:
+    everywhere: ClassVar["weakref.WeakSet[Registry]"] = (
+        weakref.WeakSet()
+    )  # where a child process looks for a task
+
+    def __init__(self, include: Iterable[str]) -> None:
+        self.include = [
+            limits.name("include", name) for name in ([include] if isinstance(include, str) else include)
+        ]
+        self.tasks: dict[str, Definition] = {}
+        self.lifespans: list[Hook] = []
+        self.middleware: list[Hook] = []
+        self.failure_hooks: list[Hook] = []
+        self.on_change: list[Callable[[], None]] = []
+        Registry.everywhere.add(self)
+
+    def add(self, task: Definition) -> None:
+        if task.name in self.tasks:
+            raise InvalidOption(f"The task name {task.name!r} is used twice. Give one of them another name=.")
+        self._replace(self.tasks | {task.name: task})
+
+    def remove(self, name: str) -> None:
+        self._replace({other: task for other, task in self.tasks.items() if other != name})
+
+    def _replace(self, tasks: dict[str, Definition]) -> None:
+        """Running workers read the old dict undisturbed, and notice a change by its identity."""
+        self.tasks = tasks
+        for notify in list(self.on_change):
+            notify()
+
+    def import_includes(self) -> None:
+        for module in self.include:
+            importlib.import_module(module)

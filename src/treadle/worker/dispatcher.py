@@ -1,0 +1,215 @@
+"""The worker's side of the exchange: one call settles what has ended, renews the lease and claims more.
+
+It has a thread of its own, and sends the next exchange while the last claims run.
+"""
+
+import logging
+import math
+import os
+import socket
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from treadle.engines import ops
+from treadle.engines.protocol import Engine
+from treadle.engines.records import MAX_BATCH_JOBS, MICRO, Demand, Exchange, Reply, Report, split_line
+from treadle.model.errors import StoreError, StoreUnavailable
+from treadle.model.workers import Profile
+from treadle.tasks.registry import Definition, Registry
+from treadle.worker.holdings import Holdings
+from treadle.worker.outcomes import Outcomes
+from treadle.worker.pace import HAND_BACK_AFTER, Pace
+from treadle.worker.reaper import Reaper, release
+from treadle.worker.settings import Settings
+from treadle.worker.slots import Slots
+
+log = logging.getLogger("treadle")
+
+_PROGRESS_EVERY = 0.05
+_RETRY_AFTER = 0.1
+_BURST_POLL = 0.05
+
+
+class Dispatcher:
+    """`on_change` is called when the worker should look at `drained`, `claiming` or its runs again."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        registry: Registry,
+        settings: Settings,
+        outcomes: Outcomes,
+        on_change: Callable[[], None],
+    ) -> None:
+        self._engine = engine
+        self._registry = registry
+        self._settings = settings
+        self._outcomes = outcomes
+        self._on_change = on_change
+        self._alarm = ops.Alarm()
+        self._pace = Pace(settings.concurrency)
+        self._reaper = Reaper(engine, outcomes.session, settings)
+        self.slots = Slots(settings.concurrency, self._alarm.ring)
+        self.holdings = Holdings(self.slots, self._pace, self._alarm.ring)
+
+        self.burst = False
+        self.drained = False
+        self.claiming = True
+        self.claimed = 0
+        self.last_reply: float | None = None
+        self.trouble: StoreError | None = None
+        self._leave_by: float | None = None
+        self._started = time.time()
+        self._keep = (round(settings.keep.seconds * MICRO), settings.keep.jobs, settings.keep.bytes)
+        self._tasks: dict[str, Definition] = {}
+        self._demand = Demand(0, 0, [])
+        self._number = 0
+        self._in_step = False
+        self._unconfirmed: Report | None = None
+        self._summoned = False
+        self._more_to_claim = True
+        self._next_turn = 0.0
+
+    def stop_claiming(self) -> None:
+        self.claiming = False
+        self._alarm.ring()
+
+    def leave(self, by: float) -> None:
+        """Report what has ended and close the session, trying until `by` if the store is away."""
+        self._leave_by = by
+        self.stop_claiming()
+
+    def run(self) -> None:
+        self._registry.on_change.append(self._summon)
+        try:
+            with self._engine.signals.on_work(self._hear_of_work):
+                while not self._step():
+                    pass
+        finally:
+            self._registry.on_change.remove(self._summon)
+
+    def _summon(self) -> None:
+        self._summoned = True
+        self._alarm.ring()
+
+    def _hear_of_work(self, line: str) -> None:
+        queue, task = split_line(line)
+        if not line or (task in self._tasks and queue in (self._settings.queues or (queue,))):
+            self._summon()
+
+    def _step(self) -> bool:
+        """Wait, or take a turn. True once the session is closed."""
+        self.holdings.hand_back(everything=not self.claiming and self._settings.max_jobs != self.claimed)
+        try:
+            if (pause := self._pause()) <= 0:
+                self._take_turn()
+            elif self._leave_by is not None:
+                release(self._engine, self._outcomes.session)
+                return True
+            else:
+                self._alarm.timeout = min(pause, HAND_BACK_AFTER / 4) if self.slots.ready else pause
+                self._alarm.run()
+        except StoreError as error:
+            return self._recover(error)
+        return False
+
+    def _pause(self) -> float:
+        """How long until there is a reason for a turn."""
+        if (
+            self.slots.ended
+            or self._summoned
+            or not self._in_step
+            or (self._more_to_claim and self._wanted())
+        ):
+            return 0
+        due = self._next_turn
+        if self.holdings.progress:
+            due = min(due, (self.last_reply or 0) + _PROGRESS_EVERY)
+        return due - time.monotonic()
+
+    def _wanted(self) -> int:
+        """At most half of the claim-ahead at a time, so that one batch runs while the next is fetched."""
+        if not self.claiming:
+            return 0
+        slots, ahead, limit = self.slots, self._pace.ahead, self._settings.max_jobs
+        room = min(
+            slots.free + ahead - len(slots.ready), self._settings.concurrency + ahead // 2, MAX_BATCH_JOBS
+        )
+        return max(0, room if limit is None else min(room, limit - self.claimed))
+
+    def _take_turn(self) -> None:
+        self._summoned = False
+        report = self._unconfirmed = self._unconfirmed or self.holdings.report()
+        was_idle = not self.holdings.runs
+        turn, sent = self._next_exchange(), time.monotonic()
+        reply = ops.run(self._engine.exchange(turn, report))
+        self._unconfirmed, self._in_step, self.last_reply = None, not reply.stale, time.monotonic()
+        if reply.revoked:
+            self.holdings.revoke(reply.revoked)
+        if reply.claims:
+            self.holdings.admit(reply.claims, self._tasks)
+            self._demand.after_queue = split_line(reply.claims.lines[-1])[0]
+            self.claimed += len(reply.claims.keys)
+        self._more_to_claim = reply.claims is not None or not turn.demand.jobs
+        self._note(reply, sent)
+        if self.burst and was_idle and not self._more_to_claim and self._in_step and self._pause() > 0:
+            self._end_burst()
+        if reply.revoked or self.drained or not self.claiming or self.claimed == self._settings.max_jobs:
+            self._on_change()
+
+    def _next_exchange(self) -> Exchange:
+        settings, demand = self._settings, self._demand
+        if self._tasks is not self._registry.tasks:
+            self._tasks, self._in_step = self._registry.tasks, False
+            demand.tasks, demand.queues = list(self._tasks), settings.queues
+            demand.unhurried = [name for name, task in self._tasks.items() if task.isolate]
+        demand.jobs, demand.slots = self._wanted(), max(0, self.slots.free - len(self.slots.ready))
+        self._number += 1
+        turn = Exchange(
+            self._outcomes.session, self._number, round(settings.lease * MICRO), demand, *self._keep
+        )
+        if not self._in_step:
+            profile = Profile(
+                socket.gethostname(),
+                os.getpid(),
+                self._started,
+                settings.concurrency,
+                demand.queues,
+                demand.tasks,
+            )
+            turn.holding, turn.profile = list(self.holdings.runs), msgspec.json.encode(profile).decode()
+        return turn
+
+    def _note(self, reply: Reply, sent: float) -> None:
+        now, store_time = time.monotonic(), reply.now / MICRO
+        if self.trouble:
+            log.info("The store is back")
+            self.trouble = None
+        self._pace.exchanged(now - sent)
+        # The store read its clock at some point in the trip. Move the offset only as far as that proves.
+        self._outcomes.clock_offset = min(
+            max(self._outcomes.clock_offset, store_time - now), store_time + 0.001 - sent
+        )
+        until_due = math.inf if reply.next_due is None else (reply.next_due - reply.now) / MICRO
+        self._next_turn = now + (0 if reply.more else min(until_due, self._settings.heartbeat))
+        self._reaper.heard(reply.expired, store_time)
+
+    def _end_burst(self) -> None:
+        """A burst leaves no dead worker's jobs behind."""
+        self.drained = self._reaper.all_accounted_for() and not self._summoned
+        self._next_turn = min(self._next_turn, time.monotonic() + _BURST_POLL)
+
+    def _recover(self, error: StoreError) -> bool:
+        """A store that is away is waited for. One that refuses the first call is set up wrongly."""
+        if self.last_reply is None and (self.burst or not isinstance(error, StoreUnavailable)):
+            raise error
+        if self.trouble is None:
+            log.warning("%s Jobs that are running go on, and the worker keeps trying.", error)
+        self.trouble, self._in_step = error, False
+        self._reaper.troubled()
+        if self._leave_by is not None and (time.monotonic() > self._leave_by or not self.claimed):
+            return True
+        time.sleep(_RETRY_AFTER)
+        return False

@@ -1,0 +1,152 @@
+"""One attempt at a job: read its arguments, call the task inside the middleware, and say how it ended."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import AsyncExitStack, ExitStack, suppress
+from time import monotonic
+from types import CoroutineType
+from typing import Any
+
+from treadle.codec.results import encode_success
+from treadle.codec.signature import Arguments
+from treadle.engines import ops
+from treadle.engines.protocol import Engine
+from treadle.engines.records import Settlement
+from treadle.model.errors import JobCrashed, StoreError
+from treadle.model.jobs import State
+from treadle.tasks.context import current
+from treadle.tasks.registry import Registry
+from treadle.worker import hooks
+from treadle.worker.outcomes import Outcomes, Unrunnable
+from treadle.worker.run import Ending, Interrupted, Run
+from treadle.worker.runners import Loop
+
+_MAX_CRASHES_IN_PROCESS = 5
+
+
+class Executor:
+    """`on_deadline` hears of each attempt that has a timeout. `isolated` runs one in a child process, if it can."""
+
+    def __init__(
+        self,
+        engine: Engine | None,
+        registry: Registry,
+        outcomes: Outcomes,
+        loop: Loop,
+        on_deadline: Callable[[float], None],
+    ) -> None:
+        self.isolated: Callable[[Run], Ending | None] = lambda run: None
+        self._engine = engine
+        self._registry = registry
+        self._outcomes = outcomes
+        self._loop = loop
+        self._on_deadline = on_deadline
+        self._interrupt = self._cancel_soon
+
+    def in_thread(self, run: Run) -> Ending:
+        current.set(run)
+        try:
+            if run.isolated and (ending := self._in_child(run)):
+                return ending
+            args, kwargs = self.begin(run)
+            if not self._registry.middleware:
+                return self._succeed(run, self._call(run, args, kwargs))
+            value = None
+            with ExitStack() as stack:
+                hooks.enter_all(stack, self._registry.middleware, self._loop, run)
+                value = self._call(run, args, kwargs)
+            return self._succeed(run, value)
+        except BaseException as error:
+            return self.fail(run, error)
+
+    async def on_loop(self, end: Callable[[Run, Ending], None], run: Run) -> None:
+        current.set(run)
+        ending: Ending
+        try:
+            run.interrupt = self._interrupt
+            args, kwargs = self.begin(run)
+            value = None
+            if self._registry.middleware:
+                async with AsyncExitStack() as stack:
+                    await hooks.aenter_all(stack, self._registry.middleware, run)
+                    value = await run.definition.function(*args, **kwargs)
+            else:
+                value = await run.definition.function(*args, **kwargs)
+            ending = self._succeed(run, value)
+        except GeneratorExit:
+            raise
+        except BaseException as raised:
+            run.interrupt = None
+            if (
+                isinstance(raised, asyncio.CancelledError)
+                and run.asyncio_task
+                and run.asyncio_task.cancelling()
+            ):
+                run.stop(Interrupted("The event loop is shutting down."))
+            ending, error = self._outcomes.settle(run, raised)
+            if ending.state is State.FAILED and self._registry.failure_hooks:
+                with suppress(asyncio.CancelledError):
+                    await asyncio.to_thread(self._report, run, ending, error)
+        end(run, ending)
+
+    def fail(self, run: Run, raised: BaseException) -> Settlement:
+        settlement, error = self._outcomes.settle(run, raised)
+        if settlement.state is State.FAILED and self._registry.failure_hooks:
+            self._report(run, settlement, error)
+        return settlement
+
+    def begin(self, run: Run) -> Arguments:
+        if run.stop_reason is not None:
+            raise run.stop_reason
+        run.started = monotonic()
+        signature, timeout = run.definition.signature, run.definition.timeout
+        try:
+            args, kwargs, options = signature.read(run.body)
+            if options:
+                run.options, timeout = options, options.get("timeout", timeout)
+            if timeout:
+                run.deadline = run.started + timeout
+                self._on_deadline(run.deadline)
+            return signature.arguments(args, kwargs)
+        except Exception as error:
+            raise Unrunnable from error
+
+    def _in_child(self, run: Run) -> Ending | None:
+        ending = self.isolated(run)
+        if ending is None and (crashes := run.history.crashes) >= _MAX_CRASHES_IN_PROCESS:
+            run.started = monotonic()
+            raise JobCrashed(
+                f"Its worker died {crashes} times, and it cannot be run in a process of its own."
+            )
+        return ending
+
+    def _call(self, run: Run, args: Any, kwargs: Any) -> Any:
+        value = run.definition.function(*args, **kwargs)
+        # An async task that is isolated, or hidden behind a plain decorator.
+        return self._loop.call(value) if type(value) is CoroutineType else value
+
+    def _succeed(self, run: Run, value: Any) -> bytes:
+        run.deadline = float("inf")
+        if run.stop_reason is not None:  # it may have returned early, so its value proves nothing
+            raise run.stop_reason
+        session, offset = self._outcomes.session, self._outcomes.clock_offset
+        try:
+            return encode_success(
+                run.definition.signature.codec, run.started + offset, monotonic() + offset, session, value
+            )
+        except Exception as error:
+            raise Unrunnable from error
+
+    def _cancel_soon(self, run: Run) -> None:
+        self._loop.soon(lambda: run.interrupt and run.asyncio_task and run.asyncio_task.cancel())
+
+    def _report(self, run: Run, settlement: Settlement, error: BaseException) -> None:
+        """Hooks run before the failure is recorded, so that a crash repeats them and never skips them."""
+        run.deadline, priority = float("inf"), run.definition.placement.priority
+        with suppress(StoreError):
+            for record in ops.run(self._engine.fetch([run.key], with_bodies=False)) if self._engine else ():
+                if record.session != self._outcomes.session:
+                    return
+                priority = record.priority
+        job = self._outcomes.as_failed(run, settlement, priority)
+        hooks.report_failure(self._registry.failure_hooks, self._loop, job, error)

@@ -1,0 +1,108 @@
+"""The jobs that a worker holds, from their claim to their report."""
+
+import time
+from collections.abc import Callable, Iterable
+
+import msgspec
+
+from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, Claims, Completions, Report, split_line
+from treadle.tasks.context import CurrentJob
+from treadle.tasks.registry import Definition
+from treadle.worker.pace import HAND_BACK_AFTER, Pace
+from treadle.worker.run import CRASHES_BEFORE_ISOLATION, Revoked, Run
+from treadle.worker.slots import Slots
+
+_SETTLEMENT_WEIGHT = 4  # in successes: an engine settles each one alone
+
+
+class Holdings:
+    """Only the dispatcher's thread changes `runs`."""
+
+    def __init__(self, slots: Slots, pace: Pace, wake: Callable[[], None]) -> None:
+        self.runs: dict[int, Run] = {}
+        self.progress: dict[int, CurrentJob] = {}
+        self._slots = slots
+        self._pace = pace
+        self._wake = wake
+
+    def progressed(self, job: CurrentJob) -> None:
+        if job.key not in self.progress:
+            self.progress[job.key] = job
+            self._wake()
+
+    def admit(self, claims: Claims, tasks: dict[str, Definition]) -> None:
+        now = time.monotonic()
+        by_line = {line: tasks[split_line(line)[1]] for line in set(claims.lines)}
+        runs = [
+            Run(
+                key,
+                line,
+                body,
+                self,
+                definition=(task := by_line[line]),
+                on_loop=task.is_async,
+                claimed_at=now,
+            )
+            for key, line, body in zip(claims.keys, claims.lines, claims.bodies, strict=True)
+        ]
+        for key in self.runs.keys() & claims.keys:  # revoked and claimed again before the old run has stopped
+            self._slots.vacate(self.runs[key])
+        self.runs.update(zip(claims.keys, runs, strict=True))
+        for key, details in claims.details.items():
+            self.runs[key].details = details
+        if claims.details or any(task.isolate for task in by_line.values()):
+            self._set_apart(runs)
+        self._slots.add(runs)
+
+    def _set_apart(self, runs: list[Run]) -> None:
+        for run in runs:
+            crashes = run.history.crashes if run.details and run.details.history else 0
+            if crashes:
+                self._pace.slow_down()  # so that another crash takes few bystanders with it
+            if run.definition.isolate or crashes >= CRASHES_BEFORE_ISOLATION:
+                run.isolated, run.on_loop = True, False
+
+    def revoke(self, keys: Iterable[int]) -> None:
+        for key in keys:
+            if run := self.runs.get(key):
+                run.stop(Revoked(f"Job {run.id} was cancelled, deleted or given to another worker."))
+
+    def hand_back(self, *, everything: bool) -> None:
+        """Jobs that were claimed ahead and have not started in time go back to their places."""
+        late = (
+            self._slots.take_all()
+            if everything
+            else self._slots.take_back(time.monotonic() - HAND_BACK_AFTER)
+        )
+        if late:
+            self._pace.slow_down()
+            self._slots.ended += ((run, run.handed_back(), HAND_BACK_AFTER) for run in late)
+
+    def report(self) -> Report:
+        """What has ended, up to one batch, and the latest progress."""
+        report, ended, runs = Report(), self._slots.ended, self.runs
+        room, size, count, run_time = MAX_BATCH_JOBS, 0, 0, 0.0
+        line, completions = "", Completions([], [])
+        while ended and room > 0 and size < MAX_BATCH_BYTES:
+            run, ending, took = ended.popleft()
+            if runs.get(run.key) is not run:
+                continue
+            del runs[run.key]
+            count, run_time = count + 1, run_time + took
+            if isinstance(ending, bytes):
+                if run.line is not line:
+                    line, completions = run.line, report.completed.setdefault(run.line, Completions([], []))
+                completions.keys.append(run.key)
+                completions.results.append(ending)
+                completions.body_bytes += len(run.body)
+                room, size = room - 1, size + len(ending)
+            else:
+                report.settled.append(ending)
+                room, size = room - _SETTLEMENT_WEIGHT, size + len(ending.history or "")
+        self._pace.finished(count, run_time)
+        for key in list(
+            self.progress
+        ):  # after the endings, so a job's last progress goes no later than its end
+            job = self.progress.pop(key)
+            report.progress[key] = msgspec.json.encode(job.last_progress).decode()
+        return report

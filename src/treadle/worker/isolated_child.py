@@ -1,0 +1,121 @@
+"""The child process of `isolation`. It runs one job at a time, on its main thread."""
+
+import contextvars
+import importlib
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import ExitStack, suppress
+from queue import SimpleQueue
+from typing import IO
+
+from treadle.engines.records import split_line
+from treadle.policy.history import describe
+from treadle.tasks.context import CurrentJob
+from treadle.tasks.registry import Registry
+from treadle.worker import hooks, isolation
+from treadle.worker.executor import Executor
+from treadle.worker.isolation import Ended, Load, Loaded, Message, Progressed, Start, receive, send
+from treadle.worker.outcomes import Outcomes
+from treadle.worker.run import Run
+from treadle.worker.runners import Loop
+
+_PROGRESS_EVERY = 0.02
+
+
+class _Child:
+    def __init__(self, requests: IO[bytes], answers: IO[bytes], stack: ExitStack) -> None:
+        self._answers = answers
+        self._stack = stack
+        self._requests: SimpleQueue[Message | None] = SimpleQueue()
+        self._sending = threading.RLock()
+        self._loop = Loop()
+        self._registry: Registry | None = None
+        self._busy = False
+        self._unsent: CurrentJob | None = None
+        threading.Thread(target=self._listen, args=(requests,), daemon=True).start()
+
+    def _listen(self, requests: IO[bytes]) -> None:
+        with suppress(EOFError, OSError):
+            while True:
+                self._requests.put(receive(requests))
+        if self._busy:
+            os._exit(1)  # the worker is gone, and this job will run elsewhere
+        self._requests.put(None)
+
+    def serve(self) -> None:
+        while request := self._requests.get():
+            self._busy = True
+            assert isinstance(request, Load | Start)
+            answer = self._load(request) if isinstance(request, Load) else self._run(request)
+            self._busy = False
+            with self._sending:
+                self._send_progress()
+                send(self._answers, answer)
+
+    def _load(self, request: Load) -> Loaded:
+        sys.path[:] = request.path
+        try:
+            for module in request.modules:
+                importlib.import_module(module)
+            owners = [each for each in Registry.everywhere if request.task in each.tasks]
+            if len(owners) != 1:
+                return Loaded(
+                    f"importing {', '.join(request.modules)} defines it {len(owners)} times, not once."
+                )
+            if self._registry is None:
+                hooks.enter_all(self._stack, owners[0].lifespans, self._loop)
+                self._registry = owners[0]
+        except Exception as error:
+            return Loaded(describe(error)[0])
+        return Loaded()
+
+    def _run(self, start: Start) -> Ended:
+        assert self._registry
+        outcomes = Outcomes(start.session)
+        outcomes.clock_offset = start.clock_offset
+        task = self._registry.tasks[split_line(start.line)[1]]
+        run = Run(
+            start.key,
+            start.line,
+            start.body,
+            self,
+            start.details,
+            definition=task,
+            on_loop=False,
+            claimed_at=time.monotonic(),
+        )
+        executor = Executor(None, self._registry, outcomes, self._loop, lambda deadline: None)
+        ending = contextvars.copy_context().run(executor.in_thread, run)
+        return Ended(result=ending) if isinstance(ending, bytes) else Ended(settlement=ending)
+
+    def progressed(self, job: CurrentJob) -> None:
+        if self._unsent is None:
+            self._unsent = job
+            threading.Timer(_PROGRESS_EVERY, self._send_progress).start()
+
+    def _send_progress(self) -> None:
+        with self._sending:
+            job, self._unsent = self._unsent, None
+            if job and job.last_progress:
+                send(self._answers, Progressed(job.last_progress))
+
+
+def main() -> None:
+    isolation.IN_CHILD = True
+    for number in (
+        signal.SIGINT,
+        signal.SIGTERM,
+    ):  # they reach the whole group, and the worker decides for it
+        signal.signal(number, lambda *_: None)
+    requests, answers = os.fdopen(os.dup(0), "rb", buffering=-1), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)  # what tasks print must not get into the answers
+    with ExitStack() as stack:
+        _Child(requests, answers, stack).serve()
+
+
+if __name__ == "__main__":
+    main()

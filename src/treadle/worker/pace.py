@@ -1,0 +1,34 @@
+"""How many jobs to claim beyond the free slots: a few milliseconds of work, by what was just measured."""
+
+import time
+
+HAND_BACK_AFTER = 0.04
+_MAX_AHEAD = 1000
+_SHORTEST, _LONGEST = 0.004, 0.02
+
+
+class Pace:
+    def __init__(self, slots: int) -> None:
+        self.ahead = 0
+        self._slots = slots
+        self._horizon = _SHORTEST
+        self._since = time.monotonic()
+        self._finished = 0
+        self._busy = 0.0
+
+    def exchanged(self, took: float) -> None:
+        """There should be work in hand for as long as two exchanges take."""
+        self._horizon = min(max(_SHORTEST, 2.5 * took), _LONGEST)
+
+    def finished(self, count: int, run_time: float) -> None:
+        """Run times alone mislead when jobs share a core, and the rate alone when long jobs end together."""
+        self._finished += count
+        self._busy += run_time
+        now = time.monotonic()
+        if self._finished >= max(self._slots, self.ahead) or now > self._since + _LONGEST:
+            rate = self._finished / max(now - self._since, self._busy / self._slots, 1e-6)
+            self.ahead = min(int(rate * self._horizon), _MAX_AHEAD)
+            self._since, self._finished, self._busy = now, 0, 0.0
+
+    def slow_down(self) -> None:
+        self.ahead, self._finished, self._busy = 0, 0, 0.0

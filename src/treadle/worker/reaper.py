@@ -1,0 +1,64 @@
+"""Gives the jobs of dead workers back to the living."""
+
+import logging
+import time
+
+from treadle.engines import ops
+from treadle.engines.protocol import Engine
+from treadle.model.jobs import Outcome
+from treadle.policy.history import Entry
+from treadle.worker.settings import Settings
+
+log = logging.getLogger("treadle")
+
+
+def release(engine: Engine, session: str, note: str = "", *, if_expired: bool = False) -> None:
+    while not ops.run(engine.release(session, note, if_expired=if_expired)):
+        pass
+
+
+def lost(session: str, now: float, reason: str) -> str:
+    """The line for the history of each job that the session held."""
+    return Entry(Outcome.LOST, session, None, now, f"Worker lost: {reason}.").line()
+
+
+class Reaper:
+    """An outage ends every lease at once, so an expired lease is not yet proof of death.
+
+    A worker that saw the outage judges nobody for a whole lease. One that has just started cannot know
+    of it, and leaves the others a moment to reconnect.
+    """
+
+    def __init__(self, engine: Engine, session: str, settings: Settings) -> None:
+        self._engine = engine
+        self._session = session
+        self._lease = settings.lease
+        self._calm_from = time.monotonic() + min(1.0, settings.lease / 2)
+        self._last_contact = time.monotonic()
+        self._lease_ends: dict[str, int] = {}
+
+    def troubled(self) -> None:
+        self._calm_from = time.monotonic() + self._lease
+
+    def heard(self, expired: list[str], store_time: float) -> None:
+        now = time.monotonic()
+        if now > self._last_contact + self._lease / 2:
+            self.troubled()
+        self._last_contact = now
+        if now >= self._calm_from:
+            for session in expired:
+                log.warning("Worker %s let its lease run out, so its jobs will run again", session)
+                release(
+                    self._engine, session, lost(session, store_time, "its lease ran out"), if_expired=True
+                )
+
+    def all_accounted_for(self) -> bool:
+        """Whether every other worker that holds jobs has shown that it lives, by renewing its lease."""
+        others = [
+            each for each in ops.run(self._engine.sessions()) if each.holds and each.name != self._session
+        ]
+        first_seen = [self._lease_ends.setdefault(each.name, each.expires) for each in others]
+        return all(
+            each.expires != first and each.lease_left > 0
+            for each, first in zip(others, first_seen, strict=True)
+        )

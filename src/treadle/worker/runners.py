@@ -1,0 +1,118 @@
+"""What jobs run on: threads and an event loop."""
+
+import asyncio
+import sys
+import threading
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from contextvars import Context
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from treadle.worker.run import Ending, Run
+from treadle.worker.slots import Slots
+
+T = TypeVar("T")
+
+
+class Threads:
+    """Wakes one thread at a time, and that one wakes the next, so short jobs never start a stampede."""
+
+    def __init__(self, slots: Slots, execute: Callable[[Run], Ending], context: Context) -> None:
+        self._slots = slots
+        self._execute = execute
+        self._context = context
+        self._calls: SimpleQueue[bool] = SimpleQueue()
+        self._idle: list[None] = []
+        self._waking = False
+
+    def wake(self) -> None:
+        if self._waking:
+            return
+        self._waking = True
+        if self._idle:
+            self._idle.pop()
+        else:
+            threading.Thread(target=self._work, name="treadle-job", daemon=True).start()
+        self._calls.put(True)
+
+    def _work(self) -> None:
+        take, end, execute, context = self._slots.take, self._slots.end, self._execute, self._context
+        while self._calls.get():
+            self._waking = False
+            while run := take(False):
+                end(run, context.copy().run(execute, run))
+            self._idle.append(None)
+        self._calls.put(False)
+
+    def close(self) -> None:
+        self._calls.put(False)
+
+
+class Loop:
+    """The caller's event loop, or else one on a thread of its own, started when first needed."""
+
+    def __init__(self, borrowed: asyncio.AbstractEventLoop | None = None) -> None:
+        self._loop = borrowed
+        self._stop = asyncio.Event()
+        self._thread: threading.Thread | None = None
+        self._lock = threading.Lock()
+
+    def get(self) -> asyncio.AbstractEventLoop:
+        with self._lock:
+            if self._loop is None:
+                self._loop = _new_loop()
+                self._thread = threading.Thread(
+                    target=self._serve, args=(self._loop,), name="treadle-loop", daemon=True
+                )
+                self._thread.start()
+            return self._loop
+
+    def _serve(self, loop: asyncio.AbstractEventLoop) -> None:
+        with asyncio.Runner(loop_factory=lambda: loop) as runner:
+            runner.run(self._stop.wait())
+
+    def soon(self, callback: Callable[..., object], *args: Any, context: Context | None = None) -> None:
+        with suppress(RuntimeError):  # the caller's loop has closed; its jobs go back when the worker stops
+            self.get().call_soon_threadsafe(callback, *args, context=context)
+
+    def call(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """Run it on the loop and wait for it, from another thread."""
+        return asyncio.run_coroutine_threadsafe(coroutine, self.get()).result()
+
+    def close(self) -> None:
+        if self._thread:
+            self.soon(self._stop.set)
+            self._thread.join(timeout=0.5)
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    if sys.platform == "win32":
+        return asyncio.new_event_loop()
+    import uvloop
+
+    return uvloop.new_event_loop()
+
+
+class Tasks:
+    """One asyncio task a job, so that each has its own context and can be cancelled alone."""
+
+    def __init__(
+        self, slots: Slots, execute: Callable[[Run], Coroutine[Any, Any, None]], context: Context, loop: Loop
+    ) -> None:
+        self._slots = slots
+        self._execute = execute
+        self._context = context
+        self._loop = loop
+        self._waking = False
+
+    def wake(self) -> None:
+        if not self._waking:
+            self._waking = True
+            self._loop.soon(self._start_ready, context=self._context.copy())
+
+    def _start_ready(self) -> None:
+        self._waking = False
+        take, execute, create_task = self._slots.take, self._execute, asyncio.get_running_loop().create_task
+        while run := take(True):
+            run.asyncio_task = create_task(execute(run))

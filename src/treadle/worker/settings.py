@@ -1,0 +1,49 @@
+"""How one worker process is set up."""
+
+import os
+import secrets
+import socket
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from treadle.model import limits
+from treadle.model.limits import Duration
+from treadle.policy.retention import Keep
+
+MAX_CONCURRENCY = 10_000
+_SHORTEST_LEASE = 0.1
+
+
+def new_session() -> str:
+    """A name for one run of one worker process, never used again."""
+    return f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(4)}"
+
+
+class Settings(Struct, frozen=True):
+    queues: list[str] | None
+    concurrency: int
+    lease: float
+    grace: float
+    keep: Keep
+    max_jobs: int | None = None
+
+    @classmethod
+    def checked(
+        cls, queues: Iterable[str] | None, concurrency: int, lease: Duration, grace: Duration, keep: Keep
+    ) -> "Settings":
+        if queues is not None:
+            queues = [
+                limits.name("A queue's name", name)
+                for name in ([queues] if isinstance(queues, str) else queues)
+            ]
+            if not queues:
+                raise limits.refuse("queues", "at least one name, or None for all", queues)
+        if (lease := limits.seconds("lease", lease)) < _SHORTEST_LEASE:
+            raise limits.refuse("lease", f"at least {_SHORTEST_LEASE} seconds", lease)
+        concurrency = limits.whole("concurrency", concurrency, 1, MAX_CONCURRENCY)
+        return cls(queues, concurrency, lease, limits.seconds("grace", grace), keep)
+
+    @property
+    def heartbeat(self) -> float:
+        return min(1.0, self.lease / 4)

@@ -1,0 +1,66 @@
+"""Claimed jobs waiting for a slot, and the slots, which threads and asyncio tasks share."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+from treadle.worker.run import Ending, Run
+
+
+class Slots:
+    """Runners pull: each is woken when the job at the head is of its kind and a slot is free."""
+
+    def __init__(self, count: int, on_end: Callable[[], None]) -> None:
+        self.free = count
+        self.ready: deque[Run] = deque()
+        self.ended: deque[tuple[Run, Ending, float]] = deque()
+        self.wake_runner: dict[bool, Callable[[], None]] = {}  # by `Run.on_loop`
+        self._on_end = on_end
+        self._lock = threading.Lock()
+
+    def add(self, runs: list[Run]) -> None:
+        with self._lock:
+            self.ready += runs
+            self._wake()
+
+    def take(self, on_loop: bool) -> Run | None:
+        with self._lock:
+            if not (self.free and self.ready) or self.ready[0].on_loop is not on_loop:
+                return None
+            run = self.ready.popleft()
+            run.has_slot = True
+            self.free -= 1
+            self._wake()
+            return run
+
+    def end(self, run: Run, ending: Ending, returned: bool = True) -> None:
+        run.returned |= returned
+        self.ended.append((run, ending, time.monotonic() - run.started))
+        self.vacate(run)
+        self._on_end()
+
+    def vacate(self, run: Run) -> None:
+        with self._lock:
+            if run.has_slot:
+                run.has_slot = False
+                self.free += 1
+                self._wake()
+
+    def take_back(self, claimed_before: float) -> list[Run]:
+        """The jobs that no free slot is about to start, if any of them was claimed before that time."""
+        with self._lock:
+            surplus = len(self.ready) - self.free
+            if surplus <= 0 or self.ready[self.free].claimed_at >= claimed_before:
+                return []
+            return [self.ready.pop() for _ in range(surplus)]
+
+    def take_all(self) -> list[Run]:
+        with self._lock:
+            runs = list(self.ready)
+            self.ready.clear()
+            return runs
+
+    def _wake(self) -> None:
+        if self.free and self.ready:
+            self.wake_runner[self.ready[0].on_loop]()

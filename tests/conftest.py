@@ -1,0 +1,40 @@
+"""Fixtures for every test: a real Redis, and an app on each engine."""
+
+import uuid
+
+import pytest
+
+import treadle
+from benchmarks.harness import redis_server
+
+
+@pytest.fixture(autouse=True)
+def _no_outside_store(monkeypatch):
+    monkeypatch.delenv("TREADLE_URL", raising=False)
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+
+
+@pytest.fixture(scope="session")
+def redis_url():
+    """Shared by many tests, so keep to your own namespace. A missing redis-server fails; it never skips."""
+    with redis_server() as url:
+        yield url
+
+
+@pytest.fixture(params=["memory", "sqlite", "redis"])
+def url(request, tmp_path):
+    if request.param == "redis":
+        return request.getfixturevalue("redis_url")
+    return "memory://" if request.param == "memory" else f"sqlite:///{tmp_path}/treadle.db"
+
+
+@pytest.fixture
+def namespace():
+    return f"test-{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture
+def app(url, namespace):
+    app = treadle.App(url, namespace=namespace)
+    yield app
+    app.close()
