@@ -52,13 +52,12 @@ class App:
         include: Iterable[str] = (),
         keep: Keep | Duration | None = None,
     ) -> None:
-        if not re.fullmatch(r"[\w.:-]+", limits.name("namespace", namespace), re.ASCII):
-            raise limits.refuse("namespace", "letters, digits and _ . : -", namespace)
-        self.namespace = namespace
+        self.namespace = _checked_namespace(namespace)
         self.keep = keep if isinstance(keep, Keep) else Keep() if keep is None else Keep(keep)
         self.registry = Registry(include)
         url = os.environ.get("TREADLE_URL") or None if url is None else url
-        self.client = Client(open_engine(_default_url() if url is None else url, namespace))
+        self._url = _default_url() if url is None else url
+        self.client = Client(open_engine(self._url, namespace))
         if url is None:
             log.info("No store was named, so jobs go to %s", self.address)
 
@@ -70,10 +69,14 @@ class App:
         """The store's URL, with any password hidden."""
         return self.client.engine.address
 
-    def bind(self, url: str) -> None:
-        """Use another store from now on. Tasks that are already defined follow."""
+    def bind(self, url: str | None = None, *, namespace: str | None = None) -> None:
+        """Use another store or namespace from now on. Tasks that are already defined follow."""
+        url = self._url if url is None else url
+        namespace = self.namespace if namespace is None else _checked_namespace(namespace)
+        engine = open_engine(url, namespace)
         self.close()
-        self.client.bind(open_engine(url, self.namespace))
+        self._url, self.namespace = url, namespace
+        self.client.bind(engine)
 
     def close(self) -> None:
         """Close connections to the store. They open again if the app is used again."""
@@ -205,6 +208,12 @@ class App:
     retry_jobs, aretry_jobs = twins(_retry_jobs)
     cancel_jobs, acancel_jobs = twins(_cancel_jobs)
     delete_jobs, adelete_jobs = twins(_delete_jobs)
+
+
+def _checked_namespace(namespace: str) -> str:
+    if not re.fullmatch(r"[\w.:-]+", limits.name("namespace", namespace), re.ASCII):
+        raise limits.refuse("namespace", "letters, digits and _ . : -", namespace)
+    return namespace
 
 
 def _default_url() -> str:

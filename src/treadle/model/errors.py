@@ -87,6 +87,10 @@ class NoCurrentJob(TreadleError, RuntimeError):
     """`current_job()` was called outside a task."""
 
 
+class AppNotLoaded(TreadleError):
+    """The app that a command line names cannot be imported."""
+
+
 class StoreError(TreadleError):
     """The store refused a call, or cannot be used as it is set up."""
 

@@ -1,0 +1,114 @@
+"""Everything that commands print. Users' text is shown as text, never as markup or terminal escapes."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from treadle.codec.jsonable import jsonable
+from treadle.model.jobs import State
+
+_UNLIMITED = 1_000_000
+_STATE_STYLES = {
+    State.SCHEDULED: "cyan",
+    State.WAITING: "cyan",
+    State.PENDING: "yellow",
+    State.PROCESSING: "blue",
+    State.COMPLETED: "green",
+    State.FAILED: "red",
+    State.CANCELLED: "dim",
+}
+
+
+def console(*, stderr: bool = False) -> Console:
+    """Into a pipe or a file, lines are never wrapped or cut."""
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else _UNLIMITED
+    return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+
+
+def printable(text: str) -> str:
+    """The text on one line, with control characters spelt out."""
+    if text.isprintable():
+        return text
+    return re.sub(
+        r"[^ -~]", lambda found: found[0] if found[0].isprintable() else ascii(found[0])[1:-1], text
+    )
+
+
+def cell(value: object, style: str = "") -> Text:
+    """Any value, fit to show. Times are local."""
+    match value:
+        case Text():
+            return value
+        case None:
+            return Text()
+        case State():
+            return Text(value, _STATE_STYLES[value])
+        case datetime():
+            return Text(f"{value.astimezone():%Y-%m-%d %H:%M:%S}", style)
+        case int() if not isinstance(value, bool):
+            return Text(f"{value:,}", style)
+    return Text(printable(str(value)), style)
+
+
+def say(line: str, style: str = "", *, stderr: bool = False) -> None:
+    console(stderr=stderr).print(cell(line, style), soft_wrap=True)
+
+
+def say_lines(text: str, style: str = "", *, stderr: bool = False) -> None:
+    """Text that is meant to have several lines, such as a traceback."""
+    lines = "\n".join(map(printable, text.rstrip("\n").expandtabs().split("\n")))
+    console(stderr=stderr).print(Text(lines, style), soft_wrap=True)
+
+
+def note(line: str) -> None:
+    """A remark for the person, kept out of what a pipe reads."""
+    say(line, "dim", stderr=True)
+
+
+def show_error(error: Exception) -> None:
+    for detail in getattr(error, "__notes__", ()):
+        say_lines(detail, stderr=True)
+    say(f"Error: {error}", "red", stderr=True)
+
+
+def show_json(value: object) -> None:
+    print(json.dumps(jsonable(value), indent=2 if sys.stdout.isatty() else None), flush=True)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    """Columns of numbers are set to the right. The first column, which names the row, is never cut."""
+    rows = list(rows)
+    built = Table(box=None, pad_edge=False, header_style="bold", show_header=any(headings))
+    for index, heading in enumerate(headings):
+        numbers = any(type(row[index]) in (int, float) for row in rows) and any(headings)
+        built.add_column(
+            cell(heading), justify="right" if numbers else "left", no_wrap=not index, overflow="fold"
+        )
+    for row in rows:
+        built.add_row(*map(cell, row))
+    return built
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    console().print(table(headings, rows))
+
+
+def show_fields(fields: dict[str, object]) -> None:
+    """One thing's names and values, leaving out those that are None."""
+    width = max(map(len, fields)) + 2
+    shown = [
+        Text.assemble((name.ljust(width), "bold"), cell(value))
+        for name, value in fields.items()
+        if value is not None
+    ]
+    console().print(Text("\n").join(shown), soft_wrap=True)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,48 @@
+"""Every command, and what they share: the version, and how errors end the process."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from treadle.cli import output, queues
+from treadle.model.errors import TreadleError
+
+program = typer.Typer(
+    name="treadle",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+program.add_typer(queues.commands, name="queues")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        output.say(f"treadle {version('treadle')}")
+        raise typer.Exit
+
+
+@program.callback()
+def _about(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Background jobs and shared state for Python.
+
+    Name your app as module:attribute, as in `treadle worker tasks:app`, or just its store with --url.
+    """
+
+
+def run() -> None:
+    try:
+        program(prog_name="treadle")
+    except TreadleError as error:
+        output.show_error(error)
+        sys.exit(1)

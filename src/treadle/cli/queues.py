@@ -1,0 +1,86 @@
+"""`treadle queues`: sizes and problems; pausing, resuming and purging."""
+
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from treadle.cli import output
+from treadle.cli.options import AsJson, Namespace, Target, Url, Yes, confirm, operands, split_target
+from treadle.cli.target import open_store
+from treadle.model.jobs import UNSTARTED, State
+
+OneQueue = Annotated[list[str], operands("QUEUE")]
+
+
+class _CountsByDefault(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        named = args and args[0] in (*self.commands, *ctx.help_option_names)
+        return super().parse_args(ctx, args if named else ["counts", *args])
+
+
+commands = typer.Typer(cls=_CountsByDefault, help="Show the queues' sizes; pause, resume or purge one.")
+
+
+@commands.command()
+def counts(
+    target: Target = None, url: Url = None, namespace: Namespace = None, as_json: AsJson = False
+) -> None:
+    """Count each queue's jobs by state. This is also what plain `treadle queues` does."""
+    app = open_store(target, url, namespace)
+    queues = app.queues()
+    if as_json:
+        output.show_json(queues)
+    elif not queues:
+        output.say(f"There are no jobs in the namespace {app.namespace} of {app.address}.")
+    else:
+        output.show_table(
+            ["queue", *State],
+            (
+                [f"{each.name} (paused)" if each.paused else each.name, *each.counts.values()]
+                for each in queues
+            ),
+        )
+        for queue in queues:
+            for task, jobs in queue.unserved.items():
+                output.say(
+                    f"Problem: no live worker takes {task} from {queue.name} ({output.counted(jobs, 'job')} unserved).",
+                    "yellow",
+                )
+
+
+@commands.command()
+def pause(words: OneQueue, url: Url = None, namespace: Namespace = None) -> None:
+    """Stop workers from starting a queue's jobs. Running jobs finish."""
+    target, (name,) = split_target(words, "QUEUE")
+    queue = open_store(target, url, namespace, create=True).queue(name)
+    queue.pause()
+    output.say(f"Paused {name}, which has {output.counted(queue.counts()[State.PENDING], 'pending job')}.")
+
+
+@commands.command()
+def resume(words: OneQueue, url: Url = None, namespace: Namespace = None) -> None:
+    """Let workers start a paused queue's jobs again."""
+    target, (name,) = split_target(words, "QUEUE")
+    queue = open_store(target, url, namespace).queue(name)
+    was_paused = queue.is_paused()
+    queue.resume()
+    output.say(f"Resumed {name}." if was_paused else f"{name} was not paused.")
+
+
+@commands.command()
+def purge(
+    words: OneQueue,
+    state: Annotated[
+        list[State] | None, typer.Option(help="Delete the jobs in this state instead. Repeatable.")
+    ] = None,
+    yes: Yes = False,
+    url: Url = None,
+    namespace: Namespace = None,
+) -> None:
+    """Delete a queue's jobs that have not started."""
+    target, (name,) = split_target(words, "QUEUE")
+    queue, states = open_store(target, url, namespace).queue(name), state or UNSTARTED
+    doomed = sum(jobs for each, jobs in queue.counts().items() if each in states)
+    confirm(f"Delete {output.counted(doomed, 'job')} from {name}?", unless=yes or not doomed)
+    output.say(f"Deleted {output.counted(queue.purge(states), 'job')} from {name}.")

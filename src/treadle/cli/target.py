@@ -1,0 +1,110 @@
+"""Finds the app or store that a command line names. Workers' children use it, so it loads no Typer or Rich."""
+
+import importlib
+import os
+import re
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+
+from treadle.app import App
+from treadle.model.errors import AppNotLoaded, InvalidOption, StoreError
+
+_DOTTED = r"[^\W\d]\w*(\.[^\W\d]\w*)*"
+_SPEC = re.compile(rf"(?P<module>.+\.py|[\w-]+(\.[\w-]+)*)(:(?P<attribute>{_DOTTED}))?")
+
+
+def load_app(spec: str | None, url: str | None = None, namespace: str | None = None) -> App:
+    """The app at `module:attribute`, in a module or in a .py file. With no `spec`, one that has no tasks."""
+    if spec is None:
+        return App(url) if namespace is None else App(url, namespace=namespace)
+    if not (parts := _SPEC.fullmatch(spec)):
+        hint = "Give a store's URL with --url." if "://" in spec else "Write it as module:attribute."
+        raise AppNotLoaded(f"That is not the name of an app, such as tasks:app. {hint}")
+    if url is not None:
+        os.environ["TREADLE_URL"] = url  # so that App() needs no default, here or in a child process
+    _search_first(Path.cwd())
+    name = parts["module"]
+    app = _app_in(_import(_module_at(Path(name)) if name.endswith(".py") else name), parts["attribute"])
+    if url is not None or namespace is not None:
+        app.bind(url, namespace=namespace)
+    for included in app.registry.include:
+        _import(included)
+    return app
+
+
+def open_store(spec: str | None, url: str | None, namespace: str | None, *, create: bool = False) -> App:
+    """`load_app`, for a command that acts on what other processes share. Only `create` allows a new file."""
+    app = load_app(spec, url, namespace)
+    if app.address == "memory://":
+        raise InvalidOption(
+            "A memory:// store exists only inside the process that made it, so no command can reach it. "
+            "Use sqlite:///treadle.db or a Redis to share jobs between processes."
+        )
+    file = app.address.removeprefix("sqlite:///")
+    if file != app.address and not create and not Path(file).exists():
+        raise StoreError(
+            f"There is no database at {file}. Nothing has been enqueued there yet, or the store is "
+            "elsewhere: check the directory, or name it with module:attribute or --url."
+        )
+    return app
+
+
+def names_an_app(word: str) -> bool:
+    """Whether a word has the form of an app's name, or is a module in the current directory."""
+    parts = _SPEC.fullmatch(word)
+    return parts is not None and bool(parts["attribute"] or word.endswith(".py") or is_local(word))
+
+
+def is_local(spec: str) -> bool:
+    module = spec.partition(":")[0].removesuffix(".py").replace(".", "/")
+    return any(map(os.path.isfile, (f"{module}.py", f"{module}/__init__.py")))
+
+
+def _search_first(folder: Path) -> None:
+    if sys.path[:1] != [str(folder)]:
+        sys.path.insert(0, str(folder))
+
+
+def _module_at(file: Path) -> str:
+    """The name under which producers would import the file, since its tasks are named after that."""
+    if not file.is_file():
+        raise AppNotLoaded(f"There is no file {file.absolute()}. Check the path and the directory.")
+    file = Path(os.path.normpath(file.absolute()))
+    root = next(folder for folder in file.parents if not (folder / "__init__.py").exists())
+    _search_first(root)
+    return ".".join(file.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
+
+
+def _import(name: str) -> ModuleType:
+    try:
+        __import__(name)  # unlike import_module, it leaves the import system's frames out of tracebacks
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+            raise AppNotLoaded(
+                f"There is no module {name!r} in {Path.cwd()} or among the installed packages. "
+                "Check its spelling, and run this from the directory that holds it."
+            ) from None
+        failure = AppNotLoaded(f"Importing {name} raised {type(error).__name__}: {error}")
+        theirs = error.__traceback__ and error.__traceback__.tb_next
+        failure.add_note("".join(traceback.format_exception(type(error), error, theirs)))
+        raise failure from None
+    return importlib.import_module(name)
+
+
+def _app_in(module: ModuleType, attribute: str | None) -> App:
+    apps = {value: name for name, value in vars(module).items() if isinstance(value, App)}
+    found: object = module
+    for step in (attribute or (next(iter(apps.values())) if len(apps) == 1 else "app")).split("."):
+        found = getattr(found, step, None)
+    if isinstance(found, App):
+        return found
+    where = f"{module.__name__} ({getattr(module, '__file__', None) or 'a folder'})"
+    if not apps:
+        raise AppNotLoaded(
+            f"The module {where} has no treadle.App{f' at {attribute!r}' if attribute else ''}."
+        )
+    choices = " or ".join(f"{module.__name__}:{name}" for name in apps.values())
+    problem = f"has no treadle.App at {attribute!r}" if attribute else "has several apps"
+    raise AppNotLoaded(f"The module {where} {problem}. Use {choices}.")
