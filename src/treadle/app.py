@@ -10,6 +10,7 @@ from treadle.client.client import Client, Order, States, make_query
 from treadle.client.ids import id_of
 from treadle.client.job import Job
 from treadle.client.queues import Queue, list_queues
+from treadle.client.stats import Stats
 from treadle.codec.shapes import Mode
 from treadle.codec.signature import Signature
 from treadle.engines import open_engine
@@ -162,6 +163,11 @@ class App:
         return Worker(
             self.client, self.registry, Settings.checked(queues, concurrency, lease, grace, self.keep)
         )
+
+    @property
+    def stats(self) -> Stats:
+        """Outcomes, run times and wait times, across all workers."""
+        return Stats(self.client)
 
     def queue(self, name: str = DEFAULT_QUEUE) -> Queue:
         return Queue(self.client, name)

@@ -16,7 +16,7 @@ from treadle.engines.records import Action, Query, Record, Sort, split_line
 from treadle.model import limits
 from treadle.model.errors import JobNotFound
 from treadle.model.jobs import UNFINISHED, JobInfo, Page, State
-from treadle.policy.history import REPLAYED
+from treadle.policy.history import replayed
 
 States: TypeAlias = str | Iterable[str] | None
 Order: TypeAlias = Literal["asc", "desc"]
@@ -80,10 +80,10 @@ class Client:
         return Page([job for job in found if job.state in query.states], total)
 
     def change(self, action: Action, keys: Sequence[int], states: Sequence[State] | None = None) -> Op[int]:
-        changed = 0
+        changed, note = 0, replayed(time.time())
         for start in range(0, len(keys), _CHANGED_AT_ONCE):
             began, piece = time.monotonic(), keys[start : start + _CHANGED_AT_ONCE]
-            changed += yield from self.engine.change(action, piece, states or APPLIES_TO[action], REPLAYED)
+            changed += yield from self.engine.change(action, piece, states or APPLIES_TO[action], note)
             if len(keys) > _CHANGED_AT_ONCE:
                 yield Sleep(min(time.monotonic() - began, 0.02) / 4)  # SQLite's other writers poll for a gap
         return changed

@@ -16,6 +16,7 @@ from treadle.engines.records import (
     Session,
     Tally,
 )
+from treadle.engines.reporting import Ledgers
 from treadle.engines.signals import Signals
 from treadle.model.errors import StoreError
 from treadle.model.jobs import State
@@ -35,6 +36,9 @@ class Engine(Protocol):
     """Where the store is, fit to show: it holds no password."""
 
     signals: Signals
+
+    @property
+    def ledgers(self) -> Ledgers: ...
 
     def insert(self, groups: Sequence[Group]) -> Op[list[Inserted]]:
         """Store all of the jobs or none. Raises DuplicateJob."""

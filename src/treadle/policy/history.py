@@ -33,7 +33,10 @@ class Entry(Struct, omit_defaults=True):
         return msgspec.json.encode(self).decode() + "\n"
 
 
-REPLAYED = Entry(mark="replayed").line()
+def replayed(now: float) -> str:
+    return Entry(finished=now, mark="replayed").line()
+
+
 _decode = msgspec.json.Decoder(Entry).decode_lines
 
 

@@ -54,6 +54,7 @@ class Dispatcher:
         self.slots = Slots(settings.concurrency, self._alarm.ring)
         self.holdings = Holdings(self.slots, self._pace, self._alarm.ring)
 
+        self.on_exchange: Callable[[Report, Reply], None] = lambda report, reply: None
         self.burst = False
         self.drained = False
         self.claiming = True
@@ -154,6 +155,8 @@ class Dispatcher:
             self.claimed += len(reply.claims.keys)
         self._more_to_claim = reply.claims is not None or not turn.demand.jobs
         self._note(reply, sent)
+        self.on_exchange(report, reply)
+        self.holdings.reported.clear()
         if self.burst and was_idle and not self._more_to_claim and self._in_step and self._pause() > 0:
             self._end_burst()
         if reply.revoked or self.drained or not self.claiming or self.claimed == self._settings.max_jobs:

@@ -9,7 +9,7 @@ from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, Claims, Com
 from treadle.tasks.context import CurrentJob
 from treadle.tasks.registry import Definition
 from treadle.worker.pace import HAND_BACK_AFTER, Pace
-from treadle.worker.run import CRASHES_BEFORE_ISOLATION, Revoked, Run
+from treadle.worker.run import CRASHES_BEFORE_ISOLATION, Ending, Revoked, Run
 from treadle.worker.slots import Slots
 
 _SETTLEMENT_WEIGHT = 4  # in successes: an engine settles each one alone
@@ -21,6 +21,7 @@ class Holdings:
     def __init__(self, slots: Slots, pace: Pace, wake: Callable[[], None]) -> None:
         self.runs: dict[int, Run] = {}
         self.progress: dict[int, CurrentJob] = {}
+        self.reported: list[tuple[Run, Ending, float]] = []  # the endings in the last report
         self._slots = slots
         self._pace = pace
         self._wake = wake
@@ -81,14 +82,16 @@ class Holdings:
     def report(self) -> Report:
         """What has ended, up to one batch, and the latest progress."""
         report, ended, runs = Report(), self._slots.ended, self.runs
-        room, size, count, run_time = MAX_BATCH_JOBS, 0, 0, 0.0
+        room, size, run_time = MAX_BATCH_JOBS, 0, 0.0
+        self.reported = reported = []
         line, completions = "", Completions([], [])
         while ended and room > 0 and size < MAX_BATCH_BYTES:
-            run, ending, took = ended.popleft()
+            run, ending, took = each = ended.popleft()
             if runs.get(run.key) is not run:
                 continue
             del runs[run.key]
-            count, run_time = count + 1, run_time + took
+            reported.append(each)
+            run_time += took
             if isinstance(ending, bytes):
                 if run.line is not line:
                     line, completions = run.line, report.completed.setdefault(run.line, Completions([], []))
@@ -99,7 +102,7 @@ class Holdings:
             else:
                 report.settled.append(ending)
                 room, size = room - _SETTLEMENT_WEIGHT, size + len(ending.history or "")
-        self._pace.finished(count, run_time)
+        self._pace.finished(len(reported), run_time)
         for key in list(
             self.progress
         ):  # after the endings, so a job's last progress goes no later than its end

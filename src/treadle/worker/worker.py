@@ -21,6 +21,7 @@ from treadle.worker import hooks, isolation
 from treadle.worker.dispatcher import Dispatcher
 from treadle.worker.executor import Executor
 from treadle.worker.outcomes import Outcomes
+from treadle.worker.reporting.reporter import Reporter
 from treadle.worker.run import Interrupted, Run
 from treadle.worker.runners import Loop, Tasks, Threads
 from treadle.worker.settings import Settings, new_session
@@ -185,6 +186,7 @@ class Worker:
             False: threads.wake,
             True: Tasks(slots, partial(executor.on_loop, slots.end), context, loop).wake,
         }
+        stack.enter_context(Reporter(self._engine, self._outcomes, self._dispatcher))
         dispatching = threading.Thread(target=self._dispatch, name="treadle-dispatcher", daemon=True)
         dispatching.start()
         try:

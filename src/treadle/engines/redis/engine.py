@@ -29,6 +29,7 @@ from treadle.engines.redis import scripts
 from treadle.engines.redis.blobs import Blobs
 from treadle.engines.redis.listener import listen
 from treadle.engines.redis.node import Command
+from treadle.engines.redis.reporting import RedisLedgers
 from treadle.engines.redis.server import check_server
 from treadle.engines.redis.topology import Settings, topology_of
 from treadle.engines.redis.wire import Wire
@@ -55,6 +56,7 @@ class RedisEngine:
         self.address = wire.address
         self.prefix = f"{{{namespace}}}:".encode()
         self.signals = Signals(partial(listen, wire.topology, self.prefix))
+        self.ledgers = RedisLedgers(self._script)
         self._keys = (b"2", self.prefix + b"meta", self.prefix + b"absent")
         self._blobs = Blobs(wire, self.prefix)
         self._allow_eviction = allow_eviction

@@ -25,8 +25,11 @@ from treadle.model.errors import InvalidOption, StoreError, StoreFull, StoreUnav
 T = TypeVar("T")
 
 _APPLICATION_ID = int.from_bytes(b"Trdl")
-_SCHEMAS = ("schema",)
-_PROCEDURES = ("lifecycle", "insert", "exchange")
+_SCHEMAS = (
+    "schema",
+    "reporting_schema",
+)
+_PROCEDURES = ("lifecycle", "insert", "exchange", "reporting")
 _BUSY_SLICE_MS = 10  # SQLite's own back-off grows to 100 ms, and would lose every race to a busy writer
 WAL_LIMIT = 64 * 2**20
 

@@ -26,6 +26,7 @@ from treadle.engines.records import (
 from treadle.engines.signals import Signals
 from treadle.engines.sqlite import scripts
 from treadle.engines.sqlite.database import Channel, Database, call, read
+from treadle.engines.sqlite.reporting import SQLiteLedgers
 from treadle.engines.sqlite.watcher import Watcher
 from treadle.model.errors import DuplicateJob
 from treadle.model.jobs import State
@@ -50,6 +51,7 @@ class SQLiteEngine:
         self.address = database.address
         self._watcher = Watcher(database)
         self.signals = Signals(self._watcher.listen)
+        self.ledgers = SQLiteLedgers(database)
         self._queries = scripts.queries("reads", database.namespace)
         self._wal_checked = 0.0
 

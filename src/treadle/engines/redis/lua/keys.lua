@@ -17,6 +17,8 @@
 --   sessions               zset  workers, by when their lease ends
 --   session:<name>         hash  number, synced, profile, and job key -> when it was claimed
 --   sent:<sender>          string  a client's last write and its reply, in case it is sent again
+--   ledger:<name>          hash  row -> msgpack array of counters
+--   ledgers                zset  ledger .. '\n' .. row, by when it expires
 --
 -- KEYS[1] is `meta`. KEYS[2] never exists, so a cluster answers TRYAGAIN while the slot moves, before the
 -- script starts; otherwise it could fail halfway, on a key that had already left.

@@ -1,0 +1,67 @@
+"""Statistics across all workers. They are about a second behind."""
+
+from treadle.client.client import Client
+from treadle.client.info import moment
+from treadle.engines.ops import Op, twins
+from treadle.engines.records import MICRO, Query, Record, split_line
+from treadle.model import limits
+from treadle.model.jobs import State
+from treadle.model.limits import Duration
+from treadle.model.stats import Period, TaskStats
+from treadle.policy.stats import EMPTY, SPANS, TOTALS, read_row, waiting_since
+
+_OLDEST_LOOKED_AT = 100
+
+
+class Stats:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    def _totals(self) -> Op[list[TaskStats]]:
+        """Outcomes, run times and wait times so far, by queue and task. They outlive the jobs."""
+        _, rows = yield from self._client.engine.ledgers.read(TOTALS)
+        named = sorted((*split_line(line), row) for line, row in rows.items())
+        return [TaskStats(queue, task, *read_row(row)) for queue, task, row in named]
+
+    def _history(self, span: Duration = 900) -> Op[list[Period]]:
+        """The last `span`, up to a day, oldest first and with no gaps. The last period is still filling.
+
+        Periods last 5 s for a span of up to 15 minutes, 30 s up to an hour, and 5 minutes beyond.
+        """
+        wanted = limits.seconds("span", span, positive=True)
+        step = next((step for step, kept in SPANS.items() if wanted <= kept), None)
+        if step is None:
+            raise limits.refuse("span", "at most a day", span)
+        now, rows = yield from self._client.engine.ledgers.read(str(step))
+        last, idle = now // MICRO // step * step, read_row(EMPTY)
+        return [
+            Period(moment(start), step, *(read_row(row) if (row := rows.get(str(start))) else idle))
+            for start in reversed(range(last, int(last - wanted), -step))
+        ]
+
+    def _oldest_waits(self) -> Op[dict[str, float]]:
+        """For each queue that has pending jobs, the seconds that the longest waiting has been ready to run."""
+        engine = self._client.engine
+        tallies, _ = yield from engine.tallies()
+        since = {}
+        for queue in sorted({split_line(each.line)[0] for each in tallies if each.state is State.PENDING}):
+            oldest = yield from self._first_pending(queue, 1)
+            # A job that was delayed or put back has waited for less than its age, so a younger one may win.
+            if oldest and (oldest[0].details.due or oldest[0].details.history):
+                oldest = yield from self._first_pending(queue, _OLDEST_LOOKED_AT)
+            if oldest:
+                since[queue] = min(
+                    waiting_since(job.key / MICRO, (job.details.due or 0) / MICRO, job.details.history)
+                    for job in oldest
+                )
+        now, _ = yield from engine.ledgers.read("")
+        return {queue: max(0.0, now / MICRO - start) for queue, start in since.items()}
+
+    def _first_pending(self, queue: str, count: int) -> Op[list[Record]]:
+        engine = self._client.engine
+        keys, _ = yield from engine.select(Query((State.PENDING,), queue, descending=False), 0, count)
+        return (yield from engine.fetch(keys, with_bodies=False))
+
+    totals, atotals = twins(_totals)
+    history, ahistory = twins(_history)
+    oldest_waits, aoldest_waits = twins(_oldest_waits)

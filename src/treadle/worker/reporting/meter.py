@@ -1,0 +1,100 @@
+"""Counts and times a worker's attempts, and adds them to the store's ledgers."""
+
+import threading
+from collections import defaultdict
+
+from treadle.engines import ops
+from treadle.engines.records import MICRO, Settlement
+from treadle.engines.reporting import Addition, Ledgers
+from treadle.model.jobs import Outcome, State
+from treadle.policy import stats
+from treadle.policy.history import History
+from treadle.policy.stats import Row
+from treadle.worker.outcomes import Outcomes
+from treadle.worker.run import Ending, Run
+
+_FOLD_AFTER = 1000  # attempts for each line: sorting more at once costs more for each
+_ROWS_AT_ONCE = 100
+_COUNTED_AS = {Outcome.POSTPONED: "postponed", Outcome.INTERRUPTED: "interrupted"}
+
+
+def outcome_of(settlement: Settlement) -> str:
+    """Its name in `OutcomeCounts`."""
+    if settlement.state is State.FAILED:
+        return "failed"
+    if settlement.history is None:
+        return "interrupted"
+    return _COUNTED_AS.get(History(settlement.history).entries[-1].outcome or Outcome.LOST, "retried")
+
+
+class Meter:
+    """While the store refuses, it holds one row for each queue and task, however many jobs run."""
+
+    def __init__(self, ledgers: Ledgers, outcomes: Outcomes) -> None:
+        self.counts = dict.fromkeys(stats.OUTCOMES, 0)
+        self._ledgers = ledgers
+        self._outcomes = outcomes
+        self._lock = threading.Lock()
+        self._times: dict[str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
+        self._setbacks: dict[str, list[str]] = defaultdict(list)
+        self._unfolded = 0
+        self._rows: dict[str, Row] = {}
+        self._unsent: list[Addition] = []
+        self._sent = 0
+
+    def count(self, ended: list[tuple[Run, Ending, float]]) -> None:
+        """This loop is all that a plain job pays for reporting."""
+        offset, line = self._outcomes.clock_offset, ""
+        with self._lock:
+            for run, ending, took in ended:
+                if run.line is not line:
+                    line = run.line
+                    run_times, wait_times = self._times[line]
+                if type(ending) is Settlement:
+                    if not run.started:
+                        continue
+                    self._setbacks[line].append(outcome_of(ending))
+                run_times.append(took)
+                if (details := run.details) is None:
+                    wait_times.append(run.started + offset - run.key * 1e-6)
+                else:
+                    since = stats.waiting_since(run.key / MICRO, (details.due or 0) / MICRO, details.history)
+                    wait_times.append(run.started + offset - since)
+            self._unfolded += len(ended)
+            if self._unfolded >= _FOLD_AFTER * len(self._times):
+                self._fold()
+
+    def _fold(self) -> None:
+        for line, (run_times, wait_times) in self._times.items():
+            if run_times:
+                setbacks = self._setbacks[line]
+                counts = {name: setbacks.count(name) for name in stats.OUTCOMES}
+                counts["completed"] = len(run_times) - len(setbacks)
+                self.counts = {name: count + counts[name] for name, count in self.counts.items()}
+                row = stats.make_row(counts.values(), run_times, wait_times)
+                self._rows[line] = stats.add_rows((row, self._rows.get(line, stats.EMPTY)))
+        self._times.clear()
+        self._setbacks.clear()
+        self._unfolded = 0
+
+    def store(self) -> None:
+        self._send()  # what an error left over goes first, unchanged, so that the store can know it again
+        with self._lock:
+            self._fold()
+            rows, self._rows = self._rows, {}
+        if rows:
+            now, total = int(self._outcomes.now()), stats.add_rows(rows.values())
+            self._unsent = [
+                *(
+                    Addition(str(step), str(now // step * step), total, span * MICRO)
+                    for step, span in stats.SPANS.items()
+                ),
+                *(Addition(stats.TOTALS, line, row, stats.TOTALS_KEPT * MICRO) for line, row in rows.items()),
+            ]
+            self._send()
+
+    def _send(self) -> None:
+        while self._unsent:
+            ops.run(self._ledgers.add(self._outcomes.session, self._sent + 1, self._unsent[:_ROWS_AT_ONCE]))
+            self._sent += 1
+            del self._unsent[:_ROWS_AT_ONCE]
