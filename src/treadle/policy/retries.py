@@ -9,9 +9,11 @@ from treadle.model import limits
 from treadle.model.errors import JobTimedOut, TreadleError
 from treadle.model.jobs import Outcome
 from treadle.model.limits import Duration
-from treadle.policy.backoff import Backoff
+from treadle.policy.backoff import Backoff, constant, exponential, linear
 
 RetryOn: TypeAlias = type[BaseException] | tuple[type[BaseException], ...] | Callable[[BaseException], bool]
+
+_UNCALLED: tuple[object, ...] = (exponential, linear, constant)
 
 
 class Retry(TreadleError):
@@ -38,9 +40,9 @@ class RetryPolicy(Struct, frozen=True):
 
     def __post_init__(self) -> None:
         limits.whole("retries", self.retries, 0)
-        if not callable(self.backoff):
+        if not callable(self.backoff) or self.backoff in _UNCALLED:
             raise limits.refuse("backoff", "exponential(), linear(), constant() or a function", self.backoff)
-        if not callable(self.retry_on) and not _are_exceptions(self.retry_on):
+        if not _can_filter(self.retry_on):
             raise limits.refuse(
                 "retry_on", "an exception class, a tuple of them or a function", self.retry_on
             )
@@ -59,7 +61,8 @@ class RetryPolicy(Struct, frozen=True):
         return self.retry_on(error)
 
 
-def _are_exceptions(kinds: object) -> bool:
-    return isinstance(kinds, tuple) and all(
-        isinstance(k, type) and issubclass(k, BaseException) for k in kinds
-    )
+def _can_filter(retry_on: object) -> bool:
+    if not isinstance(retry_on, type | tuple):
+        return callable(retry_on)
+    kinds = retry_on if isinstance(retry_on, tuple) else (retry_on,)
+    return all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds)

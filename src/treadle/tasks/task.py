@@ -104,6 +104,8 @@ class Enqueuer(Generic[P, R]):
             if isinstance(call, (tuple, list)):
                 yield placement, encode(call, _NO_KEYWORDS, carried)
             elif isinstance(call, Call):
+                if call.client is not self._client:
+                    raise InvalidArguments(f"{call!r} was prepared for another app. Enqueue it there.")
                 yield call.placement, call.body
             else:
                 raise InvalidArguments(

@@ -73,9 +73,9 @@ class Executor:
             else:
                 value = await run.definition.function(*args, **kwargs)
             ending = self._succeed(run, value)
-        except GeneratorExit:
-            raise
         except BaseException as raised:
+            if isinstance(raised, GeneratorExit) and not _is_running(run):
+                raise  # its loop has gone, and the coroutine is being collected
             run.interrupt = None
             if (
                 isinstance(raised, asyncio.CancelledError)
@@ -150,3 +150,8 @@ class Executor:
                 priority = record.priority
         job = self._outcomes.as_failed(run, settlement, priority)
         hooks.report_failure(self._registry.failure_hooks, self._loop, job, error)
+
+
+def _is_running(run: Run) -> bool:
+    task = run.asyncio_task
+    return task is not None and asyncio.current_task(task.get_loop()) is task

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, contextmanager
+from contextvars import Context, copy_context
 from typing import Any
 
 from treadle.model.jobs import JobInfo
@@ -31,13 +32,13 @@ async def aenter_all(stack: AsyncExitStack, hooks: list[Hook], *args: Any) -> No
 @contextmanager
 def _on_loop(manager: AbstractAsyncContextManager[Any], loop: Loop) -> Iterator[None]:
     """Enters and leaves it in one asyncio task, as task groups and context variables require."""
-    entered: Future[None] = Future()
+    entered: Future[Context] = Future()
     left: Future[BaseException | None] = Future()
 
     async def hold() -> BaseException | None:
         try:
             async with manager:
-                entered.set_result(None)
+                entered.set_result(copy_context())
                 if thrown := await asyncio.wrap_future(left):
                     raise thrown
         except BaseException as error:  # returned, since SystemExit raised in a task would stop the loop
@@ -47,12 +48,15 @@ def _on_loop(manager: AbstractAsyncContextManager[Any], loop: Loop) -> Iterator[
         return None
 
     holding = asyncio.run_coroutine_threadsafe(hold(), loop.get())
-    entered.result()
+    # What the hook set there must be seen by what it wraps here.
+    tokens = [variable.set(value) for variable, value in entered.result().items()]
     outcome = None
     try:
         yield
     except BaseException as error:
         outcome = error
+    for token in tokens:
+        token.var.reset(token)
     if not left.done():
         left.set_result(outcome)
     if raised := holding.result():
