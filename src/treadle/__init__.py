@@ -25,11 +25,13 @@ from treadle.model.errors import (
     UnreadableValue,
     UnstorableValue,
     WrongStatus,
+    WrongType,
 )
 from treadle.model.jobs import Attempt, JobInfo, Outcome, Page, Progress, QueueInfo, State
 from treadle.policy.backoff import constant, exponential, linear
 from treadle.policy.retention import Keep
 from treadle.policy.retries import Fail, Retry
+from treadle.structures.store import KeyPage, Store
 from treadle.tasks.calls import Call
 from treadle.tasks.context import CurrentJob, current_job
 from treadle.tasks.task import AsyncTask, Enqueuer, Task
@@ -55,6 +57,7 @@ __all__ = [
     "JobNotFound",
     "JobTimedOut",
     "Keep",
+    "KeyPage",
     "NoCurrentJob",
     "Outcome",
     "OutcomeUnknown",
@@ -66,6 +69,7 @@ __all__ = [
     "ResultTimeout",
     "Retry",
     "State",
+    "Store",
     "StoreError",
     "StoreFull",
     "StoreUnavailable",
@@ -74,6 +78,7 @@ __all__ = [
     "UnreadableValue",
     "UnstorableValue",
     "WrongStatus",
+    "WrongType",
     "constant",
     "current_job",
     "exponential",

@@ -23,6 +23,7 @@ from treadle.model.limits import Duration
 from treadle.policy.backoff import DEFAULT_BACKOFF, Backoff
 from treadle.policy.retention import Keep
 from treadle.policy.retries import RetryOn, RetryPolicy
+from treadle.structures.store import Store
 from treadle.tasks.decorator import DEFAULT_QUEUE, TaskDecorator
 from treadle.tasks.registry import Hook, Registry, is_async, wrapping_hook
 from treadle.tasks.task import AsyncTask, Enqueuer, Task
@@ -59,6 +60,8 @@ class App:
         url = os.environ.get("TREADLE_URL") or None if url is None else url
         self._url = _default_url() if url is None else url
         self.client = Client(open_engine(self._url, namespace))
+        self.store = Store(self.client)
+        self.private_store = Store(self.client, "private")  # Treadle's own keys, which `store` cannot reach
         if url is None:
             log.info("No store was named, so jobs go to %s", self.address)
 

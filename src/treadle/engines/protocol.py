@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+from treadle.engines.keyspace import Keyspace, Space
 from treadle.engines.ops import Op
 from treadle.engines.records import (
     Action,
@@ -36,6 +37,7 @@ class Engine(Protocol):
     """Where the store is, fit to show: it holds no password."""
 
     signals: Signals
+    keyspaces: dict[Space, Keyspace]
 
     @property
     def ledgers(self) -> Ledgers: ...

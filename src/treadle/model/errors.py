@@ -107,6 +107,10 @@ class StoreFull(StoreError):
     """The store has no memory or disk left. Nothing was written."""
 
 
+class WrongType(StoreError, TypeError):
+    """A key holds another kind of data than the call needs. Nothing was written."""
+
+
 class QueueFull(TreadleError, queue.Full):
     """A thread's queue had no room in time. The job was not added."""
 

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from msgspec import msgpack
 
 from treadle.engines.forks import reset_in_child
+from treadle.engines.keyspace import SPACES, Keyspace, Space
 from treadle.engines.ops import Op
 from treadle.engines.records import (
     MAX_BATCH_JOBS,
@@ -27,6 +28,7 @@ from treadle.engines.records import (
 )
 from treadle.engines.redis import scripts
 from treadle.engines.redis.blobs import Blobs
+from treadle.engines.redis.keyspace import RedisKeyspace
 from treadle.engines.redis.listener import listen
 from treadle.engines.redis.node import Command
 from treadle.engines.redis.reporting import RedisLedgers
@@ -57,6 +59,9 @@ class RedisEngine:
         self.prefix = f"{{{namespace}}}:".encode()
         self.signals = Signals(partial(listen, wire.topology, self.prefix))
         self.ledgers = RedisLedgers(self._script)
+        self.keyspaces: dict[Space, Keyspace] = {
+            each: RedisKeyspace(wire, namespace, each) for each in SPACES
+        }
         self._keys = (b"2", self.prefix + b"meta", self.prefix + b"absent")
         self._blobs = Blobs(wire, self.prefix)
         self._allow_eviction = allow_eviction
@@ -189,6 +194,8 @@ class RedisEngine:
 
     def advance_clock(self, by: int) -> Op[None]:
         yield from self._once("advance_clock", by)
+        for keyspace in self.keyspaces.values():
+            yield from keyspace.advance_clock(by)
 
     def close(self) -> None:
         self.signals.stop_lingering()

@@ -10,7 +10,14 @@ from treadle.engines.ops import Blocking, Op, Sleep
 from treadle.engines.redis.node import Command, Node, NotSent, pack
 from treadle.engines.redis.scripts import Script
 from treadle.engines.redis.topology import Topology
-from treadle.model.errors import DuplicateJob, OutcomeUnknown, StoreError, StoreFull, StoreUnavailable
+from treadle.model.errors import (
+    DuplicateJob,
+    OutcomeUnknown,
+    StoreError,
+    StoreFull,
+    StoreUnavailable,
+    WrongType,
+)
 
 _ASKING = pack((b"ASKING",))
 _PASSING = (
@@ -22,7 +29,7 @@ _PASSING = (
 _PASSING_CODES = ("BUSY ", "NOREPLICAS ", "MISCONF ", "READONLY ")
 
 
-class _Send:
+class Send:
     __slots__ = ("_node", "_replies", "_request", "_size")
 
     def __init__(self, node: Node, request: bytes, replies: int, size: int) -> None:
@@ -71,9 +78,9 @@ class Wire:
                 size = len(request) + reply_bytes
                 if asked:
                     asked, each = None, [_ASKING + pack(part) for part in (*before, command)]
-                    replies = yield _Send(target, b"".join(each), 2 * len(each), size)
+                    replies = yield Send(target, b"".join(each), 2 * len(each), size)
                 else:
-                    replies = yield _Send(target, request, len(before) + 1, size)
+                    replies = yield Send(target, request, len(before) + 1, size)
                 for reply in replies:
                     if isinstance(reply, Exception):
                         raise reply
@@ -119,6 +126,8 @@ class Wire:
             raise StoreFull(
                 f"{self.address} is at its maxmemory. Raise that, purge finished jobs, or lower App(keep=)."
             ) from error
+        if text.startswith("WRONGTYPE "):
+            raise WrongType(f"A key on {self.address} holds another type of data: {text}") from None
         if text.startswith("DUPLICATE "):
             raise DuplicateJob(text.removeprefix("DUPLICATE ")) from None
         if not text.startswith(_PASSING_CODES):

@@ -28,8 +28,9 @@ _APPLICATION_ID = int.from_bytes(b"Trdl")
 _SCHEMAS = (
     "schema",
     "reporting_schema",
+    "structures",
 )
-_PROCEDURES = ("lifecycle", "insert", "exchange", "reporting")
+_PROCEDURES = ("lifecycle", "insert", "exchange", "reporting", "structure_procedures")
 _BUSY_SLICE_MS = 10  # SQLite's own back-off grows to 100 ms, and would lose every race to a busy writer
 WAL_LIMIT = 64 * 2**20
 

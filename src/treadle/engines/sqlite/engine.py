@@ -26,6 +26,7 @@ from treadle.engines.records import (
 from treadle.engines.signals import Signals
 from treadle.engines.sqlite import scripts
 from treadle.engines.sqlite.database import Channel, Database, call, read
+from treadle.engines.sqlite.keyspace import keyspaces_in
 from treadle.engines.sqlite.reporting import SQLiteLedgers
 from treadle.engines.sqlite.watcher import Watcher
 from treadle.model.errors import DuplicateJob
@@ -52,6 +53,7 @@ class SQLiteEngine:
         self._watcher = Watcher(database)
         self.signals = Signals(self._watcher.listen)
         self.ledgers = SQLiteLedgers(database)
+        self.keyspaces = keyspaces_in(database)
         self._queries = scripts.queries("reads", database.namespace)
         self._wal_checked = 0.0
 
@@ -152,6 +154,8 @@ class SQLiteEngine:
 
     def advance_clock(self, by: int) -> Op[None]:
         yield self._write("advance_clock", (by,))
+        for keyspace in self.keyspaces.values():
+            yield from keyspace.advance_clock(by)
 
     def close(self) -> None:
         self.signals.stop_lingering()

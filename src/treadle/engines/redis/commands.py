@@ -1,0 +1,51 @@
+"""Ways to reach keys that may lie on any shard: a script on given keys, many commands at once, and SCAN."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from redis import RedisError
+
+from treadle.engines.ops import Op
+from treadle.engines.redis import scripts
+from treadle.engines.redis.node import Command, Node, NotSent, pack
+from treadle.engines.redis.wire import Send, Wire
+
+MAX_STRIDE = 5000  # a few milliseconds of the server's time
+
+
+def evaluate(wire: Wire, name: str, keys: Sequence[bytes], *args: Any, resend: bool = False) -> Op[Any]:
+    """Run a script that writes. Its keys must share a slot."""
+    script = scripts.load(name)
+    command: Command = (b"EVALSHA", script.sha, len(keys), *keys, *args)
+    return wire.call(keys[0], command, script=script, writes=True, resend=resend)
+
+
+def for_each(wire: Wire, commands: Sequence[Any], *, writes: bool = False) -> Op[list[Any]]:
+    """Replies to commands that are safe to repeat, each with its one key second. One trip a shard.
+
+    Whatever goes wrong is left to `wire.call`, which gets each command that has no good reply.
+    """
+    replies: list[Any] = [NotSent()] * len(commands)
+    by_node: defaultdict[Node | None, list[int]] = defaultdict(list)
+    if len(commands) > 1:
+        replies[0] = yield from wire.call(commands[0][1], commands[0], writes=writes)  # finds the shards
+        for index in range(1, len(commands)):
+            by_node[wire.topology.node_for(commands[index][1])].append(index)
+    for node, indexes in by_node.items():
+        request = b"".join([pack(commands[index]) for index in indexes])
+        with suppress(NotSent, RedisError, OSError):
+            answers = (yield Send(node, request, len(indexes), len(request))) if node else ()
+            for index, answer in zip(indexes, answers, strict=False):
+                replies[index] = answer
+    for index, reply in enumerate(replies):
+        if isinstance(reply, Exception):
+            replies[index] = yield from wire.call(commands[index][1], commands[index], writes=writes)
+    return replies
+
+
+def scan_command(prefix: bytes, cursor: int, stride: int) -> Command:
+    pattern = re.sub(rb"[\\*?\[]", rb"\\\g<0>", prefix) + b"*"
+    return (b"SCAN", cursor, b"MATCH", pattern, b"COUNT", min(stride, MAX_STRIDE))

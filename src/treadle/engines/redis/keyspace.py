@@ -1,0 +1,110 @@
+"""Keys and values in Redis: plain strings at `{}<namespace>/<space>/<key>`, with the server's own expiry.
+
+A key that starts with `{}` has no hash tag, whatever follows, so keys spread over a cluster's shards.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from treadle.engines.keyspace import Entry, Space
+from treadle.engines.ops import Op, run
+from treadle.engines.redis.commands import MAX_STRIDE, evaluate, for_each, scan_command
+from treadle.engines.redis.wire import Wire
+from treadle.model import limits
+from treadle.model.limits import MAX_VALUE_BYTES
+
+
+class RedisKeyspace:
+    def __init__(self, wire: Wire, namespace: str, space: Space) -> None:
+        self._wire = wire
+        self._prefix = f"{{}}{namespace}/{space}/".encode()
+
+    def get_now(self, key: str) -> bytes | None:
+        name = self._prefix + key.encode()
+        data: bytes | None = run(self._wire.call(name, (b"GET", name), reply_bytes=MAX_VALUE_BYTES))
+        return data
+
+    def set_now(self, key: str, data: bytes, lifetime: int | None) -> None:
+        name = self._prefix + key.encode()
+        run(self._wire.call(name, (b"SET", name, data, *_expiry(lifetime)), writes=True))
+
+    def read(self, keys: Sequence[str]) -> Op[list[bytes | None]]:
+        return for_each(self._wire, [(b"GET", self._name(key)) for key in keys])
+
+    def write(self, entries: Sequence[Entry]) -> Op[None]:
+        commands = [(b"SET", self._name(key), data, *_expiry(lifetime)) for key, data, lifetime in entries]
+        yield from for_each(self._wire, commands, writes=True)
+
+    def lifetimes(self, keys: Sequence[str]) -> Op[list[int]]:
+        lifetimes = yield from for_each(self._wire, [(b"PTTL", self._name(key)) for key in keys])
+        return [left or 1 for left in lifetimes]
+
+    def expire(self, key: str, lifetime: int | None) -> Op[bool]:
+        found = yield from evaluate(
+            self._wire, "store_expire", [self._name(key)], lifetime or "", resend=True
+        )
+        return bool(found)
+
+    def delete(self, key: str) -> Op[bool]:
+        return bool((yield from self._once(b"UNLINK", key)))
+
+    def swap(self, key: str, old: bytes | None, new: bytes, lifetime: int | None) -> Op[bool]:
+        if old is None:
+            return bool((yield from self._once(b"SET", key, new, b"NX", *_expiry(lifetime))))
+        return bool(
+            (yield from evaluate(self._wire, "store_swap", [self._name(key)], old, new, *_expiry(lifetime)))
+        )
+
+    def incr(self, key: str, by: int, lifetime: int | None) -> Op[int | None]:
+        total = yield from evaluate(self._wire, "store_incr", [self._name(key)], by, *_expiry(lifetime))
+        return None if total is None else int(total)
+
+    def scan(self, prefix: str, position: str, stride: int) -> Op[tuple[list[str], str | None]]:
+        """A position is a shard's number and its SCAN cursor."""
+        if not (parts := re.fullmatch(r"(\d{1,5}):(\d{1,20})", position or "0:0")):
+            raise limits.refuse("The cursor's position", "one that this store gave", position)
+        while not (shards := self._wire.topology.primaries()):
+            yield from self._wire.call(self._prefix, (b"PING",))  # which finds them
+        shard, cursor = map(int, parts.groups())
+        node = shards[shard % len(shards)] if self._wire.topology.sharded else None
+        command = scan_command(self._name(prefix), cursor, stride)
+        following, names = yield from self._wire.call(self._prefix, command, node=node)
+        start = len(self._prefix)
+        keys = [name[start:].decode(errors="replace") for name in names]
+        if int(following):
+            return keys, f"{shard}:{int(following)}"
+        return keys, f"{shard + 1}:0" if shard + 1 < len(shards) else None
+
+    def size(self) -> Op[int]:
+        return len((yield from self._all()))
+
+    def clear(self) -> Op[None]:
+        position: str | None = ""
+        while position is not None:
+            keys, position = yield from self.scan("", position, MAX_STRIDE)
+            yield from for_each(self._wire, [(b"UNLINK", self._name(key)) for key in keys], writes=True)
+
+    def advance_clock(self, by: int) -> Op[None]:
+        """The server's clock stays where it is, so each key ages instead."""
+        for key in (yield from self._all()):
+            yield from evaluate(self._wire, "store_age", [self._name(key)], by // 1000)
+
+    def _all(self) -> Op[set[str]]:
+        found: set[str] = set()
+        position: str | None = ""
+        while position is not None:
+            keys, position = yield from self.scan("", position, MAX_STRIDE)
+            found.update(keys)
+        return found
+
+    def _name(self, key: str) -> bytes:
+        return self._prefix + key.encode()
+
+    def _once(self, command: bytes, key: str, *args: Any) -> Op[Any]:
+        name = self._name(key)
+        return self._wire.call(name, (command, name, *args), writes=True, resend=False)
+
+
+def _expiry(lifetime: int | None) -> tuple[bytes | int, ...]:
+    return (b"PX", lifetime) if lifetime else ()

@@ -1,0 +1,105 @@
+"""Keys and values in SQLite. Each method is one statement from `sql/keyspace.sql`."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import apsw
+from msgspec import json
+
+from treadle.engines.keyspace import SPACES, Entry, Keyspace, Space
+from treadle.engines.memory import MemoryKeyspace
+from treadle.engines.ops import Blocking, Op, Sleep
+from treadle.engines.sqlite import scripts
+from treadle.engines.sqlite.database import Database, call, read
+
+_DELETED_AT_ONCE = 2000
+_SCANNED_AT_ONCE = 20_000
+_TIDY_EVERY = 0.1
+
+
+def keyspaces_in(database: Database) -> dict[Space, Keyspace]:
+    return {space: SQLiteKeyspace(database, space) if database.path else MemoryKeyspace() for space in SPACES}
+
+
+class SQLiteKeyspace:
+    def __init__(self, database: Database, space: Space) -> None:
+        self._database = database
+        self._space = SPACES.index(space)
+        self._sql = scripts.queries("keyspace", database.namespace)
+        self._tidy_at = 0.0
+
+    def get_now(self, key: str) -> bytes | None:
+        data: bytes | None = self._database.reader.use(read, self._sql["get"], (self._space, key))
+        return data
+
+    def set_now(self, key: str, data: bytes, lifetime: int | None) -> None:
+        self._change("set", key, data, lifetime)
+
+    def read(self, keys: Sequence[str]) -> Op[list[bytes | None]]:
+        if len(keys) == 1:  # which spares a large value the trip through hex
+            return [(yield Blocking(self.get_now, keys[0]))]
+        found = json.decode((yield self._read("read", json.encode(keys).decode())))
+        return [data and bytes.fromhex(data) for data in found]
+
+    def write(self, entries: Sequence[Entry]) -> Op[None]:
+        if len(entries) == 1:
+            yield Blocking(self.set_now, *entries[0])
+        else:
+            rows = [(key, data.hex(), lifetime) for key, data, lifetime in entries]
+            yield Blocking(self._change, "write", json.encode(rows).decode())
+
+    def lifetimes(self, keys: Sequence[str]) -> Op[list[int]]:
+        return json.decode((yield self._read("lifetimes", json.encode(keys).decode())), type=list[int])
+
+    def expire(self, key: str, lifetime: int | None) -> Op[bool]:
+        return bool((yield Blocking(self._change, "expire", key, lifetime)))
+
+    def delete(self, key: str) -> Op[bool]:
+        return bool((yield Blocking(self._change, "delete", key)))
+
+    def swap(self, key: str, old: bytes | None, new: bytes, lifetime: int | None) -> Op[bool]:
+        return bool((yield Blocking(self._change, "swap", key, old, new, lifetime)))
+
+    def incr(self, key: str, by: int, lifetime: int | None) -> Op[int | None]:
+        total: int | None = yield Blocking(self._incr, key, by, lifetime)
+        return total
+
+    def scan(self, prefix: str, position: str, stride: int) -> Op[tuple[list[str], str | None]]:
+        stride = min(stride, _SCANNED_AT_ONCE)
+        keys = json.decode((yield self._read("scan", prefix, position, stride)))
+        return keys, keys[-1] if len(keys) == stride else None
+
+    def size(self) -> Op[int]:
+        size: int = yield self._read("size")
+        return size
+
+    def clear(self) -> Op[None]:
+        while (yield Blocking(self._change, "clear", _DELETED_AT_ONCE)) == _DELETED_AT_ONCE:
+            yield Sleep(0.001)  # other writers poll for a gap
+
+    def advance_clock(self, by: int) -> Op[None]:
+        yield from ()  # its statements read that clock
+
+    def _read(self, query: str, *values: Any) -> Blocking:
+        return Blocking(self._database.reader.use, read, self._sql[query], (self._space, *values))
+
+    def _change(self, statement: str, *values: Any) -> int:
+        self._tidy()
+        return self._database.durable.use(_changes, self._sql[statement], (self._space, *values))
+
+    def _incr(self, *values: Any) -> Any:
+        self._tidy()
+        return self._database.durable.use(call, "incr", (self._space, *values), self._sql["counted"])
+
+    def _tidy(self) -> None:
+        """Writers clear away expired keys, faster than they can add any."""
+        if (now := time.monotonic()) > self._tidy_at:
+            swept = self._database.relaxed.use(_changes, self._sql["sweep"], (_DELETED_AT_ONCE,))
+            self._tidy_at = now if swept == _DELETED_AT_ONCE else now + _TIDY_EVERY
+            self._database.trim_wal()
+
+
+def _changes(connection: apsw.Connection, statement: str, values: Sequence[Any]) -> int:
+    connection.execute(statement, values)
+    return connection.changes()

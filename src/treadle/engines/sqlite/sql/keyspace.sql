@@ -1,0 +1,55 @@
+-- Named statements on keys and values. ?1 is the space. Lifetimes are milliseconds. Blobs in JSON are hex.
+
+-- name: get
+SELECT value FROM $entries WHERE space = ?1 AND key = ?2 AND (expires IS NULL OR expires > (SELECT now FROM clock))
+
+-- name: set
+INSERT INTO $entries VALUES (?1, ?2, iif(?4, (SELECT now FROM clock) + 1000 * ?4, NULL), ?3)
+ON CONFLICT DO UPDATE SET expires = excluded.expires, value = excluded.value
+
+-- name: read
+SELECT json_group_array((SELECT hex(value) FROM live_entries WHERE space = ?1 AND key = wanted.value))
+FROM json_each(?2) AS wanted
+
+-- name: write
+INSERT INTO $entries SELECT ?1, value ->> 0, now + 1000 * (value ->> 2), unhex(value ->> 1) FROM clock, json_each(?2)
+WHERE true
+ON CONFLICT DO UPDATE SET expires = excluded.expires, value = excluded.value
+
+-- name: lifetimes
+SELECT json_group_array(ifnull(
+  (SELECT ifnull((expires - now + 999) / 1000, -1) FROM live_entries WHERE space = ?1 AND key = wanted.value), -2
+))
+FROM clock, json_each(?2) AS wanted
+
+-- name: expire
+UPDATE $entries SET expires = (SELECT now FROM clock) + 1000 * ?3
+WHERE rowid = (SELECT entry FROM live_entries WHERE space = ?1 AND key = ?2)
+
+-- name: delete
+DELETE FROM $entries WHERE rowid = (SELECT entry FROM live_entries WHERE space = ?1 AND key = ?2)
+
+-- name: swap
+INSERT OR REPLACE INTO $entries SELECT ?1, ?2, now + 1000 * ?5, ?4 FROM clock
+WHERE (SELECT value FROM live_entries WHERE space = ?1 AND key = ?2) IS ?3
+
+-- name: counted
+SELECT key FROM reply
+
+-- name: scan
+-- ?2 is the prefix, and ?3 the last key read. No key holds U+10FFFF, which is not printable.
+SELECT json_group_array(key) FROM (
+  SELECT key FROM live_entries
+  WHERE space = ?1 AND key >= max(?2, ?3 || char(1)) AND key < ?2 || char(0x10FFFF) ORDER BY key LIMIT ?4
+)
+
+-- name: size
+SELECT (SELECT count(*) FROM $entries WHERE space = ?1) - (
+  SELECT count(*) FROM $entries INDEXED BY $entries_by_end WHERE expires <= (SELECT now FROM clock) AND space = ?1
+)
+
+-- name: clear
+DELETE FROM $entries WHERE rowid IN (SELECT rowid FROM $entries WHERE space = ?1 LIMIT ?2)
+
+-- name: sweep
+DELETE FROM $entries WHERE rowid IN (SELECT rowid FROM $entries WHERE expires <= (SELECT now FROM clock) LIMIT ?1)

@@ -1,0 +1,1 @@
+"""Shared state: the key-value store, priority queues and pipes."""

@@ -1,0 +1,224 @@
+"""The key-value store."""
+
+import math
+import time
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from msgspec import DecodeError, Struct, msgpack
+
+from treadle.client.client import Client
+from treadle.codec.values import PLAIN
+from treadle.engines.keyspace import COUNTERS, MISSING, Entry, Keyspace, Space
+from treadle.engines.ops import Op, arun, twins
+from treadle.engines.records import MAX_BATCH_BYTES
+from treadle.model import limits
+from treadle.model.errors import InvalidOption, UnreadableValue, WrongType
+from treadle.model.limits import Duration
+from treadle.structures.globs import Glob
+
+MAX_PAGE = 10_000
+_KEYS_AT_ONCE = 1000
+_EVERYTHING = 2**40
+_SURELY_SHORT = limits.MAX_NAME_BYTES // 4
+_PAGE_SECONDS = 0.03
+_MAX_STRIDE = 20_000
+_MAX_CARRIED = 4
+
+_encode_tagged, _decode_tagged = PLAIN.encode, PLAIN.decode
+
+
+class KeyPage(Struct, frozen=True):
+    """Some keys, and the cursor for the next page. Only a cursor of None means that there are no more."""
+
+    keys: list[str]
+    cursor: str | None
+
+
+class Store:
+    """Values are copied in and out, and come back equal and of the same type."""
+
+    def __init__(self, client: Client, space: Space = "store") -> None:
+        self._client = client
+        self._space = space
+
+    def __repr__(self) -> str:
+        return f"<Store on {self._client.engine.address}>"
+
+    @property
+    def _keyspace(self) -> Keyspace:
+        return self._client.engine.keyspaces[self._space]
+
+    def get(self, key: str, default: Any = None) -> Any:
+        """The key's value, or `default` if it is missing or has expired."""
+        data = self._client.engine.keyspaces[self._space].get_now(_checked(key))
+        return default if data is None else _decode(data)
+
+    async def aget(self, key: str, default: Any = None) -> Any:
+        (data,) = await arun(self._keyspace.read([_checked(key)]))
+        return default if data is None else _decode(data)
+
+    def set(self, key: str, value: Any, ttl: Duration | None = None) -> None:
+        """Store a value for `ttl`. With none it never expires, whatever the key had before."""
+        lifetime = None if ttl is None else _lifetime(ttl)
+        self._client.engine.keyspaces[self._space].set_now(_checked(key), _encode(value), lifetime)
+
+    async def aset(self, key: str, value: Any, ttl: Duration | None = None) -> None:
+        await arun(self._keyspace.write([(_checked(key), _encode(value), _lifetime(ttl))]))
+
+    def _get_many(self, keys: Iterable[str]) -> Op[dict[str, Any]]:
+        """The values of those keys that exist."""
+        if isinstance(keys, str) or not isinstance(keys, Iterable):
+            raise limits.refuse("keys", "a collection of keys", keys)
+        wanted, found = list(map(_checked, keys)), {}
+        for start in range(0, len(wanted), _KEYS_AT_ONCE):
+            piece = wanted[start : start + _KEYS_AT_ONCE]
+            stored = yield from self._keyspace.read(piece)
+            found.update({key: _decode(data) for key, data in zip(piece, stored, strict=True) if data})
+        return found
+
+    def _set_many(self, values: Mapping[str, Any], ttl: Duration | None = None) -> Op[None]:
+        """Store many values. All are checked before any is written, but they are not written as one."""
+        if not isinstance(values, Mapping):
+            raise limits.refuse("values", "a mapping of keys to values", values)
+        lifetime = _lifetime(ttl)
+        for piece in _in_pieces([(_checked(key), _encode(value), lifetime) for key, value in values.items()]):
+            yield from self._keyspace.write(piece)
+
+    def _exists(self, key: str) -> Op[bool]:
+        return (yield from self._ttl(key)) != MISSING
+
+    def _delete(self, key: str) -> Op[bool]:
+        """Remove a key. False if it was missing."""
+        return self._keyspace.delete(_checked(key))
+
+    def _ttl(self, key: str) -> Op[int]:
+        """Seconds left, rounded up; -1 if the key never expires, and -2 if it is missing."""
+        (left,) = yield from self._keyspace.lifetimes([_checked(key)])
+        return left if left < 0 else math.ceil(left / 1000)
+
+    def _expire(self, key: str, ttl: Duration | None) -> Op[bool]:
+        """Give a key a new TTL, or with None take its TTL away. False if it is missing."""
+        return self._keyspace.expire(_checked(key), _lifetime(ttl))
+
+    def _add(self, key: str, value: Any, ttl: Duration | None = None) -> Op[bool]:
+        """Store a value only if the key is missing. True if it did."""
+        return self._keyspace.swap(_checked(key), None, _encode(value), _lifetime(ttl))
+
+    def _compare_and_set(self, key: str, expected: Any, value: Any, ttl: Duration | None = None) -> Op[bool]:
+        """`set`, but only if `get` would give `expected`, which for a missing key is None. True if it did."""
+        key, new, lifetime, wanted = _checked(key), _encode(value), _lifetime(ttl), _encode(expected)
+        while True:
+            (old,) = yield from self._keyspace.read([key])
+            # Equal values can differ in their bytes, as dicts in another order do, and NaN equals nothing.
+            if old != wanted and (old and _decode(old)) != expected:
+                return False
+            if (yield from self._keyspace.swap(key, old, new, lifetime)):
+                return True
+
+    def _incr(self, key: str, by: int = 1, ttl: Duration | None = None) -> Op[int]:
+        """Add to a 64-bit whole number, and return the sum. A missing key starts at 0 and gets `ttl`."""
+        by = limits.whole("by", by, COUNTERS[0], COUNTERS[-1])
+        total = yield from self._keyspace.incr(_checked(key), by, _lifetime(ttl))
+        if total is None:
+            raise WrongType(
+                f"{key!r} does not hold a whole number, or adding {by} would take it past 64 bits."
+            )
+        return total
+
+    def _keys(self, pattern: str = "*") -> Op[list[str]]:
+        """Every key that matches a glob, sorted."""
+        glob, found = Glob(pattern), list[str]()
+        position: str | None = ""
+        while position is not None:
+            keys, position = yield from self._keyspace.scan(glob.prefix, position, _EVERYTHING)
+            found += glob.select(keys)
+        return sorted(dict.fromkeys(found))
+
+    def _scan(self, pattern: str = "*", cursor: str | None = None, limit: int = 100) -> Op[KeyPage]:
+        """Up to `limit` keys that match, in a few hundredths of a second however large the store is.
+
+        A page may be short, or empty, and not be the last. A key that exists throughout is on some page.
+        """
+        glob, stride = Glob(pattern), limits.whole("limit", limit, 1, MAX_PAGE)
+        position, found = _read_cursor(cursor)
+        deadline = time.monotonic() + _PAGE_SECONDS
+        while position is not None and len(found) < limit:
+            keys, following = yield from self._keyspace.scan(glob.prefix, position, stride)
+            keys = list(glob.select(keys))
+            # Redis may give a few more than were asked for. They ride in the cursor.
+            if len(found) + len(keys) > limit + _MAX_CARRIED and stride > 1:
+                stride = max(1, min(stride // 2, stride * (limit - len(found)) // len(keys)))
+                continue
+            found, position, stride = found + keys, following, min(8 * stride, _MAX_STRIDE)
+            if time.monotonic() > deadline:
+                break
+        rest = (position, found[limit:])
+        more = position is not None or len(found) > limit
+        return KeyPage(
+            sorted(found[:limit]), urlsafe_b64encode(msgpack.encode(rest)).decode() if more else None
+        )
+
+    def _size(self) -> Op[int]:
+        """The number of keys. On Redis they are counted by a scan."""
+        return self._keyspace.size()
+
+    def _flush(self) -> Op[None]:
+        """Remove this namespace's keys. Jobs, priority queues and pipes stay."""
+        return self._keyspace.clear()
+
+    get_many, aget_many = twins(_get_many)
+    set_many, aset_many = twins(_set_many)
+    exists, aexists = twins(_exists)
+    delete, adelete = twins(_delete)
+    ttl, attl = twins(_ttl)
+    expire, aexpire = twins(_expire)
+    add, aadd = twins(_add)
+    compare_and_set, acompare_and_set = twins(_compare_and_set)
+    incr, aincr = twins(_incr)
+    keys, akeys = twins(_keys)
+    scan, ascan = twins(_scan)
+    size, asize = twins(_size)
+    flush, aflush = twins(_flush)
+
+
+def _checked(key: str) -> str:
+    if type(key) is str and key.isprintable() and 0 < len(key) <= _SURELY_SHORT:
+        return key
+    return limits.name("A key", key)
+
+
+def _lifetime(ttl: Duration | None) -> int | None:
+    return None if ttl is None else math.ceil(limits.seconds("ttl", ttl, positive=True) * 1000)
+
+
+def _encode(value: Any) -> bytes:
+    return b"%d" % value if type(value) is int and value in COUNTERS else _encode_tagged(value)
+
+
+def _decode(data: bytes) -> Any:
+    if data >= b"\x80":  # see `is_counter`
+        return _decode_tagged(data)
+    try:
+        return int(data)
+    except ValueError:
+        raise UnreadableValue("The stored value was not written by Treadle.") from None
+
+
+def _in_pieces(entries: list[Entry]) -> Iterator[list[Entry]]:
+    start = size = 0
+    for end, (_, data, _) in enumerate(entries, 1):
+        size += len(data)
+        if end - start == _KEYS_AT_ONCE or size >= MAX_BATCH_BYTES or end == len(entries):
+            yield entries[start:end]
+            start, size = end, 0
+
+
+def _read_cursor(cursor: str | None) -> tuple[str | None, list[str]]:
+    if cursor is None or cursor == "":
+        return "", []
+    try:
+        return msgpack.decode(urlsafe_b64decode(cursor), type=tuple[str | None, list[str]])
+    except (ValueError, TypeError, DecodeError):
+        raise InvalidOption("The cursor is not one that scan() gave.") from None
