@@ -129,3 +129,19 @@ class DownloadFailed(TreadleError):
 
 class ChecksumMismatch(DownloadFailed):
     """The downloaded bytes are not the expected ones, and were thrown away."""
+
+
+class UnknownTask(InvalidOption):
+    """A task's name that no app, worker or stored job knows. Nothing was written."""
+
+
+class CannotListen(TreadleError, OSError):
+    """The HTTP server's port is taken, or its address is not this machine's."""
+
+
+class RequestRefused(TreadleError):
+    """The HTTP API turned a request down with this `status`."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status

@@ -1,0 +1,158 @@
+"""Who may use the app: the allowed hosts and origins, the token, and the cookie that stands for it."""
+
+import hmac
+import inspect
+import ipaddress
+import logging
+import os
+import re
+import secrets
+import socket
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from functools import lru_cache
+from typing import TypeAlias
+
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request, cookie_parser
+from starlette.types import Scope
+
+from treadle.app import App
+from treadle.engines.ops import Op, twins
+from treadle.model import limits
+from treadle.model.errors import InvalidOption
+
+log = logging.getLogger("treadle")
+
+Auth: TypeAlias = Callable[[Request], bool | Awaitable[bool]]
+Headers: TypeAlias = dict[bytes, bytes]
+
+LOGIN_SECONDS = 7 * 86_400
+_HOST = re.compile(r"(?:\[(?P<six>[0-9a-f:.]+)\]|(?P<name>[\w.-]+))(?::\d{1,5})?", re.ASCII)
+_FROM_A_PROXY = frozenset({b"forwarded", b"x-forwarded-for", b"x-forwarded-host", b"x-real-ip"})
+
+
+@lru_cache(256)
+def _address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(text.removeprefix("::ffff:"))
+    except ValueError:
+        return None
+
+
+@lru_cache(256)
+def is_loopback(host: str) -> bool:
+    address = _address(host)
+    return address.is_loopback if address else host == "localhost"
+
+
+def _name_in(host: str) -> str | None:
+    found = _HOST.fullmatch(host.lower())
+    return found and (found["six"] or found["name"])
+
+
+class Access:
+    """`bound_to` is the address that our own server listens on. A mounted app has none, and goes by the caller's."""
+
+    def __init__(
+        self,
+        app: App,
+        token: str | None = None,
+        allowed_hosts: Iterable[str] | None = None,
+        auth: Auth | None = None,
+        bound_to: str | None = None,
+    ) -> None:
+        if token is not None and auth is not None:
+            raise InvalidOption("Give token= or auth=, not both.")
+        if token is None and auth is None:
+            token = os.environ.get("TREADLE_TOKEN") or None
+        if token is not None and not (isinstance(token, str) and re.fullmatch(r"[!-~]{1,1024}", token)):
+            raise InvalidOption("The token must be 1 to 1,024 ASCII characters, with no spaces.")
+        self._app = app
+        self._token = token
+        self.auth = auth
+        self.exposed = bound_to is not None and not is_loopback(bound_to)
+        self._always_ask = self.exposed or token is not None
+        self._named = _patterns(["*"] if allowed_hosts is None and auth else allowed_hosts or ())
+        self._bound_to = bound_to
+        self.allows_host = lru_cache(256)(self._allows_host)
+
+    def _allows_host(self, host: bytes) -> bool:
+        """A page on a foreign name can point that name here. It cannot do so with an IP address."""
+        name = _name_in(host.decode("latin-1"))
+        if name is None:
+            return False
+        if is_loopback(name) or "*" in self._named or self._is_named(name):
+            return True
+        own_names = (socket.gethostname().lower(), self._bound_to)
+        return (self.exposed or self._bound_to is None) and (name in own_names or _address(name) is not None)
+
+    def _is_named(self, name: str) -> bool:
+        return any(name == each or (each[:2] == "*." and name.endswith(each[1:])) for each in self._named)
+
+    def allows_origin(self, origin: bytes, host: bytes) -> bool:
+        """Our own, or that of a proxy in front of us which rewrites the Host."""
+        scheme, _, authority = origin.lower().partition(b"://")
+        name = _name_in(authority.decode("latin-1"))
+        if scheme not in (b"http", b"https") or name is None:
+            return False
+        return authority == host.lower() or (name in self._named and authority == name.encode())
+
+    def trusts(self, scope: Scope, headers: Headers) -> bool:
+        """Whether it needs no proof: nothing was asked for, and it comes straight from this machine."""
+        if self._always_ask or self.auth:
+            return False
+        caller = scope.get("client")
+        return caller is not None and is_loopback(caller[0]) and _FROM_A_PROXY.isdisjoint(headers)
+
+    async def admits(self, scope: Scope, headers: Headers) -> bool:
+        if self.auth:
+            request = Request(scope)
+            is_async = inspect.iscoroutinefunction(self.auth)
+            verdict = self.auth(request) if is_async else await run_in_threadpool(self.auth, request)
+            return bool(await verdict if inspect.isawaitable(verdict) else verdict)
+        token = self._token or await self.atoken()
+        scheme, _, offered = headers.get(b"authorization", b"").partition(b" ")
+        if scheme.lower() == b"bearer":
+            return hmac.compare_digest(offered.strip(), token.encode())
+        cookie = cookie_parser(headers.get(b"cookie", b"").decode("latin-1")).get(cookie_name(token), "")
+        expires = cookie.partition(".")[0]
+        return (
+            hmac.compare_digest(cookie.encode(), _signed(token, expires).encode())
+            and int(expires) > time.time()
+        )
+
+    def _the_token(self) -> Op[str]:
+        """The token that was set, or else one that every server on this store shares."""
+        if self._token is None:
+            made = secrets.token_urlsafe(24)
+            yield from ()
+            self._token = made
+            log.warning("Callers from other machines need this token for the HTTP API: %s", self._token)
+        return self._token
+
+    token, atoken = twins(_the_token)
+
+
+def cookie_name(token: str) -> str:
+    """Cookies ignore ports, so two servers on one machine must not share a name."""
+    return "treadle-" + hmac.new(token.encode(), b"name", "sha256").hexdigest()[:8]
+
+
+def new_cookie(token: str) -> str:
+    return _signed(token, str(int(time.time()) + LOGIN_SECONDS))
+
+
+def _signed(token: str, expires: str) -> str:
+    return f"{expires}.{hmac.new(token.encode(), f'login until {expires}'.encode(), 'sha256').hexdigest()}"
+
+
+def _patterns(hosts: Iterable[str]) -> list[str]:
+    patterns = []
+    for host in [hosts] if isinstance(hosts, str) else hosts:
+        wildcard = "*." if limits.name("An allowed host", host).startswith("*.") else ""
+        name = host if host == "*" or _address(host) else _name_in(host.removeprefix(wildcard))
+        if name is None:
+            raise limits.refuse("An allowed host", "a name such as jobs.example.com or *.example.com", host)
+        patterns.append(wildcard + name)
+    return patterns

@@ -1,0 +1,90 @@
+"""The middleware that every request passes: it applies `Access`, and adds the headers that browsers obey."""
+
+from collections.abc import Awaitable
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from treadle.web.access import Access, Headers
+from treadle.web.replies import refusal
+from treadle.web.routes.login import OPEN_TO_ALL, login_page
+from treadle.web.routing import own_path
+
+_POLICY = (
+    b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; font-src 'self'; "
+    b"connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+_JSON = (b"content-type", b"application/json")
+_FOR_ALL = [(b"x-content-type-options", b"nosniff")]
+# With no-referrer, browsers would send our own forms with `Origin: null`.
+_FOR_PAGES = [*_FOR_ALL, (b"content-security-policy", _POLICY), (b"referrer-policy", b"same-origin")]
+_NOT_STORED = [(b"cache-control", b"no-store")]
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, access: Access) -> None:
+        self._app = app
+        self._access = access
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._app(scope, receive, send)
+        if scope["type"] == "websocket":
+            return await send({"type": "websocket.close"})
+
+        def send_guarded(message: Message) -> Awaitable[None]:
+            if message["type"] == "http.response.start":
+                own = message.get("headers", [])
+                caching = [] if b"cache-control" in dict(own) else _NOT_STORED
+                message["headers"] = [*own, *caching, *(_FOR_ALL if _JSON in own else _FOR_PAGES)]
+            return send(message)
+
+        headers = dict(scope["headers"])
+        refused = self._if_foreign(scope, headers)
+        if not refused and not self._access.trusts(scope, headers):
+            refused = await self._if_unproven(scope, headers)
+        if refused and own_path(scope) != "/health":
+            return await refused(scope, receive, send_guarded)
+        return await self._app(scope, receive, send_guarded)
+
+    def _if_foreign(self, scope: Scope, headers: Headers) -> Response | None:
+        host, origin = headers.get(b"host", b""), headers.get(b"origin")
+        if not self._access.allows_host(host):
+            return refusal(
+                403, f"The Host {_shown(host)} is not allowed. If it is yours, add it to allowed_hosts."
+            )
+        if origin is not None and not self._access.allows_origin(origin, host):
+            return refusal(
+                403, f"The Origin {_shown(origin)} is not allowed: other sites cannot call this API."
+            )
+        if (
+            origin is None
+            and scope["method"] not in ("GET", "HEAD")
+            and headers.get(b"sec-fetch-site", b"none") not in (b"none", b"same-origin")
+        ):
+            return refusal(403, "Other sites cannot call this API.")
+        return None
+
+    async def _if_unproven(self, scope: Scope, headers: Headers) -> Response | None:
+        path = own_path(scope)
+        if path == "/health" or (path in OPEN_TO_ALL and not self._access.auth):
+            return None
+        if await self._access.admits(scope, headers):
+            return None
+        if self._access.auth:
+            return refusal(403, "You are not allowed to use this API.")
+        if b"text/html" in headers.get(b"accept", b""):
+            query = scope["query_string"].decode("latin-1")
+            return login_page(
+                Request(scope), f"{path}?{query}".rstrip("?") if scope["method"] == "GET" else "/"
+            )
+        return refusal(
+            401,
+            "A valid token is required, as `Authorization: Bearer TOKEN`. If none was set, it is in the server's log.",
+            {"www-authenticate": "Bearer"},
+        )
+
+
+def _shown(value: bytes) -> str:
+    return repr(value[:100].decode("latin-1"))

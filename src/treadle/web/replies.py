@@ -1,0 +1,61 @@
+"""Values and errors as HTTP responses."""
+
+import json
+from collections.abc import Mapping
+from typing import TypedDict
+
+import msgspec
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+from treadle.codec.jsonable import jsonable
+from treadle.model import errors
+from treadle.web.schemas import ERROR_HEADER
+
+_STATUSES: dict[type[Exception], int] = {
+    errors.JobNotFound: 404,
+    errors.DuplicateJob: 409,
+    errors.UnreadableValue: 422,
+    errors.StoreFull: 507,
+    errors.StoreError: 503,
+    errors.TreadleError: 400,
+}
+_dump = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
+
+
+class Error(TypedDict):
+    """Why the request was refused."""
+
+    error: str
+
+
+def to_json(value: object) -> bytes:
+    """msgspec's own encoder would turn NaN into null, and refuses lone surrogates."""
+    try:
+        return _dump(msgspec.to_builtins(value, enc_hook=jsonable)).encode()
+    except (TypeError, ValueError):
+        return _dump(jsonable(value)).encode()
+
+
+def json_response(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(to_json(value), status, headers, "application/json")
+
+
+def refusal(status: int, cause: str, headers: Mapping[str, str] | None = None) -> Response:
+    return json_response(Error(error=cause), status, headers)
+
+
+def status_of(error: errors.TreadleError) -> int:
+    return next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
+
+
+async def explain(request: Request, error: Exception) -> Response:
+    match error:
+        case HTTPException():
+            return refusal(error.status_code, error.detail, error.headers)
+        case errors.TreadleError():
+            return refusal(status_of(error), str(error), {ERROR_HEADER: type(error).__name__})
+        case ClientDisconnect():
+            return refusal(400, "The request was cut short.")
+    return refusal(500, "Internal server error. The server's log has the cause.")

@@ -1,0 +1,145 @@
+"""Enqueueing, finding, awaiting and changing jobs."""
+
+import time
+from contextlib import suppress
+from typing import Annotated, Any
+
+from msgspec import Meta, structs
+from starlette.requests import Request
+from starlette.responses import Response
+
+from treadle.client.client import Order, make_query
+from treadle.engines.ops import arun
+from treadle.engines.records import Sort
+from treadle.model.errors import JobCancelled, JobFailed, ResultTimeout, TreadleError
+from treadle.model.jobs import JobInfo, Page, State
+from treadle.tasks.calls import Call, store_all
+from treadle.web.replies import json_response
+from treadle.web.routing import Routes
+from treadle.web.schemas import (
+    MAX_WAIT,
+    Changed,
+    Count,
+    Enqueued,
+    Limit,
+    Name,
+    NewJob,
+    NewJobs,
+    Result,
+    Selection,
+)
+from treadle.web.site import Site
+
+routes = Routes("Jobs")
+
+_WAIT_SLICE = 0.5  # how soon a wait notices that its caller has gone, or that the server is stopping
+
+
+async def _prepare(site: Site, job: NewJob) -> Call[Any]:
+    options = {name: value for name, value in structs.asdict(job).items() if value is not None}
+    task = await site.catalog.atask(options.pop("task"))
+    args, kwargs = options.pop("args"), options.pop("kwargs")
+    return (task.using(**options) if options else task).prepare(*args, **kwargs)
+
+
+@routes.post("/api/v1/jobs")
+async def enqueue(site: Site, body: NewJob) -> Enqueued:
+    """Enqueue a job. Its arguments are checked and converted by the task's annotations."""
+    job = await (await _prepare(site, body)).aenqueue()
+    return Enqueued(job.id, job.created)
+
+
+@routes.post("/api/v1/bulk/enqueue")
+async def enqueue_many(site: Site, body: NewJobs) -> list[Enqueued]:
+    """Enqueue up to 10,000 jobs. All are checked before any is stored."""
+    calls = []
+    for index, each in enumerate(body.jobs):
+        try:
+            calls.append(await _prepare(site, each))
+        except TreadleError as error:
+            raise type(error)(f"jobs[{index}]: {error}") from None
+    jobs = await arun(store_all(site.app.client, ((call.placement, call.body) for call in calls)))
+    return [Enqueued(job.id, job.created) for job in jobs]
+
+
+@routes.get("/api/v1/search")
+async def search_jobs(
+    site: Site,
+    state: list[State] = [],  # noqa: B006
+    task: Name | None = None,
+    queue: Name | None = None,
+    limit: Limit = 100,
+    offset: Count = 0,
+    sort: Sort = "created",
+    order: Order = "desc",
+    with_args: bool = True,
+) -> Page[JobInfo]:
+    """List the jobs that match, newest first unless told otherwise."""
+    query = make_query(state or None, task, queue, sort, order)
+    return await arun(site.app.client.page(query, offset, limit, with_args=with_args))
+
+
+@routes.get("/api/v1/jobs/{id}")
+async def get_job(site: Site, id: Name) -> JobInfo:
+    """Show a job."""
+    return await (await site.app.ajob(id)).ainfo()
+
+
+@routes.get("/api/v1/jobs/{id}/result")
+async def wait_for_result(
+    site: Site, request: Request, id: Name, timeout: Annotated[float, Meta(ge=0, le=MAX_WAIT)] = 0
+) -> Annotated[Response, Result, 202]:
+    """Wait up to `timeout` seconds for a job to end. The status is 202 if it has not."""
+    job, deadline = await site.app.ajob(id), time.monotonic() + timeout
+    with suppress(JobFailed, JobCancelled):
+        while (left := deadline - time.monotonic()) > 0 and not site.closing:
+            with suppress(ResultTimeout):
+                value = await job.aresult(min(left, _WAIT_SLICE))
+                return json_response(Result(id, State.COMPLETED, value, None, None))
+            if await request.is_disconnected():
+                break
+    info = await job.ainfo()
+    result = Result(id, info.state, info.result, info.error, info.traceback)
+    return json_response(result, 200 if info.state.finished else 202)
+
+
+@routes.post("/api/v1/jobs/{id}/cancel")
+async def cancel_job(site: Site, id: Name) -> Changed:
+    """Cancel a job, and tell it to stop if it is running."""
+    return Changed(int(await (await site.app.ajob(id)).acancel()))
+
+
+@routes.post("/api/v1/jobs/{id}/retry")
+async def retry_job(site: Site, id: Name) -> Changed:
+    """Run a failed, cancelled or scheduled job now."""
+    return Changed(int(await (await site.app.ajob(id)).aretry()))
+
+
+@routes.delete("/api/v1/jobs/{id}")
+async def delete_job(site: Site, id: Name) -> Changed:
+    """Delete a job, and tell it to stop if it is running."""
+    return Changed(int(await (await site.app.ajob(id)).adelete()))
+
+
+@routes.post("/api/v1/bulk/cancel")
+async def cancel_jobs(site: Site, body: Selection) -> Changed:
+    """Cancel every job that matches."""
+    return Changed(await site.app.acancel_jobs(body.state, body.task, body.queue))
+
+
+@routes.post("/api/v1/bulk/retry")
+async def retry_jobs(site: Site, body: Selection) -> Changed:
+    """Retry every job that matches."""
+    return Changed(await site.app.aretry_jobs(body.state, body.task, body.queue))
+
+
+@routes.post("/api/v1/bulk/delete")
+async def delete_jobs(site: Site, body: Selection) -> Changed:
+    """Delete every job that matches."""
+    return Changed(await site.app.adelete_jobs(body.state, body.task, body.queue))
+
+
+@routes.get("/api/v1/tasks")
+async def list_task_names(site: Site) -> list[str]:
+    """List the tasks that can be enqueued."""
+    return await site.catalog.anames()

@@ -1,0 +1,41 @@
+"""Job queues: their sizes; pausing, resuming and purging."""
+
+from treadle.model.jobs import QueueInfo, State
+from treadle.web.routing import Routes
+from treadle.web.schemas import Changed, Name
+from treadle.web.site import Site
+
+routes = Routes("Queues")
+
+
+@routes.get("/api/v1/queues")
+async def list_queues(site: Site) -> list[QueueInfo]:
+    """List the queues that have jobs or are paused."""
+    return await site.app.aqueues()
+
+
+@routes.get("/api/v1/queues/{name}")
+async def get_queue(site: Site, name: Name) -> QueueInfo:
+    """Count a queue's jobs. One that has never been used is empty."""
+    empty = QueueInfo(site.app.queue(name).name, False, dict.fromkeys(State, 0), {}, {})
+    return next((queue for queue in await site.app.aqueues() if queue.name == name), empty)
+
+
+@routes.post("/api/v1/queues/{name}/pause")
+async def pause_queue(site: Site, name: Name) -> QueueInfo:
+    """Stop workers from starting a queue's jobs."""
+    await site.app.queue(name).apause()
+    return await get_queue(site, name)
+
+
+@routes.post("/api/v1/queues/{name}/resume")
+async def resume_queue(site: Site, name: Name) -> QueueInfo:
+    """Let workers start a paused queue's jobs again."""
+    await site.app.queue(name).aresume()
+    return await get_queue(site, name)
+
+
+@routes.post("/api/v1/queues/{name}/purge")
+async def purge_queue(site: Site, name: Name) -> Changed:
+    """Delete a queue's jobs that have not started."""
+    return Changed(await site.app.queue(name).apurge())

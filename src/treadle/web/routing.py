@@ -1,0 +1,172 @@
+"""Routes declared as typed functions. The same types check each request and describe it in OpenAPI.
+
+    routes = Routes("Jobs")
+
+    @routes.get("/api/v1/jobs/{id}")
+    async def get_job(site: Site, id: str, full: bool = False) -> JobInfo: ...
+
+After the `Site`, a handler's parameters are filled by name: those in the path from the path, `body` from
+JSON, `form` from a browser's form, `request` with Starlette's Request, and the rest from the query string.
+It returns a value to send as JSON, or a Response.
+"""
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import quote, unquote
+
+import msgspec
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route, compile_path
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from treadle.web.bodies import FORM, MAX_FORM_BYTES, Fields, expect_type, header, parse_json, read_body
+from treadle.web.replies import to_json
+
+if TYPE_CHECKING:
+    from treadle.web.site import Site
+
+Handler = Callable[..., Awaitable[Any]]
+H = TypeVar("H", bound=Handler)
+
+_JSON = (b"content-type", b"application/json")
+
+
+class Endpoint:
+    def __init__(self, method: str, path: str, handler: Handler) -> None:
+        self.method, self.path, self.handler = method, path, handler
+        signature = inspect.signature(handler, eval_str=True)
+        _, *parameters = signature.parameters.values()
+        by_name = {each.name: each for each in parameters}
+        _, self.plain_path, converters = compile_path(path)
+        self.in_path = {name: by_name.pop(name).annotation for name in converters}
+        self.returns = signature.return_annotation
+        self._takes_request = bool(by_name.pop("request", None))
+        self.body = msgspec.json.Decoder(by_name.pop("body").annotation) if "body" in by_name else None
+        self.form = Fields(by_name.pop("form").annotation, "form") if "form" in by_name else None
+        rest = [
+            (name, each.annotation, msgspec.NODEFAULT if each.default is each.empty else each.default)
+            for name, each in by_name.items()
+        ]
+        self.query = Fields(msgspec.defstruct("Query", rest, kw_only=True), "query") if rest else None
+
+    async def call(self, site: "Site", scope: Scope, receive: Receive) -> Any:
+        given = {name: _unescape(scope["path_params"][name]) for name in self.in_path}
+        if self.query:
+            given |= msgspec.structs.asdict(self.query.parse(scope["query_string"]))
+        if self.form:
+            given["form"] = self.form.parse(await _read_form(scope, receive))
+        elif self.method != "GET":
+            expect_type(scope, "application/json")
+        if self.body:
+            given["body"] = parse_json(await read_body(scope, receive), self.body)
+        if self._takes_request:
+            given["request"] = Request(scope, receive)
+        return await self.handler(site, **given)
+
+
+async def _read_form(scope: Scope, receive: Receive) -> bytes:
+    """The gate has refused a foreign Origin, and every browser sends one with a form."""
+    if not header(scope, b"origin"):
+        raise HTTPException(403, "A form needs an Origin header. Programs use the JSON API.")
+    expect_type(scope, FORM)
+    return await read_body(scope, receive, MAX_FORM_BYTES)
+
+
+def _unescape(part: str | int) -> Any:
+    try:
+        return unquote(part, errors="strict") if isinstance(part, str) else part
+    except UnicodeDecodeError:
+        raise HTTPException(400, "The path is not valid UTF-8.") from None
+
+
+class Routes:
+    """One group of routes. `title` heads it in OpenAPI; a group with none is left out."""
+
+    def __init__(self, title: str | None = None) -> None:
+        self.title = title
+        self.endpoints: list[Endpoint] = []
+
+    def add(self, method: str, path: str) -> Callable[[H], H]:
+        def declare(handler: H) -> H:
+            self.endpoints.append(Endpoint(method, path, handler))
+            return handler
+
+        return declare
+
+    def get(self, path: str) -> Callable[[H], H]:
+        return self.add("GET", path)
+
+    def post(self, path: str) -> Callable[[H], H]:
+        return self.add("POST", path)
+
+    def put(self, path: str) -> Callable[[H], H]:
+        return self.add("PUT", path)
+
+    def delete(self, path: str) -> Callable[[H], H]:
+        return self.add("DELETE", path)
+
+
+class _Resource:
+    """The ASGI app behind one path."""
+
+    def __init__(self, site: "Site", endpoints: dict[str, Endpoint]) -> None:
+        self._site = site
+        self._endpoints = endpoints
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        endpoint = self._endpoints["GET" if scope["method"] == "HEAD" else scope["method"]]
+        answer = await endpoint.call(self._site, scope, receive)
+        if isinstance(answer, Response):
+            return await answer(scope, receive, send)
+        body = to_json(answer)
+        headers = [_JSON, (b"content-length", b"%d" % len(body))]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        return await send({"type": "http.response.body", "body": body})
+
+
+def bind(site: "Site", groups: Iterable[Routes]) -> list[Route]:
+    by_path: dict[str, dict[str, Endpoint]] = {}
+    for group in groups:
+        for endpoint in group.endpoints:
+            by_path.setdefault(endpoint.path, {})[endpoint.method] = endpoint
+    return [Route(path, _Resource(site, each), methods=list(each)) for path, each in by_path.items()]
+
+
+def own_path(scope: Scope) -> str:
+    """The path below the point where the app is mounted."""
+    root: str = scope.get("root_path", "")
+    path: str = scope["path"]
+    return path[len(root) :] if f"{path}/".startswith(f"{root}/") else path
+
+
+def url_of(request: Request, path: str) -> str:
+    """A link to one of our paths, under whatever prefix the app is mounted."""
+    return quote(request.scope.get("root_path", "")) + path
+
+
+class EscapedPaths:
+    """Has routes matched against the path as it was sent, so that a name in it may hold any character."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        raw = scope.get("raw_path") or b""
+        if b"%" in raw or "%" in scope.get("path", ""):
+            own = own_path(scope)
+            scope = {**scope, "path": scope.get("root_path", "") + _as_sent(own, raw.decode("latin-1"))}
+        return self._app(scope, receive, send)
+
+
+def _as_sent(own: str, raw: str) -> str:
+    """The end of `raw` that decodes to `own`. A server that rewrites paths, or keeps no raw one, has none."""
+    segments, slashes = raw.split("/"), own.count("/")
+    start = len(segments)
+    while start > 1 and slashes > 0:
+        start -= 1
+        slashes -= 1 + segments[start].upper().count("%2F")
+    sent = "/" + "/".join(segments[start:])
+    return sent if unquote(sent) == own else quote(own)

@@ -1,0 +1,74 @@
+"""The bodies of /api/v1, shared by its routes, its OpenAPI document and its client."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from treadle.engines.records import MAX_BATCH_JOBS, Conflict
+from treadle.model.jobs import State
+from treadle.model.limits import MAX_NAME_BYTES, MAX_PRIORITY, MAX_SECONDS
+
+ERROR_HEADER = "treadle-error"
+MAX_PAGE = 1000
+MAX_WAIT = 60
+
+Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_BYTES)]
+Priority = Annotated[int, Meta(ge=-MAX_PRIORITY, le=MAX_PRIORITY, description="A larger one runs first.")]
+Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
+Count = Annotated[int, Meta(ge=0, le=MAX_PRIORITY)]
+Limit = Annotated[int, Meta(ge=0, le=MAX_PAGE)]
+
+
+class Body(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class NewJob(Body):
+    """A call of a task. The other fields are the options of `using`."""
+
+    task: Name
+    args: list[Any] = []
+    kwargs: dict[str, Any] = {}
+    queue: Name | None = None
+    priority: Priority | None = None
+    delay: Seconds | None = None
+    at: Annotated[datetime, Meta(tz=True)] | None = None
+    id: Name | None = None
+    on_conflict: Conflict | None = None
+    headers: dict[str, str] | None = None
+    retries: Count | None = None
+    timeout: Seconds | None = None
+
+
+class NewJobs(Body):
+    jobs: Annotated[list[NewJob], Meta(max_length=10 * MAX_BATCH_JOBS)]
+
+
+class Enqueued(Struct, frozen=True):
+    """`created` is false if an unfinished job already had the id."""
+
+    id: str
+    created: bool
+
+
+class Result(Struct, frozen=True):
+    id: str
+    state: State
+    result: Any
+    error: str | None
+    traceback: str | None
+
+
+class Selection(Body):
+    """Every job in one of the states, narrowed by task and queue."""
+
+    state: State | Annotated[list[State], Meta(min_length=1)]
+    task: Name | None = None
+    queue: Name | None = None
+
+
+class Changed(Struct, frozen=True):
+    """How many jobs the action applied to."""
+
+    changed: int

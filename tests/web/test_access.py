@@ -1,0 +1,131 @@
+"""Closed by default. Every server here listens on loopback, whatever address it is told that it has."""
+
+import re
+import time
+
+import pytest
+
+import treadle
+from treadle.web import create_app
+from treadle.web.application import GROUPS
+
+TOKEN = "correct-horse"
+JOB = {"task": "add", "args": [1]}
+PAGE = {"accept": "text/html"}
+EVERY_ROUTE = [
+    (each.method, re.sub(r"{.*?}", "1", each.path))
+    for group in GROUPS
+    for each in group.endpoints
+    if each.path not in ("/health", "/login", "/login.css")
+]
+
+
+def bearer(token):
+    return {"authorization": f"Bearer {token}"}
+
+
+def own_origin(http):
+    return {"origin": str(http.base_url).rstrip("/")}
+
+
+def test_every_route_needs_the_token_and_our_own_host_and_origin(app, serve):
+    http = serve(token=TOKEN)
+    for headers, status in [
+        ({}, 401),
+        (bearer("wrong"), 401),
+        (bearer(TOKEN[:-1]), 401),
+        ({"authorization": TOKEN}, 401),
+        (bearer(TOKEN) | {"host": "other.example"}, 403),
+        (bearer(TOKEN) | {"host": "localhost.other.example"}, 403),
+        (bearer(TOKEN) | {"origin": "http://other.example"}, 403),
+        (bearer(TOKEN) | {"origin": "http://127.0.0.1:1"}, 403),
+        (bearer(TOKEN) | {"origin": "null"}, 403),
+    ]:
+        for method, path in [*EVERY_ROUTE, ("OPTIONS", "/api/v1/jobs"), ("GET", "/nowhere")]:
+            response = http.request(method, path, headers=headers, json=JOB)
+            assert response.status_code == status, (method, path, headers)
+            assert not any(name.startswith("access-control") for name in response.headers)
+    assert app.jobs().total == 0
+    assert http.post("/api/v1/jobs", json=JOB, headers=bearer(TOKEN) | own_origin(http)).status_code == 200
+
+
+def test_the_api_takes_no_forms_and_nothing_from_other_sites(app, http):
+    assert http.post("/api/v1/queues/default/pause", data={"a": "b"}).status_code == 415
+    assert http.post("/api/v1/jobs", json=JOB, headers={"content-type": "text/plain"}).status_code == 415
+    assert http.post("/api/v1/jobs", json=JOB, headers={"sec-fetch-site": "cross-site"}).status_code == 403
+    assert (app.jobs().total, app.queues()) == (0, [])
+
+
+def test_another_address_needs_a_token_which_is_made_and_logged(serve, caplog):
+    http = serve(bound_to="0.0.0.0")
+    token = caplog.messages[-1].split()[-1]
+    assert len(token) >= 32
+    assert http.get("/api/v1/queues").status_code == 401
+    assert http.get("/api/v1/queues", headers=bearer(token) | {"host": "192.0.2.7:8379"}).status_code == 200
+    assert http.get("/api/v1/queues", headers=bearer(token) | {"host": "other.example"}).status_code == 403
+
+
+def test_a_caller_behind_a_proxy_is_not_local(http):
+    assert http.get("/api/v1/queues").status_code == 200
+    assert http.get("/api/v1/queues", headers={"x-forwarded-for": "192.0.2.7"}).status_code == 401
+
+
+def test_the_token_can_come_from_the_environment(serve, monkeypatch):
+    monkeypatch.setenv("TREADLE_TOKEN", TOKEN)
+    http = serve()
+    assert [http.get("/api/v1/queues", headers=each).status_code for each in ({}, bearer(TOKEN))] == [
+        401,
+        200,
+    ]
+
+
+def test_allowed_hosts(serve):
+    http = serve(allowed_hosts=["Jobs.example:443", "*.inner.example"])
+    for headers, status in [
+        ({"host": "jobs.example:8379"}, 200),
+        ({"host": "a.inner.example"}, 200),
+        ({"host": "[::1]:8379"}, 200),
+        ({"host": "notinner.example"}, 403),
+        ({"host": "192.0.2.7"}, 403),
+        ({"origin": "https://jobs.example"}, 200),
+        ({"origin": "https://jobs.example:8443"}, 403),
+        ({"host": "a.inner.example", "origin": "https://b.inner.example"}, 403),
+    ]:
+        assert http.get("/api/v1/queues", headers=headers).status_code == status, headers
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"token": ""}, {"token": "a b"}, {"token": "t", "auth": bool}, {"allowed_hosts": ["http://a"]}],
+)
+def test_senseless_settings_are_refused(app, options):
+    with pytest.raises(treadle.InvalidOption):
+        create_app(app, **options)
+
+
+def test_a_browser_logs_in_and_out(serve, monkeypatch):
+    http = serve(token=TOKEN)
+    page = http.get("/api/v1/queues?a=1&b=2", headers=PAGE)
+    assert (page.status_code, 'value="/api/v1/queues?a=1&amp;b=2"' in page.text) == (401, True)
+    assert "script-src 'self';" in page.headers["content-security-policy"]
+    assert "unsafe" not in page.headers["content-security-policy"]
+    assert http.get("/login.css").status_code == 200
+
+    assert http.post("/login", data={"token": TOKEN}).status_code == 403
+    wrong = http.post("/login", data={"token": "wröng", "next": '"><b>'}, headers=own_origin(http))
+    assert (wrong.status_code, "<b>" in wrong.text, len(http.cookies)) == (401, False, 0)
+    for next, location in [("//other.example", "/"), ("/\\other.example", "/"), ("/jobs?a=1", "/jobs?a=1")]:
+        right = http.post("/login", data={"token": TOKEN, "next": next}, headers=own_origin(http))
+        assert (right.status_code, right.headers["location"]) == (303, location)
+    cookie = right.headers["set-cookie"]
+    assert "HttpOnly" in cookie and "SameSite=lax" in cookie and TOKEN not in cookie
+    assert http.get("/api/v1/queues").status_code == 200
+
+    prolonged = cookie.partition(";")[0].replace("=", "=9")
+    assert http.get("/api/v1/queues", headers={"cookie": prolonged}).status_code == 401
+    with monkeypatch.context() as later:
+        later.setattr(time, "time", lambda now=time.time(): now + 8 * 86_400)  # noqa: B008
+        assert http.get("/api/v1/queues", headers={"cookie": cookie.partition(";")[0]}).status_code == 401
+
+    http.post("/logout", headers=own_origin(http))
+    assert http.get("/api/v1/queues").status_code == 401
