@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from treadle.cli import output, queues
+from treadle.cli import output, queues, worker
 from treadle.model.errors import TreadleError
 
 program = typer.Typer(
@@ -17,6 +17,7 @@ program = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 
+program.command()(worker.worker)
 program.add_typer(queues.commands, name="queues")
 
 

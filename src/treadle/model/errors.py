@@ -91,6 +91,10 @@ class AppNotLoaded(TreadleError):
     """The app that a command line names cannot be imported."""
 
 
+class WorkerFailed(TreadleError):
+    """A worker process could not start."""
+
+
 class StoreError(TreadleError):
     """The store refused a call, or cannot be used as it is set up."""
 

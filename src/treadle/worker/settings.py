@@ -27,6 +27,7 @@ class Settings(Struct, frozen=True):
     grace: float
     keep: Keep
     max_jobs: int | None = None
+    max_memory: int | None = None
 
     @classmethod
     def checked(

@@ -77,6 +77,18 @@ class Worker:
                 self.on_retire(reason)
             self._wind_down_by(math.inf)
 
+    @property
+    def ready(self) -> bool:
+        """Whether it has reached the store."""
+        return self._dispatcher.last_reply is not None
+
+    @property
+    def claimed(self) -> int:
+        return self._dispatcher.claimed
+
+    def earliest_deadline(self) -> float:
+        return min((run.deadline for run in self._runs() if not run.returned), default=math.inf)
+
     def problems(self) -> list[str]:
         """What is wrong, if anything."""
         found = [

@@ -1,0 +1,47 @@
+"""A supervisor's calls to the store. They have a thread of their own, so an outage delays no restart."""
+
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+
+from treadle.engines import ops
+from treadle.engines.protocol import Engine
+from treadle.engines.records import MICRO
+from treadle.model.errors import StoreError
+from treadle.worker.reaper import release
+from treadle.worker.settings import Settings
+
+
+class Leases:
+    """Renews the `living` from outside their GIL, and releases the jobs of the dead at once."""
+
+    def __init__(self, engine: Engine, settings: Settings) -> None:
+        self.living: list[str] = []
+        self._engine = engine
+        self._settings = settings
+        self._dead: deque[tuple[str, str]] = deque()
+        self._alarm = ops.Alarm(settings.heartbeat)
+        self._closing = False
+        threading.Thread(target=self._keep, name="treadle-leases", daemon=True).start()
+
+    def bury(self, session: str, note: str) -> None:
+        self._dead.append((session, note))
+        self._alarm.ring()
+
+    def close(self, patience: float = 1) -> None:
+        deadline = time.monotonic() + patience
+        while self._dead and time.monotonic() < deadline:
+            time.sleep(0.005)
+        self._closing = True
+        self._alarm.ring()
+
+    def _keep(self) -> None:
+        while not self._closing:
+            with suppress(StoreError):  # the children report an outage
+                while self._dead:
+                    release(self._engine, *self._dead[0])
+                    self._dead.popleft()
+                if self.living:
+                    ops.run(self._engine.renew(self.living, round(self._settings.lease * MICRO)))
+            self._alarm.run()
