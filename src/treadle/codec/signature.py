@@ -74,9 +74,15 @@ class Signature:
 
     def read(self, body: bytes) -> tuple[list[Any], dict[str, Any] | None, Options]:
         parts = self.codec.decode(body)
-        if type(parts) is not list or len(parts) != 3 or type(parts[0]) is not list:
-            raise UnreadableValue("The stored job does not hold a call.")
-        return parts  # type: ignore[return-value]
+        if type(parts) is list and len(parts) == 3:
+            args, kwargs, options = parts
+            if (
+                type(args) is list
+                and (kwargs is None or type(kwargs) is dict)
+                and (options is None or type(options) is dict)
+            ):
+                return args, kwargs, options
+        raise UnreadableValue("The stored job does not hold a call.")
 
     def conform(self, args: Sequence[Any], kwargs: Mapping[str, Any], mode: Mode) -> Arguments:
         try:

@@ -60,7 +60,11 @@ class Database:
             )
         options = options_of(query, ("sync", "timeout"))
         sync = limits.one_of("The URL's sync", options.get("sync", "full").lower(), ("full", "normal"))
-        return cls(Path(name).expanduser().absolute(), namespace, sync=sync, timeout=timeout_of(options, 30))
+        try:
+            path = Path(name).expanduser().absolute()
+        except RuntimeError:
+            raise InvalidOption(f"{name} starts with a home folder that cannot be found.") from None
+        return cls(path, namespace, sync=sync, timeout=timeout_of(options, 30))
 
     def connect(self, sync: str) -> apsw.Connection:
         if self.path:

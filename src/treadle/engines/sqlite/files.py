@@ -25,6 +25,8 @@ def check_location(path: Path) -> None:
         raise StoreError(f"{path} is a folder. Name a file in it, such as {path / 'treadle.db'}.")
     if not path.parent.is_dir():
         raise StoreError(f"The folder {path.parent} does not exist. Create it, or name another file.")
+    if path.exists() and path.stat().st_size == 1:  # SQLite takes it for empty, and would overwrite it
+        raise StoreError(f"{path} is not a Treadle database. Give Treadle a file of its own.")
     if kind := _network_type(path.resolve().parent):
         raise StoreError(
             f"{path} is on a network file system ({kind}), where SQLite's locks fail and the file gets "

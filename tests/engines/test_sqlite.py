@@ -1,0 +1,109 @@
+"""What is particular to SQLite: its file, and work that does not grow with the backlog."""
+
+from contextlib import closing
+from threading import get_ident
+
+import apsw
+import pytest
+
+import treadle
+from tests.support import drain
+from treadle.engines.ops import run
+from treadle.engines.protocol import FORMAT
+from treadle.engines.records import MICRO, Demand, Exchange, Report
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "jobs.db"
+
+
+def enqueue_to(path):
+    with closing(treadle.App(f"sqlite:///{path}")) as app:
+        return app.task_named("t").enqueue().id
+
+
+def execute(path, sql, values=None):
+    with closing(apsw.Connection(str(path))) as connection:
+        return connection.execute(sql, values).fetchall()
+
+
+def refused_and_untouched(path, cause):
+    before = path.read_bytes()
+    with pytest.raises(treadle.StoreError, match=cause) as caught:
+        enqueue_to(path)
+    assert str(path) in str(caught.value)
+    assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
+
+
+def test_jobs_outlast_the_app(path):
+    job_id = enqueue_to(path)
+    with closing(treadle.App(f"sqlite:///{path}")) as app:
+        assert app.job(job_id).info().state == "pending"
+
+
+@pytest.mark.parametrize("content", [b"x", b"dear diary\n", b"dear diary\n" * 1000])
+def test_a_file_that_is_no_database_is_left_alone(path, content):
+    path.write_bytes(content)
+    refused_and_untouched(path, "not a Treadle database")
+
+
+def test_another_programs_database_is_left_alone(path):
+    execute(path, "CREATE TABLE users (name)")
+    refused_and_untouched(path, "another program's")
+
+
+def test_a_newer_format_is_left_alone(path):
+    enqueue_to(path)
+    execute(path, f"PRAGMA user_version={FORMAT + 1}")
+    refused_and_untouched(path, "Upgrade")
+
+
+def test_a_folder_or_a_missing_one_is_explained(tmp_path):
+    with pytest.raises(treadle.StoreError, match="is a folder"):
+        enqueue_to(tmp_path)
+    with pytest.raises(treadle.StoreError, match="does not exist"):
+        enqueue_to(tmp_path / "missing" / "jobs.db")
+
+
+def steps_of(app, action):
+    """How many instructions SQLite runs, triggers included. A plan that scans shows here as growth."""
+    steps = []  # by thread, since the watcher of wake-ups shares the connection
+    channel = app.client.engine.database.durable
+    channel.use(
+        lambda connection: connection.set_progress_handler(lambda: bool(steps.append(get_ident())), 10)
+    )
+    action()
+    channel.use(lambda connection: connection.set_progress_handler(None))
+    return steps.count(get_ident())
+
+
+def test_claims_and_listings_use_their_indexes():
+    def costs(backlog):
+        app = treadle.App("memory://")
+        done = app.task(name="done")(lambda n: None)
+        done.map(range(backlog))
+        drain(app)
+        app.close()
+        for name in ("unknown", "a", "b"):
+            for options in ({}, {"priority": 3}, {"priority": -3}, {"delay": 600}):
+                app.task_named(name).using(**options).map(range(backlog))
+        turn = Exchange("w", 1, 60 * MICRO, Demand(20, 20, ["a", "b"]), 3600 * MICRO, 10**6, 2**30, [], "")
+        actions = {
+            "claim": lambda: run(app.client.engine.exchange(turn, Report())),
+            "enqueue": lambda: done.using(id="x").enqueue(1),
+            "cancel": lambda: app.job("x").cancel(),
+            "counts": app.queues,
+            "filtered": lambda: app.jobs(state="pending", task="b", limit=20),
+            "rare": lambda: app.jobs(state="failed"),
+        }
+        for sort in ("created", "priority"):
+            for order in ("asc", "desc"):
+                actions[sort, order] = lambda sort=sort, order=order: app.jobs(
+                    sort=sort, order=order, limit=20
+                )
+        return {name: steps_of(app, action) for name, action in actions.items()}
+
+    small, large = costs(100), costs(1000)
+    assert all(small.values())
+    assert {name: (small[name], cost) for name, cost in large.items() if cost > 1.5 * small[name]} == {}
