@@ -3,6 +3,7 @@
 from treadle.app import App
 from treadle.client.job import Job
 from treadle.client.queues import Queue
+from treadle.ingest.download import adownload, download
 from treadle.model.errors import (
     ChecksumMismatch,
     DownloadFailed,
@@ -79,8 +80,10 @@ __all__ = [
     "UnstorableValue",
     "WrongStatus",
     "WrongType",
+    "adownload",
     "constant",
     "current_job",
+    "download",
     "exponential",
     "linear",
 ]

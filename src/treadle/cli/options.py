@@ -9,8 +9,10 @@ import sys
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperArgument, TyperCommand
 
 from treadle.cli.target import is_local, names_an_app
+from treadle.model import limits
 
 _APP_HELP = "APP is your app, as module:attribute, a module or a .py file; by default $TREADLE_APP."
 
@@ -34,6 +36,14 @@ Namespace = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first. Only a terminal is ever asked.")]
+
+
+class Command(TyperCommand):
+    """Its usage line shows operands as they were written, where Typer would add brackets of its own."""
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        arguments = [each for each in self.params if isinstance(each, TyperArgument)]
+        return ["[OPTIONS]", *(each.metavar or str(each.name).upper() for each in arguments)]
 
 
 def confirm(question: str, *, unless: bool) -> None:
@@ -61,3 +71,13 @@ def split_target(words: list[str] | None, *needed: str, more: bool = False) -> t
     if len(rest) > len(needed) and not more:
         raise typer.BadParameter(f"{rest[len(needed)]!r} is one argument too many.")
     return target, rest
+
+
+def split_pairs(what: str, words: list[str]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for word in words:
+        name, equals, value = word.partition("=")
+        if not (name and equals) or name in pairs:
+            raise limits.refuse(what, "NAME=VALUE, with each name given once", word)
+        pairs[name] = value
+    return pairs

@@ -2,11 +2,13 @@
 
 import json
 import re
+import reprlib
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from rich.console import Console
+from rich.progress import BarColumn, Progress, ProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -112,3 +114,28 @@ def show_fields(fields: dict[str, object]) -> None:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def brief(value: object) -> str:
+    """The value as Python writes it, cut short where it is large."""
+    short = reprlib.Repr()
+    short.maxstring = short.maxother = short.maxlong = 400
+    short.maxlist = short.maxtuple = short.maxdict = short.maxset = short.maxfrozenset = 20
+    short.maxlevel = 3
+    try:
+        return short.repr(value)
+    except ValueError:  # an int with more digits than Python will write
+        return short.repr(jsonable(value))
+
+
+def progress(*amounts: ProgressColumn) -> Progress:
+    """Bars on stderr, if that is a terminal. With no `amounts`, each bar shows its `detail` field."""
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        *(amounts or [TextColumn("{task.fields[detail]}", markup=False)]),
+        TimeRemainingColumn(),
+        console=console(stderr=True),
+        transient=True,
+        disable=not sys.stderr.isatty(),
+    )

@@ -4,8 +4,10 @@ import sys
 from typing import Annotated
 
 import typer
+from typer.core import TyperCommand
 
-from treadle.cli import output, queues, worker
+from treadle.cli import backup, doctor, download, enqueue, jobs, output, queues, worker
+from treadle.cli.options import Command
 from treadle.model.errors import TreadleError
 
 program = typer.Typer(
@@ -18,7 +20,12 @@ program = typer.Typer(
 )
 
 program.command()(worker.worker)
+program.command(cls=enqueue.TakesNegativeNumbers)(enqueue.enqueue)
+program.add_typer(jobs.commands, name="jobs")
 program.add_typer(queues.commands, name="queues")
+program.command()(doctor.doctor)
+program.command()(backup.backup)
+program.command()(download.download)
 
 
 def _show_version(asked: bool) -> None:
@@ -41,7 +48,17 @@ def _about(
     """
 
 
+def _use_our_usage_lines(group: typer.Typer) -> None:
+    for command in group.registered_commands:
+        if command.cls is TyperCommand:
+            command.cls = Command
+    for inner in group.registered_groups:
+        assert inner.typer_instance
+        _use_our_usage_lines(inner.typer_instance)
+
+
 def run() -> None:
+    _use_our_usage_lines(program)
     try:
         program(prog_name="treadle")
     except TreadleError as error:

@@ -43,10 +43,11 @@ def counts(
         )
         for queue in queues:
             for task, jobs in queue.unserved.items():
-                output.say(
-                    f"Problem: no live worker takes {task} from {queue.name} ({output.counted(jobs, 'job')} unserved).",
-                    "yellow",
-                )
+                output.say(f"Problem: {unserved(queue.name, task, jobs)}", "yellow")
+
+
+def unserved(queue: str, task: str, jobs: int) -> str:
+    return f"No live worker takes {task} from {queue} ({output.counted(jobs, 'job')} unserved)."
 
 
 @commands.command()

@@ -51,6 +51,12 @@ def open_store(spec: str | None, url: str | None, namespace: str | None, *, crea
     return app
 
 
+def tasks_called(app: App, name: str) -> list[str]:
+    """The tasks that a name could mean: `resize` is short for `shop.resize`."""
+    known = app.registry.tasks
+    return [name] if name in known else [each for each in known if each.endswith(f".{name}")]
+
+
 def names_an_app(word: str) -> bool:
     """Whether a word has the form of an app's name, or is a module in the current directory."""
     parts = _SPEC.fullmatch(word)

@@ -56,6 +56,11 @@ class Signature:
     def codec(self) -> Codec:
         return self._compiled.codec
 
+    def hint(self, parameter: str) -> Any:
+        """A parameter's annotation, evaluated; Any if it has none."""
+        hint = self.python.parameters[parameter].annotation
+        return Any if hint is self.python.empty else resolve(hint, getattr(self._function, "__globals__", {}))
+
     def encode(self, args: Sequence[Any], kwargs: Mapping[str, Any], options: Options = None) -> bytes:
         if not kwargs and tuple(map(type, args)) in self._known_to_fit:
             try:

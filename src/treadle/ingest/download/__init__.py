@@ -1,16 +1,20 @@
 """Save a URL as a file: in parallel parts, resumably, and whole or not at all."""
 
-import asyncio
 import contextvars
 import inspect
 import os
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from treadle.model.limits import Duration, refuse, seconds, whole
+from treadle.tasks.context import current
 
 MAX_PARTS = 64
+
+
+def _report_to_job(done: int, total: int | None) -> None:
+    if job := current.get(None):
+        job.progress(done, total)
 
 
 async def adownload(
@@ -37,7 +41,7 @@ async def adownload(
     file = PartialFile(path, None if checksum is None else Checksum.parse(checksum))
     source = Source(url, headers or {}, seconds("timeout", timeout, positive=True))
     async with file, source:
-        await Transfer(source, file, parts, retries, progress or (lambda done, total: None)).run()
+        await Transfer(source, file, parts, retries, progress or _report_to_job).run()
     return file.target
 
 
@@ -56,7 +60,10 @@ def download(
 
     Calling it again resumes. `checksum` is like "sha256:9f86...". `timeout` is the longest silence allowed.
     `progress(done, total)` gets bytes, with None for an unknown total; its exception stops the download.
+    With no `progress`, a job that calls it reports the bytes as its own, and stops when it is cancelled.
     """
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
 
     def run() -> Path:
         with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:

@@ -1,0 +1,121 @@
+"""`treadle doctor`: checks the store, and looks for jobs that are getting nowhere."""
+
+import platform
+import time
+from collections import Counter
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Annotated
+
+import typer
+
+from treadle.app import App
+from treadle.cli import output
+from treadle.cli.options import AsJson, Namespace, Target, Url
+from treadle.cli.queues import unserved
+from treadle.cli.target import open_store
+from treadle.client.client import make_query
+from treadle.engines import ops
+from treadle.engines.protocol import Engine
+from treadle.model import limits
+from treadle.model.errors import StoreError
+from treadle.model.findings import Finding
+from treadle.model.jobs import State
+
+_STYLES = {"ok": "green", "warning": "yellow", "problem": "bold red"}
+_OLDEST_RUNNING = 1000
+
+
+def doctor(
+    target: Target = None,
+    stuck_after: Annotated[
+        float, typer.Option(metavar="SECONDS", help="Warn of jobs that have been running for this long.")
+    ] = 3600,
+    url: Url = None,
+    namespace: Namespace = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check the store, workers and jobs. Exits with 1 on a problem."""
+    from importlib.metadata import version
+
+    limits.seconds("--stuck-after", stuck_after)
+    findings = [Finding("treadle", "ok", f"{version('treadle')} on Python {platform.python_version()}")]
+    try:
+        app = open_store(target, url, namespace)
+        for check in (_store(app), _workers(app), _queues(app), _running_jobs(app, stuck_after)):
+            for finding in check:
+                findings.append(finding)
+    except StoreError as error:
+        findings.append(Finding("store", "problem", str(error)))
+    if as_json:
+        output.show_json(findings)
+    else:
+        rows = [[each.check, output.cell(each.level, _STYLES[each.level]), each.detail] for each in findings]
+        output.show_table(["", "", ""], rows)
+    raise typer.Exit(any(finding.level == "problem" for finding in findings))
+
+
+def _store(app: App) -> Iterator[Finding]:
+    engine = app.client.engine
+    ops.run(engine.tallies())  # connects, and refuses a store that is unfit
+    began = time.perf_counter()
+    ops.run(engine.tallies())
+    took = 1000 * (time.perf_counter() - began)
+    yield Finding("store", "ok", f"{app.address}, namespace {app.namespace}, answers in {took:.1f} ms")
+    yield from _examine(engine)
+
+
+def _examine(engine: Engine) -> Iterator[Finding]:
+    from treadle.engines.redis import checkup as redis
+    from treadle.engines.redis.engine import RedisEngine
+    from treadle.engines.sqlite import checkup as sqlite
+    from treadle.engines.sqlite.engine import SQLiteEngine
+
+    if isinstance(engine, SQLiteEngine):
+        yield from sqlite.examine(engine.database)
+    elif isinstance(engine, RedisEngine):
+        yield from redis.examine(engine)
+
+
+def _workers(app: App) -> Iterator[Finding]:
+    sessions = ops.run(app.client.engine.sessions())
+    live = sum(session.lease_left >= 0 for session in sessions)
+    yield Finding("workers", "ok" if live else "warning", f"{output.counted(live, 'worker')} running")
+    for session in sessions:
+        if session.lease_left < 0 and session.holds:
+            held = output.counted(session.holds, "job")
+            detail = f"{session.name} went silent with {held} stuck on it. Any live worker will release them."
+            yield Finding("jobs", "problem", detail)
+
+
+def _queues(app: App) -> Iterator[Finding]:
+    queues = app.queues()
+    for queue in queues:
+        if queue.paused:
+            yield Finding("queues", "warning", f"{queue.name} is paused.")
+        for task, jobs in queue.unserved.items():
+            yield Finding("queues", "problem", unserved(queue.name, task, jobs))
+        if failed := queue.counts[State.FAILED]:
+            detail = (
+                f"{queue.name} has {output.counted(failed, 'failed job')}: treadle jobs list --state failed"
+            )
+            yield Finding("queues", "warning", detail)
+    if not any(queue.unserved for queue in queues):
+        yield Finding("queues", "ok", "every pending job has a worker")
+
+
+def _running_jobs(app: App, stuck_after: float) -> Iterator[Finding]:
+    oldest_first = make_query(State.PROCESSING, None, None, order="asc")
+    running, now = (
+        ops.run(app.client.page(oldest_first, 0, _OLDEST_RUNNING, with_args=False)),
+        datetime.now(UTC),
+    )
+    slow = [job for job in running if job.started_at and (now - job.started_at).total_seconds() > stuck_after]
+    examples = {job.task: job.id for job in reversed(slow)}
+    for task, jobs in Counter(job.task for job in slow).items():
+        detail = (
+            f"{output.counted(jobs, 'job')} of {task} running for over {stuck_after:g} s, and maybe stuck"
+        )
+        yield Finding("jobs", "warning", f"{detail}: treadle jobs show {examples[task]}")
+    if not slow:
+        yield Finding("jobs", "ok", f"{running.total:,} running, none for over {stuck_after:g} s")

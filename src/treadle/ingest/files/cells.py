@@ -1,0 +1,158 @@
+"""A table's cells, converted by annotations. What could be read in two ways is refused."""
+
+import re
+import reprlib
+import typing
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import date, datetime, time
+from decimal import Decimal
+from types import NoneType, UnionType
+from typing import Any, TypeAlias
+
+from treadle.codec.shapes import Mode, Shapes
+from treadle.ingest.files.layout import Layout
+from treadle.model.errors import InvalidArguments
+
+Converter: TypeAlias = Callable[[str], Any]
+
+USE_DEFAULT = object()
+_TRUTHS = {
+    "true": True,
+    "yes": True,
+    "y": True,
+    "1": True,
+    "false": False,
+    "no": False,
+    "n": False,
+    "0": False,
+}
+_SPACES = " \xa0\u202f'\u2019"
+_EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
+_FORMS = {
+    mark: re.compile(
+        rf"[+-]?(?=[{mark}]?\d)(\d*|[1-9]\d{{0,2}}(?P<group>[{other}{_SPACES}])\d{{3}}((?P=group)\d{{3}})*)"
+        rf"(?P<fraction>[{mark}]\d*)?([eE][+-]?\d{{1,3}})?",
+        re.ASCII,
+    )
+    for mark, other in (".,", ",.")
+}
+
+
+class Doubt(InvalidArguments):
+    """`value` is right only if the file turns out to have decimal points."""
+
+    value: Any = None
+
+
+class Numbers:
+    """Learns a file's decimal mark from its numbers, and holds the rest to it."""
+
+    def __init__(self, mark: str | None, delimiter: str) -> None:
+        self._mark = mark
+        self._delimiter = delimiter
+
+    def point_is_decimal(self) -> bool:
+        """Spreadsheets save semicolons where the comma is the decimal mark, and 1.234 is then over a thousand."""
+        return self._mark == "." or (self._mark is None and self._delimiter != ";")
+
+    def read(self, text: str, build: Converter) -> Any:
+        if text.isdigit() and text.isascii():
+            return build(text)
+        text = text.replace("\u2212", "-")
+        if self._mark is None and (either := _EITHER_WAY.fullmatch(text)):
+            doubt = Doubt(f"in {text}, is {either[1]!r} the decimal mark? Give --decimal . or --decimal ,")
+            if either[1] == ",":
+                raise InvalidArguments(str(doubt))
+            doubt.value = build(text)
+            raise doubt
+        for mark in self._mark or ".,":
+            if form := _FORMS[mark].fullmatch(text):
+                group = form["group"] or ""
+                if form["fraction"] or group in (".", ","):
+                    self._mark = mark
+                return build(text.replace(group, "").replace(mark, "."))
+        like = (
+            f" with the file's decimal mark, {self._mark!r}" if self._mark and re.search("[.,]", text) else ""
+        )
+        raise InvalidArguments(f"{reprlib.repr(text)} is not a number{like}")
+
+
+def _whole(text: str) -> int:
+    digits, _, fraction = text.partition(".")
+    with suppress(ValueError):
+        if not fraction.strip("0"):
+            return int(digits)
+    raise InvalidArguments(f"{reprlib.repr(text)} is not a whole number written out in full")
+
+
+def _truth(text: str) -> bool:
+    if (truth := _TRUTHS.get(text.lower())) is None:
+        raise InvalidArguments(f"{reprlib.repr(text)} is not true, false, yes, no, 1 or 0")
+    return truth
+
+
+def _kinds(hint: Any) -> set[Any]:
+    """The types that an annotation allows."""
+    origin, parts = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (typing.Union, UnionType):
+        return set().union(*map(_kinds, parts))
+    if origin is typing.Annotated:
+        return _kinds(parts[0])
+    return _kinds(hint.__supertype__) if isinstance(hint, typing.NewType) else {origin or hint}
+
+
+class Cells:
+    def __init__(self, layout: Layout, delimiter: str) -> None:
+        self.numbers = Numbers(layout.decimal, delimiter)
+        self._date_format = layout.date_format
+
+    def converter(self, hint: Any, has_default: bool) -> Converter:
+        """An empty cell gives the default, else None where that is allowed, else empty text."""
+        kinds = _kinds(hint)
+        is_text = bool(kinds & {str, Any, object})
+        parse = str if is_text else self._parser(hint, kinds - {NoneType})
+
+        def convert(cell: str) -> Any:
+            if text := cell.strip():
+                return cell if is_text else parse(text)
+            if has_default:
+                return USE_DEFAULT
+            if NoneType in kinds or is_text:
+                return None if NoneType in kinds else cell
+            raise InvalidArguments("the cell is empty, and its parameter has no default")
+
+        return convert
+
+    def _parser(self, hint: Any, kinds: set[Any]) -> Converter:
+        read = self.numbers.read
+        parsers: list[tuple[set[Any], Converter]] = [
+            ({int}, lambda text: read(text, _whole)),
+            ({float}, lambda text: read(text, float)),
+            (
+                {int, float},
+                lambda text: read(text, lambda plain: int(plain) if plain.isdigit() else float(plain)),
+            ),
+            ({Decimal}, lambda text: read(text, Decimal)),
+            ({bool}, _truth),
+            ({date}, self._day),
+            ({datetime}, self._moment),
+        ]
+        fit = Shapes().of(hint).fit
+        return next(
+            (parse for allowed, parse in parsers if allowed == kinds), lambda text: fit(text, Mode.TEXT)
+        )
+
+    def _moment(self, text: str) -> datetime:
+        with suppress(ValueError, re.error):
+            if self._date_format:
+                return datetime.strptime(text, self._date_format)
+        with suppress(ValueError):
+            return datetime.fromisoformat(re.sub(r"^(\d{4})/(\d\d)/", r"\1-\2-", text))
+        expected = self._date_format or "2030-01-31. For another form, give --date-format, such as %d/%m/%Y"
+        raise InvalidArguments(f"{reprlib.repr(text)} is not a date like {expected}")
+
+    def _day(self, text: str) -> date:
+        if (moment := self._moment(text)).time() != time():
+            raise InvalidArguments(f"{reprlib.repr(text)} has a time of day, which a date would lose")
+        return moment.date()

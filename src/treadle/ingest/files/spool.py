@@ -1,0 +1,45 @@
+"""Holds checked jobs on disk, so that none is enqueued until the whole file has been found sound."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from operator import attrgetter
+from typing import Any, Self
+
+from msgspec import msgpack
+
+from treadle.client.client import Client
+from treadle.engines import ops
+from treadle.engines.records import Group
+from treadle.tasks.calls import Call, in_chunks, store_chunk
+
+_SIZE_BYTES = 4
+
+
+class Spool:
+    """`fill` and `store` each yield the number of jobs so far, after every chunk."""
+
+    def __init__(self, client: Client) -> None:
+        self.jobs = self.stored = 0
+        self._client = client
+
+    def __enter__(self) -> Self:
+        self._file = tempfile.TemporaryFile()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def fill(self, calls: Iterable[Call[Any]], skip: int = 0) -> Iterator[int]:
+        for groups in in_chunks(map(attrgetter("placement", "body"), islice(calls, skip, None))):
+            packed = msgpack.encode(groups)
+            self._file.write(len(packed).to_bytes(_SIZE_BYTES) + packed)
+            self.jobs += sum(len(group.bodies) for group in groups)
+            yield self.jobs
+        self._file.seek(0)
+
+    def store(self) -> Iterator[int]:
+        while size := int.from_bytes(self._file.read(_SIZE_BYTES)):
+            groups = msgpack.decode(self._file.read(size), type=list[Group])
+            self.stored += len(ops.run(store_chunk(self._client, groups)))
+            yield self.stored

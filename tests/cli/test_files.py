@@ -1,0 +1,144 @@
+"""`treadle enqueue --from`."""
+
+import csv
+import io
+import sys
+import tracemalloc
+from datetime import date
+from decimal import Decimal
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import treadle
+from treadle.ingest.files import Layout, read_calls
+
+CLEAN = 'code,amount,due,count\n007,1234.50,2030-01-31,2\n"Zoë, ""Z""",-3,,\n'
+JOBS = [("007", Decimal("1234.50"), date(2030, 1, 31), 2), ('Zoë, "Z"', Decimal(-3))]
+
+
+@pytest.fixture
+def load(cli, tasks, project):
+    def load(content, *words, task="bill", name="rows.csv"):
+        (project / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        ran = cli("enqueue", "tasks:app", task, "--from", name, *words)
+        return ran, [job.args + tuple(job.kwargs.items()) for job in tasks.app.jobs(order="asc")]
+
+    return load
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        "Bills, January\n,,,\n\n" + CLEAN.replace("\n", "\n,,,\n\n"),
+        "Code,,,\n" + CLEAN,
+        CLEAN.replace("\n", ",\n"),
+        'sep=;\nCODE;Amount ;Due;count\n007;1.234,50;2030-01-31 00:00:00;2,0\n"Zoë, ""Z""";-3;;',
+        'count\tdue\tamount\tcode\n002\t2030/01/31\t1,234.50\t007\n\t\t-3\tZoë, "Z"\n',
+        'code , amount , due , count\n007 , 1234.50 , 2030-01-31 , 2\ncode,amount,due,count\n  "Zoë, ""Z""", -3, ,\n',
+    ],
+)
+def test_tables_as_they_get_saved(load, content):
+    ran, jobs = load(content)
+    assert (ran.out, jobs) == ("Enqueued 2 jobs of tasks.bill.\n", JOBS)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (CLEAN.encode("utf-16"), ["--encoding", "utf-16"]),
+        (CLEAN.replace("2030-01-31", "31/01/2030"), ["--date-format", "%d/%m/%Y"]),
+        (CLEAN.replace("\n", ",note\n"), ["--ignore-extra"]),
+        (CLEAN.replace("count\n", "count\ndone,1,,\n"), ["--skip", 1]),
+    ],
+)
+def test_options_settle_what_a_file_does_not_show(load, content, words):
+    assert load(content, *words)[1] == JOBS
+
+
+def test_a_number_that_reads_two_ways_is_settled_by_its_file_or_an_option(load):
+    load("code;amount\na;1.234\nb;0.5\n")
+    _, jobs = load("code;amount\nc;1.234\n", "--decimal", ",")
+    assert [str(amount) for _, amount in jobs] == ["1.234", "0.5", "1234"]
+
+
+def test_json_lines_from_standard_input(cli, tasks, monkeypatch):
+    lines = '\n{" Code": "007", "amount": "1234.50", "due": "2030-01-31", "count": 2}\n\n["Zoë, \\"Z\\"", -3]'
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(lines.encode())))
+    assert cli("enqueue", "tasks:app", "bill", "--from", "-", "--json").out == '{"enqueued": 2}\n'
+    assert [job.args for job in tasks.app.jobs(order="asc")] == JOBS
+
+
+def test_every_row_gets_the_commands_arguments_and_options(load, tasks):
+    _, jobs = load("name\n Ada\n", "loud=true", "--priority", 3, task="greet")
+    assert jobs == [(" Ada", True)] and tasks.app.jobs().items[0].priority == 3
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("code,amount\n" + "a,1\n" * 2500 + "b,x\n", "line 2502, column 2 (amount): 'x' is not a number"),
+        ('code,amount\n"a\nb",1\nc,\n', "line 4, column 2 (amount): the cell is empty"),
+        (
+            "code,amount,cont\na,1,2\n",
+            "line 1, column 3 (cont): tasks.bill has no such parameter. Rename it to count",
+        ),
+        ("code,amount,Code\na,1,b\n", "line 1, column 3 (Code): code is given twice"),
+        ("code,due\na,\n", "line 1: the header has no column for amount"),
+        ("a,1\nb,2\n", "no header names"),
+        ("code,amount\na,1,50\n", "line 2, column 3: '50' has no heading"),
+        ("code,amount,count\na,1\n", "line 2, column 3 (count): the row ends"),
+        ('code,amount\na,1\n"b,2\nc,3\n', "line 3: a quote is stray"),
+        ("code;amount\na;1.234\n", "line 2, column 2 (amount): in 1.234, is '.' the decimal mark?"),
+        ('code,amount\na,1.234\nb,"1,5"\n', "line 2, column 2 (amount): in 1.234"),
+        ("code;amount\na;1,234\n", "--decimal"),
+        ("code;amount\na;1,5\nb;2.5\n", "line 3, column 2"),
+        ("code,amount,count\na,1,1.2E+11\n", "not a whole number"),
+        ("code,amount,due\na,1,01/02/2030\n", "--date-format"),
+        (("code,amount\n" + "a,1\n" * 5000 + "é,1\n").encode("cp1252"), "line 5002: this is not utf-8"),
+        ("code,amount\n" + "a,x\n" * 99, "The first 20 faults"),
+        ('["a", 1]\n{"code": "a",, }\n', "line 2, column 14"),
+        ('{"code": "a", "amount": 1, "cont": 1}\n', "line 1, column 'cont'"),
+        ('{"code": 7, "amount": 1}\n', "code: expected str"),
+    ],
+    ids=lambda value: repr(value[:30]),
+)
+def test_a_fault_is_named_before_anything_is_enqueued(load, content, message):
+    ran, jobs = load(content, name="rows.txt")
+    assert ran.code == 1 and message in ran.err and "Nothing was enqueued" in ran.err
+    assert not jobs
+
+
+def test_a_missing_file(cli):
+    code, _, err = cli("enqueue", "tasks:app", "bill", "--from", "absent.csv")
+    assert code == 1 and "absent.csv" in err and "No such file" in err
+
+
+def test_memory_does_not_grow_with_the_file(cli, tasks, project):
+    def peak(rows):
+        (project / "rows.csv").write_text("name\n" + f"{'x' * 500}\n" * rows)
+        tracemalloc.start()
+        assert cli("enqueue", "tasks:app", "greet", "--from", "rows.csv").code == 0
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+
+    assert 1.5 * peak(2000) > peak(20_000)
+
+
+_TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\r\ufeff"))
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.tuples(_TEXT, st.integers(), st.booleans())), st.sampled_from(",;\t|"))
+def test_whatever_the_csv_module_writes_arrives(rows, delimiter):
+    @treadle.App("memory://").task
+    def task(text: str, number: int, flag: bool): ...
+
+    csv.writer(file := io.StringIO(), delimiter=delimiter).writerows([("text", "number", "flag"), *rows])
+    calls = read_calls(io.BytesIO(file.getvalue().encode()), "rows.csv", task, Layout(), {})
+    assert [call.body for call in calls] == [task.prepare(*row).body for row in rows]
