@@ -91,13 +91,12 @@ class AppNotLoaded(TreadleError):
     """The app that a command line names cannot be imported."""
 
 
-<<<<<<< HEAD
 class WorkerFailed(TreadleError):
     """A worker process could not start."""
-=======
+
+
 class UnreadableFile(TreadleError, ValueError):
     """A file of jobs that is wrong or ambiguous. Nothing was enqueued."""
->>>>>>> 1991374 (Add enqueue, jobs, doctor, backup and download to the command line)
 
 
 class StoreError(TreadleError):
