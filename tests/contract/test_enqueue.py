@@ -2,8 +2,11 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -235,3 +238,21 @@ def test_a_call_prepared_for_another_app_is_refused(app, echo):
     with pytest.raises(treadle.InvalidArguments, match="another app"):
         echo.enqueue_many([foreign.prepare()])
     assert app.jobs().total == 0
+
+
+@dataclass
+class Invoice:
+    total: Decimal
+    due: dict[int, datetime]
+
+
+def test_an_annotated_class_arrives_as_an_argument_and_a_result(app, call):
+    @app.task
+    def double(invoice: Invoice) -> list[Invoice]:
+        return [invoice, invoice]
+
+    sent = Invoice(Decimal("1.10"), {2**70: datetime(2030, 1, 1, tzinfo=ZoneInfo("Asia/Tokyo"))})
+    job = call(double.enqueue, sent)
+    drain(app)
+    assert repr(call(job.result)) == repr(call(job.info).result) == repr([sent, sent])
+    assert job.info().args == (sent,)

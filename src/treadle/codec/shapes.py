@@ -44,6 +44,18 @@ class Shape:
         except InvalidArguments as error:
             raise InvalidArguments(f"{where}: {error}") from None
 
+    def admit(self, value: Any, mode: Mode, where: object) -> Any:
+        """Like `conform`, but a value that fits as it is goes through untouched."""
+        if mode is not Mode.TEXT:
+            try:
+                if type(value) not in self.types:
+                    self.conform(value, Mode.EXACT, where)
+                return value
+            except InvalidArguments:
+                if mode is Mode.EXACT:
+                    raise
+        return self.conform(value, mode, where)
+
 
 def _from_text(value: Any, mode: Mode) -> tuple[Any, Mode]:
     if mode is not Mode.TEXT:
@@ -66,16 +78,27 @@ def resolve(hint: Any, names: dict[str, Any]) -> Any:
     try:
         holder = SimpleNamespace(__annotations__={"hint": hint})
         return typing.get_type_hints(holder, names, include_extras=True)["hint"]
-    except (NameError, AttributeError, TypeError):
+    except (NameError, AttributeError, TypeError, SyntaxError):
         return Any
 
 
-def _field_hints(cls: type[Any]) -> dict[str, Any]:
-    return {
-        field: resolve(hint, {cls.__name__: cls} | getattr(sys.modules.get(base.__module__), "__dict__", {}))
-        for base in reversed(cls.__mro__)
-        for field, hint in getattr(base, "__annotations__", {}).items()
-    }
+def _field_hints(cls: type[Any], arguments: tuple[Any, ...]) -> dict[str, Any]:
+    hints: dict[str, Any] = {}
+    for base in reversed(cls.__mro__):
+        nested = {name: inner for name, inner in vars(base).items() if isinstance(inner, type)}
+        names = nested | getattr(sys.modules.get(base.__module__), "__dict__", {}) | {cls.__name__: cls}
+        hints |= {field: resolve(hint, names) for field, hint in getattr(base, "__annotations__", {}).items()}
+    return {field: _specialised(hint, cls, arguments) for field, hint in hints.items()}
+
+
+def _specialised(hint: Any, generic: Any, arguments: tuple[Any, ...]) -> Any:
+    """A hint from inside `generic`, as it reads in `generic[arguments]`."""
+    given = dict(zip(getattr(generic, "__parameters__", ()), arguments, strict=False))
+    if isinstance(hint, typing.TypeVar):
+        return given.get(hint, hint)
+    if given and typing.get_origin(hint) and (variables := getattr(hint, "__parameters__", ())):
+        return hint[tuple(given.get(variable, variable) for variable in variables)]
+    return hint
 
 
 class Shapes:
@@ -83,7 +106,7 @@ class Shapes:
 
     def __init__(self) -> None:
         self.models: dict[str, Model] = {}
-        self._named: dict[Any, Shape] = {}
+        self._named: list[tuple[Any, Shape]] = []  # not a dict, since a hint need not be hashable
 
     def of(self, hint: Any) -> Shape:
         origin, parts = typing.get_origin(hint), typing.get_args(hint)
@@ -97,18 +120,18 @@ class Shapes:
             return _literal(hint, self.of(typing.Union[tuple(map(type, parts))]))  # noqa: UP007
         if isinstance(hint, typing.NewType):
             return self.of(hint.__supertype__)
+        if isinstance(hint, typing.TypeVar):
+            return self.of(hint.__bound__ or Any)
         cls: Any = NoneType if hint is None else origin or hint
         shapes = [self.of(part) for part in parts if part is not ... and not isinstance(part, list)]
-        if cls in self._named:
-            return self._named[cls]
         if type(cls).__name__ == "TypeAliasType":
-            return self._recursive(cls, lambda: self.of(cls.__value__))
+            return self._recursive(hint, lambda: self.of(_specialised(cls.__value__, cls, parts)))
         if cls in (Any, object) or not isinstance(cls, type) or getattr(cls, "_is_protocol", False):
             return ANY
         if issubclass(cls, dict) and hasattr(cls, "__required_keys__"):
-            return self._recursive(cls, lambda: self._typed_dict(cls))
+            return self._recursive(hint, lambda: self._typed_dict(cls, parts))
         if model := model_of(cls):
-            return self._recursive(cls, lambda: self._model(model))
+            return self._recursive(hint, lambda: self._model(model, parts))
         if cls is tuple and parts and parts[-1] is not ...:
             return _fixed_tuple(hint, shapes)
         if issubclass(cls, abc.Mapping):
@@ -117,9 +140,12 @@ class Shapes:
             return _collection(hint, cls, shapes[0] if shapes else ANY)
         return _leaf(cls)
 
-    def _recursive(self, name: Any, build: Callable[[], Shape]) -> Shape:
+    def _recursive(self, hint: Any, build: Callable[[], Shape]) -> Shape:
         """Register the shape before it is built, since it may refer to itself."""
-        shape = self._named[name] = Shape(ANY.fit)
+        for known, shape in self._named:
+            if known == hint:
+                return shape
+        self._named.append((hint, shape := Shape(ANY.fit)))
         shape.fit = build().fit
         return shape
 
@@ -138,25 +164,32 @@ class Shapes:
 
         return Shape(fit)
 
-    def _typed_dict(self, cls: Any) -> Shape:
-        fields = {field: self.of(hint) for field, hint in _field_hints(cls).items()}
+    def _typed_dict(self, cls: Any, arguments: tuple[Any, ...]) -> Shape:
+        hints = _field_hints(cls, arguments)
+        fields = {field: self.of(hint) for field, hint in hints.items()}
+        # __required_keys__ misses these marks where annotations are postponed.
+        marks = {typing.Required: True, typing.NotRequired: False}
+        required = [
+            field
+            for field, hint in hints.items()
+            if marks.get(typing.get_origin(hint), field in cls.__required_keys__)
+        ]
 
         def fit(value: Any, mode: Mode) -> Any:
             value, mode = _from_text(value, mode)
             if type(value) is not dict:
                 raise _mismatch(cls, value)
-            Model(cls).check_fields(value, cls.__required_keys__, fields)
+            Model(cls).check_fields(value, required, fields)
             return {key: fields[key].conform(item, mode, key) for key, item in value.items()}
 
         return Shape(fit)
 
-    def _model(self, model: Model) -> Shape:
-        while model.name in self.models:
+    def _model(self, model: Model, arguments: tuple[Any, ...]) -> Shape:
+        while self.models.setdefault(model.name, model).cls is not model.cls:
             model.name += "'"
-        self.models[model.name] = model
         cls = model.cls
         pydantic_fields = getattr(cls, "model_fields", {}).items()
-        hints = _field_hints(cls) | {name: field.annotation for name, field in pydantic_fields}
+        hints = _field_hints(cls, arguments) | {name: field.annotation for name, field in pydantic_fields}
         fields = {name: self.of(hints.get(name, Any)) for name in model.fields}
         checked = {} if model.checks_itself else fields
 
@@ -264,9 +297,12 @@ def _mapping(hint: Any, cls: type, keys: Shape, items: Shape) -> Shape:
         if keys.types.issuperset(map(type, value)) and items.types.issuperset(map(type, value.values())):
             return value
         key_mode = Mode.TEXT if mode is Mode.PLAIN and str not in keys.types else mode  # JSON keys are text
-        return {
+        converted = {
             keys.conform(key, key_mode, "key"): items.conform(item, mode, reprlib.repr(key))
             for key, item in value.items()
         }
+        if len(converted) < len(value):
+            raise InvalidArguments("two keys stand for the same one")
+        return converted
 
     return Shape(fit)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
+from treadle.codec.models import UnstorableType
 from treadle.codec.shapes import ANY, Mode, Shape, Shapes, resolve
 from treadle.codec.values import SCALARS, Codec, pack
 from treadle.model.errors import InvalidArguments, UnreadableValue
@@ -16,6 +17,7 @@ from treadle.model.limits import MAX_VALUE_BYTES
 Options: TypeAlias = dict[str, Any] | None
 Arguments: TypeAlias = tuple[Sequence[Any], dict[str, Any]]
 _MAX_REMEMBERED = 256
+_DICT_OR_NONE = frozenset({dict, type(None)})
 
 
 class _Parameter(NamedTuple):
@@ -68,8 +70,13 @@ class Signature:
                     return body
             except (OverflowError, UnicodeEncodeError):
                 pass
+        try:  # before the annotations' checks, which have no limits of their own
+            body = self.codec.encode([list(args), dict(kwargs) or None, options], wrapping=2)
+        except UnstorableType:
+            self.conform(args, kwargs, Mode.EXACT)  # which can say what was expected
+            raise
         self.conform(args, kwargs, Mode.EXACT)
-        return self.codec.encode([list(args), dict(kwargs) or None, options], wrapping=2)
+        return body
 
     def arguments(self, args: Sequence[Any], kwargs: dict[str, Any] | None) -> Arguments:
         """What to call the task with. A producer that lacks the task may have sent anything."""
@@ -79,21 +86,20 @@ class Signature:
 
     def read(self, body: bytes) -> tuple[list[Any], dict[str, Any] | None, Options]:
         parts = self.codec.decode(body)
-        if type(parts) is list and len(parts) == 3:
-            args, kwargs, options = parts
-            if (
-                type(args) is list
-                and (kwargs is None or type(kwargs) is dict)
-                and (options is None or type(options) is dict)
-            ):
-                return args, kwargs, options
+        if (
+            type(parts) is list
+            and len(parts) == 3
+            and type(parts[0]) is list
+            and (parts[1] is parts[2] is None or _DICT_OR_NONE.issuperset(map(type, parts[1:])))
+        ):
+            return parts  # type: ignore[return-value]
         raise UnreadableValue("The stored job does not hold a call.")
 
     def conform(self, args: Sequence[Any], kwargs: Mapping[str, Any], mode: Mode) -> Arguments:
         try:
             parameters = self._bind(len(args), *kwargs)
             given = zip(parameters, [*args, *kwargs.values()], strict=True)
-            values = [shape.conform(value, mode, name) for (name, shape), value in given]
+            values = [shape.admit(value, mode, name) for (name, shape), value in given]
         except TypeError as error:
             raise InvalidArguments(f"Wrong arguments for {self._name}: {error}.") from None
         except RecursionError:

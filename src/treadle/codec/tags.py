@@ -12,10 +12,13 @@ from typing import Any, NamedTuple
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+from msgspec import UNSET, UnsetType
+
 from treadle.model.errors import UnstorableValue
 
 MODEL_CODE = 0
 _MICROSECOND = timedelta(microseconds=1)
+_SEASONS = (datetime(2025, 1, 15), datetime(2025, 7, 15))
 
 
 class Tag(NamedTuple):
@@ -30,10 +33,15 @@ def _zone_to_plain(zone: tzinfo | None) -> Any:
     if isinstance(zone, ZoneInfo) and zone.key:
         return zone.key
     offset = zone.utcoffset(None)
-    if offset is None:
+    if offset is None or not (type(zone) is timezone or _never_changes(zone, offset)):
         raise UnstorableValue(f"The time zone {zone!r} cannot be stored. Use zoneinfo.ZoneInfo(name).")
     name = zone.tzname(None)
     return [offset // _MICROSECOND] + ([name] if name and name != timezone(offset).tzname(None) else [])
+
+
+def _never_changes(zone: tzinfo, offset: timedelta) -> bool:
+    """Some zones with summer time give their winter offset when asked with no date."""
+    return all(season.replace(tzinfo=zone).utcoffset() == offset for season in _SEASONS)
 
 
 def _zone(plain: Any) -> tzinfo | None:
@@ -92,6 +100,7 @@ LEAVES: dict[type, Tag] = {
     type(Path()): Tag(15, str, Path),
     PurePosixPath: Tag(16, str, PurePosixPath),
     PureWindowsPath: Tag(17, str, PureWindowsPath),
+    UnsetType: Tag(18, lambda _: None, lambda _: UNSET),
 }
 
 FROM_PLAIN = {tag.code: tag.from_plain for tag in (CONTAINERS | LEAVES).values()}

@@ -8,13 +8,14 @@ from typing import Any
 from msgspec import msgpack
 
 from treadle.codec import tags
-from treadle.codec.models import Model
+from treadle.codec.models import Model, UnstorableType
 from treadle.model.errors import TreadleError, UnreadableValue, UnstorableValue
 from treadle.model.limits import MAX_DEPTH, MAX_VALUE_BYTES
 
 SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 _PLAIN = SCALARS | {list, dict}
 _NEVER_TAGGED = frozenset({type(None), bool, float})
+_WORTH_REMEMBERING = 1000
 _TOO_LARGE = "The value is over the limit of 16 MiB. Store the data elsewhere and pass its address."
 _TOO_DEEP = f"The value is nested over {MAX_DEPTH} levels deep, or contains itself."
 
@@ -57,9 +58,9 @@ class Codec:
         plain = self._unpack(data)
         if code != tags.MODEL_CODE:
             return tags.FROM_PLAIN[code](plain)
-        name, content = plain
+        name, *parts = plain
         model = self._by_name.get(name)
-        return model.rebuild(content) if model else content
+        return model.rebuild(*parts) if model else parts[0]
 
 
 def _is_plain(value: object, depth: int) -> bool:
@@ -83,6 +84,8 @@ class _Tagger:
     def __init__(self, models: dict[type, Model]) -> None:
         self._models = models
         self._size = 0
+        # Large parts by identity and depth, since one that is shared at each level would take for ever.
+        self._done: dict[tuple[int, int], tuple[Any, int, Any]] = {}
 
     def tag(self, value: Any, depth: int) -> Any:
         kind = type(value)
@@ -98,11 +101,24 @@ class _Tagger:
             return msgpack.Ext(leaf.code, data)
         if not depth:
             raise UnstorableValue(_TOO_DEEP)
+        if self._done and (done := self._done.get((id(value), depth))):
+            self._count(done[1])
+            return done[0]
+        size_before = self._size
+        tagged = self._tag_parts(value, kind, depth)
+        if (size := self._size - size_before) > _WORTH_REMEMBERING:
+            self._done[id(value), depth] = tagged, size, value
+        return tagged
+
+    def _tag_parts(self, value: Any, kind: type, depth: int) -> Any:
         if model := self._models.get(kind):
-            content = model.content(value, lambda part: self.tag(part, depth))
-            return msgpack.Ext(tags.MODEL_CODE, pack([model.name, content]))
+
+            def store(part: Any, *, models: bool = True) -> Any:
+                return self.tag(part, depth) if models else _Tagger({}).tag(part, depth - 1)
+
+            return msgpack.Ext(tags.MODEL_CODE, pack([model.name, *model.parts(value, store)]))
         if kind is not list and kind not in tags.CONTAINERS:
-            raise UnstorableValue(
+            raise UnstorableType(
                 f"A value of type {kind.__module__}.{kind.__qualname__} cannot be stored. Pass plain data, or "
                 "name its class (a dataclass, enum, attrs, msgspec or pydantic model) in the task's annotations."
             )

@@ -24,7 +24,7 @@ class _Curve(Struct, frozen=True):
         try:
             wait = (self.first + self.step * (failures - 1)) * self.factor ** (failures - 1)
         except OverflowError:
-            wait = self.cap
+            wait = self.cap if self.first else 0
         # Jitter comes after the cap, so that jobs that failed together stay spread out there too.
         spread = min(wait, self.cap) * self.jitter
         return random.uniform(min(wait, self.cap) - spread, min(wait + spread, self.cap))

@@ -1,0 +1,86 @@
+"""What a type checker makes of users' code."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+# A line that must be an error names its codes after `# !`.
+SAMPLE = """
+from datetime import timedelta
+from pathlib import Path
+from typing import assert_type
+
+import treadle
+from treadle import Call, Job, JobInfo, Page
+
+app = treadle.App()
+
+@app.task(retries=5, backoff=treadle.exponential(1, cap=600), timeout=timedelta(seconds=30))
+def resize(path: Path, width: int = 800) -> str:
+    treadle.current_job().progress(40, 100, "scaling")
+    return str(path)
+
+@app.task
+async def fetch(url: str) -> bytes:
+    return b""
+
+@app.task(queue="sums")
+async def add(a: int, b: int) -> int:
+    return a + b
+
+path = Path()
+assert_type(resize(path), str)
+assert_type(resize.enqueue(path, width=1), Job[str])
+assert_type(resize.enqueue(path).result(timeout=10), str)
+assert_type(resize.using(priority=9, delay=60, id="a").enqueue(path), Job[str])
+assert_type(resize.prepare(path), Call[str])
+assert_type(resize.map([path]), list[Job[str]])
+assert_type(resize.using(queue="q").map([path]), list[Job[str]])
+assert_type(resize.enqueue_many([(path,), resize.prepare(path, 400)]), list[Job[str]])
+assert_type(fetch.enqueue("u").result(), bytes)
+assert_type(add.enqueue(1, 2), Job[int])
+assert_type(app.jobs(state="failed"), Page[JobInfo])
+assert_type(app.job("a").info(), JobInfo)
+app.task_named("any").enqueue(1, b=2)
+app.queue().counts()[treadle.State.FAILED]
+
+async def main() -> None:
+    assert_type(await fetch("u"), bytes)
+    assert_type(await (await fetch.aenqueue("u")).aresult(), bytes)
+    assert_type(await resize.amap([path]), list[Job[str]])
+    assert_type(await app.ajobs(), Page[JobInfo])
+    await fetch.aenqueue(1)  # ! arg-type
+    fetch.aenqueue("u")  # ! unused-coroutine
+
+resize.enqueue("text")  # ! arg-type
+resize.enqueue()  # ! call-arg
+resize.enqueue(path, height=1)  # ! call-arg
+resize.using(priority=9).enqueue(1)  # ! arg-type
+resize.using(priority="high")  # ! arg-type
+resize.using(priorty=1)  # ! call-arg
+resize.using(on_conflict="ignore")  # ! arg-type
+resize.map([1])  # ! list-item
+add.map([1])  # ! misc arg-type
+resize.enqueue(path).result() + 1  # ! operator
+resize.enqueue(path).result(timeout="1")  # ! arg-type
+app.jobs(sort="name")  # ! arg-type
+"""
+
+
+def test_right_calls_check_and_wrong_ones_are_errors(tmp_path):
+    (tmp_path / "sample.py").write_text(SAMPLE)
+    cache = Path(__file__).parents[2] / ".mypy_cache" / "sample"
+    command = [
+        sys.executable,
+        "-m",
+        "mypy",
+        "--strict",
+        f"--config-file={os.devnull}",
+        f"--cache-dir={cache}",
+    ]
+    report = subprocess.run([*command, "sample.py"], cwd=tmp_path, capture_output=True, text=True).stdout
+    found = re.findall(r"^sample\.py:(\d+): error: .*\[([\w-]+)\]$", report, re.MULTILINE)
+    lines = enumerate(SAMPLE.splitlines(), 1)
+    assert found == [(str(n), code) for n, line in lines for code in line.partition("# !")[2].split()], report
