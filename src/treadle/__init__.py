@@ -9,6 +9,7 @@ from treadle.model.errors import (
     DownloadFailed,
     DuplicateJob,
     InvalidArguments,
+    InvalidMessage,
     InvalidOption,
     JobCancelled,
     JobCrashed,
@@ -32,6 +33,8 @@ from treadle.model.jobs import Attempt, JobInfo, Outcome, Page, Progress, QueueI
 from treadle.policy.backoff import constant, exponential, linear
 from treadle.policy.retention import Keep
 from treadle.policy.retries import Fail, Retry
+from treadle.structures.pipe import Pipe
+from treadle.structures.priority_queue import PriorityQueue
 from treadle.structures.store import KeyPage, Store
 from treadle.tasks.calls import Call
 from treadle.tasks.context import CurrentJob, current_job
@@ -49,6 +52,7 @@ __all__ = [
     "Enqueuer",
     "Fail",
     "InvalidArguments",
+    "InvalidMessage",
     "InvalidOption",
     "Job",
     "JobCancelled",
@@ -63,6 +67,8 @@ __all__ = [
     "Outcome",
     "OutcomeUnknown",
     "Page",
+    "Pipe",
+    "PriorityQueue",
     "Progress",
     "Queue",
     "QueueFull",

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Callable, Coroutine, Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
 from treadle.client.client import Client, Order, States, make_query
@@ -23,6 +24,10 @@ from treadle.model.limits import Duration
 from treadle.policy.backoff import DEFAULT_BACKOFF, Backoff
 from treadle.policy.retention import Keep
 from treadle.policy.retries import RetryOn, RetryPolicy
+from treadle.structures.pipe import Pipe, list_pipes
+from treadle.structures.pipe_jobs import EPILOGUE, end_pipe_job
+from treadle.structures.pipe_settings import COLLECTOR, DEFAULT_STATES, PipeSettings
+from treadle.structures.priority_queue import PriorityQueue, list_priority_queues
 from treadle.structures.store import Store
 from treadle.tasks.decorator import DEFAULT_QUEUE, TaskDecorator
 from treadle.tasks.registry import Hook, Registry, is_async, wrapping_hook
@@ -60,6 +65,7 @@ class App:
         url = os.environ.get("TREADLE_URL") or None if url is None else url
         self._url = _default_url() if url is None else url
         self.client = Client(open_engine(self._url, namespace))
+        self.registry.epilogues[EPILOGUE] = partial(end_pipe_job, self.client)
         self.store = Store(self.client)
         self.private_store = Store(self.client, "private")  # Treadle's own keys, which `store` cannot reach
         if url is None:
@@ -175,6 +181,29 @@ class App:
     def queue(self, name: str = DEFAULT_QUEUE) -> Queue:
         return Queue(self.client, name)
 
+    def priority_queue(self, name: str) -> PriorityQueue:
+        return PriorityQueue(self.client, name)
+
+    def pipe(
+        self,
+        name: str,
+        *,
+        states: Iterable[str] = DEFAULT_STATES,
+        prefix: str | None = None,
+        postfix: str | None = None,
+        collector: str = COLLECTOR,
+    ) -> Pipe:
+        """A pipe whose messages start in the state `collector`, and move through `states`."""
+        return Pipe(self.client, PipeSettings.checked(name, states, prefix, postfix, collector))
+
+    def _priority_queues(self) -> Op[list[str]]:
+        """The names of the priority queues that have items."""
+        return list_priority_queues(self.client)
+
+    def _pipes(self) -> Op[list[Pipe]]:
+        """Every pipe that has been added to, with the settings of the last addition."""
+        return list_pipes(self.client)
+
     def _queues(self) -> Op[list[QueueInfo]]:
         """Every queue that has jobs or is paused."""
         return list_queues(self.client)
@@ -212,6 +241,8 @@ class App:
         return self.client.change_all("delete", make_query(state, task, queue))
 
     queues, aqueues = twins(_queues)
+    priority_queues, apriority_queues = twins(_priority_queues)
+    pipes, apipes = twins(_pipes)
     job, ajob = twins(_job)
     jobs, ajobs = twins(_jobs)
     retry_jobs, aretry_jobs = twins(_retry_jobs)

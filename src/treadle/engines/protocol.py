@@ -5,9 +5,12 @@ from typing import Protocol
 
 from treadle.engines.keyspace import Keyspace, Space
 from treadle.engines.ops import Op
+from treadle.engines.pipes import Pipes
+from treadle.engines.priority_queues import PriorityQueues
 from treadle.engines.records import (
     Action,
     Exchange,
+    Fence,
     Group,
     Inserted,
     Query,
@@ -38,12 +41,17 @@ class Engine(Protocol):
 
     signals: Signals
     keyspaces: dict[Space, Keyspace]
+    priority_queues: PriorityQueues
+    pipes: Pipes
 
     @property
     def ledgers(self) -> Ledgers: ...
 
-    def insert(self, groups: Sequence[Group]) -> Op[list[Inserted]]:
-        """Store all of the jobs or none. Raises DuplicateJob."""
+    def insert(self, groups: Sequence[Group], fence: Fence | None = None) -> Op[list[Inserted]]:
+        """Store all of the jobs or none. Raises DuplicateJob.
+
+        Behind a `fence` that has been passed it stores nothing, and gives only the first key stored by the last pass.
+        """
 
     def find(self, alias: str, otherwise: int | None) -> Op[int | None]:
         """The key of the job with this custom id, or else `otherwise` if a job has that key."""

@@ -60,6 +60,13 @@ class Group(Struct, gc=False):
     bodies: list[bytes]
 
 
+class Fence(Struct, array_like=True):
+    """Makes an insert take effect once, whoever repeats it: each source's numbers must rise."""
+
+    source: str
+    number: int
+
+
 class Inserted(Struct, array_like=True, gc=False):
     """A group's jobs have the keys from `key` on."""
 

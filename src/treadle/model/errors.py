@@ -28,6 +28,10 @@ class UnstorableValue(TreadleError, TypeError, ValueError):
     """A value that would not arrive as it was sent, or is past a limit. Nothing was written."""
 
 
+class InvalidMessage(UnstorableValue):
+    """A message that a pipe cannot take. Nothing was written."""
+
+
 class UnreadableValue(TreadleError, ValueError):
     """Stored bytes that cannot be turned back into a value."""
 

@@ -3,20 +3,20 @@
 import math
 import time
 from base64 import urlsafe_b64decode, urlsafe_b64encode
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from msgspec import DecodeError, Struct, msgpack
 
 from treadle.client.client import Client
 from treadle.codec.values import PLAIN
-from treadle.engines.keyspace import COUNTERS, MISSING, Entry, Keyspace, Space
+from treadle.engines.keyspace import COUNTERS, MISSING, Keyspace, Space
 from treadle.engines.ops import Op, arun, twins
-from treadle.engines.records import MAX_BATCH_BYTES
 from treadle.model import limits
 from treadle.model.errors import InvalidOption, UnreadableValue, WrongType
 from treadle.model.limits import Duration
 from treadle.structures.globs import Glob
+from treadle.structures.pieces import in_pieces
 
 MAX_PAGE = 10_000
 _KEYS_AT_ONCE = 1000
@@ -83,7 +83,8 @@ class Store:
         if not isinstance(values, Mapping):
             raise limits.refuse("values", "a mapping of keys to values", values)
         lifetime = _lifetime(ttl)
-        for piece in _in_pieces([(_checked(key), _encode(value), lifetime) for key, value in values.items()]):
+        entries = [(_checked(key), _encode(value), lifetime) for key, value in values.items()]
+        for piece in in_pieces(entries, [len(data) for _, data, _ in entries]):
             yield from self._keyspace.write(piece)
 
     def _exists(self, key: str) -> Op[bool]:
@@ -204,15 +205,6 @@ def _decode(data: bytes) -> Any:
         return int(data)
     except ValueError:
         raise UnreadableValue("The stored value was not written by Treadle.") from None
-
-
-def _in_pieces(entries: list[Entry]) -> Iterator[list[Entry]]:
-    start = size = 0
-    for end, (_, data, _) in enumerate(entries, 1):
-        size += len(data)
-        if end - start == _KEYS_AT_ONCE or size >= MAX_BATCH_BYTES or end == len(entries):
-            yield entries[start:end]
-            start, size = end, 0
 
 
 def _read_cursor(cursor: str | None) -> tuple[str | None, list[str]]:

@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 from msgspec import Struct
 
 from treadle.codec.signature import Signature
+from treadle.engines.ops import Op
 from treadle.engines.records import Placement
 from treadle.model import limits
 from treadle.model.errors import InvalidOption
@@ -74,6 +75,8 @@ class Registry:
         self.lifespans: list[Hook] = []
         self.middleware: list[Hook] = []
         self.failure_hooks: list[Hook] = []
+        # By the option that a job carries. Each gets its value, and whether the job is about to complete or fail.
+        self.epilogues: dict[str, Callable[[Any, bool], Op[None]]] = {}
         self.on_change: list[Callable[[], None]] = []
         Registry.everywhere.add(self)
 

@@ -71,6 +71,11 @@ class Enqueuer(Generic[P, R]):
         """The same task, taking arguments as JSON or a command line gives them."""
         return Enqueuer(self._client, self.signature, self._placement, self._carried, mode)
 
+    def carrying(self, option: str, value: Any) -> "Enqueuer[P, R]":
+        """The same task, whose jobs carry a value for the registry's epilogue of this name."""
+        carried = {**(self._carried or {}), option: value}
+        return Enqueuer(self._client, self.signature, self._placement, carried, self._mode)
+
     def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[R]:
         """The call, to enqueue later or with others."""
         encode = self.signature.encode if self._mode is Mode.EXACT else self._convert_and_encode

@@ -1,6 +1,7 @@
 """One attempt at a job: read its arguments, call the task inside the middleware, and say how it ended."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 from contextlib import AsyncExitStack, ExitStack, suppress
 from time import monotonic
@@ -20,6 +21,8 @@ from treadle.worker import hooks
 from treadle.worker.outcomes import Outcomes, Unrunnable
 from treadle.worker.run import Ending, Interrupted, Run
 from treadle.worker.runners import Loop
+
+log = logging.getLogger("treadle")
 
 _MAX_CRASHES_IN_PROCESS = 5
 
@@ -44,6 +47,12 @@ class Executor:
         self._interrupt = self._cancel_soon
 
     def in_thread(self, run: Run) -> Ending:
+        ending = self._attempt(run)
+        if run.options:
+            self._conclude(run, ending)
+        return ending
+
+    def _attempt(self, run: Run) -> Ending:
         current.set(run)
         try:
             if run.isolated and (ending := self._in_child(run)):
@@ -87,6 +96,9 @@ class Executor:
             if ending.state is State.FAILED and self._registry.failure_hooks:
                 with suppress(asyncio.CancelledError):
                     await asyncio.to_thread(self._report, run, ending, error)
+        if run.options and not run.options.keys().isdisjoint(self._registry.epilogues):
+            with suppress(asyncio.CancelledError):
+                await asyncio.to_thread(self._conclude, run, ending)
         end(run, ending)
 
     def fail(self, run: Run, raised: BaseException) -> Settlement:
@@ -136,6 +148,19 @@ class Executor:
             )
         except Exception as error:
             raise Unrunnable from error
+
+    def _conclude(self, run: Run, ending: Ending) -> None:
+        """Runs the job's epilogues, if this is its end and the job is still ours. A child leaves it to its parent."""
+        options, succeeded = run.options or {}, isinstance(ending, bytes)
+        if not self._engine or not (isinstance(ending, bytes) or ending.state is State.FAILED):
+            return
+        for name in options.keys() & self._registry.epilogues.keys():
+            try:
+                records = ops.run(self._engine.fetch([run.key], with_bodies=False))
+                if records and records[0].session == self._outcomes.session:
+                    ops.run(self._registry.epilogues[name](options[name], succeeded))
+            except Exception:
+                log.exception("The %s of job %s was not told that the job has ended", name, run.id)
 
     def _cancel_soon(self, run: Run) -> None:
         self._loop.soon(lambda: run.interrupt and run.asyncio_task and run.asyncio_task.cancel())

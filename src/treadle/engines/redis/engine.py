@@ -11,12 +11,15 @@ from msgspec import msgpack
 from treadle.engines.forks import reset_in_child
 from treadle.engines.keyspace import SPACES, Keyspace, Space
 from treadle.engines.ops import Op
+from treadle.engines.pipes import Pipes
+from treadle.engines.priority_queues import PriorityQueues
 from treadle.engines.records import (
     MAX_BATCH_JOBS,
     Action,
     Claims,
     Details,
     Exchange,
+    Fence,
     Group,
     Inserted,
     Query,
@@ -28,9 +31,12 @@ from treadle.engines.records import (
 )
 from treadle.engines.redis import scripts
 from treadle.engines.redis.blobs import Blobs
+from treadle.engines.redis.homes import Homes
 from treadle.engines.redis.keyspace import RedisKeyspace
 from treadle.engines.redis.listener import listen
 from treadle.engines.redis.node import Command
+from treadle.engines.redis.pipes import RedisPipes
+from treadle.engines.redis.priority_queues import RedisPriorityQueues
 from treadle.engines.redis.reporting import RedisLedgers
 from treadle.engines.redis.server import check_server
 from treadle.engines.redis.topology import Settings, topology_of
@@ -62,6 +68,9 @@ class RedisEngine:
         self.keyspaces: dict[Space, Keyspace] = {
             each: RedisKeyspace(wire, namespace, each) for each in SPACES
         }
+        homes = Homes(namespace, sharded=wire.topology.sharded)
+        self.priority_queues: PriorityQueues = RedisPriorityQueues(wire, homes)
+        self.pipes: Pipes = RedisPipes(wire, homes)
         self._keys = (b"2", self.prefix + b"meta", self.prefix + b"absent")
         self._blobs = Blobs(wire, self.prefix)
         self._allow_eviction = allow_eviction
@@ -77,7 +86,7 @@ class RedisEngine:
         wire = Wire(topology_of(settings), redact(url), settings.timeout)
         return cls(wire, namespace, allow_eviction=settings.allow_eviction)
 
-    def insert(self, groups: Sequence[Group]) -> Op[list[Inserted]]:
+    def insert(self, groups: Sequence[Group], fence: Fence | None = None) -> Op[list[Inserted]]:
         described, stored, elaborate = [], list[bytes](), False
         staging: list[Command] = []
         for group in groups:
@@ -86,7 +95,7 @@ class RedisEngine:
             described.append((placement, len(bodies), blobs))
             stored += map(f"{placement.line}\n".encode().__add__, bodies)
             elaborate = elaborate or not placement.plain
-        header = _pack(described) + _pack(elaborate or bool(staging))
+        header = _pack(described) + _pack(elaborate or bool(staging)) + _pack(fence)
         reply = yield from self._once("insert", header, *stored, before=staging)
         return list(map(Inserted, reply[::2], map(bool, reply[1::2])))
 

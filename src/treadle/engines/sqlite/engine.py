@@ -9,11 +9,14 @@ import apsw
 from msgspec import json
 
 from treadle.engines.ops import Blocking, Op
+from treadle.engines.pipes import Pipes
+from treadle.engines.priority_queues import PriorityQueues
 from treadle.engines.records import (
     Action,
     Claims,
     Details,
     Exchange,
+    Fence,
     Group,
     Inserted,
     Query,
@@ -27,6 +30,8 @@ from treadle.engines.signals import Signals
 from treadle.engines.sqlite import scripts
 from treadle.engines.sqlite.database import Channel, Database, call, read
 from treadle.engines.sqlite.keyspace import keyspaces_in
+from treadle.engines.sqlite.pipes import SQLitePipes
+from treadle.engines.sqlite.priority_queues import SQLitePriorityQueues
 from treadle.engines.sqlite.reporting import SQLiteLedgers
 from treadle.engines.sqlite.watcher import Watcher
 from treadle.model.errors import DuplicateJob
@@ -54,6 +59,8 @@ class SQLiteEngine:
         self.signals = Signals(self._watcher.listen)
         self.ledgers = SQLiteLedgers(database)
         self.keyspaces = keyspaces_in(database)
+        self.priority_queues: PriorityQueues = SQLitePriorityQueues(database)
+        self.pipes: Pipes = SQLitePipes(database)
         self._queries = scripts.queries("reads", database.namespace)
         self._wal_checked = 0.0
 
@@ -61,15 +68,16 @@ class SQLiteEngine:
     def from_url(cls, url: str, namespace: str) -> "SQLiteEngine":
         return cls(Database.from_url(url, namespace))
 
-    def insert(self, groups: Sequence[Group]) -> Op[list[Inserted]]:
+    def insert(self, groups: Sequence[Group], fence: Fence | None = None) -> Op[list[Inserted]]:
         described, start = [], 0
         for group in groups:
             size = sum(map(len, group.bodies))
             described.append((group.placement, len(group.bodies), _spans(group.bodies), start, size))
             start += size
         bodies = b"".join(chain.from_iterable(group.bodies for group in groups))
+        procedure, *fenced = ("add_fenced_groups", fence.source, fence.number) if fence else ("add_groups",)
         try:
-            inserted = yield self._write("add_groups", (_text(described), bodies), "inserted")
+            inserted = yield self._write(procedure, (_text(described), bodies, *fenced), "inserted")
         except apsw.ConstraintError as conflict:
             raise DuplicateJob(str(conflict).removeprefix("ConstraintError: ")) from None
         return _decode_inserted(inserted)

@@ -4,18 +4,17 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-import apsw
 from msgspec import json
 
 from treadle.engines.keyspace import SPACES, Entry, Keyspace, Space
 from treadle.engines.memory import MemoryKeyspace
 from treadle.engines.ops import Blocking, Op, Sleep
-from treadle.engines.sqlite import scripts
-from treadle.engines.sqlite.database import Database, call, read
+from treadle.engines.sqlite.database import Database, read
+from treadle.engines.sqlite.statements import Statements, as_json, changes
 
 _DELETED_AT_ONCE = 2000
 _SCANNED_AT_ONCE = 20_000
-_TIDY_EVERY = 0.1
+_SWEEP_EVERY = 0.01
 
 
 def keyspaces_in(database: Database) -> dict[Space, Keyspace]:
@@ -26,8 +25,9 @@ class SQLiteKeyspace:
     def __init__(self, database: Database, space: Space) -> None:
         self._database = database
         self._space = SPACES.index(space)
-        self._sql = scripts.queries("keyspace", database.namespace)
-        self._tidy_at = 0.0
+        self._statements = Statements(database, "keyspace")
+        self._sql = self._statements.sql
+        self._sweep_at = 0.0
 
     def get_now(self, key: str) -> bytes | None:
         data: bytes | None = self._database.reader.use(read, self._sql["get"], (self._space, key))
@@ -39,7 +39,7 @@ class SQLiteKeyspace:
     def read(self, keys: Sequence[str]) -> Op[list[bytes | None]]:
         if len(keys) == 1:  # which spares a large value the trip through hex
             return [(yield Blocking(self.get_now, keys[0]))]
-        found = json.decode((yield self._read("read", json.encode(keys).decode())))
+        found = json.decode((yield self._read("read", as_json(keys))))
         return [data and bytes.fromhex(data) for data in found]
 
     def write(self, entries: Sequence[Entry]) -> Op[None]:
@@ -47,10 +47,10 @@ class SQLiteKeyspace:
             yield Blocking(self.set_now, *entries[0])
         else:
             rows = [(key, data.hex(), lifetime) for key, data, lifetime in entries]
-            yield Blocking(self._change, "write", json.encode(rows).decode())
+            yield Blocking(self._change, "write", as_json(rows))
 
     def lifetimes(self, keys: Sequence[str]) -> Op[list[int]]:
-        return json.decode((yield self._read("lifetimes", json.encode(keys).decode())), type=list[int])
+        return json.decode((yield self._read("lifetimes", as_json(keys))), type=list[int])
 
     def expire(self, key: str, lifetime: int | None) -> Op[bool]:
         return bool((yield Blocking(self._change, "expire", key, lifetime)))
@@ -82,24 +82,18 @@ class SQLiteKeyspace:
         yield from ()  # its statements read that clock
 
     def _read(self, query: str, *values: Any) -> Blocking:
-        return Blocking(self._database.reader.use, read, self._sql[query], (self._space, *values))
+        return self._statements.read(query, self._space, *values)
 
-    def _change(self, statement: str, *values: Any) -> int:
-        self._tidy()
-        return self._database.durable.use(_changes, self._sql[statement], (self._space, *values))
+    def _change(self, statement: str, *values: Any) -> Any:
+        self._sweep()
+        return self._statements.write_now(changes, self._sql[statement], (self._space, *values))
 
     def _incr(self, *values: Any) -> Any:
-        self._tidy()
-        return self._database.durable.use(call, "incr", (self._space, *values), self._sql["counted"])
+        self._sweep()
+        return self._statements.call("incr", self._space, *values, answer=["counted"]).run()
 
-    def _tidy(self) -> None:
+    def _sweep(self) -> None:
         """Writers clear away expired keys, faster than they can add any."""
-        if (now := time.monotonic()) > self._tidy_at:
-            swept = self._database.relaxed.use(_changes, self._sql["sweep"], (_DELETED_AT_ONCE,))
-            self._tidy_at = now if swept == _DELETED_AT_ONCE else now + _TIDY_EVERY
-            self._database.trim_wal()
-
-
-def _changes(connection: apsw.Connection, statement: str, values: Sequence[Any]) -> int:
-    connection.execute(statement, values)
-    return connection.changes()
+        if (now := time.monotonic()) > self._sweep_at:
+            swept = self._database.relaxed.use(changes, self._sql["sweep"], (_DELETED_AT_ONCE,))
+            self._sweep_at = now if swept == _DELETED_AT_ONCE else now + _SWEEP_EVERY

@@ -6,7 +6,11 @@
 --#include once
 --#include index
 
-local groups, elaborate = cmsgpack.unpack(ARGV[3])
+local groups, elaborate, fence = cmsgpack.unpack(ARGV[3])
+if fence then
+  local number, key = cmsgpack.unpack(call('HGET', PREFIX .. 'fences', fence[1]) or pack(0))
+  if number >= fence[2] then return {key, 0} end
+end
 local reply, position = {}, 3
 
 local function add(placement, count, state)
@@ -26,6 +30,7 @@ local function add(placement, count, state)
 end
 
 local function finish()
+  if fence then call('HSET', PREFIX .. 'fences', fence[1], pack(fence[2], reply[1])) end
   call('HSET', META, 'last', int(last_key), 'format', '1')
   return remembered(reply)
 end

@@ -16,6 +16,7 @@
 --   finished               list  msgpack {time, bytes, keys} of completed and cancelled jobs, oldest first
 --   sessions               zset  workers, by when their lease ends
 --   session:<name>         hash  number, synced, profile, and job key -> when it was claimed
+--   fences                 hash  source -> msgpack of the last batch that it inserted, and its first job
 --   sent:<sender>          string  a client's last write and its reply, in case it is sent again
 --   ledger:<name>          hash  row -> msgpack array of counters
 --   ledgers                zset  ledger .. '\n' .. row, by when it expires

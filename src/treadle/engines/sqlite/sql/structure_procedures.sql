@@ -14,3 +14,118 @@ PROCEDURE incr (space, key, amount, lifetime) BEGIN
   UPDATE $entries SET value = CAST((SELECT key FROM reply) AS BLOB)
   WHERE space = NEW.space AND key = NEW.key AND EXISTS (SELECT 1 FROM reply);
 END;
+
+-- Items or members that a procedure has to tell of, in rowid order.
+CREATE TEMP TABLE taken (item, priority);
+
+PROCEDURE add_fenced_groups (groups, bodies, source, number) BEGIN
+  DELETE FROM reply;
+  INSERT INTO reply SELECT key, 0 FROM $fences WHERE source = NEW.source AND number >= NEW.number;
+  INSERT INTO add_groups SELECT NEW.groups, NEW.bodies WHERE NOT EXISTS (SELECT 1 FROM reply);
+  INSERT OR REPLACE INTO $fences SELECT NEW.source, NEW.number, key FROM reply WHERE flag ORDER BY rowid LIMIT 1;
+END;
+
+PROCEDURE stage_batch (kind, name, batch) WHEN NEW.batch <> '[]' BEGIN
+  INSERT INTO $staged SELECT NEW.kind, NEW.name, now, NEW.batch FROM clock WHERE true
+  ON CONFLICT DO UPDATE SET number = max(number + 1, excluded.number), batch = excluded.batch;
+END;
+
+PROCEDURE pop_items (queue, count, descending) BEGIN
+  DELETE FROM taken;
+  INSERT INTO taken (item) SELECT item FROM $items WHERE queue = NEW.queue AND NEW.descending
+  ORDER BY priority DESC, item DESC LIMIT (SELECT NEW.count);
+  INSERT INTO taken (item) SELECT item FROM $items WHERE queue = NEW.queue AND NOT NEW.descending
+  ORDER BY priority, item LIMIT (SELECT NEW.count);
+  DELETE FROM $items WHERE queue = NEW.queue AND item IN (SELECT item FROM taken);
+END;
+
+PROCEDURE stage_items (queue, items)
+WHEN NOT EXISTS (SELECT 1 FROM $staged WHERE kind = 'queue' AND name = NEW.queue AND batch IS NOT NULL) BEGIN
+  DELETE FROM taken;
+  INSERT INTO taken
+  SELECT item, priority FROM json_each(NEW.items) CROSS JOIN $items ON queue = NEW.queue AND item = unhex(value);
+  DELETE FROM $items WHERE queue = NEW.queue AND item IN (SELECT item FROM taken);
+  INSERT INTO stage_batch SELECT 'queue', NEW.queue, json_group_array(json_array(hex(item), priority)) FROM taken;
+END;
+
+-- members: {key: [member, ...]}. Replies how many were new.
+PROCEDURE add_members (identity, settings, members) BEGIN
+  DELETE FROM reply;
+  INSERT OR IGNORE INTO $members SELECT sets.key, unhex(each.value) FROM json_each(NEW.members) AS sets, json_each(sets.value) AS each;
+  INSERT INTO reply (key) VALUES (changes());
+  INSERT OR REPLACE INTO $pipes SELECT NEW.identity, NEW.settings
+  WHERE NEW.settings IS NOT (SELECT settings FROM $pipes WHERE identity = NEW.identity);
+END;
+
+PROCEDURE forget_pipe (identity) BEGIN
+  DELETE FROM $pipes WHERE identity = NEW.identity;
+  DELETE FROM $pipe_claims WHERE pipe = NEW.identity;
+  UPDATE $staged SET batch = NULL WHERE kind = 'pipe' AND name = NEW.identity;
+END;
+
+-- Moves the members in `taken`.
+PROCEDURE move_taken (source, target) BEGIN
+  DELETE FROM $members WHERE key = NEW.source AND member IN (SELECT item FROM taken);
+  INSERT OR IGNORE INTO $members SELECT NEW.target, item FROM taken;
+END;
+
+PROCEDURE move_members (source, target) BEGIN
+  DELETE FROM taken;
+  INSERT INTO taken (item) SELECT member FROM $members WHERE key = NEW.source;
+  INSERT INTO move_taken VALUES (NEW.source, NEW.target);
+END;
+
+PROCEDURE merge_members (target, sources) BEGIN
+  INSERT OR IGNORE INTO $members
+  SELECT NEW.target, member FROM $members WHERE key IN (SELECT value FROM json_each(NEW.sources));
+  DELETE FROM taken;
+  INSERT INTO taken (item) SELECT member FROM $members WHERE key = NEW.target;
+END;
+
+PROCEDURE take_members (source, members) BEGIN
+  DELETE FROM taken;
+  INSERT INTO taken (item)
+  SELECT member FROM json_each(NEW.members) CROSS JOIN $members AS held ON held.key = NEW.source AND member = unhex(value);
+END;
+
+PROCEDURE claim_taken (pipe, position, id, source, target, members)
+WHEN (SELECT count(*) FROM taken) = json_array_length(NEW.members) BEGIN
+  INSERT INTO move_taken VALUES (NEW.source, NEW.target);
+  INSERT INTO $pipe_claims VALUES (NEW.pipe, NEW.id, 0, NULL, NEW.members);
+  INSERT INTO reply (key) VALUES (NEW.position);
+END;
+
+PROCEDURE claim_offer (pipe, position, id, source, target, members)
+WHEN NOT EXISTS (SELECT 1 FROM $pipe_claims WHERE pipe = NEW.pipe AND id = NEW.id) BEGIN
+  INSERT INTO take_members VALUES (NEW.source, NEW.members);
+  INSERT INTO claim_taken VALUES (NEW.pipe, NEW.position, NEW.id, NEW.source, NEW.target, NEW.members);
+END;
+
+-- offers: [[id, source, target, members], ...]
+PROCEDURE stage_offers (pipe, offers)
+WHEN NOT EXISTS (SELECT 1 FROM $staged WHERE kind = 'pipe' AND name = NEW.pipe AND batch IS NOT NULL) BEGIN
+  DELETE FROM reply;
+  INSERT INTO claim_offer SELECT NEW.pipe, key, value ->> 0, value ->> 1, value ->> 2, value -> 3 FROM json_each(NEW.offers);
+  INSERT INTO stage_batch
+  SELECT 'pipe', NEW.pipe, json_group_array(value ->> 0) FROM json_each(NEW.offers) WHERE key IN (SELECT key FROM reply);
+  UPDATE $pipe_claims SET number = (SELECT number FROM $staged WHERE kind = 'pipe' AND name = NEW.pipe)
+  WHERE pipe = NEW.pipe AND number = 0 AND id IN (SELECT value ->> 0 FROM json_each(NEW.offers));
+END;
+
+PROCEDURE assign_job (pipe, id, number, job) BEGIN
+  UPDATE $pipe_claims SET job = NEW.job WHERE pipe = NEW.pipe AND id = NEW.id AND number = NEW.number;
+END;
+
+PROCEDURE unstage_offers (pipe, number, first_job) BEGIN
+  INSERT INTO assign_job
+  SELECT NEW.pipe, value, number, NEW.first_job + key FROM $staged, json_each(batch)
+  WHERE kind = 'pipe' AND name = NEW.pipe AND number = NEW.number;
+  UPDATE $staged SET batch = NULL WHERE kind = 'pipe' AND name = NEW.pipe AND number = NEW.number;
+END;
+
+PROCEDURE settle_claim (pipe, id, number, source, target)
+WHEN EXISTS (SELECT 1 FROM $pipe_claims WHERE pipe = NEW.pipe AND id = NEW.id AND number = NEW.number) BEGIN
+  INSERT INTO take_members SELECT NEW.source, members FROM $pipe_claims WHERE pipe = NEW.pipe AND id = NEW.id;
+  INSERT INTO move_taken VALUES (NEW.source, NEW.target);
+  DELETE FROM $pipe_claims WHERE pipe = NEW.pipe AND id = NEW.id;
+END;

@@ -8,3 +8,34 @@ CREATE TABLE IF NOT EXISTS $entries (
   UNIQUE (space, key)
 );
 CREATE INDEX IF NOT EXISTS $entries_by_end ON $entries (expires) WHERE expires IS NOT NULL;
+
+CREATE TABLE IF NOT EXISTS $items (
+  queue TEXT,
+  item BLOB,
+  priority NUMERIC NOT NULL,
+  PRIMARY KEY (queue, item)
+) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS $items_by_rank ON $items (queue, priority, item);
+
+CREATE TABLE IF NOT EXISTS $pipes (identity TEXT PRIMARY KEY, settings TEXT NOT NULL) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS $members (key TEXT, member BLOB, PRIMARY KEY (key, member)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS $pipe_claims (
+  pipe TEXT NOT NULL,
+  id TEXT NOT NULL,
+  number INTEGER NOT NULL,
+  job INTEGER,
+  members TEXT NOT NULL,  -- JSON, in hex
+  UNIQUE (pipe, id)
+);
+
+-- A batch on its way from a priority queue or a pipe to the jobs. Its number is above the source's fence.
+CREATE TABLE IF NOT EXISTS $staged (
+  kind TEXT NOT NULL,
+  name TEXT NOT NULL,
+  number INTEGER NOT NULL,
+  batch TEXT,  -- JSON; NULL once it has arrived
+  UNIQUE (kind, name)
+);
+
+-- The last batch that each source has inserted, and its first job.
+CREATE TABLE IF NOT EXISTS $fences (source TEXT PRIMARY KEY, number INTEGER NOT NULL, key INTEGER NOT NULL) WITHOUT ROWID;

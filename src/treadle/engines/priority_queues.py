@@ -1,0 +1,32 @@
+"""What a store must do for priority queues: sets of items, ordered by priority and then by their bytes."""
+
+from collections.abc import Sequence
+from typing import Protocol, TypeAlias
+
+from treadle.engines.ops import Op
+
+Ranked: TypeAlias = tuple[bytes, float]
+"""An item and its priority. Only other Redis clients write priorities that are not whole."""
+
+
+class PriorityQueues(Protocol):
+    def names(self) -> Op[list[str]]:
+        """The queues that have items, staged ones included."""
+
+    def push(self, name: str, items: Sequence[Ranked]) -> Op[int]:
+        """Add those that are not there yet; returns how many."""
+
+    def pop(self, name: str, count: int, descending: bool) -> Op[list[bytes]]: ...
+
+    def peek(self, name: str, offset: int, count: int, descending: bool) -> Op[list[Ranked]]: ...
+
+    def count(self, name: str, low: float, high: float) -> Op[int]: ...
+
+    def stage(self, name: str, items: Sequence[bytes]) -> Op[tuple[int, list[Ranked]] | None]:
+        """The batch that is on its way to become jobs, and its number, which is above all earlier ones.
+
+        If there is none yet, those of `items` that are still in the queue leave it and become the batch.
+        """
+
+    def unstage(self, name: str, number: int) -> Op[None]:
+        """Forget the batch, if it is still this one."""

@@ -1,0 +1,58 @@
+"""Runs the named statements of one SQL file, and procedures, as steps."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import apsw
+from msgspec import json
+
+from treadle.engines.ops import Blocking
+from treadle.engines.sqlite import scripts
+from treadle.engines.sqlite.database import Database, call, read
+
+_TRIM_EVERY = 0.1
+
+
+class Statements:
+    def __init__(self, database: Database, file: str) -> None:
+        self.sql = scripts.queries(file, database.namespace)
+        self._database = database
+        self._trim_at = 0.0
+
+    def read(self, query: str, *values: Any, **words: str) -> Blocking:
+        """Gives the query's one row. `words` fill the braces in its text."""
+        sql = self.sql[query].format(**words) if words else self.sql[query]
+        return Blocking(self._database.reader.use, read, sql, values)
+
+    def change(self, statement: str, *values: Any) -> Blocking:
+        """Gives the number of rows changed."""
+        return Blocking(self.write_now, changes, self.sql[statement], values)
+
+    def call(self, procedure: str, *values: Any, answer: Sequence[Any] = ()) -> Blocking:
+        """`answer` is the name of the query that gives the reply, and that query's values."""
+        query = (self.sql[answer[0]], *answer[1:]) if answer else ()
+        return Blocking(self.write_now, call, procedure, values, *query)
+
+    def write_now(self, action: Callable[..., Any], *args: Any) -> Any:
+        if (now := time.monotonic()) > self._trim_at:
+            self._trim_at = now + _TRIM_EVERY
+            self._database.trim_wal()
+        return self._database.durable.use(action, *args)
+
+
+def changes(connection: apsw.Connection, statement: str, values: Sequence[Any]) -> int:
+    connection.execute(statement, values)
+    return connection.changes()
+
+
+def as_json(value: object) -> str:
+    return json.encode(value).decode()
+
+
+def to_hex(blobs: Sequence[bytes]) -> list[str]:
+    return list(map(bytes.hex, blobs))
+
+
+def from_hex(texts: Sequence[str]) -> list[bytes]:
+    return list(map(bytes.fromhex, texts))

@@ -1,0 +1,177 @@
+"""Pipes: messages collected for each id, and moved together from state to state."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+from msgspec import json
+
+from treadle.client.client import Client
+from treadle.client.job import Job
+from treadle.engines.ops import Op, twins
+from treadle.engines.pipes import Pipes
+from treadle.model import limits
+from treadle.model.errors import InvalidMessage, InvalidOption
+from treadle.structures import text
+from treadle.structures.messages import read_message
+from treadle.structures.pipe_jobs import PipeJobs
+from treadle.structures.pipe_settings import DONE, FAILED, Id, PipeKey, PipeSettings, id_text
+from treadle.tasks.task import Enqueuer
+
+R = TypeVar("R")
+
+MAX_MESSAGES, MAX_MESSAGE_BYTES = 1_000_000, 256 * 2**20
+_KEYS_AT_ONCE = 1000
+
+
+def list_pipes(client: Client) -> Op[list["Pipe"]]:
+    stored = [json.decode(each, type=PipeSettings) for each in (yield from client.engine.pipes.settings())]
+    return [
+        Pipe(client, each) for each in sorted(stored, key=lambda each: (each.name, each.prefix, each.postfix))
+    ]
+
+
+class Pipe:
+    """Each id has a set of strings in each state. Every change is atomic, and members come back sorted."""
+
+    def __init__(self, client: Client, settings: PipeSettings) -> None:
+        self._client = client
+        self.settings = settings
+        self.name = settings.name
+        self.collector = settings.collector
+        self._ref = settings.ref
+
+    def __repr__(self) -> str:
+        return f"<Pipe {self.name}>"
+
+    @property
+    def _pipes(self) -> Pipes:
+        return self._client.engine.pipes
+
+    def states(self) -> list[str]:
+        """Every state in order, the collector first."""
+        return list(self.settings.all_states)
+
+    def next_state(self, state: str) -> str | None:
+        """Where `next` leads. None from the last state, and from `done` if `failed` follows it."""
+        states = self.settings.all_states
+        following = next(iter(states[states.index(self.settings.state(state)) + 1 :]), None)
+        return None if (state, following) == (DONE, FAILED) else following
+
+    def key(self, id: Id, state: str) -> str:
+        return self.settings.key(id_text(id), self.settings.state(state))
+
+    def parse_key(self, key: str) -> PipeKey:
+        """The id and state in one of this pipe's keys."""
+        if not isinstance(key, str) or not (parts := self.settings.parse(key)):
+            raise limits.refuse("key", f"of the form {self.settings.key('<id>', '<state>')}", key)
+        return parts
+
+    def _register_messages(self, messages: Iterable[Mapping[str, Any]]) -> Op[int]:
+        """Collect each message's action under its receiver's id: all of them, or none. Returns how many were new."""
+        if isinstance(messages, str | Mapping) or not isinstance(messages, Iterable):
+            raise limits.refuse("messages", "a list of messages", messages)
+        by_id: defaultdict[str, list[bytes]] = defaultdict(list)
+        size = 0
+        for index, message in enumerate(messages):
+            try:
+                id, member = read_message(message)
+                by_id[id if type(id) is str and id in by_id else id_text(id)].append(member)
+            except (InvalidMessage, InvalidOption) as error:
+                raise InvalidMessage(
+                    f"Invalid message at index {index}: {error} Nothing was registered."
+                ) from None
+            size += len(member)
+            if index >= MAX_MESSAGES or size > MAX_MESSAGE_BYTES:
+                raise InvalidOption(
+                    "One call registers at most a million messages and 256 MiB. Split them up."
+                )
+        members = {self.settings.key(id, self.collector): each for id, each in by_id.items()}
+        return (yield from self._pipes.add(self._ref, members)) if members else 0
+
+    def _add(self, id: Id, state: str, member: str) -> Op[bool]:
+        """Add any string to a state. False if it was already there."""
+        return bool(
+            (yield from self._pipes.add(self._ref, {self.key(id, state): [text.encode("A member", member)]}))
+        )
+
+    def _members(self, id: Id, state: str | None = None) -> Op[list[str]]:
+        """What an id holds in a state, by default the collector."""
+        key = self.key(id, self.collector if state is None else state)
+        return _sorted((yield from self._pipes.members(self._ref, key)))
+
+    def _move(self, id: Id, source: str, target: str) -> Op[list[str]]:
+        """Move all of an id's members to join those in another state. Returns them, to this caller alone."""
+        keys = self.key(id, source), self.key(id, target)
+        return [] if source == target else _sorted((yield from self._pipes.move(self._ref, *keys)))
+
+    def _next(self, id: Id, state: str) -> Op[list[str]]:
+        """`move` to the next state. If there is none, nothing moves."""
+        return self._move(id, state, self.next_state(state) or state)
+
+    def _merge(self, id: Id, target: str, sources: Iterable[str]) -> Op[list[str]]:
+        """Copy other states' members into `target`, which keeps its own. Returns all that it then holds."""
+        several = isinstance(sources, Iterable) and not isinstance(sources, str)
+        if not (keys := {self.key(id, source) for source in sources} if several else None):
+            raise limits.refuse("sources", "a list of one or more states", sources)
+        return _sorted((yield from self._pipes.merge(self._ref, self.key(id, target), list(keys))))
+
+    def _clear(self, id: Id, state: str) -> Op[bool]:
+        """Remove an id's members from a state. False if it had none."""
+        return self._pipes.clear(self._ref, [self.key(id, state)])
+
+    def _drop(self) -> Op[None]:
+        """Remove the whole pipe, in pieces. Jobs that were made from it stay."""
+        keys = list((yield from self._keys()))
+        for start in range(0, len(keys), _KEYS_AT_ONCE):
+            yield from self._pipes.clear(self._ref, keys[start : start + _KEYS_AT_ONCE])
+        yield from self._pipes.forget(self._ref)
+
+    def _ids(self, state: str | None = None) -> Op[list[str]]:
+        """The ids that have members, in any state or in one. On Redis they are found by a scan."""
+        states = self.settings.all_states if state is None else [self.settings.state(state)]
+        return sorted({parts.id for parts in (yield from self._keys()).values() if parts.state in states})
+
+    def _counts(self, id: Id | None = None) -> Op[dict[str, int]]:
+        """The number of members in each state, of one id or of all."""
+        counts = dict.fromkeys(self.settings.all_states, 0)
+        if id is None:
+            states = {key: parts.state for key, parts in (yield from self._keys()).items()}
+        else:
+            states = {self.key(id, state): state for state in counts}
+        keys = list(states)
+        for start in range(0, len(keys), _KEYS_AT_ONCE):
+            piece = keys[start : start + _KEYS_AT_ONCE]
+            for key, size in zip(piece, (yield from self._pipes.sizes(self._ref, piece)), strict=True):
+                counts[states[key]] += size
+        return counts
+
+    def _process(self, task: Enqueuer[..., R], id: Id | None = None) -> Op[list[Job[R]]]:
+        """Give each id's collected members, or one id's, to a job that calls `task(id, members)`. Returns the jobs.
+
+        The members move to the state after the collector, and with the job's end to `done` or `failed`.
+        An id has one job at a time. Whatever crashes, the next `process` finishes what this one began.
+        """
+        jobs = PipeJobs(self._client, self.settings)
+        ids = (yield from self._ids(self.collector)) if id is None else [id_text(id)]
+        return (yield from jobs.start(task, ids))
+
+    def _keys(self) -> Op[dict[str, PipeKey]]:
+        keys = yield from self._pipes.keys(self._ref, self.settings.head)
+        return {key: parts for key in keys if (parts := self.settings.parse(key))}
+
+    register_messages, aregister_messages = twins(_register_messages)
+    add, aadd = twins(_add)
+    members, amembers = twins(_members)
+    move, amove = twins(_move)
+    next, anext = twins(_next)
+    merge, amerge = twins(_merge)
+    clear, aclear = twins(_clear)
+    drop, adrop = twins(_drop)
+    ids, aids = twins(_ids)
+    counts, acounts = twins(_counts)
+    process, aprocess = twins(_process)
+
+
+def _sorted(members: list[bytes]) -> list[str]:
+    return text.decode_all(sorted(members))

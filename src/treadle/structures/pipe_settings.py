@@ -1,0 +1,96 @@
+"""A pipe's settings, and the keys that follow from them: `[prefix:]name:id:state:state[:postfix]`."""
+
+import math
+from collections.abc import Iterable
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
+
+from msgspec import Struct, json
+
+from treadle.engines.pipes import PipeRef
+from treadle.model import limits
+from treadle.model.errors import InvalidOption
+from treadle.structures.messages import number_text
+
+Id: TypeAlias = str | float
+
+COLLECTOR, DONE, FAILED = "collector", "done", "failed"
+DEFAULT_STATES = ("processing", DONE, FAILED)
+_MARK = ":state:"
+
+
+class PipeKey(NamedTuple):
+    id: str
+    state: str
+
+
+class PipeSettings(Struct, frozen=True, dict=True):
+    """The arguments of `app.pipe`. `states` are those after the collector."""
+
+    name: str
+    states: tuple[str, ...]
+    prefix: str
+    postfix: str
+    collector: str
+
+    @classmethod
+    def checked(
+        cls, name: str, states: Iterable[str], prefix: str | None, postfix: str | None, collector: str
+    ) -> "PipeSettings":
+        if isinstance(states, str) or not isinstance(states, Iterable):
+            raise limits.refuse("states", "a list of names", states)
+        named = [_state_name(state) for state in states]
+        if len(set(named)) < len(named):
+            raise limits.refuse("states", "all different", named)
+        return cls(
+            limits.name("A pipe's name", name),
+            tuple(state for state in named if state != collector),
+            "" if prefix in (None, "") else limits.name("prefix", prefix),
+            "" if postfix in (None, "") else limits.name("postfix", postfix),
+            _state_name(collector),
+        )
+
+    @cached_property
+    def all_states(self) -> tuple[str, ...]:
+        return (self.collector, *self.states)
+
+    @cached_property
+    def head(self) -> str:
+        """What each of its keys starts with."""
+        return f"{self.prefix}:{self.name}:" if self.prefix else f"{self.name}:"
+
+    @cached_property
+    def ref(self) -> PipeRef:
+        return PipeRef(self.name, f"{self.prefix}\t{self.name}\t{self.postfix}", json.encode(self).decode())
+
+    @cached_property
+    def _tail(self) -> str:
+        return self.postfix and f":{self.postfix}"
+
+    def state(self, state: str) -> str:
+        return limits.one_of("state", state, self.all_states)
+
+    def key(self, id: str, state: str) -> str:
+        return f"{self.head}{id}{_MARK}{state}{self._tail}"
+
+    def parse(self, key: str) -> PipeKey | None:
+        """States hold no colon, so an id may hold any number."""
+        if not (key.startswith(self.head) and key.endswith(self._tail)):
+            return None
+        id, mark, state = key[len(self.head) : len(key) - len(self._tail)].rpartition(_MARK)
+        return PipeKey(id, state) if mark and state in self.all_states else None
+
+
+def id_text(id: Id) -> str:
+    """Numbers become text as they do in JavaScript, so 1, 1.0 and "1" are one id."""
+    if isinstance(id, float) and math.isfinite(id):
+        return number_text(float(id))
+    if isinstance(id, int) and not isinstance(id, bool) and id.bit_length() < 3 * limits.MAX_NAME_BYTES:
+        return str(int(id))
+    return "" if id == "" else limits.name("An id", id)
+
+
+def _state_name(state: str) -> str:
+    if ":" in limits.name("A state", state):
+        raise InvalidOption(f"A state's name cannot hold a colon, as {state!r} does.")
+    return str.__str__(state)
