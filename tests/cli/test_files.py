@@ -67,7 +67,7 @@ def test_a_number_that_reads_two_ways_is_settled_by_its_file_or_an_option(load):
 
 
 def test_json_lines_from_standard_input(cli, tasks, monkeypatch):
-    lines = '\n{" Code": "007", "amount": "1234.50", "due": "2030-01-31", "count": 2}\n\n["Zoë, \\"Z\\"", -3]'
+    lines = '\n{" Code": "007", "amount": 1234.50, "due": "2030-01-31", "count": 2}\n\n["Zoë, \\"Z\\"", -3]'
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(lines.encode())))
     assert cli("enqueue", "tasks:app", "bill", "--from", "-", "--json").out == '{"enqueued": 2}\n'
     assert [job.args for job in tasks.app.jobs(order="asc")] == JOBS
@@ -103,6 +103,7 @@ def test_every_row_gets_the_commands_arguments_and_options(load, tasks):
         ("code,amount\n" + "a,x\n" * 99, "The first 20 faults"),
         ('["a", 1]\n{"code": "a",, }\n', "line 2, column 14"),
         ('{"code": "a", "amount": 1, "cont": 1}\n', "line 1, column 'cont'"),
+        ('[{"code": "a"}, {"code": "b"}]', "an array of rows"),
         ('{"code": 7, "amount": 1}\n', "code: expected str"),
     ],
     ids=lambda value: repr(value[:30]),
@@ -111,6 +112,17 @@ def test_a_fault_is_named_before_anything_is_enqueued(load, content, message):
     ran, jobs = load(content, name="rows.txt")
     assert ran.code == 1 and message in ran.err and "Nothing was enqueued" in ran.err
     assert not jobs
+
+
+def test_json_numbers_keep_every_digit_of_a_decimal(load):
+    _, jobs = load('{"code": "a", "amount": 12345678901234567.89}', name="rows.jsonl")
+    assert jobs == [("a", Decimal("12345678901234567.89"))]
+
+
+def test_a_table_needs_the_tasks_annotations(cli, project):
+    (project / "rows.csv").write_text("a\n1\n")
+    code, _, err = cli("enqueue", "tasks.add", "--from", "rows.csv")
+    assert code == 1 and "module:attribute" in err
 
 
 def test_a_missing_file(cli):

@@ -1,5 +1,6 @@
 """Every command, and what they share: the version, and how errors end the process."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -58,6 +59,8 @@ def _use_our_usage_lines(group: typer.Typer) -> None:
 
 
 def run() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr is, for a locale that lacks a character
     _use_our_usage_lines(program)
     try:
         program(prog_name="treadle")

@@ -37,6 +37,7 @@ class Signature:
     def __init__(self, name: str, function: Callable[..., Any] = _takes_anything) -> None:
         self._name = name
         self._function = inspect.unwrap(function)
+        self.known = function is not _takes_anything
         self.python = inspect.signature(function)
         self._bindings: dict[tuple[Any, ...], list[_Parameter]] = {}
         # Positional scalars that fitted once fit again, so most calls need just one look-up.

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -12,11 +13,14 @@ from treadle.ingest.files.parameters import Parameters
 from treadle.model.errors import InvalidArguments, UnstorableValue
 from treadle.tasks.calls import Call
 
+_exactly = msgspec.json.Decoder(float_hook=Decimal).decode
+
 
 def calls_in_json_lines(
     lines: Iterable[str], parameters: Parameters, layout: Layout, faults: Faults
 ) -> Iterator[Call[Any]]:
     prepare, decode = parameters.task.converting(Mode.PLAIN).prepare, msgspec.json.Decoder().decode
+    decimals = {name for name in parameters.named if parameters.hint(name) in (Decimal, Decimal | None)}
     for number, line in enumerate(lines, 1):
         if line.isspace() or not line:
             continue
@@ -33,10 +37,18 @@ def calls_in_json_lines(
                 named: dict[str, Any] = {}
                 for key, item in value.items():
                     if (name := parameters.claim(key, named, layout.ignore_extra)) is not None:
-                        named[name] = item
+                        named[name] = (
+                            _exactly(line)[key] if name in decimals and type(item) is float else item
+                        )
                 key, (args, keywords) = None, parameters.arranged(named)
+            elif type(value) is list and value and all(_is_row(item, parameters) for item in value):
+                raise InvalidArguments("this is an array of rows. Put each on a line of its own: jq -c '.[]'")
             else:
                 args, keywords = value if type(value) is list else [value], parameters.constants
             yield prepare(*args, **keywords)
         except (InvalidArguments, UnstorableValue) as error:
             faults.add(number, key and repr(key), error)
+
+
+def _is_row(value: object, parameters: Parameters) -> bool:
+    return type(value) is dict and bool(value) and all(map(parameters.match, value))

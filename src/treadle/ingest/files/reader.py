@@ -46,6 +46,11 @@ def read_calls(
     parameters, lines = Parameters(task, constants), chain(head, lines)
     if kind == "jsonl":
         yield from calls_in_json_lines(lines, parameters, layout, faults)
+    elif not task.signature.known:
+        raise UnreadableFile(
+            f"A table's cells are converted by the annotations of {task.name}, which is not defined here. "
+            "Name its app as module:attribute, or use JSON Lines."
+        )
     else:
         delimiters = layout.delimiter or ("\t,;|" if kind == "tsv" else ",;\t|")
         yield from calls_in_table(lines, delimiters, parameters, layout, faults)
