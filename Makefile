@@ -14,6 +14,12 @@ lint: $(VENV)/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+demo: $(VENV)/installed
+	$(BIN)/python -m examples.index_stdlib enqueue
+	$(BIN)/treadle worker examples.index_stdlib:app --burst --processes 2 --concurrency 1 --log-level warning
+	$(BIN)/treadle queues examples.index_stdlib:app
+	$(BIN)/python -m examples.index_stdlib report
+
 bench: $(VENV)/installed redis
 	$(BIN)/python -m benchmarks.yardstick $(ARGS)
 
