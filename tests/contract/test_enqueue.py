@@ -220,7 +220,7 @@ def test_an_app_serves_one_event_loop_after_another(app, echo):
     assert [asyncio.run(job.ainfo()).args for job in jobs] == [(0,), (1,), (2,)]
 
 
-@pytest.mark.parametrize("rename", [str.upper, "{}:pending".format])
+@pytest.mark.parametrize("rename", [str.upper, "{}:pending".format, "sqlite_{}".format])
 def test_namespaces_do_not_see_each_other(app, url, echo, rename):
     other = treadle.App(url, namespace=rename(app.namespace))
     theirs = other.task(name="echo")(lambda value: "theirs").using(id="same").enqueue(1)

@@ -41,7 +41,7 @@ placements = st.builds(
     Placement,
     line=st.builds(line_of, queues, tasks),
     priority=st.sampled_from([0, 0, 1, -1, 2**53, -(2**53)]),
-    delay=st.sampled_from([0, 0, 0, DELAY]),
+    delay=st.sampled_from([0, 0, DELAY]),
     at=st.none(),
     alias=st.sampled_from([None, None, *ALIASES]),
     on_conflict=st.sampled_from(["keep", "replace", "error"]),
@@ -133,6 +133,11 @@ class Engines(RuleBasedStateMachine):
         self.believes = {"one": {}, "two": {}}  # what each worker thinks that it holds, and their lines
 
     def teardown(self):
+        """Whatever was left waiting on the clock shows now."""
+        self.advance_clock(3)
+        self.jobs = self.agreed(Side.jobs)
+        self.exchange("one", Demand(8, 8, TASKS), "truly", LEASE, [], b"")
+        self.every_view_shows_the_same_jobs()
         for side in self.sides:
             side.engine.close()
 
@@ -286,7 +291,7 @@ def test_memory_and_redis_agree(redis_url):
     run_state_machine_as_test(
         lambda: Engines(["memory://", redis_url]),
         settings=settings(
-            max_examples=40,
+            max_examples=50,
             stateful_step_count=50,
             derandomize=True,
             deadline=None,

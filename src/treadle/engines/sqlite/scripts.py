@@ -16,6 +16,7 @@ def load(name: str, namespace: str) -> str:
     trigger, so `INSERT INTO f VALUES (1)` calls it, and `INSERT INTO f SELECT ...` calls it for each row.
     """
     prefix = re.sub("[A-Z]", r"^\g<0>", namespace)  # SQLite ignores the case of names, and we must not
+    prefix = re.sub("^sqlite_", "~sqlite_", prefix)  # it keeps such names for itself
     text = (_FOLDER / f"{name}.sql").read_text(encoding="utf-8")
     return _PROCEDURE.sub(_view_and_trigger, re.sub(r"\$(\w+)", rf'"{prefix}/\1"', text))
 
