@@ -14,7 +14,7 @@ from treadle.client.queues import Queue, list_queues
 from treadle.client.stats import Stats
 from treadle.codec.shapes import Mode
 from treadle.codec.signature import Signature
-from treadle.engines import open_engine
+from treadle.engines import Location, open_engine
 from treadle.engines.ops import Op, twins
 from treadle.engines.records import Placement, Sort, line_of
 from treadle.model import limits
@@ -46,14 +46,14 @@ log = logging.getLogger("treadle")
 class App:
     """Opens nothing until it is first used, so it is safe to create at import time and before a fork.
 
-    The store is `url`, else $TREADLE_URL, else sqlite:///treadle.db. Apps in different namespaces can
-    share a store unseen by each other. Workers import the modules in `include` to find their tasks.
-    `keep` bounds completed and cancelled jobs, by a duration or a `Keep`.
+    The store is `url` or a redis-py client, else $TREADLE_URL, else sqlite:///treadle.db. Apps in different
+    namespaces can share a store unseen by each other. Workers import the modules in `include` to find their
+    tasks. `keep` bounds completed and cancelled jobs, by a duration or a `Keep`.
     """
 
     def __init__(
         self,
-        url: str | None = None,
+        url: "Location | None" = None,
         *,
         namespace: str = "treadle",
         include: Iterable[str] = (),
@@ -79,7 +79,7 @@ class App:
         """The store's URL, with any password hidden."""
         return self.client.engine.address
 
-    def bind(self, url: str | None = None, *, namespace: str | None = None) -> None:
+    def bind(self, url: "Location | None" = None, *, namespace: str | None = None) -> None:
         """Use another store or namespace from now on. Tasks that are already defined follow."""
         url = self._url if url is None else url
         namespace = self.namespace if namespace is None else _checked_namespace(namespace)

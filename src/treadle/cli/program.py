@@ -7,7 +7,20 @@ from typing import Annotated
 import typer
 from typer.core import TyperCommand
 
-from treadle.cli import backup, doctor, download, enqueue, jobs, output, queues, worker
+from treadle.cli import (
+    backup,
+    doctor,
+    download,
+    enqueue,
+    jobs,
+    monitor,
+    output,
+    pipes,
+    priority_queues,
+    queues,
+    store,
+    worker,
+)
 from treadle.cli.options import Command
 from treadle.model.errors import TreadleError
 
@@ -24,6 +37,10 @@ program.command()(worker.worker)
 program.command(cls=enqueue.TakesNegativeNumbers)(enqueue.enqueue)
 program.add_typer(jobs.commands, name="jobs")
 program.add_typer(queues.commands, name="queues")
+program.add_typer(store.commands, name="store")
+program.add_typer(priority_queues.commands, name="pq")
+program.add_typer(pipes.commands, name="pipe")
+program.command()(monitor.monitor)
 program.command()(doctor.doctor)
 program.command()(backup.backup)
 program.command()(download.download)

@@ -1,8 +1,19 @@
 """The stores behind one protocol, and the URLs that choose them."""
 
+from typing import TYPE_CHECKING, TypeAlias
+
 from treadle.engines.protocol import Engine
 from treadle.engines.urls import redact
 from treadle.model.errors import InvalidOption
+
+if TYPE_CHECKING:
+    import redis
+    import redis.asyncio
+
+Location: TypeAlias = (
+    "str | redis.Redis | redis.RedisCluster | redis.asyncio.Redis | redis.asyncio.RedisCluster"
+)
+"""A store's URL, or a redis-py client whose settings lead to it."""
 
 _REDIS_SCHEMES = (
     "redis",
@@ -15,10 +26,12 @@ _REDIS_SCHEMES = (
 )
 
 
-def open_engine(url: str, namespace: str) -> Engine:
+def open_engine(url: Location, namespace: str) -> Engine:
     """Checks the URL. Nothing is opened until the first call."""
     if not isinstance(url, str):
-        raise InvalidOption(f"A store's URL must be text, not {type(url).__name__}.")
+        from treadle.engines.redis.engine import RedisEngine
+
+        return RedisEngine.from_client(url, namespace)
     scheme, separator, _ = url.partition("://")
     if separator and scheme in ("sqlite", "memory"):
         from treadle.engines.sqlite.engine import SQLiteEngine

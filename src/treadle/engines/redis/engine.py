@@ -31,6 +31,7 @@ from treadle.engines.records import (
 )
 from treadle.engines.redis import scripts
 from treadle.engines.redis.blobs import Blobs
+from treadle.engines.redis.clients import settings_of
 from treadle.engines.redis.homes import Homes
 from treadle.engines.redis.keyspace import RedisKeyspace
 from treadle.engines.redis.listener import listen
@@ -85,6 +86,11 @@ class RedisEngine:
         settings = Settings(url)
         wire = Wire(topology_of(settings), redact(url), settings.timeout)
         return cls(wire, namespace, allow_eviction=settings.allow_eviction)
+
+    @classmethod
+    def from_client(cls, client: object, namespace: str) -> "RedisEngine":
+        settings, address = settings_of(client)
+        return cls(Wire(topology_of(settings), address, settings.timeout), namespace)
 
     def insert(self, groups: Sequence[Group], fence: Fence | None = None) -> Op[list[Inserted]]:
         described, stored, elaborate = [], list[bytes](), False

@@ -1,0 +1,139 @@
+"""`treadle monitor`: the sizes of priority queues, with the flags, table and CSV of rpq_monitor."""
+
+import csv
+import math
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple
+from urllib.parse import quote
+
+import typer
+from rich.cells import cell_len
+
+from treadle.app import App
+from treadle.cli import output
+from treadle.cli.operands import number, parse_json
+from treadle.cli.options import Namespace, Target
+from treadle.cli.target import open_store
+from treadle.engines.ops import run
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
+_CLEAR_SCREEN = "\x1b[H\x1b[2J"
+
+
+class Band(NamedTuple):
+    title: str
+    low: float
+    high: float
+
+
+_TOTAL = Band("Total", -math.inf, math.inf)
+# Other clients can write priorities between 100 and 101, and those must be in some column.
+_DEFAULT_BANDS = [Band("Up to 100", -math.inf, 100), Band("From 101", math.nextafter(100, 101), math.inf)]
+
+
+def monitor(
+    target: Target = None,
+    host: Annotated[
+        str | None, typer.Option("--host", "-H", metavar="HOST", help="A Redis host. By default 127.0.0.1.")
+    ] = None,
+    port: Annotated[
+        int | None, typer.Option("--port", "-p", metavar="PORT", help="Its port. By default 6379.")
+    ] = None,
+    auth: Annotated[
+        str | None, typer.Option("--auth", "-a", metavar="PASSWORD", help="Its password.")
+    ] = None,
+    dbnum: Annotated[
+        int | None, typer.Option("--dbnum", "-n", metavar="N", help="Its database. By default 0.")
+    ] = None,
+    groups: Annotated[
+        str | None,
+        typer.Option(
+            "--sort_groups",
+            "-s",
+            metavar="JSON",
+            help='Ranges of priority to count, such as [[0, 10], [11, "+inf"]].',
+        ),
+    ] = None,
+    out: Annotated[Literal["table", "csv"], typer.Option("--out", "-o", help="The format.")] = "table",
+    watch: Annotated[bool, typer.Option("--watch", help="Print again and again, until interrupted.")] = False,
+    interval: Annotated[float, typer.Option(metavar="SECONDS", min=0.01, help="The pause for --watch.")] = 1,
+    url: Annotated[
+        str | None, typer.Option(metavar="URL", help="Any store, in place of -H, -p, -a and -n.")
+    ] = None,
+    namespace: Namespace = None,
+) -> None:
+    """Count each priority queue's items, by priority.
+
+    With no store named, it reads $TREADLE_URL, else ./treadle.db if that exists, else the local Redis.
+    """
+    names_a_redis = any(flag is not None for flag in (host, port, auth, dbnum))
+    if names_a_redis and url is not None:
+        raise typer.BadParameter("Give --url, or -H, -p, -a and -n, but not both.")
+    if names_a_redis or not (url or target or os.environ.get("TREADLE_URL") or Path("treadle.db").exists()):
+        url = _redis_url(host or "127.0.0.1", 6379 if port is None else port, auth, dbnum or 0)
+    bands = [_TOTAL, *(_DEFAULT_BANDS if groups is None else _bands(groups))]
+    app = open_store(target, url, namespace)
+    while True:
+        rows = _count(app, bands)
+        if out == "csv":
+            csv.writer(sys.stdout, lineterminator="\n").writerows(
+                [_inert(name), *counts] for name, counts in rows
+            )
+        else:
+            print(_CLEAR_SCREEN if watch and sys.stdout.isatty() else "", _table(bands, rows), sep="")
+        sys.stdout.flush()
+        if not watch:
+            return
+        time.sleep(interval)
+
+
+def _redis_url(host: str, port: int, auth: str | None, db: int) -> str:
+    login = f":{quote(auth, safe='')}@" if auth else ""
+    return f"redis://{login}{f'[{host}]' if ':' in host else host}:{port}/{db}"
+
+
+def _bands(text: str) -> list[Band]:
+    pairs = parse_json("--sort_groups", text)
+    if not isinstance(pairs, list) or not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
+        raise typer.BadParameter("--sort_groups must be a list of [min, max] pairs.")
+    bounds = [[number("A bound", str(bound)) for bound in pair] for pair in pairs]
+    if not all(low <= high for low, high in bounds):
+        raise typer.BadParameter("In --sort_groups, each min must be at most its max.")
+    return [Band(_title(low, high), low, high) for low, high in bounds]
+
+
+def _title(low: float, high: float) -> str:
+    start, end = (f"{bound:,}".removesuffix(".0") for bound in (low, high))
+    if low == -math.inf:
+        return "Total" if high == math.inf else f"Up to {end}"
+    return f"From {start}" if high == math.inf else start if low == high else f"{start} to {end}"
+
+
+def _count(app: App, bands: list[Band]) -> list[tuple[str, list[int]]]:
+    """Through the engine, since other clients may have used names that Treadle would refuse."""
+    queues = app.client.engine.priority_queues
+    return [
+        (output.printable(name), [run(queues.count(name, band.low, band.high)) for band in bands])
+        for name in app.priority_queues()
+    ]
+
+
+def _inert(name: str) -> str:
+    """A spreadsheet must not take a name for a formula."""
+    return f"'{name}" if name.startswith(_FORMULA_STARTS) else name
+
+
+def _table(bands: list[Band], rows: list[tuple[str, list[int]]]) -> str:
+    header = ["Queue name", *(band.title for band in bands)]
+    body = [[name, *(f"{count:,}" for count in counts)] for name, counts in rows]
+    widths = [max(map(cell_len, column)) for column in zip(header, *body, strict=True)]
+
+    def line(cells: list[str]) -> str:
+        name = cells[0] + " " * (widths[0] - cell_len(cells[0]))
+        return f"| {' | '.join([name, *map(str.rjust, cells[1:], widths[1:])])} |"
+
+    border = f"+{'+'.join('-' * (width + 2) for width in widths)}+"
+    return "\n".join([border, line(header), border, *map(line, body), border])

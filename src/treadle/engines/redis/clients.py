@@ -1,0 +1,78 @@
+"""Reads the settings of a user's redis-py client.
+
+Its connections are not borrowed: they may decode replies, and may send a write again after a lost reply.
+"""
+
+from typing import Any
+from urllib.parse import quote
+
+import redis
+import redis.asyncio
+
+from treadle.engines.redis.topology import Settings
+from treadle.model.errors import InvalidOption
+
+_KEPT = ("username", "password", "credential_provider", "client_name")
+_TLS_ONLY_WHEN_BLOCKING = ("ssl_validate_ocsp", "ssl_validate_ocsp_stapled")
+
+
+def settings_of(client: Any) -> tuple[Settings, str]:
+    """The settings, and a URL to show for them, which holds no secret."""
+    if isinstance(client, redis.RedisCluster | redis.asyncio.RedisCluster):
+        options = client.get_connection_kwargs()
+        kind: Any = options.get(
+            "connection_class", redis.SSLConnection if options.get("ssl") else redis.Connection
+        )
+        nodes = [(node.host, int(node.port)) for node in client.nodes_manager.startup_nodes.values()]
+        _refuse_custom(kind, options, hook=client.nodes_manager.address_remap)
+        return _settings(f"{_scheme(kind)}+cluster://{_hosts(nodes)}", options)
+    if not isinstance(client, redis.Redis | redis.asyncio.Redis):
+        raise InvalidOption(f"A store must be a URL or a redis-py client, not {type(client).__name__}.")
+    pool: Any = client.connection_pool
+    kind, options = pool.connection_class, pool.connection_kwargs
+    _refuse_custom(kind, options, hook=options.get("redis_connect_func"))
+    db = options.get("db") or 0
+    if manager := getattr(pool, "sentinel_manager", None):
+        guides = [each.connection_pool.connection_kwargs for each in manager.sentinels]
+        hosts = _hosts([(each["host"], each["port"]) for each in guides])
+        url = f"{_scheme(kind)}+sentinel://{hosts}/{quote(pool.service_name, safe='')}/{db}"
+        return _settings(url, options, manager.sentinel_kwargs)
+    if "path" in options:
+        return _settings(f"unix://{quote(str(options['path']))}?db={db}", options)
+    host = _hosts([(options.get("host", "localhost"), options.get("port", 6379))])
+    return _settings(f"{_scheme(kind)}://{host}/{db}", options)
+
+
+def _settings(
+    url: str, options: dict[str, Any], sentinel: dict[str, Any] | None = None
+) -> tuple[Settings, str]:
+    tls = url.startswith("rediss")
+    lenient = tls and not options.get("ssl_check_hostname", True)
+    settings = Settings(f"{url}?ssl_check_hostname=false" if lenient else url)
+    trust = {
+        name: value
+        for name, value in options.items()
+        if tls and name.startswith("ssl_") and value not in (None, False)
+    }
+    if tls and options.get("ssl_cert_reqs", "required") in (None, 0):
+        trust["ssl_cert_reqs"] = "none"
+    for login, given in ((settings.login, options), (settings.sentinel_login, sentinel or {})):
+        login.update(trust | {name: given[name] for name in _KEPT if given.get(name)})
+    return settings, url
+
+
+def _refuse_custom(kind: type, options: dict[str, Any], hook: object) -> None:
+    """Leaving such a setting out could reach another server than the client does, or trust it on other terms."""
+    if hook or not kind.__module__.startswith("redis.") or any(map(options.get, _TLS_ONLY_WHEN_BLOCKING)):
+        raise InvalidOption(
+            "Treadle opens its own connections with the client's settings, and cannot copy a custom connection "
+            "class, a connect function, an address_remap or OCSP checks. Give it a URL instead."
+        )
+
+
+def _scheme(kind: type) -> str:
+    return "rediss" if issubclass(kind, redis.SSLConnection | redis.asyncio.SSLConnection) else "redis"
+
+
+def _hosts(addresses: list[tuple[str, int]]) -> str:
+    return ",".join(f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in addresses)
