@@ -1,10 +1,13 @@
 """Background jobs and shared state for Python."""
 
+from typing import TYPE_CHECKING
+
 from treadle.app import App
 from treadle.client.job import Job
 from treadle.client.queues import Queue
 from treadle.ingest.download import adownload, download
 from treadle.model.errors import (
+    CannotListen,
     ChecksumMismatch,
     DownloadFailed,
     DuplicateJob,
@@ -19,11 +22,13 @@ from treadle.model.errors import (
     NoCurrentJob,
     OutcomeUnknown,
     QueueFull,
+    RequestRefused,
     ResultTimeout,
     StoreError,
     StoreFull,
     StoreUnavailable,
     TreadleError,
+    UnknownTask,
     UnreadableValue,
     UnstorableValue,
     WrongStatus,
@@ -40,11 +45,15 @@ from treadle.tasks.calls import Call
 from treadle.tasks.context import CurrentJob, current_job
 from treadle.tasks.task import AsyncTask, Enqueuer, Task
 
+if TYPE_CHECKING:
+    from treadle.service import Service
+
 __all__ = [
     "App",
     "AsyncTask",
     "Attempt",
     "Call",
+    "CannotListen",
     "ChecksumMismatch",
     "CurrentJob",
     "DownloadFailed",
@@ -73,8 +82,10 @@ __all__ = [
     "Queue",
     "QueueFull",
     "QueueInfo",
+    "RequestRefused",
     "ResultTimeout",
     "Retry",
+    "Service",
     "State",
     "Store",
     "StoreError",
@@ -82,6 +93,7 @@ __all__ = [
     "StoreUnavailable",
     "Task",
     "TreadleError",
+    "UnknownTask",
     "UnreadableValue",
     "UnstorableValue",
     "WrongStatus",
@@ -93,3 +105,14 @@ __all__ = [
     "exponential",
     "linear",
 ]
+
+
+if not TYPE_CHECKING:  # which would otherwise accept any misspelt name
+
+    def __getattr__(name: str) -> object:
+        """The Service brings a web server with it, so it is loaded when first asked for."""
+        if name != "Service":
+            raise AttributeError(f"module 'treadle' has no attribute {name!r}")
+        from treadle.service import Service
+
+        return Service

@@ -18,6 +18,7 @@ from treadle.cli import (
     pipes,
     priority_queues,
     queues,
+    serve,
     store,
     worker,
 )
@@ -34,6 +35,7 @@ program = typer.Typer(
 )
 
 program.command()(worker.worker)
+program.command()(serve.serve)
 program.command(cls=enqueue.TakesNegativeNumbers)(enqueue.enqueue)
 program.add_typer(jobs.commands, name="jobs")
 program.add_typer(queues.commands, name="queues")

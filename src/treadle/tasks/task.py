@@ -58,6 +58,10 @@ class Enqueuer(Generic[P, R]):
     def queue(self) -> str:
         return split_line(self._placement.line)[0]
 
+    @property
+    def priority(self) -> int:
+        return self._placement.priority
+
     def __repr__(self) -> str:
         return f"<Task {self.name}>"
 

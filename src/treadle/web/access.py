@@ -18,7 +18,7 @@ from starlette.requests import Request, cookie_parser
 from starlette.types import Scope
 
 from treadle.app import App
-from treadle.engines.ops import Op, twins
+from treadle.engines.ops import Blocking, Op, twins
 from treadle.model import limits
 from treadle.model.errors import InvalidOption
 
@@ -27,6 +27,7 @@ log = logging.getLogger("treadle")
 Auth: TypeAlias = Callable[[Request], bool | Awaitable[bool]]
 Headers: TypeAlias = dict[bytes, bytes]
 
+_TOKEN_KEY = "http-token"
 LOGIN_SECONDS = 7 * 86_400
 _HOST = re.compile(r"(?:\[(?P<six>[0-9a-f:.]+)\]|(?P<name>[\w.-]+))(?::\d{1,5})?", re.ASCII)
 _FROM_A_PROXY = frozenset({b"forwarded", b"x-forwarded-for", b"x-forwarded-host", b"x-real-ip"})
@@ -125,9 +126,9 @@ class Access:
     def _the_token(self) -> Op[str]:
         """The token that was set, or else one that every server on this store shares."""
         if self._token is None:
-            made = secrets.token_urlsafe(24)
-            yield from ()
-            self._token = made
+            store = self._app.private_store
+            yield Blocking(store.add, _TOKEN_KEY, secrets.token_urlsafe(24))
+            self._token = yield Blocking(store.get, _TOKEN_KEY)
             log.warning("Callers from other machines need this token for the HTTP API: %s", self._token)
         return self._token
 

@@ -16,15 +16,21 @@ from treadle.web import openapi
 from treadle.web.access import Access, Auth
 from treadle.web.gate import Gate
 from treadle.web.replies import explain
-from treadle.web.routes import jobs, login, queues
+from treadle.web.routes import jobs, login, metrics, pipes, priority_queues, queues, storage, system, tasks
 from treadle.web.routing import EscapedPaths, Routes, bind, url_of
 from treadle.web.site import Site
 
 _about = Routes()
 # Paths are tried in this order, so the busiest come first.
 GROUPS = [
+    storage.routes,
+    tasks.routes,
     jobs.routes,
     queues.routes,
+    priority_queues.routes,
+    pipes.routes,
+    system.routes,
+    metrics.routes,
     login.routes,
     _about,
 ]

@@ -12,8 +12,8 @@ from typing import Any, get_args
 import msgspec
 from starlette.responses import Response
 
-from treadle.web.replies import Error
 from treadle.web.routing import Endpoint, Routes
+from treadle.web.schemas import Error
 
 
 class _Schemas:

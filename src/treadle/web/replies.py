@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from typing import TypedDict
 
 import msgspec
 from starlette.exceptions import HTTPException
@@ -11,7 +10,7 @@ from starlette.responses import Response
 
 from treadle.codec.jsonable import jsonable
 from treadle.model import errors
-from treadle.web.schemas import ERROR_HEADER
+from treadle.web.schemas import ERROR_HEADER, Error
 
 _STATUSES: dict[type[Exception], int] = {
     errors.JobNotFound: 404,
@@ -22,12 +21,6 @@ _STATUSES: dict[type[Exception], int] = {
     errors.TreadleError: 400,
 }
 _dump = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
-
-
-class Error(TypedDict):
-    """Why the request was refused."""
-
-    error: str
 
 
 def to_json(value: object) -> bytes:
@@ -55,7 +48,8 @@ async def explain(request: Request, error: Exception) -> Response:
         case HTTPException():
             return refusal(error.status_code, error.detail, error.headers)
         case errors.TreadleError():
-            return refusal(status_of(error), str(error), {ERROR_HEADER: type(error).__name__})
+            answer = Error(str(error), getattr(error, "job_id", None))
+            return json_response(answer, status_of(error), {ERROR_HEADER: type(error).__name__})
         case ClientDisconnect():
             return refusal(400, "The request was cut short.")
     return refusal(500, "Internal server error. The server's log has the cause.")

@@ -6,8 +6,8 @@
     async def get_job(site: Site, id: str, full: bool = False) -> JobInfo: ...
 
 After the `Site`, a handler's parameters are filled by name: those in the path from the path, `body` from
-JSON, `form` from a browser's form, `request` with Starlette's Request, and the rest from the query string.
-It returns a value to send as JSON, or a Response.
+JSON, `form` from a browser's form, `request` with Starlette's Request, and the rest from the query string
+(or all of that as one Struct, named `query`). It returns a value to send as JSON, or a Response.
 """
 
 import inspect
@@ -50,12 +50,19 @@ class Endpoint:
             (name, each.annotation, msgspec.NODEFAULT if each.default is each.empty else each.default)
             for name, each in by_name.items()
         ]
-        self.query = Fields(msgspec.defstruct("Query", rest, kw_only=True), "query") if rest else None
+        self._takes_query = "query" in by_name
+        query = (
+            by_name["query"].annotation
+            if self._takes_query
+            else msgspec.defstruct("Query", rest, kw_only=True)
+        )
+        self.query = Fields(query, "query") if rest else None
 
     async def call(self, site: "Site", scope: Scope, receive: Receive) -> Any:
         given = {name: _unescape(scope["path_params"][name]) for name in self.in_path}
         if self.query:
-            given |= msgspec.structs.asdict(self.query.parse(scope["query_string"]))
+            query = self.query.parse(scope["query_string"])
+            given |= {"query": query} if self._takes_query else msgspec.structs.asdict(query)
         if self.form:
             given["form"] = self.form.parse(await _read_form(scope, receive))
         elif self.method != "GET":

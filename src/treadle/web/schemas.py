@@ -5,11 +5,14 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
+from treadle.client.client import Order
 from treadle.engines.records import MAX_BATCH_JOBS, Conflict
 from treadle.model.jobs import State
 from treadle.model.limits import MAX_NAME_BYTES, MAX_PRIORITY, MAX_SECONDS
+from treadle.structures.priority_queue import DEFAULT_PRIORITY
 
 ERROR_HEADER = "treadle-error"
+KEY_NOT_FOUND = "Key not found"
 MAX_PAGE = 1000
 MAX_WAIT = 60
 
@@ -18,6 +21,13 @@ Priority = Annotated[int, Meta(ge=-MAX_PRIORITY, le=MAX_PRIORITY, description="A
 Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
 Count = Annotated[int, Meta(ge=0, le=MAX_PRIORITY)]
 Limit = Annotated[int, Meta(ge=0, le=MAX_PAGE)]
+
+
+class Error(Struct, omit_defaults=True):
+    """Why the request was refused."""
+
+    error: str
+    job_id: str | None = None
 
 
 class Body(Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -69,6 +79,23 @@ class Selection(Body):
 
 
 class Changed(Struct, frozen=True):
-    """How many jobs the action applied to."""
+    """How many jobs, items or members the action applied to."""
 
     changed: int
+
+
+class Push(Body):
+    """Items that all take `priority`, or an object of items and their priorities."""
+
+    items: list[str] | dict[str, Priority]
+    priority: Priority = DEFAULT_PRIORITY
+
+
+class Pop(Body):
+    count: Limit = 1
+    order: Order = "desc"
+
+
+class Item(Struct, frozen=True):
+    item: str
+    priority: int | float

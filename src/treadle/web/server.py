@@ -10,6 +10,7 @@ from treadle.model.errors import CannotListen
 from treadle.web.application import assemble
 from treadle.web.site import Site
 
+DEFAULT_PORT = 8379
 _TIME_TO_ANSWER = 5
 
 

@@ -1,0 +1,72 @@
+"""The handlers that every Service starts with."""
+
+import functools
+import operator
+import time
+from typing import Any
+
+from treadle.model import limits
+from treadle.model.errors import InvalidOption
+from treadle.policy.retries import Fail
+from treadle.service.task import RunningTask
+
+_OPERATIONS = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+}
+_MAX_PRODUCT_BITS = 2**16  # multiplying holds the GIL, and its time grows faster than the digits do
+
+
+def default(data: Any, task: RunningTask) -> Any:
+    return data
+
+
+def echo(data: Any, task: RunningTask) -> dict[str, Any]:
+    return {
+        "original_data": data,
+        "task_id": task.id,
+        "processed_at": time.time(),
+        "worker_id": task.worker_id,
+    }
+
+
+def delay(data: Any, task: RunningTask) -> dict[str, Any]:
+    seconds = data.get("delay", 1) if isinstance(data, dict) else 1
+    try:
+        end = time.monotonic() + limits.seconds("delay", seconds)
+    except InvalidOption as error:
+        raise Fail(str(error)) from None
+    while (left := end - time.monotonic()) > 0:
+        task.job.raise_if_cancelled()
+        time.sleep(min(left, 0.05))
+    return {"delayed_for": seconds, "original_data": data}
+
+
+def math(data: Any, task: RunningTask) -> dict[str, Any]:
+    """A sum that cannot be done is still an answer: `{"error": cause}`."""
+    operation, values = (
+        (data.get("operation"), data.get("values")) if isinstance(data, dict) else (None, None)
+    )
+    if not isinstance(operation, str) or operation not in _OPERATIONS:
+        return {"error": f"operation must be one of {', '.join(_OPERATIONS)}"}
+    if (
+        not isinstance(values, list | tuple)
+        or len(values) < 2
+        or not {int, float}.issuperset(map(type, values))
+    ):
+        return {"error": "values must be a list of two or more numbers"}
+    if operation == "multiply" and sum(v.bit_length() for v in values if type(v) is int) > _MAX_PRODUCT_BITS:
+        return {"error": "the product is too large"}
+    try:
+        return {
+            "operation": operation,
+            "values": values,
+            "result": functools.reduce(_OPERATIONS[operation], values),
+        }
+    except ArithmeticError as error:
+        return {"error": str(error)}
+
+
+BUILT_IN = {"default": default, "echo": echo, "delay": delay, "math": math}

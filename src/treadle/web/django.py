@@ -1,0 +1,130 @@
+"""The HTTP API as Django URLs, under WSGI or ASGI: `path("jobs/", include(urls(app, auth=...)))`."""
+
+import asyncio
+import inspect
+import logging
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
+from django.urls import re_path
+from django.views.decorators.csrf import csrf_exempt
+from starlette.types import ASGIApp, Message, Scope
+
+from treadle.app import App
+from treadle.engines.forks import reset_in_child
+from treadle.model.errors import InvalidOption
+from treadle.web.application import create_app
+from treadle.web.bodies import MAX_BODY_BYTES
+from treadle.worker.runners import Loop
+
+_VERDICT = "treadle.allowed"
+
+
+def urls(
+    app: App,
+    *,
+    auth: Callable[[HttpRequest], bool] | None = None,
+    token: str | None = None,
+    allowed_hosts: Iterable[str] | None = None,
+) -> list[Any]:
+    """As `create_app`, but `auth` is given Django's request. The Origin check takes the place of CSRF tokens."""
+
+    async def verdict(request: Any) -> bool:
+        return bool(request.scope[_VERDICT])
+
+    bridge = _Bridge(create_app(app, token=token, allowed_hosts=allowed_hosts, auth=auth and verdict))
+
+    def view(request: HttpRequest, rest: str) -> Any:
+        request.get_host()  # applies ALLOWED_HOSTS
+        allowed = auth and auth(request)
+        if inspect.isawaitable(allowed):
+            raise InvalidOption("Under Django, auth must be a plain function, not an async one.")
+        return bridge.respond(request, _scope(request, rest) | {_VERDICT: allowed})
+
+    return [re_path(r"^(?P<rest>(?s:.*))\Z", csrf_exempt(view), name="treadle")]
+
+
+def _scope(request: HttpRequest, rest: str) -> dict[str, Any]:
+    """WSGI has no standard for the path as it was sent: Gunicorn and uWSGI each give it under a name of their own."""
+    meta = request.META
+    sent = (meta.get("RAW_URI") or meta.get("REQUEST_URI") or "").partition("?")[0].encode("latin-1")
+    return {
+        "type": "http",
+        "asgi": {"version": "3.0", "spec_version": "2.4"},
+        "method": request.method,
+        "scheme": request.scheme,
+        "path": request.path,
+        "raw_path": getattr(request, "scope", {}).get("raw_path", sent),
+        "root_path": request.path.removesuffix(rest).removesuffix("/"),
+        "query_string": meta.get("QUERY_STRING", "").encode("latin-1", "replace"),
+        "client": (meta.get("REMOTE_ADDR", ""), 0),
+        "headers": [
+            (name.lower().encode("latin-1"), value.encode("latin-1"))
+            for name, value in {"Host": request.get_host(), **request.headers}.items()
+        ],
+    }
+
+
+class _Bridge:
+    """Runs the ASGI app on one lasting event loop, since under WSGI Django would make a new one for each request."""
+
+    def __init__(self, web: ASGIApp) -> None:
+        self._web = web
+        reset_in_child(self, _Bridge._reset)
+
+    def _reset(self) -> None:
+        self._loop = Loop()
+
+    def respond(self, request: HttpRequest, scope: Scope) -> Any:
+        exchange = _Exchange(self._web, self._loop, scope, request.read(MAX_BODY_BYTES + 1))
+        start = self._loop.call(exchange.next())
+        headers = [(name.decode(), value.decode("latin-1")) for name, value in start["headers"]]
+        if "content-length" in dict(headers):
+            response = HttpResponse(b"".join(exchange.chunks()), status=start["status"])
+        else:
+            chunks = exchange.achunks() if hasattr(request, "scope") else exchange.chunks()
+            response = StreamingHttpResponse(chunks, status=start["status"])
+        for name, value in headers:
+            response[name] = value
+        return response
+
+
+class _Exchange:
+    """One request on the loop. Its messages are handed over one at a time, so a slow reader holds it back."""
+
+    def __init__(self, web: ASGIApp, loop: Loop, scope: Scope, body: bytes) -> None:
+        self._loop = loop
+        self._unread = [{"type": "http.request", "body": body}]
+        self._sent: asyncio.Queue[Message] = asyncio.Queue(1)
+        self._running = asyncio.run_coroutine_threadsafe(self._run(web, scope), loop.get())
+
+    async def _run(self, web: ASGIApp, scope: Scope) -> None:
+        try:
+            await web(scope, self._receive, self._sent.put)
+        except Exception:
+            logging.getLogger("treadle").exception("A request to the HTTP API raised")
+        await self._sent.put({})
+
+    async def _receive(self) -> Message:
+        return self._unread.pop() if self._unread else await asyncio.Future()
+
+    async def next(self) -> Message:
+        """Empty after the last."""
+        return await self._sent.get()
+
+    def chunks(self) -> Iterator[bytes]:
+        try:
+            while message := self._loop.call(self.next()):
+                yield message.get("body", b"")
+        finally:
+            self._running.cancel()
+
+    async def achunks(self) -> AsyncIterator[bytes]:
+        try:
+            while message := await asyncio.wrap_future(
+                asyncio.run_coroutine_threadsafe(self.next(), self._loop.get())
+            ):
+                yield message.get("body", b"")
+        finally:
+            self._running.cancel()
