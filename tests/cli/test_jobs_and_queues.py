@@ -38,6 +38,13 @@ def test_list_filters_sorts_and_pages(cli, three):
     assert "RuntimeError: boom" in out and "--offset 2" in err
 
 
+def test_a_narrow_terminal_loses_spare_columns_and_cuts_nothing(cli, three, monkeypatch):
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "70")
+    out = cli("jobs", "list").out
+    assert "priority" not in out and "completed" in out and "RuntimeError: boom" in out
+
+
 def test_show(cli, three):
     out = cli("jobs", "show", "tasks:app", "broken").out
     assert "('boom',)" in out and "raise RuntimeError(reason)" in out

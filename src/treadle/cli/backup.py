@@ -16,7 +16,7 @@ def backup(
     force: Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")] = False,
     url: Url = None,
 ) -> None:
-    """Copy a SQLite store, with all its namespaces, while it is in use."""
+    """Copy a SQLite store while it is in use. The copy has all its namespaces."""
     from treadle.engines.sqlite.backup import back_up
     from treadle.engines.sqlite.engine import SQLiteEngine
 

@@ -61,7 +61,7 @@ def _store(app: App) -> Iterator[Finding]:
     began = time.perf_counter()
     ops.run(engine.tallies())
     took = 1000 * (time.perf_counter() - began)
-    yield Finding("store", "ok", f"{app.address}, namespace {app.namespace}, answers in {took:.1f} ms")
+    yield Finding("store", "ok", f"{app.address}, namespace {app.namespace}, answers in {took:.2f} ms")
     yield from _examine(engine)
 
 

@@ -75,7 +75,7 @@ def enqueue(
     namespace: Namespace = None,
     as_json: AsJson = False,
 ) -> None:
-    """Enqueue a job and print its id, or enqueue one for each row of a file.
+    """Enqueue a job, or one for each row of a file.
 
     Values are converted by the task's annotations. Write lists, dicts and models as JSON.
 

@@ -1,6 +1,6 @@
 """`treadle jobs`: list and show jobs; retry, cancel or delete them by id or by filter."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
@@ -68,6 +68,7 @@ def list_jobs(
                 ]
                 for job in page
             ],
+            spare=["priority", "attempts", "queue", "created"],
         )
     more = f" For more, add --offset {offset + len(page)}." if offset + len(page) < page.total else ""
     output.note(f"{len(page):,} of {output.counted(page.total, 'job')}.{more}")
@@ -115,6 +116,7 @@ def show(
                 [each.number, each.outcome, each.finished_at, each.worker, _cut(each.error)]
                 for each in job.history
             ],
+            spare=["worker"],
         )
     if job.traceback:
         output.say_lines(f"\n{job.traceback}")
@@ -190,7 +192,7 @@ def _full_name(app: App, task: str | None) -> str | None:
     return meant[0] if len(meant) == 1 else task
 
 
-def _summary(job: JobInfo) -> Any:
+def _summary(job: JobInfo) -> str | None:
     match job.state:
         case State.COMPLETED:
             return None if job.result is None else _cut(output.brief(job.result))

@@ -7,7 +7,8 @@ import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from rich.console import Console
+from rich.cells import cell_len
+from rich.console import Console, JustifyMethod
 from rich.progress import BarColumn, Progress, ProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Table
 from rich.text import Text
@@ -16,6 +17,7 @@ from treadle.codec.jsonable import jsonable
 from treadle.model.jobs import State
 
 _UNLIMITED = 1_000_000
+_LEAST_TO_WRAP_IN = 30
 _STATE_STYLES = {
     State.SCHEDULED: "cyan",
     State.WAITING: "cyan",
@@ -83,22 +85,47 @@ def show_json(value: object) -> None:
     print(json.dumps(jsonable(value), indent=2 if sys.stdout.isatty() else None), flush=True)
 
 
+def _holds_numbers(rows: Sequence[Sequence[object]], index: int) -> bool:
+    return any(type(row[index]) in (int, float) for row in rows)
+
+
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    """Columns of numbers are set to the right. The first column, which names the row, is never cut."""
+    """Columns of numbers are set to the right. Only the last column wraps."""
     rows = list(rows)
     built = Table(box=None, pad_edge=False, header_style="bold", show_header=any(headings))
     for index, heading in enumerate(headings):
-        numbers = any(type(row[index]) in (int, float) for row in rows) and any(headings)
-        built.add_column(
-            cell(heading), justify="right" if numbers else "left", no_wrap=not index, overflow="fold"
-        )
+        justify: JustifyMethod = "right" if _holds_numbers(rows, index) else "left"
+        built.add_column(cell(heading), justify=justify, no_wrap=index < len(headings) - 1, overflow="fold")
     for row in rows:
         built.add_row(*map(cell, row))
     return built
 
 
-def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    console().print(table(headings, rows))
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]], spare: Sequence[str] = ()) -> None:
+    """A narrow terminal loses the `spare` columns, first to last. Nothing else is ever cut."""
+    rows, screen = list(rows), console()
+    texts = [[cell(value).plain for value in row] for row in ([headings, *rows] if any(headings) else rows)]
+    widths = {index: max(map(cell_len, column)) for index, column in enumerate(zip(*texts, strict=True))}
+    if not sys.stdout.isatty():  # Rich would take a millisecond a row
+        right = [_holds_numbers(rows, index) for index in widths]
+        for line in texts:
+            gaps = [" " * (widths[index] - cell_len(text)) for index, text in enumerate(line)]
+            padded = zip(line, gaps, right, strict=True)
+            print("  ".join(gap + text if flush else text + gap for text, gap, flush in padded).rstrip())
+        sys.stdout.flush()
+        return
+
+    def needed() -> int:
+        *others, last = widths.values() or [0]
+        return sum(others) + 2 * len(others) + min(last, _LEAST_TO_WRAP_IN)
+
+    for heading in spare:
+        if needed() > screen.width:
+            del widths[headings.index(heading)]
+    screen.width = max(screen.width, needed())
+    screen.print(
+        table([headings[index] for index in widths], [[row[index] for index in widths] for row in rows])
+    )
 
 
 def show_fields(fields: dict[str, object]) -> None:
