@@ -29,7 +29,9 @@ from treadle.engines.records import (
     line_of,
     split_line,
 )
+from treadle.engines.records import Gate
 from treadle.model.errors import DuplicateJob
+from treadle.engines.records import Gate
 from treadle.model.jobs import State
 
 # No number of ticks comes near a delay or the retention, so real time never decides anything.
@@ -52,7 +54,7 @@ demands = st.builds(
     jobs=st.sampled_from([3, 1, 0, 8]),
     slots=st.integers(0, 3),
     tasks=st.sampled_from([TASKS, TASKS, ["s"]]),
-    unhurried=st.sampled_from([[], [], ["t"]]),
+    gates=st.sampled_from([{}, {}, {"t": Gate(unhurried=True)}]),
     queues=st.sampled_from([None, None, ["b"]]),
     after_queue=st.sampled_from(["", *QUEUES]),
 )
@@ -206,7 +208,7 @@ class Engines(RuleBasedStateMachine):
         unhurried = (
             place
             for place, job in enumerate(in_turn)
-            if place >= demand.slots and split_line(jobs[job]["line"])[1] in demand.unhurried
+            if place >= demand.slots and split_line(jobs[job]["line"])[1] in demand.gates
         )
         assert claimed == in_turn[: min(demand.jobs, next(unhurried, demand.jobs))]
 

@@ -9,6 +9,7 @@ from treadle.engines.pipes import Pipes
 from treadle.engines.priority_queues import PriorityQueues
 from treadle.engines.records import (
     Action,
+    Condition,
     Exchange,
     Fence,
     Group,
@@ -18,6 +19,7 @@ from treadle.engines.records import (
     Reply,
     Report,
     Session,
+    StoredSchedule,
     Tally,
 )
 from treadle.engines.reporting import Ledgers
@@ -47,11 +49,8 @@ class Engine(Protocol):
     @property
     def ledgers(self) -> Ledgers: ...
 
-    def insert(self, groups: Sequence[Group], fence: Fence | None = None) -> Op[list[Inserted]]:
-        """Store all of the jobs or none. Raises DuplicateJob.
-
-        Behind a `fence` that has been passed it stores nothing, and gives only the first key stored by the last pass.
-        """
+    def insert(self, groups: Sequence[Group], condition: Condition | None = None) -> Op[list[Inserted]]:
+        """Store all of the jobs, along with `condition`, or none. Raises DuplicateJob or ConditionFailed."""
 
     def find(self, alias: str, otherwise: int | None) -> Op[int | None]:
         """The key of the job with this custom id, or else `otherwise` if a job has that key."""
@@ -61,6 +60,17 @@ class Engine(Protocol):
 
     def watch(self, key: int) -> Op[Record | None]:
         """The job, without its body. If it is unfinished, `signals` will tell when it ends."""
+
+    def dependants(self, key: int, limit: int) -> Op[list[int]]:
+        """The oldest jobs that were enqueued after this one. Some may have been deleted."""
+
+    def steps(self, key: int) -> Op[dict[str, bytes]]:
+        """What was saved with a job. It is dropped when the job completes."""
+
+    def schedules(
+        self, name: str | None, due_only: bool, offset: int, limit: int
+    ) -> Op[tuple[int, list[StoredSchedule]]]:
+        """The time, and the schedule of that name, or else a page of them in the order that they are due."""
 
     def select(self, query: Query, offset: int, limit: int) -> Op[tuple[list[int], int]]:
         """Keys of matching jobs, and how many match in all."""
@@ -74,7 +84,7 @@ class Engine(Protocol):
     def pause(self, queue: str, paused: bool) -> Op[None]: ...
 
     def exchange(self, turn: Exchange, report: Report) -> Op[Reply]:
-        """It also makes due jobs pending, and prunes as many finished jobs as it can add."""
+        """It also fires timers, passes endings on to dependants, and prunes as many finished jobs as it can add."""
 
     def sessions(self) -> Op[list[Session]]: ...
 

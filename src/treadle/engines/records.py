@@ -5,16 +5,20 @@ stored, moved on just enough to be unique, so keys give arrival order and are ne
 results, histories, progress and profiles are opaque to engines.
 """
 
+from collections import Counter
+from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from treadle.model.errors import TreadleError
 from treadle.model.jobs import State
 
 MICRO = 1_000_000
 MAX_BATCH_JOBS = 1000
 MAX_BATCH_BYTES = 2**20
-MAX_CLAIM_BYTES = 16 * 2**20
+MAX_PARENTS = 500
+EXPIRED = 0
 
 Action: TypeAlias = Literal["cancel", "retry", "delete"]
 Conflict: TypeAlias = Literal["keep", "replace", "error"]
@@ -32,7 +36,10 @@ def split_line(line: str) -> tuple[str, str]:
 
 
 class Placement(Struct, frozen=True, omit_defaults=True):
-    """Where and when new jobs are to run."""
+    """Where and when new jobs are to run.
+
+    `after` holds the jobs to wait for: each a key, or -n for the nth job of the same insert.
+    """
 
     line: str
     priority: int = 0
@@ -40,10 +47,18 @@ class Placement(Struct, frozen=True, omit_defaults=True):
     at: int | None = None
     alias: str | None = None
     on_conflict: Conflict = "keep"
+    lane: str | None = None
+    unique: str | None = None
+    debounce: int = 0
+    max_wait: int | None = None
+    expires: int | None = None
+    after: tuple[int, ...] = ()
 
     @property
     def plain(self) -> bool:
-        return not (self.delay or self.alias) and self.at is None
+        return not (
+            self.delay or self.at or self.alias or self.lane or self.unique or self.expires or self.after
+        )
 
     @property
     def refusable(self) -> bool:
@@ -52,19 +67,56 @@ class Placement(Struct, frozen=True, omit_defaults=True):
     @property
     def single(self) -> bool:
         """Whether it is about one job in particular, so that its group holds just one."""
-        return self.alias is not None
+        return self.alias is not None or self.unique is not None
+
+
+class SaveStep(Struct, tag="step"):
+    """Saves a value with a running job. It holds only while `session` has that job."""
+
+    session: str
+    key: int
+    name: str
+    value: bytes
+
+
+class SwapSchedule(Struct, tag="schedule"):
+    """Replaces a schedule's text, or with None removes it. It holds only while the text is `expected`."""
+
+    name: str
+    expected: str | None
+    text: str | None
+    due: int = 0
+
+
+class Fence(Struct, frozen=True, tag="fence"):
+    """Lets each numbered batch of a source in once, and none after a later one.
+
+    An insert that it keeps out is no error: its one reply is the first key of the last batch that passed.
+    """
+
+    source: str
+    number: int
+
+
+Condition: TypeAlias = SaveStep | SwapSchedule | Fence
+
+
+class ConditionFailed(TreadleError):
+    """An insert's condition did not hold, so nothing was written."""
+
+
+class StoredSchedule(Struct, array_like=True):
+    """`last_job` is the first job of the last swap that came with any."""
+
+    name: str
+    text: str
+    due: int
+    last_job: int | None
 
 
 class Group(Struct, gc=False):
     placement: Placement
     bodies: list[bytes]
-
-
-class Fence(Struct, array_like=True):
-    """Makes an insert take effect once, whoever repeats it: each source's numbers must rise."""
-
-    source: str
-    number: int
 
 
 class Inserted(Struct, array_like=True, gc=False):
@@ -75,13 +127,18 @@ class Inserted(Struct, array_like=True, gc=False):
 
 
 class Details(Struct, gc=False):
-    """What only some jobs have."""
+    """What only some jobs have. `cause` says why the engine ended one: the job it waited for, or EXPIRED."""
 
     alias: str | None = None
     due: int | None = None
     history: str = ""
     progress: str | None = None
     finished: int | None = None
+    lane: str | None = None
+    unique: str | None = None
+    expires: int | None = None
+    after: list[int] | None = None
+    cause: int | None = None
 
 
 class Record(Struct):
@@ -112,6 +169,14 @@ class Tally(Struct, array_like=True, gc=False):
     line: str
     state: State
     jobs: int
+
+
+def add_up(counts: Iterable[tuple[str, State, int]]) -> list[Tally]:
+    """An engine may keep one state's jobs in several places."""
+    totals: Counter[tuple[str, State]] = Counter()
+    for line, state, jobs in counts:
+        totals[line, state] += jobs
+    return [Tally(line, state, jobs) for (line, state), jobs in totals.items()]
 
 
 class Session(Struct, array_like=True):
@@ -149,16 +214,40 @@ class Report(Struct):
     progress: dict[int, str] = {}
 
 
+class Quota(Struct, frozen=True, omit_defaults=True):
+    """At most `running` jobs at once, and `rate` starts in any `period`, among all that share its name."""
+
+    name: str
+    running: int | None = None
+    rate: int | None = None
+    period: int | None = None
+    ordered: bool = False
+
+
+class Gate(Struct, frozen=True, omit_defaults=True):
+    """How a task's jobs may be claimed.
+
+    `unhurried` ones are taken only if they can start at once. A `batch` is taken whole, once it is full
+    or its oldest job is `every` old. A job keeps its quotas until its session reports it or ends.
+    """
+
+    unhurried: bool = False
+    limit: Quota | None = None
+    lane_limit: Quota | None = None
+    batch: int | None = None
+    every: int = 0
+
+
 class Demand(Struct, omit_defaults=True):
     """What a worker asks for: up to `jobs`, queue by queue, starting with the one after `after_queue`.
 
-    Jobs of `unhurried` tasks are taken only among the first `slots`, which can start at once.
+    The first `slots` of them can start at once.
     """
 
     jobs: int
     slots: int
     tasks: list[str]
-    unhurried: list[str] = []
+    gates: dict[str, Gate] = {}
     queues: list[str] | None = None
     after_queue: str = ""
 
@@ -192,12 +281,14 @@ class Claims(Struct):
 
 
 class Reply(Struct):
-    """`more` asks for another exchange soon: there may be more to claim or to tidy."""
+    """`more` asks for another exchange at once. `throttled`: jobs are ready, and wait only for `next_due`."""
 
     now: int
     stale: bool = False
     more: bool = False
+    throttled: bool = False
     next_due: int | None = None
+    next_tick: int | None = None
     revoked: list[int] = []
     expired: list[str] = []
     claims: Claims | None = None

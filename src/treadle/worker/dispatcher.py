@@ -14,7 +14,7 @@ import msgspec
 
 from treadle.engines import ops
 from treadle.engines.protocol import Engine
-from treadle.engines.records import MAX_BATCH_JOBS, MICRO, Demand, Exchange, Reply, Report, split_line
+from treadle.engines.records import MAX_BATCH_JOBS, MICRO, Demand, Exchange, Gate, Reply, Report, split_line
 from treadle.model.errors import StoreError, StoreUnavailable
 from treadle.model.workers import Profile
 from treadle.tasks.registry import Definition, Registry
@@ -167,7 +167,7 @@ class Dispatcher:
         if self._tasks is not self._registry.tasks:
             self._tasks, self._in_step = self._registry.tasks, False
             demand.tasks, demand.queues = list(self._tasks), settings.queues
-            demand.unhurried = [name for name, task in self._tasks.items() if task.isolate]
+            demand.gates = {name: Gate(unhurried=True) for name, task in self._tasks.items() if task.isolate}
         demand.jobs, demand.slots = self._wanted(), max(0, self.slots.free - len(self.slots.ready))
         self._number += 1
         turn = Exchange(

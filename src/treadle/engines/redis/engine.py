@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
-from msgspec import msgpack
+from msgspec import msgpack, structs
 
 from treadle.engines.forks import reset_in_child
 from treadle.engines.keyspace import SPACES, Keyspace, Space
@@ -17,6 +17,7 @@ from treadle.engines.records import (
     MAX_BATCH_JOBS,
     Action,
     Claims,
+    Condition,
     Details,
     Exchange,
     Fence,
@@ -26,8 +27,11 @@ from treadle.engines.records import (
     Record,
     Reply,
     Report,
+    SaveStep,
     Session,
+    StoredSchedule,
     Tally,
+    add_up,
 )
 from treadle.engines.redis import scripts
 from treadle.engines.redis.blobs import Blobs
@@ -57,6 +61,13 @@ class _StoredDetails(Details, gc=False):
 
 _pack = msgpack.Encoder().encode
 _unpack_details = msgpack.Decoder(_StoredDetails).decode
+
+
+_STATE_OF = {state.encode(): state for state in State} | {b"laned": State.PENDING}  # by the name of the index
+
+
+def _indexes(states: Sequence[State]) -> list[str]:
+    return [index.decode() for index, state in _STATE_OF.items() if state in states]
 
 
 class RedisEngine:
@@ -92,8 +103,8 @@ class RedisEngine:
         settings, address = settings_of(client)
         return cls(Wire(topology_of(settings), address, settings.timeout), namespace)
 
-    def insert(self, groups: Sequence[Group], fence: Fence | None = None) -> Op[list[Inserted]]:
-        described, stored, elaborate = [], list[bytes](), False
+    def insert(self, groups: Sequence[Group], condition: Condition | None = None) -> Op[list[Inserted]]:
+        described, stored, elaborate = [], list[bytes](), condition is not None
         staging: list[Command] = []
         for group in groups:
             placement = group.placement
@@ -101,7 +112,13 @@ class RedisEngine:
             described.append((placement, len(bodies), blobs))
             stored += map(f"{placement.line}\n".encode().__add__, bodies)
             elaborate = elaborate or not placement.plain
-        header = _pack(described) + _pack(elaborate or bool(staging)) + _pack(fence)
+        header = _pack(described)
+        if elaborate or staging:
+            if isinstance(condition, SaveStep):
+                (value,), blobs = self._blobs.stage([condition.value], staging)
+                stored.append(b"b" + blobs[1][0].encode() if blobs else b"v" + value)
+                condition = SaveStep(condition.session, condition.key, condition.name, "")  # type: ignore[arg-type]
+            header += _pack(True) + _pack(condition)
         reply = yield from self._once("insert", header, *stored, before=staging)
         return list(map(Inserted, reply[::2], map(bool, reply[1::2])))
 
@@ -129,28 +146,51 @@ class RedisEngine:
             owner = (session.decode(), int(since)) if session else (None, None)
             priority = -int(float(score))
             records.append(
-                Record(
-                    int(key), line.decode(), State(state.decode()), priority, details, body, result, *owner
-                )
+                Record(int(key), line.decode(), _STATE_OF[state], priority, details, body, result, *owner)
             )
         return records
 
+    def dependants(self, key: int, limit: int) -> Op[list[int]]:
+        edges = self.prefix + b"edges"
+        found = yield from self.wire.call(
+            edges, ("ZRANGE", edges, f"({key}", f"({key}:", "BYLEX", "LIMIT", 0, limit)
+        )
+        return [int(edge[len(str(key)) :]) for edge in found]
+
+    def steps(self, key: int) -> Op[dict[str, bytes]]:
+        flat = yield from self.wire.call(self.prefix, ("HGETALL", b"%bsteps:%d" % (self.prefix, key)))
+        blobs = yield from self._blobs.read([value[1:].decode() for value in flat[1::2] if value[:1] == b"b"])
+        return {
+            name.decode(): blobs[value[1:].decode()] if value[:1] == b"b" else value[1:]
+            for name, value in zip(flat[::2], flat[1::2], strict=True)
+        }
+
+    def schedules(
+        self, name: str | None, due_only: bool, offset: int, limit: int
+    ) -> Op[tuple[int, list[StoredSchedule]]]:
+        now, rows = yield from self._script("schedules", name or "", int(due_only), offset, limit)
+        return now, [StoredSchedule(name.decode(), text.decode(), due, job) for name, text, due, job in rows]
+
     def select(self, query: Query, offset: int, limit: int) -> Op[tuple[list[int], int]]:
+        packed = _pack(structs.replace(query, states=_indexes(query.states)))
         keys: list[int] = []
         while True:
             piece = min(limit - len(keys), 2 * MAX_BATCH_JOBS)
-            found, total = yield from self._script("select", _pack(query), offset + len(keys), piece)
+            found, total = yield from self._script("select", packed, offset + len(keys), piece)
             keys += map(int, found)
             if len(keys) >= limit or len(found) < piece:
                 return keys, total
 
     def tallies(self) -> Op[tuple[list[Tally], list[str]]]:
-        rows, paused = yield from self._script("tallies", *State)
-        tallies = [Tally(line.decode(), State(state.decode()), jobs) for line, state, jobs in rows]
+        rows, paused = yield from self._script("tallies", *_STATE_OF)
+        tallies = add_up((line.decode(), _STATE_OF[index], jobs) for line, index, jobs in rows)
         return tallies, [queue.decode() for queue in paused]
 
     def change(self, action: Action, keys: Sequence[int], states: Sequence[State], note: str) -> Op[int]:
-        return self._once("change", action, " ".join(states), note, *keys)
+        changed, more = yield from self._once("change", action, " ".join(_indexes(states)), note, *keys)
+        while more:
+            _, more = yield from self._once("change", action, "", "")
+        return int(changed)
 
     def pause(self, queue: str, paused: bool) -> Op[None]:
         return self._script("pause", queue, int(paused), writes=True)
@@ -163,15 +203,34 @@ class RedisEngine:
             words += done.keys
             words += results
         header = _pack((turn, completed, report.settled, report.progress))
-        now, stale, more, next_due, revoked, expired, keys, stored, detailed = yield from self._script(
-            "exchange", header, *words, resend=False
+        (
+            now,
+            stale,
+            more,
+            throttled,
+            due,
+            tick,
+            revoked,
+            expired,
+            keys,
+            stored,
+            detailed,
+        ) = yield from self._script("exchange", header, *words, resend=False)
+        reply = Reply(
+            now,
+            bool(stale),
+            bool(more),
+            bool(throttled),
+            due,
+            tick,
+            revoked,
+            list(map(bytes.decode, expired)),
         )
-        reply = Reply(now, bool(stale), bool(more), next_due, revoked, [name.decode() for name in expired])
         if keys:
             reply.claims = yield from self._claims(list(map(int, keys)), stored, detailed)
         return reply
 
-    def _store_results(self, results: list[bytes]) -> Op[tuple[list[bytes], dict[int, str] | None]]:
+    def _store_results(self, results: list[bytes]) -> Op[tuple[list[bytes], dict[int, tuple[str, int]] | None]]:
         staging: list[Command] = []
         inline, blobs = self._blobs.stage(results, staging)
         if not blobs:
@@ -180,7 +239,7 @@ class RedisEngine:
             yield from self.wire.call(self.prefix, staging[-1], before=staging[:-1])
         except StoreFull:
             return results, None  # a full server still takes them through the script, so the backlog drains
-        return inline, {position: name for position, (name, _) in blobs.items()}
+        return inline, blobs
 
     def _claims(self, keys: list[int], stored: list[bytes], detailed: list[bytes]) -> Op[Claims]:
         lines, _, bodies = zip(*[body.partition(b"\n") for body in stored], strict=True)

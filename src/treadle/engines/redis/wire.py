@@ -7,6 +7,7 @@ from typing import Any
 from redis import exceptions
 
 from treadle.engines.ops import Blocking, Op, Sleep
+from treadle.engines.records import ConditionFailed
 from treadle.engines.redis.node import Command, Node, NotSent, pack
 from treadle.engines.redis.scripts import Script
 from treadle.engines.redis.topology import Topology
@@ -128,6 +129,8 @@ class Wire:
             ) from error
         if text.startswith("WRONGTYPE "):
             raise WrongType(f"A key on {self.address} holds another type of data: {text}") from None
+        if text.startswith("CONDITION "):
+            raise ConditionFailed from None
         if text.startswith("DUPLICATE "):
             raise DuplicateJob(text.removeprefix("DUPLICATE ")) from None
         if not text.startswith(_PASSING_CODES):

@@ -30,7 +30,16 @@ _SCHEMAS = (
     "reporting_schema",
     "structures",
 )
-_PROCEDURES = ("lifecycle", "insert", "exchange", "reporting", "structure_procedures")
+_PROCEDURES = (
+    "lifecycle",
+    "change",
+    "insert",
+    "claim",
+    "upkeep",
+    "exchange",
+    "reporting",
+    "structure_procedures",
+)
 _BUSY_SLICE_MS = 10  # SQLite's own back-off grows to 100 ms, and would lose every race to a busy writer
 WAL_LIMIT = 64 * 2**20
 

@@ -2,18 +2,20 @@
 
 import time
 from collections.abc import Iterable, Sequence
-from itertools import accumulate, chain, pairwise
+from itertools import chain, repeat
 from typing import Any
 
 import apsw
 from msgspec import json
 
-from treadle.engines.ops import Blocking, Op
+from treadle.engines.ops import Blocking, Op, Sleep
 from treadle.engines.pipes import Pipes
 from treadle.engines.priority_queues import PriorityQueues
 from treadle.engines.records import (
     Action,
     Claims,
+    Condition,
+    ConditionFailed,
     Details,
     Exchange,
     Fence,
@@ -24,10 +26,13 @@ from treadle.engines.records import (
     Reply,
     Report,
     Session,
+    StoredSchedule,
     Tally,
+    add_up,
 )
 from treadle.engines.signals import Signals
 from treadle.engines.sqlite import scripts
+from treadle.engines.sqlite.batches import as_json, insert_call, spans, split
 from treadle.engines.sqlite.database import Channel, Database, call, read
 from treadle.engines.sqlite.keyspace import keyspaces_in
 from treadle.engines.sqlite.pipes import SQLitePipes
@@ -37,15 +42,13 @@ from treadle.engines.sqlite.watcher import Watcher
 from treadle.model.errors import DuplicateJob
 from treadle.model.jobs import State
 
-_STATES = list(State)
-_CODES = {state: code for code, state in enumerate(_STATES)}
+_CODES = {state: code for code, state in enumerate(State)}
+_STATES = dict(enumerate(State)) | {-1: State.PENDING, 7: State.COMPLETED}
 _DEEP_PAGE = 20_000  # past this, a scan in key order beats sorting what the indexes give
 
 _decode_inserted = json.Decoder(list[Inserted], strict=False).decode
-_decode_reply = json.Decoder(Reply).decode
-_decode_claims = json.Decoder(
-    tuple[list[int], list[int], list[int], dict[int, Details], dict[int, str]]
-).decode
+_decode_reply = json.Decoder(Reply, strict=False).decode
+_decode_claims = json.Decoder(tuple[list[int], list[int], list[int], dict[int, Details]]).decode
 _decode_records = json.Decoder(
     list[tuple[int, str, int, int, Details, int, int | None, str | None, int | None]]
 ).decode
@@ -62,24 +65,24 @@ class SQLiteEngine:
         self.priority_queues: PriorityQueues = SQLitePriorityQueues(database)
         self.pipes: Pipes = SQLitePipes(database)
         self._queries = scripts.queries("reads", database.namespace)
+        self._line_names: dict[int, str] = {}
         self._wal_checked = 0.0
 
     @classmethod
     def from_url(cls, url: str, namespace: str) -> "SQLiteEngine":
         return cls(Database.from_url(url, namespace))
 
-    def insert(self, groups: Sequence[Group], fence: Fence | None = None) -> Op[list[Inserted]]:
-        described, start = [], 0
-        for group in groups:
-            size = sum(map(len, group.bodies))
-            described.append((group.placement, len(group.bodies), _spans(group.bodies), start, size))
-            start += size
-        bodies = b"".join(chain.from_iterable(group.bodies for group in groups))
-        procedure, *fenced = ("add_fenced_groups", fence.source, fence.number) if fence else ("add_groups",)
+    def insert(self, groups: Sequence[Group], condition: Condition | None = None) -> Op[list[Inserted]]:
+        return self._insert(groups, repeat(None), condition)
+
+    def _insert(
+        self, groups: Sequence[Group], first_keys: Iterable[int | None], condition: Condition | None
+    ) -> Op[list[Inserted]]:
         try:
-            inserted = yield self._write(procedure, (_text(described), bodies, *fenced), "inserted")
-        except apsw.ConstraintError as conflict:
-            raise DuplicateJob(str(conflict).removeprefix("ConstraintError: ")) from None
+            inserted = yield self._write(*insert_call(groups, first_keys, condition), "inserted")
+        except apsw.ConstraintError as refusal:
+            _, duplicate, alias = str(refusal).partition("DUPLICATE ")
+            raise DuplicateJob(alias) if duplicate else ConditionFailed() from None
         return _decode_inserted(inserted)
 
     def find(self, alias: str, otherwise: int | None) -> Op[int | None]:
@@ -87,10 +90,10 @@ class SQLiteEngine:
         return key
 
     def fetch(self, keys: Sequence[int], with_bodies: bool = True) -> Op[list[Record]]:
-        text, joined_bodies, joined_results = yield self._read("fetch", _text(keys), with_bodies)
+        text, joined_bodies, joined_results = yield self._read("fetch", as_json(keys), with_bodies)
         rows = _decode_records(text)
-        bodies = _split(joined_bodies, (row[5] for row in rows))
-        results = _split(joined_results, (row[6] or 0 for row in rows))
+        bodies = split(joined_bodies, (row[5] for row in rows))
+        results = split(joined_results, (row[6] or 0 for row in rows))
         return [
             Record(key, line, _STATES[state], priority, details, body, result or None, session, claimed)
             for (key, line, state, priority, details, _, _, session, claimed), body, result in zip(
@@ -100,6 +103,20 @@ class SQLiteEngine:
 
     def watch(self, key: int) -> Op[Record | None]:
         return next(iter((yield from self.fetch([key], with_bodies=False))), None)
+
+    def dependants(self, key: int, limit: int) -> Op[list[int]]:
+        return json.decode((yield self._read("dependants", key, limit)), type=list[int])
+
+    def steps(self, key: int) -> Op[dict[str, bytes]]:
+        text, joined = yield self._read("steps", key)
+        sizes = json.decode(text, type=dict[str, int])
+        return dict(zip(sizes, split(joined, sizes.values()), strict=True))
+
+    def schedules(
+        self, name: str | None, due_only: bool, offset: int, limit: int
+    ) -> Op[tuple[int, list[StoredSchedule]]]:
+        now, rows = yield self._read("schedules", name, due_only, offset, limit)
+        return now, json.decode(rows, type=list[StoredSchedule])
 
     def select(self, query: Query, offset: int, limit: int) -> Op[tuple[list[int], int]]:
         way = "priority" if query.sort == "priority" else "scan" if offset + limit > _DEEP_PAGE else "age"
@@ -114,13 +131,15 @@ class SQLiteEngine:
 
     def tallies(self) -> Op[tuple[list[Tally], list[str]]]:
         rows, paused = yield self._read("tallies")
-        return [Tally(line, _STATES[state], jobs) for line, state, jobs in json.decode(rows)], json.decode(
-            paused
-        )
+        tallies = add_up((line, _STATES[state], jobs) for line, state, jobs in json.decode(rows))
+        return tallies, json.decode(paused)
 
     def change(self, action: Action, keys: Sequence[int], states: Sequence[State], note: str) -> Op[int]:
-        changed: int = yield self._write("change", (action, _text(keys), _codes(states), note), "replies")
-        return changed
+        changed, more = yield self._write("change", (action, as_json(keys), _codes(states), note), "changed")
+        while more:
+            yield Sleep(0.002)  # other writers poll for a gap
+            _, more = yield self._write("change", (action, "[]", "[]", ""), "changed")
+        return int(changed)
 
     def pause(self, queue: str, paused: bool) -> Op[None]:
         yield self._write("pause", (queue, paused))
@@ -129,32 +148,35 @@ class SQLiteEngine:
         groups = report.completed.values()
         results = list(chain.from_iterable(group.results for group in groups))
         completed = dict(
-            zip(chain.from_iterable(group.keys for group in groups), _spans(results), strict=True)
+            zip(chain.from_iterable(group.keys for group in groups), spans(results), strict=True)
         )
         settled = [(each.key, _CODES[each.state], each.delay, each.history) for each in report.settled]
         values = (
             turn.session,
-            _text(turn),
-            _text(completed),
+            as_json(turn),
+            as_json(completed),
             b"".join(results),
-            _text(settled),
-            _text(report.progress),
+            as_json(settled),
+            as_json(report.progress),
         )
         keep = (turn.keep_age, turn.keep_jobs, turn.keep_bytes)
         text, claims, bodies = yield Blocking(
             self._call, self.database.relaxed, "exchange", values, "exchanged", turn.session, *keep
         )
         reply = _decode_reply(text)
-        keys, lines, sizes, details, names = _decode_claims(claims)
+        keys, lines, sizes, details = _decode_claims(claims)
         if keys:
-            reply.claims = Claims(keys, list(map(names.__getitem__, lines)), _split(bodies, sizes), details)
+            names = self._line_names
+            if unknown := set(lines).difference(names):
+                names |= json.decode((yield self._read("lines", as_json(unknown))), type=dict[int, str])
+            reply.claims = Claims(keys, list(map(names.__getitem__, lines)), split(bodies, sizes), details)
         return reply
 
     def sessions(self) -> Op[list[Session]]:
         return json.decode((yield self._read("sessions")), type=list[Session])
 
     def renew(self, sessions: Sequence[str], lease: int) -> Op[None]:
-        yield Blocking(self._call, self.database.relaxed, "renew", (_text(sessions), lease))
+        yield Blocking(self._call, self.database.relaxed, "renew", (as_json(sessions), lease))
 
     def release(self, session: str, note: str, *, if_expired: bool) -> Op[bool]:
         values = (session, note, if_expired)
@@ -186,19 +208,5 @@ class SQLiteEngine:
         return answer
 
 
-def _text(value: object) -> str:
-    return json.encode(value).decode()
-
-
-def _codes(states: Iterable[State]) -> str:
-    return _text([_CODES[state] for state in states])
-
-
-def _spans(blobs: list[bytes]) -> list[int]:
-    sizes = list(map(len, blobs))
-    return [start << 25 | size for start, size in zip(accumulate(sizes, initial=0), sizes, strict=False)]
-
-
-def _split(joined: bytes | None, sizes: Iterable[int]) -> list[bytes]:
-    joined = joined or b""
-    return [joined[start:end] for start, end in pairwise(accumulate(sizes, initial=0))]
+def _codes(states: Sequence[State]) -> str:
+    return as_json([code for code, state in _STATES.items() if state in states])

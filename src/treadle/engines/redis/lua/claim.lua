@@ -1,10 +1,10 @@
 -- Choosing pending jobs for a worker.
 
-local MAX_CLAIM_BYTES = 16777216
+local MAX_CLAIM_BYTES, MAX_REFUSALS, NO_GATE = 16777216, 500, {}
 
 local function set_of(list)
   local set = {}
-  for _, item in ipairs(list or {}) do set[item] = true end
+  for _, item in ipairs(list) do set[item] = true end
   return set
 end
 
@@ -19,61 +19,122 @@ local function queues_in_turn(demand)
   return queues
 end
 
-local function sources_of(queue, known, unhurried)
+local function peek_at_lanes(source)
+  local first = call('ZRANGE', source.index, '0', '0', 'WITHSCORES')
+  if not first[1] then return false end
+  source.turn, source.lane = string.sub(first[1], 1, 16), string.sub(first[1], 17)
+  source.score, source.order = tonumber(first[2]), tonumber(source.turn)
+  return true
+end
+
+-- Each line that the worker can take from gives up to two sources: its jobs with no lane, and its lanes.
+local function sources_of(queue, known, gates)
   local sources = {}
   if call('SISMEMBER', PREFIX .. 'paused', queue) == 1 then return sources end
   for _, line in ipairs(call('SMEMBERS', PREFIX .. 'ready:' .. queue)) do
-    local task, index = string.sub(line, #queue + 2), PREFIX .. 'pending:' .. line
+    local task = string.sub(line, #queue + 2)
+    local gate, pending, turns = gates[task] or NO_GATE, PREFIX .. 'pending:' .. line, PREFIX .. 'turns:' .. line
     if known[task] then
-      sources[#sources + 1] = {
-        index = index, rank = 0, stop = call('ZCARD', index), line = line, unhurried = unhurried[task], taken = {},
-      }
+      local size, has_lanes = call('ZCARD', pending), call('EXISTS', turns) == 1
+      if size == 0 and not has_lanes then
+        withdraw(line)
+      elseif not (gate.limit and used_up(gate.limit, gate.limit.name, line, '')) then
+        if size > 0 and (not gate.batch or batch_is_due(gate, line, size)) then
+          sources[#sources + 1] = {index = pending, state = 'pending', line = line, gate = gate, rank = 0, stop = size}
+        end
+        if has_lanes then
+          sources[#sources + 1] = {index = turns, state = 'laned', line = line, gate = gate, peek = peek_at_lanes}
+        end
+      end
     end
   end
   return sources
 end
 
--- Returns the claimed keys, their stored bodies, and key, details, key, details... for those that have any.
-local function claim(session, demand)
-  local known, unhurried = set_of(demand.tasks), set_of(demand.unhurried)
-  local keys, bodies, detailed, held, since = {}, {}, {}, {}, int(now)
-  local count, bytes, full = 0, 0, false
-
-  for _, queue in ipairs(queues_in_turn(demand)) do
-    local sources, wanted = sources_of(queue, known, unhurried), demand.jobs - count
-    local chosen, from = {}, nil
-    if #sources == 1 then
-      chosen = call('ZRANGE', sources[1].index, '0', int(wanted - 1))
-    elseif #sources > 1 then
-      chosen, from = take(sources, false, wanted)
-    end
-    local stored = chosen[1] and call('HMGET', BODIES, unpack(chosen))
-    local details = chosen[1] and call('EXISTS', DETAILS) == 1 and call('HMGET', DETAILS, unpack(chosen)) or {}
-
-    for i = 1, #chosen do
-      local key, body, source = chosen[i], stored[i], from and from[i] or sources[1]
-      full = bytes > MAX_CLAIM_BYTES or (source.unhurried and count >= demand.slots)
-      if full then break end
-      if not body or string.find(body, source.line, 1, true) ~= 1 then
-        body = source.line .. '\n' -- lost or overwritten: it will fail as unreadable, where it can be seen
-        call('HSET', BODIES, key, body)
-      end
-      if details[i] then
-        detailed[#detailed + 1], detailed[#detailed + 2] = key, details[i]
-        bytes = bytes + (cmsgpack.unpack(details[i]).body_bytes or 0)
-      end
-      count = count + 1
-      keys[count], bodies[count], held[2 * count - 1], held[2 * count] = key, body, key, since
-      source.taken[#source.taken + 1] = key
-    end
-
-    for _, source in ipairs(sources) do
-      if source.taken[1] then move(source.line, source.taken, 'pending', 'processing') end
-      if #source.taken == source.stop then withdraw(source.line) end
-    end
-    if full or count == demand.jobs then break end
+-- Adds to `claim` from one queue, in order. A source collects, as a list, the keys that it gave.
+-- Returns false if the claim must end here.
+local function choose(claim, sources, demand)
+  local keys, lines, only = claim.keys, claim.lines, #sources == 1 and sources[1]
+  local function take(source, key)
+    local count = #keys + 1
+    keys[count], lines[count], source[#source + 1] = key, source.line, key
   end
+  local function take_first(source, count)
+    for _, key in ipairs(call('ZRANGE', source.index, '0', int(count - 1))) do take(source, key) end
+  end
+  if only and only.gate == NO_GATE and not only.peek then
+    take_first(only, demand.jobs - #keys)
+    return #keys < demand.jobs
+  end
+  return not in_order(sources, false, 1, page_size(sources, demand.jobs - #keys), function(source)
+    if source.gate == NO_GATE and not source.peek then
+      take(source, source.key)
+    elseif source.gate.unhurried and #keys >= demand.slots then
+      return false
+    else
+      local key, holds = admit(source)
+      if not key then
+        claim.refusals = claim.refusals + 1
+        return claim.refusals < MAX_REFUSALS
+      end
+      if holds ~= '' then claim.holds[#claim.holds + 1], claim.holds[#claim.holds + 2] = key, holds end
+      if source.gate.batch and not source.peek then
+        take_first(source, source.gate.batch)
+        return false
+      end
+      take(source, key)
+    end
+    return #keys < demand.jobs
+  end)
+end
 
-  if count > 0 then call('HSET', session, unpack(held)) end
+-- The claimed jobs' stored bodies, and key, details, key, details... for those that have any.
+-- Jobs past the size of one reply go back.
+local function read_claimed(name, keys, lines)
+  local bodies, detailed, bytes = call('HMGET', BODIES, unpack(keys)), {}, 0
+  for i = 1, #keys do
+    if not bodies[i] or string.find(bodies[i], lines[i], 1, true) ~= 1 then
+      bodies[i] = lines[i] .. '\n' -- lost or overwritten: it will fail as unreadable, where it can be seen
+      call('HSET', BODIES, keys[i], bodies[i])
+    end
+  end
+  for i, details in ipairs(call('EXISTS', DETAILS) == 1 and call('HMGET', DETAILS, unpack(keys)) or {}) do
+    if bytes > MAX_CLAIM_BYTES then
+      give_back(name, {unpack(keys, i)}, '')
+      return {unpack(keys, 1, i - 1)}, {unpack(bodies, 1, i - 1)}, detailed
+    elseif details then
+      detailed[#detailed + 1], detailed[#detailed + 2] = keys[i], details
+      if #bodies[i] == #lines[i] + 1 then bytes = bytes + (cmsgpack.unpack(details).body_bytes or 0) end
+    end
+  end
   return keys, bodies, detailed
+end
+
+local function claim_jobs(name, demand)
+  local claim, known = {keys = {}, lines = {}, holds = {}, refusals = 0}, set_of(demand.tasks)
+  for _, queue in ipairs(queues_in_turn(demand)) do
+    local sources = sources_of(queue, known, demand.gates or NO_GATE)
+    local go_on = choose(claim, sources, demand)
+    for _, source in ipairs(sources) do
+      if source[1] then move(source.line, source, source.state, 'processing') end
+    end
+    for _, source in ipairs(sources) do
+      local line = source.line
+      if source[1] and call('EXISTS', PREFIX .. 'pending:' .. line, PREFIX .. 'turns:' .. line) == 0 then withdraw(line) end
+    end
+    if not go_on then break end
+  end
+  outlook.more = claim.refusals >= MAX_REFUSALS
+  local keys, held, since = claim.keys, {}, int(now)
+  if #keys == 0 then return {}, {}, {} end
+  for i = 1, #keys do held[2 * i - 1], held[2 * i] = keys[i], since end
+  call('HSET', session_key(name), unpack(held))
+  if claim.holds[1] then
+    -- A job that was revoked and is claimed again before its old run has ended must not leak that run's holds.
+    local again = {}
+    for i = 1, #claim.holds, 2 do again[#again + 1] = claim.holds[i] end
+    free_quotas(name, again)
+    call('HSET', PREFIX .. 'holds:' .. name, unpack(claim.holds))
+  end
+  return read_claimed(name, keys, claim.lines)
 end

@@ -2,7 +2,6 @@
 -- Reads jobs. ARGV: 'watch' to be told when they end, else 'read'; then keys...
 -- Reply, for each job that exists: key, state, score, stored body, details, result, session, claim time.
 --#include keys
---#include index
 --#include jobs
 
 local reply, running = {}, {}

@@ -1,16 +1,13 @@
 #!lua
 -- Stores groups of jobs, all or none. With no allow-oom flag, a full server refuses it before it starts.
--- ARGV: sender, number, groups (msgpack: [placement, count, {position: [blob, bytes]} or nil]), bodies...
+-- ARGV: sender, number, msgpack (groups, whether any is not plain, condition), bodies..., a step's value.
+--   groups: [placement, count, {position: [blob, bytes]} or nil]
 -- Reply: a first key and `created` (1 or 0) for each group.
 --#include keys
 --#include once
 --#include index
 
-local groups, elaborate, fence = cmsgpack.unpack(ARGV[3])
-if fence then
-  local number, key = cmsgpack.unpack(call('HGET', PREFIX .. 'fences', fence[1]) or pack(0))
-  if number >= fence[2] then return {key, 0} end
-end
+local groups, elaborate, condition = cmsgpack.unpack(ARGV[3])
 local reply, position = {}, 3
 
 local function add(placement, count, state)
@@ -26,11 +23,10 @@ local function add(placement, count, state)
   call('HSET', BODIES, unpack(words))
   enter(state, placement.line, keys, scores)
   reply[#reply + 1], reply[#reply + 2] = first, 1
-  return keys
+  return keys, scores
 end
 
 local function finish()
-  if fence then call('HSET', PREFIX .. 'fences', fence[1], pack(fence[2], reply[1])) end
   call('HSET', META, 'last', int(last_key), 'format', '1')
   return remembered(reply)
 end
@@ -44,19 +40,21 @@ if not elaborate then
   return finish()
 end
 
---#include jobs
+--#include lifecycle
+--#include conditions
 
-local function holder(alias)
-  local key = alias and call('HGET', ALIASES, alias)
-  return key and find(key)
+local function named(alias)
+  return find(alias and call('HGET', ALIASES, alias))
 end
 
 -- A script cannot be rolled back, so everything that can refuse the call comes first.
+local refusal = condition and refusal_of(condition)
+if refusal then return refusal end
 local taken = {}
 for _, group in ipairs(groups) do
   local alias = group[1].alias
   if group[1].on_conflict == 'error' and alias then
-    local job = holder(alias)
+    local job = named(alias)
     if taken[alias] or (job and not ENDED[job.state]) then return redis.error_reply('DUPLICATE ' .. alias) end
   end
   if alias then taken[alias] = true end
@@ -65,35 +63,103 @@ for _, group in ipairs(groups) do
   end
 end
 
-local function add_elaborate(placement, count, blobs)
-  local due = placement.delay and now + placement.delay or placement.at
-  local state = due and due > now and 'scheduled' or 'pending'
-  local keys = add(placement, count, state)
-  call('SADD', PREFIX .. 'lines', placement.line)
-  if state == 'scheduled' then set_timers(keys, due) end
-  if placement.alias then call('HSET', ALIASES, placement.alias, keys[1]) end
-  for i, key in ipairs(keys) do
-    local details, blob = {alias = placement.alias, due = due}, blobs and blobs[i]
-    if blob then
-      details.body_blob, details.body_bytes = blob[1], blob[2]
-      call('PERSIST', PREFIX .. 'blob:' .. blob[1])
+local made = {} -- the key of each job of this call so far
+
+local function take_blob(details, blob)
+  details.body_blob, details.body_bytes = blob and blob[1], blob and blob[2]
+  if blob then call('PERSIST', PREFIX .. 'blob:' .. blob[1]) end
+end
+
+-- Makes `keys` wait for the jobs in `after`. Returns those jobs' keys, and whether all are still on their way.
+local function link(keys, after)
+  local parents, under_way = {}, true
+  for i, reference in ipairs(after) do
+    parents[i] = reference < 0 and tonumber(made[-reference]) or reference
+    local parent_key, edges, unmet = int(parents[i]), {}, {}
+    local parent = find(parent_key)
+    for j, key in ipairs(keys) do edges[j], unmet[j] = parent_key .. key, key .. parent_key end
+    zadd(EDGES, edges, nil, '0')
+    if not parent or parent.state ~= 'completed' then zadd(UNMET, unmet, nil, '0') end
+    if not parent then
+      call('HSET', CHORES, parent_key, '')
+    elseif not parent.details.awaited then
+      parent.details.awaited = true
+      save(parent)
     end
-    if next(details) then save({key = key, details = details}) end
+    under_way = under_way and parent and not ENDED[parent.state]
+  end
+  return parents, under_way
+end
+
+local function add_elaborate(placement, count, blobs)
+  local delay = placement.debounce and math.min(placement.debounce, placement.max_wait or placement.debounce)
+  local details = {alias = placement.alias, lane = placement.lane, unique = placement.unique}
+  details.due = (delay or placement.delay) and now + (delay or placement.delay) or placement.at
+  details.expires = placement.expires and math.max(now, details.due or now) + placement.expires
+  local state = placement.lane and 'laned' or 'pending'
+  if details.due and details.due > now then state = 'scheduled' end
+  if placement.after or placement.unique then state = 'waiting' end
+
+  local keys, scores = add(placement, count, state)
+  local placed, timer = not placement.unique, timer_for(state, details)
+  call('SADD', PREFIX .. 'lines', placement.line)
+  if timer then set_timers(keys, timer) end
+  if placement.alias then call('HSET', ALIASES, placement.alias, keys[1]) end
+  if placement.after then details.after, placed = link(keys, placement.after) end
+  if placement.unique then
+    local record = unique_record(placement.unique)
+    record.latest = keys[1]
+    save_unique(placement.unique, record)
+  end
+  if state == 'laned' then
+    zadd(lane_index(placement.line, placement.lane), keys, scores, '0')
+    offer(placement.line, placement.lane)
+  end
+  for i, key in ipairs(keys) do
+    made[#made + 1] = key
+    take_blob(details, blobs and blobs[i])
+    if next(details) then call('HSET', DETAILS, key, pack(details)) end
+    if not placed then place(find(key, state)) end
+  end
+end
+
+-- A later request takes over the job's arguments, and puts it off.
+local function debounce(job, placement, blob)
+  if job.details.body_blob then call('UNLINK', PREFIX .. 'blob:' .. job.details.body_blob) end
+  take_blob(job.details, blob)
+  local body = ARGV[position + 1]
+  call('HSET', BODIES, job.key, job.line .. string.sub(body, #placement.line + 1))
+  job.details.due = math.min(now + placement.debounce, placement.max_wait and job.key + placement.max_wait or math.huge)
+  job.details.expires = placement.expires and math.max(now, job.details.due) + placement.expires
+  place(job)
+end
+
+-- The job that stands in for this request, if any. Otherwise it clears the way for a new one.
+local function existing(placement, blobs)
+  local job = named(placement.alias)
+  if job and not ENDED[job.state] and placement.on_conflict ~= 'replace' then return job end
+  if job then
+    job.details.alias = nil
+    if ENDED[job.state] then save(job) else cancel(job) end
+  end
+  job = placement.unique and find(unique_record(placement.unique).latest)
+  if job and UNSTARTED[job.state] and not job.details.history and (job.details.expires or math.huge) > now then
+    if placement.debounce then debounce(job, placement, blobs and blobs[1]) end
+    return job
   end
 end
 
 for _, group in ipairs(groups) do
   local placement, count, blobs = group[1], group[2], group[3]
-  local old = holder(placement.alias)
-  if old and not ENDED[old.state] and placement.on_conflict ~= 'replace' then
-    reply[#reply + 1], reply[#reply + 2] = tonumber(old.key), 0
+  local job = existing(placement, blobs)
+  if job then
+    made[#made + 1], reply[#reply + 1], reply[#reply + 2] = job.key, tonumber(job.key), 0
   else
-    if old then
-      old.details.alias = nil
-      if ENDED[old.state] then save(old) else cancel(old) end
-    end
     add_elaborate(placement, count, blobs)
   end
   position = position + count
 end
+if condition then apply_condition(condition, ARGV[position + 1], tonumber(made[1])) end
+if follow_up() then publish('work', '') end
+wrap_up()
 return finish()

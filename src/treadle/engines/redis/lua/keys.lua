@@ -7,16 +7,33 @@
 --   blob:<name>            string  a body or result too large to pass through Lua
 --   aliases                hash  custom id -> job key
 --   <state>:<line>         zset  job keys, scored by minus their priority; a job is in exactly one
+--                                (a pending job with a lane is in `laned`, not `pending`)
 --   aged:<state>:<line>    zset  those of them whose priority is not 0, in key order
 --   lines                  set   every line that has a job
 --   ready                  zset  queues that may have pending jobs, in name order
 --   ready:<queue>          set   its lines that may
 --   paused                 set   queues
---   timers                 zset  scheduled job keys, by due time
---   finished               list  msgpack {time, bytes, keys} of completed and cancelled jobs, oldest first
+--   timers                 zset  job keys, by when they are due, expire or may be pruned
+--   finished               list  msgpack time and keys of completed and cancelled jobs, oldest first
 --   sessions               zset  workers, by when their lease ends
 --   session:<name>         hash  number, synced, profile, and job key -> when it was claimed
 --   fences                 hash  source -> msgpack of the last batch that it inserted, and its first job
+--   lane:<line>\t<lane>    zset  a lane's pending jobs, scored like the indexes
+--   turns:<line>           zset  turn .. lane for each lane that is not parked, scored like its first job
+--   turn_of                hash  line .. '\t' .. lane -> turn
+--   running                hash  quota -> how many jobs hold it
+--   holds:<session>        hash  job key -> the quotas that it holds, one to a line
+--   starts:<quota>         list  when each of its latest starts stops counting against the rate
+--   heads                  hash  ordered quota -> the job that the others wait for
+--   parked                 hash  quota -> the lanes that wait for it, one to a line
+--   lane_timers            zset  line .. '\t' .. lane, by when its rate allows another start
+--   uniques                hash  unique name -> msgpack {latest, holder, waiters}
+--   edges                  zset  job key .. dependant's key
+--   unmet                  zset  dependant's key .. job key, until that job completes
+--   chores                 hash  job key -> the last dependant that has heard how it ended
+--   steps:<key>            hash  step -> 'v' .. value, or 'b' .. blob
+--   schedules              hash  name -> msgpack text, last job
+--   ticks                  zset  schedules, by when they are due
 --   sent:<sender>          string  a client's last write and its reply, in case it is sent again
 --   ledger:<name>          hash  row -> msgpack array of counters
 --   ledgers                zset  ledger .. '\n' .. row, by when it expires

@@ -1,5 +1,6 @@
 -- Reads several indexes as one, in order of score and then key.
 -- A source is a range of ranks in one index: {index =, rank =, stop =}. Its `rank` moves on as it is read.
+-- One that changes as it is read has a `peek` instead, which sets its score and order.
 
 local function precedes(a, b)
   return a.score < b.score or (a.score == b.score and a.order < b.order)
@@ -16,15 +17,17 @@ local function sift_down(heap)
 end
 
 -- Calls `visit(source, step)` on the source whose next `stride` jobs end first, until that returns false.
-local function in_order(sources, reversed, stride, page_size, visit)
+local function in_order(sources, reversed, stride, page, visit)
   local sign, heap = reversed and -1 or 1, {}
   local function look(source)
+    if source.closed then return false end
+    if source.peek then return source.peek(source) end
     source.step = math.min(stride, source.stop - source.rank)
     if source.step <= 0 then return false end
     local rank = source.rank + source.step - 1
     if not source.page or rank < source.page_start or rank >= source.page_start + #source.page / 2 then
       source.page_start = rank
-      source.page = call(reversed and 'ZREVRANGE' or 'ZRANGE', source.index, int(rank), int(rank + page_size - 1), 'WITHSCORES')
+      source.page = call(reversed and 'ZREVRANGE' or 'ZRANGE', source.index, int(rank), int(rank + page - 1), 'WITHSCORES')
     end
     local at = 2 * (rank - source.page_start)
     source.key = source.page[at + 1]
@@ -37,7 +40,7 @@ local function in_order(sources, reversed, stride, page_size, visit)
   table.sort(heap, precedes)
   while heap[1] do
     local source = heap[1]
-    source.rank = source.rank + source.step
+    if not source.peek then source.rank = source.rank + source.step end
     if not visit(source, source.step) then return true end
     if not look(source) then
       heap[1] = heap[#heap]
@@ -48,26 +51,6 @@ local function in_order(sources, reversed, stride, page_size, visit)
   return false
 end
 
--- The next `count` keys, and the source of each.
-local function take(sources, reversed, count)
-  local keys, from = {}, {}
-  if count > 0 then
-    in_order(sources, reversed, 1, math.ceil(1.25 * count / math.max(#sources, 1)) + 1, function(source)
-      keys[#keys + 1], from[#keys + 1] = source.key, source
-      return #keys < count
-    end)
-  end
-  return keys, from
-end
-
--- Passes over `count` jobs in logarithmic time. A stride is safe while it cannot reach past the target.
-local function skip(sources, reversed, count)
-  while count > 0 do
-    local stride = math.max(1, math.floor(count / (2 * math.max(#sources, 1))))
-    local more = in_order(sources, reversed, stride, 1, function(_, step)
-      count = count - step
-      return count > #sources * (stride - 1)
-    end)
-    if not more then return end
-  end
+local function page_size(sources, count)
+  return math.ceil(1.25 * count / math.max(#sources, 1)) + 1
 end

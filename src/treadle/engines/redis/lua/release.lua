@@ -3,17 +3,18 @@
 -- Reply: 1 when there is nothing left to do.
 --#include keys
 --#include index
---#include jobs
+--#include lifecycle
 --#include sessions
 
-local name, note, if_expired, PIECE = ARGV[1], ARGV[2], ARGV[3] == '1', 400
-local session, expires = session_key(name), call('ZSCORE', SESSIONS, name)
+local name, note, if_expired = ARGV[1], ARGV[2], ARGV[3] == '1'
+local expires = call('ZSCORE', SESSIONS, name)
 if not expires or (if_expired and tonumber(expires) >= now) then return 1 end
 
-local keys = held_by(session)
-call('HDEL', session, 'synced')
-give_back(session, {unpack(keys, 1, math.min(#keys, PIECE))}, note)
-if #keys > PIECE then return 0 end
-call('DEL', session)
+local keys = held_by(name)
+call('HDEL', session_key(name), 'synced')
+give_back(name, {unpack(keys, 1, math.min(#keys, MAX_GIVEN_BACK))}, note)
+wrap_up()
+if #keys > MAX_GIVEN_BACK then return 0 end
+call('DEL', session_key(name))
 call('ZREM', SESSIONS, name)
 return 1

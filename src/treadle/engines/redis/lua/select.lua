@@ -27,5 +27,19 @@ for _, line in ipairs(call('SMEMBERS', PREFIX .. 'lines')) do
   end
 end
 
-skip(sources, reversed, math.min(offset, total))
-return {(take(sources, reversed, limit)), total}
+-- Passes over the offset in logarithmic time. A stride is safe while it cannot reach past the target.
+if offset >= total or limit == 0 then return {{}, total} end
+while offset > 0 do
+  local stride = math.max(1, math.floor(offset / (2 * #sources)))
+  in_order(sources, reversed, stride, 1, function(_, step)
+    offset = offset - step
+    return offset > #sources * (stride - 1)
+  end)
+end
+
+local keys = {}
+in_order(sources, reversed, 1, page_size(sources, limit), function(source)
+  keys[#keys + 1] = source.key
+  return #keys < limit
+end)
+return {keys, total}

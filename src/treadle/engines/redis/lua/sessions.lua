@@ -1,20 +1,36 @@
 -- What a session holds.
 
-local function held_by(session)
-  local keys = {}
-  for _, field in ipairs(call('HKEYS', session)) do
-    if tonumber(field) then keys[#keys + 1] = field end
+local MAX_GIVEN_BACK = 400
+
+-- Its jobs, and those that were taken from it but whose quotas it still has.
+local function held_by(name)
+  local keys, seen = {}, {}
+  for _, hash in ipairs({session_key(name), PREFIX .. 'holds:' .. name}) do
+    for _, field in ipairs(call('HKEYS', hash)) do
+      if tonumber(field) and not seen[field] then keys[#keys + 1], seen[field] = field, true end
+    end
   end
   return keys
 end
 
+-- Ends the session's claim on those of the jobs that are still its own, and returns them.
+local function take_back(name, keys)
+  if #keys == 0 then return {} end
+  local own = {}
+  for i, since in ipairs(call('HMGET', session_key(name), unpack(keys))) do
+    if since then own[#own + 1] = keys[i] end
+  end
+  call('HDEL', session_key(name), unpack(keys))
+  free_quotas(name, keys)
+  local jobs = load(own)
+  for _, job in ipairs(jobs) do job.state = 'processing' end
+  return jobs
+end
+
 -- Puts running jobs back in their places, with `note` added to their histories.
-local function give_back(session, keys, note)
-  if #keys == 0 then return end
-  call('HDEL', session, unpack(keys))
-  for _, job in ipairs(load(keys)) do
+local function give_back(name, keys, note)
+  for _, job in ipairs(take_back(name, keys)) do
     if note ~= '' then job.details.history = (job.details.history or '') .. note end
-    job.state = 'processing'
     transition(job, 'pending')
   end
 end

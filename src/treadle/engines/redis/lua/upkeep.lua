@@ -1,58 +1,114 @@
 -- Work that rides on exchanges, a bounded piece at a time.
 
-local MAX_PROMOTED, MAX_PRUNED = 500, 1000
+local MAX_FIRED, MAX_PRUNED = '400', 1000
+local KEY_WIDTH = 17 -- with the space after it
 
--- Makes due jobs pending, and returns when the next one is due.
-local function promote()
-  local first = call('ZRANGE', TIMERS, 0, 0, 'WITHSCORES')[2]
-  if not first or tonumber(first) > now then return first end
-  local keys, by_line = call('ZRANGE', TIMERS, '-inf', int(now), 'BYSCORE', 'LIMIT', 0, MAX_PROMOTED), {}
-  call('ZREM', TIMERS, unpack(keys))
-  for _, job in ipairs(load(keys)) do
-    by_line[job.line] = by_line[job.line] or {}
-    table.insert(by_line[job.line], job.key)
-  end
-  for line, due in pairs(by_line) do move(line, due, 'scheduled', 'pending') end
-  return call('ZRANGE', TIMERS, 0, 0, 'WITHSCORES')[2]
+local function first_time(timers)
+  return tonumber(call('ZRANGE', timers, '0', '0', 'WITHSCORES')[2])
 end
 
-local function prune_keys(keys, time)
-  local jobs = {}
-  for _, job in ipairs(load(keys)) do
-    if not next(job.details) then
-      job.state = 'completed'
-      jobs[#jobs + 1] = job
-    elseif (job.details.retried or 0) < time and probe(job) then -- if retried since, a later entry has it
-      jobs[#jobs + 1] = job
+local function take_due(timers)
+  local due = call('ZRANGE', timers, '-inf', int(now), 'BYSCORE', 'LIMIT', '0', MAX_FIRED)
+  if due[1] then call('ZREM', timers, unpack(due)) end
+  return due
+end
+
+-- Whether a dependant may still need this job's result. Edges to those that cannot are dropped on the way.
+local function is_pinned(job)
+  local edges = dependants_of(job.key, '', 20)
+  for _, edge in ipairs(edges) do
+    local key = string.sub(edge, #job.key + 1)
+    local line = string.match(call('HGET', BODIES, key) or '', '^[^\n]+')
+    if line and not call('ZSCORE', PREFIX .. 'completed:' .. line, key) then return true, false end
+    call('ZREM', EDGES, edge)
+  end
+  return #edges == 20, true
+end
+
+-- Deletes finished jobs, but for those that are pinned, which are looked at again later.
+local function discard(jobs, turn)
+  local free = {}
+  for _, job in ipairs(jobs) do
+    local pinned, unsure = false, false
+    if job.details.awaited and job.state == 'completed' then pinned, unsure = is_pinned(job) end
+    if pinned then
+      if is_kept(job) then count_kept(-1, -weigh({job})) end
+      job.details.pinned = true
+      save(job)
+      set_timers({job.key}, unsure and now or now + math.max(5e6, math.min(turn.keep_age, 3.6e9)))
+    else
+      free[#free + 1] = job
     end
   end
-  forget(jobs)
+  forget(free)
+end
+
+local function fire_timers(turn)
+  local by_line, unpinned = {}, {}
+  for _, job in ipairs(load(take_due(TIMERS))) do
+    local details = job.details
+    if not (details.lane or details.unique or details.expires or details.awaited) then
+      by_line[job.line] = by_line[job.line] or {}
+      table.insert(by_line[job.line], job.key)
+    elseif probe(job, 'scheduled') and job.state == 'completed' then
+      unpinned[#unpinned + 1] = job
+    elseif UNSTARTED[job.state] and not details.history and (details.expires or math.huge) <= now then
+      details.cause = 0
+      transition(job, 'cancelled')
+    elseif job.state == 'scheduled' then
+      place(job)
+    end
+  end
+  for line, keys in pairs(by_line) do move(line, keys, 'scheduled', 'pending') end
+  discard(unpinned, turn)
+  for _, lane in ipairs(take_due(LANE_TIMERS)) do offer(string.match(lane, '^(.*)\t([^\t]*)$')) end
+end
+
+-- Deletes jobs from the front of one entry of `finished`, as far as `excess` calls for. Returns how many
+-- of its keys are dealt with. Jobs that were deleted or revived since then are only passed over.
+local function prune_keys(keys, time, excess, turn)
+  local jobs, doomed = load(keys), {}
+  if excess.bytes > 0 then weigh(jobs) end
+  for _, job in ipairs(jobs) do
+    if not excess.age and excess.jobs <= 0 and excess.bytes <= 0 then
+      while keys[#keys] ~= job.key do keys[#keys] = nil end
+      keys[#keys] = nil
+      break
+    end
+    if not next(job.details) then job.state = 'completed' elseif (job.details.revived or 0) <= time then probe(job, 'completed') end
+    if is_kept(job) then
+      doomed[#doomed + 1] = job
+      excess.jobs, excess.bytes = excess.jobs - 1, excess.bytes - (job.bytes or 0)
+    end
+  end
+  discard(doomed, turn)
+  return #keys
 end
 
 -- Deletes the oldest finished jobs that are past a bound. Returns whether more are.
 local function prune(turn)
   local kept, room = call('HMGET', META, 'kept_jobs', 'kept_bytes'), MAX_PRUNED
-  local extra_jobs, extra_bytes = (kept[1] or 0) - turn.keep_jobs, (kept[2] or 0) - turn.keep_bytes
+  local excess = {jobs = (kept[1] or 0) - turn.keep_jobs, bytes = (kept[2] or 0) - turn.keep_bytes}
   while true do
-    local entry = call('LINDEX', FINISHED, 0)
-    if not entry then return false end
-    local time, bytes, joined = cmsgpack.unpack(entry)
-    local expired = time <= now - turn.keep_age
-    if not expired and extra_jobs <= 0 and extra_bytes <= 0 then return false end
+    local entry = call('LINDEX', FINISHED, '0')
+    if not entry then
+      if kept[1] then call('HDEL', META, 'kept_jobs', 'kept_bytes') end
+      return false
+    end
+    local time, joined = cmsgpack.unpack(entry)
+    -- The list is bounded too, for when users delete jobs as fast as they finish.
+    excess.age = time <= now - turn.keep_age or call('LLEN', FINISHED) > 2 * turn.keep_jobs + 10000
+    if not excess.age and excess.jobs <= 0 and excess.bytes <= 0 then return false end
     if room <= 0 then return true end
 
-    local keys = {}
-    for key in string.gmatch(joined, '%d+') do keys[#keys + 1] = key end
-    local count = math.min(#keys, expired and #keys or math.max(extra_jobs, math.ceil(#keys * extra_bytes / bytes)))
-    local freed = math.floor(bytes * count / #keys)
-    if count == #keys then
+    local keys, most = {}, (excess.age or excess.bytes > 0) and room or math.min(room, excess.jobs)
+    for key in string.gmatch(string.sub(joined, 1, most * KEY_WIDTH), '%d+') do keys[#keys + 1] = key end
+    local count = prune_keys(keys, time, excess, turn)
+    if count * KEY_WIDTH > #joined then
       call('LPOP', FINISHED)
     else
-      call('LSET', FINISHED, 0, pack(time, bytes - freed, table.concat(keys, ' ', count + 1)))
+      call('LSET', FINISHED, '0', pack(time, string.sub(joined, count * KEY_WIDTH + 1)))
     end
-    prune_keys({unpack(keys, 1, count)}, time)
-    call('HINCRBY', META, 'kept_jobs', int(-count))
-    call('HINCRBY', META, 'kept_bytes', int(-freed))
-    extra_jobs, extra_bytes, room = extra_jobs - count, extra_bytes - freed, room - count - 3
+    room = room - count - 3
   end
 end

@@ -1,57 +1,178 @@
 -- Storing jobs. A span is `start << 25 | length` of one body in a blob of many.
 
+-- For each group: the position of its first job in the insert, that job's key, and whether it is new.
+CREATE TEMP TABLE inserted (position INTEGER PRIMARY KEY, key INTEGER, created INTEGER);
+
 PROCEDURE add_line (name) WHEN NOT EXISTS (SELECT 1 FROM $lines WHERE name = NEW.name) BEGIN
   INSERT INTO $lines (name, queue, task)
   VALUES (NEW.name, substr(NEW.name, 1, instr(NEW.name, char(9)) - 1), substr(NEW.name, instr(NEW.name, char(9)) + 1));
 END;
 
-PROCEDURE store_jobs (first, line, state, priority, due, alias, count, spans, bodies) BEGIN
-  INSERT INTO $jobs (key, line, state, priority, bytes, due, alias)
-  SELECT NEW.first + key, NEW.line, NEW.state, NEW.priority, value & 0x1FFFFFF, NEW.due, NEW.alias
-  FROM json_each(NEW.spans);
+PROCEDURE store_jobs (position, first, line, state, priority, count, spans, bodies) BEGIN
+  INSERT INTO $jobs (key, line, state, priority, bytes)
+  SELECT NEW.first + key, NEW.line, NEW.state, NEW.priority, value & 0x1FFFFFF FROM json_each(NEW.spans);
   INSERT INTO $bodies
   SELECT NEW.first + key, substr(NEW.bodies, (value >> 25) + 1, value & 0x1FFFFFF) FROM json_each(NEW.spans);
   UPDATE $tallies SET jobs = jobs + NEW.count, bytes = bytes + length(NEW.bodies)
   WHERE state = NEW.state AND line = NEW.line;
-  UPDATE $meta SET last_key = NEW.first + NEW.count - 1, bell = bell + 1;
-  INSERT INTO reply VALUES (NEW.first, 1);
+  UPDATE $meta SET last_key = max(last_key, NEW.first + NEW.count - 1), bell = bell + 1;
+  INSERT INTO inserted VALUES (NEW.position, NEW.first, 1);
 END;
 
-PROCEDURE add_jobs (line, priority, delay, at, alias, count, spans, bodies) BEGIN
+-- `first` is given only by an engine that hands out keys itself.
+PROCEDURE add_jobs (position, first, line, state, priority, count, spans, bodies) BEGIN
+  DELETE FROM inserted WHERE position >= NEW.position;
   INSERT INTO add_line VALUES (NEW.line);
-  INSERT INTO store_jobs
-  SELECT
-    max(now, (SELECT last_key + 1 FROM $meta)),
-    (SELECT line FROM $lines WHERE name = NEW.line),
-    iif(NEW.delay > 0 OR NEW.at > now, 0, 2),
-    NEW.priority,
-    iif(NEW.delay > 0, now + 999 + NEW.delay, NEW.at),  -- the clock drops microseconds, and early is wrong
-    NEW.alias, NEW.count, NEW.spans, NEW.bodies
-  FROM clock;
+  INSERT INTO store_jobs VALUES (
+    NEW.position, ifnull(NEW.first, max((SELECT now FROM clock), (SELECT last_key + 1 FROM $meta))),
+    (SELECT line FROM $lines WHERE name = NEW.line), NEW.state, NEW.priority, NEW.count, NEW.spans, NEW.bodies
+  );
+END;
+
+PROCEDURE link (first, last, after) WHEN NEW.after IS NOT NULL BEGIN
+  UPDATE $jobs SET parents = (
+    SELECT json_group_array(iif(value > 0, value, (
+      SELECT key - value - position FROM inserted WHERE position <= -value ORDER BY position DESC LIMIT 1
+    )))
+    FROM json_each(NEW.after)
+  )
+  WHERE key BETWEEN NEW.first AND NEW.last;
+  INSERT INTO link_to SELECT value, NEW.first, NEW.last FROM $jobs AS job, json_each(parents) WHERE job.key = NEW.first;
+END;
+
+PROCEDURE link_to (parent, first, last) BEGIN
+  INSERT INTO $edges
+  SELECT NEW.parent, key, EXISTS (SELECT 1 FROM $jobs WHERE key = NEW.parent AND state IN (4, 7))
+  FROM $jobs WHERE key BETWEEN NEW.first AND NEW.last
+  ON CONFLICT DO NOTHING;
+  UPDATE $jobs SET special = 1 WHERE key = NEW.parent AND special IS NULL;
+  INSERT INTO $chores SELECT NEW.parent, 0 WHERE NOT EXISTS (SELECT 1 FROM $jobs WHERE key = NEW.parent)
+  ON CONFLICT DO UPDATE SET told = 0;
+END;
+
+PROCEDURE add_details (first, count, placement, due, expires) BEGIN
+  UPDATE $jobs
+  SET lane = NEW.placement ->> 'lane', uniq = NEW.placement ->> 'unique', alias = NEW.placement ->> 'alias',
+      due = NEW.due, expires = NEW.expires, timer = iif(state = 0, NEW.due, NEW.expires),
+      special = iif(coalesce(NEW.placement -> 'lane', NEW.placement -> 'unique', NEW.placement -> 'after') IS NULL, NULL, 1)
+  WHERE key BETWEEN NEW.first AND NEW.first + NEW.count - 1;
+  INSERT INTO link VALUES (NEW.first, NEW.first + NEW.count - 1, NEW.placement -> 'after');
+  INSERT INTO offer_lane VALUES ((SELECT line FROM $jobs WHERE key = NEW.first), NEW.placement ->> 'lane');
+  INSERT INTO place_waiting VALUES (NEW.first, NEW.count);
+END;
+
+PROCEDURE place_waiting (first, count) WHEN (SELECT state FROM $jobs WHERE key = NEW.first) = 1 BEGIN
+  INSERT INTO place SELECT key FROM $jobs WHERE key BETWEEN NEW.first AND NEW.first + NEW.count - 1;
+END;
+
+PROCEDURE add_new (position, first, placement, now, due, count, spans, bodies)
+WHEN NOT EXISTS (SELECT 1 FROM inserted WHERE position = NEW.position) BEGIN
+  INSERT INTO add_jobs VALUES (
+    NEW.position, NEW.first, NEW.placement ->> 'line',
+    CASE
+      WHEN coalesce(NEW.placement -> 'after', NEW.placement -> 'unique') IS NOT NULL THEN 1
+      WHEN NEW.due > NEW.now THEN 0
+      ELSE iif(NEW.placement -> 'lane' IS NULL, 2, -1)
+    END,
+    ifnull(NEW.placement ->> 'priority', 0), NEW.count, NEW.spans, NEW.bodies
+  );
+  INSERT INTO add_details VALUES (
+    (SELECT key FROM inserted WHERE position = NEW.position), NEW.count, NEW.placement, NEW.due,
+    max(NEW.now, ifnull(NEW.due, 0)) + (NEW.placement ->> 'expires')
+  );
 END;
 
 -- Frees a custom id, unless an unfinished job is to keep it.
-PROCEDURE contest_alias (key, state, alias, on_conflict) BEGIN
-  SELECT RAISE(ABORT, NEW.alias) WHERE NEW.state < 4 AND NEW.on_conflict = 'error';
-  INSERT INTO cancel_job SELECT NEW.key WHERE NEW.state < 4 AND NEW.on_conflict = 'replace';
+PROCEDURE contest_alias (position, key, placement) WHEN NEW.key IS NOT NULL BEGIN
+  SELECT RAISE(ABORT, 'DUPLICATE ' || alias) FROM $jobs
+  WHERE key = NEW.key AND state < 4 AND NEW.placement ->> 'on_conflict' = 'error';
+  INSERT INTO cancel_job
+  SELECT key, NULL FROM $jobs WHERE key = NEW.key AND state < 4 AND NEW.placement ->> 'on_conflict' = 'replace';
   UPDATE $jobs SET alias = NULL WHERE key = NEW.key AND state >= 4;
+  INSERT INTO inserted SELECT NEW.position, key, 0 FROM $jobs WHERE key = NEW.key AND state < 4;
 END;
 
-PROCEDURE add_group (placement, count, spans, bodies) BEGIN
+PROCEDURE merge_into (position, key, placement, now, body) WHEN NEW.key IS NOT NULL BEGIN
+  INSERT INTO inserted VALUES (NEW.position, NEW.key, 0);
+  INSERT INTO debounce VALUES (
+    NEW.key, NEW.now, NEW.placement ->> 'expires', NEW.body,
+    min(NEW.now + 999 + (NEW.placement ->> 'debounce'), ifnull(NEW.key + (NEW.placement ->> 'max_wait'), 9e18))
+  );
+END;
+
+-- A later request takes over the job's arguments, and puts it off.
+PROCEDURE debounce (key, now, expires, body, due) WHEN NEW.due IS NOT NULL BEGIN
+  UPDATE $bodies SET body = NEW.body WHERE key = NEW.key;
+  UPDATE $jobs  -- it sets the state so that the tallies see the new size
+  SET state = state, bytes = length(NEW.body), due = NEW.due, expires = max(NEW.now, NEW.due) + NEW.expires
+  WHERE key = NEW.key;
+  INSERT INTO place VALUES (NEW.key);
+END;
+
+PROCEDURE add_elaborate (position, first, placement, now, count, spans, bodies) WHEN NEW.placement IS NOT NULL BEGIN
   INSERT INTO contest_alias
-  SELECT key, state, alias, NEW.placement ->> 'on_conflict' FROM $jobs WHERE alias = NEW.placement ->> 'alias';
-  INSERT INTO reply SELECT key, 0 FROM $jobs WHERE alias = NEW.placement ->> 'alias';
-  INSERT INTO add_jobs
-  SELECT
-    NEW.placement ->> 'line', ifnull(NEW.placement ->> 'priority', 0), NEW.placement ->> 'delay',
-    NEW.placement ->> 'at', NEW.placement ->> 'alias', NEW.count, NEW.spans, NEW.bodies
-  WHERE NOT EXISTS (SELECT 1 FROM $jobs WHERE alias = NEW.placement ->> 'alias');
+  VALUES (NEW.position, (SELECT key FROM $jobs WHERE alias = NEW.placement ->> 'alias'), NEW.placement);
+  INSERT INTO merge_into VALUES (NEW.position, (
+    SELECT max(key) FROM $jobs
+    WHERE uniq = NEW.placement ->> 'unique' AND state < 3 AND history IS NULL AND ifnull(expires, 9e18) > NEW.now
+  ), NEW.placement, NEW.now, NEW.bodies);
+  INSERT INTO add_new VALUES (
+    NEW.position, NEW.first, NEW.placement, NEW.now,
+    coalesce(  -- the clock drops microseconds, and early is wrong
+      NEW.now + 999 + min(NEW.placement ->> 'debounce', ifnull(NEW.placement ->> 'max_wait', 9e18)),
+      NEW.now + 999 + (NEW.placement ->> 'delay'),
+      NEW.placement ->> 'at'
+    ),
+    NEW.count, NEW.spans, NEW.bodies
+  );
 END;
 
--- groups: [[placement, count, spans, start, length], ...]. Replies a first key and `created` for each.
-PROCEDURE add_groups (groups, bodies) BEGIN
-  DELETE FROM reply;
+PROCEDURE add_plain (position, first, line, priority, count, spans, bodies) WHEN NEW.line IS NOT NULL BEGIN
+  INSERT INTO add_jobs VALUES (NEW.position, NEW.first, NEW.line, 2, NEW.priority, NEW.count, NEW.spans, NEW.bodies);
+END;
+
+-- A plain group has a line and a priority, and any other its placement.
+PROCEDURE add_group (position, first, line, priority, placement, count, spans, bodies) BEGIN
+  INSERT INTO add_plain VALUES (NEW.position, NEW.first, NEW.line, NEW.priority, NEW.count, NEW.spans, NEW.bodies);
+  INSERT INTO add_elaborate VALUES (
+    NEW.position, NEW.first, NEW.placement, iif(NEW.line IS NULL, (SELECT now FROM clock), NULL),
+    NEW.count, NEW.spans, NEW.bodies
+  );
+END;
+
+PROCEDURE save_step (step, value) WHEN NEW.step ->> 'type' = 'step' BEGIN
+  SELECT RAISE(ABORT, 'CONDITION') WHERE NOT EXISTS (
+    SELECT 1 FROM $jobs JOIN $sessions USING (session) WHERE key = NEW.step ->> 'key' AND name = NEW.step ->> 'session'
+  );
+  INSERT INTO $steps VALUES (NEW.step ->> 'key', NEW.step ->> 'name', NEW.value)
+  ON CONFLICT DO UPDATE SET value = excluded.value;
+  UPDATE $jobs SET special = 1 WHERE key = NEW.step ->> 'key';
+END;
+
+PROCEDURE swap_schedule (swap) WHEN NEW.swap ->> 'type' = 'schedule' BEGIN
+  SELECT RAISE(ABORT, 'CONDITION')
+  WHERE (SELECT text FROM $schedules WHERE name = NEW.swap ->> 'name') IS NOT NEW.swap ->> 'expected';
+  DELETE FROM $schedules WHERE name = NEW.swap ->> 'name' AND NEW.swap ->> 'text' IS NULL;
+  INSERT INTO $schedules
+  SELECT NEW.swap ->> 'name', NEW.swap ->> 'text', NEW.swap ->> 'due', (SELECT key FROM inserted WHERE position = 1)
+  WHERE NEW.swap ->> 'text' IS NOT NULL
+  ON CONFLICT DO UPDATE SET text = excluded.text, due = excluded.due, last_job = ifnull(excluded.last_job, last_job);
+  INSERT INTO ring_bell VALUES (true);
+END;
+
+-- groups: the first seven arguments of `add_group` for each, then the start and length of its bodies.
+PROCEDURE add_groups (groups, bodies, condition, step_value) BEGIN
+  DELETE FROM inserted;
+  INSERT INTO inserted
+  SELECT 1, key, 0 FROM $fences WHERE source = NEW.condition ->> 'source' AND number >= NEW.condition ->> 'number';
   INSERT INTO add_group
-  SELECT value -> 0, value ->> 1, value -> 2, substr(NEW.bodies, (value ->> 3) + 1, value ->> 4)
-  FROM json_each(NEW.groups);
+  SELECT value ->> 0, value ->> 1, value ->> 2, value ->> 3, value ->> 4, value ->> 5, value -> 6,
+         substr(NEW.bodies, (value ->> 7) + 1, value ->> 8)
+  FROM json_each(NEW.groups) WHERE NOT EXISTS (SELECT 1 FROM inserted);
+  INSERT OR REPLACE INTO $fences
+  SELECT NEW.condition ->> 'source', NEW.condition ->> 'number', key FROM inserted
+  WHERE position = 1 AND created AND NEW.condition ->> 'type' = 'fence';
+  INSERT INTO save_step VALUES (NEW.condition, NEW.step_value);
+  INSERT INTO swap_schedule VALUES (NEW.condition);
+  INSERT INTO follow_up VALUES (500);
 END;

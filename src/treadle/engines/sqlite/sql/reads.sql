@@ -2,22 +2,30 @@
 -- joined, with their lengths in the JSON beside them.
 
 -- name: inserted
-SELECT json_group_array(json_array(key, flag)) FROM reply
+SELECT json_group_array(json_array(key, created)) FROM inserted
 
 -- name: replies
 SELECT count(*) FROM reply
+
+-- name: changed
+SELECT count(*), EXISTS (SELECT 1 FROM $chores) FROM reply
 
 -- name: exchanged
 SELECT
   json_object(
     'now', now,
-    'stale', json(iif((SELECT synced FROM $sessions WHERE name = ?1), 'false', 'true')),
-    'more', json(iif(
-      EXISTS (SELECT 1 FROM $jobs INDEXED BY $jobs_by_end WHERE (state = 4 OR state = 6) AND since <= now - ?2)
-        OR (SELECT jobs > ?3 OR bytes > ?4 FROM kept),
-      'true', 'false'
-    )),
-    'next_due', (SELECT min(due) FROM $jobs INDEXED BY $jobs_by_due WHERE state = 0),
+    'stale', NOT ifnull((SELECT synced FROM $sessions WHERE name = ?1), false),
+    'more', EXISTS (SELECT 1 FROM $jobs INDEXED BY $jobs_by_end WHERE (state = 4 OR state = 6) AND since <= now - ?2)
+      OR (SELECT jobs > ?3 OR bytes > ?4 FROM kept) OR EXISTS (SELECT 1 FROM $chores),
+    'throttled', EXISTS (SELECT 1 FROM outlook) OR EXISTS (SELECT 1 FROM $lanes WHERE timer IS NOT NULL),
+    'next_due', (
+      SELECT min(time) FROM (
+        SELECT time FROM outlook
+        UNION ALL SELECT min(timer) FROM $jobs WHERE timer IS NOT NULL
+        UNION ALL SELECT min(timer) FROM $lanes WHERE timer IS NOT NULL
+      )
+    ),
+    'next_tick', (SELECT min(due) FROM $schedules),
     'revoked', json((SELECT json_group_array(key) FROM reply)),
     'expired', json((SELECT json_group_array(name) FROM $sessions WHERE expires < now))
   ),
@@ -28,13 +36,36 @@ FROM clock, (
       json_group_array(claimed.key),
       json_group_array(line),
       json_group_array(ifnull(length(body), 0)),
-      json_group_object(claimed.key, json_object('alias', alias, 'due', due, 'history', ifnull(history, '')))
-        FILTER (WHERE coalesce(alias, due, history) IS NOT NULL),
-      json((SELECT json_group_object(line, name) FROM offered CROSS JOIN $lines USING (line)))
+      json_group_object(claimed.key, json_object(
+        'alias', alias, 'due', due, 'history', ifnull(history, ''), 'lane', lane, 'unique', uniq,
+        'expires', expires, 'after', json(parents)
+      )) FILTER (WHERE coalesce(special, alias, due, expires, history) IS NOT NULL)
     ),
     CAST(group_concat(body, '') AS BLOB)
   FROM claimed CROSS JOIN $jobs USING (key) LEFT JOIN $bodies USING (key)
 ) AS claims
+
+-- name: lines
+SELECT json_group_object(line, name) FROM $lines WHERE line IN (SELECT value FROM json_each(?1))
+
+-- name: dependants
+SELECT json_group_array(child) FROM (SELECT child FROM $edges WHERE parent = ?1 ORDER BY child LIMIT ?2)
+
+-- name: steps
+SELECT json_group_object(name, length(value)), CAST(group_concat(value, '') AS BLOB) FROM $steps WHERE key = ?1
+
+-- name: schedules
+SELECT now, (
+  SELECT json_group_array(json_array(name, text, due, last_job)) FROM (
+    SELECT * FROM $schedules WHERE name = ?1
+    UNION ALL
+    SELECT * FROM (
+      SELECT * FROM $schedules WHERE ?1 IS NULL AND due <= iif(?2, (SELECT now FROM clock), 9e18)
+      ORDER BY due, name LIMIT ?4 OFFSET ?3
+    )
+  )
+)
+FROM clock
 
 -- name: find
 SELECT ifnull((SELECT key FROM $jobs WHERE alias = ?1), (SELECT key FROM $jobs WHERE key = ?2))
@@ -45,7 +76,8 @@ SELECT
     job.key, lines.name, state, priority,
     json_object(
       'alias', alias, 'due', due, 'history', ifnull(history, ''), 'progress', progress,
-      'finished', iif(state >= 4, since, NULL)
+      'finished', iif(state >= 4, since, NULL), 'lane', lane, 'unique', uniq, 'expires', job.expires,
+      'after', json(parents), 'cause', cause
     ),
     ifnull(length(body), 0), length(result), sessions.name, iif(state = 3, since, NULL)
   )),

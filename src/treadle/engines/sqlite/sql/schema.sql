@@ -1,9 +1,11 @@
 -- The stored format. `$name` stands for the namespace's table of that name.
--- States: 0 scheduled, 1 waiting, 2 pending, 3 processing, 4 completed, 5 failed, 6 cancelled.
+-- States: 0 scheduled, 1 waiting, 2 pending, 3 processing, 4 completed, 5 failed, 6 cancelled;
+-- also -1, pending in a lane, and 7, completed and past retention, but kept for a dependant.
 
 CREATE TABLE IF NOT EXISTS $meta (
   only INTEGER PRIMARY KEY CHECK (only = 1),
   last_key INTEGER NOT NULL DEFAULT 0,
+  last_turn INTEGER NOT NULL DEFAULT 0,
   clock_offset INTEGER NOT NULL DEFAULT 0,
   bell INTEGER NOT NULL DEFAULT 0  -- goes up whenever idle workers should look
 );
@@ -33,8 +35,15 @@ CREATE TABLE IF NOT EXISTS $jobs (
   bytes INTEGER NOT NULL,  -- of its body and result
   session INTEGER,         -- while processing
   since INTEGER,           -- when it was claimed, or when it finished
-  due INTEGER,
+  timer INTEGER,           -- when it is due, expires or may be pruned
+  special INTEGER,         -- set if a change of its state can concern other rows
+  lane TEXT,
+  uniq TEXT,
   alias TEXT,
+  due INTEGER,
+  expires INTEGER,
+  parents TEXT,
+  cause INTEGER,
   history TEXT,
   progress TEXT,
   result BLOB
@@ -42,7 +51,9 @@ CREATE TABLE IF NOT EXISTS $jobs (
 CREATE INDEX IF NOT EXISTS $jobs_by_rank ON $jobs (state, line, priority DESC);
 -- Jobs of priority 0 are already in arrival order in the index above, so they need no second one.
 CREATE INDEX IF NOT EXISTS $jobs_by_age ON $jobs (state, line) WHERE priority <> 0;
-CREATE INDEX IF NOT EXISTS $jobs_by_due ON $jobs (due) WHERE state = 0;
+CREATE INDEX IF NOT EXISTS $jobs_by_lane ON $jobs (line, lane, priority DESC) WHERE state = -1;
+CREATE INDEX IF NOT EXISTS $jobs_by_timer ON $jobs (timer) WHERE timer IS NOT NULL;
+CREATE INDEX IF NOT EXISTS $jobs_by_uniq ON $jobs (uniq, state) WHERE uniq IS NOT NULL;
 CREATE INDEX IF NOT EXISTS $jobs_by_end ON $jobs (since) WHERE state = 4 OR state = 6;
 CREATE UNIQUE INDEX IF NOT EXISTS $jobs_by_alias ON $jobs (alias) WHERE alias IS NOT NULL;
 
@@ -58,3 +69,45 @@ CREATE TABLE IF NOT EXISTS $sessions (
 );
 
 CREATE TABLE IF NOT EXISTS $paused (queue TEXT PRIMARY KEY) WITHOUT ROWID;
+
+-- Each lane that has pending jobs. One that waits for a quota is parked, and has no turn.
+CREATE TABLE IF NOT EXISTS $lanes (
+  line INTEGER,
+  lane TEXT,
+  priority INTEGER NOT NULL,  -- of its first job
+  turn INTEGER NOT NULL,      -- drawn like a job's key, so the two compare
+  parked TEXT,
+  timer INTEGER,
+  PRIMARY KEY (line, lane)
+) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS $lanes_by_turn ON $lanes (line, priority DESC, turn) WHERE parked IS NULL;
+CREATE INDEX IF NOT EXISTS $lanes_by_quota ON $lanes (parked) WHERE parked IS NOT NULL;
+CREATE INDEX IF NOT EXISTS $lanes_by_timer ON $lanes (timer) WHERE timer IS NOT NULL;
+
+-- A hold is the session's, not the job's: a cancelled job keeps its quotas until it has really stopped.
+CREATE TABLE IF NOT EXISTS $holds (
+  session INTEGER, key INTEGER, quota TEXT, PRIMARY KEY (session, key, quota)
+) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS $holds_by_quota ON $holds (quota);
+
+-- Each start counts against its quota's rate `until` then.
+CREATE TABLE IF NOT EXISTS $starts (
+  quota TEXT, number INTEGER, until INTEGER NOT NULL, PRIMARY KEY (quota, number)
+) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS $starts_by_end ON $starts (until);
+
+-- The job that the rest of an ordered lane waits for.
+CREATE TABLE IF NOT EXISTS $heads (key INTEGER PRIMARY KEY, quota TEXT NOT NULL UNIQUE);
+
+CREATE TABLE IF NOT EXISTS $edges (
+  parent INTEGER, child INTEGER, met INTEGER NOT NULL, PRIMARY KEY (parent, child)
+) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS $edges_by_child ON $edges (child, met);
+
+-- Jobs whose dependants, past the one `told`, have yet to hear how they ended.
+CREATE TABLE IF NOT EXISTS $chores (parent INTEGER PRIMARY KEY, told INTEGER NOT NULL);
+
+CREATE TABLE IF NOT EXISTS $steps (key INTEGER, name TEXT, value BLOB NOT NULL, UNIQUE (key, name));
+
+CREATE TABLE IF NOT EXISTS $schedules (name TEXT PRIMARY KEY, text TEXT NOT NULL, due INTEGER NOT NULL, last_job INTEGER);
+CREATE INDEX IF NOT EXISTS $schedules_by_due ON $schedules (due, name);

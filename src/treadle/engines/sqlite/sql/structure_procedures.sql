@@ -18,13 +18,6 @@ END;
 -- Items or members that a procedure has to tell of, in rowid order.
 CREATE TEMP TABLE taken (item, priority);
 
-PROCEDURE add_fenced_groups (groups, bodies, source, number) BEGIN
-  DELETE FROM reply;
-  INSERT INTO reply SELECT key, 0 FROM $fences WHERE source = NEW.source AND number >= NEW.number;
-  INSERT INTO add_groups SELECT NEW.groups, NEW.bodies WHERE NOT EXISTS (SELECT 1 FROM reply);
-  INSERT OR REPLACE INTO $fences SELECT NEW.source, NEW.number, key FROM reply WHERE flag ORDER BY rowid LIMIT 1;
-END;
-
 PROCEDURE stage_batch (kind, name, batch) WHEN NEW.batch <> '[]' BEGIN
   INSERT INTO $staged SELECT NEW.kind, NEW.name, now, NEW.batch FROM clock WHERE true
   ON CONFLICT DO UPDATE SET number = max(number + 1, excluded.number), batch = excluded.batch;

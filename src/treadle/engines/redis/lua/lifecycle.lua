@@ -1,0 +1,5 @@
+-- All that a script needs in order to change jobs.
+--#include jobs
+--#include lanes
+--#include states
+--#include follow_up

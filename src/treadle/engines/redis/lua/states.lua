@@ -1,0 +1,210 @@
+-- Every change of a job's state. What it means for other jobs is only noted here, and done by `follow_up`,
+-- so that no job changes under a caller that has already loaded it.
+
+local ALIASES, TIMERS, FINISHED = PREFIX .. 'aliases', PREFIX .. 'timers', PREFIX .. 'finished'
+local UNIQUES, EDGES, UNMET, CHORES = PREFIX .. 'uniques', PREFIX .. 'edges', PREFIX .. 'unmet', PREFIX .. 'chores'
+local ACTIVE = {pending = true, laned = true, processing = true}
+
+-- Unique names whose holder has let go.
+local vacated = {}
+
+-- Takes jobs out of an index and returns their scores.
+local function leave(state, line, keys)
+  local index, aged, scores = PREFIX .. state .. ':' .. line, PREFIX .. 'aged:' .. state .. ':' .. line, nil
+  if call('EXISTS', aged) == 1 and call('ZREM', aged, unpack(keys)) > 0 then
+    scores = call('ZMSCORE', index, unpack(keys))
+  end
+  call('ZREM', index, unpack(keys))
+  return scores
+end
+
+local function move(line, keys, from, to)
+  local scores = leave(from, line, keys)
+  enter(to, line, keys, scores)
+  return scores
+end
+
+local function withdraw(line)
+  local queue = queue_of(line)
+  call('SREM', PREFIX .. 'ready:' .. queue, line)
+  if call('EXISTS', PREFIX .. 'ready:' .. queue) == 0 then call('ZREM', PREFIX .. 'ready', queue) end
+end
+
+local function set_timers(keys, time)
+  local first = call('ZRANGE', TIMERS, '0', '0', 'WITHSCORES')[2]
+  zadd(TIMERS, keys, nil, int(time))
+  if not first or time < tonumber(first) then publish('work', '') end
+end
+
+-- When the engine must next look at a job, if ever. Only a job that has never run can expire.
+local function timer_for(state, details)
+  local expires = UNSTARTED[state] and not details.history and details.expires or nil
+  return state == 'scheduled' and math.min(details.due, expires or details.due) or expires
+end
+
+-- Gives each job its `bytes`, and returns their sum.
+local function weigh(jobs)
+  local keys, total = {}, 0
+  for i, job in ipairs(jobs) do keys[i] = job.key end
+  for i, result in ipairs(keys[1] and call('HMGET', RESULTS, unpack(keys)) or {}) do
+    local job = jobs[i]
+    job.bytes = #job.body - #job.line - 1 + #(result or '') + (job.details.body_bytes or 0) + (job.details.result_bytes or 0)
+    total = total + job.bytes
+  end
+  return total
+end
+
+local function count_kept(jobs, bytes)
+  call('HINCRBY', META, 'kept_jobs', int(jobs))
+  call('HINCRBY', META, 'kept_bytes', int(bytes))
+end
+
+local function is_kept(job)
+  return (job.state == 'completed' or job.state == 'cancelled') and not job.details.pinned
+end
+
+local function retain(keys, bytes)
+  call('RPUSH', FINISHED, pack(now, table.concat(keys, ' ')))
+  count_kept(#keys, bytes)
+end
+
+-- Of the jobs with one unique name, only its `holder` may be pending or running.
+local function unique_record(name)
+  local stored = call('HGET', UNIQUES, name)
+  return stored and cmsgpack.unpack(stored) or {waiters = {}}
+end
+
+local function save_unique(name, record)
+  if record.latest or record.holder or next(record.waiters) then
+    call('HSET', UNIQUES, name, pack(record))
+  else
+    call('HDEL', UNIQUES, name)
+  end
+end
+
+local function drop_steps(job)
+  for _, value in ipairs(job.details.step_blobs and call('HVALS', PREFIX .. 'steps:' .. job.key) or {}) do
+    if string.sub(value, 1, 1) == 'b' then call('UNLINK', PREFIX .. 'blob:' .. string.sub(value, 2)) end
+  end
+  call('UNLINK', PREFIX .. 'steps:' .. job.key)
+  job.details.steps, job.details.step_blobs = nil, nil
+end
+
+-- Frees what a job may not keep in `state`, which is nil when it is deleted. Every ending comes through here.
+local function let_go(job, state)
+  local key, details, over = job.key, job.details, ENDED[state] or not state
+  if job.state == 'laned' then
+    call('ZREM', lane_index(job.line, details.lane), key)
+    offer(job.line, details.lane)
+  end
+  if details.due or details.expires then call('ZREM', TIMERS, key) end
+  if details.unique and not ACTIVE[state] and not ENDED[job.state] then
+    local record = unique_record(details.unique)
+    if record.holder == key then record.holder, vacated[details.unique] = nil, true end
+    if over then record.waiters[key] = nil end
+    if over and record.latest == key then record.latest = nil end
+    save_unique(details.unique, record)
+  end
+  if details.awaited and (over or ENDED[job.state]) then call('HSET', CHORES, key, '') end
+  if not over then return end
+  if details.watched then publish('finished', key) end
+  if details.heads then
+    call('HDEL', HEADS, details.heads)
+    unpark(details.heads)
+  end
+  if details.steps and (state == 'completed' or not state) then drop_steps(job) end
+  details.watched, details.heads = nil, nil
+end
+
+local function transition(job, state)
+  local details = job.details
+  if state == 'pending' and details.lane then state = 'laned' end
+  let_go(job, state)
+  if is_kept(job) then count_kept(-1, -weigh({job})) end
+  if ENDED[job.state] then details.revived = now end
+  local scores = move(job.line, {job.key}, job.state, state)
+  job.state, details.finished = state, ENDED[state] and now or nil
+  if state == 'laned' then
+    zadd(lane_index(job.line, details.lane), {job.key}, scores, '0')
+    offer(job.line, details.lane)
+  end
+  local timer = timer_for(state, details)
+  if timer then set_timers({job.key}, timer) end
+  if state == 'cancelled' then retain({job.key}, weigh({job})) end
+  save(job)
+end
+
+local function holds_unique(job)
+  local record = unique_record(job.details.unique)
+  record.holder = record.holder or job.key
+  record.waiters[job.key] = record.holder ~= job.key or nil
+  save_unique(job.details.unique, record)
+  return record.holder == job.key
+end
+
+-- Gives a job that is not running the state that the facts call for.
+local function place(job)
+  local details = job.details
+  local unmet = details.after and call('ZRANGE', UNMET, '[' .. job.key, '(' .. job.key .. ':', 'BYLEX') or {}
+  details.cause = nil
+  for _, edge in ipairs(unmet) do
+    local key = string.sub(edge, #job.key + 1)
+    local parent = find(key)
+    if not parent or parent.state == 'failed' or parent.state == 'cancelled' then
+      details.cause = tonumber(key)
+      return transition(job, parent and parent.state or 'cancelled')
+    end
+  end
+  if unmet[1] then return transition(job, 'waiting') end
+  if details.due and details.due > now then return transition(job, 'scheduled') end
+  transition(job, details.unique and not holds_unique(job) and 'waiting' or 'pending')
+end
+
+-- Takes a running job from its worker, which is told to stop it.
+local function revoke(job)
+  for _, name in ipairs(job.state == 'processing' and call('ZRANGE', SESSIONS, 0, -1) or {}) do
+    if call('HDEL', session_key(name), job.key) == 1 then
+      call('HDEL', session_key(name), 'synced')
+      return publish('work', '')
+    end
+  end
+end
+
+local function cancel(job)
+  revoke(job)
+  transition(job, 'cancelled')
+end
+
+local function drop_if_empty(line)
+  for _, state in ipairs(STATES) do
+    if call('EXISTS', PREFIX .. state .. ':' .. line) == 1 then return end
+  end
+  withdraw(line)
+  call('SREM', PREFIX .. 'lines', line)
+end
+
+-- Deletes jobs whose states are known.
+local function forget(jobs)
+  local keys, indexes, kept = {}, {}, {}
+  for i, job in ipairs(jobs) do
+    local name, details = job.state .. job.line, job.details
+    keys[i], indexes[name] = job.key, indexes[name] or {state = job.state, line = job.line}
+    table.insert(indexes[name], job.key)
+    if is_kept(job) then kept[#kept + 1] = job end
+    if next(details) then
+      let_go(job, nil)
+      if details.alias then call('HDEL', ALIASES, details.alias) end
+      if details.body_blob then call('UNLINK', PREFIX .. 'blob:' .. details.body_blob) end
+      if details.result_blob then call('UNLINK', PREFIX .. 'blob:' .. details.result_blob) end
+      if details.after then call('ZREMRANGEBYLEX', UNMET, '[' .. job.key, '(' .. job.key .. ':') end
+      if details.awaited then call('ZREM', TIMERS, job.key) end
+    end
+  end
+  if #keys == 0 then return end
+  count_kept(-#kept, -weigh(kept))
+  for _, hash in ipairs({BODIES, RESULTS, DETAILS}) do call('HDEL', hash, unpack(keys)) end
+  for _, index in pairs(indexes) do
+    leave(index.state, index.line, index)
+    drop_if_empty(index.line)
+  end
+end

@@ -1,0 +1,51 @@
+-- Work that rides on exchanges, a bounded piece at a time.
+
+CREATE TEMP TABLE doomed (key INTEGER PRIMARY KEY);
+
+PROCEDURE fire (key, state, expired) BEGIN
+  UPDATE $jobs SET timer = NULL, state = iif(state = 7, 4, state) WHERE key = NEW.key;
+  INSERT INTO cancel_job SELECT NEW.key, 0 WHERE NEW.expired;
+  INSERT INTO place VALUES (iif(NEW.state < 2 AND NOT NEW.expired, NEW.key, NULL));
+END;
+
+PROCEDURE fire_timers (now) WHEN EXISTS (SELECT 1 FROM $jobs WHERE timer <= NEW.now) BEGIN
+  DELETE FROM doomed;
+  INSERT INTO doomed SELECT key FROM $jobs WHERE timer <= NEW.now ORDER BY timer LIMIT 500;
+  UPDATE $jobs SET state = 2, timer = NULL WHERE key IN doomed AND +state = 0 AND special IS NULL AND expires IS NULL;
+  INSERT INTO fire
+  SELECT key, state, state < 3 AND history IS NULL AND ifnull(expires <= NEW.now, false)
+  FROM doomed CROSS JOIN $jobs USING (key) WHERE timer IS NOT NULL;
+  INSERT INTO ring_bell VALUES (true);
+END;
+
+PROCEDURE tidy_quotas (now)
+WHEN EXISTS (SELECT 1 FROM $lanes WHERE timer <= NEW.now) OR EXISTS (SELECT 1 FROM $starts WHERE until <= NEW.now) BEGIN
+  UPDATE $lanes SET parked = NULL, timer = NULL
+  WHERE (line, lane) IN (SELECT line, lane FROM $lanes WHERE timer <= NEW.now LIMIT 1000);
+  DELETE FROM $starts WHERE (quota, number) IN (SELECT quota, number FROM $starts WHERE until <= NEW.now LIMIT 1000);
+END;
+
+-- Deletes the oldest finished jobs that are past a bound. One that a dependant may need is set aside.
+PROCEDURE prune (now, age, extra_jobs, extra_bytes)
+WHEN NEW.extra_jobs > 0 OR NEW.extra_bytes > 0
+  OR EXISTS (SELECT 1 FROM $jobs INDEXED BY $jobs_by_end WHERE (state = 4 OR state = 6) AND since <= NEW.now - NEW.age)
+BEGIN
+  DELETE FROM doomed;
+  INSERT INTO doomed
+  SELECT key FROM (
+    SELECT key, since, row_number() OVER oldest AS number, sum(bytes) OVER oldest - bytes AS bytes_before
+    FROM (
+      SELECT key, since, bytes FROM $jobs INDEXED BY $jobs_by_end
+      WHERE (state = 4 OR state = 6) AND since <= iif(NEW.extra_jobs > 0 OR NEW.extra_bytes > 0, 1e18, NEW.now - NEW.age)
+      ORDER BY since LIMIT iif(NEW.extra_jobs > 0 AND NEW.extra_bytes <= 0, min(NEW.extra_jobs, 1000), 1000)
+    )
+    WINDOW oldest AS (ROWS UNBOUNDED PRECEDING)
+  )
+  WHERE (since <= NEW.now - NEW.age OR number <= NEW.extra_jobs OR bytes_before < NEW.extra_bytes)
+    AND bytes_before < 16777216;
+  UPDATE $jobs AS job SET state = 7, timer = NEW.now + max(5000000, min(NEW.age, 3600000000))
+  WHERE key IN doomed AND special AND +state = 4 AND EXISTS (
+    SELECT 1 FROM $edges CROSS JOIN $jobs ON key = child WHERE parent = job.key AND state NOT IN (4, 7)
+  );
+  DELETE FROM $jobs WHERE key IN doomed AND +state <> 7;
+END;
