@@ -103,6 +103,8 @@ def test_past_the_bytes_the_oldest_go(app, echo, size):
     left = kept(app)
     assert left == values[-len(left) :]
     assert 75_000 < 2 * size * len(left) <= 100_000
+
+
 @pytest.mark.parametrize("keep", [treadle.Keep(jobs=10)])
 def test_deleted_jobs_no_longer_count(app, echo):
     jobs = echo.map(range(10))
@@ -112,5 +114,3 @@ def test_deleted_jobs_no_longer_count(app, echo):
     echo.map(range(10, 15))
     drain(app)
     assert kept(app) == [*range(5), *range(10, 15)]
-
-

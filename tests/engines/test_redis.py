@@ -62,4 +62,4 @@ def test_no_key_outlasts_its_jobs(app, server, namespace):
         key for key in lasting_keys(server, namespace) if key.startswith("ledger")
     }  # of a fixed size
     assert lasting_keys(server, namespace) - statistics == {"meta"}
-    assert server.hmget(f"{{{namespace}}}:meta", "kept_jobs", "kept_bytes") == [b"0", b"0"]
+    assert server.hmget(f"{{{namespace}}}:meta", "kept_jobs", "kept_bytes") == [None, None]

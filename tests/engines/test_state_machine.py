@@ -21,6 +21,7 @@ from treadle.engines.records import (
     Completions,
     Demand,
     Exchange,
+    Gate,
     Group,
     Placement,
     Query,
@@ -29,9 +30,7 @@ from treadle.engines.records import (
     line_of,
     split_line,
 )
-from treadle.engines.records import Gate
 from treadle.model.errors import DuplicateJob
-from treadle.engines.records import Gate
 from treadle.model.jobs import State
 
 # No number of ticks comes near a delay or the retention, so real time never decides anything.

@@ -11,7 +11,6 @@ from treadle.engines.records import (
     Action,
     Condition,
     Exchange,
-    Fence,
     Group,
     Inserted,
     Query,

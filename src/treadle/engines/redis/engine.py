@@ -20,7 +20,6 @@ from treadle.engines.records import (
     Condition,
     Details,
     Exchange,
-    Fence,
     Group,
     Inserted,
     Query,
@@ -230,7 +229,9 @@ class RedisEngine:
             reply.claims = yield from self._claims(list(map(int, keys)), stored, detailed)
         return reply
 
-    def _store_results(self, results: list[bytes]) -> Op[tuple[list[bytes], dict[int, tuple[str, int]] | None]]:
+    def _store_results(
+        self, results: list[bytes]
+    ) -> Op[tuple[list[bytes], dict[int, tuple[str, int]] | None]]:
         staging: list[Command] = []
         inline, blobs = self._blobs.stage(results, staging)
         if not blobs:

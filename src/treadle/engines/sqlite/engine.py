@@ -18,7 +18,6 @@ from treadle.engines.records import (
     ConditionFailed,
     Details,
     Exchange,
-    Fence,
     Group,
     Inserted,
     Query,
