@@ -3,9 +3,12 @@
 import ctypes
 import math
 import multiprocessing
+import signal
+import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing import resource_tracker
 
 import psutil
 from msgspec import msgpack
@@ -18,6 +21,17 @@ _SPAWN = multiprocessing.get_context("spawn")  # a fork would copy held locks, a
 _TIME_TO_EXIT = 3.0
 
 
+@contextmanager
+def _ctrl_c_held_back() -> Iterator[None]:
+    """A child inherits this until it has a handler, so Ctrl-C during its imports prints no traceback."""
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            resource_tracker.ensure_running()  # starting it would undo the mask
+            before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
+        yield
+
+
 class Child:
     def __init__(self, make_worker: Callable[[], Worker], burst: bool) -> None:
         self.pipe, theirs = _SPAWN.Pipe()
@@ -25,7 +39,8 @@ class Child:
         self.process = _SPAWN.Process(
             target=supervised.main, args=(make_worker, burst, theirs, self._deadline)
         )
-        self.process.start()
+        with _ctrl_c_held_back():
+            self.process.start()
         theirs.close()
         self.pulse = Pulse()
         self.born = self._last_pulse = time.monotonic()
@@ -56,7 +71,7 @@ class Child:
             return "it did not stop in time"
         if now > self.frozen_since + lease:
             return "it has been suspended for a whole lease"
-        if now > max(self._deadline.value, self._last_pulse) + max(3 * lease, 10):
+        if now > max(self._deadline.value, self._last_pulse) + max(3 * lease, _TIME_TO_EXIT):
             return "a job is past its timeout and the process does not respond"
         return None
 

@@ -30,6 +30,7 @@ log = logging.getLogger("treadle")
 _PROGRESS_EVERY = 0.05
 _RETRY_AFTER = 0.1
 _BURST_POLL = 0.05
+_COMPARE_EVERY = 4  # heartbeats
 
 
 class Dispatcher:
@@ -68,6 +69,7 @@ class Dispatcher:
         self._demand = Demand(0, 0, [])
         self._number = 0
         self._in_step = False
+        self._compare_at = 0.0
         self._unconfirmed: Report | None = None
         self._summoned = False
         self._more_to_claim = True
@@ -173,7 +175,9 @@ class Dispatcher:
         turn = Exchange(
             self._outcomes.session, self._number, round(settings.lease * MICRO), demand, *self._keep
         )
-        if not self._in_step:
+        # A failover or a restart from a snapshot can undo exchanges with no error, so compare now and then.
+        if not self._in_step or time.monotonic() > self._compare_at:
+            self._compare_at = time.monotonic() + _COMPARE_EVERY * settings.heartbeat
             profile = Profile(
                 socket.gethostname(),
                 os.getpid(),

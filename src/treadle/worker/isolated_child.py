@@ -1,6 +1,7 @@
 """The child process of `isolation`. It runs one job at a time, on its main thread."""
 
 import contextvars
+import ctypes
 import importlib
 import os
 import signal
@@ -23,6 +24,8 @@ from treadle.worker.run import Run
 from treadle.worker.runners import Loop
 
 _PROGRESS_EVERY = 0.02
+if sys.platform == "linux":
+    _LIBC, _SET_PARENT_DEATH_SIGNAL = ctypes.CDLL(None), 1
 
 
 class _Child:
@@ -45,12 +48,18 @@ class _Child:
             os._exit(1)  # the worker is gone, and this job will run elsewhere
         self._requests.put(None)
 
+    def _set_busy(self, busy: bool) -> None:
+        """A job that holds the GIL would keep `_listen` from ending it. Linux can do that from outside."""
+        self._busy = busy
+        if sys.platform == "linux":
+            _LIBC.prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL if busy else 0)
+
     def serve(self) -> None:
         while request := self._requests.get():
-            self._busy = True
+            self._set_busy(True)
             assert isinstance(request, Load | Start)
             answer = self._load(request) if isinstance(request, Load) else self._run(request)
-            self._busy = False
+            self._set_busy(False)
             with self._sending:
                 self._send_progress()
                 send(self._answers, answer)

@@ -47,18 +47,22 @@ class Reaper:
         self._last_contact = now
         if now >= self._calm_from:
             for session in expired:
+                self._lease_ends.setdefault(session, 0)
                 log.warning("Worker %s let its lease run out, so its jobs will run again", session)
                 release(
                     self._engine, session, lost(session, store_time, "its lease ran out"), if_expired=True
                 )
 
     def all_accounted_for(self) -> bool:
-        """Whether every other worker that holds jobs has shown that it lives, by renewing its lease."""
+        """Whether every other worker that holds jobs has shown that it lives, by renewing its lease.
+
+        Not if one has just let go of its jobs, which may now be there to claim.
+        """
         others = [
             each for each in ops.run(self._engine.sessions()) if each.holds and each.name != self._session
         ]
-        first_seen = [self._lease_ends.setdefault(each.name, each.expires) for each in others]
-        return all(
-            each.expires != first and each.lease_left > 0
-            for each, first in zip(others, first_seen, strict=True)
+        seen = self._lease_ends
+        self._lease_ends = {each.name: seen.get(each.name, each.expires) for each in others}
+        return seen.keys() == self._lease_ends.keys() and all(
+            each.expires != seen[each.name] and each.lease_left > 0 for each in others
         )

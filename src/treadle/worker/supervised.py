@@ -91,9 +91,10 @@ class _Link:
 
 
 def main(make_worker: Callable[[], Worker], burst: bool, pipe: Connection, deadline: ctypes.c_double) -> None:
-    signal.signal(
-        signal.SIGINT, lambda *_: None
-    )  # Ctrl-C reaches the whole group, and the supervisor decides
+    # Ctrl-C reaches the whole group, and the supervisor decides.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    if sys.platform != "win32":
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     link, code = _Link(pipe, deadline), 1
     try:
         link.serve(make_worker(), burst)

@@ -19,6 +19,8 @@ pack: Callable[[Command], bytes] = hiredis.pack_command  # type: ignore[assignme
 _FRESH_FOR = 0.5
 _MAX_ASYNC_CONNECTIONS = 16
 _SLOWEST_BYTES_PER_SECOND = 2**20
+# What broke one connection has probably broken the idle ones, and trying each would use up a call's time.
+_BROKEN = (redis.RedisError, OSError)
 
 
 class NotSent(Exception):
@@ -54,8 +56,10 @@ class Node:
                     answers.append(connection.read_response(True))
                 except ResponseError as refusal:
                     answers.append(refusal)
-        except BaseException:
+        except BaseException as error:
             connection.disconnect()  # or its reply would go to the next caller
+            if isinstance(error, _BROKEN):
+                self.close()
             raise
         self._idle.append((connection, time.monotonic()))
         return answers
@@ -96,18 +100,20 @@ class Node:
                         answers.append(await connection.read_response(True))
                     except ResponseError as refusal:
                         answers.append(refusal)
-        except BaseException:
+        except BaseException as error:
             pool.permits.release()
             await connection.disconnect(nowait=True)
+            if isinstance(error, _BROKEN):
+                await pool.close()
             raise
         pool.idle.append((connection, time.monotonic()))
         pool.permits.release()
         return answers
 
     def close(self) -> None:
-        idle, self._idle = self._idle, []
-        for connection, _ in idle:
-            connection.disconnect()
+        with suppress(IndexError):
+            while True:  # one at a time, since other threads take from the same list
+                self._idle.pop()[0].disconnect()
 
 
 class _LoopConnections:
@@ -125,8 +131,11 @@ class _LoopConnections:
         try:
             yield
         finally:
-            while self.idle:
-                await self.idle.pop()[0].disconnect(nowait=True)
+            await self.close()
+
+    async def close(self) -> None:
+        while self.idle:
+            await self.idle.pop()[0].disconnect(nowait=True)
 
     async def take(self) -> Connection:
         if self.permits.locked():

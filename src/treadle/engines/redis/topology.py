@@ -1,6 +1,9 @@
 """Which server holds a key: the only one, the one that Sentinel names, or a cluster's shard."""
 
+import encodings.idna  # noqa: F401 - else a first connection imports it, and a fork meanwhile hangs the child
+import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeAlias
 from urllib.parse import unquote, urlsplit
 
@@ -15,7 +18,8 @@ from treadle.model.errors import InvalidOption
 
 Address: TypeAlias = tuple[str, int]
 
-_TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs", "ssl_check_hostname")
+_TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
+_TLS_OPTIONS = (*_TLS_FILES, "ssl_cert_reqs", "ssl_check_hostname")
 _OPTIONS = (
     "db",
     "username",
@@ -26,6 +30,8 @@ _OPTIONS = (
     "sentinel_password",
 )
 DEFAULT_TIMEOUT = 5.0
+_TRUST_SENTINEL_FOR = 1.0
+_REST_FOR_SILENT_SENTINELS = 30.0
 
 
 class Settings:
@@ -64,13 +70,17 @@ class Settings:
         }
         self.sentinel_login = {name: options.get(f"sentinel_{name}") for name in ("username", "password")}
         self._tls: dict[str, Any] = {name: options[name] for name in _TLS_OPTIONS if name in options}
+        for name in _TLS_FILES:
+            if name in options and not Path(options[name]).is_file():
+                raise InvalidOption(f"The URL's {name} names {options[name]}, which is not a file.")
         self._tls["ssl_check_hostname"] = _flag(
             "ssl_check_hostname", options.get("ssl_check_hostname", "true")
         )
 
     def node(self, address: Address, login: dict[str, Any], timeout: float | None = None) -> Node:
         timeout = timeout or self.timeout / 2  # so that one silent connection leaves time for another try
-        common = {**login, "protocol": 2, "socket_connect_timeout": timeout}
+        # With driver_info, each new connection would search the disk for redis-py's version.
+        common = {**login, "protocol": 2, "driver_info": None, "socket_connect_timeout": timeout}
         if self.socket_path:
             kind, common = "UnixDomainSocketConnection", common | {"path": self.socket_path}
         else:
@@ -157,10 +167,26 @@ class _Discovered(Topology):
 
 
 class Sentinel(_Discovered):
+    """It asks again even when nothing fails: a replaced primary goes on taking writes, which are then lost."""
+
+    _ask_again_at = 0.0
+    _primary: Node | None = None  # the last one named, which may well outlive the Sentinels
+
+    def node_for(self, key: bytes) -> Node | None:
+        return super().node_for(key) if time.monotonic() < self._ask_again_at else None
+
     def discover(self) -> None:
         question = ("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._settings.service or "")
-        _, (host, port) = self._ask_guides(self._settings.sentinel_login, *question)
-        self._known = [self.node_at((host.decode(), int(port)))]
+        self._ask_again_at = time.monotonic() + _REST_FOR_SILENT_SENTINELS
+        try:
+            _, (host, port) = self._ask_guides(self._settings.sentinel_login, *question)
+        except NotSent:
+            if not self._primary:
+                raise
+        else:
+            self._primary = self.node_at((host.decode(), int(port)))
+            self._ask_again_at = time.monotonic() + _TRUST_SENTINEL_FOR
+        self._known = [self._primary]
 
 
 class Cluster(_Discovered):
