@@ -23,6 +23,9 @@ demo: $(VENV)/installed
 bench: $(VENV)/installed redis
 	$(BIN)/python -m benchmarks.yardstick $(ARGS)
 
+chaos: $(VENV)/installed redis
+	$(BIN)/python -m benchmarks.chaos $(ARGS)
+
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile -q pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
 		--no-header --no-annotate -o requirements.lock

@@ -1,0 +1,150 @@
+"""One chaos run: a store, three machines, a producer, and faults drawn from a seed."""
+
+import random
+import signal
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import psutil
+
+from benchmarks.chaos import tasks
+from benchmarks.chaos.evidence import Evidence, Fault
+from benchmarks.chaos.ledger import Ledger
+from benchmarks.chaos.processes import Machine, Server
+from benchmarks.chaos.proxy import Proxy
+from benchmarks.chaos.workloads import WORKLOADS
+from benchmarks.harness import wait_until
+
+MACHINES = 3
+_STUCK_AFTER = 30.0
+
+
+class Storm:
+    def __init__(self, engine: str, folder: Path, seed: int, lease: float, stack: ExitStack) -> None:
+        self._chance, self._lease = random.Random(seed), lease
+        self._ledger = Ledger(folder / "ledger")
+        self._jobs, self._sent, self._faults = {}, {}, []
+        self._names: dict[str, list[str]] = {kind: [] for kind in WORKLOADS}
+        self._strikes = [self._kill_process, self._kill_machine, self._stop_machine]
+        self._strikes += [self._pause_process, self._pause_machine]
+        names = [f"machine-{each}" for each in range(MACHINES)]
+        urls = dict.fromkeys([*names, "producer"], f"sqlite:///{folder}/treadle.db")
+        if engine == "redis":
+            self._server = Server(folder, "appendonly yes", "appendfsync always")
+            stack.callback(self._server.kill)
+            self._server.start()
+            self._proxies = {name: Proxy(self._server.port) for name in urls}
+            for name, proxy in self._proxies.items():
+                stack.callback(proxy.close)
+                urls[name] = f"{proxy.url}?timeout={60 if name == 'producer' else lease}"
+            self._strikes += [self._cut_link, self._silence_link, self._lose_replies, self._kill_server]
+        tasks.app.bind(urls["producer"])
+        stack.callback(tasks.app.close)
+        command = ("-m", "treadle", "worker", "benchmarks.chaos.tasks:app", "--lease", lease, "--grace", 0.1)
+        self._machines = [
+            Machine(name, urls[name], self._ledger.path, *command, "--url", urls[name]) for name in names
+        ]
+        for machine in self._machines:
+            stack.callback(machine.kill)
+            machine.start()
+
+    def run(self, jobs: int, faults: int) -> Evidence:
+        """Every kind of fault strikes once before any strikes again, each in the middle of a share of the jobs."""
+        strikes = []
+        with ThreadPoolExecutor(1) as producer:
+            for turn in range(faults):
+                strikes = strikes or self._chance.sample(self._strikes, len(self._strikes))
+                strike, victim = strikes.pop(), self._chance.choice(self._machines)
+                wait_until(lambda victim=victim: self._is_up(victim), victim.process)
+                numbers = range(jobs * turn // faults, jobs * (turn + 1) // faults)
+                producing = producer.submit(self._produce, numbers, random.Random(self._chance.random()))
+                time.sleep(self._chance.uniform(0.02, 0.3))
+                began = time.monotonic()
+                strike(victim)
+                machine = None if strike == self._kill_server else victim.name
+                kind = strike.__name__.strip("_").replace("_", " ")
+                self._faults.append(Fault(kind, machine, began, time.monotonic()))
+                producing.result()
+        self._wait_for_calm()
+        return Evidence(tasks.app, self._ledger, self._jobs, self._sent, self._faults)
+
+    def violations(self, evidence: Evidence) -> Iterator[str]:
+        yield from evidence.violations()
+        for kind, names in self._names.items():
+            yield from WORKLOADS[kind].violations(evidence, names)
+
+    def _produce(self, numbers: range, chance: random.Random) -> None:
+        kinds = chance.choices(list(WORKLOADS), [each.share for each in WORKLOADS.values()], k=len(numbers))
+        for kind in sorted(WORKLOADS, key=lambda kind: WORKLOADS[kind].share):
+            names = [
+                f"{kind}-{number}" for number, drawn in zip(numbers, kinds, strict=True) if drawn == kind
+            ]
+            self._sent |= dict.fromkeys(names, time.monotonic())
+            self._jobs |= zip(names, WORKLOADS[kind].enqueue(names), strict=True)
+            self._names[kind] += names
+
+    def _is_up(self, machine: Machine) -> bool:
+        return bool({child.pid for child in machine.children()} & {up.pid for up in self._ledger.lines("up")})
+
+    def _wait_for_calm(self) -> None:
+        """Until nothing is unfinished, or nothing has changed for so long that the rest is stuck."""
+        last, deadline = None, float("inf")
+        while time.monotonic() < deadline:
+            counts = [each for queue in tasks.app.queues() for each in queue.counts.items()]
+            if not (left := sum(count for state, count in counts if not state.finished)):
+                return
+            if last is None or left < last:
+                last, deadline = left, time.monotonic() + _STUCK_AFTER
+            time.sleep(0.1)
+
+    def _a_while(self) -> None:
+        """Either well within the lease or well past it."""
+        time.sleep(self._lease * self._chance.choice([0.2, 1.7, 1.7]))
+
+    def _signal_child(self, victim: Machine, *numbers: int) -> None:
+        children = victim.children()
+        for turn, number in enumerate(numbers):
+            if turn:
+                self._a_while()
+            for child in children:
+                with suppress(psutil.NoSuchProcess):
+                    child.send_signal(number)
+
+    def _kill_process(self, victim: Machine) -> None:
+        self._signal_child(victim, signal.SIGKILL)
+
+    def _pause_process(self, victim: Machine) -> None:
+        self._signal_child(victim, signal.SIGSTOP, signal.SIGCONT)
+
+    def _kill_machine(self, victim: Machine) -> None:
+        victim.kill()
+        victim.start()
+
+    def _stop_machine(self, victim: Machine) -> None:
+        victim.process.terminate()
+        if status := victim.process.wait(30):
+            raise RuntimeError(f"{victim.name} answered SIGTERM with status {status}:\n{victim.output()}")
+        victim.start()
+
+    def _pause_machine(self, victim: Machine) -> None:
+        with victim.paused():
+            self._a_while()
+
+    def _cut_link(self, victim: Machine) -> None:
+        with self._proxies[victim.name].outage():
+            self._a_while()
+
+    def _silence_link(self, victim: Machine) -> None:
+        self._proxies[victim.name].silence()
+        time.sleep(self._lease / 2)  # until its calls time out
+
+    def _lose_replies(self, victim: Machine) -> None:
+        for name in (victim.name, "producer"):
+            self._proxies[name].lose_reply(request=b"EVALSHA")
+
+    def _kill_server(self, _: Machine) -> None:
+        self._server.kill()
+        self._server.start()

@@ -1,0 +1,47 @@
+"""The kinds of work in a chaos run. To cover another feature, add its tasks and one entry here."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from benchmarks.chaos import tasks
+from benchmarks.chaos.evidence import Evidence
+from treadle import Job
+
+DELAY = 0.5
+
+
+class Workload(NamedTuple):
+    """`enqueue` makes one job for each name, which the job writes to the ledger.
+
+    `violations` is the feature's own invariant, checked on those names beside the ones for all jobs.
+    """
+
+    share: float
+    enqueue: Callable[[list[str]], list[Job]]
+    violations: Callable[[Evidence, list[str]], Iterable[str]] = lambda evidence, names: ()
+
+
+def _with(task, *args):
+    return lambda names: task.enqueue_many((name, *args) for name in names)
+
+
+def _never_early(evidence: Evidence, names: list[str]) -> Iterable[str]:
+    for name in names:
+        if any(start.time < evidence.sent[name] + DELAY for start in evidence.starts[name]):
+            yield f"{name} started early"
+
+
+def _failed_first(evidence: Evidence, names: list[str]) -> Iterable[str]:
+    return (f"{name} skipped its failure" for name in names if len(evidence.starts[name]) < 2)
+
+
+WORKLOADS = {
+    "thread": Workload(0.45, _with(tasks.in_thread)),
+    "async": Workload(0.45, _with(tasks.on_loop)),
+    "slow-thread": Workload(0.01, _with(tasks.in_thread, 0.4)),
+    "slow-async": Workload(0.01, _with(tasks.on_loop, 0.4)),
+    "large": Workload(0.01, _with(tasks.in_thread, 0, bytes(5000))),
+    "urgent": Workload(0.02, _with(tasks.in_thread.using(priority=5))),
+    "delayed": Workload(0.04, _with(tasks.in_thread.using(delay=DELAY)), _never_early),
+    "retried": Workload(0.01, _with(tasks.fails_once), _failed_first),
+}
