@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import itertools
 import random
 import subprocess
 import sys
@@ -17,7 +18,7 @@ from benchmarks.harness import Ratio, medians, print_ratios, rate, redis_server
 
 PEERS = ("decentral-service==1.1.0", "diskcache", "rpq", "setuptools<80")  # rpq imports pkg_resources
 PEERS_FOLDER = Path(__file__).resolve().parents[1] / ".venv-bench" / "structures"
-VALUES = {"text": "x" * 50, "dict": {"id": 7, "name": "Ada", "admin": False}}
+VALUES = {"text": "{:050}".format, "dict": lambda number: {"id": number, "name": "Ada", "admin": False}}
 
 
 def install_peers():
@@ -29,12 +30,23 @@ def install_peers():
     sys.path.append(str(PEERS_FOLDER))
 
 
-def each(call, arguments, *rest):
+def each(call, arguments):
     def work():
         for argument in arguments:
-            call(argument, *rest)
+            call(argument)
 
     return partial(rate, len(arguments), work)
+
+
+def setting(call, keys, make_value):
+    """Each round writes new values, since SQLite skips a write that changes nothing."""
+    numbers = itertools.count(1)
+
+    def work(pairs):
+        for key, value in pairs:
+            call(key, value)
+
+    return lambda: rate(len(keys), partial(work, [(key, make_value(next(numbers))) for key in keys]))
 
 
 def compare(what, ours, against, theirs, target):
@@ -45,11 +57,11 @@ def compare(what, ours, against, theirs, target):
 def stores(where, store, against, peer, fill_peer, targets, size, calls, values=VALUES):
     """Both hold `size` keys, of which `calls` are picked at random."""
     keys = [f"key:{number}" for number in range(size)]
-    store.set_many(filling := dict.fromkeys(keys, VALUES["text"]))
+    store.set_many(filling := dict.fromkeys(keys, VALUES["text"](0)))
     fill_peer(filling)
     picked = random.Random(1).choices(keys, k=calls)
     for kind, value in values.items():
-        sets = each(store.set, picked, value), against, each(peer.set, picked, value)
+        sets = setting(store.set, picked, value), against, setting(peer.set, picked, value)
         yield compare(f"{where}: set {kind}/s", *sets, targets[1])
         yield compare(
             f"{where}: get {kind}/s", each(store.get, picked), against, each(peer.get, picked), targets[0]

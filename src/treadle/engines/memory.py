@@ -8,16 +8,21 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import wraps
 from itertools import islice
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 from treadle.engines.forks import reset_in_child
-from treadle.engines.keyspace import COUNTERS, FOREVER, MISSING, Entry, is_counter
+from treadle.engines.keyspace import COUNTERS, FOREVER, MISSING, Entry, decode, encode, is_counter
 from treadle.engines.ops import Op
 from treadle.model import limits
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
+Held: TypeAlias = str | int | bytes
+"""Text and counters cannot change, so they may be held as they are. Bytes are an encoded value."""
+
+_ABSENT = (b"", -math.inf)
+_SURELY_SMALL = limits.MAX_VALUE_BYTES // 8
 _SWEEP_EVERY = 1.0
 
 
@@ -39,38 +44,47 @@ class MemoryKeyspace:
     """A value and its deadline are one immutable entry, so a read needs no lock."""
 
     def __init__(self) -> None:
-        self._entries: dict[str, tuple[bytes, float | None]] = {}
+        self._entries: dict[str, tuple[Held, float | None]] = {}
         self._due: defaultdict[int, set[str]] = defaultdict(set)  # keys by the second in which they expire
         self._offset = 0.0
         reset_in_child(self, MemoryKeyspace._reset)
 
     def _reset(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = threading.RLock()  # which only its owner can release
         self._sweeping = False
 
-    def get_now(self, key: str) -> bytes | None:
-        entry = self._entries.get(key)
-        return entry[0] if entry and (entry[1] is None or entry[1] > self._now()) else None
+    def get_now(self, key: str, default: Any) -> Any:
+        held, deadline = self._entries.get(key, _ABSENT)
+        if deadline is not None and deadline <= self._now():
+            return default
+        return decode(held) if type(held) is bytes else held
 
-    def set_now(self, key: str, data: bytes, lifetime: int | None) -> None:
-        with self._lock:
-            if self._due:
-                self._unschedule(key)
-            self._entries[key] = (data, lifetime and self._schedule(key, lifetime))
+    def set_now(self, key: str, value: Any, lifetime: int | None) -> None:
+        kind = type(value)
+        if not (len(value) <= _SURELY_SMALL if kind is str else kind is int and -(2**63) <= value < 2**63):
+            value = encode(value)
+        try:
+            self._lock.acquire()  # `with` would add a sixth to the time
+            if lifetime or self._due:
+                self._hold(key, value, lifetime)
+            else:
+                self._entries[key] = (value, None)
+        finally:
+            self._lock.release()
 
     @_atomic
     def read(self, keys: Sequence[str]) -> list[bytes | None]:
-        return list(map(self.get_now, keys))
+        return list(map(self._read, keys))
 
     @_atomic
     def write(self, entries: Sequence[Entry]) -> None:
         for entry in entries:
-            self.set_now(*entry)
+            self._hold(*entry)
 
     @_atomic
     def lifetimes(self, keys: Sequence[str]) -> list[int]:
         now = self._now()
-        deadlines = (self._entries.get(key, (b"", now))[1] for key in keys)
+        deadlines = (self._entries.get(key, _ABSENT)[1] for key in keys)
         return [
             FOREVER if end is None else math.ceil((end - now) * 1000) if end > now else MISSING
             for end in deadlines
@@ -78,31 +92,31 @@ class MemoryKeyspace:
 
     @_atomic
     def expire(self, key: str, lifetime: int | None) -> bool:
-        if (data := self.get_now(key)) is not None:
-            self.set_now(key, data, lifetime)
+        if (data := self._read(key)) is not None:
+            self._hold(key, data, lifetime)
         return data is not None
 
     @_atomic
     def delete(self, key: str) -> bool:
-        existed = self.get_now(key) is not None
+        existed = self._live(key)
         self._unschedule(key)
         self._entries.pop(key, None)
         return existed
 
     @_atomic
     def swap(self, key: str, old: bytes | None, new: bytes, lifetime: int | None) -> bool:
-        if matches := self.get_now(key) == old:
-            self.set_now(key, new, lifetime)
+        if matches := self._read(key) == old:
+            self._hold(key, new, lifetime)
         return matches
 
     @_atomic
     def incr(self, key: str, by: int, lifetime: int | None) -> int | None:
-        if (data := self.get_now(key)) is None:
-            self.set_now(key, b"%d" % by, lifetime)
+        if (data := self._read(key)) is None:
+            self._hold(key, by, lifetime)
             return by
         if not is_counter(data) or (total := int(data) + by) not in COUNTERS:
             return None
-        self._entries[key] = (b"%d" % total, self._entries[key][1])
+        self._entries[key] = (total, self._entries[key][1])
         return total
 
     @_atomic
@@ -114,7 +128,7 @@ class MemoryKeyspace:
         unread = min(int(position or size), size)
         keys = islice(reversed(self._entries), size - unread, size - unread + stride)
         found = [key for key in keys if key.startswith(prefix)]
-        return list(filter(self.get_now, found) if self._due else found), (
+        return list(filter(self._live, found) if self._due else found), (
             str(unread - stride) if unread > stride else None
         )
 
@@ -122,7 +136,7 @@ class MemoryKeyspace:
     def size(self) -> int:
         self._sweep()
         this_second = self._due.get(int(self._now()), ())
-        return len(self._entries) - sum(self.get_now(key) is None for key in this_second)
+        return len(self._entries) - sum(not self._live(key) for key in this_second)
 
     @_atomic
     def clear(self) -> None:
@@ -132,6 +146,20 @@ class MemoryKeyspace:
     @_atomic
     def advance_clock(self, by: int) -> None:
         self._offset += by / 1e6
+
+    def _live(self, key: str) -> bool:
+        entry = self._entries.get(key)
+        return entry is not None and (entry[1] is None or entry[1] > self._now())
+
+    def _read(self, key: str) -> bytes | None:
+        if not self._live(key):
+            return None
+        held = self._entries[key][0]
+        return held if type(held) is bytes else encode(held)
+
+    def _hold(self, key: str, held: Held, lifetime: int | None) -> None:
+        self._unschedule(key)
+        self._entries[key] = (held, lifetime and self._schedule(key, lifetime))
 
     def _now(self) -> float:
         return time.time() + self._offset

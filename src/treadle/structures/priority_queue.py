@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from operator import itemgetter
 from typing import Any, TypeVar
 
 from msgspec import structs
@@ -62,10 +63,12 @@ class PriorityQueue:
         if isinstance(items, str | bytes) or not isinstance(items, Iterable):
             raise limits.refuse("items", "a collection of items, or of (item, priority) pairs", items)
         limits.priority(priority)
-        ranked = [
-            _ranked(*each) if isinstance(each, (tuple, list)) and len(each) == 2 else _ranked(each, priority)
-            for each in (items.items() if isinstance(items, Mapping) else items)
-        ]
+        ranked = _all_ranked(
+            [
+                each if isinstance(each, (tuple, list)) and len(each) == 2 else (each, priority)
+                for each in (items.items() if isinstance(items, Mapping) else items)
+            ]
+        )
         added = 0
         for piece in in_pieces(ranked, [len(item) for item, _ in ranked]):
             added += yield from self._queues.push(self.name, piece)
@@ -108,7 +111,7 @@ class PriorityQueue:
         if not limits.whole("count", count, 0):
             return []
         ranked = yield from self._queues.peek(self.name, offset, count, descending)
-        items = text.decode_all(item for item, _ in ranked)
+        items = text.decode_all([item for item, _ in ranked])
         return [(item, priority) for item, (_, priority) in zip(items, ranked, strict=True)]
 
     def _count(self, min_priority: float | None = None, max_priority: float | None = None) -> Op[int]:
@@ -150,7 +153,7 @@ class PriorityQueue:
             left -= len(staged[1]) if staged else 0
 
     def _calls(self, task: Enqueuer[..., R], items: list[Ranked], descending: bool) -> list[Call[R]]:
-        calls = list(map(task.prepare, text.decode_all(item for item, _ in items)))
+        calls = list(map(task.prepare, text.decode_all([item for item, _ in items])))
         placement = handover.check_call(self._client, calls[0]).placement
         if placement.priority:
             return calls
@@ -178,6 +181,17 @@ def _ranked(item: Any, priority: Any) -> Ranked:
     if type(priority) is int and -MAX_PRIORITY <= priority <= MAX_PRIORITY:
         return data, priority
     return data, limits.priority(priority)
+
+
+def _all_ranked(pairs: Sequence[Sequence[Any]]) -> list[Ranked]:
+    """In order of priority if that changes nothing, since a large queue takes neighbours much faster."""
+    items, priorities = text.encode_all("An item", [pair[0] for pair in pairs]), [pair[1] for pair in pairs]
+    if not all(items) or set(map(type, priorities)) != {int} or max(map(abs, priorities)) > MAX_PRIORITY:
+        return [_ranked(*pair) for pair in pairs]
+    ranked: list[Ranked] = list(zip(items, priorities, strict=True))
+    if len(set(items)) == len(items):
+        ranked.sort(key=itemgetter(1))
+    return ranked
 
 
 def _descending(order: Order) -> bool:

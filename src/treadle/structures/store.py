@@ -9,11 +9,10 @@ from typing import Any
 from msgspec import DecodeError, Struct, msgpack
 
 from treadle.client.client import Client
-from treadle.codec.values import PLAIN
-from treadle.engines.keyspace import COUNTERS, MISSING, Keyspace, Space
+from treadle.engines.keyspace import COUNTERS, MISSING, Keyspace, Space, decode, encode
 from treadle.engines.ops import Op, arun, twins
 from treadle.model import limits
-from treadle.model.errors import InvalidOption, UnreadableValue, WrongType
+from treadle.model.errors import InvalidOption, WrongType
 from treadle.model.limits import Duration
 from treadle.structures.globs import Glob
 from treadle.structures.pieces import in_pieces
@@ -21,12 +20,10 @@ from treadle.structures.pieces import in_pieces
 MAX_PAGE = 10_000
 _KEYS_AT_ONCE = 1000
 _EVERYTHING = 2**40
-_SURELY_SHORT = limits.MAX_NAME_BYTES // 4
+_SURELY_SHORT = limits.MAX_NAME_BYTES // 4  # `get` and `set` pass the usual key without a call
 _PAGE_SECONDS = 0.03
 _MAX_STRIDE = 20_000
 _MAX_CARRIED = 4
-
-_encode_tagged, _decode_tagged = PLAIN.encode, PLAIN.decode
 
 
 class KeyPage(Struct, frozen=True):
@@ -52,20 +49,24 @@ class Store:
 
     def get(self, key: str, default: Any = None) -> Any:
         """The key's value, or `default` if it is missing or has expired."""
-        data = self._client.engine.keyspaces[self._space].get_now(_checked(key))
-        return default if data is None else _decode(data)
+        if not (type(key) is str and key.isprintable() and 0 < len(key) <= _SURELY_SHORT):
+            key = _checked(key)
+        return self._client.engine.keyspaces[self._space].get_now(key, default)
 
     async def aget(self, key: str, default: Any = None) -> Any:
         (data,) = await arun(self._keyspace.read([_checked(key)]))
-        return default if data is None else _decode(data)
+        return default if data is None else decode(data)
 
     def set(self, key: str, value: Any, ttl: Duration | None = None) -> None:
         """Store a value for `ttl`. With none it never expires, whatever the key had before."""
-        lifetime = None if ttl is None else _lifetime(ttl)
-        self._client.engine.keyspaces[self._space].set_now(_checked(key), _encode(value), lifetime)
+        if not (type(key) is str and key.isprintable() and 0 < len(key) <= _SURELY_SHORT):
+            key = _checked(key)
+        self._client.engine.keyspaces[self._space].set_now(
+            key, value, None if ttl is None else _lifetime(ttl)
+        )
 
     async def aset(self, key: str, value: Any, ttl: Duration | None = None) -> None:
-        await arun(self._keyspace.write([(_checked(key), _encode(value), _lifetime(ttl))]))
+        await arun(self._keyspace.write([(_checked(key), encode(value), _lifetime(ttl))]))
 
     def _get_many(self, keys: Iterable[str]) -> Op[dict[str, Any]]:
         """The values of those keys that exist."""
@@ -75,7 +76,7 @@ class Store:
         for start in range(0, len(wanted), _KEYS_AT_ONCE):
             piece = wanted[start : start + _KEYS_AT_ONCE]
             stored = yield from self._keyspace.read(piece)
-            found.update({key: _decode(data) for key, data in zip(piece, stored, strict=True) if data})
+            found.update({key: decode(data) for key, data in zip(piece, stored, strict=True) if data})
         return found
 
     def _set_many(self, values: Mapping[str, Any], ttl: Duration | None = None) -> Op[None]:
@@ -83,7 +84,7 @@ class Store:
         if not isinstance(values, Mapping):
             raise limits.refuse("values", "a mapping of keys to values", values)
         lifetime = _lifetime(ttl)
-        entries = [(_checked(key), _encode(value), lifetime) for key, value in values.items()]
+        entries = [(_checked(key), encode(value), lifetime) for key, value in values.items()]
         for piece in in_pieces(entries, [len(data) for _, data, _ in entries]):
             yield from self._keyspace.write(piece)
 
@@ -105,15 +106,15 @@ class Store:
 
     def _add(self, key: str, value: Any, ttl: Duration | None = None) -> Op[bool]:
         """Store a value only if the key is missing. True if it did."""
-        return self._keyspace.swap(_checked(key), None, _encode(value), _lifetime(ttl))
+        return self._keyspace.swap(_checked(key), None, encode(value), _lifetime(ttl))
 
     def _compare_and_set(self, key: str, expected: Any, value: Any, ttl: Duration | None = None) -> Op[bool]:
         """`set`, but only if `get` would give `expected`, which for a missing key is None. True if it did."""
-        key, new, lifetime, wanted = _checked(key), _encode(value), _lifetime(ttl), _encode(expected)
+        key, new, lifetime, wanted = _checked(key), encode(value), _lifetime(ttl), encode(expected)
         while True:
             (old,) = yield from self._keyspace.read([key])
             # Equal values can differ in their bytes, as dicts in another order do, and NaN equals nothing.
-            if old != wanted and (old and _decode(old)) != expected:
+            if old != wanted and (old and decode(old)) != expected:
                 return False
             if (yield from self._keyspace.swap(key, old, new, lifetime)):
                 return True
@@ -185,26 +186,11 @@ class Store:
 
 
 def _checked(key: str) -> str:
-    if type(key) is str and key.isprintable() and 0 < len(key) <= _SURELY_SHORT:
-        return key
     return limits.name("A key", key)
 
 
 def _lifetime(ttl: Duration | None) -> int | None:
     return None if ttl is None else math.ceil(limits.seconds("ttl", ttl, positive=True) * 1000)
-
-
-def _encode(value: Any) -> bytes:
-    return b"%d" % value if type(value) is int and value in COUNTERS else _encode_tagged(value)
-
-
-def _decode(data: bytes) -> Any:
-    if data >= b"\x80":  # see `is_counter`
-        return _decode_tagged(data)
-    try:
-        return int(data)
-    except ValueError:
-        raise UnreadableValue("The stored value was not written by Treadle.") from None
 
 
 def _read_cursor(cursor: str | None) -> tuple[str | None, list[str]]:

@@ -1,6 +1,8 @@
 """Items and members are raw strings. Bytes from other clients that are not UTF-8 survive a round trip."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
 
 from treadle.model import limits
 from treadle.model.errors import UnstorableValue
@@ -18,5 +20,16 @@ def encode(what: str, text: object) -> bytes:
     return data
 
 
-def decode_all(stored: Iterable[bytes]) -> list[str]:
-    return [data.decode("utf-8", "surrogateescape") for data in stored]
+def encode_all(what: str, texts: Sequence[Any]) -> list[bytes]:
+    with suppress(TypeError, UnicodeEncodeError):
+        encoded = list(map(str.encode, texts))
+        if max(map(len, encoded), default=0) <= limits.MAX_VALUE_BYTES:
+            return encoded
+    return [encode(what, text) for text in texts]
+
+
+def decode_all(stored: Sequence[bytes]) -> list[str]:
+    try:
+        return list(map(bytes.decode, stored))
+    except UnicodeDecodeError:
+        return [data.decode("utf-8", "surrogateescape") for data in stored]

@@ -26,7 +26,8 @@ class RedisPriorityQueues:
         return self._script("queue_push", name, *[word for item, score in items for word in (score, item)])
 
     def pop(self, name: str, count: int, descending: bool) -> Op[list[bytes]]:
-        return self._script("queue_pop", name, count, int(descending))
+        items: list[bytes] | bytes = yield from self._script("queue_pop", name, count, int(descending))
+        return items.split(b"\0") if isinstance(items, bytes) else items
 
     def peek(self, name: str, offset: int, count: int, descending: bool) -> Op[list[Ranked]]:
         key, command = self._key(name), b"ZREVRANGE" if descending else b"ZRANGE"

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import json
 
-from treadle.engines.keyspace import SPACES, Entry, Keyspace, Space
+from treadle.engines.keyspace import SPACES, Entry, Keyspace, Space, decode, encode
 from treadle.engines.memory import MemoryKeyspace
 from treadle.engines.ops import Blocking, Op, Sleep
 from treadle.engines.sqlite.database import Database, read
@@ -29,22 +29,22 @@ class SQLiteKeyspace:
         self._sql = self._statements.sql
         self._sweep_at = 0.0
 
-    def get_now(self, key: str) -> bytes | None:
-        data: bytes | None = self._database.reader.use(read, self._sql["get"], (self._space, key))
-        return data
+    def get_now(self, key: str, default: Any) -> Any:
+        data = self._database.reader.use(read, self._sql["get"], (self._space, key))
+        return default if data is None else decode(data)
 
-    def set_now(self, key: str, data: bytes, lifetime: int | None) -> None:
-        self._change("set", key, data, lifetime)
+    def set_now(self, key: str, value: Any, lifetime: int | None) -> None:
+        self._change("set", key, encode(value), lifetime)
 
     def read(self, keys: Sequence[str]) -> Op[list[bytes | None]]:
         if len(keys) == 1:  # which spares a large value the trip through hex
-            return [(yield Blocking(self.get_now, keys[0]))]
+            return [(yield self._read("get", keys[0]))]
         found = json.decode((yield self._read("read", as_json(keys))))
         return [data and bytes.fromhex(data) for data in found]
 
     def write(self, entries: Sequence[Entry]) -> Op[None]:
         if len(entries) == 1:
-            yield Blocking(self.set_now, *entries[0])
+            yield Blocking(self._change, "set", *entries[0])
         else:
             rows = [(key, data.hex(), lifetime) for key, data, lifetime in entries]
             yield Blocking(self._change, "write", as_json(rows))

@@ -1,5 +1,6 @@
 #!lua flags=allow-oom
--- ARGV: name, count, 1 for the highest first. Reply: the items.
+-- ARGV: name, count, 1 for the highest first.
+-- Reply: the items; or, which is quicker to send, them joined by NUL if none holds one.
 --#include queue
 
 local last, items = string.format('%d', ARGV[2] - 1)
@@ -11,4 +12,5 @@ else
   redis.call('ZREMRANGEBYRANK', QUEUE, '0', last)
 end
 unlist_if_empty()
-return items
+if #items < 2 or string.find(table.concat(items), '\0', 1, true) then return items end
+return table.concat(items, '\0')
