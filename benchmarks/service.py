@@ -23,11 +23,21 @@ PEER = "decentral-service"
 PEER_HOME = Path(".venv-bench", PEER)
 CONNECTIONS = 16
 WAVE = 5000  # the peer refuses a queue of over 10,000
-LISTINGS = """
-    /api/v1/search /api/v1/search?state=completed&task=task-3&offset=1000 /api/v1/search?sort=priority /api/v1/jobs
-    /api/v1/queues /api/v1/workers /tasks /tasks?sort_by=priority /tasks?sort_by=status /tasks/search?status=pending
-    /queue/stats /stats /metrics
-""".split()
+LISTINGS = [
+    "/api/v1/search",
+    "/api/v1/search?state=completed&task=task-3&offset=1000",
+    "/api/v1/search?sort=priority",
+    "/api/v1/jobs",
+    "/api/v1/queues",
+    "/api/v1/workers",
+    "/tasks",
+    "/tasks?sort_by=priority",
+    "/tasks?sort_by=status",
+    "/tasks/search?status=pending",
+    "/queue/stats",
+    "/stats",
+    "/metrics",
+]
 
 
 def make_service(system, **options):

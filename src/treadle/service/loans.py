@@ -13,14 +13,11 @@ from typing import Any
 from msgspec import structs
 
 from treadle.app import App
-from treadle.engines.records import Placement, line_of
 from treadle.model import limits
 from treadle.model.limits import Duration
-from treadle.policy.retries import RetryPolicy
-from treadle.service.pool import BACKOFF
+from treadle.service.pool import define
 from treadle.tasks.context import CurrentJob, current
-from treadle.tasks.decorator import DEFAULT_QUEUE
-from treadle.tasks.registry import Definition, Registry
+from treadle.tasks.registry import Registry
 from treadle.worker.settings import Settings
 from treadle.worker.worker import Worker
 
@@ -55,11 +52,8 @@ class Loan:
 
     def _accept(self, types: Iterable[str]) -> None:
         for name in set(types) - self._registry.tasks.keys():
-            known = self._app.registry.tasks.get(name)
-            signature = self._app.task_named(name).signature
-            policy = known.policy if known else RetryPolicy(3, BACKOFF, BaseException)
-            placement = Placement(line_of(DEFAULT_QUEUE, name))
-            self._registry.add(Definition(name, self._hold, False, signature, placement, policy))
+            task = self._app.registry.tasks.get(name) or define(name, self._hold)
+            self._registry.add(structs.replace(task, function=self._hold, is_async=False, isolate=False))
 
     def _hold(self, *args: Any, **kwargs: Any) -> Any:
         self._taken.set_result(job := current.get())

@@ -9,12 +9,16 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from msgspec import Struct
 
 from treadle.app import App
+from treadle.engines.records import Placement, line_of
 from treadle.model import limits
 from treadle.policy.backoff import exponential
+from treadle.policy.retries import RetryPolicy
 from treadle.service.callbacks import Callbacks
+from treadle.service.signature import OneValue
 from treadle.service.task import RunningTask
 from treadle.tasks.context import CurrentJob, current
-from treadle.tasks.registry import is_async
+from treadle.tasks.decorator import DEFAULT_QUEUE
+from treadle.tasks.registry import Definition, is_async
 from treadle.web.simple import shapes
 from treadle.worker.settings import MAX_CONCURRENCY
 
@@ -23,8 +27,13 @@ if TYPE_CHECKING:
 
 Handler: TypeAlias = Callable[[Any, RunningTask], Any]
 
-BACKOFF = exponential(0.1)
 GRACE = 5
+_POLICY = RetryPolicy(3, exponential(0.1), BaseException)
+
+
+def define(task_type: str, function: Callable[..., Any]) -> Definition:
+    placement = Placement(line_of(DEFAULT_QUEUE, task_type))
+    return Definition(task_type, function, is_async(function), OneValue(task_type), placement, _POLICY)
 
 
 class _Seat(Struct):
@@ -74,9 +83,11 @@ class WorkerPool:
         if not callable(handler):
             raise limits.refuse("A handler", "a function that takes (data, task)", handler)
         function = self._awaiting(handler) if is_async(handler) else self._calling(handler)
+        task = define(limits.name("A task's type", task_type), function)
         with self._lock:
-            self.remove_task_handler(limits.name("A task's type", task_type))
-            self._app.task(name=task_type, backoff=BACKOFF)(function)
+            self.remove_task_handler(task_type)
+            self._app.registry.add(task)
+            self._app.client.signatures[task_type] = task.signature
             self.task_handlers[task_type] = handler
 
     def remove_task_handler(self, task_type: str) -> None:

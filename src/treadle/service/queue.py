@@ -2,19 +2,24 @@
 
 import time
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
+
+from msgspec import structs
 
 from treadle.app import App
 from treadle.client.client import make_query
+from treadle.client.ids import id_of
 from treadle.codec.values import PLAIN
 from treadle.engines.ops import run
-from treadle.engines.records import MICRO
+from treadle.engines.records import MICRO, Placement
 from treadle.model import limits
 from treadle.model.errors import JobNotFound
 from treadle.model.jobs import FINISHED, UNSTARTED
 from treadle.model.limits import Duration
 from treadle.service.callbacks import Callbacks
 from treadle.service.loans import Loan
+from treadle.service.signature import OneValue
 from treadle.service.task import Callback, Task
 from treadle.tasks.context import CurrentJob
 from treadle.web.catalog import Catalog
@@ -23,6 +28,11 @@ from treadle.web.simple.tasks import Tasks
 
 _FIELDS = ("id", "type", "data", "callback", "priority", "max_retries", "overwrite")
 _CLEANED_AT_ONCE = 100
+
+
+@lru_cache(1024)
+def _placed(placement: Placement, priority: int) -> Placement:
+    return structs.replace(placement, priority=priority)
 
 
 class TaskQueue:
@@ -55,11 +65,22 @@ class TaskQueue:
         """
         if callback is not None and not callable(callback):
             raise limits.refuse("callback", "a function (give a priority as priority=)", callback)
-        task = self._catalog.task(task_type) if self._handlers_are_set() else self._app.task_named(task_type)
-        job = run(self._tasks.submit(task, data, priority, task_id, overwrite, max_retries))
+        task = self._app.registry.tasks.get(task_type) if type(task_type) is str else None
+        if task and type(task.signature) is OneValue and task_id is None and max_retries is None:
+            # The usual case, with none of the general way's set-up.
+            placement = (
+                task.placement if priority is None else _placed(task.placement, limits.priority(priority))
+            )
+            key = self._app.client.writer.write(placement, task.signature.encode((data,), {})).key
+            self._tasks.enqueued += 1
+        else:
+            named = self._catalog.task if self._handlers_are_set() else self._app.task_named
+            key = run(
+                self._tasks.submit(named(task_type), data, priority, task_id, overwrite, max_retries)
+            ).key
         if callback is not None:
-            self._callbacks.add(job.key, callback)
-        return job.id
+            self._callbacks.add(key, callback)
+        return id_of(key, task_id)
 
     def enqueue(self, task: Mapping[str, Any]) -> str:
         """`submit_task`, from a dict of id, type, data, callback, priority, max_retries and overwrite."""

@@ -127,7 +127,7 @@ class Access:
         """The token that was set, or else one that every server on this store shares."""
         if self._token is None:
             store = self._app.private_store
-            yield Blocking(store.add, _TOKEN_KEY, secrets.token_urlsafe(24))
+            yield Blocking(store.add, _TOKEN_KEY, secrets.token_hex(24))
             self._token = yield Blocking(store.get, _TOKEN_KEY)
             log.warning("Callers from other machines need this token for the HTTP API: %s", self._token)
         return self._token
