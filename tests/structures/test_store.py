@@ -31,6 +31,18 @@ def test_values_come_back_as_they_were(app):
     assert app.store.get("missing", "default") == "default"
 
 
+def test_a_large_value_is_replaced_and_removed_like_any_other(app):
+    store, large = app.store, "x" * 5000
+    assert store.add("k", large) and store.compare_and_set("k", large, large + "y")
+    with pytest.raises(treadle.WrongType):
+        store.incr("k")
+    assert store.expire("k", 100) and store.get("k") == large + "y"
+    store.set("k", "small")
+    assert store.get("k") == "small"
+    store.set("k", large)
+    assert store.delete("k") and store.get("k") is None
+
+
 def test_values_are_copied(app):
     app.store.set("k", value := {"a": [1]})
     value["a"].append(2)
@@ -248,16 +260,19 @@ def test_memory_frees_expired_keys_unasked():
 
 def test_sqlite_writers_clear_away_expired_keys(tmp_path):
     app = treadle.App(f"sqlite:///{tmp_path}/t.db")
-    app.store.set_many(dict.fromkeys(map(str, range(5000))), ttl=100)
+    app.store.set_many({str(number): "x" * (number % 600) for number in range(5000)}, ttl=100)
     advance(app, 101)
 
     def rows():
         app.store.set("k", time.time())
         app.close()  # two copies of SQLite in one process must not have a file open at once
         with closing(sqlite3.connect(tmp_path / "t.db")) as database:
-            return database.execute('SELECT count(*) FROM "treadle/entries"').fetchone()[0]
+            return [
+                database.execute(f'SELECT count(*) FROM "treadle/{table}"').fetchone()[0]
+                for table in ("entries", "large_values")
+            ]
 
-    eventually(lambda: rows() == 1)
+    eventually(lambda: rows() == [1, 0])
 
 
 def test_keys_spread_over_shards_whatever_braces_they_hold(cluster_url, cluster_nodes, namespace):
@@ -272,3 +287,15 @@ def test_a_key_of_another_redis_type_is_refused(redis_url, namespace):
         with pytest.raises(treadle.WrongType):
             call("k")
     assert client.lrange(name, 0, -1) == [b"x"]
+
+
+def test_sqlite_work_does_not_grow_with_the_number_of_keys(tmp_path):
+    app = treadle.App(f"sqlite:///{tmp_path}/t.db")
+    store, database, steps = app.store, app.client.engine.database, []
+    store.set_many(dict.fromkeys(map(str, range(20_000))))
+    for channel in (database.durable, database.relaxed, database.reader):
+        channel.use(lambda connection: connection.set_progress_handler(lambda: steps.append(100), 100))
+    app.client.engine.keyspaces["store"]._sweep_at = 0
+    store.set("k", 1), store.get("k"), store.incr("k"), store.add("k", 1), store.expire("k", 5)
+    store.ttl("k"), store.delete("k"), store.get_many(["1", "2"]), store.scan("5*", limit=5)
+    assert sum(steps) < 5000

@@ -59,10 +59,10 @@ class SQLiteKeyspace:
         return bool((yield Blocking(self._change, "delete", key)))
 
     def swap(self, key: str, old: bytes | None, new: bytes, lifetime: int | None) -> Op[bool]:
-        return bool((yield Blocking(self._change, "swap", key, old, new, lifetime)))
+        return bool((yield Blocking(self._call, "swap_entry", key, old, new, lifetime)))
 
     def incr(self, key: str, by: int, lifetime: int | None) -> Op[int | None]:
-        total: int | None = yield Blocking(self._incr, key, by, lifetime)
+        total: int | None = yield Blocking(self._call, "incr", key, by, lifetime)
         return total
 
     def scan(self, prefix: str, position: str, stride: int) -> Op[tuple[list[str], str | None]]:
@@ -88,12 +88,12 @@ class SQLiteKeyspace:
         self._sweep()
         return self._statements.write_now(changes, self._sql[statement], (self._space, *values))
 
-    def _incr(self, *values: Any) -> Any:
+    def _call(self, procedure: str, *values: Any) -> Any:
         self._sweep()
-        return self._statements.call("incr", self._space, *values, answer=["counted"]).run()
+        return self._statements.call(procedure, self._space, *values, answer=["counted"]).run()
 
     def _sweep(self) -> None:
         """Writers clear away expired keys, faster than they can add any."""
-        if (now := time.monotonic()) > self._sweep_at:
+        if time.monotonic() > self._sweep_at:
             swept = self._database.relaxed.use(changes, self._sql["sweep"], (_DELETED_AT_ONCE,))
-            self._sweep_at = now if swept == _DELETED_AT_ONCE else now + _SWEEP_EVERY
+            self._sweep_at = 0 if swept == _DELETED_AT_ONCE else time.monotonic() + _SWEEP_EVERY

@@ -1,20 +1,17 @@
 -- Named statements on keys and values. ?1 is the space. Lifetimes are milliseconds. Blobs in JSON are hex.
 
 -- name: get
-SELECT value FROM $entries WHERE space = ?1 AND key = ?2 AND (expires IS NULL OR expires > (SELECT now FROM clock))
+SELECT value FROM live_entries WHERE space = ?1 AND key = ?2
 
 -- name: set
-INSERT INTO $entries VALUES (?1, ?2, iif(?4, (SELECT now FROM clock) + 1000 * ?4, NULL), ?3)
-ON CONFLICT DO UPDATE SET expires = excluded.expires, value = excluded.value
+INSERT INTO put_entry VALUES (?1, ?2, ?3, ?4)
 
 -- name: read
 SELECT json_group_array((SELECT hex(value) FROM live_entries WHERE space = ?1 AND key = wanted.value))
 FROM json_each(?2) AS wanted
 
 -- name: write
-INSERT INTO $entries SELECT ?1, value ->> 0, now + 1000 * (value ->> 2), unhex(value ->> 1) FROM clock, json_each(?2)
-WHERE true
-ON CONFLICT DO UPDATE SET expires = excluded.expires, value = excluded.value
+INSERT INTO put_entry SELECT ?1, value ->> 0, unhex(value ->> 1), value ->> 2 FROM json_each(?2)
 
 -- name: lifetimes
 SELECT json_group_array(ifnull(
@@ -24,14 +21,10 @@ FROM clock, json_each(?2) AS wanted
 
 -- name: expire
 UPDATE $entries SET expires = (SELECT now FROM clock) + 1000 * ?3
-WHERE rowid = (SELECT entry FROM live_entries WHERE space = ?1 AND key = ?2)
+WHERE space = ?1 AND key = ?2 AND (expires IS NULL OR expires > (SELECT now FROM clock))
 
 -- name: delete
-DELETE FROM $entries WHERE rowid = (SELECT entry FROM live_entries WHERE space = ?1 AND key = ?2)
-
--- name: swap
-INSERT OR REPLACE INTO $entries SELECT ?1, ?2, now + 1000 * ?5, ?4 FROM clock
-WHERE (SELECT value FROM live_entries WHERE space = ?1 AND key = ?2) IS ?3
+DELETE FROM $entries WHERE space = ?1 AND key = ?2 AND (expires IS NULL OR expires > (SELECT now FROM clock))
 
 -- name: counted
 SELECT key FROM reply
@@ -49,7 +42,10 @@ SELECT (SELECT count(*) FROM $entries WHERE space = ?1) - (
 )
 
 -- name: clear
-DELETE FROM $entries WHERE rowid IN (SELECT rowid FROM $entries WHERE space = ?1 LIMIT ?2)
+DELETE FROM $entries WHERE space = ?1 AND key IN (SELECT key FROM $entries WHERE space = ?1 LIMIT ?2)
 
 -- name: sweep
-DELETE FROM $entries WHERE rowid IN (SELECT rowid FROM $entries WHERE expires <= (SELECT now FROM clock) LIMIT ?1)
+DELETE FROM $entries
+WHERE (space, key) IN (
+  SELECT space, key FROM $entries INDEXED BY $entries_by_end WHERE expires <= (SELECT now FROM clock) LIMIT ?1
+)

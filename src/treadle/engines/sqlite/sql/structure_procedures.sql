@@ -1,7 +1,30 @@
 -- Views and procedures for shared state.
 
 CREATE TEMP VIEW live_entries AS
-SELECT rowid AS entry, * FROM $entries WHERE expires IS NULL OR expires > (SELECT now FROM clock);
+SELECT space, key, expires,
+       ifnull(value, (SELECT value FROM $large_values WHERE space = entry.space AND key = entry.key)) AS value
+FROM $entries AS entry WHERE expires IS NULL OR expires > (SELECT now FROM clock);
+
+CREATE TEMP TRIGGER large_entry_deleted AFTER DELETE ON $entries WHEN OLD.value IS NULL BEGIN
+  DELETE FROM $large_values WHERE space = OLD.space AND key = OLD.key;
+END;
+
+PROCEDURE put_entry (space, key, value, lifetime) BEGIN
+  DELETE FROM $large_values WHERE space = NEW.space AND key = NEW.key;
+  INSERT INTO $large_values SELECT NEW.space, NEW.key, NEW.value WHERE length(NEW.value) > 500;
+  INSERT INTO $entries VALUES (
+    NEW.space, NEW.key,
+    iif(NEW.lifetime, (SELECT now FROM clock) + 1000 * NEW.lifetime, NULL), iif(length(NEW.value) > 500, NULL, NEW.value)
+  )
+  ON CONFLICT DO UPDATE SET expires = excluded.expires, value = excluded.value;
+END;
+
+-- Replies 1 if it wrote.
+PROCEDURE swap_entry (space, key, old, value, lifetime) BEGIN
+  DELETE FROM reply;
+  INSERT INTO reply (key) SELECT 1 WHERE (SELECT value FROM live_entries WHERE space = NEW.space AND key = NEW.key) IS NEW.old;
+  INSERT INTO put_entry SELECT NEW.space, NEW.key, NEW.value, NEW.lifetime FROM reply;
+END;
 
 -- Replies the new count, or nothing. A sum that overflows becomes a real.
 PROCEDURE incr (space, key, amount, lifetime) BEGIN

@@ -4,9 +4,11 @@ CREATE TABLE IF NOT EXISTS $entries (
   space INTEGER NOT NULL,  -- 0 for users, 1 for Treadle's own
   key TEXT NOT NULL,
   expires INTEGER,
-  value BLOB NOT NULL,
-  UNIQUE (space, key)
-);
+  value BLOB,  -- NULL if it is large
+  PRIMARY KEY (space, key)
+) WITHOUT ROWID;
+-- Apart, since a search of the table above reads the whole of each row that it passes.
+CREATE TABLE IF NOT EXISTS $large_values (space INTEGER NOT NULL, key TEXT NOT NULL, value BLOB NOT NULL, UNIQUE (space, key));
 CREATE INDEX IF NOT EXISTS $entries_by_end ON $entries (expires) WHERE expires IS NOT NULL;
 
 CREATE TABLE IF NOT EXISTS $items (
