@@ -289,13 +289,30 @@ def test_a_key_of_another_redis_type_is_refused(redis_url, namespace):
     assert client.lrange(name, 0, -1) == [b"x"]
 
 
-def test_sqlite_work_does_not_grow_with_the_number_of_keys(tmp_path):
+def test_sqlite_work_does_not_grow_with_the_data_held(tmp_path):
     app = treadle.App(f"sqlite:///{tmp_path}/t.db")
     store, database, steps = app.store, app.client.engine.database, []
-    store.set_many(dict.fromkeys(map(str, range(20_000))))
+    queue, pipe, task = app.priority_queue("q"), app.pipe("p"), app.task_named("task")
+    store.set_many(dict.fromkeys(names := list(map(str, range(20_000)))))
+    queue.push_many(names)
+    pipe.register_messages({"receiver": {"name": "", "id": id}, "action": {"type": ""}} for id in names)
     for channel in (database.durable, database.relaxed, database.reader):
-        channel.use(lambda connection: connection.set_progress_handler(lambda: steps.append(100), 100))
+        channel.use(lambda connection: connection.set_progress_handler(lambda: bool(steps.append(100)), 100))
     app.client.engine.keyspaces["store"]._sweep_at = 0
     store.set("k", 1), store.get("k"), store.incr("k"), store.add("k", 1), store.expire("k", 5)
     store.ttl("k"), store.delete("k"), store.get_many(["1", "2"]), store.scan("5*", limit=5)
-    assert sum(steps) < 5000
+    (
+        queue.push("x"),
+        queue.pop(),
+        queue.pop(1, "asc"),
+        queue.peek(),
+        queue.feed(task, 1),
+        app.priority_queues(),
+    )
+    (
+        pipe.next(1, "collector"),
+        pipe.merge(1, "done", ["processing"]),
+        pipe.clear(1, "done"),
+        pipe.process(task, 2),
+    )
+    assert sum(steps) < 15_000

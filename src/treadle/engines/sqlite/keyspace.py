@@ -96,4 +96,4 @@ class SQLiteKeyspace:
         """Writers clear away expired keys, faster than they can add any."""
         if time.monotonic() > self._sweep_at:
             swept = self._database.relaxed.use(changes, self._sql["sweep"], (_DELETED_AT_ONCE,))
-            self._sweep_at = 0 if swept == _DELETED_AT_ONCE else time.monotonic() + _SWEEP_EVERY
+            self._sweep_at = 0 if swept >= _DELETED_AT_ONCE else time.monotonic() + _SWEEP_EVERY

@@ -45,7 +45,8 @@ SELECT (SELECT count(*) FROM $entries WHERE space = ?1) - (
 DELETE FROM $entries WHERE space = ?1 AND key IN (SELECT key FROM $entries WHERE space = ?1 LIMIT ?2)
 
 -- name: sweep
+-- With `(space, key) IN`, SQLite would read the whole table.
 DELETE FROM $entries
-WHERE (space, key) IN (
-  SELECT space, key FROM $entries INDEXED BY $entries_by_end WHERE expires <= (SELECT now FROM clock) LIMIT ?1
+WHERE space IN (0, 1) AND +expires <= (SELECT now FROM clock) AND key IN (
+  SELECT key FROM $entries INDEXED BY $entries_by_end WHERE expires <= (SELECT now FROM clock) LIMIT ?1
 )
