@@ -24,6 +24,7 @@ from treadle.model.errors import (
     QueueFull,
     RequestRefused,
     ResultTimeout,
+    ScheduleNotFound,
     StoreError,
     StoreFull,
     StoreUnavailable,
@@ -35,6 +36,7 @@ from treadle.model.errors import (
     WrongType,
 )
 from treadle.model.jobs import Attempt, JobInfo, Outcome, Page, Progress, QueueInfo, State
+from treadle.model.schedules import ScheduleInfo
 from treadle.policy.backoff import constant, exponential, linear
 from treadle.policy.retention import Keep
 from treadle.policy.retries import Fail, Retry
@@ -85,6 +87,8 @@ __all__ = [
     "RequestRefused",
     "ResultTimeout",
     "Retry",
+    "ScheduleInfo",
+    "ScheduleNotFound",
     "Service",
     "State",
     "Store",

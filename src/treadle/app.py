@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Callable, Coroutine, Iterable
+from datetime import tzinfo
 from functools import partial
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
@@ -24,11 +25,13 @@ from treadle.model.limits import Duration
 from treadle.policy.backoff import DEFAULT_BACKOFF, Backoff
 from treadle.policy.retention import Keep
 from treadle.policy.retries import RetryOn, RetryPolicy
+from treadle.schedules import Schedules, rule_of
 from treadle.structures.pipe import Pipe, list_pipes
 from treadle.structures.pipe_jobs import EPILOGUE, end_pipe_job
 from treadle.structures.pipe_settings import COLLECTOR, DEFAULT_STATES, PipeSettings
 from treadle.structures.priority_queue import PriorityQueue, list_priority_queues
 from treadle.structures.store import Store
+from treadle.tasks.calls import Call
 from treadle.tasks.decorator import DEFAULT_QUEUE, TaskDecorator
 from treadle.tasks.registry import Hook, Registry, is_async, wrapping_hook
 from treadle.tasks.task import AsyncTask, Enqueuer, Task
@@ -66,6 +69,7 @@ class App:
         self._url = _default_url() if url is None else url
         self.client = Client(open_engine(self._url, namespace))
         self.registry.epilogues[EPILOGUE] = partial(end_pipe_job, self.client)
+        self.schedules = Schedules(self.client)
         self.store = Store(self.client)
         self.private_store = Store(self.client, "private")  # Treadle's own keys, which `store` cannot reach
         if url is None:
@@ -142,6 +146,35 @@ class App:
         if known := self.registry.tasks.get(limits.name("A task's name", name)):
             return Enqueuer(self.client, known.signature, known.placement, mode=Mode.PLAIN)
         return Enqueuer(self.client, Signature(name), Placement(line_of(DEFAULT_QUEUE, name)))
+
+    def cron(
+        self,
+        expression: str,
+        call: Call[Any],
+        *,
+        tz: str | tzinfo = "UTC",
+        name: str | None = None,
+        overlap: bool = False,
+        catch_up: int = 1,
+    ) -> str:
+        """Enqueue `call` at the times that match, while a worker runs this code. Returns the schedule's name.
+
+        Without `overlap`, a tick is skipped while the last run is unfinished. After downtime, the last
+        `catch_up` of the missed ticks run.
+        """
+        return self.schedules.declare(name, rule_of(expression, None, tz), call, overlap, catch_up)
+
+    def every(
+        self,
+        interval: Duration,
+        call: Call[Any],
+        *,
+        name: str | None = None,
+        overlap: bool = False,
+        catch_up: int = 1,
+    ) -> str:
+        """Like `cron`, at a fixed interval from when a worker first saw it."""
+        return self.schedules.declare(name, rule_of(None, interval, None), call, overlap, catch_up)
 
     def lifespan(self, function: F) -> F:
         """A generator function that sets up before its `yield` and tidies after, once in each worker process."""

@@ -61,6 +61,13 @@ class JobNotFound(TreadleError, LookupError):
         return f"No job has the id {self.job_id!r}. It may have been deleted, or be past retention."
 
 
+class ScheduleNotFound(TreadleError, LookupError):
+    """No schedule has this name."""
+
+    def _message(self) -> str:
+        return f"No schedule has the name {self.args[0]!r}."
+
+
 class JobFailed(TreadleError):
     """The job ended as failed. `traceback` is that of its last attempt."""
 

@@ -10,6 +10,7 @@ class Profile(Struct, frozen=True):
     concurrency: int
     queues: list[str] | None
     tasks: list[str]
+    schedules: dict[str, str] = {}  # the version of each that its code declares
 
     def serves(self, queue: str, task: str) -> bool:
         return task in self.tasks and (self.queues is None or queue in self.queues)

@@ -16,7 +16,18 @@ from treadle.web import openapi
 from treadle.web.access import Access, Auth
 from treadle.web.gate import Gate
 from treadle.web.replies import explain
-from treadle.web.routes import jobs, login, metrics, pipes, priority_queues, queues, storage, system, tasks
+from treadle.web.routes import (
+    jobs,
+    login,
+    metrics,
+    pipes,
+    priority_queues,
+    queues,
+    schedules,
+    storage,
+    system,
+    tasks,
+)
 from treadle.web.routing import EscapedPaths, Routes, bind, url_of
 from treadle.web.site import Site
 
@@ -27,6 +38,7 @@ GROUPS = [
     tasks.routes,
     jobs.routes,
     queues.routes,
+    schedules.routes,
     priority_queues.routes,
     pipes.routes,
     system.routes,

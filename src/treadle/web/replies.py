@@ -14,6 +14,7 @@ from treadle.web.schemas import ERROR_HEADER, Error
 
 _STATUSES: dict[type[Exception], int] = {
     errors.JobNotFound: 404,
+    errors.ScheduleNotFound: 404,
     errors.DuplicateJob: 409,
     errors.UnreadableValue: 422,
     errors.StoreFull: 507,

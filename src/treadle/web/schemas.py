@@ -55,6 +55,21 @@ class NewJobs(Body):
     jobs: Annotated[list[NewJob], Meta(max_length=10 * MAX_BATCH_JOBS)]
 
 
+class NewSchedule(Body):
+    """A call of a task, with either `cron` and perhaps `tz`, or `every`."""
+
+    task: Name
+    args: list[Any] = []
+    kwargs: dict[str, Any] = {}
+    queue: Name | None = None
+    priority: Priority | None = None
+    cron: Name | None = None
+    tz: Name | None = None
+    every: Seconds | None = None
+    overlap: bool = False
+    catch_up: Count = 1
+
+
 class Enqueued(Struct, frozen=True):
     """`created` is false if an unfinished job already had the id."""
 

@@ -1,0 +1,231 @@
+"""`app.schedules`: declaring schedules, and changing them at run time."""
+
+import builtins
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import tzinfo
+from itertools import count
+from typing import Any, TypeVar
+
+from treadle.client.client import Client
+from treadle.client.ids import id_of
+from treadle.client.info import moment_of
+from treadle.client.job import Job
+from treadle.client.timetable import NEVER, Entry, Plan, Row, live_declarations, read_row, read_rows
+from treadle.codec.signature import Signature
+from treadle.engines.ops import Op, twins
+from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, MICRO, ConditionFailed, split_line
+from treadle.model import limits
+from treadle.model.errors import InvalidOption, ScheduleNotFound, TreadleError
+from treadle.model.limits import Duration
+from treadle.model.schedules import ScheduleInfo
+from treadle.policy.cron import Cron, Every, Rule
+from treadle.tasks.calls import Call
+
+T = TypeVar("T")
+
+_MAX_BODY_BYTES = 64 * 2**10
+_PAGE = 200
+_PAGE_OVERLAP = 50
+
+
+def rule_of(cron: str | None, every: Duration | None, tz: str | tzinfo | None) -> Rule:
+    if (cron is None) == (every is None):
+        raise InvalidOption("A schedule needs either a cron expression or an interval.")
+    if cron is not None:
+        return Cron.checked(cron, "UTC" if tz is None else tz, round(time.time() * MICRO))
+    if tz is not None:
+        raise InvalidOption("An interval has no time zone. For a time of day, use a cron expression.")
+    return Every.checked(every)
+
+
+class Schedules:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._declared: dict[str, Plan] = {}
+
+    def declare(self, name: str | None, rule: Rule, call: Call[Any], overlap: bool, catch_up: int) -> str:
+        """What `app.cron` and `app.every` do. Workers store it when they start."""
+        plan, taken = self._plan(rule, call, overlap, catch_up, declared=True), self._declared
+        if name is None:
+            name = stem = f"{split_line(plan.placement.line)[1]}@{str(rule).removeprefix('@')}"
+            repeats = count(2)
+            while name in taken:
+                name = f"{stem}#{next(repeats)}"
+        if _checked(name) in taken:
+            raise InvalidOption(f"The schedule name {name!r} is used twice. Give one of them another name=.")
+        self._declared[name] = plan
+        return name
+
+    def _add(
+        self,
+        name: str,
+        call: Call[Any],
+        *,
+        cron: str | None = None,
+        every: Duration | None = None,
+        tz: str | tzinfo | None = None,
+        overlap: bool = False,
+        catch_up: int = 1,
+    ) -> Op[ScheduleInfo]:
+        """Store a schedule that lasts until it is removed. It replaces an earlier one of this name."""
+        plan = self._plan(rule_of(cron, every, tz), call, overlap, catch_up, declared=False)
+
+        def replace(row: Row) -> Op[ScheduleInfo]:
+            yield from self._refuse_if_declared(name)
+            return (yield from self._save(row, row.following(plan)))
+
+        return self._change(name, replace)
+
+    def _get(self, name: str) -> Op[ScheduleInfo]:
+        """Raises ScheduleNotFound."""
+        row = yield from read_row(self._client.engine, _checked(name))
+        return self._describe(row, self._entry(row))
+
+    def _list(self) -> Op[builtins.list[ScheduleInfo]]:
+        """Every schedule, by name."""
+        engine, rows = self._client.engine, dict[str, Row]()
+        # A schedule that fires moves back in the store's order, and shifts the others forward.
+        for offset in count(0, _PAGE - _PAGE_OVERLAP):
+            page = yield from read_rows(engine, offset, _PAGE, due_only=False)
+            rows |= {row.name: row for row in page}
+            if len(page) < _PAGE:
+                break
+        for name in self._declared.keys() - rows.keys():
+            rows[name] = yield from read_row(engine, name)
+        found = []
+        for name in sorted(rows):
+            with suppress(ScheduleNotFound):
+                found.append(self._describe(rows[name], self._entry(rows[name])))
+        return found
+
+    def _pause(self, name: str) -> Op[ScheduleInfo]:
+        """Enqueue nothing until it is resumed. That lasts through restarts and deploys."""
+        return self._set_paused(name, True)
+
+    def _resume(self, name: str) -> Op[ScheduleInfo]:
+        """Go on from the next tick. Those that passed during the pause are not caught up."""
+        return self._set_paused(name, False)
+
+    def _run_now(self, name: str) -> Op[Job[Any]]:
+        """Enqueue an extra run, even if it is paused.
+
+        If that would be a forbidden overlap, the unfinished run is returned instead, with `created` false.
+        """
+
+        def fire(row: Row) -> Op[Job[Any]]:
+            entry = self._entry(row)
+            if not entry.plan.overlap and (key := (yield from row.unfinished_run())):
+                return Job(self._client, key, created=False)
+            (inserted,) = yield from row.write(entry, [row.now])
+            return Job(self._client, inserted.key, created=inserted.created)
+
+        return self._change(name, fire)
+
+    def _remove(self, name: str) -> Op[bool]:
+        """False if there was none. Jobs that it has enqueued stay."""
+
+        def remove(row: Row) -> Op[bool]:
+            yield from self._refuse_if_declared(name)
+            if row.stored:
+                yield from row.remove()
+            return row.stored is not None
+
+        return self._change(name, remove)
+
+    def _set_paused(self, name: str, paused: bool) -> Op[ScheduleInfo]:
+        def switch(row: Row) -> Op[ScheduleInfo]:
+            entry = self._entry(row)
+            if entry.paused:
+                entry.move_past(row.now)
+            entry.paused = paused
+            return self._save(row, entry)
+
+        return self._change(name, switch)
+
+    def _change(self, name: str, change: Callable[[Row], Op[T]]) -> Op[T]:
+        while True:
+            with suppress(ConditionFailed):
+                return (yield from change((yield from read_row(self._client.engine, _checked(name)))))
+
+    def _save(self, row: Row, entry: Entry) -> Op[ScheduleInfo]:
+        yield from row.write(entry)
+        return self._describe(row, entry)
+
+    def _entry(self, row: Row) -> Entry:
+        """One that this app declares exists even before a worker has stored it."""
+        if (entry := row.entry()) and not entry.dormant_since:
+            return entry
+        if plan := self._declared.get(row.name):
+            return row.following(plan)
+        raise ScheduleNotFound(row.name)
+
+    def _refuse_if_declared(self, name: str) -> Op[None]:
+        if name in self._declared or name in (yield from live_declarations(self._client.engine)):
+            raise InvalidOption(
+                f"The schedule {name!r} is declared in code, so workers would put it back. "
+                "Pause it, or change the code."
+            )
+
+    def _plan(self, rule: Rule, call: Call[Any], overlap: bool, catch_up: int, *, declared: bool) -> Plan:
+        if not isinstance(call, Call):
+            raise limits.refuse("What a schedule runs", "one prepared call, such as report.prepare()", call)
+        if call.client is not self._client:
+            raise InvalidOption(f"{call!r} was prepared for another app. Schedule it there.")
+        placement = call.placement
+        if placement.delay or placement.at or placement.alias or placement.after:
+            raise InvalidOption(
+                "A scheduled call cannot have delay=, at=, id= or after=: each tick is a new job."
+            )
+        if len(call.body) > _MAX_BODY_BYTES:
+            raise InvalidOption(
+                "A scheduled call's arguments must fit in 64 KiB. Pass a key to the data instead."
+            )
+        if not isinstance(overlap, bool):
+            raise limits.refuse("overlap", "True or False", overlap)
+        limits.whole("catch_up", catch_up, 0, min(MAX_BATCH_JOBS, MAX_BATCH_BYTES // len(call.body)))
+        if catch_up > 1 and not overlap:
+            raise InvalidOption(
+                "Missed ticks are enqueued together, so a catch_up above 1 needs overlap=True."
+            )
+        return Plan(rule, placement, call.body, overlap, catch_up, declared)
+
+    def _describe(self, row: Row, entry: Entry) -> ScheduleInfo:
+        plan, rule = entry.plan, entry.plan.rule
+        queue, task = split_line(plan.placement.line)
+        args, kwargs = builtins.list[Any](), None
+        with suppress(TreadleError):
+            args, kwargs, _ = (self._client.signatures.get(task) or Signature(task)).read(plan.body)
+        return ScheduleInfo(
+            name=row.name,
+            task=task,
+            queue=queue,
+            args=tuple(args),
+            kwargs=kwargs or {},
+            when=str(rule),
+            cron=rule.expression if isinstance(rule, Cron) else None,
+            tz=rule.zone if isinstance(rule, Cron) else None,
+            every=rule.interval / MICRO if isinstance(rule, Every) else None,
+            overlap=plan.overlap,
+            catch_up=plan.catch_up,
+            declared=plan.declared,
+            paused=entry.paused,
+            next_run=None if entry.due == NEVER else moment_of(entry.tick),
+            last_run=moment_of(entry.last_run),
+            last_job=id_of(row.stored.last_job) if row.stored and row.stored.last_job else None,
+            runs=entry.runs,
+            skipped=entry.skipped,
+        )
+
+    add, aadd = twins(_add)
+    get, aget = twins(_get)
+    list, alist = twins(_list)
+    pause, apause = twins(_pause)
+    resume, aresume = twins(_resume)
+    run_now, arun_now = twins(_run_now)
+    remove, aremove = twins(_remove)
+
+
+def _checked(name: object) -> str:
+    return limits.name("A schedule's name", name)
