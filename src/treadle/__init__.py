@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from treadle.app import App
+from treadle.client.events import Events
 from treadle.client.job import Job
 from treadle.client.queues import Queue
 from treadle.ingest.download import adownload, download
@@ -32,9 +33,11 @@ from treadle.model.errors import (
     UnknownTask,
     UnreadableValue,
     UnstorableValue,
+    WorkerNotFound,
     WrongStatus,
     WrongType,
 )
+from treadle.model.fleet import Event, EventKind, LogLine, WorkerGroup, WorkerInfo, WorkerStatus
 from treadle.model.jobs import Attempt, JobInfo, Outcome, Page, Progress, QueueInfo, State
 from treadle.model.schedules import ScheduleInfo
 from treadle.policy.backoff import constant, exponential, linear
@@ -61,6 +64,9 @@ __all__ = [
     "DownloadFailed",
     "DuplicateJob",
     "Enqueuer",
+    "Event",
+    "EventKind",
+    "Events",
     "Fail",
     "InvalidArguments",
     "InvalidMessage",
@@ -74,6 +80,7 @@ __all__ = [
     "JobTimedOut",
     "Keep",
     "KeyPage",
+    "LogLine",
     "NoCurrentJob",
     "Outcome",
     "OutcomeUnknown",
@@ -100,6 +107,10 @@ __all__ = [
     "UnknownTask",
     "UnreadableValue",
     "UnstorableValue",
+    "WorkerGroup",
+    "WorkerInfo",
+    "WorkerNotFound",
+    "WorkerStatus",
     "WrongStatus",
     "WrongType",
     "adownload",

@@ -9,6 +9,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
 from treadle.client.client import Client, Order, States, make_query
+from treadle.client.events import Events
+from treadle.client.fleet import Fleet, list_workers
 from treadle.client.ids import id_of
 from treadle.client.job import Job
 from treadle.client.queues import Queue, list_queues
@@ -20,6 +22,7 @@ from treadle.engines.ops import Op, twins
 from treadle.engines.records import Placement, Sort, line_of
 from treadle.model import limits
 from treadle.model.errors import InvalidOption
+from treadle.model.fleet import GroupMode, WorkerGroup, WorkerInfo
 from treadle.model.jobs import JobInfo, Page, QueueInfo, State
 from treadle.model.limits import Duration
 from treadle.policy.backoff import DEFAULT_BACKOFF, Backoff
@@ -65,6 +68,7 @@ class App:
         self.namespace = _checked_namespace(namespace)
         self.keep = keep if isinstance(keep, Keep) else Keep() if keep is None else Keep(keep)
         self.registry = Registry(include)
+        self.groups: dict[str, WorkerGroup] = {}
         url = os.environ.get("TREADLE_URL") or None if url is None else url
         self._url = _default_url() if url is None else url
         self.client = Client(open_engine(self._url, namespace))
@@ -191,25 +195,92 @@ class App:
         self.registry.failure_hooks.append(Hook(function, is_async(function)))
         return function
 
+    def group(
+        self,
+        name: str,
+        queues: Iterable[str] | None = None,
+        *,
+        mode: GroupMode = "balanced",
+        concurrency: int = 16,
+        processes: int = 1,
+    ) -> WorkerGroup:
+        """Declare a group of workers, for `treadle worker --group NAME` and `worker(group=NAME)`.
+
+        In a `balanced` group all of them work. In a `failover` group one process does, and the others stand by.
+        """
+        if limits.name("A group's name", name) in self.groups:
+            raise InvalidOption(f"The group {name!r} is declared twice.")
+        limits.one_of("mode", mode, ("balanced", "failover"))
+        self.groups[name] = WorkerGroup(
+            name,
+            mode,
+            limits.queue_names(queues),
+            limits.whole("concurrency", concurrency, 1, limits.MAX_CONCURRENCY),
+            limits.whole("processes", processes, 1, limits.MAX_PROCESSES),
+        )
+        return self.groups[name]
+
     def worker(
         self,
         queues: Iterable[str] | None = None,
-        concurrency: int = 16,
+        concurrency: int | None = None,
         lease: Duration = 10,
         grace: Duration = 25,
+        *,
+        id: str | None = None,
+        group: str | None = None,
+        report_interval: Duration | None = 1,
     ) -> "Worker":
-        """A worker for `queues`, or for all. Call `run()`, or use it in `with` or `async with`."""
+        """A worker for `queues`, or for all. Call `run()`, or use it in `with` or `async with`.
+
+        `concurrency` is 16, unless a `group` gives another default for it and for `queues`. With an `id` it stays
+        in `workers()` after it has stopped. With a `report_interval` of 0 or None it is never listed.
+        """
+        from treadle.worker.reporting.identity import Identity
         from treadle.worker.settings import Settings
         from treadle.worker.worker import Worker
 
-        return Worker(
-            self.client, self.registry, Settings.checked(queues, concurrency, lease, grace, self.keep)
-        )
+        identity = Identity.checked(id, self.groups, group, report_interval)
+        settings = Settings.checked(*identity.defaults_for(queues, concurrency), lease, grace, self.keep)
+        return Worker(self.client, self.registry, settings, identity)
+
+    @property
+    def fleet(self) -> Fleet:
+        """Stop, restart and scale workers, wherever they run."""
+        return Fleet(self.client)
 
     @property
     def stats(self) -> Stats:
         """Outcomes, run times and wait times, across all workers."""
         return Stats(self.client)
+
+    def events(
+        self,
+        kinds: str | Iterable[str] | None = None,
+        *,
+        task: str | None = None,
+        queue: str | None = None,
+        timeout: Duration | None = None,
+    ) -> Events:
+        """What happens from now on, for `for` or `async for`. Iteration ends after `timeout` without an event."""
+        events = self.aevents(kinds, task=task, queue=queue, timeout=timeout)
+        events.open()
+        return events
+
+    def aevents(
+        self,
+        kinds: str | Iterable[str] | None = None,
+        *,
+        task: str | None = None,
+        queue: str | None = None,
+        timeout: Duration | None = None,
+    ) -> Events:
+        """`events`, without blocking: it starts to listen at `async with`, or at the first step of `async for`."""
+        return Events(self.client.engine.feed, kinds, task, queue, timeout)
+
+    def _workers(self) -> Op[list[WorkerInfo]]:
+        """Workers that are live, registered or just dead, as they last reported."""
+        return list_workers(self.client)
 
     def queue(self, name: str = DEFAULT_QUEUE) -> Queue:
         return Queue(self.client, name)
@@ -273,6 +344,7 @@ class App:
         """Delete every job that matches. Returns how many."""
         return self.client.change_all("delete", make_query(state, task, queue))
 
+    workers, aworkers = twins(_workers)
     queues, aqueues = twins(_queues)
     priority_queues, apriority_queues = twins(_priority_queues)
     pipes, apipes = twins(_pipes)

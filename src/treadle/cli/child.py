@@ -1,19 +1,12 @@
 """What each process of `treadle worker` is started from. It loads no Typer or Rich."""
 
-import logging
-
 from msgspec import Struct
 
+from treadle.cli.logs import LogFormat, set_up_logging
 from treadle.cli.target import load_app
+from treadle.worker.reporting.identity import Identity
 from treadle.worker.settings import Settings
 from treadle.worker.worker import Worker
-
-
-def set_up_logging(level: str) -> None:
-    """Unless the app has set logging up its own way."""
-    logging.basicConfig(
-        level=level.upper(), format="%(asctime)s %(levelname)s [%(process)d] %(name)s: %(message)s"
-    )
 
 
 class WorkerRecipe(Struct, frozen=True):
@@ -21,9 +14,11 @@ class WorkerRecipe(Struct, frozen=True):
     url: str | None
     namespace: str | None
     log_level: str
+    log_format: LogFormat
     settings: Settings
+    identity: Identity
 
     def __call__(self) -> Worker:
         app = load_app(self.target, self.url, self.namespace)
-        set_up_logging(self.log_level)
-        return Worker(app.client, app.registry, self.settings)
+        set_up_logging(self.log_level, self.log_format)
+        return Worker(app.client, app.registry, self.settings, self.identity)

@@ -9,7 +9,7 @@ import sys
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperArgument, TyperCommand
+from typer.core import TyperArgument, TyperCommand, TyperGroup
 
 from treadle.cli.target import is_local, names_an_app
 from treadle.model import limits
@@ -44,6 +44,14 @@ class Command(TyperCommand):
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         arguments = [each for each in self.params if isinstance(each, TyperArgument)]
         return ["[OPTIONS]", *(each.metavar or str(each.name).upper() for each in arguments)]
+
+
+class FirstByDefault(TyperGroup):
+    """A group that runs its first command when none is named."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        named = args and args[0] in (*self.commands, *ctx.help_option_names)
+        return super().parse_args(ctx, args if named else [next(iter(self.commands)), *args])
 
 
 def confirm(question: str, *, unless: bool) -> None:

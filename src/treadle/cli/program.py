@@ -12,6 +12,7 @@ from treadle.cli import (
     doctor,
     download,
     enqueue,
+    fleet,
     jobs,
     monitor,
     output,
@@ -20,6 +21,7 @@ from treadle.cli import (
     queues,
     serve,
     store,
+    top,
     worker,
 )
 from treadle.cli.options import Command
@@ -39,6 +41,8 @@ program.command()(serve.serve)
 program.command(cls=enqueue.TakesNegativeNumbers)(enqueue.enqueue)
 program.add_typer(jobs.commands, name="jobs")
 program.add_typer(queues.commands, name="queues")
+program.add_typer(fleet.commands, name="workers")
+program.command()(top.top)
 program.add_typer(store.commands, name="store")
 program.add_typer(priority_queues.commands, name="pq")
 program.add_typer(pipes.commands, name="pipe")

@@ -1,25 +1,28 @@
 """`treadle queues`: sizes and problems; pausing, resuming and purging."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from typer.core import TyperGroup
 
 from treadle.cli import output
-from treadle.cli.options import AsJson, Namespace, Target, Url, Yes, confirm, operands, split_target
+from treadle.cli.options import (
+    AsJson,
+    FirstByDefault,
+    Namespace,
+    Target,
+    Url,
+    Yes,
+    confirm,
+    operands,
+    split_target,
+)
 from treadle.cli.target import open_store
 from treadle.model.jobs import UNSTARTED, State
 
 OneQueue = Annotated[list[str], operands("QUEUE")]
 
 
-class _CountsByDefault(TyperGroup):
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        named = args and args[0] in (*self.commands, *ctx.help_option_names)
-        return super().parse_args(ctx, args if named else ["counts", *args])
-
-
-commands = typer.Typer(cls=_CountsByDefault, help="Show the queues' sizes; pause, resume or purge one.")
+commands = typer.Typer(cls=FirstByDefault, help="Show the queues' sizes; pause, resume or purge one.")
 
 
 @commands.command()

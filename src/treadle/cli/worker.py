@@ -14,6 +14,7 @@ from msgspec import structs
 
 from treadle.app import App
 from treadle.cli import output
+from treadle.cli.logs import LogFormat, set_up_logging
 from treadle.cli.options import Namespace, Target, Url
 from treadle.cli.target import load_app
 from treadle.model import limits
@@ -22,8 +23,6 @@ from treadle.model.jobs import FINISHED, State
 
 if TYPE_CHECKING:
     from treadle.worker.settings import Settings
-
-_MAX_PROCESSES = 1024
 
 
 class Level(StrEnum):
@@ -40,9 +39,24 @@ def worker(
         typer.Option("--queues", "-q", metavar="A,B", help="The queues to serve. By default all."),
     ] = None,
     concurrency: Annotated[
-        int, typer.Option("--concurrency", "-c", help="Jobs at once in each process.")
-    ] = 16,
-    processes: Annotated[int, typer.Option("--processes", "-p", help="Worker processes.")] = 1,
+        int | None, typer.Option("--concurrency", "-c", help="Jobs at once in each process. By default 16.")
+    ] = None,
+    processes: Annotated[
+        int | None, typer.Option("--processes", "-p", help="Worker processes. By default 1.")
+    ] = None,
+    group: Annotated[
+        str | None,
+        typer.Option(
+            "--group", "-g", metavar="NAME", help="Join this group of the app, and take the defaults from it."
+        ),
+    ] = None,
+    worker_id: Annotated[
+        str | None,
+        typer.Option("--id", metavar="ID", help="Register under this id, and stay listed after stopping."),
+    ] = None,
+    report_interval: Annotated[
+        float, typer.Option(help="Seconds between reports on itself; 0 for none.")
+    ] = 1,
     lease: Annotated[float, typer.Option(help="Seconds of silence after which its jobs go to others.")] = 10,
     grace: Annotated[float, typer.Option(help="Seconds that running jobs get to finish at shutdown.")] = 25,
     burst: Annotated[bool, typer.Option("--burst", help="Exit once nothing is due or running.")] = False,
@@ -59,27 +73,34 @@ def worker(
     ] = None,
     health_host: Annotated[str, typer.Option(help="The address for probes.")] = "127.0.0.1",
     log_level: Annotated[Level, typer.Option(case_sensitive=False)] = Level.INFO,
+    log_format: Annotated[LogFormat, typer.Option(case_sensitive=False)] = LogFormat.TEXT,
     url: Url = None,
     namespace: Namespace = None,
 ) -> None:
     """Run jobs. SIGTERM or Ctrl-C lets running jobs finish, and a second one hands them back at once."""
-    from treadle.cli.child import WorkerRecipe, set_up_logging
+    from treadle.cli.child import WorkerRecipe
+    from treadle.worker.reporting.identity import Identity
+    from treadle.worker.reporting.overseer import Overseer
     from treadle.worker.settings import Settings
     from treadle.worker.supervisor import Supervisor
 
     if target is None:
         raise typer.BadParameter("Name the app whose tasks to run, as in `treadle worker tasks:app`.")
     app = load_app(target, url, namespace)
-    set_up_logging(log_level)
+    set_up_logging(log_level, log_format)
+    identity = Identity.checked(worker_id, app.groups, group, report_interval).supervised()
+    if processes is None:
+        processes = identity.group.processes if identity.group else 1
     names = [name.strip() for each in queues for name in each.split(",")] if queues else None
     settings = structs.replace(
-        Settings.checked(names, concurrency, lease, grace, app.keep),
+        Settings.checked(*identity.defaults_for(names, concurrency), lease, grace, app.keep),
         max_jobs=None if max_jobs is None else limits.whole("--max-jobs", max_jobs, 1),
         max_memory=None if max_memory is None else _size(max_memory),
     )
-    limits.whole("--processes", processes, 1, _MAX_PROCESSES)
-    _introduce(app, settings, processes)
-    recipe = WorkerRecipe(target, url, namespace, log_level, settings)
+    limits.whole("--processes", processes, 1, limits.MAX_PROCESSES)
+    if log_format is LogFormat.TEXT:
+        _introduce(app, settings, processes)
+    recipe = WorkerRecipe(target, url, namespace, log_level, log_format, settings, identity)
     supervisor = Supervisor(recipe, app.client.engine, settings, processes, burst=burst, patient=reload)
     with ExitStack() as stack:
         if health_port is not None:
@@ -92,6 +113,7 @@ def worker(
             stack.enter_context(_in_background(_reloader(supervisor.restart)))
         if burst and sys.stderr.isatty():
             stack.enter_context(_in_background(lambda over: _show_progress(app, settings, over)))
+        stack.enter_context(Overseer(supervisor, identity, app.client.engine).reporting())
         supervisor.run()
 
 

@@ -8,6 +8,7 @@ from msgspec import structs
 
 from treadle.client.ids import key_in
 from treadle.client.info import describe_job
+from treadle.client.logs import job_journal
 from treadle.client.writer import Writer
 from treadle.codec.signature import Signature
 from treadle.engines.ops import Op, Sleep
@@ -83,7 +84,10 @@ class Client:
         changed, note = 0, replayed(time.time())
         for start in range(0, len(keys), _CHANGED_AT_ONCE):
             began, piece = time.monotonic(), keys[start : start + _CHANGED_AT_ONCE]
-            changed += yield from self.engine.change(action, piece, states or APPLIES_TO[action], note)
+            count = yield from self.engine.change(action, piece, states or APPLIES_TO[action], note)
+            changed += count
+            if action == "delete" and count == len(piece):  # otherwise their logs are left to expire
+                yield from self.engine.journals.remove([job_journal(key) for key in piece])
             if len(keys) > _CHANGED_AT_ONCE:
                 yield Sleep(min(time.monotonic() - began, 0.02) / 4)  # SQLite's other writers poll for a gap
         return changed

@@ -8,11 +8,13 @@ from msgspec import Struct
 from treadle.client.client import Client
 from treadle.client.ids import id_of
 from treadle.client.info import describe_job
+from treadle.client.logs import job_journal, read_log
 from treadle.codec.results import decode_success
 from treadle.engines.ops import Alarm, Op, twins
 from treadle.engines.records import Action, Record, split_line
 from treadle.model import limits
 from treadle.model.errors import JobCancelled, JobFailed, JobNotFound, ResultTimeout, StoreUnavailable
+from treadle.model.fleet import LogLine
 from treadle.model.jobs import JobInfo, State
 from treadle.model.limits import Duration
 
@@ -96,6 +98,13 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
             hint = f" Its last attempt ended with {error}"
         return ResultTimeout(f"Job {self.id} is still {record.state} after {patience:g} s.{hint}")
 
+    def _logs(self) -> Op[list[LogLine]]:
+        """What its attempts logged through `logging`, oldest first: the last 256 KiB."""
+        for info in (yield from self.client.describe([self.key], with_args=False)):
+            ended = max((attempt.finished_at.timestamp() for attempt in info.history), default=0)
+            return (yield from read_log(self.client.engine.journals, job_journal(self.key), ended))
+        raise JobNotFound(self.id)
+
     def _cancel(self) -> Op[bool]:
         """Cancel the job, and tell it to stop if it is running. False if it had already finished."""
         return self._change("cancel")
@@ -113,6 +122,7 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
 
     info, ainfo = twins(_info)
     result, aresult = twins(_result)
+    logs, alogs = twins(_logs)
     cancel, acancel = twins(_cancel)
     retry, aretry = twins(_retry)
     delete, adelete = twins(_delete)

@@ -21,7 +21,7 @@ from treadle.engines.records import (
     StoredSchedule,
     Tally,
 )
-from treadle.engines.reporting import Ledgers
+from treadle.engines.reporting import Feed, Journals, Ledgers, Roster
 from treadle.engines.signals import Signals
 from treadle.model.errors import StoreError
 from treadle.model.jobs import State
@@ -44,9 +44,10 @@ class Engine(Protocol):
     keyspaces: dict[Space, Keyspace]
     priority_queues: PriorityQueues
     pipes: Pipes
-
-    @property
-    def ledgers(self) -> Ledgers: ...
+    ledgers: Ledgers
+    roster: Roster
+    journals: Journals
+    feed: Feed
 
     def insert(self, groups: Sequence[Group], condition: Condition | None = None) -> Op[list[Inserted]]:
         """Store all of the jobs, along with `condition`, or none. Raises DuplicateJob or ConditionFailed."""

@@ -292,3 +292,4 @@ class Reply(Struct):
     revoked: list[int] = []
     expired: list[str] = []
     claims: Claims | None = None
+    heard: bool = False  # somebody listens to events

@@ -68,6 +68,10 @@ class ScheduleNotFound(TreadleError, LookupError):
         return f"No schedule has the name {self.args[0]!r}."
 
 
+class WorkerNotFound(TreadleError, LookupError):
+    """No worker has this id, or no live one is in this group."""
+
+
 class JobFailed(TreadleError):
     """The job ended as failed. `traceback` is that of its last attempt."""
 
@@ -135,7 +139,7 @@ class QueueFull(TreadleError, queue.Full):
 
 
 class WrongStatus(TreadleError, RuntimeError):
-    """A call that a thread worker or cluster cannot take in its present status."""
+    """A call that a worker or cluster cannot take in its present status."""
 
 
 class DownloadFailed(TreadleError):

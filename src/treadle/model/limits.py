@@ -1,7 +1,7 @@
 """The stated limits, and the checks that hold users' options to them."""
 
 import reprlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from datetime import timedelta
 from typing import TypeAlias
 
@@ -10,6 +10,8 @@ from treadle.model.errors import InvalidOption
 MAX_VALUE_BYTES = 16 * 2**20
 MAX_DEPTH = 100
 MAX_NAME_BYTES = 1024
+MAX_CONCURRENCY = 10_000
+MAX_PROCESSES = 1024
 MAX_PRIORITY = 2**53
 MAX_SECONDS = 100 * 365 * 86_400
 
@@ -46,6 +48,15 @@ def name(option: str, value: object) -> str:
     if len(value.encode()) > MAX_NAME_BYTES:
         raise refuse(option, "at most 1 KiB long", value)
     return str.__str__(value)
+
+
+def queue_names(queues: Iterable[str] | None) -> list[str] | None:
+    if queues is None:
+        return None
+    names = [name("A queue's name", each) for each in ([queues] if isinstance(queues, str) else queues)]
+    if not names:
+        raise refuse("queues", "at least one name, or None for all", names)
+    return names
 
 
 def one_of(option: str, value: object, choices: Collection[str]) -> str:

@@ -76,10 +76,10 @@ def describe(error: BaseException) -> tuple[str, str]:
     except Exception:
         message = "<unprintable>"
     summary = f"{type(error).__name__}: {message}" if message else type(error).__name__
-    return _shorten(summary), _shorten("".join(traceback.format_exception(error)))
+    return shorten(summary), shorten("".join(traceback.format_exception(error)))
 
 
-def _shorten(text: str) -> str:
+def shorten(text: str) -> str:
     if len(text) > _MAX_TEXT:
         text = f"{text[: _MAX_TEXT // 2]}\n[...]\n{text[-_MAX_TEXT // 2 :]}"
     return text.encode(errors="backslashreplace").decode()

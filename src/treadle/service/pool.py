@@ -20,7 +20,6 @@ from treadle.tasks.context import CurrentJob, current
 from treadle.tasks.decorator import DEFAULT_QUEUE
 from treadle.tasks.registry import Definition, is_async
 from treadle.web.simple import shapes
-from treadle.worker.settings import MAX_CONCURRENCY
 
 if TYPE_CHECKING:
     from treadle.worker.worker import Worker
@@ -47,7 +46,7 @@ class _Seat(Struct):
 
 class WorkerPool:
     def __init__(self, app: App, max_workers: int, callbacks: Callbacks) -> None:
-        self.max_workers = limits.whole("max_workers", max_workers, 0, MAX_CONCURRENCY)
+        self.max_workers = limits.whole("max_workers", max_workers, 0, limits.MAX_CONCURRENCY)
         self.task_handlers: dict[str, Handler] = {}
         self._app = app
         self._callbacks = callbacks

@@ -14,7 +14,7 @@ import psutil
 from msgspec import msgpack
 
 from treadle.worker import supervised
-from treadle.worker.supervised import Pulse, Stop
+from treadle.worker.supervised import Pulse, Resize, Stop
 from treadle.worker.worker import Worker
 
 _SPAWN = multiprocessing.get_context("spawn")  # a fork would copy held locks, and is unsafe on macOS
@@ -60,6 +60,10 @@ class Child:
         self._kill_at = min(self._kill_at, time.monotonic() + grace + _TIME_TO_EXIT)
         with suppress(OSError):
             self.pipe.send_bytes(msgpack.encode(Stop(grace)))
+
+    def resize(self, concurrency: int) -> None:
+        with suppress(OSError):
+            self.pipe.send_bytes(msgpack.encode(Resize(concurrency)))
 
     def reason_to_kill(self, lease: float) -> str | None:
         """Silence alone is no reason: a job may hold the GIL for as long as it likes, unless it has a timeout."""

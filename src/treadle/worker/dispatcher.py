@@ -62,6 +62,7 @@ class Dispatcher:
         self.claimed = 0
         self.last_reply: float | None = None
         self.trouble: StoreError | None = None
+        self._claim_until = math.inf
         self._leave_by: float | None = None
         self._started = time.time()
         self._keep = (round(settings.keep.seconds * MICRO), settings.keep.jobs, settings.keep.bytes)
@@ -77,6 +78,17 @@ class Dispatcher:
 
     def stop_claiming(self) -> None:
         self.claiming = False
+        self._alarm.ring()
+
+    def claim_until(self, deadline: float) -> None:
+        """Past the deadline it stands by, until it is given another."""
+        self._claim_until = deadline
+        self._alarm.ring()
+
+    def resize(self, concurrency: int) -> None:
+        self.slots.resize(concurrency - self._settings.concurrency)
+        self._settings = msgspec.structs.replace(self._settings, concurrency=concurrency)
+        self._pace.slots = concurrency
         self._alarm.ring()
 
     def leave(self, by: float) -> None:
@@ -134,7 +146,7 @@ class Dispatcher:
 
     def _wanted(self) -> int:
         """At most half of the claim-ahead at a time, so that one batch runs while the next is fetched."""
-        if not self.claiming:
+        if not self.claiming or time.monotonic() > self._claim_until:
             return 0
         slots, ahead, limit = self.slots, self._pace.ahead, self._settings.max_jobs
         room = min(
@@ -151,14 +163,14 @@ class Dispatcher:
         self._unconfirmed, self._in_step, self.last_reply = None, not reply.stale, time.monotonic()
         if reply.revoked:
             self.holdings.revoke(reply.revoked)
+        self.on_exchange(report, reply)
+        self.holdings.reported.clear()
         if reply.claims:
             self.holdings.admit(reply.claims, self._tasks)
             self._demand.after_queue = split_line(reply.claims.lines[-1])[0]
             self.claimed += len(reply.claims.keys)
         self._more_to_claim = reply.claims is not None or not turn.demand.jobs
         self._note(reply, sent)
-        self.on_exchange(report, reply)
-        self.holdings.reported.clear()
         if self.burst and was_idle and not self._more_to_claim and self._in_step and self._pause() > 0:
             self._end_burst()
         if reply.revoked or self.drained or not self.claiming or self.claimed == self._settings.max_jobs:

@@ -3,6 +3,7 @@
 import contextvars
 import ctypes
 import importlib
+import logging
 import os
 import signal
 import sys
@@ -13,13 +14,15 @@ from queue import SimpleQueue
 from typing import IO
 
 from treadle.engines.records import split_line
+from treadle.model.fleet import LogLine
 from treadle.policy.history import describe
 from treadle.tasks.context import CurrentJob
 from treadle.tasks.registry import Registry
 from treadle.worker import hooks, isolation
 from treadle.worker.executor import Executor
-from treadle.worker.isolation import Ended, Load, Loaded, Message, Progressed, Start, receive, send
+from treadle.worker.isolation import Ended, Load, Loaded, Logged, Message, Progressed, Start, receive, send
 from treadle.worker.outcomes import Outcomes
+from treadle.worker.reporting.capture import captured_by
 from treadle.worker.run import Run
 from treadle.worker.runners import Loop
 
@@ -30,6 +33,8 @@ if sys.platform == "linux":
 
 class _Child:
     def __init__(self, requests: IO[bytes], answers: IO[bytes], stack: ExitStack) -> None:
+        self.session = ""
+        self._running: CurrentJob | None = None
         self._answers = answers
         self._stack = stack
         self._requests: SimpleQueue[Message | None] = SimpleQueue()
@@ -66,6 +71,7 @@ class _Child:
 
     def _load(self, request: Load) -> Loaded:
         sys.path[:] = request.path
+        logging.root.setLevel(request.log_level)
         try:
             for module in request.modules:
                 importlib.import_module(module)
@@ -97,8 +103,20 @@ class _Child:
             claimed_at=time.monotonic(),
         )
         executor = Executor(None, self._registry, outcomes, self._loop, lambda deadline: None)
-        ending = contextvars.copy_context().run(executor.in_thread, run)
+        self.session, self._running = start.session, run
+        with captured_by(self):
+            last_resort, logging.lastResort = (
+                logging.lastResort,
+                logging.NullHandler(),
+            )  # the worker shows them
+            ending = contextvars.copy_context().run(executor.in_thread, run)
+        logging.lastResort, self._running = last_resort, None
         return Ended(result=ending) if isinstance(ending, bytes) else Ended(settlement=ending)
+
+    def add(self, line: LogLine, level: int, job: CurrentJob | None) -> None:
+        with self._sending:
+            if job and job is self._running:  # the worker expects nothing from a thread that outlives its job
+                send(self._answers, Logged(line, level, logging.getLogger(line.logger).hasHandlers()))
 
     def progressed(self, job: CurrentJob) -> None:
         if self._unsent is None:

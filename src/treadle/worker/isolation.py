@@ -16,10 +16,12 @@ from msgspec import Struct, msgpack
 
 from treadle.engines.records import Details, Settlement
 from treadle.model.errors import InvalidOption, JobCrashed
+from treadle.model.fleet import LogLine
 from treadle.model.jobs import Progress
 from treadle.tasks.registry import Registry, importable_module
 from treadle.worker.executor import Executor
 from treadle.worker.outcomes import Outcomes
+from treadle.worker.reporting.capture import relay
 from treadle.worker.run import Ending, Run
 
 log = logging.getLogger("treadle")
@@ -34,6 +36,7 @@ class Load(Struct, tag=True):
     path: list[str]
     modules: list[str]
     task: str
+    log_level: int
 
 
 class Loaded(Struct, tag=True):
@@ -53,12 +56,20 @@ class Progressed(Struct, tag=True):
     progress: Progress
 
 
+class Logged(Struct, tag=True):
+    """`shown` says that a handler in the child has had it."""
+
+    line: LogLine
+    level: int
+    shown: bool
+
+
 class Ended(Struct, tag=True):
     result: bytes | None = None
     settlement: Settlement | None = None
 
 
-Message = Load | Loaded | Start | Progressed | Ended
+Message = Load | Loaded | Start | Progressed | Logged | Ended
 _decode = msgpack.Decoder(Message).decode
 
 
@@ -160,8 +171,11 @@ class Children:
                 run.key, run.line, run.body, run.details, self._outcomes.session, self._outcomes.clock_offset
             ),
         )
-        while isinstance(message := receive(child.answers), Progressed):
-            run.progress(message.progress.done, message.progress.total, message.progress.message)
+        while isinstance(message := receive(child.answers), Progressed | Logged):
+            if isinstance(message, Logged):
+                relay(message.line, message.level, message.shown)
+            else:
+                run.progress(message.progress.done, message.progress.total, message.progress.message)
         assert isinstance(message, Ended)
         run.raise_if_cancelled()
         return message.result or message.settlement
@@ -174,7 +188,10 @@ class Children:
             *(hook for hook in hooks if run.definition.isolate or hook.__module__ != "__main__"),
         ]
         modules = list(dict.fromkeys([*map(importable_module, functions), *registry.include]))
-        send(child.requests, Load([os.fspath(entry) for entry in sys.path], modules, run.task))
+        send(
+            child.requests,
+            Load([os.fspath(entry) for entry in sys.path], modules, run.task, logging.root.level),
+        )
         answer = receive(child.answers)
         assert isinstance(answer, Loaded)
         if not answer.error:

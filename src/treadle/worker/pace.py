@@ -10,7 +10,7 @@ _SHORTEST, _LONGEST = 0.004, 0.02
 class Pace:
     def __init__(self, slots: int) -> None:
         self.ahead = 0
-        self._slots = slots
+        self.slots = slots
         self._horizon = _SHORTEST
         self._since = time.monotonic()
         self._finished = 0
@@ -25,8 +25,8 @@ class Pace:
         self._finished += count
         self._busy += run_time
         now = time.monotonic()
-        if self._finished >= max(self._slots, self.ahead) or now > self._since + _LONGEST:
-            rate = self._finished / max(now - self._since, self._busy / self._slots, 1e-6)
+        if self._finished >= max(self.slots, self.ahead) or now > self._since + _LONGEST:
+            rate = self._finished / max(now - self._since, self._busy / self.slots, 1e-6)
             self.ahead = min(int(rate * self._horizon), _MAX_AHEAD)
             self._since, self._finished, self._busy = now, 0, 0.0
 

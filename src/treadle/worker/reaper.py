@@ -2,9 +2,13 @@
 
 import logging
 import time
+from contextlib import suppress
 
 from treadle.engines import ops
 from treadle.engines.protocol import Engine
+from treadle.engines.reporting import Notice
+from treadle.model.errors import StoreError
+from treadle.model.fleet import EventKind
 from treadle.model.jobs import Outcome
 from treadle.policy.history import Entry
 from treadle.worker.settings import Settings
@@ -13,8 +17,23 @@ log = logging.getLogger("treadle")
 
 
 def release(engine: Engine, session: str, note: str = "", *, if_expired: bool = False) -> None:
+    was_lost = note and any(each.name == session for each in ops.run(engine.sessions()))
     while not ops.run(engine.release(session, note, if_expired=if_expired)):
         pass
+    if was_lost:  # so it has not said that it is down
+        with suppress(StoreError):
+            ops.run(
+                engine.feed.tell(
+                    [
+                        Notice(
+                            EventKind.WORKER_DOWN,
+                            time.time_ns() // 1000,
+                            worker=session,
+                            error="Worker lost.",
+                        )
+                    ]
+                )
+            )
 
 
 def lost(session: str, now: float, reason: str) -> str:

@@ -11,7 +11,6 @@ from treadle.model import limits
 from treadle.model.limits import Duration
 from treadle.policy.retention import Keep
 
-MAX_CONCURRENCY = 10_000
 _SHORTEST_LEASE = 0.1
 
 
@@ -33,17 +32,10 @@ class Settings(Struct, frozen=True):
     def checked(
         cls, queues: Iterable[str] | None, concurrency: int, lease: Duration, grace: Duration, keep: Keep
     ) -> "Settings":
-        if queues is not None:
-            queues = [
-                limits.name("A queue's name", name)
-                for name in ([queues] if isinstance(queues, str) else queues)
-            ]
-            if not queues:
-                raise limits.refuse("queues", "at least one name, or None for all", queues)
         if (lease := limits.seconds("lease", lease)) < _SHORTEST_LEASE:
             raise limits.refuse("lease", f"at least {_SHORTEST_LEASE} seconds", lease)
-        concurrency = limits.whole("concurrency", concurrency, 1, MAX_CONCURRENCY)
-        return cls(queues, concurrency, lease, limits.seconds("grace", grace), keep)
+        concurrency = limits.whole("concurrency", concurrency, 1, limits.MAX_CONCURRENCY)
+        return cls(limits.queue_names(queues), concurrency, lease, limits.seconds("grace", grace), keep)
 
     @property
     def heartbeat(self) -> float:

@@ -26,7 +26,7 @@ class Slots:
 
     def take(self, on_loop: bool) -> Run | None:
         with self._lock:
-            if not (self.free and self.ready) or self.ready[0].on_loop is not on_loop:
+            if self.free <= 0 or not self.ready or self.ready[0].on_loop is not on_loop:
                 return None
             run = self.ready.popleft()
             run.has_slot = True
@@ -47,11 +47,17 @@ class Slots:
                 self.free += 1
                 self._wake()
 
+    def resize(self, by: int) -> None:
+        """Running jobs keep their slots, so `free` may be negative until enough of them have ended."""
+        with self._lock:
+            self.free += by
+            self._wake()
+
     def take_back(self, claimed_before: float) -> list[Run]:
         """The jobs that no free slot is about to start, if any of them was claimed before that time."""
         with self._lock:
-            surplus = len(self.ready) - self.free
-            if surplus <= 0 or self.ready[self.free].claimed_at >= claimed_before:
+            surplus = len(self.ready) - max(self.free, 0)
+            if surplus <= 0 or self.ready[-surplus].claimed_at >= claimed_before:
                 return []
             return [self.ready.pop() for _ in range(surplus)]
 
@@ -62,5 +68,5 @@ class Slots:
             return runs
 
     def _wake(self) -> None:
-        if self.free and self.ready:
+        if self.free > 0 and self.ready:
             self.wake_runner[self.ready[0].on_loop]()

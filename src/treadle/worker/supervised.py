@@ -14,6 +14,7 @@ from multiprocessing.connection import Connection
 from msgspec import Struct, msgpack
 
 from treadle.model.errors import TreadleError
+from treadle.model.fleet import ProcessInfo
 from treadle.worker.worker import Worker
 
 _PULSE_EVERY = 0.5
@@ -28,10 +29,15 @@ class Pulse(Struct):
     retiring: str | None = None
     finished: bool = False
     error: str | None = None
+    described: list[ProcessInfo] = []
 
 
-class Stop(Struct):
+class Stop(Struct, tag=True):
     grace: float
+
+
+class Resize(Struct, tag=True):
+    concurrency: int
 
 
 class _Link:
@@ -60,6 +66,7 @@ class _Link:
             pulse = Pulse(retiring=self._retiring, finished=self._finished, error=self._error)
             if worker := self._worker:
                 pulse.session, pulse.ready, pulse.problems = worker.id, worker.ready, worker.problems()
+                pulse.described = worker.describe()
             self._pipe.send_bytes(msgpack.encode(pulse))
 
     def _retire(self, reason: str) -> None:
@@ -75,7 +82,11 @@ class _Link:
         with suppress(EOFError, OSError):
             while True:
                 if self._pipe.poll(_PULSE_EVERY if worker.ready else 0.02):
-                    worker.stop(msgpack.decode(self._pipe.recv_bytes(), type=Stop).grace)
+                    match msgpack.decode(self._pipe.recv_bytes(), type=Stop | Resize):
+                        case Stop(grace):
+                            worker.stop(grace)
+                        case Resize(concurrency):
+                            worker.scale(concurrency)
                 self._deadline.value = worker.earliest_deadline()
                 self._check_memory(worker)
                 self.pulse()
@@ -88,6 +99,12 @@ class _Link:
 
             if (used := psutil.Process().memory_info().rss) > worker.settings.max_memory:
                 worker.retire(f"it uses {used / 2**20:,.0f} MiB")
+
+
+def resized(make_worker: Callable[[], Worker], concurrency: int) -> Worker:
+    worker = make_worker()
+    worker.scale(concurrency)
+    return worker
 
 
 def main(make_worker: Callable[[], Worker], burst: bool, pipe: Connection, deadline: ctypes.c_double) -> None:

@@ -7,10 +7,14 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import wait
+
+from msgspec import structs
 
 from treadle.engines.protocol import Engine
 from treadle.model.errors import WorkerFailed
+from treadle.model.fleet import ProcessInfo
 from treadle.model.jobs import Outcome
 from treadle.policy.history import Entry
 from treadle.worker.children import Child
@@ -18,6 +22,7 @@ from treadle.worker.isolation import describe_exit
 from treadle.worker.leases import Leases
 from treadle.worker.reaper import lost
 from treadle.worker.settings import Settings
+from treadle.worker.supervised import resized
 from treadle.worker.worker import Worker
 
 log = logging.getLogger("treadle")
@@ -48,9 +53,11 @@ class Supervisor:
         self.children: list[Child] = []
         self.stopping = False
         self.last_look = time.monotonic()
+        self.on_exit: Callable[[ProcessInfo], None] = lambda process: None
         self._make_worker = make_worker
+        self._children_concurrency = settings.concurrency
         self._engine = engine
-        self._settings = settings
+        self.settings = settings
         self._burst = burst
         self._patient = patient
         self._woken, self._waker = multiprocessing.Pipe(duplex=False)
@@ -63,7 +70,7 @@ class Supervisor:
 
     def stop(self) -> None:
         """The first call gives running jobs their grace period, and a second takes it away."""
-        self._grace = 0 if self.stopping else self._settings.grace
+        self._grace = 0 if self.stopping else self.settings.grace
         self.stopping = self._restart_wanted = True
         self._waker.send_bytes(b"")
 
@@ -73,6 +80,10 @@ class Supervisor:
 
     def scale(self, processes: int) -> None:
         self.processes = processes
+        self._waker.send_bytes(b"")
+
+    def resize(self, concurrency: int) -> None:
+        self.settings = structs.replace(self.settings, concurrency=concurrency)
         self._waker.send_bytes(b"")
 
     def problems(self) -> list[str]:
@@ -87,12 +98,12 @@ class Supervisor:
         """Returns after `stop`, SIGTERM or SIGINT, or at the end of a burst. Call it on the main thread."""
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: self.stop())
-        leases = Leases(self._engine, self._settings)
+        leases = Leases(self._engine, self.settings)
         try:
             while self._look(leases):
                 ends = [end for child in self.children for end in (child.pipe, child.process.sentinel)]
                 pause = self._start_after - time.monotonic()
-                wait([self._woken, *ends], min(self._settings.heartbeat, pause if pause > 0 else 0.5))
+                wait([self._woken, *ends], min(self.settings.heartbeat, pause if pause > 0 else 0.5))
         finally:
             for child in self.children:
                 child.stop(0)
@@ -112,13 +123,17 @@ class Supervisor:
             for child in self.children
             if child.pulse.session and child.frozen_since == math.inf
         ]
+        if self._children_concurrency != (concurrency := self.settings.concurrency):
+            self._children_concurrency = concurrency
+            for child in self.children:
+                child.resize(concurrency)
         if self._restart_wanted:
             self._dismiss_all()
         self._staff()
         return bool(self.children) or not (self.stopping or (self._burst and not self.processes))
 
     def _tend(self, child: Child, leases: Leases) -> None:
-        if reason := child.reason_to_kill(self._settings.lease):
+        if reason := child.reason_to_kill(self.settings.lease):
             log.error("Killing worker process %s: %s", child.process.pid, reason)
             child.process.kill()
             child.process.join(1)
@@ -131,6 +146,8 @@ class Supervisor:
         if code is None:
             return
         self.children.remove(child)
+        for process in child.pulse.described:
+            self.on_exit(process)
         if session := child.pulse.session:
             interrupted = Entry(Outcome.INTERRUPTED, session, None, time.time()).line()
             crashed = lost(session, time.time(), f"its process {describe_exit(code)}")
@@ -173,11 +190,13 @@ class Supervisor:
     def _staff(self) -> None:
         """A retiring child is replaced when it exits, or sooner if a long job leaves its other slots unused."""
         now = time.monotonic()
-        cutoff = now - _REPLACE_RETIRING_AFTER if self._settings.concurrency > 1 else -math.inf
+        cutoff = now - _REPLACE_RETIRING_AFTER if self.settings.concurrency > 1 else -math.inf
         working = [child for child in self.children if not child.dismissed and child.retiring_since > cutoff]
         for child in working[self.processes :]:
-            child.stop(self._settings.grace)
+            child.stop(self.settings.grace)
         if not self.stopping and now >= self._start_after:
             for _ in range(min(self.processes - len(working), 3 * self.processes - len(self.children))):
                 with suppress(BrokenPipeError):  # killed before it had read its start-up data
-                    self.children.append(Child(self._make_worker, self._burst))
+                    self.children.append(
+                        Child(partial(resized, self._make_worker, self._children_concurrency), self._burst)
+                    )

@@ -12,15 +12,19 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Self
 
+from msgspec import structs
+
 from treadle.client.client import Client
 from treadle.model import limits
 from treadle.model.errors import InvalidOption
+from treadle.model.fleet import ProcessInfo
 from treadle.model.limits import Duration
 from treadle.tasks.registry import Registry
 from treadle.worker import hooks, isolation
 from treadle.worker.dispatcher import Dispatcher
 from treadle.worker.executor import Executor
 from treadle.worker.outcomes import Outcomes
+from treadle.worker.reporting.identity import ANONYMOUS, Identity
 from treadle.worker.reporting.reporter import Reporter
 from treadle.worker.run import Interrupted, Run
 from treadle.worker.runners import Loop, Tasks, Threads
@@ -36,7 +40,9 @@ _TIME_TO_REPORT = 2.0
 class Worker:
     """Runs jobs until it is stopped. It can be used once."""
 
-    def __init__(self, client: Client, registry: Registry, settings: Settings) -> None:
+    def __init__(
+        self, client: Client, registry: Registry, settings: Settings, identity: Identity = ANONYMOUS
+    ) -> None:
         self.settings = settings
         self.id = new_session()
         # Set by a supervisor: the process then ends when this worker does, which stops stuck threads.
@@ -49,6 +55,7 @@ class Worker:
         self._dispatcher = Dispatcher(
             self._engine, registry, settings, self._outcomes, self._watchdog.alarm.ring
         )
+        self._reporter = Reporter(self, identity, self._engine, self._outcomes, self._dispatcher)
         self._stop_by: float | None = None
         self._error: BaseException | None = None
         self._used = False
@@ -76,6 +83,26 @@ class Worker:
             if self.on_retire:
                 self.on_retire(reason)
             self._wind_down_by(math.inf)
+
+    def scale(self, concurrency: int) -> None:
+        """Change how many jobs run at once. Those that are running go on."""
+        limits.whole("concurrency", concurrency, 1, limits.MAX_CONCURRENCY)
+        self.settings = structs.replace(self.settings, concurrency=concurrency)
+        self._dispatcher.resize(concurrency)
+
+    def obey(self, order: str, value: int) -> None:
+        """Carry out a command from `app.fleet`."""
+        if order == "stop":
+            self.stop()
+        elif order == "concurrency":
+            self.scale(value)
+
+    def describe(self) -> list[ProcessInfo]:
+        return [self._reporter.describe()]
+
+    @property
+    def stopping(self) -> bool:
+        return self._stop_by is not None
 
     @property
     def ready(self) -> bool:
@@ -139,6 +166,7 @@ class Worker:
             and not self._dispatcher.trouble
         ):
             self._background.join(0.001)
+        self._reporter.wait_until_listed()
         self._raise_error()
 
     def _join(self) -> None:
@@ -180,6 +208,7 @@ class Worker:
             self._used = True
             self._registry.import_includes()
             with ExitStack() as stack:
+                stack.enter_context(self._reporter.reporting())
                 stack.callback(loop.close)
                 hooks.enter_all(stack, self._registry.lifespans, loop)
                 self._work(stack, loop)
@@ -198,8 +227,9 @@ class Worker:
             False: threads.wake,
             True: Tasks(slots, partial(executor.on_loop, slots.end), context, loop).wake,
         }
-        stack.enter_context(Reporter(self._engine, self._outcomes, self._dispatcher))
-        dispatching = threading.Thread(target=self._dispatch, name="treadle-dispatcher", daemon=True)
+        dispatching = threading.Thread(
+            target=context.copy().run, args=(self._dispatch,), name="treadle-dispatcher", daemon=True
+        )
         dispatching.start()
         try:
             self._watch(executor)

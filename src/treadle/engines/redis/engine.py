@@ -41,10 +41,11 @@ from treadle.engines.redis.listener import listen
 from treadle.engines.redis.node import Command
 from treadle.engines.redis.pipes import RedisPipes
 from treadle.engines.redis.priority_queues import RedisPriorityQueues
-from treadle.engines.redis.reporting import RedisLedgers
+from treadle.engines.redis.reporting import RedisFeed, RedisJournals, RedisLedgers, RedisRoster
 from treadle.engines.redis.server import check_server
 from treadle.engines.redis.topology import Settings, topology_of
 from treadle.engines.redis.wire import Wire
+from treadle.engines.reporting import Feed, Journals, Ledgers, Roster
 from treadle.engines.signals import Signals
 from treadle.engines.urls import redact
 from treadle.model.errors import StoreFull
@@ -75,7 +76,10 @@ class RedisEngine:
         self.address = wire.address
         self.prefix = f"{{{namespace}}}:".encode()
         self.signals = Signals(partial(listen, wire.topology, self.prefix))
-        self.ledgers = RedisLedgers(self._script)
+        self.ledgers: Ledgers = RedisLedgers(self._script)
+        self.roster: Roster = RedisRoster(self._script)
+        self.journals: Journals = RedisJournals(self._script)
+        self.feed: Feed = RedisFeed(self._script)
         self.keyspaces: dict[Space, Keyspace] = {
             each: RedisKeyspace(wire, namespace, each) for each in SPACES
         }
@@ -214,6 +218,7 @@ class RedisEngine:
             keys,
             stored,
             detailed,
+            heard,
         ) = yield from self._script("exchange", header, *words, resend=False)
         reply = Reply(
             now,
@@ -224,6 +229,7 @@ class RedisEngine:
             tick,
             revoked,
             list(map(bytes.decode, expired)),
+            heard=bool(heard),
         )
         if keys:
             reply.claims = yield from self._claims(list(map(int, keys)), stored, detailed)

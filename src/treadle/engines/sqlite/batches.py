@@ -35,11 +35,10 @@ def insert_call(
         placement, count, bodies = group.placement, len(group.bodies), b"".join(group.bodies)
         where = (placement.line, placement.priority, None) if placement.plain else (None, None, placement)
         if len(groups) == 1 and where[0] and not condition:
-            return "add_jobs", (
+            return "add_plain", (
                 1,
                 first,
                 placement.line,
-                2,
                 placement.priority,
                 count,
                 str(spans(group.bodies)),

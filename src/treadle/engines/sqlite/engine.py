@@ -29,6 +29,7 @@ from treadle.engines.records import (
     Tally,
     add_up,
 )
+from treadle.engines.reporting import Feed, Journals, Ledgers, Roster
 from treadle.engines.signals import Signals
 from treadle.engines.sqlite import scripts
 from treadle.engines.sqlite.batches import as_json, insert_call, spans, split
@@ -36,7 +37,7 @@ from treadle.engines.sqlite.database import Channel, Database, call, read
 from treadle.engines.sqlite.keyspace import keyspaces_in
 from treadle.engines.sqlite.pipes import SQLitePipes
 from treadle.engines.sqlite.priority_queues import SQLitePriorityQueues
-from treadle.engines.sqlite.reporting import SQLiteLedgers
+from treadle.engines.sqlite.reporting import SQLiteFeed, SQLiteJournals, SQLiteLedgers, SQLiteRoster
 from treadle.engines.sqlite.watcher import Watcher
 from treadle.model.errors import DuplicateJob
 from treadle.model.jobs import State
@@ -59,7 +60,10 @@ class SQLiteEngine:
         self.address = database.address
         self._watcher = Watcher(database)
         self.signals = Signals(self._watcher.listen)
-        self.ledgers = SQLiteLedgers(database)
+        self.ledgers: Ledgers = SQLiteLedgers(database)
+        self.roster: Roster = SQLiteRoster(database)
+        self.journals: Journals = SQLiteJournals(database)
+        self.feed: Feed = SQLiteFeed(database)
         self.keyspaces = keyspaces_in(database)
         self.priority_queues: PriorityQueues = SQLitePriorityQueues(database)
         self.pipes: Pipes = SQLitePipes(database)

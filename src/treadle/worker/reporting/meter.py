@@ -14,6 +14,7 @@ from treadle.worker.outcomes import Outcomes
 from treadle.worker.run import Ending, Run
 
 _FOLD_AFTER = 1000  # attempts for each line: sorting more at once costs more for each
+_STORE_EVERY = 1.0
 _ROWS_AT_ONCE = 100
 _COUNTED_AS = {Outcome.POSTPONED: "postponed", Outcome.INTERRUPTED: "interrupted"}
 
@@ -31,7 +32,7 @@ class Meter:
     """While the store refuses, it holds one row for each queue and task, however many jobs run."""
 
     def __init__(self, ledgers: Ledgers, outcomes: Outcomes) -> None:
-        self.counts = dict.fromkeys(stats.OUTCOMES, 0)
+        self.completed = self.failed = 0
         self._ledgers = ledgers
         self._outcomes = outcomes
         self._lock = threading.Lock()
@@ -44,13 +45,15 @@ class Meter:
 
     def count(self, ended: list[tuple[Run, Ending, float]]) -> None:
         """This loop is all that a plain job pays for reporting."""
-        offset, line = self._outcomes.clock_offset, ""
+        offset, line, completed = self._outcomes.clock_offset, "", len(ended)
         with self._lock:
             for run, ending, took in ended:
                 if run.line is not line:
                     line = run.line
                     run_times, wait_times = self._times[line]
                 if type(ending) is Settlement:
+                    completed -= 1
+                    self.failed += ending.state is State.FAILED
                     if not run.started:
                         continue
                     self._setbacks[line].append(outcome_of(ending))
@@ -60,6 +63,7 @@ class Meter:
                 else:
                     since = stats.waiting_since(run.key / MICRO, (details.due or 0) / MICRO, details.history)
                     wait_times.append(run.started + offset - since)
+            self.completed += completed
             self._unfolded += len(ended)
             if self._unfolded >= _FOLD_AFTER * len(self._times):
                 self._fold()
@@ -70,14 +74,14 @@ class Meter:
                 setbacks = self._setbacks[line]
                 counts = {name: setbacks.count(name) for name in stats.OUTCOMES}
                 counts["completed"] = len(run_times) - len(setbacks)
-                self.counts = {name: count + counts[name] for name, count in self.counts.items()}
                 row = stats.make_row(counts.values(), run_times, wait_times)
                 self._rows[line] = stats.add_rows((row, self._rows.get(line, stats.EMPTY)))
         self._times.clear()
         self._setbacks.clear()
         self._unfolded = 0
 
-    def store(self) -> None:
+    def store(self) -> float:
+        """A chore."""
         self._send()  # what an error left over goes first, unchanged, so that the store can know it again
         with self._lock:
             self._fold()
@@ -92,6 +96,7 @@ class Meter:
                 *(Addition(stats.TOTALS, line, row, stats.TOTALS_KEPT * MICRO) for line, row in rows.items()),
             ]
             self._send()
+        return _STORE_EVERY
 
     def _send(self) -> None:
         while self._unsent:

@@ -1,36 +1,119 @@
 """The one seam between a worker process and its reporting."""
 
+import heapq
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from operator import attrgetter
+from typing import TYPE_CHECKING
+
+from treadle.client.info import moment
 from treadle.engines.protocol import Engine
 from treadle.engines.records import Reply, Report
+from treadle.model.fleet import EventKind, ProcessInfo, RunningJob
 from treadle.worker.dispatcher import Dispatcher
 from treadle.worker.outcomes import Outcomes
-from treadle.worker.reporting.chores import Chores
+from treadle.worker.reporting.capture import captured_by
+from treadle.worker.reporting.chores import Chore, Chores
+from treadle.worker.reporting.failover import Failover
+from treadle.worker.reporting.herald import Herald
+from treadle.worker.reporting.identity import Identity
+from treadle.worker.reporting.logbook import Logbook
+from treadle.worker.reporting.member import Member
 from treadle.worker.reporting.meter import Meter
 
-_STORE_EVERY = 1.0
+if TYPE_CHECKING:
+    from treadle.worker.worker import Worker
+
+_JOBS_LISTED = 100
 _TIME_TO_FINISH = 2.0
 
 
 class Reporter:
-    """Reports for as long as its `with` block lasts."""
+    """It calls the store only from a thread of its own, which starts once the store has first answered."""
 
-    def __init__(self, engine: Engine, outcomes: Outcomes, dispatcher: Dispatcher) -> None:
+    def __init__(
+        self, worker: "Worker", identity: Identity, engine: Engine, outcomes: Outcomes, dispatcher: Dispatcher
+    ) -> None:
+        session, settings, group = outcomes.session, worker.settings, identity.group
+        self._worker = worker
+        self._outcomes = outcomes
         self._dispatcher = dispatcher
+        self._started = time.monotonic()
         self._meter = Meter(engine.ledgers, outcomes)
-        self._chores = Chores("treadle-reporter", [self._store_stats])
+        self._herald = Herald(engine, outcomes, dispatcher.holdings)
+        self._logbook = Logbook(
+            engine.journals, session, identity.supervisor or identity.id or session, settings.keep.seconds
+        )
+        self._failover: Failover | None = None
+        chores: list[Chore] = [self._logbook.store, self._herald.tell, self._meter.store]
+        if group and group.mode == "failover":
+            self._failover = Failover(engine.roster, group.name, session, settings, dispatcher)
+            chores.insert(0, self._failover.contend)
+        if identity.supervisor:
+            self._chores = Chores(chores, lambda: None)
+        else:
+            member = Member(engine.roster, session, identity, worker, supervised=False)
+            self._chores = Chores([*chores, member.check_in], member.sign_off)
+        self._logbook.on_first_line = lambda: self._chores.hurry(self._logbook.store)
+        self._up = False
 
-    def __enter__(self) -> None:
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Logs are captured in this context, and in those that are copied from it."""
+        self._started = time.monotonic()
         self._dispatcher.on_exchange = self._exchanged
-        self._chores.start()
+        try:
+            with captured_by(self._logbook):
+                yield
+        finally:
+            self._herald.announce(EventKind.WORKER_DOWN)
+            self._chores.stop(0 if self._dispatcher.trouble else _TIME_TO_FINISH)
 
-    def __exit__(self, *_: object) -> None:
-        self._chores.stop(_TIME_TO_FINISH)
+    def wait_until_listed(self) -> None:
+        if self._up:
+            self._chores.begun.wait(_TIME_TO_FINISH)
+
+    def describe(self) -> ProcessInfo:
+        now, offset = time.monotonic(), self._outcomes.clock_offset
+        running = [
+            run for run in list(self._dispatcher.holdings.runs.values()) if run.started and not run.returned
+        ]
+        return ProcessInfo(
+            id=self._outcomes.session,
+            pid=os.getpid(),
+            uptime=now - self._started,
+            concurrency=self._worker.settings.concurrency,
+            standby=self._failover is not None and not self._failover.leading,
+            busy=len(running),
+            jobs=[
+                RunningJob(
+                    run.id,
+                    run.task,
+                    run.queue,
+                    moment(run.started + offset),
+                    max(0, now - run.started),
+                    run.last_progress,
+                )
+                for run in heapq.nsmallest(_JOBS_LISTED, running, key=attrgetter("started"))
+            ],
+            completed=self._meter.completed,
+            failed=self._meter.failed,
+            problems=self._worker.problems() if self._worker.ready else [],
+        )
 
     def _exchanged(self, report: Report, reply: Reply) -> None:
-        """It runs on the dispatcher's thread, so it must never wait for the store."""
+        """It runs on the dispatcher's thread, before the new claims start, so it must never wait for the store."""
         if ended := self._dispatcher.holdings.reported:
             self._meter.count(ended)
-
-    def _store_stats(self) -> float:
-        self._meter.store()
-        return _STORE_EVERY
+        if reply.heard != self._herald.heard:
+            self._herald.hear(reply.heard)
+            self._chores.hurry(self._herald.tell)
+        if reply.heard:
+            self._herald.exchanged(report, reply.stale)
+        if not self._up:
+            self._up = True
+            if reply.heard:
+                self._herald.announce(EventKind.WORKER_UP)
+            self._chores.start()

@@ -113,5 +113,5 @@ local next_due = math.min(first_time(TIMERS) or math.huge, outlook.time or math.
 return {
   now, not synced, more or outlook.more or false, outlook.throttled or false, next_due < math.huge and next_due,
   first_time(PREFIX .. 'ticks') or false, revoked,
-  call('ZRANGE', SESSIONS, '-inf', '(' .. int(now), 'BYSCORE', 'LIMIT', '0', '100'), keys, bodies, detailed,
+  call('ZRANGE', SESSIONS, '-inf', '(' .. int(now), 'BYSCORE', 'LIMIT', '0', '100'), keys, bodies, detailed, heard,
 }

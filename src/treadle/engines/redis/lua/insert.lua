@@ -22,6 +22,7 @@ local function add(placement, count, state)
   last_key = first + count - 1
   call('HSET', BODIES, unpack(words))
   enter(state, placement.line, keys, scores)
+  if heard then tell_of_jobs('enqueued', placement.line, first, count, placement.alias) end
   reply[#reply + 1], reply[#reply + 2] = first, 1
   return keys, scores
 end

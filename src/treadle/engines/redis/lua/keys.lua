@@ -1,6 +1,7 @@
 -- The key map, and what every script needs. All of a namespace's job keys start with `{namespace}:`.
 --
---   meta                   hash  format, last (job key), offset (of the clock), kept_jobs, kept_bytes
+--   meta                   hash  format, last (job key), offset (of the clock), kept_jobs, kept_bytes,
+--                                heard_until (when the last listener's lease ends), feed_end
 --   bodies                 hash  job key -> line .. '\n' .. body
 --   results                hash  job key -> result
 --   details                hash  job key -> msgpack map; a plain job has none
@@ -37,6 +38,15 @@
 --   sent:<sender>          string  a client's last write and its reply, in case it is sent again
 --   ledger:<name>          hash  row -> msgpack array of counters
 --   ledgers                zset  ledger .. '\n' .. row, by when it expires
+--   roster                 zset  workers' postings, by when they expire
+--   posting:<name>         hash  posted, text
+--   orders:<name>          hash  order -> value
+--   leaders                hash  failover group -> session
+--   journal:<name>         list  log lines, several to an item
+--   journals               zset  their names, by when they expire
+--   journal_sizes          hash  name -> bytes
+--   listeners              zset  who listens to events, by when their lease ends
+--   feed                   zset  position .. ' ' .. notices, by that position
 --
 -- KEYS[1] is `meta`. KEYS[2] never exists, so a cluster answers TRYAGAIN while the slot moves, before the
 -- script starts; otherwise it could fail halfway, on a key that had already left.
@@ -51,13 +61,16 @@ local function int(number)
   return format('%d', number)
 end
 
-local now, last_key
+local now, last_key, heard
 do
-  local time, meta = call('TIME'), call('HMGET', META, 'offset', 'last')
+  local time, meta = call('TIME'), call('HMGET', META, 'offset', 'last', 'heard_until')
   now, last_key = time[1] * 1000000 + time[2] + (meta[1] or 0), tonumber(meta[2] or 0)
+  heard = meta[3] and tonumber(meta[3]) > now
 end
 
 -- pcall, since an ACL may deny channels, and wake-ups are only hints.
 local function publish(channel, message)
   redis.pcall('PUBLISH', PREFIX .. channel, message)
 end
+
+--#include feed

@@ -9,6 +9,7 @@ PROCEDURE cancel_job (key, cause) BEGIN
   INSERT INTO revoke VALUES (NEW.key);
   UPDATE $jobs SET state = 6, session = NULL, since = (SELECT now FROM clock), timer = NULL, cause = NEW.cause
   WHERE key = NEW.key;
+  INSERT INTO tell_of_jobs VALUES ('cancelled', NEW.key, 1);
 END;
 
 PROCEDURE retry_job (key, note) BEGIN

@@ -56,6 +56,7 @@ PROCEDURE add_details (first, count, placement, due, expires) BEGIN
       due = NEW.due, expires = NEW.expires, timer = iif(state = 0, NEW.due, NEW.expires),
       special = iif(coalesce(NEW.placement -> 'lane', NEW.placement -> 'unique', NEW.placement -> 'after') IS NULL, NULL, 1)
   WHERE key BETWEEN NEW.first AND NEW.first + NEW.count - 1;
+  INSERT INTO tell_of_jobs VALUES ('enqueued', NEW.first, NEW.count);
   INSERT INTO link VALUES (NEW.first, NEW.first + NEW.count - 1, NEW.placement -> 'after');
   INSERT INTO offer_lane VALUES ((SELECT line FROM $jobs WHERE key = NEW.first), NEW.placement ->> 'lane');
   INSERT INTO place_waiting VALUES (NEW.first, NEW.count);
@@ -129,6 +130,7 @@ END;
 
 PROCEDURE add_plain (position, first, line, priority, count, spans, bodies) WHEN NEW.line IS NOT NULL BEGIN
   INSERT INTO add_jobs VALUES (NEW.position, NEW.first, NEW.line, 2, NEW.priority, NEW.count, NEW.spans, NEW.bodies);
+  INSERT INTO tell_of_jobs VALUES ('enqueued', (SELECT key FROM inserted WHERE position = NEW.position), NEW.count);
 END;
 
 -- A plain group has a line and a priority, and any other its placement.

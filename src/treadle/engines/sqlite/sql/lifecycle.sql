@@ -110,6 +110,8 @@ PROCEDURE place_at (key, now, dead_parent) BEGIN
         ELSE iif(lane IS NULL, 2, -1)
       END
   WHERE key = NEW.key;
+  INSERT INTO tell_of_jobs
+  VALUES (iif((SELECT state FROM $jobs WHERE key = NEW.dead_parent) = 5, 'failed', 'cancelled'), iif(NEW.dead_parent, NEW.key, NULL), 1);
 END;
 
 -- It acts on the parent's state as it is now (8 if deleted), so being told twice does no harm.

@@ -25,6 +25,7 @@ SELECT
         UNION ALL SELECT min(timer) FROM $lanes WHERE timer IS NOT NULL
       )
     ),
+    'heard', (SELECT heard FROM heard),
     'next_tick', (SELECT min(due) FROM $schedules),
     'revoked', json((SELECT json_group_array(key) FROM reply)),
     'expired', json((SELECT json_group_array(name) FROM $sessions WHERE expires < now))

@@ -1,0 +1,51 @@
+"""How `treadle worker` prints logs. Its children use this, so it loads no Typer or Rich."""
+
+import json
+import logging
+from datetime import UTC, datetime
+from enum import StrEnum
+
+_STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+
+
+class LogFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+class _Text(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        where = " ".join(str(part) for part in (record.process, getattr(record, "job_id", None)) if part)
+        return f"{self.formatTime(record)} {record.levelname} [{where}] {record.name}: {record.message}"
+
+
+class _Json(logging.Formatter):
+    """One object a line, with the record's ids and whatever was passed as `extra`."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        fields = {
+            name: value for name, value in vars(record).items() if name not in _STANDARD and value is not None
+        }
+        if record.exc_info or record.exc_text:
+            fields["traceback"] = (
+                self.formatException(record.exc_info) if record.exc_info else record.exc_text
+            )
+        time = datetime.fromtimestamp(record.created, UTC).isoformat()
+        fixed = {
+            "time": time,
+            "level": record.levelname,
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        return json.dumps({**fixed, **fields} | fixed, default=str, skipkeys=True)
+
+
+def set_up_logging(level: str, form: LogFormat = LogFormat.TEXT) -> None:
+    """An app that has set logging up its own way keeps its handlers. JSON then applies to those on a stream."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Json() if form is LogFormat.JSON else _Text())
+    if form is LogFormat.JSON:
+        for other in logging.root.handlers:
+            if type(other) is logging.StreamHandler:
+                other.setFormatter(handler.formatter)
+    logging.basicConfig(level=level.upper(), handlers=[handler])

@@ -1,0 +1,62 @@
+"""Who a worker is to the rest of the fleet."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct, structs
+
+from treadle.model import limits
+from treadle.model.errors import InvalidOption
+from treadle.model.fleet import WorkerGroup
+from treadle.model.limits import Duration
+from treadle.worker.settings import new_session
+
+_CONCURRENCY = 16
+_SHORTEST_INTERVAL = 0.05
+
+
+class Identity(Struct, frozen=True):
+    """With an `id` it is registered. A process under a `supervisor`, named by its id, leaves reports to that."""
+
+    id: str | None = None
+    group: WorkerGroup | None = None
+    report_interval: float = 1
+    supervisor: str | None = None
+
+    @classmethod
+    def checked(
+        cls,
+        id: str | None,
+        groups: dict[str, WorkerGroup],
+        group: str | None,
+        report_interval: Duration | None,
+    ) -> "Identity":
+        if group is not None and limits.name("group", group) not in groups:
+            declared = f"It has {', '.join(groups)}." if groups else "Declare one with app.group()."
+            raise InvalidOption(f"The app has no group named {group!r}. {declared}")
+        interval = 0 if report_interval is None else limits.seconds("report_interval", report_interval)
+        if 0 < interval < _SHORTEST_INTERVAL:
+            raise limits.refuse(
+                "report_interval", f"at least {_SHORTEST_INTERVAL} seconds, or 0 for none", interval
+            )
+        if id is not None and not interval:
+            raise limits.refuse("report_interval", "above 0 for a worker that has an id", report_interval)
+        return cls(
+            None if id is None else limits.name("A worker's id", id),
+            groups[group] if group else None,
+            interval,
+        )
+
+    def supervised(self) -> "Identity":
+        """The identity that a new supervisor shares with its children."""
+        return structs.replace(self, supervisor=self.id or new_session())
+
+    def defaults_for(
+        self, queues: Iterable[str] | None, concurrency: int | None
+    ) -> tuple[Iterable[str] | None, int]:
+        """Whichever is None comes from the group."""
+        if concurrency is None:
+            concurrency = self.group.concurrency if self.group else _CONCURRENCY
+        return self.group.queues if self.group and queues is None else queues, concurrency
+
+
+ANONYMOUS = Identity()

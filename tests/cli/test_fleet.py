@@ -1,0 +1,130 @@
+"""`treadle workers` and `treadle top`, on real `treadle worker` processes."""
+
+import json
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from tests.support import eventually
+
+MINER = """
+import logging, time, treadle
+
+app = treadle.App()
+app.group("parsers", ["pages"], concurrency=2)
+app.group("feed", mode="failover")
+
+@app.task(queue="pages")
+def parse(text, seconds=0):
+    logging.getLogger("miner").info("parsing %s", text, extra={"size": len(text)})
+    treadle.current_job().progress(1, 4, text)
+    time.sleep(seconds)
+"""
+
+on_shared_stores = pytest.mark.parametrize("url", ["sqlite", "redis"], indirect=True)
+
+
+@pytest.fixture
+def start(project, url, namespace):
+    (project / "miner.py").write_text(MINER)
+    started = []
+
+    def start(*options):
+        command = [
+            sys.executable,
+            "-m",
+            "treadle",
+            "worker",
+            "miner:app",
+            "--url",
+            url,
+            "--namespace",
+            namespace,
+        ]
+        with (project / "worker.log").open("a") as log:
+            started.append(
+                subprocess.Popen(
+                    [*command, "--report-interval", "0.05", "--grace", "0", *options], stdout=log, stderr=log
+                )
+            )
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.terminate()
+        process.wait(30)
+
+
+def pids(app):
+    return {process.pid for worker in app.workers() for process in worker.processes}
+
+
+@on_shared_stores
+def test_a_worker_is_watched_scaled_restarted_and_stopped(app, start, cli, url, namespace, project):
+    def command(*words):
+        ran = cli(*words, "--url", url, "--namespace", namespace)
+        assert ran.code == 0, ran.err
+        return ran.out
+
+    parse = app.task_named("miner.parse").using(queue="pages")
+    quick = parse.enqueue("a\x1b[2J")
+    process = start("--id", "miner-1", "--group", "parsers", "--log-format", "json")
+    slow = parse.enqueue("[bold]b", 60)
+    eventually(
+        lambda: [each for each in app.workers() if each.completed and each.jobs and each.jobs[0].progress]
+    )
+    assert command("workers").splitlines()[1].split()[:5] == ["miner-1", "running", "parsers", "pages", "1/2"]
+    assert "25% [bold]b" in command("top") and slow.id in command("top")
+    assert "parsing a\\x1b[2J" in command("workers", "logs", "miner-1")
+    assert [
+        line["message"] for line in json.loads(command("workers", "logs", "--job", quick.id, "--json"))
+    ] == ["parsing a\x1b[2J"]
+    slow.cancel()
+
+    assert command("workers", "scale", "--group", "parsers", "-p", 2, "-c", 5) == "Told miner-1 to scale.\n"
+    eventually(lambda: [each.concurrency for each in app.workers()[0].processes] == [5, 5])
+    before = pids(app)
+    command("workers", "restart", "miner-1")
+    eventually(lambda: len(pids(app)) == 2 and not pids(app) & before)
+    assert [each.concurrency for each in app.workers()[0].processes] == [5, 5]
+    command("workers", "stop", "miner-1")
+    assert process.wait(30) == 0
+    (listed,) = json.loads(command("workers", "--json"))
+    assert (listed["status"], listed["completed"], listed["supervised"]) == ("stopped", 1, True)
+    command("workers", "unregister", "miner-1")
+    assert "No worker" in command("workers")
+
+    records = [json.loads(line) for line in (project / "worker.log").read_text().splitlines()]
+    (record,) = (each for each in records if each.get("job_id") == quick.id)
+    assert (record["level"], record["size"], record["worker_id"]) == ("INFO", 5, quick.info().worker)
+
+
+@on_shared_stores
+def test_a_standby_takes_over_from_a_killed_leader(app, start):
+    def statuses():
+        return {each.id: each.status for each in app.workers() if each.processes or not each.status.live}
+
+    parse = app.task_named("miner.parse")
+    leader = start("--id", "first", "--group", "feed", "--lease", "2")
+    eventually(lambda: statuses() == {"first": "running"})
+    start("--id", "second", "--group", "feed", "--lease", "2")
+    eventually(lambda: statuses() == {"first": "running", "second": "standby"})
+    (child,) = app.fleet.worker("first").processes
+    with app.events("worker_down", timeout=15) as events:
+        leader.kill()
+        psutil.Process(child.pid).kill()
+        job = parse.enqueue("after")
+        job.result(15)
+        assert next(events).worker == child.id
+    assert app.fleet.worker(job.info().worker).id == "second"
+    eventually(lambda: statuses() == {"first": "dead", "second": "running"})
+
+
+def test_mistakes_are_named(cli, tasks):
+    tasks.add.enqueue(1)
+    assert "No worker has the id 'nobody'" in cli("workers", "stop", "nobody").err
+    assert "--group" in cli("workers", "stop").err
+    assert "Say what to scale" in cli("workers", "scale", "tasks:app", "--group", "parsers").err
+    assert "No worker reports." in cli("top").out
