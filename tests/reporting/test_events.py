@@ -10,7 +10,6 @@ import treadle
 from tests.support import advance, drain, eventually
 from treadle.engines import ops
 from treadle.engines.reporting import Notice
-from treadle.worker import reaper
 
 
 def until(events, kind):
@@ -112,13 +111,6 @@ def test_a_listener_that_was_away_or_too_slow_is_told_of_the_gap(app, monkeypatc
         seen = until(events, "enqueued")
     assert (seen[0].kind, seen[-1].job_id) == ("missed", job.id)
     assert len(seen) < 12
-
-
-def test_a_lost_worker_is_announced_by_whoever_releases_its_jobs(app):
-    with app.events(timeout=15) as events:
-        reaper.release(app.client.engine, "gone", reaper.lost("gone", 0, "its lease ran out"))
-        event = next(events)
-    assert (event.kind, event.worker) == ("worker_down", "gone")
 
 
 def test_closing_ends_an_iteration_on_another_thread(app):

@@ -37,7 +37,7 @@ class Herald:
         self._begun: set[Run] = set()
         self._held: deque[Notice] = deque(maxlen=_MAX_HELD)
         self._doubted: set[int] = set()
-        self._lost_some = False
+        self._lost_some = self._was_stale = False
 
     def hear(self, heard: bool) -> None:
         """Starts from before anybody listened are not news."""
@@ -50,7 +50,7 @@ class Herald:
         self._held.append(Notice(kind, round(self._outcomes.now() * MICRO), worker=self._outcomes.session))
 
     def exchanged(self, report: Report, stale: bool) -> None:
-        """After a `stale` exchange, a job that ended here may have been cancelled just before."""
+        """In a `stale` exchange or the one after, a job that ended here may have been cancelled just before."""
         ended = self._holdings.reported
         with self._lock:
             just_ended = {run.key: run for run, _, _ in ended}
@@ -66,8 +66,9 @@ class Herald:
                     notice.progress = json.decode(progress, type=Progress)
             for run, ending, took in ended:
                 self._note_end(run, ending, took)
-            if stale:
+            if stale or self._was_stale:
                 self._doubted.update(just_ended)
+            self._was_stale = stale
 
     def tell(self) -> float:
         """A chore."""
@@ -101,6 +102,8 @@ class Herald:
 
     def _note_end(self, run: Run, ending: Ending, took: float) -> None:
         self._begun.discard(run)
+        if isinstance(run.stop_reason, Revoked):
+            return
         if type(ending) is not Settlement:
             self._note(EventKind.COMPLETED, run, run.started + took)
         elif ending.history:
