@@ -17,6 +17,7 @@ from treadle.web.access import Access, Auth
 from treadle.web.gate import Gate
 from treadle.web.replies import explain
 from treadle.web.routes import (
+    events,
     jobs,
     login,
     metrics,
@@ -27,6 +28,7 @@ from treadle.web.routes import (
     storage,
     system,
     tasks,
+    workers,
 )
 from treadle.web.routing import EscapedPaths, Routes, bind, url_of
 from treadle.web.site import Site
@@ -41,6 +43,8 @@ GROUPS = [
     schedules.routes,
     priority_queues.routes,
     pipes.routes,
+    workers.routes,
+    events.routes,
     system.routes,
     metrics.routes,
     login.routes,

@@ -15,7 +15,9 @@ from treadle.web.schemas import ERROR_HEADER, Error
 _STATUSES: dict[type[Exception], int] = {
     errors.JobNotFound: 404,
     errors.ScheduleNotFound: 404,
+    errors.WorkerNotFound: 404,
     errors.DuplicateJob: 409,
+    errors.WrongStatus: 409,
     errors.UnreadableValue: 422,
     errors.StoreFull: 507,
     errors.StoreError: 503,

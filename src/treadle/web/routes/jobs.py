@@ -12,6 +12,7 @@ from treadle.client.client import Order, make_query
 from treadle.engines.ops import arun
 from treadle.engines.records import Sort
 from treadle.model.errors import JobCancelled, JobFailed, ResultTimeout, TreadleError
+from treadle.model.fleet import LogLine
 from treadle.model.jobs import JobInfo, Page, State
 from treadle.tasks.calls import Call, store_all
 from treadle.web.replies import json_response
@@ -101,6 +102,12 @@ async def wait_for_result(
     info = await job.ainfo()
     result = Result(id, info.state, info.result, info.error, info.traceback)
     return json_response(result, 200 if info.state.finished else 202)
+
+
+@routes.get("/api/v1/jobs/{id}/logs")
+async def get_job_logs(site: Site, id: Name) -> list[LogLine]:
+    """Give what a job logged."""
+    return await (await site.app.ajob(id)).alogs()
 
 
 @routes.post("/api/v1/jobs/{id}/cancel")

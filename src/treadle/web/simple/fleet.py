@@ -2,11 +2,13 @@
 
 import time
 from functools import partial
+from itertools import starmap
 
 import msgspec
 
 from treadle.app import App
 from treadle.engines.ops import Blocking, Op
+from treadle.model.fleet import WorkerInfo
 from treadle.model.stats import TaskStats
 from treadle.model.workers import Profile
 from treadle.web.simple import shapes
@@ -27,4 +29,12 @@ def _pool_stats(app: App) -> Op[shapes.PoolStats]:
     totals: list[TaskStats] = yield Blocking(app.stats.totals)
     processed = sum(each.outcomes.completed for each in totals)
     failed = sum(each.outcomes.retried + each.outcomes.failed for each in totals)
-    return shapes.pool_stats(slots, slots, processed, failed, [])
+    fleet: list[WorkerInfo] = yield Blocking(app.workers)
+    return shapes.pool_stats(slots, slots, processed, failed, list(starmap(_describe, enumerate(fleet))))
+
+
+def _describe(number: int, worker: WorkerInfo) -> shapes.WorkerStats:
+    current = next((job.id for job in worker.jobs), None)
+    return shapes.worker_stats(
+        number, worker.status.live, current, worker.completed, worker.failed, worker.uptime
+    )

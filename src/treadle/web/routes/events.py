@@ -1,0 +1,64 @@
+"""What happens to jobs and workers, as server-sent events."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from starlette.responses import Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from treadle.client.events import Events
+from treadle.model.fleet import EventKind
+from treadle.web.replies import to_json
+from treadle.web.routing import Routes
+from treadle.web.schemas import Name
+from treadle.web.site import Site
+
+routes = Routes("Events")
+
+_WAIT_SLICE = 0.25  # how soon it notices that the server is stopping
+_KEEP_ALIVE = 10
+_SENT_AT_ONCE = 500
+
+
+class _EventStream(StreamingResponse):
+    def __init__(self, site: Site, events: Events) -> None:
+        super().__init__(
+            self._chunks(site), headers={"x-accel-buffering": "no"}, media_type="text/event-stream"
+        )
+        self._events = events
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            await asyncio.shield(self._events.aclose())
+
+    async def _chunks(self, site: Site) -> AsyncIterator[bytes]:
+        """A comment goes first, and in any long silence, so that proxies and callers see that it is alive."""
+        next_comment = 0.0
+        while not site.closing:
+            if time.monotonic() > next_comment:
+                next_comment = time.monotonic() + _KEEP_ALIVE
+                yield b": listening\n\n"
+            frames: list[bytes] = []
+            while len(frames) < _SENT_AT_ONCE and (
+                event := await self._events.aget(0 if frames else _WAIT_SLICE)
+            ):
+                frames.append(b"event: %s\ndata: %s\n\n" % (event.kind.encode(), to_json(event)))
+            if frames:
+                yield b"".join(frames)
+
+
+@routes.get("/api/v1/events")
+async def stream_events(
+    site: Site,
+    kind: list[EventKind] = [],  # noqa: B006
+    task: Name | None = None,
+    queue: Name | None = None,
+) -> Annotated[Response, "text/event-stream"]:
+    """Stream the events that match from now on, each named by its kind and with JSON as its data."""
+    events = site.app.aevents(kind or None, task=task, queue=queue)
+    await events.aopen()
+    return _EventStream(site, events)
