@@ -41,6 +41,7 @@ from treadle.model.fleet import Event, EventKind, LogLine, WorkerGroup, WorkerIn
 from treadle.model.jobs import Attempt, JobInfo, Outcome, Page, Progress, QueueInfo, State
 from treadle.model.schedules import ScheduleInfo
 from treadle.policy.backoff import constant, exponential, linear
+from treadle.policy.limits import Limit
 from treadle.policy.retention import Keep
 from treadle.policy.retries import Fail, Retry
 from treadle.structures.pipe import Pipe
@@ -48,7 +49,8 @@ from treadle.structures.priority_queue import PriorityQueue
 from treadle.structures.store import KeyPage, Store
 from treadle.tasks.calls import Call
 from treadle.tasks.context import CurrentJob, current_job
-from treadle.tasks.task import AsyncTask, Enqueuer, Task
+from treadle.tasks.task import AsyncTask, BatchTask, Enqueuer, Task
+from treadle.tasks.workflows import Flow, gather
 
 if TYPE_CHECKING:
     from treadle.service import Service
@@ -57,6 +59,7 @@ __all__ = [
     "App",
     "AsyncTask",
     "Attempt",
+    "BatchTask",
     "Call",
     "CannotListen",
     "ChecksumMismatch",
@@ -68,6 +71,7 @@ __all__ = [
     "EventKind",
     "Events",
     "Fail",
+    "Flow",
     "InvalidArguments",
     "InvalidMessage",
     "InvalidOption",
@@ -80,6 +84,7 @@ __all__ = [
     "JobTimedOut",
     "Keep",
     "KeyPage",
+    "Limit",
     "LogLine",
     "NoCurrentJob",
     "Outcome",
@@ -118,6 +123,7 @@ __all__ = [
     "current_job",
     "download",
     "exponential",
+    "gather",
     "linear",
 ]
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Coroutine, Iterable
 from datetime import tzinfo
 from functools import partial
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
 
 from treadle.client.client import Client, Order, States, make_query
 from treadle.client.events import Events
@@ -25,9 +25,7 @@ from treadle.model.errors import InvalidOption
 from treadle.model.fleet import GroupMode, WorkerGroup, WorkerInfo
 from treadle.model.jobs import JobInfo, Page, QueueInfo, State
 from treadle.model.limits import Duration
-from treadle.policy.backoff import DEFAULT_BACKOFF, Backoff
 from treadle.policy.retention import Keep
-from treadle.policy.retries import RetryOn, RetryPolicy
 from treadle.schedules import Schedules, rule_of
 from treadle.structures.pipe import Pipe, list_pipes
 from treadle.structures.pipe_jobs import EPILOGUE, end_pipe_job
@@ -35,15 +33,17 @@ from treadle.structures.pipe_settings import COLLECTOR, DEFAULT_STATES, PipeSett
 from treadle.structures.priority_queue import PriorityQueue, list_priority_queues
 from treadle.structures.store import Store
 from treadle.tasks.calls import Call
-from treadle.tasks.decorator import DEFAULT_QUEUE, TaskDecorator
+from treadle.tasks.decorator import BatchDecorator, TaskDecorator, TaskOptions
 from treadle.tasks.registry import Hook, Registry, is_async, wrapping_hook
-from treadle.tasks.task import AsyncTask, Enqueuer, Task
+from treadle.tasks.task import AsyncTask, BatchTask, Enqueuer, Task
+from treadle.tasks.workflows import DEFAULT_QUEUE
 
 if TYPE_CHECKING:
     from treadle.worker.worker import Worker
 
 P = ParamSpec("P")
 R = TypeVar("R")
+A = TypeVar("A")
 F = TypeVar("F", bound=Callable[..., Any])
 
 log = logging.getLogger("treadle")
@@ -67,11 +67,11 @@ class App:
     ) -> None:
         self.namespace = _checked_namespace(namespace)
         self.keep = keep if isinstance(keep, Keep) else Keep() if keep is None else Keep(keep)
-        self.registry = Registry(include)
         self.groups: dict[str, WorkerGroup] = {}
         url = os.environ.get("TREADLE_URL") or None if url is None else url
         self._url = _default_url() if url is None else url
         self.client = Client(open_engine(self._url, namespace))
+        self.registry = Registry(self.client, include)
         self.registry.epilogues[EPILOGUE] = partial(end_pipe_job, self.client)
         self.schedules = Schedules(self.client)
         self.store = Store(self.client)
@@ -105,50 +105,37 @@ class App:
     @overload
     def task(self, function: Callable[P, R], /) -> Task[P, R]: ...
     @overload
-    def task(
-        self,
-        /,
-        *,
-        name: str | None = ...,
-        queue: str = ...,
-        priority: int = ...,
-        retries: int = ...,
-        backoff: Backoff = ...,
-        retry_on: RetryOn = ...,
-        timeout: Duration | None = ...,
-        isolate: bool = ...,
-    ) -> TaskDecorator: ...
-    def task(
+    def task(self, /, **options: Unpack[TaskOptions]) -> TaskDecorator: ...
+    def task(self, function: Callable[..., Any] | None = None, /, **options: Unpack[TaskOptions]) -> Any:
+        """Make a function a task. With `isolate`, it runs in a child process, which a timeout kills."""
+        decorator = TaskDecorator(self.client, self.registry, options)
+        return decorator if function is None else decorator(function)
+
+    @overload
+    def batch_task(self, function: Callable[[list[A]], R], /) -> BatchTask[A, R]: ...
+    @overload
+    def batch_task(
+        self, /, *, size: int = ..., every: Duration = ..., **options: Unpack[TaskOptions]
+    ) -> BatchDecorator: ...
+    def batch_task(
         self,
         function: Callable[..., Any] | None = None,
         /,
         *,
-        name: str | None = None,
-        queue: str = DEFAULT_QUEUE,
-        priority: int = 0,
-        retries: int = 3,
-        backoff: Backoff = DEFAULT_BACKOFF,
-        retry_on: RetryOn = BaseException,
-        timeout: Duration | None = None,
-        isolate: bool = False,
+        size: int = 500,
+        every: Duration = 1.0,
+        **options: Unpack[TaskOptions],
     ) -> Any:
-        """Make a function a task. With `isolate`, it runs in a child process, which a timeout kills."""
-        decorator = TaskDecorator(
-            self.client,
-            self.registry,
-            name,
-            limits.name("queue", queue),
-            limits.priority(priority),
-            RetryPolicy(retries, backoff, retry_on),
-            None if timeout is None else limits.seconds("timeout", timeout, positive=True),
-            isolate,
-        )
+        """Make a task that gets up to `size` items in one call. No item waits longer than `every` for a call."""
+        decorator = BatchDecorator(self.client, self.registry, options, size, every)
         return decorator if function is None else decorator(function)
 
     def task_named(self, name: str) -> Enqueuer[..., Any]:
         """A task that need not be defined here. If it is, its options and annotations apply."""
         if known := self.registry.tasks.get(limits.name("A task's name", name)):
-            return Enqueuer(self.client, known.signature, known.placement, mode=Mode.PLAIN)
+            return Enqueuer(
+                self.client, known.signature, known.placement, None, Mode.PLAIN, bool(known.lane_limit)
+            )
         return Enqueuer(self.client, Signature(name), Placement(line_of(DEFAULT_QUEUE, name)))
 
     def cron(

@@ -1,6 +1,7 @@
 """One app's link to its store, and the operations on many jobs."""
 
 import time
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Literal, TypeAlias
 
@@ -11,6 +12,7 @@ from treadle.client.info import describe_job
 from treadle.client.logs import job_journal
 from treadle.client.writer import Writer
 from treadle.codec.signature import Signature
+from treadle.codec.values import Codec
 from treadle.engines.ops import Op, Sleep
 from treadle.engines.protocol import Engine
 from treadle.engines.records import Action, Query, Record, Sort, split_line
@@ -22,6 +24,7 @@ from treadle.policy.history import replayed
 States: TypeAlias = str | Iterable[str] | None
 Order: TypeAlias = Literal["asc", "desc"]
 
+GATHER = "treadle.gather"  # the built-in task that joins the results of a workflow's jobs
 MAX_PAGE = 1_000_000
 APPLIES_TO: dict[Action, tuple[State, ...]] = {
     "cancel": UNFINISHED,
@@ -57,7 +60,17 @@ class Client:
         self.writer = Writer(engine)
 
     def signature_of(self, record: Record) -> Signature:
-        return self.signatures.get(split_line(record.line)[1], _ANY_TASK)
+        return self.signature_for(split_line(record.line)[1])
+
+    def signature_for(self, task: str) -> Signature:
+        if task != GATHER:
+            return self.signatures.get(task, _ANY_TASK)
+        # Its result holds those of other tasks, so it takes all their classes, but for names that clash.
+        models = {model.cls: model for each in list(self.signatures.values()) for model in each.codec.models}
+        names = Counter(model.name for model in models.values())
+        gathered = Signature(GATHER)
+        gathered.codec = Codec(model for model in models.values() if names[model.name] == 1)
+        return gathered
 
     def key_of(self, job_id: str) -> Op[int]:
         if not isinstance(job_id, str):

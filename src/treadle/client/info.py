@@ -7,7 +7,7 @@ import msgspec
 from treadle.client.ids import id_of
 from treadle.codec.results import decode_success
 from treadle.codec.signature import Signature
-from treadle.engines.records import MICRO, Record, split_line
+from treadle.engines.records import EXPIRED, MICRO, Record, split_line
 from treadle.model.errors import TreadleError
 from treadle.model.jobs import Attempt, JobInfo, Outcome, Progress, State
 from treadle.policy.history import Entry, History
@@ -51,7 +51,7 @@ def describe_job(record: Record, signature: Signature) -> JobInfo:
         attempts=history.attempts + (record.state is State.PROCESSING),
         failures=history.failures,
         crashes=history.crashes,
-        error=failure.error if failure else error,
+        error=_cause(record) or (failure.error if failure else error),
         traceback=failure.traceback if failure else None,
         result=result,
         progress=msgspec.json.decode(details.progress, type=Progress) if details.progress else None,
@@ -63,7 +63,25 @@ def describe_job(record: Record, signature: Signature) -> JobInfo:
         if last and record.state is State.COMPLETED
         else moment_of(details.finished),
         history=attempts,
+        lane=details.lane,
+        unique=details.unique and details.unique.partition("\t")[2],
+        expires_at=moment_of(details.expires),
+        after=[id_of(key) for key in details.after or ()],
     )
+
+
+def _cause(record: Record) -> str | None:
+    """Why the engine ended the job, if it did."""
+    if (cause := record.details.cause) is None:
+        return None
+    if cause == EXPIRED:
+        return "It expired before it could start."
+    fate = (
+        "failed. Retry that job to revive this one"
+        if record.state is State.FAILED
+        else "was cancelled or is gone"
+    )
+    return f"It waits for job {id_of(cause)}, which {fate}."
 
 
 def _attempt(entry: Entry) -> Attempt:

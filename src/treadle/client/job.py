@@ -1,11 +1,12 @@
 """A handle on one stored job."""
 
 import time
+from collections import deque
 from typing import Generic, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from treadle.client.client import Client
+from treadle.client.client import MAX_PAGE, Client
 from treadle.client.ids import id_of
 from treadle.client.info import describe_job
 from treadle.client.logs import job_journal, read_log
@@ -42,7 +43,7 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
         return f"<Job {self.id}>"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Job) and self.key == other.key
+        return isinstance(other, Job) and (self.client, self.key) == (other.client, other.key)
 
     def __ne__(self, other: object) -> bool:
         return not self == other
@@ -73,21 +74,33 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
                 if record is None:
                     raise JobNotFound(self.id)
                 if record.state.finished:
-                    return self._value_of(record)
+                    return (yield from self._value_of(record))
                 if (left := deadline - time.monotonic()) <= 0:
                     raise self._timed_out(record, patience)
                 alarm.timeout = min(left, _POLL)
                 yield alarm
 
-    def _value_of(self, record: Record) -> R:
+    def _value_of(self, record: Record) -> Op[R]:
         signature = self.client.signature_of(record)
         if record.state is State.COMPLETED:
             value: R = decode_success(signature.codec, record.result).value
             return value
-        info = describe_job(record, signature)
+        origin = record  # in a workflow, the job where it went wrong
+        while origin.details.cause and (
+            found := (yield from self.client.engine.fetch([origin.details.cause], False))
+        ):
+            origin = found[0]
+        info = describe_job(origin, self.client.signature_of(origin))
+        subject = (
+            f"Job {self.id} ({info.task})"
+            if origin is record
+            else f"Job {self.id} cannot run: job {info.id} ({info.task})"
+        )
         if record.state is State.FAILED:
-            raise JobFailed(f"Job {self.id} ({info.task}) failed: {info.error}", info.traceback or "")
-        raise JobCancelled(f"Job {self.id} ({info.task}) was cancelled.")
+            raise JobFailed(f"{subject} failed: {info.error}", info.traceback or "")
+        raise JobCancelled(
+            f"{subject} was cancelled.{f' {info.error}' if origin.details.cause is not None else ''}"
+        )
 
     def _timed_out(self, record: Record, patience: float) -> ResultTimeout:
         queue, task = split_line(record.line)
@@ -105,6 +118,29 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
             return (yield from read_log(self.client.engine.journals, job_journal(self.key), ended))
         raise JobNotFound(self.id)
 
+    def _workflow(self, limit: int = 200) -> Op[list[JobInfo]]:
+        """The jobs that are connected to this one, oldest first and without their arguments: the nearest `limit`."""
+        limits.whole("limit", limit, 1, MAX_PAGE)
+        found: dict[int, JobInfo] = {}
+        seen, frontier = {self.key}, deque([self.key])
+        while frontier and len(found) < limit:
+            key = frontier.popleft()
+            for record in (yield from self.client.engine.fetch([key], with_bodies=False)):
+                found[key] = describe_job(record, self.client.signature_of(record))
+                near = [
+                    *(record.details.after or ()),
+                    *(yield from self.client.engine.dependants(key, limit)),
+                ]
+                frontier += (other for other in dict.fromkeys(near) if other not in seen)
+                seen.update(near)
+        if not found:
+            raise JobNotFound(self.id)
+        shown = {id_of(key): job.id for key, job in found.items()}
+        return [
+            structs.replace(job, after=[shown.get(id, id) for id in job.after])
+            for _, job in sorted(found.items())
+        ]
+
     def _cancel(self) -> Op[bool]:
         """Cancel the job, and tell it to stop if it is running. False if it had already finished."""
         return self._change("cancel")
@@ -121,6 +157,7 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
         return bool((yield from self.client.change(action, [self.key])))
 
     info, ainfo = twins(_info)
+    workflow, aworkflow = twins(_workflow)
     result, aresult = twins(_result)
     logs, alogs = twins(_logs)
     cancel, acancel = twins(_cancel)

@@ -104,15 +104,14 @@ class Writer:
 
 
 def _next_batch(queued: deque[_Queued]) -> list[_Queued]:
-    """A job that can be refused goes alone, since a refusal stops the whole write."""
     batch = [queued.popleft()]
     size = len(batch[0].body)
-    if not batch[0].placement.refusable:
+    if not batch[0].placement.goes_alone:
         while (
             queued
             and len(batch) < MAX_BATCH_JOBS
             and size < MAX_BATCH_BYTES
-            and not queued[0].placement.refusable
+            and not queued[0].placement.goes_alone
         ):
             batch.append(queued.popleft())
             size += len(batch[-1].body)

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from treadle.codec.values import Codec, pack
 from treadle.model.errors import UnreadableValue
@@ -15,8 +15,16 @@ class Success(NamedTuple):
     value: Any
 
 
+class Encoded(Struct, frozen=True):
+    """A result that is passed on as it was stored."""
+
+    data: bytes
+
+
 def encode_success(codec: Codec, started: float, finished: float, worker: str, value: object) -> bytes:
-    return pack((started, finished, worker, None if value is None else Raw(codec.encode(value))))
+    if value is not None:
+        value = Raw(value.data if type(value) is Encoded else codec.encode(value))
+    return pack((started, finished, worker, value))
 
 
 def decode_success(codec: Codec, stored: bytes | None) -> Success:

@@ -6,10 +6,10 @@ A body is `[args, kwargs, options]`; the last two are nil when empty. Options ar
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, get_args
 
 from treadle.codec.models import UnstorableType
-from treadle.codec.shapes import ANY, Mode, Shape, Shapes, resolve
+from treadle.codec.shapes import Mode, Shape, Shapes, resolve
 from treadle.codec.values import SCALARS, Codec, pack
 from treadle.model.errors import InvalidArguments, UnreadableValue
 from treadle.model.limits import MAX_VALUE_BYTES
@@ -46,13 +46,9 @@ class Signature:
     @cached_property
     def _compiled(self) -> _Compiled:
         """Compiled at first use, when the classes that annotations refer to ahead have been defined."""
-        shapes, names = Shapes(), getattr(self._function, "__globals__", {})
-        hints = {name: parameter.annotation for name, parameter in self.python.parameters.items()}
-        hints["return"] = self.python.return_annotation
-        by_name = {
-            name: ANY if hint is self.python.empty else shapes.of(resolve(hint, names))
-            for name, hint in hints.items()
-        }
+        shapes = Shapes()
+        by_name = {name: shapes.of(self.hint(name)) for name in self.python.parameters}
+        shapes.of(self._evaluated(self.python.return_annotation))
         return _Compiled(by_name, Codec(shapes.models.values()))
 
     @cached_property
@@ -61,7 +57,9 @@ class Signature:
 
     def hint(self, parameter: str) -> Any:
         """A parameter's annotation, evaluated; Any if it has none."""
-        hint = self.python.parameters[parameter].annotation
+        return self._evaluated(self.python.parameters[parameter].annotation)
+
+    def _evaluated(self, hint: Any) -> Any:
         return Any if hint is self.python.empty else resolve(hint, getattr(self._function, "__globals__", {}))
 
     def encode(self, args: Sequence[Any], kwargs: Mapping[str, Any], options: Options = None) -> bytes:
@@ -78,6 +76,11 @@ class Signature:
             raise
         self.conform(args, kwargs, Mode.EXACT)
         return body
+
+    def encode_rest(self, args: Sequence[Any], kwargs: Mapping[str, Any], options: Options) -> bytes:
+        """The body of a call whose first argument is still to come."""
+        self.conform(args, kwargs, Mode.EXACT, skipped=1)
+        return self.codec.encode([list(args), dict(kwargs) or None, options], wrapping=2)
 
     def arguments(self, args: Sequence[Any], kwargs: dict[str, Any] | None) -> Arguments:
         """What to call the task with. A producer that lacks the task may have sent anything."""
@@ -96,9 +99,11 @@ class Signature:
             return parts  # type: ignore[return-value]
         raise UnreadableValue("The stored job does not hold a call.")
 
-    def conform(self, args: Sequence[Any], kwargs: Mapping[str, Any], mode: Mode) -> Arguments:
+    def conform(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], mode: Mode, skipped: int = 0
+    ) -> Arguments:
         try:
-            parameters = self._bind(len(args), *kwargs)
+            parameters = self._bind(skipped + len(args), *kwargs)[skipped:]
             given = zip(parameters, [*args, *kwargs.values()], strict=True)
             values = [shape.admit(value, mode, name) for (name, shape), value in given]
         except TypeError as error:
@@ -107,7 +112,7 @@ class Signature:
             raise InvalidArguments(f"An argument of {self._name} is nested too deeply.") from None
         kinds = tuple(map(type, args))
         decided_by_type = (kind in each.shape.types for kind, each in zip(kinds, parameters, strict=False))
-        if not kwargs and SCALARS.issuperset(kinds) and all(decided_by_type):
+        if not kwargs and not skipped and SCALARS.issuperset(kinds) and all(decided_by_type):
             self._remember(kinds)
         return values[: len(args)], dict(zip(kwargs, values[len(args) :], strict=True))
 
@@ -132,3 +137,10 @@ class Signature:
         if len(self._bindings) < _MAX_REMEMBERED:
             self._bindings[call] = parameters
         return parameters
+
+
+class ItemSignature(Signature):
+    """That of one item of a function that takes a list of them."""
+
+    def hint(self, parameter: str) -> Any:
+        return next(iter(get_args(super().hint(parameter))), Any)

@@ -30,6 +30,7 @@ class Codec:
 
     def __init__(self, models: Iterable[Model] = ()) -> None:
         self._by_type = {model.cls: model for model in models}
+        self.models = self._by_type.values()
         self._by_name = {model.name: model for model in self._by_type.values()}
         self._unpack = msgpack.Decoder(ext_hook=self._untag).decode
 

@@ -34,9 +34,11 @@ def open_engine(url: Location, namespace: str) -> Engine:
         return RedisEngine.from_client(url, namespace)
     scheme, separator, _ = url.partition("://")
     if separator and scheme in ("sqlite", "memory"):
+        from treadle.engines.sqlite.database import Database
         from treadle.engines.sqlite.engine import SQLiteEngine
+        from treadle.engines.sqlite.memory import MemoryEngine
 
-        return SQLiteEngine.from_url(url, namespace)
+        return (SQLiteEngine if scheme == "sqlite" else MemoryEngine)(Database.from_url(url, namespace))
     if separator and scheme in _REDIS_SCHEMES:
         from treadle.engines.redis.engine import RedisEngine
 

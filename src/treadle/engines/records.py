@@ -38,7 +38,8 @@ def split_line(line: str) -> tuple[str, str]:
 class Placement(Struct, frozen=True, omit_defaults=True):
     """Where and when new jobs are to run.
 
-    `after` holds the jobs to wait for: each a key, or -n for the nth job of the same insert.
+    `expires` counts from when they are due. `after` holds the jobs to wait for: each a key,
+    or -n for the nth job of the same insert.
     """
 
     line: str
@@ -57,12 +58,19 @@ class Placement(Struct, frozen=True, omit_defaults=True):
     @property
     def plain(self) -> bool:
         return not (
-            self.delay or self.at or self.alias or self.lane or self.unique or self.expires or self.after
+            self.delay
+            or self.at
+            or self.expires is not None
+            or self.alias
+            or self.lane
+            or self.unique
+            or self.after
         )
 
     @property
-    def refusable(self) -> bool:
-        return self.on_conflict == "error"
+    def goes_alone(self) -> bool:
+        """Whether it can be refused, which would stop a shared write, or is too much work to add to one."""
+        return self.on_conflict == "error" or bool(self.after)
 
     @property
     def single(self) -> bool:

@@ -61,7 +61,10 @@ class Attempt(Struct, frozen=True):
 
 
 class JobInfo(Struct, frozen=True, kw_only=True):
-    """A job as it was when it was read. `error` and `traceback` are None once it has completed."""
+    """A job as it was when it was read. `error` and `traceback` are None once it has completed.
+
+    `after` has the ids of the jobs that it waits for, or waited for.
+    """
 
     id: str
     task: str
@@ -84,6 +87,10 @@ class JobInfo(Struct, frozen=True, kw_only=True):
     started_at: datetime | None
     finished_at: datetime | None
     history: list[Attempt]
+    lane: str | None = None
+    unique: str | None = None
+    expires_at: datetime | None = None
+    after: list[str] = []
 
 
 class Page(Struct, Generic[T], frozen=True):

@@ -11,6 +11,7 @@ class Profile(Struct, frozen=True):
     queues: list[str] | None
     tasks: list[str]
     schedules: dict[str, str] = {}  # the version of each that its code declares
+    limits: dict[str, str] = {}  # by task, in words
 
     def serves(self, queue: str, task: str) -> bool:
         return task in self.tasks and (self.queues is None or queue in self.queues)

@@ -27,7 +27,7 @@ _LOOK_AGAIN = 0.05
 class Loan:
     def __init__(self, app: App) -> None:
         self._app = app
-        self._registry = Registry(())
+        self._registry = Registry(app.client, ())
         settings = structs.replace(Settings.checked(None, 1, 10, 5, app.keep), max_jobs=1)
         self._worker = Worker(app.client, self._registry, settings)
         self._taken: Future[CurrentJob] = Future()

@@ -17,8 +17,8 @@ from treadle.service.callbacks import Callbacks
 from treadle.service.signature import OneValue
 from treadle.service.task import RunningTask
 from treadle.tasks.context import CurrentJob, current
-from treadle.tasks.decorator import DEFAULT_QUEUE
 from treadle.tasks.registry import Definition, is_async
+from treadle.tasks.workflows import DEFAULT_QUEUE
 from treadle.web.simple import shapes
 
 if TYPE_CHECKING:

@@ -22,9 +22,11 @@ class OneValue(Signature):
             return super().encode(args, kwargs, options)
         return pack(((Raw(PLAIN.encode(args[0])),), None, None))
 
-    def conform(self, args: Sequence[Any], kwargs: Mapping[str, Any], mode: Mode) -> Arguments:
+    def conform(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], mode: Mode, skipped: int = 0
+    ) -> Arguments:
         if len(args) != 1 or kwargs or mode is Mode.TEXT:
-            return super().conform(args, kwargs, mode)
+            return super().conform(args, kwargs, mode, skipped)
         return args, {}
 
     def arguments(self, args: Sequence[Any], kwargs: dict[str, Any] | None) -> Arguments:

@@ -1,21 +1,19 @@
-"""Prepared calls, and storing many of them in atomic chunks."""
+"""Prepared calls: the single jobs that workflows are made of."""
 
-from collections.abc import Iterable, Iterator
-from itertools import repeat
-from typing import Any, Generic, TypeVar
-
-from msgspec import Struct
+from collections.abc import Callable
+from typing import TypeVar
 
 from treadle.client.client import Client
 from treadle.client.job import Job
-from treadle.engines.ops import Op
-from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, Group, Placement, split_line
-from treadle.model.errors import TreadleError
+from treadle.engines.records import MAX_PARENTS, Placement, split_line
+from treadle.model.errors import InvalidOption
+from treadle.tasks.plans import InputKind, Output, Plan
+from treadle.tasks.workflows import Flow
 
 R = TypeVar("R")
 
 
-class Call(Struct, Generic[R], frozen=True, gc=False):
+class Call(Flow[R], frozen=True, gc=False):
     """A task with its arguments and options, checked and encoded but not yet enqueued."""
 
     client: Client
@@ -26,48 +24,43 @@ class Call(Struct, Generic[R], frozen=True, gc=False):
         return f"<Call of {split_line(self.placement.line)[1]}>"
 
     def enqueue(self) -> Job[R]:
+        if len(self.placement.after) > MAX_PARENTS:
+            return super().enqueue()
         inserted = self.client.writer.write(self.placement, self.body)
         return Job(self.client, inserted.key, self.placement.alias, inserted.created)
 
     async def aenqueue(self) -> Job[R]:
+        if len(self.placement.after) > MAX_PARENTS:
+            return await super().aenqueue()
         inserted = await self.client.writer.awrite(self.placement, self.body)
         return Job(self.client, inserted.key, self.placement.alias, inserted.created)
 
+    def owner(self) -> Client:
+        return self.client
 
-def in_chunks(calls: Iterable[tuple[Placement, bytes]]) -> Iterator[list[Group]]:
-    groups: list[Group] = []
-    bodies: list[bytes] = []
-    open_group, jobs, size = None, 0, 0
-    for placement, body in calls:
-        if placement is not open_group and placement != open_group:
-            groups.append(Group(placement, bodies := []))
-            open_group = None if placement.single else placement
-        bodies.append(body)
-        jobs, size = jobs + 1, size + len(body)
-        if jobs == MAX_BATCH_JOBS or size >= MAX_BATCH_BYTES:
-            yield groups
-            groups, open_group, jobs, size = [], None, 0, 0
-    if groups:
-        yield groups
+    def lay_out(self, plan: Plan, before: Output | None) -> Output:
+        _check_owner(self, plan)
+        return plan.add(self.placement, self.body, before.jobs if before else ())
 
 
-def store_chunk(client: Client, groups: list[Group]) -> Op[list[Job[Any]]]:
-    jobs: list[Job[Any]] = []
-    for group, first in zip(groups, (yield from client.engine.insert(groups)), strict=True):
-        keys = range(first.key, first.key + len(group.bodies))
-        jobs += map(Job, repeat(client), keys, repeat(group.placement.alias), repeat(first.created))
-    return jobs
+class Following(Flow[R], frozen=True, gc=False):
+    """A call whose first argument is still to come. `encode` is told how that will be made."""
+
+    client: Client
+    placement: Placement
+    encode: Callable[[tuple[InputKind, int]], bytes]
+
+    def owner(self) -> Client:
+        return self.client
+
+    def lay_out(self, plan: Plan, before: Output | None) -> Output:
+        _check_owner(self, plan)
+        if before is None:
+            task = split_line(self.placement.line)[1]
+            raise InvalidOption(f"Nothing comes before {task} to give it a result. Use {task}.prepare(...).")
+        return plan.add(self.placement, self.encode((before.kind, len(before.jobs))), before.jobs)
 
 
-def store_all(client: Client, calls: Iterable[tuple[Placement, bytes]]) -> Op[list[Job[Any]]]:
-    jobs: list[Job[Any]] = []
-    try:
-        for groups in in_chunks(calls):
-            jobs += yield from store_chunk(client, groups)
-    except TreadleError as error:
-        error.stored = len(jobs)
-        raise
-    except Exception as error:
-        error.add_note(f"The first {len(jobs)} jobs were stored.")
-        raise
-    return jobs
+def _check_owner(flow: Flow[R], plan: Plan) -> None:
+    if flow.owner() is not plan.client:
+        raise InvalidOption("All the tasks of a workflow must belong to one app.")

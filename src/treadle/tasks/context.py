@@ -1,28 +1,47 @@
 """What a task can see of its own job, and do to it."""
 
+import inspect
 import math
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from datetime import datetime
-from typing import Protocol
+from functools import partial
+from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from msgspec import Struct
 
 from treadle.client.ids import id_of
 from treadle.client.info import moment_of
 from treadle.codec.signature import Options
+from treadle.codec.values import PLAIN, Codec
+from treadle.engines.ops import Op, Sleep, arun, run, twins
 from treadle.engines.records import Details, split_line
 from treadle.model import limits
-from treadle.model.errors import NoCurrentJob
+from treadle.model.errors import InvalidOption, NoCurrentJob
 from treadle.model.jobs import Progress
+from treadle.model.limits import Duration
 from treadle.policy.history import History
+from treadle.tasks.steps import Asleep, Step, Steps
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 _MAX_MESSAGE = 1000
+_CLOCK_ERROR = 0.003
 
 
 class Host(Protocol):
     """Whatever runs the job."""
 
+    def now(self) -> float:
+        """The store's time."""
+
     def progressed(self, job: "CurrentJob") -> None: ...
+
+    def load_steps(self, job: "CurrentJob") -> Op[dict[str, bytes]]: ...
+
+    def save_step(self, job: "CurrentJob", name: str, value: bytes) -> Op[None]:
+        """Raises JobCancelled if the job is no longer this worker's."""
 
 
 class CurrentJob(Struct, eq=False):
@@ -36,6 +55,7 @@ class CurrentJob(Struct, eq=False):
     options: Options = None
     stop_reason: Exception | None = None
     last_progress: Progress | None = None
+    steps: Steps | None = None
 
     def __repr__(self) -> str:
         return f"<CurrentJob {self.id} of {self.task}>"
@@ -51,6 +71,15 @@ class CurrentJob(Struct, eq=False):
     @property
     def task(self) -> str:
         return split_line(self.line)[1]
+
+    @property
+    def lane(self) -> str | None:
+        return self.details.lane if self.details else None
+
+    @property
+    def item_ids(self) -> list[str]:
+        """In a batch task, the id of each item, in order. They are the same on every attempt."""
+        return [self.id]
 
     @property
     def history(self) -> History:
@@ -96,6 +125,62 @@ class CurrentJob(Struct, eq=False):
     def advance(self, amount: float = 1) -> None:
         """Add to the progress so far."""
         self.progress((self.last_progress.done if self.last_progress else 0) + _number(amount))
+
+    def step(self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Call the function and save its value with the job. When the job runs again, the call is skipped."""
+        step = self._next_step(name, function)
+        if step and (saved := run(step.recall())):
+            return saved[0]  # type: ignore[no-any-return]
+        value = function(*args, **kwargs)
+        if inspect.iscoroutine(value):
+            value.close()
+            raise InvalidOption(f"The step {name!r} is async. Use `await job.astep(...)`.")
+        if step:
+            run(step.record(value))
+        return value
+
+    @overload
+    async def astep(
+        self, name: str, function: Callable[P, Awaitable[R]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R: ...
+    @overload
+    async def astep(self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+    async def astep(self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        step = self._next_step(name, function)
+        if step and (saved := await arun(step.recall())):
+            return saved[0]
+        if inspect.isawaitable(value := function(*args, **kwargs)):
+            value = await value
+        if step:
+            await arun(step.record(value))
+        return value
+
+    def _sleep(self, name: str, duration: Duration) -> Op[None]:
+        """Free the slot, and run the job again after `duration`. That run skips its steps and goes on from here."""
+        seconds = limits.seconds("duration", duration)
+        if not self.host or not (step := self._next_step(name, float)):
+            yield Sleep(seconds)
+            return
+        (until,) = (saved := (yield from step.recall())) or (self.host.now() + seconds,)
+        if not saved:
+            yield from step.record(until)
+        if (left := until - self.host.now()) > _CLOCK_ERROR:
+            raise Asleep(left)
+
+    sleep, asleep = twins(_sleep)
+
+    def _next_step(self, name: str, function: Callable[..., Any]) -> Step | None:
+        self.raise_if_cancelled()
+        if self.host is None:
+            return None
+        if self.steps is None:
+            self.steps = Steps(
+                partial(self.host.load_steps, self), partial(self.host.save_step, self), self._step_codec()
+            )
+        return self.steps.next(name, function)
+
+    def _step_codec(self) -> Codec:
+        return PLAIN
 
 
 def _number(value: float) -> float:

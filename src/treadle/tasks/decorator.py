@@ -1,53 +1,117 @@
-"""What `@app.task` does."""
+"""What `@app.task` and `@app.batch_task` do."""
 
 import inspect
 from collections.abc import Callable, Coroutine
-from typing import Any, ParamSpec, TypeVar, overload
+from typing import Any, ParamSpec, TypedDict, TypeVar, overload
 
-from msgspec import Struct
-
-from treadle.client.client import Client
-from treadle.codec.signature import Signature
-from treadle.engines.records import Placement, line_of
+from treadle.client.client import GATHER, Client
+from treadle.codec.signature import ItemSignature, Signature
+from treadle.engines.records import MAX_BATCH_JOBS, Placement, line_of
 from treadle.model import limits
 from treadle.model.errors import InvalidOption
-from treadle.policy.retries import RetryPolicy
-from treadle.tasks.registry import Definition, Registry, importable_module, is_async
-from treadle.tasks.task import AsyncTask, Task
+from treadle.model.limits import Duration
+from treadle.policy.backoff import DEFAULT_BACKOFF, Backoff
+from treadle.policy.limits import Limit
+from treadle.policy.retries import RetryOn, RetryPolicy
+from treadle.tasks.registry import Batching, Definition, Registry, importable_module, is_async
+from treadle.tasks.task import AsyncTask, BatchTask, Task
+from treadle.tasks.workflows import DEFAULT_QUEUE
 
 P = ParamSpec("P")
 R = TypeVar("R")
+A = TypeVar("A")
 
-DEFAULT_QUEUE = "default"
 
+class TaskOptions(TypedDict, total=False):
+    """By default: named `module.function`, on the queue "default", with three retries and no timeout."""
 
-class TaskDecorator(Struct, frozen=True):
-    client: Client
-    registry: Registry
     name: str | None
     queue: str
     priority: int
-    policy: RetryPolicy
-    timeout: float | None
+    retries: int
+    backoff: Backoff
+    retry_on: RetryOn
+    timeout: Duration | None
     isolate: bool
+    limit: Limit | None
+    lane_limit: Limit | None
 
+
+class _Declaration:
+    def __init__(self, client: Client, registry: Registry, options: TaskOptions) -> None:
+        if unknown := options.keys() - TaskOptions.__annotations__.keys():
+            raise InvalidOption(
+                f"A task has no option {min(unknown)!r}. It takes: {', '.join(TaskOptions.__annotations__)}."
+            )
+        self._client = client
+        self._registry = registry
+        self._options = options
+        self._queue = limits.name("queue", options.get("queue", DEFAULT_QUEUE))
+        self._priority = limits.priority(options.get("priority", 0))
+        self._policy = RetryPolicy(
+            options.get("retries", 3),
+            options.get("backoff", DEFAULT_BACKOFF),
+            options.get("retry_on", BaseException),
+        )
+        timeout, limit, lane_limit = options.get("timeout"), options.get("limit"), options.get("lane_limit")
+        self._timeout = None if timeout is None else limits.seconds("timeout", timeout, positive=True)
+        for option, value in (("limit", limit), ("lane_limit", lane_limit)):
+            if not isinstance(value, Limit | None):
+                raise limits.refuse(option, "a treadle.Limit", value)
+        if limit and limit.ordered:
+            raise InvalidOption("Only a lane can be ordered. Use lane_limit=, and give the jobs a lane.")
+
+    def _define(self, function: Callable[..., Any], batch: Batching | None = None) -> Definition:
+        if not callable(function):
+            raise limits.refuse("A task", "a function (give its name as name=)", function)
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise InvalidOption("A task cannot be a generator: calling one runs none of its code.")
+        options, given = self._options, self._options.get("name")
+        name = limits.name("A task's name", _default_name(function) if given is None else given)
+        if name == GATHER:
+            raise InvalidOption(f"The task name {GATHER!r} is Treadle's own.")
+        signature = (ItemSignature if batch else Signature)(name, function)
+        if batch and len(signature.python.parameters) != 1:
+            raise InvalidOption(f"The batch task {name} must take one argument: the list of items.")
+        definition = Definition(
+            name,
+            function,
+            is_async(function),
+            signature,
+            Placement(line_of(self._queue, name), self._priority),
+            self._policy,
+            self._timeout,
+            options.get("isolate", False),
+            options.get("limit"),
+            options.get("lane_limit"),
+            batch,
+        )
+        self._registry.add(definition)
+        self._client.signatures[name] = signature
+        return definition
+
+
+class TaskDecorator(_Declaration):
     @overload
     def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> AsyncTask[P, R]: ...  # type: ignore[overload-overlap]
     @overload
     def __call__(self, function: Callable[P, R], /) -> Task[P, R]: ...
     def __call__(self, function: Callable[..., Any], /) -> Any:
-        if not callable(function):
-            raise limits.refuse("A task", "a function (give its name as name=)", function)
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-            raise InvalidOption("A task cannot be a generator: calling one runs none of its code.")
-        name = limits.name("A task's name", _default_name(function) if self.name is None else self.name)
-        signature, placement = Signature(name, function), Placement(line_of(self.queue, name), self.priority)
-        definition = Definition(
-            name, function, is_async(function), signature, placement, self.policy, self.timeout, self.isolate
-        )
-        self.registry.add(definition)
-        self.client.signatures[name] = signature
-        return (AsyncTask if definition.is_async else Task)(self.client, definition)
+        definition = self._define(function)
+        return (AsyncTask if definition.is_async else Task)(self._client, definition)
+
+
+class BatchDecorator(_Declaration):
+    def __init__(
+        self, client: Client, registry: Registry, options: TaskOptions, size: int, every: Duration
+    ) -> None:
+        super().__init__(client, registry, options)
+        if options.get("isolate") or options.get("lane_limit"):
+            raise InvalidOption("A batch task cannot have isolate= or lane_limit=: a batch mixes many jobs.")
+        self._batch = Batching(limits.whole("size", size, 1, MAX_BATCH_JOBS), limits.seconds("every", every))
+
+    def __call__(self, function: Callable[[list[A]], R], /) -> BatchTask[A, R]:
+        return BatchTask(self._client, self._define(function, self._batch))
 
 
 def _default_name(function: Callable[..., Any]) -> str:

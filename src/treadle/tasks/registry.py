@@ -11,12 +11,19 @@ from typing import Any, ClassVar
 
 from msgspec import Struct
 
+from treadle.client.client import Client
 from treadle.codec.signature import Signature
 from treadle.engines.ops import Op
 from treadle.engines.records import Placement
 from treadle.model import limits
 from treadle.model.errors import InvalidOption
+from treadle.policy.limits import Limit
 from treadle.policy.retries import RetryPolicy
+
+
+class Batching(Struct, frozen=True):
+    size: int
+    every: float
 
 
 class Definition(Struct, frozen=True):
@@ -30,6 +37,9 @@ class Definition(Struct, frozen=True):
     policy: RetryPolicy
     timeout: float | None = None
     isolate: bool = False
+    limit: Limit | None = None
+    lane_limit: Limit | None = None
+    batch: Batching | None = None
 
 
 class Hook(Struct, frozen=True):
@@ -67,7 +77,8 @@ class Registry:
         weakref.WeakSet()
     )  # where a child process looks for a task
 
-    def __init__(self, include: Iterable[str]) -> None:
+    def __init__(self, client: Client, include: Iterable[str]) -> None:
+        self.client = client
         self.include = [
             limits.name("include", name) for name in ([include] if isinstance(include, str) else include)
         ]
@@ -83,6 +94,12 @@ class Registry:
     def add(self, task: Definition) -> None:
         if task.name in self.tasks:
             raise InvalidOption(f"The task name {task.name!r} is used twice. Give one of them another name=.")
+        for other in self.tasks.values():
+            for ours, theirs in ((task.limit, other.limit), (task.lane_limit, other.lane_limit)):
+                if ours and theirs and ours.name and ours.name == theirs.name and str(ours) != str(theirs):
+                    raise InvalidOption(
+                        f"{task.name} and {other.name} share the limit {ours.name!r}, but differ on it."
+                    )
         self._replace(self.tasks | {task.name: task})
 
     def remove(self, name: str) -> None:

@@ -4,15 +4,19 @@ import functools
 from collections.abc import Coroutine, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar, Unpack
 
+from msgspec import structs
+
 from treadle.client.client import Client
 from treadle.client.job import Job
+from treadle.codec.fingerprint import fingerprint
 from treadle.codec.shapes import Mode
 from treadle.codec.signature import Options, Signature
 from treadle.engines.ops import arun, run
-from treadle.engines.records import Placement, split_line
-from treadle.model.errors import InvalidArguments
+from treadle.engines.records import MAX_PARENTS, Placement, split_line
+from treadle.model.errors import InvalidArguments, InvalidOption
 from treadle.tasks import options
-from treadle.tasks.calls import Call, store_all
+from treadle.tasks.calls import Call, Following
+from treadle.tasks.chunks import store_all
 from treadle.tasks.context import CurrentJob, current
 from treadle.tasks.registry import Definition
 
@@ -43,12 +47,21 @@ class Enqueuer(Generic[P, R]):
         placement: Placement,
         carried: Options = None,
         mode: Mode = Mode.EXACT,
+        needs_lane: bool = False,
     ) -> None:
         self.signature = signature
         self._client = client
         self._placement = placement
         self._carried = carried
         self._mode = mode
+        self._needs_lane = needs_lane
+        # Whether a call needs nothing but encoding.
+        self._simple = mode is Mode.EXACT and not (
+            placement.unique
+            or placement.debounce
+            or placement.max_wait is not None
+            or (needs_lane and not placement.lane)
+        )
 
     @property
     def name(self) -> str:
@@ -67,23 +80,34 @@ class Enqueuer(Generic[P, R]):
 
     def using(self, **using: Unpack[options.Using]) -> "Enqueuer[P, R]":
         """The same task with other options. This one is left as it is."""
-        return Enqueuer(
-            self._client, self.signature, *options.apply(using, self._placement, self._carried), self._mode
-        )
+        return self._but(*options.apply(using, self._placement, self._carried, self._client), self._mode)
 
     def converting(self, mode: Mode) -> "Enqueuer[..., R]":
         """The same task, taking arguments as JSON or a command line gives them."""
-        return Enqueuer(self._client, self.signature, self._placement, self._carried, mode)
+        return self._but(self._placement, self._carried, mode)
 
     def carrying(self, option: str, value: Any) -> "Enqueuer[P, R]":
         """The same task, whose jobs carry a value for the registry's epilogue of this name."""
-        carried = {**(self._carried or {}), option: value}
-        return Enqueuer(self._client, self.signature, self._placement, carried, self._mode)
+        return self._but(self._placement, {**(self._carried or {}), option: value}, self._mode)
+
+    def _but(self, placement: Placement, carried: Options, mode: Mode) -> "Enqueuer[P, R]":
+        return Enqueuer(self._client, self.signature, placement, carried, mode, self._needs_lane)
 
     def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[R]:
         """The call, to enqueue later or with others."""
-        encode = self.signature.encode if self._mode is Mode.EXACT else self._convert_and_encode
-        return Call(self._client, self._placement, encode(args, kwargs, self._carried))
+        if self._simple:
+            return Call(self._client, self._placement, self.signature.encode(args, kwargs, self._carried))
+        return Call(self._client, *self._encode(args, kwargs))
+
+    def following(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Following[R]:
+        """A workflow's call of this task, with the result before it and then these arguments."""
+        self._check()
+        args, kwargs = self.signature.conform(args, kwargs, self._mode, skipped=1)
+
+        def encode(source: Iterable[object]) -> bytes:
+            return self.signature.encode_rest(args, kwargs, {**(self._carried or {}), "input": list(source)})
+
+        return Following(self._client, self._placement, encode)
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
         """Store a job that will call the task with these arguments."""
@@ -107,31 +131,51 @@ class Enqueuer(Generic[P, R]):
         return await self.aenqueue_many(zip(arguments))
 
     def _encoded(self, calls: Iterable[Sequence[Any] | Call[R]]) -> Iterator[tuple[Placement, bytes]]:
-        encode = self.signature.encode if self._mode is Mode.EXACT else self._convert_and_encode
-        placement, carried = self._placement, self._carried
+        placement, carried, encode = self._placement, self._carried, self.signature.encode
+        simple = self._simple and not placement.after
         for call in calls:
-            if isinstance(call, (tuple, list)):
+            if simple and type(call) is tuple:
                 yield placement, encode(call, _NO_KEYWORDS, carried)
-            elif isinstance(call, Call):
-                if call.client is not self._client:
-                    raise InvalidArguments(f"{call!r} was prepared for another app. Enqueue it there.")
-                yield call.placement, call.body
-            else:
+                continue
+            if isinstance(call, (tuple, list)):
+                call = Call(self._client, *self._encode(call, _NO_KEYWORDS))
+            elif not isinstance(call, Call):
                 raise InvalidArguments(
                     f"enqueue_many takes tuples of arguments or prepared calls, not {type(call).__name__}. "
                     "For one argument a job, use map()."
                 )
+            if call.client is not self._client:
+                raise InvalidArguments(f"{call!r} was prepared for another app. Enqueue it there.")
+            if len(call.placement.after) > MAX_PARENTS:
+                raise InvalidOption(
+                    f"In bulk, a job can wait for at most {MAX_PARENTS} others. Use gather()."
+                )
+            yield call.placement, call.body
 
-    def _convert_and_encode(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any], options: Options = None
-    ) -> bytes:
-        return self.signature.encode(*self.signature.conform(args, kwargs, self._mode), options)
+    def _check(self) -> None:
+        options.check(self._placement)
+        if self._needs_lane and not self._placement.lane:
+            raise InvalidOption(f"{self.name} has a lane_limit, so each job needs a lane: using(lane=...).")
+
+    def _encode(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Placement, bytes]:
+        self._check()
+        placement = self._placement
+        if self._mode is not Mode.EXACT:
+            args, kwargs = self.signature.conform(args, kwargs, self._mode)
+        body = self.signature.encode(args, kwargs, self._carried)
+        if placement.unique and placement.unique.endswith("\t"):
+            placement = structs.replace(
+                placement, unique=placement.unique + fingerprint(self.signature, args, kwargs)
+            )
+        return placement, body
 
 
 class _Defined(Enqueuer[P, R]):
     def __init__(self, client: Client, definition: Definition) -> None:
         functools.update_wrapper(self, definition.function, updated=())  # type: ignore[arg-type]
-        super().__init__(client, definition.signature, definition.placement)
+        super().__init__(
+            client, definition.signature, definition.placement, needs_lane=bool(definition.lane_limit)
+        )
         self.definition = definition
 
 
@@ -151,5 +195,17 @@ class AsyncTask(_Defined[P, R]):
         token = current.set(CurrentJob(0, self._placement.line))
         try:
             return await self.definition.function(*args, **kwargs)  # type: ignore[no-any-return]
+        finally:
+            current.reset(token)
+
+
+class BatchTask(_Defined[[A], None], Generic[A, R]):
+    """Items are enqueued one by one, and the function gets lists of them."""
+
+    def __call__(self, items: list[A], /) -> R:
+        """Run it here and now."""
+        token = current.set(CurrentJob(0, self._placement.line))
+        try:
+            return self.definition.function(items)  # type: ignore[no-any-return]
         finally:
             current.reset(token)

@@ -14,11 +14,14 @@ import msgspec
 
 from treadle.engines import ops
 from treadle.engines.protocol import Engine
-from treadle.engines.records import MAX_BATCH_JOBS, MICRO, Demand, Exchange, Gate, Reply, Report, split_line
+from treadle.engines.records import MAX_BATCH_JOBS, MICRO, Demand, Exchange, Reply, Report, split_line
 from treadle.model.errors import StoreError, StoreUnavailable
 from treadle.model.workers import Profile
+from treadle.tasks.gates import describe_limits, gate_of
 from treadle.tasks.registry import Definition, Registry
 from treadle.worker.holdings import Holdings
+from treadle.worker.host import Host
+from treadle.worker.inputs import GATHER_TASK
 from treadle.worker.outcomes import Outcomes
 from treadle.worker.pace import HAND_BACK_AFTER, Pace
 from treadle.worker.reaper import Reaper, release
@@ -53,7 +56,8 @@ class Dispatcher:
         self._pace = Pace(settings.concurrency)
         self._reaper = Reaper(engine, outcomes.session, settings)
         self.slots = Slots(settings.concurrency, self._alarm.ring)
-        self.holdings = Holdings(self.slots, self._pace, self._alarm.ring)
+        self.host = Host(engine, outcomes, self._alarm.ring)
+        self.holdings = Holdings(self.slots, self._pace, self.host, outcomes)
 
         self.on_exchange: Callable[[Report, Reply], None] = lambda report, reply: None
         self.burst = False
@@ -67,6 +71,7 @@ class Dispatcher:
         self._started = time.time()
         self._keep = (round(settings.keep.seconds * MICRO), settings.keep.jobs, settings.keep.bytes)
         self._tasks: dict[str, Definition] = {}
+        self._declared: dict[str, Definition] | None = None
         self._demand = Demand(0, 0, [])
         self._number = 0
         self._in_step = False
@@ -75,6 +80,11 @@ class Dispatcher:
         self._summoned = False
         self._more_to_claim = True
         self._next_turn = 0.0
+
+    @property
+    def spent(self) -> bool:
+        """Whether it has claimed its `max_jobs`."""
+        return self._settings.max_jobs is not None and self.claimed >= self._settings.max_jobs
 
     def stop_claiming(self) -> None:
         self.claiming = False
@@ -116,7 +126,7 @@ class Dispatcher:
 
     def _step(self) -> bool:
         """Wait, or take a turn. True once the session is closed."""
-        self.holdings.hand_back(everything=not self.claiming and self._settings.max_jobs != self.claimed)
+        self.holdings.hand_back(everything=not self.claiming and not self.spent)
         try:
             if (pause := self._pause()) <= 0:
                 self._take_turn()
@@ -140,7 +150,7 @@ class Dispatcher:
         ):
             return 0
         due = self._next_turn
-        if self.holdings.progress:
+        if self.host.progress:
             due = min(due, (self.last_reply or 0) + _PROGRESS_EVERY)
         return due - time.monotonic()
 
@@ -161,6 +171,7 @@ class Dispatcher:
         turn, sent = self._next_exchange(), time.monotonic()
         reply = ops.run(self._engine.exchange(turn, report))
         self._unconfirmed, self._in_step, self.last_reply = None, not reply.stale, time.monotonic()
+        self._set_clock(reply, sent)
         if reply.revoked:
             self.holdings.revoke(reply.revoked)
         self.on_exchange(report, reply)
@@ -171,17 +182,20 @@ class Dispatcher:
             self.claimed += len(reply.claims.keys)
         self._more_to_claim = reply.claims is not None or not turn.demand.jobs
         self._note(reply, sent)
-        if self.burst and was_idle and not self._more_to_claim and self._in_step and self._pause() > 0:
+        if self.burst and was_idle and not (self._more_to_claim or reply.throttled) and self._pause() > 0:
             self._end_burst()
-        if reply.revoked or self.drained or not self.claiming or self.claimed == self._settings.max_jobs:
+        if reply.revoked or self.drained or not self.claiming or self.spent:
             self._on_change()
 
     def _next_exchange(self) -> Exchange:
         settings, demand = self._settings, self._demand
-        if self._tasks is not self._registry.tasks:
-            self._tasks, self._in_step = self._registry.tasks, False
+        if self._declared is not self._registry.tasks:
+            self._declared, self._in_step = self._registry.tasks, False
+            self._tasks = self._declared | {GATHER_TASK.name: GATHER_TASK}
             demand.tasks, demand.queues = list(self._tasks), settings.queues
-            demand.gates = {name: Gate(unhurried=True) for name, task in self._tasks.items() if task.isolate}
+            demand.gates = {
+                name: gate for name, task in self._tasks.items() if (gate := gate_of(task, burst=self.burst))
+            }
         demand.jobs, demand.slots = self._wanted(), max(0, self.slots.free - len(self.slots.ready))
         self._number += 1
         turn = Exchange(
@@ -197,9 +211,15 @@ class Dispatcher:
                 settings.concurrency,
                 demand.queues,
                 demand.tasks,
+                {name: words for name, task in self._tasks.items() if (words := describe_limits(task))},
             )
             turn.holding, turn.profile = list(self.holdings.runs), msgspec.json.encode(profile).decode()
         return turn
+
+    def _set_clock(self, reply: Reply, sent: float) -> None:
+        """The store read its clock at some point in the trip. Move the offset only as far as that proves."""
+        earliest, latest = reply.now / MICRO - time.monotonic(), reply.now / MICRO + 0.001 - sent
+        self._outcomes.clock_offset = min(max(self._outcomes.clock_offset, earliest), latest)
 
     def _note(self, reply: Reply, sent: float) -> None:
         now, store_time = time.monotonic(), reply.now / MICRO
@@ -207,10 +227,6 @@ class Dispatcher:
             log.info("The store is back")
             self.trouble = None
         self._pace.exchanged(now - sent)
-        # The store read its clock at some point in the trip. Move the offset only as far as that proves.
-        self._outcomes.clock_offset = min(
-            max(self._outcomes.clock_offset, store_time - now), store_time + 0.001 - sent
-        )
         until_due = math.inf if reply.next_due is None else (reply.next_due - reply.now) / MICRO
         self._next_turn = now + (0 if reply.more else min(until_due, self._settings.heartbeat))
         self._reaper.heard(reply.expired, store_time)

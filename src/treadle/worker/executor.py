@@ -18,6 +18,7 @@ from treadle.model.jobs import State
 from treadle.tasks.context import current
 from treadle.tasks.registry import Registry
 from treadle.worker import hooks
+from treadle.worker.inputs import GATHER_TASK, decode_input, read_input
 from treadle.worker.outcomes import Outcomes, Unrunnable
 from treadle.worker.run import Ending, Interrupted, Run
 from treadle.worker.runners import Loop
@@ -39,6 +40,7 @@ class Executor:
         on_deadline: Callable[[float], None],
     ) -> None:
         self.isolated: Callable[[Run], Ending | None] = lambda run: None
+        self._client = registry.client
         self._engine = engine
         self._registry = registry
         self._outcomes = outcomes
@@ -57,8 +59,8 @@ class Executor:
         try:
             if run.isolated and (ending := self._in_child(run)):
                 return ending
-            args, kwargs = self.begin(run)
-            if not self._registry.middleware:
+            args, kwargs = self.begin(run) or ops.run(self.with_input(run))
+            if not self._registry.middleware or run.definition is GATHER_TASK:
                 return self._succeed(run, self._call(run, args, kwargs))
             value = None
             with ExitStack() as stack:
@@ -73,7 +75,7 @@ class Executor:
         ending: Ending
         try:
             run.interrupt = self._interrupt
-            args, kwargs = self.begin(run)
+            args, kwargs = self.begin(run) or await ops.arun(self.with_input(run))
             value = None
             if self._registry.middleware:
                 async with AsyncExitStack() as stack:
@@ -107,21 +109,38 @@ class Executor:
             self._report(run, settlement, error)
         return settlement
 
-    def begin(self, run: Run) -> Arguments:
+    def begin(self, run: Run) -> Arguments | None:
+        """Starts the clock. The arguments are None if the first of them has yet to be read, by `with_input`."""
         if run.stop_reason is not None:
             raise run.stop_reason
         run.started = monotonic()
-        signature, timeout = run.definition.signature, run.definition.timeout
+        task, timeout = run.definition, run.definition.timeout
         try:
-            args, kwargs, options = signature.read(run.body)
-            if options:
-                run.options, timeout = options, options.get("timeout", timeout)
+            if run.members:
+                arguments: Arguments | None = ([[_item(member) for member in run.members]], {})
+            else:
+                args, kwargs, options = task.signature.read(run.body)
+                if options:
+                    run.options, timeout = options, options.get("timeout", timeout)
+                arguments = None if options and "input" in options else task.signature.arguments(args, kwargs)
+                if task.batch and arguments:
+                    arguments = [[_only(arguments)]], {}
             if timeout:
                 run.deadline = run.started + timeout
                 self._on_deadline(run.deadline)
-            return signature.arguments(args, kwargs)
+            return arguments
         except Exception as error:
             raise Unrunnable from error
+
+    def with_input(self, run: Run) -> ops.Op[Arguments]:
+        if run.input is None:
+            run.input = yield from read_input(self._client, run)
+        try:
+            args, kwargs, _ = run.definition.signature.read(run.body)
+            arguments = run.definition.signature.arguments([decode_input(self._client, run), *args], kwargs)
+        except Exception as error:
+            raise Unrunnable from error
+        return ([[_only(arguments)]], {}) if run.definition.batch else arguments
 
     def _in_child(self, run: Run) -> Ending | None:
         ending = self.isolated(run)
@@ -142,6 +161,7 @@ class Executor:
         if run.stop_reason is not None:  # it may have returned early, so its value proves nothing
             raise run.stop_reason
         session, offset = self._outcomes.session, self._outcomes.clock_offset
+        value = None if run.definition.batch else value
         try:
             return encode_success(
                 run.definition.signature.codec, run.started + offset, monotonic() + offset, session, value
@@ -180,3 +200,15 @@ class Executor:
 def _is_running(run: Run) -> bool:
     task = run.asyncio_task
     return task is not None and asyncio.current_task(task.get_loop()) is task
+
+
+def _only(arguments: Arguments) -> Any:
+    args, kwargs = arguments
+    return args[0] if args else next(iter(kwargs.values()))
+
+
+def _item(member: Run) -> Any:
+    signature = member.definition.signature
+    args, kwargs, options = signature.read(member.body)
+    member.options = options
+    return _only(signature.arguments(args, kwargs))

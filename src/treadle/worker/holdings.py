@@ -1,13 +1,21 @@
 """The jobs that a worker holds, from their claim to their report."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
-import msgspec
-
-from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, Claims, Completions, Report, split_line
-from treadle.tasks.context import CurrentJob
+from treadle.engines.records import (
+    MAX_BATCH_BYTES,
+    MAX_BATCH_JOBS,
+    MICRO,
+    Claims,
+    Completions,
+    Report,
+    split_line,
+)
 from treadle.tasks.registry import Definition
+from treadle.worker.batches import Batches
+from treadle.worker.host import Host
+from treadle.worker.outcomes import Outcomes
 from treadle.worker.pace import HAND_BACK_AFTER, Pace
 from treadle.worker.run import CRASHES_BEFORE_ISOLATION, Ending, Revoked, Run
 from treadle.worker.slots import Slots
@@ -18,18 +26,13 @@ _SETTLEMENT_WEIGHT = 4  # in successes: an engine settles each one alone
 class Holdings:
     """Only the dispatcher's thread changes `runs`."""
 
-    def __init__(self, slots: Slots, pace: Pace, wake: Callable[[], None]) -> None:
+    def __init__(self, slots: Slots, pace: Pace, host: Host, outcomes: Outcomes) -> None:
         self.runs: dict[int, Run] = {}
-        self.progress: dict[int, CurrentJob] = {}
+        self.batches = Batches(slots, outcomes.settle)
         self.reported: list[tuple[Run, Ending, float]] = []  # the endings in the last report
         self._slots = slots
         self._pace = pace
-        self._wake = wake
-
-    def progressed(self, job: CurrentJob) -> None:
-        if job.key not in self.progress:
-            self.progress[job.key] = job
-            self._wake()
+        self._host = host
 
     def admit(self, claims: Claims, tasks: dict[str, Definition]) -> None:
         now = time.monotonic()
@@ -39,7 +42,7 @@ class Holdings:
                 key,
                 line,
                 body,
-                self,
+                self._host,
                 definition=(task := by_line[line]),
                 on_loop=task.is_async,
                 claimed_at=now,
@@ -52,16 +55,21 @@ class Holdings:
         for key, details in claims.details.items():
             self.runs[key].details = details
         if claims.details or any(task.isolate for task in by_line.values()):
-            self._set_apart(runs)
-        self._slots.add(runs)
+            runs = list(filter(self._inspect, runs))
+        self._slots.add(self.batches.form(runs) if any(task.batch for task in by_line.values()) else runs)
 
-    def _set_apart(self, runs: list[Run]) -> None:
-        for run in runs:
-            crashes = run.history.crashes if run.details and run.details.history else 0
-            if crashes:
+    def _inspect(self, run: Run) -> bool:
+        """Sets the run apart if it must be. False if it is not to start."""
+        details, crashes = run.details, 0
+        if details and details.history:
+            if crashes := run.history.crashes:
                 self._pace.slow_down()  # so that another crash takes few bystanders with it
-            if run.definition.isolate or crashes >= CRASHES_BEFORE_ISOLATION:
-                run.isolated, run.on_loop = True, False
+        elif details and details.expires and details.expires < self._host.now() * MICRO:
+            self._slots.ended.append((run, run.handed_back(), 0))  # its timer is behind, and will cancel it
+            return False
+        if run.definition.isolate or crashes >= CRASHES_BEFORE_ISOLATION:
+            run.isolated, run.on_loop = True, False
+        return True
 
     def revoke(self, keys: Iterable[int]) -> None:
         for key in keys:
@@ -88,6 +96,7 @@ class Holdings:
         while ended and room > 0 and size < MAX_BATCH_BYTES:
             run, ending, took = each = ended.popleft()
             if runs.get(run.key) is not run:
+                self.batches.ended(*each)
                 continue
             del runs[run.key]
             reported.append(each)
@@ -103,9 +112,5 @@ class Holdings:
                 report.settled.append(ending)
                 room, size = room - _SETTLEMENT_WEIGHT, size + len(ending.history or "")
         self._pace.finished(len(reported), run_time)
-        for key in list(
-            self.progress
-        ):  # after the endings, so a job's last progress goes no later than its end
-            job = self.progress.pop(key)
-            report.progress[key] = msgspec.json.encode(job.last_progress).decode()
+        report.progress = self._host.take_progress()  # last, so a job's progress goes no later than its end
         return report

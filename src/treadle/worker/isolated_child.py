@@ -13,14 +13,28 @@ from contextlib import ExitStack, suppress
 from queue import SimpleQueue
 from typing import IO
 
+from treadle.engines.ops import Blocking, Op
 from treadle.engines.records import split_line
+from treadle.model.errors import StoreError
 from treadle.model.fleet import LogLine
 from treadle.policy.history import describe
 from treadle.tasks.context import CurrentJob
 from treadle.tasks.registry import Registry
 from treadle.worker import hooks, isolation
 from treadle.worker.executor import Executor
-from treadle.worker.isolation import Ended, Load, Loaded, Logged, Message, Progressed, Start, receive, send
+from treadle.worker.isolation import (
+    Ended,
+    Load,
+    Loaded,
+    Logged,
+    Message,
+    Progressed,
+    Start,
+    StepCall,
+    StepReply,
+    receive,
+    send,
+)
 from treadle.worker.outcomes import Outcomes
 from treadle.worker.reporting.capture import captured_by
 from treadle.worker.run import Run
@@ -41,6 +55,8 @@ class _Child:
         self._sending = threading.RLock()
         self._loop = Loop()
         self._registry: Registry | None = None
+        self._outcomes = Outcomes("")
+        self._asking = threading.Lock()
         self._busy = False
         self._unsent: CurrentJob | None = None
         threading.Thread(target=self._listen, args=(requests,), daemon=True).start()
@@ -89,7 +105,7 @@ class _Child:
 
     def _run(self, start: Start) -> Ended:
         assert self._registry
-        outcomes = Outcomes(start.session)
+        outcomes = self._outcomes = Outcomes(start.session)
         outcomes.clock_offset = start.clock_offset
         task = self._registry.tasks[split_line(start.line)[1]]
         run = Run(
@@ -101,6 +117,7 @@ class _Child:
             definition=task,
             on_loop=False,
             claimed_at=time.monotonic(),
+            input=start.input,
         )
         executor = Executor(None, self._registry, outcomes, self._loop, lambda deadline: None)
         self.session, self._running = start.session, run
@@ -117,6 +134,26 @@ class _Child:
         with self._sending:
             if job and job is self._running:  # the worker expects nothing from a thread that outlives its job
                 send(self._answers, Logged(line, level, logging.getLogger(line.logger).hasHandlers()))
+
+    def now(self) -> float:
+        return self._outcomes.now()
+
+    def load_steps(self, job: CurrentJob) -> Op[dict[str, bytes]]:
+        steps: dict[str, bytes] = yield Blocking(self._ask, StepCall())
+        return steps
+
+    def save_step(self, job: CurrentJob, name: str, value: bytes) -> Op[None]:
+        yield Blocking(self._ask, StepCall(name, value))
+
+    def _ask(self, call: StepCall) -> dict[str, bytes]:
+        with self._asking:
+            with self._sending:
+                send(self._answers, call)
+            reply = self._requests.get()
+        assert isinstance(reply, StepReply)
+        if reply.error:
+            raise StoreError(reply.error)
+        return reply.steps
 
     def progressed(self, job: CurrentJob) -> None:
         if self._unsent is None:

@@ -14,15 +14,16 @@ from typing import IO
 
 from msgspec import Struct, msgpack
 
+from treadle.engines import ops
 from treadle.engines.records import Details, Settlement
-from treadle.model.errors import InvalidOption, JobCrashed
+from treadle.model.errors import InvalidOption, JobCrashed, StoreError
 from treadle.model.fleet import LogLine
 from treadle.model.jobs import Progress
 from treadle.tasks.registry import Registry, importable_module
 from treadle.worker.executor import Executor
 from treadle.worker.outcomes import Outcomes
 from treadle.worker.reporting.capture import relay
-from treadle.worker.run import Ending, Run
+from treadle.worker.run import Ending, Input, Run
 
 log = logging.getLogger("treadle")
 
@@ -50,6 +51,7 @@ class Start(Struct, tag=True):
     details: Details | None
     session: str
     clock_offset: float
+    input: Input | None
 
 
 class Progressed(Struct, tag=True):
@@ -64,12 +66,24 @@ class Logged(Struct, tag=True):
     shown: bool
 
 
+class StepCall(Struct, tag=True):
+    """Saves a step, or with no `name` asks for them all."""
+
+    name: str | None = None
+    value: bytes = b""
+
+
+class StepReply(Struct, tag=True):
+    steps: dict[str, bytes] = {}
+    error: str | None = None
+
+
 class Ended(Struct, tag=True):
     result: bytes | None = None
     settlement: Settlement | None = None
 
 
-Message = Load | Loaded | Start | Progressed | Logged | Ended
+Message = Load | Loaded | Start | Progressed | Logged | StepCall | StepReply | Ended
 _decode = msgpack.Decoder(Message).decode
 
 
@@ -92,6 +106,17 @@ def describe_exit(code: int) -> str:
     with suppress(ValueError):
         return f"was killed by {signal.Signals(-code).name}"
     return f"exited with code {code}"
+
+
+def _answer(call: StepCall, run: Run) -> StepReply:
+    assert run.host
+    try:
+        if call.name is None:
+            return StepReply(ops.run(run.host.load_steps(run)))
+        ops.run(run.host.save_step(run, call.name, call.value))
+    except StoreError as error:
+        return StepReply(error=str(error))
+    return StepReply()
 
 
 class _Child:
@@ -164,19 +189,27 @@ class Children:
                 return None
             run.started = monotonic()
             raise InvalidOption(f"{run.task} has isolate=True, but a child process cannot load it: {error}")
-        self._executor.begin(run)  # the timeout starts only now, when the child is ready
+        if not self._executor.begin(run):  # the timeout starts only now, when the child is ready
+            ops.run(self._executor.with_input(run))
         send(
             child.requests,
             Start(
-                run.key, run.line, run.body, run.details, self._outcomes.session, self._outcomes.clock_offset
+                run.key,
+                run.line,
+                run.body,
+                run.details,
+                self._outcomes.session,
+                self._outcomes.clock_offset,
+                run.input,
             ),
         )
-        while isinstance(message := receive(child.answers), Progressed | Logged):
-            if isinstance(message, Logged):
-                relay(message.line, message.level, message.shown)
-            else:
+        while not isinstance(message := receive(child.answers), Ended):
+            if isinstance(message, Progressed):
                 run.progress(message.progress.done, message.progress.total, message.progress.message)
-        assert isinstance(message, Ended)
+            elif isinstance(message, Logged):
+                relay(message.line, message.level, message.shown)
+            elif isinstance(message, StepCall):
+                send(child.requests, _answer(message, run))
         run.raise_if_cancelled()
         return message.result or message.settlement
 

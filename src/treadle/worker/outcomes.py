@@ -11,6 +11,7 @@ from treadle.model.errors import JobCrashed
 from treadle.model.jobs import JobInfo, Outcome, State
 from treadle.policy.history import Entry, describe
 from treadle.policy.retries import Verdict
+from treadle.tasks.steps import Asleep
 from treadle.worker.run import CRASHES_BEFORE_ISOLATION, Interrupted, Revoked, Run
 
 log = logging.getLogger("treadle")
@@ -36,6 +37,9 @@ class Outcomes:
             return run.handed_back(), error
         if run.stop_reason is not None and run.stop_reason is not error:
             error = run.stop_reason.with_traceback(error.__traceback__)  # which shows where it was stopped
+        if run.members:
+            run.error = error
+            return run.handed_back(), error
         history = run.history
         verdict = _judge(run, error, history.failures, history.crashes)
         if isinstance(error, Unrunnable) and error.__cause__:
@@ -60,6 +64,8 @@ class Outcomes:
 def _judge(run: Run, error: BaseException, failures: int, crashes: int) -> Verdict:
     if isinstance(error, Interrupted):
         return Verdict(Outcome.INTERRUPTED, 0)
+    if isinstance(error, Asleep):
+        return Verdict(Outcome.POSTPONED, error.delay)
     if isinstance(error, JobCrashed):
         return Verdict(Outcome.LOST, 0 if crashes < CRASHES_BEFORE_ISOLATION else None)
     if isinstance(error, Unrunnable):

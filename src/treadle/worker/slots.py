@@ -1,5 +1,6 @@
 """Claimed jobs waiting for a slot, and the slots, which threads and asyncio tasks share."""
 
+import math
 import threading
 import time
 from collections import deque
@@ -22,6 +23,11 @@ class Slots:
     def add(self, runs: list[Run]) -> None:
         with self._lock:
             self.ready += runs
+            self._wake()
+
+    def add_first(self, runs: list[Run]) -> None:
+        with self._lock:
+            self.ready.extendleft(reversed(runs))
             self._wake()
 
     def take(self, on_loop: bool) -> Run | None:
@@ -59,7 +65,10 @@ class Slots:
             surplus = len(self.ready) - max(self.free, 0)
             if surplus <= 0 or self.ready[-surplus].claimed_at >= claimed_before:
                 return []
-            return [self.ready.pop() for _ in range(surplus)]
+            late: list[Run] = []
+            while len(late) < surplus and self.ready[-1].claimed_at < math.inf:
+                late.append(self.ready.pop())
+            return late
 
     def take_all(self) -> list[Run]:
         with self._lock:

@@ -251,7 +251,8 @@ class Worker:
             self.on_deadline(deadline)
 
     def _runs(self) -> list[Run]:
-        return list(self._dispatcher.holdings.runs.values())
+        holdings = self._dispatcher.holdings
+        return [*holdings.runs.values(), *holdings.batches.running]
 
     def _watch(self, executor: Executor) -> None:
         dispatcher, watchdog = self._dispatcher, self._watchdog
@@ -263,20 +264,20 @@ class Worker:
                     abandon(run, dispatcher.slots, executor.fail)
             if dispatcher.drained:
                 self.stop()
-            elif dispatcher.claimed == self.settings.max_jobs and not dispatcher.slots.ready:
+            elif dispatcher.spent and not dispatcher.slots.ready:
                 self.retire(f"it has taken {dispatcher.claimed:,} jobs")
             if self._stop_by is None:
                 watchdog.wait()
                 continue
             unreported = dispatcher.trouble and dispatcher.claimed
-            if time.monotonic() >= self._stop_by or not (
-                unreported or len(self._runs()) > len(self._stuck_and_held())
-            ):
+            if time.monotonic() >= self._stop_by or not (unreported or self._unfinished()):
                 return
             watchdog.wait(min(self._stop_by, time.monotonic() + 0.05))
 
-    def _stuck_and_held(self) -> list[Run]:
-        return [run for run in self._watchdog.stuck if not run.abandoned and not run.returned]
+    def _unfinished(self) -> set[Run]:
+        """What is worth waiting for: everything but jobs that will not stop."""
+        stuck = [run for run in self._watchdog.stuck if not run.abandoned and not run.returned]
+        return set(self._runs()).difference(stuck, *(run.members or () for run in stuck))
 
     def _hand_back_the_rest(self, executor: Executor) -> None:
         self._dispatcher.stop_claiming()

@@ -1,7 +1,7 @@
 """Jobs in SQLite. Each method is one procedure or query from `sql/`."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, repeat
 from typing import Any
 
@@ -71,10 +71,6 @@ class SQLiteEngine:
         self._line_names: dict[int, str] = {}
         self._wal_checked = 0.0
 
-    @classmethod
-    def from_url(cls, url: str, namespace: str) -> "SQLiteEngine":
-        return cls(Database.from_url(url, namespace))
-
     def insert(self, groups: Sequence[Group], condition: Condition | None = None) -> Op[list[Inserted]]:
         return self._insert(groups, repeat(None), condition)
 
@@ -128,7 +124,7 @@ class SQLiteEngine:
         values = {"states": _codes(query.states), "queue": query.queue, "task": query.task}
         values |= {"offset": offset, "limit": limit}  # type: ignore[dict-item]
         found, total = yield Blocking(
-            self.database.reader.use, read, self._queries["select"].format(keys=keys), values
+            self._use, self.database.reader, read, self._queries["select"].format(keys=keys), values
         )
         return json.decode(found), total
 
@@ -194,8 +190,11 @@ class SQLiteEngine:
         self.signals.stop_lingering()
         self.database.close()
 
+    def _use(self, channel: Channel, action: Callable[..., Any], *args: Any) -> Any:
+        return channel.use(action, *args)
+
     def _read(self, query: str, *values: Any) -> Blocking:
-        return Blocking(self.database.reader.use, read, self._queries[query], values)
+        return Blocking(self._use, self.database.reader, read, self._queries[query], values)
 
     def _write(self, procedure: str, values: Sequence[Any], query: str = "") -> Blocking:
         return Blocking(self._call, self.database.durable, procedure, values, query)
@@ -203,7 +202,7 @@ class SQLiteEngine:
     def _call(
         self, channel: Channel, procedure: str, values: Sequence[Any], query: str = "", *more: Any
     ) -> Any:
-        answer = channel.use(call, procedure, values, query and self._queries[query], *more)
+        answer = self._use(channel, call, procedure, values, query and self._queries[query], *more)
         self._watcher.nudge()
         if (now := time.monotonic()) > self._wal_checked + 0.1:
             self._wal_checked = now

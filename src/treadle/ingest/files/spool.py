@@ -11,7 +11,8 @@ from msgspec import msgpack
 from treadle.client.client import Client
 from treadle.engines import ops
 from treadle.engines.records import Group
-from treadle.tasks.calls import Call, in_chunks, store_chunk
+from treadle.tasks.calls import Call
+from treadle.tasks.chunks import in_chunks, store_chunk
 
 _SIZE_BYTES = 4
 

@@ -14,7 +14,8 @@ from treadle.engines.records import Sort
 from treadle.model.errors import JobCancelled, JobFailed, ResultTimeout, TreadleError
 from treadle.model.fleet import LogLine
 from treadle.model.jobs import JobInfo, Page, State
-from treadle.tasks.calls import Call, store_all
+from treadle.tasks.calls import Call
+from treadle.tasks.chunks import store_all
 from treadle.web.replies import json_response
 from treadle.web.routing import Routes
 from treadle.web.schemas import (

@@ -1,0 +1,42 @@
+"""A name for a call's arguments that is the same however they were spelt, and in every process."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec import msgpack
+
+from treadle.codec import tags
+from treadle.codec.signature import Signature
+from treadle.codec.values import pack
+
+_SETS = {tags.CONTAINERS[set].code, tags.CONTAINERS[frozenset].code}
+_DICT = tags.CONTAINERS[dict].code
+
+
+def fingerprint(signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+    parameters = signature.python.parameters
+    given = {
+        name: value
+        for name, value in signature.python.bind(*args, **kwargs).arguments.items()
+        if type(value) is not type(parameters[name].default) or value != parameters[name].default
+    }
+    return hashlib.blake2b(
+        _canonical(msgpack.decode(signature.codec.encode(given, wrapping=2))), digest_size=16
+    ).hexdigest()
+
+
+def _canonical(stored: Any) -> bytes:
+    """The stored form, with the items of every dict and set in order."""
+    if isinstance(stored, list):
+        return pack(["list", *map(_canonical, stored)])
+    if isinstance(stored, dict):
+        return pack(["dict", *sorted(_canonical([key, item]) for key, item in stored.items())])
+    if not isinstance(stored, msgpack.Ext):
+        return pack(stored)
+    content = msgpack.decode(stored.data)
+    if stored.code == _DICT:
+        return pack(["dict", *sorted(_canonical(content[at : at + 2]) for at in range(0, len(content), 2))])
+    return pack(
+        [stored.code, sorted(map(_canonical, content)) if stored.code in _SETS else _canonical(content)]
+    )

@@ -1,0 +1,62 @@
+"""Durable steps: values that are saved with a job, so that a later attempt need not make them again."""
+
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from treadle.codec.signature import Signature
+from treadle.codec.values import Codec
+from treadle.engines.ops import Op
+from treadle.model import limits
+from treadle.model.errors import InvalidOption
+
+MAX_STEPS = 10_000
+
+
+class Asleep(BaseException):
+    """Ends an attempt until `delay` has passed. It is no Exception, so that `except Exception` lets it by."""
+
+    def __init__(self, delay: float) -> None:
+        self.delay = delay
+
+
+class Steps:
+    """One attempt's steps. Each is known by its name and by how often that name has come up."""
+
+    def __init__(
+        self, load: Callable[[], Op[dict[str, bytes]]], save: Callable[[str, bytes], Op[None]], codec: Codec
+    ) -> None:
+        self._load = load
+        self.save = save
+        self._codec = codec
+        self._seen: Counter[str] = Counter()
+        self._saved: dict[str, bytes] | None = None
+
+    def next(self, name: str, function: Callable[..., Any]) -> "Step":
+        if self._seen.total() >= MAX_STEPS:
+            raise InvalidOption(f"A job can have at most {MAX_STEPS:,} steps.")
+        self._seen[limits.name("A step's name", name)] += 1
+        codec = self._codec
+        with suppress(ValueError, TypeError):  # some built-ins have no signature
+            codec = Codec([*codec.models, *Signature(name, function).codec.models])
+        return Step(self, f"{name}\t{self._seen[name]}", codec)
+
+    def saved(self) -> Op[dict[str, bytes]]:
+        if self._saved is None:
+            self._saved = yield from self._load()
+        return self._saved
+
+
+class Step:
+    def __init__(self, steps: Steps, name: str, codec: Codec) -> None:
+        self._steps = steps
+        self._name = name
+        self._codec = codec
+
+    def recall(self) -> Op[tuple[Any] | None]:
+        stored = (yield from self._steps.saved()).get(self._name)
+        return None if stored is None else (self._codec.decode(stored),)
+
+    def record(self, value: object) -> Op[None]:
+        return self._steps.save(self._name, self._codec.encode(value))

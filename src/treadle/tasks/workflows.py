@@ -1,0 +1,140 @@
+"""Workflows: calls joined by `then` and `gather`."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, overload
+
+from msgspec import Struct
+
+from treadle.client.client import Client
+from treadle.client.job import Job
+from treadle.engines.ops import Op, arun, run
+from treadle.engines.records import MAX_PARENTS
+from treadle.model import limits
+from treadle.model.errors import InvalidOption
+from treadle.tasks.plans import Output, Plan
+
+if TYPE_CHECKING:
+    from treadle.tasks.task import Enqueuer
+
+R = TypeVar("R")
+T = TypeVar("T")
+A_contra = TypeVar("A_contra", contravariant=True)
+
+DEFAULT_QUEUE = "default"
+
+
+class Takes(Protocol[A_contra, R]):
+    """A task that can be called with one argument."""
+
+    def prepare(self, argument: A_contra, /) -> "Flow[R]": ...
+
+
+class Flow(Struct, Generic[R], frozen=True, gc=False):
+    """A prepared call, or several that are joined. Nothing is stored until it is enqueued."""
+
+    @overload
+    def then(self, step: "Flow[T]", /) -> "Flow[T]": ...
+    @overload
+    def then(self, step: Takes[R, T], /) -> "Flow[T]": ...
+    @overload
+    def then(self, step: "Enqueuer[..., T]", first: Any, /, *args: Any, **kwargs: Any) -> "Flow[T]": ...
+    @overload
+    def then(self, step: "Enqueuer[..., T]", /, **kwargs: Any) -> "Flow[T]": ...
+    def then(self, step: Any, /, *args: Any, **kwargs: Any) -> "Flow[Any]":
+        """Run `step` next. A task gets this result, then `args`; a prepared call gets only its own arguments."""
+        if isinstance(step, Flow) and (args or kwargs):
+            raise InvalidOption("A prepared call already has its arguments.")
+        parts = self.parts if isinstance(self, Chain) else (self,)
+        return Chain((*parts, _as_flow(step, args, kwargs)))
+
+    def enqueue(self) -> Job[R]:
+        """Store all of it, or none. The job that is returned is the last, and has the workflow's result."""
+        return run(self._store())
+
+    async def aenqueue(self) -> Job[R]:
+        return await arun(self._store())
+
+    def _store(self) -> Op[Job[R]]:
+        if (client := self.owner()) is None:
+            raise InvalidOption("An empty gather belongs to no app. Follow it with then(), or give it app=.")
+        plan = Plan(client)
+        plan.single(self.lay_out(plan, None))
+        return Job(client, (yield from plan.store()), plan.calls[-1][0].alias)
+
+    def owner(self) -> Client | None:
+        raise NotImplementedError
+
+    def lay_out(self, plan: Plan, before: Output | None) -> Output:
+        """Add its jobs to the plan, after `before`."""
+        raise NotImplementedError
+
+
+class Chain(Flow[R], frozen=True, gc=False):
+    parts: tuple[Flow[Any], ...]
+
+    def owner(self) -> Client | None:
+        return next(filter(None, (part.owner() for part in self.parts)), None)
+
+    def lay_out(self, plan: Plan, before: Output | None) -> Output:
+        for part in self.parts:
+            before = part.lay_out(plan, before)
+        assert before
+        return before
+
+
+class Gather(Flow[R], frozen=True, gc=False):
+    members: tuple[Flow[Any], ...]
+    client: Client | None
+
+    def owner(self) -> Client | None:
+        return self.client or next(filter(None, (member.owner() for member in self.members)), None)
+
+    def lay_out(self, plan: Plan, before: Output | None) -> Output:
+        """A large one is a tree of joins, so that no job has more than `MAX_PARENTS` parents."""
+        if before:
+            before = Output((plan.single(before),), "one", before.queue)
+        if not self.members:
+            return (
+                Output((plan.nothing_after(before),), "one", before.queue)
+                if before
+                else Output((), "list", DEFAULT_QUEUE)
+            )
+        pieces = []
+        for at in range(0, len(self.members), MAX_PARENTS):
+            outputs = [member.lay_out(plan, before) for member in self.members[at : at + MAX_PARENTS]]
+            piece = Output(tuple(map(plan.single, outputs)), "list", outputs[0].queue)
+            if len(self.members) <= MAX_PARENTS:
+                return piece
+            pieces.append(plan.single(piece))
+        while len(pieces) > MAX_PARENTS:
+            groups = (tuple(pieces[at : at + MAX_PARENTS]) for at in range(0, len(pieces), MAX_PARENTS))
+            pieces = [plan.single(Output(group, "joined", piece.queue)) for group in groups]
+        return Output(tuple(pieces), "joined", piece.queue)
+
+
+class HasClient(Protocol):
+    @property
+    def client(self) -> Client: ...
+
+
+@overload
+def gather(members: Iterable[Flow[R]], /, *, app: HasClient | None = None) -> Flow[list[R]]: ...
+@overload
+def gather(members: Iterable[Any], /, *, app: HasClient | None = None) -> Flow[list[Any]]: ...
+def gather(members: Iterable[Any], /, *, app: HasClient | None = None) -> Flow[list[Any]]:
+    """Run these side by side. The result is the list of theirs, in order.
+
+    After `then`, a member that is a task and not a prepared call gets the result before it.
+    """
+    if not isinstance(members, Iterable):
+        raise limits.refuse("What is gathered", "a list of prepared calls", members)
+    return Gather(tuple(_as_flow(member, (), {}) for member in members), app.client if app else None)
+
+
+def _as_flow(step: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Flow[Any]:
+    if isinstance(step, Flow):
+        return step
+    if not hasattr(step, "following"):
+        raise limits.refuse("A workflow's step", "a task or a prepared call", step)
+    flow: Flow[Any] = step.following(args, kwargs)
+    return flow

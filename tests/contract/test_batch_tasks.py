@@ -1,0 +1,76 @@
+"""Batch tasks."""
+
+import asyncio
+from dataclasses import dataclass
+
+import pytest
+
+import treadle
+from tests.support import advance, drain, eventually
+
+
+@dataclass
+class Row:
+    n: int
+
+
+def test_a_batch_runs_when_it_is_full_or_old(app, ran):
+    @app.batch_task(size=3, every=60)
+    def save(rows: list[Row]) -> None:
+        ran.append((rows, treadle.current_job().item_ids))
+
+    with pytest.raises(treadle.InvalidArguments):
+        save.enqueue("no row")
+    with app.worker():
+        jobs = [save.enqueue(Row(n)) for n in range(4)]
+        jobs[2].result(10)
+        assert jobs[3].info().state == "pending"
+        advance(app, 61)
+        jobs[3].result(10)
+    assert ran == [([Row(0), Row(1), Row(2)], [job.id for job in jobs[:3]]), ([Row(3)], [jobs[3].id])]
+
+
+@pytest.mark.parametrize("slots", [1, 16])
+def test_one_bad_item_fails_alone(app, ran, slots):
+    failed = []
+    app.on_failure(lambda job, error: failed.append(job.args))
+
+    @app.batch_task(size=50, retries=0)
+    async def save(numbers):
+        await asyncio.sleep(0.01)
+        assert 37 not in numbers
+        ran.extend(numbers)
+
+    save.map(range(100))
+    drain(app, concurrency=slots)
+    assert sorted(ran) == [n for n in range(100) if n != 37]
+    assert failed == [(37,)]
+    assert {job.attempts for job in app.jobs()} == {1}
+    assert app.queue().counts()["completed"] == 99
+
+
+def test_retry_puts_the_whole_batch_back(app, ran):
+    @app.batch_task(retries=0)
+    def save(numbers):
+        ran.append(numbers)
+        if len(ran) == 1:
+            raise treadle.Retry(delay=60)
+
+    save.map(range(5))
+    drain(app)
+    assert app.queue().counts()["scheduled"] == 5
+    advance(app, 61)
+    drain(app)
+    assert ran == [[0, 1, 2, 3, 4]] * 2
+
+
+def test_a_batch_that_outlasts_its_worker_is_handed_back(app, ran):
+    @app.batch_task(size=3)
+    async def save(numbers):
+        ran.append(numbers)
+        await asyncio.sleep(60)
+
+    save.map(range(3))
+    with app.worker(grace=0):
+        eventually(lambda: ran)
+    assert {(job.state, job.failures, job.attempts) for job in app.jobs()} == {("pending", 0, 1)}
