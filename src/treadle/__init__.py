@@ -7,6 +7,8 @@ from treadle.client.events import Events
 from treadle.client.job import Job
 from treadle.client.queues import Queue
 from treadle.ingest.download import adownload, download
+from treadle.ingest.streams.marks import Checkpoint, Malformed
+from treadle.ingest.streams.stream import Stream, StreamInfo
 from treadle.model.errors import (
     CannotListen,
     ChecksumMismatch,
@@ -62,6 +64,7 @@ __all__ = [
     "BatchTask",
     "Call",
     "CannotListen",
+    "Checkpoint",
     "ChecksumMismatch",
     "CurrentJob",
     "DownloadFailed",
@@ -86,6 +89,7 @@ __all__ = [
     "KeyPage",
     "Limit",
     "LogLine",
+    "Malformed",
     "NoCurrentJob",
     "Outcome",
     "OutcomeUnknown",
@@ -107,6 +111,8 @@ __all__ = [
     "StoreError",
     "StoreFull",
     "StoreUnavailable",
+    "Stream",
+    "StreamInfo",
     "Task",
     "TreadleError",
     "UnknownTask",

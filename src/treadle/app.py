@@ -20,11 +20,13 @@ from treadle.codec.signature import Signature
 from treadle.engines import Location, open_engine
 from treadle.engines.ops import Op, twins
 from treadle.engines.records import Placement, Sort, line_of
+from treadle.ingest.streams.stream import RECONNECT_BACKOFF, SourceFunction, Stream, Targets
 from treadle.model import limits
 from treadle.model.errors import InvalidOption
 from treadle.model.fleet import GroupMode, WorkerGroup, WorkerInfo
 from treadle.model.jobs import JobInfo, Page, QueueInfo, State
 from treadle.model.limits import Duration
+from treadle.policy.backoff import Backoff
 from treadle.policy.retention import Keep
 from treadle.schedules import Schedules, rule_of
 from treadle.structures.pipe import Pipe, list_pipes
@@ -73,7 +75,7 @@ class App:
         self.client = Client(open_engine(self._url, namespace))
         self.registry = Registry(self.client, include)
         self.registry.epilogues[EPILOGUE] = partial(end_pipe_job, self.client)
-        self.schedules = Schedules(self.client)
+        self.schedules = Schedules(self.client, self.registry)
         self.store = Store(self.client)
         self.private_store = Store(self.client, "private")  # Treadle's own keys, which `store` cannot reach
         if url is None:
@@ -137,6 +139,20 @@ class App:
                 self.client, known.signature, known.placement, None, Mode.PLAIN, bool(known.lane_limit)
             )
         return Enqueuer(self.client, Signature(name), Placement(line_of(DEFAULT_QUEUE, name)))
+
+    def stream(
+        self,
+        *,
+        into: Targets,
+        name: str | None = None,
+        queue: str = DEFAULT_QUEUE,
+        backoff: Backoff = RECONNECT_BACKOFF,
+        max_pending: int = 100_000,
+    ) -> Callable[[SourceFunction], Stream]:
+        """Make a generator a stream: one worker runs it, and its items become jobs of the tasks in `into`."""
+        return lambda function: Stream(
+            self.client, self.registry, function, into, name, queue, backoff, max_pending
+        )
 
     def cron(
         self,

@@ -22,6 +22,7 @@ from treadle.model.limits import Duration
 from treadle.model.schedules import ScheduleInfo
 from treadle.policy.cron import Cron, Every, Rule
 from treadle.tasks.calls import Call
+from treadle.tasks.registry import Registry
 
 T = TypeVar("T")
 
@@ -41,13 +42,13 @@ def rule_of(cron: str | None, every: Duration | None, tz: str | tzinfo | None) -
 
 
 class Schedules:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, registry: Registry) -> None:
         self._client = client
-        self._declared: dict[str, Plan] = {}
+        self._registry = registry
 
     def declare(self, name: str | None, rule: Rule, call: Call[Any], overlap: bool, catch_up: int) -> str:
         """What `app.cron` and `app.every` do. Workers store it when they start."""
-        plan, taken = self._plan(rule, call, overlap, catch_up, declared=True), self._declared
+        plan, taken = self._plan(rule, call, overlap, catch_up, declared=True), self._registry.schedules
         if name is None:
             name = stem = f"{split_line(plan.placement.line)[1]}@{str(rule).removeprefix('@')}"
             repeats = count(2)
@@ -55,7 +56,7 @@ class Schedules:
                 name = f"{stem}#{next(repeats)}"
         if _checked(name) in taken:
             raise InvalidOption(f"The schedule name {name!r} is used twice. Give one of them another name=.")
-        self._declared[name] = plan
+        self._registry.declare(name, plan)
         return name
 
     def _add(
@@ -92,7 +93,7 @@ class Schedules:
             rows |= {row.name: row for row in page}
             if len(page) < _PAGE:
                 break
-        for name in self._declared.keys() - rows.keys():
+        for name in self._registry.schedules.keys() - rows.keys():
             rows[name] = yield from read_row(engine, name)
         found = []
         for name in sorted(rows):
@@ -157,12 +158,12 @@ class Schedules:
         """One that this app declares exists even before a worker has stored it."""
         if (entry := row.entry()) and not entry.dormant_since:
             return entry
-        if plan := self._declared.get(row.name):
+        if plan := self._registry.schedules.get(row.name):
             return row.following(plan)
         raise ScheduleNotFound(row.name)
 
     def _refuse_if_declared(self, name: str) -> Op[None]:
-        if name in self._declared or name in (yield from live_declarations(self._client.engine)):
+        if name in self._registry.schedules or name in (yield from live_declarations(self._client.engine)):
             raise InvalidOption(
                 f"The schedule {name!r} is declared in code, so workers would put it back. "
                 "Pause it, or change the code."

@@ -85,7 +85,7 @@ def enqueue(
     """
     target, (name, *values) = split_target(words, "TASK", more=True)
     app = open_store(target, url, namespace, create=True)
-    task = _task_called(app, name).using(
+    task = task_called(app, name).using(
         queue=queue,
         priority=priority,
         delay=delay,
@@ -99,7 +99,7 @@ def enqueue(
     if wait_timeout is not None:
         wait, wait_timeout = True, limits.seconds("--wait-timeout", wait_timeout)
     if file is None:
-        _enqueue_one(app, task, _prepare(task, values, args, kwargs), wait, wait_timeout, as_json)
+        _enqueue_one(app, task, prepare_call(task, values, args, kwargs), wait, wait_timeout, as_json)
         return
     if wait or (job_id, args, kwargs) != (None, None, None):
         raise typer.BadParameter("--wait, --id, --args and --kwargs are for one job, not for --from.")
@@ -112,7 +112,7 @@ def enqueue(
     _remark_if_unserved(app, task)
 
 
-def _task_called(app: App, name: str) -> Enqueuer[..., Any]:
+def task_called(app: App, name: str) -> Enqueuer[..., Any]:
     """An app that defines no tasks is a producer, which may name any."""
     known, meant = app.registry.tasks, tasks_called(app, name)
     if not known or len(meant) == 1:
@@ -138,7 +138,9 @@ def _moment(text: str) -> datetime:
         raise limits.refuse("--at", "a time such as 2030-01-31T09:00+01:00", text) from None
 
 
-def _prepare(task: Enqueuer[..., Any], values: list[str], args: str | None, kwargs: str | None) -> Call[Any]:
+def prepare_call(
+    task: Enqueuer[..., Any], values: list[str], args: str | None, kwargs: str | None
+) -> Call[Any]:
     if args is None and kwargs is None:
         named = [value for value in values if "=" in value and value.partition("=")[0].isidentifier()]
         positional = [value for value in values if value not in named]

@@ -19,6 +19,7 @@ from treadle.cli import (
     pipes,
     priority_queues,
     queues,
+    schedules,
     serve,
     store,
     top,
@@ -43,6 +44,7 @@ program.add_typer(jobs.commands, name="jobs")
 program.add_typer(queues.commands, name="queues")
 program.add_typer(fleet.commands, name="workers")
 program.command()(top.top)
+program.add_typer(schedules.commands, name="schedules")
 program.add_typer(store.commands, name="store")
 program.add_typer(priority_queues.commands, name="pq")
 program.add_typer(pipes.commands, name="pipe")

@@ -33,6 +33,10 @@ _CLOCK_ERROR = 0.003
 class Host(Protocol):
     """Whatever runs the job."""
 
+    @property
+    def session(self) -> str:
+        """The name under which the store knows the job's holder."""
+
     def now(self) -> float:
         """The store's time."""
 
@@ -97,7 +101,8 @@ class CurrentJob(Struct, eq=False):
 
     @property
     def scheduled_for(self) -> datetime | None:
-        return moment_of(self.details.due) if self.details else None
+        """When it was due. For a schedule's job that is the tick, on every attempt."""
+        return moment_of((self.options or {}).get("tick", self.details.due)) if self.details else None
 
     @property
     def headers(self) -> dict[str, str]:

@@ -67,7 +67,7 @@ class _Declaration:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise InvalidOption("A task cannot be a generator: calling one runs none of its code.")
         options, given = self._options, self._options.get("name")
-        name = limits.name("A task's name", _default_name(function) if given is None else given)
+        name = limits.name("A task's name", default_name(function) if given is None else given)
         if name == GATHER:
             raise InvalidOption(f"The task name {GATHER!r} is Treadle's own.")
         signature = (ItemSignature if batch else Signature)(name, function)
@@ -114,7 +114,7 @@ class BatchDecorator(_Declaration):
         return BatchTask(self._client, self._define(function, self._batch))
 
 
-def _default_name(function: Callable[..., Any]) -> str:
+def default_name(function: Callable[..., Any]) -> str:
     if not hasattr(function, "__name__"):
         raise InvalidOption(f"{function!r} has no name of its own. Give it one with name=.")
     return f"{importable_module(function)}.{function.__name__}"

@@ -12,7 +12,9 @@ def gate_of(task: Definition, *, burst: bool) -> Gate | None:
     limit, lane_limit = _quota("task", task.name, task.limit), _quota("lane", task.name, task.lane_limit)
     gate = Gate(
         # A lane's only slot may be taken a few milliseconds early: that delays no other lane.
-        unhurried=bool(task.isolate or task.batch or limit or (lane_limit and lane_limit.rate)),
+        unhurried=bool(
+            task.isolate or task.standing or task.batch or limit or (lane_limit and lane_limit.rate)
+        ),
         limit=limit,
         lane_limit=lane_limit,
         batch=task.batch.size if task.batch else None,

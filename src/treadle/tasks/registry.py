@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 from msgspec import Struct
 
 from treadle.client.client import Client
+from treadle.client.timetable import Plan
 from treadle.codec.signature import Signature
 from treadle.engines.ops import Op
 from treadle.engines.records import Placement
@@ -40,6 +41,8 @@ class Definition(Struct, frozen=True):
     limit: Limit | None = None
     lane_limit: Limit | None = None
     batch: Batching | None = None
+    # A standing task has one job, which this keeps in the store. It takes no slot, and no grace at shutdown.
+    standing: Callable[[], Op[None]] | None = None
 
 
 class Hook(Struct, frozen=True):
@@ -83,6 +86,7 @@ class Registry:
             limits.name("include", name) for name in ([include] if isinstance(include, str) else include)
         ]
         self.tasks: dict[str, Definition] = {}
+        self.schedules: dict[str, Plan] = {}
         self.lifespans: list[Hook] = []
         self.middleware: list[Hook] = []
         self.failure_hooks: list[Hook] = []
@@ -104,6 +108,10 @@ class Registry:
 
     def remove(self, name: str) -> None:
         self._replace({other: task for other, task in self.tasks.items() if other != name})
+
+    def declare(self, name: str, schedule: Plan) -> None:
+        self.schedules[name] = schedule
+        self._replace(dict(self.tasks))
 
     def _replace(self, tasks: dict[str, Definition]) -> None:
         """Running workers read the old dict undisturbed, and notice a change by its identity."""

@@ -25,6 +25,7 @@ from treadle.worker.inputs import GATHER_TASK
 from treadle.worker.outcomes import Outcomes
 from treadle.worker.pace import HAND_BACK_AFTER, Pace
 from treadle.worker.reaper import Reaper, release
+from treadle.worker.scheduler import Scheduler
 from treadle.worker.settings import Settings
 from treadle.worker.slots import Slots
 
@@ -55,6 +56,7 @@ class Dispatcher:
         self._alarm = ops.Alarm()
         self._pace = Pace(settings.concurrency)
         self._reaper = Reaper(engine, outcomes.session, settings)
+        self._scheduler = Scheduler(engine, registry)
         self.slots = Slots(settings.concurrency, self._alarm.ring)
         self.host = Host(engine, outcomes, self._alarm.ring)
         self.holdings = Holdings(self.slots, self._pace, self.host, outcomes)
@@ -182,6 +184,8 @@ class Dispatcher:
             self.claimed += len(reply.claims.keys)
         self._more_to_claim = reply.claims is not None or not turn.demand.jobs
         self._note(reply, sent)
+        if self.claiming and self._in_step:
+            self._next_turn = min(self._next_turn, time.monotonic() + self._scheduler.attend(reply))
         if self.burst and was_idle and not (self._more_to_claim or reply.throttled) and self._pause() > 0:
             self._end_burst()
         if reply.revoked or self.drained or not self.claiming or self.spent:
@@ -211,6 +215,7 @@ class Dispatcher:
                 settings.concurrency,
                 demand.queues,
                 demand.tasks,
+                self._scheduler.announce(afresh=not self._in_step),
                 {name: words for name, task in self._tasks.items() if (words := describe_limits(task))},
             )
             turn.holding, turn.profile = list(self.holdings.runs), msgspec.json.encode(profile).decode()

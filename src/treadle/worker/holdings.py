@@ -67,7 +67,7 @@ class Holdings:
         elif details and details.expires and details.expires < self._host.now() * MICRO:
             self._slots.ended.append((run, run.handed_back(), 0))  # its timer is behind, and will cancel it
             return False
-        if run.definition.isolate or crashes >= CRASHES_BEFORE_ISOLATION:
+        if run.definition.isolate or (crashes >= CRASHES_BEFORE_ISOLATION and not run.definition.standing):
             run.isolated, run.on_loop = True, False
         return True
 

@@ -35,8 +35,9 @@ class Slots:
             if self.free <= 0 or not self.ready or self.ready[0].on_loop is not on_loop:
                 return None
             run = self.ready.popleft()
-            run.has_slot = True
-            self.free -= 1
+            if not run.definition.standing:
+                run.has_slot = True
+                self.free -= 1
             self._wake()
             return run
 

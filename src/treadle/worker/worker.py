@@ -269,6 +269,9 @@ class Worker:
             if self._stop_by is None:
                 watchdog.wait()
                 continue
+            for run in self._runs():
+                if run.definition.standing:
+                    run.stop(Interrupted("The worker is shutting down."))
             unreported = dispatcher.trouble and dispatcher.claimed
             if time.monotonic() >= self._stop_by or not (unreported or self._unfinished()):
                 return

@@ -1,0 +1,154 @@
+"""Ready-made sources. A stream's function returns one."""
+
+import re
+import secrets
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
+import httpx2
+import msgspec
+
+from treadle.ingest.download.source import Setback, Source
+from treadle.ingest.streams.marks import Checkpoint, Malformed
+from treadle.model import limits
+from treadle.model.errors import DownloadFailed
+from treadle.model.limits import MAX_VALUE_BYTES, Duration
+from treadle.policy.retries import Retry
+
+_KEPT_OF_A_LONG_LINE = 10_000
+
+# Items wait in a second list, behind a token, until a checkpoint with that token has been stored.
+_TAKE = """
+local list, moving, stored_token, new_token = KEYS[1], KEYS[2], ARGV[1], ARGV[2]
+if redis.call('LINDEX', moving, 0) == stored_token then redis.call('DEL', moving) end
+if redis.call('EXISTS', moving) == 0 and redis.call('LLEN', list) > 0 then
+  redis.call('RPUSH', moving, new_token)
+  local bytes = 0
+  for _ = 1, 500 do
+    local item = bytes < 500000 and redis.call('LMOVE', list, moving, 'LEFT', 'RIGHT')
+    if not item then break end
+    bytes = bytes + #item
+  end
+end
+return redis.call('LRANGE', moving, 0, -1)
+"""
+
+
+async def json_lines(
+    url: str,
+    *,
+    headers: Mapping[str, str] | None = None,
+    checkpoint: Callable[[Any], Any] | None = None,
+    reconnect: bool = False,
+    timeout: Duration = 90,
+) -> AsyncIterator[Any]:
+    """The JSON value on each line of a response. `checkpoint` gives the cursor that follows an item.
+
+    The end of the response finishes the stream, unless `reconnect`. Silence for `timeout` is an error.
+    """
+    async with _get(url, headers or {}, timeout) as response:
+        async for lines in _lines(response.aiter_bytes()):
+            for line in lines:
+                item = line if isinstance(line, Malformed) else _parse(line)
+                try:
+                    mark = (
+                        Checkpoint(checkpoint(item)) if checkpoint and type(item) is not Malformed else None
+                    )
+                except (LookupError, TypeError) as error:
+                    item, mark = Malformed(item, f"It has no cursor: {error!r}."), None
+                yield item
+                if mark:
+                    yield mark
+    if reconnect:
+        raise Retry("The server ended its response.", delay=0)
+
+
+async def server_sent_events(
+    url: str,
+    cursor: str | None,
+    *,
+    headers: Mapping[str, str] | None = None,
+    events: Collection[str] | None = None,
+    parse: Callable[[str], Any] = msgspec.json.decode,
+    timeout: Duration = 90,
+) -> AsyncIterator[Any]:
+    """The data of each event, or of those named in `events`. Ids are checkpoints, sent back as Last-Event-ID.
+
+    As in a browser, the end of a response means reconnect, and the status 204 means finished.
+    """
+    sent = {"Accept": "text/event-stream", **(headers or {})} | ({"Last-Event-ID": cursor} if cursor else {})
+    wanted, pause = [events] if isinstance(events, str) else events, 0
+    try:
+        async with _get(url, sent, timeout) as response:
+            async for event in httpx2.EventSource(response, MAX_VALUE_BYTES):
+                if event.data and (wanted is None or event.event in wanted):
+                    yield _parse(event.data, parse)
+                if event.id and event.id != cursor:
+                    yield Checkpoint(cursor := event.id)
+                pause = pause if event.retry is None else min(max(event.retry, 0), 300_000)
+    except DownloadFailed as failure:
+        if failure.status == httpx2.codes.NO_CONTENT:
+            return
+        raise
+    raise Retry("The server ended its response.", delay=pause / 1000)
+
+
+def redis_list(url: str, key: str, cursor: str | None) -> Iterator[Any]:
+    """The JSON items that producers RPUSH to a plain list. Each leaves Redis only once its job is stored."""
+    import redis
+
+    keys = [limits.name("key", key), f"{key}:moving" if re.search(r"\{.+\}", key) else f"{{{key}}}:moving"]
+    with redis.Redis.from_url(url, socket_timeout=10, socket_connect_timeout=10) as server:
+        take = server.register_script(_TAKE)
+        while True:
+            if batch := take(keys, [cursor or "", secrets.token_hex(8)]):
+                yield from map(_parse, batch[1:])
+                yield Checkpoint(cursor := batch[0].decode(), wait=True)
+            elif (
+                server.blmove(key, key, 1, "LEFT", "LEFT") is None
+            ):  # waits for an item, and leaves it in place
+                yield Checkpoint(cursor)  # so that a stream that was stopped meanwhile lets go
+
+
+def _parse(data: Any, parse: Callable[[Any], Any] = msgspec.json.decode) -> Any:
+    try:
+        return parse(data)
+    except (ValueError, RecursionError) as error:
+        return Malformed(data, f"It cannot be parsed: {error}.")
+
+
+@asynccontextmanager
+async def _get(url: str, headers: Mapping[str, str], timeout: Duration) -> AsyncIterator[httpx2.Response]:
+    try:
+        async with (
+            Source(url, headers, limits.seconds("timeout", timeout, positive=True)) as source,
+            source.get({}) as response,
+        ):
+            yield response
+    except Setback as setback:
+        raise Retry(str(setback), delay=max(setback.retry_after, 0)) from setback
+
+
+async def _lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[list[bytes | Malformed]]:
+    """The lines that each chunk completes, without blank ones. Only LF ends one: JSON may hold U+2028."""
+    begun = bytearray()
+
+    def finish() -> bytes | Malformed:
+        line = bytes(begun).removeprefix(b"\xef\xbb\xbf")
+        begun.clear()
+        if len(line) > MAX_VALUE_BYTES:
+            return Malformed(line[:_KEPT_OF_A_LONG_LINE], "The line is over 16 MiB long. This is its start.")
+        return line
+
+    def filled(lines: list[bytes | Malformed]) -> list[bytes | Malformed]:
+        return [line for line in lines if isinstance(line, Malformed) or line.strip()]
+
+    async for chunk in chunks:
+        first, *others = chunk.split(b"\n")
+        if len(begun) <= MAX_VALUE_BYTES:
+            begun += first
+        if others:
+            yield filled([finish(), *others[:-1]])
+            begun += others[-1]
+    yield filled([finish()])

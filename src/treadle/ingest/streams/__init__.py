@@ -1,0 +1,1 @@
+"""Streams: generators that feed tasks, with one runner across all workers."""

@@ -1,0 +1,88 @@
+"""The jobs that a source has yielded and the store does not have yet."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from treadle.engines.ops import Alarm
+from treadle.engines.records import MAX_BATCH_BYTES, Placement
+
+NewJob: TypeAlias = tuple[Placement, bytes]
+
+_WAIT_FOR_CHECKPOINT = 0.05
+
+
+class Parcel(Struct):
+    """What one insert stores. `cursor` is encoded, and `checkpoints` counts those that it passes."""
+
+    jobs: list[NewJob]
+    cursor: bytes | None
+    checkpoints: int
+
+
+class Buffer:
+    """The source fills it from any thread while the last parcel is being stored.
+
+    A parcel ends at a checkpoint where it can, since items that are stored without theirs may come again.
+    """
+
+    def __init__(self, capacity: int, on_change: Callable[[], None]) -> None:
+        self.moved = Alarm()  # wakes the source
+        self.closing = False
+        self.checkpoints = self.checkpoints_stored = 0
+        self._capacity = capacity
+        self._on_change = on_change
+        self._lock = threading.Lock()
+        self._jobs: list[NewJob] = []
+        self._bytes = 0
+        self._covered = 0
+        self._cursor: bytes | None = None
+        self._overdue_at = math.inf
+
+    @property
+    def overflowing(self) -> bool:
+        return len(self._jobs) >= 2 * self._capacity or self._bytes >= 2 * MAX_BATCH_BYTES
+
+    def add(self, job: NewJob) -> bool:
+        """False if there is no room. When it is `closing` there always is, so that no item is left in hand."""
+        with self._lock:
+            if (len(self._jobs) >= self._capacity or self._bytes >= MAX_BATCH_BYTES) and not self.closing:
+                self._overdue_at = 0
+                self._on_change()
+                return False
+            if not self._jobs:
+                self._overdue_at = time.monotonic() + _WAIT_FOR_CHECKPOINT
+                self._on_change()
+            self._jobs.append(job)
+            self._bytes += len(job[1])
+            return True
+
+    def mark(self, cursor: bytes) -> None:
+        with self._lock:
+            if self._cursor is None:
+                self._on_change()
+            self._cursor, self._covered = cursor, len(self._jobs)
+            self.checkpoints += 1
+
+    def until_ready(self) -> float:
+        return 0 if self._cursor is not None else self._overdue_at - time.monotonic()
+
+    def take(self) -> Parcel | None:
+        with self._lock:
+            if self._cursor is None and not self._jobs:
+                return None
+            end = len(self._jobs) if self._cursor is None else self._covered
+            parcel = Parcel(self._jobs[:end], self._cursor, self.checkpoints)
+            self._jobs, self._cursor = self._jobs[end:], None
+            self._bytes = sum(len(body) for _, body in self._jobs)
+            self._overdue_at = time.monotonic() + _WAIT_FOR_CHECKPOINT if self._jobs else math.inf
+        self.moved.ring()
+        return parcel
+
+    def stored(self, parcel: Parcel) -> None:
+        self.checkpoints_stored = parcel.checkpoints
+        self.moved.ring()

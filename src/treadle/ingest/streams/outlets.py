@@ -1,0 +1,63 @@
+"""Turns a stream's items into jobs, and tells how many of those are still waiting."""
+
+import reprlib
+from collections.abc import Sequence
+from typing import Any
+
+from treadle.client.client import Client
+from treadle.codec.shapes import Mode
+from treadle.engines.ops import Op
+from treadle.engines.records import line_of
+from treadle.ingest.streams.buffer import NewJob
+from treadle.ingest.streams.marks import Malformed
+from treadle.model.errors import InvalidArguments, UnstorableValue
+from treadle.model.jobs import UNSTARTED
+from treadle.tasks.task import Enqueuer
+
+_SHORTENED_TO = 100_000
+
+
+class Outlets:
+    def __init__(
+        self, client: Client, targets: Sequence[Enqueuer[..., Any]], rejects: Enqueuer[..., Any]
+    ) -> None:
+        self._client = client
+        self._targets = list(targets)
+        self._lenient = [target.converting(Mode.PLAIN) for target in targets]
+        self._rejects = rejects
+        self._lines = {line_of(target.queue, target.name) for target in targets}
+
+    def jobs_for(self, item: Any) -> list[NewJob]:
+        if type(item) is Malformed:
+            return [self._reject(item.data, item.reason)]
+        jobs = []
+        for index, target in enumerate(self._targets):
+            try:
+                call = target.prepare(item)
+            except (InvalidArguments, UnstorableValue):
+                jobs.append(self._convert(index, item))
+            else:
+                jobs.append((call.placement, call.body))
+        return jobs
+
+    def _convert(self, index: int, item: Any) -> NewJob:
+        """An item from JSON becomes the model that the task takes. The next ones are likely to need that too."""
+        try:
+            call = self._lenient[index].prepare(item)
+        except (InvalidArguments, UnstorableValue) as error:
+            return self._reject(item, str(error))
+        self._targets[index] = self._lenient[index]
+        return call.placement, call.body
+
+    def _reject(self, data: Any, reason: str) -> NewJob:
+        try:
+            call = self._rejects.prepare(data, reason)
+        except UnstorableValue:
+            short = reprlib.Repr()
+            short.maxstring = short.maxother = _SHORTENED_TO
+            call = self._rejects.prepare(short.repr(data)[:_SHORTENED_TO], reason)
+        return call.placement, call.body
+
+    def backlog(self) -> Op[int]:
+        tallies, _ = yield from self._client.engine.tallies()
+        return sum(tally.jobs for tally in tallies if tally.line in self._lines and tally.state in UNSTARTED)

@@ -1,0 +1,124 @@
+"""Reads one connection's worth of a source into a buffer: on a thread, or on the loop if it is async."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import AsyncIterable, Callable, Iterable
+from contextlib import suppress
+from typing import Any
+
+from treadle.codec.values import Codec
+from treadle.engines.ops import Op, arun, run
+from treadle.ingest.streams.buffer import Buffer, NewJob
+from treadle.ingest.streams.marks import Checkpoint
+from treadle.ingest.streams.outlets import Outlets
+from treadle.policy.retries import Fail
+
+_TO_NEXT_CHECKPOINT = 0.1
+_TO_TIDY_UP = 0.5
+
+
+class _Dismissed(Exception):
+    """Nothing more is wanted from the source."""
+
+
+class Reader:
+    """`error` is what ended the source. It is None if the source returned."""
+
+    def __init__(self, buffer: Buffer, outlets: Outlets, codec: Codec, on_end: Callable[[], None]) -> None:
+        self.ended = False
+        self.error: BaseException | None = None
+        self._buffer = buffer
+        self._outlets = outlets
+        self._codec = codec
+        self._on_end = on_end
+        self._loop = asyncio.get_running_loop()
+        self._task: asyncio.Task[None] | None = None
+        self._closed = False
+
+    def start(self, open_source: Callable[[], Any]) -> None:
+        context = contextvars.copy_context()
+        threading.Thread(
+            target=context.run, args=(self._read, open_source), name="treadle-stream", daemon=True
+        ).start()
+
+    async def close(self) -> None:
+        """A busy source stops at a checkpoint, so that nothing comes twice. A blocked thread ends when it wakes."""
+        self._buffer.closing = True
+        self._buffer.moved.ring()
+        deadline = self._loop.time() + _TO_NEXT_CHECKPOINT
+        while not self.ended and self._loop.time() < deadline:
+            await asyncio.sleep(0.002)
+        self._closed = True
+        self._buffer.moved.ring()
+        if self._task and self._task.cancel():
+            await asyncio.wait([self._task], timeout=_TO_TIDY_UP)
+
+    def _read(self, open_source: Callable[[], Any]) -> None:
+        try:
+            source = open_source()
+            if isinstance(source, AsyncIterable):
+                self._loop.call_soon_threadsafe(self._move_to_loop, source)
+                return
+            if not isinstance(source, Iterable):
+                raise Fail(
+                    f"A stream must yield its items or return an iterable, not {type(source).__name__}."
+                )
+            try:
+                for item in source:
+                    if wait := self._accept(item):
+                        run(wait)
+            finally:
+                if close := getattr(source, "close", None):
+                    close()
+        except BaseException as error:
+            self.error = error
+        self._end()
+
+    def _move_to_loop(self, source: AsyncIterable[Any]) -> None:
+        if not self._closed:
+            self._task = self._loop.create_task(self._aread(source))
+
+    async def _aread(self, source: AsyncIterable[Any]) -> None:
+        try:
+            try:
+                async for item in source:
+                    if wait := self._accept(item):
+                        await arun(wait)
+            finally:
+                if close := getattr(source, "aclose", None):
+                    await close()
+        except BaseException as error:
+            self.error = error
+        self._end()
+
+    def _end(self) -> None:
+        self.ended = True
+        with suppress(RuntimeError):  # the loop has closed
+            self._on_end()
+
+    def _accept(self, item: Any) -> Op[None] | None:
+        """What the source must wait for before it goes on, if anything."""
+        if self._closed:
+            raise _Dismissed
+        if type(item) is Checkpoint:
+            self._buffer.mark(self._codec.encode(item.cursor))
+            return self._await_commit() if item.wait or self._buffer.closing else None
+        jobs = self._outlets.jobs_for(item)
+        for index, job in enumerate(jobs):
+            if not self._buffer.add(job):
+                return self._await_room(jobs[index:])
+        if self._buffer.closing and self._buffer.overflowing:
+            raise _Dismissed
+        return None
+
+    def _await_commit(self) -> Op[None]:
+        while self._buffer.checkpoints_stored < self._buffer.checkpoints:
+            if self._buffer.closing:
+                raise _Dismissed
+            yield self._buffer.moved
+
+    def _await_room(self, jobs: list[NewJob]) -> Op[None]:
+        for job in jobs:
+            while not self._buffer.add(job):
+                yield self._buffer.moved

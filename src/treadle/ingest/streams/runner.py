@@ -1,0 +1,174 @@
+"""A stream's job: it connects, stores what comes with its checkpoints, and reconnects after an error."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+from msgspec import msgpack, structs
+
+from treadle.engines.ops import Alarm, arun
+from treadle.engines.records import MAX_BATCH_JOBS, ConditionFailed, SaveStep
+from treadle.ingest.streams.buffer import Buffer, NewJob, Parcel
+from treadle.ingest.streams.outlets import Outlets
+from treadle.ingest.streams.reader import Reader
+from treadle.ingest.streams.state import POSITION, Position, Status
+from treadle.model import limits
+from treadle.model.errors import JobCancelled, StoreError
+from treadle.policy.history import describe
+from treadle.policy.retries import Fail, Retry
+from treadle.tasks.chunks import in_chunks
+from treadle.tasks.context import CurrentJob
+
+if TYPE_CHECKING:
+    from treadle.ingest.streams.stream import Stream
+
+log = logging.getLogger("treadle")
+
+_MAX_CRASHES = 5
+_HEALTHY_AFTER = 60
+_STORE_RETRY = 0.2
+_REPORT_EVERY = 1.0
+
+
+class Runner:
+    def __init__(self, stream: "Stream", job: CurrentJob, outlets: Outlets) -> None:
+        self._stream = stream
+        self._job = job
+        self._outlets = outlets
+        self._alarm = Alarm()
+        self._position = Position()
+        self._crashes = job.history.crashes
+        self._stopping = False
+        self._room = 0
+        self._reported = 0.0
+
+    async def run(self) -> None:
+        """A stop comes as a cancellation, which must not cut into a write."""
+        work = asyncio.create_task(self._work())
+        try:
+            await asyncio.shield(work)
+        except asyncio.CancelledError:
+            self._stopping = True
+            self._alarm.ring()
+            await work
+            raise
+
+    async def _work(self) -> None:
+        state = self._stream.state
+        record = await arun(state.record())
+        if record.status is Status.FINISHED:  # two workers raced to start it, and it is a short one
+            return
+        saved = await arun(state.position(self._job.key))
+        self._position = saved or structs.replace(record.position, crashes=0)
+        if self._crashes - self._position.crashes >= _MAX_CRASHES:
+            raise Fail(f"Its worker died {_MAX_CRASHES} times with no progress between.")
+        if record.status is Status.STOPPED:  # its job was retried
+            await arun(state.update(Status.ACTIVE))
+        try:
+            finished = await self._connect_until_done()
+        except ConditionFailed:
+            raise JobCancelled(f"The stream {self._stream.name} is no longer this worker's.") from None
+        finally:
+            with suppress(StoreError):
+                await arun(state.update(None, self._position, record.epoch))
+        if finished:
+            await arun(state.update(Status.FINISHED, self._position, record.epoch))
+
+    async def _connect_until_done(self) -> bool:
+        failures = 0
+        while not self._stopping:
+            before, began = self._position, time.monotonic()
+            error = await self._connect()
+            if error is None or self._stopping:
+                return error is None
+            if isinstance(error, Fail):
+                raise error
+            moved = (before.cursor, before.jobs) != (self._position.cursor, self._position.jobs)
+            failures = 1 if moved or time.monotonic() > began + _HEALTHY_AFTER else failures + 1
+            delay = limits.seconds("The backoff", self._stream.backoff(failures))
+            if isinstance(error, Retry):
+                delay = max(delay, error.delay)
+            summary, trace = describe(error)
+            log.warning("The stream %s reconnects in %.3g s: %r", self._stream.name, delay, summary)
+            log.debug("%s", trace)
+            self._report(f"reconnecting after {summary}")
+            await self._rest(delay)
+        return False
+
+    async def _connect(self) -> BaseException | None:
+        """Returns what ended the source, once all that it gave is stored. None if it returned."""
+        stream, healthy_at = self._stream, time.monotonic() + _HEALTHY_AFTER
+        buffer = Buffer(min(MAX_BATCH_JOBS, stream.max_pending), self._alarm.ring)
+        reader = Reader(buffer, self._outlets, stream.codec, self._alarm.ring)
+        reader.start(partial(stream.open, stream.cursor_at(self._position)))
+        try:
+            while not (reader.ended or self._stopping):
+                if (wait := buffer.until_ready()) <= 0 and (parcel := buffer.take()):
+                    await self._store(parcel)
+                    buffer.stored(parcel)
+                elif self._position.crashes != self._crashes and time.monotonic() > healthy_at:
+                    await self._commit([], structs.replace(self._position, crashes=self._crashes))
+                else:
+                    self._alarm.timeout = min(wait, _REPORT_EVERY)
+                    await self._alarm.arun()
+                if time.monotonic() > self._reported + _REPORT_EVERY:
+                    self._report("running")
+        finally:
+            await reader.close()
+        error = reader.error if reader.ended else JobCancelled()
+        while parcel := buffer.take():
+            await self._store(parcel)
+        self._report("running")
+        return error
+
+    async def _store(self, parcel: Parcel) -> None:
+        last = self._position
+        if parcel.cursor not in (None, last.cursor):
+            await self._commit(
+                parcel.jobs, Position(parcel.cursor, last.jobs + len(parcel.jobs), self._crashes)
+            )
+        elif parcel.jobs:
+            await self._commit(parcel.jobs, structs.replace(last, jobs=last.jobs + len(parcel.jobs)))
+
+    async def _commit(self, jobs: list[NewJob], position: Position) -> None:
+        """Rides out an outage with the items in hand, since a live source may not give them again."""
+        job = self._job
+        assert job.host
+        step = SaveStep(job.host.session, job.key, POSITION, msgpack.encode(position))
+        by_line = sorted(jobs, key=lambda each: each[0].line)
+        groups, in_doubt = [group for chunk in in_chunks(by_line) for group in chunk], False
+        while True:
+            try:
+                if not (in_doubt and await arun(self._stream.state.position(job.key)) == position):
+                    await self._wait_for_room(len(jobs))
+                    await arun(self._stream.client.engine.insert(groups, step))
+                self._position, self._room = position, self._room - len(jobs)
+                return
+            except StoreError as error:
+                if self._stopping:
+                    raise
+                if not in_doubt:
+                    log.warning("The stream %s waits for the store: %s", self._stream.name, error)
+                in_doubt = True
+                await self._rest(_STORE_RETRY)
+
+    async def _wait_for_room(self, jobs: int) -> None:
+        pause = 0.0
+        while self._room < min(jobs, self._stream.max_pending) and not self._stopping:
+            await self._rest(pause)
+            self._room = self._stream.max_pending - await arun(self._outlets.backlog())
+            pause = min(2 * pause + 0.002, 0.1)
+
+    async def _rest(self, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        while not self._stopping and (left := until - time.monotonic()) > 0:
+            self._alarm.timeout = left
+            await self._alarm.arun()
+
+    def _report(self, message: str) -> None:
+        self._reported = time.monotonic()
+        with suppress(JobCancelled):
+            self._job.progress(self._position.jobs, message=message)

@@ -1,0 +1,166 @@
+"""What `@app.stream` makes: a source, its one job, and the means to stop and restart it."""
+
+import inspect
+from collections.abc import AsyncIterable, Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+from msgspec import UNSET, Struct, structs
+
+from treadle.client.client import Client
+from treadle.client.job import Job
+from treadle.codec.signature import Signature
+from treadle.codec.values import Codec
+from treadle.engines.ops import Op, twins
+from treadle.engines.records import Conflict, Group, Placement, line_of
+from treadle.ingest.streams.outlets import Outlets
+from treadle.ingest.streams.state import Position, Status, StreamState
+from treadle.model import limits
+from treadle.model.errors import InvalidOption
+from treadle.model.jobs import State
+from treadle.policy.backoff import Backoff, exponential
+from treadle.policy.retries import Fail, RetryPolicy
+from treadle.tasks.context import current_job
+from treadle.tasks.decorator import default_name
+from treadle.tasks.registry import Definition, Registry, is_async
+from treadle.tasks.task import Enqueuer
+
+SourceFunction: TypeAlias = Callable[..., Iterable[Any] | AsyncIterable[Any]]
+Targets: TypeAlias = Enqueuer[..., Any] | Sequence[Enqueuer[..., Any]]
+
+RECONNECT_BACKOFF = exponential(1, cap=60)
+_WITHOUT_END = 2**31
+_SHOWN_AS = {State.PROCESSING: "running", State.CANCELLED: "stopped", State.FAILED: "failed"}
+
+
+class StreamInfo(Struct, frozen=True):
+    """`state` is "waiting" for a worker, "running", "stopped", "failed" or "finished"."""
+
+    name: str
+    state: str
+    cursor: Any
+    jobs: int
+
+
+class Stream:
+    def __init__(
+        self,
+        client: Client,
+        registry: Registry,
+        function: SourceFunction,
+        into: Targets,
+        name: str | None,
+        queue: str,
+        backoff: Backoff,
+        max_pending: int,
+    ) -> None:
+        if not callable(function) or inspect.iscoroutinefunction(function):
+            raise limits.refuse("A stream", "a generator function, or one that returns an iterable", function)
+        self._targets: list[Any] = list(into) if isinstance(into, list | tuple) else [into]
+        if not self._targets or not all(isinstance(each, Enqueuer) for each in self._targets):
+            raise limits.refuse("into", "a task, or a list of tasks", into)
+        self.name = limits.name("A stream's name", default_name(function) if name is None else name)
+        self.client = client
+        self.backoff = backoff
+        self.max_pending = limits.whole("max_pending", max_pending, 1)
+        self.state = StreamState(client, self.name)
+        self._function = function
+        self._signature = Signature(self.name, function)
+        if len(self._signature.python.parameters) > 1:
+            raise InvalidOption(f"The stream {self.name} must take one argument, the cursor, or none.")
+        self._registry = registry
+        self._queue = limits.name("queue", queue)
+        self._task = self._define(
+            self.name, self._run, RetryPolicy(_WITHOUT_END, backoff, Exception), self._ensure
+        )
+        rejects = self._define(f"{self.name}.malformed", _malformed, RetryPolicy(0, backoff, Exception))
+        self._rejects: Enqueuer[..., Any] = Enqueuer(client, rejects.signature, rejects.placement)
+
+    def __repr__(self) -> str:
+        return f"<Stream {self.name}>"
+
+    def __call__(self, *cursor: Any) -> Any:
+        """The source itself, to read here and now."""
+        return self._function(*cursor)
+
+    @property
+    def codec(self) -> Codec:
+        return self._signature.codec
+
+    def open(self, cursor: Any) -> Any:
+        return self._function(cursor) if self._signature.python.parameters else self._function()
+
+    def cursor_at(self, position: Position) -> Any:
+        return None if position.cursor is None else self.codec.decode(position.cursor)
+
+    def _info(self) -> Op[StreamInfo]:
+        job, record = (yield from self.state.job()), (yield from self.state.record())
+        position = (job and (yield from self.state.position(job.key))) or record.position
+        if record.status is not Status.ACTIVE:
+            state = record.status.value
+        else:
+            state = _SHOWN_AS.get(job.state, "waiting") if job else "waiting"
+        return StreamInfo(self.name, state, self.cursor_at(position), position.jobs)
+
+    def _stop(self) -> Op[None]:
+        """Stop it until `restart`, keeping its cursor. Cancelling its job does the same."""
+        if (yield from self.state.record()).status is Status.ACTIVE:
+            yield from self.state.update(Status.STOPPED)
+        yield from self._cancel_job()
+
+    def _restart(self, cursor: Any = UNSET) -> Op[Job[None]]:
+        """Run it again, whatever its state: from its last checkpoint, or from `cursor`. None is the beginning."""
+        encoded = None if cursor is UNSET or cursor is None else self.codec.encode(cursor)
+        key = yield from self._cancel_job()  # first, so that the position moves no more
+        last = (key and (yield from self.state.position(key))) or (yield from self.state.record()).position
+        yield from self.state.update(
+            Status.ACTIVE, Position(last.cursor if cursor is UNSET else encoded, last.jobs)
+        )
+        return (yield from self._enqueue("replace"))
+
+    info, ainfo = twins(_info)
+    stop, astop = twins(_stop)
+    restart, arestart = twins(_restart)
+
+    def _ensure(self) -> Op[None]:
+        """Workers call it now and then, so that the stream has its job."""
+        job = yield from self.state.job()
+        if job and job.state is not State.CANCELLED:
+            return
+        record = yield from self.state.record()
+        if record.status is Status.ACTIVE:
+            yield from self.state.update(Status.STOPPED, None, record.epoch) if job else self._enqueue("keep")
+
+    def _cancel_job(self) -> Op[int | None]:
+        if job := (yield from self.state.job()):
+            yield from self.client.change("cancel", [job.key])
+        return job.key if job else None
+
+    def _enqueue(self, on_conflict: Conflict) -> Op[Job[None]]:
+        placement = structs.replace(self._task.placement, alias=self.state.job_id, on_conflict=on_conflict)
+        (inserted,) = yield from self.client.engine.insert(
+            [Group(placement, [self._task.signature.encode((), {})])]
+        )
+        return Job(self.client, inserted.key, placement.alias, inserted.created)
+
+    async def _run(self) -> None:
+        from treadle.ingest.streams.runner import Runner
+
+        if (job := current_job()).id != self.state.job_id:
+            raise Fail(f"{self.name} is a stream, which has one job of its own. Use its restart().")
+        await Runner(self, job, Outlets(self.client, self._targets, self._rejects)).run()
+
+    def _define(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        policy: RetryPolicy,
+        ensure: Callable[[], Op[None]] | None = None,
+    ) -> Definition:
+        signature, placement = Signature(name, function), Placement(line_of(self._queue, name))
+        task = Definition(name, function, is_async(function), signature, placement, policy, standing=ensure)
+        self._registry.add(task)
+        return task
+
+
+def _malformed(data: Any, reason: str) -> None:
+    raise Fail(reason)

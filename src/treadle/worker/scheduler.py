@@ -1,0 +1,131 @@
+"""A worker's part in schedules: it stores those in its code, with its streams' jobs, and fires any that are due.
+
+There is no leader. A tick is a compare-and-set, atomic with its job, so of all the workers that try one wins.
+"""
+
+import logging
+import math
+import random
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
+from zoneinfo import ZoneInfoNotFoundError
+
+from treadle.client.timetable import Entry, Plan, Row, live_declarations, read_row, read_rows
+from treadle.engines.ops import Op, run
+from treadle.engines.protocol import Engine
+from treadle.engines.records import MICRO, ConditionFailed, Reply
+from treadle.model.errors import StoreError, UnreadableValue
+from treadle.policy.cron import latest_ticks
+from treadle.tasks.registry import Registry
+
+log = logging.getLogger("treadle")
+
+_AT_ONCE = 16  # between two exchanges, which must not wait long
+_DECLARE_EVERY = 30 * MICRO
+_ON_TIME = 5 * MICRO
+_UNREADABLE_FOR = 10 * MICRO
+_RETRY_AFTER = 1.0
+
+Declarations = Callable[[], dict[str, set[str]]]
+
+
+class Scheduler:
+    def __init__(self, engine: Engine, registry: Registry) -> None:
+        self._engine = engine
+        self._registry = registry
+        self._plans: dict[str, Plan] = {}
+        self._versions: dict[str, str] = {}
+        self._introduced: set[str] = set()
+        self._to_declare: deque[Callable[[], Op[None]]] = deque()
+        self._declare_at = 0
+        self._resting_until = 0.0
+
+    def announce(self, *, afresh: bool) -> dict[str, str]:
+        """The schedules for the worker's profile. They are stored after it, or others would find them orphaned."""
+        if afresh:
+            self._plans, self._declare_at = dict(self._registry.schedules), 0
+            self._versions = {name: plan.version for name, plan in self._plans.items()}
+        return self._versions
+
+    def attend(self, reply: Reply) -> float:
+        """Do a little of what is due. Returns the seconds until the next exchange is needed."""
+        if reply.now >= self._declare_at:
+            self._declare_at = reply.now + _DECLARE_EVERY
+            self._to_declare = deque(task.standing for task in self._registry.tasks.values() if task.standing)
+            self._to_declare += (partial(self._declare, name) for name in self._plans)
+        until_tick = math.inf if reply.next_tick is None else (reply.next_tick - reply.now) / MICRO
+        if until_tick > 0 and not self._to_declare:
+            return until_tick
+        if (rest := self._resting_until - time.monotonic()) > 0:
+            return rest
+        try:
+            if self._to_declare:
+                run(self._declare_some())
+            if until_tick <= 0 and not self._to_declare:  # so that no old version of ours fires
+                run(self._fire_some())
+        except StoreError as error:  # a full store, above all, needs the worker to go on with its jobs
+            log.warning("Schedules have to wait: %s", error)
+            self._resting_until = time.monotonic() + _RETRY_AFTER
+        return 0
+
+    def _declare_some(self) -> Op[None]:
+        for _ in range(min(_AT_ONCE, len(self._to_declare))):
+            with suppress(ConditionFailed):
+                yield from self._to_declare[0]()
+                self._to_declare.popleft()
+
+    def _declare(self, name: str) -> Op[None]:
+        """In a deploy, the version of the worker that started last stands for as long as a live worker has it."""
+        plan, row = self._plans[name], (yield from read_row(self._engine, name))
+        try:
+            entry = row.entry()
+        except UnreadableValue as error:
+            log.error("%s", error)
+            return
+        stands = entry and not entry.dormant_since and entry.plan
+        if stands != plan and not (
+            stands
+            and name in self._introduced
+            and stands.version in (yield from live_declarations(self._engine)).get(name, ())
+        ):
+            yield from row.write(row.following(plan))
+        self._introduced.add(name)
+
+    def _fire_some(self) -> Op[None]:
+        live = cache(lambda: run(live_declarations(self._engine)))
+        rows = yield from read_rows(self._engine, 0, _AT_ONCE, due_only=True)
+        random.shuffle(rows)  # so that workers share them, and do not all race for the same one
+        for row in rows:
+            with suppress(ConditionFailed):
+                try:
+                    yield from self._visit(row, live)
+                except (UnreadableValue, ZoneInfoNotFoundError) as error:
+                    log.error("This worker cannot fire the schedule %r: %s", row.name, error)
+                    yield from row.put_off(row.now + _UNREADABLE_FOR)
+
+    def _visit(self, row: Row, live: Declarations) -> Op[None]:
+        entry = row.entry()
+        assert entry
+        if not entry.plan.declared or row.name in self._plans or row.name in live():
+            entry.dormant_since = None
+            yield from _fire(row, entry)
+        elif entry.dormant_since:
+            yield from row.remove()
+        else:
+            log.info("No live worker declares the schedule %r, so it stops firing", row.name)
+            entry.dormant_since = row.now
+            yield from row.write(entry)
+
+
+def _fire(row: Row, entry: Entry) -> Op[None]:
+    plan = entry.plan
+    ticks = [] if entry.paused else latest_ticks(plan.rule, entry.tick, row.now, plan.catch_up or 1)
+    if not plan.catch_up:
+        ticks = [tick for tick in ticks if row.now - tick <= _ON_TIME]
+    if ticks and not plan.overlap and (yield from row.unfinished_run()):
+        ticks, entry.skipped = [], entry.skipped + 1
+    entry.move_past(row.now)
+    yield from row.write(entry, ticks)
