@@ -3,10 +3,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: test lint demo bench chaos lock redis
+.PHONY: test lint demo bench chaos lock redis mongod
 
-test: lint redis
-	$(BIN)/pytest -q -n 3
+test: lint redis mongod
+	PATH="$$PATH:$(abspath $(VENV))/mongo/bin" $(BIN)/pytest -q -n 3
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -33,6 +33,11 @@ lock: $(BIN)/uv
 redis:
 	@command -v redis-server >/dev/null || \
 		{ $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq redis-server; }
+
+# conda-forge lacks it on some platforms. The MongoDB tests then run on mongomock, and say so.
+mongod: $(BIN)/uv
+	@command -v mongod >/dev/null || test -e $(VENV)/mongo.tried || \
+		{ micromamba create -qy -p $(abspath $(VENV))/mongo -c conda-forge mongodb >/dev/null 2>&1; touch $(VENV)/mongo.tried; }
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)

@@ -1,0 +1,158 @@
+"""An archive in MongoDB of finished jobs, their logs, and workers' history. It needs the extra `mongo`.
+
+A scheduled sweep turns what is new into documents and enqueues them, and other jobs write those. Jobs that wait
+are never pruned, so MongoDB can be away for longer than retention.
+"""
+
+import hashlib
+import json
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import datetime
+from itertools import accumulate, islice, pairwise
+from typing import TYPE_CHECKING, Any
+
+import bson
+import msgspec
+from bson.errors import InvalidDocument
+from msgspec import Struct, msgpack, structs
+from pymongo.database import Database
+
+from treadle.client.ids import id_of
+from treadle.client.logs import job_journal
+from treadle.codec.jsonable import jsonable
+from treadle.engines.ops import run
+from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, MICRO, Query, Record, split_line
+from treadle.ingest.sinks.mongo import upsert
+from treadle.model.errors import WorkerNotFound
+from treadle.model.fleet import LogLine
+from treadle.model.jobs import State
+from treadle.model.limits import Duration
+from treadle.tasks.context import current_job
+
+if TYPE_CHECKING:
+    from treadle.app import App
+
+Document = dict[str, Any]
+
+_NAME = "treadle.archive"
+_OVERLAP = 5  # seconds that each sweep goes over again, for reports that were on their way
+_MAX_FIELD = 3 * 2**20
+_decode_log = msgspec.json.Decoder(LogLine).decode_lines
+
+
+class _Bookmark(Struct, frozen=True):
+    """`watched` packs the keys up to `newest` that may yet end, or be retried and end again."""
+
+    time: float = 0
+    newest: int = 0
+    watched: bytes = zlib.compress(msgpack.encode([]))
+
+
+class MongoArchive:
+    """Making one declares its tasks and its schedule. It fills the collections `jobs`, `logs` and `workers`."""
+
+    def __init__(
+        self, app: "App", database: Database[Any], *, every: Duration = 30, queue: str = "default"
+    ) -> None:
+        self.jobs, self.logs, self.workers = database["jobs"], database["logs"], database["workers"]
+        self._app = app
+        self._database = database
+        self._writer = app.task(name=f"{_NAME}.write", queue=queue)(self._write)
+        self.sweep = app.task(name=f"{_NAME}.sweep", queue=queue, retries=0)(self._sweep)
+        app.every(every, self.sweep.prepare(), name=_NAME)
+
+    def _write(self, collection: str, documents: bytes) -> None:
+        upsert(self._database[collection], bson.decode_all(documents))
+
+    def _sweep(self) -> None:
+        app, host = self._app, current_job().host
+        stored = app.private_store.get(_NAME)
+        last = msgpack.decode(stored, type=_Bookmark) if stored else _Bookmark()
+        now, since = host.now() if host else last.time, last.time - _OVERLAP
+        fresh, watched = self._keys_after(last.newest), list[int]()
+        keys = iter([*accumulate(msgpack.decode(zlib.decompress(last.watched))), *fresh])
+        while piece := list(islice(keys, MAX_BATCH_JOBS // 2)):
+            records = list(filter(_is_users, run(app.client.engine.fetch(piece, with_bodies=False))))
+            watched += (each.key for each in records if each.state is not State.COMPLETED)
+            self._stage(
+                "jobs", self._jobs(each.key for each in records if _has_ended(each, since, last.newest))
+            )
+        self._stage_workers(since)
+        gaps = [key - before for before, key in pairwise([0, *watched])]
+        bookmark = _Bookmark(now, max(fresh, default=last.newest), zlib.compress(msgpack.encode(gaps)))
+        app.private_store.set(_NAME, msgpack.encode(bookmark))
+
+    def _keys_after(self, newest: int) -> list[int]:
+        limit = MAX_BATCH_JOBS
+        while True:
+            keys, _ = run(self._app.client.engine.select(Query(), 0, limit))
+            if len(keys) < limit or keys[-1] <= newest:
+                return sorted({key for key in keys if key > newest})
+            limit *= 4
+
+    def _jobs(self, keys: Iterable[int]) -> Iterator[Document]:
+        client = self._app.client
+        for key in keys:
+            for info in run(client.describe([key])):
+                _, lines = run(client.engine.journals.read(job_journal(key)))
+                yield {
+                    **_plain(structs.replace(info, args=(), kwargs={}, headers={}, result=None)),
+                    **{
+                        name: _queryable(getattr(info, name))
+                        for name in ("args", "kwargs", "headers", "result")
+                    },
+                    "_id": f"{self._app.namespace}:{id_of(key)}",
+                    "namespace": self._app.namespace,
+                    "logs": _plain(_decode_log(lines)),
+                }
+
+    def _stage_workers(self, since: float) -> None:
+        for worker in self._app.workers():
+            about = {"worker": worker.id, "name": worker.name, "host": worker.host, "group": worker.group}
+            samples = (about | _plain(each) for each in worker.history if each.time.timestamp() >= since)
+            self._stage("workers", map(self._named, samples))
+            with suppress(WorkerNotFound):
+                lines = (each for each in self._app.fleet.logs(worker.id) if each.time.timestamp() >= since)
+                self._stage("logs", map(self._named, map(_plain, lines)))
+
+    def _named(self, document: Document) -> Document:
+        """By its content, so that it can be written twice."""
+        document["namespace"] = self._app.namespace
+        return document | {"_id": hashlib.blake2b(msgpack.encode(document), digest_size=16).hexdigest()}
+
+    def _stage(self, collection: str, documents: Iterable[Document]) -> None:
+        chunk = bytearray()
+        for document in documents:
+            chunk += bson.encode(document)
+            if len(chunk) >= MAX_BATCH_BYTES:
+                self._writer.enqueue(collection, bytes(chunk))
+                chunk.clear()
+        if chunk:
+            self._writer.enqueue(collection, bytes(chunk))
+
+
+def _is_users(record: Record) -> bool:
+    return not split_line(record.line)[1].startswith(f"{_NAME}.")
+
+
+def _has_ended(record: Record, since: float, newest: int) -> bool:
+    """Whether it has an end that the last sweep did not see."""
+    seen = record.key <= newest and record.state is not State.COMPLETED
+    return record.state.finished and not (seen and (record.details.finished or 0) < since * MICRO)
+
+
+def _plain(value: object) -> Any:
+    return msgspec.to_builtins(value, builtin_types=(datetime,))
+
+
+def _queryable(value: object) -> Any:
+    """The value as JSON has it. What MongoDB cannot hold that way is kept as JSON text."""
+    text = json.dumps(plain := jsonable(value))
+    if len(text) > _MAX_FIELD:
+        return {"json": text[:_MAX_FIELD], "truncated": True}
+    with suppress(InvalidDocument, OverflowError, UnicodeError):
+        if '"$' not in text and len(bson.encode({"": plain})) <= _MAX_FIELD:
+            return plain
+    return {"json": text}

@@ -1,0 +1,44 @@
+"""A sink that appends to a JSON Lines file."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from treadle.codec.jsonable import jsonable
+from treadle.engines.ops import Blocking, Op, twins
+from treadle.ingest.sinks.outage import postponed
+
+
+class JsonLinesSink:
+    """Several processes can share the file. It is opened for each batch, so it can be rotated at any time."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).absolute()
+
+    def _write(self, items: Iterable[Any]) -> Op[None]:
+        """Append a line for each item, and return once they are on disk."""
+        lines = "".join(json.dumps(jsonable(item), separators=(",", ":")) + "\n" for item in items)
+        try:
+            yield Blocking(self._append, lines.encode())
+        except OSError as error:
+            raise postponed(str(self.path), error) from error
+
+    write, awrite = twins(_write)
+
+    def _append(self, lines: bytes) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self.path.open("a+b", buffering=0) as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            size = file.seek(0, os.SEEK_END)
+            if size and os.pread(file.fileno(), 1, size - 1) != b"\n":  # a crash cut the last line short
+                lines = b"\n" + lines
+            try:
+                while lines:
+                    lines = lines[file.write(lines) :]
+                os.fsync(file.fileno())
+            except OSError:
+                file.truncate(size)
+                raise

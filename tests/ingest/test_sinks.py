@@ -1,0 +1,168 @@
+"""The sinks and the archive. MongoDB is a real mongod if one is on PATH, else mongomock; the tests' ids say which."""
+
+import json
+import logging
+import shutil
+import socket
+import warnings
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+
+import mongomock
+import pymongo
+import pytest
+
+import treadle
+from benchmarks.harness import running
+from examples import pipeline
+from tests.support import advance, drain, eventually
+from treadle.ingest.sinks.archive import MongoArchive
+from treadle.ingest.sinks.jsonl import JsonLinesSink
+from treadle.ingest.sinks.mongo import MongoSink
+
+
+@dataclass
+class Row:
+    n: int
+    day: datetime
+
+
+@pytest.fixture(scope="module", params=["mongod" if shutil.which("mongod") else "mongomock"])
+def mongo(request, tmp_path_factory):
+    if request.param == "mongomock":
+        warnings.warn("There is no mongod on PATH, so the MongoDB tests run on mongomock.", stacklevel=1)
+        builder = mongomock.collection.BulkOperationBuilder
+        add_replace = builder.add_replace
+        with pytest.MonkeyPatch.context() as patch:  # it predates pymongo's `sort`
+            patch.setattr(builder, "add_replace", lambda *args, sort=None, **rest: add_replace(*args, **rest))
+            yield mongomock.MongoClient()
+        return
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = ["mongod", "--bind_ip", "127.0.0.1", "--port", str(port), "--nounixsocket"]
+    with (
+        running([*command, "--dbpath", str(tmp_path_factory.mktemp("mongo"))]),
+        pymongo.MongoClient("127.0.0.1", port) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def database(mongo, namespace):
+    return mongo[namespace]
+
+
+@contextmanager
+def outage(collection):
+    def refuse(*_):
+        raise pymongo.errors.AutoReconnect("away")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(type(collection), "bulk_write", refuse)
+        yield
+
+
+def test_a_batch_that_runs_twice_adds_nothing(app, database):
+    sink, day = MongoSink(database.rows), datetime(2030, 1, 2)
+
+    @app.batch_task(name="save")
+    async def save(rows: list[Row]):
+        await sink.awrite(rows)
+        if treadle.current_job().attempt == 1:
+            raise treadle.Retry(delay=0)
+
+    jobs = save.map(Row(n, day) for n in range(5))
+    drain(app)
+    assert {job.info().attempts for job in jobs} == {2}
+    assert list(database.rows.find().sort("n")) == [
+        {"_id": job.id, "n": n, "day": day} for n, job in enumerate(jobs)
+    ]
+
+
+def test_the_last_of_a_key_stays_and_a_bad_item_fails_alone(app, database):
+    sink = MongoSink(database.rows, key="sku")
+    save = app.batch_task(name="save", retries=0)(lambda rows: sink.write(rows))
+    save.map(
+        [
+            {"sku": "a", "n": 1},
+            {"sku": "a", "n": 2},
+            {"n": 3},
+            {"sku": {"$ne": None}},
+            {"sku": "b", "n": 2**70},
+        ]
+    )
+    drain(app, concurrency=1)
+    assert list(database.rows.find()) == [{"_id": "a", "sku": "a", "n": 2}] and app.jobs("failed").total == 3
+
+
+def test_items_wait_out_a_server_that_is_down(app):
+    with socket.socket() as closed:  # bound, so that nothing else can answer there
+        closed.bind(("127.0.0.1", 0))
+        with pymongo.MongoClient(*closed.getsockname(), serverSelectionTimeoutMS=20) as client:
+            sink = MongoSink(client.db.rows)
+            jobs = app.batch_task(name="save", retries=0)(lambda rows: sink.write(rows)).map(range(4))
+            drain(app)
+    assert {(job.info().state.finished, job.info().failures) for job in jobs} == {(False, 0)}
+
+
+def test_the_archive_outlasts_retention_and_an_outage(app, database):
+    archive = MongoArchive(app, database, every=3600)
+
+    @app.task(name="shout", retries=0)
+    def shout(text):
+        logging.getLogger("shop").warning("got %s", text)
+        assert text != "flaky" or treadle.current_job().attempt > 1
+        return text
+
+    def swept():
+        app.schedules.run_now("treadle.archive")
+        drain(app)
+        return {each["id"]: each for each in archive.jobs.find()}
+
+    done, flaky, odd = shout.map([{"a": 1}, "flaky", {"$set": 2**70}])
+    late = shout.using(delay=86_400).enqueue("late")
+    drain(app)
+    with outage(archive.jobs):
+        assert not swept()
+        advance(app, 2 * 86_400)
+        eventually(lambda: drain(app) or done.id not in {job.id for job in app.jobs()})
+    advance(app, 60)
+    found = swept()
+    assert found[done.id]["result"] == {"a": 1} and found[done.id]["logs"][0]["message"] == "got {'a': 1}"
+    assert json.loads(found[odd.id]["result"]["json"]) == {"$set": 2**70}
+    assert (found[flaky.id]["state"], found[late.id]["state"]) == ("failed", "completed")
+    flaky.retry()
+    drain(app)
+    assert swept()[flaky.id]["state"] == "completed" and archive.jobs.count_documents({}) == 4
+
+
+def test_the_archive_keeps_workers_history_and_logs(app, database):
+    archive = MongoArchive(app, database, every=0.05)
+    with app.worker(report_interval=0.1):
+        app.task(name="shout")(lambda: logging.getLogger("shop").warning("hello")).enqueue()
+        eventually(lambda: archive.workers.count_documents({"rate": {"$gte": 0}}) > 1)
+        eventually(lambda: archive.logs.count_documents({"message": "hello"}))
+    assert archive.logs.count_documents({"message": "hello"}) == 1
+
+
+def test_json_lines_wait_for_their_file_and_follow_a_torn_line(app, tmp_path):
+    (path := tmp_path / "rows.jsonl").mkdir()
+    sink = JsonLinesSink(path)
+    app.batch_task(name="save", retries=0)(lambda rows: sink.write(rows)).map([{"text": "a\nb"}, (1, b"x")])
+    drain(app)
+    path.rmdir()
+    path.write_text('{"torn":')
+    advance(app, 60)
+    drain(app)
+    assert path.read_text().splitlines() == ['{"torn":', '{"text":"a\\nb"}', '[1,"eA=="]']
+
+
+def test_the_example_pipeline(tmp_path):
+    pipeline.main(tmp_path)
+    rows = list(map(json.loads, (tmp_path / "readings.jsonl").read_text().splitlines()))
+    assert (
+        len(rows)
+        == len({(row["station"], row["minute"]) for row in rows})
+        == pipeline.STATIONS * pipeline.READINGS
+    )
