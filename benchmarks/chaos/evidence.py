@@ -37,7 +37,7 @@ class Evidence:
         self.ends = {(line.subject, line.attempt): line.time for line in ledger.lines("end")}
         raised = {(line.subject, line.attempt) for line in ledger.lines("raised")}
         self.reruns = [
-            Rerun(first, second, self._cause(first, second))
+            Rerun(first, second, self._cause(first, second) or self._woke_late(first, second))
             for starts in self.starts.values()
             for first, second in pairwise(starts)
             if (first.subject, first.attempt) not in raised or first.attempt == second.attempt
@@ -49,6 +49,14 @@ class Evidence:
         for fault in reversed(self.faults):
             held = first.time - _REPORTED_WITHIN < fault.ended and fault.began < second.time
             if fault.machine == first.machine and held and fault.began < self._reported_by(ended, fault):
+                return fault
+        return None
+
+    def _woke_late(self, first: Line, second: Line) -> Fault | None:
+        """A worker that is paused as it claims can wake, and start the job under its new owner's attempt number."""
+        for fault in self.faults:
+            spans_the_first_run = fault.began < first.time and second.time < fault.ended + _REPORTED_WITHIN
+            if first.attempt == second.attempt and fault.machine == second.machine and spans_the_first_run:
                 return fault
         return None
 
