@@ -54,6 +54,15 @@ def enqueue(
     header: Annotated[list[str] | None, _option("NAME=VALUE", "A header for the job. Repeatable.")] = None,
     retries: Annotated[int | None, _option("N", "Other retries than the task's.")] = None,
     timeout: Annotated[float | None, _option("SECONDS", "The longest that an attempt may run.")] = None,
+    lane: Annotated[str | None, _option("NAME", "Lanes take turns, and each has its own lane_limit.")] = None,
+    unique: Annotated[str | None, _option("KEY", "Merge into an unstarted job with this key.")] = None,
+    unique_args: Annotated[
+        bool, typer.Option("--unique-args", help="Like --unique, with the arguments as the key.")
+    ] = False,
+    debounce: Annotated[float | None, _option("SECONDS", "Run once requests stop for this long.")] = None,
+    max_wait: Annotated[float | None, _option("SECONDS", "The longest that a debounce may last.")] = None,
+    expires: Annotated[float | None, _option("SECONDS", "Cancel it if it has not started by then.")] = None,
+    after: Annotated[list[str] | None, _option("ID", "Wait for this job to complete. Repeatable.")] = None,
     wait: Annotated[bool, typer.Option("--wait", "-w", help="Wait for the result, and print it.")] = False,
     wait_timeout: Annotated[float | None, _option("SECONDS", "Wait, but no longer than this.")] = None,
     file: Annotated[
@@ -84,6 +93,10 @@ def enqueue(
       treadle enqueue tasks:app resize --from photos.csv
     """
     target, (name, *values) = split_target(words, "TASK", more=True)
+    if unique is not None and unique_args:
+        raise typer.BadParameter("Give --unique or --unique-args, not both.")
+    if unique is not None and file is not None:
+        raise typer.BadParameter("--unique would merge every row into one job. Use --unique-args.")
     app = open_store(target, url, namespace, create=True)
     task = task_called(app, name).using(
         queue=queue,
@@ -95,6 +108,12 @@ def enqueue(
         headers=split_pairs("--header", header) if header else None,
         retries=retries,
         timeout=timeout,
+        lane=lane,
+        unique=unique_args or unique,
+        debounce=debounce,
+        max_wait=max_wait,
+        expires=expires,
+        after=[app.job(each) for each in after or ()],
     )
     if wait_timeout is not None:
         wait, wait_timeout = True, limits.seconds("--wait-timeout", wait_timeout)
@@ -168,7 +187,8 @@ def _enqueue_one(
     job = call.enqueue()
     report: dict[str, Any] = {"id": job.id, "created": job.created}
     if not job.created:
-        output.note(f"The job {job.id} is already on its way, and was kept as it is.")
+        fate = "now has these arguments" if call.placement.debounce else "was kept as it is"
+        output.note(f"The job {job.id} is already on its way, and {fate}.")
     if wait:
         output.note(f"Waiting for {job.id}.")
     elif not as_json:

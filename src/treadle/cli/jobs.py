@@ -27,6 +27,7 @@ QueueName = Annotated[
 
 _DONE: dict[Action, str] = {"retry": "Retried", "cancel": "Cancelled", "delete": "Deleted"}
 _SUMMARY_WIDTH = 60
+_IDS_SHOWN = 3
 
 commands = typer.Typer(no_args_is_help=True, help="List, show, retry, cancel or delete jobs.")
 
@@ -94,6 +95,9 @@ def show(
             "queue": job.queue,
             "state": job.state,
             "priority": job.priority,
+            "lane": job.lane,
+            "unique": job.unique,
+            "after": _some(job.after),
             "args": output.brief(job.args) if job.args else None,
             "kwargs": output.brief(job.kwargs) if job.kwargs else None,
             "headers": output.brief(job.headers) if job.headers else None,
@@ -104,6 +108,7 @@ def show(
             "worker": job.worker,
             "created": job.created_at,
             "scheduled": job.scheduled_for,
+            "expires": job.expires_at,
             "started": job.started_at,
             "finished": job.finished_at,
         }
@@ -120,6 +125,28 @@ def show(
         )
     if job.traceback:
         output.say_lines(f"\n{job.traceback}")
+
+
+@commands.command()
+def workflow(
+    words: Annotated[list[str], operands("ID")],
+    limit: Annotated[int, typer.Option("--limit", "-n", help="The most jobs to show.")] = 200,
+    url: Url = None,
+    namespace: Namespace = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the jobs that are connected to one, oldest first, with those that each waits for."""
+    target, (job_id,) = split_target(words, "ID")
+    jobs = open_store(target, url, namespace).job(job_id).workflow(limit)
+    if as_json:
+        output.show_json(jobs)
+        return
+    output.show_table(
+        ["id", "task", "state", "after", "outcome"],
+        [[job.id, job.task, job.state, _some(job.after), _summary(job)] for job in jobs],
+    )
+    if len(jobs) == limit:
+        output.note(f"These are the nearest {limit:,}. For any others, raise --limit.")
 
 
 def _add_changing_command(action: Action, unless_told: tuple[State, ...], about: str) -> None:
@@ -201,6 +228,11 @@ def _summary(job: JobInfo) -> str | None:
         case State.SCHEDULED if not job.error:
             return f"due {output.cell(job.scheduled_for)}"
     return _cut(job.error)
+
+
+def _some(ids: list[str]) -> str | None:
+    others = f" and {len(ids) - _IDS_SHOWN:,} more" if len(ids) > _IDS_SHOWN else ""
+    return ", ".join(ids[:_IDS_SHOWN]) + others or None
 
 
 def _progress(progress: Progress) -> str:

@@ -44,6 +44,8 @@ def counts(
                 for each in queues
             ),
         )
+        for task, limit in {task: limit for each in queues for task, limit in each.limits.items()}.items():
+            output.say(f"Limit of {task}: {limit}.")
         for queue in queues:
             for task, jobs in queue.unserved.items():
                 output.say(f"Problem: {unserved(queue.name, task, jobs)}", "yellow")

@@ -79,6 +79,12 @@ def list_queues(client: Client) -> Op[list[QueueInfo]]:
                 for task, counts in tasks.items()
                 if counts[State.PENDING] and not any(worker.serves(name, task) for worker in live)
             },
+            limits={
+                task: limit
+                for worker in live
+                for task, limit in worker.limits.items()
+                if task in tasks and worker.serves(name, task)
+            },
         )
         for name, tasks in sorted(queues.items())
     ]

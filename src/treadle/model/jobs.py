@@ -107,10 +107,14 @@ class Page(Struct, Generic[T], frozen=True):
 
 
 class QueueInfo(Struct, frozen=True):
-    """A queue's size. `unserved` counts, by task, the pending jobs that no live worker would take."""
+    """A queue's size. `unserved` counts, by task, the pending jobs that no live worker would take.
+
+    `limits` has, in words, those that live workers apply to the queue's tasks.
+    """
 
     name: str
     paused: bool
     counts: dict[State, int]
     tasks: dict[str, dict[State, int]]
     unserved: dict[str, int]
+    limits: dict[str, str] = {}

@@ -146,6 +146,9 @@ class Client:
     def _job(self, job_id: str) -> Op[JobInfo]:
         return self._request(JobInfo, "GET", f"/api/v1/jobs/{_escape(job_id)}")
 
+    def _workflow(self, job_id: str, limit: int = 200) -> Op[list[JobInfo]]:
+        return self._request(list[JobInfo], "GET", f"/api/v1/jobs/{_escape(job_id)}/workflow", limit=limit)
+
     def _jobs(
         self,
         state: States = None,
@@ -217,6 +220,7 @@ class Client:
     enqueue_many, aenqueue_many = twins(_enqueue_many)
     result, aresult = twins(_result)
     job, ajob = twins(_job)
+    workflow, aworkflow = twins(_workflow)
     jobs, ajobs = twins(_jobs)
     cancel, acancel = twins(_cancel)
     retry, aretry = twins(_retry)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from treadle.client.client import Order
-from treadle.engines.records import MAX_BATCH_JOBS, Conflict
+from treadle.engines.records import MAX_BATCH_JOBS, MAX_PARENTS, Conflict
 from treadle.model.jobs import State
 from treadle.model.limits import MAX_NAME_BYTES, MAX_PRIORITY, MAX_SECONDS
 from treadle.structures.priority_queue import DEFAULT_PRIORITY
@@ -49,6 +49,12 @@ class NewJob(Body):
     headers: dict[str, str] | None = None
     retries: Count | None = None
     timeout: Seconds | None = None
+    lane: Name | int | None = None
+    unique: Name | int | bool | None = None
+    debounce: Seconds | None = None
+    max_wait: Seconds | None = None
+    expires: Seconds | None = None
+    after: Annotated[list[Name], Meta(max_length=MAX_PARENTS, description="Ids of jobs.")] | None = None
 
 
 class NewJobs(Body):
@@ -71,7 +77,7 @@ class NewSchedule(Body):
 
 
 class Enqueued(Struct, frozen=True):
-    """`created` is false if an unfinished job already had the id."""
+    """`created` is false if an unfinished job already had the id, or the request was merged into one."""
 
     id: str
     created: bool

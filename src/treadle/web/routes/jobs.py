@@ -11,7 +11,14 @@ from starlette.responses import Response
 from treadle.client.client import Order, make_query
 from treadle.engines.ops import arun
 from treadle.engines.records import Sort
-from treadle.model.errors import JobCancelled, JobFailed, ResultTimeout, TreadleError
+from treadle.model.errors import (
+    InvalidOption,
+    JobCancelled,
+    JobFailed,
+    JobNotFound,
+    ResultTimeout,
+    TreadleError,
+)
 from treadle.model.fleet import LogLine
 from treadle.model.jobs import JobInfo, Page, State
 from treadle.tasks.calls import Call
@@ -41,6 +48,11 @@ async def _prepare(site: Site, job: NewJob) -> Call[Any]:
     options = {name: value for name, value in structs.asdict(job).items() if value is not None}
     task = await site.catalog.atask(options.pop("task"))
     args, kwargs = options.pop("args"), options.pop("kwargs")
+    if job.after:
+        try:
+            options["after"] = [await site.app.ajob(each) for each in job.after]
+        except JobNotFound as error:
+            raise InvalidOption(f"after: {error}") from None
     return (task.using(**options) if options else task).prepare(*args, **kwargs)
 
 
@@ -103,6 +115,12 @@ async def wait_for_result(
     info = await job.ainfo()
     result = Result(id, info.state, info.result, info.error, info.traceback)
     return json_response(result, 200 if info.state.finished else 202)
+
+
+@routes.get("/api/v1/jobs/{id}/workflow")
+async def get_workflow(site: Site, id: Name, limit: Limit = 200) -> list[JobInfo]:
+    """List the nearest jobs that are connected to a job, oldest first and without their arguments."""
+    return await (await site.app.ajob(id)).aworkflow(limit)
 
 
 @routes.get("/api/v1/jobs/{id}/logs")
