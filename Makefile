@@ -3,9 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: test lint demo bench chaos lock redis mongod
+.PHONY: test lint demo bench chaos lock redis mongod chromium
 
-test: lint redis mongod
+test: lint redis mongod chromium
 	PATH="$$PATH:$(abspath $(VENV))/mongo/bin" $(BIN)/pytest -q -n 3
 
 lint: $(VENV)/installed
@@ -19,6 +19,12 @@ demo: $(VENV)/installed
 	$(BIN)/treadle worker examples.index_stdlib:app --burst --processes 2 --concurrency 1 --log-level warning
 	$(BIN)/treadle queues examples.index_stdlib:app
 	$(BIN)/python -m examples.index_stdlib report
+	@if [ -t 0 ] && [ -t 1 ]; then \
+		echo "Open the address below for the dashboard. Ctrl-C ends the demo."; \
+		$(BIN)/treadle serve examples.index_stdlib:app --port 0; \
+	else \
+		echo "Dashboard: http://127.0.0.1:8379, once you run $(BIN)/treadle serve examples.index_stdlib:app"; \
+	fi
 
 bench: $(VENV)/installed redis
 	$(BIN)/python -m benchmarks.yardstick $(ARGS)
@@ -38,6 +44,10 @@ redis:
 mongod: $(BIN)/uv
 	@command -v mongod >/dev/null || test -e $(VENV)/mongo.tried || \
 		{ micromamba create -qy -p $(abspath $(VENV))/mongo -c conda-forge mongodb >/dev/null 2>&1; touch $(VENV)/mongo.tried; }
+
+chromium:
+	@command -v chromium >/dev/null || command -v chromium-browser >/dev/null || \
+		{ $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq chromium; }
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)

@@ -12,7 +12,7 @@ from starlette.types import Receive, Scope, Send
 
 from treadle.app import App
 from treadle.model.errors import TreadleError
-from treadle.web import openapi
+from treadle.web import dashboard, openapi
 from treadle.web.access import Access, Auth
 from treadle.web.gate import Gate
 from treadle.web.replies import explain
@@ -47,6 +47,7 @@ GROUPS = [
     events.routes,
     system.routes,
     metrics.routes,
+    *dashboard.GROUPS,
     login.routes,
     _about,
 ]

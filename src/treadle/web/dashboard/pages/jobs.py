@@ -1,0 +1,109 @@
+"""The list of jobs, one job's page, and retrying, cancelling and deleting."""
+
+from contextlib import suppress
+from typing import Literal
+
+from msgspec import Struct
+
+from treadle.app import App
+from treadle.client.client import APPLIES_TO, Order, make_query
+from treadle.client.logs import job_journal, read_log
+from treadle.engines.ops import run
+from treadle.engines.records import Action, Sort
+from treadle.model.errors import InvalidOption, JobNotFound
+from treadle.model.jobs import State
+from treadle.web.dashboard.views import PAGE_SIZE, Done, View, Views
+from treadle.web.dashboard.wording import counted
+from treadle.web.schemas import Count, Name
+
+routes = Views()
+
+_ORDERS: dict[str, tuple[Sort, Order]] = {
+    "newest": ("created", "desc"),
+    "oldest": ("created", "asc"),
+    "priority": ("priority", "desc"),
+}
+_PAST: dict[Action, str] = {"retry": "Retried", "cancel": "Cancelled", "delete": "Deleted"}
+
+
+class Filter(Struct, kw_only=True):
+    state: State | None = None
+    queue: Name | None = None
+    task: Name | None = None
+
+
+class Listing(Filter):
+    order: Literal["newest", "oldest", "priority"] = "newest"
+    offset: Count = 0
+
+
+class Change(Filter):
+    """Of the jobs with these ids, or with `every` of all that match the filter."""
+
+    verb: Action
+    ids: list[Name] = []
+    every: bool = False
+
+
+class OneChange(Struct):
+    verb: Action
+    job: Name
+
+
+@routes.page("/jobs")
+def jobs(app: App, query: Listing) -> View:
+    lines = [(queue.name, task, counts) for queue in app.queues() for task, counts in queue.tasks.items()]
+    in_queue = [(task, counts) for queue, task, counts in lines if query.queue in (None, queue)]
+    chosen = [counts for task, counts in in_queue if query.task in (None, task)]
+    wanted = make_query(query.state, query.task, query.queue, *_ORDERS[query.order])
+    return {
+        "query": query,
+        "page": run(app.client.page(wanted, query.offset, PAGE_SIZE, with_args=False)),
+        "counts": {state: sum(counts[state] for counts in chosen) for state in State},
+        "queues": sorted({queue for queue, _, _ in lines}),
+        "tasks": sorted({task for task, _ in in_queue}),
+        "orders": _ORDERS,
+        "verbs": _verbs_for(query.state),
+    }
+
+
+@routes.page("/job")
+def job(app: App, id: str = "") -> View:
+    handle = app.job(id)
+    info = handle.info()
+    return {
+        "job": info,
+        "verbs": _verbs_for(info.state),
+        # Not `handle.logs()`, which waits for late lines: the next refresh brings those.
+        "lines": run(read_log(app.client.engine.journals, job_journal(handle.key))),
+    }
+
+
+@routes.action("/jobs/change")
+def change_jobs(app: App, form: Change) -> Done:
+    """A job that has left the state that the user saw it in is left alone."""
+    if form.verb not in _verbs_for(form.state):
+        raise InvalidOption(f"You cannot {form.verb} a {form.state} job.")
+    if form.every:
+        if form.state is None:
+            raise InvalidOption(f"Choose a state before you {form.verb} every job.")
+        changed = run(app.client.change_all(form.verb, make_query(form.state, form.task, form.queue)))
+        return Done(f"{_PAST[form.verb]} {counted(changed, 'job')}.")
+    keys = []
+    for id in form.ids:
+        with suppress(JobNotFound):
+            keys.append(app.job(id).key)
+    changed = run(app.client.change(form.verb, keys, [form.state] if form.state else None))
+    rest = f" Left {len(form.ids) - changed:,} that it does not apply to." if changed < len(form.ids) else ""
+    return Done(f"{_PAST[form.verb]} {counted(changed, 'job')}.{rest}")
+
+
+@routes.action("/job/change")
+def change_job(app: App, form: OneChange) -> Done:
+    if not run(app.client.change(form.verb, [app.job(form.job).key])):
+        return Done("The job had already moved on, so nothing was changed.")
+    return Done(f"{_PAST[form.verb]} the job.", "/jobs" if form.verb == "delete" else None)
+
+
+def _verbs_for(state: State | None) -> list[Action]:
+    return [verb for verb in _PAST if state is None or state in APPLIES_TO[verb]]

@@ -1,0 +1,47 @@
+"""Queues and their tasks; pausing, resuming and purging."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from treadle.app import App
+from treadle.model.jobs import QueueInfo, State
+from treadle.web.dashboard.views import Done, View, Views
+from treadle.web.dashboard.wording import counted
+from treadle.web.schemas import Count, Name
+
+routes = Views()
+
+
+class Change(Struct):
+    verb: Literal["pause", "resume", "purge"]
+    queue: Name
+
+
+@routes.page("/queues")
+def queues(app: App, offset: Count = 0) -> View:
+    return {"queues": app.queues(), "offset": offset, "waits": app.stats.oldest_waits()}
+
+
+@routes.page("/queue")
+def queue(app: App, name: Name, offset: Count = 0) -> View:
+    """A task is listed for as long as it has jobs or statistics."""
+    none = dict.fromkeys(State, 0)
+    info = next((each for each in app.queues() if each.name == name), QueueInfo(name, False, none, {}, {}))
+    stats = {each.task: each for each in app.stats.totals() if each.queue == name}
+    tasks = [(task, info.tasks.get(task, none), stats.get(task)) for task in sorted({*info.tasks, *stats})]
+    return {"queue": info, "tasks": tasks, "offset": offset}
+
+
+@routes.action("/queues/change")
+def change_queue(app: App, form: Change) -> Done:
+    chosen = app.queue(form.queue)
+    match form.verb:
+        case "pause":
+            chosen.pause()
+            return Done(f"Paused {chosen.name}. Its running jobs will finish.")
+        case "resume":
+            chosen.resume()
+            return Done(f"Resumed {chosen.name}.")
+        case "purge":
+            return Done(f"Deleted {counted(chosen.purge(), 'job')} from {chosen.name}.")

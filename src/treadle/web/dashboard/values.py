@@ -1,0 +1,59 @@
+"""Stored values as Python writes them, so that their types show, and cut short however large they are."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from treadle.codec.jsonable import jsonable
+from treadle.codec.models import model_of
+
+_WIDTH = 80
+_BRACKETS: dict[type, tuple[str, str]] = {
+    list: ("[", "]"),
+    tuple: ("(", ")"),
+    set: ("{", "}"),
+    frozenset: ("frozenset({", "})"),
+}
+
+
+def pretty(value: object, most: int = 8000) -> str:
+    """About `most` characters at most, not counting indentation."""
+    return _Writer(most).write(value)
+
+
+class _Writer:
+    def __init__(self, room: int) -> None:
+        self._room = room
+
+    def write(self, value: Any) -> str:
+        kind = type(value)
+        if kind is dict:
+            return self._several(
+                "{", ((f"{self.write(key)}: ", each) for key, each in value.items()), "}", value
+            )
+        if kind in _BRACKETS and value:
+            opening, closing = _BRACKETS[kind]
+            return self._several(opening, (("", each) for each in value), closing, value)
+        if (model := model_of(kind)) and model.fields:
+            fields = [(f"{name}=", getattr(value, name)) for name in model.fields if hasattr(value, name)]
+            return self._several(f"{kind.__name__}(", fields, ")", fields)
+        room = max(self._room, 40)
+        if isinstance(value, str | bytes | bytearray) and len(value) > room:
+            text = f"{value[:room]!r}… {len(value) - room:,} more"
+        else:
+            text = str(jsonable(value)) if kind is int else repr(value)  # repr refuses a very long int
+            text = text if kind in (str, bytes) or len(text) <= room else text[:room] + "…"
+        self._room -= len(text)
+        return text
+
+    def _several(self, opening: str, items: Iterable[tuple[str, object]], closing: str, whole: Any) -> str:
+        parts: list[str] = []
+        for label, item in items:
+            if self._room <= 0:
+                parts.append(f"… {len(whole) - len(parts):,} more")
+                break
+            self._room -= 8
+            parts.append(label + self.write(item))
+        line = ", ".join(parts) + ("," if type(whole) is tuple and len(whole) == 1 else "")
+        if len(line) <= _WIDTH and "\n" not in line:
+            return opening + line + closing
+        return opening + "".join(f"\n{part}," for part in parts).replace("\n", "\n  ") + "\n" + closing

@@ -1,0 +1,108 @@
+"""Declares pages and actions as plain functions of the app, and renders what they return.
+
+    routes = Views()
+
+    @routes.page("/job")
+    def job(app: App, id: Name) -> View: ...
+
+They run on a thread, so that neither the store nor a template holds up the API. Names travel in the query
+string, since browsers rewrite a path that holds one such as "..".
+"""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+from urllib.parse import urlencode
+
+import jinja2
+from msgspec import Struct
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+
+from treadle.model.errors import TreadleError
+from treadle.model.jobs import State
+from treadle.web.dashboard import assets, values, wording
+from treadle.web.replies import status_of
+from treadle.web.routing import Routes, url_of
+from treadle.web.site import Site
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+View: TypeAlias = dict[str, Any]
+"""What a page's template is given."""
+
+PAGE_SIZE = 50
+
+_templates = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.filters |= {"pretty": values.pretty, **wording.FILTERS}
+_templates.globals |= {"State": State, "PAGE_SIZE": PAGE_SIZE}
+
+
+class Done(Struct):
+    """What to tell the user after an action, and where to take them if their page is gone."""
+
+    message: str
+    then: str | None = None
+
+
+class Views(Routes):
+    def page(self, path: str) -> Callable[[F], F]:
+        """The page's template has the name of its function."""
+        return partial(self._declare, "GET", path, _render)
+
+    def action(self, path: str) -> Callable[[F], F]:
+        return partial(self._declare, "POST", path, _act)
+
+    def _declare(self, method: str, path: str, answer: Callable[..., Any], function: F) -> F:
+        async def handler(site: Site, request: Request, **given: Any) -> Any:
+            return await run_in_threadpool(answer, function, site, request, given)
+
+        own = inspect.signature(function)
+        request = inspect.Parameter("request", inspect.Parameter.KEYWORD_ONLY, annotation=Request)
+        handler.__signature__ = own.replace(parameters=[*own.parameters.values(), request])  # type: ignore[attr-defined]
+        self.add(method, path)(handler)
+        return function
+
+
+def _act(action: Callable[..., Done], site: Site, request: Request, given: dict[str, Any]) -> Done:
+    done = action(site.app, **given)
+    return Done(done.message, done.then and url_of(request, done.then))
+
+
+def _render(page: Callable[..., View], site: Site, request: Request, given: dict[str, Any]) -> Response:
+    try:
+        name, status, view = page.__name__, 200, page(site.app, **given)
+    except TreadleError as error:
+        name, status, view = "error", status_of(error), {"error": str(error)}
+    root, query = url_of(request, ""), dict(request.query_params)
+
+    def link(path: str, **fields: object) -> str:
+        filled = urlencode({name: value for name, value in fields.items() if value})
+        return f"{root}{path}?{filled}" if filled else root + path
+
+    def here(**changes: object) -> str:
+        return "?" + link("", **query | changes).partition("?")[2]
+
+    html = _templates.get_template(f"{name}.html").render(
+        view,
+        link=link,
+        here=here,
+        status=status,
+        assets=f"{root}/assets/{assets.version()}",
+        namespace_name=site.app.namespace,
+        address=site.app.address,
+        logged_in=not site.access.auth and any(each.startswith("treadle-") for each in request.cookies),
+    )
+    return HTMLResponse(
+        html.encode(errors="backslashreplace"), status
+    )  # users' text may hold lone surrogates

@@ -1,0 +1,75 @@
+"""Numbers, times and long text, as people read them."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+NOTHING = "\N{EN DASH}"
+_UNITS = ((86_400, "d"), (3600, "h"), (60, "min"), (1, "s"), (0.001, "ms"))
+
+
+def number(value: float | None) -> str:
+    """Whole numbers in full, and fractions to about three digits."""
+    if value is None:
+        return NOTHING
+    if isinstance(value, int):
+        return f"{value:,}"
+    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:.3g}"
+
+
+def compact(value: float) -> str:
+    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if value >= size * 0.9995:
+            return number(value / size) + suffix
+    return number(value)
+
+
+def per_second(rate: float) -> str:
+    return f"{compact(rate)}/s"
+
+
+def per_minute(rate: float) -> str:
+    return f"{compact(rate)}/min"
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return NOTHING
+    if seconds < 0.001:
+        return "<1 ms" if seconds > 0 else "0"
+    size, unit = next(each for each in _UNITS if seconds >= each[0])
+    amount = seconds / size
+    return f"{amount:,.0f} {unit}" if amount >= 10 else f"{round(amount, 1):g} {unit}"
+
+
+def relative(moment: datetime) -> str:
+    ahead = (moment - datetime.now(UTC)).total_seconds()
+    if abs(ahead) < 1:
+        return "now"
+    size, unit = next(each for each in _UNITS if abs(ahead) >= each[0])
+    amount = f"{int(abs(ahead) / size):,} {unit}"
+    return f"in {amount}" if ahead > 0 else f"{amount} ago"
+
+
+def memory(size: int) -> str:
+    return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{size / 2**20:.0f} MiB"
+
+
+def cut(text: str, most: int = 160) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def cut_middle(text: str, most: int = 20_000) -> str:
+    """For tracebacks, where both ends matter."""
+    if len(text) <= most:
+        return text
+    return f"{text[: most // 2]}\n… {len(text) - most:,} characters left out …\n{text[-most // 2 :]}"
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    each.__name__: each for each in (number, compact, counted, duration, relative, memory, cut, cut_middle)
+}

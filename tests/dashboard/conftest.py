@@ -1,0 +1,75 @@
+"""A served app with a few tasks, and a browser page that fails its test on any script or policy error."""
+
+import logging
+from typing import Any
+
+import httpx2
+import pytest
+
+from tests.dashboard.rig import chromium, serving
+
+
+@pytest.fixture(autouse=True)
+def _no_outside_token(monkeypatch):
+    monkeypatch.delenv("TREADLE_TOKEN", raising=False)
+
+
+@pytest.fixture
+def url(request, tmp_path):
+    """Memory, unless a test names other engines."""
+    match getattr(request, "param", "memory"):
+        case "redis":
+            return request.getfixturevalue("redis_url")
+        case "sqlite":
+            return f"sqlite:///{tmp_path}/treadle.db"
+    return "memory://"
+
+
+@pytest.fixture
+def echo(app):
+    @app.task(name="echo")
+    def echo(value: Any = None):
+        return value
+
+    return echo
+
+
+@pytest.fixture
+def fail(app):
+    @app.task(name="fail", retries=0)
+    def fail(reason: str):
+        logging.getLogger("shop").warning(reason)
+        raise RuntimeError(reason)
+
+    return fail
+
+
+@pytest.fixture
+def site(app):
+    with serving(app) as server:
+        yield server.url
+
+
+@pytest.fixture
+def http(site):
+    with httpx2.Client(base_url=site, headers={"origin": site}, trust_env=False, verify=False) as http:
+        yield http
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Playwright runs an event loop on this thread, so it must be gone before other modules' tests."""
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    faults = []
+    with browser.new_context(viewport={"width": 1280, "height": 800}) as context:
+        context.set_default_timeout(20_000)
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
+        yield page
+    assert not faults

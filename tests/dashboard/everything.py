@@ -1,0 +1,62 @@
+"""An app that has one of everything, with markup in every field that a user controls."""
+
+import logging
+import threading
+from contextlib import contextmanager
+from urllib.parse import urlencode
+
+import treadle
+from tests.support import eventually
+
+MARK = "\"'><i class=mark>{{7*7}}&amp;/..?#%2F</i>"
+
+
+@contextmanager
+def everything(app):
+    """Gives the path of each page that should show the markup."""
+    release = threading.Event()
+
+    @app.task(name=MARK, queue=MARK, retries=0)
+    def marked(ending, **kwargs):
+        logging.getLogger(MARK).warning("%s", MARK)
+        if ending == "fail":
+            raise RuntimeError(MARK)
+        if ending == "hold":
+            treadle.current_job().progress(1, 3, MARK)
+            release.wait(100)
+        return {MARK: MARK}
+
+    failed = marked.using(id=MARK, headers={MARK: MARK}).enqueue("fail", **{MARK: MARK})
+    completed, running = marked.enqueue(MARK), marked.enqueue("hold")
+    app.store.set(MARK, MARK)
+    app.priority_queue(MARK).push(MARK)
+    app.pipe(MARK, states=[MARK], prefix=MARK).add(MARK, MARK, MARK)
+    app.group(MARK)
+    app.schedules.add(MARK, marked.prepare(MARK), every=86_400)
+    pages = [
+        ("/", {}),
+        ("/jobs", {}),
+        ("/jobs", {"state": "failed", "queue": MARK, "task": MARK}),
+        ("/jobs", {"task": f"{MARK} unknown"}),
+        *(("/job", {"id": id}) for id in (failed.id, completed.id, running.id)),
+        ("/queues", {}),
+        ("/queue", {"name": MARK}),
+        ("/workers", {}),
+        ("/worker", {"id": MARK}),
+        ("/schedules", {}),
+        ("/schedule", {"name": MARK}),
+        ("/store", {"match": MARK[:10]}),
+        ("/key", {"name": MARK}),
+        ("/priority-queues", {}),
+        ("/priority-queue", {"name": MARK}),
+        ("/pipes", {}),
+        ("/pipe", {"name": MARK, "prefix": MARK}),
+        ("/pipe/members", {"name": MARK, "prefix": MARK, "id": MARK}),
+    ]
+    with app.worker(group=MARK, id=MARK, report_interval=0.1):
+        try:
+            eventually(lambda: running.info().progress and failed.info().error and completed.info().result)
+            eventually(lambda: app.workers() and app.workers()[0].jobs and app.fleet.logs(MARK))
+            yield [f"{path}?{urlencode(query)}" for path, query in pages]
+        finally:
+            release.set()

@@ -1,0 +1,42 @@
+"""A server on a free loopback port, and a Chromium that talks to nothing else."""
+
+import shutil
+from contextlib import contextmanager
+
+from playwright.sync_api import sync_playwright
+
+from treadle.web.access import Access
+from treadle.web.server import Server
+from treadle.web.site import Site
+
+_QUIET = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+@contextmanager
+def chromium():
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert path, "The dashboard's tests need chromium on PATH. `make test` installs it."
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=path, args=_QUIET) as browser,
+    ):
+        yield browser
+
+
+@contextmanager
+def serving(app, port=0, **access):
+    server = Server(Site(app, Access(app, bound_to="127.0.0.1", **access)), "127.0.0.1", port)
+    server.start()
+    try:
+        yield server
+    finally:
+        server.stop()
