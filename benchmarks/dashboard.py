@@ -27,7 +27,7 @@ QUEUES, TASKS = 10, 4
 def filled(app: treadle.App, count: int) -> Iterator[list[str]]:
     """Gives the paths to time. One queue's jobs have run, and the other queues are paused."""
 
-    def work(number: int) -> int:
+    def work(number):
         if number % 100 == 0:
             logging.getLogger("bench").warning("About to fail on %d", number)
             raise ValueError(number)
@@ -47,6 +47,10 @@ def filled(app: treadle.App, count: int) -> Iterator[list[str]]:
         {"receiver": {"name": "orders", "id": number % 1000}, "action": {"type": str(number)}}
         for number in range(count // 100)
     )
+    held = tasks[0].using(queue="queue2")
+    workflow = treadle.gather([held.prepare(number) for number in range(count // 100)]).then(held).enqueue()
+    for number in range(100):
+        app.schedules.add(f"schedule{number}", held.prepare(number), cron="0 3 1 1 *")
     with app.worker(id="bench"):
         while not app.workers():
             time.sleep(0.01)
@@ -60,10 +64,13 @@ def filled(app: treadle.App, count: int) -> Iterator[list[str]]:
             "/jobs?queue=queue5&task=task2",
             "/jobs?offset=5000",
             f"/job?id={app.jobs(state='failed', limit=1).items[0].id}",
+            f"/job?id={workflow.id}",
             "/queues",
             "/queue?name=queue0",
             "/workers",
             "/worker?id=bench",
+            "/schedules",
+            "/schedule?name=schedule7",
             "/store",
             "/store?match=*absent",
             "/key?name=user:7",

@@ -16,7 +16,7 @@ def everything(app):
     """Gives the path of each page that should show the markup."""
     release = threading.Event()
 
-    @app.task(name=MARK, queue=MARK, retries=0)
+    @app.task(name=MARK, queue=MARK, retries=0, limit=treadle.Limit(running=5, name=MARK))
     def marked(ending, **kwargs):
         logging.getLogger(MARK).warning("%s", MARK)
         if ending == "fail":
@@ -28,6 +28,8 @@ def everything(app):
 
     failed = marked.using(id=MARK, headers={MARK: MARK}).enqueue("fail", **{MARK: MARK})
     completed, running = marked.enqueue(MARK), marked.enqueue("hold")
+    waiting = marked.using(after=[running], lane=MARK).enqueue(MARK)
+    unique = marked.using(unique=MARK, delay=3600).enqueue(MARK)
     app.store.set(MARK, MARK)
     app.priority_queue(MARK).push(MARK)
     app.pipe(MARK, states=[MARK], prefix=MARK).add(MARK, MARK, MARK)
@@ -38,7 +40,7 @@ def everything(app):
         ("/jobs", {}),
         ("/jobs", {"state": "failed", "queue": MARK, "task": MARK}),
         ("/jobs", {"task": f"{MARK} unknown"}),
-        *(("/job", {"id": id}) for id in (failed.id, completed.id, running.id)),
+        *(("/job", {"id": id}) for id in (failed.id, completed.id, running.id, waiting.id, unique.id)),
         ("/queues", {}),
         ("/queue", {"name": MARK}),
         ("/workers", {}),

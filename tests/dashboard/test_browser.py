@@ -210,6 +210,18 @@ def test_a_worker_is_scaled_from_its_page(app, site, page, echo):
         eventually(lambda: app.fleet.worker("w").concurrency == 5)
 
 
+def test_a_workflows_graph_follows_its_jobs(app, site, page, echo, fail):
+    last = echo.prepare("boom").then(fail).then(echo).enqueue()
+    page.goto(f"{site}/job?id={last.id}")
+    boxes = page.locator(".graph a")
+    expect(boxes).to_have_class(["pending", "waiting", "waiting"])
+    drain(app)
+    refresh(page)
+    expect(boxes).to_have_class(["completed", "failed", "failed"])
+    boxes.nth(1).click()
+    expect(page.locator("#error")).to_contain_text("RuntimeError: boom")
+
+
 def test_the_theme_follows_the_system_until_one_is_chosen(site, page):
     light, dark = "rgb(247, 247, 245)", "rgb(17, 19, 21)"
     page.goto(site)

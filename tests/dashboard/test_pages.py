@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
+from itertools import combinations
 
 import httpx2
 import pytest
@@ -16,6 +17,7 @@ from tests.dashboard.rig import serving
 from tests.support import drain, eventually
 from treadle.web import dashboard
 from treadle.web.dashboard import charts, wording
+from treadle.web.dashboard.graph import HEIGHT, lay_out
 from treadle.web.dashboard.values import pretty
 
 on_every_engine = pytest.mark.parametrize("url", ["memory", "sqlite", "redis"], indirect=True)
@@ -153,6 +155,37 @@ def test_a_worker_is_scaled_stopped_and_forgotten(app, http, echo):
         eventually(lambda: app.fleet.worker("w").status == "stopped")
     assert "Unregister" in text_of(http.get("/worker?id=w"))
     assert command("unregister").json()["then"] == "/workers" and not app.workers()
+
+
+def test_limits_come_from_the_workers_and_lanes_and_keys_from_the_job(app, http):
+    @app.task(name="sync", limit=treadle.Limit(running=20, rate="100/s"))
+    def sync(): ...
+
+    job = sync.using(lane="tenant:7", unique="account:7", delay=60, expires=3600).enqueue()
+    assert "lane tenant:7 unique" in text_of(http.get("/jobs"))
+    with app.worker():
+        eventually(lambda: "20 running, 100 in 1 s" in text_of(http.get("/queue?name=default")))
+        text = text_of(http.get(f"/job?id={job.id}"))
+    assert "Lane tenant:7 Unique key account:7 Limit 20 running" in text and "Expires" in text
+
+
+def test_a_graph_runs_left_to_right_and_no_boxes_overlap(app, echo):
+    chance = random.Random(3)
+    for _ in range(20):
+        jobs = [echo.enqueue()]
+        for _ in range(chance.randrange(1, 25)):
+            jobs.append(echo.using(after=chance.sample(jobs, min(len(jobs), chance.randint(1, 3)))).enqueue())
+        graph = lay_out(jobs[0].workflow(), jobs[0].id)
+        nodes = {job.id: node for node in graph.nodes for job in node.jobs}
+        assert nodes.keys() == {job.id for job in jobs}
+        assert all(nodes[id].x < node.x for node in graph.nodes for job in node.jobs for id in job.after)
+        assert all(a.x != b.x or abs(a.y - b.y) > HEIGHT for a, b in combinations(graph.nodes, 2))
+
+
+def test_a_wide_workflow_is_folded(http, echo):
+    total = treadle.gather([echo.prepare(n) for n in range(300)]).then(echo).enqueue()
+    response = http.get(f"/job?id={total.id}")
+    assert "the nearest 100 jobs" in text_of(response) and 1 < response.text.count("<rect") < 6
 
 
 def test_a_schedule_is_paused_run_and_removed(app, http, echo):

@@ -12,6 +12,8 @@ from treadle.engines.ops import run
 from treadle.engines.records import Action, Sort
 from treadle.model.errors import InvalidOption, JobNotFound
 from treadle.model.jobs import State
+from treadle.web.dashboard.graph import lay_out
+from treadle.web.dashboard.task_limits import limits_by_task
 from treadle.web.dashboard.views import PAGE_SIZE, Done, View, Views
 from treadle.web.dashboard.wording import counted
 from treadle.web.schemas import Count, Name
@@ -23,6 +25,7 @@ _ORDERS: dict[str, tuple[Sort, Order]] = {
     "oldest": ("created", "asc"),
     "priority": ("priority", "desc"),
 }
+_MOST_IN_A_GRAPH = 100
 _PAST: dict[Action, str] = {"retry": "Retried", "cancel": "Cancelled", "delete": "Deleted"}
 
 
@@ -70,9 +73,13 @@ def jobs(app: App, query: Listing) -> View:
 @routes.page("/job")
 def job(app: App, id: str = "") -> View:
     handle = app.job(id)
-    info = handle.info()
+    info, workflow = handle.info(), handle.workflow(_MOST_IN_A_GRAPH)
     return {
         "job": info,
+        "limits": limits_by_task(app).get(info.task),
+        "workflow": workflow,
+        "graph": lay_out(workflow, info.id) if len(workflow) > 1 else None,
+        "cut_short": len(workflow) == _MOST_IN_A_GRAPH,
         "verbs": _verbs_for(info.state),
         # Not `handle.logs()`, which waits for late lines: the next refresh brings those.
         "lines": run(read_log(app.client.engine.journals, job_journal(handle.key))),

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from treadle.app import App
 from treadle.model.jobs import QueueInfo, State
+from treadle.web.dashboard.task_limits import limits_by_task
 from treadle.web.dashboard.views import Done, View, Views
 from treadle.web.dashboard.wording import counted
 from treadle.web.schemas import Count, Name
@@ -30,7 +31,7 @@ def queue(app: App, name: Name, offset: Count = 0) -> View:
     info = next((each for each in app.queues() if each.name == name), QueueInfo(name, False, none, {}, {}))
     stats = {each.task: each for each in app.stats.totals() if each.queue == name}
     tasks = [(task, info.tasks.get(task, none), stats.get(task)) for task in sorted({*info.tasks, *stats})]
-    return {"queue": info, "tasks": tasks, "offset": offset}
+    return {"queue": info, "tasks": tasks, "limits": limits_by_task(app), "offset": offset}
 
 
 @routes.action("/queues/change")
