@@ -52,7 +52,8 @@ def busy_shop():
     for tick in itertools.count():
         wanted = min(0, first + 5 * tick - time.time())  # the start of the next period of the statistics
         advance(app, wanted - offset)
-        offset = wanted
+        if not (offset := wanted):
+            break
         load = 1 + 0.3 * math.sin(tick / 17) + 0.9 * math.exp(-(((tick - 125) / 12) ** 2))
         count = round(load * chance.uniform(50, 58))
         trouble = 0.02 + 0.2 * math.exp(-(((tick - 60) / 7) ** 2))
@@ -60,8 +61,6 @@ def busy_shop():
         resize.map(Path(f"uploads/{chance.randrange(10**5)}.jpg") for _ in range(count // 2))
         deliver.enqueue_many(({"type": "order.paid", "order": n}, trouble) for n in range(count // 2))
         drain(app, concurrency=48)
-        if not offset:
-            break
     with app.worker(grace=0):
         export.map(["2026-10", "2026-11", "2026-12"])
         send_receipt.using(delay=3600).map(range(240))

@@ -18,7 +18,7 @@ from tests.support import drain, eventually
 from treadle.web import dashboard
 from treadle.web.dashboard import charts, wording
 from treadle.web.dashboard.graph import HEIGHT, lay_out
-from treadle.web.dashboard.values import pretty
+from treadle.web.dashboard.values import pretty, pretty_call
 
 on_every_engine = pytest.mark.parametrize("url", ["memory", "sqlite", "redis"], indirect=True)
 ENDPOINTS = [each for group in dashboard.GROUPS for each in group.endpoints if "{" not in each.path]
@@ -245,6 +245,7 @@ def test_values_are_written_as_python_writes_them():
 
     for each in (value(3) for _ in range(300)):
         assert eval(pretty(each)) == each
+    assert pretty_call("resize", ("a",), {"width": 4}) == "resize('a', width=4)"
     assert pretty(HTTPStatus.OK) == "<HTTPStatus.OK: 200>"
     assert pretty([0] * 1000, most=27) == "[0, 0, 0, … 997 more]"
 

@@ -17,7 +17,7 @@ class Node(Struct, eq=False):
     """One job, or in a crowded column all those of one task and state."""
 
     jobs: list[JobInfo]
-    x: float = 0
+    x: int = 0
     y: float = 0
 
 
@@ -43,7 +43,7 @@ def lay_out(jobs: list[JobInfo], current: str) -> Graph:
         column.sort(key=lambda node: fmean([parent.y for parent in parents(node)] or [0]))  # fewer crossings
         for row, node in enumerate(column):
             node.x, node.y = depth * _ACROSS, (row + (tallest - len(column)) / 2) * _DOWN
-            edges += [_edge(parent, node) for parent in parents(node)]
+            edges += [_edge(parent, node, columns) for parent in parents(node)]
             placed |= {job.id: node for job in node.jobs}
     nodes = [node for column in columns for node in column]
     return Graph(nodes, edges, (len(columns) - 1) * _ACROSS + WIDTH, (tallest - 1) * _DOWN + HEIGHT)
@@ -67,13 +67,14 @@ def _fold(column: list[JobInfo], current: str) -> list[Node]:
     return [Node(alike[kind]) for kind in sorted(alike)]
 
 
-def _edge(parent: Node, child: Node) -> str:
-    """One that skips columns bows below the nodes that it would otherwise run behind."""
+def _edge(parent: Node, child: Node, columns: list[list[Node]]) -> str:
+    """One that skips columns passes below them."""
     x1, y1, x2, y2 = parent.x + WIDTH, parent.y + HEIGHT / 2, child.x, child.y + HEIGHT / 2
     bend = (_ACROSS - WIDTH) / 2
-    if child.x - parent.x == _ACROSS:
+    skipped = columns[parent.x // _ACROSS + 1 : child.x // _ACROSS]
+    if not skipped:
         return f"M{x1},{y1}C{x1 + bend},{y1} {x2 - bend},{y2} {x2},{y2}"
-    lane = y1 + _DOWN / 2
+    lane = max(column[-1].y for column in skipped) + (HEIGHT + _DOWN) / 2
     return (
         f"M{x1},{y1}C{x1 + bend},{y1} {x1 + bend},{lane} {x1 + 2 * bend},{lane}"
         f"H{x2 - 2 * bend}C{x2 - bend},{lane} {x2 - bend},{y2} {x2},{y2}"

@@ -5,8 +5,10 @@ from typing import Any
 
 from treadle.codec.jsonable import jsonable
 from treadle.codec.models import model_of
+from treadle.web.dashboard.wording import cut
 
 _WIDTH = 80
+_MOST = 8000
 _BRACKETS: dict[type, tuple[str, str]] = {
     list: ("[", "]"),
     tuple: ("(", ")"),
@@ -15,9 +17,14 @@ _BRACKETS: dict[type, tuple[str, str]] = {
 }
 
 
-def pretty(value: object, most: int = 8000) -> str:
+def pretty(value: object, most: int = _MOST) -> str:
     """About `most` characters at most, not counting indentation."""
     return _Writer(most).write(value)
+
+
+def pretty_call(task: str, args: tuple[object, ...], kwargs: dict[str, object]) -> str:
+    given = [*(("", each) for each in args), *((f"{cut(name)}=", each) for name, each in kwargs.items())]
+    return _Writer(_MOST).several(f"{cut(task)}(", given, ")", given)
 
 
 class _Writer:
@@ -27,15 +34,15 @@ class _Writer:
     def write(self, value: Any) -> str:
         kind = type(value)
         if kind is dict:
-            return self._several(
+            return self.several(
                 "{", ((f"{self.write(key)}: ", each) for key, each in value.items()), "}", value
             )
         if kind in _BRACKETS and value:
             opening, closing = _BRACKETS[kind]
-            return self._several(opening, (("", each) for each in value), closing, value)
+            return self.several(opening, (("", each) for each in value), closing, value)
         if (model := model_of(kind)) and model.fields:
             fields = [(f"{name}=", getattr(value, name)) for name in model.fields if hasattr(value, name)]
-            return self._several(f"{kind.__name__}(", fields, ")", fields)
+            return self.several(f"{kind.__name__}(", fields, ")", fields)
         room = max(self._room, 40)
         if isinstance(value, str | bytes | bytearray) and len(value) > room:
             text = f"{value[:room]!r}… {len(value) - room:,} more"
@@ -45,7 +52,7 @@ class _Writer:
         self._room -= len(text)
         return text
 
-    def _several(self, opening: str, items: Iterable[tuple[str, object]], closing: str, whole: Any) -> str:
+    def several(self, opening: str, items: Iterable[tuple[str, object]], closing: str, whole: Any) -> str:
         parts: list[str] = []
         for label, item in items:
             if self._room <= 0:

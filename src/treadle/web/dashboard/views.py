@@ -44,7 +44,7 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.filters |= {"pretty": values.pretty, **wording.FILTERS}
+_templates.filters |= {"pretty": values.pretty, "pretty_call": values.pretty_call, **wording.FILTERS}
 _templates.globals |= {"State": State, "PAGE_SIZE": PAGE_SIZE}
 
 

@@ -5,7 +5,9 @@ import "./actions.js";
 import "./charts.js";
 import "./keys.js";
 
-for (const current of document.querySelectorAll("nav [aria-current]")) {
-  const bar = current.parentElement; // on a phone it scrolls sideways
-  bar.scrollLeft = current.offsetLeft - bar.offsetLeft - (bar.clientWidth - current.offsetWidth) / 2;
+// Where tabs or a graph scroll sideways, start with the current one in view.
+const middle = (element) => element.getBoundingClientRect().left + element.getBoundingClientRect().width / 2;
+for (const current of document.querySelectorAll("[aria-current]")) {
+  const strip = current.closest("nav, .graph");
+  strip.scrollLeft += middle(current) - middle(strip);
 }
