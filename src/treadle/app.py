@@ -89,6 +89,11 @@ class App:
         """The store's URL, with any password hidden."""
         return self.client.engine.address
 
+    @property
+    def location(self) -> "Location":
+        """The store as it was given, password and all, for a later `bind`."""
+        return self._url
+
     def bind(self, url: "Location | None" = None, *, namespace: str | None = None) -> None:
         """Use another store or namespace from now on. Tasks that are already defined follow."""
         url = self._url if url is None else url

@@ -1,0 +1,1 @@
+"""Optional modules for other frameworks. Each has an extra of the same name."""

@@ -1,0 +1,168 @@
+"""What the `treadle_jobs` fixture gives a test: an empty store, assertions, the real worker and a clock."""
+
+import copy
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from msgspec import structs
+
+from treadle.app import App
+from treadle.engines import ops
+from treadle.engines.records import MICRO
+from treadle.model import limits
+from treadle.model.errors import InvalidArguments
+from treadle.model.jobs import JobInfo, Outcome, State
+from treadle.model.limits import Duration
+from treadle.policy.retries import RetryPolicy, Verdict
+from treadle.tasks.registry import Hook
+from treadle.tasks.task import Enqueuer
+
+_ALL = 1_000_000
+_SHOWN = 20
+
+
+@contextmanager
+def sandbox(app: App) -> Iterator["Jobs"]:
+    """Binds the app to an empty store in memory, and back to its own afterwards."""
+    if not isinstance(app, App):
+        raise limits.refuse("The app under test", "a treadle.App", app)
+    location, namespace = app.location, app.namespace
+    app.bind("memory://")
+    try:
+        yield Jobs(app)
+    finally:
+        app.bind(location, namespace=namespace)
+
+
+class Jobs:
+    """Nothing runs until `drain` or `run_for` is called."""
+
+    def __init__(self, app: App) -> None:
+        self.app = app
+        self._ahead = 0.0
+        self._drained_at = 0.0
+
+    def enqueued(self, task: Enqueuer[..., Any], /, *args: Any, **kwargs: Any) -> list[JobInfo]:
+        """The task's jobs in any state, oldest first, that have these arguments. Others may be anything."""
+        if not isinstance(task, Enqueuer):
+            raise limits.refuse("task", "a task, or app.task_named(name)", task)
+        try:
+            wanted = _by_name(task, args, kwargs, defaults=False).items()
+        except TypeError as error:
+            raise InvalidArguments(f"Wrong arguments for {task.name}: {error}.") from None
+        jobs = self.app.jobs(task=task.name, order="asc", limit=_ALL)
+        return [job for job in jobs if wanted <= _by_name(task, job.args, job.kwargs, defaults=True).items()]
+
+    def assert_enqueued(self, task: Enqueuer[..., Any], /, *args: Any, **kwargs: Any) -> JobInfo:
+        """Returns the newest job that matches."""
+        __tracebackhide__ = True
+        if found := self.enqueued(task, *args, **kwargs):
+            return found[-1]
+        there = self.enqueued(task) or self.app.jobs(order="asc", limit=_ALL).items
+        raise AssertionError(f"{_call(task.name, args, kwargs)} was not enqueued. {_listing(there)}")
+
+    def assert_not_enqueued(self, task: Enqueuer[..., Any], /, *args: Any, **kwargs: Any) -> None:
+        __tracebackhide__ = True
+        if found := self.enqueued(task, *args, **kwargs):
+            raise AssertionError(f"{_call(task.name, args, kwargs)} was enqueued. {_listing(found)}")
+
+    def drain(self, *, check: bool = True, concurrency: int = 1) -> None:
+        """Run every job that is due, and those that they enqueue.
+
+        With `check`, then raise the error of the first attempt that failed, even if it has retries left.
+        """
+        __tracebackhide__ = True
+        errors: list[BaseException] = []
+        self._drained_at = self._now()
+        self._watched(errors.append).worker(concurrency=concurrency).run(burst=True)
+        if check and errors:
+            if len(errors) > 1:
+                errors[0].add_note(f"It is the first of {len(errors)} attempts that failed.")
+            raise errors[0]
+
+    def advance(self, duration: Duration) -> None:
+        """Move the store's clock on, in one jump. Nothing runs."""
+        seconds = limits.seconds("duration", duration)
+        for schedule in self.app.schedules.list():
+            if schedule.declared and not schedule.paused:
+                self.app.schedules.resume(schedule.name)  # stores it, as a worker would have by now
+        ops.run(self.app.client.engine.advance_clock(round(seconds * MICRO)))
+        self._ahead += seconds
+
+    def run_for(self, duration: Duration, *, check: bool = True, concurrency: int = 1) -> None:
+        """Let `duration` pass, stopping to drain whenever a delay, retry or schedule falls due."""
+        __tracebackhide__ = True
+        self.drain(check=check, concurrency=concurrency)
+        end = self._now() + limits.seconds("duration", duration)
+        while (due := self._next_due()) <= end:
+            self.advance(max(0.0, due - self._now()) + 0.001)
+            self.drain(check=check, concurrency=concurrency)
+        self.advance(max(0.0, end - self._now()))
+        self.drain(check=check, concurrency=concurrency)
+
+    def _now(self) -> float:
+        return time.time() + self._ahead
+
+    def _next_due(self) -> float:
+        """Only times to come: a job that is due and still there has no task here, or a paused queue."""
+        times = [job.scheduled_for for job in self.app.jobs(State.SCHEDULED, limit=_ALL)]
+        times += [schedule.next_run for schedule in self.app.schedules.list() if not schedule.paused]
+        ahead = (each.timestamp() for each in times if each and each.timestamp() > self._drained_at)
+        return min(ahead, default=float("inf"))
+
+    def _watched(self, note: Callable[[BaseException], None]) -> App:
+        """A copy of the app that notes failures. It isolates nothing: a child would use the app's real store."""
+        self.app.registry.import_includes()
+        app = copy.copy(self.app)
+        registry = app.registry = copy.copy(app.registry)
+        registry.failure_hooks = [Hook(lambda _, error: note(error), False), *registry.failure_hooks]
+        registry.tasks = {
+            name: structs.replace(
+                task, isolate=False, policy=_NotingPolicy(**structs.asdict(task.policy), note=note)
+            )
+            for name, task in registry.tasks.items()
+        }
+        return app
+
+
+class _NotingPolicy(RetryPolicy, frozen=True):
+    """Notes the failures that will be retried, which no failure hook hears of."""
+
+    note: Callable[[BaseException], None]
+
+    def judge(self, error: BaseException, earlier_failures: int) -> Verdict:
+        verdict = super().judge(error, earlier_failures)
+        if verdict.delay is not None and verdict.outcome is not Outcome.POSTPONED:
+            self.note(error)
+        return verdict
+
+
+def _by_name(
+    task: Enqueuer[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], *, defaults: bool
+) -> dict[object, Any]:
+    """So that an argument matches whether it was given by position, by keyword or by default."""
+    bound = task.signature.python.bind_partial(*args, **kwargs)
+    if defaults:
+        bound.apply_defaults()
+    named: dict[object, Any] = {}
+    for name, value in bound.arguments.items():
+        parameter = bound.signature.parameters[name]
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            named |= dict(enumerate(value))
+        else:
+            named |= value if parameter.kind is parameter.VAR_KEYWORD else {name: value}
+    return named
+
+
+def _call(task: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+    return (
+        f"{task}({', '.join([*map(repr, args), *(f'{name}={value!r}' for name, value in kwargs.items())])})"
+    )
+
+
+def _listing(jobs: list[JobInfo]) -> str:
+    lines = [f"\n  {_call(job.task, job.args, job.kwargs)}, {job.state}" for job in jobs[:_SHOWN]]
+    more = f"\n  and {len(jobs) - _SHOWN:,} more" if len(jobs) > _SHOWN else ""
+    return f"The store has:{''.join(lines)}{more}" if jobs else "The store has no jobs."

@@ -1,0 +1,133 @@
+"""The pytest plugin, used as a project's tests would use it."""
+
+import asyncio
+import os
+import subprocess
+import sys
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+
+import treadle
+from treadle.integrations.pytest import sandbox
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def treadle_app(tmp_path):
+    return treadle.App(f"sqlite:///{tmp_path}/real.db")
+
+
+@pytest.fixture
+def task(treadle_app):
+    return lambda function, **options: treadle_app.task(name="t", **options)(function)
+
+
+def test_the_real_store_is_untouched_and_comes_back(treadle_app, task):
+    add = task(lambda a, b: a + b)
+    kept = add.enqueue(1, 1)
+    for _ in range(2):
+        with sandbox(treadle_app) as jobs:
+            assert (treadle_app.jobs().total, treadle_app.store.get("k")) == (0, None)
+            treadle_app.store.set("k", 1)
+            job = add.enqueue(2, 3)
+            jobs.drain()
+            assert job.result(0) == 5
+    assert [(job.id, job.state) for job in treadle_app.jobs()] == [(kept.id, "pending")]
+    assert treadle_app.store.get("k") is None
+
+
+def test_arguments_match_however_they_were_given(treadle_jobs, task):
+    send = task(lambda to, subject="Hello", *rest, **more: None)
+    send.using(priority=3).enqueue(to="ann", cc=["bo"])
+    assert treadle_jobs.assert_enqueued(send, "ann", subject="Hello").priority == 3
+    treadle_jobs.assert_enqueued(send, cc=["bo"])
+    treadle_jobs.assert_not_enqueued(send, "bo")
+    with pytest.raises(AssertionError, match=r"t\('bo'\) was not enqueued.*\n  t\(to='ann', cc=\['bo'\]\)"):
+        treadle_jobs.assert_enqueued(send, "bo")
+    with pytest.raises(AssertionError, match="was enqueued"):
+        treadle_jobs.assert_not_enqueued(send)
+
+
+def test_a_misspelt_argument_cannot_pass(treadle_jobs, task):
+    with pytest.raises(treadle.InvalidArguments, match="too"):
+        treadle_jobs.assert_not_enqueued(task(lambda to: None), too="ann")
+
+
+@pytest.mark.parametrize("retries", [0, 3])
+def test_drain_raises_the_original_error(treadle_jobs, task, retries):
+    task(lambda: 1 / 0, retries=retries).enqueue()
+    with pytest.raises(ZeroDivisionError):
+        treadle_jobs.drain()
+    treadle_jobs.drain()
+
+
+def test_drain_raises_what_happens_outside_the_task(treadle_jobs, treadle_app, task):
+    task(lambda: object()).enqueue()
+    with pytest.raises(treadle.UnstorableValue):
+        treadle_jobs.drain()
+
+    @treadle_app.task(timeout=0.01)
+    async def stuck():
+        await asyncio.Event().wait()
+
+    stuck.enqueue()
+    with pytest.raises(treadle.JobTimedOut):
+        treadle_jobs.drain()
+
+
+def test_the_clock_passes_delays_retries_and_ttls(treadle_jobs, treadle_app, task):
+    job = task(lambda: 1 / (treadle.current_job().attempt // 4)).using(delay=3600).enqueue()
+    treadle_app.store.set("k", 1, ttl=60)
+    treadle_jobs.advance(3000)
+    treadle_jobs.drain()
+    assert (job.info().attempts, treadle_app.store.get("k")) == (0, None)
+    treadle_jobs.run_for(timedelta(minutes=20), check=False)
+    assert (job.result(0), job.info().attempts) == (1, 4)
+
+
+def test_postponing_is_no_failure(treadle_jobs, task):
+    job = task(lambda: treadle.current_job().sleep("nap", 600)).enqueue()
+    treadle_jobs.run_for(300)
+    assert job.info().state == "scheduled"
+    treadle_jobs.run_for(301)
+    assert job.info().state == "completed"
+
+
+def test_schedules_fire_as_time_passes(treadle_jobs, treadle_app, task):
+    runs = []
+    treadle_app.every(600, task(lambda: runs.append(1)).prepare())
+    treadle_jobs.advance(600)
+    treadle_jobs.drain()
+    assert len(runs) == 1
+    treadle_jobs.run_for(timedelta(hours=1))
+    assert len(runs) == 7
+
+
+def test_isolated_tasks_stay_in_the_sandbox(treadle_jobs, task):
+    job = task(lambda: os.getpid(), isolate=True).enqueue()
+    treadle_jobs.drain()
+    assert job.result(0) == os.getpid()
+
+
+def run_pytest(*args, cwd):
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-p", "pytest_treadle", *args]
+    env = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    return subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True).stdout
+
+
+def test_it_loads_nothing_until_used_and_then_asks_for_the_app(tmp_path):
+    (tmp_path / "test_it.py").write_text(
+        "import sys\n"
+        "def test_idle(): assert not {'treadle', 'msgspec', 'apsw'} & set(sys.modules)\n"
+        "def test_unconfigured(treadle_jobs): pass\n"
+    )
+    output = run_pytest(cwd=tmp_path)
+    assert "1 passed, 1 error" in output and "def treadle_app():" in output
+
+
+def test_the_example(tmp_path):
+    assert "3 passed" in run_pytest(ROOT / "examples/integrations/test_signup.py", cwd=tmp_path)
+    assert not list(tmp_path.iterdir())
