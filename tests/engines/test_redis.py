@@ -58,8 +58,6 @@ def test_no_key_outlasts_its_jobs(app, server, namespace):
     assert app.delete_jobs("failed") == 8
     advance(app, 25 * 3600)
     drain(app)
-    statistics = {
-        key for key in lasting_keys(server, namespace) if key.startswith("ledger")
-    }  # of a fixed size
-    assert lasting_keys(server, namespace) - statistics == {"meta"}
+    # Statistics and the workers' own logs are bounded, and outlive the jobs.
+    assert {key for key in lasting_keys(server, namespace) if not key.startswith(("ledger", "journal"))} == {"meta"}
     assert server.hmget(f"{{{namespace}}}:meta", "kept_jobs", "kept_bytes") == [None, None]

@@ -197,7 +197,7 @@ def test_bad_input_changes_nothing(app):
     store.set("k", 1)
     calls = [
         *(lambda ttl=ttl: store.set("k", 2, ttl) for ttl in (0, -1, "5", True, float("nan"), float("inf"))),
-        *(lambda key=key: store.set(key, 2) for key in ("", 1, None, [], "a\n", "\ud800", "é" * 513)),
+        *(lambda key=key: store.set(key, 2) for key in ("", 1, None, [], "\ud800", "é" * 513)),
         lambda: store.set("k", object()),
         lambda: store.set_many({"k": 2, "other": object()}),
         lambda: store.set_many([1]),
@@ -316,3 +316,15 @@ def test_sqlite_work_does_not_grow_with_the_data_held(tmp_path):
         pipe.process(task, 2),
     )
     assert sum(steps) < 15_000
+
+
+def test_a_key_may_hold_any_character(app):
+    keys = sorted(["a\n", "a\0b", "a\0c", "\t", "a\xa0b", "👩\u200d🔧", "a\U0010ffff!", "{x}/y", "*"])
+    for key in keys:
+        app.store.set(key, key)
+    assert app.store.keys() == keys
+    assert app.store.keys("a*") == [key for key in keys if key[0] == "a"]
+    assert [app.store.get(key) for key in keys] == keys
+    assert app.store.get_many(keys) == {key: key for key in keys}
+    assert all(map(app.store.delete, keys))
+    assert app.store.size() == 0

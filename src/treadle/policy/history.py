@@ -4,6 +4,8 @@ Engines treat a history as opaque text that they can append a line to, so every 
 """
 
 import traceback
+from collections.abc import Iterator
+from types import TracebackType
 from typing import Literal
 
 import msgspec
@@ -13,6 +15,8 @@ from treadle.model.jobs import Outcome
 
 _KEPT_ENTRIES = 25
 _MAX_TEXT = 16_000
+_MAX_FORMATTED = 256
+_formatted: dict[tuple[object, ...], str] = {}
 _SPENDS_A_RETRY = (Outcome.FAILED, Outcome.TIMED_OUT)
 
 
@@ -76,7 +80,30 @@ def describe(error: BaseException) -> tuple[str, str]:
     except Exception:
         message = "<unprintable>"
     summary = f"{type(error).__name__}: {message}" if message else type(error).__name__
-    return shorten(summary), shorten("".join(traceback.format_exception(error)))
+    return shorten(summary), shorten(_traceback_of(error))
+
+
+def _traceback_of(error: BaseException) -> str:
+    """Formatting frames costs more than a whole job, and jobs tend to fail in the same places."""
+    frames = error.__traceback__
+    while (
+        frames and frames.tb_next and frames.tb_frame.f_globals.get("__name__") == "treadle.worker.executor"
+    ):
+        frames = frames.tb_next
+    if not frames or error.__cause__ or error.__context__ or isinstance(error, BaseExceptionGroup):
+        return "".join(traceback.format_exception(type(error), error, frames))
+    places = tuple(_places(frames))
+    if (text := _formatted.get(places)) is None:
+        if len(_formatted) >= _MAX_FORMATTED:
+            _formatted.clear()
+        text = _formatted[places] = "".join(traceback.format_tb(frames))
+    return f"Traceback (most recent call last):\n{text}{''.join(traceback.format_exception_only(error))}"
+
+
+def _places(frames: TracebackType | None) -> Iterator[tuple[object, ...]]:
+    while frames:
+        yield frames.tb_frame.f_code, frames.tb_frame.f_code.co_filename, frames.tb_lasti
+        frames = frames.tb_next
 
 
 def shorten(text: str) -> str:

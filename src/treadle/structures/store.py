@@ -4,6 +4,7 @@ import math
 import time
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from msgspec import DecodeError, Struct, msgpack
@@ -186,7 +187,11 @@ class Store:
 
 
 def _checked(key: str) -> str:
-    return limits.name("A key", key)
+    """Unlike a name, a key may hold any character."""
+    with suppress(UnicodeEncodeError):
+        if isinstance(key, str) and 0 < len(key.encode()) <= limits.MAX_NAME_BYTES:
+            return str.__str__(key)
+    raise limits.refuse("A key", "non-empty text of at most 1 KiB", key)
 
 
 def _lifetime(ttl: Duration | None) -> int | None:

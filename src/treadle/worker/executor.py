@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import AsyncExitStack, ExitStack, suppress
+from math import inf
 from time import monotonic
 from types import CoroutineType
 from typing import Any
@@ -157,7 +158,7 @@ class Executor:
         return self._loop.call(value) if type(value) is CoroutineType else value
 
     def _succeed(self, run: Run, value: Any) -> bytes:
-        run.deadline = float("inf")
+        run.deadline = inf
         if run.stop_reason is not None:  # it may have returned early, so its value proves nothing
             raise run.stop_reason
         session, offset = self._outcomes.session, self._outcomes.clock_offset
@@ -187,7 +188,7 @@ class Executor:
 
     def _report(self, run: Run, settlement: Settlement, error: BaseException) -> None:
         """Hooks run before the failure is recorded, so that a crash repeats them and never skips them."""
-        run.deadline, priority = float("inf"), run.definition.placement.priority
+        run.deadline, priority = inf, run.definition.placement.priority
         with suppress(StoreError):
             for record in ops.run(self._engine.fetch([run.key], with_bodies=False)) if self._engine else ():
                 if record.session != self._outcomes.session:
@@ -198,8 +199,8 @@ class Executor:
 
 
 def _is_running(run: Run) -> bool:
-    task = run.asyncio_task
-    return task is not None and asyncio.current_task(task.get_loop()) is task
+    task = run.asyncio_task  # None during an eager first step
+    return task is None or asyncio.current_task(task.get_loop()) is task
 
 
 def _only(arguments: Arguments) -> Any:

@@ -14,6 +14,8 @@ from treadle.worker.slots import Slots
 
 T = TypeVar("T")
 
+_STARTED_AT_ONCE = 128  # so that the loop also gets to its other work
+
 
 class Threads:
     """Wakes one thread at a time, and that one wakes the next, so short jobs never start a stampede."""
@@ -113,6 +115,11 @@ class Tasks:
 
     def _start_ready(self) -> None:
         self._waking = False
-        take, execute, create_task = self._slots.take, self._execute, asyncio.get_running_loop().create_task
-        while run := take(True):
-            run.asyncio_task = create_task(execute(run))
+        take, execute, loop = self._slots.take, self._execute, asyncio.get_running_loop()
+        for _ in range(_STARTED_AT_ONCE):  # `take` has asked for another round if any are left
+            if not (run := take(True)):
+                break
+            if sys.version_info >= (3, 12):  # a job that never waits then needs no turn of the loop
+                run.asyncio_task = asyncio.Task(execute(run), loop=loop, eager_start=True)
+            else:
+                run.asyncio_task = loop.create_task(execute(run))

@@ -1,9 +1,9 @@
 """Jobs in Redis. Each method is one script from `lua/`; `lua/keys.lua` has the key map."""
 
-import itertools
 import secrets
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import chain, count
 from typing import Any, TypeAlias
 
 from msgspec import msgpack, structs
@@ -199,13 +199,13 @@ class RedisEngine:
         return self._script("pause", queue, int(paused), writes=True)
 
     def exchange(self, turn: Exchange, report: Report) -> Op[Reply]:
-        completed, words = [], list[Any]()
-        for line, done in report.completed.items():
-            results, blobs = yield from self._store_results(done.results)
-            completed.append((line, len(results), done.body_bytes + sum(map(len, done.results)), blobs))
-            words += done.keys
-            words += results
-        header = _pack((turn, completed, report.settled, report.progress))
+        groups = report.completed.values()
+        results = list(chain.from_iterable(done.results for done in groups))
+        size = sum(map(len, results)) + sum(done.body_bytes for done in groups)
+        lines = [(line, len(done.keys)) for line, done in report.completed.items()]
+        results, blobs = yield from self._store_results(results)
+        header = _pack((turn, report.settled, report.progress, lines, size, blobs))
+        words = (*chain.from_iterable(done.keys for done in groups), *results)
         (
             now,
             stale,
@@ -298,7 +298,7 @@ class RedisEngine:
         try:
             sender = self._senders.pop()
         except IndexError:
-            sender = (secrets.token_hex(8), itertools.count(1))
+            sender = (secrets.token_hex(8), count(1))
         try:
             return (
                 yield from self._script(name, sender[0], next(sender[1]), *args, before=before, writes=True)

@@ -91,21 +91,25 @@ class Node:
             pool = self._loops[loop] = _LoopConnections(self._connect_async, self._timeout)
             await anext(pool.lifetime)
         connection = await pool.take()
+        caller = pool.deadlines.start(self._timeout + size / _SLOWEST_BYTES_PER_SECOND)
         try:
-            async with asyncio.timeout(self._timeout + size / _SLOWEST_BYTES_PER_SECOND):
-                await connection.send_packed_command(request, False)
-                answers = []
-                for _ in range(replies):
-                    try:
-                        answers.append(await connection.read_response(True))
-                    except ResponseError as refusal:
-                        answers.append(refusal)
+            await connection.send_packed_command(request, False)
+            answers = []
+            for _ in range(replies):
+                try:
+                    answers.append(await connection.read_response(True))
+                except ResponseError as refusal:
+                    answers.append(refusal)
         except BaseException as error:
+            timed_out = pool.deadlines.end(caller)
             pool.permits.release()
             await connection.disconnect(nowait=True)
-            if isinstance(error, _BROKEN):
+            if timed_out or isinstance(error, _BROKEN):
                 await pool.close()
+            if timed_out:
+                raise TimeoutError from None
             raise
+        pool.deadlines.end(caller)
         pool.idle.append((connection, time.monotonic()))
         pool.permits.release()
         return answers
@@ -116,6 +120,38 @@ class Node:
                 self._idle.pop()[0].disconnect()
 
 
+class _Deadlines:
+    """Timeouts for one loop's calls, on one coarse timer: `asyncio.timeout` costs a tenth of a round trip."""
+
+    def __init__(self, every: float) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._every = every
+        self._due: dict[asyncio.Task[Any], float] = {}
+        self._ticking = False
+
+    def start(self, seconds: float) -> asyncio.Task[Any]:
+        caller = asyncio.current_task(self._loop)
+        assert caller
+        self._due[caller] = time.monotonic() + seconds
+        if not self._ticking:
+            self._ticking = True
+            self._loop.call_later(self._every, self._tick)
+        return caller
+
+    def end(self, caller: asyncio.Task[Any]) -> bool:
+        """Whether it was cancelled for being late, and for no other reason."""
+        return self._due.pop(caller, None) is None and not caller.uncancel()
+
+    def _tick(self) -> None:
+        now = time.monotonic()
+        for caller in [caller for caller, due in self._due.items() if due <= now]:
+            del self._due[caller]
+            caller.cancel()
+        self._ticking = bool(self._due)
+        if self._ticking:
+            self._loop.call_later(self._every, self._tick)
+
+
 class _LoopConnections:
     """Asyncio connections belong to one loop, and close with it."""
 
@@ -124,6 +160,7 @@ class _LoopConnections:
         self._timeout = timeout
         self.idle: list[tuple[Connection, float]] = []
         self.permits = asyncio.Semaphore(_MAX_ASYNC_CONNECTIONS)
+        self.deadlines = _Deadlines(timeout / 8)
         self.lifetime = self._until_the_loop_ends()
 
     async def _until_the_loop_ends(self) -> AsyncIterator[None]:

@@ -19,11 +19,31 @@ local function queues_in_turn(demand)
   return queues
 end
 
+-- Takes away the turns of the lanes that were served, and gives new ones to those that were offered again.
+local function close_page(source)
+  if source.served > 0 then call('ZREM', source.index, unpack(source.turns, 1, source.served)) end
+  source.turns, source.served = {}, 0
+  make_offers()
+end
+
+-- A page has lanes of one priority, so a lane that is served and offered again comes after all of it.
+local function next_page(source)
+  close_page(source)
+  local score, quota = call('ZRANGE', source.index, '0', '0', 'WITHSCORES')[2], source.gate.lane_limit
+  if not score then return false end
+  source.score, source.quotas = tonumber(score), {}
+  source.turns = call('ZRANGE', source.index, score, score, 'BYSCORE', 'LIMIT', '0', int(source.page_size))
+  for i, turn in ipairs(quota and source.turns or {}) do source.quotas[i] = quota.name .. '\t' .. string.sub(turn, 17) end
+  preload(running, source.quotas)
+  preload(parked, source.quotas)
+  return true
+end
+
 local function peek_at_lanes(source)
-  local first = call('ZRANGE', source.index, '0', '0', 'WITHSCORES')
-  if not first[1] then return false end
-  source.turn, source.lane = string.sub(first[1], 1, 16), string.sub(first[1], 17)
-  source.score, source.order = tonumber(first[2]), tonumber(source.turn)
+  if source.served == #source.turns and not next_page(source) then return false end
+  local turn = source.turns[source.served + 1]
+  source.order, source.lane = tonumber(string.sub(turn, 1, 16)), string.sub(turn, 17)
+  source.quota = source.quotas[source.served + 1]
   return true
 end
 
@@ -43,7 +63,9 @@ local function sources_of(queue, known, gates)
           sources[#sources + 1] = {index = pending, state = 'pending', line = line, gate = gate, rank = 0, stop = size}
         end
         if has_lanes then
-          sources[#sources + 1] = {index = turns, state = 'laned', line = line, gate = gate, peek = peek_at_lanes}
+          sources[#sources + 1] = {
+            index = turns, state = 'laned', line = line, gate = gate, peek = peek_at_lanes, turns = {}, served = 0,
+          }
         end
       end
     end
@@ -66,7 +88,9 @@ local function choose(claim, sources, demand)
     take_first(only, demand.jobs - #keys)
     return #keys < demand.jobs
   end
-  return not in_order(sources, false, 1, page_size(sources, demand.jobs - #keys), function(source)
+  local page = page_size(sources, demand.jobs - #keys)
+  for _, source in ipairs(sources) do source.page_size = source.peek and math.min(page, demand.jobs - #keys) end
+  return not in_order(sources, false, 1, page, function(source)
     if source.gate == NO_GATE and not source.peek then
       take(source, source.key)
     elseif source.gate.unhurried and #keys >= demand.slots then
@@ -112,15 +136,18 @@ end
 
 local function claim_jobs(name, demand)
   local claim, known = {keys = {}, lines = {}, holds = {}, refusals = 0}, set_of(demand.tasks)
+  make_offers()
   for _, queue in ipairs(queues_in_turn(demand)) do
     local sources = sources_of(queue, known, demand.gates or NO_GATE)
     local go_on = choose(claim, sources, demand)
     for _, source in ipairs(sources) do
+      if source.peek then close_page(source) end
       if source[1] then move(source.line, source, source.state, 'processing') end
     end
     for _, source in ipairs(sources) do
       local line = source.line
-      if source[1] and call('EXISTS', PREFIX .. 'pending:' .. line, PREFIX .. 'turns:' .. line) == 0 then withdraw(line) end
+      local spent = source[1] and #source >= (source.stop or 0)
+      if spent and call('EXISTS', PREFIX .. 'pending:' .. line, PREFIX .. 'turns:' .. line) == 0 then withdraw(line) end
     end
     if not go_on then break end
   end

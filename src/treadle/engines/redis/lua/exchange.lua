@@ -1,7 +1,7 @@
 #!lua flags=allow-oom
 -- A worker's turn. An outcome counts only if the session still holds the job.
--- ARGV: msgpack [turn, completed, settled, progress], then for each completed line its keys and its results.
---   completed: [line, count, bytes, {position: [blob, bytes]} or nil]
+-- ARGV: msgpack [turn, settled, progress, lines, bytes, blobs], then the completed keys, then their results.
+--   lines: [line, how many of those keys]; bytes: of their bodies and results; blobs: {position: [blob, bytes]}
 -- Reply: the fields of a `Reply` in order, with the three lists of `read_claimed` for its claims.
 --#include keys
 --#include index
@@ -12,7 +12,7 @@
 --#include claim
 --#include upkeep
 
-local turn, completed, settled, progress = unpack(cmsgpack.unpack(ARGV[1]))
+local turn, settled, progress, lines, bytes, blobs = unpack(cmsgpack.unpack(ARGV[1]), 1, 6)
 local SESSION = session_key(turn.session)
 
 local number, synced = unpack(call('HMGET', SESSION, 'number', 'synced'))
@@ -20,37 +20,42 @@ if number and tonumber(number) >= turn.number then return redis.error_reply('ERR
 call('HSET', SESSION, 'number', int(turn.number))
 call('ZADD', SESSIONS, int(now + turn.lease), turn.session)
 
-local function complete(position, line, count, bytes, blobs)
-  local reported = {unpack(ARGV, position + 1, position + count)}
-  local claims = call('HMGET', SESSION, unpack(reported))
-  local keys, words, blob_of, accepted = {}, {}, {}, 0
-  for i = 1, count do
-    if claims[i] then
-      local key = reported[i]
-      accepted = accepted + 1
-      keys[accepted], words[2 * accepted - 1], words[2 * accepted] = key, key, ARGV[position + count + i]
-      if blobs then blob_of[key] = blobs[i] end
-    end
+local function end_special(key, line, packed, blob)
+  local details = packed and cmsgpack.unpack(packed) or {}
+  local job = {key = key, line = line, state = 'processing', details = details}
+  local changes = blob or details.watched or details.heads or details.steps
+  let_go(job, 'completed')
+  if blob then
+    call('PERSIST', PREFIX .. 'blob:' .. blob[1])
+    details.result_blob, details.result_bytes = blob[1], blob[2]
   end
+  if changes then save(job) end
+end
+
+local function complete()
+  local count = (#ARGV - 1) / 2
+  if count == 0 then return end
+  local reported = {unpack(ARGV, 2, count + 1)}
+  local claims = call('HMGET', SESSION, unpack(reported))
+  local details = call('EXISTS', DETAILS) == 1 and call('HMGET', DETAILS, unpack(reported)) or {}
+  local keys, words, accepted, position = {}, {}, 0, 0
   free_quotas(turn.session, reported)
+  for _, group in ipairs(lines) do
+    local line, before = group[1], accepted
+    for i = position + 1, position + group[2] do
+      if claims[i] then
+        local key = reported[i]
+        accepted = accepted + 1
+        keys[accepted], words[2 * accepted - 1], words[2 * accepted] = key, key, ARGV[1 + count + i]
+        if details[i] or blobs and blobs[i] then end_special(key, line, details[i], blobs and blobs[i]) end
+      end
+    end
+    position = position + group[2]
+    if accepted > before then move(line, {unpack(keys, before + 1, accepted)}, 'processing', 'completed') end
+  end
   if accepted == 0 then return end
   call('HDEL', SESSION, unpack(keys))
   call('HSET', RESULTS, unpack(words))
-  move(line, keys, 'processing', 'completed')
-  for i, packed in ipairs((blobs or call('EXISTS', DETAILS) == 1) and call('HMGET', DETAILS, unpack(keys)) or {}) do
-    local blob = blobs and blob_of[keys[i]]
-    if packed or blob then
-      local details = packed and cmsgpack.unpack(packed) or {}
-      local job = {key = keys[i], line = line, state = 'processing', details = details}
-      local changes = blob or details.watched or details.heads or details.steps
-      let_go(job, 'completed')
-      if blob then
-        call('PERSIST', PREFIX .. 'blob:' .. blob[1])
-        details.result_blob, details.result_bytes = blob[1], blob[2]
-      end
-      if changes then save(job) end
-    end
-  end
   retain(keys, accepted == count and bytes or weigh(load(keys)))
 end
 
@@ -92,11 +97,7 @@ for key, text in pairs(progress) do
     save(job)
   end
 end
-local position = 1
-for _, group in ipairs(completed) do
-  complete(position, unpack(group, 1, 4))
-  position = position + 2 * group[2]
-end
+complete()
 settle()
 
 local revoked = turn.holding and resync(turn.holding) or {}

@@ -72,6 +72,7 @@ end
 
 -- The end of every script that changes jobs.
 local function wrap_up()
+  save_lanes()
   if next(freed) then publish('work', '') end
   call('HSET', META, 'last', int(last_key))
 end

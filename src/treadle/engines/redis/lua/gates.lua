@@ -9,7 +9,7 @@ end
 
 -- Whether the quota is used up. If it is, whatever asked is set to be woken.
 local function used_up(quota, name, line, lane)
-  if quota.running and tonumber(call('HGET', RUNNING, name) or 0) >= quota.running then
+  if quota.running and tonumber(get(running, name) or 0) >= quota.running then
     park(name, line, lane)
     return true
   end
@@ -27,7 +27,8 @@ local function spend(quota, name)
     call('PEXPIRE', starts, int(quota.period / 1000 + 1))
   end
   if not quota.running then return '' end
-  call('HINCRBY', RUNNING, name, '1')
+  local count = get(running, name)
+  set(running, name, count and int(count + 1) or '1')
   return name .. '\n'
 end
 
@@ -40,44 +41,50 @@ local function batch_is_due(gate, line, size)
   return due <= now
 end
 
--- The job that may start next from `index`, which is a lane or the jobs that have none, and its holds.
-local function pass_lane_limit(quota, line, lane, index, key)
-  local name = quota.name .. '\t' .. lane
-  local head = quota.ordered and call('HGET', HEADS, name)
-  if head and not call('ZSCORE', index, head) then return park(name, line, lane) end
-  if used_up(quota, name, line, lane) then return end
-  if quota.ordered and not head then
-    local job = load({key})[1]
-    if job then
-      call('HSET', HEADS, name, key)
-      job.details.heads = name
-      save(job)
-    end
+-- Takes the job that an ordered lane may run: its head, or if it has none its first job, which becomes the head.
+local function take_in_order(name, index, is_lane, key)
+  local head = call('HGET', HEADS, name)
+  key = head or key or call('ZRANGE', index, '0', '0')[1]
+  local job = not head and key and load({key})[1]
+  if job then
+    call('HSET', HEADS, name, key)
+    job.details.heads = name
+    save(job)
   end
-  if quota.running == 1 then park(name, line, lane) end
-  return head or key, spend(quota, name)
+  if key and is_lane then call('ZREM', index, key) end
+  return key
+end
+
+local function waits_for_head(name, index)
+  local head = call('HGET', HEADS, name)
+  return head and not call('ZSCORE', index, head)
 end
 
 -- Admits a source's next job, and returns its key and holds. A source that can give no more is closed.
 local function admit(source)
-  local gate, line, lane, key, holds = source.gate, source.line, source.lane, source.key, ''
-  if gate.limit and used_up(gate.limit, gate.limit.name, line, '') then
+  local gate, line, lane, key = source.gate, source.line, source.lane, source.key
+  local limit, quota = gate.limit, gate.lane_limit
+  if limit and used_up(limit, limit.name, line, '') then
     source.closed = true
     return
   end
-  local index = lane and lane_index(line, lane) or source.index
+  local index, name = source.index, quota and (source.quota or quota.name .. '\t')
   if lane then
-    drop_turn(line, lane, source.turn)
-    key = call('ZRANGE', index, '0', '0')[1]
+    index, source.served = lane_index(line, lane), source.served + 1
+    set(turn_of, line .. '\t' .. lane, false)
   end
-  if key and gate.lane_limit then key, holds = pass_lane_limit(gate.lane_limit, line, lane or '', index, key) end
-  if not key then
+  local behind_head = quota and quota.ordered and waits_for_head(name, index)
+  if behind_head then park(name, line, lane or '') end
+  if behind_head or quota and used_up(quota, name, line, lane or '') then
     source.closed = not lane
     return
   end
-  if lane then
-    call('ZREM', index, key)
-    if not gate.lane_limit or gate.lane_limit.running ~= 1 then offer(line, lane) end
+  if quota and quota.ordered then
+    key = take_in_order(name, index, lane, key)
+  elseif lane then
+    key = call('ZPOPMIN', index)[1]
   end
-  return key, gate.limit and holds .. spend(gate.limit, gate.limit.name) or holds
+  if not key then return end
+  if quota and quota.running == 1 then park(name, line, lane or '') elseif lane then offer(line, lane) end
+  return key, (quota and spend(quota, name) or '') .. (limit and spend(limit, limit.name) or '')
 end

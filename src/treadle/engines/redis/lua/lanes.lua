@@ -1,59 +1,92 @@
 -- Lanes take turns. One that waits for a quota is parked: it has no turn until the quota is freed.
+--#include cached
 
-local TURN_OF, PARKED, LANE_TIMERS = PREFIX .. 'turn_of', PREFIX .. 'parked', PREFIX .. 'lane_timers'
-local RUNNING, HEADS = PREFIX .. 'running', PREFIX .. 'heads'
+local LANE_TIMERS, HEADS = PREFIX .. 'lane_timers', PREFIX .. 'heads'
+local turn_of, parked, running = cached('turn_of'), cached('parked'), cached('running')
 
 -- Quotas that jobs with no lane wait for, and that were freed in this script and not filled again.
 local freed = {}
+
+-- Lanes whose turns `make_offers` is to bring up to date, each as line .. '\t' .. lane.
+local offered = {}
 
 local function lane_index(line, lane)
   return PREFIX .. 'lane:' .. line .. '\t' .. lane
 end
 
-local function drop_turn(line, lane, turn)
-  call('ZREM', PREFIX .. 'turns:' .. line, turn .. lane)
-  call('HDEL', TURN_OF, line .. '\t' .. lane)
+local function offer(line, lane)
+  offered[#offered + 1] = line .. '\t' .. lane
 end
 
--- Brings a lane's turn up to date with its first job. Turns are drawn like job keys, so the two compare.
-local function offer(line, lane)
-  local turn = call('HGET', TURN_OF, line .. '\t' .. lane)
-  local score = call('ZRANGE', lane_index(line, lane), '0', '0', 'WITHSCORES')[2]
-  if not score then return turn and drop_turn(line, lane, turn) end
-  if not turn then
-    last_key = math.max(now, last_key + 1)
-    turn = int(last_key)
-    call('HSET', TURN_OF, line .. '\t' .. lane, turn)
+-- A lane keeps its turn, or else draws one as a job draws its key, so that the two compare.
+local function make_offers()
+  if not offered[1] then return end
+  local words_by_line = {}
+  preload(turn_of, offered)
+  for _, name in ipairs(offered) do
+    local line, lane = string.match(name, '^(.*)\t(.*)$')
+    local turn, score = turn_of.values[name], call('ZRANGE', PREFIX .. 'lane:' .. name, '0', '0', 'WITHSCORES')[2]
+    if score then
+      if not turn then
+        last_key = math.max(now, last_key + 1)
+        turn = format('%d', last_key)
+        set(turn_of, name, turn)
+      end
+      local words = words_by_line[line] or {}
+      words_by_line[line], words[#words + 1], words[#words + 2] = words, score, turn .. lane
+    elseif turn then
+      call('ZREM', PREFIX .. 'turns:' .. line, turn .. lane)
+      set(turn_of, name, false)
+    end
   end
-  call('ZADD', PREFIX .. 'turns:' .. line, score, turn .. lane)
-  announce(line)
+  for line, words in pairs(words_by_line) do
+    in_pieces('ZADD', PREFIX .. 'turns:' .. line, words)
+    announce(line)
+  end
+  offered = {}
 end
 
 -- `lane` is '' for jobs that have none. They are never set aside, but their workers need waking.
 local function park(quota, line, lane)
-  local entry, parked = line .. '\t' .. lane .. '\n', call('HGET', PARKED, quota) or '\n'
-  if not string.find(parked, '\n' .. entry, 1, true) then call('HSET', PARKED, quota, parked .. entry) end
+  local entry, others = '\n' .. line .. '\t' .. lane .. '\n', get(parked, quota)
+  if not others then
+    set(parked, quota, entry)
+  elseif not string.find(others, entry, 1, true) then
+    set(parked, quota, others .. entry)
+  end
   freed[quota] = nil
 end
 
 local function unpark(quota)
-  local parked = call('HGET', PARKED, quota)
-  if not parked then return end
-  call('HDEL', PARKED, quota)
-  for line, lane in string.gmatch(parked, '([^\t\n]+\t[^\t]+)\t([^\n]*)') do
-    if lane == '' then freed[quota] = true else offer(line, lane) end
+  local entries = get(parked, quota)
+  if not entries then return end
+  set(parked, quota, false)
+  for name in string.gmatch(entries, '[^\n]+') do
+    if string.byte(name, -1) == 9 then freed[quota] = true else offered[#offered + 1] = name end
   end
 end
 
 -- Frees the quotas that a session holds for these jobs, whether or not the jobs are still its own.
 local function free_quotas(session, keys)
-  local holds = PREFIX .. 'holds:' .. session
+  local holds, quotas = PREFIX .. 'holds:' .. session, {}
   if #keys == 0 or call('EXISTS', holds) == 0 then return end
-  for _, quotas in ipairs(call('HMGET', holds, unpack(keys))) do
-    for quota in string.gmatch(quotas or '', '[^\n]+') do
-      if call('HINCRBY', RUNNING, quota, '-1') <= 0 then call('HDEL', RUNNING, quota) end
-      unpark(quota)
+  for _, held in ipairs(call('HMGET', holds, unpack(keys))) do
+    if held then
+      for quota in string.gmatch(held, '[^\n]+') do quotas[#quotas + 1] = quota end
     end
   end
+  if not quotas[1] then return end
+  preload(running, quotas)
+  preload(parked, quotas)
+  for _, quota in ipairs(quotas) do
+    local count = tonumber(running.values[quota] or 0)
+    set(running, quota, count > 1 and int(count - 1))
+    unpark(quota)
+  end
   call('HDEL', holds, unpack(keys))
+end
+
+local function save_lanes()
+  make_offers()
+  for _, hash in ipairs({turn_of, parked, running}) do flush(hash) end
 end

@@ -61,7 +61,7 @@ local function fire_timers(turn)
   end
   for line, keys in pairs(by_line) do move(line, keys, 'scheduled', 'pending') end
   discard(unpinned, turn)
-  for _, lane in ipairs(take_due(LANE_TIMERS)) do offer(string.match(lane, '^(.*)\t([^\t]*)$')) end
+  for _, lane in ipairs(take_due(LANE_TIMERS)) do offered[#offered + 1] = lane end
 end
 
 -- Deletes jobs from the front of one entry of `finished`, as far as `excess` calls for. Returns how many

@@ -1,0 +1,37 @@
+-- A hash whose reads can be made in bulk, and whose writes all go out together at `flush`.
+
+local function in_pieces(command, key, words)
+  for first = 1, #words, 2000 do call(command, key, unpack(words, first, math.min(first + 1999, #words))) end
+end
+
+local function cached(name)
+  return {key = PREFIX .. name, values = {}, changed = {}}
+end
+
+local function preload(hash, fields)
+  local values = hash.values
+  for i, value in ipairs(fields[1] and call('HMGET', hash.key, unpack(fields)) or {}) do
+    if values[fields[i]] == nil then values[fields[i]] = value end
+  end
+end
+
+-- False if there is no such field.
+local function get(hash, field)
+  if hash.values[field] == nil then hash.values[field] = call('HGET', hash.key, field) end
+  return hash.values[field]
+end
+
+local function set(hash, field, value)
+  hash.values[field], hash.changed[field] = value, true
+end
+
+local function flush(hash)
+  local kept, gone, count = {}, {}, 0
+  for field in pairs(hash.changed) do
+    local value = hash.values[field]
+    if value then kept[count + 1], kept[count + 2], count = field, value, count + 2 else gone[#gone + 1] = field end
+  end
+  in_pieces('HSET', hash.key, kept)
+  in_pieces('HDEL', hash.key, gone)
+  hash.changed = {}
+end
