@@ -59,5 +59,7 @@ def test_no_key_outlasts_its_jobs(app, server, namespace):
     advance(app, 25 * 3600)
     drain(app)
     # Statistics and the workers' own logs are bounded, and outlive the jobs.
-    assert {key for key in lasting_keys(server, namespace) if not key.startswith(("ledger", "journal"))} == {"meta"}
+    assert {key for key in lasting_keys(server, namespace) if not key.startswith(("ledger", "journal"))} == {
+        "meta"
+    }
     assert server.hmget(f"{{{namespace}}}:meta", "kept_jobs", "kept_bytes") == [None, None]

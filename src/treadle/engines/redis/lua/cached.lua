@@ -4,6 +4,14 @@ local function in_pieces(command, key, words)
   for first = 1, #words, 2000 do call(command, key, unpack(words, first, math.min(first + 1999, #words))) end
 end
 
+-- A small hash is a list that every access scans. One long value, there for a moment, makes it a real table.
+local function hset_many(key, words)
+  local many = #words > 32
+  if many then call('HSET', key, '', string.rep(' ', 256)) end
+  in_pieces('HSET', key, words)
+  if many then call('HDEL', key, '') end
+end
+
 local function cached(name)
   return {key = PREFIX .. name, values = {}, changed = {}}
 end
@@ -31,7 +39,7 @@ local function flush(hash)
     local value = hash.values[field]
     if value then kept[count + 1], kept[count + 2], count = field, value, count + 2 else gone[#gone + 1] = field end
   end
-  in_pieces('HSET', hash.key, kept)
+  hset_many(hash.key, kept)
   in_pieces('HDEL', hash.key, gone)
   hash.changed = {}
 end

@@ -161,7 +161,7 @@ local function claim_jobs(name, demand)
     local again = {}
     for i = 1, #claim.holds, 2 do again[#again + 1] = claim.holds[i] end
     free_quotas(name, again)
-    call('HSET', PREFIX .. 'holds:' .. name, unpack(claim.holds))
+    hset_many(PREFIX .. 'holds:' .. name, claim.holds)
   end
   return read_claimed(name, keys, claim.lines)
 end

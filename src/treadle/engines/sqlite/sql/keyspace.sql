@@ -30,10 +30,10 @@ DELETE FROM $entries WHERE space = ?1 AND key = ?2 AND (expires IS NULL OR expir
 SELECT key FROM reply
 
 -- name: scan
--- ?2 is the prefix, and ?3 the last key read. No key holds U+10FFFF, which is not printable.
+-- ?2 is the prefix, and ?3 the last key read. No UTF-8 holds the byte FF.
 SELECT json_group_array(key) FROM (
   SELECT key FROM live_entries
-  WHERE space = ?1 AND key >= max(?2, ?3 || char(1)) AND key < ?2 || char(0x10FFFF) ORDER BY key LIMIT ?4
+  WHERE space = ?1 AND key >= max(?2, ?3 || char(0)) AND key < ?2 || x'ff' ORDER BY key LIMIT ?4
 )
 
 -- name: size
