@@ -32,7 +32,7 @@ APPLIES_TO: dict[Action, tuple[State, ...]] = {
     "delete": tuple(State),
 }
 _FETCHED_AT_ONCE = 25  # each may hold 32 MiB
-_CHANGED_AT_ONCE = 250
+_CHANGED_AT_ONCE = 125
 _ANY_TASK = Signature("a task")
 
 

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from treadle.engines.forks import reset_in_child
 from treadle.engines.ops import Op, arun, run
-from treadle.engines.protocol import Engine
+from treadle.engines.protocol import Engine, Inbox
 from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, Group, Inserted, Placement
 from treadle.model.errors import OutcomeUnknown
 
@@ -31,6 +31,7 @@ class _Queued(Struct):
 class Writer:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
+        self._inbox = engine if isinstance(engine, Inbox) else None
         reset_in_child(self, Writer._reset)
 
     def _reset(self) -> None:
@@ -40,6 +41,8 @@ class Writer:
         self._flushers: set[asyncio.Task[None]] = set()
 
     def write(self, placement: Placement, body: bytes) -> Inserted:
+        if self._inbox and (key := self._inbox.append(placement, body)):
+            return Inserted(key, True)
         if not self._queued and not self._lock.locked():
             with self._lock:
                 return run(self._engine.insert((Group(placement, [body]),)))[0]
@@ -54,6 +57,8 @@ class Writer:
     async def awrite(self, placement: Placement, body: bytes) -> Inserted:
         import asyncio
 
+        if self._inbox and (key := self._inbox.append(placement, body)):
+            return Inserted(key, True)
         loop = asyncio.get_running_loop()
         if (queued := self._queued_on_loop.get(loop)) is not None:
             future: asyncio.Future[Inserted] = loop.create_future()

@@ -1,7 +1,7 @@
 """What a store must do for jobs. Each operation is small and atomic; policy lives above."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from treadle.engines.keyspace import Keyspace, Space
 from treadle.engines.ops import Op
@@ -13,6 +13,7 @@ from treadle.engines.records import (
     Exchange,
     Group,
     Inserted,
+    Placement,
     Query,
     Record,
     Reply,
@@ -34,6 +35,14 @@ def check_format(found: int, where: str) -> None:
         raise StoreError(
             f"{where} holds data in format {found}, and this Treadle reads up to {FORMAT}. Upgrade it."
         )
+
+
+@runtime_checkable
+class Inbox(Protocol):
+    """An engine that can take a job without waiting for anything."""
+
+    def append(self, placement: Placement, body: bytes) -> int | None:
+        """The new job's key, or None if this one must be inserted."""
 
 
 class Engine(Protocol):

@@ -178,7 +178,11 @@ class Dispatcher:
             self.holdings.revoke(reply.revoked)
         self.on_exchange(report, reply)
         self.holdings.reported.clear()
-        if reply.claims:
+        if (
+            self.last_reply > sent + self._settings.lease
+        ):  # paused so long that the claims may be another's by now
+            self._in_step = False
+        elif reply.claims:
             self.holdings.admit(reply.claims, self._tasks)
             self._demand.after_queue = split_line(reply.claims.lines[-1])[0]
             self.claimed += len(reply.claims.keys)

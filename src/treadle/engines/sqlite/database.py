@@ -10,6 +10,7 @@ import time
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -184,11 +185,18 @@ def call(
     connection: apsw.Connection, procedure: str, values: Sequence[Any], query: str = "", *query_values: Any
 ) -> Any:
     """Run a procedure, and after its commit read its answer with `query`."""
-    connection.execute(f"INSERT INTO {procedure} VALUES (?{', ?' * (len(values) - 1)})", values)
+    connection.execute(_calling(procedure, len(values)), values)
     while query:
-        with suppress(apsw.BusyError):  # rare, in log recovery; passing it on would repeat the write
-            return read(connection, query, query_values)
+        try:
+            return connection.execute(query, query_values).get
+        except apsw.BusyError:
+            pass  # rare, in log recovery; passing it on would repeat the write
     return None
+
+
+@cache
+def _calling(procedure: str, arguments: int) -> str:
+    return f"INSERT INTO {procedure} VALUES ({', '.join('?' * arguments)})"
 
 
 # A child that inherits a connection, even one that it never uses, breaks SQLite's locks and loses commits.

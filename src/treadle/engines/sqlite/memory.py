@@ -12,12 +12,13 @@ from typing import Any
 import apsw
 
 from treadle.engines.forks import reset_in_child
-from treadle.engines.ops import Blocking, Op
-from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, Condition, Group, Inserted
+from treadle.engines.ops import Op
+from treadle.engines.records import MAX_BATCH_BYTES, Condition, Group, Inserted, Placement
 from treadle.engines.sqlite.batches import insert_call
 from treadle.engines.sqlite.database import Channel, Database, call
 from treadle.engines.sqlite.engine import SQLiteEngine
 
+_MAX_JOBS = 5000
 _KEY_DRIFT = 1000  # how far a key may fall behind the time, so that its job can join the last group
 
 
@@ -26,6 +27,7 @@ class MemoryEngine(SQLiteEngine):
         super().__init__(database)
         self._groups: list[Group] = []
         self._first_keys: list[int] = []
+        self._open: Placement | None = None  # of the last group, while its keys can run on
         self._jobs = self._bytes = self._last_key = self._clock_offset = 0
         reset_in_child(self, MemoryEngine._reset)
 
@@ -33,42 +35,36 @@ class MemoryEngine(SQLiteEngine):
         self._lock = threading.Lock()
 
     def insert(self, groups: Sequence[Group], condition: Condition | None = None) -> Op[list[Inserted]]:
-        if condition or len(groups) != 1 or not groups[0].placement.plain:
-            with self._lock:
-                first_keys = [self._reserve(len(group.bodies), self._now()) for group in groups]
-            return (yield from self._insert(groups, first_keys, condition))
-        if self._jobs >= MAX_BATCH_JOBS or self._bytes >= MAX_BATCH_BYTES:
-            yield Blocking(self._use, self.database.durable, lambda connection: None)
-        return [Inserted(self._append(groups[0]), True)]
-
-    def _append(self, group: Group) -> int:
-        now, count = self._now(), len(group.bodies)
+        first_keys = []
         with self._lock:
-            was_empty = not self._groups
-            last = None if was_empty else self._groups[-1]
-            if (
-                last
-                and last.placement == group.placement
-                and self._first_keys[-1] + len(last.bodies) > self._last_key > now - _KEY_DRIFT
-            ):
-                first = self._reserve(count, 0)
-                last.bodies += group.bodies
+            self._open = None
+            for group in groups:
+                first_keys.append(first := max(self._now(), self._last_key + 1))
+                self._last_key = first + len(group.bodies) - 1
+        return self._insert(groups, first_keys, condition)
+
+    def append(self, placement: Placement, body: bytes) -> int | None:
+        now = self._now()
+        with self._lock:
+            if self._jobs >= _MAX_JOBS or self._bytes >= MAX_BATCH_BYTES:
+                return None
+            if placement is self._open and now < self._last_key + _KEY_DRIFT:
+                key = self._last_key + 1
+                self._groups[-1].bodies.append(body)
+            elif placement.plain:
+                self._first_keys.append(key := max(now, self._last_key + 1))
+                self._groups.append(Group(placement, [body]))
             else:
-                self._first_keys.append(first := self._reserve(count, now))
-                self._groups.append(Group(group.placement, list(group.bodies)))
-            self._jobs += count
-            self._bytes += sum(map(len, group.bodies))
-        if was_empty:
+                return None
+            self._open, self._last_key = placement, key
+            jobs = self._jobs = self._jobs + 1
+            self._bytes += len(body)
+        if jobs == 1:
             self.signals.work()
-        return first
+        return key
 
     def _now(self) -> int:
         return time.time_ns() // 1_000_000 * 1000 + self._clock_offset  # in milliseconds, like SQLite's clock
-
-    def _reserve(self, count: int, now: int) -> int:
-        first = max(now, self._last_key + 1)
-        self._last_key = first + count - 1
-        return first
 
     def advance_clock(self, by: int) -> Op[None]:
         yield from super().advance_clock(by)
@@ -81,6 +77,6 @@ class MemoryEngine(SQLiteEngine):
         if self._groups:
             with self._lock:
                 groups, first_keys = self._groups, self._first_keys
-                self._groups, self._first_keys, self._jobs, self._bytes = [], [], 0, 0
+                self._groups, self._first_keys, self._open, self._jobs, self._bytes = [], [], None, 0, 0
             call(connection, *insert_call(groups, first_keys, None))
         return action(connection, *args)
