@@ -305,4 +305,5 @@ def _mapping(hint: Any, cls: type, keys: Shape, items: Shape) -> Shape:
             raise InvalidArguments("two keys stand for the same one")
         return converted
 
-    return Shape(fit)
+    takes_any_dict = keys is items is ANY and issubclass(dict, cls)
+    return Shape(fit, frozenset({dict} if takes_any_dict else ()))

@@ -103,6 +103,9 @@ class Signature:
         self, args: Sequence[Any], kwargs: Mapping[str, Any], mode: Mode, skipped: int = 0
     ) -> Arguments:
         try:
+            if len(args) == 1 and not (kwargs or skipped or type(args[0]) in SCALARS):  # as most items are
+                ((name, shape),) = self._bindings.get((1,)) or self._bind(1)
+                return [shape.admit(args[0], mode, name)], {}
             parameters = self._bind(skipped + len(args), *kwargs)[skipped:]
             given = zip(parameters, [*args, *kwargs.values()], strict=True)
             values = [shape.admit(value, mode, name) for (name, shape), value in given]
