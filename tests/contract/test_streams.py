@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pytest
@@ -97,6 +98,30 @@ def test_a_busy_stream_repeats_nothing_across_restarts(app, stream, echo, ran):
     feed.stop()
     drain(app)
     assert sorted(ran) == list(range(feed.info().cursor))
+
+
+def test_a_source_that_returns_because_it_is_stopped_is_not_finished(app, echo, ran):
+    @app.stream(into=echo)
+    async def feed():
+        yield 1
+        with suppress(asyncio.CancelledError):
+            await asyncio.Event().wait()
+
+    with app.worker():
+        eventually(lambda: ran)
+    assert feed.info().state == "waiting"
+
+
+def test_items_in_hand_are_stored_even_with_no_grace(app, stream, echo):
+    made = []
+
+    @stream(into=echo.using(queue="slow"), max_pending=5)
+    def feed(cursor):
+        return (made.append(n) or n for n in itertools.count())
+
+    with app.worker(["default"], grace=0):
+        eventually(lambda: len(made) > 10)
+    assert app.queue("slow").counts()["pending"] == len(made)
 
 
 def test_an_idle_source_has_its_items_stored_and_takes_no_slot(app, stream, echo, ran):

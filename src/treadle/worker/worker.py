@@ -284,11 +284,11 @@ class Worker:
 
     def _hand_back_the_rest(self, executor: Executor) -> None:
         self._dispatcher.stop_claiming()
-        running = [run for run in self._runs() if run.has_slot]
+        running = [run for run in self._runs() if run.has_slot or run.definition.standing]
         for run in running:
             run.stop(Interrupted("The worker is shutting down."))
         patience = time.monotonic() + _TIME_TO_STOP
-        while time.monotonic() < patience and any(run.has_slot for run in running):
+        while time.monotonic() < patience and any(not run.returned for run in running):
             time.sleep(0.005)
         for run in self._runs():
             abandon(run, self._dispatcher.slots, executor.fail)

@@ -20,6 +20,7 @@ from msgspec import Struct, msgpack, structs
 from pymongo.database import Database
 
 from treadle.client.ids import id_of
+from treadle.client.info import describe_job
 from treadle.client.logs import job_journal
 from treadle.codec.jsonable import jsonable
 from treadle.engines.ops import run
@@ -38,6 +39,7 @@ Document = dict[str, Any]
 
 _NAME = "treadle.archive"
 _OVERLAP = 5  # seconds that each sweep goes over again, for reports that were on their way
+_FETCHED_AT_ONCE = 25  # each may hold 32 MiB
 _MAX_FIELD = 3 * 2**20
 _decode_log = msgspec.json.Decoder(LogLine).decode_lines
 
@@ -92,21 +94,21 @@ class MongoArchive:
                 return sorted({key for key in keys if key > newest})
             limit *= 4
 
-    def _jobs(self, keys: Iterable[int]) -> Iterator[Document]:
+    def _jobs(self, keys: Iterator[int]) -> Iterator[Document]:
+        while piece := list(islice(keys, _FETCHED_AT_ONCE)):
+            yield from map(self._job, run(self._app.client.engine.fetch(piece)))
+
+    def _job(self, record: Record) -> Document:
         client = self._app.client
-        for key in keys:
-            for info in run(client.describe([key])):
-                _, lines = run(client.engine.journals.read(job_journal(key)))
-                yield {
-                    **_plain(structs.replace(info, args=(), kwargs={}, headers={}, result=None)),
-                    **{
-                        name: _queryable(getattr(info, name))
-                        for name in ("args", "kwargs", "headers", "result")
-                    },
-                    "_id": f"{self._app.namespace}:{id_of(key)}",
-                    "namespace": self._app.namespace,
-                    "logs": _plain(_decode_log(lines)),
-                }
+        info = describe_job(record, client.signature_of(record))
+        _, lines = run(client.engine.journals.read(job_journal(record.key)))
+        return {
+            **_plain(structs.replace(info, args=(), kwargs={}, headers={}, result=None)),
+            **{name: _queryable(getattr(info, name)) for name in ("args", "kwargs", "headers", "result")},
+            "_id": f"{self._app.namespace}:{id_of(record.key)}",
+            "namespace": self._app.namespace,
+            "logs": _plain(_decode_log(lines)),
+        }
 
     def _stage_workers(self, since: float) -> None:
         for worker in self._app.workers():

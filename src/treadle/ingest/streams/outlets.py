@@ -10,7 +10,7 @@ from treadle.engines.ops import Op
 from treadle.engines.records import line_of
 from treadle.ingest.streams.buffer import NewJob
 from treadle.ingest.streams.marks import Malformed
-from treadle.model.errors import InvalidArguments, UnstorableValue
+from treadle.model.errors import TreadleError, UnstorableValue
 from treadle.model.jobs import UNSTARTED
 from treadle.tasks.task import Enqueuer
 
@@ -34,7 +34,7 @@ class Outlets:
         for index, target in enumerate(self._targets):
             try:
                 call = target.prepare(item)
-            except (InvalidArguments, UnstorableValue):
+            except TreadleError:
                 jobs.append(self._convert(index, item))
             else:
                 jobs.append((call.placement, call.body))
@@ -44,7 +44,7 @@ class Outlets:
         """An item from JSON becomes the model that the task takes. The next ones are likely to need that too."""
         try:
             call = self._lenient[index].prepare(item)
-        except (InvalidArguments, UnstorableValue) as error:
+        except TreadleError as error:
             return self._reject(item, str(error))
         self._targets[index] = self._lenient[index]
         return call.placement, call.body

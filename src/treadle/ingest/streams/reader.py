@@ -13,6 +13,7 @@ from treadle.ingest.streams.buffer import Buffer, NewJob
 from treadle.ingest.streams.marks import Checkpoint
 from treadle.ingest.streams.outlets import Outlets
 from treadle.policy.retries import Fail
+from treadle.tasks.context import current_job
 
 _TO_NEXT_CHECKPOINT = 0.1
 _TO_TIDY_UP = 0.5
@@ -93,6 +94,8 @@ class Reader:
         self._end()
 
     def _end(self) -> None:
+        if self.error is None and current_job().cancelled:  # it may have returned only because it was told to
+            self.error = _Dismissed()
         self.ended = True
         with suppress(RuntimeError):  # the loop has closed
             self._on_end()
