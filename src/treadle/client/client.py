@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from msgspec import structs
 
@@ -20,6 +20,9 @@ from treadle.model import limits
 from treadle.model.errors import JobNotFound
 from treadle.model.jobs import UNFINISHED, JobInfo, Page, State
 from treadle.policy.history import replayed
+
+if TYPE_CHECKING:
+    from treadle.tasks.sending import OnSend
 
 States: TypeAlias = str | Iterable[str] | None
 Order: TypeAlias = Literal["asc", "desc"]
@@ -53,6 +56,7 @@ def make_query(
 class Client:
     def __init__(self, engine: Engine) -> None:
         self.signatures: dict[str, Signature] = {}
+        self.on_send: OnSend | None = None
         self.bind(engine)
 
     def bind(self, engine: Engine) -> None:

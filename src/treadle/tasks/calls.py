@@ -4,10 +4,12 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from treadle.client.client import Client
+from treadle.client.ids import id_of
 from treadle.client.job import Job
 from treadle.engines.records import MAX_PARENTS, Placement, split_line
 from treadle.model.errors import InvalidOption
 from treadle.tasks.plans import InputKind, Output, Plan
+from treadle.tasks.sending import stamp
 from treadle.tasks.workflows import Flow
 
 R = TypeVar("R")
@@ -26,13 +28,25 @@ class Call(Flow[R], frozen=True, gc=False):
     def enqueue(self) -> Job[R]:
         if len(self.placement.after) > MAX_PARENTS:
             return super().enqueue()
-        inserted = self.client.writer.write(self.placement, self.body)
+        if self.client.on_send is None:
+            inserted = self.client.writer.write(self.placement, self.body)
+        else:
+            with self.client.on_send() as send:
+                inserted = self.client.writer.write(self.placement, stamp(send, self.placement, self.body))
+                send.stored_as(id_of(inserted.key, self.placement.alias))
         return Job(self.client, inserted.key, self.placement.alias, inserted.created)
 
     async def aenqueue(self) -> Job[R]:
         if len(self.placement.after) > MAX_PARENTS:
             return await super().aenqueue()
-        inserted = await self.client.writer.awrite(self.placement, self.body)
+        if self.client.on_send is None:
+            inserted = await self.client.writer.awrite(self.placement, self.body)
+        else:
+            with self.client.on_send() as send:
+                inserted = await self.client.writer.awrite(
+                    self.placement, stamp(send, self.placement, self.body)
+                )
+                send.stored_as(id_of(inserted.key, self.placement.alias))
         return Job(self.client, inserted.key, self.placement.alias, inserted.created)
 
     def owner(self) -> Client:

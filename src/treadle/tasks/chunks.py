@@ -9,6 +9,7 @@ from treadle.client.job import Job
 from treadle.engines.ops import Op
 from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, Group, Placement
 from treadle.model.errors import TreadleError
+from treadle.tasks.sending import stamp_all
 
 
 def in_chunks(calls: Iterable[tuple[Placement, bytes]]) -> Iterator[list[Group]]:
@@ -38,6 +39,13 @@ def store_chunk(client: Client, groups: list[Group]) -> Op[list[Job[Any]]]:
 
 
 def store_all(client: Client, calls: Iterable[tuple[Placement, bytes]]) -> Op[list[Job[Any]]]:
+    if client.on_send is None:
+        return (yield from _store_in_chunks(client, calls))
+    with client.on_send() as send:
+        return (yield from _store_in_chunks(client, stamp_all(send, calls)))
+
+
+def _store_in_chunks(client: Client, calls: Iterable[tuple[Placement, bytes]]) -> Op[list[Job[Any]]]:
     jobs: list[Job[Any]] = []
     try:
         for groups in in_chunks(calls):

@@ -13,6 +13,7 @@ from treadle.engines.records import MAX_PARENTS, MICRO, Group, Inserted, Placeme
 from treadle.model.errors import InvalidOption, StoreError
 from treadle.model.jobs import State
 from treadle.tasks.chunks import in_chunks
+from treadle.tasks.sending import stamp_all
 
 InputKind: TypeAlias = Literal["one", "list", "joined"]
 """How a job's first parents make its first argument: one's result, a list of results, or those lists joined."""
@@ -62,6 +63,13 @@ class Plan:
 
     def store(self) -> Op[int]:
         """Stores every job, and returns the key of the last."""
+        if self.client.on_send is None:
+            return (yield from self._store())
+        with self.client.on_send() as send:
+            self.calls = list(stamp_all(send, self.calls))
+            return (yield from self._store())
+
+    def _store(self) -> Op[int]:
         chunks = list(in_chunks(self.calls))
         if len(chunks) == 1:
             return _keys_of(chunks[0], (yield from self.client.engine.insert(chunks[0])))[-1]
