@@ -1,0 +1,120 @@
+"""Send and process spans, by OpenTelemetry's conventions for messaging."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from opentelemetry import context, propagate, trace
+from opentelemetry.trace import Link, Span, SpanKind, StatusCode, Tracer, TracerProvider
+
+from treadle.app import App
+from treadle.engines.records import Placement, split_line
+from treadle.model.errors import JobCancelled
+from treadle.policy.retries import Retry
+from treadle.tasks.registry import wrapping_hook
+from treadle.tasks.steps import Asleep
+from treadle.worker.run import Run
+
+_NO_FAILURES = (Retry, Asleep, JobCancelled)
+
+
+def instrument(app: App, tracer_provider: TracerProvider | None = None) -> None:
+    """Trace the app's enqueues and attempts. Call it where the app is made, so that workers do too."""
+    if app.client.on_send:
+        return
+    tracer = trace.get_tracer("treadle", tracer_provider=tracer_provider)
+
+    def flush() -> Iterator[None]:
+        """A worker's process may end without running the SDK's exit handler."""
+        yield
+        if force_flush := getattr(tracer_provider or trace.get_tracer_provider(), "force_flush", None):
+            force_flush()
+
+    def process(job: Run) -> Iterator[None]:
+        with _processing(tracer, job):
+            yield
+
+    app.client.on_send = partial(_Send, tracer)
+    app.registry.lifespans.insert(0, wrapping_hook("lifespan", flush))
+    app.registry.middleware.insert(0, wrapping_hook("middleware", process))
+
+
+class _Send:
+    """One span for the whole enqueue. It starts with the first job, which tells it the queue."""
+
+    def __init__(self, tracer: Tracer) -> None:
+        self._tracer = tracer
+        self._span: Span | None = None
+        self._headers: dict[str, str] = {}
+        self._lines: set[str] = set()
+        self._jobs = 0
+
+    def __enter__(self) -> "_Send":
+        return self
+
+    def headers_for(self, placement: Placement) -> Mapping[str, str]:
+        if self._span is None:
+            name = f"send {split_line(placement.line)[0]}"
+            self._span = self._tracer.start_span(name, kind=SpanKind.PRODUCER, attributes=_operation("send"))
+            propagate.inject(self._headers, trace.set_span_in_context(self._span))
+        self._lines.add(placement.line)
+        self._jobs += 1
+        return self._headers
+
+    def stored_as(self, job_id: str) -> None:
+        if self._span and self._jobs == 1:
+            self._span.set_attribute("messaging.message.id", job_id)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if not (span := self._span):
+            return
+        queues, tasks = map(set, zip(*map(split_line, self._lines), strict=True))
+        if len(queues) == 1:
+            span.set_attribute("messaging.destination.name", queues.pop())
+        else:
+            span.update_name("send")
+        if len(tasks) == 1:
+            span.set_attribute("messaging.treadle.task", tasks.pop())
+        if self._jobs > 1:
+            span.set_attribute("messaging.batch.message_count", self._jobs)
+        _end(span, error)
+
+
+@contextmanager
+def _processing(tracer: Tracer, job: Run) -> Iterator[None]:
+    """A job continues its sender's trace. A batch has many senders, so it starts a trace and links to them."""
+    senders = [propagate.extract(each.headers, context.Context()) for each in job.members or [job]]
+    sends = [trace.get_current_span(sender).get_span_context() for sender in senders]
+    attributes = _operation("process")
+    attributes |= {"messaging.destination.name": job.queue, "messaging.treadle.task": job.task}
+    if job.members:
+        attributes["messaging.batch.message_count"] = len(job.members)
+    else:
+        attributes |= {"messaging.message.id": job.id, "messaging.treadle.attempt": job.attempt}
+    parent = context.Context() if job.members else senders[0]
+    links = [Link(send) for send in sends if send.is_valid]
+    span = tracer.start_span(f"process {job.queue}", parent, SpanKind.CONSUMER, attributes, links)
+    token, raised = context.attach(trace.set_span_in_context(span, parent)), None
+    try:
+        yield
+    except BaseException as error:
+        raised = error
+        raise
+    finally:
+        context.detach(token)
+        ending = job.stop_reason or raised  # a timeout reaches an async job as a cancellation
+        _end(span, None if isinstance(ending, _NO_FAILURES) else ending)
+
+
+def _operation(name: str) -> dict[str, Any]:
+    return {"messaging.system": "treadle", "messaging.operation.name": name, "messaging.operation.type": name}
+
+
+def _end(span: Span, error: BaseException | None) -> None:
+    if error is not None:
+        kind = type(error)
+        span.set_attribute("error.type", f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins."))
+        span.record_exception(error)
+        span.set_status(StatusCode.ERROR, str(error))
+    span.end()

@@ -1,0 +1,78 @@
+"""Enqueueing when a SQLAlchemy session commits, and never when it rolls back."""
+
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import event
+from sqlalchemy.orm import Session, SessionTransaction, scoped_session
+from sqlalchemy.util import await_only
+
+from treadle.model import limits
+from treadle.model.errors import TreadleError
+from treadle.tasks.workflows import Flow
+
+if TYPE_CHECKING:  # importing these needs greenlet
+    from sqlalchemy.ext.asyncio import AsyncSession
+
+_KEY = "treadle.held"
+
+
+def enqueue_on_commit(session: "Session | scoped_session[Any] | AsyncSession", call: Flow[Any]) -> None:
+    """Enqueue a prepared call or workflow once the session's transaction has committed.
+
+    Like `session.add`, it begins a transaction if there is none, and is undone with its savepoint.
+    """
+    if not isinstance(call, Flow):
+        raise limits.refuse("What is enqueued on commit", "a prepared call, such as task.prepare(1)", call)
+    given = session() if isinstance(session, scoped_session) else session
+    inner = getattr(given, "sync_session", given)
+    if not isinstance(inner, Session):
+        raise limits.refuse("session", "a Session, scoped_session or AsyncSession", session)
+    if _KEY not in inner.info:
+        inner.info[_KEY] = _Held(inner)
+    inner.info[_KEY].add(_innermost(inner) or inner.begin(), call, inner is not given)
+
+
+def _innermost(session: Session) -> SessionTransaction | None:
+    return session.get_nested_transaction() or session.get_transaction()
+
+
+class _Held:
+    """A session's calls, by the transaction or savepoint that they share their fate with."""
+
+    def __init__(self, session: Session) -> None:
+        self._calls: dict[SessionTransaction, list[tuple[Flow[Any], bool]]] = {}
+        self._committed: SessionTransaction | None = None
+        event.listen(session, "after_commit", self._note_commit)
+        event.listen(session, "after_transaction_end", self._settle)
+
+    def add(self, transaction: SessionTransaction, call: Flow[Any], is_async: bool) -> None:
+        self._calls.setdefault(transaction, []).append((call, is_async))
+
+    def _note_commit(self, session: Session) -> None:
+        """It fires for savepoints too. An error raised this early would leave the session unusable."""
+        self._committed = _innermost(session)
+
+    def _settle(self, session: Session, transaction: SessionTransaction) -> None:
+        calls = self._calls.pop(transaction, [])
+        if transaction is not self._committed:
+            return
+        self._committed = None
+        if outer := _innermost(session) if transaction.nested else None:
+            self._calls.setdefault(outer, []).extend(calls)
+        else:
+            _enqueue_each(calls)
+
+
+def _enqueue_each(calls: list[tuple[Flow[Any], bool]]) -> None:
+    """One that is refused does not cost the others their jobs."""
+    errors: list[TreadleError] = []
+    for call, is_async in calls:
+        try:
+            await_only(call.aenqueue()) if is_async else call.enqueue()
+        except TreadleError as error:
+            errors.append(error)
+    if errors:
+        errors[0].add_note(
+            f"The transaction was committed, but {len(errors)} of its {len(calls)} enqueues failed."
+        )
+        raise errors[0]
