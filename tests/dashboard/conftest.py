@@ -7,22 +7,7 @@ import httpx2
 import pytest
 
 from tests.dashboard.rig import chromium, serving
-
-
-@pytest.fixture(autouse=True)
-def _no_outside_token(monkeypatch):
-    monkeypatch.delenv("TREADLE_TOKEN", raising=False)
-
-
-@pytest.fixture
-def url(request, tmp_path):
-    """Memory, unless a test names other engines."""
-    match getattr(request, "param", "memory"):
-        case "redis":
-            return request.getfixturevalue("redis_url")
-        case "sqlite":
-            return f"sqlite:///{tmp_path}/treadle.db"
-    return "memory://"
+from tests.web.conftest import _no_outside_token, url  # noqa: F401
 
 
 @pytest.fixture

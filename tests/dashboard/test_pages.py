@@ -3,6 +3,7 @@
 import html
 import random
 import re
+import sys
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
@@ -12,6 +13,7 @@ import httpx2
 import pytest
 
 import treadle
+from benchmarks.harness import running
 from tests.dashboard.everything import MARK, everything
 from tests.dashboard.rig import serving
 from tests.support import drain, eventually
@@ -155,6 +157,22 @@ def test_a_worker_is_scaled_stopped_and_forgotten(app, http, echo):
         eventually(lambda: app.fleet.worker("w").status == "stopped")
     assert "Unregister" in text_of(http.get("/worker?id=w"))
     assert command("unregister").json()["then"] == "/workers" and not app.workers()
+
+
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+def test_a_supervised_worker_is_restarted_and_given_processes(app, url, http, tmp_path):
+    def pids():
+        return {process.pid for worker in app.workers() for process in worker.processes}
+
+    source = f"import treadle\napp = treadle.App({url!r}, namespace={app.namespace!r})\n"
+    (tmp_path / "shop.py").write_text(source + "@app.task\ndef rest(): ...\n")
+    with running([sys.executable, "-m", "treadle", "worker", "shop:app", "--id", "w"], cwd=tmp_path):
+        first = eventually(pids, 60)
+        assert "Restart Stop" in text_of(http.get("/worker?id=w"))
+        http.post("/workers/change", data={"verb": "restart", "worker": "w"})
+        eventually(lambda: pids() - first, 60)
+        http.post("/workers/change", data={"verb": "scale", "worker": "w", "processes": 2})
+        eventually(lambda: len(pids() - first) == 2, 60)
 
 
 def test_limits_come_from_the_workers_and_lanes_and_keys_from_the_job(app, http):
