@@ -15,6 +15,7 @@ from treadle.cli import (
     fleet,
     jobs,
     monitor,
+    moving,
     output,
     pipes,
     priority_queues,
@@ -51,6 +52,9 @@ program.add_typer(pipes.commands, name="pipe")
 program.command()(monitor.monitor)
 program.command()(doctor.doctor)
 program.command()(backup.backup)
+program.command()(moving.export)
+program.command("import")(moving.import_)
+program.command()(moving.migrate)
 program.command()(download.download)
 
 

@@ -114,6 +114,10 @@ class UnreadableFile(TreadleError, ValueError):
     """A file of jobs that is wrong or ambiguous. Nothing was enqueued."""
 
 
+class MoveFailed(TreadleError):
+    """An export, import or migration was refused, or did not pass its checks. The source is unchanged."""
+
+
 class StoreError(TreadleError):
     """The store refused a call, or cannot be used as it is set up."""
 

@@ -40,6 +40,7 @@ _PROCEDURES = (
     "exchange",
     "reporting",
     "structure_procedures",
+    "restore",
 )
 _BUSY_SLICE_MS = 10  # SQLite's own back-off grows to 100 ms, and would lose every race to a busy writer
 WAL_LIMIT = 64 * 2**20

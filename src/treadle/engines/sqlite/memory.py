@@ -66,6 +66,11 @@ class MemoryEngine(SQLiteEngine):
     def _now(self) -> int:
         return time.time_ns() // 1_000_000 * 1000 + self._clock_offset  # in milliseconds, like SQLite's clock
 
+    def skip_keys(self, last: int) -> None:
+        """Never hand out a key up to `last`, since jobs from another store have them."""
+        with self._lock:
+            self._open, self._last_key = None, max(self._last_key, last)
+
     def advance_clock(self, by: int) -> Op[None]:
         yield from super().advance_clock(by)
         self._clock_offset += by

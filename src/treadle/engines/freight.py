@@ -1,0 +1,79 @@
+"""What a store must do so that all it holds can be moved to another. Calls block, and reads change nothing."""
+
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+from msgspec import Struct, field
+
+from treadle.engines.keyspace import Space
+from treadle.engines.pipes import PipeRef
+from treadle.engines.priority_queues import Ranked
+from treadle.engines.records import Details, StoredSchedule
+from treadle.model.jobs import State
+
+JOBS_AT_ONCE = 500
+
+
+class Outline(Struct, array_like=True, gc=False):
+    """What a job's `Record` leaves out. `size` is about how many bytes there are to fetch."""
+
+    key: int
+    size: int
+    unmet: list[int]
+    heads: str | None
+    has_steps: bool
+
+
+class MovedJob(Details, kw_only=True, omit_defaults=True, gc=False):
+    """A job at rest, so never processing.
+
+    `unmet` holds those of `after` that it still waits for. `heads` is the ordered lane that waits for it.
+    """
+
+    key: int
+    line: str
+    state: State
+    body: bytes
+    priority: int = 0
+    result: bytes | None = None
+    unmet: list[int] = field(default_factory=list)
+    heads: str | None = None
+    steps: dict[str, bytes] = field(default_factory=dict)
+
+
+class MovedClaim(Struct, array_like=True):
+    """A pipe's claim with its members. One with no `job` is staged."""
+
+    id: str
+    number: int
+    job: int | None
+    members: list[bytes]
+
+
+class Freight(Protocol):
+    """Each iterator gives bounded pages. Each restore is safe to repeat."""
+
+    def outlines(self) -> Iterator[list[Outline]]:
+        """Every job, in the order of keys."""
+
+    def value_sizes(self, space: Space, keys: Sequence[str]) -> list[int]: ...
+
+    def items(self, queue: str) -> Iterator[list[Ranked]]: ...
+
+    def members(self, pipe: PipeRef, prefix: str) -> Iterator[list[tuple[str, bytes]]]:
+        """Each key that starts with `prefix`, once for each of its members."""
+
+    def staged_items(self, queue: str) -> tuple[int, list[Ranked]] | None: ...
+
+    def staged_ids(self, pipe: PipeRef) -> tuple[int, list[str]] | None: ...
+
+    def fence(self, source: str) -> tuple[int, int]:
+        """The number of the last batch that the source inserted, and its first job; or zeros."""
+
+    def restore_jobs(self, jobs: Sequence[MovedJob]) -> None:
+        """Store those whose keys are new, in the states that they have. Jobs must come in the order of keys."""
+
+    def restore_schedules(self, schedules: Sequence[StoredSchedule]) -> None: ...
+
+    def restore_claims(self, pipe: PipeRef, claims: Sequence[MovedClaim]) -> None:
+        """Store those whose ids are unclaimed. Those with no job become the staged batch, under a new number."""

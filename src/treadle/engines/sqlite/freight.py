@@ -1,0 +1,114 @@
+"""Moving data out of SQLite and into it, with `sql/freight.sql` and `sql/restore.sql`."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from typing import Any
+
+import apsw
+from msgspec import json, structs
+
+from treadle.engines.freight import JOBS_AT_ONCE, MovedClaim, MovedJob, Outline
+from treadle.engines.keyspace import SPACES, Space
+from treadle.engines.pipes import PipeRef
+from treadle.engines.priority_queues import Ranked
+from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, StoredSchedule
+from treadle.engines.sqlite.batches import spans
+from treadle.engines.sqlite.engine import SQLiteEngine
+from treadle.engines.sqlite.memory import MemoryEngine
+from treadle.engines.sqlite.statements import Statements, as_json, to_hex
+from treadle.model.jobs import State
+
+_CODES = {state: code for code, state in enumerate(State)}
+_LANED = -1
+_COLUMNS = ("key", "line", "state", "priority", "finished", "body", "result")
+_DETAILS = [field.name for field in structs.fields(MovedJob) if field.name not in _COLUMNS]
+_UNSET: tuple[object, ...] = (None, "", [], {})
+
+_decode_outlines = json.Decoder(list[Outline], strict=False).decode
+_decode_batch = json.Decoder(float_hook=float).decode
+
+
+class SQLiteFreight:
+    def __init__(self, engine: SQLiteEngine) -> None:
+        self._engine = engine
+        self._statements = Statements(engine.database, "freight")
+        self._collections = Statements(engine.database, "collections")
+
+    def outlines(self) -> Iterator[list[Outline]]:
+        last = 0
+        while page := _decode_outlines(self._statements.read("outlines", last, JOBS_AT_ONCE).run()):
+            yield page
+            last = page[-1].key
+
+    def value_sizes(self, space: Space, keys: Sequence[str]) -> list[int]:
+        sizes = self._statements.read("value_sizes", SPACES.index(space), as_json(keys)).run()
+        return json.decode(sizes, type=list[int])
+
+    def items(self, queue: str) -> Iterator[list[Ranked]]:
+        last: str | bytes = ""  # text sorts before every blob
+        while page := self._page("items", queue, last):
+            yield page
+            last = page[-1][0]
+
+    def members(self, pipe: PipeRef, prefix: str) -> Iterator[list[tuple[str, bytes]]]:
+        last = (prefix, "")
+        while page := self._page("members", prefix, *last):
+            yield page
+            last = page[-1]
+
+    def staged_items(self, queue: str) -> tuple[int, list[Ranked]] | None:
+        staged = self._staged("queue", queue)
+        return staged and (staged[0], [(bytes.fromhex(item), priority) for item, priority in staged[1]])
+
+    def staged_ids(self, pipe: PipeRef) -> tuple[int, list[str]] | None:
+        return self._staged("pipe", pipe.identity)
+
+    def fence(self, source: str) -> tuple[int, int]:
+        return self._statements.read("fence", source).run() or (0, 0)
+
+    def restore_jobs(self, jobs: Sequence[MovedJob]) -> None:
+        blobs = [blob for job in jobs for blob in (job.body, job.result or b"")]
+        where = spans(blobs)
+        rows = [
+            (job.key, job.line, _code(job), job.priority, job.finished, body, result, _details(job))
+            for job, body, result in zip(jobs, where[::2], where[1::2], strict=True)
+        ]
+        if isinstance(self._engine, MemoryEngine):
+            self._engine.skip_keys(jobs[-1].key)
+        self._statements.call("restore_jobs", as_json(rows), b"".join(blobs)).run()
+
+    def restore_schedules(self, schedules: Sequence[StoredSchedule]) -> None:
+        self._statements.change("restore_schedules", as_json(schedules)).run()
+
+    def restore_claims(self, pipe: PipeRef, claims: Sequence[MovedClaim]) -> None:
+        rows = [(claim.id, claim.number, claim.job, to_hex(claim.members)) for claim in claims]
+        self._statements.call("restore_claims", pipe.identity, as_json(rows)).run()
+
+    def _staged(self, kind: str, name: str) -> tuple[int, Any] | None:
+        staged = self._collections.read("staged", kind, name).run()
+        return (staged[0], _decode_batch(staged[1])) if staged else None
+
+    def _page(self, query: str, *values: object) -> list[Any]:
+        return self._engine.database.reader.use(_first_rows, self._statements.sql[query], values)
+
+
+def _first_rows(connection: apsw.Connection, query: str, values: tuple[Any, ...]) -> list[Any]:
+    rows, size = [], 0
+    with closing(connection.execute(query, values)) as cursor:
+        for row in cursor:
+            rows.append(row)
+            size += sum(len(value) for value in row if type(value) is bytes)
+            if len(rows) == MAX_BATCH_JOBS or size >= MAX_BATCH_BYTES:
+                break
+    return rows
+
+
+def _code(job: MovedJob) -> int:
+    return _LANED if job.state is State.PENDING and job.lane is not None else _CODES[job.state]
+
+
+def _details(job: MovedJob) -> dict[str, object] | None:
+    details = {name: value for name in _DETAILS if (value := getattr(job, name)) not in _UNSET}
+    if job.steps:
+        details["steps"] = {name: value.hex() for name, value in job.steps.items()}
+    return details or None

@@ -1,0 +1,68 @@
+-- Storing what comes from another store. States stay as they were, and workers catch up through the chores.
+
+PROCEDURE restore_edge (parent, child, met, cause) BEGIN
+  INSERT INTO $edges
+  SELECT NEW.parent, NEW.child, NEW.met WHERE NOT NEW.met OR EXISTS (SELECT 1 FROM $jobs WHERE key = NEW.parent)
+  ON CONFLICT DO NOTHING;
+  UPDATE $jobs SET special = 1 WHERE key = NEW.parent AND special IS NULL;
+  INSERT INTO $chores SELECT NEW.parent, 0
+  WHERE NOT NEW.met AND (NEW.cause = NEW.parent OR NOT EXISTS (SELECT 1 FROM $jobs WHERE key = NEW.parent AND state < 4))
+  ON CONFLICT DO UPDATE SET told = 0;
+END;
+
+PROCEDURE restore_details (key, job) WHEN NEW.job IS NOT NULL BEGIN
+  UPDATE $jobs
+  SET lane = NEW.job ->> 'lane', uniq = NEW.job ->> 'unique', alias = NEW.job ->> 'alias', due = NEW.job ->> 'due',
+      expires = NEW.job ->> 'expires', parents = NEW.job -> 'after', cause = NEW.job ->> 'cause',
+      history = NEW.job ->> 'history', progress = NEW.job ->> 'progress',
+      special = iif(
+        coalesce(NEW.job -> 'lane', NEW.job -> 'unique', NEW.job -> 'after', NEW.job -> 'heads', NEW.job -> 'steps') IS NULL, NULL, 1
+      )
+  WHERE key = NEW.key;
+  UPDATE $jobs SET timer = CASE
+    WHEN state = 0 THEN min(due, ifnull(iif(history IS NULL, expires, NULL), due))
+    WHEN state < 3 AND history IS NULL THEN expires
+  END
+  WHERE key = NEW.key;
+  INSERT INTO restore_edge
+  SELECT value, NEW.key, value NOT IN (SELECT value FROM json_each(NEW.job, '$.unmet')), NEW.job ->> 'cause'
+  FROM json_each(NEW.job, '$.after');
+  INSERT INTO $heads SELECT NEW.key, NEW.job ->> 'heads' WHERE NEW.job -> 'heads' IS NOT NULL;
+  INSERT INTO $steps SELECT NEW.key, key, unhex(value) FROM json_each(NEW.job, '$.steps');
+  INSERT INTO offer_lane VALUES ((SELECT line FROM $jobs WHERE key = NEW.key), NEW.job ->> 'lane');
+END;
+
+PROCEDURE restore_job (key, line, state, priority, finished, body, result, details)
+WHEN NOT EXISTS (SELECT 1 FROM $jobs WHERE key = NEW.key) BEGIN
+  INSERT INTO add_line VALUES (NEW.line);
+  INSERT INTO $jobs (key, line, state, priority, bytes, since, result) VALUES (
+    NEW.key, (SELECT line FROM $lines WHERE name = NEW.line), NEW.state, NEW.priority,
+    length(NEW.body) + ifnull(length(NEW.result), 0), NEW.finished, NEW.result
+  );
+  INSERT INTO $bodies VALUES (NEW.key, NEW.body);
+  UPDATE $tallies SET jobs = jobs + 1, bytes = bytes + length(NEW.body) + ifnull(length(NEW.result), 0)
+  WHERE state = NEW.state AND line = (SELECT line FROM $lines WHERE name = NEW.line);
+  UPDATE $meta SET last_key = max(last_key, NEW.key), bell = bell + 1;
+  INSERT INTO restore_details VALUES (NEW.key, NEW.details);
+END;
+
+-- jobs: the arguments of `restore_job` for each, with a span in `blobs` for its body and its result.
+PROCEDURE restore_jobs (jobs, blobs) BEGIN
+  INSERT INTO restore_job
+  SELECT value ->> 0, value ->> 1, value ->> 2, value ->> 3, value ->> 4,
+         ifnull(substr(NEW.blobs, (value ->> 5 >> 25) + 1, value ->> 5 & 0x1FFFFFF), x''),
+         nullif(substr(NEW.blobs, (value ->> 6 >> 25) + 1, value ->> 6 & 0x1FFFFFF), x''), value ->> 7
+  FROM json_each(NEW.jobs);
+END;
+
+-- claims: [[id, number, job, members], ...]
+PROCEDURE restore_claims (pipe, claims) BEGIN
+  INSERT INTO $pipe_claims
+  SELECT NEW.pipe, value ->> 0, iif(value ->> 2, value ->> 1, 0), value ->> 2, value -> 3 FROM json_each(NEW.claims) WHERE true
+  ON CONFLICT DO NOTHING;
+  INSERT INTO stage_batch
+  SELECT 'pipe', NEW.pipe, json_group_array(id) FROM $pipe_claims
+  WHERE pipe = NEW.pipe AND number = 0 AND id IN (SELECT value ->> 0 FROM json_each(NEW.claims));
+  UPDATE $pipe_claims SET number = (SELECT number FROM $staged WHERE kind = 'pipe' AND name = NEW.pipe)
+  WHERE pipe = NEW.pipe AND number = 0 AND id IN (SELECT value ->> 0 FROM json_each(NEW.claims));
+END;
