@@ -136,12 +136,12 @@ def test_a_selected_job_that_has_moved_on_is_left_alone(app, http, fail):
 def test_the_overview_counts_what_ran_and_warns_of_what_cannot(app, http, echo, fail):
     echo.map(range(7))
     fail.enqueue("boom")
-    assert "No live worker takes some pending jobs in default" in text_of(http.get("/"))
+    assert "Jobs that no live worker takes are pending in default" in text_of(http.get("/"))
     drain(app)
     for span in ("15m", "1h", "24h"):
         text = text_of(http.get("/", params={"span": span}))
         assert "Throughput 7 completed" in text and "Failures 1 failed" in text
-        assert "RuntimeError: boom" in text and "No live worker" not in text
+        assert "RuntimeError: boom" in text and "no live worker" not in text
 
 
 def test_a_worker_is_scaled_stopped_and_forgotten(app, http, echo):
@@ -272,4 +272,7 @@ def test_a_chart_is_scaled_to_a_round_top_and_leaves_gaps():
     times = [datetime(2030, 1, 1, tzinfo=UTC) + timedelta(minutes=n) for n in range(5)]
     chart = charts.draw(times, [charts.Series("wait", "pending", [0, 60, None, None, 90])], wording.duration)
     assert chart.levels == ["2 min", "1 min", "0"]
-    assert chart.traces[0].line == "M0.0,100.0 250.0,50.0h0M1000.0,25.0h0"
+    assert (chart.traces[0].line, chart.traces[0].dots) == (
+        "M0.0,100.0 250.0,50.0M1000.0,25.0",
+        "M1000.0,25.0h0",
+    )

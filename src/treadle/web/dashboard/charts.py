@@ -27,6 +27,7 @@ class Trace(NamedTuple):
     tone: str
     line: str
     area: str
+    dots: str
 
 
 class Chart(Struct):
@@ -69,13 +70,14 @@ def _round_up(peak: float, *, in_time: bool) -> float:
 
 def _trace(series: Series, top: float) -> Trace:
     step = 1000 / max(len(series.values) - 1, 1)
-    line = area = ""
+    line = area = dots = ""
     for is_gap, run in groupby(enumerate(series.values), key=lambda point: point[1] is None):
         if not is_gap:
             points = [
                 (f"{index * step:.1f}", f"{100 - 100 * (value or 0) / top:.1f}") for index, value in run
             ]
             through = " ".join(map(",".join, points))
-            line += f"M{through}h0"  # with round ends, a lone point shows as a dot
+            line += f"M{through}"
+            dots += f"M{through}h0" if len(points) == 1 else ""  # no line reaches a lone point
             area += f"M{points[0][0]},100 {through}V100Z"
-    return Trace(series.name, series.tone, line, area)
+    return Trace(series.name, series.tone, line, area, dots)
