@@ -5,7 +5,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 .PHONY: test lint demo bench chaos lock redis mongod chromium
 
-test: lint redis mongod chromium
+test: lint redis mongod chromium .venv-django/installed
 	PATH="$$PATH:$(abspath $(VENV))/mongo/bin" $(BIN)/pytest -q -n 3
 
 lint: $(VENV)/installed
@@ -55,4 +55,14 @@ $(BIN)/uv:
 
 $(VENV)/installed: $(BIN)/uv pyproject.toml requirements.lock
 	$(BIN)/uv pip install -q --compile-bytecode -p $(VENV) -r requirements.lock -e .
+	touch $@
+
+# Django 6 needs Python 3.12: ours, one on the PATH or in pyenv, or else conda-forge's.
+.venv-django/bin/python: | $(BIN)/uv
+	PYENV_VERSION=3.12 $(BIN)/uv venv -q --no-project --no-python-downloads -p '>=3.12' .venv-django 2>/dev/null || { \
+		$(BIN)/uv run -q --no-project -p $(VENV) --with py-rattler==0.28.0 tests/integrations/fetch_python.py .venv-python && \
+		$(BIN)/uv venv -q -p .venv-python/bin/python .venv-django; }
+
+.venv-django/installed: .venv-django/bin/python pyproject.toml requirements.lock
+	$(BIN)/uv pip install -q --compile-bytecode -p .venv-django -c requirements.lock -e '.[django,pytest]' pytest-timeout
 	touch $@

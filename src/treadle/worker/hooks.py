@@ -23,10 +23,11 @@ def enter_all(stack: ExitStack, hooks: list[Hook], loop: Loop, *args: Any) -> No
 
 async def aenter_all(stack: AsyncExitStack, hooks: list[Hook], *args: Any) -> None:
     for hook in hooks:
-        if hook.is_async:
-            await stack.enter_async_context(hook.function(*args))
+        manager = hook.function(*args)
+        if hasattr(manager, "__aenter__"):
+            await stack.enter_async_context(manager)
         else:
-            stack.enter_context(hook.function(*args))
+            stack.enter_context(manager)
 
 
 @contextmanager

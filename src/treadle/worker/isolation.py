@@ -220,7 +220,7 @@ class Children:
             run.definition.function,
             *(hook for hook in hooks if run.definition.isolate or hook.__module__ != "__main__"),
         ]
-        modules = list(dict.fromkeys([*map(importable_module, functions), *registry.include]))
+        modules = list(dict.fromkeys([*registry.include, *map(importable_module, functions)]))
         send(
             child.requests,
             Load([os.fspath(entry) for entry in sys.path], modules, run.task, logging.root.level),

@@ -1,0 +1,15 @@
+from django.db import transaction
+from django.tasks import task
+
+from shop.models import Order
+
+
+@task(retries=5, timeout=30)
+def ship(order_id: int) -> None:
+    Order.objects.filter(id=order_id).update(shipped=True)
+    print("Shipped", Order.objects.get(id=order_id).item)
+
+
+@transaction.atomic
+def place_order(item: str) -> None:
+    ship.enqueue(Order.objects.create(item=item).id)  # stored once the order is committed

@@ -1,0 +1,121 @@
+"""The `django.tasks` backend, and the app behind each alias."""
+
+import threading
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from django.tasks import Task, TaskResult, TaskResultStatus, task_backends
+from django.tasks.backends.base import BaseTaskBackend
+from django.tasks.exceptions import TaskResultDoesNotExist
+from django.tasks.signals import task_enqueued
+from django.utils import timezone
+
+from treadle.app import App
+from treadle.integrations.django.catalog import TASK_OPTIONS, Catalog, TreadleTask
+from treadle.integrations.django.database import after_commits, open_transactions
+from treadle.integrations.django.results import PRIORITY, RUN_AFTER, as_json, result_of
+from treadle.model.errors import InvalidOption, JobNotFound
+
+PROJECT = "treadle.integrations.django.project"
+
+_OPTIONS = ("url", "namespace", "keep", "include", "on_commit", *TASK_OPTIONS)
+# Django makes a backend for each thread. They share an app, for as long as their settings are the same.
+_catalogs: list[tuple[str, dict[str, Any], Catalog]] = []
+_opening = threading.Lock()
+
+
+class Backend(BaseTaskBackend):
+    task_class = TreadleTask
+    supports_async_task = True
+    supports_defer = True
+    supports_get_result = True
+    supports_priority = True
+
+    def __init__(self, alias: str, params: dict[str, Any]) -> None:
+        super().__init__(alias, params)
+        self.catalog = _catalog_for(alias, type(self), dict(self.options))
+        self.app = self.catalog.app
+
+    def validate_task(self, task: Task) -> None:
+        """Django calls it whenever a Task is made, which is how the app comes to know them."""
+        super().validate_task(task)
+        self.catalog.add(task)
+
+    def enqueue(self, task: Task, args: Sequence[Any], kwargs: Mapping[str, Any]) -> TaskResult:
+        """Inside `atomic`, the arguments are checked now and the job is stored after the commit."""
+        super().validate_task(task)
+        args, kwargs, at = as_json(args), as_json(kwargs), task.run_after
+        headers = {PRIORITY: str(int(task.priority))} if task.priority else {}
+        if at:
+            headers[RUN_AFTER], at = at.isoformat(), at if timezone.is_aware(at) else timezone.make_aware(at)
+        transactions = open_transactions() if self.options.get("on_commit", True) else []
+        job_id = uuid.uuid4().hex if transactions else None
+        enqueuer = self.catalog.add(task).using(
+            queue=task.queue_name, priority=int(task.priority), at=at, id=job_id, headers=headers or None
+        )
+        call = enqueuer.prepare(*args, **kwargs)
+        result = TaskResult(
+            task=task,
+            id=job_id,
+            status=TaskResultStatus.READY,
+            enqueued_at=None,
+            started_at=None,
+            last_attempted_at=None,
+            finished_at=None,
+            args=args,
+            kwargs=kwargs,
+            backend=self.alias,
+            errors=[],
+            worker_ids=[],
+        )
+
+        def store() -> None:
+            object.__setattr__(result, "id", call.enqueue().id)
+            object.__setattr__(result, "enqueued_at", timezone.now())
+            task_enqueued.send(type(self), task_result=result)
+
+        after_commits(transactions, store)
+        return result
+
+    def get_result(self, result_id: str) -> TaskResult:
+        try:
+            job = self.app.job(str(result_id)).info()
+        except JobNotFound:
+            raise TaskResultDoesNotExist(result_id) from None
+        if job.task not in self.catalog.declared:
+            self.app.registry.import_includes()
+        if job.task not in self.catalog.declared:
+            raise TaskResultDoesNotExist(f"{result_id} is a job of {job.task}, which is no Django task here.")
+        return result_of(job, self.catalog.declared[job.task], self.alias)
+
+
+def get_app(alias: str = "default") -> App:
+    """The app behind a backend: for Treadle's own tasks, schedules and hooks, the dashboard and tests."""
+    backend = task_backends[alias] if alias in task_backends.settings else None
+    if not isinstance(backend, Backend):
+        raise InvalidOption(
+            f'The setting TASKS["{alias}"]["BACKEND"] must be "treadle.integrations.django.Backend".'
+        )
+    return backend.app
+
+
+def _catalog_for(alias: str, sender: type, options: dict[str, Any]) -> Catalog:
+    with _opening:
+        for known_alias, known_options, catalog in _catalogs:
+            if (known_alias, known_options) == (alias, options):
+                return catalog
+        if unknown := options.keys() - set(_OPTIONS):
+            raise InvalidOption(
+                f'TASKS["{alias}"]["OPTIONS"] has no option {min(unknown)!r}. It takes: {", ".join(_OPTIONS)}.'
+            )
+        app = App(
+            options.get("url"),
+            namespace=options.get("namespace", "treadle"),
+            include=options.get("include", ()),
+            keep=options.get("keep"),
+        )
+        app.registry.include.insert(0, PROJECT)
+        catalog = Catalog(app, alias, sender, {key: options[key] for key in TASK_OPTIONS if key in options})
+        _catalogs.append((alias, options, catalog))
+        return catalog

@@ -1,0 +1,111 @@
+"""Django's tasks as tasks of a Treadle app: how they are called, and the signals that they send."""
+
+import functools
+import inspect
+import threading
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from django.tasks import Task, TaskContext, TaskResult
+from django.tasks.signals import task_finished, task_started
+
+from treadle.app import App
+from treadle.client.info import describe_job
+from treadle.engines.records import MICRO, Details, Record
+from treadle.integrations.django.database import TidyConnections
+from treadle.integrations.django.results import as_json, result_of, succeeded
+from treadle.model.jobs import JobInfo, State
+from treadle.model.limits import Duration
+from treadle.policy.backoff import Backoff
+from treadle.policy.limits import Limit
+from treadle.policy.retries import RetryOn
+from treadle.tasks.context import current_job
+from treadle.tasks.registry import Hook
+from treadle.tasks.task import Enqueuer
+
+TASK_OPTIONS = ("retries", "backoff", "retry_on", "timeout", "limit", "isolate")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TreadleTask(Task):
+    """What `@task` makes. Its extra options are those of `App.task`, and None leaves the backend's default."""
+
+    retries: int | None = None
+    backoff: Backoff | None = None
+    retry_on: RetryOn | None = None
+    timeout: Duration | None = None
+    limit: Limit | None = None
+    isolate: bool | None = None
+
+
+class Catalog:
+    """`sender` is the backend's class, and `defaults` are task options."""
+
+    def __init__(self, app: App, alias: str, sender: type, defaults: dict[str, Any]) -> None:
+        self.app = app
+        self.declared: dict[str, Task] = {}
+        self._enqueuers: dict[str, Enqueuer[..., Any]] = {}
+        self._alias = alias
+        self._sender = sender
+        self._defaults = defaults
+        self._adding = threading.Lock()
+        app.registry.middleware.append(Hook(TidyConnections, False))
+        app.on_failure(self._announce_failure)
+
+    def add(self, task: Task) -> Enqueuer[..., Any]:
+        """Its first declaration stands. Django makes another Task at each `using`."""
+        name = task.module_path
+        with self._adding:
+            if name not in self._enqueuers:
+                own = {key: value for key in TASK_OPTIONS if (value := getattr(task, key, None)) is not None}
+                declare = self.app.task(name=name, queue=task.queue_name, **self._defaults | own)
+                self._enqueuers[name], self.declared[name] = declare(self._runner(task)), task
+            return self._enqueuers[name]
+
+    def _runner(self, task: Task) -> Any:
+        """A receiver's error is logged. It must not make a task that succeeded run again."""
+
+        def run(*args: Any, **kwargs: Any) -> Any:
+            result = self._running(task)
+            task_started.send_robust(self._sender, task_result=result)
+            value = as_json(task.func(*_context(result), *args, **kwargs))
+            current_job().raise_if_cancelled()
+            task_finished.send_robust(self._sender, task_result=succeeded(result, value))
+            return value
+
+        async def arun(*args: Any, **kwargs: Any) -> Any:
+            result = self._running(task)
+            await task_started.asend_robust(self._sender, task_result=result)
+            value = as_json(await task.func(*_context(result), *args, **kwargs))
+            current_job().raise_if_cancelled()
+            await task_finished.asend_robust(self._sender, task_result=succeeded(result, value))
+            return value
+
+        runner: Any = arun if inspect.iscoroutinefunction(task.func) else run
+        functools.update_wrapper(runner, task.func, updated=())
+        # Django passes JSON whatever the annotations say, so only the parameters' names are checked.
+        parameters = list(inspect.signature(task.func).parameters.values())[task.takes_context :]
+        runner.__signature__ = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
+        return runner
+
+    def _running(self, task: Task) -> TaskResult:
+        """From what the worker already has, which saves a trip to the store."""
+        job = current_job()
+        worker, details, now = getattr(job.host, "session", ""), job.details or Details(), time.time() * MICRO
+        record = Record(job.key, job.line, State.PROCESSING, 0, details, job.body, None, worker, round(now))
+        return result_of(describe_job(record, self.app.client.signature_of(record)), task, self._alias)
+
+    def _announce_failure(self, job: JobInfo, error: BaseException) -> None:
+        if task := self.declared.get(job.task):
+            traceback = error.__traceback__
+            with TidyConnections():
+                try:
+                    raise error
+                except BaseException:  # Django's log takes the traceback from the exception being handled
+                    error.__traceback__ = traceback
+                    task_finished.send_robust(self._sender, task_result=result_of(job, task, self._alias))
+
+
+def _context(result: TaskResult) -> list[TaskContext]:
+    return [TaskContext(task_result=result)] if result.task.takes_context else []

@@ -1,0 +1,82 @@
+"""A job, as the TaskResult that Django shows of it."""
+
+import json
+import re
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from django.conf import settings
+from django.tasks import Task, TaskResult, TaskResultStatus
+from django.tasks.base import TaskError
+from django.utils import timezone
+from django.utils.json import normalize_json
+
+from treadle.model.jobs import Attempt, JobInfo, Outcome, State
+
+# A running job does not know its priority, and a retry moves the time when it is due.
+PRIORITY, RUN_AFTER = "django.priority", "django.run_after"
+
+_STATUSES = {
+    State.PROCESSING: TaskResultStatus.RUNNING,
+    State.COMPLETED: TaskResultStatus.SUCCESSFUL,
+    State.FAILED: TaskResultStatus.FAILED,
+    State.CANCELLED: TaskResultStatus.FAILED,
+}
+
+
+def as_json(value: Any) -> Any:
+    """Django's check lets subclasses through, such as choices and safe strings. The round trip makes them plain."""
+    return json.loads(json.dumps(normalize_json(value)))
+
+
+def result_of(job: JobInfo, declared: Task, alias: str) -> TaskResult:
+    run_after = job.headers.get(RUN_AFTER)
+    task = replace(
+        declared,
+        backend=alias,
+        queue_name=job.queue,
+        priority=int(job.headers.get(PRIORITY, 0)),
+        run_after=datetime.fromisoformat(run_after) if run_after else None,
+    )
+    # Only the latest attempts are kept, but Django counts them by their workers.
+    workers = [attempt.worker for attempt in job.history] + [job.worker] * (job.state is State.PROCESSING)
+    errors = [_error(attempt) for attempt in job.history if attempt.error or attempt.outcome is Outcome.LOST]
+    if job.state is State.CANCELLED:
+        errors.append(TaskError(exception_class_path="treadle.JobCancelled", traceback=""))
+    result = TaskResult(
+        task=task,
+        id=job.id,
+        status=_STATUSES.get(job.state, TaskResultStatus.READY),
+        enqueued_at=_local(job.created_at),
+        started_at=_local((job.history and job.history[0].started_at) or job.started_at),
+        last_attempted_at=_local(job.started_at),
+        finished_at=_local(job.finished_at),
+        args=job.args,
+        kwargs=job.kwargs,
+        backend=alias,
+        errors=errors,
+        worker_ids=[""] * (job.attempts - len(workers)) + workers,
+    )
+    return _returning(result, job.result)
+
+
+def succeeded(running: TaskResult, value: Any) -> TaskResult:
+    return _returning(replace(running, status=TaskResultStatus.SUCCESSFUL, finished_at=timezone.now()), value)
+
+
+def _returning(result: TaskResult, value: Any) -> TaskResult:
+    object.__setattr__(result, "_return_value", value)
+    return result
+
+
+def _local(moment: datetime | None) -> datetime | None:
+    return moment if moment is None or settings.USE_TZ else timezone.make_naive(moment)
+
+
+def _error(attempt: Attempt) -> TaskError:
+    """The summary has the class's name, and the traceback its module too."""
+    name, traceback = re.escape((attempt.error or "").partition(":")[0]), attempt.traceback or ""
+    paths = re.findall(rf"^(?:  \| )?((?:[\w<>]+\.)*{name})(?::|$)", traceback, re.M) if name else []
+    path = paths[-1] if paths else f"treadle.Job{'Crashed' if attempt.outcome is Outcome.LOST else 'Failed'}"
+    return TaskError(exception_class_path=path if "." in path else f"builtins.{path}", traceback=traceback)

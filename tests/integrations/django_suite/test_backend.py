@@ -1,0 +1,221 @@
+"""The backend, through Django's own API."""
+
+import asyncio
+import json
+import threading
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+import pytest
+from asgiref.sync import sync_to_async
+from django.db import connections, transaction
+from django.tasks import TaskResultStatus, default_task_backend, task
+from django.tasks.exceptions import TaskResultDoesNotExist, TaskResultMismatch
+from django.tasks.signals import task_enqueued, task_finished, task_started
+from django.test import override_settings
+from django.utils import timezone
+from django.utils.safestring import mark_safe
+
+import treadle
+from treadle.integrations.django import Backend, enqueue_on_commit, get_app
+
+seen = []
+
+
+@task
+def echo(value: tuple[int, int] | None = None):
+    seen.append(value)
+    return (value,)
+
+
+@task(takes_context=True)
+async def describe(context, suffix):
+    result = context.task_result
+    return [result.id, result.status, context.attempt, result.task.priority, result.task.queue_name, suffix]
+
+
+@task(takes_context=True, retries=2)
+def flaky(context, failures):
+    if context.attempt <= failures:
+        json.loads("{") if context.attempt == 1 else 1 / 0
+    return len(context.task_result.errors)
+
+
+@task(timeout=0.05)
+async def stuck():
+    await asyncio.Event().wait()
+
+
+@task
+def query():
+    connections["default"].cursor().execute("SELECT 1")
+    seen.append(connections["default"])
+
+
+@task
+async def aquery():
+    await sync_to_async(query.func)()
+
+
+@get_app().task
+async def native():
+    await sync_to_async(query.func)()
+
+
+@pytest.fixture
+def treadle_app():
+    seen.clear()
+    return get_app()
+
+
+@pytest.fixture
+def signals():
+    heard = []
+
+    def note(sender, task_result, **_):
+        heard.append((sender, task_result.status))
+
+    for signal in (task_enqueued, task_started, task_finished):
+        signal.connect(note)
+    yield heard
+
+
+def test_a_result_from_ready_to_successful(treadle_jobs, signals):
+    result = echo.enqueue((1, 2))
+    treadle_jobs.assert_enqueued(get_app().task_named(echo.module_path), value=[1, 2])
+    assert (echo.get_result(result.id).status, result.attempts) == ("READY", 0)
+    treadle_jobs.drain()
+    result.refresh()
+    assert (result.return_value, result.attempts, result.errors, seen) == ([[1, 2]], 1, [], [[1, 2]])
+    assert result.enqueued_at <= result.started_at + timedelta(seconds=0.01)
+    assert result.started_at == result.last_attempted_at <= result.finished_at
+    assert signals == [(Backend, "READY"), (Backend, "RUNNING"), (Backend, "SUCCESSFUL")]
+
+
+def test_async_tasks_calls_and_context(treadle_jobs):
+    result = asyncio.run(describe.using(priority=-7, queue_name="slow").aenqueue(suffix="!"))
+    treadle_jobs.drain()
+    assert asyncio.run(describe.aget_result(result.id)).return_value == [
+        result.id,
+        "RUNNING",
+        1,
+        -7,
+        "slow",
+        "!",
+    ]
+
+
+@pytest.mark.parametrize("use_tz", [True, False])
+def test_priorities_and_deferral(treadle_jobs, use_tz):
+    with override_settings(USE_TZ=use_tz, TIME_ZONE="Asia/Tokyo"):
+        later = timezone.now() + timedelta(hours=1)
+        deferred = echo.using(run_after=later, priority=100).enqueue("later")
+        for priority in (0, 100, -100):
+            echo.using(priority=priority).enqueue(priority)
+        treadle_jobs.run_for(3500)
+        assert seen == [100, 0, -100]
+        treadle_jobs.run_for(101)
+        found = echo.get_result(deferred.id)
+        assert (found.status, found.task, timezone.is_aware(found.finished_at)) == (
+            "SUCCESSFUL",
+            deferred.task,
+            use_tz,
+        )
+
+
+def test_retries_and_the_final_failure(treadle_jobs, signals, caplog):
+    mended, broken = flaky.enqueue(2), flaky.enqueue(3)
+    treadle_jobs.drain(check=False)
+    broken.refresh()
+    assert (broken.status, broken.attempts, broken.finished_at) == ("READY", 1, None)
+    treadle_jobs.run_for(60, check=False)
+    mended.refresh(), broken.refresh()
+    assert (mended.return_value, mended.attempts, broken.status) == (2, 3, "FAILED")
+    assert [error.exception_class for error in broken.errors] == [
+        json.JSONDecodeError,
+        *[ZeroDivisionError] * 2,
+    ]
+    assert signals.count((Backend, "FAILED")) == 1
+    (logged,) = (each for each in caplog.records if each.name == "django.tasks" and each.exc_info)
+    assert logged.exc_info[0] is ZeroDivisionError
+
+
+def test_timeouts_and_cancels_are_failures(treadle_jobs):
+    results = [stuck.enqueue(), echo.enqueue()]
+    get_app().job(results[1].id).cancel()
+    treadle_jobs.drain(check=False)
+    found = [default_task_backend.get_result(result.id) for result in results]
+    assert [(each.status, each.errors[-1].exception_class) for each in found] == [
+        ("FAILED", treadle.JobTimedOut),
+        ("FAILED", treadle.JobCancelled),
+    ]
+
+
+def test_a_broken_receiver_does_not_fail_the_task(treadle_jobs):
+    def broken(**_):
+        raise RuntimeError
+
+    task_finished.connect(broken)
+    result = echo.enqueue()
+    treadle_jobs.drain()
+    task_finished.disconnect(broken)
+    assert echo.get_result(result.id).status == "SUCCESSFUL"
+
+
+def test_choices_and_safe_strings_arrive_as_plain_json(treadle_jobs):
+    echo.enqueue({"status": TaskResultStatus.READY, "html": mark_safe("<b>")})
+    treadle_jobs.drain()
+    assert [(type(value), value) for value in seen[0].values()] == [(str, "READY"), (str, "<b>")]
+
+
+def test_mistakes_are_refused(treadle_jobs):
+    with pytest.raises(TypeError, match="Unsupported type"):
+        echo.enqueue(datetime.now())
+    with pytest.raises(treadle.InvalidArguments, match="valeu"):
+        echo.enqueue(valeu=1)
+    assert get_app().jobs().total == 0
+    for unknown in ("nothing", "", native.enqueue().id):
+        with pytest.raises(TaskResultDoesNotExist):
+            echo.get_result(unknown)
+    with pytest.raises(TaskResultMismatch):
+        echo.get_result(query.enqueue().id)
+    with pytest.raises(treadle.InvalidOption, match="no option 'URL'"):
+        Backend("default", {"OPTIONS": {"URL": "memory://"}})
+    with pytest.raises(treadle.InvalidOption, match="BACKEND"):
+        get_app("missing")
+
+
+def test_jobs_wait_for_every_open_transaction(treadle_jobs, signals):
+    app = get_app()
+    with transaction.atomic(using="other"):
+        with transaction.atomic():
+            result = echo.enqueue("kept")
+            enqueue_on_commit(native.prepare())
+            with suppress(KeyError), transaction.atomic():
+                echo.enqueue("undone")
+                raise KeyError
+        assert (app.jobs().total, signals, result.enqueued_at) == (0, [], None)
+        job_id = result.id
+    with suppress(KeyError), transaction.atomic():
+        echo.enqueue("undone")
+        assert echo.get_result(job_id).args == ["kept"]
+        raise KeyError
+    assert [job.args for job in app.jobs(order="asc")] == [("kept",), ()]
+
+
+def test_waiting_can_be_turned_off():
+    with transaction.atomic():
+        result = echo.using(backend="eager").enqueue()
+        assert get_app("eager").job(result.id).info().state == "pending"
+
+
+def test_connections_are_closed_after_jobs(treadle_jobs):
+    query.enqueue(), aquery.enqueue(), native.enqueue()
+    treadle_jobs.drain(concurrency=4)
+    assert [connection.connection for connection in set(seen)] == [None] * 3
+
+
+def test_threads_share_the_app(treadle_app):
+    thread = threading.Thread(target=lambda: seen.append(get_app()))
+    thread.start(), thread.join()
+    assert seen == [treadle_app]
