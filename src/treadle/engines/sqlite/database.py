@@ -43,6 +43,7 @@ _PROCEDURES = (
     "restore",
 )
 _BUSY_SLICE_MS = 10  # SQLite's own back-off grows to 100 ms, and would lose every race to a busy writer
+_MAPPED_BYTES = 256 * 2**20  # so that a random read costs no system call
 WAL_LIMIT = 64 * 2**20
 
 
@@ -56,7 +57,7 @@ class Database:
         self.address = f"sqlite:///{path}" if path else "memory://"
         self.durable = Channel(self, sync)
         self.relaxed = Channel(self, "normal") if path else self.durable
-        self.reader = Channel(self, "normal") if path else self.durable
+        self.reader = Channel(self, "normal", _MAPPED_BYTES) if path else self.durable
 
     @classmethod
     def from_url(cls, url: str, namespace: str) -> "Database":
@@ -77,7 +78,7 @@ class Database:
             raise InvalidOption(f"{name} starts with a home folder that cannot be found.") from None
         return cls(path, namespace, sync=sync, timeout=timeout_of(options, 30))
 
-    def connect(self, sync: str) -> apsw.Connection:
+    def connect(self, sync: str, mapped: int = 0) -> apsw.Connection:
         if self.path:
             check_location(self.path)
         connection = apsw.Connection(str(self.path or ":memory:"))
@@ -86,7 +87,7 @@ class Database:
             self._adopt(connection)
             connection.execute(
                 f"PRAGMA synchronous={sync}; PRAGMA fullfsync=ON; PRAGMA temp_store=MEMORY;"
-                f"PRAGMA cache_size=-4096; PRAGMA journal_size_limit={WAL_LIMIT // 8};"
+                f"PRAGMA cache_size=-4096; PRAGMA journal_size_limit={WAL_LIMIT // 8}; PRAGMA mmap_size={mapped};"
                 + "".join(scripts.load(name, self.namespace) for name in _PROCEDURES)
             ).fetchall()
         except BaseException:
@@ -143,10 +144,10 @@ def _truncate_wal(connection: apsw.Connection) -> None:
 class Channel:
     """One connection, opened at first use and used by one thread at a time."""
 
-    def __init__(self, database: Database, sync: str) -> None:
+    def __init__(self, database: Database, sync: str, mapped: int = 0) -> None:
         self.lock = threading.Lock()
         self._database = database
-        self._sync = sync
+        self._settings = (sync, mapped)
         self._connection: apsw.Connection | None = None
         with _forking:
             _channels.add(self)
@@ -158,7 +159,7 @@ class Channel:
             try:
                 with self.lock:
                     if self._connection is None:
-                        self._connection = self._database.connect(self._sync)
+                        self._connection = self._database.connect(*self._settings)
                     return action(self._connection, *args)
             except apsw.ConstraintError:
                 raise
