@@ -1,43 +1,73 @@
 -- Passes changes on: to dependants, a bounded piece at a time, and to the next job with a unique name.
 
-local MAX_TOLD = 400
+local MAX_TOLD = 300
 
 local function dependants_of(key, after, limit)
   return call('ZRANGE', EDGES, '(' .. key .. after, '(' .. key .. ':', 'BYLEX', 'LIMIT', '0', int(limit))
 end
 
--- It acts on the parent's state as it is now, so being told twice does no harm. Returns what it cost.
-local function tell(child_key, parent_key, state)
-  if state == 'completed' then
-    if call('ZREM', UNMET, child_key .. parent_key) == 0 then return 0.25 end
-    if call('ZRANGE', UNMET, '[' .. child_key, '(' .. child_key .. ':', 'BYLEX', 'LIMIT', '0', '1')[1] then return 0.25 end
-  elseif not call('ZSCORE', UNMET, child_key .. parent_key) then
-    return 0.25
-  end
-  local child, dead = find(child_key, 'waiting'), not state or state == 'failed' or state == 'cancelled'
-  if not child then return 1 end
-  local was_its_cause = not dead and child.details.cause == tonumber(parent_key)
-  if not was_its_cause and (child.state ~= 'waiting' or not (dead or state == 'completed')) then return 1 end
+local function has_unmet(key)
+  return call('ZRANGE', UNMET, '[' .. key, '(' .. key .. ':', 'BYLEX', 'LIMIT', '0', '1')[1] ~= nil
+end
+
+local function replace(child)
   place(child)
   return 1 + #child.details.after / 10
 end
 
-local function tell_dependants(key, after, room)
-  local parent, edges = find(key, 'completed'), dependants_of(key, after, math.ceil(room))
-  local last_piece = #edges < math.ceil(room)
-  for _, edge in ipairs(edges) do
-    if room <= 0 then
-      last_piece = false
-      break
-    end
-    after = string.sub(edge, #key + 1)
-    room = room - tell(after, key, parent and parent.state)
-    if not parent then
-      call('ZREM', EDGES, edge)
-      call('ZREM', UNMET, after .. key)
+-- These three act on the parent's state as it is now, so being told twice does no harm. Each returns its cost.
+local function tell_of_success(parent, children)
+  local edges, free, by_line, cost = {}, {}, {}, #children / 4
+  for i, key in ipairs(children) do edges[i] = key .. parent end
+  if call('ZREM', UNMET, unpack(edges)) == 0 then return cost end
+  for _, key in ipairs(children) do
+    if not has_unmet(key) then free[#free + 1] = key end
+  end
+  for _, child in ipairs(load(free)) do
+    local details = child.details
+    if probe(child, 'waiting') and (child.state == 'waiting' or details.cause) then
+      if details.cause or details.lane or details.unique or details.due or details.expires then
+        cost = cost + replace(child)
+      else
+        by_line[child.line], cost = by_line[child.line] or {}, cost + 0.5
+        table.insert(by_line[child.line], child.key)
+      end
     end
   end
-  if last_piece then call('HDEL', CHORES, key) else call('HSET', CHORES, key, after) end
+  for line, keys in pairs(by_line) do move(line, keys, 'waiting', 'pending') end
+  return cost
+end
+
+local function tell_of_death(parent, key)
+  local child = call('ZSCORE', UNMET, key .. parent) and find(key, 'waiting')
+  return child and child.state == 'waiting' and replace(child) or 1
+end
+
+local function tell_of_revival(parent, key)
+  local child = find(key, 'failed')
+  return child and child.details.cause == tonumber(parent) and replace(child) or 1
+end
+
+-- `parent` is nil if it has been deleted. Returns the room that is left.
+local function tell_dependants(key, parent, after, room)
+  local most, children, state = math.ceil(room), {}, parent and parent.state
+  for i, edge in ipairs(dependants_of(key, after, most)) do children[i] = string.sub(edge, #key + 1) end
+  local told = 0
+  if state == 'completed' and children[1] then
+    if parent.details.revived then -- it may have run again before its dependants heard of the retry
+      for _, child in ipairs(children) do tell_of_revival(key, child) end
+    end
+    room, told = room - tell_of_success(key, children), #children
+  end
+  while told < #children and room > 0 do
+    told = told + 1
+    room = room - ((not state or ENDED[state]) and tell_of_death or tell_of_revival)(key, children[told])
+    if not parent then
+      call('ZREM', EDGES, key .. children[told])
+      call('ZREM', UNMET, children[told] .. key)
+    end
+  end
+  if told == #children and told < most then call('HDEL', CHORES, key) else call('HSET', CHORES, key, children[told]) end
   return room - 0.25
 end
 
@@ -61,7 +91,7 @@ local function follow_up()
   local room, chores = MAX_TOLD, call('HRANDFIELD', CHORES, '200')
   while chores[1] and room > 0 do
     for _, key in ipairs(chores) do
-      if room > 0 then room = tell_dependants(key, call('HGET', CHORES, key), room) end
+      if room > 0 then room = tell_dependants(key, find(key, 'completed'), call('HGET', CHORES, key), room) end
     end
     chores = call('HRANDFIELD', CHORES, '200')
   end

@@ -73,14 +73,22 @@ end
 
 -- Makes `keys` wait for the jobs in `after`. Returns those jobs' keys, and whether all are still on their way.
 local function link(keys, after)
-  local parents, under_way = {}, true
+  local parents, parent_keys, found, edges, unmet = {}, {}, {}, {}, {}
   for i, reference in ipairs(after) do
     parents[i] = reference < 0 and tonumber(made[-reference]) or reference
-    local parent_key, edges, unmet = int(parents[i]), {}, {}
-    local parent = find(parent_key)
-    for j, key in ipairs(keys) do edges[j], unmet[j] = parent_key .. key, key .. parent_key end
-    zadd(EDGES, edges, nil, '0')
-    if not parent or parent.state ~= 'completed' then zadd(UNMET, unmet, nil, '0') end
+    parent_keys[i] = int(parents[i])
+  end
+  local under_way, likely = true, 'waiting'
+  for _, parent in ipairs(load(parent_keys)) do
+    found[parent.key] = probe(parent, likely)
+    likely = parent.state
+  end
+  for _, parent_key in ipairs(parent_keys) do
+    local parent = found[parent_key]
+    for _, key in ipairs(keys) do
+      edges[#edges + 1] = parent_key .. key
+      if not parent or parent.state ~= 'completed' then unmet[#unmet + 1] = key .. parent_key end
+    end
     if not parent then
       call('HSET', CHORES, parent_key, '')
     elseif not parent.details.awaited then
@@ -89,6 +97,8 @@ local function link(keys, after)
     end
     under_way = under_way and parent and not ENDED[parent.state]
   end
+  zadd(EDGES, edges, nil, '0')
+  if unmet[1] then zadd(UNMET, unmet, nil, '0') end
   return parents, under_way
 end
 
