@@ -100,7 +100,13 @@ def main():
     parser.add_argument("--blocked", type=int, default=1_000_000)
     parser.add_argument("--members", type=int, default=100_000)
     options = parser.parse_args()
-    print_ratios([row for engine in options.engines for row in ratios(engine, options.jobs, options.blocked, options.members)])
+    print_ratios(
+        [
+            row
+            for engine in options.engines
+            for row in ratios(engine, options.jobs, options.blocked, options.members)
+        ]
+    )
 
 
 if __name__ == "__main__":
