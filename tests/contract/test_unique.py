@@ -68,6 +68,21 @@ def test_a_replayed_job_waits_for_the_one_that_has_its_key(app, broken):
     assert first.info().attempts == 2
 
 
+@pytest.mark.parametrize("ending", ["retries", "cancel"])
+def test_the_head_of_an_ordered_lane_keeps_its_key_while_it_backs_off(app, ran, ending):
+    @app.task(backoff=treadle.constant(60), lane_limit=treadle.Limit(ordered=True))
+    def refresh(n):
+        assert n == 2 or treadle.current_job().attempt == 2
+        ran.append(n)
+
+    head = refresh.using(lane="a", unique="k").enqueue(1)
+    drain(app)
+    refresh.using(lane="a", unique="k").enqueue(2)
+    head.cancel() if ending == "cancel" else advance(app, 61)
+    drain(app)
+    assert ran == [1, 2][ending == "cancel" :]
+
+
 def test_a_debounce_keeps_the_last_arguments_and_is_bounded(app, echo, ran):
     debounced = echo.using(unique="k", debounce=50, max_wait=120)
     for value in ("a", "b" * 5000, "c"):

@@ -117,6 +117,17 @@ def test_dependants_end_with_no_worker(app, echo, ending):
     assert echo.using(after=first).enqueue().info().state == "cancelled"
 
 
+def test_nothing_revives_a_job_that_waits_for_a_deleted_one(app, echo, ran):
+    cancelled, deleted = echo.map(["cancelled", "deleted"])
+    last = echo.using(after=[cancelled, deleted]).enqueue("last")
+    cancelled.cancel()
+    deleted.delete()
+    cancelled.retry()
+    last.retry()
+    drain(app)
+    assert (ran, last.info().state) == (["cancelled"], "cancelled")
+
+
 def test_a_wrong_workflow_stores_nothing(app, echo):
     nothing = app.task(name="nothing")(lambda: None)
     for wrong in (

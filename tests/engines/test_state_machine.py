@@ -64,7 +64,8 @@ class Side:
     """One engine. Keys differ between engines, so it speaks of jobs by their number in order of arrival."""
 
     def __init__(self, url):
-        self.engine = open_engine(url, f"machine-{uuid.uuid4().hex}")
+        self.namespace = f"machine-{uuid.uuid4().hex}"
+        self.engine = open_engine(url, self.namespace)
         self.keys = []
 
     def numbers(self, keys):

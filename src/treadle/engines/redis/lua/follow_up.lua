@@ -62,10 +62,7 @@ local function tell_dependants(key, parent, after, room)
   while told < #children and room > 0 do
     told = told + 1
     room = room - ((not state or ENDED[state]) and tell_of_death or tell_of_revival)(key, children[told])
-    if not parent then
-      call('ZREM', EDGES, key .. children[told])
-      call('ZREM', UNMET, children[told] .. key)
-    end
+    if not parent then call('ZREM', EDGES, key .. children[told]) end -- it stays unmet, so nothing revives the child
   end
   if told == #children and told < most then call('HDEL', CHORES, key) else call('HSET', CHORES, key, children[told]) end
   return room - 0.25

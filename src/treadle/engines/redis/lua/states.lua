@@ -98,7 +98,8 @@ local function let_go(job, state)
     offer(job.line, details.lane)
   end
   if details.due or details.expires then call('ZREM', TIMERS, key) end
-  if details.unique and not ACTIVE[state] and not ENDED[job.state] then
+  -- The head of an ordered lane keeps its name while it backs off, or it and its successor would wait for each other.
+  if details.unique and (over or not (ACTIVE[state] or details.heads)) and not ENDED[job.state] then
     local record = unique_record(details.unique)
     if record.holder == key then record.holder, vacated[details.unique] = nil, true end
     if over then record.waiters[key] = nil end

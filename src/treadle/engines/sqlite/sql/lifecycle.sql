@@ -43,7 +43,8 @@ END;
 -- Frees what a job may not keep in its new state, which is 8 once it is deleted. Every ending comes through here.
 PROCEDURE let_go (key, line, lane, uniq, was, state) BEGIN
   INSERT INTO offer_lane VALUES (NEW.line, iif(-1 IN (NEW.was, NEW.state), NEW.lane, NULL));
-  INSERT INTO wake_successor VALUES (iif(NEW.was IN (-1, 2, 3) AND NEW.state NOT IN (-1, 2), NEW.uniq, NULL));
+  INSERT INTO wake_successor
+  VALUES (iif(NEW.was IN (-1, 2, 3) AND NEW.state NOT IN (-1, 2) OR NEW.was = 0 AND NEW.state >= 4, NEW.uniq, NULL));
   INSERT INTO $chores
   SELECT NEW.key, 0 WHERE (NEW.was < 4 AND NEW.state >= 4 OR NEW.was IN (5, 6) OR NEW.state = 8)
     AND EXISTS (SELECT 1 FROM $edges WHERE parent = NEW.key)
@@ -76,7 +77,8 @@ CREATE TEMP TRIGGER head_ended AFTER DELETE ON $heads BEGIN
   INSERT INTO ring_bell VALUES (true);
 END;
 
--- Of the jobs with one unique name, only one may be pending or running.
+-- Of the jobs with one unique name, only one may be pending or running. The head of an ordered lane
+-- keeps the name while it backs off, or it and its successor would wait for each other.
 PROCEDURE wake_successor (uniq) WHEN NEW.uniq IS NOT NULL BEGIN
   INSERT INTO place VALUES ((SELECT min(key) FROM $jobs WHERE uniq = NEW.uniq AND state = 1));
 END;
@@ -106,6 +108,7 @@ PROCEDURE place_at (key, now, dead_parent) BEGIN
         WHEN uniq IS NOT NULL AND EXISTS (
           SELECT 1 FROM $jobs WHERE uniq = job.uniq AND state BETWEEN 2 AND 3 AND key <> NEW.key
           UNION ALL SELECT 1 FROM $jobs WHERE uniq = job.uniq AND state = -1 AND key <> NEW.key
+          UNION ALL SELECT 1 FROM $jobs CROSS JOIN $heads USING (key) WHERE uniq = job.uniq AND state = 0 AND key <> NEW.key
         ) THEN 1
         ELSE iif(lane IS NULL, 2, -1)
       END
@@ -124,7 +127,6 @@ PROCEDURE tell (parent, child, state) BEGIN
       cause = NEW.parent OR state = 1 AND NOT EXISTS (SELECT 1 FROM $edges WHERE child = NEW.child AND met = 0)
     )
   ));
-  DELETE FROM $edges WHERE parent = NEW.parent AND child = NEW.child AND NEW.state = 8;
 END;
 
 CREATE TEMP TABLE told (parent INTEGER, child INTEGER);
