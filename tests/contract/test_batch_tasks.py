@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pytest
 
 import treadle
+from tests.contract.test_limits import Overlap
 from tests.support import advance, drain, eventually
 
 
@@ -47,6 +48,37 @@ def test_one_bad_item_fails_alone(app, ran, slots):
     assert failed == [(37,)]
     assert {job.attempts for job in app.jobs()} == {1}
     assert app.queue().counts()["completed"] == 99
+
+
+@pytest.mark.parametrize("lanes", [[None], ["a", "b", None]])
+def test_the_halves_of_a_batch_keep_to_a_running_limit(app, ran, lanes):
+    overlap = Overlap()
+
+    @app.batch_task(size=8, retries=0, limit=treadle.Limit(running=1))
+    def save(numbers):
+        overlap.visit()
+        assert 5 not in numbers
+        ran.extend(numbers)
+
+    save.enqueue_many(save.using(lane=lanes[n % len(lanes)]).prepare(n) for n in range(20))
+    drain(app)
+    assert (overlap.most[""], sorted(ran)) == (1, [n for n in range(20) if n != 5])
+    assert [job.args for job in app.jobs(state="failed")] == [(5,)]
+
+
+def test_each_half_of_a_batch_counts_against_a_rate(app, ran):
+    @app.batch_task(size=4, every=0, retries=0, limit=treadle.Limit(rate="1/h"))
+    def save(numbers):
+        ran.append(numbers)
+        assert 3 not in numbers
+
+    save.map(range(4))
+    with app.worker():
+        for calls in range(1, 5):
+            eventually(lambda calls=calls: len(ran) >= calls and not app.queue().counts()["processing"])
+            assert len(ran) == calls
+            advance(app, 3601)
+    assert ran == [[0, 1, 2, 3], [0, 1], [2], [3]]
 
 
 def test_retry_puts_the_whole_batch_back(app, ran):
