@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import assert_type
 
 import treadle
-from treadle import Call, Job, JobInfo, Page
+from treadle import Call, Flow, Job, JobInfo, Page
 
 app = treadle.App()
 
@@ -29,6 +29,39 @@ async def fetch(url: str) -> bytes:
 @app.task(queue="sums")
 async def add(a: int, b: int) -> int:
     return a + b
+
+@app.task
+def size(data: bytes, unit: int = 1) -> int:
+    return len(data) // unit
+
+@app.task
+def total(sizes: list[int]) -> float:
+    job = treadle.current_job()
+    assert_type(job.step("size", size, b"", unit=2), int)
+    job.step("size", size, "text")  # ! arg-type
+    return sum(sizes)
+
+@app.batch_task(size=10, limit=treadle.Limit(rate="5/s"))
+def save(rows: list[int]) -> None: ...
+
+@app.batch_task
+async def send(rows: list[str]) -> None: ...
+
+assert_type(fetch.prepare("u").then(size), Flow[int])
+assert_type(fetch.prepare("u").then(size.using(lane=7)).enqueue(), Job[int])
+assert_type(fetch.prepare("u").then(size, unit=2), Flow[int])
+assert_type(size.prepare(b"").then(add, 2), Flow[int])
+assert_type(size.prepare(b"").then(fetch.prepare("u")), Flow[bytes])
+assert_type(treadle.gather([size.prepare(b""), add.prepare(1, 2)]), Flow[list[int]])
+assert_type(treadle.gather(size.prepare(data) for data in [b""]).then(total).enqueue(), Job[float])
+assert_type(save.enqueue(1), Job[None])
+assert_type(send.map(["a"]), list[Job[None]])
+assert_type(size.using(unique=True, debounce=5, after=[save.enqueue(1)]).enqueue(b""), Job[int])
+fetch.prepare("u").then(total)  # ! call-overload
+treadle.gather([fetch.prepare("u")]).then(total)  # ! call-overload
+fetch.prepare("u").then(size, unit="2")  # ! call-overload
+save.enqueue([1])  # ! arg-type
+size.using(after=["id"])  # ! list-item
 
 path = Path()
 assert_type(resize(path), str)
@@ -51,6 +84,9 @@ async def main() -> None:
     assert_type(await (await fetch.aenqueue("u")).aresult(), bytes)
     assert_type(await resize.amap([path]), list[Job[str]])
     assert_type(await app.ajobs(), Page[JobInfo])
+    assert_type(await treadle.current_job().astep("get", fetch, "u"), bytes)
+    assert_type(await treadle.current_job().astep("size", size, b""), int)
+    assert_type(await fetch.prepare("u").then(size).aenqueue(), Job[int])
     await fetch.aenqueue(1)  # ! arg-type
     fetch.aenqueue("u")  # ! unused-coroutine
 

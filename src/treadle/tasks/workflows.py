@@ -1,7 +1,7 @@
 """Workflows: calls joined by `then` and `gather`."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, overload
+from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
 
 from msgspec import Struct
 
@@ -13,9 +13,7 @@ from treadle.model import limits
 from treadle.model.errors import InvalidOption
 from treadle.tasks.plans import Output, Plan
 
-if TYPE_CHECKING:
-    from treadle.tasks.task import Enqueuer
-
+P = ParamSpec("P")
 R = TypeVar("R")
 T = TypeVar("T")
 A_contra = TypeVar("A_contra", contravariant=True)
@@ -23,10 +21,10 @@ A_contra = TypeVar("A_contra", contravariant=True)
 DEFAULT_QUEUE = "default"
 
 
-class Takes(Protocol[A_contra, R]):
-    """A task that can be called with one argument."""
+class Takes(Protocol[A_contra, P, R]):
+    """A task, with its first parameter set apart from the rest."""
 
-    def prepare(self, argument: A_contra, /) -> "Flow[R]": ...
+    def prepare(self, argument: A_contra, /, *args: P.args, **kwargs: P.kwargs) -> "Flow[R]": ...
 
 
 class Flow(Struct, Generic[R], frozen=True, gc=False):
@@ -35,11 +33,7 @@ class Flow(Struct, Generic[R], frozen=True, gc=False):
     @overload
     def then(self, step: "Flow[T]", /) -> "Flow[T]": ...
     @overload
-    def then(self, step: Takes[R, T], /) -> "Flow[T]": ...
-    @overload
-    def then(self, step: "Enqueuer[..., T]", first: Any, /, *args: Any, **kwargs: Any) -> "Flow[T]": ...
-    @overload
-    def then(self, step: "Enqueuer[..., T]", /, **kwargs: Any) -> "Flow[T]": ...
+    def then(self, step: Takes[R, P, T], /, *args: P.args, **kwargs: P.kwargs) -> "Flow[T]": ...
     def then(self, step: Any, /, *args: Any, **kwargs: Any) -> "Flow[Any]":
         """Run `step` next. A task gets this result, then `args`; a prepared call gets only its own arguments."""
         if isinstance(step, Flow) and (args or kwargs):
