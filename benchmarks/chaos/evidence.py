@@ -1,11 +1,12 @@
 """What a chaos run leaves behind, and what must be true of every job in it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
 from benchmarks.chaos.ledger import Ledger, Line
+from benchmarks.chaos.tasks import UNCOUNTED
 from treadle import App, Job, TreadleError
 
 _REPORTED_WITHIN = 2.0  # a run that ended this long before a fault should be on record by then
@@ -67,10 +68,28 @@ class Evidence:
                 ended = max(ended, earlier.ended)
         return ended + _REPORTED_WITHIN
 
+    def undisturbed(self, starts: Iterable[Line], ending: str = "end") -> list[tuple[float, float]]:
+        """When runs began and ended, but for those that a fault may have left running without their claim."""
+        ends = {(line.subject, line.attempt, line.pid): line.time for line in self.ledger.lines(ending)}
+        return sorted(
+            (start.time, end)
+            for start in starts
+            if (end := ends.get((start.subject, start.attempt, start.pid)))
+            and not any(
+                fault.machine == start.machine
+                and fault.began < end
+                and start.time < fault.ended + _REPORTED_WITHIN
+                for fault in self.faults
+            )
+        )
+
     def violations(self) -> Iterator[str]:
         finished = {name for name, _ in self.ends}
         yield from (f"{name} was lost: it never ran to its end" for name in self.jobs.keys() - finished)
-        counts = sum((Counter(queue.counts) for queue in self.app.queues()), Counter())
+        queues = {queue.name: +Counter(queue.counts) for queue in self.app.queues()}
+        if (uncounted := queues.pop(UNCOUNTED, {})).keys() - {"completed"}:
+            yield f"Not every tick and unique job completed: {dict(uncounted)}"
+        counts = sum(queues.values(), Counter())
         if counts != {"completed": len(self.jobs)}:
             yield f"{len(self.jobs):,} jobs were accepted, but the store counts {dict(counts)}"
         for first, _, cause in self.reruns:

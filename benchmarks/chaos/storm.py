@@ -12,6 +12,7 @@ import psutil
 
 from benchmarks.chaos import tasks
 from benchmarks.chaos.evidence import Evidence, Fault
+from benchmarks.chaos.flow_control import one_job_a_tick
 from benchmarks.chaos.ledger import Ledger
 from benchmarks.chaos.processes import Machine, Server
 from benchmarks.chaos.proxy import Proxy
@@ -68,11 +69,13 @@ class Storm:
                 kind = strike.__name__.strip("_").replace("_", " ")
                 self._faults.append(Fault(kind, machine, began, time.monotonic()))
                 producing.result()
+        tasks.app.schedules.pause(tasks.SCHEDULE)
         self._wait_for_calm()
         return Evidence(tasks.app, self._ledger, self._jobs, self._sent, self._faults)
 
     def violations(self, evidence: Evidence) -> Iterator[str]:
         yield from evidence.violations()
+        yield from one_job_a_tick(evidence)
         for kind, names in self._names.items():
             yield from WORKLOADS[kind].violations(evidence, names)
 
@@ -83,7 +86,8 @@ class Storm:
                 f"{kind}-{number}" for number, drawn in zip(numbers, kinds, strict=True) if drawn == kind
             ]
             self._sent |= dict.fromkeys(names, time.monotonic())
-            self._jobs |= zip(names, WORKLOADS[kind].enqueue(names), strict=True)
+            if jobs := WORKLOADS[kind].enqueue(names):
+                self._jobs |= zip(names, jobs, strict=True)
             self._names[kind] += names
 
     def _is_up(self, machine: Machine) -> bool:

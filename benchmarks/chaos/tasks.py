@@ -6,8 +6,11 @@ import time
 
 import treadle
 from benchmarks.chaos.ledger import note
+from treadle import Limit
 
 app = treadle.App("memory://")  # bound to the real store by the command line, and by the producer
+RUNNING, RATE, PERIOD, TICK = 2, 5, 0.2, 0.25
+UNCOUNTED = "uncounted"  # the queue of jobs that are not one to a request
 
 
 @app.lifespan
@@ -46,3 +49,37 @@ def fails_once(name: str) -> int:
             note("raised", name, attempt)
             raise OSError("planned")
         return attempt
+
+
+limited = app.task(name="limited", retries=0, limit=Limit(running=RUNNING))(in_thread.definition.function)
+rated = app.task(name="rated", retries=0, limit=Limit(rate=(RATE, PERIOD)))(in_thread.definition.function)
+
+
+@app.task(retries=1, backoff=treadle.constant(0.05), lane_limit=Limit(ordered=True))
+def in_order(name: str) -> int:
+    return (fails_once if name.endswith("0") else in_thread).definition.function(name)
+
+
+@app.task(retries=0)
+def join(results: list[int], name: str, members: int) -> int:
+    with noted(name) as attempt:
+        if len(results) != members or not all(results):
+            raise ValueError(f"{members} members gave {results}")
+        return attempt
+
+
+@app.task(retries=0, queue=UNCOUNTED)
+def refresh(key: str) -> None:
+    subject, attempt = f"{key}/{treadle.current_job().id}", treadle.current_job().attempt
+    note("refresh", subject, attempt)
+    time.sleep(0.01)
+    note("refreshed", subject, attempt)
+
+
+@app.task(retries=0, queue=UNCOUNTED)
+def tick() -> None:
+    job = treadle.current_job()
+    note("tick", f"{job.scheduled_for.timestamp()}/{job.id}")
+
+
+SCHEDULE = app.every(TICK, tick.prepare(), overlap=True)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from benchmarks.chaos import tasks
+from benchmarks.chaos import flow_control, tasks
 from benchmarks.chaos.evidence import Evidence
 from treadle import Job
 
@@ -11,7 +11,7 @@ DELAY = 0.5
 
 
 class Workload(NamedTuple):
-    """`enqueue` makes one job for each name, which the job writes to the ledger.
+    """`enqueue` makes one job for each name, which the job writes to the ledger; or it returns none at all.
 
     `violations` is the feature's own invariant, checked on those names beside the ones for all jobs.
     """
@@ -44,4 +44,9 @@ WORKLOADS = {
     "urgent": Workload(0.02, _with(tasks.in_thread.using(priority=5))),
     "delayed": Workload(0.04, _with(tasks.in_thread.using(delay=DELAY)), _never_early),
     "retried": Workload(0.01, _with(tasks.fails_once), _failed_first),
+    "limited": Workload(0.01, _with(tasks.limited, 0.01), flow_control.within_running_limit),
+    "rated": Workload(0.01, _with(tasks.rated), flow_control.within_rate),
+    "ordered": Workload(0.01, flow_control.enqueue_in_lanes, flow_control.lanes_in_order),
+    "unique": Workload(0.005, flow_control.request_refreshes, flow_control.no_refresh_dropped_or_doubled),
+    "workflow": Workload(0.01, flow_control.enqueue_workflows, flow_control.joins_came_last),
 }
