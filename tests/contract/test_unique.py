@@ -111,6 +111,13 @@ def test_a_job_expires_only_if_it_has_not_started(app, echo, ran):
         late[-1].result(0)
 
 
+def test_a_job_that_expired_while_it_waited_stays_cancelled(app, echo, ran):
+    late = echo.using(after=echo.using(delay=60).enqueue("first"), expires=10).enqueue("late")
+    advance(app, 61)
+    drain(app)
+    assert (ran, late.info().state) == (["first"], "cancelled")
+
+
 @pytest.mark.parametrize(
     "options",
     [

@@ -25,7 +25,7 @@ local function tell_of_success(parent, children)
   end
   for _, child in ipairs(load(free)) do
     local details = child.details
-    if probe(child, 'waiting') and (child.state == 'waiting' or details.cause) then
+    if probe(child, 'waiting') and (child.state == 'waiting' or details.cause == tonumber(parent)) then
       if details.cause or details.lane or details.unique or details.due or details.expires then
         cost = cost + replace(child)
       else
