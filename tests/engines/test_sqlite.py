@@ -107,3 +107,19 @@ def test_claims_and_listings_use_their_indexes():
     small, large = costs(100), costs(1000)
     assert all(small.values())
     assert {name: (small[name], cost) for name, cost in large.items() if cost > 1.5 * small[name]} == {}
+
+
+def test_a_log_that_cannot_be_trimmed_does_not_make_a_stored_job_look_refused(tmp_path, monkeypatch):
+    tries = []
+
+    def no_room(connection):
+        tries.append(connection)
+        raise apsw.FullError
+
+    monkeypatch.setattr("treadle.engines.sqlite.database.WAL_LIMIT", 0)
+    monkeypatch.setattr("treadle.engines.sqlite.database._truncate_wal", no_room)
+    app = treadle.App(f"sqlite:///{tmp_path}/jobs.db")
+    job = app.task_named("work").enqueue()
+    assert tries
+    assert [each.id for each in app.jobs()] == [job.id]
+    app.close()

@@ -79,10 +79,10 @@ def _examine(engine: Engine) -> Iterator[Finding]:
 
 def _workers(app: App) -> Iterator[Finding]:
     sessions = ops.run(app.client.engine.sessions())
-    live = sum(session.lease_left >= 0 for session in sessions)
+    live = sum(session.live for session in sessions)
     yield Finding("workers", "ok" if live else "warning", f"{output.counted(live, 'worker')} running")
     for session in sessions:
-        if session.lease_left < 0 and session.holds:
+        if not session.live and session.holds:
             held = output.counted(session.holds, "job")
             detail = f"{session.name} went silent with {held} stuck on it. Any live worker will release them."
             yield Finding("jobs", "problem", detail)

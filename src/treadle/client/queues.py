@@ -2,14 +2,12 @@
 
 from collections import defaultdict
 
-import msgspec
-
 from treadle.client.client import Client, States, make_query
+from treadle.client.profiles import read_profiles
 from treadle.engines.ops import Op, twins
 from treadle.engines.records import split_line
 from treadle.model import limits
 from treadle.model.jobs import UNSTARTED, QueueInfo, State
-from treadle.model.workers import Profile
 
 
 class Queue:
@@ -58,12 +56,7 @@ class Queue:
 
 def list_queues(client: Client) -> Op[list[QueueInfo]]:
     tallies, paused = yield from client.engine.tallies()
-    sessions = yield from client.engine.sessions()
-    live = [
-        msgspec.json.decode(each.profile, type=Profile)
-        for each in sessions
-        if each.lease_left >= 0 and each.profile
-    ]
+    live = yield from read_profiles(client.engine)
     queues: dict[str, dict[str, dict[State, int]]] = defaultdict(dict, {name: {} for name in paused})
     for tally in sorted(tallies, key=lambda tally: tally.line):
         queue, task = split_line(tally.line)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from msgspec import DecodeError, Raw, Struct, json, msgpack, structs
 
+from treadle.client.profiles import read_profiles
 from treadle.engines.ops import Op
 from treadle.engines.protocol import Engine
 from treadle.engines.records import MICRO, Group, Inserted, Placement, StoredSchedule, SwapSchedule
 from treadle.model.errors import UnreadableValue
-from treadle.model.workers import Profile
 from treadle.policy.cron import Rule
 
 NEVER = 2**53 - 1
@@ -121,8 +121,7 @@ def read_rows(engine: Engine, offset: int, limit: int, *, due_only: bool) -> Op[
 def live_declarations(engine: Engine) -> Op[dict[str, set[str]]]:
     """The versions of each schedule that live workers have in their code."""
     versions: dict[str, set[str]] = {}
-    for session in (yield from engine.sessions()):
-        if session.lease_left >= 0 and session.profile:
-            for name, version in json.decode(session.profile, type=Profile).schedules.items():
-                versions.setdefault(name, set()).add(version)
+    for profile in (yield from read_profiles(engine)):
+        for name, version in profile.schedules.items():
+            versions.setdefault(name, set()).add(version)
     return versions

@@ -196,6 +196,10 @@ class Session(Struct, array_like=True):
     holds: int
     profile: str
 
+    @property
+    def live(self) -> bool:
+        return self.lease_left >= 0
+
 
 class Completions(Struct, gc=False):
     """Jobs of one line that succeeded. `body_bytes` is the size of their bodies together."""

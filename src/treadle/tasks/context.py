@@ -205,3 +205,16 @@ def current_job() -> CurrentJob:
         return current.get()
     except LookupError:
         raise NoCurrentJob("current_job() works only inside a task.") from None
+
+
+class StandIn:
+    """Gives a plain call of a task a current job, which stores nothing."""
+
+    def __init__(self, line: str) -> None:
+        self._line = line
+
+    def __enter__(self) -> None:
+        self._token = current.set(CurrentJob(0, self._line))
+
+    def __exit__(self, *_: object) -> None:
+        current.reset(self._token)

@@ -17,7 +17,7 @@ from treadle.model.errors import InvalidArguments, InvalidOption
 from treadle.tasks import options
 from treadle.tasks.calls import Call, Following
 from treadle.tasks.chunks import store_all
-from treadle.tasks.context import CurrentJob, current
+from treadle.tasks.context import StandIn
 from treadle.tasks.registry import Definition
 
 P = ParamSpec("P")
@@ -182,21 +182,15 @@ class _Defined(Enqueuer[P, R]):
 class Task(_Defined[P, R]):
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Run it here and now."""
-        token = current.set(CurrentJob(0, self._placement.line))
-        try:
+        with StandIn(self._placement.line):
             return self.definition.function(*args, **kwargs)  # type: ignore[no-any-return]
-        finally:
-            current.reset(token)
 
 
 class AsyncTask(_Defined[P, R]):
     async def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Run it here and now."""
-        token = current.set(CurrentJob(0, self._placement.line))
-        try:
+        with StandIn(self._placement.line):
             return await self.definition.function(*args, **kwargs)  # type: ignore[no-any-return]
-        finally:
-            current.reset(token)
 
 
 class BatchTask(_Defined[[A], None], Generic[A, R]):
@@ -204,8 +198,5 @@ class BatchTask(_Defined[[A], None], Generic[A, R]):
 
     def __call__(self, items: list[A], /) -> R:
         """Run it here and now."""
-        token = current.set(CurrentJob(0, self._placement.line))
-        try:
+        with StandIn(self._placement.line):
             return self.definition.function(items)  # type: ignore[no-any-return]
-        finally:
-            current.reset(token)

@@ -3,13 +3,11 @@
 import difflib
 from typing import Any
 
-import msgspec
-
 from treadle.app import App
+from treadle.client.profiles import read_profiles
 from treadle.engines.ops import Op, twins
 from treadle.engines.records import split_line
 from treadle.model.errors import UnknownTask
-from treadle.model.workers import Profile
 from treadle.tasks.task import Enqueuer
 
 
@@ -25,9 +23,8 @@ class Catalog:
         engine = self._app.client.engine
         tallies, _ = yield from engine.tallies()
         names = {split_line(tally.line)[1] for tally in tallies}
-        for session in (yield from engine.sessions()):
-            if session.profile:
-                names.update(msgspec.json.decode(session.profile, type=Profile).tasks)
+        for profile in (yield from read_profiles(engine, live_only=False)):
+            names.update(profile.tasks)
         self._elsewhere = names - self._app.registry.tasks.keys()
         return sorted(names.union(self._app.registry.tasks))
 

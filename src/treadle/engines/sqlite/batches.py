@@ -4,13 +4,10 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
-from msgspec import json, structs
+from msgspec import structs
 
 from treadle.engines.records import Condition, Group, SaveStep
-
-
-def as_json(value: object) -> str:
-    return json.encode(value).decode()
+from treadle.engines.sqlite.statements import as_json
 
 
 def spans(blobs: list[bytes]) -> list[int]:
@@ -35,15 +32,8 @@ def insert_call(
         placement, count, bodies = group.placement, len(group.bodies), b"".join(group.bodies)
         where = (placement.line, placement.priority, None) if placement.plain else (None, None, placement)
         if len(groups) == 1 and where[0] and not condition:
-            return "add_plain", (
-                1,
-                first,
-                placement.line,
-                placement.priority,
-                count,
-                str(spans(group.bodies)),
-                bodies,
-            )
+            values = (1, first, placement.line, placement.priority, count, str(spans(group.bodies)), bodies)
+            return "add_plain", values
         described.append((position, first, *where, count, spans(group.bodies), start, len(bodies)))
         parts.append(bodies)
         position, start = position + count, start + len(bodies)

@@ -44,6 +44,7 @@ _PROCEDURES = (
 )
 _BUSY_SLICE_MS = 10  # SQLite's own back-off grows to 100 ms, and would lose every race to a busy writer
 _MAPPED_BYTES = 256 * 2**20  # so that a random read costs no system call
+_TRIM_EVERY = 0.1
 WAL_LIMIT = 64 * 2**20
 
 
@@ -58,6 +59,7 @@ class Database:
         self.durable = Channel(self, sync)
         self.relaxed = Channel(self, "normal") if path else self.durable
         self.reader = Channel(self, "normal", _MAPPED_BYTES) if path else self.durable
+        self._trim_at = 0.0
 
     @classmethod
     def from_url(cls, url: str, namespace: str) -> "Database":
@@ -127,7 +129,10 @@ class Database:
 
     def trim_wal(self) -> None:
         """Readers and writers that always overlap keep SQLite from ever restarting its log by itself."""
-        with suppress(OSError, apsw.BusyError):
+        if (now := time.monotonic()) < self._trim_at:
+            return
+        self._trim_at = now + _TRIM_EVERY
+        with suppress(OSError, StoreError):  # it must not make a write that was committed look failed
             if self.path and Path(f"{self.path}-wal").stat().st_size > WAL_LIMIT:
                 self.relaxed.use(_truncate_wal)
 

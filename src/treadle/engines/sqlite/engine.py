@@ -1,6 +1,5 @@
 """Jobs in SQLite. Each method is one procedure or query from `sql/`."""
 
-import time
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, repeat
 from typing import Any
@@ -32,12 +31,13 @@ from treadle.engines.records import (
 from treadle.engines.reporting import Feed, Journals, Ledgers, Roster
 from treadle.engines.signals import Signals
 from treadle.engines.sqlite import scripts
-from treadle.engines.sqlite.batches import as_json, insert_call, spans, split
+from treadle.engines.sqlite.batches import insert_call, spans, split
 from treadle.engines.sqlite.database import Channel, Database, call, read
 from treadle.engines.sqlite.keyspace import keyspaces_in
 from treadle.engines.sqlite.pipes import SQLitePipes
 from treadle.engines.sqlite.priority_queues import SQLitePriorityQueues
 from treadle.engines.sqlite.reporting import SQLiteFeed, SQLiteJournals, SQLiteLedgers, SQLiteRoster
+from treadle.engines.sqlite.statements import as_json
 from treadle.engines.sqlite.watcher import Watcher
 from treadle.model.errors import DuplicateJob
 from treadle.model.jobs import State
@@ -69,7 +69,6 @@ class SQLiteEngine:
         self.pipes: Pipes = SQLitePipes(database)
         self._queries = scripts.queries("reads", database.namespace)
         self._line_names: dict[int, str] = {}
-        self._wal_checked = 0.0
 
     def insert(self, groups: Sequence[Group], condition: Condition | None = None) -> Op[list[Inserted]]:
         return self._insert(groups, repeat(None), condition)
@@ -122,9 +121,13 @@ class SQLiteEngine:
         forwards, backwards = ("DESC", "ASC") if query.descending else ("ASC", "DESC")
         keys = self._queries[f"keys_by_{way}"].format(forwards=forwards, backwards=backwards)
         values = {"states": _codes(query.states), "queue": query.queue, "task": query.task}
-        values |= {"offset": offset, "limit": limit}  # type: ignore[dict-item]
+        page = {"offset": offset, "limit": limit}
         found, total = yield Blocking(
-            self._use, self.database.reader, read, self._queries["select"].format(keys=keys), values
+            self._use,
+            self.database.reader,
+            read,
+            self._queries["select"].format(keys=keys),
+            {**values, **page},
         )
         return json.decode(found), total
 
@@ -204,9 +207,7 @@ class SQLiteEngine:
     ) -> Any:
         answer = self._use(channel, call, procedure, values, query and self._queries[query], *more)
         self._watcher.nudge()
-        if (now := time.monotonic()) > self._wal_checked + 0.1:
-            self._wal_checked = now
-            self.database.trim_wal()
+        self.database.trim_wal()
         return answer
 
 

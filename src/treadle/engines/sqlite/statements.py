@@ -1,7 +1,7 @@
 """Runs the named statements of one SQL file, and procedures, as steps."""
 
-import time
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import apsw
@@ -11,14 +11,18 @@ from treadle.engines.ops import Blocking
 from treadle.engines.sqlite import scripts
 from treadle.engines.sqlite.database import Database, call, read
 
-_TRIM_EVERY = 0.1
-
 
 class Statements:
-    def __init__(self, database: Database, file: str) -> None:
-        self.sql = scripts.queries(file, database.namespace)
+    """Writes that are not `durable` are not synced, so a power cut may lose the last of them."""
+
+    def __init__(self, database: Database, file: str, *, durable: bool = True) -> None:
         self._database = database
-        self._trim_at = 0.0
+        self._file = file
+        self._writer = database.durable if durable else database.relaxed
+
+    @cached_property
+    def sql(self) -> dict[str, str]:
+        return scripts.queries(self._file, self._database.namespace)
 
     def read(self, query: str, *values: Any, **words: str) -> Blocking:
         """Gives the query's one row. `words` fill the braces in its text."""
@@ -35,10 +39,8 @@ class Statements:
         return Blocking(self.write_now, call, procedure, values, *query)
 
     def write_now(self, action: Callable[..., Any], *args: Any) -> Any:
-        if (now := time.monotonic()) > self._trim_at:
-            self._trim_at = now + _TRIM_EVERY
-            self._database.trim_wal()
-        return self._database.durable.use(action, *args)
+        self._database.trim_wal()
+        return self._writer.use(action, *args)
 
 
 def changes(connection: apsw.Connection, statement: str, values: Sequence[Any]) -> int:

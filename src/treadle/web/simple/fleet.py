@@ -4,13 +4,11 @@ import time
 from functools import partial
 from itertools import starmap
 
-import msgspec
-
 from treadle.app import App
+from treadle.client.profiles import read_profiles
 from treadle.engines.ops import Blocking, Op
 from treadle.model.fleet import WorkerInfo
 from treadle.model.stats import TaskStats
-from treadle.model.workers import Profile
 from treadle.web.simple import shapes
 from treadle.web.simple.tasks import Tasks
 
@@ -22,10 +20,7 @@ def tasks_of_fleet(app: App) -> Tasks:
 
 
 def _pool_stats(app: App) -> Op[shapes.PoolStats]:
-    live = [
-        each for each in (yield from app.client.engine.sessions()) if each.lease_left >= 0 and each.profile
-    ]
-    slots = sum(msgspec.json.decode(each.profile, type=Profile).concurrency for each in live)
+    slots = sum(each.concurrency for each in (yield from read_profiles(app.client.engine)))
     totals: list[TaskStats] = yield Blocking(app.stats.totals)
     processed = sum(each.outcomes.completed for each in totals)
     failed = sum(each.outcomes.retried + each.outcomes.failed for each in totals)

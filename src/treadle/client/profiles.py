@@ -1,0 +1,14 @@
+"""What the worker processes on a store say about themselves."""
+
+from msgspec import json
+
+from treadle.engines.ops import Op
+from treadle.engines.protocol import Engine
+from treadle.model.workers import Profile
+
+
+def read_profiles(engine: Engine, *, live_only: bool = True) -> Op[list[Profile]]:
+    """In the order that they started."""
+    sessions = yield from engine.sessions()
+    texts = [each.profile for each in sessions if each.profile and (each.live or not live_only)]
+    return sorted((json.decode(text, type=Profile) for text in texts), key=lambda profile: profile.started)
