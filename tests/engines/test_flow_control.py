@@ -4,7 +4,6 @@ Where every job has a priority of its own, only one order is right, so the engin
 Where priorities tie, lanes may take turns differently, and each engine is held to the invariants alone.
 """
 
-import os
 import random
 from collections import Counter, defaultdict
 
@@ -17,7 +16,7 @@ from treadle.engines.ops import run
 from treadle.engines.records import Demand, Gate, Group, Placement, Quota, line_of, split_line
 from treadle.model.jobs import State
 
-SEEDS = range(*map(int, os.environ.get("FLOW_SEEDS", "24").split("-")))
+SEEDS = [*range(24), 58, 271]  # the last two reach rare states
 SHARED, SHARED_LANES = Quota("shared", running=2), Quota("shared lanes", running=1, ordered=True)
 GATES = {
     "plain": None,

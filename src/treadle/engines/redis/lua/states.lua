@@ -122,7 +122,8 @@ local function transition(job, state)
   if state == 'pending' and details.lane then state = 'laned' end
   let_go(job, state)
   if is_kept(job) then count_kept(-1, -weigh({job})) end
-  if ENDED[job.state] then details.revived = now end
+  -- Entries of `finished` from before `revived` are void. A job can end and be revived within one script.
+  if ENDED[job.state] or details.revived then details.revived = ENDED[state] and now or now + 1 end
   local scores = move(job.line, {job.key}, job.state, state)
   job.state, details.finished = state, ENDED[state] and now or nil
   if state == 'laned' then
