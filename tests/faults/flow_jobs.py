@@ -9,6 +9,7 @@ import treadle
 from benchmarks.chaos.ledger import note
 from tests.faults.jobs import app, is_open, noted, task, wait_at_gate
 from treadle import Limit
+from treadle.worker import isolation
 
 RATE, PERIOD = 5, 0.25
 
@@ -36,6 +37,11 @@ def rated():
     """Returns when it began, and when the store handed it out."""
     began = time.time()
     return began, app.job(treadle.current_job().id).info().started_at.timestamp()
+
+
+app.task(name="rated_in_child", isolate=True, limit=Limit(rate=(1, PERIOD)))(rated.definition.function)
+if isolation.IN_CHILD:
+    time.sleep(float(os.environ.get("CHILD_LOADS_IN", 0)))
 
 
 @task

@@ -13,10 +13,10 @@ from treadle.engines import ops
 TARGET = "tests.faults.flow_jobs:app"
 
 
-def worker(site, lease=1, grace=25):
+def worker(site, lease=1, grace=25, concurrency=16, **options):
     """One with no supervisor, which starts sooner."""
-    code = f"from tests.faults.flow_jobs import app; app.worker(lease={lease}, grace={grace}).run()"
-    return site.python("-c", code)
+    code = f"from tests.faults.flow_jobs import app; app.worker(None, {concurrency}, {lease}, {grace}).run()"
+    return site.python("-c", code, **options)
 
 
 def assert_one_at_a_time(site, names):
@@ -87,6 +87,13 @@ def test_no_window_sees_more_starts_than_the_rate(each_site):
         assert later - began >= PERIOD - stalled
     claims = sorted(claimed for _, claimed in starts)
     assert all(later - claimed > PERIOD for claimed, later in zip(claims, claims[RATE:], strict=False))
+
+
+def test_a_child_that_loads_slowly_does_not_start_a_rated_job_late(site):
+    job = site.enqueue("rated_in_child")
+    worker(site, lease=60, concurrency=1, env={"CHILD_LOADS_IN": "1"})
+    began, claimed = job.result(PATIENCE)
+    assert (began - claimed < 1, outcomes(job)) == (True, ["completed"])
 
 
 def test_isolated_jobs_get_inputs_and_keep_their_steps_through_a_crash_and_a_sleep(each_site):

@@ -19,6 +19,7 @@ from treadle.engines.records import Details, Settlement
 from treadle.model.errors import InvalidOption, JobCrashed, StoreError
 from treadle.model.fleet import LogLine
 from treadle.model.jobs import Progress
+from treadle.tasks.gates import start_within
 from treadle.tasks.registry import Registry, importable_module
 from treadle.worker.executor import Executor
 from treadle.worker.outcomes import Outcomes
@@ -183,12 +184,15 @@ class Children:
         return _Child()
 
     def _run_in(self, child: _Child, run: Run) -> Ending | None:
-        if run.task not in child.tasks and (error := self._load(child, run)):
+        cold = run.task not in child.tasks
+        if cold and (error := self._load(child, run)):
             if not run.definition.isolate:
                 self._unloadable.add(run.task)
                 return None
             run.started = monotonic()
             raise InvalidOption(f"{run.task} has isolate=True, but a child process cannot load it: {error}")
+        if cold and run.definition.isolate and monotonic() - run.claimed_at > start_within(run.definition):
+            return run.handed_back()  # so late, it would crowd the next period's starts; now a child is ready
         if not self._executor.begin(run):  # the timeout starts only now, when the child is ready
             ops.run(self._executor.with_input(run))
         send(
