@@ -125,6 +125,7 @@ local function read_claimed(name, keys, lines)
   for i, details in ipairs(call('EXISTS', DETAILS) == 1 and call('HMGET', DETAILS, unpack(keys)) or {}) do
     if bytes > MAX_CLAIM_BYTES then
       give_back(name, {unpack(keys, i)}, '')
+      outlook.more = true
       return {unpack(keys, 1, i - 1)}, {unpack(bodies, 1, i - 1)}, detailed
     elseif details then
       detailed[#detailed + 1], detailed[#detailed + 2] = keys[i], details
