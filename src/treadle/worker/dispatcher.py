@@ -187,11 +187,18 @@ class Dispatcher:
             self._demand.after_queue = split_line(reply.claims.lines[-1])[0]
             self.claimed += len(reply.claims.keys)
         got = len(reply.claims.keys) if reply.claims else 0
-        self._more_to_claim = got >= turn.demand.jobs or bool(got and turn.demand.gates)  # a gate can cut a claim short
+        self._more_to_claim = got >= turn.demand.jobs or bool(
+            got and turn.demand.gates
+        )  # a gate can cut a claim short
         self._note(reply, sent)
         if self.claiming and self._in_step:
             self._next_turn = min(self._next_turn, time.monotonic() + self._scheduler.attend(reply))
-        if self.burst and was_idle and not (got or self._more_to_claim or reply.throttled) and self._pause() > 0:
+        if (
+            self.burst
+            and was_idle
+            and not (got or self._more_to_claim or reply.throttled)
+            and self._pause() > 0
+        ):
             self._end_burst()
         if reply.revoked or self.drained or not self.claiming or self.spent:
             self._on_change()

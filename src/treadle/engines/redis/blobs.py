@@ -21,7 +21,7 @@ class Blobs:
         self, values: list[bytes], writes: list[Command]
     ) -> tuple[list[bytes], dict[int, tuple[str, int]] | None]:
         """The values with the large ones emptied, and each of those as `position from 1: (name, size)`."""
-        if max(map(len, values), default=0) <= INLINE_BYTES:
+        if not values or max(map(len, values)) <= INLINE_BYTES:
             return values, None
         inline, staged = list(values), {}
         for index, value in enumerate(values):

@@ -283,15 +283,14 @@ class RedisEngine:
         self.wire.topology.close()
 
     def _script(self, name: str, *args: Any, **how: Any) -> Op[Any]:
-        if not self._checked:
-            yield from check_server(self.wire, self._keys[1], allow_eviction=self._allow_eviction)
-            self._checked = True
         script = scripts.load(name)
-        return (
-            yield from self.wire.call(
-                self.prefix, (b"EVALSHA", script.sha, *self._keys, *args), script=script, **how
-            )
-        )
+        call = self.wire.call(self.prefix, (b"EVALSHA", script.sha, *self._keys, *args), script=script, **how)
+        return call if self._checked else self._after_check(call)
+
+    def _after_check(self, call: Op[Any]) -> Op[Any]:
+        yield from check_server(self.wire, self._keys[1], allow_eviction=self._allow_eviction)
+        self._checked = True
+        return (yield from call)
 
     def _once(self, name: str, *args: Any, before: Sequence[Command] = ()) -> Op[Any]:
         """A write that takes effect once, however often it is sent. A sender has one call in flight."""
