@@ -17,7 +17,7 @@ from treadle.client.queues import Queue, list_queues
 from treadle.client.stats import Stats
 from treadle.codec.shapes import Mode
 from treadle.codec.signature import Signature
-from treadle.engines import Location, open_engine
+from treadle.engines import Location
 from treadle.engines.ops import Op, twins
 from treadle.engines.records import Placement, Sort, line_of
 from treadle.ingest.streams.stream import RECONNECT_BACKOFF, SourceFunction, Stream, Targets
@@ -67,12 +67,10 @@ class App:
         include: Iterable[str] = (),
         keep: Keep | Duration | None = None,
     ) -> None:
-        self.namespace = _checked_namespace(namespace)
         self.keep = keep if isinstance(keep, Keep) else Keep() if keep is None else Keep(keep)
         self.groups: dict[str, WorkerGroup] = {}
         url = os.environ.get("TREADLE_URL") or None if url is None else url
-        self._url = _default_url() if url is None else url
-        self.client = Client(open_engine(self._url, namespace))
+        self.client = Client(_default_url() if url is None else url, _checked_namespace(namespace))
         self.registry = Registry(self.client, include)
         self.registry.epilogues[EPILOGUE] = partial(end_pipe_job, self.client)
         self.schedules = Schedules(self.client, self.registry)
@@ -85,6 +83,10 @@ class App:
         return f"<App {self.namespace} on {self.address}>"
 
     @property
+    def namespace(self) -> str:
+        return self.client.namespace
+
+    @property
     def address(self) -> str:
         """The store's URL, with any password hidden."""
         return self.client.engine.address
@@ -92,16 +94,12 @@ class App:
     @property
     def location(self) -> "Location":
         """The store as it was given, password and all, for a later `bind`."""
-        return self._url
+        return self.client.location
 
     def bind(self, url: "Location | None" = None, *, namespace: str | None = None) -> None:
         """Use another store or namespace from now on. Tasks that are already defined follow."""
-        url = self._url if url is None else url
         namespace = self.namespace if namespace is None else _checked_namespace(namespace)
-        engine = open_engine(url, namespace)
-        self.close()
-        self._url, self.namespace = url, namespace
-        self.client.bind(engine)
+        self.client.move_to(self.location if url is None else url, namespace)
 
     def close(self) -> None:
         """Close connections to the store. They open again if the app is used again."""

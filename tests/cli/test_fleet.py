@@ -128,3 +128,29 @@ def test_mistakes_are_named(cli, tasks):
     assert "--group" in cli("workers", "stop").err
     assert "Say what to scale" in cli("workers", "scale", "tasks:app", "--group", "parsers").err
     assert "No worker reports." in cli("top").out
+
+
+APART = """
+import treadle
+
+app = treadle.App("sqlite:///declared.db", namespace="declared")
+
+@app.task(isolate=True, retries=0)
+def fail():
+    app.store.set("task", "ran")
+    raise RuntimeError
+
+@app.on_failure
+def note(job, error):
+    app.store.set("hook", app.job(job.id).info().task)
+"""
+
+
+@on_shared_stores
+def test_isolated_jobs_and_their_hooks_use_the_store_on_the_command_line(app, project, url, namespace):
+    (project / "apart.py").write_text(APART)
+    app.task_named("apart.fail").enqueue()
+    words = ["worker", "apart:app", "--burst", "--url", url, "--namespace", namespace]
+    subprocess.run([sys.executable, "-m", "treadle", *words], check=True, capture_output=True)
+    assert app.store.get_many(["task", "hook"]) == {"task": "ran", "hook": "apart.fail"}
+    assert not (project / "declared.db").exists()

@@ -4,8 +4,12 @@ import itertools
 import random
 
 import pytest
+from msgspec import structs
 
 from tests.support import drain
+from treadle.client.client import make_query
+from treadle.engines.ops import run
+from treadle.engines.records import PEEKED_BYTES
 
 
 @pytest.fixture
@@ -112,3 +116,16 @@ def test_cancel_and_delete_in_bulk(app, call, echo, broken):
     assert call(app.cancel_jobs, "cancelled") == 0
     assert call(app.delete_jobs, "cancelled") == 2300
     assert [info.task for info in app.jobs()] == ["broken"]
+
+
+@pytest.mark.parametrize("host", ["h", "h" * 255])
+def test_a_listing_without_arguments_reads_only_the_front_of_each_result(app, echo, host, monkeypatch):
+    monkeypatch.setattr("socket.gethostname", lambda: host)
+    jobs = echo.map([None, "small", "x" * 1500, bytes(100_000)])
+    drain(app)
+    expected = [structs.replace(job.info(), args=(), result=None) for job in jobs]
+    query = make_query(None, None, None, order="asc")
+    assert run(app.client.page(query, 0, 10, with_args=False)).items == expected
+    assert jobs[-1].workflow() == expected[-1:]
+    assert jobs[-1].workflow(with_results=True)[0].result == bytes(100_000)
+    assert len(run(app.client.engine.peek([jobs[-1].key]))[0].result) == PEEKED_BYTES

@@ -66,6 +66,8 @@ def test_the_oldest_wait_is_of_the_job_that_has_been_ready_longest(app):
     advance(app, 700)
     drain(app)  # which makes the first job pending
     assert app.stats.oldest_waits() == {"default": pytest.approx(710, abs=11)}
+    assert list(app.stats.oldest_waits(["other", "default"])) == ["default"]
+    assert app.stats.oldest_waits(["other"]) == {}
 
 
 def test_a_job_retried_by_hand_waits_from_then(app):

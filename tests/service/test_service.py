@@ -294,3 +294,12 @@ def test_the_log_level_is_checked(make_service):
     with pytest.raises(treadle.InvalidOption, match="log_level"):
         make_service(log_level="loud")
     assert logging.getLogger("treadle").level == logging.NOTSET
+
+
+def test_cleaning_up_keeps_recent_results_on_every_store(make_service, url, namespace):
+    service = make_service(app=treadle.App(url, namespace=namespace))
+    service.start()
+    task = service.submit_task("echo", "kept")
+    eventually(lambda: service.get_task_status(task)["status"] == "completed")
+    assert service.task_queue.cleanup_old_tasks(3600) == 0
+    assert service.task_queue.cleanup_old_tasks(0) == 1

@@ -48,3 +48,15 @@ def test_the_simple_routes_reach_an_apps_own_tasks(app, http):
     with app.worker(concurrency=3):
         pool = http.get("/stats").json()["workers"]
     assert (pool["running"], pool["max_workers"], pool["total_tasks_processed"]) == (True, 3, 1)
+
+
+def test_a_slow_count_of_keys_is_reused(app, http, monkeypatch):
+    def count_after_adding(key):
+        app.store.set(key, 1)
+        return http.get("/stats").json()["storage_size"]
+
+    monkeypatch.setattr("treadle.web.simple.key_count._QUICK", 60)
+    assert [count_after_adding(key) for key in "ab"] == [1, 2]
+    monkeypatch.setattr("treadle.web.simple.key_count._QUICK", 0)
+    monkeypatch.setattr("treadle.web.simple.key_count._REST", 1e12)
+    assert [count_after_adding(key) for key in "cd"] == [3, 3]

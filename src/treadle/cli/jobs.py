@@ -49,7 +49,7 @@ def list_jobs(
     """List jobs, newest first."""
     app = open_store(target, url, namespace)
     query = make_query(state or None, _full_name(app, task), queue, sort, order)
-    page = ops.run(app.client.page(query, offset, limit, with_args=as_json))
+    page = ops.run(app.client.page(query, offset, limit, with_args=as_json, with_results=True))
     if as_json:
         output.show_json(page)
         return
@@ -137,7 +137,7 @@ def workflow(
 ) -> None:
     """List the jobs that are connected to one, oldest first, with those that each waits for."""
     target, (job_id,) = split_target(words, "ID")
-    jobs = open_store(target, url, namespace).job(job_id).workflow(limit)
+    jobs = open_store(target, url, namespace).job(job_id).workflow(limit, with_results=True)
     if as_json:
         output.show_json(jobs)
         return

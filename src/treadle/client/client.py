@@ -13,6 +13,7 @@ from treadle.client.logs import job_journal
 from treadle.client.writer import Writer
 from treadle.codec.signature import Signature
 from treadle.codec.values import Codec
+from treadle.engines import Location, open_engine
 from treadle.engines.ops import Op, Sleep
 from treadle.engines.protocol import Engine
 from treadle.engines.records import Action, Query, Record, Sort, split_line
@@ -54,9 +55,16 @@ def make_query(
 
 
 class Client:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, location: Location, namespace: str) -> None:
         self.signatures: dict[str, Signature] = {}
         self.on_send: OnSend | None = None
+        self.location, self.namespace = location, namespace
+        self.bind(open_engine(location, namespace))
+
+    def move_to(self, location: Location, namespace: str) -> None:
+        engine = open_engine(location, namespace)
+        self.engine.close()
+        self.location, self.namespace = location, namespace
         self.bind(engine)
 
     def bind(self, engine: Engine) -> None:
@@ -84,17 +92,25 @@ class Client:
             raise JobNotFound(job_id)
         return key
 
-    def describe(self, keys: Sequence[int], *, with_args: bool = True) -> Op[list[JobInfo]]:
-        described = []
-        for start in range(0, len(keys), _FETCHED_AT_ONCE):
-            records = yield from self.engine.fetch(keys[start : start + _FETCHED_AT_ONCE], with_args)
-            described += [describe_job(record, self.signature_of(record)) for record in records]
-        return described
+    def read(
+        self, keys: Sequence[int], *, with_args: bool = True, with_results: bool = False
+    ) -> Op[list[tuple[Record, JobInfo]]]:
+        """Without arguments, results too are left out unless they are asked for."""
+        if not (with_args or with_results):
+            return [(record, describe_job(record)) for record in (yield from self.engine.peek(keys))]
+        records = yield from self.engine.fetch(keys, with_args)
+        return [(record, describe_job(record, self.signature_of(record))) for record in records]
 
-    def page(self, query: Query, offset: int, limit: int, *, with_args: bool = True) -> Op[Page[JobInfo]]:
+    def page(
+        self, query: Query, offset: int, limit: int, *, with_args: bool = True, with_results: bool = False
+    ) -> Op[Page[JobInfo]]:
         limits.whole("offset", offset, 0)
         keys, total = yield from self.engine.select(query, offset, limits.whole("limit", limit, 0, MAX_PAGE))
-        found = yield from self.describe(keys, with_args=with_args)
+        found: list[JobInfo] = []
+        for start in range(0, len(keys), _FETCHED_AT_ONCE):
+            piece = keys[start : start + _FETCHED_AT_ONCE]
+            read = yield from self.read(piece, with_args=with_args, with_results=with_results)
+            found += (job for _, job in read)
         return Page([job for job in found if job.state in query.states], total)
 
     def change(self, action: Action, keys: Sequence[int], states: Sequence[State] | None = None) -> Op[int]:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from treadle.client.ids import id_of
-from treadle.codec.results import decode_success
+from treadle.codec.results import decode_head, decode_success
 from treadle.codec.signature import Signature
 from treadle.engines.records import EXPIRED, MICRO, Record, split_line
 from treadle.model.errors import TreadleError
@@ -21,15 +21,21 @@ def moment_of(micros: int | None) -> datetime | None:
     return None if micros is None else moment(micros / MICRO)
 
 
-def describe_job(record: Record, signature: Signature) -> JobInfo:
-    """A job whose body or result is unreadable is still shown, without them."""
+def describe_job(record: Record, signature: Signature | None = None) -> JobInfo:
+    """A job whose body or result is unreadable is still shown, without them.
+
+    With no `signature` they are left out, and the record may be one from `Engine.peek`.
+    """
     details, history = record.details, History(record.details.history)
     args, kwargs, options, result, error = list[object](), None, None, None, None
     try:
         if record.state is State.COMPLETED:
-            started, finished, worker, result = decode_success(signature.codec, record.result)
+            success = (
+                decode_success(signature.codec, record.result) if signature else decode_head(record.result)
+            )
+            started, finished, worker, result = success
             history.add(Entry(Outcome.COMPLETED, worker, started, finished))
-        if record.body:
+        if record.body and signature:
             args, kwargs, options = signature.read(record.body)
     except TreadleError as unreadable:
         error = str(unreadable)

@@ -53,7 +53,7 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
 
     def _info(self) -> Op[JobInfo]:
         """The job as it is now."""
-        for info in (yield from self.client.describe([self.key])):
+        for _, info in (yield from self.client.read([self.key])):
             return info
         raise JobNotFound(self.id)
 
@@ -67,9 +67,8 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
                 try:
                     record = yield from engine.watch(self.key)
                 except StoreUnavailable:
-                    if (
-                        record is None or time.monotonic() > deadline
-                    ):  # a wait that has begun rides out an outage
+                    # A wait that has begun rides out an outage.
+                    if record is None or time.monotonic() > deadline:
                         raise
                 if record is None:
                     raise JobNotFound(self.id)
@@ -87,10 +86,10 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
             return value
         origin = record  # in a workflow, the job where it went wrong
         while origin.details.cause and (
-            found := (yield from self.client.engine.fetch([origin.details.cause], False))
+            found := (yield from self.client.engine.peek([origin.details.cause]))
         ):
             origin = found[0]
-        info = describe_job(origin, self.client.signature_of(origin))
+        info = describe_job(origin)
         subject = (
             f"Job {self.id} ({info.task})"
             if origin is record
@@ -107,26 +106,28 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
         hint = ""
         if record.state is State.PENDING:
             hint = f" Is a worker for {task} running on queue {queue!r} of {self.client.engine.address}?"
-        elif error := describe_job(record, self.client.signature_of(record)).error:
+        elif error := describe_job(record).error:
             hint = f" Its last attempt ended with {error}"
         return ResultTimeout(f"Job {self.id} is still {record.state} after {patience:g} s.{hint}")
 
     def _logs(self) -> Op[list[LogLine]]:
         """What its attempts logged through `logging`, oldest first: the last 256 KiB."""
-        for info in (yield from self.client.describe([self.key], with_args=False)):
+        for _, info in (yield from self.client.read([self.key], with_args=False)):
             ended = max((attempt.finished_at.timestamp() for attempt in info.history), default=0)
             return (yield from read_log(self.client.engine.journals, job_journal(self.key), ended))
         raise JobNotFound(self.id)
 
-    def _workflow(self, limit: int = 200) -> Op[list[JobInfo]]:
-        """The jobs that are connected to this one, oldest first and without their arguments: the nearest `limit`."""
+    def _workflow(self, limit: int = 200, *, with_results: bool = False) -> Op[list[JobInfo]]:
+        """The nearest `limit` jobs that are connected to this one, oldest first and without their arguments."""
         limits.whole("limit", limit, 1, MAX_PAGE)
         found: dict[int, JobInfo] = {}
         seen, frontier = {self.key}, deque([self.key])
         while frontier and len(found) < limit:
             key = frontier.popleft()
-            for record in (yield from self.client.engine.fetch([key], with_bodies=False)):
-                found[key] = describe_job(record, self.client.signature_of(record))
+            for record, job in (
+                yield from self.client.read([key], with_args=False, with_results=with_results)
+            ):
+                found[key] = job
                 near = [
                     *(record.details.after or ()),
                     *(yield from self.client.engine.dependants(key, limit)),

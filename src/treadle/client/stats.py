@@ -1,5 +1,7 @@
 """Statistics across all workers. They are about a second behind."""
 
+from collections.abc import Iterable
+
 from treadle.client.client import Client
 from treadle.client.info import moment
 from treadle.engines.ops import Op, twins
@@ -39,12 +41,14 @@ class Stats:
             for start in reversed(range(last, int(last - wanted), -step))
         ]
 
-    def _oldest_waits(self) -> Op[dict[str, float]]:
-        """For each queue that has pending jobs, the seconds that the longest waiting has been ready to run."""
-        engine = self._client.engine
-        tallies, _ = yield from engine.tallies()
+    def _oldest_waits(self, queues: Iterable[str] | None = None) -> Op[dict[str, float]]:
+        """For each of `queues`, or of all, that has pending jobs: the seconds that one has been ready, at most."""
+        engine, named = self._client.engine, limits.queue_names(queues)
+        if named is None:
+            tallies, _ = yield from engine.tallies()
+            named = sorted({split_line(each.line)[0] for each in tallies if each.state is State.PENDING})
         since = {}
-        for queue in sorted({split_line(each.line)[0] for each in tallies if each.state is State.PENDING}):
+        for queue in named:
             oldest = yield from self._first_pending(queue, 1)
             # A job that was delayed or put back has waited for less than its age, so a younger one may win.
             if oldest and (oldest[0].details.due or oldest[0].details.history):
@@ -60,7 +64,7 @@ class Stats:
     def _first_pending(self, queue: str, count: int) -> Op[list[Record]]:
         engine = self._client.engine
         keys, _ = yield from engine.select(Query((State.PENDING,), queue, descending=False), 0, count)
-        return (yield from engine.fetch(keys, with_bodies=False))
+        return (yield from engine.peek(keys))
 
     totals, atotals = twins(_totals)
     history, ahistory = twins(_history)

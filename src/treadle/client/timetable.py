@@ -86,7 +86,7 @@ class Row(Struct):
 
     def unfinished_run(self) -> Op[int | None]:
         if self.stored and self.stored.last_job:
-            for record in (yield from self.engine.fetch([self.stored.last_job], with_bodies=False)):
+            for record in (yield from self.engine.peek([self.stored.last_job])):
                 if not record.state.finished:
                     return record.key
         return None

@@ -4,8 +4,11 @@ from typing import Any, NamedTuple
 
 from msgspec import Raw, Struct
 
-from treadle.codec.values import Codec, pack
+from treadle.codec.values import PLAIN, Codec, pack
 from treadle.model.errors import UnreadableValue
+
+_WORKER_AT = 19  # after the array's byte and two doubles
+_LONG_TEXT, _SHORT_TEXT_SIZE = 0xD9, 0x1F  # MessagePack's str 8, and the size bits of its fixstr
 
 
 class Success(NamedTuple):
@@ -32,3 +35,11 @@ def decode_success(codec: Codec, stored: bytes | None) -> Success:
         return Success(*codec.decode(stored or b""))
     except TypeError:
         raise UnreadableValue("The stored result is not in Treadle's format.") from None
+
+
+def decode_head(stored: bytes | None) -> Success:
+    """Without the value, so the front of a stored result is enough. A worker's name is under 256 bytes."""
+    head = stored or b""
+    kind, size = head[_WORKER_AT : _WORKER_AT + 2].ljust(2, b"\0")
+    end = _WORKER_AT + (2 + size if kind == _LONG_TEXT else 1 + (kind & _SHORT_TEXT_SIZE))
+    return decode_success(PLAIN, head[:end] + pack(None))

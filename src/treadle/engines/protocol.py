@@ -67,6 +67,9 @@ class Engine(Protocol):
     def fetch(self, keys: Sequence[int], with_bodies: bool = True) -> Op[list[Record]]:
         """Those of the jobs that exist, in the order of `keys`."""
 
+    def peek(self, keys: Sequence[int]) -> Op[list[Record]]:
+        """`fetch` at a cost that size does not change: no bodies, and results may stop after PEEKED_BYTES."""
+
     def watch(self, key: int) -> Op[Record | None]:
         """The job, without its body. If it is unfinished, `signals` will tell when it ends."""
 

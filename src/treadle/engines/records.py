@@ -18,6 +18,7 @@ MICRO = 1_000_000
 MAX_BATCH_JOBS = 1000
 MAX_BATCH_BYTES = 2**20
 MAX_PARENTS = 500
+PEEKED_BYTES = 300
 EXPIRED = 0
 
 Action: TypeAlias = Literal["cancel", "retry", "delete"]

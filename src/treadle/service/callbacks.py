@@ -95,7 +95,7 @@ class Callbacks:
         try:
             for start in range(0, len(keys), _AT_ONCE):
                 piece = keys[start : start + _AT_ONCE]
-                states = {record.key: record.state for record in ops.run(engine.fetch(piece, False))}
+                states = {record.key: record.state for record in ops.run(engine.peek(piece))}
                 running += [key for key, state in states.items() if state is State.PROCESSING]
                 for key in piece:
                     if states.get(key, State.CANCELLED) is State.CANCELLED:

@@ -10,9 +10,10 @@ from msgspec import structs
 from treadle.app import App
 from treadle.client.client import make_query
 from treadle.client.ids import id_of
+from treadle.client.info import describe_job
 from treadle.codec.values import PLAIN
 from treadle.engines.ops import run
-from treadle.engines.records import MICRO, Placement
+from treadle.engines.records import Placement
 from treadle.model import limits
 from treadle.model.errors import JobNotFound
 from treadle.model.jobs import FINISHED, UNSTARTED
@@ -150,8 +151,8 @@ class TaskQueue:
         old = [
             record.key
             for start in range(0, len(keys), _CLEANED_AT_ONCE)
-            for record in run(client.engine.fetch(keys[start : start + _CLEANED_AT_ONCE], False))
-            if (record.details.finished or 0) <= cutoff * MICRO
+            for record in run(client.engine.peek(keys[start : start + _CLEANED_AT_ONCE]))
+            if (ended := describe_job(record).finished_at) and ended.timestamp() <= cutoff
         ]
         return run(client.change("delete", old, FINISHED))
 

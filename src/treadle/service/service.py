@@ -125,7 +125,7 @@ class Service:
         self.stop()
 
     def get_stats(self) -> ServiceStats:
-        return run(self._tasks.service_stats(self.storage.size()))
+        return run(self._tasks.service_stats())
 
     def _pool_stats(self) -> Op[PoolStats]:
         yield from ()

@@ -74,7 +74,7 @@ class PipeJobs:
         busy = {claim.id for claim in claims}
         for start in range(0, len(claims), _IDS_AT_ONCE):
             by_job = {claim.job: claim for claim in claims[start : start + _IDS_AT_ONCE] if claim.job}
-            records = (yield from self._client.engine.fetch(list(by_job), False)) if by_job else []
+            records = (yield from self._client.engine.peek(list(by_job))) if by_job else []
             states = {record.key: record.state for record in records}
             for job, claim in by_job.items():
                 if (state := states.get(job, State.CANCELLED)).finished:

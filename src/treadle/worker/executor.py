@@ -177,7 +177,7 @@ class Executor:
             return
         for name in options.keys() & self._registry.epilogues.keys():
             try:
-                records = ops.run(self._engine.fetch([run.key], with_bodies=False))
+                records = ops.run(self._engine.peek([run.key]))
                 if records and records[0].session == self._outcomes.session:
                     ops.run(self._registry.epilogues[name](options[name], succeeded))
             except Exception:
@@ -190,7 +190,7 @@ class Executor:
         """Hooks run before the failure is recorded, so that a crash repeats them and never skips them."""
         run.deadline, priority = inf, run.definition.placement.priority
         with suppress(StoreError):
-            for record in ops.run(self._engine.fetch([run.key], with_bodies=False)) if self._engine else ():
+            for record in ops.run(self._engine.peek([run.key])) if self._engine else ():
                 if record.session != self._outcomes.session:
                     return
                 priority = record.priority

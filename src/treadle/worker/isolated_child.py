@@ -13,6 +13,7 @@ from contextlib import ExitStack, suppress
 from queue import SimpleQueue
 from typing import IO
 
+from treadle.client.client import Client
 from treadle.engines.ops import Blocking, Op
 from treadle.engines.records import split_line
 from treadle.model.errors import StoreError
@@ -97,6 +98,7 @@ class _Child:
                     f"importing {', '.join(request.modules)} defines it {len(owners)} times, not once."
                 )
             if self._registry is None:
+                _follow(owners[0].client, request)
                 hooks.enter_all(self._stack, owners[0].lifespans, self._loop)
                 self._registry = owners[0]
         except Exception as error:
@@ -122,10 +124,8 @@ class _Child:
         executor = Executor(None, self._registry, outcomes, self._loop, lambda deadline: None)
         self.session, self._running = start.session, run
         with captured_by(self):
-            last_resort, logging.lastResort = (
-                logging.lastResort,
-                logging.NullHandler(),
-            )  # the worker shows them
+            last_resort = logging.lastResort
+            logging.lastResort = logging.NullHandler()  # the worker shows them
             ending = contextvars.copy_context().run(executor.in_thread, run)
         logging.lastResort, self._running = last_resort, None
         return Ended(result=ending) if isinstance(ending, bytes) else Ended(settlement=ending)
@@ -167,12 +167,17 @@ class _Child:
                 send(self._answers, Progressed(job.last_progress))
 
 
+def _follow(client: Client, request: Load) -> None:
+    """The worker may have been bound to another store than its app's module names."""
+    wanted = (request.url or client.location, request.namespace)
+    if wanted != (client.location, client.namespace):
+        client.move_to(*wanted)
+
+
 def main() -> None:
     isolation.IN_CHILD = True
-    for number in (
-        signal.SIGINT,
-        signal.SIGTERM,
-    ):  # they reach the whole group, and the worker decides for it
+    # They reach the whole group, and the worker decides for it.
+    for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
     requests, answers = os.fdopen(os.dup(0), "rb", buffering=-1), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

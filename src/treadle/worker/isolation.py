@@ -33,12 +33,14 @@ _MAX_CRASHES = 20  # for a job that takes its whole worker down, even from a chi
 
 
 class Load(Struct, tag=True):
-    """Import `modules`, and get ready to run `task`."""
+    """Import `modules`, and get ready to run `task` on the worker's store. A redis-py client has no `url`."""
 
     path: list[str]
     modules: list[str]
     task: str
     log_level: int
+    url: str | None
+    namespace: str
 
 
 class Loaded(Struct, tag=True):
@@ -195,18 +197,8 @@ class Children:
             return run.handed_back()  # so late, it would crowd the next period's starts; now a child is ready
         if not self._executor.begin(run):  # the timeout starts only now, when the child is ready
             ops.run(self._executor.with_input(run))
-        send(
-            child.requests,
-            Start(
-                run.key,
-                run.line,
-                run.body,
-                run.details,
-                self._outcomes.session,
-                self._outcomes.clock_offset,
-                run.input,
-            ),
-        )
+        session, offset = self._outcomes.session, self._outcomes.clock_offset
+        send(child.requests, Start(run.key, run.line, run.body, run.details, session, offset, run.input))
         while not isinstance(message := receive(child.answers), Ended):
             if isinstance(message, Progressed):
                 run.progress(message.progress.done, message.progress.total, message.progress.message)
@@ -225,10 +217,9 @@ class Children:
             *(hook for hook in hooks if run.definition.isolate or hook.__module__ != "__main__"),
         ]
         modules = list(dict.fromkeys([*registry.include, *map(importable_module, functions)]))
-        send(
-            child.requests,
-            Load([os.fspath(entry) for entry in sys.path], modules, run.task, logging.root.level),
-        )
+        path, client = [os.fspath(entry) for entry in sys.path], registry.client
+        url = client.location if isinstance(client.location, str) else None
+        send(child.requests, Load(path, modules, run.task, logging.root.level, url, client.namespace))
         answer = receive(child.answers)
         assert isinstance(answer, Loaded)
         if not answer.error:

@@ -12,11 +12,12 @@ from treadle.model.limits import Duration
 from treadle.policy.retention import Keep
 
 _SHORTEST_LEASE = 0.1
+_HOST_SHOWN = 200  # so that the name fits in the front of a result, where listings read it
 
 
 def new_session() -> str:
     """A name for one run of one worker process, never used again."""
-    return f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(4)}"
+    return f"{socket.gethostname()[:_HOST_SHOWN]}:{os.getpid()}:{secrets.token_hex(4)}"
 
 
 class Settings(Struct, frozen=True):

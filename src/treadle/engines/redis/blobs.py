@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Sequence
 
 from treadle.engines.ops import Op
+from treadle.engines.redis.commands import for_each
 from treadle.engines.redis.node import Command
 from treadle.engines.redis.wire import Wire
 from treadle.model.limits import MAX_VALUE_BYTES
@@ -39,3 +40,8 @@ class Blobs:
         keys = [self._prefix + name.encode() for name in names]
         values = yield from self._wire.call(self._prefix, ("MGET", *keys), reply_bytes=MAX_VALUE_BYTES)
         return {name: value or b"" for name, value in zip(names, values, strict=True)}
+
+    def heads(self, names: Sequence[str], size: int) -> Op[dict[str, bytes]]:
+        """The first `size` bytes of each."""
+        commands = [(b"GETRANGE", self._prefix + name.encode(), 0, size - 1) for name in names]
+        return dict(zip(names, (yield from for_each(self._wire, commands)), strict=True))

@@ -15,6 +15,7 @@ from treadle.engines.pipes import Pipes
 from treadle.engines.priority_queues import PriorityQueues
 from treadle.engines.records import (
     MAX_BATCH_JOBS,
+    PEEKED_BYTES,
     Action,
     Claims,
     Condition,
@@ -132,25 +133,36 @@ class RedisEngine:
     def fetch(self, keys: Sequence[int], with_bodies: bool = True) -> Op[list[Record]]:
         return self._fetch("read", keys, with_bodies)
 
+    def peek(self, keys: Sequence[int]) -> Op[list[Record]]:
+        return self._fetch("read", keys, with_bodies=False, whole_results=False)
+
     def watch(self, key: int) -> Op[Record | None]:
         return next(iter((yield from self._fetch("watch", [key], with_bodies=False))), None)
 
-    def _fetch(self, purpose: str, keys: Sequence[int], with_bodies: bool) -> Op[list[Record]]:
-        records = []
-        for key, state, score, stored, packed, result, session, since in (
-            yield from self._script("fetch", purpose, *keys)
-        ):
+    def _fetch(
+        self, purpose: str, keys: Sequence[int], with_bodies: bool, whole_results: bool = True
+    ) -> Op[list[Record]]:
+        records, unread = [], {}
+        rows = yield from self._script("fetch", purpose, *keys)
+        for key, state, score, stored, packed, result, session, since in rows:
             line, _, body = stored.partition(b"\n")
             details = _unpack_details(packed) if packed else _StoredDetails()
             if details.body_blob and with_bodies:
                 (body,) = (yield from self._blobs.read([details.body_blob])).values()
-            if details.result_blob:
+            if details.result_blob and whole_results:
                 (result,) = (yield from self._blobs.read([details.result_blob])).values()
             owner = (session.decode(), int(since)) if session else (None, None)
             priority = -int(float(score))
-            records.append(
-                Record(int(key), line.decode(), _STATE_OF[state], priority, details, body, result, *owner)
+            record = Record(
+                int(key), line.decode(), _STATE_OF[state], priority, details, body, result, *owner
             )
+            records.append(record)
+            if not whole_results:
+                record.body = b""
+                if details.result_blob:
+                    unread[details.result_blob] = record
+        for name, head in (yield from self._blobs.heads(list(unread), PEEKED_BYTES)).items():
+            unread[name].result = head
         return records
 
     def dependants(self, key: int, limit: int) -> Op[list[int]]:

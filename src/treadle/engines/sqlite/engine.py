@@ -11,6 +11,7 @@ from treadle.engines.ops import Blocking, Op, Sleep
 from treadle.engines.pipes import Pipes
 from treadle.engines.priority_queues import PriorityQueues
 from treadle.engines.records import (
+    PEEKED_BYTES,
     Action,
     Claims,
     Condition,
@@ -88,7 +89,15 @@ class SQLiteEngine:
         return key
 
     def fetch(self, keys: Sequence[int], with_bodies: bool = True) -> Op[list[Record]]:
-        text, joined_bodies, joined_results = yield self._read("fetch", as_json(keys), with_bodies)
+        return self._fetch(keys, with_bodies, None)
+
+    def peek(self, keys: Sequence[int]) -> Op[list[Record]]:
+        return self._fetch(keys, False, PEEKED_BYTES)
+
+    def _fetch(self, keys: Sequence[int], with_bodies: bool, result_bytes: int | None) -> Op[list[Record]]:
+        text, joined_bodies, joined_results = yield self._read(
+            "fetch", as_json(keys), with_bodies, result_bytes
+        )
         rows = _decode_records(text)
         bodies = split(joined_bodies, (row[5] for row in rows))
         results = split(joined_results, (row[6] or 0 for row in rows))

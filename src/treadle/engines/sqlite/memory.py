@@ -12,19 +12,38 @@ from typing import Any
 import apsw
 
 from treadle.engines.forks import reset_in_child
-from treadle.engines.ops import Op
+from treadle.engines.ops import Blocking, Op
 from treadle.engines.records import MAX_BATCH_BYTES, Condition, Group, Inserted, Placement
+from treadle.engines.reporting import Notice
 from treadle.engines.sqlite.batches import insert_call
 from treadle.engines.sqlite.database import Channel, Database, call
 from treadle.engines.sqlite.engine import SQLiteEngine
+from treadle.engines.sqlite.reporting import SQLiteFeed
 
 _MAX_JOBS = 5000
 _KEY_DRIFT = 1000  # how far a key may fall behind the time, so that its job can join the last group
 
 
+class _FeedBehindInbox(SQLiteFeed):
+    """A job is announced as it is stored, so listeners have the inbox stored first."""
+
+    def __init__(self, database: Database, store_inbox: Blocking) -> None:
+        super().__init__(database)
+        self._store_inbox = store_inbox
+
+    def listen(self, listener: str, lease: int) -> Op[tuple[int, bool]]:
+        yield self._store_inbox
+        return (yield from super().listen(listener, lease))
+
+    def read(self, after: int) -> Op[tuple[int, int, list[Notice]]]:
+        yield self._store_inbox
+        return (yield from super().read(after))
+
+
 class MemoryEngine(SQLiteEngine):
     def __init__(self, database: Database) -> None:
         super().__init__(database)
+        self.feed = _FeedBehindInbox(database, Blocking(self._use, database.durable, lambda _: None))
         self._groups: list[Group] = []
         self._first_keys: list[int] = []
         self._open: Placement | None = None  # of the last group, while its keys can run on

@@ -88,7 +88,7 @@ async def search_jobs(
     order: Order = "desc",
     with_args: bool = True,
 ) -> Page[JobInfo]:
-    """List the jobs that match, newest first unless told otherwise."""
+    """List the jobs that match, newest first unless told otherwise. `with_args=false` leaves out results too."""
     query = make_query(state or None, task, queue, sort, order)
     return await arun(site.app.client.page(query, offset, limit, with_args=with_args))
 

@@ -41,7 +41,7 @@ async def health(site: Site) -> Annotated[Response, Health, 503]:
 @routes.get("/stats")
 async def get_stats(site: Site) -> shapes.ServiceStats:
     """Describe the workers, the queue and the store."""
-    return await arun(site.tasks.service_stats(await site.app.store.asize()))
+    return await arun(site.tasks.service_stats())
 
 
 @routes.get("/workers/stats")

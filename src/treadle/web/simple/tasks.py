@@ -16,6 +16,7 @@ from treadle.model.jobs import JobInfo, Page
 from treadle.tasks.calls import Call
 from treadle.tasks.task import Enqueuer
 from treadle.web.simple import shapes
+from treadle.web.simple.key_count import KeyCount
 from treadle.web.simple.shapes import TaskStatus
 
 
@@ -29,6 +30,7 @@ class Tasks:
         self.started: float | None = None
         self._app = app
         self._client = app.client
+        self._key_count = KeyCount(app.client)
 
     def submit(
         self,
@@ -156,13 +158,13 @@ class Tasks:
             "total_cancelled": self.cancelled,
         }
 
-    def service_stats(self, storage_size: int) -> Op[shapes.ServiceStats]:
+    def service_stats(self) -> Op[shapes.ServiceStats]:
         started = self.started
         return {
             "running": started is not None,
             "workers": (yield from self.pool()),
             "queue_size": (yield from self.size()),
-            "storage_size": storage_size,
+            "storage_size": (yield from self._key_count.read()),
             "uptime": 0.0 if started is None else time.monotonic() - started,
         }
 

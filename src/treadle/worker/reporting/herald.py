@@ -89,7 +89,7 @@ class Herald:
         return _TELL_EVERY if self.heard else math.inf
 
     def _without_cancelled(self, notices: list[Notice], doubted: set[int]) -> list[Notice]:
-        records = ops.run(self._engine.fetch(list(doubted), with_bodies=False))
+        records = ops.run(self._engine.peek(list(doubted)))
         cancelled = {record.key for record in records if record.state is State.CANCELLED}
         return [notice for notice in notices if notice.key not in cancelled]
 

@@ -80,10 +80,10 @@ SELECT
       'finished', iif(state >= 4, since, NULL), 'lane', lane, 'unique', uniq, 'expires', job.expires,
       'after', json(parents), 'cause', cause
     ),
-    ifnull(length(body), 0), length(result), sessions.name, iif(state = 3, since, NULL)
+    ifnull(length(body), 0), min(length(result), ifnull(?3, length(result))), sessions.name, iif(state = 3, since, NULL)
   )),
   CAST(group_concat(body, '') AS BLOB),
-  CAST(group_concat(result, '') AS BLOB)
+  CAST(group_concat(iif(?3, substr(result, 1, ?3), result), '') AS BLOB)
 FROM json_each(?1) AS wanted
 CROSS JOIN $jobs AS job ON job.key = wanted.value
 CROSS JOIN $lines AS lines USING (line)

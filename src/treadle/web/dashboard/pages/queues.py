@@ -7,7 +7,7 @@ from msgspec import Struct
 from treadle.app import App
 from treadle.model.jobs import QueueInfo, State
 from treadle.web.dashboard.task_limits import limits_by_task
-from treadle.web.dashboard.views import Done, View, Views
+from treadle.web.dashboard.views import PAGE_SIZE, Done, View, Views
 from treadle.web.dashboard.wording import counted
 from treadle.web.schemas import Count, Name
 
@@ -21,7 +21,9 @@ class Change(Struct):
 
 @routes.page("/queues")
 def queues(app: App, offset: Count = 0) -> View:
-    return {"queues": app.queues(), "offset": offset, "waits": app.stats.oldest_waits()}
+    listed = app.queues()
+    waiting = [each.name for each in listed[offset : offset + PAGE_SIZE] if each.counts[State.PENDING]]
+    return {"queues": listed, "offset": offset, "waits": app.stats.oldest_waits(waiting) if waiting else {}}
 
 
 @routes.page("/queue")
