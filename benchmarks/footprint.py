@@ -31,7 +31,11 @@ def main() -> None:
     with redis_server() as url, tempfile.TemporaryDirectory() as folder:
         server, file = redis.Redis.from_url(url), apsw.Connection(f"{folder}/jobs.db")
         measure("Redis", url, lambda: server.info()["used_memory"])
-        measure("SQLite", f"sqlite:///{file.filename}", lambda: file.pragma("page_count") * file.pragma("page_size"))
+        measure(
+            "SQLite",
+            f"sqlite:///{file.filename}",
+            lambda: file.pragma("page_count") * file.pragma("page_size"),
+        )
 
 
 if __name__ == "__main__":
