@@ -22,3 +22,12 @@ def test_jobs_go_through_a_file_and_on_to_redis(cli, tasks, redis_url, namespace
 def test_a_mistyped_source_is_named_and_not_created(cli, project):
     assert "There is no database" in cli("migrate", "sqlite:///typo.db", "sqlite:///b.db").err
     assert not list(project.glob("*.db"))
+
+
+def test_a_mistyped_namespace_is_named_and_not_created(cli, tasks, project):
+    tasks.add.enqueue(1)
+    tasks.app.close()
+    before = (project / "treadle.db").read_bytes()
+    assert "does not exist" in cli("export", "out", "--namespace", "typo").err
+    assert cli("export", "out").code == 0
+    assert (project / "treadle.db").read_bytes() == before

@@ -53,6 +53,9 @@ class MovedClaim(Struct, array_like=True):
 class Freight(Protocol):
     """Each iterator gives bounded pages. Each restore is safe to repeat."""
 
+    def is_absent(self) -> bool:
+        """Whether any other call would first have to create the namespace."""
+
     def outlines(self) -> Iterator[list[Outline]]:
         """Every job, in the order of keys."""
 

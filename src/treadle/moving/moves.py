@@ -86,6 +86,8 @@ def _fill(target: App, origin: str, crates: Iterable[Crate]) -> dict[str, int]:
 
 
 def _check_source(source: App) -> None:
+    if _freight(source).is_absent():
+        raise MoveFailed(f"{_named(source)} does not exist. Check the URL and --namespace.")
     _check_idle(source)
     if source.private_store.get(_UNFINISHED):
         raise MoveFailed(

@@ -33,6 +33,9 @@ class RedisFreight:
         self._blobs = Blobs(engine.wire, engine.prefix)
         self._job_keys = (engine.prefix + b"meta", engine.prefix + b"absent")
 
+    def is_absent(self) -> bool:
+        return False
+
     def outlines(self) -> Iterator[list[Outline]]:
         for offset in count(0, JOBS_AT_ONCE):
             keys, _ = run(self._engine.select(Query(descending=False), offset, JOBS_AT_ONCE))

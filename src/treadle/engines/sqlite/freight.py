@@ -12,7 +12,9 @@ from treadle.engines.keyspace import SPACES, Space
 from treadle.engines.pipes import PipeRef
 from treadle.engines.priority_queues import Ranked
 from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, StoredSchedule
+from treadle.engines.sqlite import scripts
 from treadle.engines.sqlite.batches import spans
+from treadle.engines.sqlite.database import read
 from treadle.engines.sqlite.engine import SQLiteEngine
 from treadle.engines.sqlite.memory import MemoryEngine
 from treadle.engines.sqlite.statements import Statements, as_json, to_hex
@@ -33,6 +35,19 @@ class SQLiteFreight:
         self._engine = engine
         self._statements = Statements(engine.database, "freight")
         self._collections = Statements(engine.database, "collections")
+
+    def is_absent(self) -> bool:
+        database = self._engine.database
+        if not database.path:
+            return False
+        if not database.path.exists():
+            return True
+        try:
+            with closing(apsw.Connection(str(database.path))) as connection:
+                connection.set_busy_timeout(round(database.timeout * 1000))
+                return not read(connection, scripts.queries("reads", database.namespace)["identity"])[-1]
+        except apsw.Error as error:
+            raise database.explain(error) from error
 
     def outlines(self) -> Iterator[list[Outline]]:
         last = 0
