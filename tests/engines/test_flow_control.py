@@ -57,6 +57,7 @@ def jobs_of(side):
 class Trial:
     def __init__(self, urls, seed, *, ties):
         self.sides, self.chance, self.ties = [Side(url) for url in urls], random.Random(seed), ties
+        self.in_bulk = seed % 5 == 4
         self.tasks = self.chance.sample(sorted(GATES), self.chance.randint(1, 4))
         self.odds = defaultdict(lambda: self.chance.choice([0, 0.2, 0.6]))  # each seed has its own mix
         self.jobs, self.completed, self.count = {}, set(), 0
@@ -189,7 +190,8 @@ class Trial:
     def change(self, action=None, chosen=None):
         action = action or self.chance.choice(["cancel", "retry", "retry", "delete"])
         among = [n for n, job in self.jobs.items() if job["state"] in APPLIES_TO[action]]
-        chosen = self.chance.sample(among, min(len(among), 1)) if chosen is None else chosen
+        most = 6 if self.in_bulk else 1
+        chosen = sorted(self.chance.sample(among, min(len(among), most))) if chosen is None else chosen
         self.on_each(
             lambda side: run(
                 side.engine.change(action, [side.keys[n] for n in chosen], APPLIES_TO[action], "again\n")
