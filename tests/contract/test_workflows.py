@@ -1,6 +1,7 @@
 """Workflows and durable steps."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import pytest
 
@@ -128,6 +129,11 @@ def test_nothing_revives_a_job_that_waits_for_a_deleted_one(app, echo, ran):
     assert (ran, last.info().state) == (["cancelled"], "cancelled")
 
 
+def test_a_workflow_says_whether_its_last_job_is_new(echo):
+    flow = echo.prepare().then(echo.using(id="last"))
+    assert [flow.enqueue().created for _ in range(2)] == [True, False]
+
+
 def test_a_wrong_workflow_stores_nothing(app, echo):
     nothing = app.task(name="nothing")(lambda: None)
     for wrong in (
@@ -135,6 +141,7 @@ def test_a_wrong_workflow_stores_nothing(app, echo):
         lambda: echo.prepare().then(len),
         lambda: gather([echo]),
         lambda: gather([]),
+        lambda: reduce(lambda flow, _: gather([flow]), range(2000), echo.prepare()),
     ):
         with pytest.raises(treadle.TreadleError):
             wrong().enqueue()

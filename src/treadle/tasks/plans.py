@@ -61,8 +61,8 @@ class Plan:
         self.calls.append((Placement(line_of(queue, GATHER), after=tuple(jobs)), body))
         return -len(self.calls)
 
-    def store(self) -> Op[int]:
-        """Stores every job, and returns the key of the last."""
+    def store(self) -> Op[Inserted]:
+        """Stores every job, and tells of the last."""
         if self.client.on_send is None:
             return (yield from self._store())
         with self.client.on_send() as send:
@@ -72,10 +72,11 @@ class Plan:
     def _store(self) -> Op[int]:
         chunks = list(in_chunks(self.calls))
         if len(chunks) == 1:
-            return _keys_of(chunks[0], (yield from self.client.engine.insert(chunks[0])))[-1]
+            inserted = yield from self.client.engine.insert(chunks[0])
+            return Inserted(_keys_of(chunks[0], inserted)[-1], inserted[-1].created)
         return (yield from self._store_sealed())
 
-    def _store_sealed(self) -> Op[int]:
+    def _store_sealed(self) -> Op[Inserted]:
         """Too large for one write, so all of it waits for a seal, which expires if its writer dies."""
         engine, queue = self.client.engine, split_line(self.calls[0][0].line)[0]
         seal_placement = Placement(line_of(queue, GATHER), delay=_TIME_TO_SEAL, expires=0)
@@ -85,14 +86,15 @@ class Plan:
             for groups in in_chunks(self.calls):
                 for group in groups:
                     group.placement = _rebased(group.placement, keys, seal)
-                keys += _keys_of(groups, (yield from engine.insert(groups)))
+                inserted = yield from engine.insert(groups)
+                keys += _keys_of(groups, inserted)
         except Exception:
             with suppress(StoreError):
                 yield from self.client.change("cancel", [seal])
             raise
         if not (yield from self.client.change("retry", [seal], [State.SCHEDULED])):
             raise StoreError("The workflow was cancelled or deleted while it was being stored.")
-        return keys[-1]
+        return Inserted(keys[-1], inserted[-1].created)
 
 
 def _keys_of(groups: list[Group], inserted: Sequence[Inserted]) -> list[int]:

@@ -49,11 +49,19 @@ class Flow(Struct, Generic[R], frozen=True, gc=False):
         return await arun(self._store())
 
     def _store(self) -> Op[Job[R]]:
+        try:
+            plan = self._plan()
+        except RecursionError:
+            raise InvalidOption("The workflow is nested too deeply. Gather its calls in one list.") from None
+        last = yield from plan.store()
+        return Job(plan.client, last.key, plan.calls[-1][0].alias, last.created)
+
+    def _plan(self) -> Plan:
         if (client := self.owner()) is None:
             raise InvalidOption("An empty gather belongs to no app. Follow it with then(), or give it app=.")
         plan = Plan(client)
         plan.single(self.lay_out(plan, None))
-        return Job(client, (yield from plan.store()), plan.calls[-1][0].alias)
+        return plan
 
     def owner(self) -> Client | None:
         raise NotImplementedError
