@@ -6,6 +6,7 @@ import socket
 import pytest
 
 import treadle
+from tests.support import eventually
 from treadle.web.client import Client, NewJob
 
 
@@ -88,3 +89,31 @@ def test_a_silent_server_times_out_and_is_never_taken_for_a_missing_key():
             client.get_value("k")
         with pytest.raises(treadle.OutcomeUnknown):
             client.enqueue("add", 1)
+
+
+def test_a_pipe(app, client):
+    pipe = client.pipe("a/b", states=["x", "y"], prefix="p", collector="in")
+    message = {"receiver": {"name": "a/b", "id": 1}, "action": {"type": "go"}}
+    assert (pipe.register_messages([message, message]), pipe.add("..", "x", "m")) == (1, True)
+    (member,) = app.pipes()[0].members(1)
+    assert pipe.members(1.0, "in") == pipe.next(1, "in") == pipe.move(1, "x", "y") == [member]
+    (stored,) = client.pipes()
+    assert stored.merge("..", "y", ["x"]) == ["m"]
+    assert (stored.ids(), stored.counts()) == (["..", "1"], {"in": 0, "x": 1, "y": 2})
+    assert [client.pipe("a/b").clear(1, "y") for _ in range(2)] == [True, False]
+
+
+def test_workers(app, client):
+    app.group("crew")
+    with app.worker(id="w/1", group="crew", report_interval=0.05):
+        assert [each.id for each in client.workers()] == ["w/1"]
+        assert client.fleet.scale(group="crew", concurrency=3) == ["w/1"]
+        eventually(lambda: client.fleet.worker("w/1").concurrency == 3)
+        with pytest.raises(treadle.WrongStatus, match="cannot be restarted"):
+            client.fleet.restart("w/1")
+        assert client.fleet.stop("w/1") == ["w/1"]
+        eventually(lambda: not client.fleet.worker("w/1").status.live)
+    assert (client.workers(), client.fleet.logs("w/1")) == (app.workers(), app.fleet.logs("w/1"))
+    client.fleet.unregister("w/1")
+    with pytest.raises(treadle.WorkerNotFound):
+        client.fleet.worker("w/1")

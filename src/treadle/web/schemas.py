@@ -120,3 +120,41 @@ class Pop(Body):
 class Item(Struct, frozen=True):
     item: str
     priority: int | float
+
+
+class Messages(Body):
+    """Each has `receiver.name`, `receiver.id` and `action.type`."""
+
+    messages: list[dict[str, Any]]
+
+
+class Member(Body):
+    member: str
+
+
+class Move(Body):
+    """With no `target`, to the next state."""
+
+    source: Name
+    target: Name | None = None
+
+
+class Merge(Body):
+    sources: list[Name]
+    target: Name
+
+
+class Overview(Struct):
+    ids: list[str]
+    counts: dict[str, int]
+
+
+class Scale(Body):
+    processes: Count | None = None
+    concurrency: Count | None = None
+
+
+class Commanded(Struct):
+    """The workers that the command went to. They act on it within a second."""
+
+    workers: list[str]

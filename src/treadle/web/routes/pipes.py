@@ -1,14 +1,12 @@
 """Pipes: messages collected for each id, and moved together from state to state."""
 
-from typing import Any
-
 from msgspec import Struct
 
 from treadle.model.errors import InvalidOption
 from treadle.structures.pipe import Pipe
 from treadle.structures.pipe_settings import COLLECTOR, DEFAULT_STATES, PipeSettings
 from treadle.web.routing import Routes
-from treadle.web.schemas import Body, Changed, Name
+from treadle.web.schemas import Changed, Member, Merge, Messages, Move, Name, Overview
 from treadle.web.site import Site
 
 routes = Routes("Pipes")
@@ -21,33 +19,6 @@ class Settings(Struct):
     prefix: Name | None = None
     postfix: Name | None = None
     collector: Name | None = None
-
-
-class Messages(Body):
-    """Each has `receiver.name`, `receiver.id` and `action.type`."""
-
-    messages: list[dict[str, Any]]
-
-
-class Member(Body):
-    member: str
-
-
-class Move(Body):
-    """With no `target`, to the next state."""
-
-    source: Name
-    target: Name | None = None
-
-
-class Merge(Body):
-    sources: list[Name]
-    target: Name
-
-
-class Overview(Struct):
-    ids: list[str]
-    counts: dict[str, int]
 
 
 async def _pipe(site: Site, name: str, given: Settings) -> Pipe:

@@ -11,7 +11,7 @@ from treadle.engines.ops import arun
 from treadle.model.fleet import LogLine, RunningJob, Sample, WorkerInfo, WorkerStatus
 from treadle.model.jobs import JobInfo, State
 from treadle.web.routing import Routes
-from treadle.web.schemas import Body, Changed, Count, Limit, Name
+from treadle.web.schemas import Changed, Commanded, Count, Limit, Name, Scale
 from treadle.web.site import Site
 
 T = TypeVar("T")
@@ -66,17 +66,6 @@ class JobRecord(Struct, rename="camel", kw_only=True):
     total_time: int
     done: bool
     state: State
-
-
-class Scale(Body):
-    processes: Count | None = None
-    concurrency: Count | None = None
-
-
-class Commanded(Struct):
-    """The workers that the command went to. They act on it within a second."""
-
-    workers: list[str]
 
 
 def _millis(moment: datetime) -> int:
@@ -151,6 +140,12 @@ async def list_workers(site: Site) -> Envelope[WorkerRecord]:
     """List the workers that are live, registered or just dead."""
     workers = await site.app.aworkers()
     return Envelope(list(map(_worker_record, workers)), len(workers))
+
+
+@routes.get("/api/v1/fleet")
+async def describe_fleet(site: Site) -> list[WorkerInfo]:
+    """List the same workers as the Python API does, each with its processes."""
+    return await site.app.aworkers()
 
 
 @routes.get("/api/v1/workers/{id}")

@@ -1,0 +1,61 @@
+"""`app.fleet`, over HTTP."""
+
+from treadle.engines.ops import Op, twins
+from treadle.model.errors import InvalidOption
+from treadle.model.fleet import LogLine, WorkerInfo
+from treadle.web.client.connection import Connection, escape
+from treadle.web.schemas import Commanded, Scale
+
+
+class RemoteFleet:
+    """Commands are for one worker or for every live worker of a `group`, and return the ids that they went to."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def _worker(self, worker_id: str) -> Op[WorkerInfo]:
+        return self._connection.request(WorkerInfo, "GET", _path_of(worker_id))
+
+    def _logs(self, worker_id: str) -> Op[list[LogLine]]:
+        return self._connection.request(list[LogLine], "GET", f"{_path_of(worker_id)}/logs")
+
+    def _stop(self, worker_id: str | None = None, *, group: str | None = None) -> Op[list[str]]:
+        return self._order("stop", worker_id, group)
+
+    def _restart(self, worker_id: str | None = None, *, group: str | None = None) -> Op[list[str]]:
+        return self._order("restart", worker_id, group)
+
+    def _scale(
+        self,
+        worker_id: str | None = None,
+        *,
+        group: str | None = None,
+        processes: int | None = None,
+        concurrency: int | None = None,
+    ) -> Op[list[str]]:
+        return self._order("scale", worker_id, group, Scale(processes, concurrency))
+
+    def _unregister(self, worker_id: str) -> Op[None]:
+        yield from self._connection.changed("DELETE", _path_of(worker_id))
+
+    def _order(
+        self, verb: str, worker_id: str | None, group: str | None, body: object = None
+    ) -> Op[list[str]]:
+        if worker_id is not None and group is None:
+            path = _path_of(worker_id)
+        elif group is not None and worker_id is None:
+            path = f"/api/v1/groups/{escape(group)}"
+        else:
+            raise InvalidOption("Name either one worker or one group.")
+        return (yield from self._connection.request(Commanded, "POST", f"{path}/{verb}", body)).workers
+
+    worker, aworker = twins(_worker)
+    logs, alogs = twins(_logs)
+    stop, astop = twins(_stop)
+    restart, arestart = twins(_restart)
+    scale, ascale = twins(_scale)
+    unregister, aunregister = twins(_unregister)
+
+
+def _path_of(worker_id: str) -> str:
+    return f"/api/v1/workers/{escape(worker_id)}"
