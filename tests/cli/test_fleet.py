@@ -7,6 +7,7 @@ import sys
 import psutil
 import pytest
 
+import treadle
 from tests.support import eventually
 
 MINER = """
@@ -154,3 +155,13 @@ def test_isolated_jobs_and_their_hooks_use_the_store_on_the_command_line(app, pr
     subprocess.run([sys.executable, "-m", "treadle", *words], check=True, capture_output=True)
     assert app.store.get_many(["task", "hook"]) == {"task": "ran", "hook": "apart.fail"}
     assert not (project / "declared.db").exists()
+
+
+def test_a_jobs_text_cannot_steer_the_terminal_or_forge_a_line_of_the_log(project):
+    (project / "miner.py").write_text(MINER)
+    app = treadle.App(f"sqlite:///{project}/treadle.db")
+    app.task_named("miner.parse").enqueue("\x1b[2J\r\nFORGED")
+    app.close()
+    words = [sys.executable, "-m", "treadle", "worker", "miner:app", "--burst"]
+    log = subprocess.run(words, check=True, capture_output=True).stderr
+    assert b"parsing \\x1b[2J\\r\n  FORGED" in log

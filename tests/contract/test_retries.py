@@ -176,3 +176,13 @@ def test_failed_jobs_are_replayed_in_bulk(app, call, broken, echo):
     assert (app.queue("a").counts()["pending"], app.queue("b").counts()["failed"]) == (301, 2)
     assert call(app.retry_jobs) == 2
     assert call(app.retry_jobs) == 0
+
+
+def test_a_failure_is_logged_with_its_control_characters_spelt_out(app, caplog):
+    @app.task(retries=0)
+    def parse(text):
+        raise ValueError(text)
+
+    parse.enqueue("\x1b[2J")
+    drain(app)
+    assert caplog.messages[-1].endswith("ValueError: \\x1b[2J")

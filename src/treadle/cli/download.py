@@ -10,6 +10,7 @@ from rich.progress import DownloadColumn, TransferSpeedColumn
 from treadle.cli import output
 from treadle.ingest.download import download as save
 from treadle.model.errors import InvalidOption
+from treadle.model.text import printable
 
 
 def download(
@@ -32,7 +33,7 @@ def download(
     if path is None or path.is_dir():
         path = _new_file_for(url, path or Path())
     with output.progress(DownloadColumn(), TransferSpeedColumn()) as bars:
-        bar = bars.add_task(output.printable(path.name), total=None)
+        bar = bars.add_task(printable(path.name), total=None)
         saved = save(
             url,
             path,

@@ -5,6 +5,8 @@ import logging
 from datetime import UTC, datetime
 from enum import StrEnum
 
+from treadle.model.text import printable_lines
+
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
 
@@ -14,6 +16,10 @@ class LogFormat(StrEnum):
 
 
 class _Text(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        """Later lines are indented, so that no text can pass for a record of its own."""
+        return printable_lines(super().format(record)).replace("\n", "\n  ")
+
     def formatMessage(self, record: logging.LogRecord) -> str:
         where = " ".join(str(part) for part in (record.process, getattr(record, "job_id", None)) if part)
         return f"{self.formatTime(record)} {record.levelname} [{where}] {record.name}: {record.message}"

@@ -13,11 +13,11 @@ import typer
 from rich.cells import cell_len
 
 from treadle.app import App
-from treadle.cli import output
 from treadle.cli.operands import number, parse_json
 from treadle.cli.options import Namespace, Target
 from treadle.cli.target import open_store
 from treadle.engines.ops import run
+from treadle.model.text import printable
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
@@ -116,7 +116,7 @@ def _count(app: App, bands: list[Band]) -> list[tuple[str, list[int]]]:
     """Through the engine, since other clients may have used names that Treadle would refuse."""
     queues = app.client.engine.priority_queues
     return [
-        (output.printable(name), [run(queues.count(name, band.low, band.high)) for band in bands])
+        (printable(name), [run(queues.count(name, band.low, band.high)) for band in bands])
         for name in app.priority_queues()
     ]
 

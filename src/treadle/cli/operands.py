@@ -13,6 +13,7 @@ from treadle.app import App
 from treadle.cli import output
 from treadle.cli.target import is_local, names_an_app
 from treadle.model import limits
+from treadle.model.text import printable
 from treadle.tasks.task import Enqueuer
 
 
@@ -68,7 +69,7 @@ def show_strings(strings: list[str], *, as_json: bool) -> None:
     if as_json:
         output.show_json(strings)
     elif strings:
-        print("\n".join(map(output.printable, strings)), flush=True)
+        print("\n".join(map(printable, strings)), flush=True)
 
 
 def task_of(app: App, name: str) -> Enqueuer[..., Any]:

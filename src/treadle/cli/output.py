@@ -1,7 +1,6 @@
 """Everything that commands print. Users' text is shown as text, never as markup or terminal escapes."""
 
 import json
-import re
 import reprlib
 import sys
 from collections.abc import Iterable, Sequence
@@ -15,6 +14,7 @@ from rich.text import Text
 
 from treadle.codec.jsonable import jsonable
 from treadle.model.jobs import State
+from treadle.model.text import printable, printable_lines
 
 _UNLIMITED = 1_000_000
 _LEAST_TO_WRAP_IN = 30
@@ -33,15 +33,6 @@ def console(*, stderr: bool = False) -> Console:
     """Into a pipe or a file, lines are never wrapped or cut."""
     width = None if (sys.stderr if stderr else sys.stdout).isatty() else _UNLIMITED
     return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
-
-
-def printable(text: str) -> str:
-    """The text on one line, with control characters spelt out."""
-    if text.isprintable():
-        return text
-    return re.sub(
-        r"[^ -~]", lambda found: found[0] if found[0].isprintable() else ascii(found[0])[1:-1], text
-    )
 
 
 def cell(value: object, style: str = "") -> Text:
@@ -65,9 +56,7 @@ def say(line: str, style: str = "", *, stderr: bool = False) -> None:
 
 
 def say_lines(text: str, style: str = "", *, stderr: bool = False) -> None:
-    """Text that is meant to have several lines, such as a traceback."""
-    lines = "\n".join(map(printable, text.rstrip("\n").expandtabs().split("\n")))
-    console(stderr=stderr).print(Text(lines, style), soft_wrap=True)
+    console(stderr=stderr).print(Text(printable_lines(text), style), soft_wrap=True)
 
 
 def note(line: str) -> None:

@@ -89,9 +89,8 @@ class RecordModel(Model):
         attributes = {}
         for name, attribute in getattr(value, "__dict__", {}).items():
             if name not in self.fields and not self._is_cache(name):
-                with suppress(
-                    UnstorableType
-                ):  # such as a lock or a parent: the constructor makes those again
+                # Such as a lock or a parent: the constructor makes those again.
+                with suppress(UnstorableType):
                     attributes[name] = store(attribute, models=False)
         return [content, attributes] if attributes else [content]
 

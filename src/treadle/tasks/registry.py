@@ -76,9 +76,8 @@ def wrapping_hook(kind: str, function: Callable[..., Any]) -> Hook:
 
 
 class Registry:
-    everywhere: ClassVar["weakref.WeakSet[Registry]"] = (
-        weakref.WeakSet()
-    )  # where a child process looks for a task
+    # Where a child process looks for a task.
+    everywhere: ClassVar["weakref.WeakSet[Registry]"] = weakref.WeakSet()
 
     def __init__(self, client: Client, include: Iterable[str]) -> None:
         self.client = client

@@ -178,9 +178,8 @@ class Dispatcher:
             self.holdings.revoke(reply.revoked)
         self.on_exchange(report, reply)
         self.holdings.reported.clear()
-        if (
-            self.last_reply > sent + self._settings.lease
-        ):  # paused so long that the claims may be another's by now
+        # After so long a pause, the claims may be another's by now.
+        if self.last_reply > sent + self._settings.lease:
             self._in_step = False
         elif reply.claims:
             self.holdings.admit(reply.claims, self._tasks)

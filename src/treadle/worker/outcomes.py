@@ -9,6 +9,7 @@ from treadle.client.info import describe_job
 from treadle.engines.records import MICRO, Details, Record, Settlement
 from treadle.model.errors import JobCrashed
 from treadle.model.jobs import JobInfo, Outcome, State
+from treadle.model.text import printable_lines
 from treadle.policy.history import Entry, describe
 from treadle.policy.retries import Verdict
 from treadle.tasks.steps import Asleep
@@ -82,6 +83,8 @@ def _judge(run: Run, error: BaseException, failures: int, crashes: int) -> Verdi
 
 def _log_failure(run: Run, entry: Entry, delay: float | None) -> None:
     if delay is None:
-        log.error("Job %s (%s) failed for good:\n%s", run.id, run.task, (entry.traceback or "").rstrip())
+        log.error(
+            "Job %s (%s) failed for good:\n%s", run.id, run.task, printable_lines(entry.traceback or "")
+        )
     else:
         log.warning("Job %s (%s) will run again in %.3g s: %r", run.id, run.task, delay, entry.error)

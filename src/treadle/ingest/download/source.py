@@ -106,9 +106,8 @@ def _checked_url(url: str) -> httpx2.URL:
     with contextlib.suppress(httpx2.InvalidURL, TypeError, UnicodeError):
         if _fetchable(address := httpx2.URL(url)):
             return address
-    raise InvalidOption(
-        "url must be a valid http:// or https:// address."
-    )  # not shown: it may hold a password
+    # The URL is not shown, since it may hold a password.
+    raise InvalidOption("url must be a valid http:// or https:// address.")
 
 
 def _checked_headers(headers: Mapping[str, str]) -> httpx2.Headers:

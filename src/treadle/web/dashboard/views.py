@@ -103,6 +103,5 @@ def _render(page: Callable[..., View], site: Site, request: Request, given: dict
         address=site.app.address,
         logged_in=not site.access.auth and any(each.startswith("treadle-") for each in request.cookies),
     )
-    return HTMLResponse(
-        html.encode(errors="backslashreplace"), status
-    )  # users' text may hold lone surrogates
+    # Users' text may hold lone surrogates.
+    return HTMLResponse(html.encode(errors="backslashreplace"), status)

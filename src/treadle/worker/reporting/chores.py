@@ -70,9 +70,8 @@ class Chores:
         try:
             pause = chore()
         except Exception as error:
-            if not self._failing and not isinstance(
-                error, StoreUnavailable
-            ):  # the dispatcher tells of an outage
+            # The dispatcher tells of an outage.
+            if not self._failing and not isinstance(error, StoreUnavailable):
                 log.warning("Reports are held up: %s", error, exc_info=not isinstance(error, StoreError))
             self._failing.add(chore)
             return _RETRY_AFTER

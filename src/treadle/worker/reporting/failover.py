@@ -34,9 +34,8 @@ class Failover:
         sent, lease = time.monotonic(), self._settings.lease
         if not self.leading:
             if self._dispatcher.trouble or sent > self._last_answer + lease / 2:
-                self._calm_from = (
-                    sent + lease / 2
-                )  # an outage ends every lease, so the leader gets time to return
+                # An outage ends every lease, so the leader gets time to return.
+                self._calm_from = sent + lease / 2
             if sent < self._calm_from or not self._dispatcher.claiming:
                 self._last_answer = sent
                 return self._settings.heartbeat

@@ -1,0 +1,17 @@
+"""Users' text, made safe for a terminal."""
+
+import re
+
+
+def printable(text: str) -> str:
+    """The text on one line, with control characters spelt out."""
+    if text.isprintable():
+        return text
+    return re.sub(
+        r"[^ -~]", lambda found: found[0] if found[0].isprintable() else ascii(found[0])[1:-1], text
+    )
+
+
+def printable_lines(text: str) -> str:
+    """`printable`, for text that is meant to have several lines, such as a traceback."""
+    return "\n".join(map(printable, text.rstrip("\n").expandtabs().split("\n")))
