@@ -69,7 +69,7 @@ class Plan:
             self.calls = list(stamp_all(send, self.calls))
             return (yield from self._store())
 
-    def _store(self) -> Op[int]:
+    def _store(self) -> Op[Inserted]:
         chunks = list(in_chunks(self.calls))
         if len(chunks) == 1:
             inserted = yield from self.client.engine.insert(chunks[0])
