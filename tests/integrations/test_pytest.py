@@ -1,9 +1,12 @@
 """The pytest plugin, used as a project's tests would use it."""
 
 import asyncio
+import itertools
 import os
+import signal
 import subprocess
 import sys
+import threading
 from datetime import timedelta
 from pathlib import Path
 
@@ -110,6 +113,31 @@ def test_isolated_tasks_stay_in_the_sandbox(treadle_jobs, task):
     job = task(lambda: os.getpid(), isolate=True).enqueue()
     treadle_jobs.drain()
     assert job.result(0) == os.getpid()
+
+
+def test_rates_and_endless_streams_do_not_hold_up_a_drain(treadle_jobs, treadle_app, task):
+    limits = {"limit": treadle.Limit(rate="1/h"), "lane_limit": treadle.Limit(running=1, rate="1/h")}
+    echo = task(lambda n: n, **limits).using(lane="a")
+
+    @treadle_app.stream(into=echo)
+    def endless(cursor):
+        yield from itertools.count()
+
+    jobs = echo.map(range(3))
+    treadle_jobs.drain()
+    assert [job.result(0) for job in jobs] == [0, 1, 2] and treadle_app.jobs().total == 3
+
+
+def test_ctrl_c_reaches_the_test(treadle_jobs, task):
+    async def interrupt():
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        await asyncio.Event().wait()
+
+    task(interrupt).enqueue()
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        treadle_jobs.drain()
+    signal.signal(signal.SIGINT, before)
 
 
 def run_pytest(*args, cwd):

@@ -3,7 +3,9 @@
 import copy
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from typing import Any
 
 from msgspec import structs
@@ -15,6 +17,7 @@ from treadle.model import limits
 from treadle.model.errors import InvalidArguments
 from treadle.model.jobs import JobInfo, Outcome, State
 from treadle.model.limits import Duration
+from treadle.policy.limits import Limit
 from treadle.policy.retries import RetryPolicy, Verdict
 from treadle.tasks.registry import Hook
 from treadle.tasks.task import Enqueuer
@@ -76,7 +79,12 @@ class Jobs:
         __tracebackhide__ = True
         errors: list[BaseException] = []
         self._drained_at = self._now()
-        self._watched(errors.append).worker(concurrency=concurrency).run(burst=True)
+        worker = self._watched(errors.append).worker(concurrency=concurrency)
+        with ThreadPoolExecutor(1) as thread:  # on the main one, the worker would keep Ctrl-C from pytest
+            try:
+                thread.submit(copy_context().run, worker.run, burst=True).result()
+            finally:
+                worker.stop(0)
         if check and errors:
             if len(errors) > 1:
                 errors[0].add_note(f"It is the first of {len(errors)} attempts that failed.")
@@ -113,16 +121,24 @@ class Jobs:
         return min(ahead, default=float("inf"))
 
     def _watched(self, note: Callable[[BaseException], None]) -> App:
-        """A copy of the app that notes failures. It isolates nothing: a child would use the app's real store."""
+        """A copy of the app that notes failures, and whose burst ends promptly: no streams and no rates.
+
+        It isolates nothing, since a child would use the app's real store.
+        """
         self.app.registry.import_includes()
         app = copy.copy(self.app)
         registry = app.registry = copy.copy(app.registry)
         registry.failure_hooks = [Hook(lambda _, error: note(error), False), *registry.failure_hooks]
         registry.tasks = {
             name: structs.replace(
-                task, isolate=False, policy=_NotingPolicy(**structs.asdict(task.policy), note=note)
+                task,
+                isolate=False,
+                policy=_NotingPolicy(**structs.asdict(task.policy), note=note),
+                limit=_without_rate(task.limit),
+                lane_limit=_without_rate(task.lane_limit),
             )
             for name, task in registry.tasks.items()
+            if not task.standing
         }
         return app
 
@@ -137,6 +153,10 @@ class _NotingPolicy(RetryPolicy, frozen=True):
         if verdict.delay is not None and verdict.outcome is not Outcome.POSTPONED:
             self.note(error)
         return verdict
+
+
+def _without_rate(limit: Limit | None) -> Limit | None:
+    return structs.replace(limit, rate=None) if limit and (limit.running or limit.ordered) else None
 
 
 def _by_name(
