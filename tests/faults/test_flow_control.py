@@ -96,8 +96,7 @@ def test_a_child_that_loads_slowly_does_not_start_a_rated_job_late(site):
     assert (began - claimed < 1, outcomes(job)) == (True, ["completed"])
 
 
-def test_isolated_jobs_get_inputs_and_keep_their_steps_through_a_crash_and_a_sleep(each_site):
-    site = each_site
+def test_isolated_jobs_get_inputs_and_keep_their_steps_through_a_crash_and_a_sleep(site):
     point, total, echo = map(site.app.task_named, ("point", "total", "echo"))
     values = [2**53 + 1, 2**64 - 1, 2**80, 0.1 + 0.2, [], {}, None, "\0", b"\0"]
     summed = treadle.gather([point.prepare(1), point.prepare(2)]).then(total, 2**80).enqueue()
@@ -149,8 +148,7 @@ treadle.gather(echo.prepare(n) for n in range(1500)).then(echo).enqueue()
     assert (ran, site.counts()) == ([], {"cancelled": stored})
 
 
-def test_a_killed_workers_batch_runs_again_whole(each_site):
-    site = each_site
+def test_a_killed_workers_batch_runs_again_whole(site):
     jobs = site.app.task_named("save").map(["a", "gated", "b"])
     first = worker(site)
     site.saw("call")
