@@ -6,6 +6,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 .PHONY: test lint demo bench chaos lock redis mongod chromium
 
 test: lint redis mongod chromium .venv-django/installed
+	$(BIN)/python -m compileall -q src  # hundreds of test processes import it
 	PATH="$$PATH:$(abspath $(VENV))/mongo/bin" $(BIN)/pytest -q -n 3
 
 lint: $(VENV)/installed

@@ -88,6 +88,12 @@ class Dispatcher:
         """Whether it has claimed its `max_jobs`."""
         return self._settings.max_jobs is not None and self.claimed >= self._settings.max_jobs
 
+    @property
+    def unreported(self) -> bool:
+        """Whether the store has yet to confirm how some jobs ended."""
+        report = self._unconfirmed
+        return report is not None and bool(report.completed or report.settled)
+
     def stop_claiming(self) -> None:
         self.claiming = False
         self._alarm.ring()
@@ -260,7 +266,7 @@ class Dispatcher:
             log.warning("%s Jobs that are running go on, and the worker keeps trying.", error)
         self.trouble, self._in_step = error, False
         self._reaper.troubled()
-        if self._leave_by is not None and (time.monotonic() > self._leave_by or not self.claimed):
+        if self._leave_by is not None and (time.monotonic() > self._leave_by or not (self.unreported or self.holdings.runs)):
             return True
         time.sleep(_RETRY_AFTER)
         return False

@@ -1,6 +1,7 @@
 """Gives the jobs of dead workers back to the living."""
 
 import logging
+import math
 import time
 from contextlib import suppress
 
@@ -53,7 +54,7 @@ class Reaper:
         self._session = session
         self._lease = settings.lease
         self._calm_from = time.monotonic() + min(1.0, settings.lease / 2)
-        self._last_contact = time.monotonic()
+        self._last_contact = math.inf
         self._lease_ends: dict[str, int] = {}
 
     def troubled(self) -> None:
@@ -61,9 +62,10 @@ class Reaper:
 
     def heard(self, expired: list[str], store_time: float) -> None:
         now = time.monotonic()
-        if now > self._last_contact + self._lease / 2:
+        # By the store's clock, which also shows a machine that slept, or a clock that was set forward.
+        if store_time > self._last_contact + self._lease / 2:
             self.troubled()
-        self._last_contact = now
+        self._last_contact = store_time
         if now >= self._calm_from:
             for session in expired:
                 self._lease_ends.setdefault(session, 0)

@@ -272,7 +272,7 @@ class Worker:
             for run in self._runs():
                 if run.definition.standing:
                     run.stop(Interrupted("The worker is shutting down."))
-            unreported = dispatcher.trouble and dispatcher.claimed
+            unreported = dispatcher.unreported
             if time.monotonic() >= self._stop_by or not (unreported or self._unfinished()):
                 return
             watchdog.wait(min(self._stop_by, time.monotonic() + 0.05))
