@@ -38,3 +38,11 @@ def app(url, namespace):
     app = treadle.App(url, namespace=namespace)
     yield app
     app.close()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_logreport(report):
+    """Some tests log lone surrogates on purpose, and xdist cannot send those between processes."""
+    report.sections = [
+        (name, text.encode(errors="backslashreplace").decode()) for name, text in report.sections
+    ]

@@ -266,7 +266,9 @@ class Dispatcher:
             log.warning("%s Jobs that are running go on, and the worker keeps trying.", error)
         self.trouble, self._in_step = error, False
         self._reaper.troubled()
-        if self._leave_by is not None and (time.monotonic() > self._leave_by or not (self.unreported or self.holdings.runs)):
+        if self._leave_by is not None and (
+            time.monotonic() > self._leave_by or not (self.unreported or self.holdings.runs)
+        ):
             return True
         time.sleep(_RETRY_AFTER)
         return False
