@@ -140,3 +140,8 @@ def test_monitor_watches_any_store(cli, project):
             assert "q,2,1,1\n" in watcher.stdout
         finally:
             watcher.kill()
+
+
+def test_a_stored_text_keeps_its_tabs_and_blank_lines(cli):
+    cli("store", "set", "row", "a\tb\x1b\n\n")
+    assert cli("store", "get", "row").out == "a\tb\\x1b\n\n\n"

@@ -61,6 +61,8 @@ def test_under_kubernetes_a_store_must_be_named(monkeypatch):
         "redis://host:port",
         "redis://host:99999",
         "redis://[::1",
+        "redis://:#secret@host",
+        "redis://me:123#secret@host",
         "redis://host/first",
         "redis://host?timeout=-1",
         "redis://host?colour=red",

@@ -165,3 +165,13 @@ def test_a_job_takes_only_so_many_members(app, pipe):
     pipe.register_messages(message(1, str(number)) for number in range(10_001))
     (job,) = pipe.process(app.task_named("task"))
     assert (len(job.info().args[1]), pipe.counts(1)["collector"]) == (10_000, 1)
+
+
+def test_a_pipe_leaves_alone_those_whose_keys_begin_with_its_name(app):
+    outer, inner = app.pipe("shop"), [app.pipe("shop:returns"), app.pipe("orders", prefix="shop")]
+    for pipe in (outer, *inner):
+        pipe.add("x:1", "collector", pipe.name)
+    assert (outer.ids(), outer.counts()["collector"]) == (["x:1"], 1)
+    assert [job.info().args for job in outer.process(app.task_named("ship"))] == [("x:1", ["shop"])]
+    outer.drop()
+    assert [pipe.members("x:1") for pipe in inner] == [["shop:returns"], ["orders"]]

@@ -18,7 +18,7 @@ class LogFormat(StrEnum):
 class _Text(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         """Later lines are indented, so that no text can pass for a record of its own."""
-        return printable_lines(super().format(record)).replace("\n", "\n  ")
+        return printable_lines(super().format(record).rstrip("\n")).replace("\n", "\n  ")
 
     def formatMessage(self, record: logging.LogRecord) -> str:
         where = " ".join(str(part) for part in (record.process, getattr(record, "job_id", None)) if part)

@@ -56,7 +56,7 @@ def say(line: str, style: str = "", *, stderr: bool = False) -> None:
 
 
 def say_lines(text: str, style: str = "", *, stderr: bool = False) -> None:
-    console(stderr=stderr).print(Text(printable_lines(text), style), soft_wrap=True)
+    console(stderr=stderr).print(Text(printable_lines(text.rstrip("\n")), style), soft_wrap=True)
 
 
 def note(line: str) -> None:

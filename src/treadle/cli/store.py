@@ -9,6 +9,7 @@ from treadle.cli.enqueue import TakesNegativeNumbers
 from treadle.cli.operands import number, parse_json, show_strings, split_operands, whole
 from treadle.cli.options import AsJson, Namespace, Target, Url, Yes, confirm, operands, split_target
 from treadle.cli.target import open_store
+from treadle.model.text import printable_lines
 
 OneKey = Annotated[list[str], operands("KEY")]
 Ttl = Annotated[float | None, typer.Option(metavar="SECONDS", help="Expire the key after this long.")]
@@ -19,13 +20,13 @@ _MISSING = object()
 
 @commands.command()
 def get(words: OneKey, url: Url = None, namespace: Namespace = None, as_json: AsJson = False) -> None:
-    """Print a key's value: text as it is, and anything else as JSON. Exits with 1 if it is missing."""
+    """Print a key's value, as JSON unless it is text. Exits with 1 if it is missing."""
     target, (key,) = split_target(words, "KEY")
     value = open_store(target, url, namespace).store.get(key, _MISSING)
     if value is _MISSING:
         raise _no_key(key)
     if isinstance(value, str) and not as_json:
-        output.say_lines(value)
+        print(printable_lines(value))
     else:
         output.show_json(value)
 

@@ -14,4 +14,4 @@ def printable(text: str) -> str:
 
 def printable_lines(text: str) -> str:
     """`printable`, for text that is meant to have several lines, such as a traceback."""
-    return "\n".join(map(printable, text.rstrip("\n").expandtabs().split("\n")))
+    return re.sub(r"[^\t\n]+", lambda found: printable(found[0]), text)

@@ -25,10 +25,14 @@ _KEYS_AT_ONCE = 1000
 
 
 def list_pipes(client: Client) -> Op[list["Pipe"]]:
-    stored = [json.decode(each, type=PipeSettings) for each in (yield from client.engine.pipes.settings())]
+    stored = yield from _stored_settings(client.engine.pipes)
     return [
         Pipe(client, each) for each in sorted(stored, key=lambda each: (each.name, each.prefix, each.postfix))
     ]
+
+
+def _stored_settings(pipes: Pipes) -> Op[list[PipeSettings]]:
+    return [json.decode(each, type=PipeSettings) for each in (yield from pipes.settings())]
 
 
 class Pipe:
@@ -157,7 +161,12 @@ class Pipe:
         return (yield from jobs.start(task, ids))
 
     def _keys(self) -> Op[dict[str, PipeKey]]:
-        keys = yield from self._pipes.keys(self._ref, self.settings.head)
+        """The keys of a pipe `a:b` also read as those of `a`, with ids that start with `b:`. They are left out."""
+        head = self.settings.head
+        keys = yield from self._pipes.keys(self._ref, head)
+        for other in (yield from _stored_settings(self._pipes)):
+            if other.head != head and other.head.startswith(head):
+                keys = {key for key in keys if not other.parse(key)}
         return {key: parts for key in keys if (parts := self.settings.parse(key))}
 
     register_messages, aregister_messages = twins(_register_messages)

@@ -38,6 +38,8 @@ class Settings:
     """A URL, parsed."""
 
     def __init__(self, url: str) -> None:
+        if "#" in url:  # what follows would be dropped, and the start of a password taken for the server
+            raise InvalidOption("The Redis URL holds a #. In a password, write it as %23.")
         try:
             parts = urlsplit(url)
             base, _, self.kind = parts.scheme.partition("+")

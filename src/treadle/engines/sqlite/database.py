@@ -26,11 +26,7 @@ from treadle.model.errors import InvalidOption, StoreError, StoreFull, StoreUnav
 T = TypeVar("T")
 
 _APPLICATION_ID = int.from_bytes(b"Trdl")
-_SCHEMAS = (
-    "schema",
-    "reporting_schema",
-    "structures",
-)
+_SCHEMAS = ("schema", "reporting_schema", "structures")
 _PROCEDURES = (
     "lifecycle",
     "change",

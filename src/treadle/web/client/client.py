@@ -19,16 +19,7 @@ from treadle.structures.priority_queue import DEFAULT_PRIORITY
 from treadle.web.client.connection import Connection, escape
 from treadle.web.client.fleet import RemoteFleet
 from treadle.web.client.pipe import RemotePipe
-from treadle.web.schemas import (
-    KEY_NOT_FOUND,
-    MAX_WAIT,
-    Enqueued,
-    NewJob,
-    NewJobs,
-    Pop,
-    Push,
-    Result,
-)
+from treadle.web.schemas import KEY_NOT_FOUND, MAX_WAIT, Enqueued, NewJob, NewJobs, Pop, Push, Result
 
 
 class Client:

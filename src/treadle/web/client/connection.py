@@ -12,11 +12,7 @@ import msgspec
 from treadle.engines.ops import Op
 from treadle.model import errors, limits
 from treadle.model.limits import Duration
-from treadle.web.schemas import (
-    ERROR_HEADER,
-    Changed,
-    Error,
-)
+from treadle.web.schemas import ERROR_HEADER, Changed, Error
 
 T = TypeVar("T")
 
