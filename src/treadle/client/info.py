@@ -28,8 +28,9 @@ def describe_job(record: Record, signature: Signature | None = None) -> JobInfo:
     """
     details, history = record.details, History(record.details.history)
     args, kwargs, options, result, error = list[object](), None, None, None, None
+    completed = record.state is State.COMPLETED
     try:
-        if record.state is State.COMPLETED:
+        if completed:
             success = (
                 decode_success(signature.codec, record.result) if signature else decode_head(record.result)
             )
@@ -41,9 +42,7 @@ def describe_job(record: Record, signature: Signature | None = None) -> JobInfo:
         error = str(unreadable)
     attempts = [_attempt(entry) for entry in history.entries if entry.outcome]
     last = attempts[-1] if attempts else None
-    failure = (
-        None if record.state is State.COMPLETED else next((a for a in reversed(attempts) if a.error), None)
-    )
+    failure = None if completed else next((each for each in reversed(attempts) if each.error), None)
     queue, task = split_line(record.line)
     return JobInfo(
         id=id_of(record.key, details.alias),
@@ -65,9 +64,7 @@ def describe_job(record: Record, signature: Signature | None = None) -> JobInfo:
         created_at=moment(record.key / MICRO),
         scheduled_for=moment_of(details.due),
         started_at=moment_of(record.claimed) or (last.started_at if last else None),
-        finished_at=last.finished_at
-        if last and record.state is State.COMPLETED
-        else moment_of(details.finished),
+        finished_at=last.finished_at if last and completed else moment_of(details.finished),
         history=attempts,
         lane=details.lane,
         unique=details.unique and details.unique.partition("\t")[2],
@@ -82,23 +79,13 @@ def _cause(record: Record) -> str | None:
         return None
     if cause == EXPIRED:
         return "It expired before it could start."
-    fate = (
-        "failed. Retry that job to revive this one"
-        if record.state is State.FAILED
-        else "was cancelled or is gone"
-    )
+    failed = record.state is State.FAILED
+    fate = "failed. Retry that job to revive this one" if failed else "was cancelled or is gone"
     return f"It waits for job {id_of(cause)}, which {fate}."
 
 
 def _attempt(entry: Entry) -> Attempt:
     assert entry.totals and entry.outcome
     started = None if entry.started is None else moment(entry.started)
-    return Attempt(
-        entry.totals[0],
-        entry.outcome,
-        entry.worker,
-        started,
-        moment(entry.finished),
-        entry.error,
-        entry.traceback,
-    )
+    number, finished = entry.totals[0], moment(entry.finished)
+    return Attempt(number, entry.outcome, entry.worker, started, finished, entry.error, entry.traceback)

@@ -80,26 +80,24 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
                 yield alarm
 
     def _value_of(self, record: Record) -> Op[R]:
-        signature = self.client.signature_of(record)
         if record.state is State.COMPLETED:
-            value: R = decode_success(signature.codec, record.result).value
+            value: R = decode_success(self.client.signature_of(record).codec, record.result).value
             return value
-        origin = record  # in a workflow, the job where it went wrong
-        while origin.details.cause and (
-            found := (yield from self.client.engine.peek([origin.details.cause]))
-        ):
-            origin = found[0]
+        origin = yield from self._origin_of(record)
         info = describe_job(origin)
-        subject = (
-            f"Job {self.id} ({info.task})"
-            if origin is record
-            else f"Job {self.id} cannot run: job {info.id} ({info.task})"
-        )
+        subject = f"Job {self.id}" if origin is record else f"Job {self.id} cannot run: job {info.id}"
         if record.state is State.FAILED:
-            raise JobFailed(f"{subject} failed: {info.error}", info.traceback or "")
-        raise JobCancelled(
-            f"{subject} was cancelled.{f' {info.error}' if origin.details.cause is not None else ''}"
-        )
+            raise JobFailed(f"{subject} ({info.task}) failed: {info.error}", info.traceback or "")
+        reason = "" if origin.details.cause is None else f" {info.error}"
+        raise JobCancelled(f"{subject} ({info.task}) was cancelled.{reason}")
+
+    def _origin_of(self, record: Record) -> Op[Record]:
+        """In a workflow, the job where it went wrong."""
+        while record.details.cause and (
+            found := (yield from self.client.engine.peek([record.details.cause]))
+        ):
+            record = found[0]
+        return record
 
     def _timed_out(self, record: Record, patience: float) -> ResultTimeout:
         queue, task = split_line(record.line)

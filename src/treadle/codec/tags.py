@@ -55,14 +55,8 @@ def _date_parts(day: date) -> list[int]:
 
 
 def _time_parts(clock: time | datetime) -> list[Any]:
-    return [
-        clock.hour,
-        clock.minute,
-        clock.second,
-        clock.microsecond,
-        _zone_to_plain(clock.tzinfo),
-        clock.fold,
-    ]
+    zone = _zone_to_plain(clock.tzinfo)
+    return [clock.hour, clock.minute, clock.second, clock.microsecond, zone, clock.fold]
 
 
 def _with_zone(kind: Callable[..., Any]) -> Callable[[list[Any]], Any]:

@@ -16,6 +16,7 @@ from treadle.model.jobs import Outcome
 _KEPT_ENTRIES = 25
 _MAX_TEXT = 16_000
 _MAX_FORMATTED = 256
+_OUR_FRAMES = "treadle.worker.executor"  # the module that calls tasks, which tracebacks leave out
 _formatted: dict[tuple[object, ...], str] = {}
 _SPENDS_A_RETRY = (Outcome.FAILED, Outcome.TIMED_OUT)
 
@@ -86,9 +87,7 @@ def describe(error: BaseException) -> tuple[str, str]:
 def _traceback_of(error: BaseException) -> str:
     """Formatting frames costs more than a whole job, and jobs tend to fail in the same places."""
     frames = error.__traceback__
-    while (
-        frames and frames.tb_next and frames.tb_frame.f_globals.get("__name__") == "treadle.worker.executor"
-    ):
+    while frames and frames.tb_next and frames.tb_frame.f_globals.get("__name__") == _OUR_FRAMES:
         frames = frames.tb_next
     if not frames or error.__cause__ or error.__context__ or isinstance(error, BaseExceptionGroup):
         return "".join(traceback.format_exception(type(error), error, frames))

@@ -78,9 +78,8 @@ class Batches:
             # Its worker may have to leave, so the record must say it: twice, and each item runs in a child process.
             error = JobCrashed(f"Its batch would not stop. {error}")
         elif error is not None and not isinstance(error, Retry | JobCancelled):
-            if (
-                batch.definition.limit
-            ):  # each half is another call, and must pass the limit in a claim of its own
+            # Each half is another call, and must pass the limit in a claim of its own.
+            if batch.definition.limit:
                 self._suspects[batch.line] = len(members)
                 self._slots.ended.extend((member, member.handed_back(), took) for member in members)
                 return

@@ -83,11 +83,7 @@ def _judge(run: Run, error: BaseException, failures: int, crashes: int) -> Verdi
 
 def _log_failure(run: Run, entry: Entry, delay: float | None) -> None:
     if delay is None:
-        log.error(
-            "Job %s (%s) failed for good:\n%s",
-            run.id,
-            run.task,
-            printable_lines(entry.traceback or "").rstrip(),
-        )
+        traceback = printable_lines(entry.traceback or "").rstrip()
+        log.error("Job %s (%s) failed for good:\n%s", run.id, run.task, traceback)
     else:
         log.warning("Job %s (%s) will run again in %.3g s: %r", run.id, run.task, delay, entry.error)

@@ -218,31 +218,10 @@ class RedisEngine:
         results, blobs = yield from self._store_results(results)
         header = _pack((turn, report.settled, report.progress, lines, size, blobs))
         words = (*chain.from_iterable(done.keys for done in groups), *results)
-        (
-            now,
-            stale,
-            more,
-            throttled,
-            due,
-            tick,
-            revoked,
-            expired,
-            keys,
-            stored,
-            detailed,
-            heard,
-        ) = yield from self._script("exchange", header, *words, resend=False)
-        reply = Reply(
-            now,
-            bool(stale),
-            bool(more),
-            bool(throttled),
-            due,
-            tick,
-            revoked,
-            list(map(bytes.decode, expired)),
-            heard=bool(heard),
-        )
+        answer = yield from self._script("exchange", header, *words, resend=False)
+        now, stale, more, throttled, due, tick, revoked, expired, keys, stored, detailed, heard = answer
+        reply = Reply(now, bool(stale), bool(more), bool(throttled), due, tick, revoked, heard=bool(heard))
+        reply.expired = list(map(bytes.decode, expired))
         if keys:
             reply.claims = yield from self._claims(list(map(int, keys)), stored, detailed)
         return reply

@@ -31,15 +31,8 @@ class RedisPipes:
     def add(self, pipe: PipeRef, members: Mapping[str, Sequence[bytes]]) -> Op[int]:
         keys = self._keys(pipe, [_SETTINGS.decode(), *members])
         sizes = map(len, members.values())
-        return evaluate(
-            self._wire,
-            "pipe_add",
-            keys,
-            pipe.identity,
-            pipe.settings,
-            *sizes,
-            *chain.from_iterable(members.values()),
-        )
+        joined = chain.from_iterable(members.values())
+        return evaluate(self._wire, "pipe_add", keys, pipe.identity, pipe.settings, *sizes, *joined)
 
     def members(self, pipe: PipeRef, key: str) -> Op[list[bytes]]:
         (name,) = self._keys(pipe, [key])
