@@ -8,7 +8,7 @@ from treadle.app import App
 from treadle.cli import output
 from treadle.cli.options import AsJson, Namespace, Target, Url, Yes, confirm, operands, split_target
 from treadle.cli.target import open_store, tasks_called
-from treadle.client.client import APPLIES_TO, make_query
+from treadle.client.client import APPLIES_TO, PAST_TENSE, make_query
 from treadle.engines import ops
 from treadle.engines.records import Action
 from treadle.model.errors import JobNotFound
@@ -25,7 +25,6 @@ QueueName = Annotated[
     str | None, typer.Option("--queue", "-q", metavar="QUEUE", help="Only this queue's jobs.")
 ]
 
-_DONE: dict[Action, str] = {"retry": "Retried", "cancel": "Cancelled", "delete": "Deleted"}
 _SUMMARY_WIDTH = 60
 _IDS_SHOWN = 3
 
@@ -181,9 +180,9 @@ def _add_changing_command(action: Action, unless_told: tuple[State, ...], about:
             refusals = [why for job_id in dict.fromkeys(ids) if (why := _change_one(app, action, job_id))]
             changed = len(set(ids)) - len(refusals)
         if as_json:
-            output.show_json({_DONE[action].lower(): changed})
+            output.show_json({PAST_TENSE[action].lower(): changed})
         elif changed or not refusals:
-            output.say(f"{_DONE[action]} {output.counted(changed, 'job')}.")
+            output.say(f"{PAST_TENSE[action]} {output.counted(changed, 'job')}.")
         for refusal in refusals:
             output.say(f"Error: {refusal}", "red", stderr=True)
         raise typer.Exit(bool(refusals))

@@ -4,15 +4,14 @@ import sys
 from typing import Annotated, Any
 
 import typer
-from msgspec import structs
 
 from treadle.app import App
 from treadle.cli import output
 from treadle.cli.operands import parse_json, show_strings, split_operands, task_of
 from treadle.cli.options import AsJson, Namespace, Target, Url, Yes, confirm, operands, split_target
 from treadle.cli.target import open_store
-from treadle.model.errors import InvalidOption
-from treadle.structures.pipe import Pipe
+from treadle.engines.ops import run
+from treadle.structures.pipe import Pipe, find_pipe
 
 Settings = Annotated[
     list[str] | None,
@@ -204,7 +203,6 @@ def process(
 
 
 def _pipe(app: App, name: str, settings: list[str] | None) -> Pipe:
-    """The stored pipe of this name that has the given prefix and postfix, with any other settings given."""
     given: dict[str, Any] = {}
     for setting in settings or ():
         option, equals, value = setting.partition("=")
@@ -213,13 +211,4 @@ def _pipe(app: App, name: str, settings: list[str] | None) -> Pipe:
                 f"--with takes prefix=, postfix=, collector= or states=, not {setting!r}."
             )
         given[option] = value.split(",") if option == "states" else value
-    stored = [
-        each
-        for each in (structs.asdict(pipe.settings) for pipe in app.pipes() if pipe.name == name)
-        if all(given.get(part, each[part]) == each[part] for part in ("prefix", "postfix"))
-    ]
-    if len(stored) > 1:
-        raise InvalidOption(
-            f"Several pipes are named {name}. Choose one by --with prefix=... or --with postfix=..."
-        )
-    return app.pipe(**(stored[0] if stored else {"name": name}) | given)
+    return run(find_pipe(app.client, name, given))

@@ -35,6 +35,7 @@ APPLIES_TO: dict[Action, tuple[State, ...]] = {
     "retry": (State.SCHEDULED, State.FAILED, State.CANCELLED),
     "delete": tuple(State),
 }
+PAST_TENSE: dict[Action, str] = {"retry": "Retried", "cancel": "Cancelled", "delete": "Deleted"}
 _FETCHED_AT_ONCE = 25  # each may hold 32 MiB
 _CHANGED_AT_ONCE = 125
 _ANY_TASK = Signature("a task")

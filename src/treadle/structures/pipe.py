@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
-from msgspec import json
+from msgspec import json, structs
 
 from treadle.client.client import Client
 from treadle.client.job import Job
@@ -15,7 +15,16 @@ from treadle.model.errors import InvalidMessage, InvalidOption
 from treadle.structures import text
 from treadle.structures.messages import read_message
 from treadle.structures.pipe_jobs import PipeJobs
-from treadle.structures.pipe_settings import DONE, FAILED, Id, PipeKey, PipeSettings, id_text
+from treadle.structures.pipe_settings import (
+    COLLECTOR,
+    DEFAULT_STATES,
+    DONE,
+    FAILED,
+    Id,
+    PipeKey,
+    PipeSettings,
+    id_text,
+)
 from treadle.tasks.task import Enqueuer
 
 R = TypeVar("R")
@@ -29,6 +38,21 @@ def list_pipes(client: Client) -> Op[list["Pipe"]]:
     return [
         Pipe(client, each) for each in sorted(stored, key=lambda each: (each.name, each.prefix, each.postfix))
     ]
+
+
+def find_pipe(client: Client, name: str, given: Mapping[str, Any]) -> Op["Pipe"]:
+    """The pipe with these settings. Those left out come from the stored pipe that fits, or else are the defaults."""
+    prefix, postfix = given.get("prefix"), given.get("postfix")
+    fitting = [
+        each
+        for each in (yield from _stored_settings(client.engine.pipes))
+        if each.name == name and prefix in (None, each.prefix) and postfix in (None, each.postfix)
+    ]
+    exact = [each for each in fitting if (each.prefix, each.postfix) == (prefix or "", postfix or "")]
+    known, *others = exact or fitting or [PipeSettings(name, DEFAULT_STATES, "", "", COLLECTOR)]
+    if others:
+        raise InvalidOption(f"Several pipes are named {name!r}. Give the prefix and postfix of one.")
+    return Pipe(client, PipeSettings.checked(**{**structs.asdict(known), **given}))
 
 
 def _stored_settings(pipes: Pipes) -> Op[list[PipeSettings]]:

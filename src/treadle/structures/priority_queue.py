@@ -116,10 +116,8 @@ class PriorityQueue:
 
     def _count(self, min_priority: float | None = None, max_priority: float | None = None) -> Op[int]:
         """The number of items, or of those within the bounds, which are inclusive."""
-        low, high = (
-            _bound("min_priority", min_priority, -math.inf),
-            _bound("max_priority", max_priority, math.inf),
-        )
+        low = _bound("min_priority", min_priority, -math.inf)
+        high = _bound("max_priority", max_priority, math.inf)
         return self._queues.count(self.name, low, high)
 
     def _feed(

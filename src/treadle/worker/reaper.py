@@ -22,19 +22,9 @@ def release(engine: Engine, session: str, note: str = "", *, if_expired: bool = 
     while not ops.run(engine.release(session, note, if_expired=if_expired)):
         pass
     if was_lost:  # so it has not said that it is down
+        notice = Notice(EventKind.WORKER_DOWN, time.time_ns() // 1000, worker=session, error="Worker lost.")
         with suppress(StoreError):
-            ops.run(
-                engine.feed.tell(
-                    [
-                        Notice(
-                            EventKind.WORKER_DOWN,
-                            time.time_ns() // 1000,
-                            worker=session,
-                            error="Worker lost.",
-                        )
-                    ]
-                )
-            )
+            ops.run(engine.feed.tell([notice]))
 
 
 def lost(session: str, now: float, reason: str) -> str:

@@ -90,9 +90,9 @@ class Supervisor:
         """Why it is not ready for work, if it is not."""
         working = [child for child in self.children if child.pulse.ready and child.frozen_since == math.inf]
         found = [f"{child.pulse.session}: {problem}" for child in working for problem in child.pulse.problems]
-        return (
-            ["it is shutting down"] if self.stopping else found if working else ["no worker process is ready"]
-        )
+        if self.stopping:
+            return ["it is shutting down"]
+        return found if working else ["no worker process is ready"]
 
     def run(self) -> None:
         """Returns after `stop`, SIGTERM or SIGINT, or at the end of a burst. Call it on the main thread."""
@@ -166,17 +166,11 @@ class Supervisor:
             self.stop()
             return
         log.error("Worker process %s %s. %s", child.process.pid, describe_exit(code), error or "")
-        self._short_lives = (
-            self._short_lives + 1 if error or time.monotonic() < child.born + _SHORT_LIFE else 0
-        )
-        backoff = (
-            0.1 * 2 ** min(self._short_lives - _FREE_RESTARTS, 10)
-            if self._short_lives > _FREE_RESTARTS
-            else 0
-        )
-        self._start_after = (
-            math.inf if error and self._patient else time.monotonic() + min(backoff, _LONGEST_BACKOFF)
-        )
+        died_young = error or time.monotonic() < child.born + _SHORT_LIFE
+        self._short_lives = self._short_lives + 1 if died_young else 0
+        excess = self._short_lives - _FREE_RESTARTS
+        backoff = min(0.1 * 2 ** min(excess, 10), _LONGEST_BACKOFF) if excess > 0 else 0
+        self._start_after = math.inf if error and self._patient else time.monotonic() + backoff
 
     def _dismiss_all(self) -> None:
         self._restart_wanted, self._start_after, self._short_lives = False, 0, 0

@@ -1,10 +1,10 @@
 """Pipes: messages collected for each id, and moved together from state to state."""
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from treadle.model.errors import InvalidOption
-from treadle.structures.pipe import Pipe
-from treadle.structures.pipe_settings import COLLECTOR, DEFAULT_STATES, PipeSettings
+from treadle.engines.ops import arun
+from treadle.structures.pipe import Pipe, find_pipe
+from treadle.structures.pipe_settings import PipeSettings
 from treadle.web.routing import Routes
 from treadle.web.schemas import Changed, Member, Merge, Messages, Move, Name, Overview
 from treadle.web.site import Site
@@ -22,26 +22,8 @@ class Settings(Struct):
 
 
 async def _pipe(site: Site, name: str, given: Settings) -> Pipe:
-    named = [pipe.settings for pipe in await site.app.apipes() if pipe.name == name]
-    matching = [
-        each for each in named if (each.prefix, each.postfix) == (given.prefix or "", given.postfix or "")
-    ]
-    if not (matching or given.prefix or given.postfix):
-        matching = named
-    if len(matching) > 1:
-        raise InvalidOption(f"Several pipes are named {name!r}. Give the prefix and postfix of one.")
-    known = (
-        matching[0]
-        if matching
-        else PipeSettings.checked(name, DEFAULT_STATES, given.prefix, given.postfix, COLLECTOR)
-    )
-    return site.app.pipe(
-        name,
-        states=given.states or known.states,
-        prefix=known.prefix,
-        postfix=known.postfix,
-        collector=given.collector or known.collector,
-    )
+    settings = {option: value for option, value in structs.asdict(given).items() if value}
+    return await arun(find_pipe(site.app.client, name, settings))
 
 
 @routes.get("/api/v1/pipes")

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from treadle.app import App
-from treadle.client.client import APPLIES_TO, Order, make_query
+from treadle.client.client import APPLIES_TO, PAST_TENSE, Order, make_query
 from treadle.client.logs import job_journal, read_log
 from treadle.engines.ops import run
 from treadle.engines.records import Action, Sort
@@ -26,7 +26,6 @@ _ORDERS: dict[str, tuple[Sort, Order]] = {
     "priority": ("priority", "desc"),
 }
 _MOST_IN_A_GRAPH = 100
-_PAST: dict[Action, str] = {"retry": "Retried", "cancel": "Cancelled", "delete": "Deleted"}
 
 
 class Filter(Struct, kw_only=True):
@@ -95,22 +94,22 @@ def change_jobs(app: App, form: Change) -> Done:
         if form.state is None:
             raise InvalidOption(f"Choose a state before you {form.verb} every job.")
         changed = run(app.client.change_all(form.verb, make_query(form.state, form.task, form.queue)))
-        return Done(f"{_PAST[form.verb]} {counted(changed, 'job')}.")
+        return Done(f"{PAST_TENSE[form.verb]} {counted(changed, 'job')}.")
     keys = []
     for id in form.ids:
         with suppress(JobNotFound):
             keys.append(app.job(id).key)
     changed = run(app.client.change(form.verb, keys, [form.state] if form.state else None))
     rest = f" Left {len(form.ids) - changed:,} that it does not apply to." if changed < len(form.ids) else ""
-    return Done(f"{_PAST[form.verb]} {counted(changed, 'job')}.{rest}")
+    return Done(f"{PAST_TENSE[form.verb]} {counted(changed, 'job')}.{rest}")
 
 
 @routes.action("/job/change")
 def change_job(app: App, form: OneChange) -> Done:
     if not run(app.client.change(form.verb, [app.job(form.job).key])):
         return Done("The job had already moved on, so nothing was changed.")
-    return Done(f"{_PAST[form.verb]} the job.", "/jobs" if form.verb == "delete" else None)
+    return Done(f"{PAST_TENSE[form.verb]} the job.", "/jobs" if form.verb == "delete" else None)
 
 
 def _verbs_for(state: State | None) -> list[Action]:
-    return [verb for verb in _PAST if state is None or state in APPLIES_TO[verb]]
+    return [verb for verb in PAST_TENSE if state is None or state in APPLIES_TO[verb]]
