@@ -21,6 +21,7 @@ from treadle.model import limits
 from treadle.model.errors import StoreError
 from treadle.model.findings import Finding
 from treadle.model.jobs import State
+from treadle.model.text import counted
 
 _STYLES = {"ok": "green", "warning": "yellow", "problem": "bold red"}
 _OLDEST_RUNNING = 1000
@@ -80,10 +81,10 @@ def _examine(engine: Engine) -> Iterator[Finding]:
 def _workers(app: App) -> Iterator[Finding]:
     sessions = ops.run(app.client.engine.sessions())
     live = sum(session.live for session in sessions)
-    yield Finding("workers", "ok" if live else "warning", f"{output.counted(live, 'worker')} running")
+    yield Finding("workers", "ok" if live else "warning", f"{counted(live, 'worker')} running")
     for session in sessions:
         if not session.live and session.holds:
-            held = output.counted(session.holds, "job")
+            held = counted(session.holds, "job")
             detail = f"{session.name} went silent with {held} stuck on it. Any live worker will release them."
             yield Finding("jobs", "problem", detail)
 
@@ -96,9 +97,7 @@ def _queues(app: App) -> Iterator[Finding]:
         for task, jobs in queue.unserved.items():
             yield Finding("queues", "problem", unserved(queue.name, task, jobs))
         if failed := queue.counts[State.FAILED]:
-            detail = (
-                f"{queue.name} has {output.counted(failed, 'failed job')}: treadle jobs list --state failed"
-            )
+            detail = f"{queue.name} has {counted(failed, 'failed job')}: treadle jobs list --state failed"
             yield Finding("queues", "warning", detail)
     if not any(queue.unserved for queue in queues):
         yield Finding("queues", "ok", "every pending job has a worker")
@@ -113,9 +112,7 @@ def _running_jobs(app: App, stuck_after: float) -> Iterator[Finding]:
     slow = [job for job in running if job.started_at and (now - job.started_at).total_seconds() > stuck_after]
     examples = {job.task: job.id for job in reversed(slow)}
     for task, jobs in Counter(job.task for job in slow).items():
-        detail = (
-            f"{output.counted(jobs, 'job')} of {task} running for over {stuck_after:g} s, and maybe stuck"
-        )
+        detail = f"{counted(jobs, 'job')} of {task} running for over {stuck_after:g} s, and maybe stuck"
         yield Finding("jobs", "warning", f"{detail}: treadle jobs show {examples[task]}")
     if not slow:
         yield Finding("jobs", "ok", f"{running.total:,} running, none for over {stuck_after:g} s")

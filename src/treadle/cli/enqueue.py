@@ -23,6 +23,7 @@ from treadle.engines.records import Conflict
 from treadle.ingest.files import Layout, Spool, read_calls
 from treadle.model import limits
 from treadle.model.errors import InvalidArguments, InvalidOption, UnreadableFile
+from treadle.model.text import counted
 from treadle.tasks.calls import Call
 from treadle.tasks.task import Enqueuer
 
@@ -127,7 +128,7 @@ def enqueue(
     if as_json:
         output.show_json({"enqueued": stored})
     else:
-        output.say(f"Enqueued {output.counted(stored, 'job')} of {task.name}.")
+        output.say(f"Enqueued {counted(stored, 'job')} of {task.name}.")
     _remark_if_unserved(app, task)
 
 
@@ -228,7 +229,7 @@ def _enqueue_file(
                 bars.update(storing, completed=jobs, detail=f"{jobs:,} jobs")
         except BaseException:
             output.note(
-                f"Stopped after {output.counted(spool.stored, 'job')}. To go on, add --skip {skip + spool.stored}; "
+                f"Stopped after {counted(spool.stored, 'job')}. To go on, add --skip {skip + spool.stored}; "
                 "the chunk of up to 1,000 that was on its way may then be enqueued twice."
             )
             raise

@@ -13,6 +13,7 @@ from treadle.engines import ops
 from treadle.engines.records import Action
 from treadle.model.errors import JobNotFound
 from treadle.model.jobs import JobInfo, Progress, State
+from treadle.model.text import counted
 
 States = Annotated[
     list[State] | None,
@@ -71,7 +72,7 @@ def list_jobs(
             spare=["priority", "attempts", "queue", "created"],
         )
     more = f" For more, add --offset {offset + len(page)}." if offset + len(page) < page.total else ""
-    output.note(f"{len(page):,} of {output.counted(page.total, 'job')}.{more}")
+    output.note(f"{len(page):,} of {counted(page.total, 'job')}.{more}")
 
 
 @commands.command()
@@ -174,7 +175,7 @@ def _add_changing_command(action: Action, unless_told: tuple[State, ...], about:
         if in_bulk:
             query = make_query(state or unless_told, _full_name(app, task), queue)
             matching = ops.run(app.client.page(query, 0, 0)).total
-            confirm(f"{action.capitalize()} {output.counted(matching, 'job')}?", unless=yes or not matching)
+            confirm(f"{action.capitalize()} {counted(matching, 'job')}?", unless=yes or not matching)
             changed, refusals = ops.run(app.client.change_all(action, query)), list[str]()
         else:
             refusals = [why for job_id in dict.fromkeys(ids) if (why := _change_one(app, action, job_id))]
@@ -182,7 +183,7 @@ def _add_changing_command(action: Action, unless_told: tuple[State, ...], about:
         if as_json:
             output.show_json({PAST_TENSE[action].lower(): changed})
         elif changed or not refusals:
-            output.say(f"{PAST_TENSE[action]} {output.counted(changed, 'job')}.")
+            output.say(f"{PAST_TENSE[action]} {counted(changed, 'job')}.")
         for refusal in refusals:
             output.say(f"Error: {refusal}", "red", stderr=True)
         raise typer.Exit(bool(refusals))

@@ -128,10 +128,6 @@ def show_fields(fields: dict[str, object]) -> None:
     console().print(Text("\n").join(shown), soft_wrap=True)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def brief(value: object) -> str:
     """The value as Python writes it, cut short where it is large."""
     short = reprlib.Repr()

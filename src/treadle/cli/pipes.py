@@ -11,6 +11,7 @@ from treadle.cli.operands import parse_json, show_strings, split_operands, task_
 from treadle.cli.options import AsJson, Namespace, Target, Url, Yes, confirm, operands, split_target
 from treadle.cli.target import open_store
 from treadle.engines.ops import run
+from treadle.model.text import counted
 from treadle.structures.pipe import Pipe, find_pipe
 
 Settings = Annotated[
@@ -181,7 +182,7 @@ def drop(
     """Remove a whole pipe."""
     target, (name,) = split_target(words, "PIPE")
     pipe = _pipe(open_store(target, url, namespace), name, settings)
-    doomed = output.counted(sum(pipe.counts().values()), "member")
+    doomed = counted(sum(pipe.counts().values()), "member")
     confirm(f"Delete {doomed} from {name}?", unless=yes)
     pipe.drop()
     output.say(f"Deleted {doomed} from {name}.")
@@ -197,9 +198,7 @@ def process(
     """Give each id's collected members to a job of TASK."""
     target, (name, task) = split_target(words, "PIPE", "TASK")
     app = open_store(target, url, namespace)
-    output.say(
-        f"Enqueued {output.counted(len(_pipe(app, name, settings).process(task_of(app, task))), 'job')}."
-    )
+    output.say(f"Enqueued {counted(len(_pipe(app, name, settings).process(task_of(app, task))), 'job')}.")
 
 
 def _pipe(app: App, name: str, settings: list[str] | None) -> Pipe:

@@ -12,6 +12,7 @@ from treadle.cli.operands import number, show_strings, split_operands, task_of, 
 from treadle.cli.options import AsJson, Namespace, Target, Url, operands, split_target
 from treadle.cli.target import open_store
 from treadle.model.limits import MAX_PRIORITY
+from treadle.model.text import counted
 from treadle.structures.priority_queue import DEFAULT_PRIORITY, PriorityQueue
 
 Reading = Annotated[list[str], operands("QUEUE [desc|asc] [COUNT]")]
@@ -93,7 +94,7 @@ def feed(
     target, (name, task) = split_target(words, "QUEUE", "TASK")
     app = open_store(target, url, namespace)
     jobs = app.priority_queue(name).feed(task_of(app, task))
-    output.say(f"Enqueued {output.counted(len(jobs), 'job')}.")
+    output.say(f"Enqueued {counted(len(jobs), 'job')}.")
 
 
 @commands.command()

@@ -18,6 +18,7 @@ from treadle.cli.options import (
 )
 from treadle.cli.target import open_store
 from treadle.model.jobs import UNSTARTED, State
+from treadle.model.text import counted
 
 OneQueue = Annotated[list[str], operands("QUEUE")]
 
@@ -52,7 +53,7 @@ def counts(
 
 
 def unserved(queue: str, task: str, jobs: int) -> str:
-    return f"No live worker takes {task} from {queue} ({output.counted(jobs, 'job')} unserved)."
+    return f"No live worker takes {task} from {queue} ({counted(jobs, 'job')} unserved)."
 
 
 @commands.command()
@@ -61,7 +62,7 @@ def pause(words: OneQueue, url: Url = None, namespace: Namespace = None) -> None
     target, (name,) = split_target(words, "QUEUE")
     queue = open_store(target, url, namespace, create=True).queue(name)
     queue.pause()
-    output.say(f"Paused {name}, which has {output.counted(queue.counts()[State.PENDING], 'pending job')}.")
+    output.say(f"Paused {name}, which has {counted(queue.counts()[State.PENDING], 'pending job')}.")
 
 
 @commands.command()
@@ -88,5 +89,5 @@ def purge(
     target, (name,) = split_target(words, "QUEUE")
     queue, states = open_store(target, url, namespace).queue(name), state or UNSTARTED
     doomed = sum(jobs for each, jobs in queue.counts().items() if each in states)
-    confirm(f"Delete {output.counted(doomed, 'job')} from {name}?", unless=yes or not doomed)
-    output.say(f"Deleted {output.counted(queue.purge(states), 'job')} from {name}.")
+    confirm(f"Delete {counted(doomed, 'job')} from {name}?", unless=yes or not doomed)
+    output.say(f"Deleted {counted(queue.purge(states), 'job')} from {name}.")

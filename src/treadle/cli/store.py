@@ -9,7 +9,7 @@ from treadle.cli.enqueue import TakesNegativeNumbers
 from treadle.cli.operands import number, parse_json, show_strings, split_operands, whole
 from treadle.cli.options import AsJson, Namespace, Target, Url, Yes, confirm, operands, split_target
 from treadle.cli.target import open_store
-from treadle.model.text import printable_lines
+from treadle.model.text import counted, printable_lines
 
 OneKey = Annotated[list[str], operands("KEY")]
 Ttl = Annotated[float | None, typer.Option(metavar="SECONDS", help="Expire the key after this long.")]
@@ -119,7 +119,7 @@ def size(target: Target = None, url: Url = None, namespace: Namespace = None) ->
 def flush(target: Target = None, yes: Yes = False, url: Url = None, namespace: Namespace = None) -> None:
     """Remove all of the namespace's keys. Jobs, priority queues and pipes stay."""
     app = open_store(target, url, namespace)
-    doomed = output.counted(app.store.size(), "key")
+    doomed = counted(app.store.size(), "key")
     confirm(f"Delete {doomed} from {app.address}?", unless=yes)
     app.store.flush()
     output.say(f"Deleted {doomed}.")

@@ -1,4 +1,4 @@
-"""Users' text, made safe for a terminal."""
+"""Text to show to people: users' own, made safe for a terminal, and counts in words."""
 
 import re
 
@@ -15,3 +15,7 @@ def printable(text: str) -> str:
 def printable_lines(text: str) -> str:
     """`printable`, for text that is meant to have several lines, such as a traceback."""
     return re.sub(r"[^\t\n]+", lambda found: printable(found[0]), text)
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

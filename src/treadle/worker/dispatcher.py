@@ -192,9 +192,8 @@ class Dispatcher:
             self._demand.after_queue = split_line(reply.claims.lines[-1])[0]
             self.claimed += len(reply.claims.keys)
         got = len(reply.claims.keys) if reply.claims else 0
-        self._more_to_claim = got >= turn.demand.jobs or bool(
-            got and turn.demand.gates
-        )  # a gate can cut a claim short
+        # A gate can cut a claim short.
+        self._more_to_claim = got >= turn.demand.jobs or bool(got and turn.demand.gates)
         self._note(reply, sent)
         if self.claiming and self._in_step:
             self._next_turn = min(self._next_turn, time.monotonic() + self._scheduler.attend(reply))

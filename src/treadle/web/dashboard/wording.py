@@ -4,6 +4,8 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
+from treadle.model.text import counted
+
 NOTHING = "\N{EN DASH}"
 _UNITS = ((86_400, "d"), (3600, "h"), (60, "min"), (1, "s"), (0.001, "ms"))
 
@@ -30,10 +32,6 @@ def per_second(rate: float) -> str:
 
 def per_minute(rate: float) -> str:
     return f"{compact(rate)}/min"
-
-
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def duration(seconds: float | None) -> str:

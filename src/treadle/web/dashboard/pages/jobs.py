@@ -12,10 +12,10 @@ from treadle.engines.ops import run
 from treadle.engines.records import Action, Sort
 from treadle.model.errors import InvalidOption, JobNotFound
 from treadle.model.jobs import State
+from treadle.model.text import counted
 from treadle.web.dashboard.graph import lay_out
 from treadle.web.dashboard.task_limits import limits_by_task
 from treadle.web.dashboard.views import PAGE_SIZE, Done, View, Views
-from treadle.web.dashboard.wording import counted
 from treadle.web.schemas import Count, Name
 
 routes = Views()

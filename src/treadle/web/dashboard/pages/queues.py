@@ -6,9 +6,9 @@ from msgspec import Struct
 
 from treadle.app import App
 from treadle.model.jobs import QueueInfo, State
+from treadle.model.text import counted
 from treadle.web.dashboard.task_limits import limits_by_task
 from treadle.web.dashboard.views import PAGE_SIZE, Done, View, Views
-from treadle.web.dashboard.wording import counted
 from treadle.web.schemas import Count, Name
 
 routes = Views()
