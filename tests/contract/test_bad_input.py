@@ -35,7 +35,7 @@ def test_wrong_arguments(app, call):
     ]:
         with pytest.raises(treadle.InvalidArguments, match=f"resize.*{cause}"):
             call(resize.enqueue, *args, **kwargs)
-    with pytest.raises(treadle.InvalidArguments, match="map"):
+    with pytest.raises(treadle.InvalidArguments, match=r"map\(\)\. No job was stored"):
         call(resize.enqueue_many, ["a", "b"])
     assert app.jobs().total == 0
 

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from msgspec import structs
@@ -58,6 +58,8 @@ def make_query(
 class Client:
     def __init__(self, location: Location, namespace: str) -> None:
         self.signatures: dict[str, Signature] = {}
+        # From this process's workers: each raises if a blocking wait for the job with this key cannot end.
+        self.wait_guards: list[Callable[[int], None]] = []
         self.on_send: OnSend | None = None
         self.location, self.namespace = location, namespace
         self.bind(open_engine(location, namespace))

@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from difflib import get_close_matches
 from typing import Generic, TypeVar
 
 from msgspec import Struct, structs
@@ -22,6 +23,18 @@ from treadle.model.limits import Duration
 R = TypeVar("R")
 
 _POLL = 1.0
+
+
+class _GuardedAlarm(Alarm):
+    def __init__(self, client: Client, key: int) -> None:
+        super().__init__()
+        self._client = client
+        self._key = key
+
+    def run(self) -> bool:
+        for guard in tuple(self._client.wait_guards):
+            guard(self._key)
+        return super().run()
 
 
 class Job(Struct, Generic[R], frozen=True, gc=False):
@@ -60,8 +73,8 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
     def _result(self, timeout: Duration | None = None) -> Op[R]:
         """Wait for the job's value. Raises JobFailed, JobCancelled, or TimeoutError after `timeout`."""
         patience = float("inf") if timeout is None else limits.seconds("timeout", timeout)
-        engine, deadline, alarm = self.client.engine, time.monotonic() + patience, Alarm()
-        record = None
+        engine, deadline = self.client.engine, time.monotonic() + patience
+        record, alarm = None, _GuardedAlarm(self.client, self.key)
         with engine.signals.on_finish(self.key, alarm.ring):
             while True:
                 try:
@@ -104,6 +117,10 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
         hint = ""
         if record.state is State.PENDING:
             hint = f" Is a worker for {task} running on queue {queue!r} of {self.client.engine.address}?"
+            if task not in self.client.signatures and (
+                alike := get_close_matches(task, self.client.signatures, 1, 0.85)
+            ):
+                hint += f" Or did you mean {alike[0]}?"
         elif error := describe_job(record).error:
             hint = f" Its last attempt ended with {error}"
         return ResultTimeout(f"Job {self.id} is still {record.state} after {patience:g} s.{hint}")

@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Iterable
 from operator import length_hint
+from types import CoroutineType
 from typing import Any
 
 from msgspec import msgpack
@@ -118,6 +119,10 @@ class _Tagger:
                 return self.tag(part, depth) if models else _Tagger({}).tag(part, depth - 1)
 
             return msgpack.Ext(tags.MODEL_CODE, pack([model.name, *model.parts(value, store)]))
+        if kind is CoroutineType:
+            raise UnstorableType(
+                f"The coroutine {value.__qualname__}() cannot be stored. Is an `await` missing?"
+            )
         if kind is not list and kind not in tags.CONTAINERS:
             raise UnstorableType(
                 f"A value of type {kind.__module__}.{kind.__qualname__} cannot be stored. Pass plain data, or "

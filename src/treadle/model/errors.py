@@ -3,13 +3,17 @@
 import queue
 
 
+def how_many_stored(jobs: int) -> str:
+    return f"The first {jobs} jobs were stored." if jobs else "No job was stored."
+
+
 class TreadleError(Exception):
     """The base of all of Treadle's errors. From a bulk enqueue, `stored` counts the jobs stored before it."""
 
     stored: int | None = None
 
     def __str__(self) -> str:
-        progress = "" if self.stored is None else f" The first {self.stored} jobs were stored."
+        progress = "" if self.stored is None else f" {how_many_stored(self.stored)}"
         return self._message() + progress
 
     def _message(self) -> str:
@@ -96,6 +100,10 @@ class JobCrashed(TreadleError):
 
 class ResultTimeout(TreadleError, TimeoutError):
     """The job did not finish while its caller waited. It is still on its way."""
+
+
+class LoopBlocked(TreadleError, RuntimeError):
+    """`result()` was called on the event loop that has to run the job."""
 
 
 class NoCurrentJob(TreadleError, RuntimeError):

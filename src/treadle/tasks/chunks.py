@@ -8,7 +8,7 @@ from treadle.client.client import Client
 from treadle.client.job import Job
 from treadle.engines.ops import Op
 from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, Group, Placement
-from treadle.model.errors import TreadleError
+from treadle.model.errors import TreadleError, how_many_stored
 from treadle.tasks.sending import stamp_all
 
 
@@ -54,6 +54,6 @@ def _store_in_chunks(client: Client, calls: Iterable[tuple[Placement, bytes]]) -
         error.stored = len(jobs)
         raise
     except Exception as error:
-        error.add_note(f"The first {len(jobs)} jobs were stored.")
+        error.add_note(how_many_stored(len(jobs)))
         raise
     return jobs

@@ -66,6 +66,11 @@ class _Declaration:
             raise limits.refuse("A task", "a function (give its name as name=)", function)
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise InvalidOption("A task cannot be a generator: calling one runs none of its code.")
+        if _is_unbound_method(function):
+            raise InvalidOption(
+                f"{function.__qualname__} is a method, and a job has no instance to call it on. Make the task "
+                "a function that takes an id and looks the object up, or pass a bound method to app.task()."
+            )
         options, given = self._options, self._options.get("name")
         name = limits.name("A task's name", default_name(function) if given is None else given)
         if name == GATHER:
@@ -112,6 +117,14 @@ class BatchDecorator(_Declaration):
 
     def __call__(self, function: Callable[[list[A]], R], /) -> BatchTask[A, R]:
         return BatchTask(self._client, self._define(function, self._batch))
+
+
+def _is_unbound_method(function: Callable[..., Any]) -> bool:
+    if not inspect.isfunction(function):
+        return False
+    owner = function.__qualname__.rpartition(".")[0]
+    in_class = bool(owner) and not owner.endswith("<locals>")
+    return in_class and next(iter(inspect.signature(function).parameters), None) == "self"
 
 
 def default_name(function: Callable[..., Any]) -> str:

@@ -55,6 +55,7 @@ class Loop:
     """The caller's event loop, or else one on a thread of its own, started when first needed."""
 
     def __init__(self, borrowed: asyncio.AbstractEventLoop | None = None) -> None:
+        self.thread_id = threading.get_ident() if borrowed else None
         self._loop = borrowed
         self._stop = asyncio.Event()
         self._thread: threading.Thread | None = None
@@ -71,6 +72,7 @@ class Loop:
             return self._loop
 
     def _serve(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.thread_id = threading.get_ident()
         with asyncio.Runner(loop_factory=lambda: loop) as runner:
             runner.run(self._stop.wait())
 

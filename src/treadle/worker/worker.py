@@ -21,6 +21,7 @@ from treadle.model.fleet import ProcessInfo
 from treadle.model.limits import Duration
 from treadle.tasks.registry import Registry
 from treadle.worker import hooks, isolation
+from treadle.worker.blocking import LoopWatch
 from treadle.worker.dispatcher import Dispatcher
 from treadle.worker.executor import Executor
 from treadle.worker.outcomes import Outcomes
@@ -49,6 +50,7 @@ class Worker:
         self.on_retire: Callable[[str], None] | None = None
         self.on_deadline: Callable[[float], None] | None = None
         self._engine = client.engine
+        self._wait_guards = client.wait_guards
         self._registry = registry
         self._outcomes = Outcomes(self.id)
         self._watchdog = Watchdog()
@@ -227,12 +229,15 @@ class Worker:
             False: threads.wake,
             True: Tasks(slots, partial(executor.on_loop, slots.end), context, loop).wake,
         }
+        loop_watch = LoopWatch(loop, self._dispatcher.holdings)
+        self._wait_guards.append(loop_watch.refuse_deadlock)
+        stack.callback(self._wait_guards.remove, loop_watch.refuse_deadlock)
         dispatching = threading.Thread(
             target=context.copy().run, args=(self._dispatch,), name="treadle-dispatcher", daemon=True
         )
         dispatching.start()
         try:
-            self._watch(executor)
+            self._watch(executor, loop_watch)
         finally:
             self._hand_back_the_rest(executor)
             self._dispatcher.leave(time.monotonic() + _TIME_TO_REPORT)
@@ -254,9 +259,10 @@ class Worker:
         holdings = self._dispatcher.holdings
         return [*holdings.runs.values(), *holdings.batches.running]
 
-    def _watch(self, executor: Executor) -> None:
+    def _watch(self, executor: Executor, loop_watch: LoopWatch) -> None:
         dispatcher, watchdog = self._dispatcher, self._watchdog
         while True:
+            loop_watch.look(self._runs())
             for run in watchdog.look(self._runs(), dispatcher.slots):
                 if self.on_retire:
                     self.retire(f"job {run.id} will not stop")
