@@ -79,3 +79,8 @@ def test_a_wait_for_a_misspelt_task_suggests_the_name(app, double):
         with pytest.raises(treadle.ResultTimeout) as caught:
             task.enqueue(1).result(timeout=0)
         assert "did you mean" not in str(caught.value)
+
+
+def test_a_wait_for_a_workflow_with_no_worker_says_where_to_look(double):
+    with pytest.raises(treadle.ResultTimeout, match=r"still waiting.*workflow\(\).*treadle queues"):
+        double.prepare(1).then(double).enqueue().result(timeout=0)

@@ -10,6 +10,7 @@ from types import ModuleType
 
 from treadle.app import App
 from treadle.model.errors import AppNotLoaded, InvalidOption, StoreError
+from treadle.tasks.registry import module_at
 
 _DOTTED = r"[^\W\d]\w*(\.[^\W\d]\w*)*"
 _SPEC = re.compile(rf"(?P<module>.+\.py|[\w-]+(\.[\w-]+)*)(:(?P<attribute>{_DOTTED}))?")
@@ -77,10 +78,9 @@ def _module_at(file: Path) -> str:
     """The name under which producers would import the file, since its tasks are named after that."""
     if not file.is_file():
         raise AppNotLoaded(f"There is no file {file.absolute()}. Check the path and the directory.")
-    file = Path(os.path.normpath(file.absolute()))
-    root = next(folder for folder in file.parents if not (folder / "__init__.py").exists())
+    root, name = module_at(file)
     _search_first(root)
-    return ".".join(file.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
+    return name
 
 
 def _import(name: str) -> ModuleType:

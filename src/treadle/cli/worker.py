@@ -17,9 +17,11 @@ from treadle.cli import output
 from treadle.cli.logs import LogFormat, set_up_logging
 from treadle.cli.options import Namespace, Target, Url
 from treadle.cli.target import load_app
+from treadle.client.client import GATHER
 from treadle.model import limits
 from treadle.model.errors import InvalidOption, StoreError
 from treadle.model.jobs import FINISHED, State
+from treadle.model.text import counted
 
 if TYPE_CHECKING:
     from treadle.worker.settings import Settings
@@ -115,6 +117,20 @@ def worker(
             stack.enter_context(_in_background(lambda over: _show_progress(app, settings, over)))
         stack.enter_context(Overseer(supervisor, identity, app.client.engine).reporting())
         supervisor.run()
+    if burst and log_format is LogFormat.TEXT:
+        with suppress(StoreError):
+            _remark_on_leftovers(app, settings)
+
+
+def _remark_on_leftovers(app: App, settings: "Settings") -> None:
+    """A burst that ends at once over a misspelt task or queue would otherwise look like success."""
+    for queue in app.queues():
+        for task, jobs in queue.unserved.items():
+            left = f"Left {counted(jobs, 'job')} of {task} on {queue.name}"
+            if settings.queues and queue.name not in settings.queues:
+                output.note(f"{left}: this worker serves only {', '.join(settings.queues)}.")
+            elif task not in app.registry.tasks and task != GATHER:
+                output.note(f"{left}: this app has no task of that name.")
 
 
 def _size(text: str) -> int:

@@ -121,6 +121,8 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
                 alike := get_close_matches(task, self.client.signatures, 1, 0.85)
             ):
                 hint += f" Or did you mean {alike[0]}?"
+        elif record.state is State.WAITING:
+            hint = " See its workflow() for the jobs before it, and `treadle queues` for any that no worker takes."
         elif error := describe_job(record).error:
             hint = f" Its last attempt ended with {error}"
         return ResultTimeout(f"Job {self.id} is still {record.state} after {patience:g} s.{hint}")

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import os
 import sys
 import weakref
 from collections.abc import Callable, Iterable
@@ -62,7 +63,23 @@ def importable_module(function: Callable[..., Any]) -> str:
     main = sys.modules[name]
     if main.__spec__:
         return main.__spec__.name
-    return Path(getattr(main, "__file__", None) or "__main__").stem
+    file = Path(getattr(main, "__file__", None) or "__main__")
+    root, dotted = module_at(file)
+    # Run from inside its package, a script is beside its importers, which know it by its bare name.
+    return file.stem if Path.cwd().is_relative_to(root / dotted.partition(".")[0]) else dotted
+
+
+def module_at(file: Path) -> tuple[Path, str]:
+    """The folder above a file's packages, and the name under which it is imported from there."""
+    file = Path(os.path.normpath(file.absolute()))
+    root = next((folder for folder in file.parents if not (folder / "__init__.py").exists()), file.parent)
+    return root, ".".join(file.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
+
+
+def import_path() -> list[str]:
+    """Where another process finds the modules that `importable_module` names."""
+    script = getattr(sys.modules["__main__"], "__file__", None)
+    return [os.fspath(entry) for entry in (*sys.path, *(module_at(Path(script))[:1] if script else ()))]
 
 
 def wrapping_hook(kind: str, function: Callable[..., Any]) -> Hook:

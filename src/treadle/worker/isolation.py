@@ -4,7 +4,6 @@ Parent and child talk in length-prefixed MessagePack over the child's standard i
 """
 
 import logging
-import os
 import signal
 import subprocess
 import sys
@@ -20,7 +19,7 @@ from treadle.model.errors import InvalidOption, JobCrashed, StoreError
 from treadle.model.fleet import LogLine
 from treadle.model.jobs import Progress
 from treadle.tasks.gates import start_within
-from treadle.tasks.registry import Registry, importable_module
+from treadle.tasks.registry import Registry, import_path, importable_module
 from treadle.worker.executor import Executor
 from treadle.worker.outcomes import Outcomes
 from treadle.worker.reporting.capture import relay
@@ -217,7 +216,7 @@ class Children:
             *(hook for hook in hooks if run.definition.isolate or hook.__module__ != "__main__"),
         ]
         modules = list(dict.fromkeys([*registry.include, *map(importable_module, functions)]))
-        path, client = [os.fspath(entry) for entry in sys.path], registry.client
+        path, client = import_path(), registry.client
         url = client.location if isinstance(client.location, str) else None
         send(child.requests, Load(path, modules, run.task, logging.root.level, url, client.namespace))
         answer = receive(child.answers)
