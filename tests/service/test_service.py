@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 
+import httpx2
 import pytest
 
 import treadle
@@ -303,3 +304,21 @@ def test_cleaning_up_keeps_recent_results_on_every_store(make_service, url, name
     eventually(lambda: service.get_task_status(task)["status"] == "completed")
     assert service.task_queue.cleanup_old_tasks(3600) == 0
     assert service.task_queue.cleanup_old_tasks(0) == 1
+
+
+def test_a_whole_program_with_every_option_and_keyword_spelt_out(make_service, caplog):
+    caplog.set_level(logging.NOTSET, "treadle")  # so that the level is put back afterwards
+    service = make_service(host="localhost", max_workers=2, enable_api=True, log_level="INFO")
+    service.worker_pool.add_task_handler("label", lambda data, task: {"sku": data["sku"], "by": task.id})
+    with service:
+        labels = [service.submit_task("label", {"sku": sku}, priority=sku % 2) for sku in range(6)]
+        product = service.submit_task(
+            task_type="math", data={"operation": "multiply", "values": [6, 7]}, priority=2
+        )
+        eventually(lambda: service.task_queue.get_stats()["completed_tasks"] == 7)
+        assert (service.queue_size(), service.queue_empty()) == (0, True)
+        assert service.get_task_status(product)["result"]["result"] == 42
+        assert service.get_task_status(labels[4])["result"] == {"sku": 4, "by": labels[4]}
+        assert service.worker_pool.get_stats()["total_tasks_processed"] == 7
+        health = httpx2.get(f"{service.api_server.url}/health", trust_env=False)
+        assert (health.status_code, health.json()["status"]) == (200, "healthy")
