@@ -127,13 +127,13 @@ def test_a_write_to_a_frozen_server_has_an_unknown_outcome(site, server, call):
     assert [job.args[0] for job in site.app.jobs()] in ([3, 1], [3, 2, 1])
 
 
-@pytest.mark.parametrize("size", [10, 10_000])
-def test_an_enqueue_whose_reply_is_lost_stores_one_job(site, proxy, call, size):
-    echo, value = echo_of(site.connect(proxy.url)), "x" * size
+@pytest.mark.parametrize(("size", "job_id"), [(10, None), (10, "once"), (10_000, "once")])
+def test_an_enqueue_whose_reply_is_lost_stores_one_job(site, proxy, call, size, job_id):
+    echo, value = echo_of(site.connect(proxy.url)).using(id=job_id), "x" * size
     echo_of(site.app)
     echo.enqueue("first, which loads the script").delete()
     proxy.lose_reply(request=b"echo", meanwhile=lambda: drain(site.app))
-    job = call(echo.using(id="once"), "enqueue", value)
+    job = call(echo, "enqueue", value)
     assert (proxy.lost_replies, job.created, job.result(0)) == (1, True, value)
     assert site.counts() == {"completed": 1}
 

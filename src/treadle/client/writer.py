@@ -45,7 +45,7 @@ class Writer:
             return Inserted(key, True)
         if not self._queued and not self._lock.locked():
             with self._lock:
-                return run(self._engine.insert((Group(placement, [body]),)))[0]
+                return run(self._engine.insert_one(placement, body))
         self._queued.append(mine := _Queued(placement, body))
         with self._lock:
             while mine.outcome is None:
@@ -66,7 +66,7 @@ class Writer:
             return await future
         queued = self._queued_on_loop[loop] = deque()
         try:
-            return (await arun(self._engine.insert((Group(placement, [body]),))))[0]
+            return await arun(self._engine.insert_one(placement, body))
         finally:
             if queued:  # on a task of its own, so that no caller's cancellation touches another's write
                 self._flushers.add(flusher := loop.create_task(self._flush_until_empty(loop, queued)))

@@ -23,6 +23,7 @@ from treadle.engines.records import (
     Exchange,
     Group,
     Inserted,
+    Placement,
     Query,
     Record,
     Reply,
@@ -34,7 +35,7 @@ from treadle.engines.records import (
     add_up,
 )
 from treadle.engines.redis import scripts
-from treadle.engines.redis.blobs import Blobs
+from treadle.engines.redis.blobs import INLINE_BYTES, Blobs
 from treadle.engines.redis.clients import settings_of
 from treadle.engines.redis.homes import Homes
 from treadle.engines.redis.keyspace import RedisKeyspace
@@ -125,6 +126,12 @@ class RedisEngine:
             header += _pack(True) + _pack(condition)
         reply = yield from self._once("insert", header, *stored, before=staging)
         return list(map(Inserted, reply[::2], map(bool, reply[1::2])))
+
+    def insert_one(self, placement: Placement, body: bytes) -> Op[Inserted]:
+        if placement.priority or not placement.plain or len(body) > INLINE_BYTES:
+            return (yield from self.insert([Group(placement, [body])]))[0]
+        line = placement.line.encode()
+        return Inserted((yield from self._once("insert_one", line, b"%b\n%b" % (line, body))), True)
 
     def find(self, alias: str, otherwise: int | None) -> Op[int | None]:
         key = yield from self._script("find", alias, otherwise or "")

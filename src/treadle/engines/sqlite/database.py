@@ -41,6 +41,7 @@ _PROCEDURES = (
 _BUSY_SLICE_MS = 10  # SQLite's own back-off grows to 100 ms, and would lose every race to a busy writer
 _MAPPED_BYTES = 256 * 2**20  # so that a random read costs no system call
 _TRIM_EVERY = 0.1
+_PAGE_BYTES = 2048  # an enqueue writes and syncs five pages, whatever the size of its job
 WAL_LIMIT = 64 * 2**20
 
 
@@ -101,6 +102,8 @@ class Database:
         if owner != _APPLICATION_ID and (owner or tables):
             raise StoreError(f"{self.path} is another program's database. Give Treadle a file of its own.")
         check_format(version, str(self.path))
+        if not tables:
+            connection.pragma("page_size", _PAGE_BYTES)
         if self.path and connection.pragma("journal_mode", "wal") != "wal":
             raise StoreError(
                 f"{self.path} cannot use a write-ahead log. Put it on a local disk, or use Redis."

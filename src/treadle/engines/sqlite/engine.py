@@ -20,6 +20,7 @@ from treadle.engines.records import (
     Exchange,
     Group,
     Inserted,
+    Placement,
     Query,
     Record,
     Reply,
@@ -73,6 +74,13 @@ class SQLiteEngine:
 
     def insert(self, groups: Sequence[Group], condition: Condition | None = None) -> Op[list[Inserted]]:
         return self._insert(groups, repeat(None), condition)
+
+    def insert_one(self, placement: Placement, body: bytes) -> Op[Inserted]:
+        if not placement.plain:
+            return (yield from self.insert([Group(placement, [body])]))[0]
+        values = (1, None, placement.line, placement.priority, 1, f"[{len(body)}]", body)
+        key = yield Blocking(self._call, self.database.durable, "add_plain", values, "inserted_key")
+        return Inserted(key, True)
 
     def _insert(
         self, groups: Sequence[Group], first_keys: Iterable[int | None], condition: Condition | None

@@ -62,6 +62,9 @@ class MemoryEngine(SQLiteEngine):
                 self._last_key = first + len(group.bodies) - 1
         return self._insert(groups, first_keys, condition)
 
+    def insert_one(self, placement: Placement, body: bytes) -> Op[Inserted]:
+        return (yield from self.insert([Group(placement, [body])]))[0]
+
     def append(self, placement: Placement, body: bytes) -> int | None:
         now = self._now()
         with self._lock:

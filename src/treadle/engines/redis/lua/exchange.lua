@@ -5,7 +5,9 @@
 -- Reply: the fields of a `Reply` in order, with the three lists of `read_claimed` for its claims.
 --#include keys
 --#include index
+--#scope
 --#include lifecycle
+--#scope
 --#include sessions
 --#include merge
 --#include gates

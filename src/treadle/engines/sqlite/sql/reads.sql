@@ -4,6 +4,9 @@
 -- name: inserted
 SELECT json_group_array(json_array(key, created)) FROM inserted
 
+-- name: inserted_key
+SELECT key FROM inserted
+
 -- name: replies
 SELECT count(*) FROM reply
 
