@@ -11,7 +11,7 @@ import threading
 import time
 from contextlib import ExitStack, suppress
 from queue import SimpleQueue
-from typing import IO
+from typing import IO, Any, cast
 
 from treadle.client.client import Client
 from treadle.engines.ops import Blocking, Op
@@ -44,6 +44,15 @@ from treadle.worker.runners import Loop
 _PROGRESS_EVERY = 0.02
 if sys.platform == "linux":
     _LIBC, _SET_PARENT_DEATH_SIGNAL = ctypes.CDLL(None), 1
+
+
+class _OutOfReach:
+    """Stands in for a memory:// store, since whatever went into this process's own would be lost."""
+
+    address = "memory://"
+
+    def __getattr__(self, name: str) -> Any:
+        raise StoreError("An isolated job cannot reach a memory:// store. Use sqlite:/// or a Redis.")
 
 
 class _Child:
@@ -99,6 +108,8 @@ class _Child:
                 )
             if self._registry is None:
                 _follow(owners[0].client, request)
+                if owners[0].client.engine.address == "memory://":
+                    owners[0].client.engine = owners[0].client.writer = cast(Any, _OutOfReach())
                 hooks.enter_all(self._stack, owners[0].lifespans, self._loop)
                 self._registry = owners[0]
         except Exception as error:

@@ -14,7 +14,7 @@ from treadle.worker.slots import Slots
 
 T = TypeVar("T")
 
-_STARTED_AT_ONCE = 128  # so that the loop also gets to its other work
+_STARTED_AT_ONCE = 1000  # so that the loop also gets to its other work
 
 
 class Threads:
@@ -122,6 +122,8 @@ class Tasks:
             if not (run := take(True)):
                 break
             if sys.version_info >= (3, 12):  # a job that never waits then needs no turn of the loop
-                run.asyncio_task = asyncio.Task(execute(run), loop=loop, eager_start=True)
+                task = asyncio.Task(execute(run), loop=loop, eager_start=True)
             else:
-                run.asyncio_task = loop.create_task(execute(run))
+                task = loop.create_task(execute(run))
+            if not run.returned:
+                run.asyncio_task = task

@@ -78,8 +78,8 @@ class SQLiteEngine:
     def insert_one(self, placement: Placement, body: bytes) -> Op[Inserted]:
         if not placement.plain:
             return (yield from self.insert([Group(placement, [body])]))[0]
-        values = (1, None, placement.line, placement.priority, 1, f"[{len(body)}]", body)
-        key = yield Blocking(self._call, self.database.durable, "add_plain", values, "inserted_key")
+        values = (placement.line, placement.priority, body)
+        key = yield Blocking(self._call, self.database.durable, "add_one", values, "newest")
         return Inserted(key, True)
 
     def _insert(

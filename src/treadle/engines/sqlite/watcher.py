@@ -11,7 +11,7 @@ from treadle.engines.sqlite import scripts
 from treadle.engines.sqlite.database import Database, read
 from treadle.model.errors import StoreError
 
-_QUICK, _SLOW = 0.001, 0.02
+_QUICK, _SLOW = 0.001, 0.04
 _QUICK_FOR = 0.5
 
 

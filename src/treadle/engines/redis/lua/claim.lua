@@ -143,7 +143,8 @@ local function claim_jobs(name, demand)
     local go_on = choose(claim, sources, demand)
     for _, source in ipairs(sources) do
       if source.peek then close_page(source) end
-      if source[1] then move(source.line, source, source.state, 'processing') end
+      local first = not source.peek and source.gate == NO_GATE
+      if source[1] then move(source.line, source, source.state, 'processing', first) end
     end
     for _, source in ipairs(sources) do
       local line = source.line

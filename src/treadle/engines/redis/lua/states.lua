@@ -8,18 +8,18 @@ local ACTIVE = {pending = true, laned = true, processing = true}
 -- Unique names whose holder has let go.
 local vacated = {}
 
--- Takes jobs out of an index and returns their scores.
-local function leave(state, line, keys)
+-- Takes jobs out of an index and returns their scores. Jobs that are its `first` need not be searched for.
+local function leave(state, line, keys, first)
   local index, aged, scores = PREFIX .. state .. ':' .. line, PREFIX .. 'aged:' .. state .. ':' .. line, nil
   if call('EXISTS', aged) == 1 and call('ZREM', aged, unpack(keys)) > 0 then
     scores = call('ZMSCORE', index, unpack(keys))
   end
-  call('ZREM', index, unpack(keys))
+  if first then call('ZREMRANGEBYRANK', index, '0', int(#keys - 1)) else call('ZREM', index, unpack(keys)) end
   return scores
 end
 
-local function move(line, keys, from, to)
-  local scores = leave(from, line, keys)
+local function move(line, keys, from, to, first)
+  local scores = leave(from, line, keys, first)
   enter(to, line, keys, scores)
   return scores
 end

@@ -133,6 +133,23 @@ PROCEDURE add_plain (position, first, line, priority, count, spans, bodies) WHEN
   INSERT INTO tell_of_jobs VALUES ('enqueued', (SELECT key FROM inserted WHERE position = NEW.position), NEW.count);
 END;
 
+-- The commonest write, with no JSON to open. Its key is the one in `newest`.
+CREATE TEMP TABLE newest AS SELECT 0 AS key;
+PROCEDURE add_one (name, priority, body) BEGIN
+  INSERT INTO add_line VALUES (NEW.name);
+  UPDATE $meta SET last_key = max((SELECT now FROM clock), last_key + 1), bell = bell + 1;
+  INSERT INTO store_one
+  VALUES ((SELECT last_key FROM $meta), (SELECT line FROM $lines WHERE name = NEW.name), NEW.priority, NEW.body);
+END;
+
+PROCEDURE store_one (key, line, priority, body) BEGIN
+  INSERT INTO $jobs (key, line, state, priority, bytes) VALUES (NEW.key, NEW.line, 2, NEW.priority, length(NEW.body));
+  INSERT INTO $bodies VALUES (NEW.key, NEW.body);
+  UPDATE $tallies SET jobs = jobs + 1, bytes = bytes + length(NEW.body) WHERE state = 2 AND line = NEW.line;
+  UPDATE newest SET key = NEW.key;
+  INSERT INTO tell_of_jobs VALUES ('enqueued', NEW.key, 1);
+END;
+
 -- A plain group has a line and a priority, and any other its placement.
 PROCEDURE add_group (position, first, line, priority, placement, count, spans, bodies) BEGIN
   INSERT INTO add_plain VALUES (NEW.position, NEW.first, NEW.line, NEW.priority, NEW.count, NEW.spans, NEW.bodies);

@@ -4,8 +4,8 @@
 -- name: inserted
 SELECT json_group_array(json_array(key, created)) FROM inserted
 
--- name: inserted_key
-SELECT key FROM inserted
+-- name: newest
+SELECT key FROM newest
 
 -- name: replies
 SELECT count(*) FROM reply
