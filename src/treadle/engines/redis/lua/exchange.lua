@@ -22,7 +22,10 @@ if number and tonumber(number) >= turn.number then return redis.error_reply('ERR
 call('HSET', SESSION, 'number', int(turn.number))
 call('ZADD', SESSIONS, int(now + turn.lease), turn.session)
 
+local ONLY_A_LANE = string.sub(pack({lane = ''}), 1, -2)
+
 local function end_special(key, line, packed, blob)
+  if not blob and string.sub(packed, 1, #ONLY_A_LANE) == ONLY_A_LANE then return end -- it has nothing to let go of
   local details = packed and cmsgpack.unpack(packed) or {}
   local job = {key = key, line = line, state = 'processing', details = details}
   local changes = blob or details.watched or details.heads or details.steps
