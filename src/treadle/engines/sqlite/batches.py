@@ -12,8 +12,6 @@ from treadle.engines.sqlite.statements import as_json
 
 def spans(blobs: list[bytes]) -> list[int]:
     """Where each is once they are joined: `start << 25 | length`."""
-    if len(blobs) == 1:
-        return [len(blobs[0])]
     sizes = list(map(len, blobs))
     return [start << 25 | size for start, size in zip(accumulate(sizes, initial=0), sizes, strict=False)]
 
