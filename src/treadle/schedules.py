@@ -23,6 +23,7 @@ from treadle.model.schedules import ScheduleInfo
 from treadle.policy.cron import Cron, Every, Rule
 from treadle.tasks.calls import Call
 from treadle.tasks.registry import Registry
+from treadle.tasks.sending import send_groups
 
 T = TypeVar("T")
 
@@ -119,7 +120,7 @@ class Schedules:
             entry = self._entry(row)
             if not entry.plan.overlap and (key := (yield from row.unfinished_run())):
                 return Job(self._client, key, created=False)
-            (inserted,) = yield from row.write(entry, [row.now])
+            (inserted,) = yield from send_groups(self._client, *row.firing(entry, [row.now]))
             return Job(self._client, inserted.key, created=inserted.created)
 
         return self._change(name, fire)

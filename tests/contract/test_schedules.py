@@ -70,7 +70,7 @@ def test_a_worker_that_was_frozen_cannot_repeat_a_tick(app, note, ticks):
     stale = ops.run(read_row(app.client.engine, name))
     drain(app)
     with pytest.raises(ConditionFailed):
-        ops.run(stale.write(stale.entry(), [stale.entry().tick]))
+        ops.run(stale.engine.insert(*stale.firing(stale.entry(), [stale.entry().tick])))
     assert app.jobs().total == len(ticks) == 1
 
 

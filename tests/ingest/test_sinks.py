@@ -166,3 +166,44 @@ def test_the_example_pipeline(tmp_path):
         == len({(row["station"], row["minute"]) for row in rows})
         == pipeline.STATIONS * pipeline.READINGS
     )
+
+
+@pytest.mark.parametrize("keep", [0, treadle.Keep(jobs=3), treadle.Keep(bytes=0)])
+def test_retention_waits_for_the_archive(url, namespace, database, keep):
+    app = treadle.App(url, namespace=namespace, keep=keep)
+    archive, echo = MongoArchive(app, database, every=3600), app.task(name="echo")(lambda value: value)
+    echo.map(range(20))
+    echo.using(delay=600).enqueue("never").cancel()
+    drain(app)
+    advance(app, 60)
+    drain(app)
+    assert app.jobs(task="echo").total == 21
+    app.schedules.run_now("treadle.archive")
+    drain(app)
+    assert archive.jobs.count_documents({}) == 21 and app.jobs(task="echo").total <= 3
+    app.close()
+
+
+def test_a_sweep_does_not_wait_behind_a_backlog(app, database):
+    archive, order = MongoArchive(app, database, every=3600), []
+    app.task(name="work")(lambda number: None).using(priority=9).map(range(3))
+    app.middleware(lambda job: (yield order.append(job.task)))
+    app.schedules.run_now("treadle.archive")
+    drain(app, concurrency=1)
+    assert order[0] == archive.sweep.name
+
+
+def test_no_odd_job_stops_a_sweep(app, database):
+    archive = MongoArchive(app, database, every=3600)
+
+    @app.task(name="odd", retries=0)
+    def odd(value):
+        treadle.current_job().progress(2**70, 2**71, "\ud800\0")
+        logging.getLogger("shop").warning("%s", "\0")
+        raise ValueError("\ud800\0")
+
+    odd.using(headers={"a.b": "\0"}).map([{"\0": 1}, "\ud800", float("nan")])
+    drain(app)
+    sweep = app.schedules.run_now("treadle.archive")
+    drain(app)
+    assert sweep.info().error is None and archive.jobs.count_documents({}) == 3

@@ -1,6 +1,7 @@
 """Spans as the real SDK records them, and the Sentry recipe as the manual gives it."""
 
 import asyncio
+import io
 import json
 import re
 import subprocess
@@ -16,7 +17,8 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.trace import SpanKind, StatusCode
 
 import treadle
-from tests.support import drain
+from tests.support import advance, drain
+from treadle.ingest.files import Layout, Spool, read_calls
 from treadle.integrations.opentelemetry import instrument
 from treadle.model.limits import MAX_VALUE_BYTES
 
@@ -180,3 +182,56 @@ def test_the_sentry_recipe_reports_a_failure_once(tmp_path):
     assert event["contexts"]["job"] == {"id": job_id, "attempts": 3}
     (exception,) = event["exception"]["values"]
     assert (exception["type"], exception["stacktrace"]["frames"][-1]["function"]) == ("KeyError", "pay")
+
+
+def by_schedule(app, task):
+    app.schedules.add("s", task.prepare(), every=600)
+    advance(app, 601)
+
+
+def by_hand(app, task):
+    app.schedules.add("s", task.prepare(), every=600)
+    app.schedules.run_now("s")
+
+
+def by_stream(app, task):
+    app.stream(into=task, name="feed", queue="streams")(lambda: [1])
+
+
+def by_pipe(app, task):
+    app.pipe("p").add(1, "collector", "a")
+    app.pipe("p").process(task)
+
+
+def by_priority_queue(app, task):
+    app.priority_queue("q").push("a")
+    app.priority_queue("q").feed(task)
+
+
+def by_file(app, task):
+    with Spool(app.client) as spool:
+        list(spool.fill(read_calls(io.BytesIO(b"1"), "a.jsonl", task, Layout(), {})))
+        list(spool.store())
+
+
+@pytest.mark.parametrize("send", [by_schedule, by_hand, by_stream, by_pipe, by_priority_queue, by_file])
+def test_every_source_of_jobs_has_a_send_span(app, traced, send):
+    send(app, app.task(name="t")(lambda *values: None))
+    drain(app)
+    (sent,), (processed,) = traced.named("send default"), traced.named("process default")
+    assert sent.parent is None and processed.parent.span_id == sent.context.span_id
+    assert sent.attributes["messaging.message.id"] == app.jobs("completed", "t").items[0].id
+
+
+def test_a_lost_race_for_a_tick_is_no_span(app, traced, monkeypatch):
+    app.schedules.add("s", app.task_named("t").prepare(), every=600)
+    insert = app.client.engine.insert
+
+    def overtaken(groups, condition):
+        monkeypatch.undo()
+        app.schedules.pause("s")
+        return insert(groups, condition)
+
+    monkeypatch.setattr(app.client.engine, "insert", overtaken)
+    app.schedules.run_now("s")
+    assert [span.status.is_ok for span in traced.named("send default")] == [True]

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from tests.moving.shop import Shop, assert_arrived, claim, contents
-from tests.support import advance
+from tests.support import advance, drain
 from treadle import MoveFailed
 from treadle.moving import export_to, import_from, migrate
 
@@ -47,6 +47,21 @@ def test_an_interrupted_move_is_not_finished_from_other_data(new_app):
     job.cancel()
     with pytest.raises(MoveFailed, match="source that has changed"):
         migrate(shop.app, new)
+
+
+@pytest.mark.parametrize("target", ["sqlite", "redis"])
+def test_no_worker_starts_on_part_of_a_move(new_app, target):
+    old, new = Shop(new_app("sqlite")), Shop(new_app(target))
+    old.echo.map(range(1200))
+    with pytest.raises(KeyboardInterrupt):
+        migrate(old.app, new.app, progress=after(1, interrupt))
+    with pytest.raises(MoveFailed, match="part of a move"):
+        drain(new.app)
+    with pytest.raises(MoveFailed, match="part of a move"), new.app.worker():
+        pass
+    assert migrate(old.app, new.app) == {"pending jobs": 1200}
+    drain(new.app)
+    assert new.app.jobs("completed").total == 1200
 
 
 def test_live_workers_are_refused_at_either_end(app, new_app, tmp_path):

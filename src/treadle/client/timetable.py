@@ -91,12 +91,16 @@ class Row(Struct):
                     return record.key
         return None
 
-    def write(self, entry: Entry, ticks: Sequence[int] = ()) -> Op[list[Inserted]]:
-        """Store the entry along with a job for each tick, or raise ConditionFailed."""
+    def write(self, entry: Entry) -> Op[list[Inserted]]:
+        """Raises ConditionFailed."""
+        return self.engine.insert(*self.firing(entry, ()))
+
+    def firing(self, entry: Entry, ticks: Sequence[int]) -> tuple[list[Group], SwapSchedule]:
+        """What to insert, to store the entry along with a job for each tick."""
         if ticks:
             entry.last_run, entry.runs = ticks[-1], entry.runs + len(ticks)
         swap = self._swap(json.encode(entry).decode(), entry.due)
-        return self.engine.insert([entry.plan.job_for(tick) for tick in ticks], swap)
+        return [entry.plan.job_for(tick) for tick in ticks], swap
 
     def put_off(self, until: int) -> Op[list[Inserted]]:
         return self.engine.insert([], self._swap(self.stored.text if self.stored else None, until))

@@ -270,7 +270,7 @@ class Exchange(Struct, omit_defaults=True):
 
     `holding` brings the two sides back in step: the engine releases the session's other jobs, and names
     those of `holding` that are no longer the session's. It is sent, with `profile`, at first, after an
-    error, and after a reply that is `stale`.
+    error, and after a reply that is `stale`. Jobs that finished after `keep_after` are kept, past any bound.
     """
 
     session: str
@@ -282,6 +282,7 @@ class Exchange(Struct, omit_defaults=True):
     keep_bytes: int
     holding: list[int] | None = None
     profile: str | None = None
+    keep_after: int | None = None
 
 
 class Claims(Struct):

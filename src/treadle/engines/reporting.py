@@ -79,6 +79,9 @@ class Journals(Protocol):
     def read(self, journal: str) -> Op[tuple[int, str]]:
         """The time, and the text."""
 
+    def existing(self, journals: Sequence[str]) -> Op[set[str]]:
+        """Those of them that there is anything to read in. Some may have expired."""
+
     def remove(self, journals: Sequence[str]) -> Op[None]:
         """Remove these, and some that have expired."""
 

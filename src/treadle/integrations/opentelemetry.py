@@ -9,9 +9,10 @@ from opentelemetry import context, propagate, trace
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode, Tracer, TracerProvider
 
 from treadle.app import App
-from treadle.engines.records import Placement, split_line
+from treadle.engines.records import ConditionFailed, Placement, split_line
 from treadle.model.errors import JobCancelled
 from treadle.policy.retries import Retry
+from treadle.tasks.context import current
 from treadle.tasks.registry import wrapping_hook
 from treadle.tasks.steps import Asleep
 from treadle.worker.run import Run
@@ -55,9 +56,9 @@ class _Send:
 
     def headers_for(self, placement: Placement) -> Mapping[str, str]:
         if self._span is None:
-            name = f"send {split_line(placement.line)[0]}"
-            self._span = self._tracer.start_span(name, kind=SpanKind.PRODUCER, attributes=_operation("send"))
-            propagate.inject(self._headers, trace.set_span_in_context(self._span))
+            name, parent = f"send {split_line(placement.line)[0]}", _parent_of_a_send()
+            self._span = self._tracer.start_span(name, parent, SpanKind.PRODUCER, _operation("send"))
+            propagate.inject(self._headers, trace.set_span_in_context(self._span, parent))
         self._lines.add(placement.line)
         self._jobs += 1
         return self._headers
@@ -67,7 +68,8 @@ class _Send:
             self._span.set_attribute("messaging.message.id", job_id)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if not (span := self._span):
+        # A span that never ends is never exported: a worker that lost the race for a tick has sent nothing.
+        if not (span := self._span) or isinstance(error, ConditionFailed):
             return
         queues, tasks = map(set, zip(*map(split_line, self._lines), strict=True))
         if len(queues) == 1:
@@ -79,6 +81,12 @@ class _Send:
         if self._jobs > 1:
             span.set_attribute("messaging.batch.message_count", self._jobs)
         _end(span, error)
+
+
+def _parent_of_a_send() -> context.Context | None:
+    """None is the current span. A stream's lasts for ever, and would gather all its items in one trace."""
+    job = current.get(None)
+    return context.Context() if isinstance(job, Run) and job.definition.standing else None
 
 
 @contextmanager

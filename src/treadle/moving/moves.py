@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec import json
 
 from treadle.app import App
+from treadle.client.moves import UNFINISHED_MOVE, refuse_unfinished_move
 from treadle.engines.freight import Freight
 from treadle.engines.ops import run
 from treadle.engines.records import Query
@@ -19,8 +20,6 @@ from treadle.moving.packing import Packer
 from treadle.moving.unpacking import unpack
 
 Progress = Callable[[int], object]
-
-_UNFINISHED = "unfinished move"  # a private key in the target, which says what is on its way there
 
 
 def export_to(
@@ -71,7 +70,7 @@ def _crates_of(source: App) -> Iterator[Crate]:
 
 def _fill(target: App, origin: str, crates: Iterable[Crate]) -> dict[str, int]:
     _check_target(target, origin)
-    target.private_store.set(_UNFINISHED, origin)
+    target.private_store.set(UNFINISHED_MOVE, origin)
     freight, sent = _freight(target), Counter[str]()
     for crate in crates:
         unpack(crate, target.client.engine, freight)
@@ -81,7 +80,7 @@ def _fill(target: App, origin: str, crates: Iterable[Crate]) -> dict[str, int]:
             f"{_named(target)} does not hold what was sent ({differences}). "
             "Stop everything that uses it, and start again with an empty target."
         )
-    target.private_store.delete(_UNFINISHED)
+    target.private_store.delete(UNFINISHED_MOVE)
     return dict(sent)
 
 
@@ -89,15 +88,12 @@ def _check_source(source: App) -> None:
     if _freight(source).is_absent():
         raise MoveFailed(f"{_named(source)} does not exist. Check the URL and --namespace.")
     _check_idle(source)
-    if source.private_store.get(_UNFINISHED):
-        raise MoveFailed(
-            f"{_named(source)} holds part of a move that was interrupted. Repeat that one first."
-        )
+    run(refuse_unfinished_move(source.client.engine))
 
 
 def _check_target(target: App, origin: str) -> None:
     _check_idle(target)
-    unfinished = target.private_store.get(_UNFINISHED)
+    unfinished = target.private_store.get(UNFINISHED_MOVE)
     if unfinished != origin and (held := _packer(target).census()):
         what = ", ".join(f"{name}: {number:,}" for name, number in held.items())
         whose = (
@@ -109,7 +105,7 @@ def _check_target(target: App, origin: str) -> None:
 
 
 def _check_idle(app: App) -> None:
-    if live := [each.name for each in run(app.client.engine.sessions()) if each.lease_left >= 0]:
+    if live := [each.name for each in run(app.client.engine.sessions()) if each.live]:
         raise MoveFailed(
             f"{_named(app)} has live workers, such as {live[0]}. Stop them first. "
             "One that was killed counts until its lease ends."

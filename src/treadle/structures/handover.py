@@ -18,6 +18,7 @@ from treadle.engines.records import Fence, Group
 from treadle.model import limits
 from treadle.model.errors import InvalidOption
 from treadle.tasks.calls import Call
+from treadle.tasks.sending import send_groups
 from treadle.tasks.task import Enqueuer
 
 
@@ -42,7 +43,7 @@ def insert_once(client: Client, fence: Fence, calls: Sequence[Call[Any]]) -> Op[
         Group(placement, [call.body for call in alike])
         for placement, alike in groupby(calls, lambda call: call.placement)
     ]
-    inserted = yield from client.engine.insert(groups, fence)
+    inserted = yield from send_groups(client, groups, fence)
     jobs: list[Job[Any]] = []
     if inserted[0].created:
         for group, first in zip(groups, inserted, strict=True):

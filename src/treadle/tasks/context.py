@@ -33,6 +33,8 @@ _CLOCK_ERROR = 0.003
 class Host(Protocol):
     """Whatever runs the job."""
 
+    burst: bool  # whether it leaves once there is nothing to do
+
     @property
     def session(self) -> str:
         """The name under which the store knows the job's holder."""

@@ -108,6 +108,8 @@ class Registry:
         self.failure_hooks: list[Hook] = []
         # By the option that a job carries. Each gets its value, and whether the job is about to complete or fail.
         self.epilogues: dict[str, Callable[[Any, bool], Op[None]]] = {}
+        # An archive's: jobs that finished after this time of the store's are not to be pruned yet.
+        self.keep_after: int | None = None
         self.on_change: list[Callable[[], None]] = []
         Registry.everywhere.add(self)
 

@@ -1,12 +1,15 @@
 """Where a tracer sees an enqueue, of one job or of many, and adds headers to its jobs."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol, TypeAlias
 
 from msgspec import Raw, msgpack
 
-from treadle.engines.records import Placement
+from treadle.client.client import Client
+from treadle.client.ids import id_of
+from treadle.engines.ops import Op
+from treadle.engines.records import Condition, Group, Inserted, Placement
 from treadle.model.limits import MAX_VALUE_BYTES
 
 _split = msgpack.Decoder(tuple[Raw, Raw, dict[str, Raw] | None]).decode
@@ -35,3 +38,19 @@ def stamp(send: Send, placement: Placement, body: bytes) -> bytes:
 
 def stamp_all(send: Send, calls: Iterable[tuple[Placement, bytes]]) -> Iterator[tuple[Placement, bytes]]:
     return ((placement, stamp(send, placement, body)) for placement, body in calls)
+
+
+def send_groups(
+    client: Client, groups: Sequence[Group], condition: Condition | None = None
+) -> Op[list[Inserted]]:
+    """The engine's `insert`, as one enqueue in a tracer's eyes."""
+    if client.on_send is None or not groups:
+        return (yield from client.engine.insert(groups, condition))
+    with client.on_send() as send:
+        stamped = [
+            Group(each.placement, [stamp(send, each.placement, body) for body in each.bodies])
+            for each in groups
+        ]
+        inserted = yield from client.engine.insert(stamped, condition)
+        send.stored_as(id_of(inserted[0].key, groups[0].placement.alias))
+    return inserted

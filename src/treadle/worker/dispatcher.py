@@ -12,6 +12,7 @@ from collections.abc import Callable
 
 import msgspec
 
+from treadle.client.moves import refuse_unfinished_move
 from treadle.engines import ops
 from treadle.engines.protocol import Engine
 from treadle.engines.records import MAX_BATCH_JOBS, MICRO, Demand, Exchange, Reply, Report, split_line
@@ -173,6 +174,8 @@ class Dispatcher:
         return max(0, room if limit is None else min(room, limit - self.claimed))
 
     def _take_turn(self) -> None:
+        if self.last_reply is None:
+            ops.run(refuse_unfinished_move(self._engine))
         self._summoned = False
         report = self._unconfirmed = self._unconfirmed or self.holdings.report()
         was_idle = not self.holdings.runs
@@ -221,6 +224,7 @@ class Dispatcher:
         turn = Exchange(
             self._outcomes.session, self._number, round(settings.lease * MICRO), demand, *self._keep
         )
+        turn.keep_after = self._registry.keep_after
         # A failover or a restart from a snapshot can undo exchanges with no error, so compare now and then.
         if not self._in_step or time.monotonic() > self._compare_at:
             self._compare_at = time.monotonic() + _COMPARE_EVERY * settings.heartbeat

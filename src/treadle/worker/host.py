@@ -19,6 +19,7 @@ T = TypeVar("T")
 class Host:
     def __init__(self, engine: Engine, outcomes: Outcomes, wake: Callable[[], None]) -> None:
         self.progress: dict[int, CurrentJob] = {}
+        self.burst = False
         self.now = outcomes.now
         self.session = outcomes.session
         self._engine = engine

@@ -56,6 +56,8 @@ class _OutOfReach:
 
 
 class _Child:
+    burst = False
+
     def __init__(self, requests: IO[bytes], answers: IO[bytes], stack: ExitStack) -> None:
         self.session = ""
         self._running: CurrentJob | None = None

@@ -13,6 +13,7 @@ from contextlib import suppress
 from functools import cache, partial
 from zoneinfo import ZoneInfoNotFoundError
 
+from treadle.client.client import Client
 from treadle.client.timetable import Entry, Plan, Row, live_declarations, read_row, read_rows
 from treadle.engines.ops import Op, run
 from treadle.engines.protocol import Engine
@@ -20,6 +21,7 @@ from treadle.engines.records import MICRO, ConditionFailed, Reply
 from treadle.model.errors import StoreError, UnreadableValue
 from treadle.policy.cron import latest_ticks
 from treadle.tasks.registry import Registry
+from treadle.tasks.sending import send_groups
 
 log = logging.getLogger("treadle")
 
@@ -111,7 +113,7 @@ class Scheduler:
         assert entry
         if not entry.plan.declared or row.name in self._plans or row.name in live():
             entry.dormant_since = None
-            yield from _fire(row, entry)
+            yield from _fire(self._registry.client, row, entry)
         elif entry.dormant_since:
             yield from row.remove()
         else:
@@ -120,7 +122,7 @@ class Scheduler:
             yield from row.write(entry)
 
 
-def _fire(row: Row, entry: Entry) -> Op[None]:
+def _fire(client: Client, row: Row, entry: Entry) -> Op[None]:
     plan = entry.plan
     ticks = [] if entry.paused else latest_ticks(plan.rule, entry.tick, row.now, plan.catch_up or 1)
     if not plan.catch_up:
@@ -128,4 +130,4 @@ def _fire(row: Row, entry: Entry) -> Op[None]:
     if ticks and not plan.overlap and (yield from row.unfinished_run()):
         ticks, entry.skipped = [], entry.skipped + 1
     entry.move_past(row.now)
-    yield from row.write(entry, ticks)
+    yield from send_groups(client, *row.firing(entry, ticks))

@@ -68,7 +68,7 @@ class Worker:
 
         With `burst`, return once nothing is due or running.
         """
-        self._dispatcher.burst = burst
+        self._dispatcher.burst = self._dispatcher.host.burst = burst
         with self._stopped_by_signals():
             self._serve(Loop())
         self._raise_error()

@@ -59,6 +59,9 @@ class RedisJournals:
         now, leaves = yield from self._script("journal_read", journal)
         return now, b"".join(leaves).decode()
 
+    def existing(self, journals: Sequence[str]) -> Op[set[str]]:
+        return set(map(bytes.decode, (yield from self._script("journal_existing", *journals))))
+
     def remove(self, journals: Sequence[str]) -> Op[None]:
         yield from self._script("journal_remove", ALL_JOURNALS_BYTES, *journals)
 

@@ -178,7 +178,7 @@ class SQLiteEngine:
             as_json(settled),
             as_json(report.progress),
         )
-        keep = (turn.keep_age, turn.keep_jobs, turn.keep_bytes)
+        keep = (turn.keep_age, turn.keep_jobs, turn.keep_bytes, turn.keep_after)
         text, claims, bodies = yield Blocking(
             self._call, self.database.relaxed, "exchange", values, "exchanged", turn.session, *keep
         )

@@ -56,6 +56,9 @@ class SQLiteJournals(_Section):
         now, text = yield self._statements.read("journal", journal)
         return now, text or ""
 
+    def existing(self, journals: Sequence[str]) -> Op[set[str]]:
+        return json.decode((yield self._statements.read("existing", as_json(journals))), type=set[str])
+
     def remove(self, journals: Sequence[str]) -> Op[None]:
         yield self._statements.call("remove_journals", as_json(journals), ALL_JOURNALS_BYTES)
 

@@ -12,7 +12,8 @@ from treadle.client.client import Client
 from treadle.engines import ops
 from treadle.engines.records import Group
 from treadle.tasks.calls import Call
-from treadle.tasks.chunks import in_chunks, store_chunk
+from treadle.tasks.chunks import in_chunks
+from treadle.tasks.sending import send_groups
 
 _SIZE_BYTES = 4
 
@@ -35,12 +36,17 @@ class Spool:
         for groups in in_chunks(map(attrgetter("placement", "body"), islice(calls, skip, None))):
             packed = msgpack.encode(groups)
             self._file.write(len(packed).to_bytes(_SIZE_BYTES) + packed)
-            self.jobs += sum(len(group.bodies) for group in groups)
+            self.jobs += _jobs_in(groups)
             yield self.jobs
         self._file.seek(0)
 
     def store(self) -> Iterator[int]:
         while size := int.from_bytes(self._file.read(_SIZE_BYTES)):
             groups = msgpack.decode(self._file.read(size), type=list[Group])
-            self.stored += len(ops.run(store_chunk(self._client, groups)))
+            ops.run(send_groups(self._client, groups))
+            self.stored += _jobs_in(groups)
             yield self.stored
+
+
+def _jobs_in(groups: list[Group]) -> int:
+    return sum(len(group.bodies) for group in groups)

@@ -1,7 +1,7 @@
 """An archive in MongoDB of finished jobs, their logs, and workers' history. It needs the extra `mongo`.
 
-A scheduled sweep turns what is new into documents and enqueues them, and other jobs write those. Jobs that wait
-are never pruned, so MongoDB can be away for longer than retention.
+A scheduled sweep turns what is new into documents and enqueues them, and other jobs write those. Retention takes
+nothing that no sweep has seen, and never a job that waits, so MongoDB can be away for as long as it likes.
 """
 
 import hashlib
@@ -40,7 +40,9 @@ Document = dict[str, Any]
 _NAME = "treadle.archive"
 _OVERLAP = 5  # seconds that each sweep goes over again, for reports that were on their way
 _FETCHED_AT_ONCE = 25  # each may hold 32 MiB
+_FIRST = 2**53
 _MAX_FIELD = 3 * 2**20
+_USERS_FIELDS: Document = {"args": (), "kwargs": {}, "headers": {}, "result": None, "progress": None}
 _decode_log = msgspec.json.Decoder(LogLine).decode_lines
 
 
@@ -62,7 +64,8 @@ class MongoArchive:
         self._app = app
         self._database = database
         self._writer = app.task(name=f"{_NAME}.write", queue=queue)(self._write)
-        self.sweep = app.task(name=f"{_NAME}.sweep", queue=queue, retries=0)(self._sweep)
+        self.sweep = app.task(name=f"{_NAME}.sweep", queue=queue, priority=_FIRST, retries=0)(self._sweep)
+        app.registry.keep_after = 0  # so only workers that have swept prune, and only as far as they swept
         app.every(every, self.sweep.prepare(), name=_NAME)
 
     def _write(self, collection: str, documents: bytes) -> None:
@@ -76,15 +79,16 @@ class MongoArchive:
         fresh, watched = self._keys_after(last.newest), list[int]()
         keys = iter([*accumulate(msgpack.decode(zlib.decompress(last.watched))), *fresh])
         while piece := list(islice(keys, MAX_BATCH_JOBS // 2)):
-            records = list(filter(_is_users, run(app.client.engine.fetch(piece, with_bodies=False))))
+            records = list(filter(_is_users, run(app.client.engine.peek(piece))))
             watched += (each.key for each in records if each.state is not State.COMPLETED)
             self._stage(
-                "jobs", self._jobs(each.key for each in records if _has_ended(each, since, last.newest))
+                "jobs", self._jobs([each.key for each in records if _has_ended(each, since, last.newest)])
             )
         self._stage_workers(since)
         gaps = [key - before for before, key in pairwise([0, *watched])]
         bookmark = _Bookmark(now, max(fresh, default=last.newest), zlib.compress(msgpack.encode(gaps)))
         app.private_store.set(_NAME, msgpack.encode(bookmark))
+        app.registry.keep_after = max(0, round((now - _OVERLAP) * MICRO))
 
     def _keys_after(self, newest: int) -> list[int]:
         limit = MAX_BATCH_JOBS
@@ -94,20 +98,25 @@ class MongoArchive:
                 return sorted({key for key in keys if key > newest})
             limit *= 4
 
-    def _jobs(self, keys: Iterator[int]) -> Iterator[Document]:
-        while piece := list(islice(keys, _FETCHED_AT_ONCE)):
-            yield from map(self._job, run(self._app.client.engine.fetch(piece)))
+    def _jobs(self, keys: list[int]) -> Iterator[Document]:
+        engine = self._app.client.engine
+        journals = run(engine.journals.existing(list(map(job_journal, keys))))
+        for start in range(0, len(keys), _FETCHED_AT_ONCE):
+            for record in run(engine.fetch(keys[start : start + _FETCHED_AT_ONCE])):
+                journal = job_journal(record.key)
+                lines = _decode_log(run(engine.journals.read(journal))[1]) if journal in journals else []
+                yield self._job(record, lines)
 
-    def _job(self, record: Record) -> Document:
-        client = self._app.client
-        info = describe_job(record, client.signature_of(record))
-        _, lines = run(client.engine.journals.read(job_journal(record.key)))
-        return {
-            **_plain(structs.replace(info, args=(), kwargs={}, headers={}, result=None)),
-            **{name: _queryable(getattr(info, name)) for name in ("args", "kwargs", "headers", "result")},
-            "_id": f"{self._app.namespace}:{id_of(record.key)}",
-            "namespace": self._app.namespace,
-            "logs": _plain(_decode_log(lines)),
+    def _job(self, record: Record, logs: list[LogLine]) -> Document:
+        namespace, info = self._app.namespace, describe_job(record, self._app.client.signature_of(record))
+        document: Document = _plain(structs.replace(info, **_USERS_FIELDS))
+        for name, blank in _USERS_FIELDS.items():
+            if (value := getattr(info, name)) != blank:
+                document[name] = _queryable(value)
+        return document | {
+            "_id": f"{namespace}:{id_of(record.key)}",
+            "namespace": namespace,
+            "logs": _plain(logs),
         }
 
     def _stage_workers(self, since: float) -> None:

@@ -21,6 +21,7 @@ from treadle.policy.history import describe
 from treadle.policy.retries import Fail, Retry
 from treadle.tasks.chunks import in_chunks
 from treadle.tasks.context import CurrentJob
+from treadle.tasks.sending import send_groups
 
 if TYPE_CHECKING:
     from treadle.ingest.streams.stream import Stream
@@ -144,7 +145,7 @@ class Runner:
             try:
                 if not (in_doubt and await arun(self._stream.state.position(job.key)) == position):
                     await self._wait_for_room(len(jobs))
-                    await arun(self._stream.client.engine.insert(groups, step))
+                    await arun(send_groups(self._stream.client, groups, step))
                 self._position, self._room = position, self._room - len(jobs)
                 return
             except StoreError as error:

@@ -96,6 +96,7 @@ local function prune(turn)
       return false
     end
     local time, joined = cmsgpack.unpack(entry)
+    if time > (turn.keep_after or time) then return false end
     -- The list is bounded too, for when users delete jobs as fast as they finish.
     excess.age = time <= now - turn.keep_age or call('LLEN', FINISHED) > 2 * turn.keep_jobs + 10000
     if not excess.age and excess.jobs <= 0 and excess.bytes <= 0 then return false end

@@ -70,7 +70,7 @@ PROCEDURE take_turn (session, now, turn, completed, results, settled, progress) 
   INSERT INTO tidy_quotas VALUES (NEW.now);
   INSERT INTO prune VALUES (
     NEW.now, NEW.turn ->> 'keep_age', CAST((SELECT jobs FROM kept) - (NEW.turn ->> 'keep_jobs') AS INTEGER),
-    (SELECT bytes FROM kept) - (NEW.turn ->> 'keep_bytes')
+    (SELECT bytes FROM kept) - (NEW.turn ->> 'keep_bytes'), ifnull(NEW.turn ->> 'keep_after', 1e18)
   );
   INSERT INTO follow_up VALUES (500);
   INSERT INTO claim VALUES (

@@ -18,8 +18,10 @@ SELECT
   json_object(
     'now', now,
     'stale', NOT ifnull((SELECT synced FROM $sessions WHERE name = ?1), false),
-    'more', EXISTS (SELECT 1 FROM $jobs INDEXED BY $jobs_by_end WHERE (state = 4 OR state = 6) AND since <= now - ?2)
-      OR (SELECT jobs > ?3 OR bytes > ?4 FROM kept) OR EXISTS (SELECT 1 FROM $chores),
+    'more', EXISTS (
+      SELECT 1 FROM $jobs INDEXED BY $jobs_by_end WHERE (state = 4 OR state = 6)
+      AND since <= min(ifnull(?5, 1e18), iif((SELECT jobs > ?3 OR bytes > ?4 FROM kept), 1e18, now - ?2))
+    ) OR EXISTS (SELECT 1 FROM $chores),
     'throttled', EXISTS (SELECT 1 FROM outlook) OR EXISTS (SELECT 1 FROM $lanes WHERE timer IS NOT NULL),
     'next_due', (
       SELECT min(time) FROM (

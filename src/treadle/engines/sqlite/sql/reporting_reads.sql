@@ -22,6 +22,9 @@ SELECT now, (
 )
 FROM clock
 
+-- name: existing
+SELECT json_group_array(name) FROM json_each(?1) CROSS JOIN $journals ON name = value
+
 -- name: listened
 SELECT key, flag FROM reply
 

@@ -26,7 +26,7 @@ WHEN EXISTS (SELECT 1 FROM $lanes WHERE timer <= NEW.now) OR EXISTS (SELECT 1 FR
 END;
 
 -- Deletes the oldest finished jobs that are past a bound. One that a dependant may need is set aside.
-PROCEDURE prune (now, age, extra_jobs, extra_bytes)
+PROCEDURE prune (now, age, extra_jobs, extra_bytes, latest)
 WHEN NEW.extra_jobs > 0 OR NEW.extra_bytes > 0
   OR EXISTS (SELECT 1 FROM $jobs INDEXED BY $jobs_by_end WHERE (state = 4 OR state = 6) AND since <= NEW.now - NEW.age)
 BEGIN
@@ -36,7 +36,8 @@ BEGIN
     SELECT key, since, row_number() OVER oldest AS number, sum(bytes) OVER oldest - bytes AS bytes_before
     FROM (
       SELECT key, since, bytes FROM $jobs INDEXED BY $jobs_by_end
-      WHERE (state = 4 OR state = 6) AND since <= iif(NEW.extra_jobs > 0 OR NEW.extra_bytes > 0, 1e18, NEW.now - NEW.age)
+      WHERE (state = 4 OR state = 6)
+        AND since <= min(NEW.latest, iif(NEW.extra_jobs > 0 OR NEW.extra_bytes > 0, 1e18, NEW.now - NEW.age))
       ORDER BY since LIMIT iif(NEW.extra_jobs > 0 AND NEW.extra_bytes <= 0, min(NEW.extra_jobs, 1000), 1000)
     )
     WINDOW oldest AS (ROWS UNBOUNDED PRECEDING)
