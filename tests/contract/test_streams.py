@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import queue
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
@@ -124,6 +125,16 @@ def test_items_in_hand_are_stored_even_with_no_grace(app, stream, echo):
     assert app.queue("slow").counts()["pending"] == len(made)
 
 
+def test_a_blocked_source_that_cannot_resume_keeps_its_late_item(app, echo, ran):
+    inbox = queue.SimpleQueue()
+    app.stream(into=echo, name="feed")(lambda: iter(inbox.get, None))
+    with app.worker():
+        inbox.put("early")
+        eventually(lambda: ran)
+    inbox.put("late")
+    eventually(lambda: [job.args for job in app.jobs("pending", "echo")] == [("late",)])
+
+
 def test_an_idle_source_has_its_items_stored_and_takes_no_slot(app, stream, echo, ran):
     stream(into=echo)(lambda cursor: [1, 2, WAIT])
     with app.worker(concurrency=1):
@@ -141,6 +152,72 @@ def test_it_reconnects_and_progress_resets_the_backoff(app, stream, echo, ran):
 
     drain(app)
     assert sorted(ran) == [0, 1, 2] and failures == [1, 2, 3, 1, 2, 1]
+
+
+@pytest.mark.parametrize("plan", [[2], [1700, 850, 1701], [2500, 4900, 2600, 4901]])
+def test_items_past_the_last_checkpoint_are_not_repeated(app, stream, echo, plan):
+    breaks = plan[::-1]
+
+    @stream(into=echo.using(queue="later"), backoff=lambda count: 0)
+    def feed(cursor):
+        limit = breaks.pop() if breaks else None
+        for number in range(cursor or 0, 5000):
+            if number == limit:
+                raise ConnectionError("dropped")
+            yield number
+            if number in (9, 2499):
+                yield Checkpoint(number + 1)
+
+    drain(app, queues=["default"])
+    assert [job.args[0] for job in app.jobs(task="echo", order="asc", limit=9999)] == list(range(5000))
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+def test_nor_are_they_by_the_next_worker(app, stream, echo, ran, restarted):
+    plans = iter([[1, Checkpoint("a"), 2, 3, WAIT], [2, Checkpoint("b"), 3, 3, 4]])
+    feed = stream(into=echo)(lambda cursor: next(plans))
+    with app.worker(concurrency=1):
+        eventually(lambda: ran == [1, 2, 3])
+    if restarted:
+        feed.restart()
+    drain(app, concurrency=1)
+    assert ran == [1, 2, 3, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (["tick", "tick"], ["tick", "tick"]),  # with no checkpoint, nothing says that it has gone back
+        ([Checkpoint(0), "a", "b"], ["c", "b"]),
+        (["a", Checkpoint(None)], ["a", Checkpoint(None)]),
+    ],
+)
+def test_new_items_are_not_taken_for_repeats(app, stream, echo, ran, first, second):
+    plans = [second, first]
+
+    @stream(into=echo, backoff=lambda count: 0)
+    def feed(cursor):
+        yield from plans.pop()
+        if plans:
+            raise ConnectionError("dropped")
+
+    drain(app, concurrency=1)
+    assert ran == [item for item in first + second if type(item) is str]
+
+
+@pytest.mark.parametrize("trouble", ["quiet", "down", "held back"])
+def test_a_burst_leaves_a_stream_that_gives_nothing(app, stream, echo, monkeypatch, trouble):
+    monkeypatch.setattr("treadle.ingest.streams.runner._QUIET_ENDS_BURST", 0.2)
+
+    @stream(into=echo.using(queue="later"), max_pending=2, backoff=lambda count: 0.01)
+    def feed(cursor):
+        yield from counting(cursor, None if trouble == "held back" else 2)
+        if trouble == "down":
+            raise ConnectionError("refused")
+        yield WAIT
+
+    eventually(lambda: drain(app, queues=["default"]) or feed.info().jobs >= 2)
+    assert feed.info().state == "waiting" and feed.info().jobs == app.jobs(task="echo").total
 
 
 def test_fail_ends_it_until_its_job_is_retried(app, stream, echo, ran):

@@ -84,8 +84,7 @@ async def server_sent_events(
             async for event in httpx2.EventSource(response, MAX_VALUE_BYTES):
                 if event.data and (wanted is None or event.event in wanted):
                     yield _parse(event.data, parse)
-                if event.id and event.id != cursor:
-                    yield Checkpoint(cursor := event.id)
+                yield Checkpoint(cursor := event.id or cursor)  # an event with no id may never come again
                 pause = pause if event.retry is None else min(max(event.retry, 0), 300_000)
     except DownloadFailed as failure:
         if failure.status == httpx2.codes.NO_CONTENT:
@@ -105,9 +104,7 @@ def redis_list(url: str, key: str, cursor: str | None) -> Iterator[Any]:
             if batch := take(keys, [cursor or "", secrets.token_hex(8)]):
                 yield from map(_parse, batch[1:])
                 yield Checkpoint(cursor := batch[0].decode(), wait=True)
-            elif (
-                server.blmove(key, key, 1, "LEFT", "LEFT") is None
-            ):  # waits for an item, and leaves it in place
+            elif server.blmove(key, key, 1, "LEFT", "LEFT") is None:  # it waits, and moves nothing
                 yield Checkpoint(cursor)  # so that a stream that was stopped meanwhile lets go
 
 

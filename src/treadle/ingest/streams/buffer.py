@@ -13,7 +13,7 @@ from treadle.engines.records import MAX_BATCH_BYTES, Placement
 
 NewJob: TypeAlias = tuple[Placement, bytes]
 
-_WAIT_FOR_CHECKPOINT = 0.05
+WAIT_FOR_CHECKPOINT = 0.05
 
 
 class Parcel(Struct):
@@ -27,14 +27,15 @@ class Parcel(Struct):
 class Buffer:
     """The source fills it from any thread while the last parcel is being stored.
 
-    A parcel ends at a checkpoint where it can, since items that are stored without theirs may come again.
+    A parcel ends at a checkpoint where it can. The first waits `patience` for one.
     """
 
-    def __init__(self, capacity: int, on_change: Callable[[], None]) -> None:
+    def __init__(self, capacity: int, patience: float, on_change: Callable[[], None]) -> None:
         self.moved = Alarm()  # wakes the source
         self.closing = False
         self.checkpoints = self.checkpoints_stored = 0
         self._capacity = capacity
+        self._patience = patience
         self._on_change = on_change
         self._lock = threading.Lock()
         self._jobs: list[NewJob] = []
@@ -55,7 +56,7 @@ class Buffer:
                 self._on_change()
                 return False
             if not self._jobs:
-                self._overdue_at = time.monotonic() + _WAIT_FOR_CHECKPOINT
+                self._overdue_at = time.monotonic() + self._patience
                 self._on_change()
             self._jobs.append(job)
             self._bytes += len(job[1])
@@ -79,7 +80,8 @@ class Buffer:
             parcel = Parcel(self._jobs[:end], self._cursor, self.checkpoints)
             self._jobs, self._cursor = self._jobs[end:], None
             self._bytes = sum(len(body) for _, body in self._jobs)
-            self._overdue_at = time.monotonic() + _WAIT_FOR_CHECKPOINT if self._jobs else math.inf
+            self._patience = WAIT_FOR_CHECKPOINT
+            self._overdue_at = time.monotonic() + self._patience if self._jobs else math.inf
         self.moved.ring()
         return parcel
 

@@ -12,6 +12,7 @@ from treadle.ingest.streams.buffer import NewJob
 from treadle.ingest.streams.marks import Malformed
 from treadle.model.errors import TreadleError, UnstorableValue
 from treadle.model.jobs import UNSTARTED
+from treadle.tasks.chunks import store_all
 from treadle.tasks.task import Enqueuer
 
 _SHORTENED_TO = 100_000
@@ -39,6 +40,9 @@ class Outlets:
             else:
                 jobs.append((call.placement, call.body))
         return jobs
+
+    def enqueue(self, item: Any) -> Op[object]:
+        return store_all(self._client, self.jobs_for(item))
 
     def _convert(self, index: int, item: Any) -> NewJob:
         """An item from JSON becomes the model that the task takes. The next ones are likely to need that too."""

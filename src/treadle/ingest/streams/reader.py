@@ -37,14 +37,14 @@ class Reader:
         self._task: asyncio.Task[None] | None = None
         self._closed = False
 
-    def start(self, open_source: Callable[[], Any]) -> None:
+    def start(self, open_source: Callable[[], Any], *, resumable: bool) -> None:
         context = contextvars.copy_context()
         threading.Thread(
-            target=context.run, args=(self._read, open_source), name="treadle-stream", daemon=True
+            target=context.run, args=(self._read, open_source, resumable), name="treadle-stream", daemon=True
         ).start()
 
     async def close(self) -> None:
-        """A busy source stops at a checkpoint, so that nothing comes twice. A blocked thread ends when it wakes."""
+        """A busy source stops at a checkpoint, so that nothing is read twice. A blocked thread ends when it wakes."""
         self._buffer.closing = True
         self._buffer.moved.ring()
         deadline = self._loop.time() + _TO_NEXT_CHECKPOINT
@@ -55,7 +55,7 @@ class Reader:
         if self._task and self._task.cancel():
             await asyncio.wait([self._task], timeout=_TO_TIDY_UP)
 
-    def _read(self, open_source: Callable[[], Any]) -> None:
+    def _read(self, open_source: Callable[[], Any], resumable: bool) -> None:
         try:
             source = open_source()
             if isinstance(source, AsyncIterable):
@@ -67,6 +67,10 @@ class Reader:
                 )
             try:
                 for item in source:
+                    if self._closed and not resumable and type(item) is not Checkpoint:
+                        run(
+                            self._outlets.enqueue(item)
+                        )  # it was blocked till now, and nobody will get this again
                     if wait := self._accept(item):
                         run(wait)
             finally:
@@ -94,7 +98,8 @@ class Reader:
         self._end()
 
     def _end(self) -> None:
-        if self.error is None and current_job().cancelled:  # it may have returned only because it was told to
+        # It may have returned only because it was told to.
+        if self.error is None and (self._closed or current_job().cancelled):
             self.error = _Dismissed()
         self.ended = True
         with suppress(RuntimeError):  # the loop has closed

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from contextlib import suppress
 from functools import partial
@@ -11,9 +12,10 @@ from msgspec import msgpack, structs
 
 from treadle.engines.ops import Alarm, arun
 from treadle.engines.records import MAX_BATCH_JOBS, ConditionFailed, SaveStep
-from treadle.ingest.streams.buffer import Buffer, NewJob, Parcel
+from treadle.ingest.streams.buffer import WAIT_FOR_CHECKPOINT, Buffer, NewJob, Parcel
 from treadle.ingest.streams.outlets import Outlets
 from treadle.ingest.streams.reader import Reader
+from treadle.ingest.streams.repeats import Repeats
 from treadle.ingest.streams.state import POSITION, Position, Status
 from treadle.model import limits
 from treadle.model.errors import JobCancelled, StoreError
@@ -32,6 +34,9 @@ _MAX_CRASHES = 5
 _HEALTHY_AFTER = 60
 _STORE_RETRY = 0.2
 _REPORT_EVERY = 1.0
+_WAIT_FOR_FIRST_CHECKPOINT = 1.0
+_QUIET_ENDS_BURST = 5.0
+_AFTER_A_BURST = 1.0
 
 
 class Runner:
@@ -42,9 +47,20 @@ class Runner:
         self._alarm = Alarm()
         self._position = Position()
         self._crashes = job.history.crashes
-        self._stopping = False
+        self._stopped = False
         self._room = 0
         self._reported = 0.0
+        self._stir()
+
+    @property
+    def _stopping(self) -> bool:
+        self._stopped = self._stopped or time.monotonic() > self._quiet_at
+        return self._stopped
+
+    def _stir(self) -> None:
+        """A burst cannot know that a stream is endless, so it stays for as long as the stream gets on."""
+        in_burst = self._job.host and self._job.host.burst
+        self._quiet_at = time.monotonic() + _QUIET_ENDS_BURST if in_burst else math.inf
 
     async def run(self) -> None:
         """A stop comes as a cancellation, which must not cut into a write."""
@@ -52,7 +68,7 @@ class Runner:
         try:
             await asyncio.shield(work)
         except asyncio.CancelledError:
-            self._stopping = True
+            self._stopped = True
             self._alarm.ring()
             await work
             raise
@@ -77,6 +93,9 @@ class Runner:
                 await arun(state.update(None, self._position, record.epoch))
         if finished:
             await arun(state.update(Status.FINISHED, self._position, record.epoch))
+        elif time.monotonic() > self._quiet_at:
+            log.info("The stream %s has gone quiet, so the burst does not wait for it", self._stream.name)
+            raise Retry(delay=_AFTER_A_BURST)
 
     async def _connect_until_done(self) -> bool:
         failures = 0
@@ -102,18 +121,20 @@ class Runner:
     async def _connect(self) -> BaseException | None:
         """Returns what ended the source, once all that it gave is stored. None if it returned."""
         stream, healthy_at = self._stream, time.monotonic() + _HEALTHY_AFTER
-        buffer = Buffer(min(MAX_BATCH_JOBS, stream.max_pending), self._alarm.ring)
+        repeats, unsure = Repeats(), self._position.ahead and not self._position.cursor
+        patience = _WAIT_FOR_FIRST_CHECKPOINT if unsure else WAIT_FOR_CHECKPOINT
+        buffer = Buffer(min(MAX_BATCH_JOBS, stream.max_pending), patience, self._alarm.ring)
         reader = Reader(buffer, self._outlets, stream.codec, self._alarm.ring)
-        reader.start(partial(stream.open, stream.cursor_at(self._position)))
+        reader.start(partial(stream.open, stream.cursor_at(self._position)), resumable=stream.takes_cursor)
         try:
             while not (reader.ended or self._stopping):
                 if (wait := buffer.until_ready()) <= 0 and (parcel := buffer.take()):
-                    await self._store(parcel)
+                    await self._store(parcel, repeats)
                     buffer.stored(parcel)
                 elif self._position.crashes != self._crashes and time.monotonic() > healthy_at:
                     await self._commit([], structs.replace(self._position, crashes=self._crashes))
                 else:
-                    self._alarm.timeout = min(wait, _REPORT_EVERY)
+                    self._alarm.timeout = min(wait, _REPORT_EVERY, self._quiet_at - time.monotonic())
                     await self._alarm.arun()
                 if time.monotonic() > self._reported + _REPORT_EVERY:
                     self._report("running")
@@ -121,18 +142,19 @@ class Runner:
             await reader.close()
         error = reader.error if reader.ended else JobCancelled()
         while parcel := buffer.take():
-            await self._store(parcel)
+            await self._store(parcel, repeats)
         self._report("running")
         return error
 
-    async def _store(self, parcel: Parcel) -> None:
+    async def _store(self, parcel: Parcel, repeats: Repeats) -> None:
         last = self._position
-        if parcel.cursor not in (None, last.cursor):
-            await self._commit(
-                parcel.jobs, Position(parcel.cursor, last.jobs + len(parcel.jobs), self._crashes)
-            )
-        elif parcel.jobs:
-            await self._commit(parcel.jobs, structs.replace(last, jobs=last.jobs + len(parcel.jobs)))
+        jobs, ahead = repeats.sift(parcel, last) if self._stream.takes_cursor else (parcel.jobs, b"")
+        cursor = parcel.cursor or last.cursor
+        crashes = last.crashes if cursor == last.cursor else self._crashes
+        if (position := Position(cursor, last.jobs + len(jobs), crashes, ahead)) != last:
+            await self._commit(jobs, position)
+        if parcel.jobs or cursor != last.cursor:
+            self._stir()
 
     async def _commit(self, jobs: list[NewJob], position: Position) -> None:
         """Rides out an outage with the items in hand, since a live source may not give them again."""
@@ -149,6 +171,7 @@ class Runner:
                 self._position, self._room = position, self._room - len(jobs)
                 return
             except StoreError as error:
+                self._stir()
                 if self._stopping:
                     raise
                 if not in_doubt:
@@ -160,12 +183,14 @@ class Runner:
         pause = 0.0
         while self._room < min(jobs, self._stream.max_pending) and not self._stopping:
             await self._rest(pause)
-            self._room = self._stream.max_pending - await arun(self._outlets.backlog())
+            room, self._room = self._room, self._stream.max_pending - await arun(self._outlets.backlog())
+            if room != self._room:
+                self._stir()
             pause = min(2 * pause + 0.002, 0.1)
 
     async def _rest(self, seconds: float) -> None:
         until = time.monotonic() + seconds
-        while not self._stopping and (left := until - time.monotonic()) > 0:
+        while not self._stopping and (left := min(until, self._quiet_at) - time.monotonic()) > 0:
             self._alarm.timeout = left
             await self._alarm.arun()
 

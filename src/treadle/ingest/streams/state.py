@@ -22,11 +22,15 @@ class Status(StrEnum):
 
 
 class Position(Struct, frozen=True):
-    """`jobs` counts all that the stream has enqueued. `crashes` is the job's count when it last made progress."""
+    """`jobs` counts all that the stream has enqueued. `crashes` is the job's count when it last made progress.
+
+    `ahead` has a digest of each job that was stored after the checkpoint.
+    """
 
     cursor: bytes | None = None
     jobs: int = 0
     crashes: int = 0
+    ahead: bytes = b""
 
 
 class StreamRecord(Struct, frozen=True):

@@ -86,8 +86,12 @@ class Stream:
     def codec(self) -> Codec:
         return self._signature.codec
 
+    @property
+    def takes_cursor(self) -> bool:
+        return bool(self._signature.python.parameters)
+
     def open(self, cursor: Any) -> Any:
-        return self._function(cursor) if self._signature.python.parameters else self._function()
+        return self._function(cursor) if self.takes_cursor else self._function()
 
     def cursor_at(self, position: Position) -> Any:
         return None if position.cursor is None else self.codec.decode(position.cursor)
@@ -112,9 +116,7 @@ class Stream:
         encoded = None if cursor is UNSET or cursor is None else self.codec.encode(cursor)
         key = yield from self._cancel_job()  # first, so that the position moves no more
         last = (key and (yield from self.state.position(key))) or (yield from self.state.record()).position
-        yield from self.state.update(
-            Status.ACTIVE, Position(last.cursor if cursor is UNSET else encoded, last.jobs)
-        )
+        yield from self.state.update(Status.ACTIVE, last if cursor is UNSET else Position(encoded, last.jobs))
         return (yield from self._enqueue("replace"))
 
     info, ainfo = twins(_info)

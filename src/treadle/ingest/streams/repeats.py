@@ -1,0 +1,43 @@
+"""Knows again the jobs that were stored ahead of their checkpoint, when a source resumes and gives them anew."""
+
+from hashlib import blake2b
+
+from treadle.engines.records import MAX_BATCH_JOBS
+from treadle.ingest.streams.buffer import NewJob, Parcel
+from treadle.ingest.streams.state import Position
+
+_DIGEST_BYTES = 8
+_MOST_AHEAD = 100_000
+
+
+class Repeats:
+    """Follows one connection. A job is a repeat only if it and all before it are those that were stored, in order."""
+
+    def __init__(self) -> None:
+        self._passed = 0  # bytes of the position's `ahead`
+
+    def sift(self, parcel: Parcel, last: Position) -> tuple[list[NewJob], bytes]:
+        """The parcel's new jobs, and the position's `ahead` once they are stored."""
+        jobs, ahead = parcel.jobs, last.ahead
+        # Only a checkpoint shows that the source goes back. Another source's equal items are new ones.
+        resumes = bool(parcel.cursor or last.cursor)
+        known = self._count_known(jobs, ahead) if resumes else 0
+        fresh, start = jobs[known:], self._passed + known * _DIGEST_BYTES
+        if parcel.cursor:
+            self._passed = 0
+            return fresh, b"" if fresh else ahead[start:]
+        self._passed += len(jobs) * _DIGEST_BYTES
+        if self._passed > (_MOST_AHEAD if resumes else MAX_BATCH_JOBS) * _DIGEST_BYTES:
+            return fresh, b""
+        return fresh, ahead[:start] + b"".join(map(_digest, fresh)) if fresh else ahead
+
+    def _count_known(self, jobs: list[NewJob], ahead: bytes) -> int:
+        for index, job in enumerate(jobs):
+            if not ahead.startswith(_digest(job), self._passed + index * _DIGEST_BYTES):
+                return index
+        return len(jobs)
+
+
+def _digest(job: NewJob) -> bytes:
+    placement, body = job
+    return blake2b(placement.line.encode() + body, digest_size=_DIGEST_BYTES).digest()
