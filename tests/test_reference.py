@@ -7,7 +7,6 @@ from functools import reduce
 from pathlib import Path
 
 import pytest
-import typer
 
 import treadle
 import treadle.moving
@@ -76,7 +75,7 @@ def test_commands_exist_with_these_flags(page):
     lines = re.findall(r"\btreadle\"?,? \"?([a-z]+)([^`\n]*)", our_cells(page))
     assert len(lines) > 5
     for name, rest in lines:
-        command = typer.main.get_command(program).commands[name]
+        command = program.get_command(None, name)
         if hasattr(command, "commands") and rest:
             command = command.commands[rest.split()[0]]
         flags = {flag for parameter in command.params for flag in parameter.opts}

@@ -20,9 +20,9 @@ from treadle.codec.signature import Signature
 from treadle.engines import Location
 from treadle.engines.ops import Op, twins
 from treadle.engines.records import Placement, Sort, line_of
-from treadle.ingest.streams.stream import RECONNECT_BACKOFF, SourceFunction, Stream, Targets
+from treadle.ingest.streams.stream import RECONNECT_BACKOFF, SourceFunction, Stream, StreamInfo, Targets
 from treadle.model import limits
-from treadle.model.errors import InvalidOption
+from treadle.model.errors import InvalidOption, StreamNotFound
 from treadle.model.fleet import GroupMode, WorkerGroup, WorkerInfo
 from treadle.model.jobs import JobInfo, Page, QueueInfo, State
 from treadle.model.limits import Duration
@@ -69,6 +69,7 @@ class App:
     ) -> None:
         self.keep = keep if isinstance(keep, Keep) else Keep() if keep is None else Keep(keep)
         self.groups: dict[str, WorkerGroup] = {}
+        self._declared_streams: dict[str, Stream] = {}
         url = os.environ.get("TREADLE_URL") or None if url is None else url
         self.client = Client(_default_url() if url is None else url, _checked_namespace(namespace))
         self.registry = Registry(self.client, include)
@@ -153,9 +154,27 @@ class App:
         max_pending: int = 100_000,
     ) -> Callable[[SourceFunction], Stream]:
         """Make a generator a stream: one worker runs it, and its items become jobs of the tasks in `into`."""
-        return lambda function: Stream(
-            self.client, self.registry, function, into, name, queue, backoff, max_pending
-        )
+
+        def declare(function: SourceFunction) -> Stream:
+            stream = Stream(self.client, self.registry, function, into, name, queue, backoff, max_pending)
+            self._declared_streams[stream.name] = stream
+            return stream
+
+        return declare
+
+    def stream_named(self, name: str) -> Stream:
+        """One that this app declares. Raises StreamNotFound."""
+        if name not in self._declared_streams:
+            others = ", ".join(sorted(self._declared_streams)) or "none, so name the app that declares it"
+            raise StreamNotFound(f"The app has no stream {name!r}. It has {others}.")
+        return self._declared_streams[name]
+
+    def _streams(self) -> Op[list[StreamInfo]]:
+        """How each stream that this app declares stands."""
+        found = []
+        for _, stream in sorted(self._declared_streams.items()):
+            found.append((yield from stream._info()))
+        return found
 
     def cron(
         self,
@@ -350,6 +369,7 @@ class App:
         """Delete every job that matches. Returns how many."""
         return self.client.change_all("delete", make_query(state, task, queue))
 
+    streams, astreams = twins(_streams)
     workers, aworkers = twins(_workers)
     queues, aqueues = twins(_queues)
     priority_queues, apriority_queues = twins(_priority_queues)

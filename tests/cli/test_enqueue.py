@@ -64,7 +64,7 @@ def test_options(cli, tasks):
         (["ad", "1"], "Did you mean tasks.add?"),
         (["tasks.gret", "1"], "Did you mean tasks.greet?"),
         (["zzz"], "It has: tasks.add"),
-        ([], "TASK is missing"),
+        ([], "Missing argument 'TASK'"),
         (["add", "x"], "a: expected int"),
         (["add"], "missing a required argument"),
         (["add", "1", "c=2"], "'c'"),
@@ -100,3 +100,9 @@ def test_by_name_with_only_a_store(cli, redis_url, namespace):
     ran = cli("enqueue", "shop.resize", "a.jpg", 400, "--url", redis_url, "--namespace", namespace)
     job = treadle.App(redis_url, namespace=namespace).job(ran.out.strip()).info()
     assert (job.task, job.args) == ("shop.resize", ("a.jpg", 400))
+
+
+def test_with_only_a_store_a_job_goes_where_the_workers_say(cli, tasks):
+    with tasks.app.worker(["mail"]):
+        tasks.greet.enqueue("first").result(15)
+        assert cli("enqueue", "tasks.greet", "Ada", "--wait-timeout", 15)[:2] == (0, "Ada\n")

@@ -77,11 +77,12 @@ def test_a_worker_is_watched_scaled_restarted_and_stopped(app, start, cli, url, 
         lambda: [each for each in app.workers() if each.completed and each.jobs and each.jobs[0].progress]
     )
     assert command("workers").splitlines()[1].split()[:5] == ["miner-1", "running", "parsers", "pages", "1/2"]
-    assert "25% [bold]b" in command("top") and slow.id in command("top")
+    assert "1 of 4 [bold]b" in command("top") and slow.id in command("top")
     assert "parsing a\\x1b[2J" in command("workers", "logs", "miner-1")
-    assert [
-        line["message"] for line in json.loads(command("workers", "logs", "--job", quick.id, "--json"))
-    ] == ["parsing a\x1b[2J"]
+    assert [line["message"] for line in json.loads(command("jobs", "logs", quick.id, "--json"))] == [
+        "parsing a\x1b[2J"
+    ]
+    assert slow.info().worker in command("workers", "show", "miner-1")
     slow.cancel()
 
     assert command("workers", "scale", "--group", "parsers", "-p", 2, "-c", 5) == "Told miner-1 to scale.\n"

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from treadle.cli.program import program
 from treadle.cli.target import load_app
 
 
@@ -14,8 +15,8 @@ def test_python_dash_m_gives_the_version():
     assert (ran.returncode, ran.stdout.split()[0]) == (0, "treadle")
 
 
-def test_a_workers_child_loads_neither_typer_nor_rich():
-    code = "import sys, treadle.__main__, treadle.cli.target; print({'typer', 'rich'} & set(sys.modules))"
+def test_a_workers_child_loads_neither_click_nor_rich():
+    code = "import sys, treadle.__main__, treadle.cli.child; print({'click', 'rich'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
@@ -46,7 +47,7 @@ def test_url_and_namespace_override_the_app_but_the_environment_does_not(project
         (["taks:app"], "no module 'taks' in"),
         (["tasks:ap"], "Use tasks:app."),
         (["tasks:add"], "no treadle.App at 'add'"),
-        (["json"], "has no treadle.App."),
+        (["msgspec"], "has no treadle.App."),
         (["gone.py"], "There is no file"),
         (["redis://:secret@localhost"], "with --url"),
         (["--url", "memory://"], "only inside the process"),
@@ -76,3 +77,54 @@ def test_the_app_can_come_from_the_environment(cli, tasks, monkeypatch):
     monkeypatch.setenv("TREADLE_APP", "tasks:app")
     assert cli("queues", "pause", "default").code == 0
     assert [queue["paused"] for queue in json.loads(cli("queues", "--json").out)] == [True]
+
+
+@pytest.mark.parametrize("key", ["tasks", "tasks:1", "order:new", "-5", "json:api"])
+def test_a_name_that_resembles_an_app_stays_a_name(cli, key):
+    assert [cli("store", "incr", key, *by).out for by in ([], [2])] == ["1\n", "3\n"]
+    assert cli("store", "get", "tasks:app", key).out == "3\n"
+
+
+def test_of_several_ids_the_first_may_resemble_an_app(cli, tasks):
+    jobs = [tasks.add.using(id=id).enqueue(1) for id in ("order:new", "order:old")]
+    assert cli("jobs", "cancel", *(job.id for job in jobs)).out == "Cancelled 2 jobs.\n"
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["enqueue", "taks:app", "add", 1], "no module 'taks'"),
+        (["queues", "pause", "tasks:app"], "Missing argument 'QUEUE'"),
+        (["store", "set", "key", "two", "words"], "extra argument (words)"),
+        (["jobs", "lst"], "No such command 'lst'"),
+        (["enque"], "No such command 'enque'"),
+    ],
+)
+def test_a_slip_is_never_taken_for_a_name(cli, project, words, message):
+    code, _, err = cli(*words)
+    assert code and message in err and not list(project.glob("*.db"))
+
+
+def test_every_command_has_help(cli):
+    for name in program.list_commands(None):
+        for words in [
+            [name],
+            *([name, each] for each in getattr(program.get_command(None, name), "commands", ())),
+        ]:
+            assert cli(*words, "--help").out.startswith(f"Usage: treadle {' '.join(words)} ")
+
+
+@pytest.mark.parametrize("words", ["enqueue tasks:app add 1", "store incr n", "worker tasks:app --burst"])
+def test_a_command_loads_only_what_it_needs(project, words):
+    run = f"program({words.split()}, standalone_mode=False)"
+    code = f"import sys; from treadle.cli.program import program; {run}; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "treadle.cli.command" in loaded
+    assert not loaded & {
+        "rich",
+        "pydantic",
+        "starlette",
+        "redis",
+        "treadle.cli.pipes",
+        "treadle.ingest.files",
+    }

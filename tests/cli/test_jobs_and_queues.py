@@ -51,7 +51,7 @@ def test_show(cli, three):
     assert "tasks.greet" in cli("jobs", "show", "order:new", "--url", three.address).out
     code, _, err = cli("jobs", "show", "absent")
     assert code == 1 and "No job has the id 'absent'" in err
-    assert "ID is missing" in cli("jobs", "show", "tasks:app").err
+    assert "Missing argument 'ID'" in cli("jobs", "show", "tasks:app").err
 
 
 def test_by_id_it_does_what_it_can_and_names_the_rest(cli, three):
@@ -64,7 +64,7 @@ def test_by_id_it_does_what_it_can_and_names_the_rest(cli, three):
 
 def test_in_bulk(cli, three):
     assert cli("jobs", "cancel", "tasks:app", "--queue", "mail").out == "Cancelled 1 job.\n"
-    assert json.loads(cli("jobs", "retry", "--all", "--json").out) == {"retried": 1}
+    assert json.loads(cli("jobs", "retry", "--all", "--json").out) == {"changed": 1}
     assert cli("jobs", "delete", "--state", "completed").code == 0
     assert states(three) == {"broken": "pending", "order:new": "cancelled"}
 
@@ -127,3 +127,9 @@ def test_pause_resume_and_purge(cli, three):
         == 0
     )
     assert states(three) == {"done": "completed"}
+
+
+def test_result(cli, three):
+    assert cli("jobs", "result", "done")[:2] == (0, "2\n")
+    assert "RuntimeError: boom" in cli("jobs", "result", "broken").err
+    assert "still pending" in cli("jobs", "result", "order:new", "--timeout", 0).err

@@ -21,7 +21,7 @@ def test_store(cli):
     assert cli("store", "set", "user:1", "007", "--ttl", 100).code == 0
     cli("store", "set", "tasks:app", "user:2", '{"a": [1]}', "--json")
     assert [cli("store", "get", key).out for key in ("user:1", "user:2")] == ["007\n", '{"a": [1]}\n']
-    assert cli("store", "set", "user:1", "x", "--if-absent").code == 1
+    assert cli("store", "add", "user:1", "x").code == 1
     assert [cli("store", "incr", "a:n", *by).out for by in ([], [-5])] == ["1\n", "-4\n"]
     assert "whole number" in cli("store", "incr", "user:1").err
     assert cli("store", "keys", "user:*").out == "user:1\nuser:2\n"
@@ -44,7 +44,7 @@ def test_pq(cli, stdin):
         "0\n",
     ]
     stdin("d\n\n\x1b[2Je\n")
-    assert cli("pq", "push", "tasks:app", name, "-", "-p", 0).out == "2\n"
+    assert cli("pq", "push", "tasks:app", name, "-", 0).out == "2\n"
     assert {cli("pq", verb, name, "asc", 2).out for verb in ("peek", "list", "view")} == {"c\n\\x1b[2Je\n"}
     assert [
         cli("pq", *words).out
@@ -55,17 +55,18 @@ def test_pq(cli, stdin):
     ]
     assert (cli("pq", "names").out, cli("pq", "pop", name, 2).out) == (f"{name}\n", "b\na\n")
     assert "order must be" in cli("pq", "pop", name, "up").err
-    assert "TASK must be" in cli("pq", "feed", "tasks:app", name, "tasks.ecko").err
-    assert cli("pq", "feed", "tasks:app", name, "tasks.echo").out == "Enqueued 3 jobs.\n"
-    assert cli("pq", "pop", name, "desc", -1, "--wait", 0.01)[:2] == (0, "")
+    assert "Did you mean tasks.echo?" in cli("pq", "feed", "tasks:app", name, "tasks.ecko").err
+    assert cli("pq", "feed", "tasks:app", name, "echo", "--count", 1).out == "Enqueued 1 job.\n"
+    assert cli("pq", "feed", "tasks:app", name, "tasks.echo").out == "Enqueued 2 jobs.\n"
+    assert cli("pq", "pop", name, "desc", -1, "--timeout", 0.01)[:2] == (0, "")
 
 
 def test_pipe(cli, stdin):
     message = json.dumps({"receiver": {"name": "r", "id": 1}, "action": {"type": "t"}})
     stdin(f"{message}\n{{}}\n")
-    assert "index 1" in cli("pipe", "register", "orders").err
+    assert "index 1" in cli("pipe", "register-messages", "orders").err
     stdin(f"[{message}]")
-    assert cli("pipe", "register", "orders", "--with", "prefix=p").out == "1\n"
+    assert cli("pipe", "register-messages", "orders", "--prefix", "p").out == "1\n"
     assert "p:orders:<id>:state:<state>" in cli("pipe", "list").out
     assert (
         cli("pipe", "members", "orders", 1).out
@@ -83,9 +84,9 @@ def test_pipe(cli, stdin):
         "done": 2,
         "failed": 0,
     }
-    cli("pipe", "add", "orders", 1, "done", "x", "--with", "prefix=q")
+    cli("pipe", "add", "orders", 1, "done", "x", "--prefix", "q")
     assert "Several pipes" in cli("pipe", "ids", "orders").err
-    assert cli("pipe", "drop", "orders", "--with", "prefix=p").out == "Deleted 3 members from orders.\n"
+    assert cli("pipe", "drop", "orders", "--prefix", "p").out == "Deleted 3 members from orders.\n"
 
 
 TABLE = """\

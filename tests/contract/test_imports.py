@@ -7,7 +7,7 @@ import pytest
 
 HEAVY = {
     *("asyncio", "uvloop", "redis", "hiredis", "ssl", "multiprocessing", "pydantic", "attr"),
-    *("starlette", "uvicorn", "jinja2", "httpx2", "typer", "click", "rich", "prometheus_client"),
+    *("starlette", "uvicorn", "jinja2", "httpx2", "click", "rich", "prometheus_client"),
     *("treadle.web", "treadle.cli", "treadle.engines.redis", "treadle.worker.worker"),
 }
 

@@ -2,7 +2,7 @@
 
 
 def main() -> None:
-    # A worker's spawned children import the entry script again, and must not pay for Typer.
+    # A worker's spawned children import the entry script again, and must not pay for Click.
     from treadle.cli.program import run
 
     run()

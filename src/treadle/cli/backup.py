@@ -1,28 +1,24 @@
 """`treadle backup`: copy a live SQLite database."""
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from treadle.cli import output
-from treadle.cli.options import Url, operands, split_target
-from treadle.cli.target import open_store
+from treadle.app import App
+from treadle.cli import options, output
+from treadle.cli.command import AppCommand
+from treadle.engines.sqlite.backup import back_up
+from treadle.engines.sqlite.engine import SQLiteEngine
 from treadle.model.errors import InvalidOption
 
 
-def backup(
-    words: Annotated[list[str], operands("FILE")],
-    force: Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")] = False,
-    url: Url = None,
-) -> None:
+@click.command(cls=AppCommand)
+@click.argument("file", type=Path)
+@options.force
+def backup(app: App, file: Path, force: bool) -> None:
     """Copy a SQLite store while it is in use. The copy has all its namespaces."""
-    from treadle.engines.sqlite.backup import back_up
-    from treadle.engines.sqlite.engine import SQLiteEngine
-
-    target, (file,) = split_target(words, "FILE")
-    engine = open_store(target, url, None).client.engine
+    engine = app.client.engine
     if not isinstance(engine, SQLiteEngine):
         raise InvalidOption("This copies SQLite stores. Redis has its own way: redis-cli --rdb FILE.")
-    back_up(engine.database, Path(file), replace=force)
-    output.say(f"Copied {engine.database.path} to {Path(file).absolute()}.")
+    back_up(engine.database, file, replace=force)
+    output.say(f"Copied {engine.database.path} to {file.absolute()}.")

@@ -1,4 +1,4 @@
-"""What each process of `treadle worker` is started from. It loads no Typer or Rich."""
+"""What each process of `treadle worker` is started from. It loads no Click or Rich."""
 
 from msgspec import Struct
 

@@ -5,13 +5,13 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Annotated
+from importlib.metadata import version
 
-import typer
+import click
 
 from treadle.app import App
-from treadle.cli import output
-from treadle.cli.options import AsJson, Namespace, Target, Url
+from treadle.cli import options, output
+from treadle.cli.command import TargetCommand
 from treadle.cli.queues import unserved
 from treadle.cli.target import open_store
 from treadle.client.client import make_query
@@ -23,22 +23,17 @@ from treadle.model.findings import Finding
 from treadle.model.jobs import State
 from treadle.model.text import counted
 
-_STYLES = {"ok": "green", "warning": "yellow", "problem": "bold red"}
+_STYLES = {"ok": "green", "warning": "yellow", "problem": "red"}
 _OLDEST_RUNNING = 1000
 
 
+@click.command(cls=TargetCommand)
+@options.seconds("--stuck-after", "Warn of jobs that have been running for this long.", 3600)
+@options.as_json
 def doctor(
-    target: Target = None,
-    stuck_after: Annotated[
-        float, typer.Option(metavar="SECONDS", help="Warn of jobs that have been running for this long.")
-    ] = 3600,
-    url: Url = None,
-    namespace: Namespace = None,
-    as_json: AsJson = False,
+    target: str | None, url: str | None, namespace: str | None, stuck_after: float, as_json: bool
 ) -> None:
     """Check the store, workers and jobs. Exits with 1 on a problem."""
-    from importlib.metadata import version
-
     limits.seconds("--stuck-after", stuck_after)
     findings = [Finding("treadle", "ok", f"{version('treadle')} on Python {platform.python_version()}")]
     try:
@@ -53,7 +48,7 @@ def doctor(
     else:
         rows = [[each.check, output.cell(each.level, _STYLES[each.level]), each.detail] for each in findings]
         output.show_table(["", "", ""], rows)
-    raise typer.Exit(any(finding.level == "problem" for finding in findings))
+    raise SystemExit(1 if any(finding.level == "problem" for finding in findings) else 0)
 
 
 def _store(app: App) -> Iterator[Finding]:

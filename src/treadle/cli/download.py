@@ -1,38 +1,44 @@
 """`treadle download`: save a URL as a file, with a progress bar."""
 
 from pathlib import Path
-from typing import Annotated
 from urllib.parse import unquote, urlsplit
 
-import typer
+import click
 from rich.progress import DownloadColumn, TransferSpeedColumn
 
-from treadle.cli import output
+from treadle.cli import options, output, screen
 from treadle.ingest.download import download as save
 from treadle.model.errors import InvalidOption
 from treadle.model.text import printable
 
 
+@click.command()
+@click.argument("url")
+@click.argument("path", type=Path, required=False)
+@click.option("--parts", metavar="N", default=4, help="The most connections at once.")
+@click.option("--checksum", metavar="NAME:HEX", help="Such as sha256:9f86...")
+@click.option("--header", "-H", metavar="'NAME: VALUE'", multiple=True, help="Repeatable.")
+@click.option("--retries", metavar="N", default=5, help="More tries while it gets no further.")
+@options.seconds("--timeout", "The silence after which a connection is given up.", 30)
 def download(
-    url: Annotated[str, typer.Argument(metavar="URL", help="What to fetch.")],
-    path: Annotated[
-        Path | None, typer.Argument(metavar="[PATH]", help="A file, or a folder to put it in.")
-    ] = None,
-    parts: Annotated[int, typer.Option(help="The most connections at once.")] = 4,
-    checksum: Annotated[str | None, typer.Option(metavar="NAME:HEX", help="Such as sha256:9f86...")] = None,
-    header: Annotated[
-        list[str] | None, typer.Option("--header", "-H", metavar="'NAME: VALUE'", help="Repeatable.")
-    ] = None,
-    retries: Annotated[int, typer.Option(help="More tries while it gets no further.")] = 5,
-    timeout: Annotated[float, typer.Option(help="Seconds of silence before a connection is given up.")] = 30,
+    url: str,
+    path: Path | None,
+    parts: int,
+    checksum: str | None,
+    header: tuple[str, ...],
+    retries: int,
+    timeout: float,
 ) -> None:
-    """Save a URL as a file, in parallel parts. Run it again to resume."""
-    if any(":" not in each for each in header or ()):
+    """Save a URL as a file, in parallel parts. Run it again to resume.
+
+    PATH is a file, or a folder to put it in.
+    """
+    if any(":" not in each for each in header):
         raise InvalidOption("Write a header as 'Name: value'.")
-    headers = {name.strip(): value.strip() for name, value in (each.split(":", 1) for each in header or ())}
+    headers = {name.strip(): value.strip() for name, value in (each.split(":", 1) for each in header)}
     if path is None or path.is_dir():
         path = _new_file_for(url, path or Path())
-    with output.progress(DownloadColumn(), TransferSpeedColumn()) as bars:
+    with screen.progress(DownloadColumn(), TransferSpeedColumn()) as bars:
         bar = bars.add_task(printable(path.name), total=None)
         saved = save(
             url,

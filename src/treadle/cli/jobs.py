@@ -1,54 +1,48 @@
 """`treadle jobs`: list and show jobs; retry, cancel or delete them by id or by filter."""
 
-from typing import Annotated, Literal
-
-import typer
+import click
 
 from treadle.app import App
-from treadle.cli import output
-from treadle.cli.options import AsJson, Namespace, Target, Url, Yes, confirm, operands, split_target
-from treadle.cli.target import open_store, tasks_called
-from treadle.client.client import APPLIES_TO, PAST_TENSE, make_query
+from treadle.cli import calls, options, output
+from treadle.cli.command import FirstByDefault
+from treadle.client.client import APPLIES_TO, PAST_TENSE, Order, make_query
 from treadle.engines import ops
-from treadle.engines.records import Action
+from treadle.engines.records import Action, Sort
 from treadle.model.errors import JobNotFound
-from treadle.model.jobs import JobInfo, Progress, State
+from treadle.model.jobs import JobInfo, State
 from treadle.model.text import counted
-
-States = Annotated[
-    list[State] | None,
-    typer.Option(
-        "--state", "-s", metavar="STATE", help=f"Only jobs that are {', '.join(State)}. Repeatable."
-    ),
-]
-TaskName = Annotated[str | None, typer.Option("--task", "-t", metavar="TASK", help="Only this task's jobs.")]
-QueueName = Annotated[
-    str | None, typer.Option("--queue", "-q", metavar="QUEUE", help="Only this queue's jobs.")
-]
 
 _SUMMARY_WIDTH = 60
 _IDS_SHOWN = 3
+_id = click.argument("id")
 
-commands = typer.Typer(no_args_is_help=True, help="List, show, retry, cancel or delete jobs.")
+commands = FirstByDefault(help="List, show, retry, cancel or delete jobs.")
 
 
 @commands.command("list")
+@options.only_states
+@options.only_task
+@options.only_queue
+@click.option("--limit", "-n", metavar="N", default=100, help="The most jobs to show.")
+@click.option("--offset", metavar="N", default=0, help="How many to skip.")
+@click.option(
+    "--sort", type=click.Choice(["created", "priority"]), default="created", help="What to sort by."
+)
+@options.order
+@options.as_json
 def list_jobs(
-    target: Target = None,
-    state: States = None,
-    task: TaskName = None,
-    queue: QueueName = None,
-    limit: Annotated[int, typer.Option("--limit", "-n", help="The most jobs to show.")] = 50,
-    offset: Annotated[int, typer.Option(help="How many to skip.")] = 0,
-    sort: Annotated[Literal["created", "priority"], typer.Option(help="What to sort by.")] = "created",
-    order: Annotated[Literal["desc", "asc"], typer.Option(help="Which way.")] = "desc",
-    url: Url = None,
-    namespace: Namespace = None,
-    as_json: AsJson = False,
+    app: App,
+    states: tuple[str, ...],
+    task: str | None,
+    queue: str | None,
+    limit: int,
+    offset: int,
+    sort: Sort,
+    order: Order,
+    as_json: bool,
 ) -> None:
-    """List jobs, newest first."""
-    app = open_store(target, url, namespace)
-    query = make_query(state or None, _full_name(app, task), queue, sort, order)
+    """List jobs, newest first. This is also what plain `treadle jobs` does."""
+    query = make_query(states or None, calls.full_name(app, task), queue, sort, order)
     page = ops.run(app.client.page(query, offset, limit, with_args=as_json, with_results=True))
     if as_json:
         output.show_json(page)
@@ -76,15 +70,11 @@ def list_jobs(
 
 
 @commands.command()
-def show(
-    words: Annotated[list[str], operands("ID")],
-    url: Url = None,
-    namespace: Namespace = None,
-    as_json: AsJson = False,
-) -> None:
+@_id
+@options.as_json
+def show(app: App, id: str, as_json: bool) -> None:
     """Show one job, with its attempts and last traceback."""
-    target, (job_id,) = split_target(words, "ID")
-    job = open_store(target, url, namespace).job(job_id).info()
+    job = app.job(id).info()
     if as_json:
         output.show_json(job)
         return
@@ -101,13 +91,13 @@ def show(
             "args": output.brief(job.args) if job.args else None,
             "kwargs": output.brief(job.kwargs) if job.kwargs else None,
             "headers": output.brief(job.headers) if job.headers else None,
-            "progress": job.progress and _progress(job.progress),
+            "progress": job.progress,
             "result": output.brief(job.result) if job.state is State.COMPLETED else None,
             "error": job.error,
             "attempts": job.attempts,
             "worker": job.worker,
             "created": job.created_at,
-            "scheduled": job.scheduled_for,
+            "scheduled for": job.scheduled_for,
             "expires": job.expires_at,
             "started": job.started_at,
             "finished": job.finished_at,
@@ -124,20 +114,33 @@ def show(
             spare=["worker"],
         )
     if job.traceback:
-        output.say_lines(f"\n{job.traceback}")
+        output.say_lines(f"\n{job.traceback.rstrip()}")
 
 
 @commands.command()
-def workflow(
-    words: Annotated[list[str], operands("ID")],
-    limit: Annotated[int, typer.Option("--limit", "-n", help="The most jobs to show.")] = 200,
-    url: Url = None,
-    namespace: Namespace = None,
-    as_json: AsJson = False,
-) -> None:
+@_id
+@options.seconds("--timeout", "Wait no longer than this.")
+@options.as_json
+def result(app: App, id: str, timeout: float | None, as_json: bool) -> None:
+    """Wait for a job to end, and print its value. Exits with 1 if it has none."""
+    output.show_value(app.job(id).result(timeout), as_json=as_json)
+
+
+@commands.command()
+@_id
+@options.as_json
+def logs(app: App, id: str, as_json: bool) -> None:
+    """Print what a job logged."""
+    output.show_log(id, app.job(id).logs(), as_json=as_json)
+
+
+@commands.command()
+@_id
+@click.option("--limit", "-n", metavar="N", default=200, help="The most jobs to show.")
+@options.as_json
+def workflow(app: App, id: str, limit: int, as_json: bool) -> None:
     """List the jobs that are connected to one, oldest first, with those that each waits for."""
-    target, (job_id,) = split_target(words, "ID")
-    jobs = open_store(target, url, namespace).job(job_id).workflow(limit, with_results=True)
+    jobs = app.job(id).workflow(limit, with_results=True)
     if as_json:
         output.show_json(jobs)
         return
@@ -153,40 +156,45 @@ def _add_changing_command(action: Action, unless_told: tuple[State, ...], about:
     """`unless_told` are the states that a filter covers when it names none."""
 
     @commands.command(action, help=about)
+    @click.argument("ids", nargs=-1, metavar="[ID]...")
+    @options.only_states
+    @options.only_task
+    @options.only_queue
+    @click.option("--all", "everything", is_flag=True, help="Every job, with no other filter.")
+    @options.yes
+    @options.as_json
     def change(
-        words: Annotated[list[str] | None, operands("[ID]...")] = None,
-        state: States = None,
-        task: TaskName = None,
-        queue: QueueName = None,
-        everything: Annotated[bool, typer.Option("--all", help="Every job, with no other filter.")] = False,
-        yes: Yes = False,
-        url: Url = None,
-        namespace: Namespace = None,
-        as_json: AsJson = False,
+        app: App,
+        ids: tuple[str, ...],
+        states: tuple[str, ...],
+        task: str | None,
+        queue: str | None,
+        everything: bool,
+        yes: bool,
+        as_json: bool,
     ) -> None:
-        in_bulk = bool(everything or state) or task is not None or queue is not None
-        needed = () if in_bulk else ("An ID, or a filter such as --state or --all,",)
-        target, ids = split_target(words, *needed, more=True)
-        if in_bulk and ids:
-            raise typer.BadParameter("Give ids or filters, not both. Name an app as module:attribute.")
-        if wrong := [each for each in state or () if each not in APPLIES_TO[action]]:
-            raise typer.BadParameter(_not_applicable(action, f"a {wrong[0]} job"))
-        app = open_store(target, url, namespace)
+        in_bulk = bool(everything or states) or task is not None or queue is not None
+        if in_bulk == bool(ids):
+            raise click.UsageError(
+                "Give either ids, or a filter such as --state or --all. Name an app as module:attribute."
+            )
+        if wrong := [each for each in states if each not in APPLIES_TO[action]]:
+            raise click.UsageError(_not_applicable(action, f"a {wrong[0]} job"))
         if in_bulk:
-            query = make_query(state or unless_told, _full_name(app, task), queue)
+            query = make_query(states or unless_told, calls.full_name(app, task), queue)
             matching = ops.run(app.client.page(query, 0, 0)).total
-            confirm(f"{action.capitalize()} {counted(matching, 'job')}?", unless=yes or not matching)
+            options.confirm(f"{action.capitalize()} {counted(matching, 'job')}?", unless=yes or not matching)
             changed, refusals = ops.run(app.client.change_all(action, query)), list[str]()
         else:
             refusals = [why for job_id in dict.fromkeys(ids) if (why := _change_one(app, action, job_id))]
             changed = len(set(ids)) - len(refusals)
         if as_json:
-            output.show_json({PAST_TENSE[action].lower(): changed})
+            output.show_json({"changed": changed})
         elif changed or not refusals:
             output.say(f"{PAST_TENSE[action]} {counted(changed, 'job')}.")
         for refusal in refusals:
-            output.say(f"Error: {refusal}", "red", stderr=True)
-        raise typer.Exit(bool(refusals))
+            output.show_error(refusal)
+        raise SystemExit(1 if refusals else 0)
 
 
 _add_changing_command(
@@ -213,31 +221,20 @@ def _not_applicable(action: Action, what: str) -> str:
     return f"Cannot {action} {what}. That is for jobs that are {', '.join(APPLIES_TO[action])}."
 
 
-def _full_name(app: App, task: str | None) -> str | None:
-    """Any other name is left as it is, since jobs outlive their tasks."""
-    meant = tasks_called(app, task or "")
-    return meant[0] if len(meant) == 1 else task
-
-
 def _summary(job: JobInfo) -> str | None:
     match job.state:
         case State.COMPLETED:
             return None if job.result is None else _cut(output.brief(job.result))
         case State.PROCESSING if job.progress:
-            return _cut(_progress(job.progress))
+            return _cut(output.cell(job.progress).text)
         case State.SCHEDULED if not job.error:
-            return f"due {output.cell(job.scheduled_for)}"
+            return f"for {output.cell(job.scheduled_for).text}"
     return _cut(job.error)
 
 
 def _some(ids: list[str]) -> str | None:
     others = f" and {len(ids) - _IDS_SHOWN:,} more" if len(ids) > _IDS_SHOWN else ""
     return ", ".join(ids[:_IDS_SHOWN]) + others or None
-
-
-def _progress(progress: Progress) -> str:
-    of_total = "" if progress.total is None else f" of {progress.total:,}"
-    return f"{progress.done:,}{of_total} {progress.message or ''}".rstrip()
 
 
 def _cut(text: str | None) -> str | None:

@@ -1,18 +1,15 @@
-"""How `treadle worker` prints logs. Its children use this, so it loads no Typer or Rich."""
+"""How `treadle worker` and `serve` print logs. Children use this, so it loads no Click or Rich."""
 
 import json
 import logging
 from datetime import UTC, datetime
-from enum import StrEnum
+from typing import Literal, TypeAlias
 
 from treadle.model.text import printable_lines
 
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
-
-class LogFormat(StrEnum):
-    TEXT = "text"
-    JSON = "json"
+LogFormat: TypeAlias = Literal["text", "json"]
 
 
 class _Text(logging.Formatter):
@@ -46,11 +43,11 @@ class _Json(logging.Formatter):
         return json.dumps({**fixed, **fields} | fixed, default=str, skipkeys=True)
 
 
-def set_up_logging(level: str, form: LogFormat = LogFormat.TEXT) -> None:
+def set_up_logging(level: str, form: LogFormat) -> None:
     """An app that has set logging up its own way keeps its handlers. JSON then applies to those on a stream."""
     handler = logging.StreamHandler()
-    handler.setFormatter(_Json() if form is LogFormat.JSON else _Text())
-    if form is LogFormat.JSON:
+    handler.setFormatter(_Json() if form == "json" else _Text())
+    if form == "json":
         for other in logging.root.handlers:
             if type(other) is logging.StreamHandler:
                 other.setFormatter(handler.formatter)

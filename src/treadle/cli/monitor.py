@@ -6,21 +6,20 @@ import os
 import sys
 import time
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote
 
-import typer
+import click
 from rich.cells import cell_len
 
 from treadle.app import App
-from treadle.cli.operands import number, parse_json
-from treadle.cli.options import Namespace, Target
+from treadle.cli.command import TargetCommand
+from treadle.cli.options import parse_json
 from treadle.cli.target import open_store
 from treadle.engines.ops import run
 from treadle.model.text import printable
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
-_CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 
 class Band(NamedTuple):
@@ -34,36 +33,35 @@ _TOTAL = Band("Total", -math.inf, math.inf)
 _DEFAULT_BANDS = [Band("Up to 100", -math.inf, 100), Band("From 101", math.nextafter(100, 101), math.inf)]
 
 
+@click.command(cls=TargetCommand)
+@click.option("--host", "-H", metavar="HOST", help="A Redis host, in place of --url. By default 127.0.0.1.")
+@click.option("--port", "-p", type=int, metavar="PORT", help="Its port. By default 6379.")
+@click.option("--auth", "-a", metavar="PASSWORD", help="Its password.")
+@click.option("--dbnum", "-n", type=int, metavar="N", help="Its database. By default 0.")
+@click.option(
+    "--sort_groups",
+    "-s",
+    "groups",
+    metavar="JSON",
+    help='Ranges of priority, such as [[0, 10], [11, "+inf"]].',
+)
+@click.option("--out", "-o", type=click.Choice(["table", "csv"]), default="table", help="The format.")
+@click.option("--watch", is_flag=True, help="Print again and again, until interrupted.")
+@click.option(
+    "--interval", type=click.FloatRange(0.01), metavar="SECONDS", default=1, help="The pause for --watch."
+)
 def monitor(
-    target: Target = None,
-    host: Annotated[
-        str | None, typer.Option("--host", "-H", metavar="HOST", help="A Redis host. By default 127.0.0.1.")
-    ] = None,
-    port: Annotated[
-        int | None, typer.Option("--port", "-p", metavar="PORT", help="Its port. By default 6379.")
-    ] = None,
-    auth: Annotated[
-        str | None, typer.Option("--auth", "-a", metavar="PASSWORD", help="Its password.")
-    ] = None,
-    dbnum: Annotated[
-        int | None, typer.Option("--dbnum", "-n", metavar="N", help="Its database. By default 0.")
-    ] = None,
-    groups: Annotated[
-        str | None,
-        typer.Option(
-            "--sort_groups",
-            "-s",
-            metavar="JSON",
-            help='Ranges of priority to count, such as [[0, 10], [11, "+inf"]].',
-        ),
-    ] = None,
-    out: Annotated[Literal["table", "csv"], typer.Option("--out", "-o", help="The format.")] = "table",
-    watch: Annotated[bool, typer.Option("--watch", help="Print again and again, until interrupted.")] = False,
-    interval: Annotated[float, typer.Option(metavar="SECONDS", min=0.01, help="The pause for --watch.")] = 1,
-    url: Annotated[
-        str | None, typer.Option(metavar="URL", help="Any store, in place of -H, -p, -a and -n.")
-    ] = None,
-    namespace: Namespace = None,
+    target: str | None,
+    url: str | None,
+    namespace: str | None,
+    host: str | None,
+    port: int | None,
+    auth: str | None,
+    dbnum: int | None,
+    groups: str | None,
+    out: str,
+    watch: bool,
+    interval: float,
 ) -> None:
     """Count each priority queue's items, by priority.
 
@@ -71,7 +69,7 @@ def monitor(
     """
     names_a_redis = any(flag is not None for flag in (host, port, auth, dbnum))
     if names_a_redis and url is not None:
-        raise typer.BadParameter("Give --url, or -H, -p, -a and -n, but not both.")
+        raise click.UsageError("Give --url, or -H, -p, -a and -n, but not both.")
     if names_a_redis or not (url or target or os.environ.get("TREADLE_URL") or Path("treadle.db").exists()):
         url = _redis_url(host or "127.0.0.1", 6379 if port is None else port, auth, dbnum or 0)
     bands = [_TOTAL, *(_DEFAULT_BANDS if groups is None else _bands(groups))]
@@ -83,7 +81,9 @@ def monitor(
                 [_inert(name), *counts] for name, counts in rows
             )
         else:
-            print(_CLEAR_SCREEN if watch and sys.stdout.isatty() else "", _table(bands, rows), sep="")
+            if watch:
+                click.clear()
+            print(_table(bands, rows))
         sys.stdout.flush()
         if not watch:
             return
@@ -98,10 +98,10 @@ def _redis_url(host: str, port: int, auth: str | None, db: int) -> str:
 def _bands(text: str) -> list[Band]:
     pairs = parse_json("--sort_groups", text)
     if not isinstance(pairs, list) or not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
-        raise typer.BadParameter("--sort_groups must be a list of [min, max] pairs.")
-    bounds = [[number("A bound", str(bound)) for bound in pair] for pair in pairs]
+        raise click.UsageError("--sort_groups must be a list of [min, max] pairs.")
+    bounds = [[click.FLOAT(str(bound)) for bound in pair] for pair in pairs]
     if not all(low <= high for low, high in bounds):
-        raise typer.BadParameter("In --sort_groups, each min must be at most its max.")
+        raise click.UsageError("In --sort_groups, each min must be at most its max.")
     return [Band(_title(low, high), low, high) for low, high in bounds]
 
 

@@ -1,23 +1,20 @@
 """Everything that commands print. Users' text is shown as text, never as markup or terminal escapes."""
 
 import json
+import os
 import reprlib
 import sys
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
+from typing import NamedTuple, TextIO
 
-from rich.cells import cell_len
-from rich.console import Console, JustifyMethod
-from rich.progress import BarColumn, Progress, ProgressColumn, TextColumn, TimeRemainingColumn
-from rich.table import Table
-from rich.text import Text
+import click
 
 from treadle.codec.jsonable import jsonable
-from treadle.model.jobs import State
+from treadle.model.fleet import LogLine
+from treadle.model.jobs import Progress, State
 from treadle.model.text import printable, printable_lines
 
-_UNLIMITED = 1_000_000
-_LEAST_TO_WRAP_IN = 30
 _STATE_STYLES = {
     State.SCHEDULED: "cyan",
     State.WAITING: "cyan",
@@ -29,103 +26,34 @@ _STATE_STYLES = {
 }
 
 
-def console(*, stderr: bool = False) -> Console:
-    """Into a pipe or a file, lines are never wrapped or cut."""
-    width = None if (sys.stderr if stderr else sys.stdout).isatty() else _UNLIMITED
-    return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+class Cell(NamedTuple):
+    """Text that is safe to show. Its `style` is a colour, "bold" or "dim"."""
+
+    text: str
+    style: str = ""
 
 
-def cell(value: object, style: str = "") -> Text:
+def cell(value: object, style: str = "") -> Cell:
     """Any value, fit to show. Times are local."""
     match value:
-        case Text():
+        case Cell():
             return value
         case None:
-            return Text()
+            return Cell("")
         case State():
-            return Text(value, _STATE_STYLES[value])
+            return Cell(value.value, _STATE_STYLES[value])
         case datetime():
-            return Text(f"{value.astimezone():%Y-%m-%d %H:%M:%S}", style)
+            return Cell(f"{value.astimezone():%Y-%m-%d %H:%M:%S}", style)
         case int() if not isinstance(value, bool):
-            return Text(f"{value:,}", style)
-    return Text(printable(str(value)), style)
+            return Cell(f"{value:,}", style)
+        case Progress(done, total, message):
+            amount = f"{done:,}" if total is None else f"{done:,} of {total:,}"
+            return cell(f"{amount} {message or ''}".rstrip(), style)
+    return Cell(printable(str(value)), style)
 
 
-def say(line: str, style: str = "", *, stderr: bool = False) -> None:
-    console(stderr=stderr).print(cell(line, style), soft_wrap=True)
-
-
-def say_lines(text: str, style: str = "", *, stderr: bool = False) -> None:
-    console(stderr=stderr).print(Text(printable_lines(text.rstrip("\n")), style), soft_wrap=True)
-
-
-def note(line: str) -> None:
-    """A remark for the person, kept out of what a pipe reads."""
-    say(line, "dim", stderr=True)
-
-
-def show_error(error: Exception) -> None:
-    for detail in getattr(error, "__notes__", ()):
-        say_lines(detail, stderr=True)
-    say(f"Error: {error}", "red", stderr=True)
-
-
-def show_json(value: object) -> None:
-    print(json.dumps(jsonable(value), indent=2 if sys.stdout.isatty() else None), flush=True)
-
-
-def _holds_numbers(rows: Sequence[Sequence[object]], index: int) -> bool:
-    return any(type(row[index]) in (int, float) for row in rows)
-
-
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    """Columns of numbers are set to the right. Only the last column wraps."""
-    rows = list(rows)
-    built = Table(box=None, pad_edge=False, header_style="bold", show_header=any(headings))
-    for index, heading in enumerate(headings):
-        justify: JustifyMethod = "right" if _holds_numbers(rows, index) else "left"
-        built.add_column(cell(heading), justify=justify, no_wrap=index < len(headings) - 1, overflow="fold")
-    for row in rows:
-        built.add_row(*map(cell, row))
-    return built
-
-
-def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]], spare: Sequence[str] = ()) -> None:
-    """A narrow terminal loses the `spare` columns, first to last. Nothing else is ever cut."""
-    rows, screen = list(rows), console()
-    texts = [[cell(value).plain for value in row] for row in ([headings, *rows] if any(headings) else rows)]
-    widths = {index: max(map(cell_len, column)) for index, column in enumerate(zip(*texts, strict=True))}
-    if not sys.stdout.isatty():  # Rich would take a millisecond a row
-        right = [_holds_numbers(rows, index) for index in widths]
-        for line in texts:
-            gaps = [" " * (widths[index] - cell_len(text)) for index, text in enumerate(line)]
-            padded = zip(line, gaps, right, strict=True)
-            print("  ".join(gap + text if flush else text + gap for text, gap, flush in padded).rstrip())
-        sys.stdout.flush()
-        return
-
-    def needed() -> int:
-        *others, last = widths.values() or [0]
-        return sum(others) + 2 * len(others) + min(last, _LEAST_TO_WRAP_IN)
-
-    for heading in spare:
-        if needed() > screen.width:
-            del widths[headings.index(heading)]
-    screen.width = max(screen.width, needed())
-    screen.print(
-        table([headings[index] for index in widths], [[row[index] for index in widths] for row in rows])
-    )
-
-
-def show_fields(fields: dict[str, object]) -> None:
-    """One thing's names and values, leaving out those that are None."""
-    width = max(map(len, fields)) + 2
-    shown = [
-        Text.assemble((name.ljust(width), "bold"), cell(value))
-        for name, value in fields.items()
-        if value is not None
-    ]
-    console().print(Text("\n").join(shown), soft_wrap=True)
+def duration(seconds: float) -> str:
+    return str(timedelta(seconds=int(seconds)))
 
 
 def brief(value: object) -> str:
@@ -140,14 +68,106 @@ def brief(value: object) -> str:
         return short.repr(jsonable(value))
 
 
-def progress(*amounts: ProgressColumn) -> Progress:
-    """Bars on stderr, if that is a terminal. With no `amounts`, each bar shows its `detail` field."""
-    return Progress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        *(amounts or [TextColumn("{task.fields[detail]}", markup=False)]),
-        TimeRemainingColumn(),
-        console=console(stderr=True),
-        transient=True,
-        disable=not sys.stderr.isatty(),
-    )
+def _painted(shown: Cell, file: TextIO) -> str:
+    text, style = shown
+    if not style or not file.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
+        return text
+    if style in ("bold", "dim"):
+        return click.style(text, bold=style == "bold" or None, dim=style == "dim" or None)
+    return click.style(text, fg=style)
+
+
+def say(value: object, style: str = "", *, stderr: bool = False) -> None:
+    file = sys.stderr if stderr else sys.stdout
+    print(_painted(cell(value, style), file), file=file, flush=True)
+
+
+def note(line: str) -> None:
+    """A remark for the person, kept out of what a pipe reads."""
+    say(line, "dim", stderr=True)
+
+
+def say_lines(text: str, *, stderr: bool = False) -> None:
+    say(Cell(printable_lines(text)), stderr=stderr)
+
+
+def show_error(error: Exception | str) -> None:
+    for detail in getattr(error, "__notes__", ()):
+        say_lines(detail.rstrip("\n"), stderr=True)
+    say(f"Error: {error}", "red", stderr=True)
+
+
+def show_json(value: object) -> None:
+    print(json.dumps(jsonable(value), indent=2 if sys.stdout.isatty() else None), flush=True)
+
+
+def show_value(value: object, *, as_json: bool = False) -> None:
+    """As JSON, unless it is text."""
+    if isinstance(plain := jsonable(value), str) and not as_json:
+        say_lines(plain)
+    else:
+        show_json(plain)
+
+
+def show_strings(strings: list[str], *, as_json: bool) -> None:
+    """One a line, with control characters spelt out; JSON gives them exactly."""
+    if as_json:
+        show_json(strings)
+    elif strings:
+        print("\n".join(map(printable, strings)), flush=True)
+
+
+def show_log(whose: str, lines: list[LogLine], *, as_json: bool) -> None:
+    """A record's later lines are indented, so that no text can pass for a record of its own."""
+    if as_json:
+        show_json(lines)
+    elif lines:
+        say_lines("\n".join(str(line).rstrip("\n").replace("\n", "\n  ") for line in lines))
+    else:
+        note(f"{whose} has logged nothing.")
+
+
+def show_fields(fields: dict[str, object]) -> None:
+    """One thing's names and values, leaving out those that are None."""
+    width = max(map(len, fields)) + 2
+    for name, value in fields.items():
+        if value is not None:
+            print(_painted(Cell(name.ljust(width), "bold"), sys.stdout), end="")
+            say(value)
+
+
+class Table:
+    """Columns of numbers are set to the right. A narrow terminal loses the `spare` columns, first to last."""
+
+    def __init__(
+        self, headings: Sequence[str], rows: Iterable[Sequence[object]], spare: Sequence[str] = ()
+    ) -> None:
+        from rich.cells import cell_len
+
+        rows = list(rows)
+        self.spare = [headings.index(heading) for heading in spare]
+        self.numeric = [any(type(row[at]) in (int, float) for row in rows) for at in range(len(headings))]
+        self.lines = [[cell(heading, "bold") for heading in headings]] if any(headings) else []
+        self.lines += [list(map(cell, row)) for row in rows]
+        self._sizes = [[cell_len(each.text) for each in line] for line in self.lines]
+        self.widths = [max((sizes[at] for sizes in self._sizes), default=0) for at in range(len(headings))]
+
+    def __str__(self) -> str:
+        return "\n".join(
+            "  ".join(
+                " " * (width - size) + each.text if numeric else each.text + " " * (width - size)
+                for each, size, width, numeric in zip(line, sizes, self.widths, self.numeric, strict=True)
+            ).rstrip()
+            for line, sizes in zip(self.lines, self._sizes, strict=True)
+        )
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]], spare: Sequence[str] = ()) -> None:
+    """Nothing but the `spare` columns is ever cut."""
+    table = Table(headings, rows, spare)
+    if sys.stdout.isatty():
+        from treadle.cli import screen
+
+        screen.show(table)
+    else:  # Rich would take a millisecond a row
+        print(table, flush=True)

@@ -1,37 +1,51 @@
 """`treadle pipe`: look into pipes, and move their members."""
 
 import sys
-from typing import Annotated, Any
+from collections.abc import Callable
+from typing import Any
 
-import typer
+import click
 
 from treadle.app import App
-from treadle.cli import output
-from treadle.cli.operands import parse_json, show_strings, split_operands, task_of
-from treadle.cli.options import AsJson, Namespace, Target, Url, Yes, confirm, operands, split_target
-from treadle.cli.target import open_store
+from treadle.cli import calls, options, output
+from treadle.cli.command import Commands
 from treadle.engines.ops import run
 from treadle.model.text import counted
 from treadle.structures.pipe import Pipe, find_pipe
 
-Settings = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--with",
-        metavar="NAME=VALUE",
-        help="Set prefix, postfix, collector, or states=a,b,c. Repeatable. By default, those stored.",
-    ),
-]
+_id = click.argument("id")
+_state = click.argument("state")
+_any_id = click.argument("id", required=False)
+_any_state = click.argument("state", required=False)
 
-commands = typer.Typer(no_args_is_help=True, help="Look into pipes, and move their members.")
+commands = Commands(help="Look into pipes, and move their members.")
+
+
+def _names_a_pipe(command: Callable[..., None]) -> Callable[..., None]:
+    """The command takes these as `**pipe`, for `_find`."""
+    for parameter in (
+        click.option("--collector", metavar="STATE", help="Its first state."),
+        click.option("--postfix", metavar="TEXT", help="The end of its keys."),
+        click.option("--prefix", metavar="TEXT", help="The start of its keys."),
+        click.option("--states", metavar="A,B", help="Its states. All four default to the stored pipe's."),
+        click.argument("name", metavar="PIPE"),
+    ):
+        command = parameter(command)
+    return command
+
+
+def _find(app: App, name: str, states: str | None, **others: str | None) -> Pipe:
+    given = {"states": None if states is None else states.split(","), **others}
+    return run(
+        find_pipe(app.client, name, {option: value for option, value in given.items() if value is not None})
+    )
 
 
 @commands.command("list")
-def list_pipes(
-    target: Target = None, url: Url = None, namespace: Namespace = None, as_json: AsJson = False
-) -> None:
+@options.as_json
+def list_pipes(app: App, as_json: bool) -> None:
     """List the pipes, with their keys and states."""
-    pipes = open_store(target, url, namespace).pipes()
+    pipes = app.pipes()
     if as_json:
         output.show_json([pipe.settings for pipe in pipes])
     else:
@@ -39,63 +53,45 @@ def list_pipes(
         output.show_table(["pipe", "keys", "states"], rows)
 
 
-@commands.command()
-def register(
-    words: Annotated[list[str], operands("PIPE")],
-    settings: Settings = None,
-    url: Url = None,
-    namespace: Namespace = None,
-) -> None:
+@commands.command(create=True)
+@_names_a_pipe
+def register_messages(app: App, **pipe: Any) -> None:
     """Register the messages on standard input, a JSON array or one a line. Prints how many were new."""
-    target, (name,) = split_target(words, "PIPE")
     data = sys.stdin.buffer.read()
     if data.lstrip().startswith(b"["):
-        messages = parse_json("The input", data)
+        messages = options.parse_json("The input", data)
     else:
-        messages = [
-            parse_json(f"Line {at}", line) for at, line in enumerate(data.splitlines(), 1) if line.strip()
-        ]
-    print(_pipe(open_store(target, url, namespace, create=True), name, settings).register_messages(messages))
+        lines = enumerate(data.splitlines(), 1)
+        messages = [options.parse_json(f"Line {at}", line) for at, line in lines if line.strip()]
+    print(_find(app, **pipe).register_messages(messages))
 
 
-@commands.command()
-def add(
-    words: Annotated[list[str], operands("PIPE ID STATE MEMBER")],
-    settings: Settings = None,
-    url: Url = None,
-    namespace: Namespace = None,
-) -> None:
+@commands.command(create=True)
+@_names_a_pipe
+@_id
+@_state
+@click.argument("member")
+def add(app: App, id: str, state: str, member: str, **pipe: Any) -> None:
     """Add a string to a state. Prints 1 if it was new, else 0."""
-    target, (name, id, state, member) = split_target(words, "PIPE", "ID", "STATE", "MEMBER")
-    print(int(_pipe(open_store(target, url, namespace, create=True), name, settings).add(id, state, member)))
+    print(int(_find(app, **pipe).add(id, state, member)))
 
 
 @commands.command()
-def ids(
-    words: Annotated[list[str], operands("PIPE [STATE]")],
-    settings: Settings = None,
-    url: Url = None,
-    namespace: Namespace = None,
-    as_json: AsJson = False,
-) -> None:
+@_names_a_pipe
+@_any_state
+@options.as_json
+def ids(app: App, state: str | None, as_json: bool, **pipe: Any) -> None:
     """List the ids that have members."""
-    target, (name, state) = split_operands(words, ["PIPE"], optional=1)
-    show_strings(
-        _pipe(open_store(target, url, namespace), name, settings).ids(state or None), as_json=as_json
-    )
+    output.show_strings(_find(app, **pipe).ids(state), as_json=as_json)
 
 
 @commands.command()
-def counts(
-    words: Annotated[list[str], operands("PIPE [ID]")],
-    settings: Settings = None,
-    url: Url = None,
-    namespace: Namespace = None,
-    as_json: AsJson = False,
-) -> None:
+@_names_a_pipe
+@_any_id
+@options.as_json
+def counts(app: App, id: str | None, as_json: bool, **pipe: Any) -> None:
     """Count the members in each state."""
-    target, (name, id) = split_operands(words, ["PIPE"], optional=1)
-    found = _pipe(open_store(target, url, namespace), name, settings).counts(id or None)
+    found = _find(app, **pipe).counts(id)
     if as_json:
         output.show_json(found)
     else:
@@ -103,111 +99,73 @@ def counts(
 
 
 @commands.command()
-def members(
-    words: Annotated[list[str], operands("PIPE ID [STATE]")],
-    settings: Settings = None,
-    url: Url = None,
-    namespace: Namespace = None,
-    as_json: AsJson = False,
-) -> None:
+@_names_a_pipe
+@_id
+@_any_state
+@options.as_json
+def members(app: App, id: str, state: str | None, as_json: bool, **pipe: Any) -> None:
     """Print an id's members in a state, by default the collector."""
-    target, (name, id, state) = split_operands(words, ["PIPE", "ID"], optional=1)
-    show_strings(
-        _pipe(open_store(target, url, namespace), name, settings).members(id, state or None), as_json=as_json
-    )
+    output.show_strings(_find(app, **pipe).members(id, state), as_json=as_json)
 
 
 @commands.command()
-def move(
-    words: Annotated[list[str], operands("PIPE ID FROM TO")],
-    settings: Settings = None,
-    url: Url = None,
-    namespace: Namespace = None,
-    as_json: AsJson = False,
-) -> None:
+@_names_a_pipe
+@_id
+@click.argument("source")
+@click.argument("to", metavar="TARGET")
+@options.as_json
+def move(app: App, id: str, source: str, to: str, as_json: bool, **pipe: Any) -> None:
     """Move an id's members to another state, and print them."""
-    target, (name, *rest) = split_target(words, "PIPE", "ID", "FROM", "TO")
-    show_strings(_pipe(open_store(target, url, namespace), name, settings).move(*rest), as_json=as_json)
+    output.show_strings(_find(app, **pipe).move(id, source, to), as_json=as_json)
 
 
 @commands.command("next")
-def move_on(
-    words: Annotated[list[str], operands("PIPE ID FROM")],
-    settings: Settings = None,
-    url: Url = None,
-    namespace: Namespace = None,
-    as_json: AsJson = False,
-) -> None:
-    """Move an id's members to the next state, and print them."""
-    target, (name, *rest) = split_target(words, "PIPE", "ID", "FROM")
-    show_strings(_pipe(open_store(target, url, namespace), name, settings).next(*rest), as_json=as_json)
+@_names_a_pipe
+@_id
+@_state
+@options.as_json
+def move_on(app: App, id: str, state: str, as_json: bool, **pipe: Any) -> None:
+    """Move an id's members from a state to the next, and print them."""
+    output.show_strings(_find(app, **pipe).next(id, state), as_json=as_json)
 
 
 @commands.command()
-def merge(
-    words: Annotated[list[str], operands("PIPE ID TO FROM[,FROM]...")],
-    settings: Settings = None,
-    url: Url = None,
-    namespace: Namespace = None,
-    as_json: AsJson = False,
-) -> None:
+@_names_a_pipe
+@_id
+@click.argument("to", metavar="TARGET")
+@click.argument("sources", metavar="SOURCE[,SOURCE]...")
+@options.as_json
+def merge(app: App, id: str, to: str, sources: str, as_json: bool, **pipe: Any) -> None:
     """Copy other states' members into one, and print all that it then holds."""
-    target, (name, id, state, sources) = split_target(words, "PIPE", "ID", "TO", "FROM")
-    show_strings(
-        _pipe(open_store(target, url, namespace), name, settings).merge(id, state, sources.split(",")),
-        as_json=as_json,
-    )
+    output.show_strings(_find(app, **pipe).merge(id, to, sources.split(",")), as_json=as_json)
 
 
 @commands.command()
-def clear(
-    words: Annotated[list[str], operands("PIPE ID STATE")],
-    settings: Settings = None,
-    url: Url = None,
-    namespace: Namespace = None,
-) -> None:
+@_names_a_pipe
+@_id
+@_state
+def clear(app: App, id: str, state: str, **pipe: Any) -> None:
     """Remove an id's members from a state. Prints 1 if it had any, else 0."""
-    target, (name, *rest) = split_target(words, "PIPE", "ID", "STATE")
-    print(int(_pipe(open_store(target, url, namespace), name, settings).clear(*rest)))
+    print(int(_find(app, **pipe).clear(id, state)))
 
 
 @commands.command()
-def drop(
-    words: Annotated[list[str], operands("PIPE")],
-    settings: Settings = None,
-    yes: Yes = False,
-    url: Url = None,
-    namespace: Namespace = None,
-) -> None:
+@_names_a_pipe
+@options.yes
+def drop(app: App, yes: bool, **pipe: Any) -> None:
     """Remove a whole pipe."""
-    target, (name,) = split_target(words, "PIPE")
-    pipe = _pipe(open_store(target, url, namespace), name, settings)
-    doomed = counted(sum(pipe.counts().values()), "member")
-    confirm(f"Delete {doomed} from {name}?", unless=yes)
-    pipe.drop()
-    output.say(f"Deleted {doomed} from {name}.")
+    found = _find(app, **pipe)
+    doomed = counted(sum(found.counts().values()), "member")
+    options.confirm(f"Delete {doomed} from {found.name}?", unless=yes)
+    found.drop()
+    output.say(f"Deleted {doomed} from {found.name}.")
 
 
 @commands.command()
-def process(
-    words: Annotated[list[str], operands("PIPE TASK")],
-    settings: Settings = None,
-    url: Url = None,
-    namespace: Namespace = None,
-) -> None:
+@_names_a_pipe
+@click.argument("task")
+@click.option("--id", metavar="ID", help="Only this id's.")
+def process(app: App, task: str, id: str | None, **pipe: Any) -> None:
     """Give each id's collected members to a job of TASK."""
-    target, (name, task) = split_target(words, "PIPE", "TASK")
-    app = open_store(target, url, namespace)
-    output.say(f"Enqueued {counted(len(_pipe(app, name, settings).process(task_of(app, task))), 'job')}.")
-
-
-def _pipe(app: App, name: str, settings: list[str] | None) -> Pipe:
-    given: dict[str, Any] = {}
-    for setting in settings or ():
-        option, equals, value = setting.partition("=")
-        if not equals or option not in ("prefix", "postfix", "collector", "states"):
-            raise typer.BadParameter(
-                f"--with takes prefix=, postfix=, collector= or states=, not {setting!r}."
-            )
-        given[option] = value.split(",") if option == "states" else value
-    return run(find_pipe(app.client, name, given))
+    jobs = _find(app, **pipe).process(calls.task_called(app, task), id)
+    output.say(f"Enqueued {counted(len(jobs), 'job')}.")

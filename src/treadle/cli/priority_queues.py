@@ -1,120 +1,113 @@
 """`treadle pq`: priority queues, with operands in the order that rpq's script takes them."""
 
+import copy
 import sys
-from importlib.resources import files
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
-from treadle.cli import output
-from treadle.cli.enqueue import TakesNegativeNumbers
-from treadle.cli.operands import number, show_strings, split_operands, task_of, whole
-from treadle.cli.options import AsJson, Namespace, Target, Url, operands, split_target
-from treadle.cli.target import open_store
+from treadle.app import App
+from treadle.cli import calls, options, output
+from treadle.cli.command import Commands
+from treadle.client.client import Order
 from treadle.model.limits import MAX_PRIORITY
 from treadle.model.text import counted
-from treadle.structures.priority_queue import DEFAULT_PRIORITY, PriorityQueue
+from treadle.structures.priority_queue import DEFAULT_PRIORITY
 
-Reading = Annotated[list[str], operands("QUEUE [desc|asc] [COUNT]")]
+_queue = click.argument("name", metavar="QUEUE")
+_order = click.argument("order", metavar="[desc|asc]", default="desc")
+_count = click.argument("count", type=int, required=False)
 
-commands = typer.Typer(no_args_is_help=True, help="Push to, pop from and look into priority queues.")
+commands = Commands(help="Push to, pop from and look into priority queues.")
 
 
-@commands.command(cls=TakesNegativeNumbers)
-def push(
-    words: Annotated[list[str], operands("QUEUE ITEM [PRIORITY]")],
-    priority: Annotated[
-        int, typer.Option("--priority", "-p", metavar="N", help="The same as PRIORITY.")
-    ] = DEFAULT_PRIORITY,
-    url: Url = None,
-    namespace: Namespace = None,
-) -> None:
+@commands.command(create=True)
+@_queue
+@click.argument("item")
+@click.argument("priority", default=DEFAULT_PRIORITY)
+def push(app: App, name: str, item: str, priority: int) -> None:
     """Add an item, or with - each line of standard input. Prints how many were new."""
-    target, (name, item, rank) = split_operands(words, ["QUEUE", "ITEM"], optional=1)
-    priority = whole("PRIORITY", rank) if rank else priority
-    queue = open_store(target, url, namespace, create=True).priority_queue(name)
     items = filter(None, (line.rstrip("\r\n") for line in sys.stdin)) if item == "-" else [item]
-    print(queue.push_many(items, priority))
-
-
-@commands.command(cls=TakesNegativeNumbers)
-def pop(
-    words: Reading,
-    wait: Annotated[float | None, typer.Option(metavar="SECONDS", help="Wait this long for an item.")] = None,
-    url: Url = None,
-    namespace: Namespace = None,
-    as_json: AsJson = False,
-) -> None:
-    """Remove items and print them. A negative COUNT means all."""
-    queue, count, order = _reading(words, url, namespace)
-    show_strings(queue.pop(count, order, timeout=wait), as_json=as_json)
-
-
-@commands.command("view", cls=TakesNegativeNumbers, hidden=True)
-@commands.command("list", cls=TakesNegativeNumbers, hidden=True)
-@commands.command(cls=TakesNegativeNumbers)
-def peek(
-    words: Reading,
-    priorities: Annotated[bool, typer.Option("--priorities", help="Show priorities too.")] = False,
-    url: Url = None,
-    namespace: Namespace = None,
-    as_json: AsJson = False,
-) -> None:
-    """Print items and leave them queued. Also: list, view."""
-    queue, count, order = _reading(words, url, namespace)
-    if not priorities:
-        show_strings(queue.peek(count, order), as_json=as_json)
-    elif as_json:
-        output.show_json([{"item": item, "priority": rank} for item, rank in queue.items(count, order)])
-    else:
-        output.show_table(["item", "priority"], queue.items(count, order))
-
-
-class _TakesInfinity(TakesNegativeNumbers):
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, ["-1e999" if word == "-inf" else word for word in args])
-
-
-@commands.command("size", cls=_TakesInfinity, hidden=True)
-@commands.command(cls=_TakesInfinity)
-def count(
-    words: Annotated[list[str], operands("QUEUE [MIN] [MAX]")], url: Url = None, namespace: Namespace = None
-) -> None:
-    """Print the number of items, or of those with a priority from MIN to MAX. Also: size."""
-    target, (name, low, high) = split_operands(words, ["QUEUE"], optional=2)
-    bounds = number("MIN", low or "-inf"), number("MAX", high or "inf")
-    print(open_store(target, url, namespace).priority_queue(name).count(*bounds))
+    print(app.priority_queue(name).push_many(items, priority))
 
 
 @commands.command()
-def feed(
-    words: Annotated[list[str], operands("QUEUE TASK")], url: Url = None, namespace: Namespace = None
+@_queue
+@_order
+@_count
+@click.option("--block", is_flag=True, help="Wait for an item.")
+@options.seconds("--timeout", "Wait for an item, but no longer than this.")
+@options.as_json
+def pop(
+    app: App, name: str, order: str, count: int | None, block: bool, timeout: float | None, as_json: bool
 ) -> None:
-    """Turn every item into a job of TASK."""
-    target, (name, task) = split_target(words, "QUEUE", "TASK")
-    app = open_store(target, url, namespace)
-    jobs = app.priority_queue(name).feed(task_of(app, task))
+    """Remove items and print them. A negative COUNT means all."""
+    items = app.priority_queue(name).pop(*_how_many(order, count), block=block, timeout=timeout)
+    output.show_strings(items, as_json=as_json)
+
+
+@commands.command()
+@_queue
+@_order
+@_count
+@click.option("--offset", metavar="N", default=0, help="How many to skip.")
+@click.option("--priorities", is_flag=True, help="Show priorities too.")
+@options.as_json
+def peek(
+    app: App, name: str, order: str, count: int | None, offset: int, priorities: bool, as_json: bool
+) -> None:
+    """Print items and leave them queued. Also: list, view."""
+    items = app.priority_queue(name).items(*_how_many(order, count), offset)
+    if not priorities:
+        output.show_strings([item for item, _ in items], as_json=as_json)
+    elif as_json:
+        output.show_json([{"item": item, "priority": priority} for item, priority in items])
+    else:
+        output.show_table(["item", "priority"], items)
+
+
+@commands.command()
+@_queue
+@click.argument("min_priority", type=float, required=False)
+@click.argument("max_priority", type=float, required=False)
+def count(app: App, name: str, min_priority: float | None, max_priority: float | None) -> None:
+    """Print the number of items, or of those within the bounds. Also: size."""
+    print(app.priority_queue(name).count(min_priority, max_priority))
+
+
+@commands.command()
+@_queue
+@click.argument("task")
+@click.option("--count", type=int, metavar="N", help="The most items to take. By default all.")
+@options.order
+def feed(app: App, name: str, task: str, count: int | None, order: Order) -> None:
+    """Turn items into jobs of TASK."""
+    jobs = app.priority_queue(name).feed(calls.task_called(app, task), count, order)
     output.say(f"Enqueued {counted(len(jobs), 'job')}.")
 
 
 @commands.command()
-def names(
-    target: Target = None, url: Url = None, namespace: Namespace = None, as_json: AsJson = False
-) -> None:
+@options.as_json
+def names(app: App, as_json: bool) -> None:
     """List the priority queues that have items."""
-    show_strings(open_store(target, url, namespace).priority_queues(), as_json=as_json)
+    output.show_strings(app.priority_queues(), as_json=as_json)
 
 
-@commands.command()
+@commands.command(cls=click.Command)
 def script() -> None:
     """Print the path of the Lua script for `redis-cli --eval`."""
+    from importlib.resources import files
+
     print(files("treadle.structures") / "rpq.lua")
 
 
-def _reading(words: list[str], url: str | None, namespace: str | None) -> tuple[PriorityQueue, int, Any]:
-    target, (name, order, count) = split_operands(words, ["QUEUE"], optional=2)
-    if order.removeprefix("-").isdecimal() and not count:
-        order, count = "", order
-    wanted = whole("COUNT", count or "1")
-    queue = open_store(target, url, namespace).priority_queue(name)
-    return queue, MAX_PRIORITY if wanted < 0 else wanted, order or "desc"
+for _alias, _original in {"list": peek, "view": peek, "size": count}.items():
+    commands.add_command(copy.copy(_original), _alias)
+    commands.commands[_alias].hidden = True
+
+
+def _how_many(order: str, count: int | None) -> tuple[int, Any]:
+    """The count and the order. Either may be left out."""
+    if count is None and order.removeprefix("-").isdecimal():
+        order, count = "desc", int(order)
+    return 1 if count is None else MAX_PRIORITY if count < 0 else count, order

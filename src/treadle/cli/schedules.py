@@ -1,109 +1,129 @@
 """`treadle schedules`: listing, adding, pausing, running and removing schedules."""
 
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
-from treadle.cli import output
-from treadle.cli.enqueue import TakesNegativeNumbers, prepare_call, task_called
-from treadle.cli.options import AsJson, FirstByDefault, Namespace, Target, Url, operands, split_target
-from treadle.cli.target import open_store
+from treadle.app import App
+from treadle.cli import calls, options, output
+from treadle.cli.command import FirstByDefault
+from treadle.cli.target import missing_database
 from treadle.model.errors import ScheduleNotFound
 from treadle.model.schedules import ScheduleInfo
 
-OneName = Annotated[list[str], operands("NAME")]
+_COLUMNS = ["schedule", "task", "when", "next run", "last run", "runs", "skipped"]
+_name = click.argument("name")
 
-commands = typer.Typer(cls=FirstByDefault, help="List schedules; add, pause, resume, run or remove one.")
+commands = FirstByDefault(help="List schedules; add, pause, resume, run or remove one.")
 
 
-@commands.command("list")
-def list_all(
-    target: Target = None, url: Url = None, namespace: Namespace = None, as_json: AsJson = False
-) -> None:
+def _row_of(each: ScheduleInfo) -> list[object]:
+    next_run = "paused" if each.paused else each.next_run
+    return [each.name, each.task, each.when, next_run, each.last_run, each.runs, each.skipped]
+
+
+@commands.command("list", create=True)
+@options.as_json
+def list_schedules(app: App, as_json: bool) -> None:
     """List the schedules. This is also what plain `treadle schedules` does."""
-    app = open_store(target, url, namespace, create=target is not None)
+    address = app.address
+    if missing_database(app):
+        app.bind("memory://")  # those in the code can be listed without making one
     schedules = app.schedules.list()
     if as_json:
         output.show_json(schedules)
     elif not schedules:
-        output.say(f"There are no schedules in the namespace {app.namespace} of {app.address}.")
+        output.say(f"There are no schedules in the namespace {app.namespace} of {address}.")
     else:
-        output.show_table(
-            ["name", "task", "when", "next run", "last run", "runs", "skipped"],
-            (
-                [
-                    each.name,
-                    each.task,
-                    each.when,
-                    "paused" if each.paused else each.next_run,
-                    each.last_run,
-                    each.runs,
-                    each.skipped,
-                ]
-                for each in schedules
-            ),
-            spare=["task", "skipped", "runs", "last run"],
-        )
-
-
-@commands.command(cls=TakesNegativeNumbers)
-def add(
-    words: Annotated[list[str], operands("NAME TASK [VALUE]... [NAME=VALUE]...")],
-    cron: Annotated[str | None, typer.Option(metavar="EXPRESSION", help="Such as '0 9 * * 1-5'.")] = None,
-    tz: Annotated[
-        str | None, typer.Option(metavar="ZONE", help="The zone of --cron. By default UTC.")
-    ] = None,
-    every: Annotated[float | None, typer.Option(metavar="SECONDS", help="An interval instead.")] = None,
-    overlap: Annotated[
-        bool, typer.Option("--overlap", help="Run even if the last run is unfinished.")
-    ] = False,
-    catch_up: Annotated[int, typer.Option(metavar="N", help="How many missed ticks to run.")] = 1,
-    queue: Annotated[str | None, typer.Option(metavar="NAME", help="Another queue than the task's.")] = None,
-    priority: Annotated[int | None, typer.Option(metavar="N", help="A larger one runs first.")] = None,
-    url: Url = None,
-    namespace: Namespace = None,
-) -> None:
-    """Add a schedule, or replace the one of that name. Values are converted as in `treadle enqueue`."""
-    target, (name, task, *values) = split_target(words, "NAME", "TASK", more=True)
-    app = open_store(target, url, namespace, create=True)
-    call = prepare_call(task_called(app, task).using(queue=queue, priority=priority), values, None, None)
-    added = app.schedules.add(name, call, cron=cron, every=every, tz=tz, overlap=overlap, catch_up=catch_up)
-    output.say(f"Added {name}. {_outlook(added)}")
+        output.show_table(_COLUMNS, map(_row_of, schedules), spare=["task", "skipped", "runs", "last run"])
 
 
 @commands.command()
-def pause(words: OneName, url: Url = None, namespace: Namespace = None) -> None:
+@_name
+@options.as_json
+def show(app: App, name: str, as_json: bool) -> None:
+    """Show one schedule."""
+    schedule = app.schedules.get(name)
+    if as_json:
+        output.show_json(schedule)
+        return
+    output.show_fields(
+        dict(zip(_COLUMNS, _row_of(schedule), strict=True))
+        | {
+            "last job": schedule.last_job,
+            "queue": schedule.queue,
+            "args": output.brief(schedule.args) if schedule.args else None,
+            "kwargs": output.brief(schedule.kwargs) if schedule.kwargs else None,
+            "overlap": schedule.overlap,
+            "catch up": schedule.catch_up,
+        }
+    )
+
+
+@commands.command(create=True)
+@_name
+@click.argument("task")
+@calls.values
+@click.option("--cron", metavar="EXPRESSION", help="Such as '0 9 * * 1-5'.")
+@options.seconds("--every", "An interval instead.")
+@click.option("--tz", metavar="ZONE", help="The zone of --cron. By default UTC.")
+@click.option("--overlap", is_flag=True, help="Run even if the last run is unfinished.")
+@click.option("--catch-up", metavar="N", default=1, help="How many missed ticks to run.")
+@calls.args
+@calls.kwargs
+@calls.queue
+@calls.priority
+def add(
+    app: App,
+    name: str,
+    task: str,
+    values: tuple[str, ...],
+    args: str | None,
+    kwargs: str | None,
+    queue: str | None,
+    priority: int | None,
+    **timing: Any,
+) -> None:
+    """Add a schedule, or replace the one of that name. Values are converted as in `treadle enqueue`."""
+    call = calls.prepare(
+        calls.task_called(app, task).using(queue=queue, priority=priority), values, args, kwargs
+    )
+    output.say(f"Added {name}. {_outlook(app.schedules.add(name, call, **timing))}")
+
+
+@commands.command()
+@_name
+def pause(app: App, name: str) -> None:
     """Stop a schedule from enqueueing jobs."""
-    target, (name,) = split_target(words, "NAME")
-    open_store(target, url, namespace).schedules.pause(name)
+    app.schedules.pause(name)
     output.say(f"Paused {name}.")
 
 
 @commands.command()
-def resume(words: OneName, url: Url = None, namespace: Namespace = None) -> None:
+@_name
+def resume(app: App, name: str) -> None:
     """Let a paused schedule go on from its next tick."""
-    target, (name,) = split_target(words, "NAME")
-    output.say(f"Resumed {name}. {_outlook(open_store(target, url, namespace).schedules.resume(name))}")
+    output.say(f"Resumed {name}. {_outlook(app.schedules.resume(name))}")
 
 
 @commands.command()
-def run(words: OneName, url: Url = None, namespace: Namespace = None) -> None:
-    """Enqueue an extra run now, and print its id."""
-    target, (name,) = split_target(words, "NAME")
-    job = open_store(target, url, namespace).schedules.run_now(name)
+@_name
+def run_now(app: App, name: str) -> None:
+    """Enqueue an extra run, and print its id."""
+    job = app.schedules.run_now(name)
     if not job.created:
         output.note("Its last run is unfinished, so no other was enqueued.")
     output.say(job.id)
 
 
 @commands.command()
-def remove(words: OneName, url: Url = None, namespace: Namespace = None) -> None:
+@_name
+def remove(app: App, name: str) -> None:
     """Remove a schedule that was added at run time. Its jobs stay."""
-    target, (name,) = split_target(words, "NAME")
-    if not open_store(target, url, namespace).schedules.remove(name):
+    if not app.schedules.remove(name):
         raise ScheduleNotFound(name)
     output.say(f"Removed {name}.")
 
 
 def _outlook(schedule: ScheduleInfo) -> str:
-    return "It is paused." if schedule.paused else f"It runs next at {output.cell(schedule.next_run)}."
+    return "It is paused." if schedule.paused else f"It runs next at {output.cell(schedule.next_run).text}."

@@ -1,10 +1,11 @@
-"""Finds the app or store that a command line names. Workers' children use it, so it loads no Typer or Rich."""
+"""Finds the app or store that a command line names. Workers' children use it, so it loads no Click or Rich."""
 
 import importlib
 import os
 import re
 import sys
 import traceback
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 
@@ -43,8 +44,7 @@ def open_store(spec: str | None, url: str | None, namespace: str | None, *, crea
             "A memory:// store exists only inside the process that made it, so no command can reach it. "
             "Use sqlite:///treadle.db or a Redis to share jobs between processes."
         )
-    file = app.address.removeprefix("sqlite:///")
-    if file != app.address and not create and not Path(file).exists():
+    if not create and (file := missing_database(app)):
         raise StoreError(
             f"There is no database at {file}. Nothing has been enqueued there yet, or the store is "
             "elsewhere: check the directory, or name it with module:attribute or --url."
@@ -52,21 +52,32 @@ def open_store(spec: str | None, url: str | None, namespace: str | None, *, crea
     return app
 
 
-def tasks_called(app: App, name: str) -> list[str]:
-    """The tasks that a name could mean: `resize` is short for `shop.resize`."""
-    known = app.registry.tasks
-    return [name] if name in known else [each for each in known if each.endswith(f".{name}")]
+def missing_database(app: App) -> str | None:
+    file = app.address.removeprefix("sqlite:///")
+    return file if file != app.address and not Path(file).exists() else None
 
 
-def names_an_app(word: str) -> bool:
-    """Whether a word has the form of an app's name, or is a module in the current directory."""
+def looks_like_an_app(word: str) -> bool:
+    """Whether it is written as `module:attribute` or as a .py file."""
     parts = _SPEC.fullmatch(word)
-    return parts is not None and bool(parts["attribute"] or word.endswith(".py") or is_local(word))
+    return parts is not None and bool(parts["attribute"] or word.endswith(".py"))
+
+
+def app_exists(spec: str) -> bool:
+    """Whether its module is here or installed. Nothing is imported."""
+    package = spec.partition(":")[0].partition(".")[0]
+    return is_local(spec) or (
+        package.isidentifier() and package not in sys.stdlib_module_names and bool(find_spec(package))
+    )
 
 
 def is_local(spec: str) -> bool:
-    module = spec.partition(":")[0].removesuffix(".py").replace(".", "/")
-    return any(map(os.path.isfile, (f"{module}.py", f"{module}/__init__.py")))
+    if not (parts := _SPEC.fullmatch(spec)):
+        return False
+    name, folder = parts["module"], parts["module"].replace(".", "/")
+    return any(
+        map(os.path.isfile, [name] if name.endswith(".py") else [f"{folder}.py", f"{folder}/__init__.py"])
+    )
 
 
 def _search_first(folder: Path) -> None:

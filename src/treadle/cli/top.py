@@ -1,100 +1,106 @@
 """`treadle top`: a live view of throughput, queues, workers and running jobs."""
 
+import signal
 import sys
 import time
 from contextlib import suppress
-from typing import Annotated
 
-import typer
-from rich.console import Group, RenderableType
+import click
+from rich.console import Console, ConsoleOptions, RenderResult
 from rich.live import Live
 from rich.text import Text
 
 from treadle.app import App
-from treadle.cli import output
-from treadle.cli.fleet import duration, workers_table
-from treadle.cli.options import Namespace, Target, Url
-from treadle.cli.target import open_store
+from treadle.cli import options, output, queues, screen, workers
+from treadle.cli.command import AppCommand
+from treadle.cli.output import Cell, Table
 from treadle.model import limits
-from treadle.model.errors import StoreUnavailable
-from treadle.model.jobs import Progress, State
+from treadle.model.errors import StoreError
+from treadle.model.jobs import State
 
 _BARS = "▁▂▃▄▅▆▇█"
-_STATES = (State.PENDING, State.PROCESSING, State.SCHEDULED, State.FAILED)
-_JOBS_SHOWN = 20
+_STATES = (State.SCHEDULED, State.PENDING, State.PROCESSING, State.FAILED)
 
 
-def top(
-    target: Target = None,
-    interval: Annotated[float, typer.Option(help="Seconds between refreshes.")] = 1,
-    once: Annotated[
-        bool, typer.Option("--once", help="Print one view and exit, as it does into a pipe.")
-    ] = False,
-    url: Url = None,
-    namespace: Namespace = None,
-) -> None:
+@click.command(cls=AppCommand)
+@options.seconds("--interval", "The pause between refreshes.", 1)
+@click.option("--once", is_flag=True, help="Print one view and exit, as it does into a pipe.")
+def top(app: App, interval: float, once: bool) -> None:
     """Watch throughput, queues, workers and running jobs. Ctrl-C ends it."""
     limits.seconds("--interval", interval, positive=True)
-    app = open_store(target, url, namespace)
-    view = _view(app)
-    if once or not sys.stdout.isatty():
-        output.console().print(view)
+    view, console = _View(app), screen.console()
+    if once or not sys.stdout.isatty() or console.is_dumb_terminal:
+        for line in view.summary:
+            output.say(line)
+        for table in view.tables:
+            print(f"\n{table}")
         return
-    with (
-        suppress(KeyboardInterrupt),
-        Live(view, console=output.console(), screen=True, auto_refresh=False) as live,
-    ):
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the terminal is put back
+    with suppress(KeyboardInterrupt), Live(view, console=console, screen=True, auto_refresh=False) as live:
         while True:
-            live.refresh()
+            live.update(view, refresh=True)
             time.sleep(interval)
             try:
-                live.update(view := _view(app))
-            except StoreUnavailable as error:
-                live.update(Group(output.cell(error, "red"), view))
+                view = _View(app)
+            except StoreError as error:
+                view.summary[1] = output.cell(error, "red")
 
 
-def _view(app: App) -> RenderableType:
-    workers, waits = app.workers(), app.stats.oldest_waits()
-    queues = [
-        [
-            f"{each.name} (paused)" if each.paused else each.name,
-            *(each.counts[state] for state in _STATES),
-            duration(waits[each.name]) if each.name in waits else None,
+class _View:
+    def __init__(self, app: App) -> None:
+        fleet = sorted(app.workers(), key=lambda worker: not worker.status.live)
+        self.summary = [output.cell(f"{app.namespace} on {app.address}", "bold"), _throughput(app)]
+        running = sorted(
+            ((job, worker) for worker in fleet for job in worker.jobs), key=lambda each: -each[0].seconds
+        )
+        jobs = [
+            [job.id, job.task, worker.id, output.duration(job.seconds), job.progress]
+            for job, worker in running
         ]
-        for each in app.queues()
-    ]
-    running = sorted(
-        ((job, worker) for worker in workers for job in worker.jobs), key=lambda each: -each[0].seconds
-    )
-    jobs = [
-        [job.id, job.task, worker.id, duration(job.seconds), _progress(job.progress)]
-        for job, worker in running[:_JOBS_SHOWN]
-    ]
-    return Group(
-        output.cell(f"{app.namespace} on {app.address}", "bold"),
-        _throughput(app),
-        "",
-        output.table(["queue", *_STATES, "oldest wait"], queues) if queues else "There are no jobs.",
-        "",
-        workers_table(workers) if workers else "No worker reports.",
-        "",
-        output.table(["job", "task", "worker", "running", "progress"], jobs)
-        if jobs
-        else "No job is running.",
-    )
+        self.tables = [
+            _queues(app),
+            Table(workers.COLUMNS, map(workers.row_of, fleet), workers.SPARE)
+            if fleet
+            else Table([""], [["No worker reports."]]),
+            Table(["job", "task", "worker", "running", "progress"], jobs, ["worker", "job"])
+            if jobs
+            else Table([""], [["No job is running."]]),
+        ]
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        """The tables share the screen's height, and a short one leaves its room to the others."""
+        yield from (Text(*line, no_wrap=True, overflow="ellipsis") for line in self.summary)
+        room, heights = console.height - len(self.summary) - len(self.tables), {}
+        for served, table in enumerate(sorted(self.tables, key=lambda table: len(table.lines))):
+            heights[table] = min(len(table.lines), max(2, room // (len(self.tables) - served)))
+            room -= heights[table]
+        for table, height in ((table, heights[table]) for table in self.tables):
+            shown = height if height == len(table.lines) else height - 1
+            yield Text()
+            yield screen.fitted(table, options.max_width, lines=shown)
+            if shown < height:
+                yield Text(f"and {len(table.lines) - shown:,} more", "dim")
 
 
-def _throughput(app: App) -> Text:
+def _queues(app: App) -> Table:
+    waits = app.stats.oldest_waits()
+    busiest = sorted(
+        app.queues(), key=lambda each: -each.counts[State.PENDING] - each.counts[State.PROCESSING]
+    )
+    rows = [
+        [
+            queues.label(each),
+            *(each.counts[state] for state in _STATES),
+            output.duration(waits[each.name]) if each.name in waits else None,
+        ]
+        for each in busiest
+    ]
+    headings = ["queue", *(state.value for state in _STATES), "oldest wait"]
+    return Table(headings, rows, ["scheduled"]) if rows else Table([""], [["There are no jobs."]])
+
+
+def _throughput(app: App) -> Cell:
     *periods, _ = app.stats.history(185)
     highest, failed = max(each.throughput for each in periods), sum(each.outcomes.failed for each in periods)
     bars = "".join(_BARS[round((len(_BARS) - 1) * each.throughput / (highest or 1))] for each in periods)
-    return Text.assemble(
-        (bars, "green"), f"  3 min: {periods[-1].throughput:,.1f} jobs/s now, {failed:,} failed"
-    )
-
-
-def _progress(progress: Progress | None) -> str | None:
-    if progress is None:
-        return None
-    amount = f"{progress.done / progress.total:.0%}" if progress.total else f"{progress.done:,}"
-    return f"{amount} {progress.message or ''}"[:40]
+    return Cell(f"{bars}  3 min: {periods[-1].throughput:,.1f} jobs/s now, {failed:,} failed", "green")

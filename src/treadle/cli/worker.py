@@ -5,92 +5,80 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
 
-import typer
+import click
 from msgspec import structs
 
 from treadle.app import App
-from treadle.cli import output
+from treadle.cli import options, output
+from treadle.cli.child import WorkerRecipe
+from treadle.cli.command import TargetCommand
 from treadle.cli.logs import LogFormat, set_up_logging
-from treadle.cli.options import Namespace, Target, Url
 from treadle.cli.target import load_app
 from treadle.client.client import GATHER
 from treadle.model import limits
 from treadle.model.errors import InvalidOption, StoreError
 from treadle.model.jobs import FINISHED, State
 from treadle.model.text import counted
-
-if TYPE_CHECKING:
-    from treadle.worker.settings import Settings
-
-
-class Level(StrEnum):
-    DEBUG = "debug"
-    INFO = "info"
-    WARNING = "warning"
-    ERROR = "error"
+from treadle.worker.reporting.identity import Identity
+from treadle.worker.reporting.overseer import Overseer
+from treadle.worker.settings import Settings
+from treadle.worker.supervisor import Supervisor
 
 
+@click.command(cls=TargetCommand)
+@click.option("--queues", "-q", metavar="A,B", multiple=True, help="The queues to serve. By default all.")
+@click.option(
+    "--concurrency", "-c", type=int, metavar="N", help="Jobs at once in each process. By default 16."
+)
+@click.option("--processes", "-p", type=int, metavar="N", help="Worker processes. By default 1.")
+@click.option(
+    "--group", "-g", metavar="NAME", help="Join this group of the app, and take the defaults from it."
+)
+@click.option("--id", metavar="ID", help="Register under this id, and stay listed after stopping.")
+@options.seconds("--report-interval", "The time between reports on itself; 0 for none.", 1)
+@options.seconds("--lease", "The silence after which its jobs go to others.", 10)
+@options.seconds("--grace", "The time that running jobs get to finish at shutdown.", 25)
+@click.option("--burst", is_flag=True, help="Exit once nothing is due or running.")
+@click.option("--max-jobs", type=int, metavar="N", help="Replace a process after this many jobs.")
+@click.option(
+    "--max-memory", metavar="SIZE", help="Replace a process that grows past this: 512 (MiB), or 2G."
+)
+@click.option("--reload", is_flag=True, help="Restart when a Python file here changes.")
+@click.option(
+    "--health-port", type=int, metavar="PORT", help="Answer probes at /live and /ready on this port."
+)
+@click.option("--health-host", metavar="HOST", default="127.0.0.1", help="The address for probes.")
+@options.log_level
+@options.log_format
 def worker(
-    target: Target = None,
-    queues: Annotated[
-        list[str] | None,
-        typer.Option("--queues", "-q", metavar="A,B", help="The queues to serve. By default all."),
-    ] = None,
-    concurrency: Annotated[
-        int | None, typer.Option("--concurrency", "-c", help="Jobs at once in each process. By default 16.")
-    ] = None,
-    processes: Annotated[
-        int | None, typer.Option("--processes", "-p", help="Worker processes. By default 1.")
-    ] = None,
-    group: Annotated[
-        str | None,
-        typer.Option(
-            "--group", "-g", metavar="NAME", help="Join this group of the app, and take the defaults from it."
-        ),
-    ] = None,
-    worker_id: Annotated[
-        str | None,
-        typer.Option("--id", metavar="ID", help="Register under this id, and stay listed after stopping."),
-    ] = None,
-    report_interval: Annotated[
-        float, typer.Option(help="Seconds between reports on itself; 0 for none.")
-    ] = 1,
-    lease: Annotated[float, typer.Option(help="Seconds of silence after which its jobs go to others.")] = 10,
-    grace: Annotated[float, typer.Option(help="Seconds that running jobs get to finish at shutdown.")] = 25,
-    burst: Annotated[bool, typer.Option("--burst", help="Exit once nothing is due or running.")] = False,
-    max_jobs: Annotated[int | None, typer.Option(help="Replace a process after this many jobs.")] = None,
-    max_memory: Annotated[
-        str | None,
-        typer.Option(metavar="SIZE", help="Replace a process that grows past this: 512 (MiB), or 2G."),
-    ] = None,
-    reload: Annotated[
-        bool, typer.Option("--reload", help="Restart when a Python file here changes.")
-    ] = False,
-    health_port: Annotated[
-        int | None, typer.Option(help="Answer probes at /live and /ready on this port.")
-    ] = None,
-    health_host: Annotated[str, typer.Option(help="The address for probes.")] = "127.0.0.1",
-    log_level: Annotated[Level, typer.Option(case_sensitive=False)] = Level.INFO,
-    log_format: Annotated[LogFormat, typer.Option(case_sensitive=False)] = LogFormat.TEXT,
-    url: Url = None,
-    namespace: Namespace = None,
+    target: str | None,
+    url: str | None,
+    namespace: str | None,
+    queues: tuple[str, ...],
+    concurrency: int | None,
+    processes: int | None,
+    group: str | None,
+    id: str | None,
+    report_interval: float,
+    lease: float,
+    grace: float,
+    burst: bool,
+    max_jobs: int | None,
+    max_memory: str | None,
+    reload: bool,
+    health_port: int | None,
+    health_host: str,
+    log_level: str,
+    log_format: LogFormat,
 ) -> None:
     """Run jobs. SIGTERM or Ctrl-C lets running jobs finish, and a second one hands them back at once."""
-    from treadle.cli.child import WorkerRecipe
-    from treadle.worker.reporting.identity import Identity
-    from treadle.worker.reporting.overseer import Overseer
-    from treadle.worker.settings import Settings
-    from treadle.worker.supervisor import Supervisor
-
     if target is None:
-        raise typer.BadParameter("Name the app whose tasks to run, as in `treadle worker tasks:app`.")
+        raise click.UsageError("Name the app whose tasks to run, as in `treadle worker tasks:app`.")
     app = load_app(target, url, namespace)
     set_up_logging(log_level, log_format)
-    identity = Identity.checked(worker_id, app.groups, group, report_interval).supervised()
+    identity = Identity.checked(id, app.groups, group, report_interval).supervised()
     if processes is None:
         processes = identity.group.processes if identity.group else 1
     names = [name.strip() for each in queues for name in each.split(",")] if queues else None
@@ -100,7 +88,7 @@ def worker(
         max_memory=None if max_memory is None else _size(max_memory),
     )
     limits.whole("--processes", processes, 1, limits.MAX_PROCESSES)
-    if log_format is LogFormat.TEXT:
+    if log_format == "text":
         _introduce(app, settings, processes)
     recipe = WorkerRecipe(target, url, namespace, log_level, log_format, settings, identity)
     supervisor = Supervisor(recipe, app.client.engine, settings, processes, burst=burst, patient=reload)
@@ -117,12 +105,12 @@ def worker(
             stack.enter_context(_in_background(lambda over: _show_progress(app, settings, over)))
         stack.enter_context(Overseer(supervisor, identity, app.client.engine).reporting())
         supervisor.run()
-    if burst and log_format is LogFormat.TEXT:
+    if burst and log_format == "text":
         with suppress(StoreError):
             _remark_on_leftovers(app, settings)
 
 
-def _remark_on_leftovers(app: App, settings: "Settings") -> None:
+def _remark_on_leftovers(app: App, settings: Settings) -> None:
     """A burst that ends at once over a misspelt task or queue would otherwise look like success."""
     for queue in app.queues():
         for task, jobs in queue.unserved.items():
@@ -140,14 +128,14 @@ def _size(text: str) -> int:
     return int(float(match[1]) * 1024 ** ("kmg".index(match[2] or "m") + 1))
 
 
-def _introduce(app: App, settings: "Settings", processes: int) -> None:
+def _introduce(app: App, settings: Settings, processes: int) -> None:
     output.show_fields(
         {
             "store": app.address,
             "namespace": app.namespace,
             "queues": ", ".join(settings.queues or ["all"]),
             "tasks": ", ".join(sorted(app.registry.tasks)) or "none",
-            "slots": f"{settings.concurrency}"
+            "concurrency": f"{settings.concurrency}"
             + (f" in each of {processes} processes" if processes > 1 else ""),
         }
     )
@@ -184,8 +172,10 @@ def _reloader(restart: Callable[[], None]) -> Callable[[threading.Event], None]:
     return watch
 
 
-def _show_progress(app: App, settings: "Settings", over: threading.Event) -> None:
+def _show_progress(app: App, settings: Settings, over: threading.Event) -> None:
     from rich import progress
+
+    from treadle.cli import screen
 
     def count(*states: State) -> int:
         served = (queue for queue in queues if settings.queues is None or queue.name in settings.queues)
@@ -200,7 +190,7 @@ def _show_progress(app: App, settings: "Settings", over: threading.Event) -> Non
         progress.TimeElapsedColumn(),
         "{task.description}",
     )
-    with progress.Progress(*columns, console=output.console(stderr=True)) as display, suppress(StoreError):
+    with progress.Progress(*columns, console=screen.console(stderr=True)) as display, suppress(StoreError):
         bar, queues = display.add_task(""), app.queues()
         finished_before, failed_before, last_round = count(*FINISHED), count(State.FAILED), False
         while not last_round:

@@ -4,7 +4,7 @@ from msgspec import json
 
 from treadle.engines.ops import Op
 from treadle.engines.protocol import Engine
-from treadle.model.workers import Profile
+from treadle.model.workers import Home, Profile
 
 
 def read_profiles(engine: Engine, *, live_only: bool = True) -> Op[list[Profile]]:
@@ -12,3 +12,9 @@ def read_profiles(engine: Engine, *, live_only: bool = True) -> Op[list[Profile]
     sessions = yield from engine.sessions()
     texts = [each.profile for each in sessions if each.profile and (each.live or not live_only)]
     return sorted((json.decode(text, type=Profile) for text in texts), key=lambda profile: profile.started)
+
+
+def read_homes(engine: Engine) -> Op[dict[str, Home]]:
+    """For a producer that lacks the tasks' code. Where workers disagree, the newest is believed."""
+    profiles = yield from read_profiles(engine, live_only=False)
+    return {task: home for profile in profiles for task, home in profile.homes.items()}

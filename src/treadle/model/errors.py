@@ -72,6 +72,10 @@ class ScheduleNotFound(TreadleError, LookupError):
         return f"No schedule has the name {self.args[0]!r}."
 
 
+class StreamNotFound(TreadleError, LookupError):
+    """The app declares no stream of this name."""
+
+
 class WorkerNotFound(TreadleError, LookupError):
     """No worker has this id, or no live one is in this group."""
 

@@ -17,5 +17,9 @@ def printable_lines(text: str) -> str:
     return re.sub(r"[^\t\n]+", lambda found: printable(found[0]), text)
 
 
+def memory(size: int) -> str:
+    return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{size / 2**20:.0f} MiB"
+
+
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

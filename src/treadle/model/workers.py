@@ -3,6 +3,13 @@
 from msgspec import Struct
 
 
+class Home(Struct, frozen=True, array_like=True):
+    """Where a task's jobs go unless they are told otherwise."""
+
+    queue: str
+    priority: int
+
+
 class Profile(Struct, frozen=True):
     host: str
     pid: int
@@ -12,6 +19,7 @@ class Profile(Struct, frozen=True):
     tasks: list[str]
     schedules: dict[str, str] = {}  # the version of each that its code declares
     limits: dict[str, str] = {}  # by task, in words
+    homes: dict[str, Home] = {}  # by task
 
     def serves(self, queue: str, task: str) -> bool:
         return task in self.tasks and (self.queues is None or queue in self.queues)

@@ -16,9 +16,10 @@ from treadle.client.client import Client
 from treadle.client.timetable import Plan
 from treadle.codec.signature import Signature
 from treadle.engines.ops import Op
-from treadle.engines.records import Placement
+from treadle.engines.records import Placement, split_line
 from treadle.model import limits
 from treadle.model.errors import InvalidOption
+from treadle.model.workers import Home
 from treadle.policy.limits import Limit
 from treadle.policy.retries import RetryPolicy
 
@@ -44,6 +45,10 @@ class Definition(Struct, frozen=True):
     batch: Batching | None = None
     # A standing task has one job, which this keeps in the store. It takes no slot, and no grace at shutdown.
     standing: Callable[[], Op[None]] | None = None
+
+    @property
+    def home(self) -> Home:
+        return Home(split_line(self.placement.line)[0], self.placement.priority)
 
 
 class Hook(Struct, frozen=True):

@@ -237,6 +237,7 @@ class Dispatcher:
                 demand.tasks,
                 self._scheduler.announce(afresh=not self._in_step),
                 {name: words for name, task in self._tasks.items() if (words := describe_limits(task))},
+                {name: task.home for name, task in self._tasks.items()},
             )
             turn.holding, turn.profile = list(self.holdings.runs), msgspec.json.encode(profile).decode()
         return turn

@@ -8,6 +8,7 @@ from msgspec import UNSET, Struct, structs
 
 from treadle.client.client import Client
 from treadle.client.job import Job
+from treadle.codec.shapes import Mode
 from treadle.codec.signature import Signature
 from treadle.codec.values import Codec
 from treadle.engines.ops import Op, twins
@@ -33,7 +34,7 @@ _SHOWN_AS = {State.PROCESSING: "running", State.CANCELLED: "stopped", State.FAIL
 
 
 class StreamInfo(Struct, frozen=True):
-    """`state` is "waiting" for a worker, "running", "stopped", "failed" or "finished"."""
+    """`state` is "pending" until a worker takes it, "running", "stopped", "failed" or "finished"."""
 
     name: str
     state: str
@@ -96,13 +97,17 @@ class Stream:
     def cursor_at(self, position: Position) -> Any:
         return None if position.cursor is None else self.codec.decode(position.cursor)
 
+    def cursor_from(self, plain: Any) -> Any:
+        """A cursor that came as JSON, converted by the function's annotation."""
+        return None if plain is None else self._signature.conform([plain], {}, Mode.PLAIN)[0][0]
+
     def _info(self) -> Op[StreamInfo]:
         job, record = (yield from self.state.job()), (yield from self.state.record())
         position = (job and (yield from self.state.position(job.key))) or record.position
         if record.status is not Status.ACTIVE:
             state = record.status.value
         else:
-            state = _SHOWN_AS.get(job.state, "waiting") if job else "waiting"
+            state = _SHOWN_AS.get(job.state, "pending") if job else "pending"
         return StreamInfo(self.name, state, self.cursor_at(position), position.jobs)
 
     def _stop(self) -> Op[None]:

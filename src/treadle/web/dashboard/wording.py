@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
-from treadle.model.text import counted
+from treadle.model.text import counted, memory
 
 NOTHING = "\N{EN DASH}"
 _UNITS = ((86_400, "d"), (3600, "h"), (60, "min"), (1, "s"), (0.001, "ms"))
@@ -51,10 +51,6 @@ def relative(moment: datetime) -> str:
     size, unit = next(each for each in _UNITS if abs(ahead) >= each[0])
     amount = f"{int(abs(ahead) / size):,} {unit}"
     return f"in {amount}" if ahead > 0 else f"{amount} ago"
-
-
-def memory(size: int) -> str:
-    return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{size / 2**20:.0f} MiB"
 
 
 def cut(text: str, most: int = 160) -> str:

@@ -1,0 +1,78 @@
+"""A task and its arguments, as a command line writes them."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+
+from treadle.app import App
+from treadle.cli.options import parse_json, split_pairs
+from treadle.client.profiles import read_homes
+from treadle.codec.shapes import Mode
+from treadle.engines.ops import run
+from treadle.model import limits
+from treadle.model.errors import UnknownTask
+from treadle.tasks.calls import Call
+from treadle.tasks.task import Enqueuer
+
+values = click.argument("values", nargs=-1, metavar="[VALUE]... [NAME=VALUE]...")
+args = click.option("--args", metavar="JSON", help="The arguments, as an array.")
+kwargs = click.option("--kwargs", metavar="JSON", help="The keyword arguments, as an object.")
+queue = click.option("--queue", "-q", metavar="NAME", help="Another queue than the task's.")
+priority = click.option("--priority", "-p", type=int, metavar="N", help="A larger one runs first.")
+
+
+def _tasks_called(app: App, name: str) -> list[str]:
+    """The tasks that a name could mean: `resize` is short for `shop.resize`."""
+    known = app.registry.tasks
+    meant = [name] if name in known else [each for each in known if each.endswith(f".{name}")]
+    if len(meant) > 1:
+        raise UnknownTask(f"{name!r} could be {' or '.join(meant)}. Give the whole name.")
+    return meant
+
+
+def full_name(app: App, task: str | None) -> str | None:
+    """For a filter. A name that the app lacks is left as it is, since jobs outlive their tasks."""
+    return task and next(iter(_tasks_called(app, task)), task)
+
+
+def task_called(app: App, name: str) -> Enqueuer[..., Any]:
+    """An app that defines no tasks is a producer, which may name any. Workers then tell its queue and priority."""
+    known = app.registry.tasks
+    if meant := _tasks_called(app, name):
+        return app.task_named(meant[0])
+    if known:
+        hint = nearest(name, known) or f" It has: {', '.join(sorted(known))}."
+        raise UnknownTask(f"The app has no task {name!r}.{hint}")
+    task = app.task_named(name)
+    home = run(read_homes(app.client.engine)).get(name)
+    return task.using(queue=home.queue, priority=home.priority) if home else task
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    spellings = {(each if "." in name else each.rpartition(".")[2]): each for each in known}
+    return "".join(
+        f" Did you mean {spellings[near]}?" for near in difflib.get_close_matches(name, spellings, 1)
+    )
+
+
+def prepare(
+    task: Enqueuer[..., Any], values: Sequence[str], args: str | None, kwargs: str | None
+) -> Call[Any]:
+    if args is None and kwargs is None:
+        named = [value for value in values if "=" in value and value.partition("=")[0].isidentifier()]
+        positional = [value for value in values if value not in named]
+        return task.converting(Mode.TEXT).prepare(*positional, **split_pairs("An argument", named))
+    if values:
+        raise click.UsageError("Give the arguments as words, or with --args and --kwargs, not both.")
+    return task.converting(Mode.PLAIN).prepare(
+        *_parsed("--args", args, list), **_parsed("--kwargs", kwargs, dict)
+    )
+
+
+def _parsed(option: str, text: str | None, kind: type[Any]) -> Any:
+    value = kind() if text is None else parse_json(option, text)
+    if type(value) is not kind:
+        raise limits.refuse(option, f"a JSON {'array' if kind is list else 'object'}", text)
+    return value
