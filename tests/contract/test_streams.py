@@ -110,7 +110,7 @@ def test_a_source_that_returns_because_it_is_stopped_is_not_finished(app, echo, 
 
     with app.worker():
         eventually(lambda: ran)
-    assert feed.info().state == "waiting"
+    assert feed.info().state == "pending"
 
 
 def test_items_in_hand_are_stored_even_with_no_grace(app, stream, echo):
@@ -217,7 +217,7 @@ def test_a_burst_leaves_a_stream_that_gives_nothing(app, stream, echo, monkeypat
         yield WAIT
 
     eventually(lambda: drain(app, queues=["default"]) or feed.info().jobs >= 2)
-    assert feed.info().state == "waiting" and feed.info().jobs == app.jobs(task="echo").total
+    assert feed.info().state == "pending" and feed.info().jobs == app.jobs(task="echo").total
 
 
 def test_fail_ends_it_until_its_job_is_retried(app, stream, echo, ran):
