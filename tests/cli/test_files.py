@@ -2,17 +2,25 @@
 
 import csv
 import io
+import os
+import signal
 import sys
 import tracemalloc
+from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
+from typing import NamedTuple
 
+import attrs
+import msgspec
+import pydantic
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import treadle
-from treadle.ingest.files import Layout, read_calls
+from treadle.ingest.files import Layout, Spool, read_calls
+from treadle.model.errors import UnreadableFile
 
 CLEAN = 'code,amount,due,count\n007,1234.50,2030-01-31,2\n"Zoë, ""Z""",-3,,\n'
 JOBS = [("007", Decimal("1234.50"), date(2030, 1, 31), 2), ('Zoë, "Z"', Decimal(-3))]
@@ -154,3 +162,107 @@ def test_whatever_the_csv_module_writes_arrives(rows, delimiter):
     csv.writer(file := io.StringIO(), delimiter=delimiter).writerows([("text", "number", "flag"), *rows])
     calls = read_calls(io.BytesIO(file.getvalue().encode()), "rows.csv", task, Layout(), {})
     assert [call.body for call in calls] == [task.prepare(*row).body for row in rows]
+
+
+@dataclass
+class AsDataclass:
+    code: str
+    amount: Decimal
+    due: date | None = None
+    tags: list[str] = field(default_factory=list)
+
+
+@attrs.define
+class AsAttrs:
+    code: str
+    amount: Decimal
+    due: date | None = None
+    tags: list[str] = attrs.Factory(list)
+
+
+class AsStruct(msgspec.Struct):
+    code: str
+    amount: Decimal
+    due: date | None = None
+    tags: list[str] = []
+
+
+class AsPydantic(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(validate_by_name=True)
+
+    code: str
+    amount: Decimal = pydantic.Field(alias="sum")
+    due: date | None = None
+    tags: list[str] = []
+
+
+class AsTuple(NamedTuple):
+    code: str
+    amount: Decimal
+    due: date | None = None
+    tags: list[str] = []  # noqa: RUF012
+
+
+def arguments(task, name, text, **constants):
+    calls = read_calls(io.BytesIO(text.encode()), name, task, Layout(), constants)
+    return [task.signature.read(call.body)[0] for call in calls]
+
+
+@pytest.mark.parametrize("model", [AsDataclass, AsAttrs, AsStruct, AsPydantic, AsTuple])
+@pytest.mark.parametrize("batched", [False, True])
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", 'Bills\nCode;Amount;Due;Tags\n007;1.234,50;2030-01-31;["a"]\n012;3;;\n'),
+        (
+            "a.jsonl",
+            '{"Code":"007","amount":1234.50,"due":"2030-01-31","tags":["a"]}\n{"bill":{"code":"012","amount":3}}',
+        ),
+    ],
+)
+def test_columns_fill_the_fields_of_a_tasks_one_model(model, batched, name, text):
+    def one(bill: model): ...
+    def many(bill: list[model]): ...
+
+    app = treadle.App("memory://")
+    task = app.batch_task(many) if batched else app.task(one)
+    found = arguments(task, name, text)
+    assert found == [
+        [model(code="007", amount=Decimal("1234.50"), due=date(2030, 1, 31), tags=["a"])],
+        [model(code="012", amount=Decimal(3))],
+    ]
+    assert str(found[0][0].amount) == "1234.50"
+    assert arguments(task, "a.jsonl", '[{"code":"012","amount":3}]') == found[1:]
+
+
+def test_fields_go_beside_other_parameters_and_constants():
+    @treadle.App("memory://").task
+    def send(shop: int, bill: AsDataclass): ...
+
+    assert arguments(send, "a.csv", "code,shop\nx,7\n", amount="2") == [[7, AsDataclass("x", Decimal(2))]]
+    assert arguments(send, "a.jsonl", '[7, {"code":"x","amount":2}]') == [[7, AsDataclass("x", Decimal(2))]]
+    for name, text, fault in [
+        ("a.csv", "code,shop\n", "line 1: the header has no column for amount"),
+        ("a.csv", "code,shop,amount\nx,7,\n", r"line 2, column 3 \(amount\): the cell is empty"),
+        ("a.csv", "code,shop,amont\n", "2 faults"),
+        ("a.jsonl", '{"shop":7,"code":"x"}', "needs the field 'amount'"),
+        ("a.jsonl", '{"shop":7,"code":"x","bill":{}}', "bill is given both whole and by its fields"),
+    ]:
+        with pytest.raises(UnreadableFile, match=fault):
+            arguments(send, name, text)
+
+
+def test_ctrl_c_leaves_an_exact_count_to_go_on_from(monkeypatch):
+    app = treadle.App("memory://")
+    insert = app.client.engine.insert
+
+    def interrupted(*values):
+        inserted = yield from insert(*values)
+        os.kill(os.getpid(), signal.SIGINT)
+        return inserted
+
+    monkeypatch.setattr(app.client.engine, "insert", interrupted)
+    with Spool(app.client) as spool, pytest.raises(KeyboardInterrupt):
+        list(spool.fill(map(app.task_named("t").prepare, range(2500))))
+        list(spool.store())
+    assert spool.stored == app.jobs().total == 1000

@@ -26,6 +26,7 @@ class Model:
     """One class. It is stored under its own name, with no module, so that it can move between modules."""
 
     fields: Collection[str] = ()
+    required: Collection[str] = ()
     checks_itself = False
 
     def __init__(self, cls: type[Any]) -> None:
@@ -72,7 +73,7 @@ class RecordModel(Model):
         accepted = inspect.signature(cls).parameters
         self._parameters = {field: name for field, name in parameters.items() if name in accepted}
         needed = {name for name, parameter in accepted.items() if parameter.default is parameter.empty}
-        self._required = [field for field, name in parameters.items() if name in needed]
+        self.required = [field for field, name in parameters.items() if name in needed]
         self._unstored = needed - set(parameters.values()) - {"args", "kwargs"}
         self._may_mutate = (
             hasattr(cls, "__post_init__")
@@ -98,12 +99,12 @@ class RecordModel(Model):
         return name == "_attrs_cached_hash" or isinstance(getattr(self.cls, name, None), cached_property)
 
     def parse(self, plain: Any) -> Any:
-        self.check_fields(plain, self._required, self.fields)
+        self.check_fields(plain, self.required, self.fields)
         return self.cls(**{name: plain[field] for field, name in self._parameters.items() if field in plain})
 
     def rebuild(self, content: Any, attributes: dict[str, Any] | None = None) -> Any:
         """The constructor has seen these fields once, so whatever it does to them now is undone."""
-        self.check_fields(content, self._required, self.fields)
+        self.check_fields(content, self.required, self.fields)
         value, given = self._construct(content)
         for field, sent in content.items():
             found = getattr(value, field, ...)
@@ -154,7 +155,7 @@ class PydanticModel(Model):
     def __init__(self, cls: type[Any]) -> None:
         super().__init__(cls)
         self.fields = cls.model_fields.keys()
-        self._required = [name for name, field in cls.model_fields.items() if field.is_required()]
+        self.required = [name for name, field in cls.model_fields.items() if field.is_required()]
         self._open = cls.model_config.get("extra") == "allow"
 
     def parts(self, value: Any, store: Store) -> list[Any]:
@@ -184,7 +185,7 @@ class PydanticModel(Model):
         """As unpickling does, since validators and model_post_init have already had their say."""
         if isinstance(content, str):
             return self.cls.model_validate_json(content)
-        self.check_fields(content, self._required, content if self._open else self.fields)
+        self.check_fields(content, self.required, content if self._open else self.fields)
         fields = {name: content[name] for name in self.fields if name in content}
         if len(fields) < len(self.fields) or self.cls.__private_attributes__.keys() - (private or ()):
             fresh = self.cls.model_construct(**deepcopy(content))  # for what the class has gained since

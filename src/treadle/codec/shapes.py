@@ -82,13 +82,14 @@ def resolve(hint: Any, names: dict[str, Any]) -> Any:
         return Any
 
 
-def _field_hints(cls: type[Any], arguments: tuple[Any, ...]) -> dict[str, Any]:
+def field_hints(cls: type[Any], arguments: tuple[Any, ...]) -> dict[str, Any]:
     hints: dict[str, Any] = {}
     for base in reversed(cls.__mro__):
         nested = {name: inner for name, inner in vars(base).items() if isinstance(inner, type)}
         names = nested | getattr(sys.modules.get(base.__module__), "__dict__", {}) | {cls.__name__: cls}
         hints |= {field: resolve(hint, names) for field, hint in getattr(base, "__annotations__", {}).items()}
-    return {field: _specialised(hint, cls, arguments) for field, hint in hints.items()}
+    pydantic_hints = {name: field.annotation for name, field in getattr(cls, "model_fields", {}).items()}
+    return {field: _specialised(hint, cls, arguments) for field, hint in hints.items()} | pydantic_hints
 
 
 def _specialised(hint: Any, generic: Any, arguments: tuple[Any, ...]) -> Any:
@@ -165,7 +166,7 @@ class Shapes:
         return Shape(fit)
 
     def _typed_dict(self, cls: Any, arguments: tuple[Any, ...]) -> Shape:
-        hints = _field_hints(cls, arguments)
+        hints = field_hints(cls, arguments)
         fields = {field: self.of(hint) for field, hint in hints.items()}
         # __required_keys__ misses these marks where annotations are postponed.
         marks = {typing.Required: True, typing.NotRequired: False}
@@ -188,8 +189,7 @@ class Shapes:
         while self.models.setdefault(model.name, model).cls is not model.cls:
             model.name += "'"
         cls = model.cls
-        pydantic_fields = getattr(cls, "model_fields", {}).items()
-        hints = _field_hints(cls, arguments) | {name: field.annotation for name, field in pydantic_fields}
+        hints = field_hints(cls, arguments)
         fields = {name: self.of(hints.get(name, Any)) for name in model.fields}
         checked = {} if model.checks_itself else fields
 

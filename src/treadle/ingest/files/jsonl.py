@@ -20,7 +20,7 @@ def calls_in_json_lines(
     lines: Iterable[str], parameters: Parameters, layout: Layout, faults: Faults
 ) -> Iterator[Call[Any]]:
     prepare, decode = parameters.task.converting(Mode.PLAIN).prepare, msgspec.json.Decoder().decode
-    decimals = {name for name in parameters.named if parameters.hint(name) in (Decimal, Decimal | None)}
+    decimals = {name for name in parameters.named if parameters.slot(name).hint in (Decimal, Decimal | None)}
     for number, line in enumerate(lines, 1):
         if line.isspace() or not line:
             continue
@@ -40,8 +40,9 @@ def calls_in_json_lines(
                         named[name] = (
                             _exactly(line)[key] if name in decimals and type(item) is float else item
                         )
-                key, (args, keywords) = None, parameters.arranged(named)
-            elif type(value) is list and value and all(_is_row(item, parameters) for item in value):
+                key = None
+                args, keywords = parameters.arranged(named)
+            elif type(value) is list and _are_rows(value, parameters):
                 raise InvalidArguments("this is an array of rows. Put each on a line of its own: jq -c '.[]'")
             else:
                 args, keywords = value if type(value) is list else [value], parameters.constants
@@ -50,5 +51,7 @@ def calls_in_json_lines(
             faults.add(number, key and repr(key), error)
 
 
-def _is_row(value: object, parameters: Parameters) -> bool:
-    return type(value) is dict and bool(value) and all(map(parameters.match, value))
+def _are_rows(values: list[Any], parameters: Parameters) -> bool:
+    """One object alone may be a model, given as the only argument."""
+    rows = (type(each) is dict and each and all(map(parameters.match, each)) for each in values)
+    return len(values) > bool(parameters.whole) and all(rows)

@@ -1,52 +1,100 @@
-"""A task's parameters, as a file's columns or keys name them."""
+"""A task's parameters, and the fields of its one model, as a file's columns or keys name them."""
 
 import difflib
 import re
+import typing
 from collections.abc import Collection, Mapping
 from functools import lru_cache
 from inspect import Parameter
-from typing import Any
+from typing import Any, NamedTuple
 
-from treadle.codec.shapes import Mode, Shapes
+from treadle.codec.models import model_of
+from treadle.codec.shapes import Mode, Shapes, field_hints
 from treadle.model.errors import InvalidArguments
 from treadle.tasks.task import Enqueuer
+
+
+class Slot(NamedTuple):
+    """What a column can fill. A field has the `key` under which its model takes it."""
+
+    hint: Any
+    required: bool
+    key: str | None = None
 
 
 def _folded(name: str) -> str:
     return re.sub(r"[\s_-]+", "", name).casefold()
 
 
+def _fields_of(hint: Any) -> dict[str, Slot]:
+    cls = typing.get_origin(hint) or hint
+    if not (isinstance(cls, type) and (model := model_of(cls))):
+        return {}
+    hints, described = field_hints(cls, typing.get_args(hint)), getattr(cls, "model_fields", {})
+    aliases = {
+        name: each.validation_alias for name, each in described.items() if type(each.validation_alias) is str
+    }
+    return {
+        name: Slot(hints.get(name, Any), name in model.required, aliases.get(name, name))
+        for name in model.fields
+    }
+
+
 class Parameters:
-    """`named` are those that a file can fill: all but the constants, which every row gets."""
+    """`named` are those that a file can fill: all but the constants, which every row gets.
+
+    `whole` is the parameter that its model's fields can fill, if there is just one.
+    """
 
     def __init__(self, task: Enqueuer[..., Any], constants: Mapping[str, str]) -> None:
         self.task = task.converting(Mode.EXACT)
-        every = task.signature.python.parameters.values()
-        declared = {
-            each.name: each for each in every if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
+        every, hint = task.signature.python.parameters.values(), task.signature.hint
+        declared = [each for each in every if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
+        self.rest = next(
+            (Slot(hint(each.name), True) for each in every if each.kind is each.VAR_KEYWORD), None
+        )
+        self._positional = [each for each in declared if each.kind is not each.KEYWORD_ONLY]
+        self._own = {each.name: Slot(hint(each.name), each.default is Parameter.empty) for each in declared}
+        models = [name for name, slot in self._own.items() if name not in constants and _fields_of(slot.hint)]
+        self.whole = models[0] if len(models) == 1 and not self.rest else ""
+        self._model = Shapes().of(hint(self.whole) if self.whole else Any)
+        fields = _fields_of(hint(self.whole)) if self.whole else {}
+        self._fields = {
+            name: slot for name, slot in fields.items() if name == self.whole or name not in self._own
         }
-        self.rest = next((each.name for each in every if each.kind is each.VAR_KEYWORD), None)
-        self.positional = [each for each in declared.values() if each.kind is not each.KEYWORD_ONLY]
-        self.named = {name: each for name, each in declared.items() if name not in constants}
-        self.required = [name for name, each in self.named.items() if each.default is Parameter.empty]
-        self._declared = declared.keys()
-        if not self.rest and (unknown := constants.keys() - declared):
+        self._slots = self._own | self._fields
+        self.named = [name for name in self._slots if name not in constants]
+        if not self.rest and (unknown := constants.keys() - self._slots):
             raise InvalidArguments(f"{task.name} has no parameter {min(unknown)!r}.")
         self.constants = {
-            name: Shapes().of(self.hint(name)).conform(text, Mode.TEXT, name)
+            name: Shapes().of(self.slot(name).hint).conform(text, Mode.TEXT, name)
             for name, text in constants.items()
         }
+        self._aliases = {slot.key: name for name, slot in self._fields.items() if slot.key}
         self.match = lru_cache(1024)(self._match)
 
-    def hint(self, name: str) -> Any:
-        return self.task.signature.hint(name if name in self._declared else self.rest or name)
+    def slot(self, name: str) -> Slot:
+        return self._slots.get(name, self.rest or Slot(Any, True))
+
+    def missing(self, columns: Collection[str]) -> list[str]:
+        given = {*columns, *self.constants}
+        slots = self._own
+        if self._is_by_fields(given):
+            slots = {name: slot for name, slot in slots.items() if name != self.whole} | self._fields
+        return [name for name, slot in slots.items() if slot.required and name not in given]
+
+    def _is_by_fields(self, given: Collection[str]) -> bool:
+        if any(name in self._fields for name in given):
+            return True
+        return bool(self.whole) and self.whole not in given and self._own[self.whole].required
 
     def _match(self, heading: str) -> str | None:
-        """The parameter that a heading names, whatever its case, padding, spaces and hyphens."""
-        if heading.strip() in self._declared:
-            return heading.strip()
-        alike = [name for name in self._declared if _folded(name) == _folded(heading)]
-        return alike[0] if len(alike) == 1 else None
+        """The parameter or field that a heading names, whatever its case, padding, spaces and hyphens."""
+        names = self._aliases | {name: name for name in self._slots}
+        if heading.strip() in names:
+            return names[heading.strip()]
+        alike = {name for spelling, name in names.items() if _folded(spelling) == _folded(heading)}
+        return alike.pop() if len(alike) == 1 else None
 
     def claim(self, heading: str, taken: Collection[str], ignore_extra: bool) -> str | None:
         """The name to pass a column under, or None to leave it out."""
@@ -64,7 +112,14 @@ class Parameters:
     def arranged(self, values: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """Positional as far as they go, which is the quickest form to store and to run."""
         keywords, args = values | self.constants, []
-        for parameter in self.positional:
+        if self.whole and self._is_by_fields(keywords):
+            content = {
+                slot.key: keywords.pop(name) for name, slot in self._fields.items() if name in keywords
+            }
+            if self.whole in keywords:
+                raise InvalidArguments(f"{self.whole} is given both whole and by its fields")
+            keywords[self.whole] = self._model.conform(content, Mode.PLAIN, self.whole)
+        for parameter in self._positional:
             if parameter.name in keywords:
                 args.append(keywords.pop(parameter.name))
             elif parameter.kind is not Parameter.POSITIONAL_ONLY or parameter.default is Parameter.empty:

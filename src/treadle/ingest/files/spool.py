@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from operator import attrgetter
 from typing import Any, Self
@@ -41,11 +42,17 @@ class Spool:
         self._file.seek(0)
 
     def store(self) -> Iterator[int]:
-        while size := int.from_bytes(self._file.read(_SIZE_BYTES)):
-            groups = msgpack.decode(self._file.read(size), type=list[Group])
-            ops.run(send_groups(self._client, groups))
-            self.stored += _jobs_in(groups)
-            yield self.stored
+        with ThreadPoolExecutor(1) as thread:  # where Ctrl-C cannot come between a write and its count
+            thread.submit(int).result()  # one that is interrupted as it starts is not waited for
+            while size := int.from_bytes(self._file.read(_SIZE_BYTES)):
+                yield thread.submit(
+                    self._send, msgpack.decode(self._file.read(size), type=list[Group])
+                ).result()
+
+    def _send(self, groups: list[Group]) -> int:
+        ops.run(send_groups(self._client, groups))
+        self.stored += _jobs_in(groups)
+        return self.stored
 
 
 def _jobs_in(groups: list[Group]) -> int:

@@ -54,8 +54,8 @@ def calls_in_table(
                 sound = False
                 faults.add(line, header.label(place), error)
         if sound:
-            args, keywords = parameters.arranged(values)
             try:
+                args, keywords = parameters.arranged(values)
                 yield prepare(*args, **keywords)
             except (InvalidArguments, UnstorableValue) as error:
                 faults.add(line, None, error)
@@ -89,11 +89,11 @@ def _columns(
     for place, heading in enumerate(each.strip(' "') for each in header.headings):
         try:
             if heading.strip() and (name := parameters.claim(heading, columns, layout.ignore_extra)):
-                optional = name in parameters.named and name not in parameters.required
-                columns[name] = _Column(place, name, cells.converter(parameters.hint(name), optional))
+                slot = parameters.slot(name)
+                columns[name] = _Column(place, name, cells.converter(slot.hint, not slot.required))
         except InvalidArguments as error:
             faults.add(header.line, header.label(place), error)
-    if missing := [name for name in parameters.required if name not in columns]:
+    if missing := parameters.missing(columns):
         faults.add(header.line, None, f"the header has no column for {', '.join(missing)}")
     faults.raise_any()
     return list(columns.values())
