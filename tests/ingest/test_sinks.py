@@ -207,3 +207,26 @@ def test_no_odd_job_stops_a_sweep(app, database):
     sweep = app.schedules.run_now("treadle.archive")
     drain(app)
     assert sweep.info().error is None and archive.jobs.count_documents({}) == 3
+
+
+def test_an_old_state_of_a_job_never_replaces_a_later_one(app, database):
+    archive = MongoArchive(app, database, every=3600)
+    job = app.task(name="flaky", retries=0)(lambda: 1 / (treadle.current_job().attempt - 1)).enqueue()
+    drain(app)
+    with outage(archive.jobs):
+        app.schedules.run_now("treadle.archive")
+        drain(app)
+    job.retry()
+    drain(app)
+    app.schedules.run_now("treadle.archive")
+    drain(app)
+    advance(app, 60)
+    drain(app)
+    assert [each["state"] for each in archive.jobs.find()] == ["completed"]
+
+
+def test_items_whose_key_is_none_do_not_replace_each_other(database):
+    MongoSink(database.rows).write([{"_id": None, "n": 1}, {"_id": None, "n": 2}])
+    assert database.rows.count_documents({}) == 2
+    with pytest.raises(treadle.InvalidArguments, match="lacks the sink's key"):
+        MongoSink(database.rows, key="sku").write([{"sku": None}])

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from msgspec import DecodeError, Struct, json
 
+from treadle.ingest.folders import sync_folder
 from treadle.model.errors import MoveFailed, TreadleError
 from treadle.moving.crates import Counts, Crate
 
@@ -58,6 +59,7 @@ def write(path: Path, namespace: str, crates: Iterable[Crate]) -> Counts:
             raw.flush()
             os.fsync(raw.fileno())
         draft.replace(path)
+        sync_folder(path.parent)
     return counts
 
 

@@ -16,6 +16,7 @@ from typing import NamedTuple, Self
 import msgspec
 
 from treadle.ingest.download.ranges import Span, Version, split
+from treadle.ingest.folders import sync_folder
 from treadle.model.errors import ChecksumMismatch, DownloadFailed
 from treadle.model.limits import one_of, refuse
 
@@ -179,7 +180,7 @@ class PartialFile:
         self._journal = None
         with contextlib.suppress(FileNotFoundError):
             self._journal_path.unlink()
-            self._sync_folder()
+            sync_folder(self.target.parent)
 
     def _verify(self) -> None:
         if self._checksum is None:
@@ -199,11 +200,4 @@ class PartialFile:
         os.fsync(self._fd)
         self._drop_journal()
         self._part.replace(self.target)
-        self._sync_folder()
-
-    def _sync_folder(self) -> None:
-        folder = os.open(self.target.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        sync_folder(self.target.parent)

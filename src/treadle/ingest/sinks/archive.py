@@ -30,6 +30,7 @@ from treadle.model.errors import WorkerNotFound
 from treadle.model.fleet import LogLine
 from treadle.model.jobs import State
 from treadle.model.limits import Duration
+from treadle.policy.limits import Limit
 from treadle.tasks.context import current_job
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ _NAME = "treadle.archive"
 _OVERLAP = 5  # seconds that each sweep goes over again, for reports that were on their way
 _FETCHED_AT_ONCE = 25  # each may hold 32 MiB
 _FIRST = 2**53
+_IN_ORDER = Limit(ordered=True)  # or a write that waited out an outage would undo a later one
 _MAX_FIELD = 3 * 2**20
 _USERS_FIELDS: Document = {"args": (), "kwargs": {}, "headers": {}, "result": None, "progress": None}
 _decode_log = msgspec.json.Decoder(LogLine).decode_lines
@@ -63,7 +65,7 @@ class MongoArchive:
         self.jobs, self.logs, self.workers = database["jobs"], database["logs"], database["workers"]
         self._app = app
         self._database = database
-        self._writer = app.task(name=f"{_NAME}.write", queue=queue)(self._write)
+        self._writer = app.task(name=f"{_NAME}.write", queue=queue, lane_limit=_IN_ORDER)(self._write)
         self.sweep = app.task(name=f"{_NAME}.sweep", queue=queue, priority=_FIRST, retries=0)(self._sweep)
         app.registry.keep_after = 0  # so only workers that have swept prune, and only as far as they swept
         app.every(every, self.sweep.prepare(), name=_NAME)
@@ -134,14 +136,14 @@ class MongoArchive:
         return document | {"_id": hashlib.blake2b(msgpack.encode(document), digest_size=16).hexdigest()}
 
     def _stage(self, collection: str, documents: Iterable[Document]) -> None:
-        chunk = bytearray()
+        chunk, writer = bytearray(), self._writer.using(lane=collection)
         for document in documents:
             chunk += bson.encode(document)
             if len(chunk) >= MAX_BATCH_BYTES:
-                self._writer.enqueue(collection, bytes(chunk))
+                writer.enqueue(collection, bytes(chunk))
                 chunk.clear()
         if chunk:
-            self._writer.enqueue(collection, bytes(chunk))
+            writer.enqueue(collection, bytes(chunk))
 
 
 def _is_users(record: Record) -> bool:

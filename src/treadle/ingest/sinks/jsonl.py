@@ -9,6 +9,7 @@ from typing import Any
 
 from treadle.codec.jsonable import jsonable
 from treadle.engines.ops import Blocking, Op, twins
+from treadle.ingest.folders import sync_folder
 from treadle.ingest.sinks.outage import postponed
 
 
@@ -39,6 +40,8 @@ class JsonLinesSink:
                 while lines:
                     lines = lines[file.write(lines) :]
                 os.fsync(file.fileno())
+                if not size:
+                    sync_folder(self.path.parent)
             except OSError:
                 file.truncate(size)
                 raise

@@ -32,16 +32,19 @@ class MongoSink:
         """Upsert a document for each item. `ids` is needed where the items are not the batch's, one for one."""
         documents = [_document(item) for item in items]
         if self._key != "_id":
-            if any(self._key not in each for each in documents):
+            if any(each.get(self._key) is None for each in documents):
                 raise InvalidArguments(f"An item lacks the sink's key, {self._key!r}.")
             documents = [each | {"_id": each[self._key]} for each in documents]
-        elif not all("_id" in each for each in documents):
+        elif any(each.get("_id") is None for each in documents):
             ids = _item_ids(len(documents)) if ids is None else ids
             if len(ids) != len(documents):
                 raise InvalidArguments(
                     f"There are {len(documents)} items and {len(ids)} ids. Pass ids=, or give the sink a key=."
                 )
-            documents = [{"_id": item_id} | each for item_id, each in zip(ids, documents, strict=True)]
+            documents = [
+                each | {"_id": id} if each.get("_id") is None else each
+                for id, each in zip(ids, documents, strict=True)
+            ]
         yield Blocking(copy_context().run, upsert, self.collection, documents)
 
     write, awrite = twins(_write)
