@@ -15,6 +15,7 @@ import trustme
 import treadle
 from benchmarks.harness import redis_server, running
 from tests.support import drain
+from treadle.moving import migrate
 
 
 @pytest.fixture(scope="module")
@@ -127,6 +128,18 @@ def test_a_pipe_is_what_rpipe_writes(app, client, text, written):
     assert client.smembers("pipe:g:1.5:state:collector:x") == {f'{{"type":"","more":{written}}}'.encode()}
     client.sadd("pipe:g:theirs:state:done:x", "m")
     assert (pipe.ids(), pipe.counts()["done"]) == (["1.5", "theirs"], 1)
+
+
+def test_half_of_a_character_is_escaped_as_rpipe_does(app):
+    action = {"type": "é\ud83d", "payload": {"\udc00\n": ["\ud83d\ude00", 1.0]}}
+    app.pipe("g").register_messages([{"receiver": {"name": "r", "id": 1}, "action": action}])
+    assert app.pipe("g").members(1) == [r'{"type":"é\ud83d","payload":{"\udc00\n":["😀",1]}}']
+
+
+def test_a_pipe_that_only_rpipe_fills_is_known_once_it_is_processed(app, client):
+    client.sadd("g:1:state:collector", "m")
+    app.pipe("g").process(app.task_named("work"))
+    assert migrate(app, treadle.App("memory://"))["pipe members"] == 1
 
 
 def free_port():

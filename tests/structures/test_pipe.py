@@ -49,15 +49,23 @@ def test_messages_are_collected_by_id(pipe):
 def test_one_bad_message_stops_them_all(pipe):
     loop = {}
     loop["self"] = loop
-    payloads = (None, [], {"x": float("nan")}, {1: 2}, {"x": date.min}, {"x": b""}, {"x": "\ud800"}, loop)
+    payloads = (None, [], {"x": float("nan")}, {1: 2}, {"x": date.min}, {"x": b""}, loop)
     for bad in (
         *(None, {}, {"receiver": {"id": 1}, "action": {"type": "t"}}, message(1, 5)),
-        *(message(id) for id in (None, True, [], float("nan"), "a\n")),
+        *(message(id) for id in (None, True, [], float("nan"), "a\0", "\ud800")),
         *(message(1, payload=payload) for payload in payloads),
     ):
         with pytest.raises(treadle.InvalidMessage, match="index 1"):
             pipe.register_messages([message(1), bad])
     assert pipe.ids() == []
+
+
+@pytest.mark.parametrize("id", ["a\nb", "a\u200db", "\xa0"])
+def test_any_id_that_rpipe_takes_is_processed(app, pipe, id):
+    pipe.register_messages([message(id)])
+    pipe.process(app.task(name="work")(lambda id, members: None))
+    app.worker().run(burst=True)
+    assert pipe.ids("done") == [id] and len(pipe.members(id, "done")) == 1
 
 
 def test_moves(pipe):

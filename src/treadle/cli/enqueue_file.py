@@ -9,7 +9,7 @@ from treadle.app import App
 from treadle.cli import output, screen
 from treadle.ingest.files import Layout, Spool, read_calls
 from treadle.model import limits
-from treadle.model.errors import UnreadableFile
+from treadle.model.errors import OutcomeUnknown, UnreadableFile
 from treadle.model.text import counted
 from treadle.tasks.task import Enqueuer
 
@@ -36,10 +36,11 @@ def enqueue_file(
         try:
             for jobs in spool.store():
                 bars.update(storing, completed=jobs, detail=f"{jobs:,} jobs")
-        except BaseException:
+        except BaseException as error:
             output.note(
-                f"Stopped after {counted(spool.stored, 'job')}. To go on, add --skip {skip + spool.stored}; "
-                "the chunk of up to 1,000 that was on its way may then be enqueued twice."
+                f"Stopped after {counted(spool.stored, 'job')}. To go on, add --skip {skip + spool.stored}."
             )
+            if isinstance(error, OutcomeUnknown):
+                output.note("The chunk of up to 1,000 that was on its way may then be enqueued twice.")
             raise
     return spool.stored

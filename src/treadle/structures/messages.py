@@ -4,6 +4,7 @@ import math
 import re
 import reprlib
 from decimal import Decimal
+from json import dumps
 from typing import Any
 
 from msgspec import Raw, json
@@ -36,10 +37,13 @@ def read_message(message: Any) -> tuple[str | float, bytes]:
     if "payload" in action and not isinstance(action["payload"], dict):
         raise _invalid("action.payload", "a dict, or left out", action["payload"])
     try:
-        member = _encode(_as_javascript(action, limits.MAX_DEPTH))
+        try:
+            member = _encode(prepared := _as_javascript(action, limits.MAX_DEPTH))
+        except UnicodeEncodeError:
+            member = _with_surrogates(prepared)
     except InvalidMessage:
         raise
-    except ValueError as error:  # a lone surrogate, or an int of thousands of digits
+    except ValueError as error:  # an int of thousands of digits
         raise InvalidMessage(f"its action cannot be written as JSON ({error}).") from None
     if len(member) > limits.MAX_VALUE_BYTES:
         raise InvalidMessage("its action is over the limit of 16 MiB.")
@@ -74,6 +78,18 @@ def _as_javascript(value: Any, depth: int) -> Any:
     if not depth:
         raise InvalidMessage(f"its action is nested over {limits.MAX_DEPTH} levels deep, or contains itself.")
     raise _invalid("each value in its action", "one that JSON has", value)
+
+
+def _with_surrogates(value: Any) -> bytes:
+    """JavaScript's text is UTF-16, so two halves that meet are one character. A lone half is escaped."""
+    if isinstance(value, dict):
+        return b"{%b}" % b",".join(b":".join(map(_with_surrogates, pair)) for pair in value.items())
+    if isinstance(value, list):
+        return b"[%b]" % b",".join(map(_with_surrogates, value))
+    if isinstance(value, str):
+        joined = value.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")
+        return dumps(joined, ensure_ascii=False).encode(errors="backslashreplace")
+    return _encode(value)
 
 
 def _rank(key: str) -> int:

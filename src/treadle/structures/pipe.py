@@ -100,11 +100,14 @@ class Pipe:
         if isinstance(messages, str | Mapping) or not isinstance(messages, Iterable):
             raise limits.refuse("messages", "a list of messages", messages)
         by_id: defaultdict[str, list[bytes]] = defaultdict(list)
+        by_given_id: dict[tuple[Id, type], list[bytes]] = {}  # 1e21 equals an int that is spelt otherwise
         size = 0
         for index, message in enumerate(messages):
             try:
                 id, member = read_message(message)
-                by_id[id if type(id) is str and id in by_id else id_text(id)].append(member)
+                if (collected := by_given_id.get(given := (id, type(id)))) is None:
+                    collected = by_given_id[given] = by_id[id_text(id)]
+                collected.append(member)
             except (InvalidMessage, InvalidOption) as error:
                 raise InvalidMessage(
                     f"Invalid message at index {index}: {error} Nothing was registered."
@@ -182,6 +185,8 @@ class Pipe:
         """
         jobs = PipeJobs(self._client, self.settings)
         ids = (yield from self._ids(self.collector)) if id is None else [id_text(id)]
+        if ids:  # RPipe may be its only writer, and a move must find its claims
+            yield from self._pipes.add(self._ref, {})
         return (yield from jobs.start(task, ids))
 
     def _keys(self) -> Op[dict[str, PipeKey]]:

@@ -1,6 +1,7 @@
 """A pipe's settings, and the keys that follow from them: `[prefix:]name:id:state:state[:postfix]`."""
 
 import math
+import re
 from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
@@ -17,6 +18,7 @@ Id: TypeAlias = str | float
 COLLECTOR, DONE, FAILED = "collector", "done", "failed"
 DEFAULT_STATES = ("processing", DONE, FAILED)
 _MARK = ":state:"
+_UNFIT_FOR_A_KEY = re.compile(r"[\0\ud800-\udfff]")
 
 
 class PipeKey(NamedTuple):
@@ -87,7 +89,9 @@ def id_text(id: Id) -> str:
         return number_text(float(id))
     if isinstance(id, int) and not isinstance(id, bool) and id.bit_length() < 3 * limits.MAX_NAME_BYTES:
         return str(int(id))
-    return "" if id == "" else limits.name("An id", id)
+    if not isinstance(id, str) or _UNFIT_FOR_A_KEY.search(id) or len(id.encode()) > limits.MAX_NAME_BYTES:
+        raise limits.refuse("An id", "a number, or up to 1 KiB of text with no NUL or lone surrogate", id)
+    return str.__str__(id)
 
 
 def _state_name(state: str) -> str:

@@ -23,7 +23,7 @@ class SQLitePipes:
         yield self._statements.call("forget_pipe", pipe.identity)
 
     def add(self, pipe: PipeRef, members: Mapping[str, Sequence[bytes]]) -> Op[int]:
-        sets = as_json({key: to_hex(each) for key, each in members.items()})
+        sets = as_json({key: to_hex(members[key]) for key in sorted(members)})  # so each page is written once
         added: int = yield self._statements.call(
             "add_members", pipe.identity, pipe.settings, sets, answer=["counted"]
         )
