@@ -2,6 +2,7 @@
 
 import http.client
 import json
+from contextlib import contextmanager
 
 import psutil
 
@@ -57,6 +58,18 @@ class Site:
         """One with no supervisor."""
         code = f"from tests.faults.jobs import app; app.worker(None, {concurrency}, {lease}, {grace}).run()"
         return self.python("-c", code, **options)
+
+    @contextmanager
+    def paused(self, machine):
+        """It tries again if the pause came in the middle of a write, and so holds SQLite's lock."""
+        while True:
+            with machine.paused():
+                try:
+                    self.connect(f"{self.url}?timeout=0.5").queue("other").resume()
+                except treadle.StoreUnavailable:
+                    continue
+                yield
+                return
 
     def enqueue(self, task, *args, **options):
         return self.app.task_named(task).using(**options).enqueue(*args)

@@ -8,7 +8,6 @@ import time
 
 import pytest
 
-import treadle
 from tests.faults.sites import LEASE, PATIENCE, is_gone, outcomes
 from tests.support import eventually
 
@@ -67,16 +66,10 @@ def test_a_worker_that_wakes_after_its_lease_is_told_to_stop_and_not_believed(ea
     finishing, told = site.enqueue("nap", "finishing", 1), site.enqueue("obliging", "told")
     sleeper = site.bare_worker()
     site.saw("start", times=2)
-    while True:  # a pause in the middle of a write would hold SQLite's lock
-        with sleeper.paused():
-            try:
-                site.connect(f"{site.url}?timeout=0.5").queue("other").resume()
-            except treadle.StoreUnavailable:
-                continue
-            site.bare_worker()
-            site.saw("start", "told", times=2)
-            recorded = finishing.result(PATIENCE)
-            break
+    with site.paused(sleeper):
+        site.bare_worker()
+        site.saw("start", "told", times=2)
+        recorded = finishing.result(PATIENCE)
     assert site.saw("told", "told").machine == sleeper.name
     site.saw("end", "finishing", times=recorded)
     assert told.info().state == "processing"

@@ -30,15 +30,9 @@ def test_a_worker_that_wakes_after_its_lease_frees_no_limit(each_site):
     sleeper = worker(site)
     site.saw("start", "held")
     site.app.task_named("single").map(names)
-    while True:  # a pause in the middle of a write would hold SQLite's lock
-        with sleeper.paused():
-            try:
-                site.connect(f"{site.url}?timeout=0.5").queue("other").resume()
-            except treadle.StoreUnavailable:
-                continue
-            worker(site, lease=60)
-            site.saw("start", "held", times=2)
-            break
+    with site.paused(sleeper):
+        worker(site, lease=60)
+        site.saw("start", "held", times=2)
     site.open("gate-1")
     site.saw("end", "held")
     eventually(
