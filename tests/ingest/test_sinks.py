@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 import mongomock
+import pydantic
 import pymongo
 import pytest
 
@@ -54,9 +55,9 @@ def database(mongo, namespace):
 
 
 @contextmanager
-def outage(collection):
+def outage(collection, error=None):
     def refuse(*_):
-        raise pymongo.errors.AutoReconnect("away")
+        raise error or pymongo.errors.AutoReconnect("away")
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(type(collection), "bulk_write", refuse)
@@ -230,3 +231,15 @@ def test_items_whose_key_is_none_do_not_replace_each_other(database):
     assert database.rows.count_documents({}) == 2
     with pytest.raises(treadle.InvalidArguments, match="lacks the sink's key"):
         MongoSink(database.rows, key="sku").write([{"sku": None}])
+
+
+def test_a_pydantic_models_time_stays_a_time(database):
+    model, day = pydantic.create_model("Model", day=datetime), datetime(2030, 1, 2)
+    MongoSink(database.rows).write([model(day=day)], ids=[1])
+    assert list(database.rows.find()) == [{"_id": 1, "day": day}]
+
+
+def test_a_server_that_is_too_slow_costs_no_retry(database):
+    slow = pymongo.errors.ExecutionTimeout("operation exceeded time limit", 50)
+    with outage(database.rows, slow), pytest.raises(treadle.Retry):
+        MongoSink(database.rows).write([{"n": 1}])

@@ -60,7 +60,7 @@ def test_one_bad_message_stops_them_all(pipe):
     assert pipe.ids() == []
 
 
-@pytest.mark.parametrize("id", ["a\nb", "a\u200db", "\xa0"])
+@pytest.mark.parametrize("id", ["a\nb", "a\u200db", "\xa0", "\U0010ffff"])
 def test_any_id_that_rpipe_takes_is_processed(app, pipe, id):
     pipe.register_messages([message(id)])
     pipe.process(app.task(name="work")(lambda id, members: None))

@@ -10,9 +10,10 @@ import msgspec
 from bson import Decimal128, ObjectId
 from pymongo import ReplaceOne
 from pymongo.collection import Collection
-from pymongo.errors import BulkWriteError, ConnectionFailure
+from pymongo.errors import BulkWriteError, ConnectionFailure, PyMongoError
 
 from treadle.codec.jsonable import jsonable
+from treadle.codec.models import PydanticModel, model_of
 from treadle.engines.ops import Blocking, Op, twins
 from treadle.ingest.sinks.outage import postponed
 from treadle.model.errors import InvalidArguments
@@ -56,10 +57,16 @@ def upsert(collection: Collection[Any], documents: Iterable[dict[str, Any]]) -> 
         return
     try:
         collection.bulk_write(writes)
-    except (ConnectionFailure, BulkWriteError) as error:
-        if isinstance(error, BulkWriteError) and error.details["writeErrors"]:
+    except PyMongoError as error:
+        if not _is_outage(error):
             raise
         raise postponed(f"the collection {collection.name}", error) from error
+
+
+def _is_outage(error: PyMongoError) -> bool:
+    """A bulk write with no error of a document's own has only missed its write concern."""
+    unconfirmed = isinstance(error, BulkWriteError) and not error.details["writeErrors"]
+    return unconfirmed or error.timeout or isinstance(error, ConnectionFailure)
 
 
 def _literal(document_id: Any) -> Any:
@@ -75,5 +82,10 @@ def _item_ids(items: int) -> list[str]:
 
 
 def _document(item: Any) -> dict[str, Any]:
-    plain = msgspec.to_builtins(item, builtin_types=_LEFT_TO_BSON, str_keys=True, enc_hook=jsonable)
+    plain = msgspec.to_builtins(item, builtin_types=_LEFT_TO_BSON, str_keys=True, enc_hook=_stand_in)
     return plain if isinstance(plain, dict) else {"value": plain}
+
+
+def _stand_in(value: Any) -> Any:
+    """msgspec does not know pydantic, whose times and bytes must reach BSON as other models' do."""
+    return dict(value) if isinstance(model_of(type(value)), PydanticModel) else jsonable(value)

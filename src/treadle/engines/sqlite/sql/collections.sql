@@ -48,8 +48,8 @@ DELETE FROM $members WHERE key IN (SELECT value FROM json_each(?1))
 
 -- name: keys
 WITH RECURSIVE found (name) AS (
-  SELECT min(key) FROM $members WHERE key >= ?1 AND key < ?1 || char(0x10FFFF)
-  UNION ALL SELECT (SELECT min(key) FROM $members WHERE key > name AND key < ?1 || char(0x10FFFF))
+  SELECT min(key) FROM $members WHERE key >= ?1 AND key < ?1 || x'ff'
+  UNION ALL SELECT (SELECT min(key) FROM $members WHERE key > name AND key < ?1 || x'ff')
   FROM found WHERE name IS NOT NULL
 )
 SELECT json_group_array(name) FROM found WHERE name IS NOT NULL

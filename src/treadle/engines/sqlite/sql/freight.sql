@@ -19,7 +19,7 @@ FROM json_each(?2) AS wanted
 SELECT item, priority FROM $items WHERE queue = ?1 AND item > ?2 ORDER BY item
 
 -- name: members
-SELECT key, member FROM $members WHERE (key, member) > (?2, ?3) AND key < ?1 || char(0x10FFFF) ORDER BY key, member
+SELECT key, member FROM $members WHERE (key, member) > (?2, ?3) AND key < ?1 || x'ff' ORDER BY key, member
 
 -- name: fence
 SELECT number, key FROM $fences WHERE source = ?1
