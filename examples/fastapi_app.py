@@ -5,7 +5,8 @@
     curl localhost:8000/reports --json '{"title": "Sales", "rows": 500}'
 
 Jobs run inside the web process. To run them elsewhere, drop the lifespan and start
-`treadle worker examples.fastapi_app:app`. Treadle's own API and dashboard are under /jobs.
+`treadle worker examples.fastapi_app:app`. Treadle's own API and dashboard are under /jobs,
+and ask for $TREADLE_TOKEN, or else for a token that they log.
 """
 
 import time

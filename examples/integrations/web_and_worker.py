@@ -1,7 +1,8 @@
 """An API, its worker and the dashboard in one process.
 
-uvicorn examples.integrations.web_and_worker:api
+TREADLE_TOKEN=secret uvicorn examples.integrations.web_and_worker:api
 curl -X POST 'localhost:8000/greetings?name=Ann'
+curl -H 'Authorization: Bearer secret' localhost:8000/jobs/api/v1/search
 """
 
 from fastapi import FastAPI

@@ -27,14 +27,14 @@ def test_it_serves_an_app_and_runs_its_jobs(project):
     with serving("tasks:app", "--workers", "2", "--token", "t") as url:
         assert url.startswith("http://127.0.0.1:")
         with Client(url, token="t") as client:
-            assert client.result(client.enqueue("tasks.add", 2, 3).id, 30) == 5
+            assert client.enqueue("tasks.add", 2, 3).result(30) == 5
         with Client(url, token="wrong") as client, pytest.raises(treadle.RequestRefused):
             client.queues()
 
 
 def test_with_no_app_its_workers_run_the_built_in_tasks(project):
     with serving("--url", "memory://", "--workers", "1") as url, Client(url) as client:
-        assert client.result(client.enqueue("default", [1]).id, 30) == [1]
+        assert client.enqueue("default", [1]).result(30) == [1]
 
 
 def test_a_taken_port_is_an_error(cli):

@@ -35,6 +35,11 @@ def everything(app):
     app.pipe(MARK, states=[MARK], prefix=MARK).add(MARK, MARK, MARK)
     app.group(MARK)
     app.schedules.add(MARK, marked.prepare(MARK), every=86_400)
+
+    @app.stream(into=marked, name=f"{MARK} stream")
+    def stream(cursor):
+        yield treadle.Checkpoint(MARK)
+
     pages = [
         ("/", {}),
         ("/jobs", {}),
@@ -47,7 +52,8 @@ def everything(app):
         ("/worker", {"id": MARK}),
         ("/schedules", {}),
         ("/schedule", {"name": MARK}),
-        ("/store", {"match": MARK[:10]}),
+        ("/streams", {}),
+        ("/store", {"pattern": MARK[:10]}),
         ("/key", {"name": MARK}),
         ("/priority-queues", {}),
         ("/priority-queue", {"name": MARK}),
@@ -59,6 +65,7 @@ def everything(app):
         try:
             eventually(lambda: running.info().progress and failed.info().error and completed.info().result)
             eventually(lambda: app.workers() and app.workers()[0].jobs and app.fleet.logs(MARK))
+            eventually(lambda: app.job(f"stream:{stream.name}").info().state.finished)
             yield [f"{path}?{urlencode(query)}" for path, query in pages]
         finally:
             release.set()

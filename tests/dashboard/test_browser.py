@@ -206,7 +206,7 @@ def test_a_worker_is_scaled_from_its_page(app, site, page, echo):
         page.get_by_label("Concurrency").fill("5")
         refresh(page)
         page.keyboard.press("Enter")
-        expect(page.locator("#toast")).to_have_text("Asked w to scale.")
+        expect(page.locator("#toast")).to_have_text("Told w to scale.")
         eventually(lambda: app.fleet.worker("w").concurrency == 5)
 
 

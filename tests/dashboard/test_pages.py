@@ -74,6 +74,7 @@ def test_empty_pages_say_what_to_do(http):
         "/queues": "@app.task(queue=",
         "/workers": "treadle worker",
         "/schedules": "app.cron",
+        "/streams": "@app.stream",
         "/store": "app.store.set",
         "/key?name=a": "no such key",
         "/priority-queues": "app.priority_queue",
@@ -108,8 +109,8 @@ def test_jobs_are_filtered_ordered_and_paged(http, echo, fail):
     ids = [job.id for job in echo.map(range(60))]
     urgent, other = echo.using(priority=5, queue="b").enqueue(), fail.using(delay=60).enqueue("")
     assert rows_of(http.get("/jobs")) == [other.id, urgent.id, *ids[:-49:-1]]
-    assert rows_of(http.get("/jobs?order=oldest&offset=50&queue=default&task=echo")) == ids[50:]
-    assert rows_of(http.get("/jobs?order=priority&state=pending"))[:2] == [urgent.id, ids[0]]
+    assert rows_of(http.get("/jobs?order=asc&offset=50&queue=default&task=echo")) == ids[50:]
+    assert rows_of(http.get("/jobs?sort=priority&state=pending"))[:2] == [urgent.id, ids[0]]
     assert rows_of(http.get("/jobs?state=scheduled")) == [other.id]
     assert "All 61 Scheduled 0 Waiting 0 Pending 61" in text_of(http.get("/jobs?task=echo"))
     assert "past the end" in text_of(http.get("/jobs?offset=100"))
@@ -118,7 +119,7 @@ def test_jobs_are_filtered_ordered_and_paged(http, echo, fail):
 def test_changing_every_job_keeps_to_the_filter(app, http, echo, fail):
     jobs = [fail.enqueue("a"), fail.using(queue="b").enqueue("b"), echo.enqueue()]
     drain(app)
-    form = {"verb": "retry", "every": "true", "queue": "b"}
+    form = {"verb": "retry", "all": "true", "queue": "b"}
     assert http.post("/jobs/change", data=form | {"verb": "delete"}).status_code == 400
     assert http.post("/jobs/change", data=form | {"state": "failed"}).json()["message"] == "Retried 1 job."
     assert states_of(jobs) == ["failed", "pending", "completed"]
@@ -215,7 +216,7 @@ def test_a_schedule_is_paused_run_and_removed(app, http, echo):
     assert app.schedules.get("nightly").paused and "paused" in text_of(http.get("/schedules"))
     change("resume")
     assert not app.schedules.get("nightly").paused
-    assert change("run").startswith("Enqueued") and "has not finished" in change("run")
+    assert change("run_now").startswith("Enqueued") and "has not finished" in change("run_now")
     (job,) = app.jobs()
     assert job.id in text_of(http.get("/schedule?name=nightly"))
     change("remove")
@@ -226,7 +227,7 @@ def test_a_schedule_is_paused_run_and_removed(app, http, echo):
 def test_the_store_is_browsed_to_its_end(app, http):
     keys = [f"user:{number:03}" for number in range(120)]
     app.store.set_many(dict.fromkeys([*keys, "other"], 1))
-    seen, following = [], ["?match=user:"]
+    seen, following = [], ["?pattern=user:"]
     while following:
         response = http.get("/store" + html.unescape(following[0]))
         seen += rows_of(response)
@@ -276,3 +277,11 @@ def test_a_chart_is_scaled_to_a_round_top_and_leaves_gaps():
         "M0.0,100.0 250.0,50.0M1000.0,25.0",
         "M1000.0,25.0h0",
     )
+
+
+def test_a_stream_is_stopped_and_restarted(app, http, echo):
+    stream = app.stream(into=echo, name="feed")(lambda: iter(()))
+    for verb, state in [("stop", "stopped"), ("restart", "pending")]:
+        assert f'value="{verb}"' in http.get("/streams").text
+        http.post("/streams/change", data={"verb": verb, "stream": "feed"})
+        assert stream.info().state == state

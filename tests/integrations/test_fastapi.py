@@ -50,10 +50,11 @@ def test_jobs_run_on_the_servers_loop_and_end_inside_its_lifespan(app):
 def test_the_example():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         command = [sys.executable, "-m", "uvicorn", "examples.integrations.web_and_worker:api"]
-        env, url = os.environ | {"TREADLE_URL": "memory://"}, f"http://127.0.0.1:{listener.getsockname()[1]}"
+        env = os.environ | {"TREADLE_URL": "memory://", "TREADLE_TOKEN": "t"}
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         with (
             running([*command, "--fd", str(listener.fileno())], env=env, pass_fds=[listener.fileno()]),
             httpx2.Client(base_url=url, timeout=60, trust_env=False) as http,
         ):
             link = http.post("/greetings?name=Ann").json()["result"]
-            assert http.get(link).json()["result"] == "Hello, Ann"
+            assert http.get(link, headers={"authorization": "Bearer t"}).json()["result"] == "Hello, Ann"

@@ -1,6 +1,7 @@
 """Closed by default. Every server here listens on loopback, whatever address it is told that it has."""
 
 import re
+import socket
 import time
 
 import pytest
@@ -67,7 +68,11 @@ def test_another_address_needs_a_token_which_is_made_and_logged(serve, caplog):
 
 def test_a_caller_behind_a_proxy_is_not_local(http):
     assert http.get("/api/v1/queues").status_code == 200
-    assert http.get("/api/v1/queues", headers={"x-forwarded-for": "192.0.2.7"}).status_code == 401
+    for header in ("x-forwarded-for", "x-forwarded-proto", "via"):
+        assert http.get("/api/v1/queues", headers={header: "proxy"}).status_code == 401
+    with socket.create_connection(("127.0.0.1", http.base_url.port)) as plain_nginx:
+        plain_nginx.sendall(b"GET /api/v1/queues HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n")
+        assert plain_nginx.recv(12) == b"HTTP/1.1 401"
 
 
 def test_the_token_can_come_from_the_environment(serve, monkeypatch):

@@ -1,13 +1,19 @@
 """The Python client, against a real server."""
 
 import asyncio
+import inspect
 import socket
+import subprocess
+import sys
+import threading
+from datetime import date
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 import treadle
 from tests.support import eventually
-from treadle.web.client import Client, NewJob
+from treadle.web.client import Client, NewJob, NewSchedule
 
 
 @pytest.fixture
@@ -20,44 +26,144 @@ def test_jobs_and_queues(app, client):
     first = client.enqueue("add", 2, b=3)
     later, failing = client.enqueue_many([NewJob("add", [1], id="..", delay=3600), NewJob("fail", ["no"])])
     with pytest.raises(TimeoutError, match="still pending"):
-        client.result(first.id, timeout=0.01)
+        first.result(timeout=0.01)
     with app.worker():
-        assert client.result(first.id) == 5
+        assert first.result() == 5
         with pytest.raises(treadle.JobFailed, match="RuntimeError: no"):
-            client.result(failing.id)
-    assert client.job(failing.id) == app.job(failing.id).info()
-    assert [job.id for job in client.jobs(["scheduled", "completed"], order="asc")] == [first.id, ".."]
-    assert client.cancel(later.id)
-    with pytest.raises(treadle.JobCancelled):
-        client.result(later.id)
-    assert (client.retry(later.id), client.delete(first.id), client.pause("default").paused) == (
-        True,
-        True,
-        True,
+            failing.result()
+    assert (client.job(failing.id).info(), failing.logs()) == (
+        app.job(failing.id).info(),
+        app.job(failing.id).logs(),
     )
-    assert client.queues() == app.queues()
-    assert (client.resume("default").paused, client.purge("default")) == (False, 1)
+    assert [job.id for job in client.jobs(["scheduled", "completed"], order="asc")] == [first.id, ".."]
+    assert later.cancel()
+    with pytest.raises(treadle.JobCancelled):
+        later.result()
+    assert (later.retry(), first.delete(), first.delete()) == (True, True, False)
+    queue = client.queue()
+    queue.pause()
+    assert queue.is_paused() and client.queues() == app.queues() == [queue.info()]
+    queue.resume()
+    assert (queue.is_paused(), queue.purge([]), client.jobs([]).total, queue.purge()) == (False, 0, 0, 1)
+    assert (queue.retry_failed(), client.cancel_jobs("pending"), client.retry_jobs()) == (1, 1, 0)
+    assert (queue.counts()["cancelled"], client.delete_jobs(None)) == (1, 1)
 
 
-def test_values(client):
+def test_its_calls_have_the_librarys_names_parameters_and_defaults(app, client):
+    @app.stream(into=app.task_named("echo"))
+    def feed():
+        yield 1
+
+    job = client.enqueue("add", 1)
+    pairs = [(client, app), (job, app.job(job.id)), (client.stream_named("s"), feed)]
+    pairs += [(getattr(client, name), getattr(app, name)) for name in ("store", "fleet", "schedules")]
+    pairs += [
+        (getattr(client, name)("x"), getattr(app, name)("x")) for name in ("queue", "priority_queue", "pipe")
+    ]
+    differing = set()
+    for remote, local in pairs:
+        for name in vars(type(remote)):
+            if hasattr(remote, f"a{name}") and not name.startswith("enqueue"):
+                ours, theirs = (
+                    [
+                        (each.name, each.default)
+                        for each in inspect.signature(getattr(it, name)).parameters.values()
+                    ]
+                    for it in (remote, local)
+                )
+                if ours != theirs[: len(ours)]:
+                    differing.add(f"{type(remote).__name__}.{name}")
+    assert differing == {"RemoteSchedules.add"}
+
+
+def test_it_loads_no_server():
+    code = "import sys, treadle.web.client; print({'starlette', 'uvicorn', 'jinja2'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_the_store(client):
+    store = client.store
     for key in ("keys", "a/ttl", "ü"):
-        client.set_value(key, [key], ttl=60)
-        assert client.get_value(key) == [key]
-    assert (client.delete_value("ü"), client.get_value("ü", 0), client.keys()) == (True, 0, ["a/ttl", "keys"])
+        store.set(key, [key], ttl=60)
+        assert (store.get(key), store.exists(key), 0 < store.ttl(key) <= 60) == ([key], True, True)
+    assert (store.delete("ü"), store.get("ü", 0), store.keys()) == (True, 0, ["a/ttl", "keys"])
+    store.flush()
+    assert store.keys() == []
 
 
 def test_a_priority_queue(client):
-    assert [client.push("q", item, 7) for item in "aab"] == [True, False, True]
-    assert client.pop("q", 5, "asc") == ["a", "b"]
+    queue = client.priority_queue("q")
+    assert ([queue.push(item, 7) for item in "aab"], queue.push_many({"c": 9, "d": 1})) == (
+        [True, False, True],
+        2,
+    )
+    assert (queue.peek(), queue.items(1, "asc"), queue.count(7, float("inf"))) == (["c"], [("d", 1)], 3)
+    assert [job.info().args for job in queue.feed("echo", 1)] == [("c",)]
+    assert (client.priority_queues(), queue.pop(5, "asc")) == (["q"], ["d", "a", "b"])
+
+
+def test_schedules(app, client):
+    added = client.schedules.add("a/b", NewSchedule("add", [2], every=3600))
+    assert [added] == client.schedules.list() == app.schedules.list()
+    assert (client.schedules.pause("a/b").paused, client.schedules.resume("a/b").paused) == (True, False)
+    assert (client.schedules.run_now("a/b").info().args, client.schedules.remove("a/b")) == ((2,), True)
+    with pytest.raises(treadle.ScheduleNotFound, match=r"^No schedule has the name 'a/b'\.$"):
+        client.schedules.get("a/b")
+
+
+def test_streams(app, client):
+    @app.stream(into=app.task_named("echo"), name="a/b")
+    def days(cursor: date | None):
+        yield 1
+
+    stream = client.stream_named("a/b")
+    assert stream.restart("2030-01-31").id == "stream:a/b" and days.info().cursor == date(2030, 1, 31)
+    stream.stop()
+    assert [(each.state, each.cursor) for each in client.streams()] == [("stopped", "2030-01-31")]
+    stream.restart()
+    assert (stream.info().state, stream.info().cursor) == ("pending", "2030-01-31")
+    stream.restart(None)
+    assert days.info().cursor is None
+    with pytest.raises(treadle.StreamNotFound):
+        client.stream_named("other").stop()
 
 
 def test_the_async_twins(app, client):
     async def main():
         async with client, app.worker():
             jobs = await asyncio.gather(*(client.aenqueue("add", n) for n in range(5)))
-            return [await client.aresult(job.id, 30) for job in jobs]
+            return [await job.aresult(30) for job in jobs]
 
     assert asyncio.run(main()) == [1, 2, 3, 4, 5]
+
+
+def test_it_outlives_an_event_loop(client):
+    assert [asyncio.run(client.aqueues()) for _ in range(2)] == [[], []]
+
+
+@pytest.mark.parametrize(
+    "given",
+    [{"token": "secret\n"}, {"url": "http://me:secret@localhost:port"}, {"url": "localhost"}, {"url": 5}],
+)
+def test_a_senseless_url_or_token_is_refused_and_not_shown(given):
+    with pytest.raises(treadle.InvalidOption) as refused:
+        Client(**given)
+    assert "secret" not in str(refused.value)
+
+
+def test_a_write_that_a_proxy_gave_up_on_may_have_happened():
+    class TimesOut(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            self.send_error(504)
+
+    with (
+        HTTPServer(("127.0.0.1", 0), TimesOut) as proxy,
+        Client(f"http://127.0.0.1:{proxy.server_port}") as client,
+    ):
+        threading.Thread(target=proxy.handle_request).start()
+        with pytest.raises(treadle.OutcomeUnknown, match="504"):
+            client.enqueue("add", 1)
 
 
 def test_errors_are_those_of_the_python_api(serve, client):
@@ -76,7 +182,7 @@ def test_errors_are_those_of_the_python_api(serve, client):
         with pytest.raises(error, match=text):
             call()
     with Client(str(serve(token="t").base_url)) as stranger, pytest.raises(treadle.RequestRefused) as refused:
-        stranger.get_value("k")
+        stranger.store.get("k")
     assert refused.value.status == 401
 
 
@@ -86,7 +192,7 @@ def test_a_silent_server_times_out_and_is_never_taken_for_a_missing_key():
         Client(f"http://127.0.0.1:{silent.getsockname()[1]}", timeout=0.05) as client,
     ):
         with pytest.raises(treadle.StoreUnavailable, match="did not answer"):
-            client.get_value("k")
+            client.store.get("k")
         with pytest.raises(treadle.OutcomeUnknown):
             client.enqueue("add", 1)
 
@@ -96,11 +202,20 @@ def test_a_pipe(app, client):
     message = {"receiver": {"name": "a/b", "id": 1}, "action": {"type": "go"}}
     assert (pipe.register_messages([message, message]), pipe.add("..", "x", "m")) == (1, True)
     (member,) = app.pipes()[0].members(1)
-    assert pipe.members(1.0, "in") == pipe.next(1, "in") == pipe.move(1, "x", "y") == [member]
+    assert pipe.members(1.0) == pipe.next(1, "in") == pipe.move(1, "x", "y") == [member]
     (stored,) = client.pipes()
     assert stored.merge("..", "y", ["x"]) == ["m"]
     assert (stored.ids(), stored.counts()) == (["..", "1"], {"in": 0, "x": 1, "y": 2})
     assert [client.pipe("a/b").clear(1, "y") for _ in range(2)] == [True, False]
+    assert (pipe.ids("x"), pipe.counts("..")) == ([".."], {"in": 0, "x": 1, "y": 1})
+    pipe.drop()
+    assert app.pipes() == []
+
+
+def test_a_pipe_is_processed(app, client):
+    app.task(name="handle")(lambda id, members: None)
+    client.pipe("p").add(1, "collector", "m")
+    assert [job.info().args for job in client.pipe("p").process("handle", 1)] == [("1", ["m"])]
 
 
 def test_workers(app, client):

@@ -22,8 +22,14 @@ def test_it_submits_tasks_and_reports_their_status():
         ]
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         with (
-            running(command, env=os.environ | {"TREADLE_URL": "memory://"}, pass_fds=[listener.fileno()]),
-            httpx2.Client(base_url=url, timeout=60, trust_env=False) as http,
+            running(
+                command,
+                env=os.environ | {"TREADLE_URL": "memory://", "TREADLE_TOKEN": "t"},
+                pass_fds=[listener.fileno()],
+            ),
+            httpx2.Client(
+                base_url=url, timeout=60, trust_env=False, headers={"authorization": "Bearer t"}
+            ) as http,
         ):
             assert http.post("/reports?id=q1", json={"title": "Slow", "rows": 100_000}).status_code == 202
             assert http.post("/reports?id=q1", json={"title": "Sales"}).status_code == 409

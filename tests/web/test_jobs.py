@@ -126,3 +126,25 @@ def test_bad_requests_name_their_cause_and_store_nothing(app, http):
     assert http.get("/nowhere").json() == {"error": "Endpoint not found"}
     assert http.get("/api/v1/bulk/delete").status_code == 405
     assert app.jobs().total == 0
+
+
+def test_input_that_a_route_does_not_take_is_refused_rather_than_ignored(app, http):
+    app.task_named("add").enqueue(1)
+    purge = "/api/v1/queues/default/purge"
+    assert "states" in http.post(f"{purge}?states=failed").json()["error"]
+    assert "no body" in http.post(purge, json={"state": "failed"}).json()["error"]
+    assert "task" in http.post("/api/v1/bulk/delete?task=echo", json={"state": "pending"}).json()["error"]
+    assert "status" in http.get("/api/v1/search?status=failed").json()["error"]
+    assert [http.post(purge + query).json()["changed"] for query in ("?state=failed", "")] == [0, 1]
+    assert http.post("/api/v1/bulk/retry", json={}).json() == {"changed": 0}
+
+
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+def test_a_task_that_only_a_worker_has_goes_to_its_own_queue(url, namespace, http):
+    elsewhere = treadle.App(url, namespace=namespace)
+    send = elsewhere.task(name="send", queue="mail", priority=7)(lambda: "sent")
+    with elsewhere.worker(["mail"]):
+        send.enqueue().result(15)
+        job = elsewhere.job(http.post("/api/v1/jobs", json={"task": "send"}).json()["id"])
+        assert (job.info().queue, job.info().priority, job.result(15)) == ("mail", 7, "sent")
+    elsewhere.close()

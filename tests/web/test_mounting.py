@@ -16,11 +16,11 @@ from treadle.web import create_app
 STAFF = {"x-user": "staff"}
 
 
-def call(host, method, path, caller="127.0.0.1", **options):
+def call(host, method, path, **options):
     """In this process: no socket is opened."""
 
     async def request():
-        transport = httpx2.ASGITransport(host, client=(caller, 1))
+        transport = httpx2.ASGITransport(host)
         async with httpx2.AsyncClient(transport=transport, base_url="http://localhost") as http:
             return await http.request(method, path, **options)
 
@@ -53,17 +53,18 @@ def test_in_fastapi_with_its_own_auth(app, auth):
     assert call(host, "GET", "/ops/jobs/health").status_code == 200
 
 
-def test_in_starlette_it_is_closed_to_other_machines_by_default(app, caplog):
+def test_in_starlette_it_is_closed_by_default_even_to_this_machine(app, caplog):
+    """That is where a proxy in front of the host calls from."""
     host = Starlette(routes=[Mount("/my jobs", create_app(app))])
-    assert call(host, "GET", "/my%20jobs/queue/size").json() == {"size": 0}
-    assert call(host, "GET", "/my%20jobs/queue/size", "192.0.2.7").status_code == 401
+    assert call(host, "GET", "/my%20jobs/queue/size").status_code == 401
     token = next(line for line in caplog.messages if "token" in line).split()[-1]
     form = {"data": {"token": token, "next": "/queue/size"}, "headers": {"origin": "http://localhost"}}
     another = Starlette(routes=[Mount("/my jobs", create_app(app))])
-    logged_in = call(another, "POST", "/my%20jobs/login", "192.0.2.7", **form)
+    logged_in = call(another, "POST", "/my%20jobs/login", **form)
     assert logged_in.headers["location"] == "/my%20jobs/queue/size"
     assert "Path=/my%20jobs/" in logged_in.headers["set-cookie"]
-    assert (app.store.keys(), call(host, "GET", "/my%20jobs/storage/keys").json()["keys"]) == ([], [])
+    listed = call(host, "GET", "/my%20jobs/storage/keys", headers={"authorization": f"Bearer {token}"})
+    assert (app.store.keys(), listed.json()["keys"]) == ([], [])
 
 
 DJANGO_SITE = """

@@ -9,7 +9,7 @@ def test_a_schedule_from_start_to_end(app, http):
     assert http.get("/api/v1/schedules").json() == [added] == [http.get(PATH).json()]
     assert http.post(f"{PATH}/pause", json={}).json()["next_run"] is None
     assert http.post(f"{PATH}/resume", json={}).json() == added
-    assert app.job(http.post(f"{PATH}/run", json={}).json()["id"]).info().args == (2,)
+    assert app.job(http.post(f"{PATH}/run-now", json={}).json()["id"]).info().args == (2,)
     assert http.request("DELETE", PATH, json={}).json() == {"changed": 1}
     assert http.get(PATH).status_code == 404
 

@@ -1,5 +1,7 @@
 """Health, metrics, and the statistics of a server that has no Service."""
 
+import logging
+
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support import advance, drain
@@ -60,3 +62,25 @@ def test_a_slow_count_of_keys_is_reused(app, http, monkeypatch):
     monkeypatch.setattr("treadle.web.simple.key_count._QUICK", 0)
     monkeypatch.setattr("treadle.web.simple.key_count._REST", 1e12)
     assert [count_after_adding(key) for key in "cd"] == [3, 3]
+
+
+def test_statistics(app, http):
+    app.task_named("add").enqueue(1)
+    assert list(http.get("/api/v1/stats/oldest-waits?queue=default").json()) == ["default"]
+    drain(app)
+    assert [each["outcomes"]["completed"] for each in http.get("/api/v1/stats/totals").json()] == [1]
+    assert (
+        sum(each["outcomes"]["completed"] for each in http.get("/api/v1/stats/history?span=300").json()) == 1
+    )
+
+
+def test_a_head_of_the_events_leaves_the_connection_free(http):
+    assert http.head("/api/v1/events").headers["content-type"].startswith("text/event-stream")
+    assert http.get("/health").status_code == 200
+
+
+def test_it_logs_no_requests_and_leaves_the_log_of_another_uvicorn_alone(serve, caplog):
+    caplog.set_level("INFO")
+    serve().get("/health")
+    logging.getLogger("uvicorn.access").info("theirs")
+    assert [each.message for each in caplog.records if each.name == "uvicorn.access"] == ["theirs"]

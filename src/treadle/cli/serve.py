@@ -1,5 +1,6 @@
 """`treadle serve`: the HTTP API and the dashboard, with or without workers."""
 
+import logging
 import signal
 import threading
 from contextlib import ExitStack
@@ -62,6 +63,7 @@ def serve(
 
     app = load_app(target, url, namespace)
     set_up_logging(log_level, log_format)
+    logging.getLogger("uvicorn").setLevel(logging.WARNING)
     stopping = threading.Event()
     with ExitStack() as stack:
         for number in (signal.SIGINT, signal.SIGTERM):

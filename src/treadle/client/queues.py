@@ -18,6 +18,13 @@ class Queue:
     def __repr__(self) -> str:
         return f"<Queue {self.name}>"
 
+    def _info(self) -> Op[QueueInfo]:
+        """As `app.queues()` gives it. One that has never been used is empty."""
+        empty = QueueInfo(self.name, False, dict.fromkeys(State, 0), {}, {})
+        return next(
+            (each for each in (yield from list_queues(self._client)) if each.name == self.name), empty
+        )
+
     def _counts(self) -> Op[dict[State, int]]:
         """The number of jobs in each state."""
         tallies, _ = yield from self._client.engine.tallies()
@@ -46,6 +53,7 @@ class Queue:
         """Run every failed job again. Returns how many."""
         return self._client.change_all("retry", make_query(State.FAILED, task, self.name))
 
+    info, ainfo = twins(_info)
     counts, acounts = twins(_counts)
     is_paused, ais_paused = twins(_is_paused)
     pause, apause = twins(_pause)

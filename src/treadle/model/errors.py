@@ -68,8 +68,12 @@ class JobNotFound(TreadleError, LookupError):
 class ScheduleNotFound(TreadleError, LookupError):
     """No schedule has this name."""
 
+    def __init__(self, schedule: str) -> None:
+        super().__init__(schedule)
+        self.schedule = schedule
+
     def _message(self) -> str:
-        return f"No schedule has the name {self.args[0]!r}."
+        return f"No schedule has the name {self.schedule!r}."
 
 
 class StreamNotFound(TreadleError, LookupError):

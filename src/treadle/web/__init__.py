@@ -1,5 +1,18 @@
 """The HTTP API, as an ASGI app to serve or to mount."""
 
-from treadle.web.application import create_app
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from treadle.web.application import create_app
+else:
+
+    def __getattr__(name: str) -> object:
+        """It is loaded when first asked for, so that `treadle.web.client` brings no server with it."""
+        if name != "create_app":
+            raise AttributeError(f"module 'treadle.web' has no attribute {name!r}")
+        from treadle.web.application import create_app
+
+        return create_app
+
 
 __all__ = ["create_app"]

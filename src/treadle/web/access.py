@@ -21,6 +21,7 @@ from treadle.app import App
 from treadle.engines.ops import Blocking, Op, twins
 from treadle.model import limits
 from treadle.model.errors import InvalidOption
+from treadle.web.schemas import checked_token
 
 log = logging.getLogger("treadle")
 
@@ -30,7 +31,9 @@ Headers: TypeAlias = dict[bytes, bytes]
 _TOKEN_KEY = "http-token"
 LOGIN_SECONDS = 7 * 86_400
 _HOST = re.compile(r"(?:\[(?P<six>[0-9a-f:.]+)\]|(?P<name>[\w.-]+))(?::\d{1,5})?", re.ASCII)
-_FROM_A_PROXY = frozenset({b"forwarded", b"x-forwarded-for", b"x-forwarded-host", b"x-real-ip"})
+_FROM_A_PROXY = frozenset(
+    b"forwarded via x-forwarded-for x-forwarded-host x-forwarded-proto x-real-ip".split()
+)
 
 
 @lru_cache(256)
@@ -53,7 +56,7 @@ def _name_in(host: str) -> str | None:
 
 
 class Access:
-    """`bound_to` is the address that our own server listens on. A mounted app has none, and goes by the caller's."""
+    """`bound_to` is the address that our own server listens on. A mounted app cannot know who reaches its host."""
 
     def __init__(
         self,
@@ -67,13 +70,11 @@ class Access:
             raise InvalidOption("Give token= or auth=, not both.")
         if token is None and auth is None:
             token = os.environ.get("TREADLE_TOKEN") or None
-        if token is not None and not (isinstance(token, str) and re.fullmatch(r"[!-~]{1,1024}", token)):
-            raise InvalidOption("The token must be 1 to 1,024 ASCII characters, with no spaces.")
         self._app = app
-        self._token = token
+        self._token = None if token is None else checked_token(token)
         self.auth = auth
-        self.exposed = bound_to is not None and not is_loopback(bound_to)
-        self._always_ask = self.exposed or token is not None
+        self.exposed = bound_to is None or not is_loopback(bound_to)
+        self._always_ask = self.exposed or token is not None or auth is not None
         self._named = _patterns(["*"] if allowed_hosts is None and auth else allowed_hosts or ())
         self._bound_to = bound_to
         self.allows_host = lru_cache(256)(self._allows_host)
@@ -86,7 +87,7 @@ class Access:
         if is_loopback(name) or "*" in self._named or self._is_named(name):
             return True
         own_names = (socket.gethostname().lower(), self._bound_to)
-        return (self.exposed or self._bound_to is None) and (name in own_names or _address(name) is not None)
+        return self.exposed and (name in own_names or _address(name) is not None)
 
     def _is_named(self, name: str) -> bool:
         return any(name == each or (each[:2] == "*." and name.endswith(each[1:])) for each in self._named)
@@ -100,11 +101,11 @@ class Access:
         return authority == host.lower() or (name in self._named and authority == name.encode())
 
     def trusts(self, scope: Scope, headers: Headers) -> bool:
-        """Whether it needs no proof: nothing was asked for, and it comes straight from this machine."""
-        if self._always_ask or self.auth:
-            return False
-        caller = scope.get("client")
-        return caller is not None and is_loopback(caller[0]) and _FROM_A_PROXY.isdisjoint(headers)
+        """Whether it needs no proof: we listen on loopback, nothing was asked for, and no proxy passed it on.
+
+        Unless told otherwise, nginx adds no header, but has long spoken HTTP/1.0 to the servers behind it.
+        """
+        return not self._always_ask and scope["http_version"] != "1.0" and _FROM_A_PROXY.isdisjoint(headers)
 
     async def admits(self, scope: Scope, headers: Headers) -> bool:
         if self.auth:
@@ -129,7 +130,7 @@ class Access:
             store = self._app.private_store
             yield Blocking(store.add, _TOKEN_KEY, secrets.token_hex(24))
             self._token = yield Blocking(store.get, _TOKEN_KEY)
-            log.warning("Callers from other machines need this token for the HTTP API: %s", self._token)
+            log.warning("The HTTP API and the dashboard ask for this token: %s", self._token)
         return self._token
 
     token, atoken = twins(_the_token)

@@ -15,8 +15,10 @@ from treadle.model.errors import TreadleError
 from treadle.web import dashboard, openapi
 from treadle.web.access import Access, Auth
 from treadle.web.gate import Gate
+from treadle.web.paths import EscapedPaths, url_of
 from treadle.web.replies import explain
 from treadle.web.routes import (
+    dataminer,
     events,
     jobs,
     login,
@@ -25,12 +27,14 @@ from treadle.web.routes import (
     priority_queues,
     queues,
     schedules,
+    stats,
     storage,
+    streams,
     system,
     tasks,
     workers,
 )
-from treadle.web.routing import EscapedPaths, Routes, bind, url_of
+from treadle.web.routing import Routes, bind
 from treadle.web.site import Site
 
 _about = Routes()
@@ -41,10 +45,13 @@ GROUPS = [
     jobs.routes,
     queues.routes,
     schedules.routes,
+    streams.routes,
     priority_queues.routes,
     pipes.routes,
     workers.routes,
+    dataminer.routes,
     events.routes,
+    stats.routes,
     system.routes,
     metrics.routes,
     *dashboard.GROUPS,
@@ -62,9 +69,8 @@ def create_app(
 ) -> Starlette:
     """The HTTP API of `app`, to serve or to mount under any prefix.
 
-    Callers on other machines need the token: `token`, else $TREADLE_TOKEN, else one that is made and
-    logged. A token that is set is needed by all. `auth` takes the token's place: given the request, it
-    says whether to serve it.
+    Every caller needs the token: `token`, else $TREADLE_TOKEN, else one that is made and logged.
+    `auth` takes the token's place: given the request, it says whether to serve it.
     """
     return assemble(Site(app, Access(app, token, allowed_hosts, auth)))
 

@@ -1,14 +1,18 @@
 """The tasks that a caller may name."""
 
 import difflib
+import time
 from typing import Any
 
 from treadle.app import App
-from treadle.client.profiles import read_profiles
+from treadle.client.profiles import read_homes
 from treadle.engines.ops import Op, twins
 from treadle.engines.records import split_line
 from treadle.model.errors import UnknownTask
+from treadle.model.workers import Home
 from treadle.tasks.task import Enqueuer
+
+_BELIEVED_FOR = 5
 
 
 class Catalog:
@@ -16,28 +20,31 @@ class Catalog:
 
     def __init__(self, app: App) -> None:
         self._app = app
-        self._elsewhere: set[str] = set()
+        self._elsewhere: dict[str, Home | None] = {}
+        self._stale_at = 0.0
 
     def _names(self) -> Op[list[str]]:
         """Those defined here, served by a worker, or borne by a stored job."""
         engine = self._app.client.engine
         tallies, _ = yield from engine.tallies()
-        names = {split_line(tally.line)[1] for tally in tallies}
-        for profile in (yield from read_profiles(engine, live_only=False)):
-            names.update(profile.tasks)
-        self._elsewhere = names - self._app.registry.tasks.keys()
-        return sorted(names.union(self._app.registry.tasks))
+        stored = dict.fromkeys(split_line(tally.line)[1] for tally in tallies)
+        self._elsewhere = stored | (yield from read_homes(engine))
+        self._stale_at = time.monotonic() + _BELIEVED_FOR
+        return sorted({*self._elsewhere, *self._app.registry.tasks})
 
     def _task(self, name: str) -> Op[Enqueuer[..., Any]]:
-        """Raises UnknownTask."""
+        """One that is not defined here takes the queue and priority that workers give it. Raises UnknownTask."""
         task = self._app.task_named(name)
-        if name not in self._app.registry.tasks and name not in self._elsewhere:
+        if name in self._app.registry.tasks:
+            return task
+        if name not in self._elsewhere or time.monotonic() > self._stale_at:
             known = yield from self._names()
             if name not in known:
                 close = difflib.get_close_matches(name, known, 1)
                 hint = f"Did you mean {close[0]!r}?" if close else "Define it, or start a worker that has it."
                 raise UnknownTask(f"Unknown task type {name!r}. {hint}")
-        return task
+        home = self._elsewhere.get(name)
+        return task.using(queue=home.queue, priority=home.priority) if home else task
 
     names, anames = twins(_names)
     task, atask = twins(_task)

@@ -52,13 +52,13 @@ def _scope(request: HttpRequest, rest: str) -> dict[str, Any]:
     return {
         "type": "http",
         "asgi": {"version": "3.0", "spec_version": "2.4"},
+        "http_version": "1.1",
         "method": request.method,
         "scheme": request.scheme,
         "path": request.path,
         "raw_path": getattr(request, "scope", {}).get("raw_path", sent),
         "root_path": request.path.removesuffix(rest).removesuffix("/"),
         "query_string": meta.get("QUERY_STRING", "").encode("latin-1", "replace"),
-        "client": (meta.get("REMOTE_ADDR", ""), 0),
         "headers": [
             (name.lower().encode("latin-1"), value.encode("latin-1"))
             for name, value in {"Host": request.get_host(), **request.headers}.items()

@@ -7,9 +7,9 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from treadle.web.access import Access, Headers
+from treadle.web.paths import own_path
 from treadle.web.replies import refusal
 from treadle.web.routes.login import OPEN_TO_ALL, login_page
-from treadle.web.routing import own_path
 
 _POLICY = (
     b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; font-src 'self'; "

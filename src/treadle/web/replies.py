@@ -15,6 +15,7 @@ from treadle.web.schemas import ERROR_HEADER, Error
 _STATUSES: dict[type[Exception], int] = {
     errors.JobNotFound: 404,
     errors.ScheduleNotFound: 404,
+    errors.StreamNotFound: 404,
     errors.WorkerNotFound: 404,
     errors.DuplicateJob: 409,
     errors.WrongStatus: 409,
@@ -51,7 +52,7 @@ async def explain(request: Request, error: Exception) -> Response:
         case HTTPException():
             return refusal(error.status_code, error.detail, error.headers)
         case errors.TreadleError():
-            answer = Error(str(error), getattr(error, "job_id", None))
+            answer = Error(str(error), getattr(error, "job_id", None), getattr(error, "schedule", None))
             return json_response(answer, status_of(error), {ERROR_HEADER: type(error).__name__})
         case ClientDisconnect():
             return refusal(400, "The request was cut short.")

@@ -8,19 +8,21 @@
 After the `Site`, a handler's parameters are filled by name: those in the path from the path, `body` from
 JSON, `form` from a browser's form, `request` with Starlette's Request, and the rest from the query string
 (or all of that as one Struct, named `query`). It returns a value to send as JSON, or a Response.
+
+Under /api/v1, input that a handler does not take is refused: ignored, a misspelt filter would widen a deletion.
 """
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 import msgspec
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route, compile_path
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from treadle.web.bodies import FORM, MAX_FORM_BYTES, Fields, expect_type, header, parse_json, read_body
 from treadle.web.replies import to_json
@@ -50,13 +52,13 @@ class Endpoint:
             (name, each.annotation, msgspec.NODEFAULT if each.default is each.empty else each.default)
             for name, each in by_name.items()
         ]
-        self._takes_query = "query" in by_name
+        self._takes_query, self._strict = "query" in by_name, path.startswith("/api/v1/")
         query = (
             by_name["query"].annotation
             if self._takes_query
-            else msgspec.defstruct("Query", rest, kw_only=True)
+            else msgspec.defstruct("Query", rest, kw_only=True, forbid_unknown_fields=self._strict)
         )
-        self.query = Fields(query, "query") if rest else None
+        self.query = Fields(query, "query") if rest or self._strict else None
 
     async def call(self, site: "Site", scope: Scope, receive: Receive) -> Any:
         given = {name: _unescape(scope["path_params"][name]) for name in self.in_path}
@@ -69,6 +71,8 @@ class Endpoint:
             expect_type(scope, "application/json")
         if self.body:
             given["body"] = parse_json(await read_body(scope, receive), self.body)
+        elif self._strict and self.method != "GET":
+            _refuse_any(await read_body(scope, receive))
         if self._takes_request:
             given["request"] = Request(scope, receive)
         return await self.handler(site, **given)
@@ -82,9 +86,14 @@ async def _read_form(scope: Scope, receive: Receive) -> bytes:
     return await read_body(scope, receive, MAX_FORM_BYTES)
 
 
-def _unescape(part: str | int) -> Any:
+def _refuse_any(body: bytes) -> None:
+    if body.strip() not in (b"", b"{}", b"null"):
+        raise HTTPException(400, "This route takes no body. Any options go in the query.")
+
+
+def _unescape(part: str) -> Any:
     try:
-        return unquote(part, errors="strict") if isinstance(part, str) else part
+        return unquote(part, errors="strict")
     except UnicodeDecodeError:
         raise HTTPException(400, "The path is not valid UTF-8.") from None
 
@@ -140,40 +149,3 @@ def bind(site: "Site", groups: Iterable[Routes]) -> list[Route]:
         for endpoint in group.endpoints:
             by_path.setdefault(endpoint.path, {})[endpoint.method] = endpoint
     return [Route(path, _Resource(site, each), methods=list(each)) for path, each in by_path.items()]
-
-
-def own_path(scope: Scope) -> str:
-    """The path below the point where the app is mounted."""
-    root: str = scope.get("root_path", "")
-    path: str = scope["path"]
-    return path[len(root) :] if f"{path}/".startswith(f"{root}/") else path
-
-
-def url_of(request: Request, path: str) -> str:
-    """A link to one of our paths, under whatever prefix the app is mounted."""
-    return quote(request.scope.get("root_path", "")) + path
-
-
-class EscapedPaths:
-    """Has routes matched against the path as it was sent, so that a name in it may hold any character."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
-        raw = scope.get("raw_path") or b""
-        if b"%" in raw or "%" in scope.get("path", ""):
-            own = own_path(scope)
-            scope = {**scope, "path": scope.get("root_path", "") + _as_sent(own, raw.decode("latin-1"))}
-        return self._app(scope, receive, send)
-
-
-def _as_sent(own: str, raw: str) -> str:
-    """The end of `raw` that decodes to `own`. A server that rewrites paths, or keeps no raw one, has none."""
-    segments, slashes = raw.split("/"), own.count("/")
-    start = len(segments)
-    while start > 1 and slashes > 0:
-        start -= 1
-        slashes -= 1 + segments[start].upper().count("%2F")
-    sent = "/" + "/".join(segments[start:])
-    return sent if unquote(sent) == own else quote(own)

@@ -1,12 +1,14 @@
 """The bodies of /api/v1, shared by its routes, its OpenAPI document and its client."""
 
+import re
 from datetime import datetime
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct
 
 from treadle.client.client import Order
 from treadle.engines.records import MAX_BATCH_JOBS, MAX_PARENTS, Conflict
+from treadle.model.errors import InvalidOption
 from treadle.model.jobs import State
 from treadle.model.limits import MAX_NAME_BYTES, MAX_PRIORITY, MAX_SECONDS
 from treadle.structures.priority_queue import DEFAULT_PRIORITY
@@ -23,11 +25,18 @@ Count = Annotated[int, Meta(ge=0, le=MAX_PRIORITY)]
 Limit = Annotated[int, Meta(ge=0, le=MAX_PAGE)]
 
 
+def checked_token(token: str) -> str:
+    if not (isinstance(token, str) and re.fullmatch(r"[!-~]{1,1024}", token)):
+        raise InvalidOption("The token must be 1 to 1,024 ASCII characters, with no spaces.")
+    return token
+
+
 class Error(Struct, omit_defaults=True):
     """Why the request was refused."""
 
     error: str
     job_id: str | None = None
+    schedule: str | None = None
 
 
 class Body(Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -99,6 +108,18 @@ class Selection(Body):
     queue: Name | None = None
 
 
+class Retrial(Selection):
+    """By default, the failed jobs."""
+
+    state: State | Annotated[list[State], Meta(min_length=1)] = State.FAILED
+
+
+class Restart(Body):
+    """With no `cursor`, from the last checkpoint. Null is the beginning."""
+
+    cursor: Any = UNSET
+
+
 class Changed(Struct, frozen=True):
     """How many jobs, items or members the action applied to."""
 
@@ -117,6 +138,18 @@ class Pop(Body):
     order: Order = "desc"
 
 
+class Feed(Body):
+    """With no `count`, every item."""
+
+    task: Name
+    count: Count | None = None
+    order: Order = "desc"
+
+
+class Size(Struct):
+    count: int
+
+
 class Item(Struct, frozen=True):
     item: str
     priority: int | float
@@ -133,10 +166,12 @@ class Member(Body):
 
 
 class Move(Body):
-    """With no `target`, to the next state."""
-
     source: Name
-    target: Name | None = None
+    target: Name
+
+
+class Next(Body):
+    state: Name
 
 
 class Merge(Body):
@@ -144,9 +179,11 @@ class Merge(Body):
     target: Name
 
 
-class Overview(Struct):
-    ids: list[str]
-    counts: dict[str, int]
+class Process(Body):
+    """With no `id`, every id that has collected members."""
+
+    task: Name
+    id: Name | None = None
 
 
 class Scale(Body):

@@ -3,8 +3,10 @@
 import os
 import socket
 import threading
+from typing import Any
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from treadle.model.errors import CannotListen
 from treadle.web.application import assemble
@@ -12,17 +14,31 @@ from treadle.web.site import Site
 
 DEFAULT_PORT = 8379
 _TIME_TO_ANSWER = 5
+_KEEP_ALIVE = (
+    75  # longer than clients and proxies keep an idle connection, so none sends on one as we close it
+)
+
+
+class _Unlogged(HttpToolsProtocol):
+    """Uvicorn's own `access_log=False` would silence every uvicorn in the process."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.access_log = False
 
 
 def listen(host: str, port: int) -> socket.socket:
     try:
-        return socket.create_server(
+        listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
         )
     except (OSError, TypeError) as error:
         code = getattr(error, "errno", None) or 0
         cause = os.strerror(code) if code > 0 else error
         raise CannotListen(f"Cannot listen on {host}, port {port}: {cause}. Choose another.") from None
+    # Connections inherit it. Plain asyncio sets it only on sockets of its own making.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 class Server:
@@ -34,11 +50,12 @@ class Server:
         config = uvicorn.Config(
             self.app,
             log_config=None,
-            access_log=False,
+            http=_Unlogged,
             lifespan="off",
             ws="none",
             proxy_headers=False,
             server_header=False,
+            timeout_keep_alive=_KEEP_ALIVE,
             timeout_graceful_shutdown=_TIME_TO_ANSWER,
         )
         self._uvicorn = uvicorn.Server(config)

@@ -1,6 +1,7 @@
-"""A client for the HTTP API. Each method has an `a` twin for asyncio. Values travel as JSON."""
+"""A client for the HTTP API, with the library's names. Each call has an `a` twin. Values travel as JSON."""
 
 from treadle.web.client.client import Client
-from treadle.web.schemas import Enqueued, NewJob
+from treadle.web.client.jobs import RemoteJob
+from treadle.web.schemas import NewJob, NewSchedule
 
-__all__ = ["Client", "Enqueued", "NewJob"]
+__all__ = ["Client", "NewJob", "NewSchedule", "RemoteJob"]

@@ -1,18 +1,21 @@
 """Requests to one server, and the errors that its answers stand for."""
 
+import asyncio
 import json
 import os
-from functools import cached_property
+import threading
+from contextlib import suppress
 from typing import Any, TypeVar
 from urllib.parse import quote
 
 import httpx2
 import msgspec
 
+from treadle.engines.forks import reset_in_child
 from treadle.engines.ops import Op
 from treadle.model import errors, limits
 from treadle.model.limits import Duration
-from treadle.web.schemas import ERROR_HEADER, Changed, Error
+from treadle.web.schemas import ERROR_HEADER, Changed, Error, checked_token
 
 T = TypeVar("T")
 
@@ -22,34 +25,51 @@ _RAISED_AS_THEMSELVES = {
     if isinstance(kind, type) and issubclass(kind, errors.TreadleError)
 }
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
+_FROM_A_GATEWAY = (502, 503, 504)
+# Each wait for a result holds a connection, so with a bound on those, waits would starve other calls.
+_LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=3)
 
 
 class Connection:
     def __init__(self, url: str, token: str | None, timeout: Duration) -> None:
-        if not isinstance(url, str) or not url.startswith(("http://", "https://")):
-            raise errors.InvalidOption("The URL must begin with http:// or https://.")
-        token = token or os.environ.get("TREADLE_TOKEN")
-        self._url = httpx2.URL(url)
+        self._url = _checked_url(url)
         self._timeout = limits.seconds("timeout", timeout, positive=True)
-        self._headers = {"content-type": "application/json"} | (
-            {"authorization": f"Bearer {token}"} if token else {}
-        )
+        self._headers = {"content-type": "application/json"}
+        if token := token or os.environ.get("TREADLE_TOKEN"):
+            self._headers["authorization"] = f"Bearer {checked_token(token)}"
+        reset_in_child(self, Connection._reset)
 
-    @cached_property
-    def _blocking(self) -> httpx2.Client:
-        return httpx2.Client(base_url=self._url, headers=self._headers)
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        self._blocking: httpx2.Client | None = None
+        self._by_loop: dict[asyncio.AbstractEventLoop, httpx2.AsyncClient] = {}
 
-    @cached_property
-    def _async(self) -> httpx2.AsyncClient:
-        return httpx2.AsyncClient(base_url=self._url, headers=self._headers)
+    def blocking(self) -> httpx2.Client:
+        with self._lock:
+            if self._blocking is None:
+                self._blocking = httpx2.Client(base_url=self._url, headers=self._headers, limits=_LIMITS)
+            return self._blocking
+
+    def on_this_loop(self) -> httpx2.AsyncClient:
+        """A connection works only on the loop that opened it."""
+        with self._lock:
+            if (loop := asyncio.get_running_loop()) not in self._by_loop:
+                self._by_loop = {
+                    other: each for other, each in self._by_loop.items() if not other.is_closed()
+                }
+                self._by_loop[loop] = httpx2.AsyncClient(
+                    base_url=self._url, headers=self._headers, limits=_LIMITS
+                )
+            return self._by_loop[loop]
 
     def close(self) -> None:
-        if connections := vars(self).pop("_blocking", None):
+        connections, self._blocking = self._blocking, None
+        if connections:
             connections.close()
 
     async def aclose(self) -> None:
         self.close()
-        if connections := vars(self).pop("_async", None):
+        if connections := self._by_loop.pop(asyncio.get_running_loop(), None):
             await connections.aclose()
 
     def request(
@@ -62,11 +82,13 @@ class Connection:
         }
         try:
             response: httpx2.Response = yield _Send(self, method, path, options)
-        except httpx2.TransportError as error:
+        except httpx2.RequestError as error:
             harmless = method == "GET" or isinstance(error, _NEVER_SENT)
-            raise (errors.StoreUnavailable if harmless else errors.OutcomeUnknown)(
-                f"The server at {self._url.netloc.decode()} did not answer: {error or type(error).__name__}"
-            ) from error
+            raise self._no_answer(str(error) or type(error).__name__, harmless) from error
+        if response.status_code in _FROM_A_GATEWAY and ERROR_HEADER not in response.headers:
+            raise self._no_answer(
+                f"a proxy says {response.status_code} {response.reason_phrase}", method == "GET"
+            )
         if not response.is_success:
             raise _error_in(response)
         try:
@@ -75,6 +97,10 @@ class Connection:
             raise errors.RequestRefused(
                 f"The answer is not Treadle's: {error}", response.status_code
             ) from None
+
+    def _no_answer(self, why: str, harmless: bool) -> errors.StoreUnavailable:
+        kind = errors.StoreUnavailable if harmless else errors.OutcomeUnknown
+        return kind(f"The server at {self._url.netloc.decode()} did not answer: {why}")
 
     def changed(self, method: str, path: str, body: object = None, **query: Any) -> Op[int]:
         return (yield from self.request(Changed, method, path, body, **query)).changed
@@ -90,10 +116,20 @@ class _Send(msgspec.Struct):
     options: dict[str, Any]
 
     def run(self) -> httpx2.Response:
-        return self.connection._blocking.request(self.method, self.path, **self.options)
+        return self.connection.blocking().request(self.method, self.path, **self.options)
 
     async def arun(self) -> httpx2.Response:
-        return await self.connection._async.request(self.method, self.path, **self.options)
+        return await self.connection.on_this_loop().request(self.method, self.path, **self.options)
+
+
+def _checked_url(text: str) -> httpx2.URL:
+    """The error does not quote it, since it may hold a password."""
+    with suppress(TypeError, httpx2.InvalidURL):
+        if (url := httpx2.URL(text)).scheme in ("http", "https") and url.host:
+            return url
+    raise errors.InvalidOption(
+        "The URL must be one such as http://127.0.0.1:8379 or https://example.com/jobs."
+    )
 
 
 def escape(name: str) -> str:
@@ -117,5 +153,5 @@ def _error_in(response: httpx2.Response) -> errors.TreadleError:
             f"The server answered {response.status_code} {response.reason_phrase}.", response.status_code
         )
     if kind := _RAISED_AS_THEMSELVES.get(response.headers.get(ERROR_HEADER, "")):
-        return kind(refusal.job_id or refusal.error)
+        return kind(refusal.job_id or refusal.schedule or refusal.error)
     return errors.RequestRefused(refusal.error, response.status_code)

@@ -6,11 +6,12 @@ from typing import Any
 from treadle.engines.ops import Op, twins
 from treadle.structures.pipe_settings import Id, id_text
 from treadle.web.client.connection import Connection, escape
-from treadle.web.schemas import Member, Merge, Messages, Move, Overview
+from treadle.web.client.jobs import RemoteJob, jobs_made
+from treadle.web.schemas import Member, Merge, Messages, Move, Next, Process
 
 
 class RemotePipe:
-    """Its methods are those of `Pipe`."""
+    """Its methods are those of `Pipe`. A task is given by its name."""
 
     def __init__(self, connection: Connection, name: str, settings: dict[str, Any]) -> None:
         self.name = name
@@ -23,19 +24,21 @@ class RemotePipe:
 
     def _register_messages(self, messages: Iterable[Mapping[str, Any]]) -> Op[int]:
         body = Messages(list(map(dict, messages)))
-        return self._connection.changed("POST", f"{self._path}/messages", body, **self._settings)
+        return self._connection.changed("POST", f"{self._path}/register-messages", body, **self._settings)
 
     def _add(self, id: Id, state: str, member: str) -> Op[bool]:
         return self._connection.any_changed("POST", self._set(id, state), Member(member), **self._settings)
 
-    def _members(self, id: Id, state: str) -> Op[list[str]]:
-        return self._connection.request(list[str], "GET", self._set(id, state), **self._settings)
+    def _members(self, id: Id, state: str | None = None) -> Op[list[str]]:
+        if state is None:
+            state, *_ = yield from self._counts(id)  # the collector comes first
+        return (yield from self._connection.request(list[str], "GET", self._set(id, state), **self._settings))
 
     def _move(self, id: Id, source: str, target: str) -> Op[list[str]]:
         return self._post(id, "move", Move(source, target))
 
     def _next(self, id: Id, state: str) -> Op[list[str]]:
-        return self._post(id, "move", Move(state))
+        return self._post(id, "next", Next(state))
 
     def _merge(self, id: Id, target: str, sources: Iterable[str]) -> Op[list[str]]:
         return self._post(id, "merge", Merge(list(sources), target))
@@ -43,14 +46,19 @@ class RemotePipe:
     def _clear(self, id: Id, state: str) -> Op[bool]:
         return self._connection.any_changed("DELETE", self._set(id, state), **self._settings)
 
-    def _ids(self) -> Op[list[str]]:
-        return (yield from self._overview()).ids
+    def _drop(self) -> Op[None]:
+        yield from self._connection.changed("DELETE", self._path, **self._settings)
 
-    def _counts(self) -> Op[dict[str, int]]:
-        return (yield from self._overview()).counts
+    def _ids(self, state: str | None = None) -> Op[list[str]]:
+        return self._connection.request(list[str], "GET", f"{self._path}/ids", state=state, **self._settings)
 
-    def _overview(self) -> Op[Overview]:
-        return self._connection.request(Overview, "GET", self._path, **self._settings)
+    def _counts(self, id: Id | None = None) -> Op[dict[str, int]]:
+        query: dict[str, Any] = {"id": None if id is None else id_text(id), **self._settings}
+        return self._connection.request(dict[str, int], "GET", f"{self._path}/counts", **query)
+
+    def _process(self, task: str, id: Id | None = None) -> Op[list[RemoteJob]]:
+        body = Process(task, None if id is None else id_text(id))
+        return jobs_made(self._connection, f"{self._path}/process", body, **self._settings)
 
     def _post(self, id: Id, verb: str, body: object) -> Op[list[str]]:
         return self._connection.request(
@@ -70,5 +78,7 @@ class RemotePipe:
     next, anext = twins(_next)
     merge, amerge = twins(_merge)
     clear, aclear = twins(_clear)
+    drop, adrop = twins(_drop)
+    process, aprocess = twins(_process)
     ids, aids = twins(_ids)
     counts, acounts = twins(_counts)

@@ -25,8 +25,9 @@ from starlette.responses import HTMLResponse, Response
 from treadle.model.errors import TreadleError
 from treadle.model.jobs import State
 from treadle.web.dashboard import assets, values, wording
+from treadle.web.paths import url_of
 from treadle.web.replies import status_of
-from treadle.web.routing import Routes, url_of
+from treadle.web.routing import Routes
 from treadle.web.site import Site
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator
 from typing import Annotated
 
+from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
@@ -54,11 +55,14 @@ class _EventStream(StreamingResponse):
 @routes.get("/api/v1/events")
 async def stream_events(
     site: Site,
-    kind: list[EventKind] = [],  # noqa: B006
+    request: Request,
+    kind: list[EventKind] = [],
     task: Name | None = None,
     queue: Name | None = None,
 ) -> Annotated[Response, "text/event-stream"]:
     """Stream the events that match from now on, each named by its kind and with JSON as its data."""
+    if request.method == "HEAD":  # a stream would hold the connection for ever, and send nothing
+        return StreamingResponse([], media_type="text/event-stream")
     events = site.app.aevents(kind or None, task=task, queue=queue)
     await events.aopen()
     return _EventStream(site, events)

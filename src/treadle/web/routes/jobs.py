@@ -35,6 +35,7 @@ from treadle.web.schemas import (
     NewJob,
     NewJobs,
     Result,
+    Retrial,
     Selection,
 )
 from treadle.web.site import Site
@@ -79,7 +80,7 @@ async def enqueue_many(site: Site, body: NewJobs) -> list[Enqueued]:
 @routes.get("/api/v1/search")
 async def search_jobs(
     site: Site,
-    state: list[State] = [],  # noqa: B006
+    state: list[State] = [],
     task: Name | None = None,
     queue: Name | None = None,
     limit: Limit = 100,
@@ -154,7 +155,7 @@ async def cancel_jobs(site: Site, body: Selection) -> Changed:
 
 
 @routes.post("/api/v1/bulk/retry")
-async def retry_jobs(site: Site, body: Selection) -> Changed:
+async def retry_jobs(site: Site, body: Retrial) -> Changed:
     """Retry every job that matches."""
     return Changed(await site.app.aretry_jobs(body.state, body.task, body.queue))
 

@@ -9,7 +9,8 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from treadle.web.access import LOGIN_SECONDS, cookie_name, new_cookie
-from treadle.web.routing import Routes, url_of
+from treadle.web.paths import url_of
+from treadle.web.routing import Routes
 from treadle.web.site import Site
 
 routes = Routes()

@@ -2,20 +2,16 @@
 
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta
 
 from treadle.client.client import Order
 from treadle.web.routing import Routes
-from treadle.web.schemas import Changed, Count, Item, Limit, Name, Pop, Push
+from treadle.web.schemas import Changed, Count, Enqueued, Feed, Item, Limit, Name, Pop, Push, Size
 from treadle.web.site import Site
 
 routes = Routes("Priority queues")
 
 Bound = Annotated[float, Meta(description="Inclusive.")]
-
-
-class Size(Struct):
-    count: int
 
 
 @routes.get("/api/v1/priority-queues")
@@ -36,8 +32,24 @@ async def pop_items(site: Site, name: Name, body: Pop) -> list[str]:
     return await site.app.priority_queue(name).apop(body.count, body.order)
 
 
+@routes.post("/api/v1/priority-queues/{name}/feed")
+async def feed_items(site: Site, name: Name, body: Feed) -> list[Enqueued]:
+    """Turn items into jobs of a task, each exactly once."""
+    task = await site.catalog.atask(body.task)
+    jobs = await site.app.priority_queue(name).afeed(task, body.count, body.order)
+    return [Enqueued(job.id, job.created) for job in jobs]
+
+
 @routes.get("/api/v1/priority-queues/{name}/peek")
 async def peek_items(
+    site: Site, name: Name, count: Limit = 1, order: Order = "desc", offset: Count = 0
+) -> list[str]:
+    """Give the items that a pop would."""
+    return await site.app.priority_queue(name).apeek(count, order, offset)
+
+
+@routes.get("/api/v1/priority-queues/{name}/items")
+async def list_items(
     site: Site, name: Name, count: Limit = 1, order: Order = "desc", offset: Count = 0
 ) -> list[Item]:
     """Give the items that a pop would, with their priorities."""

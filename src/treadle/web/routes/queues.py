@@ -1,6 +1,6 @@
 """Job queues: their sizes; pausing, resuming and purging."""
 
-from treadle.model.jobs import QueueInfo, State
+from treadle.model.jobs import UNSTARTED, QueueInfo, State
 from treadle.web.routing import Routes
 from treadle.web.schemas import Changed, Name
 from treadle.web.site import Site
@@ -17,8 +17,7 @@ async def list_queues(site: Site) -> list[QueueInfo]:
 @routes.get("/api/v1/queues/{name}")
 async def get_queue(site: Site, name: Name) -> QueueInfo:
     """Count a queue's jobs. One that has never been used is empty."""
-    empty = QueueInfo(site.app.queue(name).name, False, dict.fromkeys(State, 0), {}, {})
-    return next((queue for queue in await site.app.aqueues() if queue.name == name), empty)
+    return await site.app.queue(name).ainfo()
 
 
 @routes.post("/api/v1/queues/{name}/pause")
@@ -36,6 +35,6 @@ async def resume_queue(site: Site, name: Name) -> QueueInfo:
 
 
 @routes.post("/api/v1/queues/{name}/purge")
-async def purge_queue(site: Site, name: Name) -> Changed:
-    """Delete a queue's jobs that have not started."""
-    return Changed(await site.app.queue(name).apurge())
+async def purge_queue(site: Site, name: Name, state: list[State] = []) -> Changed:
+    """Delete a queue's jobs that have not started, or those in `state`."""
+    return Changed(await site.app.queue(name).apurge(state or UNSTARTED))

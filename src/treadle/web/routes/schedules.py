@@ -20,7 +20,7 @@ async def get_schedule(site: Site, name: Name) -> ScheduleInfo:
     return await site.app.schedules.aget(name)
 
 
-@routes.add("PUT", "/api/v1/schedules/{name}")
+@routes.put("/api/v1/schedules/{name}")
 async def add_schedule(site: Site, name: Name, body: NewSchedule) -> ScheduleInfo:
     """Add a schedule, or replace the one of this name."""
     task = (await site.catalog.atask(body.task)).using(queue=body.queue, priority=body.priority)
@@ -47,14 +47,14 @@ async def resume_schedule(site: Site, name: Name) -> ScheduleInfo:
     return await site.app.schedules.aresume(name)
 
 
-@routes.post("/api/v1/schedules/{name}/run")
-async def run_schedule(site: Site, name: Name) -> Enqueued:
+@routes.post("/api/v1/schedules/{name}/run-now")
+async def run_schedule_now(site: Site, name: Name) -> Enqueued:
     """Enqueue an extra run. Where overlap is not allowed, an unfinished run is returned instead."""
     job = await site.app.schedules.arun_now(name)
     return Enqueued(job.id, job.created)
 
 
-@routes.add("DELETE", "/api/v1/schedules/{name}")
+@routes.delete("/api/v1/schedules/{name}")
 async def remove_schedule(site: Site, name: Name) -> Changed:
     """Remove a schedule that was added at run time. Its jobs stay."""
     return Changed(int(await site.app.schedules.aremove(name)))

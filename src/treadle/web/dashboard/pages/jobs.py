@@ -1,7 +1,6 @@
 """The list of jobs, one job's page, and retrying, cancelling and deleting."""
 
 from contextlib import suppress
-from typing import Literal
 
 from msgspec import Struct
 
@@ -14,17 +13,11 @@ from treadle.model.errors import InvalidOption, JobNotFound
 from treadle.model.jobs import State
 from treadle.model.text import counted
 from treadle.web.dashboard.graph import lay_out
-from treadle.web.dashboard.task_limits import limits_by_task
 from treadle.web.dashboard.views import PAGE_SIZE, Done, View, Views
 from treadle.web.schemas import Count, Name
 
 routes = Views()
 
-_ORDERS: dict[str, tuple[Sort, Order]] = {
-    "newest": ("created", "desc"),
-    "oldest": ("created", "asc"),
-    "priority": ("priority", "desc"),
-}
 _MOST_IN_A_GRAPH = 100
 
 
@@ -35,16 +28,17 @@ class Filter(Struct, kw_only=True):
 
 
 class Listing(Filter):
-    order: Literal["newest", "oldest", "priority"] = "newest"
+    sort: Sort = "created"
+    order: Order = "desc"
     offset: Count = 0
 
 
 class Change(Filter):
-    """Of the jobs with these ids, or with `every` of all that match the filter."""
+    """Of the jobs with these ids, or with `all` of all that match the filter."""
 
     verb: Action
     ids: list[Name] = []
-    every: bool = False
+    all: bool = False
 
 
 class OneChange(Struct):
@@ -57,14 +51,13 @@ def jobs(app: App, query: Listing) -> View:
     lines = [(queue.name, task, counts) for queue in app.queues() for task, counts in queue.tasks.items()]
     in_queue = [(task, counts) for queue, task, counts in lines if query.queue in (None, queue)]
     chosen = [counts for task, counts in in_queue if query.task in (None, task)]
-    wanted = make_query(query.state, query.task, query.queue, *_ORDERS[query.order])
+    wanted = make_query(query.state, query.task, query.queue, query.sort, query.order)
     return {
         "query": query,
         "page": run(app.client.page(wanted, query.offset, PAGE_SIZE, with_args=False)),
         "counts": {state: sum(counts[state] for counts in chosen) for state in State},
         "queues": sorted({queue for queue, _, _ in lines}),
         "tasks": sorted({task for task, _ in in_queue}),
-        "orders": _ORDERS,
         "verbs": _verbs_for(query.state),
     }
 
@@ -75,7 +68,7 @@ def job(app: App, id: str = "") -> View:
     info, workflow = handle.info(), handle.workflow(_MOST_IN_A_GRAPH)
     return {
         "job": info,
-        "limits": limits_by_task(app).get(info.task),
+        "limits": app.queue(info.queue).info().limits.get(info.task),
         "workflow": workflow,
         "graph": lay_out(workflow, info.id) if len(workflow) > 1 else None,
         "cut_short": len(workflow) == _MOST_IN_A_GRAPH,
@@ -90,7 +83,7 @@ def change_jobs(app: App, form: Change) -> Done:
     """A job that has left the state that the user saw it in is left alone."""
     if form.verb not in _verbs_for(form.state):
         raise InvalidOption(f"You cannot {form.verb} a {form.state} job.")
-    if form.every:
+    if form.all:
         if form.state is None:
             raise InvalidOption(f"Choose a state before you {form.verb} every job.")
         changed = run(app.client.change_all(form.verb, make_query(form.state, form.task, form.queue)))

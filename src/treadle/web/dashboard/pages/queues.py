@@ -5,9 +5,8 @@ from typing import Literal
 from msgspec import Struct
 
 from treadle.app import App
-from treadle.model.jobs import QueueInfo, State
+from treadle.model.jobs import State
 from treadle.model.text import counted
-from treadle.web.dashboard.task_limits import limits_by_task
 from treadle.web.dashboard.views import PAGE_SIZE, Done, View, Views
 from treadle.web.schemas import Count, Name
 
@@ -29,11 +28,10 @@ def queues(app: App, offset: Count = 0) -> View:
 @routes.page("/queue")
 def queue(app: App, name: Name, offset: Count = 0) -> View:
     """A task is listed for as long as it has jobs or statistics."""
-    none = dict.fromkeys(State, 0)
-    info = next((each for each in app.queues() if each.name == name), QueueInfo(name, False, none, {}, {}))
+    info, none = app.queue(name).info(), dict.fromkeys(State, 0)
     stats = {each.task: each for each in app.stats.totals() if each.queue == name}
     tasks = [(task, info.tasks.get(task, none), stats.get(task)) for task in sorted({*info.tasks, *stats})]
-    return {"queue": info, "tasks": tasks, "limits": limits_by_task(app), "offset": offset}
+    return {"queue": info, "tasks": tasks, "offset": offset}
 
 
 @routes.action("/queues/change")

@@ -12,7 +12,7 @@ routes = Views()
 
 
 class Change(Struct):
-    verb: Literal["pause", "resume", "run", "remove"]
+    verb: Literal["pause", "resume", "run_now", "remove"]
     schedule: Name
 
 
@@ -33,7 +33,7 @@ def change_schedule(app: App, form: Change) -> Done:
             return Done(f"Paused {app.schedules.pause(form.schedule).name}.")
         case "resume":
             return Done(f"Resumed {app.schedules.resume(form.schedule).name}.")
-        case "run":
+        case "run_now":
             job = app.schedules.run_now(form.schedule)
             return Done(
                 f"Enqueued {job.id}." if job.created else f"Its last run, {job.id}, has not finished."

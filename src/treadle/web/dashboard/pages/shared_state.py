@@ -27,11 +27,11 @@ class PipeChoice(Struct):
 
 
 @routes.page("/store")
-def store(app: App, match: str = "", cursor: str | None = None) -> View:
+def store(app: App, pattern: str = "", cursor: str | None = None) -> View:
     """Values are not read, since each may hold 16 MiB. Text with no wildcard is a key's beginning."""
-    page = app.store.scan(match if {*match} & {*"*?[\\"} else f"{match}*", cursor, PAGE_SIZE)
+    page = app.store.scan(pattern if {*pattern} & {*"*?[\\"} else f"{pattern}*", cursor, PAGE_SIZE)
     ttls = {key: ttl for key in page.keys if (ttl := app.store.ttl(key)) != MISSING}
-    return {"match": match, "cursor": cursor, "ttls": ttls, "following": page.cursor}
+    return {"pattern": pattern, "cursor": cursor, "ttls": ttls, "following": page.cursor}
 
 
 @routes.page("/key")

@@ -50,5 +50,5 @@ def command_worker(app: App, form: Command) -> Done:
             app.fleet.scale(form.worker, processes=form.processes, concurrency=form.concurrency)
         case "unregister":
             app.fleet.unregister(form.worker)
-            return Done(f"Removed {form.worker}.", "/workers")
-    return Done(f"Asked {form.worker} to {form.verb}.")
+            return Done(f"Unregistered {form.worker}.", "/workers")
+    return Done(f"Told {form.worker} to {form.verb}.")

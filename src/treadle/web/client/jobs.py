@@ -1,0 +1,93 @@
+"""A job, over HTTP."""
+
+import math
+import time
+from typing import Any
+
+from treadle.client.client import States, make_query
+from treadle.engines.ops import Op, twins
+from treadle.engines.records import Action
+from treadle.model import errors, limits
+from treadle.model.fleet import LogLine
+from treadle.model.jobs import JobInfo, State
+from treadle.model.limits import Duration
+from treadle.web.client.connection import Connection, escape
+from treadle.web.schemas import MAX_WAIT, Enqueued, Result, Selection
+
+
+class RemoteJob:
+    """Its methods are those of `Job`. Unlike that, it follows a custom id to whichever job has it."""
+
+    def __init__(self, connection: Connection, id: str, created: bool) -> None:
+        self.id, self.created = id, created
+        self._connection = connection
+
+    def __repr__(self) -> str:
+        return f"<RemoteJob {self.id}>"
+
+    @property
+    def _path(self) -> str:
+        return f"/api/v1/jobs/{escape(self.id)}"
+
+    def _result(self, timeout: Duration | None = None) -> Op[Any]:
+        """Wait for the job's value. Raises JobFailed, JobCancelled, or TimeoutError after `timeout`."""
+        patience = math.inf if timeout is None else limits.seconds("timeout", timeout)
+        deadline, path = time.monotonic() + patience, f"{self._path}/result"
+        while True:
+            wait = round(min(max(0, deadline - time.monotonic()), MAX_WAIT / 2), 3)
+            job = yield from self._connection.request(Result, "GET", path, wait=wait, timeout=wait)
+            if job.state is State.COMPLETED:
+                return job.result
+            if job.state is State.FAILED:
+                raise errors.JobFailed(f"Job {self.id} failed: {job.error}", job.traceback or "")
+            if job.state is State.CANCELLED:
+                raise errors.JobCancelled(f"Job {self.id} was cancelled.")
+            if time.monotonic() >= deadline:
+                raise errors.ResultTimeout(f"Job {self.id} is still {job.state} after {patience:g} s.")
+
+    def _info(self) -> Op[JobInfo]:
+        return self._connection.request(JobInfo, "GET", self._path)
+
+    def _logs(self) -> Op[list[LogLine]]:
+        return self._connection.request(list[LogLine], "GET", f"{self._path}/logs")
+
+    def _workflow(self, limit: int = 200) -> Op[list[JobInfo]]:
+        return self._connection.request(list[JobInfo], "GET", f"{self._path}/workflow", limit=limit)
+
+    def _cancel(self) -> Op[bool]:
+        return self._connection.any_changed("POST", f"{self._path}/cancel")
+
+    def _retry(self) -> Op[bool]:
+        return self._connection.any_changed("POST", f"{self._path}/retry")
+
+    def _delete(self) -> Op[bool]:
+        try:
+            return (yield from self._connection.any_changed("DELETE", self._path))
+        except errors.JobNotFound:
+            return False
+
+    result, aresult = twins(_result)
+    info, ainfo = twins(_info)
+    logs, alogs = twins(_logs)
+    workflow, aworkflow = twins(_workflow)
+    cancel, acancel = twins(_cancel)
+    retry, aretry = twins(_retry)
+    delete, adelete = twins(_delete)
+
+
+def job_made(connection: Connection, path: str, body: object = None) -> Op[RemoteJob]:
+    job = yield from connection.request(Enqueued, "POST", path, body)
+    return RemoteJob(connection, job.id, job.created)
+
+
+def jobs_made(connection: Connection, path: str, body: object, **query: Any) -> Op[list[RemoteJob]]:
+    jobs = yield from connection.request(list[Enqueued], "POST", path, body, **query)
+    return [RemoteJob(connection, job.id, job.created) for job in jobs]
+
+
+def change_all(
+    connection: Connection, action: Action, state: States, task: str | None, queue: str | None
+) -> Op[int]:
+    if not (states := list(make_query(state, task, queue).states)):
+        return 0
+    return (yield from connection.changed("POST", f"/api/v1/bulk/{action}", Selection(states, task, queue)))

@@ -1,0 +1,63 @@
+"""A priority queue, over HTTP."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from treadle.client.client import Order
+from treadle.engines.ops import Op, twins
+from treadle.model import limits
+from treadle.structures.priority_queue import DEFAULT_PRIORITY
+from treadle.web.client.connection import Connection, escape
+from treadle.web.client.jobs import RemoteJob, jobs_made
+from treadle.web.schemas import Feed, Item, Pop, Push, Size
+
+
+class RemotePriorityQueue:
+    """Its methods are those of `PriorityQueue`. A task is given by its name."""
+
+    def __init__(self, connection: Connection, name: str) -> None:
+        self.name = name
+        self._connection = connection
+        self._path = f"/api/v1/priority-queues/{escape(name)}"
+
+    def __repr__(self) -> str:
+        return f"<RemotePriorityQueue {self.name}>"
+
+    def _push(self, item: str, priority: int = DEFAULT_PRIORITY) -> Op[bool]:
+        return bool((yield from self._push_many([item], priority)))
+
+    def _push_many(
+        self, items: Iterable[str] | Mapping[str, int], priority: int = DEFAULT_PRIORITY
+    ) -> Op[int]:
+        if isinstance(items, str):
+            raise limits.refuse("items", "a collection of items, or a mapping to their priorities", items)
+        body = Push(dict(items) if isinstance(items, Mapping) else list(items), priority)
+        return self._connection.changed("POST", f"{self._path}/push", body)
+
+    def _pop(self, count: int = 1, order: Order = "desc") -> Op[list[str]]:
+        return self._connection.request(list[str], "POST", f"{self._path}/pop", Pop(count, order))
+
+    def _peek(self, count: int = 1, order: Order = "desc", offset: int = 0) -> Op[list[str]]:
+        return [item for item, _ in (yield from self._items(count, order, offset))]
+
+    def _items(self, count: int = 1, order: Order = "desc", offset: int = 0) -> Op[list[tuple[str, float]]]:
+        path = f"{self._path}/items"
+        found = yield from self._connection.request(
+            list[Item], "GET", path, count=count, order=order, offset=offset
+        )
+        return [(each.item, each.priority) for each in found]
+
+    def _count(self, min_priority: float | None = None, max_priority: float | None = None) -> Op[int]:
+        bounds: dict[str, Any] = {"min_priority": min_priority, "max_priority": max_priority}
+        return (yield from self._connection.request(Size, "GET", f"{self._path}/count", **bounds)).count
+
+    def _feed(self, task: str, count: int | None = None, order: Order = "desc") -> Op[list[RemoteJob]]:
+        return jobs_made(self._connection, f"{self._path}/feed", Feed(task, count, order))
+
+    push, apush = twins(_push)
+    push_many, apush_many = twins(_push_many)
+    pop, apop = twins(_pop)
+    peek, apeek = twins(_peek)
+    items, aitems = twins(_items)
+    count, acount = twins(_count)
+    feed, afeed = twins(_feed)

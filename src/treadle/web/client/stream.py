@@ -1,0 +1,36 @@
+"""A stream, over HTTP."""
+
+from typing import Any
+
+from msgspec import UNSET
+
+from treadle.engines.ops import Op, twins
+from treadle.ingest.streams.stream import StreamInfo
+from treadle.web.client.connection import Connection, escape
+from treadle.web.client.jobs import RemoteJob, job_made
+from treadle.web.schemas import Restart
+
+
+class RemoteStream:
+    """Its methods are those of `Stream`."""
+
+    def __init__(self, connection: Connection, name: str) -> None:
+        self.name = name
+        self._connection = connection
+        self._path = f"/api/v1/streams/{escape(name)}"
+
+    def __repr__(self) -> str:
+        return f"<RemoteStream {self.name}>"
+
+    def _info(self) -> Op[StreamInfo]:
+        return self._connection.request(StreamInfo, "GET", self._path)
+
+    def _stop(self) -> Op[None]:
+        yield from self._connection.request(StreamInfo, "POST", f"{self._path}/stop")
+
+    def _restart(self, cursor: Any = UNSET) -> Op[RemoteJob]:
+        return job_made(self._connection, f"{self._path}/restart", Restart(cursor))
+
+    info, ainfo = twins(_info)
+    stop, astop = twins(_stop)
+    restart, arestart = twins(_restart)

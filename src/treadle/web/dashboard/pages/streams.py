@@ -1,0 +1,31 @@
+"""Streams; stopping and restarting them."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from treadle.app import App
+from treadle.web.dashboard.views import Done, View, Views
+from treadle.web.schemas import Count, Name
+
+routes = Views()
+
+
+class Change(Struct):
+    verb: Literal["stop", "restart"]
+    stream: Name
+
+
+@routes.page("/streams")
+def streams(app: App, offset: Count = 0) -> View:
+    return {"streams": app.streams(), "offset": offset}
+
+
+@routes.action("/streams/change")
+def change_stream(app: App, form: Change) -> Done:
+    stream = app.stream_named(form.stream)
+    if form.verb == "stop":
+        stream.stop()
+        return Done(f"Stopped {stream.name}.")
+    stream.restart()
+    return Done(f"Restarted {stream.name}.")

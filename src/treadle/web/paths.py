@@ -1,0 +1,44 @@
+"""Paths under whatever prefix the app is mounted, and as they were sent."""
+
+from collections.abc import Awaitable
+from urllib.parse import quote, unquote
+
+from starlette.requests import Request
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+
+def own_path(scope: Scope) -> str:
+    """The path below the point where the app is mounted."""
+    root: str = scope.get("root_path", "")
+    path: str = scope["path"]
+    return path[len(root) :] if f"{path}/".startswith(f"{root}/") else path
+
+
+def url_of(request: Request, path: str) -> str:
+    """A link to one of our paths, under whatever prefix the app is mounted."""
+    return quote(request.scope.get("root_path", "")) + path
+
+
+class EscapedPaths:
+    """Has routes matched against the path as it was sent, so that a name in it may hold any character."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        raw = scope.get("raw_path") or b""
+        if b"%" in raw or "%" in scope.get("path", ""):
+            own = own_path(scope)
+            scope = {**scope, "path": scope.get("root_path", "") + _as_sent(own, raw.decode("latin-1"))}
+        return self._app(scope, receive, send)
+
+
+def _as_sent(own: str, raw: str) -> str:
+    """The end of `raw` that decodes to `own`. A server that rewrites paths, or keeps no raw one, has none."""
+    segments, slashes = raw.split("/"), own.count("/")
+    start = len(segments)
+    while start > 1 and slashes > 0:
+        start -= 1
+        slashes -= 1 + segments[start].upper().count("%2F")
+    sent = "/" + "/".join(segments[start:])
+    return sent if unquote(sent) == own else quote(own)
