@@ -36,7 +36,7 @@ def everything(app):
     app.group(MARK)
     app.schedules.add(MARK, marked.prepare(MARK), every=86_400)
 
-    @app.stream(into=marked, name=f"{MARK} stream")
+    @app.stream(into=marked, name=f"{MARK} stream", queue=MARK)
     def stream(cursor):
         yield treadle.Checkpoint(MARK)
 
