@@ -15,6 +15,7 @@ import treadle.web
 from treadle.cli.program import program
 from treadle.tasks.decorator import TaskOptions
 from treadle.tasks.options import Using
+from treadle.web.application import GROUPS
 
 DOCS = Path(__file__).parents[1] / "docs"
 OPTIONS = {"task": TaskOptions, "using": Using}
@@ -80,3 +81,47 @@ def test_commands_exist_with_these_flags(page):
             command = command.commands[rest.split()[0]]
         flags = {flag for parameter in command.params for flag in parameter.opts}
         assert set(re.findall(r"--[\w-]+", rest)) <= flags, rest
+
+
+def named_in(column, separator):
+    """The entries in a column of the table of names, written out."""
+    for row in re.findall(r"^\| (.*) \|$", (DOCS / "names.md").read_text("utf-8"), re.M):
+        whole = ""
+        for entry in re.findall(r"`(.*?)`", row.split("|")[column]):
+            whole = (
+                entry
+                if separator in entry or not whole
+                else f"{whole.rpartition(separator)[0]}{separator}{entry}"
+            )
+            yield whole
+
+
+def test_the_table_of_names_has_calls_that_exist(owners):
+    calls = [each.split(".") for each in named_in(0, ".")]
+    assert len(calls) > 60 and all(callable(reduce(getattr, steps, owners[owner])) for owner, *steps in calls)
+
+
+def test_the_table_of_names_has_every_command_of_a_group_and_none_that_is_missing():
+    listed = set()
+    for entry in named_in(1, " "):
+        name, *words = entry.split()
+        command = program.get_command(None, name)
+        if hasattr(command, "commands"):
+            listed.add((name, words[0]))
+            command = command.commands[words.pop(0)]
+        assert set(words) <= {flag for parameter in command.params for flag in parameter.opts}, entry
+    groups = {
+        name: getattr(program.get_command(None, name), "commands", {}) for name in program.list_commands(None)
+    }
+    existing = {(name, word) for name, group in groups.items() for word in group if not group[word].hidden}
+    assert existing - listed == {("pq", "script")}
+
+
+def test_the_table_of_names_has_every_route_and_no_other():
+    routes = {
+        f"{each.method} {each.path.removeprefix('/api/v1')}"
+        for group in GROUPS
+        for each in group.endpoints
+        if each.path.startswith("/api/v1/")
+    }
+    assert routes == {*named_in(2, "/"), "GET /jobs", "GET /workers", "GET /tasks"}

@@ -33,7 +33,7 @@ def test_doctor_finds_long_running_jobs(cli, tasks):
         eventually(lambda: job.info().state == "processing")
         _, found = findings(cli, "--stuck-after", 0)
         release.set()
-    assert job.id in found["jobs", "warning"] and found["workers", "ok"] == "1 worker running"
+    assert job.id in found["jobs", "warning"] and found["workers", "ok"] == "1 worker process running"
 
 
 def test_doctor_finds_damage(cli, tasks, project):

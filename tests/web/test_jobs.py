@@ -132,6 +132,7 @@ def test_input_that_a_route_does_not_take_is_refused_rather_than_ignored(app, ht
     app.task_named("add").enqueue(1)
     purge = "/api/v1/queues/default/purge"
     assert "states" in http.post(f"{purge}?states=failed").json()["error"]
+    assert http.post(f"{purge}?state=").status_code == 400
     assert "no body" in http.post(purge, json={"state": "failed"}).json()["error"]
     assert "task" in http.post("/api/v1/bulk/delete?task=echo", json={"state": "pending"}).json()["error"]
     assert "status" in http.get("/api/v1/search?status=failed").json()["error"]

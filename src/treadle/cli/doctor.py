@@ -76,7 +76,11 @@ def _examine(engine: Engine) -> Iterator[Finding]:
 def _workers(app: App) -> Iterator[Finding]:
     sessions = ops.run(app.client.engine.sessions())
     live = sum(session.live for session in sessions)
-    yield Finding("workers", "ok" if live else "warning", f"{counted(live, 'worker')} running")
+    yield Finding(
+        "workers",
+        "ok" if live else "warning",
+        f"{counted(live, 'worker process', 'worker processes')} running",
+    )
     for session in sessions:
         if not session.live and session.holds:
             held = counted(session.holds, "job")

@@ -12,15 +12,13 @@ from msgspec import structs
 
 from treadle.app import App
 from treadle.cli import options, output
+from treadle.cli.burst import remark_on_leftovers, show_progress
 from treadle.cli.child import WorkerRecipe
 from treadle.cli.command import TargetCommand
 from treadle.cli.logs import LogFormat, set_up_logging
 from treadle.cli.target import load_app
-from treadle.client.client import GATHER
 from treadle.model import limits
 from treadle.model.errors import InvalidOption, StoreError
-from treadle.model.jobs import FINISHED, State
-from treadle.model.text import counted
 from treadle.worker.reporting.identity import Identity
 from treadle.worker.reporting.overseer import Overseer
 from treadle.worker.settings import Settings
@@ -102,23 +100,12 @@ def worker(
         if reload:
             stack.enter_context(_in_background(_reloader(supervisor.restart)))
         if burst and sys.stderr.isatty():
-            stack.enter_context(_in_background(lambda over: _show_progress(app, settings, over)))
+            stack.enter_context(_in_background(lambda over: show_progress(app, settings, over)))
         stack.enter_context(Overseer(supervisor, identity, app.client.engine).reporting())
         supervisor.run()
     if burst and log_format == "text":
         with suppress(StoreError):
-            _remark_on_leftovers(app, settings)
-
-
-def _remark_on_leftovers(app: App, settings: Settings) -> None:
-    """A burst that ends at once over a misspelt task or queue would otherwise look like success."""
-    for queue in app.queues():
-        for task, jobs in queue.unserved.items():
-            left = f"Left {counted(jobs, 'job')} of {task} on {queue.name}"
-            if settings.queues and queue.name not in settings.queues:
-                output.note(f"{left}: this worker serves only {', '.join(settings.queues)}.")
-            elif task not in app.registry.tasks and task != GATHER:
-                output.note(f"{left}: this app has no task of that name.")
+            remark_on_leftovers(app, settings)
 
 
 def _size(text: str) -> int:
@@ -170,34 +157,3 @@ def _reloader(restart: Callable[[], None]) -> Callable[[threading.Event], None]:
             restart()
 
     return watch
-
-
-def _show_progress(app: App, settings: Settings, over: threading.Event) -> None:
-    from rich import progress
-
-    from treadle.cli import screen
-
-    def count(*states: State) -> int:
-        served = (queue for queue in queues if settings.queues is None or queue.name in settings.queues)
-        known = (
-            counts for queue in served for task, counts in queue.tasks.items() if task in app.registry.tasks
-        )
-        return sum(counts[state] for counts in known for state in states)
-
-    columns = (
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        progress.TimeElapsedColumn(),
-        "{task.description}",
-    )
-    with progress.Progress(*columns, console=screen.console(stderr=True)) as display, suppress(StoreError):
-        bar, queues = display.add_task(""), app.queues()
-        finished_before, failed_before, last_round = count(*FINISHED), count(State.FAILED), False
-        while not last_round:
-            last_round = over.wait(0.1)
-            queues = app.queues()
-            done, failed = max(0, count(*FINISHED) - finished_before), count(State.FAILED) - failed_before
-            total = done + count(State.PENDING, State.PROCESSING, State.WAITING)
-            display.update(
-                bar, completed=done, total=total, description=f"{failed:,} failed" if failed > 0 else ""
-            )

@@ -59,16 +59,19 @@ def parse_json(body: bytes, decoder: "msgspec.json.Decoder[Any]") -> Any:
 class Fields:
     """Reads a query string or a form into a Struct. A field that is a list may be repeated."""
 
-    def __init__(self, kind: type[msgspec.Struct], what: str) -> None:
+    def __init__(self, kind: type[msgspec.Struct], what: str, *, keep_empty: bool = False) -> None:
         self.kind = kind
+        self._keep_empty = keep_empty
         self._what = what
         self._lists = {field.name for field in msgspec.structs.fields(kind) if get_origin(field.type) is list}
 
     def parse(self, encoded: bytes) -> msgspec.Struct:
-        """An empty field counts as absent, since that is how a form sends one that was left alone."""
+        """Unless it is kept, an empty field counts as absent, since that is how a form sends one that was left alone."""
         given: dict[str, Any] = {}
         try:
-            for name, value in parse_qsl(encoded.decode(), errors="strict", max_num_fields=_MAX_FIELDS):
+            for name, value in parse_qsl(
+                encoded.decode(), self._keep_empty, errors="strict", max_num_fields=_MAX_FIELDS
+            ):
                 if name in self._lists:
                     given.setdefault(name, []).append(value)
                 else:

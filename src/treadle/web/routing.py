@@ -9,7 +9,8 @@ After the `Site`, a handler's parameters are filled by name: those in the path f
 JSON, `form` from a browser's form, `request` with Starlette's Request, and the rest from the query string
 (or all of that as one Struct, named `query`). It returns a value to send as JSON, or a Response.
 
-Under /api/v1, input that a handler does not take is refused: ignored, a misspelt filter would widen a deletion.
+Under /api/v1, input that a handler does not take is refused: ignored, a misspelt or empty filter would widen a
+deletion.
 """
 
 import inspect
@@ -58,7 +59,7 @@ class Endpoint:
             if self._takes_query
             else msgspec.defstruct("Query", rest, kw_only=True, forbid_unknown_fields=self._strict)
         )
-        self.query = Fields(query, "query") if rest or self._strict else None
+        self.query = Fields(query, "query", keep_empty=self._strict) if rest or self._strict else None
 
     async def call(self, site: "Site", scope: Scope, receive: Receive) -> Any:
         given = {name: _unescape(scope["path_params"][name]) for name in self.in_path}

@@ -1,0 +1,54 @@
+"""What `treadle worker --burst` shows: its progress, and the jobs that it left."""
+
+import threading
+from contextlib import suppress
+
+from treadle.app import App
+from treadle.cli import output
+from treadle.client.client import GATHER
+from treadle.model.errors import StoreError
+from treadle.model.jobs import FINISHED, State
+from treadle.model.text import counted
+from treadle.worker.settings import Settings
+
+
+def show_progress(app: App, settings: Settings, over: threading.Event) -> None:
+    from rich import progress
+
+    from treadle.cli import screen
+
+    def count(*states: State) -> int:
+        served = (queue for queue in queues if settings.queues is None or queue.name in settings.queues)
+        known = (
+            counts for queue in served for task, counts in queue.tasks.items() if task in app.registry.tasks
+        )
+        return sum(counts[state] for counts in known for state in states)
+
+    columns = (
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+        "{task.description}",
+    )
+    with progress.Progress(*columns, console=screen.console(stderr=True)) as display, suppress(StoreError):
+        bar, queues = display.add_task(""), app.queues()
+        finished_before, failed_before, last_round = count(*FINISHED), count(State.FAILED), False
+        while not last_round:
+            last_round = over.wait(0.1)
+            queues = app.queues()
+            done, failed = max(0, count(*FINISHED) - finished_before), count(State.FAILED) - failed_before
+            total = done + count(State.PENDING, State.PROCESSING, State.WAITING)
+            display.update(
+                bar, completed=done, total=total, description=f"{failed:,} failed" if failed > 0 else ""
+            )
+
+
+def remark_on_leftovers(app: App, settings: Settings) -> None:
+    """A burst that ends at once over a misspelt task or queue would otherwise look like success."""
+    for queue in app.queues():
+        for task, jobs in queue.unserved.items():
+            left = f"Left {counted(jobs, 'job')} of {task} on {queue.name}"
+            if settings.queues and queue.name not in settings.queues:
+                output.note(f"{left}: this worker serves only {', '.join(settings.queues)}.")
+            elif task not in app.registry.tasks and task != GATHER:
+                output.note(f"{left}: this app has no task of that name.")
