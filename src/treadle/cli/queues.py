@@ -34,6 +34,7 @@ def counts(app: App, as_json: bool) -> None:
         output.show_table(
             ["queue", *(state.value for state in State)],
             ([label(each), *each.counts.values()] for each in queues),
+            spare=["cancelled", "completed"],
         )
         for task, limit in {task: limit for each in queues for task, limit in each.limits.items()}.items():
             output.say(f"Limit of {task}: {limit}.")

@@ -66,7 +66,7 @@ class Fields:
         self._lists = {field.name for field in msgspec.structs.fields(kind) if get_origin(field.type) is list}
 
     def parse(self, encoded: bytes) -> msgspec.Struct:
-        """Unless it is kept, an empty field counts as absent, since that is how a form sends one that was left alone."""
+        """Unless it is kept, an empty field counts as absent: that is how a form sends one that was left alone."""
         given: dict[str, Any] = {}
         try:
             for name, value in parse_qsl(
