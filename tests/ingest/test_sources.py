@@ -115,7 +115,7 @@ app.worker(lease=0.3).run()
 
 
 @pytest.mark.parametrize("url", ["sqlite", "redis"], indirect=True)
-def test_killed_workers_lose_nothing(app, url, namespace, redis_url):
+def test_killed_workers_lose_and_repeat_nothing(app, url, namespace, redis_url):
     def stored():
         return app.jobs(task="keep", limit=0).total
 
@@ -126,4 +126,4 @@ def test_killed_workers_lose_nothing(app, url, namespace, redis_url):
                 eventually(lambda start=start: stored() > start, 60)
         with running([sys.executable, "-c", MOVER, url, namespace, redis_url]):
             eventually(lambda: not server.exists(namespace, f"{{{namespace}}}:moving"), 60)
-    assert {job.args[0] for job in app.jobs(task="keep", limit=20_000)} == set(range(12_000))
+    assert sorted(job.args[0] for job in app.jobs(task="keep", limit=20_000)) == list(range(12_000))

@@ -100,6 +100,7 @@ def redis_list(url: str, key: str, cursor: str | None) -> Iterator[Any]:
     keys = [limits.name("key", key), f"{key}:moving" if re.search(r"\{.+\}", key) else f"{{{key}}}:moving"]
     with redis.Redis.from_url(url, socket_timeout=10, socket_connect_timeout=10) as server:
         take = server.register_script(_TAKE)
+        yield Checkpoint(cursor)  # which shows from the start that it resumes
         while True:
             if batch := take(keys, [cursor or "", secrets.token_hex(8)]):
                 yield from map(_parse, batch[1:])
