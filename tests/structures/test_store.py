@@ -1,7 +1,10 @@
 """The key-value store, on every engine."""
 
 import asyncio
+import os
 import sqlite3
+import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -328,3 +331,26 @@ def test_a_key_may_hold_any_character(app):
     assert app.store.get_many(keys) == {key: key for key in keys}
     assert all(map(app.store.delete, keys))
     assert app.store.size() == 0
+
+
+def test_a_set_in_memory_is_never_undone_by_a_count_that_began_before_it():
+    store, over = treadle.App("memory://").store, threading.Event()
+
+    def count():
+        while not over.is_set():
+            store.incr("n")
+
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(count)
+            try:
+                for floor in range(0, 3000 * 10**9, 10**9):
+                    assert store.get("n", 0) >= floor - 10**9
+                    store.set("n", floor)
+                    os.sched_yield()
+            finally:
+                over.set()
+    finally:
+        sys.setswitchinterval(usual)

@@ -61,6 +61,7 @@ class Client:
         # From this process's workers: each raises if a blocking wait for the job with this key cannot end.
         self.wait_guards: list[Callable[[int], None]] = []
         self.on_send: OnSend | None = None
+        self.on_bind: list[Callable[[Engine], None]] = []
         self.location, self.namespace = location, namespace
         self.bind(open_engine(location, namespace))
 
@@ -73,6 +74,8 @@ class Client:
     def bind(self, engine: Engine) -> None:
         self.engine = engine
         self.writer = Writer(engine)
+        for follow in self.on_bind:
+            follow(engine)
 
     def signature_of(self, record: Record) -> Signature:
         return self.signature_for(split_line(record.line)[1])

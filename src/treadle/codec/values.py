@@ -16,6 +16,7 @@ from treadle.model.limits import MAX_DEPTH, MAX_VALUE_BYTES
 SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 _PLAIN = SCALARS | {list, dict}
 _NEVER_TAGGED = frozenset({type(None), bool, float})
+FEW = 16  # parts of a value: with no more, a loop over them beats any set-up
 _WORTH_REMEMBERING = 1000
 _TOO_LARGE = "The value is over the limit of 16 MiB. Store the data elsewhere and pass its address."
 _TOO_DEEP = f"The value is nested over {MAX_DEPTH} levels deep, or contains itself."
@@ -33,7 +34,7 @@ class Codec:
         self._by_type = {model.cls: model for model in models}
         self.models = self._by_type.values()
         self._by_name = {model.name: model for model in self._by_type.values()}
-        self._unpack = msgpack.Decoder(ext_hook=self._untag).decode
+        self.unpack = msgpack.Decoder(ext_hook=self._untag).decode  # `decode`, with msgspec's errors
 
     def encode(self, value: object, wrapping: int = 0) -> bytes:
         """`wrapping` is the number of outer levels that are ours, and so not held against the user."""
@@ -50,14 +51,12 @@ class Codec:
 
     def decode(self, data: bytes | memoryview) -> Any:
         try:
-            return self._unpack(data)
-        except TreadleError:
-            raise
+            return self.unpack(data)
         except Exception as error:
-            raise UnreadableValue(f"The stored value cannot be read: {error}") from error
+            raise unreadable(error) from error
 
     def _untag(self, code: int, data: memoryview) -> Any:
-        plain = self._unpack(data)
+        plain = self.unpack(data)
         if code != tags.MODEL_CODE:
             return tags.FROM_PLAIN[code](plain)
         name, *parts = plain
@@ -65,8 +64,29 @@ class Codec:
         return model.rebuild(*parts) if model else parts[0]
 
 
-def _is_plain(value: object, depth: int) -> bool:
-    """Whether MessagePack keeps every type in `value`. It goes level by level, so that the loops run in C."""
+def unreadable(error: Exception) -> TreadleError:
+    if isinstance(error, TreadleError):
+        return error
+    return UnreadableValue(f"The stored value cannot be read: {error}")
+
+
+def _is_plain(value: Any, depth: int) -> bool:
+    """Whether MessagePack keeps every type in `value`."""
+    parts = [value]
+    for part in parts:
+        if (kind := type(part)) not in SCALARS:
+            if kind is not dict and kind is not list:
+                return False
+            if len(parts) + len(part) > 2 * FEW:
+                return _is_plain_by_levels(value, depth)
+            parts += gc.get_referents(
+                part
+            )  # items, keys and values; it leaves out only keys that are all str
+    return True
+
+
+def _is_plain_by_levels(value: object, depth: int) -> bool:
+    """The same for a large value, with the loops in C."""
     level, size = [value], 0
     for _ in range(depth):
         if not _PLAIN.issuperset(map(type, level)):
@@ -74,7 +94,7 @@ def _is_plain(value: object, depth: int) -> bool:
         size += sum(map(length_hint, level))
         if size > MAX_VALUE_BYTES:
             raise UnstorableValue(_TOO_LARGE)
-        level = gc.get_referents(*level)  # items, keys and values; it leaves out only keys that are all str
+        level = gc.get_referents(*level)
         if not level:
             return True
     return False

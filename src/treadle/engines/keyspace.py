@@ -4,13 +4,10 @@ Encoded values are opaque, except that a counter is its decimal digits, which an
 """
 
 from collections.abc import Sequence
-from gc import get_referents
 from typing import Any, Literal, Protocol, TypeAlias
 
-from treadle.codec.values import PLAIN, SCALARS, pack
+from treadle.codec.values import PLAIN, unreadable
 from treadle.engines.ops import Op
-from treadle.model.errors import UnreadableValue
-from treadle.model.limits import MAX_VALUE_BYTES
 
 Space: TypeAlias = Literal["store", "private"]
 Entry: TypeAlias = tuple[str, bytes, int | None]
@@ -18,32 +15,19 @@ Entry: TypeAlias = tuple[str, bytes, int | None]
 SPACES: tuple[Space, ...] = ("store", "private")
 COUNTERS = range(-(2**63), 2**63)
 FOREVER, MISSING = -1, -2
-_FEW = 16
 
-_encode_any, _decode_any = PLAIN.encode, PLAIN.decode
+_unpack = PLAIN.unpack
 
 
 def encode(value: Any) -> bytes:
-    kind = type(value)
-    if (kind is dict or kind is list) and len(value) <= _FEW:  # the usual value, which needs no walk
-        for part in get_referents(value):
-            if type(part) not in SCALARS:
-                return _encode_any(value)
-        try:
-            if len(data := pack(value)) <= MAX_VALUE_BYTES:
-                return data
-        except (OverflowError, UnicodeEncodeError):
-            pass
-    return b"%d" % value if kind is int and value in COUNTERS else _encode_any(value)
+    return b"%d" % value if type(value) is int and value in COUNTERS else PLAIN.encode(value)
 
 
 def decode(data: bytes) -> Any:
-    if data >= b"\x80":  # see `is_counter`
-        return _decode_any(data)
     try:
-        return int(data)
-    except ValueError:
-        raise UnreadableValue("The stored value was not written by Treadle.") from None
+        return _unpack(data) if data[0] >= 0x80 else int(data)  # see `is_counter`
+    except Exception as error:
+        raise unreadable(error) from error
 
 
 def is_counter(data: bytes) -> bool:
@@ -54,10 +38,10 @@ def is_counter(data: bytes) -> bool:
 class Keyspace(Protocol):
     """An expired key is absent to every method."""
 
-    def get_now(self, key: str, default: Any) -> Any:
-        """This and `set_now` block, and take plain values: in memory, a generator would cost more than the work."""
+    def read_now(self, key: str) -> bytes | None:
+        """This and `write_now` block: in memory, a generator would cost more than the work."""
 
-    def set_now(self, key: str, value: Any, lifetime: int | None) -> None: ...
+    def write_now(self, key: str, data: bytes, lifetime: int | None) -> None: ...
 
     def read(self, keys: Sequence[str]) -> Op[list[bytes | None]]: ...
 

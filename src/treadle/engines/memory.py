@@ -1,6 +1,7 @@
 """Keys and values in a dict, for memory://."""
 
 import math
+import sys
 import threading
 import time
 import weakref
@@ -8,22 +9,18 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import wraps
 from itertools import islice
-from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 from treadle.engines.forks import reset_in_child
-from treadle.engines.keyspace import COUNTERS, FOREVER, MISSING, Entry, decode, encode, is_counter
-from treadle.engines.ops import Op
+from treadle.engines.keyspace import COUNTERS, FOREVER, MISSING, Entry, encode, is_counter
+from treadle.engines.ops import Op, run
 from treadle.model import limits
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-Held: TypeAlias = str | int | bytes
-"""Text and counters cannot change, so they may be held as they are. Bytes are an encoded value."""
-
-_ABSENT = (b"", -math.inf)
-_SURELY_SMALL = limits.MAX_VALUE_BYTES // 8
 _SWEEP_EVERY = 1.0
+_NO_GIL = "free-threading" in sys.version
 
 
 def _atomic(
@@ -35,16 +32,20 @@ def _atomic(
     def operation(self: "MemoryKeyspace", /, *args: P.args, **kwargs: P.kwargs) -> Op[T]:
         yield from ()
         with self._lock:
-            return method(self, *args, **kwargs)
+            try:
+                self._guarded = True
+                return method(self, *args, **kwargs)
+            finally:
+                self._guarded = _NO_GIL
 
     return operation
 
 
 class MemoryKeyspace:
-    """A value and its deadline are one immutable entry, so a read needs no lock."""
+    """An entry is a value, or a value and its deadline. It never changes, so a read needs no lock."""
 
     def __init__(self) -> None:
-        self._entries: dict[str, tuple[Held, float | None]] = {}
+        self._entries: dict[str, bytes | tuple[bytes, float]] = {}
         self._due: defaultdict[int, set[str]] = defaultdict(set)  # keys by the second in which they expire
         self._offset = 0.0
         reset_in_child(self, MemoryKeyspace._reset)
@@ -52,29 +53,25 @@ class MemoryKeyspace:
     def _reset(self) -> None:
         self._lock = threading.RLock()  # which only its owner can release
         self._sweeping = False
+        self._guarded = _NO_GIL  # whether even a plain write must take the lock
 
-    def get_now(self, key: str, default: Any) -> Any:
-        held, deadline = self._entries.get(key, _ABSENT)
-        if deadline is not None and deadline <= self._now():
-            return default
-        return decode(held) if type(held) is bytes else held
+    def read_now(self, key: str) -> bytes | None:
+        entry = self._entries.get(key)
+        if type(entry) is tuple:
+            return entry[0] if entry[1] > self._now() else None
+        return entry  # type: ignore[return-value]
 
-    def set_now(self, key: str, value: Any, lifetime: int | None) -> None:
-        kind = type(value)
-        if not (len(value) <= _SURELY_SMALL if kind is str else kind is int and -(2**63) <= value < 2**63):
-            value = encode(value)
-        try:
-            self._lock.acquire()  # `with` would add a sixth to the time
-            if lifetime or self._due:
-                self._hold(key, value, lifetime)
-            else:
-                self._entries[key] = (value, None)
-        finally:
-            self._lock.release()
+    def write_now(self, key: str, data: bytes, lifetime: int | None) -> None:
+        # The GIL changes hands only at a call or a loop, so nothing comes between this test and its store.
+        if not (lifetime or self._due or self._guarded):
+            self._entries[key] = data
+            return
+        with self._lock:
+            self._hold(key, data, lifetime)
 
     @_atomic
     def read(self, keys: Sequence[str]) -> list[bytes | None]:
-        return list(map(self._read, keys))
+        return list(map(self.read_now, keys))
 
     @_atomic
     def write(self, entries: Sequence[Entry]) -> None:
@@ -84,7 +81,7 @@ class MemoryKeyspace:
     @_atomic
     def lifetimes(self, keys: Sequence[str]) -> list[int]:
         now = self._now()
-        deadlines = (self._entries.get(key, _ABSENT)[1] for key in keys)
+        deadlines = (self._deadline(key) if key in self._entries else now for key in keys)
         return [
             FOREVER if end is None else math.ceil((end - now) * 1000) if end > now else MISSING
             for end in deadlines
@@ -92,7 +89,7 @@ class MemoryKeyspace:
 
     @_atomic
     def expire(self, key: str, lifetime: int | None) -> bool:
-        if (data := self._read(key)) is not None:
+        if (data := self.read_now(key)) is not None:
             self._hold(key, data, lifetime)
         return data is not None
 
@@ -105,18 +102,19 @@ class MemoryKeyspace:
 
     @_atomic
     def swap(self, key: str, old: bytes | None, new: bytes, lifetime: int | None) -> bool:
-        if matches := self._read(key) == old:
+        if matches := self.read_now(key) == old:
             self._hold(key, new, lifetime)
         return matches
 
     @_atomic
     def incr(self, key: str, by: int, lifetime: int | None) -> int | None:
-        if (data := self._read(key)) is None:
-            self._hold(key, by, lifetime)
+        if (data := self.read_now(key)) is None:
+            self._hold(key, encode(by), lifetime)
             return by
         if not is_counter(data) or (total := int(data) + by) not in COUNTERS:
             return None
-        self._entries[key] = (total, self._entries[key][1])
+        deadline = self._deadline(key)
+        self._entries[key] = (encode(total), deadline) if deadline else encode(total)
         return total
 
     @_atomic
@@ -148,18 +146,15 @@ class MemoryKeyspace:
         self._offset += by / 1e6
 
     def _live(self, key: str) -> bool:
+        return self.read_now(key) is not None
+
+    def _deadline(self, key: str) -> float | None:
         entry = self._entries.get(key)
-        return entry is not None and (entry[1] is None or entry[1] > self._now())
+        return entry[1] if isinstance(entry, tuple) else None
 
-    def _read(self, key: str) -> bytes | None:
-        if not self._live(key):
-            return None
-        held = self._entries[key][0]
-        return held if type(held) is bytes else encode(held)
-
-    def _hold(self, key: str, held: Held, lifetime: int | None) -> None:
+    def _hold(self, key: str, data: bytes, lifetime: int | None) -> None:
         self._unschedule(key)
-        self._entries[key] = (held, lifetime and self._schedule(key, lifetime))
+        self._entries[key] = (data, self._schedule(key, lifetime)) if lifetime else data
 
     def _now(self) -> float:
         return time.time() + self._offset
@@ -175,8 +170,8 @@ class MemoryKeyspace:
         return deadline
 
     def _unschedule(self, key: str) -> None:
-        if (entry := self._entries.get(key)) and entry[1] is not None:
-            self._due[second := int(entry[1])].discard(key)
+        if deadline := self._deadline(key):
+            self._due[second := int(deadline)].discard(key)
             if not self._due[second]:
                 del self._due[second]
 
@@ -186,16 +181,16 @@ class MemoryKeyspace:
             for key in self._due.pop(second):
                 del self._entries[key]
 
+    @_atomic
     def sweep(self) -> bool:
         """Drop expired keys. False once no key is left to expire."""
-        with self._lock:
-            self._sweep()
-            self._sweeping = bool(self._due)
-            return self._sweeping
+        self._sweep()
+        self._sweeping = bool(self._due)
+        return self._sweeping
 
 
 def _keep_sweeping(reference: "weakref.ref[MemoryKeyspace]") -> None:
     """It holds the keys only while it sweeps, so that they can be freed with their app."""
-    while (keyspace := reference()) and keyspace.sweep():
+    while (keyspace := reference()) and run(keyspace.sweep()):
         del keyspace
         time.sleep(_SWEEP_EVERY)

@@ -51,7 +51,7 @@ class PriorityQueue:
 
     def _push(self, item: str, priority: int = DEFAULT_PRIORITY) -> Op[bool]:
         """Add an item. False if it was already there, in which case it keeps its priority."""
-        return bool((yield from self._queues.push(self.name, [_ranked(item, priority)])))
+        return (yield from self._client.engine.priority_queues.push(self.name, [_ranked(item, priority)])) > 0
 
     def _push_many(
         self, items: Iterable[str | tuple[str, int]] | Mapping[str, int], priority: int = DEFAULT_PRIORITY

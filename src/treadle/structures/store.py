@@ -4,24 +4,25 @@ import math
 import time
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from gc import get_referents
 from typing import Any
 
 from msgspec import DecodeError, Struct, msgpack
 
 from treadle.client.client import Client
-from treadle.engines.keyspace import COUNTERS, MISSING, Keyspace, Space, decode, encode
+from treadle.codec.values import FEW, SCALARS, pack
+from treadle.engines.keyspace import COUNTERS, MISSING, Space, decode, encode
 from treadle.engines.ops import Op, arun, twins
+from treadle.engines.protocol import Engine
 from treadle.model import limits
 from treadle.model.errors import InvalidOption, WrongType
-from treadle.model.limits import Duration
+from treadle.model.limits import MAX_NAME_BYTES, MAX_VALUE_BYTES, Duration
 from treadle.structures.globs import Glob
 from treadle.structures.pieces import in_pieces
 
 MAX_PAGE = 10_000
 _KEYS_AT_ONCE = 1000
 _EVERYTHING = 2**40
-_SURELY_SHORT = limits.MAX_NAME_BYTES // 4  # `get` and `set` pass the usual key without a call
 _PAGE_SECONDS = 0.03
 _MAX_STRIDE = 20_000
 _MAX_CARRIED = 4
@@ -38,21 +39,24 @@ class Store:
     """Values are copied in and out, and come back equal and of the same type."""
 
     def __init__(self, client: Client, space: Space = "store") -> None:
-        self._client = client
         self._space = space
+        self._follow(client.engine)
+        client.on_bind.append(self._follow)
+
+    def _follow(self, engine: Engine) -> None:
+        self._address, self._keyspace = engine.address, engine.keyspaces[self._space]
 
     def __repr__(self) -> str:
-        return f"<Store on {self._client.engine.address}>"
+        return f"<Store on {self._address}>"
 
-    @property
-    def _keyspace(self) -> Keyspace:
-        return self._client.engine.keyspaces[self._space]
+    # In memory, a call costs a tenth of the whole, so `get` and `set` see to the usual key and value themselves.
 
     def get(self, key: str, default: Any = None) -> Any:
         """The key's value, or `default` if it is missing or has expired."""
-        if not (type(key) is str and key.isprintable() and 0 < len(key) <= _SURELY_SHORT):
+        if not (type(key) is str and key and key.isascii() and len(key) <= MAX_NAME_BYTES):
             key = _checked(key)
-        return self._client.engine.keyspaces[self._space].get_now(key, default)
+        data = self._keyspace.read_now(key)
+        return default if data is None else decode(data)
 
     async def aget(self, key: str, default: Any = None) -> Any:
         (data,) = await arun(self._keyspace.read([_checked(key)]))
@@ -60,11 +64,23 @@ class Store:
 
     def set(self, key: str, value: Any, ttl: Duration | None = None) -> None:
         """Store a value for `ttl`. With none it never expires, whatever the key had before."""
-        if not (type(key) is str and key.isprintable() and 0 < len(key) <= _SURELY_SHORT):
+        if not (type(key) is str and key and key.isascii() and len(key) <= MAX_NAME_BYTES):
             key = _checked(key)
-        self._client.engine.keyspaces[self._space].set_now(
-            key, value, None if ttl is None else _lifetime(ttl)
-        )
+        data = None
+        try:
+            if type(value) is dict and len(value) <= FEW:
+                for part in get_referents(value):
+                    if type(part) not in SCALARS:
+                        break
+                else:
+                    data = pack(value)
+            elif type(value) is str:
+                data = pack(value)
+        except (OverflowError, UnicodeEncodeError):
+            pass
+        if data is None or len(data) > MAX_VALUE_BYTES:
+            data = encode(value)
+        self._keyspace.write_now(key, data, None if ttl is None else _lifetime(ttl))
 
     async def aset(self, key: str, value: Any, ttl: Duration | None = None) -> None:
         await arun(self._keyspace.write([(_checked(key), encode(value), _lifetime(ttl))]))
@@ -188,9 +204,11 @@ class Store:
 
 def _checked(key: str) -> str:
     """Unlike a name, a key may hold any character."""
-    with suppress(UnicodeEncodeError):
-        if isinstance(key, str) and 0 < len(key.encode()) <= limits.MAX_NAME_BYTES:
+    try:
+        if isinstance(key, str) and 0 < len(key.encode()) <= MAX_NAME_BYTES:
             return str.__str__(key)
+    except UnicodeEncodeError:
+        pass
     raise limits.refuse("A key", "non-empty text of at most 1 KiB", key)
 
 

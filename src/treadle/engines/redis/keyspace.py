@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from treadle.engines.keyspace import Entry, Space, decode, encode
+from treadle.engines.keyspace import Entry, Space
 from treadle.engines.ops import Op, run
 from treadle.engines.redis.commands import MAX_STRIDE, evaluate, for_each, scan_command
 from treadle.engines.redis.wire import Wire
@@ -20,14 +20,14 @@ class RedisKeyspace:
         self._wire = wire
         self._prefix = f"{{}}{namespace}/{space}/".encode()
 
-    def get_now(self, key: str, default: Any) -> Any:
+    def read_now(self, key: str) -> bytes | None:
         name = self._prefix + key.encode()
         data: bytes | None = run(self._wire.call(name, (b"GET", name), reply_bytes=MAX_VALUE_BYTES))
-        return default if data is None else decode(data)
+        return data
 
-    def set_now(self, key: str, value: Any, lifetime: int | None) -> None:
+    def write_now(self, key: str, data: bytes, lifetime: int | None) -> None:
         name = self._prefix + key.encode()
-        run(self._wire.call(name, (b"SET", name, encode(value), *_expiry(lifetime)), writes=True))
+        run(self._wire.call(name, (b"SET", name, data, *_expiry(lifetime)), writes=True))
 
     def read(self, keys: Sequence[str]) -> Op[list[bytes | None]]:
         return for_each(self._wire, [(b"GET", self._name(key)) for key in keys])

@@ -71,8 +71,10 @@ class Node:
             except IndexError:
                 break
             # Finding out now that the server has hung up saves a write from an unknown outcome.
+            if time.monotonic() < used + _FRESH_FOR:
+                return connection
             with suppress(redis.RedisError, OSError):
-                if time.monotonic() < used + _FRESH_FOR or not connection.can_read():
+                if not connection.can_read():
                     return connection
             connection.disconnect()
         connection = self.new_connection()

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec import Struct
 from redis import exceptions
 
 from treadle.engines.ops import Blocking, Op, Sleep
@@ -30,17 +31,17 @@ _PASSING = (
 _PASSING_CODES = ("BUSY ", "NOREPLICAS ", "MISCONF ", "READONLY ")
 
 
-class Send:
-    __slots__ = ("_node", "_replies", "_request", "_size")
-
-    def __init__(self, node: Node, request: bytes, replies: int, size: int) -> None:
-        self._node, self._request, self._replies, self._size = node, request, replies, size
+class Send(Struct, gc=False):
+    node: Node
+    request: bytes
+    replies: int
+    size: int
 
     def run(self) -> list[Any]:
-        return self._node.send(self._request, self._replies)
+        return self.node.send(self.request, self.replies)
 
     def arun(self) -> Any:
-        return self._node.asend(self._request, self._replies, self._size)
+        return self.node.asend(self.request, self.replies, self.size)
 
 
 class Wire:

@@ -175,6 +175,16 @@ class Channel:
                     raise self._database.explain(error) from error
                 time.sleep(0.0005)
 
+    def read(self, query: str, values: Sequence[Any]) -> Any:
+        """`use(read, ...)`, which it falls back on, with none of its set-up."""
+        try:
+            with self.lock:
+                if self._connection:
+                    return self._connection.execute(query, values).get
+        except apsw.Error:
+            pass
+        return self.use(read, query, values)
+
     def disconnect(self) -> None:
         """The caller holds the lock. An in-memory database stays open, since closing would erase it."""
         if self._connection is not None and self._database.path:

@@ -6,10 +6,10 @@ from typing import Any
 
 from msgspec import json
 
-from treadle.engines.keyspace import SPACES, Entry, Keyspace, Space, decode, encode
+from treadle.engines.keyspace import SPACES, Entry, Keyspace, Space
 from treadle.engines.memory import MemoryKeyspace
 from treadle.engines.ops import Blocking, Op, Sleep
-from treadle.engines.sqlite.database import Database, read
+from treadle.engines.sqlite.database import Database
 from treadle.engines.sqlite.statements import Statements, as_json, changes
 
 _DELETED_AT_ONCE = 2000
@@ -29,12 +29,12 @@ class SQLiteKeyspace:
         self._sql = self._statements.sql
         self._sweep_at = 0.0
 
-    def get_now(self, key: str, default: Any) -> Any:
-        data = self._database.reader.use(read, self._sql["get"], (self._space, key))
-        return default if data is None else decode(data)
+    def read_now(self, key: str) -> bytes | None:
+        data: bytes | None = self._database.reader.read(self._sql["get"], (self._space, key))
+        return data
 
-    def set_now(self, key: str, value: Any, lifetime: int | None) -> None:
-        self._change("set", key, encode(value), lifetime)
+    def write_now(self, key: str, data: bytes, lifetime: int | None) -> None:
+        self._change("set", key, data, lifetime)
 
     def read(self, keys: Sequence[str]) -> Op[list[bytes | None]]:
         if len(keys) == 1:  # which spares a large value the trip through hex
