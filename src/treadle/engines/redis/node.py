@@ -1,6 +1,8 @@
-"""Connections to one Redis server. redis-py connects and parses; its pools and retries are not used."""
+"""Connections to one Redis server. redis-py connects and logs in; its pools and retries are not used."""
 
 import asyncio
+import math
+import socket
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
@@ -8,6 +10,8 @@ from typing import Any, TypeAlias
 
 import hiredis
 import redis
+from msgspec import Struct
+from redis.connection import DefaultParser
 from redis.exceptions import ResponseError
 
 from treadle.engines.forks import reset_in_child
@@ -17,6 +21,7 @@ Command: TypeAlias = tuple[str | bytes | int | float | memoryview, ...]
 
 pack: Callable[[Command], bytes] = hiredis.pack_command  # type: ignore[assignment]
 _FRESH_FOR = 0.5
+_READ_BYTES = 2**17
 _MAX_ASYNC_CONNECTIONS = 16
 _SLOWEST_BYTES_PER_SECOND = 2**20
 # What broke one connection has probably broken the idle ones, and trying each would use up a call's time.
@@ -25,6 +30,16 @@ _BROKEN = (redis.RedisError, OSError)
 
 class NotSent(Exception):
     """Connecting failed, so the server has seen nothing. The cause says why."""
+
+
+class _Link(Struct):
+    """A blocking connection. Going straight to its socket saves a tenth of a round trip."""
+
+    connection: Connection
+    socket: socket.socket
+    reader: hiredis.Reader
+    buffer: bytearray
+    fresh_until: float = math.inf
 
 
 class Node:
@@ -42,47 +57,52 @@ class Node:
         reset_in_child(self, Node._reset)
 
     def _reset(self) -> None:
-        self._idle: list[tuple[Connection, float]] = []
+        self._idle: list[_Link] = []
         self._loops: dict[asyncio.AbstractEventLoop, _LoopConnections] = {}
 
     def send(self, request: bytes, replies: int) -> list[Any]:
         """The replies to packed commands. An error reply is returned in its place, not raised."""
-        connection = self._take()
         try:
-            connection.send_packed_command((request,), False)
-            answers = []
-            for _ in range(replies):
-                try:
-                    answers.append(connection.read_response(True))
-                except ResponseError as refusal:
-                    answers.append(refusal)
+            link = self._idle.pop()
+        except IndexError:
+            link = self._connect()
+        if time.monotonic() > link.fresh_until:
+            link = self._sound(link)
+        try:
+            link.socket.sendall(request)
+            answers: list[Any] = []
+            while len(answers) < replies:
+                if not (size := link.socket.recv_into(link.buffer)):
+                    raise redis.ConnectionError("Connection closed by server")
+                link.reader.feed(link.buffer, 0, size)  # type: ignore[arg-type]
+                while len(answers) < replies and (answer := link.reader.gets()) is not False:
+                    answers.append(answer)
         except BaseException as error:
-            connection.disconnect()  # or its reply would go to the next caller
+            link.connection.disconnect()  # or its reply would go to the next caller
             if isinstance(error, _BROKEN):
                 self.close()
             raise
-        self._idle.append((connection, time.monotonic()))
+        link.fresh_until = time.monotonic() + _FRESH_FOR
+        self._idle.append(link)
         return answers
 
-    def _take(self) -> Connection:
-        while True:
-            try:
-                connection, used = self._idle.pop()
-            except IndexError:
-                break
-            # Finding out now that the server has hung up saves a write from an unknown outcome.
-            if time.monotonic() < used + _FRESH_FOR:
-                return connection
-            with suppress(redis.RedisError, OSError):
-                if not connection.can_read():
-                    return connection
-            connection.disconnect()
+    def _connect(self) -> _Link:
         connection = self.new_connection()
         try:
             connection.connect()
-        except (redis.RedisError, OSError) as error:
+        except _BROKEN as error:
             raise NotSent from error
-        return connection
+        reader = hiredis.Reader(redis.InvalidResponse, DefaultParser.parse_error)
+        return _Link(connection, connection._sock, reader, bytearray(_READ_BYTES))
+
+    def _sound(self, link: _Link) -> _Link:
+        """Finding out now that the server has hung up saves a write from an unknown outcome."""
+        with suppress(*_BROKEN):
+            if not link.connection.can_read():
+                return link
+        link.connection.disconnect()
+        self.close()
+        return self._connect()
 
     async def asend(self, request: bytes, replies: int, size: int) -> list[Any]:
         loop = asyncio.get_running_loop()
@@ -119,7 +139,7 @@ class Node:
     def close(self) -> None:
         with suppress(IndexError):
             while True:  # one at a time, since other threads take from the same list
-                self._idle.pop()[0].disconnect()
+                self._idle.pop().connection.disconnect()
 
 
 class _Deadlines:
