@@ -8,16 +8,19 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias, get_args
 
+from msgspec import ValidationError
+
 from treadle.codec.models import UnstorableType
 from treadle.codec.shapes import Mode, Shape, Shapes, resolve
-from treadle.codec.values import SCALARS, Codec, pack
+from treadle.codec.values import SCALARS, Codec, are_plain, pack, unreadable
 from treadle.model.errors import InvalidArguments, UnreadableValue
 from treadle.model.limits import MAX_VALUE_BYTES
 
 Options: TypeAlias = dict[str, Any] | None
 Arguments: TypeAlias = tuple[Sequence[Any], dict[str, Any]]
+Body: TypeAlias = tuple[list[Any], dict[str, Any] | None, Options]
+Form: TypeAlias = tuple[type | str, ...]
 _MAX_REMEMBERED = 256
-_DICT_OR_NONE = frozenset({dict, type(None)})
 
 
 class _Parameter(NamedTuple):
@@ -33,6 +36,10 @@ class _Compiled(NamedTuple):
 def _takes_anything(*args: Any, **kwargs: Any) -> Any: ...
 
 
+def _form(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Form:
+    return (*map(type, args), *kwargs, *map(type, kwargs.values()))
+
+
 class Signature:
     def __init__(self, name: str, function: Callable[..., Any] = _takes_anything) -> None:
         self._name = name
@@ -40,8 +47,8 @@ class Signature:
         self.known = function is not _takes_anything
         self.python = inspect.signature(function)
         self._bindings: dict[tuple[Any, ...], list[_Parameter]] = {}
-        # Positional scalars that fitted once fit again, so most calls need just one look-up.
-        self._known_to_fit: set[tuple[type, ...]] = set()
+        # Forms of call whose types alone show that they fit, so that most calls need just one look-up.
+        self._fitting: dict[Form, bool] = {}  # and whether those types are all scalars
 
     @cached_property
     def _compiled(self) -> _Compiled:
@@ -55,6 +62,10 @@ class Signature:
     def codec(self) -> Codec:
         return self._compiled.codec
 
+    @cached_property
+    def _unpack(self) -> Callable[[bytes], Body]:
+        return self.codec.unpacker(Body)
+
     def hint(self, parameter: str) -> Any:
         """A parameter's annotation, evaluated; Any if it has none."""
         return self._evaluated(self.python.parameters[parameter].annotation)
@@ -62,10 +73,11 @@ class Signature:
     def _evaluated(self, hint: Any) -> Any:
         return Any if hint is self.python.empty else resolve(hint, getattr(self._function, "__globals__", {}))
 
-    def encode(self, args: Sequence[Any], kwargs: Mapping[str, Any], options: Options = None) -> bytes:
-        if not kwargs and tuple(map(type, args)) in self._known_to_fit:
+    def encode(self, args: Sequence[Any], kwargs: dict[str, Any], options: Options = None) -> bytes:
+        scalars = self._fitting.get(_form(args, kwargs) if kwargs else tuple(map(type, args)))
+        if scalars or (scalars is not None and are_plain((*args, *kwargs.values()) if kwargs else args)):
             try:
-                if len(body := pack((args, None, options))) <= MAX_VALUE_BYTES:
+                if len(body := pack((args, kwargs or None, options))) <= MAX_VALUE_BYTES:
                     return body
             except (OverflowError, UnicodeEncodeError):
                 pass
@@ -84,50 +96,44 @@ class Signature:
 
     def arguments(self, args: Sequence[Any], kwargs: dict[str, Any] | None) -> Arguments:
         """What to call the task with. A producer that lacks the task may have sent anything."""
-        if not kwargs and tuple(map(type, args)) in self._known_to_fit:
-            return args, {}
+        if (_form(args, kwargs) if kwargs else tuple(map(type, args))) in self._fitting:
+            return args, kwargs or {}
         return self.conform(args, kwargs or {}, Mode.PLAIN)
 
-    def read(self, body: bytes) -> tuple[list[Any], dict[str, Any] | None, Options]:
-        parts = self.codec.decode(body)
-        if (
-            type(parts) is list
-            and len(parts) == 3
-            and type(parts[0]) is list
-            and (parts[1] is parts[2] is None or _DICT_OR_NONE.issuperset(map(type, parts[1:])))
-        ):
-            return parts  # type: ignore[return-value]
-        raise UnreadableValue("The stored job does not hold a call.")
+    def read(self, body: bytes) -> Body:
+        try:
+            return self._unpack(body)
+        except ValidationError as error:
+            raise UnreadableValue(f"The stored job does not hold a call: {error}") from error
+        except Exception as error:
+            raise unreadable(error) from error
 
     def conform(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], mode: Mode, skipped: int = 0
     ) -> Arguments:
+        values, by_type = [*args, *kwargs.values()], not skipped
         try:
-            if len(args) == 1 and not (kwargs or skipped or type(args[0]) in SCALARS):  # as most items are
-                ((name, shape),) = self._bindings.get((1,)) or self._bind(1)
-                return [shape.admit(args[0], mode, name)], {}
-            parameters = self._bind(skipped + len(args), *kwargs)[skipped:]
-            given = zip(parameters, [*args, *kwargs.values()], strict=True)
-            values = [shape.admit(value, mode, name) for (name, shape), value in given]
+            positional = skipped + len(args)
+            parameters = self._bindings.get((positional, *kwargs)) or self._bind(positional, *kwargs)
+            for index, value in enumerate(values):
+                name, shape = parameters[skipped + index]
+                by_type = by_type and type(value) in shape.types
+                values[index] = shape.admit(value, mode, name)
         except TypeError as error:
             raise InvalidArguments(f"Wrong arguments for {self._name}: {error}.") from None
         except RecursionError:
             raise InvalidArguments(f"An argument of {self._name} is nested too deeply.") from None
-        kinds = tuple(map(type, args))
-        decided_by_type = (kind in each.shape.types for kind, each in zip(kinds, parameters, strict=False))
-        if not kwargs and not skipped and SCALARS.issuperset(kinds) and all(decided_by_type):
-            self._remember(kinds)
-        return values[: len(args)], dict(zip(kwargs, values[len(args) :], strict=True))
-
-    def _remember(self, kinds: tuple[type, ...]) -> None:
-        if len(self._known_to_fit) < _MAX_REMEMBERED:
-            self._known_to_fit.add(kinds)
+        if by_type and len(self._fitting) < _MAX_REMEMBERED:
+            self._fitting[_form(args, kwargs)] = SCALARS.issuperset(map(type, (*args, *kwargs.values())))
+        return (
+            (values[: len(args)], dict(zip(kwargs, values[len(args) :], strict=True)))
+            if kwargs
+            else (values, {})
+        )
 
     def _bind(self, positional: int, *keywords: str) -> list[_Parameter]:
         """The parameter that each argument of such a call goes to."""
         call = (positional, *keywords)
-        if (known := self._bindings.get(call)) is not None:
-            return known
         numbers = {keyword: positional + index for index, keyword in enumerate(keywords)}
         self.python.bind_partial(*range(positional), **numbers)  # so that a misspelt name is reported first
         found: dict[int, _Parameter] = {}

@@ -1,7 +1,7 @@
 """The one wire format: MessagePack, with extension tags for the types that it lacks."""
 
 import gc
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from operator import length_hint
 from types import CoroutineType
 from typing import Any
@@ -34,13 +34,17 @@ class Codec:
         self._by_type = {model.cls: model for model in models}
         self.models = self._by_type.values()
         self._by_name = {model.name: model for model in self._by_type.values()}
-        self.unpack = msgpack.Decoder(ext_hook=self._untag).decode  # `decode`, with msgspec's errors
+        self.unpack = self.unpacker(Any)
+
+    def unpacker(self, outline: Any) -> Callable[[bytes | memoryview], Any]:
+        """`decode` for values of this outline, with errors that have yet to be made `unreadable`."""
+        return msgpack.Decoder(outline, ext_hook=self._untag).decode
 
     def encode(self, value: object, wrapping: int = 0) -> bytes:
         """`wrapping` is the number of outer levels that are ours, and so not held against the user."""
         depth = MAX_DEPTH + wrapping
         try:
-            data = pack(value) if type(value) in SCALARS or _is_plain(value, depth) else None
+            data = pack(value) if type(value) in SCALARS or are_plain((value,), depth) else None
         except (OverflowError, UnicodeEncodeError):
             data = None
         if data is None:
@@ -70,24 +74,22 @@ def unreadable(error: Exception) -> TreadleError:
     return UnreadableValue(f"The stored value cannot be read: {error}")
 
 
-def _is_plain(value: Any, depth: int) -> bool:
-    """Whether MessagePack keeps every type in `value`."""
-    parts = [value]
+def are_plain(values: Sequence[Any], depth: int = MAX_DEPTH) -> bool:
+    """Whether MessagePack keeps every type in them."""
+    parts = [*values]
     for part in parts:
         if (kind := type(part)) not in SCALARS:
             if kind is not dict and kind is not list:
                 return False
             if len(parts) + len(part) > 2 * FEW:
-                return _is_plain_by_levels(value, depth)
-            parts += gc.get_referents(
-                part
-            )  # items, keys and values; it leaves out only keys that are all str
+                return _are_plain_by_levels(values, depth)
+            parts += gc.get_referents(part)  # items, keys and values, less the keys if all are str
     return True
 
 
-def _is_plain_by_levels(value: object, depth: int) -> bool:
-    """The same for a large value, with the loops in C."""
-    level, size = [value], 0
+def _are_plain_by_levels(level: Sequence[Any], depth: int) -> bool:
+    """The same for large values, with the loops in C."""
+    size = 0
     for _ in range(depth):
         if not _PLAIN.issuperset(map(type, level)):
             return False

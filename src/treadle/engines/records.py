@@ -205,8 +205,8 @@ class Session(Struct, array_like=True):
 class Completions(Struct, gc=False):
     """Jobs of one line that succeeded. `body_bytes` is the size of their bodies together."""
 
-    keys: list[int]
-    results: list[bytes]
+    keys: list[int] = []
+    results: list[bytes] = []
     body_bytes: int = 0
 
 

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from msgspec import Struct
 
 from treadle.app import App
+from treadle.codec.signature import Signature
 from treadle.engines.records import Placement, line_of
 from treadle.model import limits
 from treadle.policy.backoff import exponential
 from treadle.policy.retries import RetryPolicy
 from treadle.service.callbacks import Callbacks
-from treadle.service.signature import OneValue
 from treadle.service.task import RunningTask
 from treadle.tasks.context import CurrentJob, current
 from treadle.tasks.registry import Definition, is_async
@@ -30,9 +30,14 @@ GRACE = 5
 _POLICY = RetryPolicy(3, exponential(0.1), BaseException)
 
 
+def _takes_data(data: Any) -> Any: ...
+
+
 def define(task_type: str, function: Callable[..., Any]) -> Definition:
     placement = Placement(line_of(DEFAULT_QUEUE, task_type))
-    return Definition(task_type, function, is_async(function), OneValue(task_type), placement, _POLICY)
+    return Definition(
+        task_type, function, is_async(function), Signature(task_type, _takes_data), placement, _POLICY
+    )
 
 
 class _Seat(Struct):
@@ -48,6 +53,7 @@ class WorkerPool:
     def __init__(self, app: App, max_workers: int, callbacks: Callbacks) -> None:
         self.max_workers = limits.whole("max_workers", max_workers, 0, limits.MAX_CONCURRENCY)
         self.task_handlers: dict[str, Handler] = {}
+        self.handled: dict[str, Definition] = {}
         self._app = app
         self._callbacks = callbacks
         self._seats = [_Seat(number) for number in range(max_workers)]
@@ -87,12 +93,13 @@ class WorkerPool:
             self.remove_task_handler(task_type)
             self._app.registry.add(task)
             self._app.client.signatures[task_type] = task.signature
-            self.task_handlers[task_type] = handler
+            self.task_handlers[task_type], self.handled[task_type] = handler, task
 
     def remove_task_handler(self, task_type: str) -> None:
         """Tasks of this type that are in the queue stay there."""
         with self._lock:
             if self.task_handlers.pop(task_type, None):
+                del self.handled[task_type]
                 self._app.registry.remove(task_type)
 
     def _calling(self, handler: Handler) -> Callable[[Any], Any]:

@@ -20,7 +20,7 @@ from treadle.model.jobs import FINISHED, UNSTARTED
 from treadle.model.limits import Duration
 from treadle.service.callbacks import Callbacks
 from treadle.service.loans import Loan
-from treadle.service.signature import OneValue
+from treadle.service.pool import WorkerPool
 from treadle.service.task import Callback, Task
 from treadle.tasks.context import CurrentJob
 from treadle.web.catalog import Catalog
@@ -29,6 +29,7 @@ from treadle.web.simple.tasks import Tasks
 
 _FIELDS = ("id", "type", "data", "callback", "priority", "max_retries", "overwrite")
 _CLEANED_AT_ONCE = 100
+_NO_KEYWORDS: dict[str, Any] = {}
 
 
 @lru_cache(1024)
@@ -37,15 +38,13 @@ def _placed(placement: Placement, priority: int) -> Placement:
 
 
 class TaskQueue:
-    """Until `handlers_are_set()` is true, a type need not have a handler yet."""
+    """Until the pool runs, a type need not have a handler yet."""
 
-    def __init__(
-        self, app: App, tasks: Tasks, callbacks: Callbacks, handlers_are_set: Callable[[], bool]
-    ) -> None:
+    def __init__(self, app: App, tasks: Tasks, callbacks: Callbacks, pool: WorkerPool) -> None:
         self._app = app
         self._tasks = tasks
         self._callbacks = callbacks
-        self._handlers_are_set = handlers_are_set
+        self._pool = pool
         self._catalog = Catalog(app)
         self._loans: dict[str, tuple[Loan, CurrentJob]] = {}
 
@@ -66,16 +65,16 @@ class TaskQueue:
         """
         if callback is not None and not callable(callback):
             raise limits.refuse("callback", "a function (give a priority as priority=)", callback)
-        task = self._app.registry.tasks.get(task_type) if type(task_type) is str else None
-        if task and type(task.signature) is OneValue and task_id is None and max_retries is None:
+        task = self._pool.handled.get(task_type) if type(task_type) is str else None
+        if task and task_id is None and max_retries is None:
             # The usual case, with none of the general way's set-up.
             placement = (
                 task.placement if priority is None else _placed(task.placement, limits.priority(priority))
             )
-            key = self._app.client.writer.write(placement, task.signature.encode((data,), {})).key
+            key = self._app.client.writer.write(placement, task.signature.encode((data,), _NO_KEYWORDS)).key
             self._tasks.enqueued += 1
         else:
-            named = self._catalog.task if self._handlers_are_set() else self._app.task_named
+            named = self._catalog.task if self._pool.running else self._app.task_named
             key = run(
                 self._tasks.submit(named(task_type), data, priority, task_id, overwrite, max_retries)
             ).key

@@ -66,7 +66,7 @@ class Service:
         self.set, self.get, self.delete, self.exists = keys.set, keys.get, keys.delete, keys.exists
         self.keys, self.ttl, self.flush = keys.keys, keys.ttl, keys.flush
 
-        queue = self.task_queue = TaskQueue(self.app, self._tasks, self._callbacks, lambda: pool.running)
+        queue = self.task_queue = TaskQueue(self.app, self._tasks, self._callbacks, pool)
         self.submit_task, self.enqueue, self.dequeue = queue.submit_task, queue.enqueue, queue.dequeue
         self.queue_size, self.queue_empty = queue.size, queue.empty
         self.get_task_status, self.get_task_detail = queue.get_task_status, queue.get_task_detail

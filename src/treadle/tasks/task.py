@@ -157,7 +157,7 @@ class Enqueuer(Generic[P, R]):
         if self._needs_lane and not self._placement.lane:
             raise InvalidOption(f"{self.name} has a lane_limit, so each job needs a lane: using(lane=...).")
 
-    def _encode(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Placement, bytes]:
+    def _encode(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Placement, bytes]:
         self._check()
         placement = self._placement
         if self._mode is not Mode.EXACT:

@@ -50,26 +50,23 @@ class Executor:
         self._interrupt = self._cancel_soon
 
     def in_thread(self, run: Run) -> Ending:
-        ending = self._attempt(run)
+        current.set(run)
+        try:
+            if not (run.isolated and (ending := self._in_child(run))):
+                args, kwargs = self.begin(run) or ops.run(self.with_input(run))
+                value = None
+                if self._registry.middleware and run.definition is not GATHER_TASK:
+                    with ExitStack() as stack:
+                        hooks.enter_all(stack, self._registry.middleware, self._loop, run)
+                        value = self._call(run, args, kwargs)
+                else:
+                    value = self._call(run, args, kwargs)
+                ending = self._succeed(run, value)
+        except BaseException as error:
+            ending = self.fail(run, error)
         if run.options:
             self._conclude(run, ending)
         return ending
-
-    def _attempt(self, run: Run) -> Ending:
-        current.set(run)
-        try:
-            if run.isolated and (ending := self._in_child(run)):
-                return ending
-            args, kwargs = self.begin(run) or ops.run(self.with_input(run))
-            if not self._registry.middleware or run.definition is GATHER_TASK:
-                return self._succeed(run, self._call(run, args, kwargs))
-            value = None
-            with ExitStack() as stack:
-                hooks.enter_all(stack, self._registry.middleware, self._loop, run)
-                value = self._call(run, args, kwargs)
-            return self._succeed(run, value)
-        except BaseException as error:
-            return self.fail(run, error)
 
     async def on_loop(self, end: Callable[[Run, Ending], None], run: Run) -> None:
         current.set(run)

@@ -1,6 +1,7 @@
 """The jobs that a worker holds, from their claim to their report."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterable
 
 from treadle.engines.records import (
@@ -37,17 +38,12 @@ class Holdings:
     def admit(self, claims: Claims, tasks: dict[str, Definition]) -> None:
         now = time.monotonic()
         by_line = {line: tasks[split_line(line)[1]] for line in set(claims.lines)}
+        host = self._host
         runs = [
-            Run(
-                key,
-                line,
-                body,
-                self._host,
-                definition=(task := by_line[line]),
-                on_loop=task.is_async,
-                claimed_at=now,
+            Run(key, line, body, host, definition=task, on_loop=task.is_async, claimed_at=now)
+            for key, line, body, task in zip(
+                claims.keys, claims.lines, claims.bodies, map(by_line.__getitem__, claims.lines), strict=True
             )
-            for key, line, body in zip(claims.keys, claims.lines, claims.bodies, strict=True)
         ]
         for key in self.runs.keys() & claims.keys:  # revoked and claimed again before the old run has stopped
             self._slots.vacate(self.runs[key])
@@ -89,10 +85,11 @@ class Holdings:
 
     def report(self) -> Report:
         """What has ended, up to one batch, and the latest progress."""
-        report, ended, runs = Report(), self._slots.ended, self.runs
+        completed = defaultdict[str, Completions](Completions)
+        report, ended, runs = Report(completed), self._slots.ended, self.runs
         room, size, run_time = MAX_BATCH_JOBS, 0, 0.0
         self.reported = reported = []
-        line, completions = "", Completions([], [])
+        line, completions = "", Completions()
         while ended and room > 0 and size < MAX_BATCH_BYTES:
             run, ending, took = each = ended.popleft()
             if runs.get(run.key) is not run:
@@ -103,7 +100,7 @@ class Holdings:
             run_time += took
             if isinstance(ending, bytes):
                 if run.line is not line:
-                    line, completions = run.line, report.completed.setdefault(run.line, Completions([], []))
+                    line, completions = run.line, completed[run.line]
                 completions.keys.append(run.key)
                 completions.results.append(ending)
                 completions.body_bytes += len(run.body)

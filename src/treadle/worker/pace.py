@@ -3,7 +3,7 @@
 import time
 
 HAND_BACK_AFTER = 0.04
-_MAX_AHEAD = 1000
+_MAX_AHEAD = 2000
 _SHORTEST, _LONGEST = 0.004, 0.02
 
 
@@ -17,8 +17,8 @@ class Pace:
         self._busy = 0.0
 
     def exchanged(self, took: float) -> None:
-        """There should be work in hand for as long as two exchanges take."""
-        self._horizon = min(max(_SHORTEST, 2.5 * took), _LONGEST)
+        """Work is fetched half at a time, and each half should last through an exchange with time to spare."""
+        self._horizon = min(max(_SHORTEST, 4 * took), _LONGEST)
 
     def finished(self, count: int, run_time: float) -> None:
         """Run times alone mislead when jobs share a core, and the rate alone when long jobs end together."""

@@ -39,11 +39,13 @@ class Threads:
         self._calls.put(True)
 
     def _work(self) -> None:
-        take, end, execute, context = self._slots.take, self._slots.end, self._execute, self._context
+        take, pass_on, execute, context = self._slots.take, self._slots.pass_on, self._execute, self._context
         while self._calls.get():
             self._waking = False
-            while run := take(False):
-                end(run, context.copy().run(execute, run))
+            while taken := take(False, 1):
+                run: Run | None = taken.pop()
+                while run:
+                    run = pass_on(run, context.copy().run(execute, run))
             self._idle.append(None)
         self._calls.put(False)
 
@@ -117,12 +119,10 @@ class Tasks:
 
     def _start_ready(self) -> None:
         self._waking = False
-        take, execute, loop = self._slots.take, self._execute, asyncio.get_running_loop()
-        for _ in range(_STARTED_AT_ONCE):  # `take` has asked for another round if any are left
-            if not (run := take(True)):
-                break
+        execute, loop = self._execute, asyncio.get_running_loop()
+        for run in self._slots.take(True, _STARTED_AT_ONCE):  # it asks for another round if any are left
             if sys.version_info >= (3, 12):  # a job that never waits then needs no turn of the loop
-                task = asyncio.Task(execute(run), loop=loop, eager_start=True)
+                task = asyncio.Task(execute(run), loop=loop, name="treadle-job", eager_start=True)
             else:
                 task = loop.create_task(execute(run))
             if not run.returned:

@@ -2,9 +2,9 @@
 
 import math
 import threading
-import time
 from collections import deque
 from collections.abc import Callable
+from time import monotonic
 
 from treadle.worker.run import Ending, Run
 
@@ -30,20 +30,40 @@ class Slots:
             self.ready.extendleft(reversed(runs))
             self._wake()
 
-    def take(self, on_loop: bool) -> Run | None:
+    def take(self, on_loop: bool, most: int) -> list[Run]:
+        """The jobs of this kind that can start now."""
+        runs: list[Run] = []
+        ready = self.ready
         with self._lock:
-            if self.free <= 0 or not self.ready or self.ready[0].on_loop is not on_loop:
-                return None
-            run = self.ready.popleft()
-            if not run.definition.standing:
-                run.has_slot = True
-                self.free -= 1
+            while self.free > 0 and ready and ready[0].on_loop is on_loop and len(runs) < most:
+                runs.append(run := ready.popleft())
+                if not run.definition.standing:
+                    run.has_slot = True
+                    self.free -= 1
             self._wake()
-            return run
+        return runs
+
+    def pass_on(self, run: Run, ending: Ending) -> Run | None:
+        """`end`, for a thread. If the next job is for a thread too, it gets the slot at once, and is returned."""
+        run.returned, ready = True, self.ready
+        self.ended.append((run, ending, monotonic() - run.started))
+        with self._lock:
+            following = ready[0] if ready and run.has_slot and self.free >= 0 else None
+            if following and not (following.on_loop or following.definition.standing):
+                ready.popleft()
+                run.has_slot, following.has_slot = False, True
+                if ready and ready[0].on_loop:
+                    self._wake()
+            else:
+                following = None
+        if following is None:
+            self.vacate(run)
+        self._on_end()
+        return following
 
     def end(self, run: Run, ending: Ending, returned: bool = True) -> None:
         run.returned |= returned
-        self.ended.append((run, ending, time.monotonic() - run.started))
+        self.ended.append((run, ending, monotonic() - run.started))
         self.vacate(run)
         self._on_end()
 
@@ -52,7 +72,8 @@ class Slots:
             if run.has_slot:
                 run.has_slot = False
                 self.free += 1
-                self._wake()
+                if self.free == 1:  # with more, the head's runner has been woken already
+                    self._wake()
 
     def resize(self, by: int) -> None:
         """Running jobs keep their slots, so `free` may be negative until enough of them have ended."""

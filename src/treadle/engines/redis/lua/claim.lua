@@ -47,53 +47,76 @@ local function peek_at_lanes(source)
   return true
 end
 
--- Each line that the worker can take from gives up to two sources: its jobs with no lane, and its lanes.
-local function sources_of(queue, known, gates)
-  local sources = {}
-  if call('SISMEMBER', PREFIX .. 'paused', queue) == 1 then return sources end
-  for _, line in ipairs(call('SMEMBERS', PREFIX .. 'ready:' .. queue)) do
-    local task = string.sub(line, #queue + 2)
-    local gate, pending, turns = gates[task] or NO_GATE, PREFIX .. 'pending:' .. line, PREFIX .. 'turns:' .. line
-    if known[task] then
-      local size, has_lanes = call('ZCARD', pending), call('EXISTS', turns) == 1
-      if size == 0 and not has_lanes then
-        withdraw(line)
-      elseif not (gate.limit and used_up(gate.limit, gate.limit.name, line, '')) then
-        if size > 0 and (not gate.batch or batch_is_due(gate, line, size)) then
-          sources[#sources + 1] = {index = pending, state = 'pending', line = line, gate = gate, rank = 0, stop = size}
-        end
-        if has_lanes then
-          sources[#sources + 1] = {
-            index = turns, state = 'laned', line = line, gate = gate, peek = peek_at_lanes, turns = {}, served = 0,
-          }
-        end
-      end
+-- A line gives up to two sources: its jobs with no lane, and its lanes. `first` is its score among the ready.
+local function add_sources(sources, line, gate, first)
+  local pending, turns = PREFIX .. 'pending:' .. line, first == '0' and PREFIX .. 'turns:' .. line
+  local size = gate == NO_GATE and not turns and math.huge or call('ZCARD', pending)
+  local has_lanes = turns and call('EXISTS', turns) == 1
+  if size == 0 and not has_lanes then
+    sources.empty[#sources.empty + 1] = line
+  elseif not (gate.limit and used_up(gate.limit, gate.limit.name, line, '')) then
+    if size > 0 and (not gate.batch or batch_is_due(gate, line, size)) then
+      local flat = not turns or not has_lanes and call('EXISTS', PREFIX .. 'aged:pending:' .. line) == 0
+      sources[#sources + 1] = {
+        index = pending, line = line, gate = gate, keys = {}, flat = flat, unplaced = turns, rank = 0, stop = size,
+        score = 0, order = 0, step = 0, key = false, page = false, page_start = 0, page_stop = 0,
+      }
+    end
+    if has_lanes then
+      sources[#sources + 1] = {index = turns, line = line, gate = gate, keys = {}, peek = peek_at_lanes, turns = {}, served = 0}
     end
   end
+end
+
+-- Lines come oldest first, so a claim of n jobs needs only n of the plain ones. Also returns the key that the
+-- others start from, if any were left out.
+local function sources_of(queue, known, gates, wanted)
+  local sources, plain, rank, size = {empty = {}}, 0, 0, wanted + 1
+  repeat
+    local page = call('ZRANGE', PREFIX .. 'ready:' .. queue, int(rank), int(rank + size - 1), 'WITHSCORES')
+    for i = 1, #page, 2 do
+      local line, first = page[i], page[i + 1]
+      local task = string.sub(line, #queue + 2)
+      if known[task] then
+        if plain >= wanted then return sources, tonumber(first) end
+        add_sources(sources, line, gates[task] or NO_GATE, first)
+        if first ~= '0' and not gates[task] then plain = plain + 1 end
+      end
+    end
+    local ended = #page < 2 * size
+    rank, size = rank + size, 2 * size
+  until ended
   return sources
 end
 
--- Adds to `claim` from one queue, in order. A source collects, as a list, the keys that it gave.
+-- Adds to `claim` from one queue, in order. A source collects the `keys` that it gave.
 -- Returns false if the claim must end here.
-local function choose(claim, sources, demand)
-  local keys, lines, only = claim.keys, claim.lines, #sources == 1 and sources[1]
+local function choose(claim, sources, horizon, demand)
+  local keys, lines, count, only = claim.keys, claim.lines, #claim.keys, #sources == 1 and not horizon and sources[1]
   local function take(source, key)
-    local count = #keys + 1
-    keys[count], lines[count], source[#source + 1] = key, source.line, key
+    count = count + 1
+    keys[count], lines[count], source.keys[#source.keys + 1] = key, source.line, key
   end
-  local function take_first(source, count)
-    for _, key in ipairs(call('ZRANGE', source.index, '0', int(count - 1))) do take(source, key) end
+  local function take_first(source, most)
+    local first, line = call('ZRANGE', source.index, '0', int(most - 1)), source.line
+    for i = 1, #first do keys[count + i], lines[count + i] = first[i], line end
+    source.keys, source.rank, source.key, count = first, #first, first[#first], count + #first
   end
   if only and only.gate == NO_GATE and not only.peek then
-    take_first(only, demand.jobs - #keys)
-    return #keys < demand.jobs
+    take_first(only, demand.jobs - count)
+    return count < demand.jobs
   end
-  local page = page_size(sources, demand.jobs - #keys)
-  for _, source in ipairs(sources) do source.page_size = source.peek and math.min(page, demand.jobs - #keys) end
+  local page, past_horizon = page_size(sources, demand.jobs - count), false
+  for _, source in ipairs(sources) do
+    if source.peek then source.page_size = math.min(page, demand.jobs - count) end
+  end
   return not in_order(sources, false, 1, page, function(source)
-    if source.gate == NO_GATE and not source.peek then
+    if horizon and (source.score > 0 or source.score == 0 and source.order > horizon) then
+      past_horizon, source.rank = true, source.rank and source.rank - 1
+      return false
+    elseif source.gate == NO_GATE and not source.peek then
       take(source, source.key)
-    elseif source.gate.unhurried and #keys >= demand.slots then
+    elseif source.gate.unhurried and count >= demand.slots then
       return false
     else
       local key, holds = admit(source)
@@ -108,8 +131,32 @@ local function choose(claim, sources, demand)
       end
       take(source, key)
     end
-    return #keys < demand.jobs
-  end)
+    return count < demand.jobs
+  end) or past_horizon
+end
+
+-- Makes the chosen jobs `processing`. Lines that have run out leave the ready, and others move back among them,
+-- where that can spare a later claim some work.
+local function close_sources(queue, sources, horizon)
+  local lines, firsts = {}, {}
+  for _, source in ipairs(sources) do
+    if source.peek then close_page(source) end
+    local state, first = source.peek and 'laned' or 'pending', not source.peek and source.gate == NO_GATE
+    if source.keys[1] then move(source.line, source.keys, state, 'processing', first, source.flat) end
+  end
+  for _, source in ipairs(sources) do
+    local line, unread = source.line, source.page and source.rank < source.page_stop
+    if not unread and call('EXISTS', PREFIX .. 'pending:' .. line, PREFIX .. 'turns:' .. line) == 0 then
+      withdraw(line)
+    elseif source.flat and source.gate == NO_GATE and (horizon or source.unplaced) then
+      lines[#lines + 1], firsts[#firsts + 1] = line, source.key
+    end
+  end
+  for _, line in ipairs(sources.empty) do withdraw(line) end
+  for at = 1, #lines, 1000 do
+    local last = math.min(at + 999, #lines)
+    zadd(PREFIX .. 'ready:' .. queue, {unpack(lines, at, last)}, {unpack(firsts, at, last)})
+  end
 end
 
 -- The claimed jobs' stored bodies, and key, details, key, details... for those that have any.
@@ -139,25 +186,19 @@ local function claim_jobs(name, demand)
   local claim, known = {keys = {}, lines = {}, holds = {}, refusals = 0}, set_of(demand.tasks)
   make_offers()
   for _, queue in ipairs(queues_in_turn(demand)) do
-    local sources = sources_of(queue, known, demand.gates or NO_GATE)
-    local go_on = choose(claim, sources, demand)
-    for _, source in ipairs(sources) do
-      if source.peek then close_page(source) end
-      local first = not source.peek and source.gate == NO_GATE
-      if source[1] then move(source.line, source, source.state, 'processing', first) end
-    end
-    for _, source in ipairs(sources) do
-      local line = source.line
-      local spent = source[1] and #source >= (source.stop or 0)
-      if spent and call('EXISTS', PREFIX .. 'pending:' .. line, PREFIX .. 'turns:' .. line) == 0 then withdraw(line) end
+    local go_on, again = true, call('SISMEMBER', PREFIX .. 'paused', queue) == 0
+    while go_on and again do
+      local sources, horizon = sources_of(queue, known, demand.gates or NO_GATE, demand.jobs - #claim.keys)
+      go_on, again = choose(claim, sources, horizon, demand), horizon
+      close_sources(queue, sources, horizon)
     end
     if not go_on then break end
   end
   outlook.more = claim.refusals >= MAX_REFUSALS
-  local keys, held, since = claim.keys, {}, int(now)
+  local keys, since = claim.keys, int(now)
   if #keys == 0 then return {}, {}, {} end
-  for i = 1, #keys do held[2 * i - 1], held[2 * i] = keys[i], since end
-  call('HSET', session_key(name), unpack(held))
+  for i = 1, #keys do scratch[2 * i - 1], scratch[2 * i] = keys[i], since end
+  call('HSET', session_key(name), unpack(scratch, 1, 2 * #keys))
   if claim.holds[1] then
     -- A job that was revoked and is claimed again before its old run has ended must not leak that run's holds.
     local again = {}

@@ -40,27 +40,29 @@ end
 local function complete()
   local count = (#ARGV - 1) / 2
   if count == 0 then return end
-  local reported = {unpack(ARGV, 2, count + 1)}
-  local claims = call('HMGET', SESSION, unpack(reported))
-  local details = call('EXISTS', DETAILS) == 1 and call('HMGET', DETAILS, unpack(reported)) or {}
-  local keys, words, accepted, position = {}, {}, 0, 0
-  free_quotas(turn.session, reported)
+  local keys, ranked = {unpack(ARGV, 2, count + 1)}, {}
+  local claims = call('HMGET', SESSION, unpack(keys))
+  local details = call('EXISTS', DETAILS) == 1 and call('HMGET', DETAILS, unpack(keys)) or {}
+  for i, group in ipairs(lines) do ranked[i] = PREFIX .. 'aged:processing:' .. group[1] end
+  local flat, results, accepted, position = call('EXISTS', unpack(ranked)) == 0, {unpack(ARGV, 2)}, 0, 0
+  free_quotas(turn.session, keys)
   for _, group in ipairs(lines) do
     local line, before = group[1], accepted
     for i = position + 1, position + group[2] do
       if claims[i] then
-        local key = reported[i]
+        local key = keys[i]
         accepted = accepted + 1
-        keys[accepted], words[2 * accepted - 1], words[2 * accepted] = key, key, ARGV[1 + count + i]
+        keys[accepted], results[2 * accepted - 1], results[2 * accepted] = key, key, ARGV[1 + count + i]
         if details[i] or blobs and blobs[i] then end_special(key, line, details[i], blobs and blobs[i]) end
       end
     end
     position = position + group[2]
-    if accepted > before then move(line, {unpack(keys, before + 1, accepted)}, 'processing', 'completed') end
+    if accepted > before then move(line, {unpack(keys, before + 1, accepted)}, 'processing', 'completed', false, flat) end
   end
   if accepted == 0 then return end
+  if accepted < count then keys = {unpack(keys, 1, accepted)} end
   call('HDEL', SESSION, unpack(keys))
-  call('HSET', RESULTS, unpack(words))
+  call('HSET', RESULTS, unpack(results, 1, 2 * accepted))
   retain(keys, accepted == count and bytes or weigh(load(keys)))
 end
 

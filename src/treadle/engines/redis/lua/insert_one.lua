@@ -9,9 +9,9 @@ local key = format('%d', first)
 call('HSET', BODIES, key, ARGV[4])
 call('ZADD', PREFIX .. 'pending:' .. line, '0', key)
 call('HSET', META, 'last', key, 'format', '1')
-if call('SISMEMBER', PREFIX .. 'ready:' .. string.match(line, '^[^\t]*'), line) == 0 then
+if not call('ZRANK', PREFIX .. 'ready:' .. string.match(line, '^[^\t]*'), line) then
 --#include index
-  announce(line)
+  announce(line, key)
 end
 if heard then tell_of_jobs('enqueued', line, first, 1) end
 return remembered(first)

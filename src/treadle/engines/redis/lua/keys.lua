@@ -12,7 +12,8 @@
 --   aged:<state>:<line>    zset  those of them whose priority is not 0, in key order
 --   lines                  set   every line that has a job
 --   ready                  zset  queues that may have pending jobs, in name order
---   ready:<queue>          set   its lines that may
+--   ready:<queue>          zset  its lines that may. A score above 0 says that the line has no priorities and no
+--                                lanes' turns, and no key below that score
 --   paused                 set   queues
 --   timers                 zset  job keys, by when they are due, expire or may be pruned
 --   finished               list  msgpack time and keys of completed and cancelled jobs, oldest first

@@ -1,40 +1,56 @@
 -- Reads several indexes as one, in order of score and then key.
--- A source is a range of ranks in one index: {index =, rank =, stop =}. Its `rank` moves on as it is read.
+-- A source is a range of ranks in one index: {index =, rank =, stop =}. Its `rank` moves on as it is read, and
+-- its `stop` is lowered if the index ends sooner. One that is `flat` has only scores of 0.
 -- One that changes as it is read has a `peek` instead, which sets its score and order.
 
 local function precedes(a, b)
   return a.score < b.score or (a.score == b.score and a.order < b.order)
 end
 
-local function sift_down(heap)
-  local at, size = 1, #heap
-  while true do
-    local child = 2 * at
-    if child < size and precedes(heap[child + 1], heap[child]) then child = child + 1 end
-    if child > size or not precedes(heap[child], heap[at]) then return end
-    heap[at], heap[child], at = heap[child], heap[at], child
+-- Puts `source` in place of the heap's first. With `precedes` called, this would take twice as long.
+local function sift_down(heap, source)
+  local at, child, size, score, order = 1, 2, #heap, source.score, source.order
+  while child <= size do
+    local least, other = heap[child], heap[child + 1]
+    if other and (other.score == least.score and other.order < least.order or other.score < least.score) then
+      least, child = other, child + 1
+    end
+    if score == least.score and order < least.order or score < least.score then break end
+    heap[at], at, child = least, child, 2 * child
   end
+  heap[at] = source
 end
 
 -- Calls `visit(source, step)` on the source whose next `stride` jobs end first, until that returns false.
+-- A source's first read is of `page` jobs, and with a stride of 1 each later one is twice as long.
 local function in_order(sources, reversed, stride, page, visit)
-  local sign, heap = reversed and -1 or 1, {}
+  local sign, heap, first_page_end = reversed and -1 or 1, {}, int(page - 1)
+  local function turn_page(source, rank)
+    local command, size = reversed and 'ZREVRANGE' or 'ZRANGE', stride == 1 and source.page and 2 * #source.page or page
+    local first, last = rank == 0 and '0' or int(rank), rank == 0 and first_page_end or int(rank + size - 1)
+    source.page = source.flat and call(command, source.index, first, last) or call(command, source.index, first, last, 'WITHSCORES')
+    source.page_start, source.page_stop = rank, rank + #source.page / (source.flat and 1 or 2)
+    if source.page_stop < rank + size then source.stop = math.min(source.stop, source.page_stop) end
+  end
   local function look(source)
     if source.closed then return false end
     if source.peek then return source.peek(source) end
-    source.step = math.min(stride, source.stop - source.rank)
-    if source.step <= 0 then return false end
-    local rank = source.rank + source.step - 1
-    if not source.page or rank < source.page_start or rank >= source.page_start + #source.page / 2 then
-      source.page_start = rank
-      source.page = call(reversed and 'ZREVRANGE' or 'ZRANGE', source.index, int(rank), int(rank + page - 1), 'WITHSCORES')
+    local step = source.stop - source.rank
+    if step > stride then step = stride end
+    local rank = source.rank + step - 1
+    if step > 0 and rank >= source.page_stop then turn_page(source, rank) end
+    if step <= 0 or rank >= source.stop then return false end
+    local at = rank - source.page_start
+    if source.flat then
+      source.key = source.page[at + 1]
+    else
+      source.key, source.score = source.page[2 * at + 1], sign * source.page[2 * at + 2]
     end
-    local at = 2 * (rank - source.page_start)
-    source.key = source.page[at + 1]
-    source.order, source.score = sign * source.key, sign * source.page[at + 2]
+    source.step, source.order = step, sign * source.key
     return true
   end
   for _, source in ipairs(sources) do
+    source.page, source.page_stop = false, 0
     if look(source) then heap[#heap + 1] = source end
   end
   table.sort(heap, precedes)
@@ -42,11 +58,8 @@ local function in_order(sources, reversed, stride, page, visit)
     local source = heap[1]
     if not source.peek then source.rank = source.rank + source.step end
     if not visit(source, source.step) then return true end
-    if not look(source) then
-      heap[1] = heap[#heap]
-      heap[#heap] = nil
-    end
-    sift_down(heap)
+    if not look(source) then source = table.remove(heap) end
+    if heap[1] then sift_down(heap, source) end
   end
   return false
 end

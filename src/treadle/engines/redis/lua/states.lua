@@ -8,25 +8,26 @@ local ACTIVE = {pending = true, laned = true, processing = true}
 -- Unique names whose holder has let go.
 local vacated = {}
 
--- Takes jobs out of an index and returns their scores. Jobs that are its `first` need not be searched for.
-local function leave(state, line, keys, first)
-  local index, aged, scores = PREFIX .. state .. ':' .. line, PREFIX .. 'aged:' .. state .. ':' .. line, nil
-  if call('EXISTS', aged) == 1 and call('ZREM', aged, unpack(keys)) > 0 then
+-- Takes jobs out of an index and returns their scores. It is quicker if they are known to be the index's `first`,
+-- or the index to be `flat`: to have no priorities.
+local function leave(state, line, keys, first, flat)
+  local index, aged, scores = PREFIX .. state .. ':' .. line, not flat and PREFIX .. 'aged:' .. state .. ':' .. line, nil
+  if aged and call('EXISTS', aged) == 1 and call('ZREM', aged, unpack(keys)) > 0 then
     scores = call('ZMSCORE', index, unpack(keys))
   end
   if first then call('ZREMRANGEBYRANK', index, '0', int(#keys - 1)) else call('ZREM', index, unpack(keys)) end
   return scores
 end
 
-local function move(line, keys, from, to, first)
-  local scores = leave(from, line, keys, first)
+local function move(line, keys, from, to, first, flat)
+  local scores = leave(from, line, keys, first, flat)
   enter(to, line, keys, scores)
   return scores
 end
 
 local function withdraw(line)
   local queue = queue_of(line)
-  call('SREM', PREFIX .. 'ready:' .. queue, line)
+  call('ZREM', PREFIX .. 'ready:' .. queue, line)
   if call('EXISTS', PREFIX .. 'ready:' .. queue) == 0 then call('ZREM', PREFIX .. 'ready', queue) end
 end
 
