@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from treadle.client.chunk import Chunk
 from treadle.engines.forks import reset_in_child
 from treadle.engines.ops import Op, arun, run
 from treadle.engines.protocol import Engine, Inbox
@@ -45,7 +46,7 @@ class Writer:
             return Inserted(key, True)
         if not self._queued and not self._lock.locked():
             with self._lock:
-                return run(self._engine.insert_one(placement, body))
+                return run(self._write_one(placement, body))
         self._queued.append(mine := _Queued(placement, body))
         with self._lock:
             while mine.outcome is None:
@@ -66,7 +67,7 @@ class Writer:
             return await future
         queued = self._queued_on_loop[loop] = deque()
         try:
-            return await arun(self._engine.insert_one(placement, body))
+            return await arun(self._write_one(placement, body))
         finally:
             if queued:  # on a task of its own, so that no caller's cancellation touches another's write
                 self._flushers.add(flusher := loop.create_task(self._flush_until_empty(loop, queued)))
@@ -85,27 +86,25 @@ class Writer:
             del self._queued_on_loop[loop]
             _fail(queued, OutcomeUnknown("The event loop stopped during this enqueue."))
 
+    def _write_one(self, placement: Placement, body: bytes) -> Op[Inserted]:
+        if placement.plain:
+            return Inserted((yield from self._engine.insert_plain([placement], [body])), True)
+        return (yield from self._engine.insert([Group(placement, [body])]))[0]
+
     def _flush(self, batch: list[_Queued]) -> Op[None]:
-        groups: list[Group] = []
-        for each in batch:
-            if groups and groups[-1].placement == each.placement and not each.placement.single:
-                groups[-1].bodies.append(each.body)
-            else:
-                groups.append(Group(each.placement, [each.body]))
+        chunk = Chunk([each.placement for each in batch], [each.body for each in batch])
         try:
-            inserted = yield from self._engine.insert(groups)
+            keys, created = yield from chunk.store(self._engine)
         except Exception as error:
             _fail(batch, error)
             return
         except BaseException:
             _fail(batch, OutcomeUnknown("The write that carried this job was interrupted."))
             raise
-        callers = iter(batch)
-        for group, first in zip(groups, inserted, strict=True):
-            for key, each in zip(range(first.key, first.key + len(group.bodies)), callers, strict=False):
-                each.outcome = outcome = Inserted(key, first.created)
-                if each.future is not None and not each.future.done():
-                    each.future.set_result(outcome)
+        for each, outcome in zip(batch, map(Inserted, keys, created), strict=True):
+            each.outcome = outcome
+            if each.future is not None and not each.future.done():
+                each.future.set_result(outcome)
 
 
 def _next_batch(queued: deque[_Queued]) -> list[_Queued]:

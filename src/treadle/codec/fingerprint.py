@@ -21,9 +21,8 @@ def fingerprint(signature: Signature, args: Sequence[Any], kwargs: Mapping[str, 
         for name, value in signature.python.bind(*args, **kwargs).arguments.items()
         if type(value) is not type(parameters[name].default) or value != parameters[name].default
     }
-    return hashlib.blake2b(
-        _canonical(msgpack.decode(signature.codec.encode(given, wrapping=2))), digest_size=16
-    ).hexdigest()
+    stored = signature.codec.encode_call((), given, None)
+    return hashlib.blake2b(_canonical(msgpack.decode(stored)), digest_size=16).hexdigest()
 
 
 def _canonical(stored: Any) -> bytes:

@@ -13,13 +13,17 @@ import msgspec
 
 from treadle.model.errors import InvalidArguments, UnstorableValue
 
+_ABSENT = object()
+
 
 class UnstorableType(UnstorableValue):
     """A value that is refused for its type, and not for its size."""
 
 
-class Store(Protocol):
-    def __call__(self, part: Any, *, models: bool = True) -> Any: ...
+class Tagger(Protocol):
+    def tag(self, value: Any, depth: int) -> Any: ...
+    def tag_fields(self, fields: dict[str, Any], depth: int) -> dict[str, Any]: ...
+    def without_models(self) -> "Tagger": ...
 
 
 class Model:
@@ -33,8 +37,8 @@ class Model:
         self.cls = cls
         self.name = cls.__name__
 
-    def parts(self, value: Any, store: Store) -> list[Any]:
-        """What `rebuild` takes, passed through `store`. A reader that lacks the class sees only the first."""
+    def parts(self, value: Any, tagger: Tagger, depth: int) -> list[Any]:
+        """What `rebuild` takes, tagged. A reader that lacks the class sees only the first."""
         raise NotImplementedError
 
     def rebuild(self, content: Any) -> Any:
@@ -55,8 +59,8 @@ class Model:
 class EnumModel(Model):
     checks_itself = True
 
-    def parts(self, value: Any, store: Store) -> list[Any]:
-        return [store(value.value)]
+    def parts(self, value: Any, tagger: Tagger, depth: int) -> list[Any]:
+        return [tagger.tag(value.value, depth)]
 
     def rebuild(self, content: Any) -> Any:
         return self.cls(content)
@@ -75,24 +79,32 @@ class RecordModel(Model):
         needed = {name for name, parameter in accepted.items() if parameter.default is parameter.empty}
         self.required = [field for field, name in parameters.items() if name in needed]
         self._unstored = needed - set(parameters.values()) - {"args", "kwargs"}
+        self._is_container = issubclass(cls, (dict, list, set))
         self._may_mutate = (
             hasattr(cls, "__post_init__")
             or hasattr(cls, "__attrs_post_init__")
             or any(field.converter for field in getattr(cls, "__attrs_attrs__", ()))
         )
+        # Whether the constructor takes just the fields, so that it refuses any others itself.
+        self._direct = list(accepted) == list(self.fields) and not (
+            self._may_mutate or issubclass(cls, tuple)
+        )
 
-    def parts(self, value: Any, store: Store) -> list[Any]:
+    def parts(self, value: Any, tagger: Tagger, depth: int) -> list[Any]:
         if self._unstored:
             raise UnstorableValue(f"{self.name} cannot be rebuilt: it does not keep {min(self._unstored)!r}.")
-        if isinstance(value, (dict, list, set)):
+        if self._is_container:
             raise UnstorableValue(f"{self.name} is a container too, and only its fields would arrive.")
-        content = store({field: getattr(value, field) for field in self.fields if hasattr(value, field)})
-        attributes = {}
+        content, attributes = {}, {}
+        for field in self.fields:
+            if (item := getattr(value, field, _ABSENT)) is not _ABSENT:
+                content[field] = item
+        tagger.tag_fields(content, depth)
         for name, attribute in getattr(value, "__dict__", {}).items():
-            if name not in self.fields and not self._is_cache(name):
+            if name not in content and not self._is_cache(name):
                 # Such as a lock or a parent: the constructor makes those again.
                 with suppress(UnstorableType):
-                    attributes[name] = store(attribute, models=False)
+                    attributes[name] = tagger.without_models().tag(attribute, depth - 1)
         return [content, attributes] if attributes else [content]
 
     def _is_cache(self, name: str) -> bool:
@@ -104,8 +116,13 @@ class RecordModel(Model):
 
     def rebuild(self, content: Any, attributes: dict[str, Any] | None = None) -> Any:
         """The constructor has seen these fields once, so whatever it does to them now is undone."""
-        self.check_fields(content, self.required, self.fields)
-        value, given = self._construct(content)
+        if self._direct and len(content) == len(self.fields):
+            try:
+                value, given = self.cls(**content), content
+            except Exception:
+                value, given = self._construct(content)
+        else:
+            value, given = self._construct(content)
         for field, sent in content.items():
             found = getattr(value, field, ...)
             if found is not sent and (found is not given[field] or found != sent):
@@ -116,6 +133,7 @@ class RecordModel(Model):
 
     def _construct(self, content: Any) -> tuple[Any, Any]:
         """An instance, and the fields that its constructor was given."""
+        self.check_fields(content, self.required, self.fields)
         given = content
         if self._may_mutate:
             with suppress(TypeError):  # a field's own attributes cannot be copied
@@ -133,8 +151,8 @@ class StructModel(RecordModel):
 
     _assign = staticmethod(msgspec.structs.force_setattr)
 
-    def parts(self, value: Any, store: Store) -> list[Any]:
-        parts = super().parts(value, store)
+    def parts(self, value: Any, tagger: Tagger, depth: int) -> list[Any]:
+        parts = super().parts(value, tagger, depth)
         if self._may_mutate:
             try:
                 self.parse(deepcopy(msgspec.structs.asdict(value)))
@@ -145,6 +163,7 @@ class StructModel(RecordModel):
 
 class TupleModel(RecordModel):
     def _construct(self, content: Any) -> tuple[Any, Any]:
+        self.check_fields(content, self.required, self.fields)
         items = self.cls._field_defaults | content
         return tuple.__new__(self.cls, [items[field] for field in self.fields]), content
 
@@ -156,19 +175,25 @@ class PydanticModel(Model):
         super().__init__(cls)
         self.fields = cls.model_fields.keys()
         self.required = [name for name, field in cls.model_fields.items() if field.is_required()]
+        self._order, self._private = tuple(self.fields), set(cls.__private_attributes__)
         self._open = cls.model_config.get("extra") == "allow"
 
-    def parts(self, value: Any, store: Store) -> list[Any]:
-        content = {name: item for name, item in vars(value).items() if name in self.fields}
-        content |= value.model_extra or {}
-        unset = sorted(content.keys() - value.model_fields_set)
+    def parts(self, value: Any, tagger: Tagger, depth: int) -> list[Any]:
+        content, extra, given = vars(value).copy(), value.__pydantic_extra__, value.__pydantic_fields_set__
+        if content.keys() != self.fields:
+            content = {name: item for name, item in content.items() if name in self.fields}
+        content |= extra or ()
+        unset = [] if given.issuperset(content) else sorted(content.keys() - given)
         try:
-            return [store(content), store(unset), store(value.__pydantic_private__)]
+            stored = tagger.tag(content, depth) if extra else tagger.tag_fields(content, depth)
+            if not unset and value.__pydantic_private__ is None:
+                return [stored]
+            return [stored, tagger.tag(unset, depth), tagger.tag(value.__pydantic_private__, depth)]
         except UnstorableType:
             # Types that only pydantic knows, such as AnyUrl, travel as its JSON if that loses nothing.
             if (text := self._lossless_json(value)) is None:
                 raise
-            return [store(text)]
+            return [tagger.tag(text, depth)]
 
     def _lossless_json(self, value: Any) -> str | None:
         try:
@@ -185,18 +210,20 @@ class PydanticModel(Model):
         """As unpickling does, since validators and model_post_init have already had their say."""
         if isinstance(content, str):
             return self.cls.model_validate_json(content)
-        self.check_fields(content, self.required, content if self._open else self.fields)
-        fields = {name: content[name] for name in self.fields if name in content}
-        if len(fields) < len(self.fields) or self.cls.__private_attributes__.keys() - (private or ()):
-            fresh = self.cls.model_construct(**deepcopy(content))  # for what the class has gained since
-            fields = vars(fresh) | fields
-            private = fresh.__pydantic_private__ and fresh.__pydantic_private__ | (private or {})
-        extra = {name: item for name, item in content.items() if name not in self.fields}
-        value = self.cls.__new__(self.cls)  # type: ignore[call-overload]
+        fields, extra = content, {}
+        if tuple(content) != self._order or self._private:
+            self.check_fields(content, self.required, content if self._open else self.fields)
+            fields = {name: content[name] for name in self.fields if name in content}
+            extra = {name: item for name, item in content.items() if name not in self.fields}
+            if len(fields) < len(self.fields) or self._private - (private or {}).keys():
+                fresh = self.cls.model_construct(**deepcopy(content))  # for what the class has gained since
+                fields = vars(fresh) | fields
+                private = fresh.__pydantic_private__ and fresh.__pydantic_private__ | (private or {})
+        value = object.__new__(self.cls)
         value.__setstate__(
             {
                 "__dict__": fields,
-                "__pydantic_fields_set__": content.keys() - unset,
+                "__pydantic_fields_set__": content.keys() - unset if unset else set(content),
                 "__pydantic_extra__": extra if self._open else None,
                 "__pydantic_private__": private,
             }

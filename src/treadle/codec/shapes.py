@@ -28,6 +28,9 @@ class Mode(Enum):
     TEXT = auto()  # as typed on a command line: "5" for an int, JSON for a list
 
 
+_EXACT, _PLAIN, _TEXT = Mode  # looking up a member costs as much as checking a value
+
+
 class Shape:
     """One annotation. A value whose type is in `types` fits with no closer look."""
 
@@ -35,34 +38,34 @@ class Shape:
         self.fit = fit
         self.types = types
 
-    def conform(self, value: Any, mode: Mode, where: object) -> Any:
-        """The value, converted if `mode` allows. An error names `where` it stood."""
-        if type(value) in self.types and mode is not Mode.TEXT:
+    def conform(self, value: Any, mode: Mode, where: str | int) -> Any:
+        """The value, converted if `mode` allows. An error names `where` it stood: a name, or an item's index."""
+        if type(value) in self.types and mode is not _TEXT:
             return value
         try:
             return self.fit(value, mode)
         except InvalidArguments as error:
-            raise InvalidArguments(f"{where}: {error}") from None
+            raise InvalidArguments(f"{'item ' * (type(where) is int)}{where}: {error}") from None
 
-    def admit(self, value: Any, mode: Mode, where: object) -> Any:
+    def admit(self, value: Any, mode: Mode, where: str) -> Any:
         """Like `conform`, but a value that fits as it is goes through untouched."""
-        if mode is not Mode.TEXT:
+        if mode is not _TEXT:
             try:
                 if type(value) not in self.types:
-                    self.conform(value, Mode.EXACT, where)
+                    self.conform(value, _EXACT, where)
                 return value
             except InvalidArguments:
-                if mode is Mode.EXACT:
+                if mode is _EXACT:
                     raise
         return self.conform(value, mode, where)
 
 
 def _from_text(value: Any, mode: Mode) -> tuple[Any, Mode]:
-    if mode is not Mode.TEXT:
+    if mode is not _TEXT:
         return value, mode
     with suppress(ValueError, TypeError, RecursionError):
         value = msgspec.json.decode(value)
-    return value, Mode.PLAIN
+    return value, _PLAIN
 
 
 ANY = Shape(lambda value, mode: _from_text(value, mode)[0], _LEAF_TYPES | {list, dict})
@@ -147,7 +150,8 @@ class Shapes:
             if known == hint:
                 return shape
         self._named.append((hint, shape := Shape(ANY.fit)))
-        shape.fit = build().fit
+        built = build()
+        shape.fit, shape.types = built.fit, built.types
         return shape
 
     def _annotated(self, hint: Any, parts: tuple[Any, ...]) -> Shape:
@@ -195,16 +199,16 @@ class Shapes:
 
         def fit(value: Any, mode: Mode) -> Any:
             if type(value) is cls:
-                if mode is Mode.EXACT:
+                if mode is _EXACT:
                     for name, shape in checked.items():
-                        if hasattr(value, name):
-                            shape.conform(getattr(value, name), mode, name)
+                        if type(item := getattr(value, name, shape)) not in shape.types and item is not shape:
+                            shape.conform(item, mode, name)
                 return value
-            if mode is Mode.EXACT:
+            if mode is _EXACT:
                 raise _mismatch(cls, value)
-            if mode is Mode.TEXT:
+            if mode is _TEXT:
                 with suppress(InvalidArguments):
-                    return fit(value, Mode.PLAIN)
+                    return fit(value, _PLAIN)
                 value, mode = _from_text(value, mode)
             if not model.checks_itself:
                 if type(value) is list and issubclass(cls, tuple) and len(value) <= len(fields):
@@ -217,7 +221,7 @@ class Shapes:
             except (ValueError, TypeError) as error:
                 raise InvalidArguments(str(error)) from None
 
-        return Shape(fit)
+        return Shape(fit, frozenset({cls} if model.checks_itself else ()))
 
 
 def _leaf(cls: type) -> Shape:
@@ -226,11 +230,11 @@ def _leaf(cls: type) -> Shape:
     def fit(value: Any, mode: Mode) -> Any:
         if isinstance(value, accepted):
             return value
-        if mode is not Mode.EXACT:
+        if mode is not _EXACT:
             if issubclass(cls, PurePath) and isinstance(value, str):
                 return Path(value) if cls is PurePath else cls(value)
             with suppress(msgspec.ValidationError, TypeError):
-                return msgspec.convert(value, cls, strict=mode is not Mode.TEXT)
+                return msgspec.convert(value, cls, strict=mode is not _TEXT)
         raise _mismatch(cls, value)
 
     return Shape(fit, frozenset(kind for kind in _LEAF_TYPES if issubclass(kind, accepted)))
@@ -250,7 +254,7 @@ def _literal(hint: Any, kinds: Shape) -> Shape:
 def _union(hint: Any, options: list[Shape]) -> Shape:
     def fit(value: Any, mode: Mode) -> Any:
         reason = ""
-        for attempt in dict.fromkeys((Mode.EXACT, mode)):  # a value that fits as it is stays as it is
+        for attempt in dict.fromkeys((_EXACT, mode)):  # a value that fits as it is stays as it is
             for option in options:
                 try:
                     return option.fit(value, attempt)
@@ -265,15 +269,16 @@ def _collection(hint: Any, cls: type, item: Shape) -> Shape:
     concrete = next((kind for kind in (list, tuple, set, frozenset) if issubclass(kind, cls)), None)
 
     def fit(value: Any, mode: Mode) -> Any:
-        value, mode = _from_text(value, mode)
+        if mode is _TEXT:
+            value, mode = _from_text(value, mode)
         fits = isinstance(value, cls)
-        if not fits and not (concrete and type(value) is list and mode is Mode.PLAIN):
+        if not fits and not (concrete and type(value) is list and mode is _PLAIN):
             raise _mismatch(hint, value)
         if type(value) not in (list, tuple, set, frozenset):
             return value  # text, or something that the codec refuses
         if fits and item.types.issuperset(map(type, value)):
             return value
-        items = [item.conform(each, mode, f"item {index}") for index, each in enumerate(value)]
+        items = [item.conform(each, mode, index) for index, each in enumerate(value)]
         return (concrete if concrete and not fits else type(value))(items)
 
     return Shape(fit)
@@ -282,9 +287,9 @@ def _collection(hint: Any, cls: type, item: Shape) -> Shape:
 def _fixed_tuple(hint: Any, items: list[Shape]) -> Shape:
     def fit(value: Any, mode: Mode) -> Any:
         value, mode = _from_text(value, mode)
-        if not isinstance(value, tuple if mode is Mode.EXACT else tuple | list) or len(value) != len(items):
+        if not isinstance(value, tuple if mode is _EXACT else tuple | list) or len(value) != len(items):
             raise _mismatch(hint, value)
-        return tuple(items[index].conform(each, mode, f"item {index}") for index, each in enumerate(value))
+        return tuple(items[index].conform(each, mode, index) for index, each in enumerate(value))
 
     return Shape(fit)
 
@@ -296,7 +301,7 @@ def _mapping(hint: Any, cls: type, keys: Shape, items: Shape) -> Shape:
             raise _mismatch(hint, value)
         if keys.types.issuperset(map(type, value)) and items.types.issuperset(map(type, value.values())):
             return value
-        key_mode = Mode.TEXT if mode is Mode.PLAIN and str not in keys.types else mode  # JSON keys are text
+        key_mode = _TEXT if mode is _PLAIN and str not in keys.types else mode  # JSON keys are text
         converted = {
             keys.conform(key, key_mode, "key"): items.conform(item, mode, reprlib.repr(key))
             for key, item in value.items()

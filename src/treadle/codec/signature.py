@@ -12,9 +12,8 @@ from msgspec import ValidationError
 
 from treadle.codec.models import UnstorableType
 from treadle.codec.shapes import Mode, Shape, Shapes, resolve
-from treadle.codec.values import SCALARS, Codec, are_plain, pack, unreadable
+from treadle.codec.values import SCALARS, Codec, unreadable
 from treadle.model.errors import InvalidArguments, UnreadableValue
-from treadle.model.limits import MAX_VALUE_BYTES
 
 Options: TypeAlias = dict[str, Any] | None
 Arguments: TypeAlias = tuple[Sequence[Any], dict[str, Any]]
@@ -64,7 +63,7 @@ class Signature:
 
     @cached_property
     def _unpack(self) -> Callable[[bytes], Body]:
-        return self.codec.unpacker(Body)
+        return self.codec.unpacker(tuple[list[Any], Any, Options])  # keywords may come tagged
 
     def hint(self, parameter: str) -> Any:
         """A parameter's annotation, evaluated; Any if it has none."""
@@ -75,24 +74,19 @@ class Signature:
 
     def encode(self, args: Sequence[Any], kwargs: dict[str, Any], options: Options = None) -> bytes:
         scalars = self._fitting.get(_form(args, kwargs) if kwargs else tuple(map(type, args)))
-        if scalars or (scalars is not None and are_plain((*args, *kwargs.values()) if kwargs else args)):
-            try:
-                if len(body := pack((args, kwargs or None, options))) <= MAX_VALUE_BYTES:
-                    return body
-            except (OverflowError, UnicodeEncodeError):
-                pass
         try:  # before the annotations' checks, which have no limits of their own
-            body = self.codec.encode([list(args), dict(kwargs) or None, options], wrapping=2)
+            body = self.codec.encode_call(args, kwargs, options, scalars)
         except UnstorableType:
             self.conform(args, kwargs, Mode.EXACT)  # which can say what was expected
             raise
-        self.conform(args, kwargs, Mode.EXACT)
+        if scalars is None:
+            self.conform(args, kwargs, Mode.EXACT)
         return body
 
-    def encode_rest(self, args: Sequence[Any], kwargs: Mapping[str, Any], options: Options) -> bytes:
+    def encode_rest(self, args: Sequence[Any], kwargs: dict[str, Any], options: Options) -> bytes:
         """The body of a call whose first argument is still to come."""
         self.conform(args, kwargs, Mode.EXACT, skipped=1)
-        return self.codec.encode([list(args), dict(kwargs) or None, options], wrapping=2)
+        return self.codec.encode_call(args, kwargs, options)
 
     def arguments(self, args: Sequence[Any], kwargs: dict[str, Any] | None) -> Arguments:
         """What to call the task with. A producer that lacks the task may have sent anything."""
@@ -102,11 +96,14 @@ class Signature:
 
     def read(self, body: bytes) -> Body:
         try:
-            return self._unpack(body)
-        except ValidationError as error:
-            raise UnreadableValue(f"The stored job does not hold a call: {error}") from error
+            call = self._unpack(body)
+            if call[1] is None or type(call[1]) is dict:
+                return call
+        except ValidationError:
+            self.codec.decode(body)  # which raises if the fault is in a value
         except Exception as error:
             raise unreadable(error) from error
+        raise UnreadableValue("The stored job does not hold a call.")
 
     def conform(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], mode: Mode, skipped: int = 0

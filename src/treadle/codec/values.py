@@ -40,15 +40,32 @@ class Codec:
         """`decode` for values of this outline, with errors that have yet to be made `unreadable`."""
         return msgpack.Decoder(outline, ext_hook=self._untag).decode
 
-    def encode(self, value: object, wrapping: int = 0) -> bytes:
-        """`wrapping` is the number of outer levels that are ours, and so not held against the user."""
-        depth = MAX_DEPTH + wrapping
+    def encode(self, value: object) -> bytes:
         try:
-            data = pack(value) if type(value) in SCALARS or are_plain((value,), depth) else None
+            data = pack(value) if type(value) in SCALARS or are_plain((value,)) else None
         except (OverflowError, UnicodeEncodeError):
             data = None
         if data is None:
-            data = pack(_Tagger(self._by_type).tag(value, depth))
+            data = pack(_Tagger(self._by_type).tag(value, MAX_DEPTH))
+        if len(data) > MAX_VALUE_BYTES:
+            raise UnstorableValue(_TOO_LARGE)
+        return data
+
+    def encode_call(
+        self, args: Sequence[Any], kwargs: dict[str, Any], options: object, scalars: bool | None = None
+    ) -> bytes:
+        """`[args, kwargs or None, options]`, whose own levels are not held against the user."""
+        try:
+            plain = scalars or are_plain((*args, *kwargs.values()) if kwargs else args)
+            data = pack((args, kwargs or None, options)) if plain else None
+        except (OverflowError, UnicodeEncodeError):
+            data = None
+        if data is None:
+            tag = _Tagger(self._by_type).tag
+            keywords = tag(kwargs, MAX_DEPTH + 1) if kwargs else None
+            data = pack(
+                ([tag(value, MAX_DEPTH) for value in args], keywords, options and tag(options, MAX_DEPTH))
+            )
         if len(data) > MAX_VALUE_BYTES:
             raise UnstorableValue(_TOO_LARGE)
         return data
@@ -63,9 +80,8 @@ class Codec:
         plain = self.unpack(data)
         if code != tags.MODEL_CODE:
             return tags.FROM_PLAIN[code](plain)
-        name, *parts = plain
-        model = self._by_name.get(name)
-        return model.rebuild(*parts) if model else parts[0]
+        model = self._by_name.get(plain.pop(0))
+        return model.rebuild(*plain) if model else plain[0]
 
 
 def unreadable(error: Exception) -> TreadleError:
@@ -74,7 +90,7 @@ def unreadable(error: Exception) -> TreadleError:
     return UnreadableValue(f"The stored value cannot be read: {error}")
 
 
-def are_plain(values: Sequence[Any], depth: int = MAX_DEPTH) -> bool:
+def are_plain(values: Sequence[Any]) -> bool:
     """Whether MessagePack keeps every type in them."""
     parts = [*values]
     for part in parts:
@@ -82,15 +98,15 @@ def are_plain(values: Sequence[Any], depth: int = MAX_DEPTH) -> bool:
             if kind is not dict and kind is not list:
                 return False
             if len(parts) + len(part) > 2 * FEW:
-                return _are_plain_by_levels(values, depth)
+                return _are_plain_by_levels(values)
             parts += gc.get_referents(part)  # items, keys and values, less the keys if all are str
     return True
 
 
-def _are_plain_by_levels(level: Sequence[Any], depth: int) -> bool:
+def _are_plain_by_levels(level: Sequence[Any]) -> bool:
     """The same for large values, with the loops in C."""
     size = 0
-    for _ in range(depth):
+    for _ in range(MAX_DEPTH):
         if not _PLAIN.issuperset(map(type, level)):
             return False
         size += sum(map(length_hint, level))
@@ -119,7 +135,8 @@ class _Tagger:
             self._count(len(value))
             if kind is bytes or value.isascii() or _is_utf8(value):
                 return value
-        if leaf := tags.LEAVES.get(kind):
+        if kind in tags.LEAVES:
+            leaf = tags.LEAVES[kind]
             data = pack(self.tag(leaf.to_plain(value), 2) if leaf.to_plain is str else leaf.to_plain(value))
             self._count(len(data) if kind is not str else 0)
             return msgpack.Ext(leaf.code, data)
@@ -129,41 +146,58 @@ class _Tagger:
             self._count(done[1])
             return done[0]
         size_before = self._size
-        tagged = self._tag_parts(value, kind, depth)
+        if model := self._models.get(kind):
+            parts = model.parts(value, self, depth)
+            tagged = msgpack.Ext(tags.MODEL_CODE, pack((model.name, *parts)))
+        else:
+            tagged = self._tag_items(value, kind, depth - 1)
         if (size := self._size - size_before) > _WORTH_REMEMBERING:
             self._done[id(value), depth] = tagged, size, value
         return tagged
 
-    def _tag_parts(self, value: Any, kind: type, depth: int) -> Any:
-        if model := self._models.get(kind):
+    def tag_fields(self, fields: dict[str, Any], depth: int) -> dict[str, Any]:
+        """As `tag`, but in place, for a dict whose keys need no tags."""
+        size = 0
+        for name, item in fields.items():
+            kind = type(item)
+            if kind is str and item.isascii():
+                size += len(item)
+            elif not (kind in _NEVER_TAGGED or (kind is int and -(2**63) <= item < 2**64)):
+                fields[name] = self.tag(item, depth - 1)
+        self._count(size + 1)
+        return fields
 
-            def store(part: Any, *, models: bool = True) -> Any:
-                return self.tag(part, depth) if models else _Tagger({}).tag(part, depth - 1)
+    def without_models(self) -> "_Tagger":
+        return _Tagger({})
 
-            return msgpack.Ext(tags.MODEL_CODE, pack([model.name, *model.parts(value, store)]))
-        if kind is CoroutineType:
-            raise UnstorableType(
-                f"The coroutine {value.__qualname__}() cannot be stored. Is an `await` missing?"
-            )
+    def _tag_items(self, value: Any, kind: type, depth: int) -> Any:
         if kind is not list and kind not in tags.CONTAINERS:
-            raise UnstorableType(
-                f"A value of type {kind.__module__}.{kind.__qualname__} cannot be stored. Pass plain data, or "
-                "name its class (a dataclass, enum, attrs, msgspec or pydantic model) in the task's annotations."
-            )
+            raise _unstorable(value)
         self._count(len(value))
+        tag = self.tag
         if kind is list:
-            return [self.tag(item, depth - 1) for item in value]
+            return [tag(item, depth) for item in value]
         if kind is dict and all(type(key) is str and key.isascii() for key in value):
-            return {key: self.tag(item, depth - 1) for key, item in value.items()}
+            return self.tag_fields(value.copy(), depth + 1)
         container = tags.CONTAINERS[kind]
-        return msgpack.Ext(
-            container.code, pack([self.tag(item, depth - 1) for item in container.to_plain(value)])
-        )
+        return msgpack.Ext(container.code, pack([tag(item, depth) for item in container.to_plain(value)]))
 
     def _count(self, size: int) -> None:
         self._size += size
         if self._size > MAX_VALUE_BYTES:
             raise UnstorableValue(_TOO_LARGE)
+
+
+def _unstorable(value: Any) -> UnstorableType:
+    kind = type(value)
+    if kind is CoroutineType:
+        return UnstorableType(
+            f"The coroutine {value.__qualname__}() cannot be stored. Is an `await` missing?"
+        )
+    return UnstorableType(
+        f"A value of type {kind.__module__}.{kind.__qualname__} cannot be stored. Pass plain data, or "
+        "name its class (a dataclass, enum, attrs, msgspec or pydantic model) in the task's annotations."
+    )
 
 
 def _is_utf8(text: str) -> bool:

@@ -61,8 +61,8 @@ class Engine(Protocol):
     def insert(self, groups: Sequence[Group], condition: Condition | None = None) -> Op[list[Inserted]]:
         """Store all of the jobs, along with `condition`, or none. Raises DuplicateJob or ConditionFailed."""
 
-    def insert_one(self, placement: Placement, body: bytes) -> Op[Inserted]:
-        """As `insert`, by a shorter way if the job is plain."""
+    def insert_plain(self, placements: list[Placement], bodies: list[bytes]) -> Op[int]:
+        """A shorter way for plain jobs. They have the keys from the one returned on."""
 
     def find(self, alias: str, otherwise: int | None) -> Op[int | None]:
         """The key of the job with this custom id, or else `otherwise` if a job has that key."""

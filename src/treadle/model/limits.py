@@ -38,6 +38,8 @@ def whole(option: str, value: object, low: int, high: int = MAX_PRIORITY) -> int
 
 
 def priority(value: object) -> int:
+    if type(value) is int and -MAX_PRIORITY <= value <= MAX_PRIORITY:
+        return value
     return whole("priority", value, -MAX_PRIORITY)
 
 

@@ -18,6 +18,8 @@ _MAX_TEXT = 16_000
 _MAX_FORMATTED = 256
 _OUR_FRAMES = "treadle.worker.executor"  # the module that calls tasks, which tracebacks leave out
 _formatted: dict[tuple[object, ...], str] = {}
+_HEADING = "Traceback (most recent call last):\n"
+_ELABORATED = (SyntaxError, NameError, AttributeError, ImportError)  # Python adds places and hints to these
 _SPENDS_A_RETRY = (Outcome.FAILED, Outcome.TIMED_OUT)
 
 
@@ -43,6 +45,18 @@ def replayed(now: float) -> str:
 
 
 _decode = msgspec.json.Decoder(Entry).decode_lines
+_encode = msgspec.json.Encoder().encode_lines
+
+
+def _entries(stored: str) -> list[Entry]:
+    try:
+        return _decode(stored)
+    except msgspec.DecodeError:
+        return [Entry(Outcome.LOST, error="The stored history cannot be read.")]
+
+
+def last_entry(stored: str) -> Entry:
+    return next(reversed(_entries(stored)), Entry())
 
 
 class History:
@@ -51,11 +65,7 @@ class History:
     def __init__(self, stored: str = "") -> None:
         self.attempts = self.failures = self.crashes = 0
         self.entries: list[Entry] = []
-        try:
-            entries = _decode(stored)
-        except msgspec.DecodeError:
-            entries = [Entry(Outcome.LOST, error="The stored history cannot be read.")]
-        for entry in entries:
+        for entry in _entries(stored) if stored else ():
             self.add(entry)
 
     def add(self, entry: Entry) -> None:
@@ -71,7 +81,7 @@ class History:
         self.entries.append(entry)
 
     def stored(self) -> str:
-        return "".join(entry.line() for entry in self.entries[-_KEPT_ENTRIES:])
+        return _encode(self.entries[-_KEPT_ENTRIES:]).decode()
 
 
 def describe(error: BaseException) -> tuple[str, str]:
@@ -81,10 +91,10 @@ def describe(error: BaseException) -> tuple[str, str]:
     except Exception:
         message = "<unprintable>"
     summary = f"{type(error).__name__}: {message}" if message else type(error).__name__
-    return shorten(summary), shorten(_traceback_of(error))
+    return shorten(summary), shorten(_traceback_of(error, summary))
 
 
-def _traceback_of(error: BaseException) -> str:
+def _traceback_of(error: BaseException, summary: str) -> str:
     """Formatting frames costs more than a whole job, and jobs tend to fail in the same places."""
     frames = error.__traceback__
     while frames and frames.tb_next and frames.tb_frame.f_globals.get("__name__") == _OUR_FRAMES:
@@ -96,7 +106,9 @@ def _traceback_of(error: BaseException) -> str:
         if len(_formatted) >= _MAX_FORMATTED:
             _formatted.clear()
         text = _formatted[places] = "".join(traceback.format_tb(frames))
-    return f"Traceback (most recent call last):\n{text}{''.join(traceback.format_exception_only(error))}"
+    if type(error).__module__ != "builtins" or isinstance(error, _ELABORATED) or hasattr(error, "__notes__"):
+        return f"{_HEADING}{text}{''.join(traceback.format_exception_only(error))}"
+    return f"{_HEADING}{text}{summary}\n"
 
 
 def _places(frames: TracebackType | None) -> Iterator[tuple[object, ...]]:
@@ -108,4 +120,4 @@ def _places(frames: TracebackType | None) -> Iterator[tuple[object, ...]]:
 def shorten(text: str) -> str:
     if len(text) > _MAX_TEXT:
         text = f"{text[: _MAX_TEXT // 2]}\n[...]\n{text[-_MAX_TEXT // 2 :]}"
-    return text.encode(errors="backslashreplace").decode()
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()

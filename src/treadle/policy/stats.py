@@ -9,7 +9,7 @@ from itertools import repeat
 from typing import TypeAlias
 
 from treadle.model.stats import BOUNDS, Histogram, OutcomeCounts
-from treadle.policy.history import History
+from treadle.policy.history import last_entry
 
 Row: TypeAlias = list[float]
 
@@ -49,5 +49,4 @@ def read_row(row: Row) -> tuple[OutcomeCounts, Histogram, Histogram]:
 
 def waiting_since(created: float, due: float, history: str) -> float:
     """When a job last became ready to run: it was stored, came due, or was put back."""
-    entries = History(history).entries if history else ()
-    return max(created, due, entries[-1].finished if entries else 0)
+    return max(created, due, last_entry(history).finished if history else 0)

@@ -176,8 +176,6 @@ class PriorityQueue:
 def _ranked(item: Any, priority: Any) -> Ranked:
     if not (data := text.encode("An item", item)):
         raise UnstorableValue("An item cannot be empty.")
-    if type(priority) is int and -MAX_PRIORITY <= priority <= MAX_PRIORITY:
-        return data, priority
     return data, limits.priority(priority)
 
 

@@ -94,7 +94,7 @@ class CurrentJob(Struct, eq=False):
     @property
     def attempt(self) -> int:
         """1 on the first run, and one more on each run after it, whatever ended the last."""
-        return self.history.attempts + 1
+        return self.history.attempts + 1 if self.details else 1
 
     @property
     def cancelled(self) -> bool:

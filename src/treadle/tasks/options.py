@@ -45,8 +45,8 @@ def micros(option: str, duration: object) -> int:
 def apply(using: Using, placement: Placement, options: Options, client: Client) -> tuple[Placement, Options]:
     """What the store needs goes in the placement, and what only the worker needs in the body's options."""
     placed: dict[str, Any] = {}
-    carried = dict(options or {})
-    if using.get("delay") is not None and using.get("at") is not None:
+    carried = {**options} if options else {}
+    if "at" in using and using["at"] is not None and using.get("delay") is not None:
         raise InvalidOption("Give delay= or at=, not both.")
     for option, value in using.items():
         match option:

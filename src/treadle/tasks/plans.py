@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache, partial
 from typing import Literal, TypeAlias
 
 from msgspec import Struct, structs
 
+from treadle.client.chunk import Chunk, in_chunks
 from treadle.client.client import GATHER, Client
 from treadle.codec.values import pack
 from treadle.engines.ops import Op
 from treadle.engines.records import MAX_PARENTS, MICRO, Group, Inserted, Placement, line_of, split_line
 from treadle.model.errors import InvalidOption, StoreError
 from treadle.model.jobs import State
-from treadle.tasks.chunks import in_chunks
 from treadle.tasks.sending import stamp_all
 
 InputKind: TypeAlias = Literal["one", "list", "joined"]
@@ -72,8 +73,8 @@ class Plan:
     def _store(self) -> Op[Inserted]:
         chunks = list(in_chunks(self.calls))
         if len(chunks) == 1:
-            inserted = yield from self.client.engine.insert(chunks[0])
-            return Inserted(_keys_of(chunks[0], inserted)[-1], inserted[-1].created)
+            keys, created = yield from chunks[0].store(self.client.engine)
+            return Inserted(keys[-1], created[-1])
         return (yield from self._store_sealed())
 
     def _store_sealed(self) -> Op[Inserted]:
@@ -83,26 +84,19 @@ class Plan:
         seal = (yield from engine.insert([Group(seal_placement, [pack(([], None, None))])]))[0].key
         keys: list[int] = []
         try:
-            for groups in in_chunks(self.calls):
-                for group in groups:
-                    group.placement = _rebased(group.placement, keys, seal)
-                inserted = yield from engine.insert(groups)
-                keys += _keys_of(groups, inserted)
+            for chunk in in_chunks(self.calls):
+                rebased = cache(partial(_rebased, stored=keys, seal=seal))
+                stored, created = yield from Chunk(list(map(rebased, chunk.placements)), chunk.bodies).store(
+                    engine
+                )
+                keys += stored
         except Exception:
             with suppress(StoreError):
                 yield from self.client.change("cancel", [seal])
             raise
         if not (yield from self.client.change("retry", [seal], [State.SCHEDULED])):
             raise StoreError("The workflow was cancelled or deleted while it was being stored.")
-        return Inserted(keys[-1], inserted[-1].created)
-
-
-def _keys_of(groups: list[Group], inserted: Sequence[Inserted]) -> list[int]:
-    return [
-        first.key + at
-        for group, first in zip(groups, inserted, strict=True)
-        for at in range(len(group.bodies))
-    ]
+        return Inserted(keys[-1], created[-1])
 
 
 def _rebased(placement: Placement, stored: list[int], seal: int) -> Placement:

@@ -102,10 +102,10 @@ class Enqueuer(Generic[P, R]):
     def following(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Following[R]:
         """A workflow's call of this task, with the result before it and then these arguments."""
         self._check()
-        args, kwargs = self.signature.conform(args, kwargs, self._mode, skipped=1)
+        rest = self.signature.conform(args, kwargs, self._mode, skipped=1)
 
         def encode(source: Iterable[object]) -> bytes:
-            return self.signature.encode_rest(args, kwargs, {**(self._carried or {}), "input": list(source)})
+            return self.signature.encode_rest(*rest, {**(self._carried or {}), "input": list(source)})
 
         return Following(self._client, self._placement, encode)
 

@@ -109,29 +109,34 @@ class RedisEngine:
         return cls(Wire(topology_of(settings), address, settings.timeout), namespace)
 
     def insert(self, groups: Sequence[Group], condition: Condition | None = None) -> Op[list[Inserted]]:
-        described, stored, elaborate = [], list[bytes](), condition is not None
+        described, stored = [], list[bytes]()
         staging: list[Command] = []
         for group in groups:
-            placement = group.placement
             bodies, blobs = self._blobs.stage(group.bodies, staging)
-            described.append((placement, len(bodies), blobs))
-            stored += map(f"{placement.line}\n".encode().__add__, bodies)
-            elaborate = elaborate or not placement.plain
-        header = _pack(described)
-        if elaborate or staging:
-            if isinstance(condition, SaveStep):
-                (value,), blobs = self._blobs.stage([condition.value], staging)
-                stored.append(b"b" + blobs[1][0].encode() if blobs else b"v" + value)
-                condition = SaveStep(condition.session, condition.key, condition.name, "")  # type: ignore[arg-type]
-            header += _pack(True) + _pack(condition)
-        reply = yield from self._once("insert", header, *stored, before=staging)
+            described.append((group.placement, len(bodies), blobs))
+            stored += map(f"{group.placement.line}\n".encode().__add__, bodies)
+        if isinstance(condition, SaveStep):
+            (value,), blobs = self._blobs.stage([condition.value], staging)
+            stored.append(b"b" + blobs[1][0].encode() if blobs else b"v" + value)
+            condition = SaveStep(condition.session, condition.key, condition.name, "")  # type: ignore[arg-type]
+        reply = yield from self._once("insert", _pack(described) + _pack(condition), *stored, before=staging)
         return list(map(Inserted, reply[::2], map(bool, reply[1::2])))
 
-    def insert_one(self, placement: Placement, body: bytes) -> Op[Inserted]:
-        if placement.priority or not placement.plain or len(body) > INLINE_BYTES:
-            return (yield from self.insert([Group(placement, [body])]))[0]
-        line = placement.line.encode()
-        return Inserted((yield from self._once("insert_one", line, b"%b\n%b" % (line, body))), True)
+    def insert_plain(self, placements: list[Placement], bodies: list[bytes]) -> Op[int]:
+        first = placements[0]
+        if len(bodies) == 1 and len(bodies[0]) <= INLINE_BYTES:
+            line = first.line.encode()
+            return self._once("insert_one", line, b"%b\n%b" % (line, bodies[0]), -first.priority)
+        staging: list[Command] = []
+        bodies, blobs = self._blobs.stage(bodies, staging)
+        if placements.count(first) == len(placements):
+            placements, stored = [first], map(f"{first.line}\n".encode().__add__, bodies)
+        else:
+            stored = map(
+                b"%b\n%b".__mod__, zip([each.line.encode() for each in placements], bodies, strict=True)
+            )
+        header = [each.line for each in placements], [str(-each.priority) for each in placements], blobs
+        return self._once("insert_plain", _pack(header), *stored, before=staging)
 
     def find(self, alias: str, otherwise: int | None) -> Op[int | None]:
         key = yield from self._script("find", alias, otherwise or "")

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 from msgspec import structs
 
-from treadle.engines.records import Condition, Group, SaveStep
+from treadle.engines.records import Condition, Group, Placement, SaveStep
 from treadle.engines.sqlite.statements import as_json
+
+Call: TypeAlias = tuple[str, tuple[Any, ...]]
+"""A procedure and its arguments."""
 
 
 def spans(blobs: list[bytes]) -> list[int]:
@@ -21,17 +24,31 @@ def split(joined: bytes | None, sizes: Iterable[int]) -> list[bytes]:
     return [joined[start:end] for start, end in pairwise(accumulate(sizes, initial=0))]
 
 
+def plain_call(
+    first: int | None, offsets: Sequence[int], placements: list[Placement], bodies: list[bytes]
+) -> Call:
+    """Stores plain jobs, with keys so far past `first`. That is given only by an engine that hands out keys itself."""
+    only, count, joined = placements[0], len(bodies), b"".join(bodies)
+    if offsets[-1] == count - 1 and placements.count(only) == count:
+        return "add_plain", (1, first, only.line, only.priority, count, as_json(spans(bodies)), joined)
+    lines: dict[str, list[int]] = {}  # its number, jobs and bytes
+    jobs = {}
+    for offset, placement, body in zip(offsets, placements, bodies, strict=True):
+        line = lines.get(placement.line) or lines.setdefault(placement.line, [len(lines), 0, 0])
+        line[1] += 1
+        line[2] += len(body)
+        jobs[offset << 13 | line[0]] = placement.priority
+    placed = dict(zip(offsets, spans(bodies), strict=True))
+    return "add_mixed", (first, offsets[-1], as_json(lines), as_json(jobs), as_json(placed), joined)
+
+
 def insert_call(
     groups: Sequence[Group], first_keys: Iterable[int | None], condition: Condition | None
-) -> tuple[str, tuple[Any, ...]]:
-    """The procedure that stores these groups, and its arguments. One plain group needs the least of them."""
+) -> Call:
     described, parts, position, start = [], [], 1, 0
     for group, first in zip(groups, first_keys, strict=False):
         placement, count, bodies = group.placement, len(group.bodies), b"".join(group.bodies)
         where = (placement.line, placement.priority, None) if placement.plain else (None, None, placement)
-        if len(groups) == 1 and where[0] and not condition:
-            values = (1, first, placement.line, placement.priority, count, str(spans(group.bodies)), bodies)
-            return "add_plain", values
         described.append((position, first, *where, count, spans(group.bodies), start, len(bodies)))
         parts.append(bodies)
         position, start = position + count, start + len(bodies)

@@ -42,6 +42,7 @@ _BUSY_SLICE_MS = 10  # SQLite's own back-off grows to 100 ms, and would lose eve
 _MAPPED_BYTES = 256 * 2**20  # so that a random read costs no system call
 _TRIM_EVERY = 0.1
 _PAGE_BYTES = 2048  # an enqueue writes and syncs five pages, whatever the size of its job
+_MEMORY_PAGE_BYTES = 8192
 WAL_LIMIT = 64 * 2**20
 
 
@@ -103,7 +104,7 @@ class Database:
             raise StoreError(f"{self.path} is another program's database. Give Treadle a file of its own.")
         check_format(version, str(self.path))
         if not tables:
-            connection.pragma("page_size", _PAGE_BYTES)
+            connection.pragma("page_size", _PAGE_BYTES if self.path else _MEMORY_PAGE_BYTES)
         if self.path and connection.pragma("journal_mode", "wal") != "wal":
             raise StoreError(
                 f"{self.path} cannot use a write-ahead log. Put it on a local disk, or use Redis."

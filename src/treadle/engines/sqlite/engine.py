@@ -33,7 +33,7 @@ from treadle.engines.records import (
 from treadle.engines.reporting import Feed, Journals, Ledgers, Roster
 from treadle.engines.signals import Signals
 from treadle.engines.sqlite import scripts
-from treadle.engines.sqlite.batches import insert_call, spans, split
+from treadle.engines.sqlite.batches import insert_call, plain_call, spans, split
 from treadle.engines.sqlite.database import Channel, Database, call, read
 from treadle.engines.sqlite.keyspace import keyspaces_in
 from treadle.engines.sqlite.pipes import SQLitePipes
@@ -75,12 +75,17 @@ class SQLiteEngine:
     def insert(self, groups: Sequence[Group], condition: Condition | None = None) -> Op[list[Inserted]]:
         return self._insert(groups, repeat(None), condition)
 
-    def insert_one(self, placement: Placement, body: bytes) -> Op[Inserted]:
-        if not placement.plain:
-            return (yield from self.insert([Group(placement, [body])]))[0]
-        values = (placement.line, placement.priority, body)
-        key = yield Blocking(self._call, self.database.durable, "add_one", values, "newest")
-        return Inserted(key, True)
+    def insert_plain(self, placements: list[Placement], bodies: list[bytes]) -> Op[int]:
+        if len(bodies) > 1:
+            return (yield from self._insert_plain(None, placements, bodies))
+        key: int = yield self._write(
+            "add_one", (placements[0].line, placements[0].priority, *bodies), "newest"
+        )
+        return key
+
+    def _insert_plain(self, first: int | None, placements: list[Placement], bodies: list[bytes]) -> Op[int]:
+        inserted = yield self._write(*plain_call(first, range(len(bodies)), placements, bodies), "inserted")
+        return _decode_inserted(inserted)[0].key
 
     def _insert(
         self, groups: Sequence[Group], first_keys: Iterable[int | None], condition: Condition | None

@@ -5,8 +5,8 @@ appends to the inbox, and every other call stores the inbox first.
 """
 
 import threading
-import time
 from collections.abc import Callable, Sequence
+from time import time_ns
 from typing import Any
 
 import apsw
@@ -15,13 +15,14 @@ from treadle.engines.forks import reset_in_child
 from treadle.engines.ops import Blocking, Op
 from treadle.engines.records import MAX_BATCH_BYTES, Condition, Group, Inserted, Placement
 from treadle.engines.reporting import Notice
-from treadle.engines.sqlite.batches import insert_call
+from treadle.engines.sqlite.batches import plain_call
 from treadle.engines.sqlite.database import Channel, Database, call
 from treadle.engines.sqlite.engine import SQLiteEngine
 from treadle.engines.sqlite.reporting import SQLiteFeed
 
 _MAX_JOBS = 5000
-_KEY_DRIFT = 1000  # how far a key may fall behind the time, so that its job can join the last group
+# Keys in a row are the cheapest to store, so in a burst they may fall this many microseconds behind the time.
+_KEY_DRIFT, _DRIFT_A_JOB = 1000, 5
 
 
 class _FeedBehindInbox(SQLiteFeed):
@@ -44,54 +45,57 @@ class MemoryEngine(SQLiteEngine):
     def __init__(self, database: Database) -> None:
         super().__init__(database)
         self.feed = _FeedBehindInbox(database, Blocking(self._use, database.durable, lambda _: None))
-        self._groups: list[Group] = []
-        self._first_keys: list[int] = []
-        self._open: Placement | None = None  # of the last group, while its keys can run on
-        self._jobs = self._bytes = self._last_key = self._clock_offset = 0
+        self._offsets: list[int] = []  # of the inbox's keys, from its first
+        self._placements: list[Placement] = []
+        self._bodies: list[bytes] = []
+        self._plain: Placement | None = None  # the last one seen
+        self._bytes = self._first_key = self._last_key = self._clock_offset = 0
         reset_in_child(self, MemoryEngine._reset)
 
     def _reset(self) -> None:
         self._lock = threading.Lock()
 
     def insert(self, groups: Sequence[Group], condition: Condition | None = None) -> Op[list[Inserted]]:
-        first_keys = []
-        with self._lock:
-            self._open = None
-            for group in groups:
-                first_keys.append(first := max(self._now(), self._last_key + 1))
-                self._last_key = first + len(group.bodies) - 1
-        return self._insert(groups, first_keys, condition)
+        return self._insert(groups, [self._draw_keys(len(group.bodies)) for group in groups], condition)
 
-    def insert_one(self, placement: Placement, body: bytes) -> Op[Inserted]:
-        return (yield from self.insert([Group(placement, [body])]))[0]
+    def insert_plain(self, placements: list[Placement], bodies: list[bytes]) -> Op[int]:
+        return self._insert_plain(self._draw_keys(len(bodies)), placements, bodies)
+
+    def _draw_keys(self, count: int) -> int:
+        with self._lock:
+            first = max(self._now(), self._last_key + 1)
+            self._last_key = first + count - 1
+        return first
 
     def append(self, placement: Placement, body: bytes) -> int | None:
-        now = self._now()
+        if placement is not self._plain:
+            if not placement.plain:
+                return None
+            self._plain = placement
+        now = time_ns() // 1000 + self._clock_offset
         with self._lock:
-            if self._jobs >= _MAX_JOBS or self._bytes >= MAX_BATCH_BYTES:
+            jobs, key = len(self._bodies), self._last_key + 1
+            if jobs >= _MAX_JOBS or self._bytes >= MAX_BATCH_BYTES:
                 return None
-            if placement is self._open and now < self._last_key + _KEY_DRIFT:
-                key = self._last_key + 1
-                self._groups[-1].bodies.append(body)
-            elif placement.plain:
-                self._first_keys.append(key := max(now, self._last_key + 1))
-                self._groups.append(Group(placement, [body]))
-            else:
-                return None
-            self._open, self._last_key = placement, key
-            jobs = self._jobs = self._jobs + 1
-            self._bytes += len(body)
-        if jobs == 1:
+            if now > key + _KEY_DRIFT + _DRIFT_A_JOB * jobs:
+                key = now - now % 1000
+            if not jobs:
+                self._first_key = key
+            self._last_key, self._bytes = key, self._bytes + len(body)
+            self._offsets.append(key - self._first_key)
+            self._placements.append(placement)
+            self._bodies.append(body)
+        if not jobs:
             self.signals.work()
         return key
 
     def _now(self) -> int:
-        return time.time_ns() // 1_000_000 * 1000 + self._clock_offset  # in milliseconds, like SQLite's clock
+        return time_ns() // 1_000_000 * 1000 + self._clock_offset  # in milliseconds, like SQLite's clock
 
     def skip_keys(self, last: int) -> None:
         """Never hand out a key up to `last`, since jobs from another store have them."""
         with self._lock:
-            self._open, self._last_key = None, max(self._last_key, last)
+            self._last_key = max(self._last_key, last)
 
     def advance_clock(self, by: int) -> Op[None]:
         yield from super().advance_clock(by)
@@ -101,9 +105,9 @@ class MemoryEngine(SQLiteEngine):
         return channel.use(self._after_the_inbox, action, *args)
 
     def _after_the_inbox(self, connection: apsw.Connection, action: Callable[..., Any], *args: Any) -> Any:
-        if self._groups:
+        if self._bodies:
             with self._lock:
-                groups, first_keys = self._groups, self._first_keys
-                self._groups, self._first_keys, self._open, self._jobs, self._bytes = [], [], None, 0, 0
-            call(connection, *insert_call(groups, first_keys, None))
+                inbox = self._first_key, self._offsets, self._placements, self._bodies
+                self._offsets, self._placements, self._bodies, self._bytes = [], [], [], 0
+            call(connection, *plain_call(*inbox))
         return action(connection, *args)

@@ -9,11 +9,11 @@ from typing import Any, Self
 
 from msgspec import msgpack
 
+from treadle.client.chunk import in_chunks
 from treadle.client.client import Client
 from treadle.engines import ops
 from treadle.engines.records import Group
 from treadle.tasks.calls import Call
-from treadle.tasks.chunks import in_chunks
 from treadle.tasks.sending import send_groups
 
 _SIZE_BYTES = 4
@@ -34,10 +34,10 @@ class Spool:
         self._file.close()
 
     def fill(self, calls: Iterable[Call[Any]], skip: int = 0) -> Iterator[int]:
-        for groups in in_chunks(map(attrgetter("placement", "body"), islice(calls, skip, None))):
-            packed = msgpack.encode(groups)
+        for chunk in in_chunks(map(attrgetter("placement", "body"), islice(calls, skip, None))):
+            packed = msgpack.encode(chunk.groups())
             self._file.write(len(packed).to_bytes(_SIZE_BYTES) + packed)
-            self.jobs += _jobs_in(groups)
+            self.jobs += len(chunk.bodies)
             yield self.jobs
         self._file.seek(0)
 
@@ -51,9 +51,5 @@ class Spool:
 
     def _send(self, groups: list[Group]) -> int:
         ops.run(send_groups(self._client, groups))
-        self.stored += _jobs_in(groups)
+        self.stored += sum(len(group.bodies) for group in groups)
         return self.stored
-
-
-def _jobs_in(groups: list[Group]) -> int:
-    return sum(len(group.bodies) for group in groups)

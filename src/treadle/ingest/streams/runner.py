@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import msgpack, structs
 
+from treadle.client.chunk import in_chunks
 from treadle.engines.ops import Alarm, arun
 from treadle.engines.records import MAX_BATCH_JOBS, ConditionFailed, SaveStep
 from treadle.ingest.streams.buffer import WAIT_FOR_CHECKPOINT, Buffer, NewJob, Parcel
@@ -21,7 +22,6 @@ from treadle.model import limits
 from treadle.model.errors import JobCancelled, StoreError
 from treadle.policy.history import describe
 from treadle.policy.retries import Fail, Retry
-from treadle.tasks.chunks import in_chunks
 from treadle.tasks.context import CurrentJob
 from treadle.tasks.sending import send_groups
 
@@ -162,7 +162,7 @@ class Runner:
         assert job.host
         step = SaveStep(job.host.session, job.key, POSITION, msgpack.encode(position))
         by_line = sorted(jobs, key=lambda each: each[0].line)
-        groups, in_doubt = [group for chunk in in_chunks(by_line) for group in chunk], False
+        groups, in_doubt = [group for chunk in in_chunks(by_line) for group in chunk.groups()], False
         while True:
             try:
                 if not (in_doubt and await arun(self._stream.state.position(job.key)) == position):

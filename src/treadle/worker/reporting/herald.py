@@ -14,7 +14,7 @@ from treadle.engines.records import MICRO, Report, Settlement
 from treadle.engines.reporting import Notice
 from treadle.model.fleet import EventKind
 from treadle.model.jobs import Progress, State
-from treadle.policy.history import History
+from treadle.policy.history import last_entry
 from treadle.worker.holdings import Holdings
 from treadle.worker.outcomes import Outcomes
 from treadle.worker.run import Ending, Revoked, Run
@@ -108,7 +108,7 @@ class Herald:
             self._note(EventKind.COMPLETED, run, run.started + took)
         elif ending.history:
             kind = EventKind.FAILED if ending.state is State.FAILED else EventKind.RETRYING
-            error = History(ending.history).entries[-1].error
+            error = last_entry(ending.history).error
             self._note(kind, run, run.started + took).error = error and error[:_MAX_ERROR]
 
     def _note(self, kind: EventKind, run: Run, when: float) -> Notice:

@@ -8,7 +8,7 @@ from treadle.engines.records import MICRO, Settlement
 from treadle.engines.reporting import Addition, Ledgers
 from treadle.model.jobs import Outcome, State
 from treadle.policy import stats
-from treadle.policy.history import History
+from treadle.policy.history import last_entry
 from treadle.policy.stats import Row
 from treadle.worker.outcomes import Outcomes
 from treadle.worker.run import Ending, Run
@@ -25,7 +25,7 @@ def outcome_of(settlement: Settlement) -> str:
         return "failed"
     if settlement.history is None:
         return "interrupted"
-    return _COUNTED_AS.get(History(settlement.history).entries[-1].outcome or Outcome.LOST, "retried")
+    return _COUNTED_AS.get(last_entry(settlement.history).outcome or Outcome.LOST, "retried")
 
 
 class Meter:

@@ -66,18 +66,32 @@ local function complete()
   retain(keys, accepted == count and bytes or weigh(load(keys)))
 end
 
+-- Retries of jobs that nothing else depends on are moved together.
 local function settle()
-  local keys, by_key = {}, {}
+  local keys, by_key, retries, saved = {}, {}, {}, {}
   for i, settlement in ipairs(settled) do
     keys[i] = int(settlement.key)
     by_key[keys[i]] = settlement
   end
+  local dues, timed, soonest = {}, {}, math.huge
   for _, job in ipairs(take_back(turn.session, keys)) do
-    local settlement = by_key[job.key]
-    job.details.history = settlement.history or job.details.history
-    if settlement.state == 'scheduled' then job.details.due = now + (settlement.delay or 0) end
-    transition(job, settlement.state)
+    local details, state, delay = job.details, by_key[job.key].state, by_key[job.key].delay
+    details.history = by_key[job.key].history or details.history
+    if state == 'scheduled' then details.due = now + (delay or 0) end
+    if ENDED[state] or details.lane or details.unique or details.expires or details.revived then
+      transition(job, state)
+    else
+      local alike = retries[state .. job.line] or {state = state, line = job.line}
+      retries[state .. job.line], alike[#alike + 1] = alike, job.key
+      if next(details) then saved[#saved + 1], saved[#saved + 2] = job.key, pack(details) end
+      if state == 'scheduled' then
+        timed[#timed + 1], dues[#timed + 1], soonest = job.key, int(details.due), math.min(soonest, details.due)
+      end
+    end
   end
+  for _, alike in pairs(retries) do move(alike.line, alike, 'processing', alike.state) end
+  if saved[1] then call('HSET', DETAILS, unpack(saved)) end
+  if timed[1] then set_timers(timed, soonest, dues) end
 end
 
 local function resync(holding)

@@ -1,13 +1,15 @@
 #!lua
 -- Stores groups of jobs, all or none. With no allow-oom flag, a full server refuses it before it starts.
--- ARGV: sender, number, msgpack (groups, whether any is not plain, condition), bodies..., a step's value.
+-- ARGV: sender, number, msgpack (groups, condition), bodies..., a step's value.
 --   groups: [placement, count, {position: [blob, bytes]} or nil]
 -- Reply: a first key and `created` (1 or 0) for each group.
 --#include keys
 --#include once
 --#include index
+--#include lifecycle
+--#include conditions
 
-local groups, elaborate, condition = cmsgpack.unpack(ARGV[3])
+local groups, condition = cmsgpack.unpack(ARGV[3])
 local reply, position = {}, 3
 
 local function add(placement, count, state)
@@ -26,23 +28,6 @@ local function add(placement, count, state)
   reply[#reply + 1], reply[#reply + 2] = first, 1
   return keys, scores
 end
-
-local function finish()
-  call('HSET', META, 'last', int(last_key), 'format', '1')
-  return remembered(reply)
-end
-
--- Plain jobs return before the rest is even defined.
-if not elaborate then
-  for _, group in ipairs(groups) do
-    add(group[1], group[2], 'pending')
-    position = position + group[2]
-  end
-  return finish()
-end
-
---#include lifecycle
---#include conditions
 
 local function named(alias)
   return find(alias and call('HGET', ALIASES, alias))
@@ -173,4 +158,5 @@ end
 if condition then apply_condition(condition, ARGV[position + 1], tonumber(made[1])) end
 if follow_up() then publish('work', '') end
 wrap_up()
-return finish()
+call('HSET', META, 'format', '1')
+return remembered(reply)

@@ -31,9 +31,10 @@ local function withdraw(line)
   if call('EXISTS', PREFIX .. 'ready:' .. queue) == 0 then call('ZREM', PREFIX .. 'ready', queue) end
 end
 
-local function set_timers(keys, time)
+-- With `times`, each key has its own, and `time` is the soonest.
+local function set_timers(keys, time, times)
   local first = call('ZRANGE', TIMERS, '0', '0', 'WITHSCORES')[2]
-  zadd(TIMERS, keys, nil, int(time))
+  zadd(TIMERS, keys, times, int(time))
   if not first or time < tonumber(first) then publish('work', '') end
 end
 

@@ -176,6 +176,7 @@ END;
 -- Drops the lines that are held back as a whole, so that they cost the others nothing.
 PROCEDURE close_gates (now) WHEN EXISTS (SELECT 1 FROM offered WHERE gate IS NOT NULL) BEGIN
   DELETE FROM picks;
+  DELETE FROM offered WHERE NOT unlaned AND NOT laned;
   INSERT INTO quotas
   SELECT line, key = 'lane_limit', value ->> 'name', value ->> 'running', value ->> 'rate', value ->> 'period', value ->> 'ordered'
   FROM offered, json_each(gate) WHERE key IN ('limit', 'lane_limit');
@@ -198,19 +199,22 @@ PROCEDURE trim_claim (session, most) WHEN (SELECT sum(bytes) FROM claimed) > NEW
   DELETE FROM claimed WHERE bytes IS NULL;
 END;
 
-PROCEDURE claim (session, now, demand) WHEN NEW.session IS NOT NULL AND NEW.demand ->> 'jobs' > 0 BEGIN
+PROCEDURE claim (session, now, demand, gates, queues) WHEN NEW.session IS NOT NULL AND NEW.demand ->> 'jobs' > 0 BEGIN
   DELETE FROM offered;
   DELETE FROM quotas;
   INSERT INTO offered
-  SELECT line, queue, gate IS NOT NULL OR laned > 0, gate, unlaned, laned FROM (
-    SELECT line, queue, (SELECT value FROM json_each(NEW.demand, '$.gates') WHERE key = task) AS gate,
-           jobs AS unlaned, EXISTS (SELECT 1 FROM $lanes WHERE line = tally.line AND parked IS NULL) AS laned
+  SELECT line, queue, gate IS NOT NULL OR laned, gate,
+         iif(gate IS NULL, active, (SELECT jobs FROM counts WHERE state = 2 AND line = wanted.line)), laned
+  FROM (
+    SELECT line, queue, (SELECT value FROM json_each(NEW.gates) WHERE key = task) AS gate,
+           jobs AS active, EXISTS (SELECT 1 FROM $lanes WHERE line = tally.line AND parked IS NULL) AS laned
     FROM $tallies AS tally CROSS JOIN $lines USING (line)
-    WHERE state = 2 AND (unlaned > 0 OR laned)
+    WHERE state = 2 AND (active > 0 OR laned)
       AND task IN (SELECT value FROM json_each(NEW.demand, '$.tasks'))
-      AND (NEW.demand -> 'queues' IS NULL OR queue IN (SELECT value FROM json_each(NEW.demand, '$.queues')))
+      AND (NEW.queues IS NULL OR queue IN (SELECT value FROM json_each(NEW.queues)))
       AND queue NOT IN $paused
-  );
+    LIMIT -1  -- so that each column is worked out once
+  ) AS wanted;
   INSERT INTO close_gates VALUES (NEW.now);
   INSERT INTO claim_from
   SELECT NEW.session, NEW.now, queue, NEW.demand ->> 'jobs', NEW.demand ->> 'slots' FROM offered

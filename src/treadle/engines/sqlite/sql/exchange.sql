@@ -74,7 +74,8 @@ PROCEDURE take_turn (session, now, turn, completed, results, settled, progress) 
   );
   INSERT INTO follow_up VALUES (500);
   INSERT INTO claim VALUES (
-    (SELECT session FROM $sessions WHERE session = NEW.session AND synced), NEW.now, NEW.turn -> 'demand'
+    (SELECT session FROM $sessions WHERE session = NEW.session AND synced), NEW.now,
+    NEW.turn -> 'demand', NEW.turn -> '$.demand.gates', NEW.turn -> '$.demand.queues'
   );
 END;
 

@@ -150,6 +150,42 @@ PROCEDURE store_one (key, line, priority, body) BEGIN
   INSERT INTO tell_of_jobs VALUES ('enqueued', NEW.key, 1);
 END;
 
+CREATE TEMP TABLE numbered_lines (number INTEGER PRIMARY KEY, line INTEGER);
+
+PROCEDURE number_line (number, name, count, bytes) BEGIN
+  INSERT INTO add_line VALUES (NEW.name);
+  INSERT INTO numbered_lines VALUES (NEW.number, (SELECT line FROM $lines WHERE name = NEW.name));
+  UPDATE $tallies SET jobs = jobs + NEW.count, bytes = bytes + NEW.bytes
+  WHERE state = 2 AND line = (SELECT line FROM numbered_lines WHERE number = NEW.number);
+END;
+
+PROCEDURE tell_of_each (first, last) WHEN EXISTS (SELECT 1 FROM $listeners) BEGIN
+  INSERT INTO tell_of_jobs SELECT 'enqueued', key, 1 FROM $jobs WHERE key BETWEEN NEW.first AND NEW.last;
+END;
+
+PROCEDURE store_mixed (first, last, lines, jobs, spans, bodies) BEGIN
+  DELETE FROM numbered_lines;
+  INSERT INTO number_line SELECT value ->> 0, key, value ->> 1, value ->> 2 FROM json_each(NEW.lines);
+  INSERT INTO $bodies
+  SELECT NEW.first + key, substr(NEW.bodies, (value >> 25) + 1, value & 0x1FFFFFF) FROM json_each(NEW.spans);
+  INSERT INTO $jobs (key, line, state, priority, bytes)
+  SELECT stored.key, line, 2, value, length(body) FROM json_each(NEW.jobs) AS job
+  CROSS JOIN numbered_lines ON number = job.key & 0x1FFF CROSS JOIN $bodies AS stored ON stored.key = NEW.first + (job.key >> 13);
+  UPDATE $meta SET last_key = max(last_key, NEW.first + NEW.last), bell = bell + 1;
+  DELETE FROM inserted;
+  INSERT INTO inserted VALUES (1, NEW.first, 1);
+  INSERT INTO tell_of_each VALUES (NEW.first, NEW.first + NEW.last);
+END;
+
+-- Plain jobs of several lines or priorities, with no work for each group. Keys are offsets from `first`, up to `last`.
+-- lines: {name: [number, jobs, bytes]}; jobs: {offset << 13 | line's number: priority}; spans: {offset: span}
+PROCEDURE add_mixed (first, last, lines, jobs, spans, bodies) BEGIN
+  INSERT INTO store_mixed VALUES (
+    ifnull(NEW.first, max((SELECT now FROM clock), (SELECT last_key + 1 FROM $meta))),
+    NEW.last, NEW.lines, NEW.jobs, NEW.spans, NEW.bodies
+  );
+END;
+
 -- A plain group has a line and a priority, and any other its placement.
 PROCEDURE add_group (position, first, line, priority, placement, count, spans, bodies) BEGIN
   INSERT INTO add_plain VALUES (NEW.position, NEW.first, NEW.line, NEW.priority, NEW.count, NEW.spans, NEW.bodies);

@@ -19,13 +19,19 @@ CREATE TEMP TRIGGER line_added AFTER INSERT ON $lines BEGIN
   INSERT INTO $tallies SELECT value, NEW.line, 0, 0 FROM json_each('[-1, 0, 1, 2, 3, 4, 5, 6, 7]');
 END;
 
-CREATE TEMP TRIGGER job_moved AFTER UPDATE OF state ON $jobs BEGIN
-  UPDATE $tallies SET jobs = jobs - 1, bytes = bytes - OLD.bytes WHERE state = OLD.state AND line = OLD.line;
-  UPDATE $tallies SET jobs = jobs + 1, bytes = bytes + NEW.bytes WHERE state = NEW.state AND line = NEW.line;
+-- How many jobs each line has in each state.
+CREATE TEMP VIEW counts AS
+SELECT state, line, jobs + CASE WHEN state IN (2, 3) THEN
+  iif(state = 3, 1, -1) * (SELECT count(*) FROM $jobs WHERE state = 3 AND line = tally.line) ELSE 0 END AS jobs
+FROM $tallies AS tally;
+
+CREATE TEMP TRIGGER job_moved AFTER UPDATE OF state ON $jobs WHEN NEW.state <> 3 OR OLD.state <> 2 BEGIN
+  UPDATE $tallies SET jobs = jobs - 1, bytes = bytes - OLD.bytes WHERE state = OLD.state - (OLD.state = 3) AND line = OLD.line;
+  UPDATE $tallies SET jobs = jobs + 1, bytes = bytes + NEW.bytes WHERE state = NEW.state - (NEW.state = 3) AND line = NEW.line;
 END;
 
 CREATE TEMP TRIGGER job_deleted AFTER DELETE ON $jobs BEGIN
-  UPDATE $tallies SET jobs = jobs - 1, bytes = bytes - OLD.bytes WHERE state = OLD.state AND line = OLD.line;
+  UPDATE $tallies SET jobs = jobs - 1, bytes = bytes - OLD.bytes WHERE state = OLD.state - (OLD.state = 3) AND line = OLD.line;
   DELETE FROM $bodies WHERE key = OLD.key;
 END;
 

@@ -101,7 +101,7 @@ WITH
   chosen AS (SELECT line FROM $lines WHERE queue = ifnull(:queue, queue) AND task = ifnull(:task, task))
 SELECT
   (SELECT json_group_array(key) FROM ({keys} LIMIT :limit OFFSET :offset)),
-  (SELECT ifnull(sum(jobs), 0) FROM $tallies WHERE state IN states AND line IN chosen)
+  (SELECT ifnull(sum(jobs), 0) FROM counts WHERE state IN states AND line IN chosen)
 
 -- name: keys_by_priority
 SELECT key FROM $jobs INDEXED BY $jobs_by_rank WHERE state IN states AND line IN chosen
@@ -124,7 +124,7 @@ SELECT key FROM $jobs NOT INDEXED WHERE state IN states AND line IN chosen ORDER
 
 -- name: tallies
 SELECT
-  (SELECT json_group_array(json_array(name, state, jobs)) FROM $tallies JOIN $lines USING (line) WHERE jobs > 0),
+  (SELECT json_group_array(json_array(name, state, jobs)) FROM counts JOIN $lines USING (line) WHERE jobs > 0),
   (SELECT json_group_array(queue) FROM $paused)
 
 -- name: sessions

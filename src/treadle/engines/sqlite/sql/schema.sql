@@ -19,6 +19,7 @@ CREATE TABLE IF NOT EXISTS $lines (
 );
 CREATE INDEX IF NOT EXISTS $lines_by_queue ON $lines (queue);
 
+-- Processing jobs, which are few, are tallied with the pending. So a claim has nothing to count.
 CREATE TABLE IF NOT EXISTS $tallies (
   state INTEGER,
   line INTEGER,
@@ -48,9 +49,10 @@ CREATE TABLE IF NOT EXISTS $jobs (
   progress TEXT,
   result BLOB
 );
-CREATE INDEX IF NOT EXISTS $jobs_by_rank ON $jobs (state, line, priority DESC);
+-- With the states in this order, a plain job's entry moves only a short way.
+CREATE INDEX IF NOT EXISTS $jobs_by_rank ON $jobs (state DESC, line, priority DESC);
 -- Jobs of priority 0 are already in arrival order in the index above, so they need no second one.
-CREATE INDEX IF NOT EXISTS $jobs_by_age ON $jobs (state, line) WHERE priority <> 0;
+CREATE INDEX IF NOT EXISTS $jobs_by_age ON $jobs (state DESC, line) WHERE priority <> 0;
 CREATE INDEX IF NOT EXISTS $jobs_by_lane ON $jobs (line, lane, priority DESC) WHERE state = -1;
 CREATE INDEX IF NOT EXISTS $jobs_by_timer ON $jobs (timer) WHERE timer IS NOT NULL;
 CREATE INDEX IF NOT EXISTS $jobs_by_uniq ON $jobs (uniq, state) WHERE uniq IS NOT NULL;
