@@ -156,3 +156,30 @@ def test_a_cancelled_job_keeps_its_limit_until_it_has_stopped(app, ran):
 def test_a_senseless_limit_is_refused(options):
     with pytest.raises(treadle.InvalidOption):
         Limit(**options)
+
+
+def test_a_job_that_is_cancelled_and_retried_does_not_pass_its_limit(app):
+    running, finish = [], threading.Event()
+
+    @app.task(name="hold", limit=treadle.Limit(running=2))
+    def hold(name):
+        running.append(name)
+        finish.wait(20)
+
+    probe = app.task(name="probe")(lambda: None)
+    with app.worker():
+        try:
+            first = hold.enqueue("a")
+            eventually(lambda: running)
+            first.cancel(), first.retry()
+            hold.enqueue("b")
+            eventually(lambda: len(running) >= 2)
+            for _ in range(20):
+                probe.enqueue().result(10)
+            assert len(running) == 2
+        finally:
+            finish.set()
+        assert first.result(10) is None
+    assert sorted(running) == ["a", "a", "b"]
+
+

@@ -5,6 +5,10 @@ import redis
 
 import treadle
 from tests.support import advance, drain
+from benchmarks.harness import redis_server
+from treadle.engines.ops import run
+from treadle.engines.records import Query
+from treadle.engines.redis.node import Node
 from treadle.engines.protocol import FORMAT
 
 
@@ -63,3 +67,42 @@ def test_no_key_outlasts_its_jobs(app, server, namespace):
         "meta"
     }
     assert server.hmget(f"{{{namespace}}}:meta", "kept_jobs", "kept_bytes") == [None, None]
+
+
+@pytest.mark.parametrize("sort", ["created", "priority"])
+@pytest.mark.parametrize("descending", [True, False])
+def test_a_long_listing_skips_no_job_when_others_come_and_go(app, monkeypatch, sort, descending):
+    tasks = [app.task_named(name).using(priority=priority) for name in "ab" for priority in (0, 7, -(2**53))]
+    tasks[0].enqueue_many(tasks[number % 6].prepare() for number in range(4500))
+    engine, query = app.client.engine, Query(sort=sort, descending=descending)
+    expected, _ = run(engine.select(query, 0, 5000))
+    script, doomed = engine._script, iter(expected)
+
+    def with_a_delete(name, *args, **how):
+        reply = yield from script(name, *args, **how)
+        if name == "select":
+            yield from app.client.change("delete", [next(doomed)])
+        return reply
+
+    monkeypatch.setattr(engine, "_script", with_a_delete)
+    assert len(set(expected)) == 4500
+    assert run(engine.select(query, 0, 5000))[0] == expected
+
+
+def test_store_full_means_that_nothing_was_written(monkeypatch):
+    with redis_server() as url:
+        app, send, lost = treadle.App(url), Node.send, []
+        app.task_named("t").enqueue()
+
+        def reply_lost(self, request, replies):
+            answers = send(self, request, replies)
+            if not lost:
+                lost.append(redis.Redis.from_url(url).config_set("maxmemory", 1))
+                raise redis.ConnectionError("lost")
+            return answers
+
+        monkeypatch.setattr(Node, "send", reply_lost)
+        with pytest.raises(treadle.OutcomeUnknown):
+            app.task_named("t").enqueue()
+
+

@@ -31,6 +31,8 @@ class Holdings:
         self.runs: dict[int, Run] = {}
         self.batches = Batches(slots, outcomes.settle)
         self.reported: list[tuple[Run, Ending, float]] = []  # the endings in the last report
+        # Jobs that were revoked and claimed again wait for their old runs, whose quotas they take over.
+        self._successors: dict[int, Run] = {}
         self._slots = slots
         self._pace = pace
         self._host = host
@@ -45,14 +47,20 @@ class Holdings:
                 claims.keys, claims.lines, claims.bodies, map(by_line.__getitem__, claims.lines), strict=True
             )
         ]
-        for key in self.runs.keys() & claims.keys:  # revoked and claimed again before the old run has stopped
-            self._slots.vacate(self.runs[key])
-        self.runs.update(zip(claims.keys, runs, strict=True))
+        fresh = dict(zip(claims.keys, runs, strict=True))
         for key, details in claims.details.items():
-            self.runs[key].details = details
-        if claims.details or any(task.isolate for task in by_line.values()):
-            runs = list(filter(self._inspect, runs))
-        self._slots.add(self.batches.form(runs) if any(task.batch for task in by_line.values()) else runs)
+            fresh[key].details = details
+        for key in self.runs.keys() & fresh.keys():
+            self._successors[key] = fresh.pop(key)
+        self.runs |= fresh
+        runs = list(fresh.values())
+        if claims.details or any(task.isolate or task.batch for task in by_line.values()):
+            runs = self._prepared(runs)
+        self._slots.add(runs)
+
+    def _prepared(self, runs: list[Run]) -> list[Run]:
+        runs = list(filter(self._inspect, runs))
+        return self.batches.form(runs) if any(run.definition.batch for run in runs) else runs
 
     def _inspect(self, run: Run) -> bool:
         """Sets the run apart if it must be. False if it is not to start."""
@@ -69,6 +77,7 @@ class Holdings:
 
     def revoke(self, keys: Iterable[int]) -> None:
         for key in keys:
+            self._successors.pop(key, None)
             if run := self.runs.get(key):
                 run.stop(Revoked(f"Job {run.id} was cancelled, deleted or given to another worker."))
 
@@ -96,6 +105,10 @@ class Holdings:
                 self.batches.ended(*each)
                 continue
             del runs[run.key]
+            if self._successors and (successor := self._successors.pop(run.key, None)):
+                runs[run.key], successor.claimed_at = successor, time.monotonic()
+                self._slots.add(self._prepared([successor]))
+                continue
             reported.append(each)
             run_time += took
             if isinstance(ending, bytes):

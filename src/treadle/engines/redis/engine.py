@@ -201,12 +201,14 @@ class RedisEngine:
     def select(self, query: Query, offset: int, limit: int) -> Op[tuple[list[int], int]]:
         packed = _pack(structs.replace(query, states=_indexes(query.states)))
         keys: list[int] = []
+        last: list[bytes] = []  # each piece goes on from the last job, since jobs come and go in between
         while True:
             piece = min(limit - len(keys), 2 * MAX_BATCH_JOBS)
-            found, total = yield from self._script("select", packed, offset + len(keys), piece)
+            found, total, score = yield from self._script("select", packed, 0 if last else offset, piece, *last)
             keys += map(int, found)
             if len(keys) >= limit or len(found) < piece:
                 return keys, total
+            last = [score, found[-1]]
 
     def tallies(self) -> Op[tuple[list[Tally], list[str]]]:
         rows, paused = yield from self._script("tallies", *_STATE_OF)

@@ -30,6 +30,7 @@ _OPTIONS = (
     "sentinel_password",
 )
 DEFAULT_TIMEOUT = 5.0
+_LONGEST_TIMEOUT = 120  # a write is sent again for this long, and the server remembers it for 300 s
 _TRUST_SENTINEL_FOR = 1.0
 _REST_FOR_SILENT_SENTINELS = 30.0
 
@@ -64,6 +65,8 @@ class Settings:
                 f"{redact(url)} must name one host or socket. For more, use redis+sentinel://."
             )
         self.timeout = timeout_of(options, DEFAULT_TIMEOUT)
+        if self.timeout > _LONGEST_TIMEOUT:
+            raise limits.refuse("The URL's timeout", f"at most {_LONGEST_TIMEOUT} seconds", self.timeout)
         self.allow_eviction = _flag("allow_eviction", options.get("allow_eviction", "false"))
         self.login = {
             "db": int(db),
@@ -203,7 +206,7 @@ class Cluster(_Discovered):
         asked, ranges = self._ask_guides(self._settings.login, "CLUSTER", "SLOTS")
         slots = [self.node_at(asked)] * redis.crc.REDIS_CLUSTER_HASH_SLOTS
         for first, last, *servers in ranges:
-            addresses = [((host or b"").decode() or asked[0], port) for host, port, *_ in servers]
+            addresses = [((host or b"").decode().strip("?") or asked[0], port) for host, port, *_ in servers]
             slots[first : last + 1] = [self.node_at(addresses[0])] * (last - first + 1)
             self._guides += [address for address in addresses if address not in self._guides]
         self._known = slots

@@ -98,10 +98,10 @@ class Wire:
                 asked = None if isinstance(redirect, exceptions.MovedError) else elsewhere
             except NotSent as unsent:
                 failure = unsent.__cause__ or unsent
-                self._raise_if_final(failure)
+                self._raise_if_final(failure, in_doubt and writes)
             except (exceptions.RedisError, OSError) as error:
                 failure = error
-                self._raise_if_final(error)
+                self._raise_if_final(error, in_doubt and writes)
                 in_doubt |= not isinstance(error, (exceptions.ResponseError, *_PASSING))
             if not asked:
                 self.topology.doubt()
@@ -110,7 +110,16 @@ class Wire:
             yield Sleep(pause)
             pause = min(2 * pause + 0.005, 0.2)
 
-    def _raise_if_final(self, error: BaseException) -> None:
+    def _raise_if_final(self, error: BaseException, may_have_written: bool) -> None:
+        try:
+            self._explain(error)
+        except StoreError as refusal:
+            if may_have_written and type(refusal) in (StoreFull, StoreError):  # it says nothing of the first try
+                raise self._unavailable(refusal, True) from error
+            raise
+
+    def _explain(self, error: BaseException) -> None:
+        """Raises, unless another try may succeed."""
         text = str(error)
         if isinstance(
             error, exceptions.AuthenticationError | exceptions.AuthenticationWrongNumberOfArgsError

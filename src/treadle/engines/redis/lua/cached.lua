@@ -34,6 +34,7 @@ local function set(hash, field, value)
 end
 
 local function flush(hash)
+  if not next(hash.changed) then return end
   local kept, gone, count = {}, {}, 0
   for field in pairs(hash.changed) do
     local value = hash.values[field]

@@ -11,11 +11,13 @@ end
 -- The queues to try, starting after the one that this worker was served from last.
 local function queues_in_turn(demand)
   local after, wanted, queues = demand.after_queue or '', demand.queues and set_of(demand.queues), {}
-  for _, range in ipairs({{'(' .. after, '+'}, {'-', '[' .. after}}) do
-    for _, queue in ipairs(call('ZRANGE', PREFIX .. 'ready', range[1], range[2], 'BYLEX')) do
+  local function add(from, to)
+    for _, queue in ipairs(call('ZRANGE', PREFIX .. 'ready', from, to, 'BYLEX')) do
       if not wanted or wanted[queue] then queues[#queues + 1] = queue end
     end
   end
+  add('(' .. after, '+')
+  if after ~= '' then add('-', '[' .. after) end
   return queues
 end
 

@@ -68,6 +68,7 @@ end
 
 -- Retries of jobs that nothing else depends on are moved together.
 local function settle()
+  if not settled[1] then return end
   local keys, by_key, retries, saved = {}, {}, {}, {}
   for i, settlement in ipairs(settled) do
     keys[i] = int(settlement.key)
@@ -129,11 +130,15 @@ local keys, bodies, detailed = {}, {}, {}
 if synced and turn.demand.jobs > 0 then keys, bodies, detailed = claim_jobs(turn.session, turn.demand) end
 wrap_up()
 
-local lane_time = first_time(LANE_TIMERS)
-if lane_time then try_again_at(lane_time) end
-local next_due = math.min(first_time(TIMERS) or math.huge, outlook.time or math.huge)
+local next_tick, next_timer = false, false
+if call('EXISTS', LANE_TIMERS, TIMERS, PREFIX .. 'ticks') > 0 then
+  local lane_time = first_time(LANE_TIMERS)
+  if lane_time then try_again_at(lane_time) end
+  next_tick, next_timer = first_time(PREFIX .. 'ticks') or false, first_time(TIMERS)
+end
+local next_due = math.min(next_timer or math.huge, outlook.time or math.huge)
 return {
   now, not synced, more or outlook.more or false, outlook.throttled or false, next_due < math.huge and next_due,
-  first_time(PREFIX .. 'ticks') or false, revoked,
-  call('ZRANGE', SESSIONS, '-inf', '(' .. int(now), 'BYSCORE', 'LIMIT', '0', '100'), keys, bodies, detailed, heard,
+  next_tick, revoked, call('ZRANGE', SESSIONS, '-inf', '(' .. int(now), 'BYSCORE', 'LIMIT', '0', '100'),
+  keys, bodies, detailed, heard,
 }

@@ -1,6 +1,6 @@
 -- Passes changes on: to dependants, a bounded piece at a time, and to the next job with a unique name.
 
-local MAX_TOLD = 300
+local MAX_TOLD, stored_last_key = 300, last_key
 
 local function dependants_of(key, after, limit)
   return call('ZRANGE', EDGES, '(' .. key .. after, '(' .. key .. ':', 'BYLEX', 'LIMIT', '0', int(limit))
@@ -101,5 +101,5 @@ end
 local function wrap_up()
   save_lanes()
   if next(freed) then publish('work', '') end
-  call('HSET', META, 'last', int(last_key))
+  if last_key > stored_last_key then call('HSET', META, 'last', int(last_key)) end
 end

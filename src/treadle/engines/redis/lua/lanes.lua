@@ -88,5 +88,7 @@ end
 
 local function save_lanes()
   make_offers()
-  for _, hash in ipairs({turn_of, parked, running}) do flush(hash) end
+  flush(turn_of)
+  flush(parked)
+  flush(running)
 end

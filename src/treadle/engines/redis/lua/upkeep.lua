@@ -44,6 +44,7 @@ local function discard(jobs, turn)
 end
 
 local function fire_timers(turn)
+  if call('EXISTS', TIMERS, LANE_TIMERS) == 0 then return end
   local by_line, unpinned = {}, {}
   for _, job in ipairs(load(take_due(TIMERS))) do
     local details = job.details
