@@ -181,5 +181,3 @@ def test_a_job_that_is_cancelled_and_retried_does_not_pass_its_limit(app):
             finish.set()
         assert first.result(10) is None
     assert sorted(running) == ["a", "a", "b"]
-
-

@@ -4,12 +4,12 @@ import pytest
 import redis
 
 import treadle
-from tests.support import advance, drain
 from benchmarks.harness import redis_server
+from tests.support import advance, drain
 from treadle.engines.ops import run
+from treadle.engines.protocol import FORMAT
 from treadle.engines.records import Query
 from treadle.engines.redis.node import Node
-from treadle.engines.protocol import FORMAT
 
 
 @pytest.fixture
@@ -104,5 +104,3 @@ def test_store_full_means_that_nothing_was_written(monkeypatch):
         monkeypatch.setattr(Node, "send", reply_lost)
         with pytest.raises(treadle.OutcomeUnknown):
             app.task_named("t").enqueue()
-
-

@@ -79,8 +79,10 @@ def test_a_head_of_the_events_leaves_the_connection_free(http):
     assert http.get("/health").status_code == 200
 
 
-def test_it_logs_no_requests_and_leaves_the_log_of_another_uvicorn_alone(serve, caplog):
-    caplog.set_level("INFO")
+def test_it_logs_no_requests_and_leaves_the_log_of_another_uvicorn_alone(serve, caplog, monkeypatch):
+    access = logging.getLogger("uvicorn.access")  # which an earlier test's uvicorn may have set up
+    monkeypatch.setattr(access, "propagate", True)
+    caplog.set_level("INFO", access.name)
     serve().get("/health")
-    logging.getLogger("uvicorn.access").info("theirs")
+    access.info("theirs")
     assert [each.message for each in caplog.records if each.name == "uvicorn.access"] == ["theirs"]

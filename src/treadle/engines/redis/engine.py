@@ -204,7 +204,9 @@ class RedisEngine:
         last: list[bytes] = []  # each piece goes on from the last job, since jobs come and go in between
         while True:
             piece = min(limit - len(keys), 2 * MAX_BATCH_JOBS)
-            found, total, score = yield from self._script("select", packed, 0 if last else offset, piece, *last)
+            found, total, score = yield from self._script(
+                "select", packed, 0 if last else offset, piece, *last
+            )
             keys += map(int, found)
             if len(keys) >= limit or len(found) < piece:
                 return keys, total

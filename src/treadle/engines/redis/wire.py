@@ -114,7 +114,10 @@ class Wire:
         try:
             self._explain(error)
         except StoreError as refusal:
-            if may_have_written and type(refusal) in (StoreFull, StoreError):  # it says nothing of the first try
+            if may_have_written and type(refusal) in (
+                StoreFull,
+                StoreError,
+            ):  # it says nothing of the first try
                 raise self._unavailable(refusal, True) from error
             raise
 

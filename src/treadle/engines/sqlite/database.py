@@ -122,7 +122,9 @@ class Database:
         if isinstance(error, apsw.FullError):
             return StoreFull(f"The disk that holds {self.path} is full. Free some space, or purge old jobs.")
         if isinstance(error, apsw.TooBigError):
-            return StoreError("That is more than the gigabyte that SQLite can give in one reply. Ask for less.")
+            return StoreError(
+                "That is more than the gigabyte that SQLite can give in one reply. Ask for less."
+            )
         if isinstance(error, apsw.NotADBError):
             return StoreError(f"{self.path} is not a Treadle database. Give Treadle a file of its own.")
         if isinstance(error, apsw.CorruptError):

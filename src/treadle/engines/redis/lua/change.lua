@@ -24,7 +24,10 @@ for _, job in ipairs(jobs) do
     place(job)
   end
 end
-if action == 'delete' then forget(jobs) end
+if action == 'delete' then
+  forget(jobs)
+  if collectgarbage('count') > 2048 then collectgarbage() end -- Redis 8 counts garbage toward maxmemory
+end
 local more = follow_up()
 wrap_up()
 return remembered({#jobs, more and 1 or 0})
