@@ -94,8 +94,8 @@ def test_store_full_means_that_nothing_was_written(monkeypatch):
         app, send, lost = treadle.App(url), Node.send, []
         app.task_named("t").enqueue()
 
-        def reply_lost(self, request, replies):
-            answers = send(self, request, replies)
+        def reply_lost(*args):
+            answers = send(*args)
             if not lost:
                 lost.append(redis.Redis.from_url(url).config_set("maxmemory", 1))
                 raise redis.ConnectionError("lost")

@@ -21,6 +21,7 @@ class Step(Protocol):
 
 
 Op: TypeAlias = Generator[Step, Any, T]
+Meanwhile: TypeAlias = Callable[[], None] | None
 
 
 def run(op: Op[T]) -> T:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
 
 from treadle.engines.keyspace import Keyspace, Space
-from treadle.engines.ops import Op
+from treadle.engines.ops import Meanwhile, Op
 from treadle.engines.pipes import Pipes
 from treadle.engines.priority_queues import PriorityQueues
 from treadle.engines.records import (
@@ -98,8 +98,11 @@ class Engine(Protocol):
 
     def pause(self, queue: str, paused: bool) -> Op[None]: ...
 
-    def exchange(self, turn: Exchange, report: Report) -> Op[Reply]:
-        """It also fires timers, passes endings on to dependants, and prunes as many finished jobs as it can add."""
+    def exchange(self, turn: Exchange, report: Report, meanwhile: Meanwhile = None) -> Op[Reply]:
+        """It also fires timers, passes endings on to dependants, and prunes as many finished jobs as it can add.
+
+        `meanwhile` is called, at least once, when the store can get on without the GIL.
+        """
 
     def sessions(self) -> Op[list[Session]]: ...
 

@@ -62,6 +62,9 @@ class Signals:
         with self._lock:
             return [key for key in self._callbacks if key is not None]
 
+    def listeners(self) -> int:
+        return len(self._callbacks.get(None, ())) + len(self._callbacks) - (None in self._callbacks)
+
     def work(self, line: str = "") -> None:
         for callback in self._callbacks.get(None, ()):
             callback(line)

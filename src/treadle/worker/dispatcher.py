@@ -15,7 +15,7 @@ import msgspec
 from treadle.client.moves import refuse_unfinished_move
 from treadle.engines import ops
 from treadle.engines.protocol import Engine
-from treadle.engines.records import MAX_BATCH_JOBS, MICRO, Demand, Exchange, Reply, Report, split_line
+from treadle.engines.records import MAX_BATCH_JOBS, MICRO, Claims, Demand, Exchange, Reply, Report, split_line
 from treadle.model.errors import StoreError, StoreUnavailable
 from treadle.model.workers import Profile
 from treadle.tasks.gates import describe_limits, gate_of
@@ -35,6 +35,9 @@ log = logging.getLogger("treadle")
 _PROGRESS_EVERY = 0.05
 _RETRY_AFTER = 0.1
 _BURST_POLL = 0.05
+_MANY = (
+    200  # claims: so many are admitted only once the next exchange is under way, since they overlap it best
+)
 _COMPARE_EVERY = 4  # heartbeats
 
 
@@ -79,6 +82,7 @@ class Dispatcher:
         self._number = 0
         self._in_step = False
         self._compare_at = 0.0
+        self._arrived: Claims | None = None
         self._unconfirmed: Report | None = None
         self._summoned = False
         self._more_to_claim = True
@@ -139,6 +143,8 @@ class Dispatcher:
         try:
             if (pause := self._pause()) <= 0:
                 self._take_turn()
+            elif self._arrived:
+                self._admit()
             elif self._leave_by is not None:
                 release(self._engine, self._outcomes.session)
                 return True
@@ -146,6 +152,7 @@ class Dispatcher:
                 self._alarm.timeout = min(pause, HAND_BACK_AFTER / 4) if self.slots.ready else pause
                 self._alarm.run()
         except StoreError as error:
+            self._admit()
             return self._recover(error)
         return False
 
@@ -169,18 +176,26 @@ class Dispatcher:
             return 0
         slots, ahead, limit = self.slots, self._pace.ahead, self._settings.max_jobs
         room = min(
-            slots.free + ahead - len(slots.ready), self._settings.concurrency + ahead // 2, MAX_BATCH_JOBS
+            slots.free + ahead - self._waiting(), self._settings.concurrency + ahead // 2, MAX_BATCH_JOBS
         )
         return max(0, room if limit is None else min(room, limit - self.claimed))
+
+    def _waiting(self) -> int:
+        return len(self.slots.ready) + (len(self._arrived.keys) if self._arrived else 0)
+
+    def _admit(self) -> None:
+        if claims := self._arrived:
+            self._arrived = None
+            self.holdings.admit(claims, self._tasks)
 
     def _take_turn(self) -> None:
         if self.last_reply is None:
             ops.run(refuse_unfinished_move(self._engine))
         self._summoned = False
         report = self._unconfirmed = self._unconfirmed or self.holdings.report()
-        was_idle = not self.holdings.runs
+        was_idle = not (self.holdings.runs or self._arrived)
         turn, sent = self._next_exchange(), time.monotonic()
-        reply = ops.run(self._engine.exchange(turn, report))
+        reply = ops.run(self._engine.exchange(turn, report, self._admit))
         self._unconfirmed, self._in_step, self.last_reply = None, not reply.stale, time.monotonic()
         self._set_clock(reply, sent)
         if reply.revoked:
@@ -191,7 +206,9 @@ class Dispatcher:
         if self.last_reply > sent + self._settings.lease:
             self._in_step = False
         elif reply.claims:
-            self.holdings.admit(reply.claims, self._tasks)
+            self._arrived = reply.claims
+            if len(reply.claims.keys) < _MANY or not self.holdings.runs.keys().isdisjoint(reply.claims.keys):
+                self._admit()
             self._demand.after_queue = split_line(reply.claims.lines[-1])[0]
             self.claimed += len(reply.claims.keys)
         got = len(reply.claims.keys) if reply.claims else 0
@@ -208,18 +225,20 @@ class Dispatcher:
         ):
             self._end_burst()
         if reply.revoked or self.drained or not self.claiming or self.spent:
+            self._admit()
             self._on_change()
 
     def _next_exchange(self) -> Exchange:
         settings, demand = self._settings, self._demand
         if self._declared is not self._registry.tasks:
+            self._admit()
             self._declared, self._in_step = self._registry.tasks, False
             self._tasks = self._declared | {GATHER_TASK.name: GATHER_TASK}
             demand.tasks, demand.queues = list(self._tasks), settings.queues
             demand.gates = {
                 name: gate for name, task in self._tasks.items() if (gate := gate_of(task, burst=self.burst))
             }
-        demand.jobs, demand.slots = self._wanted(), max(0, self.slots.free - len(self.slots.ready))
+        demand.jobs, demand.slots = self._wanted(), max(0, self.slots.free - self._waiting())
         self._number += 1
         turn = Exchange(
             self._outcomes.session, self._number, round(settings.lease * MICRO), demand, *self._keep
@@ -227,6 +246,7 @@ class Dispatcher:
         turn.keep_after = self._registry.keep_after
         # A failover or a restart from a snapshot can undo exchanges with no error, so compare now and then.
         if not self._in_step or time.monotonic() > self._compare_at:
+            self._admit()
             self._compare_at = time.monotonic() + _COMPARE_EVERY * settings.heartbeat
             profile = Profile(
                 socket.gethostname(),

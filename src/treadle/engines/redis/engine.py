@@ -10,7 +10,7 @@ from msgspec import msgpack, structs
 
 from treadle.engines.forks import reset_in_child
 from treadle.engines.keyspace import SPACES, Keyspace, Space
-from treadle.engines.ops import Op
+from treadle.engines.ops import Meanwhile, Op
 from treadle.engines.pipes import Pipes
 from treadle.engines.priority_queues import PriorityQueues
 from treadle.engines.records import (
@@ -226,7 +226,7 @@ class RedisEngine:
     def pause(self, queue: str, paused: bool) -> Op[None]:
         return self._script("pause", queue, int(paused), writes=True)
 
-    def exchange(self, turn: Exchange, report: Report) -> Op[Reply]:
+    def exchange(self, turn: Exchange, report: Report, meanwhile: Meanwhile = None) -> Op[Reply]:
         groups = report.completed.values()
         results = list(chain.from_iterable(done.results for done in groups))
         size = sum(map(len, results)) + sum(done.body_bytes for done in groups)
@@ -234,7 +234,7 @@ class RedisEngine:
         results, blobs = yield from self._store_results(results)
         header = _pack((turn, report.settled, report.progress, lines, size, blobs))
         words = (*chain.from_iterable(done.keys for done in groups), *results)
-        answer = yield from self._script("exchange", header, *words, resend=False)
+        answer = yield from self._script("exchange", header, *words, resend=False, meanwhile=meanwhile)
         now, stale, more, throttled, due, tick, revoked, expired, keys, stored, detailed, heard = answer
         reply = Reply(now, bool(stale), bool(more), bool(throttled), due, tick, revoked, heard=bool(heard))
         reply.expired = list(map(bytes.decode, expired))

@@ -15,6 +15,7 @@ from redis.connection import DefaultParser
 from redis.exceptions import ResponseError
 
 from treadle.engines.forks import reset_in_child
+from treadle.engines.ops import Meanwhile
 
 Connection: TypeAlias = Any  # redis-py's connections are mostly untyped
 Command: TypeAlias = tuple[str | bytes | int | float | memoryview, ...]
@@ -60,7 +61,7 @@ class Node:
         self._idle: list[_Link] = []
         self._loops: dict[asyncio.AbstractEventLoop, _LoopConnections] = {}
 
-    def send(self, request: bytes, replies: int) -> list[Any]:
+    def send(self, request: bytes, replies: int, meanwhile: Meanwhile = None) -> list[Any]:
         """The replies to packed commands. An error reply is returned in its place, not raised."""
         try:
             link = self._idle.pop()
@@ -70,6 +71,8 @@ class Node:
             link = self._sound(link)
         try:
             link.socket.sendall(request)
+            if meanwhile:
+                meanwhile()
             answers: list[Any] = []
             while len(answers) < replies:
                 if not (size := link.socket.recv_into(link.buffer)):

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 from redis import exceptions
 
-from treadle.engines.ops import Blocking, Op, Sleep
+from treadle.engines.ops import Blocking, Meanwhile, Op, Sleep
 from treadle.engines.records import ConditionFailed
 from treadle.engines.redis.node import Command, Node, NotSent, pack
 from treadle.engines.redis.scripts import Script
@@ -36,9 +36,10 @@ class Send(Struct, gc=False):
     request: bytes
     replies: int
     size: int
+    meanwhile: Meanwhile = None
 
     def run(self) -> list[Any]:
-        return self.node.send(self.request, self.replies)
+        return self.node.send(self.request, self.replies, self.meanwhile)
 
     def arun(self) -> Any:
         return self.node.asend(self.request, self.replies, self.size)
@@ -61,6 +62,7 @@ class Wire:
         resend: bool = True,
         reply_bytes: int = 0,
         node: Node | None = None,
+        meanwhile: Meanwhile = None,
     ) -> Op[Any]:
         """The reply to `command`, sent to the server that holds `key`, or to `node`.
 
@@ -80,9 +82,9 @@ class Wire:
                 size = len(request) + reply_bytes
                 if asked:
                     asked, each = None, [_ASKING + pack(part) for part in (*before, command)]
-                    replies = yield Send(target, b"".join(each), 2 * len(each), size)
+                    replies = yield Send(target, b"".join(each), 2 * len(each), size, meanwhile)
                 else:
-                    replies = yield Send(target, request, len(before) + 1, size)
+                    replies = yield Send(target, request, len(before) + 1, size, meanwhile)
                 for reply in replies:
                     if isinstance(reply, Exception):
                         raise reply

@@ -7,7 +7,7 @@ from typing import Any
 import apsw
 from msgspec import json
 
-from treadle.engines.ops import Blocking, Op, Sleep
+from treadle.engines.ops import Blocking, Meanwhile, Op, Sleep
 from treadle.engines.pipes import Pipes
 from treadle.engines.priority_queues import PriorityQueues
 from treadle.engines.records import (
@@ -168,7 +168,7 @@ class SQLiteEngine:
     def pause(self, queue: str, paused: bool) -> Op[None]:
         yield self._write("pause", (queue, paused))
 
-    def exchange(self, turn: Exchange, report: Report) -> Op[Reply]:
+    def exchange(self, turn: Exchange, report: Report, meanwhile: Meanwhile = None) -> Op[Reply]:
         groups = report.completed.values()
         results = list(chain.from_iterable(group.results for group in groups))
         completed = dict(
@@ -184,9 +184,16 @@ class SQLiteEngine:
             as_json(report.progress),
         )
         keep = (turn.keep_age, turn.keep_jobs, turn.keep_bytes, turn.keep_after)
-        text, claims, bodies = yield Blocking(
-            self._call, self.database.relaxed, "exchange", values, "exchanged", turn.session, *keep
-        )
+
+        def take_turn(connection: apsw.Connection) -> Any:
+            if meanwhile:
+                meanwhile()
+            return call(connection, "exchange", values, self._queries["exchanged"], turn.session, *keep)
+
+        text, claims, bodies = yield Blocking(self._use, self.database.relaxed, take_turn)
+        self.database.trim_wal()
+        if self.signals.listeners() > 1:  # a worker need not be told what it has done
+            self._watcher.nudge()
         reply = _decode_reply(text)
         keys, lines, sizes, details = _decode_claims(claims)
         if keys:
@@ -224,10 +231,8 @@ class SQLiteEngine:
     def _write(self, procedure: str, values: Sequence[Any], query: str = "") -> Blocking:
         return Blocking(self._call, self.database.durable, procedure, values, query)
 
-    def _call(
-        self, channel: Channel, procedure: str, values: Sequence[Any], query: str = "", *more: Any
-    ) -> Any:
-        answer = self._use(channel, call, procedure, values, query and self._queries[query], *more)
+    def _call(self, channel: Channel, procedure: str, values: Sequence[Any], query: str = "") -> Any:
+        answer = self._use(channel, call, procedure, values, query and self._queries[query])
         self._watcher.nudge()
         self.database.trim_wal()
         return answer

@@ -13,6 +13,7 @@ from treadle.model.errors import StoreError
 
 _QUICK, _SLOW = 0.001, 0.04
 _QUICK_FOR = 0.5
+_IN_MEMORY = 0.25  # where every write is this process's own
 
 
 class Watcher:
@@ -38,5 +39,6 @@ class Watcher:
             rest = 10 * (time.thread_time() - started)  # with thousands of waiters, a poll is real work
             if rest > _QUICK:
                 time.sleep(rest)
-            self._alarm.timeout = min(_QUICK * max(1, quiet / _QUICK_FOR) ** 3, _SLOW)
+            poll = min(_QUICK * max(1, quiet / _QUICK_FOR) ** 3, _SLOW)
+            self._alarm.timeout = poll if self._database.path else _IN_MEMORY
             self._alarm.run()
