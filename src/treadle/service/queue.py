@@ -71,7 +71,7 @@ class TaskQueue:
             placement = (
                 task.placement if priority is None else _placed(task.placement, limits.priority(priority))
             )
-            key = self._app.client.writer.write(placement, task.signature.encode((data,), _NO_KEYWORDS)).key
+            key = self._app.client.writer.write(placement, PLAIN.encode_call((data,), _NO_KEYWORDS, None)).key
             self._tasks.enqueued += 1
         else:
             named = self._catalog.task if self._pool.running else self._app.task_named

@@ -201,7 +201,7 @@ class Dispatcher:
         if reply.revoked:
             self.holdings.revoke(reply.revoked)
         self.on_exchange(report, reply)
-        self.holdings.reported.clear()
+        self.holdings.reported = []
         # After so long a pause, the claims may be another's by now.
         if self.last_reply > sent + self._settings.lease:
             self._in_step = False

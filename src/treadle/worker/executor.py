@@ -158,11 +158,14 @@ class Executor:
         run.deadline = inf
         if run.stop_reason is not None:  # it may have returned early, so its value proves nothing
             raise run.stop_reason
-        session, offset = self._outcomes.session, self._outcomes.clock_offset
-        value = None if run.definition.batch else value
+        task, offset = run.definition, self._outcomes.clock_offset
         try:
             return encode_success(
-                run.definition.signature.codec, run.started + offset, monotonic() + offset, session, value
+                task.signature.codec,
+                run.started + offset,
+                monotonic() + offset,
+                self._outcomes.session,
+                None if task.batch else value,
             )
         except Exception as error:
             raise Unrunnable from error

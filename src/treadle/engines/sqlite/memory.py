@@ -6,7 +6,7 @@ appends to the inbox, and every other call stores the inbox first.
 
 import threading
 from collections.abc import Callable, Sequence
-from time import time_ns
+from time import sleep, time_ns
 from typing import Any
 
 import apsw
@@ -21,6 +21,7 @@ from treadle.engines.sqlite.engine import SQLiteEngine
 from treadle.engines.sqlite.reporting import SQLiteFeed
 
 _MAX_JOBS = 5000
+_SHARE_EVERY, _LONGEST_SHARE = 128, 4000  # jobs, microseconds
 # Keys in a row are the cheapest to store, so in a burst they may fall this many microseconds behind the time.
 _KEY_DRIFT, _DRIFT_A_JOB = 1000, 5
 
@@ -49,7 +50,7 @@ class MemoryEngine(SQLiteEngine):
         self._placements: list[Placement] = []
         self._bodies: list[bytes] = []
         self._plain: Placement | None = None  # the last one seen
-        self._bytes = self._first_key = self._last_key = self._clock_offset = 0
+        self._bytes = self._first_key = self._last_key = self._clock_offset = self._share_after = 0
         reset_in_child(self, MemoryEngine._reset)
 
     def _reset(self) -> None:
@@ -87,7 +88,15 @@ class MemoryEngine(SQLiteEngine):
             self._bodies.append(body)
         if not jobs:
             self.signals.work()
+        elif not jobs % _SHARE_EVERY and now > self._share_after and self.signals.listeners():
+            self._share_the_gil(now)
         return key
+
+    def _share_the_gil(self, now: int) -> None:
+        """Lets a worker start its next statement, which then runs beside us. A busy thread is not worth waiting for."""
+        sleep(0)
+        if self._now() > now + _LONGEST_SHARE:
+            self._share_after = now + 10 * _LONGEST_SHARE
 
     def _now(self) -> int:
         return time_ns() // 1_000_000 * 1000 + self._clock_offset  # in milliseconds, like SQLite's clock

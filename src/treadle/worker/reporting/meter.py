@@ -1,7 +1,9 @@
 """Counts and times a worker's attempts, and adds them to the store's ledgers."""
 
+import math
 import threading
-from collections import defaultdict
+from collections import defaultdict, deque
+from typing import TypeAlias
 
 from treadle.engines import ops
 from treadle.engines.records import MICRO, Settlement
@@ -12,6 +14,8 @@ from treadle.policy.history import last_entry
 from treadle.policy.stats import Row
 from treadle.worker.outcomes import Outcomes
 from treadle.worker.run import Ending, Run
+
+Ended: TypeAlias = list[tuple[Run, Ending, float]]
 
 _FOLD_AFTER = 1000  # attempts for each line: sorting more at once costs more for each
 _STORE_EVERY = 1.0
@@ -33,6 +37,7 @@ class Meter:
 
     def __init__(self, ledgers: Ledgers, outcomes: Outcomes) -> None:
         self.completed = self.failed = 0
+        self.uncounted = deque[Ended]()
         self._ledgers = ledgers
         self._outcomes = outcomes
         self._lock = threading.Lock()
@@ -43,7 +48,13 @@ class Meter:
         self._unsent: list[Addition] = []
         self._sent = 0
 
-    def count(self, ended: list[tuple[Run, Ending, float]]) -> None:
+    def catch_up(self) -> float:
+        """A chore."""
+        while self.uncounted:
+            self.count(self.uncounted.popleft())
+        return math.inf
+
+    def count(self, ended: Ended) -> None:
         """This loop is all that a plain job pays for reporting."""
         offset, line, completed = self._outcomes.clock_offset, "", len(ended)
         with self._lock:

@@ -26,6 +26,7 @@ from treadle.worker.reporting.meter import Meter
 if TYPE_CHECKING:
     from treadle.worker.worker import Worker
 
+_MANY = 200  # endings: so many are counted while the dispatcher waits for the store, and not by it
 _JOBS_LISTED = 100
 _TIME_TO_FINISH = 2.0
 
@@ -47,7 +48,12 @@ class Reporter:
             engine.journals, session, identity.supervisor or identity.id or session, settings.keep.seconds
         )
         self._failover: Failover | None = None
-        chores: list[Chore] = [self._logbook.store, self._herald.tell, self._meter.store]
+        chores: list[Chore] = [
+            self._logbook.store,
+            self._herald.tell,
+            self._meter.catch_up,
+            self._meter.store,
+        ]
         if group and group.mode == "failover":
             self._failover = Failover(engine.roster, group.name, session, settings, dispatcher)
             chores.insert(0, self._failover.contend)
@@ -105,7 +111,10 @@ class Reporter:
 
     def _exchanged(self, report: Report, reply: Reply) -> None:
         """It runs on the dispatcher's thread, before the new claims start, so it must never wait for the store."""
-        if ended := self._dispatcher.holdings.reported:
+        if len(ended := self._dispatcher.holdings.reported) > _MANY:
+            self._meter.uncounted.append(ended)
+            self._chores.hurry(self._meter.catch_up)
+        elif ended:
             self._meter.count(ended)
         if reply.heard != self._herald.heard:
             self._herald.hear(reply.heard)
