@@ -1,5 +1,6 @@
 """What is particular to SQLite: its file, and work that does not grow with the backlog."""
 
+import random
 from contextlib import closing
 from threading import get_ident
 
@@ -10,7 +11,7 @@ import treadle
 from tests.support import drain
 from treadle.engines.ops import run
 from treadle.engines.protocol import FORMAT
-from treadle.engines.records import MICRO, Demand, Exchange, Report
+from treadle.engines.records import MICRO, Demand, Exchange, Query, Report
 
 
 @pytest.fixture
@@ -123,3 +124,28 @@ def test_a_log_that_cannot_be_trimmed_does_not_make_a_stored_job_look_refused(tm
     assert tries
     assert [each.id for each in app.jobs()] == [job.id]
     app.close()
+
+
+@pytest.mark.parametrize("tasks", [2, 20])
+def test_a_deep_page_is_the_same_however_it_is_found(monkeypatch, tasks):
+    app, rng = treadle.App("memory://"), random.Random(tasks)
+    calls = [
+        app.task_named(f"t{rng.randrange(tasks)}").using(priority=rng.choice([0, 0, 5, -5])).prepare()
+        for _ in range(200)
+    ]
+    for job in app.task_named("t").enqueue_many(calls)[::7]:
+        job.cancel()
+
+    def pages():
+        return [
+            run(app.client.engine.select(Query(task=task, sort=sort, descending=descending), offset, 30))
+            for task in (None, "t1", "none")
+            for sort in ("created", "priority")
+            for descending in (True, False)
+            for offset in (0, 5, 60, 120, 190, 200)
+        ]
+
+    shallow = pages()
+    monkeypatch.setattr("treadle.engines.sqlite.listing._DEEP", 0)
+    assert pages() == shallow
+    assert len(shallow[0][0]) == 30

@@ -36,6 +36,7 @@ from treadle.engines.sqlite import scripts
 from treadle.engines.sqlite.batches import insert_call, plain_call, spans, split
 from treadle.engines.sqlite.database import Channel, Database, call, read
 from treadle.engines.sqlite.keyspace import keyspaces_in
+from treadle.engines.sqlite.listing import Listing
 from treadle.engines.sqlite.pipes import SQLitePipes
 from treadle.engines.sqlite.priority_queues import SQLitePriorityQueues
 from treadle.engines.sqlite.reporting import SQLiteFeed, SQLiteJournals, SQLiteLedgers, SQLiteRoster
@@ -46,7 +47,6 @@ from treadle.model.jobs import State
 
 _CODES = {state: code for code, state in enumerate(State)}
 _STATES = dict(enumerate(State)) | {-1: State.PENDING, 7: State.COMPLETED}
-_DEEP_PAGE = 20_000  # past this, a scan in key order beats sorting what the indexes give
 
 _decode_inserted = json.Decoder(list[Inserted], strict=False).decode
 _decode_reply = json.Decoder(Reply, strict=False).decode
@@ -139,19 +139,7 @@ class SQLiteEngine:
         return now, json.decode(rows, type=list[StoredSchedule])
 
     def select(self, query: Query, offset: int, limit: int) -> Op[tuple[list[int], int]]:
-        way = "priority" if query.sort == "priority" else "scan" if offset + limit > _DEEP_PAGE else "age"
-        forwards, backwards = ("DESC", "ASC") if query.descending else ("ASC", "DESC")
-        keys = self._queries[f"keys_by_{way}"].format(forwards=forwards, backwards=backwards)
-        values = {"states": _codes(query.states), "queue": query.queue, "task": query.task}
-        page = {"offset": offset, "limit": limit}
-        found, total = yield Blocking(
-            self._use,
-            self.database.reader,
-            read,
-            self._queries["select"].format(keys=keys),
-            {**values, **page},
-        )
-        return json.decode(found), total
+        return Listing(self._queries, self._ask, query, _codes(query.states)).page(offset, limit)
 
     def tallies(self) -> Op[tuple[list[Tally], list[str]]]:
         rows, paused = yield self._read("tallies")
@@ -226,7 +214,10 @@ class SQLiteEngine:
         return channel.use(action, *args)
 
     def _read(self, query: str, *values: Any) -> Blocking:
-        return Blocking(self._use, self.database.reader, read, self._queries[query], values)
+        return self._ask(self._queries[query], values)
+
+    def _ask(self, sql: str, values: Sequence[Any] | dict[str, Any]) -> Blocking:
+        return Blocking(self._use, self.database.reader, read, sql, values)
 
     def _write(self, procedure: str, values: Sequence[Any], query: str = "") -> Blocking:
         return Blocking(self._call, self.database.durable, procedure, values, query)

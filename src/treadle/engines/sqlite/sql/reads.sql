@@ -95,19 +95,38 @@ CROSS JOIN $lines AS lines USING (line)
 LEFT JOIN $sessions AS sessions USING (session)
 LEFT JOIN $bodies AS bodies ON bodies.key = job.key AND ?2
 
--- name: select
+-- name: matching
 WITH
   states AS (SELECT value FROM json_each(:states)),
-  chosen AS (SELECT line FROM $lines WHERE queue = ifnull(:queue, queue) AND task = ifnull(:task, task))
+  chosen AS (SELECT line FROM $lines WHERE queue = ifnull(:queue, queue) AND task = ifnull(:task, task)),
+  matching AS (SELECT * FROM counts WHERE state IN states AND line IN chosen)
+
+-- name: ranges
+SELECT json_group_array(json_array(state, line)), ifnull(sum(jobs), 0) FROM matching WHERE jobs > 0
+
+-- name: page
 SELECT
   (SELECT json_group_array(key) FROM ({keys} LIMIT :limit OFFSET :offset)),
-  (SELECT ifnull(sum(jobs), 0) FROM counts WHERE state IN states AND line IN chosen)
+  (SELECT ifnull(sum(jobs), 0) FROM matching)
+
+-- name: range_by_priority
+SELECT key, priority FROM $jobs INDEXED BY $jobs_by_rank WHERE state = {state} AND line = {line}
+
+-- name: merge_by_priority
+ORDER BY priority {forwards}, key {backwards}
+
+-- name: range_by_created
+SELECT key FROM $jobs INDEXED BY $jobs_by_rank WHERE state = {state} AND line = {line} AND priority = 0
+UNION ALL SELECT key FROM $jobs INDEXED BY $jobs_by_age WHERE state = {state} AND line = {line} AND priority <> 0
+
+-- name: merge_by_created
+ORDER BY key {forwards}
 
 -- name: keys_by_priority
 SELECT key FROM $jobs INDEXED BY $jobs_by_rank WHERE state IN states AND line IN chosen
 ORDER BY priority {forwards}, key {backwards}
 
--- name: keys_by_age
+-- name: keys_by_created
 SELECT * FROM (
   SELECT key FROM $jobs INDEXED BY $jobs_by_rank WHERE state IN states AND line IN chosen AND priority = 0
   ORDER BY key {forwards} LIMIT :offset + :limit
