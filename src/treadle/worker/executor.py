@@ -96,9 +96,13 @@ class Executor:
             if ending.state is State.FAILED and self._registry.failure_hooks:
                 with suppress(asyncio.CancelledError):
                     await asyncio.to_thread(self._report, run, ending, error)
+            del error
         if run.options and not run.options.keys().isdisjoint(self._registry.epilogues):
             with suppress(asyncio.CancelledError):
                 await asyncio.to_thread(self._conclude, run, ending)
+        run.asyncio_task = (
+            None  # like `error`, it would close a cycle, and collecting those costs more than a job
+        )
         end(run, ending)
 
     def fail(self, run: Run, raised: BaseException) -> Settlement:

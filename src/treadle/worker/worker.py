@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import gc
 import logging
 import math
 import signal
@@ -36,6 +37,18 @@ log = logging.getLogger("treadle")
 
 _TIME_TO_STOP = 0.25  # for interrupted jobs, once the grace period is over
 _TIME_TO_REPORT = 2.0
+_OBJECTS_A_JOB = 20
+
+
+@contextmanager
+def _room_for_running_jobs(count: int) -> Iterator[None]:
+    """Their objects are no garbage, but would keep setting off the collector: a fifth of an async job's cost."""
+    usual = gc.get_threshold()
+    gc.set_threshold(usual[0] and max(usual[0], _OBJECTS_A_JOB * count), *usual[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 class Worker:
@@ -69,7 +82,7 @@ class Worker:
         With `burst`, return once nothing is due or running.
         """
         self._dispatcher.burst = self._dispatcher.host.burst = burst
-        with self._stopped_by_signals():
+        with self._stopped_by_signals(), _room_for_running_jobs(self.settings.concurrency):
             self._serve(Loop())
         self._raise_error()
 
