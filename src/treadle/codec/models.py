@@ -14,6 +14,8 @@ import msgspec
 from treadle.model.errors import InvalidArguments, UnstorableValue
 
 _ABSENT = object()
+_PYDANTIC_STATE = ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
+_new, _set = object.__new__, object.__setattr__
 
 
 class UnstorableType(UnstorableValue):
@@ -85,10 +87,8 @@ class RecordModel(Model):
             or hasattr(cls, "__attrs_post_init__")
             or any(field.converter for field in getattr(cls, "__attrs_attrs__", ()))
         )
-        # Whether the constructor takes just the fields, so that it refuses any others itself.
-        self._direct = list(accepted) == list(self.fields) and not (
-            self._may_mutate or issubclass(cls, tuple)
-        )
+        self._direct = list(accepted) == list(self.fields)
+        self._bare = self._direct and not self._may_mutate and _only_assigns(cls)
 
     def parts(self, value: Any, tagger: Tagger, depth: int) -> list[Any]:
         if self._unstored:
@@ -111,18 +111,17 @@ class RecordModel(Model):
         return name == "_attrs_cached_hash" or isinstance(getattr(self.cls, name, None), cached_property)
 
     def parse(self, plain: Any) -> Any:
+        if self._direct and plain.keys() == self.fields:
+            return self.cls(**plain)
         self.check_fields(plain, self.required, self.fields)
         return self.cls(**{name: plain[field] for field, name in self._parameters.items() if field in plain})
 
     def rebuild(self, content: Any, attributes: dict[str, Any] | None = None) -> Any:
         """The constructor has seen these fields once, so whatever it does to them now is undone."""
-        if self._direct and len(content) == len(self.fields):
-            try:
-                value, given = self.cls(**content), content
-            except Exception:
-                value, given = self._construct(content)
-        else:
-            value, given = self._construct(content)
+        if self._bare and content.keys() == self.fields and not attributes:
+            _set(value := _new(self.cls), "__dict__", content)
+            return value
+        value, given = self._construct(content)
         for field, sent in content.items():
             found = getattr(value, field, ...)
             if found is not sent and (found is not given[field] or found != sent):
@@ -133,7 +132,6 @@ class RecordModel(Model):
 
     def _construct(self, content: Any) -> tuple[Any, Any]:
         """An instance, and the fields that its constructor was given."""
-        self.check_fields(content, self.required, self.fields)
         given = content
         if self._may_mutate:
             with suppress(TypeError):  # a field's own attributes cannot be copied
@@ -141,9 +139,23 @@ class RecordModel(Model):
         try:
             return self.parse(given), given
         except Exception:  # a converter that cannot take its own output
-            if not content.keys() >= self._parameters.keys():
+            if not set(self.fields) >= content.keys() >= self._parameters.keys():
                 raise
             return self.cls.__new__(self.cls), given  # type: ignore[call-overload]
+
+
+def _only_assigns(cls: type[Any]) -> bool:
+    """Whether it is a dataclass whose own constructor does nothing but put its fields in the instance's dict."""
+    return (
+        dataclasses.is_dataclass(cls)
+        and getattr(getattr(cls.__init__, "__code__", None), "co_qualname", "").startswith("__create_fn__.")
+        and (cls.__new__, type(cls).__call__) == (object.__new__, type.__call__)
+        and (cls.__setattr__ is object.__setattr__ or cls.__dataclass_params__.frozen)  # type: ignore[attr-defined]
+        and not any(
+            inspect.isdatadescriptor(inspect.getattr_static(cls, each.name, None))
+            for each in dataclasses.fields(cls)
+        )
+    )
 
 
 class StructModel(RecordModel):
@@ -176,6 +188,7 @@ class PydanticModel(Model):
         self.fields = cls.model_fields.keys()
         self.required = [name for name, field in cls.model_fields.items() if field.is_required()]
         self._order, self._private = tuple(self.fields), set(cls.__private_attributes__)
+        self._own_state = cls.__setstate__.__qualname__ != "BaseModel.__setstate__"
         self._open = cls.model_config.get("extra") == "allow"
 
     def parts(self, value: Any, tagger: Tagger, depth: int) -> list[Any]:
@@ -219,15 +232,15 @@ class PydanticModel(Model):
                 fresh = self.cls.model_construct(**deepcopy(content))  # for what the class has gained since
                 fields = vars(fresh) | fields
                 private = fresh.__pydantic_private__ and fresh.__pydantic_private__ | (private or {})
-        value = object.__new__(self.cls)
-        value.__setstate__(
-            {
-                "__dict__": fields,
-                "__pydantic_fields_set__": content.keys() - unset if unset else set(content),
-                "__pydantic_extra__": extra if self._open else None,
-                "__pydantic_private__": private,
-            }
-        )
+        given, value = content.keys() - unset if unset else set(content), _new(self.cls)
+        if self._own_state:
+            parts = (fields, given, extra if self._open else None, private)
+            value.__setstate__(dict(zip(_PYDANTIC_STATE, parts, strict=True)))
+        else:  # all that pydantic's own __setstate__ does, in half the time
+            _set(value, "__dict__", fields)
+            _set(value, "__pydantic_fields_set__", given)
+            _set(value, "__pydantic_extra__", extra if self._open else None)
+            _set(value, "__pydantic_private__", private)
         return value
 
     def parse(self, plain: Any) -> Any:

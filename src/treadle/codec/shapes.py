@@ -32,11 +32,20 @@ _EXACT, _PLAIN, _TEXT = Mode  # looking up a member costs as much as checking a 
 
 
 class Shape:
-    """One annotation. A value whose type is in `types` fits with no closer look."""
+    """One annotation. A value whose type is in `types` fits with no closer look.
 
-    def __init__(self, fit: Callable[[Any, Mode], Any], types: frozenset[type] = frozenset()) -> None:
+    One whose type is in `models` has its fields checked when it is sent, and is taken as it is when it arrives.
+    """
+
+    def __init__(
+        self,
+        fit: Callable[[Any, Mode], Any],
+        types: frozenset[type] = frozenset(),
+        models: frozenset[type] = frozenset(),
+    ) -> None:
         self.fit = fit
         self.types = types
+        self.models = models
 
     def conform(self, value: Any, mode: Mode, where: str | int) -> Any:
         """The value, converted if `mode` allows. An error names `where` it stood: a name, or an item's index."""
@@ -151,7 +160,7 @@ class Shapes:
                 return shape
         self._named.append((hint, shape := Shape(ANY.fit)))
         built = build()
-        shape.fit, shape.types = built.fit, built.types
+        shape.fit, shape.types, shape.models = built.fit, built.types, built.models
         return shape
 
     def _annotated(self, hint: Any, parts: tuple[Any, ...]) -> Shape:
@@ -221,7 +230,7 @@ class Shapes:
             except (ValueError, TypeError) as error:
                 raise InvalidArguments(str(error)) from None
 
-        return Shape(fit, frozenset({cls} if model.checks_itself else ()))
+        return Shape(fit, frozenset({cls} if model.checks_itself else ()), frozenset({cls}))
 
 
 def _leaf(cls: type) -> Shape:
@@ -262,7 +271,8 @@ def _union(hint: Any, options: list[Shape]) -> Shape:
                     reason = reason if str(error).startswith("expected") else f" ({error})"
         raise InvalidArguments(f"{_mismatch(hint, value)}{reason}")
 
-    return Shape(fit, frozenset[type]().union(*(option.types for option in options)))
+    union = frozenset[type]().union
+    return Shape(fit, union(*(each.types for each in options)), union(*(each.models for each in options)))
 
 
 def _collection(hint: Any, cls: type, item: Shape) -> Shape:

@@ -48,6 +48,7 @@ class Signature:
         self._bindings: dict[tuple[Any, ...], list[_Parameter]] = {}
         # Forms of call whose types alone show that they fit, so that most calls need just one look-up.
         self._fitting: dict[Form, bool] = {}  # and whether those types are all scalars
+        self._arriving: set[Form] = set()  # the same for a worker
 
     @cached_property
     def _compiled(self) -> _Compiled:
@@ -90,7 +91,7 @@ class Signature:
 
     def arguments(self, args: Sequence[Any], kwargs: dict[str, Any] | None) -> Arguments:
         """What to call the task with. A producer that lacks the task may have sent anything."""
-        if (_form(args, kwargs) if kwargs else tuple(map(type, args))) in self._fitting:
+        if (_form(args, kwargs) if kwargs else tuple(map(type, args))) in self._arriving:
             return args, kwargs or {}
         return self.conform(args, kwargs or {}, Mode.PLAIN)
 
@@ -108,20 +109,23 @@ class Signature:
     def conform(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], mode: Mode, skipped: int = 0
     ) -> Arguments:
-        values, by_type = [*args, *kwargs.values()], not skipped
+        values, doubts = [*args, *kwargs.values()], []
         try:
             positional = skipped + len(args)
             parameters = self._bindings.get((positional, *kwargs)) or self._bind(positional, *kwargs)
             for index, value in enumerate(values):
                 name, shape = parameters[skipped + index]
-                by_type = by_type and type(value) in shape.types
+                if type(value) not in shape.types:
+                    doubts.append(type(value) not in shape.models)
                 values[index] = shape.admit(value, mode, name)
         except TypeError as error:
             raise InvalidArguments(f"Wrong arguments for {self._name}: {error}.") from None
         except RecursionError:
             raise InvalidArguments(f"An argument of {self._name} is nested too deeply.") from None
-        if by_type and len(self._fitting) < _MAX_REMEMBERED:
-            self._fitting[_form(args, kwargs)] = SCALARS.issuperset(map(type, (*args, *kwargs.values())))
+        if not (skipped or any(doubts)) and len(self._arriving) < _MAX_REMEMBERED:
+            self._arriving.add(form := _form(args, kwargs))
+            if not doubts:
+                self._fitting[form] = SCALARS.issuperset(map(type, (*args, *kwargs.values())))
         return (
             (values[: len(args)], dict(zip(kwargs, values[len(args) :], strict=True)))
             if kwargs
