@@ -4,7 +4,7 @@ import time
 
 HAND_BACK_AFTER = 0.04
 _MAX_AHEAD = 2000
-_SHORTEST, _LONGEST = 0.004, 0.02
+_SHORTEST, _LONGEST = 0.004, 0.028
 
 
 class Pace:
