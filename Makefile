@@ -28,7 +28,7 @@ demo: $(VENV)/installed
 	fi
 
 bench: $(VENV)/installed redis
-	$(BIN)/python -m benchmarks.yardstick $(ARGS)
+	$(BIN)/python -m benchmarks $(ARGS)
 
 chaos: $(VENV)/installed redis
 	$(BIN)/python -m benchmarks.chaos $(ARGS)

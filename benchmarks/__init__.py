@@ -1,1 +1,1 @@
-"""Timings, as ratios to a peer in the same run. Run one with `python -m benchmarks.NAME`."""
+"""Timings, as ratios to a peer or a baseline in the same run. `make bench ARGS=--help` says how to run them."""

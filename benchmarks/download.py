@@ -13,7 +13,8 @@ from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from benchmarks.harness import Ratio, figure, medians, print_ratios, print_table, rate
+from benchmarks.harness import figure, medians, print_table, rate
+from benchmarks.rows import Row, print_rows
 from treadle.ingest.download import download
 
 MB = 10**6
@@ -73,16 +74,16 @@ def main():
             speeds[f"{large:,} MB, curl and sync"] = rate(large, curl)
         server.shutdown()
     print_table(["", "MB/s"], ([name, figure(speed)] for name, speed in speeds.items()))
-    print_ratios(
+    print_rows(
         [
-            Ratio(
+            Row(
                 "4 parts, throttled, MB/s",
                 speeds["throttled, parts=4"],
                 "1 part",
                 speeds["throttled, parts=1"],
                 3.5,
             ),
-            Ratio.limit(f"peak MB of memory for {large:,} MB", peak, 100),
+            Row.limit(f"peak MB of memory for {large:,} MB", peak, 100),
         ]
     )
 

@@ -8,7 +8,8 @@ import time
 from functools import partial
 
 import treadle
-from benchmarks.harness import Ratio, medians, print_ratios, redis_server
+from benchmarks.harness import medians, redis_server
+from benchmarks.rows import Row, print_rows
 
 ROW = (1.0, "x" * 16)
 namespaces = (f"trial{number}" for number in itertools.count())
@@ -77,12 +78,12 @@ def ratios(engine, jobs, blocked, members):
         }
         rates = medians(trials)
     plain = ("plain jobs", rates["plain"])
-    yield Ratio(f"{engine}: jobs/s beside {blocked:,} blocked", rates["beside blocked"], *plain, 0.9)
-    yield Ratio(f"{engine}: jobs/s in 10,000 lanes", rates["lanes"], *plain, round(1 / 3, 2))
+    yield Row(f"{engine}: jobs/s beside {blocked:,} blocked", rates["beside blocked"], *plain, 0.9)
+    yield Row(f"{engine}: jobs/s in 10,000 lanes", rates["lanes"], *plain, round(1 / 3, 2))
     with store(engine) as url:
-        yield Ratio.limit(f"{engine}: a gather of {members:,}, s", gathering(url, members), 10)
+        yield Row.limit(f"{engine}: a gather of {members:,}, s", gathering(url, members), 10)
         if engine == "redis":
-            yield Ratio.limit("redis: its longest script, ms", longest_script(url), 20)
+            yield Row.limit("redis: its longest script, ms", longest_script(url), 20)
 
 
 def longest_script(url):
@@ -100,7 +101,7 @@ def main():
     parser.add_argument("--blocked", type=int, default=1_000_000)
     parser.add_argument("--members", type=int, default=100_000)
     options = parser.parse_args()
-    print_ratios(
+    print_rows(
         [
             row
             for engine in options.engines

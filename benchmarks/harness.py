@@ -1,4 +1,4 @@
-"""What benchmarks share: child processes, a throw-away Redis, interleaved rounds and a table of ratios."""
+"""What benchmarks share: child processes, throw-away stores, interleaved rounds and printed tables."""
 
 import contextlib
 import os
@@ -8,8 +8,7 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 
 
 @contextlib.contextmanager
@@ -32,23 +31,40 @@ def wait_until(condition: Callable[[], object], process: subprocess.Popen, timeo
             raise RuntimeError(f"{process.args} ended with status {process.returncode}")
         if time.monotonic() > deadline:
             raise RuntimeError(f"{process.args} gave no answer in {timeout} s")
-        time.sleep(0.05)
+        time.sleep(0.02)
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
+def listening(port: int) -> bool:
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
 
 
 @contextlib.contextmanager
 def redis_server(*flags: str) -> Iterator[str]:
     """Yield the URL of an empty redis-server, with no persistence, on a free loopback port."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-
-    def listening() -> bool:
-        with socket.socket() as client:
-            return client.connect_ex(("127.0.0.1", port)) == 0
-
+    port = free_port()
     command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", "", *flags]
     with tempfile.TemporaryDirectory() as folder, running(command, cwd=folder) as server:
-        wait_until(listening, server, timeout=10)
+        wait_until(lambda: listening(port), server, timeout=10)
         yield f"redis://127.0.0.1:{port}/0"
+
+
+@contextlib.contextmanager
+def empty_store(engine: str) -> Iterator[str]:
+    """Yield the URL of an empty store."""
+    if engine == "redis":
+        with redis_server() as url:
+            yield url
+    elif engine == "sqlite":
+        with tempfile.TemporaryDirectory() as folder:
+            yield f"sqlite:///{folder}/treadle.db"
+    else:
+        yield "memory://"
 
 
 def rate(count: int, work: Callable[[], object]) -> float:
@@ -64,41 +80,15 @@ def medians(trials: Mapping[str, Callable[[], float]], rounds: int = 3) -> dict[
     return {name: statistics.median(row[name] for row in figures) for name in trials}
 
 
-class Ratio(NamedTuple):
-    """`ours / theirs` should reach `target`, or with `at_most` stay within it. None: not measured."""
-
-    what: str
-    ours: float | None
-    against: str
-    theirs: float | None
-    target: float
-    at_most: bool = False
-
-    @classmethod
-    def limit(cls, what: str, ours: float | None, limit: float) -> "Ratio":
-        return cls(what, ours, "limit", limit, 1, at_most=True)
-
-    def cells(self) -> list[str]:
-        figures = [self.what, figure(self.ours), self.against, figure(self.theirs)]
-        target = f"{'<=' if self.at_most else '>='} {self.target:g}x"
-        if self.ours is None or self.theirs is None:
-            return [*figures, "-", target, "not measured"]
-        ratio = self.ours / self.theirs
-        met = ratio <= self.target if self.at_most else ratio >= self.target
-        return [*figures, f"{ratio:.2f}x", target, "met" if met else "MISSED"]
-
-
 def figure(value: float | None) -> str:
     return "-" if value is None else f"{value:,.{0 if value >= 100 else 2}f}"
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: Container[int] = (0,)) -> None:
+    """The columns in `left` are aligned to the left, and the others to the right."""
     lines = [header, *rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for name, *cells in lines:
-        print(name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), sep="  ")
+    for line in lines:
+        cells = (f"{cell:{'<' if n in left else '>'}{widths[n]}}" for n, cell in enumerate(line))
+        print("  ".join(cells).rstrip())
     print()
-
-
-def print_ratios(ratios: Iterable[Ratio]) -> None:
-    print_table(["", "treadle", "against", "", "ratio", "target", ""], (ratio.cells() for ratio in ratios))

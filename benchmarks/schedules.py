@@ -6,7 +6,8 @@ import time
 from collections import defaultdict
 
 import treadle
-from benchmarks.harness import Ratio, print_ratios, print_table, redis_server
+from benchmarks.harness import print_table, redis_server
+from benchmarks.rows import Row, print_rows
 
 SECONDS = 6
 TARGET_MS = 20
@@ -46,8 +47,8 @@ def main() -> None:
         ["ms late", "jobs", "least", "most"],
         ([name, str(len(ms)), f"{min(ms):.2f}", f"{max(ms):.2f}"] for name, ms in found.items()),
     )
-    print_ratios(
-        Ratio.limit(f"{name}: median ms late", statistics.median(ms), TARGET_MS) for name, ms in found.items()
+    print_rows(
+        Row.limit(f"{name}: median ms late", statistics.median(ms), TARGET_MS) for name, ms in found.items()
     )
 
 

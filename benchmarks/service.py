@@ -17,7 +17,8 @@ import time
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import Ratio, medians, print_ratios, redis_server, running, wait_until
+from benchmarks.harness import medians, redis_server, running, wait_until
+from benchmarks.rows import Row, print_rows
 
 PEER = "decentral-service"
 PEER_HOME = Path(".venv-bench", PEER)
@@ -163,7 +164,7 @@ def slowest_listing(url, jobs):
 
         times = medians({path: partial(milliseconds, path) for path in LISTINGS})
     slowest = max(times, key=times.get)
-    return Ratio.limit(f"{url.partition(':')[0]}, slowest listing ({slowest}), ms", times[slowest], 100)
+    return Row.limit(f"{url.partition(':')[0]}, slowest listing ({slowest}), ms", times[slowest], 100)
 
 
 def listings(engine, jobs):
@@ -195,9 +196,9 @@ def main():
             return listings(name, options.stored)
         what, target, trial, *words = comparisons[name]
         rates = medians({system: partial(trial, system, *words) for system in ("treadle", PEER)})
-        return Ratio(what, rates["treadle"], PEER, rates[PEER], target)
+        return Row(what, rates["treadle"], PEER, rates[PEER], target)
 
-    return print_ratios(list(map(measure, options.trials or [*comparisons, "sqlite", "redis"])))
+    return print_rows(list(map(measure, options.trials or [*comparisons, "sqlite", "redis"])))
 
 
 if __name__ == "__main__":

@@ -13,7 +13,8 @@ from pathlib import Path
 import psutil
 
 import treadle
-from benchmarks.harness import Ratio, print_ratios, print_table, redis_server, running, wait_until
+from benchmarks.harness import print_table, redis_server, running, wait_until
+from benchmarks.rows import Row, print_rows
 
 TARGET = 50_000
 
@@ -70,10 +71,10 @@ def main(engine: str = "sqlite", size: str = "300000") -> None:
         ["killed twice", "lost", "saved twice"],
         [[f"{fewer:,} items", str(fewer - len(set(saved))), str(len(saved) - len(set(saved)))]],
     )
-    print_ratios(
+    print_rows(
         [
-            Ratio(f"{engine}: items/s over {items:,}", (last - first) / (ended - began), "target", TARGET, 1),
-            Ratio("peak MB", peak, "first quarter", early, 1.2, at_most=True),
+            Row(f"{engine}: items/s over {items:,}", (last - first) / (ended - began), "target", TARGET, 1),
+            Row("peak MB", peak, "first quarter", early, 1.2, at_most=True),
         ]
     )
 

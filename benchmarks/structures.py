@@ -14,7 +14,8 @@ from pathlib import Path
 import redis
 
 import treadle
-from benchmarks.harness import Ratio, medians, print_ratios, rate, redis_server
+from benchmarks.harness import medians, rate, redis_server
+from benchmarks.rows import Row, print_rows
 
 PEERS = ("decentral-service==1.1.0", "diskcache", "rpq", "setuptools<80")  # rpq imports pkg_resources
 PEERS_FOLDER = Path(__file__).resolve().parents[1] / ".venv-bench" / "structures"
@@ -51,7 +52,7 @@ def setting(call, keys, make_value):
 
 def compare(what, ours, against, theirs, target):
     rates = medians({"ours": ours, "theirs": theirs}, rounds=5)
-    return Ratio(what, rates["ours"], against, rates["theirs"], target)
+    return Row(what, rates["ours"], against, rates["theirs"], target)
 
 
 def stores(where, store, against, peer, fill_peer, targets, size, calls, values=VALUES):
@@ -66,7 +67,7 @@ def stores(where, store, against, peer, fill_peer, targets, size, calls, values=
         yield compare(
             f"{where}: get {kind}/s", each(store.get, picked), against, each(peer.get, picked), targets[0]
         )
-    yield Ratio.limit(
+    yield Row.limit(
         f"{where}: slowest page of keys, ms", max(map(partial(slowest_page, store), ("*", "*:77"))), 100
     )
 
@@ -170,7 +171,7 @@ def pipe(size):
                     for n in range(start, start + 10_000)
                 ]
                 rates.append(rate(10_000, partial(orders.register_messages, messages)))
-            yield Ratio(f"pipe on {where}: messages/s", sorted(rates[-5:])[2], "goal", 100_000, 1)
+            yield Row(f"pipe on {where}: messages/s", sorted(rates[-5:])[2], "goal", 100_000, 1)
 
 
 PARTS = {"memory": memory, "sqlite": sqlite, "redis": redis_store, "queue": queue, "pipe": pipe}
@@ -182,7 +183,7 @@ def main():
     parser.add_argument("--size", type=int, default=10_000, help="keys, items or messages held meanwhile")
     options = parser.parse_args()
     install_peers()
-    print_ratios([ratio for part in options.only for ratio in PARTS[part](options.size)])
+    print_rows([ratio for part in options.only for ratio in PARTS[part](options.size)])
 
 
 if __name__ == "__main__":

@@ -12,7 +12,8 @@ from pathlib import Path
 from benchmarks.chaos import tasks
 from benchmarks.chaos.ledger import Ledger
 from benchmarks.chaos.processes import Machine, Server
-from benchmarks.harness import Ratio, medians, print_ratios, wait_until
+from benchmarks.harness import medians, wait_until
+from benchmarks.rows import Row, print_rows
 
 app = tasks.app
 SUPERVISED = ("-m", "treadle", "worker", "benchmarks.supervision:app")
@@ -79,16 +80,14 @@ def main() -> None:
     if options.what == "drain":
         ways = {"supervised": SUPERVISED, "in process": IN_PROCESS}
         rates = medians({way: partial(drain_rate, options.engine, ways[way], options.jobs) for way in ways})
-        print_ratios(
-            [Ratio("jobs/s, supervised", rates["supervised"], "in process", rates["in process"], 0.9)]
-        )
+        print_rows([Row("jobs/s, supervised", rates["supervised"], "in process", rates["in process"], 0.9)])
     else:
         process = max(recovery(options.engine, whole_machine=False) for _ in range(5))
         machine = recovery(options.engine, whole_machine=True)
-        print_ratios(
+        print_rows(
             [
-                Ratio.limit("killed process, worst of 5, s", process, 1),
-                Ratio.limit("killed machine, s", machine, 15),
+                Row.limit("killed process, worst of 5, s", process, 1),
+                Row.limit("killed machine, s", machine, 15),
             ]
         )
 

@@ -6,7 +6,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from benchmarks.harness import Ratio, figure, medians, print_ratios, print_table, rate
+from benchmarks.harness import figure, medians, print_table, rate
+from benchmarks.rows import Row, print_rows
 from treadle.threads import Cluster, by_key, least_loaded
 
 THREADS = 4
@@ -63,7 +64,7 @@ def main():
     rates = medians({name: partial(rate, jobs, partial(run, jobs)) for name, run in (OURS | PEERS).items()})
     print_table(["", "jobs/s"], ([name, figure(value)] for name, value in rates.items()))
     best = max(PEERS, key=rates.get)
-    print_ratios([Ratio("Cluster of 4, no-op jobs/s", rates["Cluster"], best, rates[best], 2)])
+    print_rows([Row("Cluster of 4, no-op jobs/s", rates["Cluster"], best, rates[best], 2)])
 
 
 if __name__ == "__main__":

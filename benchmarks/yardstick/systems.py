@@ -1,84 +1,84 @@
-"""The systems that are compared, and how each is installed."""
+"""The job queues that are compared, and what each cannot do."""
 
-import json
-import shutil
-import subprocess
-import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.environments import node_with, python_with
+
 ADAPTERS = Path(__file__).resolve().parent / "adapters"
-PROJECT = ADAPTERS.parents[2]
-FLOOR = "redis hiredis msgspec uvloop"
+PACKAGES = {
+    "treadle": "-c requirements.lock -e . pydantic",
+    "floor": "redis hiredis msgspec uvloop",
+    "mayu": "mayu pydantic",
+    "bullmq": "bullmq ioredis",
+    "ardiq": "ardiq uvloop pydantic",
+    "blitzq": "blitzq hiredis uvloop pydantic",
+    "huey": "huey redis hiredis pydantic",
+    "flexiq": "flexiq pydantic",
+    "celery": "celery[redis] hiredis",
+    "dramatiq": "dramatiq[redis] hiredis",
+    "rq": "rq hiredis",
+    "saq": "saq[hiredis] uvloop typing-extensions",
+    "streaq": "streaq uvloop",
+    "taskiq": "taskiq taskiq-redis hiredis uvloop",
+}
+PEERS = [name for name in PACKAGES if name not in ("treadle", "floor")]
+USUAL_PEERS = PEERS[:7]
 
 
 class System(NamedTuple):
-    family: str
-    packages: str
-    store: str
-    kind: str  # of the job's function
-    jobs: int  # enough for a steady rate, without a long wait
-    async_client: bool = False
+    name: str
+    engine: str
+    interface: str  # of its client, and of its jobs unless a workload says otherwise
+    pace: int  # roughly the plain jobs that it drains in a second, which only sizes its trials
+    lacks: Mapping[str, str] | None = (
+        None  # why it cannot do a workload; None: it is set up for plain jobs only
+    )
+
+    def __hash__(self) -> int:
+        return hash(self[:3])
 
     @property
     def is_peer(self) -> bool:
-        return self.family not in ("treadle", "floor")
+        return self.name in PEERS
+
+    @property
+    def command(self) -> list[str]:
+        return self._installed()[0]
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} {self._installed()[1]}".strip()
+
+    def _installed(self) -> tuple[list[str], str]:
+        [adapter] = ADAPTERS.glob(f"with_{self.name}.*")
+        install = node_with if adapter.suffix == ".cjs" else python_with
+        interpreter, version = install(self.name, PACKAGES[self.name])
+        return [*interpreter, str(adapter)], version
 
 
-SYSTEMS = {
-    "treadle": System("treadle", ".", "redis", "sync", 100_000),
-    "treadle-async": System("treadle", ".", "redis", "async", 100_000, True),
-    "treadle-sqlite": System("treadle", ".", "sqlite", "sync", 100_000),
-    "treadle-sqlite-async": System("treadle", ".", "sqlite", "async", 100_000, True),
-    "floor": System("floor", FLOOR, "redis", "sync", 100_000),
-    "floor-async": System("floor", FLOOR, "redis", "async", 100_000),
-    "floor-sqlite": System("floor", FLOOR, "sqlite", "sync", 100_000),
-    "blitzq": System("blitzq", "blitzq hiredis uvloop", "redis", "sync", 40_000, True),
-    "blitzq-async": System("blitzq", "blitzq hiredis uvloop", "redis", "async", 60_000, True),
-    "ardiq-async": System("ardiq", "ardiq uvloop", "redis", "async", 20_000, True),
-    "bullmq-async": System("bullmq", "bullmq ioredis", "redis", "async", 40_000, True),
-    "streaq-async": System("streaq", "streaq uvloop", "redis", "async", 10_000, True),
-    "taskiq-async": System("taskiq", "taskiq taskiq-redis hiredis uvloop", "redis", "async", 10_000, True),
-    "saq-async": System("saq", "saq[hiredis] uvloop typing-extensions", "redis", "async", 5_000, True),
-    "mayu": System("mayu", "mayu", "redis", "sync", 40_000),
-    "dramatiq": System("dramatiq", "dramatiq[redis] hiredis", "redis", "sync", 10_000),
-    "huey": System("huey", "huey redis hiredis", "redis", "sync", 10_000),
-    "celery": System("celery", "celery[redis] hiredis", "redis", "sync", 5_000),
-    "rq": System("rq", "rq hiredis", "redis", "sync", 2_000),
-    "huey-sqlite": System("huey", "huey redis hiredis", "sqlite", "sync", 5_000),
-    "flexiq-sqlite": System("flexiq", "flexiq", "sqlite", "sync", 5_000),
-}
+def treadle(engine: str, interface: str = "sync") -> System:
+    return System("treadle", engine, interface, 100_000, {})
 
 
-class Installed(NamedTuple):
-    interpreter: list[str]
-    adapter: Path
-    version: str
+def floor(engine: str) -> System:
+    return System("floor", engine, "sync", 100_000)
 
 
-def default_python() -> str:
-    """3.13, which mayu needs. uv finds or fetches one, but cannot see pyenv's inactive versions."""
-    return str(max(Path.home().glob(".pyenv/versions/3.13.*/bin/python"), default="3.13"))
-
-
-def install(system: System, python: str) -> Installed:
-    """Give the system an environment of its own. Treadle is built afresh from the checkout each time."""
-    home, packages = PROJECT / ".venv-bench" / system.family, system.packages.split()
-    if (script := ADAPTERS / f"with_{system.family}.cjs").exists():
-        if not shutil.which("npm"):
-            raise RuntimeError("it needs npm")
-        subprocess.run(["npm", "install", "-s", "--prefix", home, *packages], check=True)
-        manifest = json.loads((home / "node_modules" / system.family / "package.json").read_text())
-        return Installed(["env", f"NODE_PATH={home}/node_modules", "node"], script, manifest["version"])
-    _uv("venv", "--clear", "-p", python, home)
-    _uv("pip", "install", "-p", home, "--compile-bytecode", "--reinstall-package", "treadle", *packages)
-    versions = {
-        row["name"]: row["version"] for row in json.loads(_uv("pip", "list", "-p", home, "--format=json"))
-    }
-    return Installed(
-        [str(home / "bin" / "python")], script.with_suffix(".py"), versions.get(system.family, "")
-    )
-
-
-def _uv(*words: str | Path) -> bytes:
-    return subprocess.check_output([sys.executable, "-m", "uv", "-q", *words], cwd=PROJECT)
+_NOT_PYTHON = dict.fromkeys(("pydantic", "cpu"), "cannot run this Python job")
+_HUEY = {"queues": "serves one queue a consumer", "sleep-async": "has no async jobs"}
+RIVALS = [
+    System("mayu", "redis", "sync", 30_000, {"priorities": "orders only whole queues"}),
+    System("bullmq", "redis", "async", 20_000, _NOT_PYTHON | {"sleep-threads": "has no threads for jobs"}),
+    System("ardiq", "redis", "async", 15_000, {"priorities": "has only a list of named levels"}),
+    System("blitzq", "redis", "async", 15_000, {"priorities": "has only three levels"}),
+    System("huey", "sqlite", "sync", 7_000, _HUEY),
+    System("flexiq", "sqlite", "sync", 2_000, {}),
+    System("celery", "redis", "sync", 2_000),
+    System("dramatiq", "redis", "sync", 5_000),
+    System("rq", "redis", "sync", 1_000),
+    System("saq", "redis", "async", 3_000),
+    System("streaq", "redis", "async", 5_000),
+    System("taskiq", "redis", "async", 5_000),
+]

@@ -1,115 +1,85 @@
-"""Measuring one system, each time on an empty store."""
+"""The trials that a system is put through. Each checks that every job ran, and only once."""
 
-import contextlib
-import json
-import os
-import sqlite3
-import subprocess
-import tempfile
+import statistics
 import time
-from collections.abc import Iterator
-from pathlib import Path
-from typing import NamedTuple
-from urllib.parse import urlsplit
 
 import psutil
-import redis
 
-from benchmarks.harness import redis_server, running, wait_until
-from benchmarks.yardstick.systems import ADAPTERS, Installed, System
+from benchmarks.yardstick.stage import Stage, Workload
+from benchmarks.yardstick.systems import System
 
-SLOTS = {"sync": 16, "async": 100}
-WARM_UP, IDLE_WATCH = 1.5, 5
-TIMED_IMPORT = "import time; start = time.perf_counter(); import treadle; print(time.perf_counter() - start)"
-
-
-class Trial(NamedTuple):
-    command: list[str]
-    env: dict[str, str]
-    folder: Path
-    redis_url: str
-
-    def send(self, verb: str) -> float:
-        subprocess.run([*self.command, verb], env=self.env, cwd=self.folder, check=True, timeout=120)
-        return json.loads((self.folder / "send.json").read_text())["rate"]
-
-    @contextlib.contextmanager
-    def worker(self) -> Iterator[subprocess.Popen]:
-        path = self.folder / "worker.log"
-        with (
-            path.open("w") as log,
-            running([*self.command, "work"], env=self.env, cwd=self.folder, stderr=log) as worker,
-        ):
-            try:
-                yield worker
-            except (RuntimeError, psutil.Error) as error:
-                raise RuntimeError(f"{error}\n{path.read_text()[-1500:]}") from error
-
-    def figures(self, worker: subprocess.Popen) -> dict[str, float]:
-        wait_until((self.folder / "work.json").exists, worker)
-        return json.loads((self.folder / "work.json").read_text())
-
-    def stored_bytes(self) -> int:
-        if self.env["YARD_STORE"] == "sqlite":
-            return sum(map(_database_bytes, self.folder.glob("*.db")))
-        with redis.Redis.from_url(self.redis_url) as client:
-            return client.info("memory")["used_memory"]
+SECONDS = 0.6  # that a trial's timed part should take
+LARGE = 2**20
+PACED_JOBS = 80
+SETTLE, IDLE_WATCH = 1, 3
 
 
-@contextlib.contextmanager
-def trial(system: System, installed: Installed, jobs: int, size: int) -> Iterator[Trial]:
-    with tempfile.TemporaryDirectory() as folder, redis_server() as url:
-        env = os.environ | {
-            "PYTHONPATH": str(ADAPTERS),
-            "YARD_PORT": str(urlsplit(url).port),
-            "YARD_DIR": folder,
-            "YARD_STORE": system.store,
-            "YARD_KIND": system.kind,
-            "YARD_SLOTS": str(SLOTS[system.kind]),
-            "YARD_JOBS": str(jobs),
-            "YARD_BYTES": str(size),
+def backlog(system: System, workload: Workload) -> dict[str, float]:
+    """Enqueue every job, then start the workers."""
+    with _stage(system, workload) as stage:
+        alone = stage.time_job_alone() if workload.job in ("sleep", "compute") else 0
+        stage.start_producers()
+        empty, at_rest = stage.stored_bytes(), stage.store_cpu()
+        [(began, ended)] = stage.send()
+        filled, full = stage.store_cpu(), stage.stored_bytes()
+        stage.start_workers()
+        times = stage.finish()
+        return {
+            "enqueue": stage.jobs / (ended - began),
+            "drain": _drain_rate(stage, times, alone),
+            "enqueue_cpu": 1e6 * (filled - at_rest) / stage.jobs,
+            "drain_cpu": 1e6 * (stage.store_cpu() - filled) / stage.jobs,
+            "pending_bytes": (full - empty) / stage.jobs,
+            "completed_bytes": (stage.stored_bytes() - empty) / stage.jobs,
+            "alone": alone,
         }
-        yield Trial([*installed.interpreter, str(installed.adapter)], env, Path(folder), url)
 
 
-def measure(system: System, installed: Installed, size: int) -> dict[str, float]:
-    with trial(system, installed, min(system.jobs, 5_000), size) as run:
-        row = {"one": run.send("one")}
-        if system.async_client:
-            row["crowd"] = run.send("crowd")
-    row |= _backlog(system, installed, system.jobs, size)
-    with trial(system, installed, 200, size) as run, run.worker() as worker:
-        time.sleep(WARM_UP)
-        run.send("paced")
-        figures = run.figures(worker)
-    return row | {"p50": figures["p50_ms"], "p99": figures["p99_ms"]}
+def live(system: System, workload: Workload) -> dict[str, float]:
+    """Enqueue while the workers run. The rate is from the first enqueue until all is sent and has run."""
+    with _stage(system, workload) as stage:
+        spans, times = _send_live(stage)
+        began, ended = min(span[0] for span in spans), max(span[1] for span in spans)
+        return {"rate": stage.jobs / (max(ended, *times) - began)}
 
 
-def measure_limits(system: System, installed: Installed, size: int) -> dict[str, float]:
-    """What Treadle has targets for that involve no peer."""
-    with trial(system, installed, 100, size) as run, run.worker() as worker:
-        time.sleep(WARM_UP)
+def start_delay(system: System) -> dict[str, float]:
+    """The median milliseconds from an enqueue to the job's first line, on an idle worker."""
+    with Stage(system, Workload(send="paced"), PACED_JOBS) as stage:
+        [sent], times = _send_live(stage)
+        return {"delay": 1e3 * statistics.median(ran - at for ran, at in zip(times[1:], sent, strict=True))}
+
+
+def idle(system: System) -> dict[str, float]:
+    with Stage(system, Workload(send="one"), 100) as stage:
+        [worker] = stage.start_workers()
+        time.sleep(SETTLE)
         process = psutil.Process(worker.pid)
-        row = {"idle_cpu": process.cpu_percent(IDLE_WATCH), "idle_rss": _megabytes(worker)}
-        run.send("one")
-        run.figures(worker)  # a worker that cannot run a job is not idle, but broken
-    row["import"] = 1e3 * float(subprocess.check_output([*installed.interpreter, "-c", TIMED_IMPORT]))
-    return row | {"deep_drain": _backlog(system, installed, 10 * system.jobs, size)["drain"]}
+        figures = {"cpu": process.cpu_percent(IDLE_WATCH), "memory": process.memory_info().rss / 1e6}
+        stage.start_producers()
+        stage.send()
+        stage.finish()  # a worker that cannot run a job is not idle, but broken
+        return figures
 
 
-def _backlog(system: System, installed: Installed, jobs: int, size: int) -> dict[str, float]:
-    with trial(system, installed, jobs, size) as run:
-        empty = run.stored_bytes()
-        row = {"bulk": run.send("bulk"), "store": (run.stored_bytes() - empty) / jobs}
-        with run.worker() as worker:
-            return row | {"drain": run.figures(worker)["rate"], "rss": _megabytes(worker)}
+def _stage(system: System, workload: Workload) -> Stage:
+    return Stage(system, workload, round(SECONDS / (1 / system.pace + workload.cost)))
 
 
-def _megabytes(worker: subprocess.Popen) -> float:
-    return psutil.Process(worker.pid).memory_info().rss / 1e6
+def _send_live(stage: Stage) -> tuple[list[list[float]], list[float]]:
+    stage.start_workers()
+    stage.start_producers()
+    stage.wait_for_runs(stage.workload.producers)
+    return stage.send(), stage.finish()
 
 
-def _database_bytes(path: Path) -> int:
-    """Counted in pages, since some of them may still be in the write-ahead log."""
-    with contextlib.closing(sqlite3.connect(path)) as db:
-        return db.execute("PRAGMA page_count").fetchone()[0] * db.execute("PRAGMA page_size").fetchone()[0]
+def _drain_rate(stage: Stage, times: list[float], alone: float) -> float:
+    """Counted from when every worker has begun a job. A job notes its end, which is `alone` after its start.
+
+    A worker may fetch much of a short backlog before its first job, so large ones count from the worker's start.
+    """
+    if stage.workload.size >= LARGE:
+        began = max(ledger.started for ledger in stage.ledgers)
+    else:
+        began = max(min(runs)[0] for ledger in stage.ledgers if (runs := ledger.runs())) - alone
+    return sum(time > began for time in times) / (max(times) - began)

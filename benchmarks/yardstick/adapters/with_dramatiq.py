@@ -4,11 +4,12 @@ import threading
 
 import dramatiq
 import probe
+import verbs
 from dramatiq.brokers.redis import RedisBroker
 
 broker = RedisBroker(url=probe.REDIS_URL)
 dramatiq.set_broker(broker)
-job = dramatiq.actor(probe.tick)
+job = dramatiq.actor(probe.plain)
 
 
 def work():
@@ -17,4 +18,4 @@ def work():
     threading.Event().wait()
 
 
-probe.main(work=work, one=job.send)
+verbs.main(work=work, one=lambda call: job.send(*call.args))

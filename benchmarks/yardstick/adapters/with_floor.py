@@ -4,18 +4,17 @@ One call settles the finished jobs under a fence and claims the next ones. No re
 events, validation or error handling, so a real system can come near these figures but not pass them far.
 """
 
-import asyncio
 import collections
 import itertools
 import queue
 import sqlite3
-import sys
 import threading
 import time
 
 import msgspec
 import probe
 import redis
+import verbs
 
 AHEAD = 256
 encode, decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
@@ -56,7 +55,7 @@ class Redis:
     unpack = staticmethod(msgspec.json.decode)
 
     def __init__(self):
-        client = redis.Redis(port=probe.PORT)
+        client = redis.Redis(port=probe.trial.port)
         self.scripts = client.script_load(INSERT), client.script_load(EXCHANGE)
         self.wire = client.connection_pool.get_connection()
         self.client = client  # dropping it would close the connection
@@ -82,9 +81,9 @@ class SQLite:
     pack, unpack = staticmethod(encode), staticmethod(decode)
 
     def __init__(self):
-        self.db = sqlite3.connect(f"{probe.FOLDER}/floor.db", isolation_level=None, check_same_thread=False)
+        self.db = sqlite3.connect("floor.db", isolation_level=None, check_same_thread=False)
         self.db.executescript(f"""
-            PRAGMA journal_mode=WAL; PRAGMA synchronous={"NORMAL" if sys.argv[1] == "work" else "FULL"};
+            PRAGMA journal_mode=WAL; PRAGMA synchronous={"NORMAL" if probe.trial.verb == "work" else "FULL"};
             CREATE TABLE IF NOT EXISTS jobs(seq INTEGER PRIMARY KEY, id TEXT UNIQUE, queue TEXT, priority INT,
                 state INT, owner TEXT, at REAL, body BLOB, result BLOB);
             CREATE INDEX IF NOT EXISTS ready ON jobs(queue, state, priority DESC, seq);""")
@@ -118,18 +117,18 @@ class SQLite:
 store = SQLite() if probe.ON_SQLITE else Redis()
 
 
-def bulk(rows):
-    store.insert([(next(ids), store.pack(("job", row, {}, time.time()))) for row in rows])
+def bulk(calls):
+    store.insert([(next(ids), store.pack(("job", call.args, {}, time.time()))) for call in calls])
 
 
-def work_in_threads():
+def work():
     todo, done, drained = queue.SimpleQueue(), collections.deque(), threading.Event()
 
     def run():
         while True:
             job_id, body = todo.get()
             _, args, kwargs, _ = store.unpack(body)
-            done.append((job_id, store.pack((probe.tick(*args, **kwargs), time.time()))))
+            done.append((job_id, store.pack((probe.plain(*args, **kwargs), time.time()))))
             if todo.empty():
                 drained.set()
 
@@ -143,18 +142,4 @@ def work_in_threads():
         drained.wait() if jobs else store.wait()
 
 
-async def work_in_tasks():
-    done = []
-
-    async def run(job_id, body):
-        _, args, kwargs, _ = store.unpack(body)
-        done.append((job_id, store.pack((await probe.atick(*args, **kwargs), time.time()))))
-
-    while True:
-        jobs = store.exchange(done, probe.SLOTS)
-        done.clear()
-        tasks = [asyncio.create_task(run(*job)) for job in jobs]
-        await tasks[-1] if tasks else store.wait()
-
-
-probe.main(work=work_in_tasks if probe.ASYNC else work_in_threads, one=lambda *row: bulk([row]), bulk=bulk)
+verbs.main(work=work, one=lambda call: bulk([call]), bulk=bulk)

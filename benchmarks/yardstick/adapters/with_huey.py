@@ -1,9 +1,16 @@
-"""Huey removes a job before it runs it: at most once, so it has less to do than the others."""
+"""Huey on SQLite, polling every millisecond. It removes a job before it runs it, so it has less to do."""
 
 import probe
-from huey import RedisHuey, SqliteHuey
+import verbs
+from huey import SqliteHuey
 
-huey = SqliteHuey(filename=f"{probe.FOLDER}/huey.db") if probe.ON_SQLITE else RedisHuey(url=probe.REDIS_URL)
-job = huey.task()(probe.tick)
+huey = SqliteHuey(filename="huey.db", timeout=20)
+tasks = {name: huey.task(name=name, retries=3)(probe.body(keeps_types=True)) for name in probe.TASKS}
+threads = probe.SLOTS if probe.trial.job == "sleep" else 1  # more only contend for the database
 
-probe.main(work=lambda: huey.create_consumer(workers=1).run(), one=job)
+verbs.main(
+    work=lambda: huey.create_consumer(workers=threads, initial_delay=0.001, max_delay=0.001).run(),
+    one=lambda call: tasks[call.task](*call.args, **call.options),
+    wait=lambda job: job.get(blocking=True, max_delay=0.0005),
+    keeps_types=True,
+)

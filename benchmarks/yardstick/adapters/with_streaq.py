@@ -1,18 +1,19 @@
 """streaQ, with its defaults."""
 
 import probe
+import verbs
 from streaq import Worker
 
 worker = Worker(redis_url=probe.REDIS_URL, concurrency=probe.SLOTS)
-job = worker.task(probe.body)
+job = worker.task(probe.body())
 
 
-async def one(*args):
-    await job.enqueue(*args)
+async def one(call):
+    await job.enqueue(*call.args)
 
 
-async def bulk(rows):
-    await worker.enqueue_many([job.enqueue(*row) for row in rows])
+async def bulk(calls):
+    await worker.enqueue_many([job.enqueue(*call.args) for call in calls])
 
 
-probe.main(work=worker.run_sync, one=one, bulk=bulk, opened=worker)
+verbs.main(work=worker.run_sync, one=one, bulk=bulk, opened=worker)

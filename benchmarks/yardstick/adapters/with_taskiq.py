@@ -3,11 +3,12 @@
 import asyncio
 
 import probe
+import verbs
 from taskiq.receiver import Receiver
 from taskiq_redis import RedisStreamBroker
 
 broker = RedisStreamBroker(probe.REDIS_URL, consumer_id="0")
-job = broker.task("job")(probe.body)
+job = broker.task("job")(probe.body())
 
 
 async def work():
@@ -15,8 +16,8 @@ async def work():
     await Receiver(broker, max_async_tasks=probe.SLOTS).listen(asyncio.Event())
 
 
-async def one(*args):
-    await job.kiq(*args)
+async def one(call):
+    await job.kiq(*call.args)
 
 
-probe.main(work=work, one=one)
+verbs.main(work=work, one=one)

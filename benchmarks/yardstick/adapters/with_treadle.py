@@ -1,23 +1,43 @@
 """Treadle with its defaults, through its public API only."""
 
 import probe
+import verbs
 
 import treadle
 
-app = treadle.App(f"sqlite:///{probe.FOLDER}/treadle.db" if probe.ON_SQLITE else probe.REDIS_URL)
-job = app.task(name="job")(probe.body)
+keep = None if probe.trial.keep is None else treadle.Keep(jobs=probe.trial.keep)
+app = treadle.App("sqlite:///treadle.db" if probe.ON_SQLITE else probe.REDIS_URL, keep=keep)
+retrying = {"backoff": treadle.constant(0)} if probe.FLAKY else {}
+tasks = {name: app.task(name=name, **retrying)(probe.body(keeps_types=True)) for name in probe.TASKS}
+task = tasks[probe.TASKS[0]]
 
 
-async def aone(*args):
-    await job.aenqueue(*args)
+def placed(call):
+    return tasks[call.task].using(**call.options) if call.options else tasks[call.task]
 
 
-async def abulk(rows):
-    await job.aenqueue_many(rows)
+def rows(calls):
+    return [placed(call).prepare(*call.args) if verbs.MIXED else call.args for call in calls]
 
 
-probe.main(
-    work=lambda: app.worker(concurrency=probe.SLOTS).run(),
-    one=aone if probe.ASYNC else job.enqueue,
-    bulk=abulk if probe.ASYNC else job.enqueue_many,
-)
+async def aone(call):
+    return await placed(call).aenqueue(*call.args)
+
+
+if probe.trial.verb == "work":
+    app.queues()  # loads the engine, as importing a peer loads its own
+    verbs.main(work=app.worker(concurrency=probe.SLOTS).run)
+elif probe.ASYNC:
+    verbs.main(
+        one=aone,
+        bulk=lambda calls: task.aenqueue_many(rows(calls)),
+        wait=lambda job: job.aresult(),
+        keeps_types=True,
+    )
+else:
+    verbs.main(
+        one=lambda call: placed(call).enqueue(*call.args),
+        bulk=lambda calls: task.enqueue_many(rows(calls)),
+        wait=lambda job: job.result(),
+        keeps_types=True,
+    )

@@ -1,0 +1,3 @@
+"""The sections of the table. Each module lists its `CASES`."""
+
+SECTIONS = ["core", "workloads"]

@@ -1,0 +1,110 @@
+"""A job that does nothing, with a 16-byte argument: its speed, and what it costs the store."""
+
+import statistics
+import subprocess
+from collections.abc import Iterator
+from functools import partial
+
+from benchmarks.cases import NO_ENGINE, Case, Plan
+from benchmarks.rows import DISK_SYNC, Row
+from benchmarks.yardstick import trials
+from benchmarks.yardstick.contest import Contest, rivals
+from benchmarks.yardstick.stage import Workload
+from benchmarks.yardstick.systems import floor, treadle
+
+TIMED_IMPORT = "import time; start = time.perf_counter(); import treadle; print(time.perf_counter() - start)"
+
+
+def backlog(**workload):
+    return partial(trials.backlog, workload=Workload(**workload))
+
+
+def drain(plan: Plan) -> Iterator[Row]:
+    on_redis, least = plan.engine == "redis", floor(plan.engine)
+    ours = treadle(plan.engine), treadle(plan.engine, "async")
+    judged = {"enqueue": max, "drain": max} | ({"enqueue_cpu": min, "drain_cpu": min} if on_redis else {})
+    contest = Contest([*ours, least, *rivals(plan)], backlog(), judged, plan.rounds)
+    for each in ours:
+        yield contest.row("drain, jobs/s", each, "drain", 2 if on_redis else 8)
+        yield contest.row("bulk enqueue, jobs/s", each, "enqueue", 2)
+    figure = partial(contest.figure, ours[0])
+    yield Row("drain beside the floor, jobs/s", figure("drain"), "floor", contest.figure(least, "drain"))
+    yield Row.limit("bytes a queued job", figure("pending_bytes"), 320)
+    if on_redis:
+        yield contest.row("store CPU to enqueue in bulk, µs a job", ours[0], "enqueue_cpu", None)
+        yield contest.row("store CPU to drain, µs a job", ours[0], "drain_cpu", None)
+
+
+def shard(plan: Plan) -> Iterator[Row]:
+    """In steady state the history is at its cap, so a job is pruned for each that ends. Redis has one core."""
+    ours = treadle(plan.engine)
+    figure = partial(Contest([ours], backlog(keep=1000), {}, plan.rounds).figure, ours)
+    enqueue, drain = figure("enqueue_cpu"), figure("drain_cpu")
+    yield Row("store CPU to drain and prune, µs a job", drain, at_most=True)
+    yield Row("one shard's limit, with bulk enqueues and pruning, jobs/s", 1e6 / (enqueue + drain))
+    yield Row("flat-out workers that this feeds", 1e6 / (enqueue + drain) / figure("drain"))
+
+
+def one(plan: Plan) -> Iterator[Row]:
+    what, trial = "one enqueue at a time, jobs/s", backlog(send="one", cost=100e-6)
+    if plan.engine == "sqlite":
+        ours, least = treadle("sqlite"), floor("sqlite")
+        contest = Contest([ours, least, *rivals(plan)], trial, {"enqueue": max}, plan.rounds)
+        yield (row := contest.row(what, ours, "enqueue", 1, DISK_SYNC))
+        yield Row(
+            "one enqueue beside the floor, jobs/s", row.ours, "floor", contest.figure(least, "enqueue"), 0.8
+        )
+        return
+    for interface, target in {"sync": 0.85, "async": 1.1}.items():
+        ours, alike = (
+            treadle("redis", interface),
+            [peer for peer in rivals(plan) if peer.interface == interface],
+        )
+        contest = Contest([ours, *alike], trial, {"enqueue": max}, plan.rounds)
+        yield contest.row(what, ours, "enqueue", target)
+    yield Row("store CPU to enqueue singly, µs a job", contest.figure(ours, "enqueue_cpu"), interface="async")
+
+
+def enqueuers(plan: Plan) -> Iterator[Row]:
+    ours, alike = treadle(plan.engine, "async"), [peer for peer in rivals(plan) if peer.interface == "async"]
+    contest = Contest([ours, *alike], backlog(send="crowd", cost=5e-6), {"enqueue": max}, plan.rounds)
+    yield contest.row("50 enqueuers at once, jobs/s", ours, "enqueue", 2.5)
+
+
+def start(plan: Plan) -> Iterator[Row]:
+    ours, least = treadle(plan.engine), floor(plan.engine)
+    contest = Contest([ours, least, *rivals(plan)], trials.start_delay, {"delay": min}, plan.rounds)
+    yield (row := contest.row("enqueue to start, ms", ours, "delay", 1))
+    yield Row(
+        "enqueue to start beside the floor, ms", row.ours, "floor", contest.figure(least, "delay"), 2, True
+    )
+
+
+def footprint(plan: Plan) -> Iterator[Row]:
+    figures = trials.backlog(treadle(plan.engine), Workload(size=100))
+    for state in ("pending", "completed"):
+        yield Row(f"bytes a {state} job, with 100 B of arguments", figures[f"{state}_bytes"], at_most=True)
+
+
+def idle(plan: Plan) -> Iterator[Row]:
+    figures = trials.idle(treadle(plan.engine))
+    yield Row.limit("an idle worker, MB", figures["memory"], 50)
+    yield Row.limit("an idle worker, % of a core", figures["cpu"], 1)
+
+
+def importing(plan: Plan) -> Iterator[Row]:
+    command = [treadle("sqlite").command[0], "-c", TIMED_IMPORT]
+    seconds = statistics.median(float(subprocess.check_output(command)) for _ in range(plan.rounds))
+    yield Row.limit("import treadle, ms", 1e3 * seconds, 100)
+
+
+CASES = [
+    Case("drain", drain),
+    Case("shard", shard, ("redis",)),
+    Case("one", one),
+    Case("enqueuers", enqueuers, ("redis",)),
+    Case("start", start),
+    Case("footprint", footprint),
+    Case("idle", idle),
+    Case("import", importing, NO_ENGINE),
+]
