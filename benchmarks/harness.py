@@ -1,14 +1,25 @@
 """What benchmarks share: child processes, throw-away stores, interleaved rounds and printed tables."""
 
 import contextlib
+import multiprocessing
 import os
 import signal
 import socket
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+
+# A process's peak memory starts from its parent's, so a small parent stands between.
+WATCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.check_call(sys.argv[1:], stdout=subprocess.DEVNULL)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 @contextlib.contextmanager
@@ -32,6 +43,19 @@ def wait_until(condition: Callable[[], object], process: subprocess.Popen, timeo
         if time.monotonic() > deadline:
             raise RuntimeError(f"{process.args} gave no answer in {timeout} s")
         time.sleep(0.02)
+
+
+def in_child(function: Callable, *arguments):
+    """Call a function in a new interpreter."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def seconds_and_peak(*words: str, cwd: str | None = None) -> tuple[float, float]:
+    """Run Python with these arguments. Gives how long it took, and its peak memory in MB."""
+    printed = subprocess.check_output([sys.executable, "-c", WATCHER, sys.executable, *words], cwd=cwd)
+    seconds, peak = map(float, printed.split())
+    return seconds, peak * (1 if sys.platform == "darwin" else 1024) / 1e6
 
 
 def free_port() -> int:
@@ -78,6 +102,17 @@ def medians(trials: Mapping[str, Callable[[], float]], rounds: int = 3) -> dict[
     """Each trial's median. Rounds are interleaved, so that drift hits every trial alike."""
     figures = [{name: trial() for name, trial in trials.items()} for _ in range(rounds)]
     return {name: statistics.median(row[name] for row in figures) for name in trials}
+
+
+def paired(ours: Callable[[], float], theirs: Callable[[], float], rounds: int) -> tuple[float, float]:
+    """Our median, and their figure at the median of the rounds' ratios.
+
+    A host's round trips can change threefold from one second to the next. Both halves of a short round meet
+    the same conditions, which two separate medians need not.
+    """
+    figures = [(ours(), theirs()) for _ in range(rounds)]
+    median = statistics.median(mine for mine, _ in figures)
+    return median, median / statistics.median(mine / other for mine, other in figures)
 
 
 def figure(value: float | None) -> str:

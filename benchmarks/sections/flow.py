@@ -1,24 +1,21 @@
 """Limits, lanes and workflows, each beside plain jobs on the same engine."""
 
-import argparse
-import contextlib
 import itertools
-import tempfile
 import time
+from collections.abc import Iterator
 from functools import partial
 
-import treadle
-from benchmarks.harness import medians, redis_server
-from benchmarks.rows import Row, print_rows
+import redis
 
+import treadle
+from benchmarks.cases import Case, Plan, apart
+from benchmarks.harness import empty_store, medians, redis_server
+from benchmarks.rows import Row
+
+JOBS, BLOCKED, MEMBERS = 100_000, 1_000_000, 100_000
+SLOW_LOG = 20_000  # entries
 ROW = (1.0, "x" * 16)
 namespaces = (f"trial{number}" for number in itertools.count())
-
-
-@contextlib.contextmanager
-def store(engine):
-    with redis_server() if engine == "redis" else tempfile.TemporaryDirectory() as place:
-        yield place if engine == "redis" else f"sqlite:///{place}/treadle.db"
 
 
 class Trial:
@@ -69,46 +66,30 @@ def gathering(url, members):
         return time.perf_counter() - started
 
 
-def ratios(engine, jobs, blocked, members):
-    with store(engine) as url:
+def limits(plan: Plan) -> Iterator[Row]:
+    with empty_store(plan.engine) as url:
         trials = {
-            "plain": partial(Trial(url).plain, jobs),
-            "beside blocked": partial(beside_blocked(url, blocked).plain, jobs),
-            "lanes": partial(in_lanes, url, jobs // 2),
+            "plain": partial(Trial(url).plain, JOBS),
+            "beside blocked": partial(beside_blocked(url, BLOCKED).plain, JOBS),
+            "lanes": partial(in_lanes, url, JOBS // 2),
         }
-        rates = medians(trials)
+        rates = medians(trials, plan.rounds)
     plain = ("plain jobs", rates["plain"])
-    yield Row(f"{engine}: jobs/s beside {blocked:,} blocked", rates["beside blocked"], *plain, 0.9)
-    yield Row(f"{engine}: jobs/s in 10,000 lanes", rates["lanes"], *plain, round(1 / 3, 2))
-    with store(engine) as url:
-        yield Row.limit(f"{engine}: a gather of {members:,}, s", gathering(url, members), 10)
-        if engine == "redis":
-            yield Row.limit("redis: its longest script, ms", longest_script(url), 20)
+    yield Row(f"drain beside {BLOCKED:,} blocked jobs, jobs/s", rates["beside blocked"], *plain, 0.9)
+    yield Row("drain of 10,000 lanes, jobs/s", rates["lanes"], *plain, round(1 / 3, 2))
+
+
+def gather(plan: Plan) -> Iterator[Row]:
+    logged = ("--slowlog-log-slower-than", "500", "--slowlog-max-len", str(SLOW_LOG))
+    with redis_server(*logged) if plan.engine == "redis" else empty_store(plan.engine) as url:
+        yield Row.limit(f"a gather of {MEMBERS:,}, s", gathering(url, MEMBERS), 10)
+        if plan.engine == "redis":
+            yield Row.limit("its longest script, ms", longest_script(url), 20)
 
 
 def longest_script(url):
-    """The slow log holds what took over 10 ms."""
-    import redis
-
     with redis.Redis.from_url(url) as server:
-        return max((entry["duration"] / 1000 for entry in server.slowlog_get(128)), default=10)
+        return max(entry["duration"] / 1000 for entry in server.slowlog_get(SLOW_LOG))
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("engines", nargs="*", default=["sqlite", "redis"])
-    parser.add_argument("--jobs", type=int, default=100_000)
-    parser.add_argument("--blocked", type=int, default=1_000_000)
-    parser.add_argument("--members", type=int, default=100_000)
-    options = parser.parse_args()
-    print_rows(
-        [
-            row
-            for engine in options.engines
-            for row in ratios(engine, options.jobs, options.blocked, options.members)
-        ]
-    )
-
-
-if __name__ == "__main__":
-    main()
+CASES = apart(Case("limits", limits), Case("gather", gather))

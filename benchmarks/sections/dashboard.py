@@ -1,12 +1,7 @@
-"""Times every page of the dashboard over HTTP, with a million jobs stored.
+"""Every page of the dashboard over HTTP, with a million jobs stored."""
 
-python -m benchmarks.dashboard [sqlite | redis | memory] [--jobs N]
-"""
-
-import argparse
 import logging
 import statistics
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,18 +9,20 @@ from contextlib import ExitStack, contextmanager
 import httpx2
 
 import treadle
-from benchmarks.harness import figure, print_table, redis_server
+from benchmarks.cases import ENGINES, Case, Plan, apart
+from benchmarks.harness import empty_store
+from benchmarks.rows import Row
 from treadle.web.access import Access
 from treadle.web.server import Server
 from treadle.web.site import Site
 
-LIMIT_MS = 100
+JOBS, LIMIT_MS = 1_000_000, 100
 QUEUES, TASKS = 10, 4
 
 
 @contextmanager
-def filled(app: treadle.App, count: int) -> Iterator[list[str]]:
-    """Gives the paths to time. One queue's jobs have run, and the other queues are paused."""
+def filled(app: treadle.App, count: int) -> Iterator[dict[str, str]]:
+    """Gives the paths to time, by name. One queue's jobs have run, and the other queues are paused."""
 
     def work(number):
         if number % 100 == 0:
@@ -54,7 +51,7 @@ def filled(app: treadle.App, count: int) -> Iterator[list[str]]:
     with app.worker(id="bench"):
         while not app.workers():
             time.sleep(0.01)
-        yield [
+        paths = [
             "/",
             "/?span=24h",
             "/jobs",
@@ -63,8 +60,6 @@ def filled(app: treadle.App, count: int) -> Iterator[list[str]]:
             "/jobs?state=pending&sort=priority",
             "/jobs?queue=queue5&task=task2",
             "/jobs?offset=5000",
-            f"/job?id={app.jobs(state='failed', limit=1).items[0].id}",
-            f"/job?id={workflow.id}",
             "/queues",
             "/queue?name=queue0",
             "/workers",
@@ -80,41 +75,31 @@ def filled(app: treadle.App, count: int) -> Iterator[list[str]]:
             "/pipe?name=orders",
             "/pipe/members?name=orders&id=7",
         ]
+        yield {path: path for path in paths} | {
+            "/job, a failed one": f"/job?id={app.jobs(state='failed', limit=1).items[0].id}",
+            f"/job, a gather of {count // 100:,}": f"/job?id={workflow.id}",
+        }
 
 
-def time_page(http: httpx2.Client, path: str) -> list[str]:
-    """The first request also compiles the page's templates."""
-    first, *rest = (http.get(path).raise_for_status().elapsed.total_seconds() * 1000 for _ in range(8))
-    median = statistics.median(rest)
-    verdict = "met" if median <= LIMIT_MS else "MISSED"
-    return [path, figure(first), figure(median), f"{median / LIMIT_MS:.2f}x", verdict]
+def milliseconds(http: httpx2.Client, path: str) -> float:
+    """The first request also compiles the page's templates, and is left out."""
+    _, *rest = (http.get(path).raise_for_status().elapsed.total_seconds() * 1000 for _ in range(8))
+    return statistics.median(rest)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("engine", nargs="?", choices=["sqlite", "redis", "memory"], default="sqlite")
-    parser.add_argument("--jobs", type=int, default=1_000_000)
-    options = parser.parse_args()
+def pages(plan: Plan) -> Iterator[Row]:
     logging.basicConfig(handlers=[logging.NullHandler()])
     with ExitStack() as stack:
-        urls = {
-            "sqlite": lambda: f"sqlite:///{stack.enter_context(tempfile.TemporaryDirectory())}/bench.db",
-            "redis": lambda: stack.enter_context(redis_server()),
-            "memory": lambda: "memory://",
-        }
-        app = treadle.App(urls[options.engine]())
+        app = treadle.App(stack.enter_context(empty_store(plan.engine)))
         stack.callback(app.close)
-        paths = stack.enter_context(filled(app, options.jobs))
+        paths = stack.enter_context(filled(app, JOBS))
         server = Server(Site(app, Access(app, "bench")), "127.0.0.1", 0)
         stack.callback(server.stop)
         server.start()
         http = httpx2.Client(base_url=server.url, headers={"authorization": "Bearer bench"}, trust_env=False)
         stack.enter_context(http)
-        print(f"{app.jobs(limit=0).total:,} jobs on {options.engine}")
-        print_table(
-            ["", "first ms", "median ms", "of the limit", ""], [time_page(http, path) for path in paths]
-        )
+        for name, path in paths.items():
+            yield Row.limit(f"{name}, ms", milliseconds(http, path), LIMIT_MS, "HTTP")
 
 
-if __name__ == "__main__":
-    main()
+CASES = apart(Case("pages", pages, ENGINES))

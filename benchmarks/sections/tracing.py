@@ -1,10 +1,14 @@
-"""What tracing costs: `python -m benchmarks.tracing`. Spans are sampled and recorded, but not exported."""
+"""What tracing costs. Spans are sampled and recorded, but not exported."""
 
+import statistics
 import time
+from collections.abc import Iterator
 
 from opentelemetry.sdk.trace import TracerProvider
 
 import treadle
+from benchmarks.cases import Case, Plan, apart
+from benchmarks.rows import Row
 from treadle.integrations.opentelemetry import instrument
 
 JOBS = 5_000
@@ -29,8 +33,11 @@ def microseconds_a_job(traced):
     return took
 
 
-if __name__ == "__main__":
-    rounds = [(microseconds_a_job(False), microseconds_a_job(True)) for _ in range(3)]
+def spans(plan: Plan) -> Iterator[Row]:
+    rounds = [(microseconds_a_job(False), microseconds_a_job(True)) for _ in range(plan.rounds)]
     for name in rounds[0][0]:
-        plain, traced = (min(each[name] for each in side) for side in zip(*rounds, strict=True))
-        print(f"{name:8}{plain:7.1f} µs plain{traced:7.1f} µs traced{traced / plain:6.1f}x")
+        plain, traced = (statistics.median(each[name] for each in side) for side in zip(*rounds, strict=True))
+        yield Row(f"{name}, traced, µs a job", traced, "untraced", plain, at_most=True)
+
+
+CASES = apart(Case("spans", spans, ("memory",)))

@@ -1,16 +1,17 @@
 """No-op jobs through a cluster of four threads, beside the standard library's ways."""
 
-import argparse
 import queue
 import threading
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from benchmarks.harness import figure, medians, print_table, rate
-from benchmarks.rows import Row, print_rows
+from benchmarks.cases import NO_ENGINE, Case, Plan, apart
+from benchmarks.harness import medians, rate
+from benchmarks.rows import Row
 from treadle.threads import Cluster, by_key, least_loaded
 
-THREADS = 4
+THREADS, JOBS = 4, 100_000
 
 
 def nothing(job):
@@ -57,15 +58,14 @@ OURS = {
 }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", type=int, default=100_000)
-    jobs = parser.parse_args().jobs
-    rates = medians({name: partial(rate, jobs, partial(run, jobs)) for name, run in (OURS | PEERS).items()})
-    print_table(["", "jobs/s"], ([name, figure(value)] for name, value in rates.items()))
-    best = max(PEERS, key=rates.get)
-    print_rows([Row("Cluster of 4, no-op jobs/s", rates["Cluster"], best, rates[best], 2)])
+def no_op_jobs(plan: Plan) -> Iterator[Row]:
+    trials = {name: partial(rate, JOBS, partial(run, JOBS)) for name, run in (OURS | PEERS).items()}
+    rates = medians(trials, plan.rounds)
+    best, peers = max(PEERS, key=rates.get), {name: rates[name] for name in PEERS}
+    for name in OURS:
+        yield Row(
+            f"{name}, jobs/s", rates[name], best, rates[best], 2 if name == "Cluster" else None, peers=peers
+        )
 
 
-if __name__ == "__main__":
-    main()
+CASES = apart(Case("cluster", no_op_jobs, NO_ENGINE))

@@ -1,13 +1,14 @@
-"""How late delayed and scheduled jobs start: python -m benchmarks.schedules"""
+"""How late delayed and scheduled jobs start, on an idle worker."""
 
 import statistics
-import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 
 import treadle
-from benchmarks.harness import print_table, redis_server
-from benchmarks.rows import Row, print_rows
+from benchmarks.cases import Case, Plan, apart
+from benchmarks.harness import empty_store
+from benchmarks.rows import Row
 
 SECONDS = 6
 TARGET_MS = 20
@@ -35,22 +36,11 @@ def lateness(url: str) -> dict[str, list[float]]:
     return late
 
 
-def main() -> None:
-    with tempfile.TemporaryDirectory() as folder, redis_server() as redis_url:
-        urls = {"SQLite": f"sqlite:///{folder}/treadle.db", "Redis": redis_url}
-        found = {
-            f"{engine}, {kind}": ms
-            for engine, url in urls.items()
-            for kind, ms in sorted(lateness(url).items())
-        }
-    print_table(
-        ["ms late", "jobs", "least", "most"],
-        ([name, str(len(ms)), f"{min(ms):.2f}", f"{max(ms):.2f}"] for name, ms in found.items()),
-    )
-    print_rows(
-        Row.limit(f"{name}: median ms late", statistics.median(ms), TARGET_MS) for name, ms in found.items()
-    )
+def late(plan: Plan) -> Iterator[Row]:
+    with empty_store(plan.engine) as url:
+        found = lateness(url)
+    for kind in ("delayed", "interval", "cron"):
+        yield Row.limit(f"{kind}: median ms late", statistics.median(found[kind]), TARGET_MS)
 
 
-if __name__ == "__main__":
-    main()
+CASES = apart(Case("late", late))
