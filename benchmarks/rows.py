@@ -45,6 +45,12 @@ class Row(Struct, omit_defaults=True):
         return None if self.ours is None or not self.theirs else self.ours / self.theirs
 
     @property
+    def falls_short(self) -> bool:
+        if self.target is None or self.ratio is None:
+            return False
+        return self.ratio > self.target if self.at_most else self.ratio < self.target
+
+    @property
     def verdict(self) -> str:
         if self.failed:
             return "FAILED"
@@ -52,10 +58,9 @@ class Row(Struct, omit_defaults=True):
             return ""
         if self.ratio is None:
             return "not compared"
-        met = self.ratio <= self.target if self.at_most else self.ratio >= self.target
         if self.bound:
-            return f"{'met' if met else 'behind'}, bound by {self.bound}"
-        return "met" if met else "MISSED"
+            return f"{'behind' if self.falls_short else 'met'}, bound by {self.bound}"
+        return "MISSED" if self.falls_short else "met"
 
     def cells(self) -> list[str]:
         ratio = "-" if self.ratio is None else f"{self.ratio:,.{2 if self.ratio >= 0.1 else 3}f}x"

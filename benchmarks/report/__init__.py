@@ -1,0 +1,1 @@
+"""Publishing the saved results, as tables and a chart."""
