@@ -95,6 +95,8 @@ class RecordModel(Model):
             raise UnstorableValue(f"{self.name} cannot be rebuilt: it does not keep {min(self._unstored)!r}.")
         if self._is_container:
             raise UnstorableValue(f"{self.name} is a container too, and only its fields would arrive.")
+        if self._bare and (own := value.__dict__).keys() == self.fields:
+            return [tagger.tag_fields(own.copy(), depth)]
         content, attributes = {}, {}
         for field in self.fields:
             if (item := getattr(value, field, _ABSENT)) is not _ABSENT:

@@ -14,12 +14,10 @@ from typing import Any
 import msgspec
 
 from treadle.codec.models import Model, model_of
-from treadle.codec.tags import LEAVES
-from treadle.codec.values import SCALARS
+from treadle.codec.values import LEAF_TYPES
 from treadle.model.errors import InvalidArguments
 
 _ALSO_ACCEPTS: dict[type, tuple[type, ...]] = {float: (int,), complex: (int, float), bytes: (bytearray,)}
-_LEAF_TYPES = SCALARS | LEAVES.keys()
 
 
 class Mode(Enum):
@@ -77,7 +75,7 @@ def _from_text(value: Any, mode: Mode) -> tuple[Any, Mode]:
     return value, _PLAIN
 
 
-ANY = Shape(lambda value, mode: _from_text(value, mode)[0], _LEAF_TYPES | {list, dict})
+ANY = Shape(lambda value, mode: _from_text(value, mode)[0], LEAF_TYPES | {list, dict})
 
 
 def _mismatch(hint: Any, value: Any) -> InvalidArguments:
@@ -149,7 +147,7 @@ class Shapes:
             return _fixed_tuple(hint, shapes)
         if issubclass(cls, abc.Mapping):
             return _mapping(hint, cls, *(shapes if len(shapes) == 2 else (ANY, ANY)))
-        if issubclass(cls, abc.Iterable) and cls not in _LEAF_TYPES:
+        if issubclass(cls, abc.Iterable) and cls not in LEAF_TYPES:
             return _collection(hint, cls, shapes[0] if shapes else ANY)
         return _leaf(cls)
 
@@ -246,7 +244,7 @@ def _leaf(cls: type) -> Shape:
                 return msgspec.convert(value, cls, strict=mode is not _TEXT)
         raise _mismatch(cls, value)
 
-    return Shape(fit, frozenset(kind for kind in _LEAF_TYPES if issubclass(kind, accepted)))
+    return Shape(fit, frozenset(kind for kind in LEAF_TYPES if issubclass(kind, accepted)))
 
 
 def _literal(hint: Any, kinds: Shape) -> Shape:
@@ -287,6 +285,10 @@ def _collection(hint: Any, cls: type, item: Shape) -> Shape:
         if type(value) not in (list, tuple, set, frozenset):
             return value  # text, or something that the codec refuses
         if fits and item.types.issuperset(map(type, value)):
+            return value
+        if mode is _EXACT:
+            for index, each in enumerate(value):
+                item.conform(each, mode, index)
             return value
         items = [item.conform(each, mode, index) for index, each in enumerate(value)]
         return (concrete if concrete and not fits else type(value))(items)

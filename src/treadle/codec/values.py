@@ -7,6 +7,7 @@ from types import CoroutineType
 from typing import Any
 
 from msgspec import msgpack
+from msgspec.msgpack import Ext
 
 from treadle.codec import tags
 from treadle.codec.models import Model, UnstorableType
@@ -14,6 +15,7 @@ from treadle.model.errors import TreadleError, UnreadableValue, UnstorableValue
 from treadle.model.limits import MAX_DEPTH, MAX_VALUE_BYTES
 
 SCALARS = frozenset({type(None), bool, int, float, str, bytes})
+LEAF_TYPES = SCALARS.union(tags.LEAVES)
 _PLAIN = SCALARS | {list, dict}
 _NEVER_TAGGED = frozenset({type(None), bool, float})
 FEW = 16  # parts of a value: with no more, a loop over them beats any set-up
@@ -129,17 +131,8 @@ class _Tagger:
 
     def tag(self, value: Any, depth: int) -> Any:
         kind = type(value)
-        if kind in _NEVER_TAGGED or (kind is int and -(2**63) <= value < 2**64):
-            return value
-        if kind is str or kind is bytes:
-            self._count(len(value))
-            if kind is bytes or value.isascii() or _is_utf8(value):
-                return value
-        if kind in tags.LEAVES:
-            leaf = tags.LEAVES[kind]
-            data = pack(self.tag(leaf.to_plain(value), 2) if leaf.to_plain is str else leaf.to_plain(value))
-            self._count(len(data) if kind is not str else 0)
-            return msgpack.Ext(leaf.code, data)
+        if kind in LEAF_TYPES:
+            return self._tag_leaf(value, kind)
         if not depth:
             raise UnstorableValue(_TOO_DEEP)
         if self._done and (done := self._done.get((id(value), depth))):
@@ -147,13 +140,24 @@ class _Tagger:
             return done[0]
         size_before = self._size
         if model := self._models.get(kind):
-            parts = model.parts(value, self, depth)
-            tagged = msgpack.Ext(tags.MODEL_CODE, pack((model.name, *parts)))
+            tagged = Ext(tags.MODEL_CODE, pack([model.name, *model.parts(value, self, depth)]))
         else:
             tagged = self._tag_items(value, kind, depth - 1)
         if (size := self._size - size_before) > _WORTH_REMEMBERING:
             self._done[id(value), depth] = tagged, size, value
         return tagged
+
+    def _tag_leaf(self, value: Any, kind: type) -> Any:
+        if kind in _NEVER_TAGGED or (kind is int and -(2**63) <= value < 2**64):
+            return value
+        if kind is str or kind is bytes:
+            self._count(len(value))
+            if kind is bytes or value.isascii() or _is_utf8(value):
+                return value
+        leaf = tags.LEAVES[kind]
+        data = pack(self.tag(leaf.to_plain(value), 2) if leaf.to_plain is str else leaf.to_plain(value))
+        self._count(len(data) if kind is not str else 0)
+        return Ext(leaf.code, data)
 
     def tag_fields(self, fields: dict[str, Any], depth: int) -> dict[str, Any]:
         """As `tag`, but in place, for a dict whose keys need no tags."""
@@ -164,7 +168,9 @@ class _Tagger:
                 size += len(item)
             elif not (kind in _NEVER_TAGGED or (kind is int and -(2**63) <= item < 2**64)):
                 fields[name] = self.tag(item, depth - 1)
-        self._count(size + 1)
+        self._size += size + 1
+        if self._size > MAX_VALUE_BYTES:
+            raise UnstorableValue(_TOO_LARGE)
         return fields
 
     def without_models(self) -> "_Tagger":
@@ -180,7 +186,7 @@ class _Tagger:
         if kind is dict and all(type(key) is str and key.isascii() for key in value):
             return self.tag_fields(value.copy(), depth + 1)
         container = tags.CONTAINERS[kind]
-        return msgpack.Ext(container.code, pack([tag(item, depth) for item in container.to_plain(value)]))
+        return Ext(container.code, pack([tag(item, depth) for item in container.to_plain(value)]))
 
     def _count(self, size: int) -> None:
         self._size += size

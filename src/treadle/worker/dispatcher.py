@@ -86,7 +86,7 @@ class Dispatcher:
         self._unconfirmed: Report | None = None
         self._summoned = False
         self._more_to_claim = True
-        self._next_turn = 0.0
+        self._next_turn = self._gather_until = 0.0
 
     @property
     def spent(self) -> bool:
@@ -148,6 +148,8 @@ class Dispatcher:
             elif self._leave_by is not None:
                 release(self._engine, self._outcomes.session)
                 return True
+            elif (gathering := self._gather_until - time.monotonic()) > 0:
+                time.sleep(gathering)  # deaf to the alarm, which every job would ring
             else:
                 self._alarm.timeout = min(pause, HAND_BACK_AFTER / 4) if self.slots.ready else pause
                 self._alarm.run()
@@ -158,13 +160,10 @@ class Dispatcher:
 
     def _pause(self) -> float:
         """How long until there is a reason for a turn."""
-        if (
-            self.slots.ended
-            or self._summoned
-            or not self._in_step
-            or (self._more_to_claim and self._wanted())
-        ):
+        if not self._in_step or (self._more_to_claim and self._wanted()):
             return 0
+        if self.slots.ended or self._summoned:
+            return self._gather_until - time.monotonic() if self.claiming else 0
         due = self._next_turn
         if self.host.progress:
             due = min(due, (self.last_reply or 0) + _PROGRESS_EVERY)
@@ -191,7 +190,7 @@ class Dispatcher:
     def _take_turn(self) -> None:
         if self.last_reply is None:
             ops.run(refuse_unfinished_move(self._engine))
-        self._summoned = False
+        summoned, self._summoned = self._summoned, False
         report = self._unconfirmed = self._unconfirmed or self.holdings.report()
         was_idle = not (self.holdings.runs or self._arrived)
         turn, sent = self._next_exchange(), time.monotonic()
@@ -214,7 +213,10 @@ class Dispatcher:
         got = len(reply.claims.keys) if reply.claims else 0
         # A gate can cut a claim short.
         self._more_to_claim = got >= turn.demand.jobs or bool(got and turn.demand.gates)
+        # Work is coming faster than a job a turn, or others got there first: the next turn can serve more jobs.
+        crowded = not self._more_to_claim and (got > 1 or (summoned and was_idle and not got and not report.completed))
         self._note(reply, sent)
+        self._gather_until = self.last_reply + self._pace.gather_for if crowded else 0
         if self.claiming and self._in_step:
             self._next_turn = min(self._next_turn, time.monotonic() + self._scheduler.attend(reply))
         if (

@@ -1,16 +1,24 @@
-"""How many jobs to claim beyond the free slots: a few milliseconds of work, by what was just measured."""
+"""How a worker spaces its exchanges, by what was just measured.
 
+It claims a few milliseconds of work beyond its free slots. And where jobs trickle in faster than one an exchange,
+it lets some gather: for longer, the more the store or the machine is struggling.
+"""
+
+import math
 import time
 
 HAND_BACK_AFTER = 0.04
 _MAX_AHEAD = 2000
 _SHORTEST, _LONGEST = 0.004, 0.028
+_LEAST_GATHER, _MOST_GATHER = 0.0005, 0.01
 
 
 class Pace:
     def __init__(self, slots: int) -> None:
         self.ahead = 0
         self.slots = slots
+        self.gather_for = _LEAST_GATHER
+        self._quickest = math.inf
         self._horizon = _SHORTEST
         self._since = time.monotonic()
         self._finished = 0
@@ -19,6 +27,9 @@ class Pace:
     def exchanged(self, took: float) -> None:
         """Work is fetched half at a time, and each half should last through an exchange with time to spare."""
         self._horizon = min(max(_SHORTEST, 4 * took), _LONGEST)
+        self._quickest = min(self._quickest, took)
+        delayed = min(_LEAST_GATHER + 4 * (took - self._quickest), _MOST_GATHER)
+        self.gather_for += (delayed - self.gather_for) / 4
 
     def finished(self, count: int, run_time: float) -> None:
         """Run times alone mislead when jobs share a core, and the rate alone when long jobs end together."""

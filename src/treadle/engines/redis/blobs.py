@@ -10,7 +10,9 @@ from treadle.engines.redis.wire import Wire
 from treadle.model.limits import MAX_VALUE_BYTES
 
 INLINE_BYTES = 2048
-_UNCLAIMED_SECONDS = 300  # the script that takes a blob makes it permanent; one that is never taken expires
+_UNCLAIMED_SECONDS = (
+    b"300"  # the script that takes a blob makes it permanent; one that is never taken expires
+)
 
 
 class Blobs:
@@ -24,13 +26,13 @@ class Blobs:
         """The values with the large ones emptied, and each of those as `position from 1: (name, size)`."""
         if not values or max(map(len, values)) <= INLINE_BYTES:
             return values, None
-        inline, staged = list(values), {}
-        for index, value in enumerate(values):
+        inline, staged, batch = list(values), {}, secrets.token_hex(12)
+        for position, value in enumerate(values, 1):
             if len(value) > INLINE_BYTES:
-                name = secrets.token_hex(12)
+                name = f"{batch}{position:x}"
                 # NX, or a write that is sent again would put an expiry on a blob that a job now owns.
-                writes.append(("SET", self._prefix + name.encode(), value, "NX", "EX", _UNCLAIMED_SECONDS))
-                inline[index], staged[index + 1] = b"", (name, len(value))
+                writes.append((b"SET", self._prefix + name.encode(), value, b"NX", b"EX", _UNCLAIMED_SECONDS))
+                inline[position - 1], staged[position] = b"", (name, len(value))
         return inline, staged
 
     def read(self, names: Sequence[str]) -> Op[dict[str, bytes]]:

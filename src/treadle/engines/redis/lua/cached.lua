@@ -1,5 +1,7 @@
 -- A hash whose reads can be made in bulk, and whose writes all go out together at `flush`.
 
+local LONG = string.rep(' ', 256)
+
 local function in_pieces(command, key, words)
   for first = 1, #words, 2000 do call(command, key, unpack(words, first, math.min(first + 1999, #words))) end
 end
@@ -7,7 +9,7 @@ end
 -- A small hash is a list that every access scans. One long value, there for a moment, makes it a real table.
 local function hset_many(key, words)
   local many = #words > 32
-  if many then call('HSET', key, '', string.rep(' ', 256)) end
+  if many then call('HSET', key, '', LONG) end
   in_pieces('HSET', key, words)
   if many then call('HDEL', key, '') end
 end

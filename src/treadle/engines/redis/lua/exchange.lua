@@ -37,13 +37,23 @@ local function end_special(key, line, packed, blob)
   if changes then save(job) end
 end
 
+-- A small index is a list that each addition scans. One long member, there for a moment, makes it a real tree.
+local function before_filling(indexes)
+  if #indexes < 10 or call('EXISTS', unpack(indexes)) == #indexes then return {} end
+  for _, index in ipairs(indexes) do call('ZADD', index, '0', LONG) end
+  return indexes
+end
+
 local function complete()
   local count = (#ARGV - 1) / 2
   if count == 0 then return end
-  local keys, ranked = {unpack(ARGV, 2, count + 1)}, {}
+  local keys, ranked, indexes = {unpack(ARGV, 2, count + 1)}, {}, {}
   local claims = call('HMGET', SESSION, unpack(keys))
   local details = call('EXISTS', DETAILS) == 1 and call('HMGET', DETAILS, unpack(keys)) or {}
-  for i, group in ipairs(lines) do ranked[i] = PREFIX .. 'aged:processing:' .. group[1] end
+  for i, group in ipairs(lines) do
+    ranked[i], indexes[i] = PREFIX .. 'aged:processing:' .. group[1], PREFIX .. 'completed:' .. group[1]
+  end
+  local padded = before_filling(indexes)
   local flat, results, accepted, position = call('EXISTS', unpack(ranked)) == 0, {unpack(ARGV, 2)}, 0, 0
   free_quotas(turn.session, keys)
   for _, group in ipairs(lines) do
@@ -59,6 +69,7 @@ local function complete()
     position = position + group[2]
     if accepted > before then move(line, {unpack(keys, before + 1, accepted)}, 'processing', 'completed', false, flat) end
   end
+  for _, index in ipairs(padded) do call('ZREM', index, LONG) end
   if accepted == 0 then return end
   if accepted < count then keys = {unpack(keys, 1, accepted)} end
   call('HDEL', SESSION, unpack(keys))

@@ -8,9 +8,9 @@
 --#include index
 
 local lines, scores, blobs = unpack(cmsgpack.unpack(ARGV[3]), 1, 3)
-for _, blob in pairs(blobs or {}) do
-  if call('EXISTS', PREFIX .. 'blob:' .. blob[1]) == 0 then return redis.error_reply('OOM evicted') end
-end
+local blob_keys = {}
+for _, blob in pairs(blobs or {}) do blob_keys[#blob_keys + 1] = PREFIX .. 'blob:' .. blob[1] end
+if blobs and call('EXISTS', unpack(blob_keys)) < #blob_keys then return redis.error_reply('OOM evicted') end
 
 local first, count, by_line = math.max(now, last_key + 1), #ARGV - 3, {}
 for i = 1, count do
@@ -23,9 +23,13 @@ for i = 1, count do
 end
 call('HSET', BODIES, unpack(scratch, 1, 2 * count))
 for line, jobs in pairs(by_line) do enter('pending', line, jobs.keys, jobs.ranked and jobs.scores, true) end
-for position, blob in pairs(blobs or {}) do
-  call('PERSIST', PREFIX .. 'blob:' .. blob[1])
-  call('HSET', PREFIX .. 'details', int(first + position - 1), pack({body_blob = blob[1], body_bytes = blob[2]}))
+if blobs then
+  local details = {}
+  for position, blob in pairs(blobs) do
+    details[#details + 1], details[#details + 2] = int(first + position - 1), pack({body_blob = blob[1], body_bytes = blob[2]})
+  end
+  call('HSET', PREFIX .. 'details', unpack(details))
+  for _, key in ipairs(blob_keys) do call('PERSIST', key) end
 end
 for i, line in ipairs(heard and lines or {}) do tell_of_jobs('enqueued', line, first + i - 1, count / #lines) end
 call('HSET', META, 'last', int(first + count - 1), 'format', '1')

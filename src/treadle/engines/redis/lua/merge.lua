@@ -7,16 +7,21 @@ local function precedes(a, b)
   return a.score < b.score or (a.score == b.score and a.order < b.order)
 end
 
--- Puts `source` in place of the heap's first. With `precedes` called, this would take twice as long.
-local function sift_down(heap, source)
-  local at, child, size, score, order = 1, 2, #heap, source.score, source.order
+-- Puts `source` in place of the heap's first. It mostly belongs near the bottom, so the search starts from there.
+local function replace_first(heap, source)
+  local at, child, size = 1, 2, #heap
   while child <= size do
     local least, other = heap[child], heap[child + 1]
-    if other and (other.score == least.score and other.order < least.order or other.score < least.score) then
-      least, child = other, child + 1
+    if other then
+      local score, other_score = least.score, other.score
+      if other_score == score and other.order < least.order or other_score < score then least, child = other, child + 1 end
     end
-    if score == least.score and order < least.order or score < least.score then break end
     heap[at], at, child = least, child, 2 * child
+  end
+  while at > 1 do
+    local parent = (at - at % 2) / 2
+    if not precedes(source, heap[parent]) then break end
+    heap[at], at = heap[parent], parent
   end
   heap[at] = source
 end
@@ -59,11 +64,11 @@ local function in_order(sources, reversed, stride, page, visit)
     if not source.peek then source.rank = source.rank + source.step end
     if not visit(source, source.step) then return true end
     if not look(source) then source = table.remove(heap) end
-    if heap[1] then sift_down(heap, source) end
+    if heap[1] then replace_first(heap, source) end
   end
   return false
 end
 
 local function page_size(sources, count)
-  return math.ceil(1.25 * count / math.max(#sources, 1)) + 1
+  return math.ceil(1.25 * count / math.max(#sources, 1)) + 2
 end
