@@ -8,7 +8,6 @@ import functools
 import threading
 import time
 from collections.abc import Callable, Coroutine, Generator
-from contextlib import suppress
 from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar
 
 T = TypeVar("T")
@@ -110,10 +109,12 @@ class Alarm:
 
     def ring(self) -> None:
         if self._silent.locked():
-            with suppress(RuntimeError):  # rung twice at once, or the waiter's loop has closed
+            try:
                 self._silent.release()
                 if wake := self._wake_loop:
                     wake()
+            except RuntimeError:  # rung twice at once, or the waiter's loop has closed
+                pass
 
     def run(self) -> bool:
         return self._silent.acquire(timeout=max(self.timeout, 0))

@@ -50,6 +50,8 @@ class Signals:
 
     def wanted(self) -> bool:
         """The listener asks before each wait, and must return once the answer is no."""
+        if self._callbacks and self._thread:
+            return True
         with self._lock:
             if not self._callbacks and time.monotonic() > self._last_left + _LINGER:
                 self._thread = None

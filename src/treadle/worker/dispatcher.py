@@ -214,7 +214,9 @@ class Dispatcher:
         # A gate can cut a claim short.
         self._more_to_claim = got >= turn.demand.jobs or bool(got and turn.demand.gates)
         # Work is coming faster than a job a turn, or others got there first: the next turn can serve more jobs.
-        crowded = not self._more_to_claim and (got > 1 or (summoned and was_idle and not got and not report.completed))
+        crowded = not self._more_to_claim and (
+            got > 1 or (summoned and was_idle and not got and not report.completed)
+        )
         self._note(reply, sent)
         self._gather_until = self.last_reply + self._pace.gather_for if crowded else 0
         if self.claiming and self._in_step:

@@ -94,7 +94,7 @@ class Holdings:
 
     def report(self) -> Report:
         """What has ended, up to one batch, and the latest progress."""
-        completed = defaultdict[str, Completions](Completions)
+        completed: dict[str, Completions] = defaultdict(Completions)
         report, ended, runs = Report(completed), self._slots.ended, self.runs
         room, size, run_time = MAX_BATCH_JOBS, 0, 0.0
         self.reported = reported = []

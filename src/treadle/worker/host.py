@@ -31,6 +31,8 @@ class Host:
             self._wake()
 
     def take_progress(self) -> dict[int, str]:
+        if not self.progress:
+            return {}
         jobs = [self.progress.pop(key) for key in list(self.progress)]
         return {job.key: msgspec.json.encode(job.last_progress).decode() for job in jobs}
 

@@ -10,7 +10,8 @@ from redis import RedisError
 
 from treadle.engines.ops import Op
 from treadle.engines.redis import scripts
-from treadle.engines.redis.node import Command, Node, NotSent, pack
+from treadle.engines.redis.link import NotSent
+from treadle.engines.redis.node import Command, Node, pack
 from treadle.engines.redis.wire import Send, Wire
 
 MAX_STRIDE = 5000  # a few milliseconds of the server's time

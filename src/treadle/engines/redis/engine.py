@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import chain, count
+from itertools import count
 from typing import Any, TypeAlias
 
 from msgspec import msgpack, structs
@@ -227,14 +227,21 @@ class RedisEngine:
         return self._script("pause", queue, int(paused), writes=True)
 
     def exchange(self, turn: Exchange, report: Report, meanwhile: Meanwhile = None) -> Op[Reply]:
-        groups = report.completed.values()
-        results = list(chain.from_iterable(done.results for done in groups))
-        size = sum(map(len, results)) + sum(done.body_bytes for done in groups)
-        lines = [(line, len(done.keys)) for line, done in report.completed.items()]
-        results, blobs = yield from self._store_results(results)
+        done: list[int] = []
+        results: list[bytes] = []
+        lines, size = [], 0
+        for line, group in report.completed.items():
+            done += group.keys
+            results += group.results
+            lines.append((line, len(group.keys)))
+            size += group.body_bytes
+        size, blobs = size + sum(map(len, results)), None
+        if size > INLINE_BYTES:
+            results, blobs = yield from self._store_results(results)
         header = _pack((turn, report.settled, report.progress, lines, size, blobs))
-        words = (*chain.from_iterable(done.keys for done in groups), *results)
-        answer = yield from self._script("exchange", header, *words, resend=False, meanwhile=meanwhile)
+        answer = yield from self._script(
+            "exchange", header, *done, *results, resend=False, meanwhile=meanwhile
+        )
         now, stale, more, throttled, due, tick, revoked, expired, keys, stored, detailed, heard = answer
         reply = Reply(now, bool(stale), bool(more), bool(throttled), due, tick, revoked, heard=bool(heard))
         reply.expired = list(map(bytes.decode, expired))
@@ -258,8 +265,11 @@ class RedisEngine:
     def _claims(self, keys: list[int], stored: list[bytes], detailed: list[bytes]) -> Op[Claims]:
         lines, _, bodies = zip(*[body.partition(b"\n") for body in stored], strict=True)
         names = {line: line.decode() for line in set(lines)}
+        claims = Claims(keys, list(map(names.__getitem__, lines)), list(bodies))
+        if not detailed:
+            return claims
         details = dict(zip(map(int, detailed[::2]), map(_unpack_details, detailed[1::2]), strict=True))
-        claims = Claims(keys, list(map(names.__getitem__, lines)), list(bodies), dict(details))
+        claims.details |= details
         if large := {key: each.body_blob for key, each in details.items() if each.body_blob}:
             blobs = yield from self._blobs.read(list(large.values()))
             claims.bodies = [

@@ -1,8 +1,6 @@
 """Connections to one Redis server. redis-py connects and logs in; its pools and retries are not used."""
 
 import asyncio
-import math
-import socket
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
@@ -10,37 +8,18 @@ from typing import Any, TypeAlias
 
 import hiredis
 import redis
-from msgspec import Struct
-from redis.connection import DefaultParser
 from redis.exceptions import ResponseError
 
 from treadle.engines.forks import reset_in_child
 from treadle.engines.ops import Meanwhile
+from treadle.engines.redis.link import BROKEN, Connection, Link, NotSent
 
-Connection: TypeAlias = Any  # redis-py's connections are mostly untyped
 Command: TypeAlias = tuple[str | bytes | int | float | memoryview, ...]
 
 pack: Callable[[Command], bytes] = hiredis.pack_command  # type: ignore[assignment]
 _FRESH_FOR = 0.5
-_READ_BYTES = 2**17
 _MAX_ASYNC_CONNECTIONS = 16
 _SLOWEST_BYTES_PER_SECOND = 2**20
-# What broke one connection has probably broken the idle ones, and trying each would use up a call's time.
-_BROKEN = (redis.RedisError, OSError)
-
-
-class NotSent(Exception):
-    """Connecting failed, so the server has seen nothing. The cause says why."""
-
-
-class _Link(Struct):
-    """A blocking connection. Going straight to its socket saves a tenth of a round trip."""
-
-    connection: Connection
-    socket: socket.socket
-    reader: hiredis.Reader
-    buffer: bytearray
-    fresh_until: float = math.inf
 
 
 class Node:
@@ -52,13 +31,13 @@ class Node:
         connect_async: Callable[[], Connection] | None,
         timeout: float,
     ) -> None:
-        self.new_connection = connect
+        self._connect = connect
         self._connect_async = connect_async
         self._timeout = timeout
         reset_in_child(self, Node._reset)
 
     def _reset(self) -> None:
-        self._idle: list[_Link] = []
+        self._idle: list[Link] = []
         self._loops: dict[asyncio.AbstractEventLoop, _LoopConnections] = {}
 
     def send(self, request: bytes, replies: int, meanwhile: Meanwhile = None) -> list[Any]:
@@ -66,46 +45,28 @@ class Node:
         try:
             link = self._idle.pop()
         except IndexError:
-            link = self._connect()
-        if time.monotonic() > link.fresh_until:
-            link = self._sound(link)
+            link = self.new_link()
+        # Finding out now that the server has hung up saves a write from an unknown outcome.
+        if time.monotonic() > link.fresh_until and not link.is_sound():
+            link.close()
+            self.close()
+            link = self.new_link()
         try:
             link.socket.sendall(request)
             if meanwhile:
                 meanwhile()
-            answers: list[Any] = []
-            while len(answers) < replies:
-                if not (size := link.socket.recv_into(link.buffer)):
-                    raise redis.ConnectionError("Connection closed by server")
-                link.reader.feed(link.buffer, 0, size)  # type: ignore[arg-type]
-                while len(answers) < replies and (answer := link.reader.gets()) is not False:
-                    answers.append(answer)
+            answers = [link.read()] if replies == 1 else [link.read() for _ in range(replies)]
         except BaseException as error:
-            link.connection.disconnect()  # or its reply would go to the next caller
-            if isinstance(error, _BROKEN):
-                self.close()
+            link.close()  # or its reply would go to the next caller
+            if isinstance(error, BROKEN):
+                self.close()  # what broke it has probably broken the others, and trying each takes time
             raise
         link.fresh_until = time.monotonic() + _FRESH_FOR
         self._idle.append(link)
         return answers
 
-    def _connect(self) -> _Link:
-        connection = self.new_connection()
-        try:
-            connection.connect()
-        except _BROKEN as error:
-            raise NotSent from error
-        reader = hiredis.Reader(redis.InvalidResponse, DefaultParser.parse_error)
-        return _Link(connection, connection._sock, reader, bytearray(_READ_BYTES))
-
-    def _sound(self, link: _Link) -> _Link:
-        """Finding out now that the server has hung up saves a write from an unknown outcome."""
-        with suppress(*_BROKEN):
-            if not link.connection.can_read():
-                return link
-        link.connection.disconnect()
-        self.close()
-        return self._connect()
+    def new_link(self) -> Link:
+        return Link(self._connect())
 
     async def asend(self, request: bytes, replies: int, size: int) -> list[Any]:
         loop = asyncio.get_running_loop()
@@ -129,7 +90,7 @@ class Node:
             timed_out = pool.deadlines.end(caller)
             pool.permits.release()
             await connection.disconnect(nowait=True)
-            if timed_out or isinstance(error, _BROKEN):
+            if timed_out or isinstance(error, BROKEN):
                 await pool.close()
             if timed_out:
                 raise TimeoutError from None
@@ -142,7 +103,7 @@ class Node:
     def close(self) -> None:
         with suppress(IndexError):
             while True:  # one at a time, since other threads take from the same list
-                self._idle.pop().connection.disconnect()
+                self._idle.pop().close()
 
 
 class _Deadlines:

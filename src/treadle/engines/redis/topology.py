@@ -11,7 +11,8 @@ import redis
 import redis.asyncio
 from redis.crc import key_slot
 
-from treadle.engines.redis.node import Node, NotSent, pack
+from treadle.engines.redis.link import NotSent
+from treadle.engines.redis.node import Node, pack
 from treadle.engines.urls import options_of, redact, timeout_of
 from treadle.model import limits
 from treadle.model.errors import InvalidOption

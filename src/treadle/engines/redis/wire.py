@@ -9,7 +9,8 @@ from redis import exceptions
 
 from treadle.engines.ops import Blocking, Meanwhile, Op, Sleep
 from treadle.engines.records import ConditionFailed
-from treadle.engines.redis.node import Command, Node, NotSent, pack
+from treadle.engines.redis.link import NotSent
+from treadle.engines.redis.node import Command, Node, pack
 from treadle.engines.redis.scripts import Script
 from treadle.engines.redis.topology import Topology
 from treadle.model.errors import (
