@@ -283,6 +283,7 @@ class Exchange(Struct, omit_defaults=True):
     holding: list[int] | None = None
     profile: str | None = None
     keep_after: int | None = None
+    tidy: bool = True  # whether it must prune, and name expired sessions
 
 
 class Claims(Struct):

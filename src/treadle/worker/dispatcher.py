@@ -33,6 +33,7 @@ from treadle.worker.slots import Slots
 log = logging.getLogger("treadle")
 
 _PROGRESS_EVERY = 0.05
+_TIDY_AFTER, _TIDY_EVERY = 100, 0.05  # jobs or seconds: pruning one job costs nearly as much as pruning ten
 _RETRY_AFTER = 0.1
 _BURST_POLL = 0.05
 _MANY = (
@@ -86,7 +87,8 @@ class Dispatcher:
         self._unconfirmed: Report | None = None
         self._summoned = False
         self._more_to_claim = True
-        self._next_turn = self._gather_until = 0.0
+        self._next_turn = self._gather_until = self._tidy_at = 0.0
+        self._untidied = 0
 
     @property
     def spent(self) -> bool:
@@ -193,6 +195,7 @@ class Dispatcher:
         summoned, self._summoned = self._summoned, False
         report = self._unconfirmed = self._unconfirmed or self.holdings.report()
         was_idle = not (self.holdings.runs or self._arrived)
+        self._untidied += len(self.holdings.reported)
         turn, sent = self._next_exchange(), time.monotonic()
         reply = ops.run(self._engine.exchange(turn, report, self._admit))
         self._unconfirmed, self._in_step, self.last_reply = None, not reply.stale, time.monotonic()
@@ -217,6 +220,8 @@ class Dispatcher:
         crowded = not self._more_to_claim and (
             got > 1 or (summoned and was_idle and not got and not report.completed)
         )
+        if turn.tidy:
+            self._untidied, self._tidy_at = 0, 0 if reply.more else self.last_reply + _TIDY_EVERY
         self._note(reply, sent)
         self._gather_until = self.last_reply + self._pace.gather_for if crowded else 0
         if self.claiming and self._in_step:
@@ -248,6 +253,7 @@ class Dispatcher:
             self._outcomes.session, self._number, round(settings.lease * MICRO), demand, *self._keep
         )
         turn.keep_after = self._registry.keep_after
+        turn.tidy = self.burst or self._untidied >= _TIDY_AFTER or time.monotonic() >= self._tidy_at
         # A failover or a restart from a snapshot can undo exchanges with no error, so compare now and then.
         if not self._in_step or time.monotonic() > self._compare_at:
             self._admit()

@@ -11,7 +11,7 @@ from treadle.engines.sqlite import scripts
 from treadle.engines.sqlite.database import Database, read
 from treadle.model.errors import StoreError
 
-_QUICK, _SLOW = 0.001, 0.04
+_QUICKEST, _QUICK, _SLOW = 0.0001, 0.001, 0.04  # one event is often followed at once by another
 _QUICK_FOR = 0.5
 _IN_MEMORY = 0.25  # where every write is this process's own
 
@@ -39,6 +39,6 @@ class Watcher:
             rest = 10 * (time.thread_time() - started)  # with thousands of waiters, a poll is real work
             if rest > _QUICK:
                 time.sleep(rest)
-            poll = min(_QUICK * max(1, quiet / _QUICK_FOR) ** 3, _SLOW)
+            poll = min(_QUICK * max(1, quiet / _QUICK_FOR) ** 3, _SLOW, max(quiet / 2, _QUICKEST))
             self._alarm.timeout = poll if self._database.path else _IN_MEMORY
             self._alarm.run()

@@ -1,7 +1,5 @@
 -- A hash whose reads can be made in bulk, and whose writes all go out together at `flush`.
 
-local LONG = string.rep(' ', 256)
-
 local function in_pieces(command, key, words)
   for first = 1, #words, 2000 do call(command, key, unpack(words, first, math.min(first + 1999, #words))) end
 end

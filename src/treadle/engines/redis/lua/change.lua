@@ -5,6 +5,7 @@
 --#include keys
 --#include once
 --#include index
+--#include jobs
 --#include lifecycle
 
 local action, states, note, jobs, seen = ARGV[3], ARGV[4], ARGV[5], {}, {}

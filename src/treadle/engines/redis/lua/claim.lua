@@ -21,34 +21,6 @@ local function queues_in_turn(demand)
   return queues
 end
 
--- Takes away the turns of the lanes that were served, and gives new ones to those that were offered again.
-local function close_page(source)
-  if source.served > 0 then call('ZREM', source.index, unpack(source.turns, 1, source.served)) end
-  source.turns, source.served = {}, 0
-  make_offers()
-end
-
--- A page has lanes of one priority, so a lane that is served and offered again comes after all of it.
-local function next_page(source)
-  close_page(source)
-  local score, quota = call('ZRANGE', source.index, '0', '0', 'WITHSCORES')[2], source.gate.lane_limit
-  if not score then return false end
-  source.score, source.quotas = tonumber(score), {}
-  source.turns = call('ZRANGE', source.index, score, score, 'BYSCORE', 'LIMIT', '0', int(source.page_size))
-  for i, turn in ipairs(quota and source.turns or {}) do source.quotas[i] = quota.name .. '\t' .. string.sub(turn, 17) end
-  preload(running, source.quotas)
-  preload(parked, source.quotas)
-  return true
-end
-
-local function peek_at_lanes(source)
-  if source.served == #source.turns and not next_page(source) then return false end
-  local turn = source.turns[source.served + 1]
-  source.order, source.lane = tonumber(string.sub(turn, 1, 16)), string.sub(turn, 17)
-  source.quota = source.quotas[source.served + 1]
-  return true
-end
-
 -- A line gives up to two sources: its jobs with no lane, and its lanes. `first` is its score among the ready.
 local function add_sources(sources, line, gate, first)
   local pending, turns = PREFIX .. 'pending:' .. line, first == '0' and PREFIX .. 'turns:' .. line
@@ -56,8 +28,8 @@ local function add_sources(sources, line, gate, first)
   local has_lanes = turns and call('EXISTS', turns) == 1
   if size == 0 and not has_lanes then
     sources.empty[#sources.empty + 1] = line
-  elseif not (gate.limit and used_up(gate.limit, gate.limit.name, line, '')) then
-    if size > 0 and (not gate.batch or batch_is_due(gate, line, size)) then
+  elseif not (gate.limit and unusual().used_up(gate.limit, gate.limit.name, line, '')) then
+    if size > 0 and (not gate.batch or unusual().batch_is_due(gate, line, size)) then
       local flat = not turns or not has_lanes and call('EXISTS', PREFIX .. 'aged:pending:' .. line) == 0
       sources[#sources + 1] = {
         index = pending, line = line, gate = gate, keys = {}, flat = flat, unplaced = turns, rank = 0, stop = size,
@@ -65,7 +37,9 @@ local function add_sources(sources, line, gate, first)
       }
     end
     if has_lanes then
-      sources[#sources + 1] = {index = turns, line = line, gate = gate, keys = {}, peek = peek_at_lanes, turns = {}, served = 0}
+      sources[#sources + 1] = {
+        index = turns, line = line, gate = gate, keys = {}, peek = unusual().peek_at_lanes, turns = {}, served = 0,
+      }
     end
   end
 end
@@ -121,7 +95,7 @@ local function choose(claim, sources, horizon, demand)
     elseif source.gate.unhurried and count >= demand.slots then
       return false
     else
-      local key, holds = admit(source)
+      local key, holds = unusual().admit(source)
       if not key then
         claim.refusals = claim.refusals + 1
         return claim.refusals < MAX_REFUSALS
@@ -142,7 +116,7 @@ end
 local function close_sources(queue, sources, horizon)
   local lines, firsts = {}, {}
   for _, source in ipairs(sources) do
-    if source.peek then close_page(source) end
+    if source.peek then unusual().close_page(source) end
     local state, first = source.peek and 'laned' or 'pending', not source.peek and source.gate == NO_GATE
     if source.keys[1] then move(source.line, source.keys, state, 'processing', first, source.flat) end
   end
@@ -173,7 +147,7 @@ local function read_claimed(name, keys, lines)
   end
   for i, details in ipairs(call('EXISTS', DETAILS) == 1 and call('HMGET', DETAILS, unpack(keys)) or {}) do
     if bytes > MAX_CLAIM_BYTES then
-      give_back(name, {unpack(keys, i)}, '')
+      unusual().give_back(name, {unpack(keys, i)}, '')
       outlook.more = true
       return {unpack(keys, 1, i - 1)}, {unpack(bodies, 1, i - 1)}, detailed
     elseif details then
@@ -186,7 +160,7 @@ end
 
 local function claim_jobs(name, demand)
   local claim, known = {keys = {}, lines = {}, holds = {}, refusals = 0}, set_of(demand.tasks)
-  make_offers()
+  if loaded then loaded.make_offers() end
   for _, queue in ipairs(queues_in_turn(demand)) do
     local go_on, again = true, call('SISMEMBER', PREFIX .. 'paused', queue) == 0
     while go_on and again do
@@ -196,17 +170,11 @@ local function claim_jobs(name, demand)
     end
     if not go_on then break end
   end
-  outlook.more = claim.refusals >= MAX_REFUSALS
+  if claim.refusals >= MAX_REFUSALS then outlook.more = true end
   local keys, since = claim.keys, int(now)
   if #keys == 0 then return {}, {}, {} end
   for i = 1, #keys do scratch[2 * i - 1], scratch[2 * i] = keys[i], since end
   call('HSET', session_key(name), unpack(scratch, 1, 2 * #keys))
-  if claim.holds[1] then
-    -- A job that was revoked and is claimed again before its old run has ended must not leak that run's holds.
-    local again = {}
-    for i = 1, #claim.holds, 2 do again[#again + 1] = claim.holds[i] end
-    free_quotas(name, again)
-    hset_many(PREFIX .. 'holds:' .. name, claim.holds)
-  end
+  if claim.holds[1] then unusual().keep_holds(name, claim.holds) end
   return read_claimed(name, keys, claim.lines)
 end

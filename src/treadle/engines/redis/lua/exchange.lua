@@ -5,14 +5,7 @@
 -- Reply: the fields of a `Reply` in order, with the three lists of `read_claimed` for its claims.
 --#include keys
 --#include index
---#scope
---#include lifecycle
---#scope
---#include sessions
---#include merge
---#include gates
---#include claim
---#include upkeep
+--#include jobs
 
 local turn, settled, progress, lines, bytes, blobs = unpack(cmsgpack.unpack(ARGV[1]), 1, 6)
 local SESSION = session_key(turn.session)
@@ -22,20 +15,26 @@ if number and tonumber(number) >= turn.number then return redis.error_reply('ERR
 call('HSET', SESSION, 'number', int(turn.number))
 call('ZADD', SESSIONS, int(now + turn.lease), turn.session)
 
-local ONLY_A_LANE = string.sub(pack({lane = ''}), 1, -2)
+local outlook, loaded = {}, nil -- `outlook` collects when to come again
 
-local function end_special(key, line, packed, blob)
-  if not blob and string.sub(packed, 1, #ONLY_A_LANE) == ONLY_A_LANE then return end -- it has nothing to let go of
-  local details = packed and cmsgpack.unpack(packed) or {}
-  local job = {key = key, line = line, state = 'processing', details = details}
-  local changes = blob or details.watched or details.heads or details.steps
-  let_go(job, 'completed')
-  if blob then
-    call('PERSIST', PREFIX .. 'blob:' .. blob[1])
-    details.result_blob, details.result_bytes = blob[1], blob[2]
-  end
-  if changes then save(job) end
+local function try_again_at(time)
+  outlook.throttled, outlook.time = true, math.min(time, outlook.time or time)
 end
+
+local function first_time(timers)
+  return tonumber(call('ZRANGE', timers, '0', '0', 'WITHSCORES')[2])
+end
+
+-- Defining functions is a third of a small exchange's cost, so most are defined only if one of them is needed.
+local function unusual()
+  loaded = loaded or (function()
+--#include unusual
+  end)()
+  return loaded
+end
+
+--#include merge
+--#include claim
 
 -- A small index is a list that each addition scans. One long member, there for a moment, makes it a real tree.
 local function before_filling(indexes)
@@ -55,7 +54,7 @@ local function complete()
   end
   local padded = before_filling(indexes)
   local flat, results, accepted, position = call('EXISTS', unpack(ranked)) == 0, {unpack(ARGV, 2)}, 0, 0
-  free_quotas(turn.session, keys)
+  if call('EXISTS', PREFIX .. 'holds:' .. turn.session) == 1 then unusual().free_quotas(turn.session, keys) end
   for _, group in ipairs(lines) do
     local line, before = group[1], accepted
     for i = position + 1, position + group[2] do
@@ -63,7 +62,7 @@ local function complete()
         local key = keys[i]
         accepted = accepted + 1
         keys[accepted], results[2 * accepted - 1], results[2 * accepted] = key, key, ARGV[1 + count + i]
-        if details[i] or blobs and blobs[i] then end_special(key, line, details[i], blobs and blobs[i]) end
+        if details[i] or blobs and blobs[i] then unusual().end_special(key, line, details[i], blobs and blobs[i]) end
       end
     end
     position = position + group[2]
@@ -74,82 +73,31 @@ local function complete()
   if accepted < count then keys = {unpack(keys, 1, accepted)} end
   call('HDEL', SESSION, unpack(keys))
   call('HSET', RESULTS, unpack(results, 1, 2 * accepted))
-  retain(keys, accepted == count and bytes or weigh(load(keys)))
+  retain(keys, accepted == count and bytes or unusual().weigh(load(keys)))
 end
 
--- Retries of jobs that nothing else depends on are moved together.
-local function settle()
-  if not settled[1] then return end
-  local keys, by_key, retries, saved = {}, {}, {}, {}
-  for i, settlement in ipairs(settled) do
-    keys[i] = int(settlement.key)
-    by_key[keys[i]] = settlement
-  end
-  local dues, timed, soonest = {}, {}, math.huge
-  for _, job in ipairs(take_back(turn.session, keys)) do
-    local details, state, delay = job.details, by_key[job.key].state, by_key[job.key].delay
-    details.history = by_key[job.key].history or details.history
-    if state == 'scheduled' then details.due = now + (delay or 0) end
-    if ENDED[state] or details.lane or details.unique or details.expires or details.revived then
-      transition(job, state)
-    else
-      local alike = retries[state .. job.line] or {state = state, line = job.line}
-      retries[state .. job.line], alike[#alike + 1] = alike, job.key
-      if next(details) then saved[#saved + 1], saved[#saved + 2] = job.key, pack(details) end
-      if state == 'scheduled' then
-        timed[#timed + 1], dues[#timed + 1], soonest = job.key, int(details.due), math.min(soonest, details.due)
-      end
-    end
-  end
-  for _, alike in pairs(retries) do move(alike.line, alike, 'processing', alike.state) end
-  if saved[1] then call('HSET', DETAILS, unpack(saved)) end
-  if timed[1] then set_timers(timed, soonest, dues) end
-end
-
-local function resync(holding)
-  local known, revoked, unknown = {}, {}, {}
-  for _, key in ipairs(holding) do
-    known[int(key)] = true
-    if call('HEXISTS', SESSION, int(key)) == 0 then revoked[#revoked + 1] = key end
-  end
-  for _, key in ipairs(held_by(turn.session)) do
-    if not known[key] and #unknown < MAX_GIVEN_BACK then unknown[#unknown + 1] = key end
-  end
-  give_back(turn.session, unknown, '')
-  -- A profile is over 64 bytes long, which also keeps the hash out of its slow, compact encoding.
-  call('HSET', SESSION, 'profile', turn.profile)
-  synced = #unknown < MAX_GIVEN_BACK and call('HSET', SESSION, 'synced', '1')
-  if not synced then call('HDEL', SESSION, 'synced') end
-  return revoked
-end
-
-for key, text in pairs(progress) do
-  local job = call('HEXISTS', SESSION, int(key)) == 1 and load({int(key)})[1]
-  if job then
-    job.details.progress = text
-    save(job)
-  end
-end
+if next(progress) then unusual().note_progress() end
 complete()
-settle()
+if settled[1] then unusual().settle() end
+local revoked = turn.holding and unusual().resync(turn.holding) or {}
 
-local revoked = turn.holding and resync(turn.holding) or {}
-fire_timers(turn)
-local more = prune(turn)
-more = follow_up() or more
+local timed = call('EXISTS', TIMERS, LANE_TIMERS, PREFIX .. 'ticks') > 0
+local timer, lane_timer = timed and first_time(TIMERS), timed and first_time(LANE_TIMERS)
+if math.min(timer or math.huge, lane_timer or math.huge) <= now then unusual().fire_timers(turn) end
+if turn.tidy ~= false and unusual().prune(turn) then outlook.more = true end
+if (loaded or call('EXISTS', CHORES) == 1) and unusual().follow_up() then outlook.more = true end
+
 local keys, bodies, detailed = {}, {}, {}
 if synced and turn.demand.jobs > 0 then keys, bodies, detailed = claim_jobs(turn.session, turn.demand) end
-wrap_up()
-
-local next_tick, next_timer = false, false
-if call('EXISTS', LANE_TIMERS, TIMERS, PREFIX .. 'ticks') > 0 then
-  local lane_time = first_time(LANE_TIMERS)
-  if lane_time then try_again_at(lane_time) end
-  next_tick, next_timer = first_time(PREFIX .. 'ticks') or false, first_time(TIMERS)
+if loaded then
+  loaded.wrap_up()
+  timer, lane_timer = first_time(TIMERS), first_time(LANE_TIMERS)
 end
-local next_due = math.min(next_timer or math.huge, outlook.time or math.huge)
+
+if lane_timer then try_again_at(lane_timer) end
+local next_due = math.min(timer or math.huge, outlook.time or math.huge)
+local expired = turn.tidy == false and {} or call('ZRANGE', SESSIONS, '-inf', '(' .. int(now), 'BYSCORE', 'LIMIT', '0', '100')
 return {
-  now, not synced, more or outlook.more or false, outlook.throttled or false, next_due < math.huge and next_due,
-  next_tick, revoked, call('ZRANGE', SESSIONS, '-inf', '(' .. int(now), 'BYSCORE', 'LIMIT', '0', '100'),
-  keys, bodies, detailed, heard,
+  now, not synced, outlook.more or false, outlook.throttled or false, next_due < math.huge and next_due,
+  timed and first_time(PREFIX .. 'ticks') or false, revoked, expired, keys, bodies, detailed, heard,
 }

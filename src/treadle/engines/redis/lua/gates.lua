@@ -1,11 +1,6 @@
--- Whether a limited, laned or batched job may start. `outlook` collects when to try again.
+-- Whether a limited, laned or batched job may start.
 
-local outlook = {}
 local BATCH_POLL = 50000 -- nothing announces that a batch has filled up
-
-local function try_again_at(time)
-  outlook.throttled, outlook.time = true, math.min(time, outlook.time or time)
-end
 
 -- Whether the quota is used up. If it is, whatever asked is set to be woken.
 local function used_up(quota, name, line, lane)
@@ -87,4 +82,40 @@ local function admit(source)
   if not key then return end
   if quota and quota.running == 1 then park(name, line, lane or '') elseif lane then offer(line, lane) end
   return key, (quota and spend(quota, name) or '') .. (limit and spend(limit, limit.name) or '')
+end
+
+-- Takes away the turns of the lanes that were served, and gives new ones to those that were offered again.
+local function close_page(source)
+  if source.served > 0 then call('ZREM', source.index, unpack(source.turns, 1, source.served)) end
+  source.turns, source.served = {}, 0
+  make_offers()
+end
+
+-- A page has lanes of one priority, so a lane that is served and offered again comes after all of it.
+local function next_page(source)
+  close_page(source)
+  local score, quota = call('ZRANGE', source.index, '0', '0', 'WITHSCORES')[2], source.gate.lane_limit
+  if not score then return false end
+  source.score, source.quotas = tonumber(score), {}
+  source.turns = call('ZRANGE', source.index, score, score, 'BYSCORE', 'LIMIT', '0', int(source.page_size))
+  for i, turn in ipairs(quota and source.turns or {}) do source.quotas[i] = quota.name .. '\t' .. string.sub(turn, 17) end
+  preload(running, source.quotas)
+  preload(parked, source.quotas)
+  return true
+end
+
+local function peek_at_lanes(source)
+  if source.served == #source.turns and not next_page(source) then return false end
+  local turn = source.turns[source.served + 1]
+  source.order, source.lane = tonumber(string.sub(turn, 1, 16)), string.sub(turn, 17)
+  source.quota = source.quotas[source.served + 1]
+  return true
+end
+
+-- A job that was revoked and is claimed again before its old run has ended must not leak that run's holds.
+local function keep_holds(session, holds)
+  local keys = {}
+  for i = 1, #holds, 2 do keys[#keys + 1] = holds[i] end
+  free_quotas(session, keys)
+  hset_many(PREFIX .. 'holds:' .. session, holds)
 end

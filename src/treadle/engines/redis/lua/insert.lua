@@ -6,6 +6,7 @@
 --#include keys
 --#include once
 --#include index
+--#include jobs
 --#include lifecycle
 --#include conditions
 

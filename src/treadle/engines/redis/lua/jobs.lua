@@ -1,6 +1,8 @@
 -- Reading and saving jobs. A job is a table: key, line, body, details, and once probed, state and score.
 
 local DETAILS, RESULTS, SESSIONS = PREFIX .. 'details', PREFIX .. 'results', PREFIX .. 'sessions'
+local FINISHED, CHORES, TIMERS, LANE_TIMERS = PREFIX .. 'finished', PREFIX .. 'chores', PREFIX .. 'timers', PREFIX .. 'lane_timers'
+local LONG = string.rep(' ', 256) -- too long for a small hash's or sorted set's compact form
 local STATES = {'pending', 'processing', 'completed', 'scheduled', 'waiting', 'laned', 'failed', 'cancelled'}
 local ENDED = {completed = true, failed = true, cancelled = true}
 local UNSTARTED = {scheduled = true, waiting = true, pending = true, laned = true}
@@ -48,4 +50,14 @@ local function save(job)
   else
     call('HDEL', DETAILS, job.key)
   end
+end
+
+local function count_kept(jobs, bytes)
+  call('HINCRBY', META, 'kept_jobs', int(jobs))
+  call('HINCRBY', META, 'kept_bytes', int(bytes))
+end
+
+local function retain(keys, bytes)
+  call('RPUSH', FINISHED, pack(now, table.concat(keys, ' ')))
+  count_kept(#keys, bytes)
 end

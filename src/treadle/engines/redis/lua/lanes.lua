@@ -1,7 +1,7 @@
 -- Lanes take turns. One that waits for a quota is parked: it has no turn until the quota is freed.
 --#include cached
 
-local LANE_TIMERS, HEADS = PREFIX .. 'lane_timers', PREFIX .. 'heads'
+local HEADS = PREFIX .. 'heads'
 local turn_of, parked, running = cached('turn_of'), cached('parked'), cached('running')
 
 -- Quotas that jobs with no lane wait for, and that were freed in this script and not filled again.

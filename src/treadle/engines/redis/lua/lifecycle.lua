@@ -1,5 +1,4 @@
--- All that a script needs in order to change jobs.
---#include jobs
+-- What a script needs, after `index` and `jobs`, in order to change any job.
 --#include lanes
 --#include states
 --#include follow_up

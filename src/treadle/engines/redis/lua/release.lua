@@ -3,6 +3,7 @@
 -- Reply: 1 when there is nothing left to do.
 --#include keys
 --#include index
+--#include jobs
 --#include lifecycle
 --#include sessions
 

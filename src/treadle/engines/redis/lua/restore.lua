@@ -5,6 +5,7 @@
 --   of keys; then each job's stored body, its result and its steps' stored values.
 --#include keys
 --#include index
+--#include jobs
 --#include lifecycle
 
 local rows = cmsgpack.unpack(ARGV[1])

@@ -1,35 +1,11 @@
 -- Every change of a job's state. What it means for other jobs is only noted here, and done by `follow_up`,
 -- so that no job changes under a caller that has already loaded it.
 
-local ALIASES, TIMERS, FINISHED = PREFIX .. 'aliases', PREFIX .. 'timers', PREFIX .. 'finished'
-local UNIQUES, EDGES, UNMET, CHORES = PREFIX .. 'uniques', PREFIX .. 'edges', PREFIX .. 'unmet', PREFIX .. 'chores'
+local ALIASES, UNIQUES, EDGES, UNMET = PREFIX .. 'aliases', PREFIX .. 'uniques', PREFIX .. 'edges', PREFIX .. 'unmet'
 local ACTIVE = {pending = true, laned = true, processing = true}
 
 -- Unique names whose holder has let go.
 local vacated = {}
-
--- Takes jobs out of an index and returns their scores. It is quicker if they are known to be the index's `first`,
--- or the index to be `flat`: to have no priorities.
-local function leave(state, line, keys, first, flat)
-  local index, aged, scores = PREFIX .. state .. ':' .. line, not flat and PREFIX .. 'aged:' .. state .. ':' .. line, nil
-  if aged and call('EXISTS', aged) == 1 and call('ZREM', aged, unpack(keys)) > 0 then
-    scores = call('ZMSCORE', index, unpack(keys))
-  end
-  if first then call('ZREMRANGEBYRANK', index, '0', int(#keys - 1)) else call('ZREM', index, unpack(keys)) end
-  return scores
-end
-
-local function move(line, keys, from, to, first, flat)
-  local scores = leave(from, line, keys, first, flat)
-  enter(to, line, keys, scores)
-  return scores
-end
-
-local function withdraw(line)
-  local queue = queue_of(line)
-  call('ZREM', PREFIX .. 'ready:' .. queue, line)
-  if call('EXISTS', PREFIX .. 'ready:' .. queue) == 0 then call('ZREM', PREFIX .. 'ready', queue) end
-end
 
 -- With `times`, each key has its own, and `time` is the soonest.
 local function set_timers(keys, time, times)
@@ -56,18 +32,8 @@ local function weigh(jobs)
   return total
 end
 
-local function count_kept(jobs, bytes)
-  call('HINCRBY', META, 'kept_jobs', int(jobs))
-  call('HINCRBY', META, 'kept_bytes', int(bytes))
-end
-
 local function is_kept(job)
   return (job.state == 'completed' or job.state == 'cancelled') and not job.details.pinned
-end
-
-local function retain(keys, bytes)
-  call('RPUSH', FINISHED, pack(now, table.concat(keys, ' ')))
-  count_kept(#keys, bytes)
 end
 
 -- Of the jobs with one unique name, only its `holder` may be pending or running.

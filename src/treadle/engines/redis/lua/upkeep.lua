@@ -3,10 +3,6 @@
 local MAX_FIRED, MAX_PRUNED = '400', 1000
 local KEY_WIDTH = 17 -- with the space after it
 
-local function first_time(timers)
-  return tonumber(call('ZRANGE', timers, '0', '0', 'WITHSCORES')[2])
-end
-
 local function take_due(timers)
   local due = call('ZRANGE', timers, '-inf', int(now), 'BYSCORE', 'LIMIT', '0', MAX_FIRED)
   if due[1] then call('ZREM', timers, unpack(due)) end
@@ -44,7 +40,6 @@ local function discard(jobs, turn)
 end
 
 local function fire_timers(turn)
-  if call('EXISTS', TIMERS, LANE_TIMERS) == 0 then return end
   local by_line, unpinned = {}, {}
   for _, job in ipairs(load(take_due(TIMERS))) do
     local details = job.details

@@ -1,0 +1,71 @@
+-- What a worker reports, other than plain successes.
+
+local ONLY_A_LANE = string.sub(pack({lane = ''}), 1, -2)
+
+local function end_special(key, line, packed, blob)
+  if not blob and string.sub(packed, 1, #ONLY_A_LANE) == ONLY_A_LANE then return end -- it has nothing to let go of
+  local details = packed and cmsgpack.unpack(packed) or {}
+  local job = {key = key, line = line, state = 'processing', details = details}
+  local changes = blob or details.watched or details.heads or details.steps
+  let_go(job, 'completed')
+  if blob then
+    call('PERSIST', PREFIX .. 'blob:' .. blob[1])
+    details.result_blob, details.result_bytes = blob[1], blob[2]
+  end
+  if changes then save(job) end
+end
+
+-- Retries of jobs that nothing else depends on are moved together.
+local function settle()
+  local keys, by_key, retries, saved = {}, {}, {}, {}
+  for i, settlement in ipairs(settled) do
+    keys[i] = int(settlement.key)
+    by_key[keys[i]] = settlement
+  end
+  local dues, timed, soonest = {}, {}, math.huge
+  for _, job in ipairs(take_back(turn.session, keys)) do
+    local details, state, delay = job.details, by_key[job.key].state, by_key[job.key].delay
+    details.history = by_key[job.key].history or details.history
+    if state == 'scheduled' then details.due = now + (delay or 0) end
+    if ENDED[state] or details.lane or details.unique or details.expires or details.revived then
+      transition(job, state)
+    else
+      local alike = retries[state .. job.line] or {state = state, line = job.line}
+      retries[state .. job.line], alike[#alike + 1] = alike, job.key
+      if next(details) then saved[#saved + 1], saved[#saved + 2] = job.key, pack(details) end
+      if state == 'scheduled' then
+        timed[#timed + 1], dues[#timed + 1], soonest = job.key, int(details.due), math.min(soonest, details.due)
+      end
+    end
+  end
+  for _, alike in pairs(retries) do move(alike.line, alike, 'processing', alike.state) end
+  if saved[1] then call('HSET', DETAILS, unpack(saved)) end
+  if timed[1] then set_timers(timed, soonest, dues) end
+end
+
+local function resync(holding)
+  local known, revoked, unknown = {}, {}, {}
+  for _, key in ipairs(holding) do
+    known[int(key)] = true
+    if call('HEXISTS', SESSION, int(key)) == 0 then revoked[#revoked + 1] = key end
+  end
+  for _, key in ipairs(held_by(turn.session)) do
+    if not known[key] and #unknown < MAX_GIVEN_BACK then unknown[#unknown + 1] = key end
+  end
+  give_back(turn.session, unknown, '')
+  -- A profile is over 64 bytes long, which also keeps the hash out of its slow, compact encoding.
+  call('HSET', SESSION, 'profile', turn.profile)
+  synced = #unknown < MAX_GIVEN_BACK and call('HSET', SESSION, 'synced', '1')
+  if not synced then call('HDEL', SESSION, 'synced') end
+  return revoked
+end
+
+local function note_progress()
+  for key, text in pairs(progress) do
+    local job = call('HEXISTS', SESSION, int(key)) == 1 and load({int(key)})[1]
+    if job then
+      job.details.progress = text
+      save(job)
+    end
+  end
+end
