@@ -5,41 +5,32 @@ It has a thread of its own, and sends the next exchange while the last claims ru
 
 import logging
 import math
-import os
-import socket
 import time
 from collections.abc import Callable
 
-import msgspec
+from msgspec import structs
 
 from treadle.client.moves import refuse_unfinished_move
 from treadle.engines import ops
 from treadle.engines.protocol import Engine
-from treadle.engines.records import MAX_BATCH_JOBS, MICRO, Claims, Demand, Exchange, Reply, Report, split_line
+from treadle.engines.records import MAX_BATCH_JOBS, MICRO, Reply, Report
 from treadle.model.errors import StoreError, StoreUnavailable
-from treadle.model.workers import Profile
-from treadle.tasks.gates import describe_limits, gate_of
-from treadle.tasks.registry import Definition, Registry
+from treadle.tasks.registry import Registry
 from treadle.worker.holdings import Holdings
 from treadle.worker.host import Host
-from treadle.worker.inputs import GATHER_TASK
 from treadle.worker.outcomes import Outcomes
 from treadle.worker.pace import HAND_BACK_AFTER, Pace
 from treadle.worker.reaper import Reaper, release
 from treadle.worker.scheduler import Scheduler
 from treadle.worker.settings import Settings
 from treadle.worker.slots import Slots
+from treadle.worker.turns import Turns
 
 log = logging.getLogger("treadle")
 
 _PROGRESS_EVERY = 0.05
-_TIDY_AFTER, _TIDY_EVERY = 100, 0.05  # jobs or seconds: pruning one job costs nearly as much as pruning ten
 _RETRY_AFTER = 0.1
 _BURST_POLL = 0.05
-_MANY = (
-    200  # claims: so many are admitted only once the next exchange is under way, since they overlap it best
-)
-_COMPARE_EVERY = 4  # heartbeats
 
 
 class Dispatcher:
@@ -75,20 +66,11 @@ class Dispatcher:
         self.trouble: StoreError | None = None
         self._claim_until = math.inf
         self._leave_by: float | None = None
-        self._started = time.time()
-        self._keep = (round(settings.keep.seconds * MICRO), settings.keep.jobs, settings.keep.bytes)
-        self._tasks: dict[str, Definition] = {}
-        self._declared: dict[str, Definition] | None = None
-        self._demand = Demand(0, 0, [])
-        self._number = 0
-        self._in_step = False
-        self._compare_at = 0.0
-        self._arrived: Claims | None = None
+        self._turns = Turns(outcomes.session, registry, settings, self.holdings, self._scheduler)
         self._unconfirmed: Report | None = None
         self._summoned = False
         self._more_to_claim = True
-        self._next_turn = self._gather_until = self._tidy_at = 0.0
-        self._untidied = 0
+        self._next_turn = self._gather_until = 0.0
 
     @property
     def spent(self) -> bool:
@@ -112,7 +94,7 @@ class Dispatcher:
 
     def resize(self, concurrency: int) -> None:
         self.slots.resize(concurrency - self._settings.concurrency)
-        self._settings = msgspec.structs.replace(self._settings, concurrency=concurrency)
+        self._settings = self._turns.settings = structs.replace(self._settings, concurrency=concurrency)
         self._pace.slots = concurrency
         self._alarm.ring()
 
@@ -135,8 +117,7 @@ class Dispatcher:
         self._alarm.ring()
 
     def _hear_of_work(self, line: str) -> None:
-        queue, task = split_line(line)
-        if not line or (task in self._tasks and queue in (self._settings.queues or (queue,))):
+        if not line or self._turns.serves(line):
             self._summon()
 
     def _step(self) -> bool:
@@ -145,8 +126,8 @@ class Dispatcher:
         try:
             if (pause := self._pause()) <= 0:
                 self._take_turn()
-            elif self._arrived:
-                self._admit()
+            elif self.holdings.received:
+                self.holdings.admit()
             elif self._leave_by is not None:
                 release(self._engine, self._outcomes.session)
                 return True
@@ -156,13 +137,13 @@ class Dispatcher:
                 self._alarm.timeout = min(pause, HAND_BACK_AFTER / 4) if self.slots.ready else pause
                 self._alarm.run()
         except StoreError as error:
-            self._admit()
+            self.holdings.admit()
             return self._recover(error)
         return False
 
     def _pause(self) -> float:
         """How long until there is a reason for a turn."""
-        if not self._in_step or (self._more_to_claim and self._wanted()):
+        if not self._turns.in_step or (self._more_to_claim and self._wanted()):
             return 0
         if self.slots.ended or self._summoned:
             return self._gather_until - time.monotonic() if self.claiming else 0
@@ -177,54 +158,43 @@ class Dispatcher:
             return 0
         slots, ahead, limit = self.slots, self._pace.ahead, self._settings.max_jobs
         room = min(
-            slots.free + ahead - self._waiting(), self._settings.concurrency + ahead // 2, MAX_BATCH_JOBS
+            slots.free + ahead - self.holdings.waiting,
+            self._settings.concurrency + ahead // 2,
+            MAX_BATCH_JOBS,
         )
         return max(0, room if limit is None else min(room, limit - self.claimed))
 
-    def _waiting(self) -> int:
-        return len(self.slots.ready) + (len(self._arrived.keys) if self._arrived else 0)
-
-    def _admit(self) -> None:
-        if claims := self._arrived:
-            self._arrived = None
-            self.holdings.admit(claims, self._tasks)
-
     def _take_turn(self) -> None:
+        holdings, turns = self.holdings, self._turns
         if self.last_reply is None:
             ops.run(refuse_unfinished_move(self._engine))
         summoned, self._summoned = self._summoned, False
-        report = self._unconfirmed = self._unconfirmed or self.holdings.report()
-        was_idle = not (self.holdings.runs or self._arrived)
-        self._untidied += len(self.holdings.reported)
-        turn, sent = self._next_exchange(), time.monotonic()
-        reply = ops.run(self._engine.exchange(turn, report, self._admit))
-        self._unconfirmed, self._in_step, self.last_reply = None, not reply.stale, time.monotonic()
+        report = self._unconfirmed = self._unconfirmed or holdings.report()
+        was_idle = not (holdings.runs or holdings.waiting)
+        turn = turns.next(self._wanted(), max(0, self.slots.free - holdings.waiting), burst=self.burst)
+        sent = time.monotonic()
+        reply = ops.run(self._engine.exchange(turn, report, holdings.admit))
+        self._unconfirmed, self.last_reply = None, time.monotonic()
+        turns.answered(turn, reply)
         self._set_clock(reply, sent)
         if reply.revoked:
-            self.holdings.revoke(reply.revoked)
+            holdings.revoke(reply.revoked)
         self.on_exchange(report, reply)
-        self.holdings.reported = []
-        # After so long a pause, the claims may be another's by now.
-        if self.last_reply > sent + self._settings.lease:
-            self._in_step = False
-        elif reply.claims:
-            self._arrived = reply.claims
-            if len(reply.claims.keys) < _MANY or not self.holdings.runs.keys().isdisjoint(reply.claims.keys):
-                self._admit()
-            self._demand.after_queue = split_line(reply.claims.lines[-1])[0]
-            self.claimed += len(reply.claims.keys)
+        holdings.reported = []
         got = len(reply.claims.keys) if reply.claims else 0
+        if self.last_reply > sent + self._settings.lease:
+            turns.in_step = False  # after so long a pause, the claims may be another's by now
+        elif reply.claims:
+            holdings.receive(reply.claims, turns.tasks)
+            self.claimed += got
         # A gate can cut a claim short.
         self._more_to_claim = got >= turn.demand.jobs or bool(got and turn.demand.gates)
-        # Work is coming faster than a job a turn, or others got there first: the next turn can serve more jobs.
-        crowded = not self._more_to_claim and (
-            got > 1 or (summoned and was_idle and not got and not report.completed)
-        )
-        if turn.tidy:
-            self._untidied, self._tidy_at = 0, 0 if reply.more else self.last_reply + _TIDY_EVERY
         self._note(reply, sent)
+        # Where work comes faster than a job a turn, or others get to it first, a later turn serves more jobs.
+        beaten_to_it = summoned and was_idle and not (got or report.completed)
+        crowded = not self._more_to_claim and (got > 1 or beaten_to_it)
         self._gather_until = self.last_reply + self._pace.gather_for if crowded else 0
-        if self.claiming and self._in_step:
+        if self.claiming and turns.in_step:
             self._next_turn = min(self._next_turn, time.monotonic() + self._scheduler.attend(reply))
         if (
             self.burst
@@ -234,43 +204,8 @@ class Dispatcher:
         ):
             self._end_burst()
         if reply.revoked or self.drained or not self.claiming or self.spent:
-            self._admit()
+            holdings.admit()
             self._on_change()
-
-    def _next_exchange(self) -> Exchange:
-        settings, demand = self._settings, self._demand
-        if self._declared is not self._registry.tasks:
-            self._admit()
-            self._declared, self._in_step = self._registry.tasks, False
-            self._tasks = self._declared | {GATHER_TASK.name: GATHER_TASK}
-            demand.tasks, demand.queues = list(self._tasks), settings.queues
-            demand.gates = {
-                name: gate for name, task in self._tasks.items() if (gate := gate_of(task, burst=self.burst))
-            }
-        demand.jobs, demand.slots = self._wanted(), max(0, self.slots.free - self._waiting())
-        self._number += 1
-        turn = Exchange(
-            self._outcomes.session, self._number, round(settings.lease * MICRO), demand, *self._keep
-        )
-        turn.keep_after = self._registry.keep_after
-        turn.tidy = self.burst or self._untidied >= _TIDY_AFTER or time.monotonic() >= self._tidy_at
-        # A failover or a restart from a snapshot can undo exchanges with no error, so compare now and then.
-        if not self._in_step or time.monotonic() > self._compare_at:
-            self._admit()
-            self._compare_at = time.monotonic() + _COMPARE_EVERY * settings.heartbeat
-            profile = Profile(
-                socket.gethostname(),
-                os.getpid(),
-                self._started,
-                settings.concurrency,
-                demand.queues,
-                demand.tasks,
-                self._scheduler.announce(afresh=not self._in_step),
-                {name: words for name, task in self._tasks.items() if (words := describe_limits(task))},
-                {name: task.home for name, task in self._tasks.items()},
-            )
-            turn.holding, turn.profile = list(self.holdings.runs), msgspec.json.encode(profile).decode()
-        return turn
 
     def _set_clock(self, reply: Reply, sent: float) -> None:
         """The store read its clock at some point in the trip. Move the offset only as far as that proves."""
@@ -298,7 +233,7 @@ class Dispatcher:
             raise error
         if self.trouble is None:
             log.warning("%s Jobs that are running go on, and the worker keeps trying.", error)
-        self.trouble, self._in_step = error, False
+        self.trouble, self._turns.in_step = error, False
         self._reaper.troubled()
         if self._leave_by is not None and (
             time.monotonic() > self._leave_by or not (self.unreported or self.holdings.runs)

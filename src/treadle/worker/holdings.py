@@ -21,6 +21,7 @@ from treadle.worker.pace import HAND_BACK_AFTER, Pace
 from treadle.worker.run import CRASHES_BEFORE_ISOLATION, Ending, Revoked, Run
 from treadle.worker.slots import Slots
 
+_MANY = 200
 _SETTLEMENT_WEIGHT = 4  # in successes: an engine settles each one alone
 
 
@@ -29,6 +30,7 @@ class Holdings:
 
     def __init__(self, slots: Slots, pace: Pace, host: Host, outcomes: Outcomes) -> None:
         self.runs: dict[int, Run] = {}
+        self.received: tuple[Claims, dict[str, Definition], float] | None = None
         self.batches = Batches(slots, outcomes.settle)
         self.reported: list[tuple[Run, Ending, float]] = []  # the endings in the last report
         # Jobs that were revoked and claimed again wait for their old runs, whose quotas they take over.
@@ -37,8 +39,21 @@ class Holdings:
         self._pace = pace
         self._host = host
 
-    def admit(self, claims: Claims, tasks: dict[str, Definition]) -> None:
-        now = time.monotonic()
+    @property
+    def waiting(self) -> int:
+        """How many have yet to start."""
+        return len(self._slots.ready) + (len(self.received[0].keys) if self.received else 0)
+
+    def receive(self, claims: Claims, tasks: dict[str, Definition]) -> None:
+        """A large claim is left for the next `admit`, so that this work and its jobs overlap the next exchange."""
+        self.received = claims, tasks, time.monotonic()
+        if len(claims.keys) < _MANY or not self.runs.keys().isdisjoint(claims.keys):
+            self.admit()
+
+    def admit(self) -> None:
+        if not self.received:
+            return
+        (claims, tasks, now), self.received = self.received, None
         by_line = {line: tasks[split_line(line)[1]] for line in set(claims.lines)}
         host = self._host
         runs = [

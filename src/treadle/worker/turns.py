@@ -1,0 +1,89 @@
+"""What a worker says of itself in each exchange."""
+
+import os
+import socket
+import time
+
+from msgspec import json
+
+from treadle.engines.records import MICRO, Demand, Exchange, Reply, split_line
+from treadle.model.workers import Profile
+from treadle.tasks.gates import describe_limits, gate_of
+from treadle.tasks.registry import Definition, Registry
+from treadle.worker.holdings import Holdings
+from treadle.worker.inputs import GATHER_TASK
+from treadle.worker.scheduler import Scheduler
+from treadle.worker.settings import Settings
+
+_COMPARE_EVERY = 4  # heartbeats
+_TIDY_AFTER, _TIDY_EVERY = 100, 0.05  # jobs or seconds: pruning one job costs nearly as much as pruning ten
+
+
+class Turns:
+    """`in_step` is whether the worker and the store are known to agree on what it holds."""
+
+    def __init__(
+        self, session: str, registry: Registry, settings: Settings, holdings: Holdings, scheduler: Scheduler
+    ) -> None:
+        self.settings = settings
+        self.tasks: dict[str, Definition] = {}
+        self.in_step = False
+        self._session = session
+        self._registry = registry
+        self._holdings = holdings
+        self._scheduler = scheduler
+        self._started = time.time()
+        self._keep = (round(settings.keep.seconds * MICRO), settings.keep.jobs, settings.keep.bytes)
+        self._declared: dict[str, Definition] | None = None
+        self._demand = Demand(0, 0, [], queues=settings.queues)
+        self._number = self._untidied = 0
+        self._compare_at = self._tidy_at = 0.0
+
+    def serves(self, line: str) -> bool:
+        queue, task = split_line(line)
+        return task in self.tasks and queue in (self.settings.queues or (queue,))
+
+    def next(self, jobs: int, slots: int, *, burst: bool) -> Exchange:
+        if self._declared is not self._registry.tasks:
+            self._take_up(self._registry.tasks, burst=burst)
+        self._number += 1
+        self._untidied += len(self._holdings.reported)
+        self._demand.jobs, self._demand.slots = jobs, slots
+        lease, now = round(self.settings.lease * MICRO), time.monotonic()
+        turn = Exchange(self._session, self._number, lease, self._demand, *self._keep)
+        turn.keep_after = self._registry.keep_after
+        turn.tidy = burst or self._untidied >= _TIDY_AFTER or now >= self._tidy_at
+        # A failover or a restart from a snapshot can undo exchanges with no error, so compare now and then.
+        if not self.in_step or now > self._compare_at:
+            self._compare_at = now + _COMPARE_EVERY * self.settings.heartbeat
+            self._holdings.admit()
+            turn.holding, turn.profile = list(self._holdings.runs), json.encode(self._profile()).decode()
+        return turn
+
+    def answered(self, turn: Exchange, reply: Reply) -> None:
+        self.in_step = not reply.stale
+        if reply.claims:
+            self._demand.after_queue = split_line(reply.claims.lines[-1])[0]
+        if turn.tidy:
+            self._untidied, self._tidy_at = 0, 0 if reply.more else time.monotonic() + _TIDY_EVERY
+
+    def _take_up(self, declared: dict[str, Definition], *, burst: bool) -> None:
+        self._declared, self.in_step = declared, False
+        self.tasks = declared | {GATHER_TASK.name: GATHER_TASK}
+        self._demand.tasks = list(self.tasks)
+        self._demand.gates = {
+            name: gate for name, task in self.tasks.items() if (gate := gate_of(task, burst=burst))
+        }
+
+    def _profile(self) -> Profile:
+        return Profile(
+            socket.gethostname(),
+            os.getpid(),
+            self._started,
+            self.settings.concurrency,
+            self._demand.queues,
+            self._demand.tasks,
+            self._scheduler.announce(afresh=not self.in_step),
+            {name: words for name, task in self.tasks.items() if (words := describe_limits(task))},
+            {name: task.home for name, task in self.tasks.items()},
+        )
