@@ -7,6 +7,7 @@ first use; remove that folder to get their newest versions.
 
 import argparse
 import importlib
+import signal
 import sys
 import time
 import traceback
@@ -89,6 +90,7 @@ def beside_saved(row: Row, saved: list[Row]) -> Row:
 
 
 def main() -> int:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its children are ended too
     options, table = parse_options(), []
     environments.compile_checkout(sys.executable)
     for section, case, plan in chosen(options):

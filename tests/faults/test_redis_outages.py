@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import random
+import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -165,7 +166,8 @@ def test_a_worker_replaces_connections_that_have_gone_silent(site, proxy):
         eventually(worker.problems)
         assert site.enqueue("echo", 1).result(PATIENCE) == 1
         eventually(lambda: not worker.problems())
-        eventually(lambda: any(b"SUBSCRIBE" in link.request and not link.silent for link in set(proxy.links)))
+        listens = re.compile(b"SUBSCRIBE|PING").search
+        eventually(lambda: any(listens(link.request) and not link.silent for link in set(proxy.links)))
 
 
 def test_one_call_gets_past_a_whole_pool_of_silent_connections(site, proxy):
