@@ -105,18 +105,25 @@ def medians(trials: Mapping[str, Callable[[], float]], rounds: int = 3) -> dict[
 
 
 def paired(ours: Callable[[], float], theirs: Callable[[], float], rounds: int) -> tuple[float, float]:
-    """Our median, and their figure at the median of the rounds' ratios.
+    return at_median_ratio([(ours(), theirs()) for _ in range(rounds)])
+
+
+def at_median_ratio(pairs: Sequence[tuple[float, float]]) -> tuple[float, float]:
+    """Our median, and their figure at the median of the pairs' ratios.
 
     A host's round trips can change threefold from one second to the next. Both halves of a short round meet
     the same conditions, which two separate medians need not.
     """
-    figures = [(ours(), theirs()) for _ in range(rounds)]
-    median = statistics.median(mine for mine, _ in figures)
-    return median, median / statistics.median(mine / other for mine, other in figures)
+    median = statistics.median(ours for ours, _ in pairs)
+    return median, median / statistics.median(ours / theirs for ours, theirs in pairs)
 
 
 def figure(value: float | None) -> str:
     return "-" if value is None else f"{value:,.{0 if value >= 100 else 2}f}"
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:,.0f}x" if ratio >= 10 else f"{ratio:.2f}x" if ratio >= 0.1 else f"{ratio:.2g}x"
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: Container[int] = (0,)) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from benchmarks.harness import figure, print_table
+from benchmarks.harness import figure, print_table, times
 
 HEADER = ("", "interface", "engine", "Treadle", "beside", "", "ratio", "target", "")
 TEXT_COLUMNS = (0, 1, 2, 4, 8)
@@ -63,7 +63,7 @@ class Row(Struct, omit_defaults=True):
         return "MISSED" if self.falls_short else "met"
 
     def cells(self) -> list[str]:
-        ratio = "-" if self.ratio is None else f"{self.ratio:,.{2 if self.ratio >= 0.1 else 3}f}x"
+        ratio = "-" if self.ratio is None else times(self.ratio)
         target = "" if self.target is None else f"{'<=' if self.at_most else '>='} {self.target:g}x"
         figures = figure(self.ours), self.against, figure(self.theirs)
         return [self.what, self.interface, self.engine, *figures, ratio, target, self.verdict]

@@ -55,7 +55,7 @@ def test_interfaces_are_a_grid():
     place = {"section": "interfaces", "engine": "redis"}
     rows = [Row("get", 50, "PING", 100, **place), Row("get", 25, "sync", 50, interface="async", **place)]
     page = filled(PAGE.replace("core", "interfaces"), rows)
-    assert "| Redis | sync | async |" in page and "| get | 50 (0.50x) | 25 (0.50x) |" in page
+    assert "| Redis, calls/s | sync | async |" in page and "| get | 50 (0.50x) | 25 (0.50x) |" in page
 
 
 def test_the_chart_shows_losses_whichever_way_is_better():

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import jinja2
 
-from benchmarks.report.tables import ENGINE_NAMES, grouped, times
+from benchmarks.harness import times
+from benchmarks.report.tables import ENGINE_NAMES, grouped
 from benchmarks.rows import Row
 
 SECTIONS = ("core", "workloads")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
+from benchmarks.harness import times
 from benchmarks.rows import Row
 
 ENGINE_NAMES = {"redis": "Redis", "sqlite": "SQLite", "memory": "memory", "": "Treadle"}
@@ -20,10 +21,6 @@ def rounded(value: float) -> str:
     """Three significant digits, which is all that a timing holds."""
     short = float(f"{value:.3g}")
     return f"{short:,.0f}" if short >= 100 else f"{short:g}"
-
-
-def times(ratio: float) -> str:
-    return f"{ratio:,.0f}x" if ratio >= 10 else f"{ratio:.2f}x" if ratio >= 0.1 else f"{ratio:.2g}x"
 
 
 def section_table(name: str, rows: list[Row]) -> str:
@@ -61,9 +58,13 @@ def _by_interface(rows: list[Row]) -> str:
     lines = []
     for what, alike in grouped(rows, lambda row: row.what).items():
         found = {row.interface or "sync": _figures(row) for row in alike}
-        lines.append([_text(what), *(found.get(interface, "") for interface in columns)])
-    baselines = (" or ".join(dict.fromkeys(row.against for row in column)) for column in columns.values())
-    return _markdown([ENGINE_NAMES[rows[0].engine], *columns], [*lines, ["*beside*", *map(_text, baselines)]])
+        lines.append(
+            [_text(what.removesuffix(", calls/s")), *(found.get(interface, "") for interface in columns)]
+        )
+    baselines = (" or ".join(sorted({row.against for row in column})) for column in columns.values())
+    return _markdown(
+        [f"{ENGINE_NAMES[rows[0].engine]}, calls/s", *columns], [*lines, ["*beside*", *map(_text, baselines)]]
+    )
 
 
 def _figures(row: Row, beside: str = "") -> str:

@@ -3,6 +3,8 @@
 SECTIONS = [
     "core",
     "workloads",
+    "scale",
+    "interfaces",
     "structures",
     "service",
     "threads",

@@ -1,0 +1,1 @@
+"""Each feature as one call, and the ways of making it."""
