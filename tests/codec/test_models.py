@@ -293,3 +293,41 @@ def test_a_class_can_gain_a_field_but_an_unknown_one_fails_visibly(define):
 def test_a_reader_without_the_class_sees_its_fields(define):
     user = define(a=0, b=7)
     assert PLAIN.decode(taking(user).codec.encode(user(a=1))) == {"a": 1, "b": 7}
+
+
+@dataclass
+class Guarded:
+    name: str
+
+    def __init__(self, name: str):
+        self.name, self.lock = name, threading.Lock()
+
+
+@dataclass
+class Watched:
+    name: str
+
+    def __setattr__(self, field, value):
+        vars(self).update({field: value, "lock": threading.Lock()})
+
+
+class Restored(pydantic.BaseModel):
+    name: str
+
+    def __setstate__(self, state):
+        super().__setstate__(state)
+        vars(self)["lock"] = threading.Lock()
+
+
+@pytest.mark.parametrize("cls", [Guarded, Watched, Restored])
+def test_a_class_that_builds_itself_in_its_own_way_still_does(cls):
+    arrived = delivered(cls(name="a"), cls)
+    assert (arrived.name, arrived.lock.locked()) == ("a", False)
+
+
+def test_fields_are_checked_at_each_enqueue_whatever_has_arrived_before():
+    signature = taking(Guarded)
+    for _ in range(2):
+        received(signature, signature.encode([Guarded("a")], {}))
+    with pytest.raises(InvalidArguments, match="name: expected str"):
+        signature.encode([Guarded(1)], {})

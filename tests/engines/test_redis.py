@@ -8,7 +8,7 @@ from benchmarks.harness import redis_server
 from tests.support import advance, drain
 from treadle.engines.ops import run
 from treadle.engines.protocol import FORMAT
-from treadle.engines.records import Query
+from treadle.engines.records import MICRO, Demand, Exchange, Query, Report
 from treadle.engines.redis.node import Node
 
 
@@ -104,3 +104,14 @@ def test_store_full_means_that_nothing_was_written(monkeypatch):
         monkeypatch.setattr(Node, "send", reply_lost)
         with pytest.raises(treadle.OutcomeUnknown):
             app.task_named("t").enqueue()
+
+
+def test_a_small_claim_looks_at_few_of_many_tasks():
+    with redis_server() as url, redis.Redis.from_url(url) as server:
+        app, names = treadle.App(url), [f"task{number}" for number in range(300)]
+        app.task_named("any").enqueue_many(app.task_named(name).prepare() for name in names * 2)
+        server.config_resetstat()
+        turn = Exchange("w", 1, 60 * MICRO, Demand(2, 2, names), 3600 * MICRO, 10**6, 2**30, [], "")
+        assert len(run(app.client.engine.exchange(turn, Report())).claims.keys) == 2
+        assert sum(each["calls"] for each in server.info("commandstats").values()) < 100
+        app.close()
