@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import sqlite3
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -90,9 +91,11 @@ class Stage(contextlib.ExitStack):
         return [self._answer(name) for name in self._producers()]
 
     def time_job_alone(self) -> float:
-        self._start("alone", "alone")
-        began, ended = self._answer("alone")
-        return ended - began
+        """With no queue, in as many processes at once as there are workers: busy cores slow each other."""
+        names = [f"alone{number}" for number in range(self.workload.workers)]
+        for name in names:
+            self._start(name, "alone")
+        return statistics.mean(ended - began for began, ended in map(self._answer, names))
 
     def wait_for_runs(self, count: int) -> None:
         self._wait(f"run {count:,} jobs", lambda: sum(ledger.count() for ledger in self.ledgers) >= count)

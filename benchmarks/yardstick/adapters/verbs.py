@@ -14,7 +14,7 @@ from typing import NamedTuple
 import probe
 from probe import trial
 
-CROWD, PAUSE, TIMES_ALONE = 50, 0.011, 15
+CROWD, PAUSE, ALONE_FOR = 50, 0.011, 0.3
 BATCH = max(1, min(1000, 2**23 // probe.SIZE))
 MIXED = trial.tasks > 1 or trial.queues > 1 or trial.priorities > 0
 
@@ -113,13 +113,12 @@ async def _asend(one, bulk, wait, opened):
 
 async def _time_alone():
     """The span of a median job, with no queue around it."""
-    job, spans = probe.body(), []
-    for _ in range(TIMES_ALONE):
-        began = time.monotonic()
+    job, spans, end = probe.body(), [], time.monotonic() + ALONE_FOR
+    while (began := time.monotonic()) < end:
         if inspect.isawaitable(running := job(0, "x" * probe.SIZE)):
             await running
         spans.append((began, time.monotonic()))
-    return sorted(spans, key=lambda span: span[1] - span[0])[TIMES_ALONE // 2]
+    return sorted(spans, key=lambda span: span[1] - span[0])[len(spans) // 2]
 
 
 def _calls():

@@ -111,31 +111,32 @@ class Holdings:
         """What has ended, up to one batch, and the latest progress."""
         completed: dict[str, Completions] = defaultdict(Completions)
         report, ended, runs = Report(completed), self._slots.ended, self.runs
-        room, size, run_time = MAX_BATCH_JOBS, 0, 0.0
+        room, size, run_time, successors = MAX_BATCH_JOBS, 0, 0.0, self._successors
         self.reported = reported = []
-        line, completions = "", Completions()
         while ended and room > 0 and size < MAX_BATCH_BYTES:
             run, ending, took = each = ended.popleft()
-            if runs.get(run.key) is not run:
+            if runs.get(key := run.key) is not run:
                 self.batches.ended(*each)
                 continue
-            del runs[run.key]
-            if self._successors and (successor := self._successors.pop(run.key, None)):
-                runs[run.key], successor.claimed_at = successor, time.monotonic()
-                self._slots.add(self._prepared([successor]))
+            if successors and key in successors:
+                runs[key] = successors.pop(key)
+                runs[key].claimed_at = time.monotonic()
+                self._slots.add(self._prepared([runs[key]]))
                 continue
+            del runs[key]
             reported.append(each)
             run_time += took
             if isinstance(ending, bytes):
-                if run.line is not line:
-                    line, completions = run.line, completed[run.line]
-                completions.keys.append(run.key)
+                completions = completed[run.line]
+                completions.keys.append(key)
                 completions.results.append(ending)
                 completions.body_bytes += len(run.body)
-                room, size = room - 1, size + len(ending)
+                room -= 1
+                size += len(ending)
             else:
                 report.settled.append(ending)
-                room, size = room - _SETTLEMENT_WEIGHT, size + len(ending.history or "")
+                room -= _SETTLEMENT_WEIGHT
+                size += len(ending.history or "")
         self._pace.finished(len(reported), run_time)
         report.progress = self._host.take_progress()  # last, so a job's progress goes no later than its end
         return report

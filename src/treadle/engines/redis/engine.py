@@ -3,10 +3,10 @@
 import secrets
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import count
+from itertools import chain, count, repeat
 from typing import Any, TypeAlias
 
-from msgspec import msgpack, structs
+from msgspec import json, msgpack, structs
 
 from treadle.engines.forks import reset_in_child
 from treadle.engines.keyspace import SPACES, Keyspace, Space
@@ -62,6 +62,7 @@ class _StoredDetails(Details, gc=False):
 
 
 _pack = msgpack.Encoder().encode
+_decode_keys = json.Decoder(list[int]).decode
 _unpack_details = msgpack.Decoder(_StoredDetails).decode
 
 
@@ -246,7 +247,7 @@ class RedisEngine:
         reply = Reply(now, bool(stale), bool(more), bool(throttled), due, tick, revoked, heard=bool(heard))
         reply.expired = list(map(bytes.decode, expired))
         if keys:
-            reply.claims = yield from self._claims(list(map(int, keys)), stored, detailed)
+            reply.claims = yield from self._claims(_decode_keys(b"[%b]" % keys), stored, detailed)
         return reply
 
     def _store_results(
@@ -263,9 +264,10 @@ class RedisEngine:
         return inline, blobs
 
     def _claims(self, keys: list[int], stored: list[bytes], detailed: list[bytes]) -> Op[Claims]:
-        lines, _, bodies = zip(*[body.partition(b"\n") for body in stored], strict=True)
+        parts = list(chain.from_iterable(map(bytes.partition, stored, repeat(b"\n"))))
+        lines, bodies = parts[::3], parts[2::3]
         names = {line: line.decode() for line in set(lines)}
-        claims = Claims(keys, list(map(names.__getitem__, lines)), list(bodies))
+        claims = Claims(keys, list(map(names.__getitem__, lines)), bodies)
         if not detailed:
             return claims
         details = dict(zip(map(int, detailed[::2]), map(_unpack_details, detailed[1::2]), strict=True))

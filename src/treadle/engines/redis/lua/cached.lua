@@ -18,8 +18,9 @@ end
 
 local function preload(hash, fields)
   local values = hash.values
-  for i, value in ipairs(fields[1] and call('HMGET', hash.key, unpack(fields)) or {}) do
-    if values[fields[i]] == nil then values[fields[i]] = value end
+  local found = fields[1] and call('HMGET', hash.key, unpack(fields))
+  for i = 1, #fields do
+    if values[fields[i]] == nil then values[fields[i]] = found[i] end
   end
 end
 
@@ -30,15 +31,17 @@ local function get(hash, field)
 end
 
 local function set(hash, field, value)
-  hash.values[field], hash.changed[field] = value, true
+  local changed = hash.changed
+  hash.values[field], changed[#changed + 1] = value, field
 end
 
 local function flush(hash)
-  if not next(hash.changed) then return end
-  local kept, gone, count = {}, {}, 0
-  for field in pairs(hash.changed) do
-    local value = hash.values[field]
-    if value then kept[count + 1], kept[count + 2], count = field, value, count + 2 else gone[#gone + 1] = field end
+  local changed, values, kept, gone, count = hash.changed, hash.values, {}, {}, 0
+  if not changed[1] then return end
+  for i = 1, #changed do
+    local field = changed[i]
+    local value = values[field]
+    if value then kept[count + 1], kept[count + 2], count = field, value, count + 2 else gone[i - count / 2] = field end
   end
   hset_many(hash.key, kept)
   in_pieces('HDEL', hash.key, gone)

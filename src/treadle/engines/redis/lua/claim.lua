@@ -135,7 +135,7 @@ local function close_sources(queue, sources, horizon)
   end
 end
 
--- The claimed jobs' stored bodies, and key, details, key, details... for those that have any.
+-- The claimed jobs' keys, their stored bodies, and key, details, key, details... for those that have any.
 -- Jobs past the size of one reply go back.
 local function read_claimed(name, keys, lines)
   local bodies, detailed, bytes = call('HMGET', BODIES, unpack(keys)), {}, 0

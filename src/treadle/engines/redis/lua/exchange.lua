@@ -2,7 +2,7 @@
 -- A worker's turn. An outcome counts only if the session still holds the job.
 -- ARGV: msgpack [turn, settled, progress, lines, bytes, blobs], then the completed keys, then their results.
 --   lines: [line, how many of those keys]; bytes: of their bodies and results; blobs: {position: [blob, bytes]}
--- Reply: the fields of a `Reply` in order, with the three lists of `read_claimed` for its claims.
+-- Reply: the fields of a `Reply` in order, with the three lists of `read_claimed` for its claims; keys are joined.
 --#include keys
 --#include index
 --#include jobs
@@ -99,5 +99,5 @@ local next_due = math.min(timer or math.huge, outlook.time or math.huge)
 local expired = turn.tidy == false and {} or call('ZRANGE', SESSIONS, '-inf', '(' .. int(now), 'BYSCORE', 'LIMIT', '0', '100')
 return {
   now, not synced, outlook.more or false, outlook.throttled or false, next_due < math.huge and next_due,
-  timed and first_time(PREFIX .. 'ticks') or false, revoked, expired, keys, bodies, detailed, heard,
+  timed and first_time(PREFIX .. 'ticks') or false, revoked, expired, table.concat(keys, ','), bodies, detailed, heard,
 }

@@ -4,7 +4,8 @@ local BATCH_POLL = 50000 -- nothing announces that a batch has filled up
 
 -- Whether the quota is used up. If it is, whatever asked is set to be woken.
 local function used_up(quota, name, line, lane)
-  if quota.running and tonumber(get(running, name) or 0) >= quota.running then
+  local count = quota.running and get(running, name)
+  if count and tonumber(count) >= quota.running then
     park(name, line, lane)
     return true
   end
@@ -63,10 +64,10 @@ local function admit(source)
     source.closed = true
     return
   end
-  local index, name = source.index, quota and (source.quota or quota.name .. '\t')
+  local index, name, lane_name = source.index, quota and (source.quota or quota.name .. '\t'), lane and line .. '\t' .. lane
   if lane then
-    index, source.served = lane_index(line, lane), source.served + 1
-    set(turn_of, line .. '\t' .. lane, false)
+    index, source.served = LANE .. lane_name, source.served + 1
+    set(turn_of, lane_name, false)
   end
   local behind_head = quota and quota.ordered and waits_for_head(name, index)
   if behind_head then park(name, line, lane or '') end
@@ -80,8 +81,15 @@ local function admit(source)
     key = call('ZPOPMIN', index)[1]
   end
   if not key then return end
-  if quota and quota.running == 1 then park(name, line, lane or '') elseif lane then offer(line, lane) end
-  return key, (quota and spend(quota, name) or '') .. (limit and spend(limit, limit.name) or '')
+  local holds = (quota and spend(quota, name) or '') .. (limit and spend(limit, limit.name) or '')
+  if not (quota and quota.running == 1) then
+    if lane then offer(line, lane) end
+  elseif lane then
+    return key, holds .. '\t' .. lane_name -- it can have no turn until this job ends, so the hold stands in for parking
+  else
+    park(name, line, '')
+  end
+  return key, holds
 end
 
 -- Takes away the turns of the lanes that were served, and gives new ones to those that were offered again.
@@ -100,7 +108,6 @@ local function next_page(source)
   source.turns = call('ZRANGE', source.index, score, score, 'BYSCORE', 'LIMIT', '0', int(source.page_size))
   for i, turn in ipairs(quota and source.turns or {}) do source.quotas[i] = quota.name .. '\t' .. string.sub(turn, 17) end
   preload(running, source.quotas)
-  preload(parked, source.quotas)
   return true
 end
 

@@ -24,7 +24,8 @@
 --   turns:<line>           zset  turn .. lane for each lane that is not parked, scored like its first job
 --   turn_of                hash  line .. '\t' .. lane -> turn
 --   running                hash  quota -> how many jobs hold it
---   holds:<session>        hash  job key -> the quotas that it holds, one to a line
+--   holds:<session>        hash  job key -> the quotas that it holds, each ending a line; then perhaps
+--                                '\t' .. line .. '\t' .. lane, of a lane that gets a turn when they are freed
 --   starts:<quota>         list  when each of its latest starts stops counting against the rate
 --   heads                  hash  ordered quota -> the job that the others wait for
 --   parked                 hash  quota -> the lanes that wait for it, one to a line

@@ -1,6 +1,7 @@
 -- Reads several indexes as one, in order of score and then key.
 -- A source is a range of ranks in one index: {index =, rank =, stop =}. Its `rank` moves on as it is read, and
--- its `stop` is lowered if the index ends sooner. One that is `flat` has only scores of 0.
+-- its `stop` is lowered if the index ends sooner. One that is `flat` has only scores of 0, and is read
+-- to its end with a stride of 1.
 -- One that changes as it is read has a `peek` instead, which sets its score and order.
 
 local function precedes(a, b)
@@ -40,6 +41,11 @@ local function in_order(sources, reversed, stride, page, visit)
   local function look(source)
     if source.closed then return false end
     if source.peek then return source.peek(source) end
+    local key = source.flat and source.page and source.page[source.rank - source.page_start + 1]
+    if key then
+      source.key, source.order = key, sign * key
+      return true
+    end
     local step = source.stop - source.rank
     if step > stride then step = stride end
     local rank = source.rank + step - 1
