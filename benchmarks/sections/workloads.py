@@ -79,7 +79,7 @@ ON_BOTH = {
     "cpu": (
         job_bound,
         "CPU-bound, 2 processes",
-        Workload("compute", kind="sync", slots=1, workers=2, cost=15e-4),
+        Workload("compute", kind="sync", slots=1, workers=2, cost=5e-4),
     ),
     "results": (end_to_end, "results awaited one by one", Workload("answer", "results", cost=1e-3)),
     "crowd": (
