@@ -11,6 +11,7 @@ from benchmarks.yardstick.stage import Workload
 from benchmarks.yardstick.systems import System, treadle
 
 KIB, MIB = 2**10, 2**20
+QUEUE_BOUND = 50_000  # jobs a second: more than any peer drains of jobs that do nothing
 
 
 def compete(
@@ -36,12 +37,12 @@ def queue_bound(name: str, title: str, workload: Workload, plan: Plan) -> Iterat
 def job_bound(name: str, title: str, workload: Workload, plan: Plan) -> Iterator[Row]:
     """The ceiling is every slot running jobs end to end, each for as long as one takes alone."""
     contest, ours = compete(name, workload, plan, trials.backlog, "drain")
-    row = contest.row(f"{title}: drain, jobs/s", ours, "drain", 1)
     ceiling = workload.slots * workload.workers / contest.figure(ours, "alone")
-    yield Row(
-        f"{title}: drain beside its ceiling", row.ours, "ceiling", ceiling, 0.9, interface=ours.interface
-    )
-    yield row
+    # Where the ceiling leaves a job only a few microseconds, a queue's own work bounds the drain before it.
+    target = 2 if ceiling > QUEUE_BOUND else 1
+    yield (row := contest.row(f"{title}: drain, jobs/s", ours, "drain", target))
+    what = f"{title}: drain beside its ceiling"
+    yield Row(what, row.ours, "ceiling", ceiling, 0.9, interface=ours.interface)
 
 
 def end_to_end(name: str, title: str, workload: Workload, plan: Plan) -> Iterator[Row]:
@@ -57,19 +58,19 @@ def one_at_a_time(name: str, title: str, workload: Workload, plan: Plan) -> Iter
 ON_BOTH = {
     "100B": (queue_bound, "100 B arguments", Workload(size=100)),
     "1KiB": (queue_bound, "1 KiB arguments", Workload(size=KIB, cost=4e-6)),
-    "10KiB": (queue_bound, "10 KiB arguments", Workload(size=10 * KIB, cost=70e-6)),
+    "10KiB": (queue_bound, "10 KiB arguments", Workload(size=10 * KIB, cost=30e-6)),
     "1MiB": (queue_bound, "1 MiB arguments", Workload(size=MIB, cost=5e-3)),
     "10MiB": (queue_bound, "10 MiB arguments", Workload(size=10 * MIB, cost=50e-3)),
-    "dataclasses": (queue_bound, "nested dataclasses", Workload("dataclass", cost=15e-6)),
-    "pydantic": (queue_bound, "nested pydantic models", Workload("pydantic", cost=25e-6)),
-    "tasks": (queue_bound, "200 tasks", Workload(tasks=200, cost=8e-6)),
-    "queues": (queue_bound, "200 queues", Workload(queues=200, cost=20e-6)),
+    "dataclasses": (queue_bound, "nested dataclasses", Workload("dataclass", cost=6e-6)),
+    "pydantic": (queue_bound, "nested pydantic models", Workload("pydantic", cost=8e-6)),
+    "tasks": (queue_bound, "200 tasks", Workload(tasks=200, cost=4e-6)),
+    "queues": (queue_bound, "200 queues", Workload(queues=200, cost=8e-6)),
     "priorities": (
         queue_bound,
         "random priorities (peers that have them)",
         Workload(priorities=1000, cost=8e-6),
     ),
-    "failures": (queue_bound, "half fail once", Workload("flaky", cost=40e-6)),
+    "failures": (queue_bound, "half fail once", Workload("flaky", cost=20e-6)),
     "sleep-async": (job_bound, "10 ms sleeps, 1,000 slots", Workload("sleep", kind="async", slots=1000)),
     "sleep-threads": (
         job_bound,

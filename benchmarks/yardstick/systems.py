@@ -59,7 +59,7 @@ class System(NamedTuple):
 
 
 def treadle(engine: str, interface: str = "sync") -> System:
-    return System("treadle", engine, interface, 100_000, {})
+    return System("treadle", engine, interface, 130_000, {})
 
 
 def floor(engine: str) -> System:

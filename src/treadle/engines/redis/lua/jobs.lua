@@ -3,6 +3,7 @@
 local DETAILS, RESULTS, SESSIONS = PREFIX .. 'details', PREFIX .. 'results', PREFIX .. 'sessions'
 local FINISHED, CHORES, TIMERS, LANE_TIMERS = PREFIX .. 'finished', PREFIX .. 'chores', PREFIX .. 'timers', PREFIX .. 'lane_timers'
 local LONG = string.rep(' ', 256) -- too long for a small hash's or sorted set's compact form
+local KEY_WIDTH = 17 -- in a list, with its separator
 local STATES = {'pending', 'processing', 'completed', 'scheduled', 'waiting', 'laned', 'failed', 'cancelled'}
 local ENDED = {completed = true, failed = true, cancelled = true}
 local UNSTARTED = {scheduled = true, waiting = true, pending = true, laned = true}

@@ -1,7 +1,6 @@
 -- Work that rides on exchanges, a bounded piece at a time.
 
 local MAX_FIRED, MAX_PRUNED = '400', 1000
-local KEY_WIDTH = 17 -- with the space after it
 
 local function take_due(timers)
   local due = call('ZRANGE', timers, '-inf', int(now), 'BYSCORE', 'LIMIT', '0', MAX_FIRED)
