@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from benchmarks.cases import NO_ENGINE, Case, Plan
-from benchmarks.rows import DISK_SYNC, Row
+from benchmarks.rows import DISK_SYNC, ROUND_TRIP, Row
 from benchmarks.yardstick import trials
 from benchmarks.yardstick.contest import Contest, rivals
 from benchmarks.yardstick.stage import Workload
@@ -74,7 +74,7 @@ def enqueuers(plan: Plan) -> Iterator[Row]:
 def start(plan: Plan) -> Iterator[Row]:
     ours, least = treadle(plan.engine), floor(plan.engine)
     contest = Contest([ours, least, *rivals(plan)], trials.start_delay, {"delay": min}, plan.rounds)
-    yield (row := contest.row("enqueue to start, ms", ours, "delay", 1))
+    yield (row := contest.row("enqueue to start, ms", ours, "delay", 1, ROUND_TRIP))
     yield Row(
         "enqueue to start beside the floor, ms", row.ours, "floor", contest.figure(least, "delay"), 2, True
     )

@@ -239,9 +239,9 @@ class RedisEngine:
         size, blobs = size + sum(map(len, results)), None
         if size > INLINE_BYTES:
             results, blobs = yield from self._store_results(results)
-        header = _pack((turn, report.settled, report.progress, lines, list(map(len, results)), size, blobs))
+        header = _pack((turn, report.settled, report.progress, lines, size, blobs))
         answer = yield from self._script(
-            "exchange", header, json.encode(done), b"".join(results), resend=False, meanwhile=meanwhile
+            "exchange", header, json.encode(done), *results, resend=False, meanwhile=meanwhile
         )
         now, stale, more, throttled, due, tick, revoked, expired, keys, stored, detailed, heard = answer
         reply = Reply(now, bool(stale), bool(more), bool(throttled), due, tick, revoked, heard=bool(heard))

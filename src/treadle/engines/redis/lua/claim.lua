@@ -21,9 +21,10 @@ local function queues_in_turn(demand)
   return queues
 end
 
--- A line gives up to two sources: its jobs with no lane, and its lanes. `first` is its score among the ready.
-local function add_sources(sources, line, gate, first)
-  local pending, turns = PREFIX .. 'pending:' .. line, first == '0' and PREFIX .. 'turns:' .. line
+-- A line gives up to two sources: its jobs with no lane, and its lanes. It is `placed` if its score among the
+-- ready is above 0.
+local function add_sources(sources, line, gate, placed)
+  local pending, turns = PREFIX .. 'pending:' .. line, not placed and PREFIX .. 'turns:' .. line
   local size = gate == NO_GATE and not turns and math.huge or call('ZCARD', pending)
   local has_lanes = turns and call('EXISTS', turns) == 1
   if size == 0 and not has_lanes then
@@ -47,19 +48,19 @@ end
 -- Lines come oldest first, so a claim of n jobs needs only n of the plain ones. Also returns the key that the
 -- others start from, if any were left out.
 local function sources_of(queue, known, gates, wanted)
-  local sources, plain, rank, size = {empty = {}}, 0, 0, wanted + 1
+  local ready, sources, plain, rank, size = PREFIX .. 'ready:' .. queue, {empty = {}}, 0, 0, wanted + 1
+  local unplaced = call('ZCOUNT', ready, '0', '0')
   repeat
-    local page = call('ZRANGE', PREFIX .. 'ready:' .. queue, int(rank), int(rank + size - 1), 'WITHSCORES')
-    for i = 1, #page, 2 do
-      local line, first = page[i], page[i + 1]
-      local task = string.sub(line, #queue + 2)
+    local page = call('ZRANGE', ready, int(rank), int(rank + size - 1))
+    for i, line in ipairs(page) do
+      local task, placed = string.sub(line, #queue + 2), rank + i > unplaced
       if known[task] then
-        if plain >= wanted then return sources, tonumber(first) end
-        add_sources(sources, line, gates[task] or NO_GATE, first)
-        if first ~= '0' and not gates[task] then plain = plain + 1 end
+        if plain >= wanted then return sources, tonumber(call('ZSCORE', ready, line)) end
+        add_sources(sources, line, gates[task] or NO_GATE, placed)
+        if placed and not gates[task] then plain = plain + 1 end
       end
     end
-    local ended = #page < 2 * size
+    local ended = #page < size
     rank, size = rank + size, 2 * size
   until ended
   return sources

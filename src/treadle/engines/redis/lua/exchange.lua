@@ -1,14 +1,13 @@
 #!lua flags=allow-oom
 -- A worker's turn. An outcome counts only if the session still holds the job.
--- ARGV: msgpack [turn, settled, progress, lines, sizes, bytes, blobs]; the completed keys, as JSON; their results,
---   joined. Cutting up one word is quicker than being given many. lines: [line, how many of those keys];
---   sizes: of each result; bytes: of their bodies and results; blobs: {position: [blob, bytes]}
+-- ARGV: msgpack [turn, settled, progress, lines, bytes, blobs], the completed keys as JSON, then their results.
+--   lines: [line, how many of those keys]; bytes: of their bodies and results; blobs: {position: [blob, bytes]}
 -- Reply: the fields of a `Reply` in order, with the three lists of `read_claimed` for its claims; keys are joined.
 --#include keys
 --#include index
 --#include jobs
 
-local turn, settled, progress, lines, sizes, bytes, blobs = unpack(cmsgpack.unpack(ARGV[1]), 1, 7)
+local turn, settled, progress, lines, bytes, blobs = unpack(cmsgpack.unpack(ARGV[1]), 1, 6)
 local SESSION = session_key(turn.session)
 
 local number, synced = unpack(call('HMGET', SESSION, 'number', 'synced'))
@@ -45,7 +44,7 @@ local function before_filling(indexes)
 end
 
 local function complete()
-  local count, sub, listed, joined = #sizes, string.sub, ARGV[2], ARGV[3]
+  local count, sub, listed, words = #ARGV - 2, string.sub, ARGV[2], ARGV
   if count == 0 then return end
   local keys, ranked, indexes = {}, {}, {}
   for i = 1, count do keys[i] = sub(listed, KEY_WIDTH * (i - 1) + 2, KEY_WIDTH * i) end
@@ -55,16 +54,15 @@ local function complete()
     ranked[i], indexes[i] = PREFIX .. 'aged:processing:' .. group[1], PREFIX .. 'completed:' .. group[1]
   end
   local padded = before_filling(indexes)
-  local flat, results, accepted, position, cut = call('EXISTS', unpack(ranked)) == 0, {}, 0, 0, 0
+  local flat, results, accepted, position = call('EXISTS', unpack(ranked)) == 0, {}, 0, 0
   if call('EXISTS', PREFIX .. 'holds:' .. turn.session) == 1 then unusual().free_quotas(turn.session, keys) end
   for _, group in ipairs(lines) do
     local line, before = group[1], accepted
     for i = position + 1, position + group[2] do
-      cut = cut + sizes[i]
       if claims[i] then
         local key = keys[i]
         accepted = accepted + 1
-        keys[accepted], results[2 * accepted - 1], results[2 * accepted] = key, key, sub(joined, cut - sizes[i] + 1, cut)
+        keys[accepted], results[2 * accepted - 1], results[2 * accepted] = key, key, words[2 + i]
         if details[i] or blobs and blobs[i] then unusual().end_special(key, line, details[i], blobs and blobs[i]) end
       end
     end
