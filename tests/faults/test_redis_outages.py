@@ -6,6 +6,7 @@ import random
 import re
 import threading
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -14,6 +15,7 @@ import redis
 import treadle
 from tests.faults.sites import DURABLE, LEASE, PATIENCE, outcomes
 from tests.support import drain, eventually
+from treadle.worker.flights import Flights
 
 
 @pytest.fixture
@@ -251,3 +253,35 @@ def test_workers_and_producers_outlast_a_busy_script(site, server):
             server.admin.script_kill()
         assert waiting.result().result(PATIENCE) == 1
     assert app.jobs().total == 1
+
+
+@pytest.mark.parametrize("fault", ["cut", "script flush", "cancel and retry"])
+def test_a_fault_with_two_exchanges_on_their_way_runs_nothing_twice(site, server, proxy, monkeypatch, fault):
+    app, direct, ran, struck = site.connect(proxy.url), site.connect(server.url), [], []
+    app.task(name="note")(lambda number: ran.append(number))
+    jobs = direct.task_named("note").map(range(30_000))
+    land, again = Flights.land, set()
+
+    def struck_land(flights):
+        if len(flights.out) == 2 and len(struck) < 4:
+            struck.append(flights.out[1].turn.number)
+            if fault == "cut":
+                proxy.cut()
+            elif fault == "script flush":
+                server.admin.script_flush()
+            else:
+                number = len(ran) + 50
+                if jobs[number].cancel() and jobs[number].retry():
+                    again.add(number)
+        return land(flights)
+
+    monkeypatch.setattr(Flights, "land", struck_land)
+    monkeypatch.setattr("treadle.worker.dispatcher.MANY", 1)  # so that a slow machine overlaps them too
+    monkeypatch.setattr("treadle.worker.holdings.MANY", 1)
+    proxy.delay = 0.002
+    with app.worker():
+        eventually(lambda: direct.queue().counts()["completed"] == len(jobs), PATIENCE)
+    runs = Counter(ran)
+    assert len(struck) == 4
+    assert len(runs) == len(jobs)
+    assert {number for number, times in runs.items() if times > 1} <= again

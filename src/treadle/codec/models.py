@@ -189,8 +189,9 @@ class PydanticModel(Model):
         super().__init__(cls)
         self.fields = cls.model_fields.keys()
         self.required = [name for name, field in cls.model_fields.items() if field.is_required()]
-        self._order, self._private = tuple(self.fields), set(cls.__private_attributes__)
-        self._own_state = cls.__setstate__.__qualname__ != "BaseModel.__setstate__"
+        self._order, self._private = list(self.fields), set(cls.__private_attributes__)
+        usual = cls.__setstate__.__qualname__ == "BaseModel.__setstate__"
+        self._setters = [inspect.getattr_static(cls, slot).__set__ for slot in _PYDANTIC_STATE if usual]
         self._open = cls.model_config.get("extra") == "allow"
 
     def parts(self, value: Any, tagger: Tagger, depth: int) -> list[Any]:
@@ -226,7 +227,7 @@ class PydanticModel(Model):
         if isinstance(content, str):
             return self.cls.model_validate_json(content)
         fields, extra = content, {}
-        if tuple(content) != self._order or self._private:
+        if [*content] != self._order or self._private:
             self.check_fields(content, self.required, content if self._open else self.fields)
             fields = {name: content[name] for name in self.fields if name in content}
             extra = {name: item for name, item in content.items() if name not in self.fields}
@@ -234,15 +235,16 @@ class PydanticModel(Model):
                 fresh = self.cls.model_construct(**deepcopy(content))  # for what the class has gained since
                 fields = vars(fresh) | fields
                 private = fresh.__pydantic_private__ and fresh.__pydantic_private__ | (private or {})
-        given, value = content.keys() - unset if unset else set(content), _new(self.cls)
-        if self._own_state:
+        given, value = content.keys() - unset if unset else {*content}, _new(self.cls)
+        if not self._setters:
             parts = (fields, given, extra if self._open else None, private)
             value.__setstate__(dict(zip(_PYDANTIC_STATE, parts, strict=True)))
         else:  # all that pydantic's own __setstate__ does, in half the time
-            _set(value, "__dict__", fields)
-            _set(value, "__pydantic_fields_set__", given)
-            _set(value, "__pydantic_extra__", extra if self._open else None)
-            _set(value, "__pydantic_private__", private)
+            set_fields, set_given, set_extra, set_private = self._setters
+            set_fields(value, fields)
+            set_given(value, given)
+            set_extra(value, extra if self._open else None)
+            set_private(value, private)
         return value
 
     def parse(self, plain: Any) -> Any:

@@ -101,7 +101,7 @@ class Engine(Protocol):
     def exchange(self, turn: Exchange, report: Report, meanwhile: Meanwhile = None) -> Op[Reply]:
         """It also fires timers, passes endings on to dependants, and prunes as many finished jobs as it can add.
 
-        `meanwhile` is called, at least once, when the store can get on without the GIL.
+        `meanwhile` is called when the store can get on without the GIL.
         """
 
     def sessions(self) -> Op[list[Session]]: ...

@@ -16,11 +16,13 @@ from treadle.engines.protocol import Engine
 from treadle.engines.records import MAX_BATCH_JOBS, MICRO, Reply, Report
 from treadle.model.errors import StoreError, StoreUnavailable
 from treadle.tasks.registry import Registry
-from treadle.worker.holdings import Holdings
+from treadle.worker.flights import Flight, Flights
+from treadle.worker.holdings import MANY, Holdings
 from treadle.worker.host import Host
 from treadle.worker.outcomes import Outcomes
 from treadle.worker.pace import HAND_BACK_AFTER, Pace
 from treadle.worker.reaper import Reaper, release
+from treadle.worker.run import Ended
 from treadle.worker.scheduler import Scheduler
 from treadle.worker.settings import Settings
 from treadle.worker.slots import Slots
@@ -57,7 +59,7 @@ class Dispatcher:
         self.host = Host(engine, outcomes, self._alarm.ring)
         self.holdings = Holdings(self.slots, self._pace, self.host, outcomes)
 
-        self.on_exchange: Callable[[Report, Reply], None] = lambda report, reply: None
+        self.on_exchange: Callable[[Report, Ended, Reply], None] = lambda report, ended, reply: None
         self.burst = False
         self.drained = False
         self.claiming = True
@@ -67,7 +69,7 @@ class Dispatcher:
         self._claim_until = math.inf
         self._leave_by: float | None = None
         self._turns = Turns(outcomes.session, registry, settings, self.holdings, self._scheduler)
-        self._unconfirmed: Report | None = None
+        self._flights = Flights(engine, self.holdings.admit)
         self._summoned = False
         self._more_to_claim = True
         self._next_turn = self._gather_until = 0.0
@@ -80,8 +82,7 @@ class Dispatcher:
     @property
     def unreported(self) -> bool:
         """Whether the store has yet to confirm how some jobs ended."""
-        report = self._unconfirmed
-        return report is not None and bool(report.completed or report.settled)
+        return self._flights.unreported
 
     def stop_claiming(self) -> None:
         self.claiming = False
@@ -143,7 +144,7 @@ class Dispatcher:
 
     def _pause(self) -> float:
         """How long until there is a reason for a turn."""
-        if not self._turns.in_step or (self._more_to_claim and self._wanted()):
+        if self._flights.out or not self._turns.in_step or (self._more_to_claim and self._wanted()):
             return 0
         if self.slots.ended or self._summoned:
             return self._gather_until - time.monotonic() if self.claiming else 0
@@ -165,36 +166,24 @@ class Dispatcher:
         return max(0, room if limit is None else min(room, limit - self.claimed))
 
     def _take_turn(self) -> None:
-        holdings, turns = self.holdings, self._turns
         if self.last_reply is None:
             ops.run(refuse_unfinished_move(self._engine))
-        summoned, self._summoned = self._summoned, False
-        report = self._unconfirmed = self._unconfirmed or holdings.report()
-        was_idle = not (holdings.runs or holdings.waiting)
-        turn = turns.next(self._wanted(), max(0, self.slots.free - holdings.waiting), burst=self.burst)
-        sent = time.monotonic()
-        reply = ops.run(self._engine.exchange(turn, report, holdings.admit))
-        self._unconfirmed, self.last_reply = None, time.monotonic()
-        turns.answered(turn, reply)
-        self._set_clock(reply, sent)
-        if reply.revoked:
-            holdings.revoke(reply.revoked)
-        self.on_exchange(report, reply)
-        holdings.reported = []
-        got = len(reply.claims.keys) if reply.claims else 0
-        if self.last_reply > sent + self._settings.lease:
-            turns.in_step = False  # after so long a pause, the claims may be another's by now
-        elif reply.claims:
-            holdings.receive(reply.claims, turns.tasks)
-            self.claimed += got
-        # A gate can cut a claim short.
-        self._more_to_claim = got >= turn.demand.jobs or bool(got and turn.demand.gates)
-        self._note(reply, sent)
+        summoned, was_idle = (
+            self._summoned,
+            not (self.holdings.runs or self.holdings.waiting or self._flights.out),
+        )
+        if not self._flights.out:
+            self._send(max(0, self.slots.free - self.holdings.waiting), compare=self._turns.must_compare)
+        if self._store_is_the_bottleneck():
+            self._send(0, compare=False)
+        flight, reply = self._flights.land()
+        got = self._take_in(flight, reply)
         # Where work comes faster than a job a turn, or others get to it first, a later turn serves more jobs.
-        beaten_to_it = summoned and was_idle and not (got or report.completed)
-        crowded = not self._more_to_claim and (got > 1 or beaten_to_it)
-        self._gather_until = self.last_reply + self._pace.gather_for if crowded else 0
-        if self.claiming and turns.in_step:
+        crowded = not self._more_to_claim and (
+            got > 1 or (summoned and was_idle and not (got or flight.ended))
+        )
+        self._gather_until = time.monotonic() + self._pace.gather_for if crowded else 0
+        if self.claiming and self._turns.in_step:
             self._next_turn = min(self._next_turn, time.monotonic() + self._scheduler.attend(reply))
         if (
             self.burst
@@ -204,8 +193,43 @@ class Dispatcher:
         ):
             self._end_burst()
         if reply.revoked or self.drained or not self.claiming or self.spent:
-            holdings.admit()
+            self.holdings.admit()
             self._on_change()
+
+    def _store_is_the_bottleneck(self) -> bool:
+        """Whether a large claim has just come and the one before has run, so the store should not wait for us."""
+        return (
+            self.holdings.received is not None
+            and self._flights.can_follow
+            and self._more_to_claim
+            and not (self.slots.ready or self._settings.max_jobs or self._turns.must_compare)
+            and self._wanted() >= MANY
+            and not self.holdings.has_revoked()
+        )
+
+    def _send(self, slots: int, *, compare: bool) -> None:
+        self._summoned = False
+        report, ended = self._flights.owed = self._flights.owed or self.holdings.report()
+        turn = self._turns.next(self._wanted(), slots, len(ended), burst=self.burst, compare=compare)
+        self._flights.send(turn, report, ended)
+
+    def _take_in(self, flight: Flight, reply: Reply) -> int:
+        """Returns how many jobs it brought."""
+        demand, self.last_reply = flight.turn.demand, time.monotonic()
+        self._turns.answered(flight.turn, reply)
+        self._set_clock(reply, flight.sent)
+        if reply.revoked:
+            self.holdings.revoke(reply.revoked)
+        self.on_exchange(flight.report, flight.ended, reply)
+        got = len(reply.claims.keys) if reply.claims else 0
+        if self.last_reply > flight.sent + self._settings.lease:
+            self._turns.in_step = False  # after so long a pause, the claims may be another's by now
+        elif reply.claims:
+            self.holdings.receive(reply.claims, self._turns.tasks)
+            self.claimed += got
+        self._more_to_claim = got >= demand.jobs or bool(got and demand.gates)  # a gate can cut a claim short
+        self._note(reply, flight.sent)
+        return got
 
     def _set_clock(self, reply: Reply, sent: float) -> None:
         """The store read its clock at some point in the trip. Move the offset only as far as that proves."""

@@ -18,10 +18,10 @@ from treadle.worker.batches import Batches
 from treadle.worker.host import Host
 from treadle.worker.outcomes import Outcomes
 from treadle.worker.pace import HAND_BACK_AFTER, Pace
-from treadle.worker.run import CRASHES_BEFORE_ISOLATION, Ending, Revoked, Run
+from treadle.worker.run import CRASHES_BEFORE_ISOLATION, Ended, Revoked, Run
 from treadle.worker.slots import Slots
 
-_MANY = 200
+MANY = 200  # jobs: enough that handling them takes longer than a trip to the store
 _SETTLEMENT_WEIGHT = 4  # in successes: an engine settles each one alone
 
 
@@ -32,7 +32,7 @@ class Holdings:
         self.runs: dict[int, Run] = {}
         self.received: tuple[Claims, dict[str, Definition], float] | None = None
         self.batches = Batches(slots, outcomes.settle)
-        self.reported: list[tuple[Run, Ending, float]] = []  # the endings in the last report
+        self._revoked: set[int] = set()
         # Jobs that were revoked and claimed again wait for their old runs, whose quotas they take over.
         self._successors: dict[int, Run] = {}
         self._slots = slots
@@ -44,10 +44,16 @@ class Holdings:
         """How many have yet to start."""
         return len(self._slots.ready) + (len(self.received[0].keys) if self.received else 0)
 
+    def has_revoked(self) -> bool:
+        """Such a job can be claimed again while it is still here, so every claim must be seen before it is reported."""
+        self._revoked = {key for key in self._revoked if key in self.runs}
+        return bool(self._revoked)
+
     def receive(self, claims: Claims, tasks: dict[str, Definition]) -> None:
         """A large claim is left for the next `admit`, so that this work and its jobs overlap the next exchange."""
+        self.admit()
         self.received = claims, tasks, time.monotonic()
-        if len(claims.keys) < _MANY or not self.runs.keys().isdisjoint(claims.keys):
+        if len(claims.keys) < MANY or not self.runs.keys().isdisjoint(claims.keys):
             self.admit()
 
     def admit(self) -> None:
@@ -91,9 +97,11 @@ class Holdings:
         return True
 
     def revoke(self, keys: Iterable[int]) -> None:
+        self.has_revoked()  # which forgets those that have gone
         for key in keys:
             self._successors.pop(key, None)
             if run := self.runs.get(key):
+                self._revoked.add(key)
                 run.stop(Revoked(f"Job {run.id} was cancelled, deleted or given to another worker."))
 
     def hand_back(self, *, everything: bool) -> None:
@@ -107,12 +115,12 @@ class Holdings:
             self._pace.slow_down()
             self._slots.ended += ((run, run.handed_back(), HAND_BACK_AFTER) for run in late)
 
-    def report(self) -> Report:
+    def report(self) -> tuple[Report, Ended]:
         """What has ended, up to one batch, and the latest progress."""
         completed: dict[str, Completions] = defaultdict(Completions)
         report, ended, runs = Report(completed), self._slots.ended, self.runs
         room, size, run_time, successors = MAX_BATCH_JOBS, 0, 0.0, self._successors
-        self.reported = reported = []
+        reported: Ended = []
         while ended and room > 0 and size < MAX_BATCH_BYTES:
             run, ending, took = each = ended.popleft()
             if runs.get(key := run.key) is not run:
@@ -139,4 +147,4 @@ class Holdings:
                 size += len(ending.history or "")
         self._pace.finished(len(reported), run_time)
         report.progress = self._host.take_progress()  # last, so a job's progress goes no later than its end
-        return report
+        return report, reported

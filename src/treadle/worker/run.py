@@ -18,6 +18,9 @@ from treadle.tasks.registry import Definition
 Ending: TypeAlias = bytes | Settlement
 """A stored success, or any other end."""
 
+Ended: TypeAlias = list[tuple["Run", Ending, float]]
+"""Runs, how each ended, and how long it took."""
+
 CRASHES_BEFORE_ISOLATION = 2
 
 

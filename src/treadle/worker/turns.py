@@ -4,7 +4,7 @@ import os
 import socket
 import time
 
-from msgspec import json
+from msgspec import json, structs
 
 from treadle.engines.records import MICRO, Demand, Exchange, Reply, split_line
 from treadle.model.workers import Profile
@@ -43,25 +43,33 @@ class Turns:
         queue, task = split_line(line)
         return task in self.tasks and queue in (self.settings.queues or (queue,))
 
-    def next(self, jobs: int, slots: int, *, burst: bool) -> Exchange:
-        if self._declared is not self._registry.tasks:
+    @property
+    def must_compare(self) -> bool:
+        """A failover or a restart from a snapshot can undo exchanges with no error, so it is also done now and then."""
+        return (
+            not self.in_step
+            or self._declared is not self._registry.tasks
+            or time.monotonic() > self._compare_at
+        )
+
+    def next(self, jobs: int, slots: int, ended: int, *, burst: bool, compare: bool) -> Exchange:
+        if compare and self._declared is not self._registry.tasks:
             self._take_up(self._registry.tasks, burst=burst)
         self._number += 1
-        self._untidied += len(self._holdings.reported)
-        self._demand.jobs, self._demand.slots = jobs, slots
+        self._untidied += ended
+        demand = structs.replace(self._demand, jobs=jobs, slots=slots)
         lease, now = round(self.settings.lease * MICRO), time.monotonic()
-        turn = Exchange(self._session, self._number, lease, self._demand, *self._keep)
+        turn = Exchange(self._session, self._number, lease, demand, *self._keep)
         turn.keep_after = self._registry.keep_after
         turn.tidy = burst or self._untidied >= _TIDY_AFTER or now >= self._tidy_at
-        # A failover or a restart from a snapshot can undo exchanges with no error, so compare now and then.
-        if not self.in_step or now > self._compare_at:
+        if compare:
             self._compare_at = now + _COMPARE_EVERY * self.settings.heartbeat
             self._holdings.admit()
             turn.holding, turn.profile = list(self._holdings.runs), json.encode(self._profile()).decode()
         return turn
 
     def answered(self, turn: Exchange, reply: Reply) -> None:
-        self.in_step = not reply.stale
+        self.in_step = not reply.stale and (self.in_step or turn.holding is not None)
         if reply.claims:
             self._demand.after_queue = split_line(reply.claims.lines[-1])[0]
         if turn.tidy:

@@ -27,6 +27,7 @@ class Link:
         self.socket = connection._sock
         self.close = connection.disconnect
         self.fresh_until = math.inf
+        self.unread = 0  # requests
         self._connection = connection
         self._reader = hiredis.Reader(redis.InvalidResponse, DefaultParser.parse_error)
         self._buffer: Any = bytearray(_READ_BYTES)

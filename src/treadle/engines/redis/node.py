@@ -11,7 +11,6 @@ import redis
 from redis.exceptions import ResponseError
 
 from treadle.engines.forks import reset_in_child
-from treadle.engines.ops import Meanwhile
 from treadle.engines.redis.link import BROKEN, Connection, Link, NotSent
 
 Command: TypeAlias = tuple[str | bytes | int | float | memoryview, ...]
@@ -40,30 +39,45 @@ class Node:
         self._idle: list[Link] = []
         self._loops: dict[asyncio.AbstractEventLoop, _LoopConnections] = {}
 
-    def send(self, request: bytes, replies: int, meanwhile: Meanwhile = None) -> list[Any]:
+    def send(self, request: bytes, replies: int) -> list[Any]:
         """The replies to packed commands. An error reply is returned in its place, not raised."""
+        return self.read(self.write(request), replies)
+
+    def write(self, request: bytes, link: Link | None = None) -> Link:
+        if link is None:
+            try:
+                link = self._idle.pop()
+            except IndexError:
+                link = self.new_link()
+            # Finding out now that the server has hung up saves a write from an unknown outcome.
+            if time.monotonic() > link.fresh_until and not link.is_sound():
+                self._drop(link, broken=True)
+                link = self.new_link()
         try:
-            link = self._idle.pop()
-        except IndexError:
-            link = self.new_link()
-        # Finding out now that the server has hung up saves a write from an unknown outcome.
-        if time.monotonic() > link.fresh_until and not link.is_sound():
-            link.close()
-            self.close()
-            link = self.new_link()
-        try:
+            link.unread += 1
             link.socket.sendall(request)
-            if meanwhile:
-                meanwhile()
+        except BaseException as error:
+            self._drop(link, broken=isinstance(error, BROKEN))
+            raise
+        return link
+
+    def read(self, link: Link, replies: int) -> list[Any]:
+        """The replies to the link's oldest request."""
+        try:
             answers = [link.read()] if replies == 1 else [link.read() for _ in range(replies)]
         except BaseException as error:
-            link.close()  # or its reply would go to the next caller
-            if isinstance(error, BROKEN):
-                self.close()  # what broke it has probably broken the others, and trying each takes time
+            self._drop(link, broken=isinstance(error, BROKEN))
             raise
-        link.fresh_until = time.monotonic() + _FRESH_FOR
-        self._idle.append(link)
+        link.unread -= 1
+        if not link.unread:
+            link.fresh_until = time.monotonic() + _FRESH_FOR
+            self._idle.append(link)
         return answers
+
+    def _drop(self, link: Link, *, broken: bool) -> None:
+        link.close()  # or its reply would go to the next caller
+        if broken:
+            self.close()  # what broke it has probably broken the others, and trying each takes time
 
     def new_link(self) -> Link:
         return Link(self._connect())

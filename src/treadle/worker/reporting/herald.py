@@ -17,7 +17,7 @@ from treadle.model.jobs import Progress, State
 from treadle.policy.history import last_entry
 from treadle.worker.holdings import Holdings
 from treadle.worker.outcomes import Outcomes
-from treadle.worker.run import Ending, Revoked, Run
+from treadle.worker.run import Ended, Ending, Revoked, Run
 
 _TELL_EVERY = 0.02
 _MAX_HELD = 100_000
@@ -39,19 +39,18 @@ class Herald:
         self._doubted: set[int] = set()
         self._lost_some = self._was_stale = False
 
-    def hear(self, heard: bool) -> None:
+    def hear(self, heard: bool, ended: Ended) -> None:
         """Starts from before anybody listened are not news."""
         with self._lock:
             self.heard = heard
-            ended = (run for run, _, _ in self._holdings.reported)
-            self._begun = {run for run in (*self._holdings.runs.values(), *ended) if heard and run.started}
+            runs = (*self._holdings.runs.values(), *(run for run, _, _ in ended))
+            self._begun = {run for run in runs if heard and run.started}
 
     def announce(self, kind: EventKind) -> None:
         self._held.append(Notice(kind, round(self._outcomes.now() * MICRO), worker=self._outcomes.session))
 
-    def exchanged(self, report: Report, stale: bool) -> None:
+    def exchanged(self, report: Report, ended: Ended, stale: bool) -> None:
         """In a `stale` exchange or the one after, a job that ended here may have been cancelled just before."""
-        ended = self._holdings.reported
         with self._lock:
             just_ended = {run.key: run for run, _, _ in ended}
             self._note_starts(just_ended.values())

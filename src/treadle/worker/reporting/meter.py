@@ -3,7 +3,6 @@
 import math
 import threading
 from collections import defaultdict, deque
-from typing import TypeAlias
 
 from treadle.engines import ops
 from treadle.engines.records import MICRO, Settlement
@@ -13,9 +12,7 @@ from treadle.policy import stats
 from treadle.policy.history import last_entry
 from treadle.policy.stats import Row
 from treadle.worker.outcomes import Outcomes
-from treadle.worker.run import Ending, Run
-
-Ended: TypeAlias = list[tuple[Run, Ending, float]]
+from treadle.worker.run import Ended
 
 _FOLD_AFTER = 1000  # attempts for each line: sorting more at once costs more for each
 _STORE_EVERY = 1.0

@@ -13,6 +13,7 @@ from treadle.engines.protocol import Engine
 from treadle.engines.records import Reply, Report
 from treadle.model.fleet import EventKind, ProcessInfo, RunningJob
 from treadle.worker.dispatcher import Dispatcher
+from treadle.worker.holdings import MANY
 from treadle.worker.outcomes import Outcomes
 from treadle.worker.reporting.capture import captured_by
 from treadle.worker.reporting.chores import Chore, Chores
@@ -22,11 +23,11 @@ from treadle.worker.reporting.identity import Identity
 from treadle.worker.reporting.logbook import Logbook
 from treadle.worker.reporting.member import Member
 from treadle.worker.reporting.meter import Meter
+from treadle.worker.run import Ended
 
 if TYPE_CHECKING:
     from treadle.worker.worker import Worker
 
-_MANY = 200  # endings: so many are counted while the dispatcher waits for the store, and not by it
 _JOBS_LISTED = 100
 _TIME_TO_FINISH = 2.0
 
@@ -109,18 +110,18 @@ class Reporter:
             problems=self._worker.problems() if self._worker.ready else [],
         )
 
-    def _exchanged(self, report: Report, reply: Reply) -> None:
+    def _exchanged(self, report: Report, ended: Ended, reply: Reply) -> None:
         """It runs on the dispatcher's thread, before the new claims start, so it must never wait for the store."""
-        if len(ended := self._dispatcher.holdings.reported) > _MANY:
+        if len(ended) > MANY:  # so many are counted while the dispatcher waits for the store
             self._meter.uncounted.append(ended)
             self._chores.hurry(self._meter.catch_up)
         elif ended:
             self._meter.count(ended)
         if reply.heard != self._herald.heard:
-            self._herald.hear(reply.heard)
+            self._herald.hear(reply.heard, ended)
             self._chores.hurry(self._herald.tell)
         if reply.heard:
-            self._herald.exchanged(report, reply.stale)
+            self._herald.exchanged(report, ended, reply.stale)
         if not self._up:
             self._up = True
             if reply.heard:
