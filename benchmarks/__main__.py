@@ -1,6 +1,6 @@
 """Time Treadle beside its peers and baselines, and print one table.
 
-Figures are medians of interleaved rounds. Each row is saved as soon as it is measured, and
+Systems take turns, round after round. Each row is saved as soon as it is measured, and
 `python -m benchmarks.report` renders what is saved. Peers are installed under .venv-bench/ on
 first use; remove that folder to get their newest versions.
 """

@@ -286,3 +286,12 @@ def test_failure_hooks_hear_of_final_failures_only(app, define, echo):
     drain(app)
     assert heard == [(job.id, "failed", 2, (7,), 4, "KeyError(7)")] * 2
     assert job.info().error == "KeyError: 7"
+
+
+def test_a_flood_of_failures_is_reported_as_fast_as_it_is_claimed(app, caplog):
+    caplog.set_level("CRITICAL", "treadle")
+    app.task(name="divide", retries=0)(lambda by: 1 / by).map([0] * 12_000)
+    held = []
+    with app.worker():
+        eventually(lambda: held.append(app.queue().counts()) or held[-1]["failed"] == 12_000)
+    assert max(counts["processing"] for counts in held) <= 5000

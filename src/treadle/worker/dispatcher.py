@@ -210,7 +210,8 @@ class Dispatcher:
     def _send(self, slots: int, *, compare: bool) -> None:
         self._summoned = False
         report, ended = self._flights.owed = self._flights.owed or self.holdings.report()
-        turn = self._turns.next(self._wanted(), slots, len(ended), burst=self.burst, compare=compare)
+        jobs = max(0, self._wanted() - len(self.slots.ended))  # or claims could outrun the reports
+        turn = self._turns.next(jobs, slots, len(ended), burst=self.burst, compare=compare)
         self._flights.send(turn, report, ended)
 
     def _take_in(self, flight: Flight, reply: Reply) -> int:

@@ -22,7 +22,7 @@ from treadle.worker.run import CRASHES_BEFORE_ISOLATION, Ended, Revoked, Run
 from treadle.worker.slots import Slots
 
 MANY = 200  # jobs: enough that handling them takes longer than a trip to the store
-_SETTLEMENT_WEIGHT = 4  # in successes: an engine settles each one alone
+_SETTLEMENT_WEIGHT = 3  # in successes
 
 
 class Holdings:
