@@ -11,7 +11,7 @@ from benchmarks.yardstick.systems import System
 SECONDS = 0.6  # that a trial's timed part should take
 LARGE = 2**20
 PACED_JOBS = 80
-SETTLE, IDLE_WATCH = 1, 3
+SETTLE, IDLE_WATCH = 2, 5
 
 
 def backlog(system: System, workload: Workload) -> dict[str, float]:

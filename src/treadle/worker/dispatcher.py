@@ -20,7 +20,7 @@ from treadle.worker.flights import Flight, Flights
 from treadle.worker.holdings import MANY, Holdings
 from treadle.worker.host import Host
 from treadle.worker.outcomes import Outcomes
-from treadle.worker.pace import HAND_BACK_AFTER, Pace
+from treadle.worker.pace import HAND_BACK_AFTER, TRICKLE, Pace
 from treadle.worker.reaper import Reaper, release
 from treadle.worker.run import Ended
 from treadle.worker.scheduler import Scheduler
@@ -168,10 +168,8 @@ class Dispatcher:
     def _take_turn(self) -> None:
         if self.last_reply is None:
             ops.run(refuse_unfinished_move(self._engine))
-        summoned, was_idle = (
-            self._summoned,
-            not (self.holdings.runs or self.holdings.waiting or self._flights.out),
-        )
+        was_idle = not (self.holdings.runs or self.holdings.waiting or self._flights.out)
+        called_to_work = was_idle and self._summoned
         if not self._flights.out:
             self._send(max(0, self.slots.free - self.holdings.waiting), compare=self._turns.must_compare)
         if self._store_is_the_bottleneck():
@@ -180,7 +178,7 @@ class Dispatcher:
         got = self._take_in(flight, reply)
         # Where work comes faster than a job a turn, or others get to it first, a later turn serves more jobs.
         crowded = not self._more_to_claim and (
-            got > 1 or (summoned and was_idle and not (got or flight.ended))
+            1 < got < TRICKLE or (called_to_work and not (got or flight.ended))
         )
         self._gather_until = time.monotonic() + self._pace.gather_for if crowded else 0
         if self.claiming and self._turns.in_step:
@@ -229,7 +227,8 @@ class Dispatcher:
             self.holdings.receive(reply.claims, self._turns.tasks)
             self.claimed += got
         self._more_to_claim = got >= demand.jobs or bool(got and demand.gates)  # a gate can cut a claim short
-        self._note(reply, flight.sent)
+        self._pace.exchanged(self.last_reply - flight.sent, got + len(flight.ended))
+        self._note(reply)
         return got
 
     def _set_clock(self, reply: Reply, sent: float) -> None:
@@ -237,12 +236,11 @@ class Dispatcher:
         earliest, latest = reply.now / MICRO - time.monotonic(), reply.now / MICRO + 0.001 - sent
         self._outcomes.clock_offset = min(max(self._outcomes.clock_offset, earliest), latest)
 
-    def _note(self, reply: Reply, sent: float) -> None:
+    def _note(self, reply: Reply) -> None:
         now, store_time = time.monotonic(), reply.now / MICRO
         if self.trouble:
             log.info("The store is back")
             self.trouble = None
-        self._pace.exchanged(now - sent)
         until_due = math.inf if reply.next_due is None else (reply.next_due - reply.now) / MICRO
         self._next_turn = now + (0 if reply.more else min(until_due, self._settings.heartbeat))
         self._reaper.heard(reply.expired, store_time)

@@ -1,6 +1,6 @@
 """How a worker spaces its exchanges, by what was just measured.
 
-It claims a few milliseconds of work beyond its free slots. And where jobs trickle in faster than one an exchange,
+It claims some milliseconds of work beyond its free slots. And where jobs trickle in faster than one an exchange,
 it lets some gather: for longer, the more the store or the machine is struggling.
 """
 
@@ -8,6 +8,7 @@ import math
 import time
 
 HAND_BACK_AFTER = 0.04
+TRICKLE = 64  # jobs in a claim
 _MAX_AHEAD = 2000
 _SHORTEST, _LONGEST = 0.01, 0.028
 _LEAST_GATHER, _MOST_GATHER = 0.0005, 0.01
@@ -24,12 +25,13 @@ class Pace:
         self._finished = 0
         self._busy = 0.0
 
-    def exchanged(self, took: float) -> None:
+    def exchanged(self, took: float, jobs: int) -> None:
         """Work is fetched half at a time, and each half should last through an exchange with time to spare."""
         self._horizon = min(max(_SHORTEST, 4 * took), _LONGEST)
         self._quickest = min(self._quickest, took)
-        delayed = min(_LEAST_GATHER + 4 * (took - self._quickest), _MOST_GATHER)
-        self.gather_for += (delayed - self.gather_for) / 4
+        if jobs < 2 * TRICKLE:  # a large exchange is slow with nothing struggling
+            delayed = min(_LEAST_GATHER + 4 * (took - self._quickest), _MOST_GATHER)
+            self.gather_for += (delayed - self.gather_for) / 4
 
     def finished(self, count: int, run_time: float) -> None:
         """Run times alone mislead when jobs share a core, and the rate alone when long jobs end together."""

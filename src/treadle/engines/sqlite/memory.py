@@ -21,7 +21,7 @@ from treadle.engines.sqlite.engine import SQLiteEngine
 from treadle.engines.sqlite.reporting import SQLiteFeed
 
 _MAX_JOBS = 5000
-_SHARE_EVERY, _LONGEST_SHARE = 128, 4000  # jobs, microseconds
+_SHARE_EVERY, _LONGEST_SHARE = 128, 4800  # jobs, microseconds
 # Keys in a row are the cheapest to store, so in a burst they may fall this many microseconds behind the time.
 _KEY_DRIFT, _DRIFT_A_JOB = 1000, 5
 
