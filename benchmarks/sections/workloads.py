@@ -86,7 +86,7 @@ ON_BOTH = {
     "crowd": (
         end_to_end,
         "8 producers and 4 workers",
-        Workload(send="one", producers=8, workers=4, cost=80e-6),
+        Workload(send="one", producers=8, workers=4, cost=20e-6),
     ),
 }
 ON_REDIS = {

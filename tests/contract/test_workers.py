@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 
 import pytest
@@ -295,3 +296,22 @@ def test_a_flood_of_failures_is_reported_as_fast_as_it_is_claimed(app, caplog):
     with app.worker():
         eventually(lambda: held.append(app.queue().counts()) or held[-1]["failed"] == 12_000)
     assert max(counts["processing"] for counts in held) <= 5000
+
+
+def test_a_burst_ends_with_its_last_report_and_waits_for_no_heartbeat(app, monkeypatch):
+    task, turns, exchange = app.task(name="nothing")(lambda: None), [], app.client.engine.exchange
+
+    def noted(turn, report, *more):
+        turns.append(bool(report.completed))
+        return exchange(turn, report, *more)
+
+    monkeypatch.setattr(app.client.engine, "exchange", noted)
+    monkeypatch.setattr("treadle.worker.settings.Settings.heartbeat", 3600)
+    task.enqueue()
+    with ThreadPoolExecutor(1) as thread:
+        worker = app.worker()
+        try:
+            thread.submit(worker.run, burst=True).result(15)
+        finally:
+            worker.stop(0)
+    assert turns.count(True) == 1

@@ -87,16 +87,17 @@ class RecordModel(Model):
             or hasattr(cls, "__attrs_post_init__")
             or any(field.converter for field in getattr(cls, "__attrs_attrs__", ()))
         )
-        self._direct = list(accepted) == list(self.fields)
+        self._order = list(self.fields)
+        self._direct = list(accepted) == self._order
         self._bare = self._direct and not self._may_mutate and _only_assigns(cls)
 
     def parts(self, value: Any, tagger: Tagger, depth: int) -> list[Any]:
+        if self._bare and [*(own := value.__dict__)] == self._order:
+            return [tagger.tag_fields(own.copy(), depth)]
         if self._unstored:
             raise UnstorableValue(f"{self.name} cannot be rebuilt: it does not keep {min(self._unstored)!r}.")
         if self._is_container:
             raise UnstorableValue(f"{self.name} is a container too, and only its fields would arrive.")
-        if self._bare and (own := value.__dict__).keys() == self.fields:
-            return [tagger.tag_fields(own.copy(), depth)]
         content, attributes = {}, {}
         for field in self.fields:
             if (item := getattr(value, field, _ABSENT)) is not _ABSENT:
@@ -120,7 +121,7 @@ class RecordModel(Model):
 
     def rebuild(self, content: Any, attributes: dict[str, Any] | None = None) -> Any:
         """The constructor has seen these fields once, so whatever it does to them now is undone."""
-        if self._bare and content.keys() == self.fields and not attributes:
+        if self._bare and [*content] == self._order and not attributes:
             _set(value := _new(self.cls), "__dict__", content)
             return value
         value, given = self._construct(content)

@@ -284,7 +284,7 @@ def _collection(hint: Any, cls: type, item: Shape) -> Shape:
             raise _mismatch(hint, value)
         if type(value) not in (list, tuple, set, frozenset):
             return value  # text, or something that the codec refuses
-        if fits and item.types.issuperset(map(type, value)):
+        if fits and item.types and item.types.issuperset(map(type, value)):
             return value
         if mode is _EXACT:
             for index, each in enumerate(value):

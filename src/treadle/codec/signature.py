@@ -20,6 +20,7 @@ Arguments: TypeAlias = tuple[Sequence[Any], dict[str, Any]]
 Body: TypeAlias = tuple[list[Any], dict[str, Any] | None, Options]
 Form: TypeAlias = tuple[type | str, ...]
 _MAX_REMEMBERED = 256
+_EXACT = Mode.EXACT
 
 
 class _Parameter(NamedTuple):
@@ -81,7 +82,7 @@ class Signature:
             self.conform(args, kwargs, Mode.EXACT)  # which can say what was expected
             raise
         if scalars is None:
-            self.conform(args, kwargs, Mode.EXACT)
+            self.conform(args, kwargs, _EXACT)
         return body
 
     def encode_rest(self, args: Sequence[Any], kwargs: dict[str, Any], options: Options) -> bytes:
@@ -122,7 +123,10 @@ class Signature:
             raise InvalidArguments(f"Wrong arguments for {self._name}: {error}.") from None
         except RecursionError:
             raise InvalidArguments(f"An argument of {self._name} is nested too deeply.") from None
-        if not (skipped or any(doubts)) and len(self._arriving) < _MAX_REMEMBERED:
+        if (
+            not (skipped or (doubts and (mode is _EXACT or any(doubts))))
+            and len(self._arriving) < _MAX_REMEMBERED
+        ):
             self._arriving.add(form := _form(args, kwargs))
             if not doubts:
                 self._fitting[form] = SCALARS.issuperset(map(type, (*args, *kwargs.values())))

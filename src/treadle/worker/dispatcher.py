@@ -168,17 +168,17 @@ class Dispatcher:
     def _take_turn(self) -> None:
         if self.last_reply is None:
             ops.run(refuse_unfinished_move(self._engine))
-        was_idle = not (self.holdings.runs or self.holdings.waiting or self._flights.out)
-        called_to_work = was_idle and self._summoned
+        summoned = self._summoned
         if not self._flights.out:
             self._send(max(0, self.slots.free - self.holdings.waiting), compare=self._turns.must_compare)
         if self._store_is_the_bottleneck():
             self._send(0, compare=False)
+        was_idle = not (self.holdings.runs or self.holdings.waiting)  # once what has ended is on its way
         flight, reply = self._flights.land()
         got = self._take_in(flight, reply)
         # Where work comes faster than a job a turn, or others get to it first, a later turn serves more jobs.
         crowded = not self._more_to_claim and (
-            1 < got < TRICKLE or (called_to_work and not (got or flight.ended))
+            1 < got < TRICKLE or (summoned and was_idle and not (got or flight.ended))
         )
         self._gather_until = time.monotonic() + self._pace.gather_for if crowded else 0
         if self.claiming and self._turns.in_step:
