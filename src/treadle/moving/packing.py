@@ -7,6 +7,7 @@ from itertools import count
 
 from msgspec import DecodeError, Raw, json, msgpack, structs
 
+from treadle.engines.bounds import in_pieces
 from treadle.engines.freight import Freight, MovedClaim, MovedJob, Outline
 from treadle.engines.keyspace import FOREVER, MISSING, SPACES, Space
 from treadle.engines.ops import run
@@ -27,7 +28,6 @@ from treadle.moving.crates import (
     Schedules,
 )
 from treadle.policy.history import Entry
-from treadle.structures.pieces import in_pieces
 from treadle.structures.pipe_settings import PipeSettings
 
 _DETAILS = len(structs.fields(Details))

@@ -9,6 +9,7 @@ from msgspec import json
 
 from treadle.client.client import Client
 from treadle.client.job import Job
+from treadle.engines.bounds import in_pieces
 from treadle.engines.ops import Op
 from treadle.engines.pipes import Offer
 from treadle.engines.records import Fence
@@ -16,7 +17,6 @@ from treadle.model.errors import InvalidOption
 from treadle.model.jobs import State
 from treadle.model.limits import MAX_VALUE_BYTES
 from treadle.structures import handover, text
-from treadle.structures.pieces import in_pieces
 from treadle.structures.pipe_settings import DONE, FAILED, PipeSettings
 from treadle.tasks.calls import Call
 from treadle.tasks.task import Enqueuer

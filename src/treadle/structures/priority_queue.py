@@ -10,6 +10,7 @@ from msgspec import structs
 
 from treadle.client.client import Client, Order
 from treadle.client.job import Job
+from treadle.engines.bounds import in_pieces
 from treadle.engines.ops import Op, Sleep, twins
 from treadle.engines.priority_queues import PriorityQueues, Ranked
 from treadle.engines.records import Fence
@@ -17,7 +18,6 @@ from treadle.model import limits
 from treadle.model.errors import InvalidOption, UnstorableValue
 from treadle.model.limits import MAX_PRIORITY, Duration
 from treadle.structures import handover, text
-from treadle.structures.pieces import in_pieces
 from treadle.tasks.calls import Call
 from treadle.tasks.task import Enqueuer
 

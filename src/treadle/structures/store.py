@@ -11,6 +11,7 @@ from msgspec import DecodeError, Struct, msgpack
 
 from treadle.client.client import Client
 from treadle.codec.values import FEW, SCALARS, pack
+from treadle.engines.bounds import in_pieces
 from treadle.engines.keyspace import COUNTERS, MISSING, Space, decode, encode
 from treadle.engines.ops import Op, arun, twins
 from treadle.engines.protocol import Engine
@@ -18,7 +19,6 @@ from treadle.model import limits
 from treadle.model.errors import InvalidOption, WrongType
 from treadle.model.limits import MAX_NAME_BYTES, MAX_VALUE_BYTES, Duration
 from treadle.structures.globs import Glob
-from treadle.structures.pieces import in_pieces
 
 MAX_PAGE = 10_000
 _KEYS_AT_ONCE = 1000

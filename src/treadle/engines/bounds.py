@@ -1,0 +1,49 @@
+"""Splits work on many values into pieces, so that no call holds the store, or fills memory, for long.
+
+Every read, write and delete of many values is bounded here, by count and by bytes. A piece always holds at least
+one value, so a value that is larger than the bound still gets through, alone or at the end of its piece.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate
+from typing import TypeVar
+
+from treadle.engines.ops import Op
+from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS
+
+T = TypeVar("T")
+A = TypeVar("A")
+
+
+def in_pieces(things: list[T], sizes: Iterable[int]) -> Iterator[list[T]]:
+    """Split things whose sizes the caller knows, as it does before a write.
+
+    Each piece ends at 1,000 things, or with the one that takes it to 1 MiB.
+    """
+    before, start = list(accumulate(sizes, initial=0)), 0
+    while start < len(things):
+        end = bisect_left(
+            before, before[start] + MAX_BATCH_BYTES, start, min(start + MAX_BATCH_JOBS, len(things))
+        )
+        yield things[start:end]
+        start = end
+
+
+def piece_by_piece(
+    things: Sequence[T], handle: Callable[[Sequence[T]], Op[tuple[int, A]]], most: int = MAX_BATCH_JOBS
+) -> Op[list[A]]:
+    """Work through things whose sizes only the store knows, as in a read or a delete. Returns each call's answer.
+
+    `handle` is offered up to `most` things. It stops after the one that takes it to MAX_BATCH_BYTES, and returns
+    how many it has dealt with and its answer for those.
+    """
+    answers, start, offered = [], 0, most
+    while start < len(things):
+        handled, answer = yield from handle(things[start : start + offered])
+        answers.append(answer)
+        start += handled
+        offered = min(
+            most, 4 * handled
+        )  # Where values are large, most of a long offer would be sent in vain.
+    return answers
