@@ -1,11 +1,24 @@
 """Fixtures for every test: a real Redis, and an app on each engine."""
 
+import signal
 import uuid
 
 import pytest
 
 import treadle
 from benchmarks.harness import redis_server
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _default_sigint():
+    """Let Ctrl-C work in the tests and in every process that they start.
+
+    A shell starts a background command with SIGINT ignored, and its children inherit that. They do not inherit a
+    handler, so with one installed here they start with the signal's default action.
+    """
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture(autouse=True)

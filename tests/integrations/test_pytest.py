@@ -134,10 +134,8 @@ def test_ctrl_c_reaches_the_test(treadle_jobs, task):
         await asyncio.Event().wait()
 
     task(interrupt).enqueue()
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         treadle_jobs.drain()
-    signal.signal(signal.SIGINT, before)
 
 
 def run_pytest(*args, cwd):
