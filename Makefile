@@ -21,10 +21,10 @@ demo: $(VENV)/installed
 	$(BIN)/treadle queues examples.index_stdlib:app
 	$(BIN)/python -m examples.index_stdlib report
 	@if [ -t 0 ] && [ -t 1 ]; then \
-		echo "Open the address below for the dashboard. Ctrl-C ends the demo."; \
+		echo "Open the link below for the dashboard. Ctrl-C ends the demo."; \
 		$(BIN)/treadle serve examples.index_stdlib:app --port 0; \
 	else \
-		echo "Dashboard: http://127.0.0.1:8379, once you run $(BIN)/treadle serve examples.index_stdlib:app"; \
+		echo "Dashboard: run $(BIN)/treadle serve examples.index_stdlib:app and open the link that it prints, on http://127.0.0.1:8379"; \
 	fi
 
 bench: $(VENV)/installed redis

@@ -2,11 +2,15 @@
 
 import re
 import socket
-import time
 
+import httpx2
 import pytest
+import redis
 
 import treadle
+from benchmarks.harness import redis_server
+from tests.dashboard.rig import serving
+from tests.support import eventually
 from treadle.web import create_app
 from treadle.web.application import GROUPS
 
@@ -108,7 +112,7 @@ def test_senseless_settings_are_refused(app, options):
         create_app(app, **options)
 
 
-def test_a_browser_logs_in_and_out(serve, monkeypatch):
+def test_a_browser_logs_in_and_out(serve):
     http = serve(token=TOKEN)
     page = http.get("/api/v1/queues?a=1&b=2", headers=PAGE)
     assert (page.status_code, 'value="/api/v1/queues?a=1&amp;b=2"' in page.text) == (401, True)
@@ -126,11 +130,76 @@ def test_a_browser_logs_in_and_out(serve, monkeypatch):
     assert "HttpOnly" in cookie and "SameSite=lax" in cookie and TOKEN not in cookie
     assert http.get("/api/v1/queues").status_code == 200
 
-    prolonged = cookie.partition(";")[0].replace("=", "=9")
-    assert http.get("/api/v1/queues", headers={"cookie": prolonged}).status_code == 401
-    with monkeypatch.context() as later:
-        later.setattr(time, "time", lambda now=time.time(): now + 8 * 86_400)  # noqa: B008
-        assert http.get("/api/v1/queues", headers={"cookie": cookie.partition(";")[0]}).status_code == 401
+    altered = cookie.partition(";")[0].replace("=", "=9")
+    assert http.get("/api/v1/queues", headers={"cookie": altered}).status_code == 401
 
     http.post("/logout", headers=own_origin(http))
     assert http.get("/api/v1/queues").status_code == 401
+
+
+def log_in(http):
+    """Follows the login link, and returns a copy of the cookie as a header."""
+    response = http.get("/", params={"token": TOKEN})
+    assert (response.status_code, response.headers["location"]) == (303, "/")
+    return {"cookie": response.headers["set-cookie"].partition(";")[0]}
+
+
+def status_with(cookie, http):
+    return http.get("/api/v1/queues", headers=cookie).status_code
+
+
+def test_a_link_logs_in_only_with_the_right_token(serve):
+    http = serve(token=TOKEN)
+    wrong = http.get("/?token=wröng")
+    assert (wrong.status_code, "That token is wrong" in wrong.text, len(http.cookies)) == (401, True, 0)
+    assert http.get("/api/v1/queues", params={"token": TOKEN}).status_code == 401
+    assert status_with(log_in(http), http) == 200
+    behind_tls = http.get("/", params={"token": TOKEN}, headers={"x-forwarded-proto": "https"})
+    assert "Secure" in behind_tls.headers["set-cookie"]
+
+
+@pytest.mark.parametrize("url", ["memory", "sqlite", "redis"], indirect=True)
+def test_a_logout_ends_that_session_on_every_server(app, serve):
+    first, second = serve(token=TOKEN), serve(token=TOKEN)
+    replaced, copied, other_browser = log_in(first), log_in(first), log_in(second)
+    assert [status_with(each, second) for each in (replaced, copied)] == [401, 200]
+    first.post("/logout", headers=own_origin(first))
+    for http in (first, second, serve(token=TOKEN)):
+        assert [status_with(each, http) for each in (copied, other_browser)] == [401, 200]
+    assert app.store.keys() == []
+
+
+def test_a_session_ends_after_a_week_or_with_its_token(app, serve):
+    http = serve(token=TOKEN)
+    cookie = log_in(http)
+    assert status_with(cookie, serve(token="another")) == 401
+    (key,) = app.private_store.keys()
+    assert 7 * 86_400 - 600 < app.private_store.ttl(key) <= 7 * 86_400
+    app.private_store.expire(key, 0.001)
+    eventually(lambda: status_with(cookie, http) == 401)
+
+
+def test_a_logout_ends_the_sessions_event_stream(app, serve):
+    http = serve(token=TOKEN)
+    log_in(http)
+    with http.stream("GET", "/api/v1/events", timeout=30) as stream:
+        http.post("/logout", headers=own_origin(http))
+        app.task_named("add").enqueue(1)
+        assert b"enqueued" not in stream.read()
+
+
+def test_a_full_store_can_be_logged_in_to_and_an_absent_one_admits_no_cookie():
+    with redis_server() as url, redis.Redis.from_url(url) as admin:
+        app = treadle.App(url)
+        with serving(app, token=TOKEN) as server, httpx2.Client(base_url=server.url, trust_env=False) as http:
+            admin.config_set("maxmemory", 1)
+            cookie = log_in(http)
+            assert status_with(cookie, http) == 200
+            http.post("/logout", headers=own_origin(http))
+            assert status_with(cookie, http) == 401
+
+            admin.execute_command("ACL", "SETUSER", "default", "-@all")
+            for headers in (cookie, cookie | PAGE):
+                refused = http.get("/jobs", headers=headers)
+                assert (refused.status_code, "cannot be checked" in refused.text) == (503, True)
+        app.close()

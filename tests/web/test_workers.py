@@ -49,7 +49,7 @@ def test_a_worker_is_listed_scaled_and_stopped(app, http):
         eventually(lambda: all(each["isStopped"] for each in listed()))
 
 
-def test_jobs_are_listed_with_their_progress(app, http):
+def test_running_jobs_are_listed_with_their_progress(app, http):
     release = threading.Event()
 
     @app.task(name="slow")
@@ -58,17 +58,19 @@ def test_jobs_are_listed_with_their_progress(app, http):
         treadle.current_job().progress(30, 120)
         release.wait(30)
 
-    def shown():
-        (record,) = http.get("/api/v1/jobs").json()["Result"]
-        return record
+    def shown(**query):
+        return http.get("/api/v1/jobs", params=query).json()["Result"]
 
     job = slow.enqueue()
     unstarted = {"progress": 0, "startTime": None, "totalTime": 0, "done": False, "state": "pending"}
-    assert shown() == {"id": job.id, "type": "slow", "queue": "default"} | unstarted
+    assert shown() == []
+    assert shown(state="pending") == [{"id": job.id, "type": "slow", "queue": "default"} | unstarted]
+    slow.using(delay=3600).enqueue()
     with app.worker():
-        eventually(lambda: shown()["progress"] == 25 and shown()["totalTime"] > 0)
+        eventually(lambda: [(each["progress"], each["totalTime"] > 0) for each in shown()] == [(25, True)])
         release.set()
-    assert (shown()["progress"], shown()["done"]) == (100, True)
+    assert shown() == []
+    assert [(each["progress"], each["done"]) for each in shown(state="completed")] == [(100, True)]
     assert [line["message"] for line in http.get(f"/api/v1/jobs/{job.id}/logs").json()] == ["begun"]
 
 

@@ -1,25 +1,23 @@
 """`treadle serve`: the HTTP API and the dashboard, with or without workers."""
 
 import logging
+import os
 import signal
 import threading
 from contextlib import ExitStack
 
 import click
 
+from treadle.app import App
 from treadle.cli import options, output
 from treadle.cli.command import TargetCommand
 from treadle.cli.logs import LogFormat, set_up_logging
 from treadle.cli.target import load_app
+from treadle.model.errors import StoreError
 
 
 @click.command(cls=TargetCommand)
-@click.option(
-    "--host",
-    metavar="HOST",
-    default="127.0.0.1",
-    help="The address to listen on. Any but loopback needs a token.",
-)
+@click.option("--host", metavar="HOST", default="127.0.0.1", help="The address to listen on.")
 @click.option(
     "--port", type=click.IntRange(0, 65_535), metavar="PORT", default=8379, help="0 is any free port."
 )
@@ -33,7 +31,10 @@ from treadle.cli.target import load_app
 @click.option(
     "--token",
     metavar="TOKEN",
-    help="Ask every caller for it. By default $TREADLE_TOKEN, which `ps` cannot show.",
+    help="What every caller must give. By default $TREADLE_TOKEN, which `ps` cannot show, or else a random one.",
+)
+@click.option(
+    "--no-token", is_flag=True, help="Let every user and program on this machine in. Only on loopback."
 )
 @click.option(
     "--allowed-host",
@@ -52,18 +53,29 @@ def serve(
     port: int,
     workers: int,
     token: str | None,
+    no_token: bool,
     allowed_hosts: tuple[str, ...],
     log_level: str,
     log_format: LogFormat,
 ) -> None:
     """Serve the HTTP API and the dashboard, until SIGTERM or Ctrl-C."""
-    from treadle.web.access import Access
+    from treadle.web.access import Access, is_loopback
     from treadle.web.server import Server
     from treadle.web.site import Site
 
+    token_is_set = token is not None or bool(os.environ.get("TREADLE_TOKEN"))
+    if no_token and token_is_set:
+        raise click.UsageError("--no-token cannot be used with --token or $TREADLE_TOKEN.")
+    if no_token and not is_loopback(host):
+        raise click.UsageError(f"--no-token is only for loopback, and other machines can reach {host}.")
     app = load_app(target, url, namespace)
     set_up_logging(log_level, log_format)
     logging.getLogger("uvicorn").setLevel(logging.WARNING)
+    # A token that the user has set is never printed, since output often ends up in shared logs.
+    login_query = ""
+    if not (token_is_set or no_token):
+        token = _generated_token(app)
+        login_query = f"/?token={token}"
     stopping = threading.Event()
     with ExitStack() as stack:
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -81,5 +93,20 @@ def serve(
             stack.callback(server.stop)
             server.start()
         assert server
-        output.say(f"Serving {app.address} at {server.url}")
+        output.say(f"Serving {app.address} at {server.url}{login_query}")
+        if login_query:
+            output.note("That link logs you in. Programs send its token as `Authorization: Bearer TOKEN`.")
+        elif token_is_set:
+            output.note("Log in with the token that you have set.")
         stopping.wait()
+
+
+def _generated_token(app: App) -> str:
+    """The store's own token. The dashboard is needed most when the store is full or away, so it starts anyway."""
+    from treadle.web.access import new_token, stored_token
+
+    try:
+        return stored_token(app)
+    except StoreError as error:
+        output.note(f"The token is for this run only, because it could not be stored: {error}")
+        return new_token()

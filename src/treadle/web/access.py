@@ -1,4 +1,4 @@
-"""Who may use the app: the allowed hosts and origins, the token, and the cookie that stands for it."""
+"""Who may use the app: the allowed hosts and origins, the token, and login sessions."""
 
 import hmac
 import inspect
@@ -8,7 +8,6 @@ import os
 import re
 import secrets
 import socket
-import time
 from collections.abc import Awaitable, Callable, Iterable
 from functools import lru_cache
 from typing import TypeAlias
@@ -22,6 +21,7 @@ from treadle.engines.ops import Blocking, Op, twins
 from treadle.model import limits
 from treadle.model.errors import InvalidOption
 from treadle.web.schemas import checked_token
+from treadle.web.sessions import Sessions
 
 log = logging.getLogger("treadle")
 
@@ -29,7 +29,6 @@ Auth: TypeAlias = Callable[[Request], bool | Awaitable[bool]]
 Headers: TypeAlias = dict[bytes, bytes]
 
 _TOKEN_KEY = "http-token"
-LOGIN_SECONDS = 7 * 86_400
 _HOST = re.compile(r"(?:\[(?P<six>[0-9a-f:.]+)\]|(?P<name>[\w.-]+))(?::\d{1,5})?", re.ASCII)
 _FROM_A_PROXY = frozenset(
     b"forwarded via x-forwarded-for x-forwarded-host x-forwarded-proto x-real-ip".split()
@@ -72,6 +71,7 @@ class Access:
             token = os.environ.get("TREADLE_TOKEN") or None
         self._app = app
         self._token = None if token is None else checked_token(token)
+        self._sessions: Sessions | None = None
         self.auth = auth
         self.exposed = bound_to is None or not is_loopback(bound_to)
         self._always_ask = self.exposed or token is not None or auth is not None
@@ -117,36 +117,40 @@ class Access:
         scheme, _, offered = headers.get(b"authorization", b"").partition(b" ")
         if scheme.lower() == b"bearer":
             return hmac.compare_digest(offered.strip(), token.encode())
-        cookie = cookie_parser(headers.get(b"cookie", b"").decode("latin-1")).get(cookie_name(token), "")
-        expires = cookie.partition(".")[0]
-        return (
-            hmac.compare_digest(cookie.encode(), _signed(token, expires).encode())
-            and int(expires) > time.time()
-        )
+        sessions = await self.sessions()
+        session_id = cookie_parser(headers.get(b"cookie", b"").decode("latin-1")).get(sessions.cookie_name)
+        return session_id is not None and await sessions.is_active(session_id)
+
+    async def has_logged_out(self, scope: Scope) -> bool:
+        """Whether a request that was admitted, and is still being answered, has since lost its session."""
+        headers = dict(scope["headers"])
+        return not (self.auth or self.trusts(scope, headers) or await self.admits(scope, headers))
+
+    async def sessions(self) -> Sessions:
+        token = await self.atoken()
+        if self._sessions is None:
+            self._sessions = Sessions(self._app, token)
+        return self._sessions
 
     def _the_token(self) -> Op[str]:
         """The token that was set, or else one that every server on this store shares."""
         if self._token is None:
-            store = self._app.private_store
-            yield Blocking(store.add, _TOKEN_KEY, secrets.token_hex(24))
-            self._token = yield Blocking(store.get, _TOKEN_KEY)
+            self._token = yield Blocking(stored_token, self._app)
             log.warning("The HTTP API and the dashboard ask for this token: %s", self._token)
         return self._token
 
     token, atoken = twins(_the_token)
 
 
-def cookie_name(token: str) -> str:
-    """Cookies ignore ports, so two servers on one machine must not share a name."""
-    return "treadle-" + hmac.new(token.encode(), b"name", "sha256").hexdigest()[:8]
+def new_token() -> str:
+    return secrets.token_hex(24)
 
 
-def new_cookie(token: str) -> str:
-    return _signed(token, str(int(time.time()) + LOGIN_SECONDS))
-
-
-def _signed(token: str, expires: str) -> str:
-    return f"{expires}.{hmac.new(token.encode(), f'login until {expires}'.encode(), 'sha256').hexdigest()}"
+def stored_token(app: App) -> str:
+    """The token of all servers on the app's store that have none set. The first server to ask creates it."""
+    while (token := app.private_store.get(_TOKEN_KEY)) is None:
+        app.private_store.add(_TOKEN_KEY, new_token())
+    return str(token)
 
 
 def _patterns(hosts: Iterable[str]) -> list[str]:

@@ -28,7 +28,9 @@ from treadle.web.schemas import NewJob, NewJobs
 
 
 class Client:
-    """`url` includes any prefix that the API is mounted under. `token` defaults to $TREADLE_TOKEN.
+    """`url` includes any prefix that the API is mounted under.
+
+    `token` defaults to the one in `url`, if that is the link that `treadle serve` prints, or else to $TREADLE_TOKEN.
 
     Errors are those of the Python API. A server that is down or silent for `timeout` raises StoreUnavailable.
     """

@@ -32,10 +32,11 @@ _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=20, keep
 
 class Connection:
     def __init__(self, url: str, token: str | None, timeout: Duration) -> None:
-        self._url = _checked_url(url)
+        link = _checked_url(url)
+        self._url = link.copy_remove_param("token")
         self._timeout = limits.seconds("timeout", timeout, positive=True)
         self._headers = {"content-type": "application/json"}
-        if token := token or os.environ.get("TREADLE_TOKEN"):
+        if token := token or link.params.get("token") or os.environ.get("TREADLE_TOKEN"):
             self._headers["authorization"] = f"Bearer {checked_token(token)}"
         reset_in_child(self, Connection._reset)
 

@@ -128,9 +128,11 @@ async def list_job_progress(
     limit: Limit = 100,
     offset: Count = 0,
 ) -> Envelope[JobRecord]:
-    """List jobs with their progress, newest first."""
+    """List the running jobs, or those in `state`, with their progress, newest first."""
     page = await arun(
-        site.app.client.page(make_query(state or None, task, queue), offset, limit, with_args=False)
+        site.app.client.page(
+            make_query(state or State.PROCESSING, task, queue), offset, limit, with_args=False
+        )
     )
     return Envelope(list(map(_job_record, page)), page.total)
 

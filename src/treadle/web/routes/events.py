@@ -24,9 +24,9 @@ _SENT_AT_ONCE = 500
 
 
 class _EventStream(StreamingResponse):
-    def __init__(self, site: Site, events: Events) -> None:
+    def __init__(self, site: Site, request: Request, events: Events) -> None:
         super().__init__(
-            self._chunks(site), headers={"x-accel-buffering": "no"}, media_type="text/event-stream"
+            self._chunks(site, request), headers={"x-accel-buffering": "no"}, media_type="text/event-stream"
         )
         self._events = events
 
@@ -36,7 +36,7 @@ class _EventStream(StreamingResponse):
         finally:
             await asyncio.shield(self._events.aclose())
 
-    async def _chunks(self, site: Site) -> AsyncIterator[bytes]:
+    async def _chunks(self, site: Site, request: Request) -> AsyncIterator[bytes]:
         """A comment goes first, and in any long silence, so that proxies and callers see that it is alive."""
         next_comment = 0.0
         while not site.closing:
@@ -49,6 +49,8 @@ class _EventStream(StreamingResponse):
             ):
                 frames.append(b"event: %s\ndata: %s\n\n" % (event.kind.encode(), to_json(event)))
             if frames:
+                if await site.access.has_logged_out(request.scope):
+                    return
                 yield b"".join(frames)
 
 
@@ -65,4 +67,4 @@ async def stream_events(
         return StreamingResponse([], media_type="text/event-stream")
     events = site.app.aevents(kind or None, task=task, queue=queue)
     await events.aopen()
-    return _EventStream(site, events)
+    return _EventStream(site, request, events)

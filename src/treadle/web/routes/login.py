@@ -1,6 +1,7 @@
-"""Logging a browser in: it trades the token for a signed cookie."""
+"""Logging a browser in and out. It trades the token, from a form or a link, for a session's cookie."""
 
 import hmac
+from contextlib import suppress
 from html import escape
 
 from msgspec import Struct
@@ -8,9 +9,11 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from treadle.web.access import LOGIN_SECONDS, cookie_name, new_cookie
+from treadle.model.errors import StoreError
+from treadle.web.access import Access
 from treadle.web.paths import url_of
 from treadle.web.routing import Routes
+from treadle.web.sessions import SESSION_SECONDS
 from treadle.web.site import Site
 
 routes = Routes()
@@ -41,7 +44,7 @@ p { font-size: .875rem; opacity: .8 }
 input, button { font: inherit; padding: .5rem .75rem; border: 1px solid #8888; border-radius: .4rem }
 button { background: #2563eb; border: 0; color: white; cursor: pointer }
 """
-_HINT = "It is the server's token= or TREADLE_TOKEN. If neither is set, it is in the server's log."
+_HINT = "Enter the token that was set for this server. If none was, the server printed one when it started."
 
 
 class Login(Struct):
@@ -53,9 +56,9 @@ class Logout(Struct):
     pass
 
 
-def login_page(request: Request, next: str, hint: str = _HINT) -> Response:
+def login_page(request: Request, next: str, hint: str = _HINT, status: int = 401) -> Response:
     page = _PAGE.format(root=escape(url_of(request, "")), next=escape(next), hint=escape(hint))
-    return HTMLResponse(page, 401, {"www-authenticate": "Bearer"})
+    return HTMLResponse(page, status, {"www-authenticate": "Bearer"})
 
 
 @routes.get("/login.css")
@@ -65,30 +68,44 @@ async def login_style(site: Site) -> Response:
 
 @routes.post("/login")
 async def log_in(site: Site, request: Request, form: Login) -> Response:
-    token = await _token_of(site)
-    if not hmac.compare_digest(form.token.strip().encode(), token.encode()):
-        return login_page(request, form.next, "That token is wrong.")
-    is_ours = form.next[:1] == "/" and form.next[1:2] not in ("/", "\\") and form.next.isprintable()
-    response = RedirectResponse(url_of(request, form.next if is_ours else "/"), 303)
+    _refuse_under_auth(site)
+    return await start_session(site.access, request, form)
+
+
+@routes.post("/logout")
+async def log_out(site: Site, request: Request, form: Logout) -> Response:
+    _refuse_under_auth(site)
+    sessions = await site.access.sessions()
+    if session_id := request.cookies.get(sessions.cookie_name):
+        await sessions.end(session_id)
+    response = RedirectResponse(url_of(request, "/"), 303)
+    response.delete_cookie(sessions.cookie_name, path=url_of(request, "/"))
+    return response
+
+
+async def start_session(access: Access, request: Request, login: Login) -> Response:
+    """Check the token and send the browser on with its cookie, or else show the login form again."""
+    if not hmac.compare_digest(login.token.strip().encode(), (await access.atoken()).encode()):
+        return login_page(request, login.next, "That token is wrong.")
+    sessions = await access.sessions()
+    if replaced := request.cookies.get(sessions.cookie_name):
+        with suppress(StoreError):
+            await sessions.end(replaced)  # a later logout could no longer reach it
+    is_ours = login.next[:1] == "/" and login.next[1:2] not in ("/", "\\") and login.next.isprintable()
+    response = RedirectResponse(url_of(request, login.next if is_ours else "/"), 303)
+    # A form sends its Origin. A link does not, so there a proxy has to say what the browser speaks.
+    scheme = request.headers.get("origin") or request.headers.get("x-forwarded-proto") or request.url.scheme
     response.set_cookie(
-        cookie_name(token),
-        new_cookie(token),
-        LOGIN_SECONDS,
+        sessions.cookie_name,
+        await sessions.start(),
+        SESSION_SECONDS,
         path=url_of(request, "/"),
-        secure=request.headers["origin"].startswith("https:"),
+        secure=scheme.startswith("https"),
         httponly=True,
     )
     return response
 
 
-@routes.post("/logout")
-async def log_out(site: Site, request: Request, form: Logout) -> Response:
-    response = RedirectResponse(url_of(request, "/"), 303)
-    response.delete_cookie(cookie_name(await _token_of(site)), path=url_of(request, "/"))
-    return response
-
-
-async def _token_of(site: Site) -> str:
+def _refuse_under_auth(site: Site) -> None:
     if site.access.auth:
         raise HTTPException(404, "Logging in is up to the app that this one is mounted in.")
-    return await site.access.atoken()
