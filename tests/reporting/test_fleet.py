@@ -2,11 +2,13 @@
 
 import asyncio
 import os
+import sys
 import threading
 
 import pytest
 
 import treadle
+from benchmarks import harness
 from tests.support import advance, drain, eventually
 from treadle.engines import ops
 
@@ -92,6 +94,39 @@ def test_a_stop_reaches_one_worker_and_not_its_next_run(app):
         with app.worker(id="a", **QUICK):
             eventually(lambda: len(app.fleet.worker("a").history) > 2)
             assert app.fleet.worker("a").status == "running"
+
+
+def test_workers_that_were_given_one_id_are_told_apart(app, caplog):
+    def concurrencies():
+        return {each.id: each.concurrency for each in app.workers() if each.status.live}
+
+    with app.worker(id="a", concurrency=1, **QUICK) as first:
+        eventually(app.workers)
+        with app.worker(id="a", concurrency=2, **QUICK):
+            earlier = f"a@{first.id}"
+            eventually(lambda: concurrencies() == {earlier: 1, "a": 2})
+            assert f"now listed as {earlier}" in caplog.text
+            eventually(lambda: any(earlier in line.message for line in app.fleet.logs(earlier)))
+            assert app.fleet.scale(earlier, concurrency=3) == [earlier]
+            assert app.fleet.scale(first.id, concurrency=4) == [earlier]
+            eventually(lambda: concurrencies() == {earlier: 4, "a": 2})
+            assert app.fleet.stop("a") == ["a"]
+            eventually(lambda: concurrencies() == {"a": 4})
+            assert (app.fleet.worker(earlier).status, first.stopping) == ("running", False)
+
+
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+def test_a_killed_workers_id_passes_straight_to_its_next_run(app, url):
+    source = (
+        f"import treadle; app = treadle.App({url!r}, namespace={app.namespace!r}); "
+        "app.worker(id='a', lease=1000).run()"
+    )
+    with harness.running([sys.executable, "-c", source]) as killed:
+        eventually(app.workers, 60)
+        killed.kill()
+        killed.wait()
+    with app.worker(id="a", **QUICK):
+        eventually(lambda: [(each.id, each.pid) for each in app.workers()] == [("a", os.getpid())])
 
 
 def test_a_group_is_scaled_by_name_while_it_runs(app):

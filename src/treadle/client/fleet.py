@@ -35,11 +35,44 @@ def read_roster(roster: Roster) -> Op[dict[str, WorkerInfo]]:
     return dict(sorted(found.items(), key=lambda each: each[1].started_at))
 
 
+def run_id_of(posting: str, worker: WorkerInfo) -> str:
+    """An id for one run of one worker. Unlike the id of a registered worker, it is never used again."""
+    return f"{worker.name}@{posting}" if worker.registered else posting
+
+
+def current_runs(roster: Roster) -> Op[dict[str, WorkerInfo]]:
+    """The workers to list, by their run ids, oldest first. Of a registered id, its live runs or else its last one.
+
+    When several live workers were given one id, the newest keeps it, and the others are listed under their run ids.
+    Refusing the newest would hold up the restart of a killed worker, which looks live until its lease ends.
+    """
+    runs = yield from read_roster(roster)
+    holders = {worker.id: worker for worker in sorted(runs.values(), key=lambda worker: worker.status.live)}
+    listed = {}
+    for name, worker in runs.items():
+        run_id = run_id_of(name, worker)
+        if holders[worker.id] is worker:
+            listed[run_id] = worker
+        elif worker.status.live:
+            listed[run_id] = structs.replace(worker, id=run_id)
+    return listed
+
+
 def list_workers(client: Client) -> Op[list[WorkerInfo]]:
-    """Of a registered worker's runs, the live ones, or else the last."""
-    runs = (yield from read_roster(client.engine.roster)).values()
-    current = {worker.id: worker for worker in sorted(runs, key=lambda worker: worker.status.live)}
-    return [worker for worker in runs if worker.status.live or current[worker.id] is worker]
+    return list((yield from current_runs(client.engine.roster)).values())
+
+
+def find_run(runs: dict[str, WorkerInfo], worker_id: str) -> str:
+    """The id of the run that a worker's id, a run id or a process's id stands for. Raises WorkerNotFound."""
+    for run_id, worker in reversed(runs.items()):
+        if worker_id in (worker.id, run_id, *(process.id for process in worker.processes)):
+            return run_id
+    raise WorkerNotFound(f"No worker has the id {worker_id!r}.")
+
+
+def given_id(worker: WorkerInfo) -> str:
+    """The id that the worker was started with, even if a newer worker has taken it since. Its log has this id."""
+    return worker.name if worker.registered else worker.id
 
 
 class Fleet:
@@ -53,17 +86,17 @@ class Fleet:
 
     def _worker(self, worker_id: str) -> Op[WorkerInfo]:
         """The worker with this id, or with a process that has it. Raises WorkerNotFound."""
-        for worker in reversed((yield from list_workers(self._client))):
-            if worker_id in (worker.id, *(process.id for process in worker.processes)):
-                return worker
-        raise WorkerNotFound(f"No worker has the id {worker_id!r}.")
+        runs = yield from current_runs(self._client.engine.roster)
+        return runs[find_run(runs, worker_id)]
 
     def _logs(self, worker_id: str) -> Op[list[LogLine]]:
         """What the worker and its jobs last logged, oldest first. It outlasts the worker by a day."""
         limits.name("A worker's id", worker_id)
         lines = yield from read_log(self._client.engine.journals, worker_journal(worker_id))
-        if not lines and (worker := (yield from self._worker(worker_id))).id != worker_id:
-            return [line for line in (yield from self._logs(worker.id)) if line.worker == worker_id]
+        if not lines and given_id(worker := (yield from self._worker(worker_id))) != worker_id:
+            lines = yield from self._logs(given_id(worker))
+            if any(process.id == worker_id for process in worker.processes):
+                lines = [line for line in lines if line.worker == worker_id]
         return sorted(lines, key=lambda line: line.time)
 
     def _stop(self, worker_id: str | None = None, *, group: str | None = None) -> Op[list[str]]:
@@ -105,25 +138,27 @@ class Fleet:
     def _order(self, worker_id: str | None, group: str | None, orders: dict[str, int]) -> Op[list[str]]:
         if (worker_id is None) == (group is None):
             raise InvalidOption("Name either one worker or one group.")
-        if worker_id is not None and not (named := (yield from self._worker(worker_id))).status.live:
-            raise WrongStatus(f"Worker {named.id} is {named.status}, so it takes no commands.")
-        chosen = {
-            name: worker
-            for name, worker in (yield from read_roster(self._client.engine.roster)).items()
-            if worker.status.live and (worker.group == group if worker_id is None else worker.id == named.id)
-        }
-        if not chosen:
-            raise WorkerNotFound(
-                f"No live worker is in the group {group!r}." if group else "The worker has stopped."
-            )
+        runs = yield from current_runs(self._client.engine.roster)
+        if worker_id is None:
+            chosen = {
+                run_id: each for run_id, each in runs.items() if each.status.live and each.group == group
+            }
+            if not chosen:
+                raise WorkerNotFound(f"No live worker is in the group {group!r}.")
+        else:
+            named = runs[run_id := find_run(runs, worker_id)]
+            if not named.status.live:
+                raise WrongStatus(f"Worker {named.id} is {named.status}, so it takes no commands.")
+            chosen = {run_id: named}
         for worker in chosen.values():
             if not worker.supervised and orders.keys() & {"restart", "processes"}:
                 raise WrongStatus(
                     f"Worker {worker.id} runs inside another program, so it cannot be restarted or given more "
                     "processes. Its concurrency can be scaled; for the rest, start it with `treadle worker`."
                 )
-        for name in chosen:
-            yield from self._client.engine.roster.order(name, orders)
+        for run_id, worker in chosen.items():
+            posting = run_id.removeprefix(f"{given_id(worker)}@")
+            yield from self._client.engine.roster.order(posting, orders)
         return [worker.id for worker in chosen.values()]
 
     worker, aworker = twins(_worker)

@@ -14,7 +14,7 @@ from typing import Protocol
 import psutil
 from msgspec import json
 
-from treadle.client.fleet import Bulletin, read_roster
+from treadle.client.fleet import Bulletin, read_roster, run_id_of
 from treadle.engines import ops
 from treadle.engines.records import MICRO
 from treadle.engines.reporting import Roster
@@ -89,9 +89,21 @@ class Member:
             ops.run(self._roster.remove(self._name))
 
     def _remove_earlier_runs(self) -> None:
+        """Remove the postings of this id's runs that have ended, and warn of those that may still be running."""
         for name, run in ops.run(read_roster(self._roster)).items():
-            if run.id == self._identity.id and not run.status.live:
+            if run.id != self._identity.id or name == self._name:
+                continue
+            if not run.status.live or (run.host == socket.gethostname() and not psutil.pid_exists(run.pid)):
                 ops.run(self._roster.remove(name))
+            else:
+                log.warning(
+                    "This worker takes the id %s from the one on %s with pid %d. "
+                    "If that one is still running, it is now listed as %s.",
+                    run.id,
+                    run.host,
+                    run.pid,
+                    run_id_of(name, run),
+                )
 
     def _post(self, final_status: WorkerStatus | None) -> dict[str, int]:
         identity, settings, processes = self._identity, self._crew.settings, list(self._crew.describe())
