@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 import msgspec
 
+from treadle.codec.annotations import signature_of
 from treadle.model.errors import InvalidArguments, UnstorableValue
 
 _ABSENT = object()
@@ -76,7 +77,7 @@ class RecordModel(Model):
     def __init__(self, cls: type[Any], parameters: dict[str, str]) -> None:
         super().__init__(cls)
         self.fields = parameters.keys()
-        accepted = inspect.signature(cls).parameters
+        accepted = signature_of(cls).parameters
         self._parameters = {field: name for field, name in parameters.items() if name in accepted}
         needed = {name for name, parameter in accepted.items() if parameter.default is parameter.empty}
         self.required = [field for field, name in parameters.items() if name in needed]
@@ -188,6 +189,7 @@ class PydanticModel(Model):
 
     def __init__(self, cls: type[Any]) -> None:
         super().__init__(cls)
+        cls.model_rebuild(raise_errors=False)  # Its fields may name classes that were defined after it.
         self.fields = cls.model_fields.keys()
         self.required = [name for name, field in cls.model_fields.items() if field.is_required()]
         self._order, self._private = list(self.fields), set(cls.__private_attributes__)

@@ -2,18 +2,19 @@
 
 import collections.abc as abc
 import reprlib
-import sys
 import typing
 from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum, auto
 from pathlib import Path, PurePath
-from types import NoneType, SimpleNamespace, UnionType
+from types import NoneType, UnionType
 from typing import Any
 
 import msgspec
 
+from treadle.codec.annotations import class_hints, defined_as, unresolved_part
 from treadle.codec.models import Model, model_of
+from treadle.codec.scopes import LocalTypes
 from treadle.codec.values import LEAF_TYPES
 from treadle.model.errors import InvalidArguments
 
@@ -83,23 +84,12 @@ def _mismatch(hint: Any, value: Any) -> InvalidArguments:
     return InvalidArguments(f"expected {expected}, got {type(value).__name__} {reprlib.repr(value)}")
 
 
-def resolve(hint: Any, names: dict[str, Any]) -> Any:
-    """Evaluate a quoted annotation. One that exists only for type checkers is not checked."""
-    try:
-        holder = SimpleNamespace(__annotations__={"hint": hint})
-        return typing.get_type_hints(holder, names, include_extras=True)["hint"]
-    except (NameError, AttributeError, TypeError, SyntaxError):
-        return Any
-
-
-def field_hints(cls: type[Any], arguments: tuple[Any, ...]) -> dict[str, Any]:
-    hints: dict[str, Any] = {}
-    for base in reversed(cls.__mro__):
-        nested = {name: inner for name, inner in vars(base).items() if isinstance(inner, type)}
-        names = nested | getattr(sys.modules.get(base.__module__), "__dict__", {}) | {cls.__name__: cls}
-        hints |= {field: resolve(hint, names) for field, hint in getattr(base, "__annotations__", {}).items()}
-    pydantic_hints = {name: field.annotation for name, field in getattr(cls, "model_fields", {}).items()}
-    return {field: _specialised(hint, cls, arguments) for field, hint in hints.items()} | pydantic_hints
+def field_hints(
+    cls: type[Any], arguments: tuple[Any, ...], local_types: LocalTypes | None = None
+) -> dict[str, Any]:
+    """The annotations of a class's fields, as they read in `cls[arguments]`."""
+    hints = class_hints(cls, local_types or {})
+    return {field: _specialised(hint, cls, arguments) for field, hint in hints.items()}
 
 
 def _specialised(hint: Any, generic: Any, arguments: tuple[Any, ...]) -> Any:
@@ -113,14 +103,24 @@ def _specialised(hint: Any, generic: Any, arguments: tuple[Any, ...]) -> Any:
 
 
 class Shapes:
-    """Compiles annotations, and collects the users' classes that they name."""
+    """Compiles annotations, and collects the users' classes that they name.
 
-    def __init__(self) -> None:
+    `unresolved` collects the parts of them that do not exist at run time, which accept any value.
+    """
+
+    def __init__(self, local_types: LocalTypes | None = None) -> None:
+        self._local_types = local_types or {}
+        self.unresolved: set[str] = set()
         self.models: dict[str, Model] = {}
         self._named: list[tuple[Any, Shape]] = []  # not a dict, since a hint need not be hashable
 
     def of(self, hint: Any) -> Shape:
         origin, parts = typing.get_origin(hint), typing.get_args(hint)
+        if unresolved := unresolved_part(hint):
+            self.unresolved.add(unresolved.text)
+            for argument in unresolved.arguments:
+                self.of(argument)
+            return ANY
         if origin is typing.Annotated:
             return self._annotated(hint, parts)
         if origin in (typing.Required, typing.NotRequired, typing.Final):
@@ -130,13 +130,15 @@ class Shapes:
         if origin is typing.Literal:
             return _literal(hint, self.of(typing.Union[tuple(map(type, parts))]))  # noqa: UP007
         if isinstance(hint, typing.NewType):
-            return self.of(hint.__supertype__)
+            return self.of(defined_as(hint, "__supertype__", self._local_types))
         if isinstance(hint, typing.TypeVar):
-            return self.of(hint.__bound__ or Any)
+            bound = defined_as(hint, "__bound__", self._local_types)
+            return self._recursive(hint, lambda: self.of(bound or Any))
         cls: Any = NoneType if hint is None else origin or hint
         shapes = [self.of(part) for part in parts if part is not ... and not isinstance(part, list)]
         if type(cls).__name__ == "TypeAliasType":
-            return self._recursive(hint, lambda: self.of(_specialised(cls.__value__, cls, parts)))
+            value = defined_as(cls, "__value__", self._local_types)
+            return self._recursive(hint, lambda: self.of(_specialised(value, cls, parts)))
         if cls in (Any, object) or not isinstance(cls, type) or getattr(cls, "_is_protocol", False):
             return ANY
         if issubclass(cls, dict) and hasattr(cls, "__required_keys__"):
@@ -169,7 +171,10 @@ class Shapes:
         def fit(value: Any, mode: Mode) -> Any:
             value = inner.fit(value, mode)
             try:
-                msgspec.convert(value, hint)
+                with suppress(
+                    NameError
+                ):  # msgspec gives up on a class whose fields name something undefined.
+                    msgspec.convert(value, hint)
             except msgspec.ValidationError as error:
                 raise InvalidArguments(str(error)) from None
             return value
@@ -177,7 +182,7 @@ class Shapes:
         return Shape(fit)
 
     def _typed_dict(self, cls: Any, arguments: tuple[Any, ...]) -> Shape:
-        hints = field_hints(cls, arguments)
+        hints = field_hints(cls, arguments, self._local_types)
         fields = {field: self.of(hint) for field, hint in hints.items()}
         # __required_keys__ misses these marks where annotations are postponed.
         marks = {typing.Required: True, typing.NotRequired: False}
@@ -200,7 +205,7 @@ class Shapes:
         while self.models.setdefault(model.name, model).cls is not model.cls:
             model.name += "'"
         cls = model.cls
-        hints = field_hints(cls, arguments)
+        hints = field_hints(cls, arguments, self._local_types)
         fields = {name: self.of(hints.get(name, Any)) for name in model.fields}
         checked = {} if model.checks_itself else fields
 

@@ -3,15 +3,15 @@
 A body is `[args, kwargs, options]`; the last two are nil when empty. Options are what only the worker reads.
 """
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias, get_args
+from typing import Annotated, Any, NamedTuple, TypeAlias, get_args, get_origin
 
 from msgspec import ValidationError
 
+from treadle.codec.annotations import Annotations, unresolved_part
 from treadle.codec.models import UnstorableType
-from treadle.codec.shapes import Mode, Shape, Shapes, resolve
+from treadle.codec.shapes import Mode, Shape, Shapes
 from treadle.codec.values import SCALARS, Codec, unreadable
 from treadle.model.errors import InvalidArguments, UnreadableValue
 
@@ -43,9 +43,9 @@ def _form(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Form:
 class Signature:
     def __init__(self, name: str, function: Callable[..., Any] = _takes_anything) -> None:
         self._name = name
-        self._function = inspect.unwrap(function)
+        self._annotations = Annotations(function)
         self.known = function is not _takes_anything
-        self.python = inspect.signature(function)
+        self.python = self._annotations.signature
         self._bindings: dict[tuple[Any, ...], list[_Parameter]] = {}
         # Forms of call whose types alone show that they fit, so that most calls need just one look-up.
         self._fitting: dict[Form, bool] = {}  # and whether those types are all scalars
@@ -54,10 +54,10 @@ class Signature:
     @cached_property
     def _compiled(self) -> _Compiled:
         """Compiled at first use, when the classes that annotations refer to ahead have been defined."""
-        shapes = Shapes()
+        shapes = Shapes(self._annotations.local_types)
         by_name = {name: shapes.of(self.hint(name)) for name in self.python.parameters}
-        shapes.of(self._evaluated(self.python.return_annotation))
-        return _Compiled(by_name, Codec(shapes.models.values()))
+        shapes.of(self._annotations.result())
+        return _Compiled(by_name, Codec(shapes.models.values(), shapes.unresolved))
 
     @cached_property
     def codec(self) -> Codec:
@@ -69,10 +69,7 @@ class Signature:
 
     def hint(self, parameter: str) -> Any:
         """A parameter's annotation, evaluated; Any if it has none."""
-        return self._evaluated(self.python.parameters[parameter].annotation)
-
-    def _evaluated(self, hint: Any) -> Any:
-        return Any if hint is self.python.empty else resolve(hint, getattr(self._function, "__globals__", {}))
+        return self._annotations.parameter(parameter)
 
     def encode(self, args: Sequence[Any], kwargs: dict[str, Any], options: Options = None) -> bytes:
         scalars = self._fitting.get(_form(args, kwargs) if kwargs else tuple(map(type, args)))
@@ -157,4 +154,7 @@ class ItemSignature(Signature):
     """That of one item of a function that takes a list of them."""
 
     def hint(self, parameter: str) -> Any:
-        return next(iter(get_args(super().hint(parameter))), Any)
+        items = super().hint(parameter)
+        if unresolved := unresolved_part(items):
+            return next(iter(unresolved.arguments), items)
+        return next(iter(get_args(get_args(items)[0] if get_origin(items) is Annotated else items)), Any)

@@ -1,7 +1,7 @@
 """The one wire format: MessagePack, with extension tags for the types that it lacks."""
 
 import gc
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from operator import length_hint
 from types import CoroutineType
 from typing import Any
@@ -30,9 +30,11 @@ class Codec:
     """Encodes values so that they come back equal and of the same type.
 
     Only the classes in `models` are stored or rebuilt: stored bytes never choose what is imported.
+    `unresolved` has the parts of the annotations that could not be evaluated, so that a refusal can name them.
     """
 
-    def __init__(self, models: Iterable[Model] = ()) -> None:
+    def __init__(self, models: Iterable[Model] = (), unresolved: Collection[str] = ()) -> None:
+        self._unresolved = unresolved
         self._by_type = {model.cls: model for model in models}
         self.models = self._by_type.values()
         self._by_name = {model.name: model for model in self._by_type.values()}
@@ -48,7 +50,7 @@ class Codec:
         except (OverflowError, UnicodeEncodeError):
             data = None
         if data is None:
-            data = pack(_Tagger(self._by_type).tag(value, MAX_DEPTH))
+            data = pack(_Tagger(self._by_type, self._unresolved).tag(value, MAX_DEPTH))
         if len(data) > MAX_VALUE_BYTES:
             raise UnstorableValue(_TOO_LARGE)
         return data
@@ -63,7 +65,7 @@ class Codec:
         except (OverflowError, UnicodeEncodeError):
             data = None
         if data is None:
-            tag = _Tagger(self._by_type).tag
+            tag = _Tagger(self._by_type, self._unresolved).tag
             keywords = tag(kwargs, MAX_DEPTH + 1) if kwargs else None
             data = pack(
                 ([tag(value, MAX_DEPTH) for value in args], keywords, options and tag(options, MAX_DEPTH))
@@ -123,7 +125,8 @@ def _are_plain_by_levels(level: Sequence[Any]) -> bool:
 class _Tagger:
     """Copies one value with tags in place. It counts as it goes, so an absurd value is refused early."""
 
-    def __init__(self, models: dict[type, Model]) -> None:
+    def __init__(self, models: dict[type, Model], unresolved: Collection[str] = ()) -> None:
+        self._unresolved = unresolved
         self._models = models
         self._size = 0
         # Large parts by identity and depth, since one that is shared at each level would take for ever.
@@ -178,7 +181,7 @@ class _Tagger:
 
     def _tag_items(self, value: Any, kind: type, depth: int) -> Any:
         if kind is not list and kind not in tags.CONTAINERS:
-            raise _unstorable(value)
+            raise _unstorable(value, self._unresolved)
         self._count(len(value))
         tag = self.tag
         if kind is list:
@@ -194,16 +197,22 @@ class _Tagger:
             raise UnstorableValue(_TOO_LARGE)
 
 
-def _unstorable(value: Any) -> UnstorableType:
+def _unstorable(value: Any, unresolved: Collection[str]) -> UnstorableType:
     kind = type(value)
     if kind is CoroutineType:
         return UnstorableType(
             f"The coroutine {value.__qualname__}() cannot be stored. Is an `await` missing?"
         )
-    return UnstorableType(
+    message = (
         f"A value of type {kind.__module__}.{kind.__qualname__} cannot be stored. Pass plain data, or "
         "name its class (a dataclass, enum, attrs, msgspec or pydantic model) in the task's annotations."
     )
+    if unresolved:
+        message += (
+            f" These parts of the annotations cannot be evaluated at run time: {', '.join(sorted(unresolved))}. "
+            "Define or import the class at the top level of the module, outside `if TYPE_CHECKING:`."
+        )
+    return UnstorableType(message)
 
 
 def _is_utf8(text: str) -> bool:
