@@ -13,7 +13,7 @@ from tests.support import advance, drain, eventually
 @pytest.fixture
 def no_polling(monkeypatch):
     """So that only a wake-up can end a wait in time."""
-    monkeypatch.setattr("treadle.client.job._POLL", 60)
+    monkeypatch.setattr("treadle.client.results._POLL", 60)
 
 
 @pytest.fixture(params=["scheduled", "pending", "completed", "failed", "cancelled"])

@@ -122,6 +122,25 @@ def test_work_follows_its_slot_to_another_shard(bare_site):
     assert site.app.store.get_many(values) == values
 
 
+def test_wake_ups_stay_on_their_shard_and_follow_its_slot(bare_site):
+    site = bare_site
+    (source, target), slot = cluster(site, 2, 0)
+    heard = []
+
+    def listens(node):
+        return len(node.admin.execute_command("PUBSUB", "SHARDCHANNELS")) == 2
+
+    with site.app.client.engine.signals.on_work(heard.append):
+        eventually(lambda: listens(source))
+        for node in (target, source):
+            node.admin.execute_command("CLUSTER", "SETSLOT", slot, "NODE", target.id)
+        target.admin.execute_command("CLUSTER", "BUMPEPOCH")
+        eventually(lambda: listens(target))
+        site.enqueue("nap", "job")
+        eventually(lambda: "default\tnap" in heard)
+    assert "cmdstat_publish" not in target.admin.info("commandstats")
+
+
 def test_work_follows_a_cluster_failover(bare_site):
     (primary, *others, replica), _ = cluster(bare_site, 3, 1)
     replica.admin.execute_command("CLUSTER", "REPLICATE", primary.id)

@@ -10,6 +10,7 @@ from msgspec import structs
 from treadle.client.ids import key_in
 from treadle.client.info import describe_job
 from treadle.client.logs import job_journal
+from treadle.client.results import Results
 from treadle.client.writer import Writer
 from treadle.codec.signature import Signature
 from treadle.codec.values import Codec
@@ -74,6 +75,7 @@ class Client:
     def bind(self, engine: Engine) -> None:
         self.engine = engine
         self.writer = Writer(engine)
+        self.results = Results(engine, self.wait_guards)
         for follow in self.on_bind:
             follow(engine)
 

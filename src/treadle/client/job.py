@@ -1,6 +1,5 @@
 """A handle on one stored job."""
 
-import time
 from collections import deque
 from difflib import get_close_matches
 from typing import Generic, TypeVar
@@ -12,29 +11,15 @@ from treadle.client.ids import id_of
 from treadle.client.info import describe_job
 from treadle.client.logs import job_journal, read_log
 from treadle.codec.results import decode_success
-from treadle.engines.ops import Alarm, Op, twins
+from treadle.engines.ops import Op, twins
 from treadle.engines.records import Action, Record, split_line
 from treadle.model import limits
-from treadle.model.errors import JobCancelled, JobFailed, JobNotFound, ResultTimeout, StoreUnavailable
+from treadle.model.errors import JobCancelled, JobFailed, JobNotFound, ResultTimeout
 from treadle.model.fleet import LogLine
 from treadle.model.jobs import JobInfo, State
 from treadle.model.limits import Duration
 
 R = TypeVar("R")
-
-_POLL = 1.0
-
-
-class _GuardedAlarm(Alarm):
-    def __init__(self, client: Client, key: int) -> None:
-        super().__init__()
-        self._client = client
-        self._key = key
-
-    def run(self) -> bool:
-        for guard in tuple(self._client.wait_guards):
-            guard(self._key)
-        return super().run()
 
 
 class Job(Struct, Generic[R], frozen=True, gc=False):
@@ -73,24 +58,11 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
     def _result(self, timeout: Duration | None = None) -> Op[R]:
         """Wait for the job's value. Raises JobFailed, JobCancelled, or TimeoutError after `timeout`."""
         patience = float("inf") if timeout is None else limits.seconds("timeout", timeout)
-        engine, deadline = self.client.engine, time.monotonic() + patience
-        record, alarm = None, _GuardedAlarm(self.client, self.key)
-        with engine.signals.on_finish(self.key, alarm.ring):
-            while True:
-                try:
-                    record = yield from engine.watch(self.key)
-                except StoreUnavailable:
-                    # A wait that has begun rides out an outage.
-                    if record is None or time.monotonic() > deadline:
-                        raise
-                if record is None:
-                    raise JobNotFound(self.id)
-                if record.state.finished:
-                    return (yield from self._value_of(record))
-                if (left := deadline - time.monotonic()) <= 0:
-                    raise self._timed_out(record, patience)
-                alarm.timeout = min(left, _POLL)
-                yield alarm
+        if (record := (yield from self.client.results.wait(self.key, patience))) is None:
+            raise JobNotFound(self.id)
+        if not record.state.finished:
+            raise self._timed_out(record, patience)
+        return (yield from self._value_of(record))
 
     def _value_of(self, record: Record) -> Op[R]:
         if record.state is State.COMPLETED:

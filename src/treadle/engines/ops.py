@@ -8,10 +8,16 @@ import functools
 import threading
 import time
 from collections.abc import Callable, Coroutine, Generator
+from contextvars import Context, ContextVar
 from typing import Any, Generic, ParamSpec, Protocol, TypeAlias, TypeVar
+
+from treadle.engines.interrupts import pass_on_interrupt
 
 T = TypeVar("T")
 P = ParamSpec("P")
+
+waiting_since: ContextVar[float | None] = ContextVar("waiting_since", default=None)
+"""When the current call began, if it has waited for its turn. The store's timeout counts from then."""
 
 
 class Step(Protocol):
@@ -112,7 +118,11 @@ class Blocking:
     async def arun(self) -> Any:
         import asyncio
 
-        return await asyncio.get_running_loop().run_in_executor(None, self._function, *self._args)
+        context = Context()  # All of the loop's threads may be busy, and that wait counts too.
+        context.run(waiting_since.set, waiting_since.get() or time.monotonic())
+        return await asyncio.get_running_loop().run_in_executor(
+            None, context.run, self._function, *self._args
+        )
 
 
 class Sleep:
@@ -129,36 +139,51 @@ class Sleep:
 
 
 class Alarm:
-    """A step that waits until any thread rings it, or `timeout` passes. An early ring is not lost."""
+    """A step that waits until any thread rings it, or `timeout` passes. An early ring is not lost.
+
+    Each wait makes its own lock, so an alarm that was made before gevent patched the process still works after.
+    """
 
     def __init__(self, timeout: float = 1) -> None:
         self.timeout = timeout
-        self._silent = threading.Lock()
-        self._silent.acquire()
-        self._wake_loop: Callable[[], object] | None = None
+        self._rung = False
+        self._wake: Callable[[], object] | None = None
 
     def ring(self) -> None:
-        if self._silent.locked():
+        if not self._rung:
+            self._rung = True
             try:
-                self._silent.release()
-                if wake := self._wake_loop:
+                if wake := self._wake:
                     wake()
-            except RuntimeError:  # rung twice at once, or the waiter's loop has closed
-                pass
+            except RuntimeError as error:  # It was rung twice at once, or the waiter's loop has closed.
+                pass_on_interrupt(error)
 
     def run(self) -> bool:
-        return self._silent.acquire(timeout=max(self.timeout, 0))
+        if not self._rung:
+            silent = threading.Lock()
+            silent.acquire()
+            self._wake = silent.release
+            if not self._rung:
+                silent.acquire(timeout=max(self.timeout, 0))
+        return self._was_rung()
 
     async def arun(self) -> bool:
         import asyncio
 
         loop, woken = asyncio.get_running_loop(), asyncio.Event()
-        self._wake_loop = lambda: loop.call_soon_threadsafe(woken.set)
         timer = loop.call_later(self.timeout, woken.set)
         try:
-            if self._silent.locked():
+            self._wake = lambda: loop.call_soon_threadsafe(woken.set)
+            if not self._rung:
                 await woken.wait()
-            return self._silent.acquire(blocking=False)
+            return self._was_rung()
         finally:
-            self._wake_loop = None
+            self._wake = None
             timer.cancel()
+
+    def _was_rung(self) -> bool:
+        self._wake = None
+        if self._rung:
+            self._rung = False
+            return True
+        return False

@@ -73,8 +73,12 @@ class Engine(Protocol):
     def peek(self, keys: Sequence[int]) -> Op[list[Record]]:
         """`fetch` at a cost that size does not change: no bodies, and results may stop after PEEKED_BYTES."""
 
-    def watch(self, key: int) -> Op[Record | None]:
-        """The job, without its body. If it is unfinished, `signals` will tell when it ends."""
+    def watch(self, keys: Sequence[int]) -> Op[tuple[int, list[Record]]]:
+        """Read jobs for callers who wait on them, and have `signals` tell when the unfinished ones end.
+
+        It stops after the job that takes it to MAX_BATCH_BYTES. Returns how many keys it has dealt with, and
+        those of their jobs that exist, without their bodies.
+        """
 
     def dependants(self, key: int, limit: int) -> Op[list[int]]:
         """The oldest jobs that were enqueued after this one. Some may have been deleted."""

@@ -1,77 +1,84 @@
 """Wake-ups for idle workers and for callers who wait on a job. They are hints: both also poll."""
 
-import threading
 import time
+from _thread import RLock
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
+from treadle.engines.background import Background
 from treadle.engines.forks import reset_in_child
 
 _LINGER = 5.0
 
 
 class Signals:
-    """Runs the engine's `listen` on one thread, for as long as somebody here waits."""
+    """Runs the engine's `listen` on one thread, for as long as somebody here waits.
+
+    Nothing is called while the lock is held, so neither a signal handler nor another greenlet can run then.
+    """
 
     def __init__(self, listen: Callable[["Signals"], None]) -> None:
-        self._listen = listen
+        self._listener = Background(lambda: listen(self), self.wanted)
         reset_in_child(self, Signals._reset)
 
     def _reset(self) -> None:
-        self._lock = threading.Lock()
-        self._callbacks: dict[int | None, list[Callable[..., Any]]] = {}
-        self._thread: threading.Thread | None = None
-        self._last_left = 0.0
+        self._lock = RLock()
+        # The callbacks for each awaited job's key, and under None those for new work.
+        self._callbacks: dict[int | None, dict[Callable[..., Any], None]] = {}
+        self._last_left = -_LINGER
 
-    def on_work(self, callback: Callable[[str], None]) -> Any:
+    def on_work(self, callback: Callable[[str], None]) -> AbstractContextManager[None]:
         """The callback gets the line that has work, or "" for anything else worth a look."""
-        return self._subscribed(None, callback)
-
-    def on_finish(self, key: int, callback: Callable[[], None]) -> Any:
-        return self._subscribed(key, callback)
+        return self._subscribed(callback)
 
     @contextmanager
-    def _subscribed(self, key: int | None, callback: Callable[..., Any]) -> Iterator[None]:
-        with self._lock:
-            self._callbacks[key] = [*self._callbacks.get(key, ()), callback]
-            if not self._thread:
-                self._thread = threading.Thread(
-                    target=self._listen, args=(self,), name="treadle-signals", daemon=True
-                )
-                self._thread.start()
+    def _subscribed(self, callback: Callable[[str], None]) -> Iterator[None]:
         try:
+            self.subscribe(None, callback)
             yield
         finally:
-            with self._lock:
-                self._last_left = time.monotonic()
-                if others := [other for other in self._callbacks.pop(key, ()) if other is not callback]:
-                    self._callbacks[key] = others
+            self.unsubscribe(None, callback)
+
+    def subscribe(self, key: int | None, callback: Callable[..., None]) -> None:
+        """Call back once, when the job with this key may have ended. Subscribing twice changes nothing."""
+        with self._lock:
+            if key not in self._callbacks:
+                self._callbacks[key] = {}
+            self._callbacks[key][callback] = None
+        self._listener.start()
+
+    def unsubscribe(self, key: int | None, callback: Callable[..., None]) -> None:
+        self._last_left = time.monotonic()
+        with self._lock:
+            if key in self._callbacks and callback in self._callbacks[key]:
+                del self._callbacks[key][callback]
+                if not self._callbacks[key]:
+                    del self._callbacks[key]
 
     def wanted(self) -> bool:
         """The listener asks before each wait, and must return once the answer is no."""
-        if self._callbacks and self._thread:
-            return True
-        with self._lock:
-            if not self._callbacks and time.monotonic() > self._last_left + _LINGER:
-                self._thread = None
-            return self._thread is not None
+        return bool(self._callbacks) or time.monotonic() < self._last_left + _LINGER
 
     def stop_lingering(self) -> None:
         self._last_left = -_LINGER
 
     def awaited(self) -> list[int]:
-        with self._lock:
-            return [key for key in self._callbacks if key is not None]
+        return [key for key in self._callbacks.copy() if key is not None]
 
     def listeners(self) -> int:
         return len(self._callbacks.get(None, ())) + len(self._callbacks) - (None in self._callbacks)
 
     def work(self, line: str = "") -> None:
-        for callback in self._callbacks.get(None, ()):
-            callback(line)
+        if callbacks := self._callbacks.get(None):
+            for callback in callbacks.copy():
+                callback(line)
 
     def finished(self, keys: Iterable[int]) -> None:
         for key in keys:
-            for callback in self._callbacks.get(key, ()):
-                callback()
+            if key in self._callbacks:
+                self._last_left = time.monotonic()
+                with self._lock:
+                    callbacks = self._callbacks.pop(key, ())
+                for callback in callbacks:
+                    callback()

@@ -8,12 +8,14 @@ from typing import Any, TypeAlias
 
 from msgspec import json, msgpack, structs
 
+from treadle.engines.bounds import in_pieces
 from treadle.engines.forks import reset_in_child
 from treadle.engines.keyspace import SPACES, Keyspace, Space
 from treadle.engines.ops import Meanwhile, Op
 from treadle.engines.pipes import Pipes
 from treadle.engines.priority_queues import PriorityQueues
 from treadle.engines.records import (
+    MAX_BATCH_BYTES,
     MAX_BATCH_JOBS,
     PEEKED_BYTES,
     Action,
@@ -59,6 +61,7 @@ Sender: TypeAlias = tuple[str, Iterator[int]]
 class _StoredDetails(Details, gc=False):
     body_blob: str | None = None
     result_blob: str | None = None
+    result_bytes: int = 0
 
 
 _pack = msgpack.Encoder().encode
@@ -89,7 +92,8 @@ class RedisEngine:
         homes = Homes(namespace, sharded=wire.topology.sharded)
         self.priority_queues: PriorityQueues = RedisPriorityQueues(wire, homes)
         self.pipes: Pipes = RedisPipes(wire, homes)
-        self._keys = (b"2", self.prefix + b"meta", self.prefix + b"absent")
+        keys = [b"meta", b"absent", *([b"work"] if wire.topology.sharded else [])]  # See lua/keys.lua.
+        self._keys = (b"%d" % len(keys), *(self.prefix + key for key in keys))
         self._blobs = Blobs(wire, self.prefix)
         self._allow_eviction = allow_eviction
         self._checked = False
@@ -144,26 +148,27 @@ class RedisEngine:
         return int(key) if key else None
 
     def fetch(self, keys: Sequence[int], with_bodies: bool = True) -> Op[list[Record]]:
-        return self._fetch("read", keys, with_bodies)
+        return self._fetch(keys, with_bodies)
 
     def peek(self, keys: Sequence[int]) -> Op[list[Record]]:
-        return self._fetch("read", keys, with_bodies=False, whole_results=False)
+        return self._fetch(keys, with_bodies=False, whole_results=False)
 
-    def watch(self, key: int) -> Op[Record | None]:
-        return next(iter((yield from self._fetch("watch", [key], with_bodies=False))), None)
+    def watch(self, keys: Sequence[int]) -> Op[tuple[int, list[Record]]]:
+        rows, last = yield from self._script("fetch", "watch", MAX_BATCH_BYTES, *keys)
+        handled = keys.index(int(last)) + 1 if last else len(keys)
+        return handled, (yield from self._records(rows, with_bodies=False))
 
-    def _fetch(
-        self, purpose: str, keys: Sequence[int], with_bodies: bool, whole_results: bool = True
-    ) -> Op[list[Record]]:
-        records, unread = [], {}
-        rows = yield from self._script("fetch", purpose, *keys)
+    def _fetch(self, keys: Sequence[int], with_bodies: bool, whole_results: bool = True) -> Op[list[Record]]:
+        rows, _ = yield from self._script("fetch", "read", "", *keys)
+        return (yield from self._records(rows, with_bodies, whole_results))
+
+    def _records(self, rows: list[Any], with_bodies: bool, whole_results: bool = True) -> Op[list[Record]]:
+        records, unread, sizes = [], {}, []
         for key, state, score, stored, packed, result, session, since in rows:
             line, _, body = stored.partition(b"\n")
             details = _unpack_details(packed) if packed else _StoredDetails()
             if details.body_blob and with_bodies:
                 (body,) = (yield from self._blobs.read([details.body_blob])).values()
-            if details.result_blob and whole_results:
-                (result,) = (yield from self._blobs.read([details.result_blob])).values()
             owner = (session.decode(), int(since)) if session else (None, None)
             priority = -int(float(score))
             record = Record(
@@ -172,10 +177,13 @@ class RedisEngine:
             records.append(record)
             if not whole_results:
                 record.body = b""
-                if details.result_blob:
-                    unread[details.result_blob] = record
-        for name, head in (yield from self._blobs.heads(list(unread), PEEKED_BYTES)).items():
-            unread[name].result = head
+            if details.result_blob:
+                unread[details.result_blob] = record
+                sizes.append(details.result_bytes if whole_results else PEEKED_BYTES)
+        for names in in_pieces(list(unread), sizes):
+            read = self._blobs.read(names) if whole_results else self._blobs.heads(names, PEEKED_BYTES)
+            for name, result in (yield from read).items():
+                unread[name].result = result
         return records
 
     def dependants(self, key: int, limit: int) -> Op[list[int]]:
@@ -313,8 +321,9 @@ class RedisEngine:
 
     def _once(self, name: str, *args: Any, before: Sequence[Command] = ()) -> Op[Any]:
         """A write that takes effect once, however often it is sent. A sender has one call in flight."""
+        senders = self._senders  # If the process forks during this call, the child must not keep its sender.
         try:
-            sender = self._senders.pop()
+            sender = senders.pop()
         except IndexError:
             sender = (secrets.token_hex(8), count(1))
         try:
@@ -322,4 +331,4 @@ class RedisEngine:
                 yield from self._script(name, sender[0], next(sender[1]), *args, before=before, writes=True)
             )
         finally:
-            self._senders.append(sender)
+            senders.append(sender)

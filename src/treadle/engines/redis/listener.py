@@ -3,6 +3,8 @@
 import time
 from contextlib import closing, suppress
 
+import redis
+
 from treadle.engines.redis.link import BROKEN, Link, NotSent
 from treadle.engines.redis.node import pack
 from treadle.engines.redis.topology import Topology
@@ -18,14 +20,16 @@ def listen(topology: Topology, prefix: bytes, signals: Signals) -> None:
                 topology.discover()
                 continue
             with closing(node.new_link()) as link:
-                return _relay(link, prefix, signals)
+                return _relay(link, prefix, signals, sharded=topology.sharded)
+        if topology.sharded:
+            topology.doubt()  # Only the shard that holds the namespace has its channels.
         time.sleep(_RECONNECT_AFTER)
     return None
 
 
-def _relay(link: Link, prefix: bytes, signals: Signals) -> None:
+def _relay(link: Link, prefix: bytes, signals: Signals, *, sharded: bool) -> None:
     work, finished = prefix + b"work", prefix + b"finished"
-    link.socket.sendall(pack((b"SUBSCRIBE", work, finished)))
+    link.socket.sendall(pack((b"SSUBSCRIBE" if sharded else b"SUBSCRIBE", work, finished)))
     for _ in (work, finished):
         if isinstance(refusal := link.read(), Exception):
             raise refusal
@@ -38,6 +42,8 @@ def _relay(link: Link, prefix: bytes, signals: Signals) -> None:
             link.socket.sendall(pack((b"PING",)))
             message = link.read()  # a silent connection now fails
         match message:
+            case [b"sunsubscribe", *_]:
+                raise redis.ConnectionError("The namespace has moved to another shard")
             case [_, channel, line] if channel == work:
                 signals.work(line.decode())
             case [_, channel, key] if channel == finished:

@@ -7,6 +7,7 @@ from typing import Any
 import apsw
 from msgspec import json
 
+from treadle.engines.bounds import in_pieces
 from treadle.engines.ops import Blocking, Meanwhile, Op, Sleep
 from treadle.engines.pipes import Pipes
 from treadle.engines.priority_queues import PriorityQueues
@@ -121,8 +122,11 @@ class SQLiteEngine:
             )
         ]
 
-    def watch(self, key: int) -> Op[Record | None]:
-        return next(iter((yield from self.fetch([key], with_bodies=False))), None)
+    def watch(self, keys: Sequence[int]) -> Op[tuple[int, list[Record]]]:
+        if len(keys) > 1:
+            sizes = json.decode((yield self._read("outcome_sizes", as_json(keys))), type=list[int])
+            keys = next(in_pieces(list(keys), sizes))
+        return len(keys), (yield from self.fetch(keys, with_bodies=False))
 
     def dependants(self, key: int, limit: int) -> Op[list[int]]:
         return json.decode((yield self._read("dependants", key, limit)), type=list[int])

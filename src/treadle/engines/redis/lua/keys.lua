@@ -70,9 +70,10 @@ do
   heard = meta[3] and tonumber(meta[3]) > now
 end
 
--- pcall, since an ACL may deny channels, and wake-ups are only hints.
+-- A cluster sends each PUBLISH to all of its nodes, and each SPUBLISH only to this shard. A client of a cluster
+-- says so by naming its `work` channel as KEYS[3]. An ACL may deny channels, and wake-ups are only hints, hence pcall.
 local function publish(channel, message)
-  redis.pcall('PUBLISH', PREFIX .. channel, message)
+  redis.pcall(KEYS[3] and 'SPUBLISH' or 'PUBLISH', PREFIX .. channel, message)
 end
 
 --#include feed

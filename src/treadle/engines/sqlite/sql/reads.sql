@@ -95,6 +95,10 @@ CROSS JOIN $lines AS lines USING (line)
 LEFT JOIN $sessions AS sessions USING (session)
 LEFT JOIN $bodies AS bodies ON bodies.key = job.key AND ?2
 
+-- name: outcome_sizes
+SELECT json_group_array(ifnull(length(result), 0) + ifnull(octet_length(history), 0))
+FROM json_each(?1) AS wanted LEFT JOIN $jobs AS job ON job.key = wanted.value
+
 -- name: matching
 WITH
   states AS (SELECT value FROM json_each(:states)),

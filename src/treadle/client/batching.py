@@ -1,0 +1,231 @@
+"""Lets concurrent calls of one kind share trips to the store.
+
+A call that finds no other in flight makes its own trip, and waits for nothing. Calls that arrive meanwhile are
+queued, and a background thread or task sends them in batches. So no caller ever carries another's request, and
+interrupting or cancelling one caller cannot harm the others.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from itertools import takewhile
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+
+from msgspec import Struct
+
+from treadle.engines.background import Background
+from treadle.engines.forks import reset_in_child
+from treadle.engines.ops import Alarm, Op, arun, run, waiting_since
+from treadle.model.errors import OutcomeUnknown, StoreUnavailable
+
+if TYPE_CHECKING:
+    import asyncio
+
+Q = TypeVar("Q")
+A = TypeVar("A")
+
+_LINGER = 1.0
+_NEARLY = 0.9  # A request that has used this much of its timeout is not worth another trip.
+
+
+class Trips(Protocol[Q, A]):
+    """How requests of one kind go to the store."""
+
+    def one(self, request: Q, /) -> Op[A]: ...
+
+    def fit(self, requests: Iterator[Q], /) -> int:
+        """How many of the first requests can share a trip. It is at least one."""
+
+    def many(self, requests: list[Q], /) -> Op[list[A]]:
+        """The answers to the first of the requests, and at least one. The rest are offered again."""
+
+
+class _Queued(Struct):
+    request: Any
+    arrived: float
+    wake: Callable[[], object] | None  # None once its caller has given up.
+    done: bool = False
+    answer: Any = None
+    error: Exception | None = None
+
+    def settle(self, answer: Any, error: Exception | None = None) -> None:
+        self.answer, self.error, self.done = answer, error, True
+        if wake := self.wake:
+            wake()
+
+    def outcome(self) -> Any:
+        if self.error:
+            raise self.error
+        return self.answer
+
+
+class _Backlog:
+    """Requests that wait for a trip. Any caller may append, and only the one sender removes."""
+
+    def __init__(self, trips: Trips[Any, Any]) -> None:
+        self._trips = trips
+        self.queued: list[_Queued] = []
+        self._failing_since: float | None = None
+
+    def send_batch(self) -> Op[None]:
+        count = self._trips.fit(each.request for each in self.queued)
+        batch, began = [each for each in self.queued[:count] if each.wake], time.monotonic()
+        if batch and self._failing_since is not None:
+            # Time spent behind other trips counts towards the timeout only while the store is failing.
+            waiting_since.set(began := max(batch[0].arrived, self._failing_since))
+        else:
+            waiting_since.set(None)
+        try:
+            answers = (yield from self._trips.many([each.request for each in batch])) if batch else []
+        except BaseException as error:
+            del self.queued[:count]
+            self._fail(batch, error, began)
+            if not isinstance(error, Exception):
+                raise
+        else:
+            self._failing_since = None
+            self.queued[:count] = batch[len(answers) :]
+            for each, answer in zip(batch, answers, strict=False):
+                each.settle(answer)
+
+    def _fail(self, batch: list[_Queued], error: BaseException, began: float) -> None:
+        if type(error) is StoreUnavailable:
+            self.queued[:0] = batch[1:]  # Nothing was written, so those with time left can try again.
+            del batch[1:]
+        if isinstance(error, StoreUnavailable):
+            self.give_up(error, began)
+        if not isinstance(error, Exception):
+            error = OutcomeUnknown("The task that carried this call to the store was cancelled.")
+        for each in batch:
+            each.settle(None, error)
+
+    def give_up(self, error: StoreUnavailable, began: float) -> None:
+        """A trip has failed after its timeout, so fail the requests that have waited about as long."""
+        if self._failing_since is None:
+            self._failing_since = began
+        latest = began + (1 - _NEARLY) * (time.monotonic() - began)
+        overdue = list(takewhile(lambda each: each.arrived <= latest, self.queued))
+        del self.queued[: len(overdue)]
+        reason = str(error)
+        if isinstance(error, OutcomeUnknown):
+            reason = f"This call was never sent, because the one before it failed: {error}"
+        for each in overdue:
+            each.settle(None, StoreUnavailable(reason))
+
+
+class _ThreadBacklog(_Backlog):
+    def __init__(self, trips: Trips[Any, Any]) -> None:
+        super().__init__(trips)
+        self.arrival = Alarm(_LINGER)
+        self.sender = Background(self._send_until_idle, lambda: self.queued)
+
+    def _send_until_idle(self) -> None:
+        while self.queued or self.arrival.run():
+            if self.queued:
+                run(self.send_batch())
+
+
+class Batcher(Generic[Q, A]):
+    def __init__(self, trips: Trips[Q, A]) -> None:
+        self._trips = trips
+        self._threads: _ThreadBacklog | None = None
+        reset_in_child(self, Batcher._reset)
+
+    def _reset(self) -> None:
+        if self._threads:
+            for each in self._threads.queued:
+                each.wake = None  # The parent sends it.
+        self._threads = None
+        self._in_flight = False
+        self._loops: dict[asyncio.AbstractEventLoop, _Backlog] = {}
+        self._senders: set[asyncio.Task[None]] = set()
+
+    def call(self, request: Q) -> A:
+        # A signal handler runs on the main thread, which may hold any lock, so that never waits for another thread.
+        if self._in_flight and threading.get_ident() != threading.main_thread().ident:
+            return self._wait_for_a_batch(request)
+        try:
+            self._in_flight = True
+            return run(self._trips.one(request))
+        finally:
+            self._in_flight = False
+
+    def _wait_for_a_batch(self, request: Q) -> A:
+        if (backlog := self._threads) is None:
+            backlog = self._threads = _ThreadBacklog(self._trips)
+        if not backlog.sender.start():
+            return run(self._trips.one(request))
+        alarm = Alarm()
+        mine = _Queued(request, time.monotonic(), alarm.ring)
+        try:
+            backlog.queued.append(mine)
+            backlog.arrival.ring()
+            while not mine.done:
+                if mine.wake is None:
+                    raise OutcomeUnknown("The process forked during this call, which its parent finishes.")
+                backlog.sender.start()
+                alarm.run()
+        finally:
+            mine.wake = None
+        return mine.outcome()  # type: ignore[no-any-return]
+
+    async def acall(self, request: Q) -> A:
+        import asyncio
+
+        loop = asyncio.get_running_loop()
+        if (backlog := self._loops.get(loop)) is not None:
+            woken: asyncio.Future[None] = loop.create_future()
+            mine = _Queued(
+                request, time.monotonic(), lambda: None if woken.done() else woken.set_result(None)
+            )
+            try:
+                backlog.queued.append(mine)
+                await woken
+            finally:
+                mine.wake = None
+            return mine.outcome()  # type: ignore[no-any-return]
+        backlog, began, loops = _Backlog(self._trips), time.monotonic(), self._loops
+        try:
+            loops[loop] = backlog
+            return await arun(self._trips.one(request))
+        except StoreUnavailable as error:
+            backlog.give_up(error, began)
+            raise
+        finally:
+            del loops[loop]
+            if backlog.queued:
+                self._start_sender(loop, backlog)
+
+    def _start_sender(self, loop: "asyncio.AbstractEventLoop", backlog: _Backlog) -> None:
+        def carry_on(sender: "asyncio.Task[None]") -> None:
+            """The host may have cancelled the task, even before it began, while callers still wait."""
+            self._loops.pop(loop, None)
+            self._senders.discard(sender)
+            self._start_sender(loop, backlog)
+
+        if any(each.wake for each in backlog.queued) and not loop.is_closed():
+            sender = loop.create_task(_send_until_empty(backlog))
+            self._senders.add(sender)
+            sender.add_done_callback(carry_on)
+            self._loops[loop] = backlog
+
+
+async def _send_until_empty(backlog: _Backlog) -> None:
+    import asyncio
+
+    while backlog.queued:
+        await arun(backlog.send_batch())
+        await asyncio.sleep(0)  # Callers that call again at once join the next trip.
+
+
+class Shared(Struct, gc=False):
+    """A step that makes one call through a batcher."""
+
+    batcher: Batcher[Any, Any]
+    request: Any
+
+    def run(self) -> Any:
+        return self.batcher.call(self.request)
+
+    def arun(self) -> Any:
+        return self.batcher.acall(self.request)

@@ -1,0 +1,49 @@
+"""A thread that a client starts when it has work for one, and that ends when the work runs out."""
+
+import _thread
+from collections.abc import Callable
+
+from treadle.engines.forks import reset_in_child
+from treadle.engines.interrupts import pass_on_interrupt
+
+
+class Background:
+    """Runs `work` on one thread at a time. When `work` returns, it is called again if `wanted()` is true.
+
+    `start` may be interrupted or entered again by a signal handler at any point. That rules out `threading.Thread`,
+    whose `start` waits for the new thread on a lock that an interrupt or a fork can leave locked.
+    """
+
+    def __init__(self, work: Callable[[], object], wanted: Callable[[], object]) -> None:
+        self._work = work
+        self._wanted = wanted
+        reset_in_child(self, Background._reset)
+
+    def _reset(self) -> None:
+        self._running = _thread.allocate_lock()
+        self._starting: list[bool] = []  # The newest thread empties this list as it begins.
+
+    def start(self) -> bool:
+        """Make sure that the thread runs. Call this after making `wanted()` true.
+
+        False if there can be no thread now, because the system has none left or Python is shutting down.
+        """
+        if not (self._starting or self._running.locked()):
+            starting = [True]
+            try:
+                _thread.start_new_thread(self._run, (starting, self._running))
+            except RuntimeError as error:
+                pass_on_interrupt(error)
+                return False
+            self._starting = starting
+        return True
+
+    def _run(self, starting: list[bool], running: _thread.LockType) -> None:
+        starting.clear()
+        while running.acquire(blocking=False):
+            try:
+                self._work()
+            finally:
+                running.release()
+            if not self._wanted():  # A caller that saw the lock held has started no thread.
+                return
