@@ -5,7 +5,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 .PHONY: test lint demo bench chaos lock redis mongod chromium
 
-test: lint redis mongod chromium .venv-django/installed
+test: lint redis mongod chromium .venv-3.14/installed
 	$(BIN)/python -m compileall -q src  # hundreds of test processes import it
 	PATH="$$PATH:$(abspath $(VENV))/mongo/bin" $(BIN)/pytest -q -n 3
 
@@ -58,12 +58,23 @@ $(VENV)/installed: $(BIN)/uv pyproject.toml requirements.lock
 	$(BIN)/uv pip install -q --compile-bytecode -p $(VENV) -r requirements.lock -e .
 	touch $@
 
-# Django 6 needs Python 3.12: ours, one on the PATH or in pyenv, or else conda-forge's.
-.venv-django/bin/python: | $(BIN)/uv
-	PYENV_VERSION=3.12 $(BIN)/uv venv -q --no-project --no-python-downloads -p '>=3.12' .venv-django 2>/dev/null || { \
-		$(BIN)/uv run -q --no-project -p $(VENV) --with py-rattler==0.28.0 tests/integrations/fetch_python.py .venv-python && \
-		$(BIN)/uv venv -q -p .venv-python/bin/python .venv-django; }
+# Makes the environment $(1) on Python $(2): one on the PATH or in pyenv, or else conda-forge's.
+define make_venv
+	rm -rf $(1)
+	PYENV_VERSION=$(2) $(BIN)/uv venv -q --no-project --no-python-downloads -p $(2) $(1) 2>/dev/null || { \
+		$(BIN)/uv run -q --no-project -p $(VENV) --with py-rattler==0.28.0 \
+			tests/integrations/fetch_python.py $(2) .venv-python/$(2) && \
+		$(BIN)/uv venv -q --no-project -p .venv-python/$(2)/bin/python $(1); }
+endef
 
-.venv-django/installed: .venv-django/bin/python pyproject.toml requirements.lock
-	$(BIN)/uv pip install -q --compile-bytecode -p .venv-django -c requirements.lock -e '.[django,pytest]' pytest-timeout
+.venv-3.14/installed: pyproject.toml requirements.lock | $(BIN)/uv
+	$(call make_venv,$(@D),3.14)
+	$(BIN)/uv pip install -q --compile-bytecode -p $(@D) -r requirements.lock -e .
+	touch $@
+
+# Every dependency and extra is at the lowest version that pyproject.toml allows. Django 6 needs Python 3.12.
+.venv-lowest/installed: pyproject.toml | $(BIN)/uv
+	$(call make_venv,$(@D),3.12)
+	$(BIN)/uv pip install -q --compile-bytecode -p $(@D) --resolution lowest-direct -r pyproject.toml --all-extras
+	$(BIN)/uv pip install -q -p $(@D) --no-deps -e .
 	touch $@

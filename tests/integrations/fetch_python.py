@@ -1,4 +1,4 @@
-"""Installs Python 3.12 from conda-forge in the given folder, for a machine that has none for Django 6."""
+"""Installs a version of Python from conda-forge, for a machine that lacks it. Usage: fetch_python.py VERSION FOLDER"""
 
 import asyncio
 import sys
@@ -6,10 +6,10 @@ import sys
 from rattler import VirtualPackage, install, solve
 
 
-async def main(folder):
-    packages = await solve(["conda-forge"], ["python 3.12.*"], virtual_packages=VirtualPackage.detect())
+async def main(version, folder):
+    packages = await solve(["conda-forge"], [f"python {version}.*"], virtual_packages=VirtualPackage.detect())
     await install(packages, folder, show_progress=False)
 
 
 if __name__ == "__main__":
-    asyncio.run(main(sys.argv[1]))
+    asyncio.run(main(*sys.argv[1:]))

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from sqlalchemy import create_engine, event, select
 from sqlalchemy.exc import IntegrityError
-from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session, async_sessionmaker, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, scoped_session, sessionmaker
 
 import treadle
@@ -107,11 +107,29 @@ def test_async_sessions_and_workflows(app, task, tmp_path):
     assert enqueued(app) == [2, 3]
 
 
+def test_each_scope_of_an_async_scoped_session_has_its_own_calls(app, task, tmp_path):
+    async def request(session, row, end):
+        enqueue_on_commit(session, task.prepare(row))
+        await session.execute(select(1))
+        await end()
+        await session.remove()
+
+    async def main():
+        engine = create_async_engine(f"sqlite+aiosqlite:///{tmp_path}/shop.db")
+        session = async_scoped_session(async_sessionmaker(engine), asyncio.current_task)
+        await asyncio.gather(request(session, 1, session.rollback), request(session, 2, session.commit))
+        await engine.dispose()
+
+    asyncio.run(main())
+    assert enqueued(app) == [2]
+
+
 def test_mistakes_are_named(engine, task):
     with pytest.raises(treadle.InvalidOption, match="prepared call"):
         enqueue_on_commit(Session(engine), task)
-    with pytest.raises(treadle.InvalidOption, match="Session"):
-        enqueue_on_commit(engine, task.prepare(1))
+    for no_session in (engine, sessionmaker(engine)):
+        with pytest.raises(treadle.InvalidOption, match="Session"):
+            enqueue_on_commit(no_session, task.prepare(1))
 
 
 def test_the_example(tmp_path):

@@ -4,29 +4,34 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import event
 from sqlalchemy.orm import Session, SessionTransaction, scoped_session
-from sqlalchemy.util import await_only
+from sqlalchemy.util import ScopedRegistry, await_only
 
 from treadle.model import limits
 from treadle.model.errors import TreadleError
 from treadle.tasks.workflows import Flow
 
 if TYPE_CHECKING:  # importing these needs greenlet
-    from sqlalchemy.ext.asyncio import AsyncSession
+    from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session
 
 _KEY = "treadle.held"
 
 
-def enqueue_on_commit(session: "Session | scoped_session[Any] | AsyncSession", call: Flow[Any]) -> None:
+def enqueue_on_commit(
+    session: "Session | scoped_session[Any] | AsyncSession | async_scoped_session[Any]", call: Flow[Any]
+) -> None:
     """Enqueue a prepared call or workflow once the session's transaction has committed.
 
     Like `session.add`, it begins a transaction if there is none, and is undone with its savepoint.
     """
     if not isinstance(call, Flow):
         raise limits.refuse("What is enqueued on commit", "a prepared call, such as task.prepare(1)", call)
-    given = session() if isinstance(session, scoped_session) else session
+    registry = getattr(session, "registry", None)  # Both kinds of scoped session keep their sessions in one.
+    given = registry() if isinstance(registry, ScopedRegistry) else session
     inner = getattr(given, "sync_session", given)
     if not isinstance(inner, Session):
-        raise limits.refuse("session", "a Session, scoped_session or AsyncSession", session)
+        raise limits.refuse(
+            "session", "a Session, scoped_session, AsyncSession or async_scoped_session", session
+        )
     if _KEY not in inner.info:
         inner.info[_KEY] = _Held(inner)
     inner.info[_KEY].add(_innermost(inner) or inner.begin(), call, inner is not given)

@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 import pytest
 from asgiref.sync import sync_to_async
 from django.db import connections, transaction
+from django.db.backends.signals import connection_created
 from django.tasks import TaskResultStatus, default_task_backend, task
 from django.tasks.exceptions import TaskResultDoesNotExist, TaskResultMismatch
 from django.tasks.signals import task_enqueued, task_finished, task_started
@@ -17,9 +18,11 @@ from django.utils import timezone
 from django.utils.safestring import mark_safe
 
 import treadle
+from tests.support import eventually
 from treadle.integrations.django import Backend, enqueue_on_commit, get_app
 
 seen = []
+queried, released = threading.Event(), threading.Event()
 
 
 @task
@@ -57,6 +60,13 @@ async def aquery():
     await sync_to_async(query.func)()
 
 
+@task
+def outlast():
+    query.func()
+    queried.set()
+    released.wait(30)
+
+
 @get_app().task
 async def native():
     await sync_to_async(query.func)()
@@ -90,6 +100,16 @@ def test_a_result_from_ready_to_successful(treadle_jobs, signals):
     assert result.enqueued_at <= result.started_at + timedelta(seconds=0.01)
     assert result.started_at == result.last_attempted_at <= result.finished_at
     assert signals == [(Backend, "READY"), (Backend, "RUNNING"), (Backend, "SUCCESSFUL")]
+
+
+@pytest.mark.parametrize("use_tz", [True, False])
+def test_the_result_of_an_enqueue_equals_the_one_that_is_read_back(treadle_jobs, use_tz):
+    treadle_jobs.advance(3600)  # The store's clock need not agree with this machine's.
+    with override_settings(USE_TZ=use_tz, TIME_ZONE="Asia/Tokyo"):
+        with transaction.atomic():
+            held = echo.enqueue([1, 2])
+        for result in (held, echo.using(priority=3).enqueue(value=None), asyncio.run(echo.aenqueue())):
+            assert echo.get_result(result.id) == result
 
 
 def test_async_tasks_calls_and_context(treadle_jobs):
@@ -213,6 +233,53 @@ def test_connections_are_closed_after_jobs(treadle_jobs):
     query.enqueue(), aquery.enqueue(), native.enqueue()
     treadle_jobs.drain(concurrency=4)
     assert [connection.connection for connection in set(seen)] == [None] * 3
+
+
+@pytest.fixture
+def persistent_connections(monkeypatch):
+    monkeypatch.setitem(connections.settings["default"], "CONN_MAX_AGE", 600)
+
+
+def test_a_persistent_connection_serves_many_jobs_and_closes_with_the_worker(
+    treadle_jobs, persistent_connections
+):
+    opened = []
+
+    def note(connection, **_):
+        opened.append(connection)
+
+    connection_created.connect(note)
+    query.enqueue(), query.enqueue()
+    treadle_jobs.drain()
+    assert len(opened) == 1 and seen == opened * 2
+    assert opened[0].connection is None
+
+
+def test_connections_of_hooks_close_with_the_worker(treadle_jobs, persistent_connections, monkeypatch):
+    app = get_app()
+    for hooks in ("lifespans", "failure_hooks"):
+        monkeypatch.setattr(app.registry, hooks, list(getattr(app.registry, hooks)))
+    app.on_failure(lambda job, error: query.func())
+
+    @app.lifespan
+    def warm_up():
+        query.func()
+        yield
+
+    flaky.enqueue(3)
+    treadle_jobs.run_for(60, check=False)
+    assert len({id(each) for each in seen}) > 2 and all(each.connection is None for each in seen)
+
+
+def test_a_job_that_outlasts_its_worker_keeps_its_connection_until_it_ends(
+    treadle_jobs, persistent_connections
+):
+    with get_app().worker(grace=0):
+        outlast.enqueue()
+        assert queried.wait(30)
+    assert seen[0].connection is not None
+    released.set()
+    eventually(lambda: seen[0].connection is None)
 
 
 def test_threads_share_the_app(treadle_app):

@@ -12,9 +12,10 @@ from django.tasks.signals import task_enqueued
 from django.utils import timezone
 
 from treadle.app import App
+from treadle.client.info import moment_of
 from treadle.integrations.django.catalog import TASK_OPTIONS, Catalog, TreadleTask
 from treadle.integrations.django.database import after_commits, open_transactions
-from treadle.integrations.django.results import PRIORITY, RUN_AFTER, as_json, result_of
+from treadle.integrations.django.results import PRIORITY, RUN_AFTER, as_json, project_time, result_of
 from treadle.model.errors import InvalidOption, JobNotFound
 
 PROJECT = "treadle.integrations.django.project"
@@ -71,8 +72,10 @@ class Backend(BaseTaskBackend):
         )
 
         def store() -> None:
-            object.__setattr__(result, "id", call.enqueue().id)
-            object.__setattr__(result, "enqueued_at", timezone.now())
+            job = call.enqueue()
+            object.__setattr__(result, "id", job.id)
+            # A job's key is the time at which the store took it, which is also what `get_result` reports.
+            object.__setattr__(result, "enqueued_at", project_time(moment_of(job.key)))
             task_enqueued.send(type(self), task_result=result)
 
         after_commits(transactions, store)

@@ -12,8 +12,9 @@ from django.tasks.signals import task_finished, task_started
 
 from treadle.app import App
 from treadle.client.info import describe_job
+from treadle.codec.annotations import signature_of
 from treadle.engines.records import MICRO, Details, Record
-from treadle.integrations.django.database import TidyConnections
+from treadle.integrations.django.connections import TidyConnections, closing_connections
 from treadle.integrations.django.results import as_json, result_of, succeeded
 from treadle.model.jobs import JobInfo, State
 from treadle.model.limits import Duration
@@ -50,6 +51,7 @@ class Catalog:
         self._sender = sender
         self._defaults = defaults
         self._adding = threading.Lock()
+        app.registry.lifespans.append(Hook(closing_connections, False))
         app.registry.middleware.append(Hook(TidyConnections, False))
         app.on_failure(self._announce_failure)
 
@@ -85,7 +87,7 @@ class Catalog:
         runner: Any = arun if inspect.iscoroutinefunction(task.func) else run
         functools.update_wrapper(runner, task.func, updated=())
         # Django passes JSON whatever the annotations say, so only the parameters' names are checked.
-        parameters = list(inspect.signature(task.func).parameters.values())[task.takes_context :]
+        parameters = list(signature_of(task.func).parameters.values())[task.takes_context :]
         runner.__signature__ = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
         return runner
 

@@ -1,5 +1,6 @@
 """Importing this sets Django up and finds the project's tasks. Each backend's app is here, under its alias."""
 
+import logging
 import sys
 from importlib import import_module
 
@@ -11,6 +12,8 @@ from django.utils.module_loading import autodiscover_modules
 
 from treadle.integrations.django.backend import Backend
 
+log = logging.getLogger("treadle")
+
 
 def _load() -> None:
     if not apps.ready:
@@ -20,7 +23,12 @@ def _load() -> None:
         import_module(urls)  # for tasks that are defined beside their views
     modules = filter(None, (sys.modules.get(f"{app.name}.tasks") for app in apps.get_app_configs()))
     tasks = [each for module in modules for each in vars(module).values() if issubclass(type(each), Task)]
-    for backend in task_backends.all():
+    for alias in task_backends:
+        try:
+            backend = task_backends[alias]
+        except Exception as error:  # One broken alias must not stop the workers of the others.
+            log.warning('The backend TASKS["%s"] cannot be loaded, and is left out: %s', alias, error)
+            continue
         if isinstance(backend, Backend):
             globals()[backend.alias.replace("-", "_")] = backend.app
             for task in tasks:  # `using(backend=)` can send any of them to any backend

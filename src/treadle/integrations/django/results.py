@@ -48,10 +48,10 @@ def result_of(job: JobInfo, declared: Task, alias: str) -> TaskResult:
         task=task,
         id=job.id,
         status=_STATUSES.get(job.state, TaskResultStatus.READY),
-        enqueued_at=_local(job.created_at),
-        started_at=_local((job.history and job.history[0].started_at) or job.started_at),
-        last_attempted_at=_local(job.started_at),
-        finished_at=_local(job.finished_at),
+        enqueued_at=project_time(job.created_at),
+        started_at=project_time((job.history and job.history[0].started_at) or job.started_at),
+        last_attempted_at=project_time(job.started_at),
+        finished_at=project_time(job.finished_at),
         args=job.args,
         kwargs=job.kwargs,
         backend=alias,
@@ -70,7 +70,8 @@ def _returning(result: TaskResult, value: Any) -> TaskResult:
     return result
 
 
-def _local(moment: datetime | None) -> datetime | None:
+def project_time(moment: datetime | None) -> datetime | None:
+    """The moment as the project's USE_TZ setting wants it."""
     return moment if moment is None or settings.USE_TZ else timezone.make_naive(moment)
 
 

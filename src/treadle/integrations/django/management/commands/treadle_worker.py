@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from django.core.checks.registry import registry
 from django.core.management.base import BaseCommand, CommandError
+from django.tasks import task_backends
+from django.tasks.exceptions import InvalidTaskBackend
 
 from treadle.cli.program import program
 from treadle.integrations.django.backend import PROJECT, get_app
@@ -25,9 +28,17 @@ class Command(BaseCommand):
         parser.parse_args = keep_the_workers_options
         return parser
 
+    def get_check_kwargs(self, options: dict[str, Any]) -> Any:
+        """Django's check of TASKS raises if any alias cannot be loaded. It has no tag, so tags can leave it out."""
+        try:
+            task_backends.all()
+        except Exception:
+            return {"tags": registry.tags_available()}
+        return super().get_check_kwargs(options)
+
     def handle(self, *args: str, backend: str, **options: Any) -> None:
         try:
             get_app(backend)
             program(["worker", f"{PROJECT}:{backend.replace('-', '_')}", *args], prog_name="treadle")
-        except TreadleError as error:
+        except (TreadleError, InvalidTaskBackend) as error:
             raise CommandError("\n".join([str(error), *getattr(error, "__notes__", ())])) from error
