@@ -114,3 +114,29 @@ def test_a_wrong_expression_is_refused(expression):
 def test_a_wrong_zone_is_refused(tz):
     with pytest.raises(InvalidOption, match="tz must be"):
         Cron.checked("@daily", tz, 0)
+
+
+@pytest.mark.parametrize(
+    ("days", "weekdays"),
+    [
+        ("SAT-SUN", {6, 7}),
+        ("mon-sun", {1, 2, 3, 4, 5, 6, 7}),
+        ("MON-SUN/2", {1, 3, 5, 7}),
+        ("WED,6-0", {3, 6, 7}),
+        ("5-SUN", {5, 6, 7}),
+        ("FRI-MON", {5, 6, 7, 1}),
+        ("SUN-TUE", {7, 1, 2}),
+        ("SUN-SUN", {7}),
+        ("0-0", {7}),
+    ],
+)
+def test_a_range_of_days_can_reach_the_end_of_the_week(days, weekdays):
+    start = at("2026-01-01T00:00Z")
+    ticks = between(Cron.checked(f"15 10 * * {days}", "UTC", start), start, start + 7 * DAY)
+    assert {local(tick, "UTC").isoweekday() for tick in ticks} == weekdays
+
+
+def test_a_range_of_months_can_pass_the_end_of_the_year():
+    start = at("2026-06-01T00:00Z")
+    ticks = between(Cron.checked("0 0 0 1 NOV-FEB *", "UTC", start), start, start + 365 * DAY)
+    assert [local(tick, "UTC").month for tick in ticks] == [11, 12, 1, 2]

@@ -1,6 +1,7 @@
 """When a schedule ticks. Times are whole microseconds since 1970."""
 
 import heapq
+import re
 from collections import deque
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta, tzinfo
@@ -26,6 +27,9 @@ _NICKNAMES = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
 }
+_MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
+_WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
+_RANGE = re.compile(r"(\w+)-(\w+)(?:/([1-9]\d?))?", re.ASCII)
 
 
 class Every(Struct, frozen=True, tag="every"):
@@ -71,7 +75,7 @@ class Cron(Struct, frozen=True, tag="cron"):
 
     def after(self, moment: int, origin: int) -> Iterator[int]:
         """The ticks later than `moment`."""
-        expression = _NICKNAMES.get(self.expression.lower(), self.expression)
+        expression = _for_cronsim(self.expression)
         seconds = sorted(CronSim(expression, datetime.min).seconds)
         for minute in _minutes(expression.split()[-5:], ZoneInfo(self.zone), moment // _SECOND - 60):
             for second in seconds:
@@ -91,6 +95,29 @@ def latest_ticks(rule: Rule, first: int, now: int, count: int) -> list[int]:
         if len(found) == count or start < first:
             return list(found)
         window *= 2
+
+
+def _for_cronsim(expression: str) -> str:
+    """Rewrite what cronsim does not know: nicknames, and ranges that pass the end of the week or the year."""
+    fields = _NICKNAMES.get(expression.lower(), expression).upper().split()
+    if len(fields) >= 5:
+        fields[-2] = ",".join(_unwrapped(term, _MONTHS) for term in fields[-2].split(","))
+        fields[-1] = ",".join(_unwrapped(term, _WEEKDAYS) for term in fields[-1].split(","))
+    return " ".join(fields)
+
+
+def _unwrapped(term: str, names: tuple[str, ...]) -> str:
+    """Turn a range such as SAT-SUN or NOV-FEB into a list. A range such as 5-1 may be a slip, and stays wrong."""
+    if not (found := _RANGE.fullmatch(term)):
+        return term
+    first, last, step = found.groups("1")
+    if first in names and last in names:
+        start = names.index(first)
+        cycle = names[start:] + names[:start]
+        return ",".join(cycle[: cycle.index(last) + 1 : int(step)])
+    if names is _WEEKDAYS and last in ("0", "SUN") and first not in ("0", "SUN"):
+        return f"{first}-7/{step}"  # Sunday is both 0 and 7
+    return term
 
 
 def _minutes(fields: list[str], zone: tzinfo, start: int) -> Iterator[int]:
