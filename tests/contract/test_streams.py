@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import queue
 import threading
+from collections import OrderedDict, deque
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -261,9 +262,14 @@ def test_bad_items_fail_alone_and_json_becomes_models(app, stream):
     drain(app, concurrency=1)
     assert points == [Point(1), Point(2), Point(3)]
     failed = app.jobs("failed", task="feed.malformed", order="asc").items
-    assert [job.args[0] for job in failed] == [{"x": "no"}, "<class 'object'>", b"{"] and "torn" in failed[
-        2
-    ].error
+    assert [job.args[0] for job in failed] == [{"x": "no"}, None, b"{"] and "torn" in failed[2].error
+    assert "could not be kept. It was like <class 'object'>" in failed[1].error
+
+
+def test_an_item_that_no_job_can_hold_is_kept_whole_in_its_json_form(app, stream, echo):
+    stream(into=echo)(lambda cursor: [OrderedDict(readings=deque(range(500)))])
+    drain(app)
+    assert [job.args[0] for job in app.jobs("failed")] == [{"readings": list(range(500))}]
 
 
 def test_a_waiting_checkpoint_is_stored_before_the_source_goes_on(app, stream, echo):

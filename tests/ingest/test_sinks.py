@@ -2,14 +2,20 @@
 
 import json
 import logging
+import re
 import shutil
 import socket
 import warnings
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from types import MappingProxyType, SimpleNamespace
 
+import attrs
+import bson
 import mongomock
+import msgspec
+import numpy
 import pydantic
 import pymongo
 import pytest
@@ -243,3 +249,120 @@ def test_a_server_that_is_too_slow_costs_no_retry(database):
     slow = pymongo.errors.ExecutionTimeout("operation exceeded time limit", 50)
     with outage(database.rows, slow), pytest.raises(treadle.Retry):
         MongoSink(database.rows).write([{"n": 1}])
+
+
+@pytest.fixture(params=["json lines", "mongo"])
+def sink(request, tmp_path, database):
+    """Either sink, with `stored()` to give the documents that it holds."""
+    if request.param == "mongo":
+        sink = MongoSink(database.rows)
+        sink.stored = lambda: list(database.rows.find({}, {"_id": False}))
+    else:
+        sink = JsonLinesSink(tmp_path / "rows.jsonl")
+        sink.path.touch()
+        sink.stored = lambda: list(map(json.loads, sink.path.read_text().splitlines()))
+    return sink
+
+
+class Page(pydantic.BaseModel):
+    url: pydantic.HttpUrl
+    pattern: re.Pattern | None = None
+
+
+class Login(pydantic.BaseModel):
+    password: pydantic.SecretStr
+
+
+def test_values_are_written_whole(sink):
+    vector = numpy.linspace(0, 1, 1536)
+    cases = [
+        (vector, vector.tolist()),
+        (numpy.eye(2, dtype="int8"), [[1, 0], [0, 1]]),
+        ([numpy.float32(0.5), numpy.float64(2), numpy.bool_(True), numpy.str_("a")], [0.5, 2.0, True, "a"]),
+        (attrs.make_class("Hidden", ["_n"])(1), {"_n": 1}),
+        (MappingProxyType({1: range(2)}), {"1": [0, 1]}),
+        ({1: "number", "1": "text"}, [[1, "number"], ["1", "text"]]),
+        (Page(url="https://example.com/a"), {"url": "https://example.com/a", "pattern": None}),
+    ]
+    sink.write([{"value": value} for value, _ in cases])
+    assert sink.stored() == [{"value": expected} for _, expected in cases]
+
+
+def test_a_pydantic_model_writes_the_types_that_only_it_knows(tmp_path):
+    JsonLinesSink(tmp_path / "rows").write([Page(url="https://example.com/a", pattern="a+")])
+    assert json.loads((tmp_path / "rows").read_text()) == {"url": "https://example.com/a", "pattern": "a+"}
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        object(),
+        iter([1]),
+        {object(): 1},
+        Login(password="x"),
+        numpy.array(["2030-01-01"], "datetime64[ns]"),
+        numpy.zeros(1, [("x", "f4")]),
+    ],
+)
+def test_a_value_that_cannot_be_written_whole_is_refused(sink, value):
+    with pytest.raises(treadle.UnstorableValue, match="cannot be written whole"):
+        sink.write([{"n": 1}, {"value": value}])
+    assert sink.stored() == []
+
+
+def test_one_item_is_not_taken_for_a_batch_of_its_keys(sink):
+    with pytest.raises(treadle.InvalidArguments, match="list of items"):
+        sink.write({"n": 1})
+
+
+def test_bson_types_reach_the_driver_as_they_are():
+    values = [
+        bson.Timestamp(1, 2),
+        bson.Regex("^a", "i"),
+        re.compile("b"),
+        bson.DBRef("rows", 7),
+        bson.Int64(3),
+        bson.Binary(b"x", 128),
+        bson.Code("f()", {"n": 1}),
+        bson.MinKey(),
+        bson.MaxKey(),
+        bson.DatetimeMS(-(2**60)),
+        bson.ObjectId(),
+        bson.Decimal128("1.10"),
+    ]
+    sent, document = [], {"_id": 1, "values": values}
+    MongoSink(SimpleNamespace(bulk_write=sent.extend)).write([document])
+    assert bson.encode(sent[0]._doc) == bson.encode(document)
+
+
+def test_an_id_cannot_be_a_pattern_that_matches_other_documents(database):
+    with pytest.raises(treadle.InvalidArguments, match="regular expression"):
+        MongoSink(database.rows).write([{"_id": bson.Regex(".*")}])
+
+
+@pytest.mark.parametrize(("code", "waits"), [(64, True), (91, True), (79, False), (100, False)])
+def test_only_a_write_concern_that_can_be_met_is_waited_for(database, code, waits):
+    error = pymongo.errors.BulkWriteError({"writeErrors": [], "writeConcernErrors": [{"code": code}]})
+    with outage(database.rows, error), pytest.raises(treadle.Retry if waits else type(error)):
+        MongoSink(database.rows).write([{"n": 1}])
+
+
+@pytest.mark.parametrize("url", ["memory"], indirect=True)
+def test_the_archive_keeps_a_large_value_whole(app, database):
+    archive, result = MongoArchive(app, database, every=3600), "0123456" * 2**20
+    app.task(name="large")(lambda: result).enqueue()
+    drain(app)
+    app.schedules.run_now("treadle.archive")
+    drain(app)
+    job = archive.jobs.find_one()
+    parts = archive.parts.find({"job": job["_id"], "field": "result"}).sort("number")
+    assert job["result"] == {"parts": 3} and json.loads("".join(part["json"] for part in parts)) == result
+
+
+def test_a_struct_is_stored_under_its_own_names_for_its_fields(database):
+    class Product(msgspec.Struct, rename={"sku": "_id"}):
+        sku: str
+        stock: int
+
+    MongoSink(database.rows).write([Product("a", bson.Int64(2))])
+    assert list(database.rows.find()) == [{"_id": "a", "stock": 2}]

@@ -1,55 +1,147 @@
-"""Any stored value as data that strict JSON can hold, for people and for other languages."""
+"""Values as data that strict JSON can hold, for people, for other languages and for the sinks."""
 
 import json
 import math
+import sys
+from array import array
+from base64 import b64encode
+from collections import deque
+from collections.abc import Callable, Mapping, Set
+from contextlib import suppress
 from datetime import date, time, timedelta
 from enum import Enum
 from functools import lru_cache
-from typing import Any
+from typing import Any, NoReturn, TypeAlias
 
 import msgspec
 
-from treadle.codec.models import model_of
+from treadle.codec.models import Model, PydanticModel, UnstorableType, model_of
+
+_Fallback: TypeAlias = Callable[[Any], Any]
 
 _MAX_DECIMAL_BITS = 14_000  # Python refuses to write or read an int of over 4,300 digits
-_model_of = lru_cache(256)(model_of)
+cached_model_of = lru_cache(256)(model_of)
+
+# The classes whose `str()` is the whole value. They are listed by name, so that none has to be imported.
+_WRITTEN_AS_TEXT = {
+    "builtins.complex",
+    "decimal.Decimal",
+    "fractions.Fraction",
+    "ipaddress.IPv4Address",
+    "ipaddress.IPv4Network",
+    "ipaddress.IPv6Address",
+    "ipaddress.IPv6Network",
+    "pathlib.PurePath",
+    "uuid.UUID",
+    "bson.Decimal128",
+    "bson.ObjectId",
+    "pydantic.AnyUrl",
+}
 
 
 def jsonable(value: Any) -> Any:
-    """Bytes become base64, times ISO 8601, models objects, and sets and tuples arrays. The rest becomes text.
+    """A value as JSON data to show. A type that has no JSON form is shown as its `str()`.
 
+    Bytes become base64, times ISO 8601, models objects, and sets and tuples arrays.
     Text may hold lone surrogates, which `json.dumps` escapes and msgspec refuses.
     """
+    return _convert(value, str)
+
+
+def strictly_jsonable(value: Any) -> Any:
+    """A value as JSON data to store. A type that has no JSON form raises `UnstorableValue`."""
+    return _convert(value, _refuse)
+
+
+def fields_of(model: Model, value: Any) -> dict[str, Any]:
+    """The fields that are set on an instance of a model, with any extra ones that pydantic allowed."""
+    fields = {
+        name: item
+        for name in model.fields
+        if (item := getattr(value, name, msgspec.UNSET)) is not msgspec.UNSET
+    }
+    return fields | (getattr(value, "model_extra", None) or {})
+
+
+def json_object(pairs: list[list[Any]]) -> Any:
+    """An object whose keys are text. If two keys would then be the same, the pairs stay, so that none is lost."""
+    named = {key if isinstance(key, str) else json.dumps(key): item for key, item in pairs}
+    return named if len(named) == len(pairs) else pairs
+
+
+def _convert(value: Any, fallback: _Fallback) -> Any:
     match value:
         case Enum():
-            return jsonable(value.value)
-        case None | str() | bool():
+            return _convert(value.value, fallback)
+        case None | bool():
             return value
+        case msgspec.UnsetType():
+            return None
+        case str():
+            return str.__str__(value)
         case int():
-            return value if value.bit_length() <= _MAX_DECIMAL_BITS else hex(value)
+            return int(value) if value.bit_length() <= _MAX_DECIMAL_BITS else hex(value)
         case float():
-            return value if math.isfinite(value) else str(value)
+            return float(value) if math.isfinite(value) else str(float(value))
         case dict():
-            return _object(value)
-        case bytes() | bytearray() | timedelta():
-            return msgspec.to_builtins(value)
+            return _object(value, fallback)
+        case bytes() | bytearray() | memoryview():
+            return b64encode(bytes(value)).decode()
+        case timedelta():
+            return msgspec.to_builtins(timedelta(value.days, value.seconds, value.microseconds))
         case date() | time():
             return value.isoformat()
     kind: Any = type(value)
-    if model := _model_of(kind):
-        fields = {field: getattr(value, field) for field in model.fields if hasattr(value, field)}
-        return _object(fields | (getattr(value, "model_extra", None) or {}))
-    if isinstance(value, set | frozenset):
-        return sorted(
-            map(jsonable, value), key=lambda item: (0, item) if type(item) in (int, float) else (1, str(item))
-        )
-    if isinstance(value, list | tuple):
-        return list(map(jsonable, value))
-    return str(value)
+    if model := cached_model_of(kind):
+        return _model(model, value, fallback)
+    if isinstance(value, list | tuple | deque | array | range):
+        return [_convert(item, fallback) for item in value]
+    if _is_written_as_text(kind):
+        return str(value)
+    if isinstance(value, Set):
+        items = (_convert(item, fallback) for item in value)
+        return sorted(items, key=lambda item: (0, item) if type(item) in (int, float) else (1, str(item)))
+    if isinstance(value, Mapping):
+        return _object(value, fallback)
+    if _is_plain_numpy(value):
+        return _convert(value.tolist(), fallback)
+    return fallback(value)
 
 
-def _object(mapping: dict[Any, Any]) -> Any:
-    """Keys become text. Where two would then be the same, it is an array of pairs, so that none is lost."""
-    pairs = [[jsonable(key), jsonable(item)] for key, item in mapping.items()]
-    named = {key if isinstance(key, str) else json.dumps(key): item for key, item in pairs}
-    return named if len(named) == len(pairs) else pairs
+def _object(mapping: Mapping[Any, Any], fallback: _Fallback) -> Any:
+    return json_object([[_convert(key, fallback), _convert(item, fallback)] for key, item in mapping.items()])
+
+
+def _model(model: Model, value: Any, fallback: _Fallback) -> Any:
+    try:
+        return _object(fields_of(model, value), fallback)
+    except UnstorableType:
+        # A pydantic model knows how to write more types. Its JSON is used if the model can be read back from it.
+        if isinstance(model, PydanticModel):
+            with suppress(ValueError):
+                text = value.model_dump_json(round_trip=True, by_alias=True)
+                if model.cls.model_validate_json(text) == value:
+                    return value.model_dump(mode="json", round_trip=True)
+        raise
+
+
+@lru_cache(256)
+def _is_written_as_text(kind: type) -> bool:
+    return any(
+        f"{base.__module__.partition('.')[0]}.{base.__name__}" in _WRITTEN_AS_TEXT for base in kind.__mro__
+    )
+
+
+def _is_plain_numpy(value: Any) -> bool:
+    """Whether it is a numpy value that `tolist` keeps whole, which is not so for times, records or long doubles."""
+    numpy = sys.modules.get("numpy")
+    if numpy is None or not isinstance(value, numpy.ndarray | numpy.generic):
+        return False
+    return value.dtype.kind in "biufcSUTO" and value.dtype.type not in (numpy.longdouble, numpy.clongdouble)
+
+
+def _refuse(value: Any) -> NoReturn:
+    raise UnstorableType(
+        f"A value of the type {type(value).__name__} has no JSON form, so it cannot be written whole. "
+        "Convert it first, such as to a dict, a list or text."
+    )

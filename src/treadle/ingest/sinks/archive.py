@@ -22,11 +22,12 @@ from pymongo.database import Database
 from treadle.client.ids import id_of
 from treadle.client.info import describe_job
 from treadle.client.logs import job_journal
-from treadle.codec.jsonable import jsonable
+from treadle.codec.jsonable import strictly_jsonable
+from treadle.codec.signature import Signature
 from treadle.engines.ops import run
 from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, MICRO, Query, Record, split_line
 from treadle.ingest.sinks.mongo import upsert
-from treadle.model.errors import WorkerNotFound
+from treadle.model.errors import UnstorableValue, WorkerNotFound
 from treadle.model.fleet import LogLine
 from treadle.model.jobs import State
 from treadle.model.limits import Duration
@@ -57,12 +58,13 @@ class _Bookmark(Struct, frozen=True):
 
 
 class MongoArchive:
-    """Making one declares its tasks and its schedule. It fills the collections `jobs`, `logs` and `workers`."""
+    """Copies finished jobs and workers' history to MongoDB. Making one declares its tasks and its schedule."""
 
     def __init__(
         self, app: "App", database: Database[Any], *, every: Duration = 30, queue: str = "default"
     ) -> None:
         self.jobs, self.logs, self.workers = database["jobs"], database["logs"], database["workers"]
+        self.parts = database["parts"]
         self._app = app
         self._database = database
         self._writer = app.task(name=f"{_NAME}.write", queue=queue, lane_limit=_IN_ORDER)(self._write)
@@ -107,19 +109,37 @@ class MongoArchive:
             for record in run(engine.fetch(keys[start : start + _FETCHED_AT_ONCE])):
                 journal = job_journal(record.key)
                 lines = _decode_log(run(engine.journals.read(journal))[1]) if journal in journals else []
-                yield self._job(record, lines)
+                try:
+                    document = self._job(record, self._app.client.signature_of(record), lines)
+                except UnstorableValue:  # without the task's classes, its models are read as they were stored
+                    document = self._job(record, Signature(_NAME), lines)
+                yield document
 
-    def _job(self, record: Record, logs: list[LogLine]) -> Document:
-        namespace, info = self._app.namespace, describe_job(record, self._app.client.signature_of(record))
+    def _job(self, record: Record, signature: Signature, logs: list[LogLine]) -> Document:
+        namespace, info = self._app.namespace, describe_job(record, signature)
         document: Document = _plain(structs.replace(info, **_USERS_FIELDS))
+        document |= {"_id": f"{namespace}:{id_of(record.key)}", "namespace": namespace, "logs": _plain(logs)}
         for name, blank in _USERS_FIELDS.items():
             if (value := getattr(info, name)) != blank:
-                document[name] = _queryable(value)
-        return document | {
-            "_id": f"{namespace}:{id_of(record.key)}",
-            "namespace": namespace,
-            "logs": _plain(logs),
-        }
+                document[name] = self._queryable(document["_id"], name, value)
+        return document
+
+    def _queryable(self, job: str, field: str, value: object) -> Any:
+        """The value in its JSON form. If MongoDB cannot hold that, it is JSON text, in parts if it is large."""
+        text = json.dumps(plain := strictly_jsonable(value))
+        if len(text) > _MAX_FIELD:
+            starts, about = range(0, len(text), _MAX_FIELD), {"job": job, "field": field}
+            parts = (
+                about
+                | {"_id": f"{job}:{field}:{number}", "number": number, "json": text[at : at + _MAX_FIELD]}
+                for number, at in enumerate(starts)
+            )
+            self._stage("parts", parts)
+            return {"parts": len(starts)}
+        with suppress(InvalidDocument, OverflowError, UnicodeError):
+            if '"$' not in text and len(bson.encode({"": plain})) <= _MAX_FIELD:
+                return plain
+        return {"json": text}
 
     def _stage_workers(self, since: float) -> None:
         for worker in self._app.workers():
@@ -158,14 +178,3 @@ def _has_ended(record: Record, since: float, newest: int) -> bool:
 
 def _plain(value: object) -> Any:
     return msgspec.to_builtins(value, builtin_types=(datetime,))
-
-
-def _queryable(value: object) -> Any:
-    """The value as JSON has it. What MongoDB cannot hold that way is kept as JSON text."""
-    text = json.dumps(plain := jsonable(value))
-    if len(text) > _MAX_FIELD:
-        return {"json": text[:_MAX_FIELD], "truncated": True}
-    with suppress(InvalidDocument, OverflowError, UnicodeError):
-        if '"$' not in text and len(bson.encode({"": plain})) <= _MAX_FIELD:
-            return plain
-    return {"json": text}

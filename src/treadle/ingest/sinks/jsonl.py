@@ -1,16 +1,21 @@
 """A sink that appends to a JSON Lines file."""
 
-import fcntl
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from treadle.codec.jsonable import jsonable
+import filelock
+
+from treadle.codec.jsonable import strictly_jsonable
 from treadle.engines.ops import Blocking, Op, twins
 from treadle.ingest.folders import sync_folder
+from treadle.ingest.sinks.items import checked_items
 from treadle.ingest.sinks.outage import postponed
+
+_LOCK_POLL = 0.002
 
 
 class JsonLinesSink:
@@ -21,7 +26,8 @@ class JsonLinesSink:
 
     def _write(self, items: Iterable[Any]) -> Op[None]:
         """Append a line for each item, and return once they are on disk."""
-        lines = "".join(json.dumps(jsonable(item), separators=(",", ":")) + "\n" for item in items)
+        plain = map(strictly_jsonable, checked_items(items))
+        lines = "".join(json.dumps(item, separators=(",", ":")) + "\n" for item in plain)
         try:
             yield Blocking(self._append, lines.encode())
         except OSError as error:
@@ -31,10 +37,10 @@ class JsonLinesSink:
 
     def _append(self, lines: bytes) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        with self.path.open("a+b", buffering=0) as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
+        with self.path.open("a+b", buffering=0) as file, _locked(file):
             size = file.seek(0, os.SEEK_END)
-            if size and os.pread(file.fileno(), 1, size - 1) != b"\n":  # a crash cut the last line short
+            file.seek(max(size - 1, 0))
+            if size and file.read(1) != b"\n":  # a crash cut the last line short
                 lines = b"\n" + lines
             try:
                 while lines:
@@ -45,3 +51,17 @@ class JsonLinesSink:
             except OSError:
                 file.truncate(size)
                 raise
+
+
+@contextmanager
+def _locked(file: IO[bytes]) -> Iterator[None]:
+    """Keep other writers out. On Windows a lock keeps readers out too, so there it is put on a second file."""
+    if not filelock.has_fcntl:
+        with filelock.FileLock(f"{file.name}.treadle-lock", poll_interval=_LOCK_POLL):
+            yield
+        return
+    filelock.lock_descriptor(file.fileno(), poll_interval=_LOCK_POLL)
+    try:
+        yield
+    finally:
+        filelock.unlock_descriptor(file.fileno())  # closing is not enough while a forked child has the file

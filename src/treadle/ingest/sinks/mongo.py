@@ -1,25 +1,46 @@
 """A sink that upserts into a MongoDB collection. It needs the extra `mongo`."""
 
+import re
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from contextvars import copy_context
 from datetime import datetime
+from enum import Enum
 from typing import Any
 
+import bson
 import msgspec
-from bson import Decimal128, ObjectId
 from pymongo import ReplaceOne
 from pymongo.collection import Collection
 from pymongo.errors import BulkWriteError, ConnectionFailure, PyMongoError
 
-from treadle.codec.jsonable import jsonable
-from treadle.codec.models import PydanticModel, model_of
+from treadle.codec.jsonable import cached_model_of, fields_of, json_object, strictly_jsonable
 from treadle.engines.ops import Blocking, Op, twins
+from treadle.ingest.sinks.items import checked_items
 from treadle.ingest.sinks.outage import postponed
-from treadle.model.errors import InvalidArguments
+from treadle.model.errors import InvalidArguments, UnstorableValue
 from treadle.tasks.context import current
 
-_LEFT_TO_BSON = (datetime, bytes, ObjectId, Decimal128)
+_SCALARS = {str, int, float, bool, type(None)}
+_LEFT_TO_BSON = (
+    datetime,
+    bytes,
+    re.Pattern,
+    bson.Binary,
+    bson.Code,
+    bson.DatetimeMS,
+    bson.DBRef,
+    bson.Decimal128,
+    bson.Int64,
+    bson.MaxKey,
+    bson.MinKey,
+    bson.ObjectId,
+    bson.Regex,
+    bson.Timestamp,
+)
+# The server's codes for a write concern that it can never meet: UnknownReplWriteConcern, UnsatisfiableWriteConcern.
+_IMPOSSIBLE_WRITE_CONCERNS = {79, 100}
 
 
 class MongoSink:
@@ -31,7 +52,7 @@ class MongoSink:
 
     def _write(self, items: Sequence[Any], ids: Sequence[Any] | None = None) -> Op[None]:
         """Upsert a document for each item. `ids` is needed where the items are not the batch's, one for one."""
-        documents = [_document(item) for item in items]
+        documents = [_document(item) for item in checked_items(items)]
         if self._key != "_id":
             if any(each.get(self._key) is None for each in documents):
                 raise InvalidArguments(f"An item lacks the sink's key, {self._key!r}.")
@@ -64,15 +85,19 @@ def upsert(collection: Collection[Any], documents: Iterable[dict[str, Any]]) -> 
 
 
 def _is_outage(error: PyMongoError) -> bool:
-    """A bulk write with no error of a document's own has only missed its write concern."""
-    unconfirmed = isinstance(error, BulkWriteError) and not error.details["writeErrors"]
-    return unconfirmed or error.timeout or isinstance(error, ConnectionFailure)
+    """Whether the same write may succeed later, with no change to the documents or the settings."""
+    if isinstance(error, BulkWriteError) and not error.details["writeErrors"]:
+        codes = {each.get("code") for each in error.details["writeConcernErrors"]}
+        return codes.isdisjoint(_IMPOSSIBLE_WRITE_CONCERNS)
+    return error.timeout or isinstance(error, ConnectionFailure)
 
 
 def _literal(document_id: Any) -> Any:
     """An id goes into a filter, where an operator would match other documents."""
     if isinstance(document_id, dict) and any(str(name).startswith("$") for name in document_id):
         raise InvalidArguments("A document's id cannot have a field that starts with $.")
+    if isinstance(document_id, re.Pattern | bson.Regex):
+        raise InvalidArguments("A document's id cannot be a regular expression.")
     return document_id
 
 
@@ -82,10 +107,33 @@ def _item_ids(items: int) -> list[str]:
 
 
 def _document(item: Any) -> dict[str, Any]:
-    plain = msgspec.to_builtins(item, builtin_types=_LEFT_TO_BSON, str_keys=True, enc_hook=_stand_in)
+    plain = _for_bson(item)
     return plain if isinstance(plain, dict) else {"value": plain}
 
 
-def _stand_in(value: Any) -> Any:
-    """msgspec does not know pydantic, whose times and bytes must reach BSON as other models' do."""
-    return dict(value) if isinstance(model_of(type(value)), PydanticModel) else jsonable(value)
+def _for_bson(value: Any) -> Any:
+    """The value in types that BSON has. What BSON lacks takes its JSON form, or is refused if it has none."""
+    if type(value) in _SCALARS:
+        return value
+    if isinstance(value, Enum):
+        return _for_bson(value.value)
+    if isinstance(value, _LEFT_TO_BSON):
+        return value
+    if isinstance(value, float):
+        return float(value)
+    if isinstance(value, Mapping):
+        return json_object(
+            [
+                [key if type(key) is str else strictly_jsonable(key), _for_bson(item)]
+                for key, item in value.items()
+            ]
+        )
+    if isinstance(value, list | tuple | set | frozenset):
+        return list(map(_for_bson, value))
+    if isinstance(value, msgspec.Struct):  # msgspec applies its renamed fields and its tag
+        return _for_bson(msgspec.to_builtins(value, builtin_types=_LEFT_TO_BSON, enc_hook=_for_bson))
+    kind: Any = type(value)
+    if model := cached_model_of(kind):
+        with suppress(UnstorableValue):  # a pydantic model may still know how to write the field
+            return _for_bson(fields_of(model, value))
+    return strictly_jsonable(value)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from treadle.client.client import Client
+from treadle.codec.jsonable import strictly_jsonable
 from treadle.codec.shapes import Mode
 from treadle.engines.ops import Op
 from treadle.engines.records import line_of
@@ -12,10 +13,12 @@ from treadle.ingest.streams.buffer import NewJob
 from treadle.ingest.streams.marks import Malformed
 from treadle.model.errors import TreadleError, UnstorableValue
 from treadle.model.jobs import UNSTARTED
+from treadle.policy.history import shorten
 from treadle.tasks.chunks import store_all
 from treadle.tasks.task import Enqueuer
 
-_SHORTENED_TO = 100_000
+_PREVIEW = reprlib.Repr()
+_PREVIEW.maxstring = _PREVIEW.maxother = 1000
 
 
 class Outlets:
@@ -54,12 +57,18 @@ class Outlets:
         return call.placement, call.body
 
     def _reject(self, data: Any, reason: str) -> NewJob:
+        """A failed job that holds the whole item, as it is or in its JSON form. If neither fits, its error says so."""
+        reason = shorten(reason)
         try:
             call = self._rejects.prepare(data, reason)
         except UnstorableValue:
-            short = reprlib.Repr()
-            short.maxstring = short.maxother = _SHORTENED_TO
-            call = self._rejects.prepare(short.repr(data)[:_SHORTENED_TO], reason)
+            try:
+                call = self._rejects.prepare(strictly_jsonable(data), reason)
+            except (UnstorableValue, RecursionError):
+                preview = shorten(_PREVIEW.repr(data))
+                call = self._rejects.prepare(
+                    None, f"{reason} The item could not be kept. It was like {preview}"
+                )
         return call.placement, call.body
 
     def backlog(self) -> Op[int]:
