@@ -46,7 +46,8 @@ class FileServer(ThreadingHTTPServer):
         validator = request.get("If-Range", "")
         if "Range" in request and (not validator.startswith('"') or validator == headers["ETag"]):
             first, last = map(int, re.findall(r"\d+", request["Range"]))
-            headers["Content-Range"] = f"bytes {first}-{last}/{len(body)}"
+            sent = f"{first}-{min(last, len(body) - 1)}" if first < len(body) else "*"
+            headers["Content-Range"] = f"bytes {sent}/{len(body)}"
             body, status = body[first : last + 1], 206 if first < len(body) else 416
         answer = Answer(status, headers | {"Content-Length": len(body)}, body)
         with self.lock:

@@ -10,8 +10,10 @@ import subprocess
 import sys
 import threading
 import time
+import traceback
 from email.utils import formatdate
 
+import httpx2
 import pytest
 import trustme
 
@@ -77,10 +79,23 @@ def test_parts_run_together_and_cover_the_file_once(server, path, parts):
     assert {request["Accept-Encoding"] for request in server.requests} == {"identity"}
 
 
-@pytest.mark.parametrize("content", [b"", b"x", b"small"])
-def test_tiny_files_in_a_new_folder(server, tmp_path, content):
-    server.content = content
-    assert saved(download(server.url, tmp_path / "new" / "file")) == content
+@pytest.mark.parametrize("size", [0, 1, 500_000])
+@pytest.mark.parametrize("headers", [{}, {"ETag": None}])
+def test_a_small_file_takes_one_request_into_a_new_folder(server, tmp_path, size, headers):
+    server.content, server.bend = CONTENT[:size], with_headers(headers)
+    assert saved(download(server.url, tmp_path / "new" / "file")) == CONTENT[:size]
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize(("headers", "ranges"), [({}, [(400, 1000)]), ({"ETag": None}, [])])
+def test_a_small_file_that_breaks_off_is_completed(server, path, headers, ranges):
+    def cut_the_first(answer, number):
+        answer.headers |= headers | {"Content-Length": None}
+        answer.body = answer.body[:400] if number == 1 else answer.body
+
+    server.content, server.bend = CONTENT[:1000], cut_the_first
+    assert saved(download(server.url, path)) == CONTENT[:1000]
+    assert server.ranges() == ranges
 
 
 def test_split_covers_the_gaps_exactly():
@@ -112,6 +127,30 @@ def test_an_old_date_is_a_validator(server, path):
     server.bend = with_headers({"ETag": None, "Last-Modified": formatdate(0, usegmt=True)})
     assert saved(download(server.url, path)) == CONTENT
     assert len(server.ranges()) == 4
+
+
+@pytest.mark.parametrize("omitted_for", ["If-Range", "Range"])
+def test_parts_and_resuming_need_no_date_in_each_part(server, path, omitted_for):
+    def dated(answer, number):
+        date = None if omitted_for in server.requests[number - 1] else formatdate(0, usegmt=True)
+        answer.headers |= {"ETag": None, "Last-Modified": date}
+
+    server.bend = dated
+    with pytest.raises(ZeroDivisionError):
+        download(server.url, path, 1, progress=lambda done, total: 1 / (done < total / 2))
+    server.requests = []
+    assert saved(download(server.url, path, 3)) == CONTENT
+    assert len(server.ranges()) == 3 and bytes_asked_for(server) <= len(CONTENT) / 2
+
+
+def test_a_part_with_another_date_is_never_joined(server, path):
+    def changed(answer, number):
+        answer.headers |= {"ETag": None, "Last-Modified": formatdate(number > 1, usegmt=True)}
+        if number > 1 and answer.status == 206:
+            answer.body = bytes(len(answer.body))
+
+    server.bend = changed
+    assert saved(download(server.url, path)) == CONTENT
 
 
 def test_an_encoded_file_is_saved_as_sent(server, path):
@@ -279,6 +318,41 @@ def test_credentials_stay_with_their_server_and_out_of_sight(server, path, caplo
     with pytest.raises(DownloadFailed, match="redirects more") as caught:
         download(url, path)
     assert "hunter2" not in f"{caught.value}{caplog.text}"
+
+
+def test_no_query_reaches_a_log_or_a_file_and_the_programs_own_requests_are_logged(server, path, caplog):
+    caplog.set_level(logging.DEBUG)
+    with FileServer(CONTENT) as mirror:
+        signed = mirror.url.replace("//", "//user:SECRET@") + "?signature=SECRET"
+        server.bend = lambda answer, number: Answer(302, {"Location": signed, "Set-Cookie": "session=SECRET"})
+        interrupt(f"{server.url}?token=SECRET", path)
+        assert not any(b"SECRET" in file.read_bytes() for file in path.parent.iterdir())
+        mirror.content = b"small"
+        download(mirror.url, path, progress=lambda *_: httpx2.get(f"{mirror.url}?own=1"))
+    assert "SECRET" not in caplog.text and f"GET {mirror.url}?own=1" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        Answer(403, {}),
+        Answer(302, {"Location": "ftp://user:SECRET@127.0.0.1/file?SECRET"}),
+        Answer(302, {"Location": "http://127.0.0.1:SECRET/"}),
+        Answer(302, {"Not a name": "/file?signature=SECRET"}),
+    ],
+)
+def test_no_secret_reaches_an_error(server, path, caplog, answer):
+    caplog.set_level(logging.DEBUG)
+    server.bend, url = lambda *_: answer, f"{server.url}?token=SECRET"
+    with pytest.raises(DownloadFailed) as caught:
+        download(url, path, retries=0)
+    assert "SECRET" not in "".join(traceback.format_exception(caught.value)) + caplog.text
+
+
+def test_a_header_that_is_all_in_its_name_is_not_shown(server, path):
+    with pytest.raises(InvalidOption) as caught:
+        download(server.url, path, headers={"X-Key: SECRET": ""})
+    assert "SECRET" not in str(caught.value)
 
 
 def test_tls_is_verified_and_never_given_up(server, path, tmp_path_factory, monkeypatch):

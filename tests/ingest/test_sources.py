@@ -1,10 +1,12 @@
 """The ready-made sources, against real servers, and a stream whose workers are killed."""
 
 import json
+import logging
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import httpx2
 import pytest
 import redis
 
@@ -92,6 +94,27 @@ def test_server_sent_events(app, keep, got, serve):
     drain(app, concurrency=1)
     assert got == [[1, 2], 3] and malformed(app) == ["{"] and feed.info().state == "finished"
     assert [headers["Last-Event-ID"] for _, headers in requests] == [None, "b", "c"]
+
+
+@pytest.mark.parametrize("url", ["memory"], indirect=True)
+@pytest.mark.parametrize(
+    "source",
+    [
+        sources.json_lines,
+        lambda url: sources.server_sent_events(url, None),
+        lambda url: httpx2.Response(503, request=httpx2.Request("GET", url)).raise_for_status(),
+        lambda url: sources.redis_list(url.replace("http", "redis").replace("@", "/@"), "key", None),
+    ],
+)
+def test_no_secret_reaches_a_streams_log_or_its_state(app, keep, serve, caplog, source):
+    caplog.set_level(logging.DEBUG)
+    url, _ = serve((503, b"", 0))
+    url = url.replace("//", "//user:SECRET@") + "?token=SECRET"
+    app.stream(into=keep, name="feed", backoff=treadle.constant(600))(lambda: source(url))
+    with app.worker():
+        job = eventually(lambda: app.jobs(task="feed").items and app.job("stream:feed"))
+        eventually(lambda: "reconnecting" in str(job.info().progress) and "reconnects" in str(job.logs()))
+        assert "SECRET" not in f"{job.info()}{job.logs()}{caplog.text}"
 
 
 def test_a_redis_list(app, keep, got, redis_url, namespace):

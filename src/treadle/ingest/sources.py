@@ -12,7 +12,7 @@ import msgspec
 from treadle.ingest.download.source import Setback, Source
 from treadle.ingest.streams.marks import Checkpoint, Malformed
 from treadle.model import limits
-from treadle.model.errors import DownloadFailed
+from treadle.model.errors import DownloadFailed, InvalidOption
 from treadle.model.limits import MAX_VALUE_BYTES, Duration
 from treadle.policy.retries import Retry
 
@@ -98,7 +98,13 @@ def redis_list(url: str, key: str, cursor: str | None) -> Iterator[Any]:
     import redis
 
     keys = [limits.name("key", key), f"{key}:moving" if re.search(r"\{.+\}", key) else f"{{{key}}}:moving"]
-    with redis.Redis.from_url(url, socket_timeout=10, socket_connect_timeout=10) as server:
+    try:
+        server = redis.Redis.from_url(url, socket_timeout=10, socket_connect_timeout=10)
+    except ValueError:  # its message may quote a piece of the password
+        raise InvalidOption(
+            "url must be a valid Redis address. In a password, write /, ? and # as %2F, %3F and %23."
+        ) from None
+    with server:
         take = server.register_script(_TAKE)
         yield Checkpoint(cursor)  # which shows from the start that it resumes
         while True:
@@ -125,7 +131,7 @@ async def _get(url: str, headers: Mapping[str, str], timeout: Duration) -> Async
         ):
             yield response
     except Setback as setback:
-        raise Retry(str(setback), delay=max(setback.retry_after, 0)) from setback
+        raise Retry(str(setback), delay=max(setback.retry_after, 0)) from None
 
 
 async def _lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[list[bytes | Malformed]]:

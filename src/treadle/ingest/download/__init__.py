@@ -79,7 +79,11 @@ def download(
         timeout=timeout,
         progress=progress,
     )
-    if asyncio._get_running_loop() is None:
+    try:
+        loop = asyncio.get_running_loop()
+    except RuntimeError:
+        loop = None
+    if loop is None:
         return run()
     with ThreadPoolExecutor(1) as thread:  # as in a notebook: loops do not nest
         return thread.submit(contextvars.copy_context().run, run).result()

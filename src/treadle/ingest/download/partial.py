@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
-import fcntl
 import hashlib
+import io
 import os
 import re
 import shutil
@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, Self
 
+import filelock
 import msgspec
 
 from treadle.ingest.download.ranges import Span, Version, split
@@ -21,6 +22,7 @@ from treadle.model.errors import ChecksumMismatch, DownloadFailed
 from treadle.model.limits import one_of, refuse
 
 SAVE_EVERY = 1.0
+NO_FOLLOW = getattr(os, "O_NOFOLLOW", 0)  # Windows lacks it
 ALGORITHMS = sorted(name for name in hashlib.algorithms_guaranteed if not name.startswith("shake"))
 
 
@@ -53,7 +55,7 @@ class PartialFile:
     """All disk work runs in order on one thread, so even a cancelled write lands before what follows it."""
 
     def __init__(self, path: str | os.PathLike[str], checksum: Checksum | None) -> None:
-        if not isinstance(path, str | os.PathLike) or "\0" in str(path) or str(path).endswith(os.sep):
+        if not isinstance(path, str | os.PathLike) or "\0" in str(path) or str(path).endswith((os.sep, "/")):
             raise refuse("path", "the path of a file", path)
         self.target = Path(path).absolute()
         self.done = 0
@@ -63,7 +65,7 @@ class PartialFile:
         self._journal_path = Path(f"{self.target}.treadle-gaps")
         self._journal: Journal | None = None
         self._saved_at = 0.0
-        self._fd = -1
+        self._file: io.FileIO
         self._cleanup = contextlib.ExitStack()
         self._disk = ThreadPoolExecutor(1, "treadle-download")
 
@@ -110,57 +112,56 @@ class PartialFile:
             raise refuse("path", "a regular file, or not exist yet", str(self.target))
         self.target.parent.mkdir(parents=True, exist_ok=True)
         mode = self.target.stat().st_mode | 0o600 if self.target.exists() else 0o666  # private stays private
-        self._fd = os.open(self._part, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, mode & 0o777)
-        self._cleanup.callback(os.close, self._fd)
-        with contextlib.suppress(BlockingIOError):
-            fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            self._cleanup.callback(fcntl.flock, self._fd, fcntl.LOCK_UN)  # a forked child shares the lock
-            if self._is_ours():
-                self._cleanup.callback(self._keep_if_resumable)
-                return
-        raise DownloadFailed(f"Another download is writing {self.target}.")
+        self._lock()
+        self._file = self._cleanup.enter_context(_open_or_create(self._part, mode & 0o777))
+        self._cleanup.callback(self._keep_if_resumable)
 
-    def _is_ours(self) -> bool:
-        """False once the open file has been published or removed, by us or by the lock's last holder."""
+    def _lock(self) -> None:
+        """Keep other downloads out. The lock has a file of its own, since Windows cannot rename an open file."""
+        path = Path(f"{self.target}.treadle-lock")
         try:
-            return os.path.samestat(os.fstat(self._fd), self._part.stat())
-        except FileNotFoundError:
-            return False
+            self._cleanup.enter_context(filelock.FileLock(path, blocking=False))
+        except filelock.Timeout:
+            raise DownloadFailed(f"Another download is writing {self.target}.") from None
+        self._cleanup.callback(_remove_lock_file, path)
 
     def _keep_if_resumable(self) -> None:
         if self._journal and self.done:
             self._save(self._journal)
-        elif self._is_ours() and not self._journal_path.exists():
-            self._part.unlink()
+        elif not self._journal_path.exists():
+            self._file.close()
+            self._part.unlink(missing_ok=True)
 
     def _resume(self, url_hash: str, version: Version, parts: int) -> None:
         gaps = self._saved_gaps(url_hash, version)
         if gaps is None:
             self._restart(version.size)
-            os.ftruncate(self._fd, version.size)
+            self._file.truncate(version.size)
             gaps = [Span(0, version.size)]
         self.gaps = split(gaps, parts)
         self.done = version.size - sum(map(len, self.gaps))
         self._journal = Journal(url_hash, version, self.gaps)
+        self._saved_at = time.monotonic()
 
     def _saved_gaps(self, url_hash: str, version: Version) -> list[Span] | None:
         try:
             saved, seal = msgspec.json.decode(self._journal_path.read_bytes(), type=tuple[Journal, str])
         except (FileNotFoundError, msgspec.DecodeError, UnicodeError):
             return None
-        intact = seal == saved.seal() and os.fstat(self._fd).st_size == version.size
+        intact = seal == saved.seal() and self._part.stat().st_size == version.size
         return saved.gaps if intact and (saved.url_hash, saved.version) == (url_hash, version) else None
 
     def _restart(self, size: int | None) -> None:
         self._drop_journal()
-        os.ftruncate(self._fd, 0)
+        self._file.truncate(0)
         self.done = 0
         if size and size > (free := shutil.disk_usage(self.target.parent).free):
             raise DownloadFailed(f"{self.target} needs {size:,} bytes, and its disk has {free:,} free.")
 
     def _write(self, gap: Span, chunk: bytes) -> None:
+        self._file.seek(gap.start)
         while chunk:
-            written = os.pwrite(self._fd, chunk, gap.start)
+            written = self._file.write(chunk)
             gap.start += written
             self.done += written
             chunk = chunk[written:]
@@ -168,11 +169,9 @@ class PartialFile:
             self._save(self._journal)
 
     def _save(self, journal: Journal) -> None:
-        os.fsync(self._fd)  # the journal must never be ahead of the bytes
+        os.fsync(self._file.fileno())  # the journal must never be ahead of the bytes
         # One write over the old entry, padded to cover it, so that a killed process leaves one or the other.
-        with os.fdopen(
-            os.open(self._journal_path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666), "wb"
-        ) as file:
+        with _open_or_create(self._journal_path, 0o666) as file:
             file.write(msgspec.json.encode((journal, journal.seal())).ljust(os.fstat(file.fileno()).st_size))
         self._saved_at = time.monotonic()
 
@@ -197,7 +196,20 @@ class PartialFile:
     def _publish(self) -> None:
         with contextlib.suppress(FileNotFoundError):
             shutil.copymode(self.target, self._part)
-        os.fsync(self._fd)
+        os.fsync(self._file.fileno())
         self._drop_journal()
+        self._file.close()
         self._part.replace(self.target)
         sync_folder(self.target.parent)
+
+
+def _open_or_create(path: Path, mode: int) -> io.FileIO:
+    return io.FileIO(
+        path, "r+", opener=lambda name, flags: os.open(name, flags | os.O_CREAT | NO_FOLLOW, mode)
+    )
+
+
+def _remove_lock_file(path: Path) -> None:
+    """Remove it while it is still held. Windows refuses that, and there filelock removes it on release."""
+    with contextlib.suppress(OSError):
+        path.unlink()

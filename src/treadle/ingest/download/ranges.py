@@ -31,14 +31,35 @@ class Span(msgspec.Struct, array_like=True):
         return self.end - self.start
 
 
-def joinable_part(place: str, headers: Mapping[str, str]) -> tuple[Version, Span] | None:
-    """What a 206 response holds, or None if it cannot safely be joined to others."""
-    match = CONTENT_RANGE.fullmatch(headers.get("content-range", ""))
-    validator = _strong_validator(headers)
-    if not match or not validator or headers.get("content-encoding", "identity").lower() != "identity":
+def sent_range(headers: Mapping[str, str]) -> tuple[Span, int] | None:
+    """The bytes that a 206 response holds, and the size of the whole file. None if it does not say both."""
+    if not (match := CONTENT_RANGE.fullmatch(headers.get("content-range", ""))):
         return None
     first, last, size = map(int, match.groups())
-    return (Version(place, validator, size), Span(first, last + 1)) if first <= last < size else None
+    return (Span(first, last + 1), size) if first <= last < size else None
+
+
+def version_in(place: str, size: int, headers: Mapping[str, str]) -> Version | None:
+    """The version that a response holds, or None if its bytes cannot safely be joined to others."""
+    validator = _strong_validator(headers)
+    return Version(place, validator, size) if validator and not _is_encoded(headers) else None
+
+
+def is_part_of(version: Version, place: str, size: int, headers: Mapping[str, str]) -> bool:
+    """Whether a 206 response to a request with If-Range holds bytes of this version.
+
+    Such a response must repeat an ETag, but may leave out Last-Modified (RFC 9110, section 15.3.7).
+    """
+    validator = headers.get("etag", headers.get("last-modified"))
+    if validator is None and not STRONG_ETAG.fullmatch(version.validator):
+        validator = version.validator
+    return (place, validator, size) == (version.place, version.validator, version.size) and not _is_encoded(
+        headers
+    )
+
+
+def _is_encoded(headers: Mapping[str, str]) -> bool:
+    return headers.get("content-encoding", "identity").lower() != "identity"
 
 
 def _strong_validator(headers: Mapping[str, str]) -> str | None:

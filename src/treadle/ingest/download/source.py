@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import contextlib
+import logging
 import re
 import ssl
 from collections.abc import AsyncIterator, Mapping
@@ -12,8 +13,10 @@ from typing import Self
 import httpx2
 
 from treadle.ingest.download.ranges import http_date
+from treadle.ingest.download.redaction import place, reason_for, unlogged
 from treadle.model.errors import DownloadFailed, InvalidOption
-from treadle.model.limits import refuse
+
+log = logging.getLogger("treadle")
 
 MAX_REDIRECTS = 20
 MAX_RETRY_AFTER = 300
@@ -35,7 +38,7 @@ class Source:
     def __init__(self, url: str, headers: Mapping[str, str], timeout: float) -> None:
         address = _checked_url(url)
         self._headers = _checked_headers(headers)
-        if address.userinfo:  # moved to a header, since the client logs its URLs
+        if address.userinfo:  # as a header, it follows redirects on the same server
             login = base64.b64encode(f"{address.username}:{address.password}".encode()).decode()
             self._headers.setdefault("Authorization", f"Basic {login}")
         self.url = address.copy_with(userinfo=b"", fragment=None)
@@ -69,9 +72,10 @@ class Source:
                     raise self.failure(reason, status)
                 yield response
         except (httpx2.RequestError, ssl.SSLError) as error:
+            # The client's errors are left out of the traceback, since they may quote a secret.
             if isinstance(error, (*PASSING_ERRORS, ssl.SSLError)) and not _bad_certificate(error):
-                raise Setback(repr(error)) from error
-            raise self.failure(repr(error)) from error
+                raise Setback(reason_for(error)) from None
+            raise self.failure(reason_for(error)) from None
 
     async def _follow(self, range_headers: Mapping[str, str]) -> httpx2.Response:
         """The client's own redirects would read each body into memory, and pass API keys to other hosts."""
@@ -79,7 +83,9 @@ class Source:
         for _ in range(MAX_REDIRECTS + 1):
             headers = {**(self._headers if self._trusts(url) else {}), **range_headers}
             request = self._client.build_request("GET", url, headers=headers)
-            response = await self._client.send(request, stream=True)
+            with unlogged():
+                response = await self._client.send(request, stream=True)
+            log.debug("GET %s answered %d", place(url), response.status_code)
             if response.next_request is None:
                 return response
             await response.aclose()
@@ -91,11 +97,6 @@ class Source:
     def _trusts(self, url: httpx2.URL) -> bool:
         """The same server, perhaps moved from http to https on the standard ports."""
         return (url.host, url.port) == (self.url.host, self.url.port)
-
-
-def place(url: httpx2.URL) -> str:
-    """The URL without the parts that may hold secrets."""
-    return str(url.copy_with(userinfo=b"", query=None, fragment=None))
 
 
 def _fetchable(url: httpx2.URL) -> bool:
@@ -114,8 +115,11 @@ def _checked_headers(headers: Mapping[str, str]) -> httpx2.Headers:
     if not isinstance(headers, Mapping):
         raise InvalidOption(f"headers must be a mapping, not a {type(headers).__name__}.")
     for name, value in headers.items():
-        if not isinstance(name, str) or not HEADER_NAME.fullmatch(name) or name.lower() in OWN_HEADERS:
-            raise refuse("A header's name", "a token other than Accept-Encoding, Range or If-Range", name)
+        if not isinstance(name, str) or not HEADER_NAME.fullmatch(name):
+            # The name is not shown, since the usual mistake is to put the value in it.
+            raise InvalidOption("A header's name must be one word such as X-Api-Key, with no colon or space.")
+        if name.lower() in OWN_HEADERS:
+            raise InvalidOption(f"The {name} header cannot be given, since Treadle sets it.")
         if not (isinstance(value, str) and value.isascii() and value.isprintable()):
             raise InvalidOption(f"The {name} header must be one line of ASCII text.")
     return httpx2.Headers({name: value.strip() for name, value in headers.items()})

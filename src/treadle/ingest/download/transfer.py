@@ -12,12 +12,14 @@ from typing import TypeVar
 import httpx2
 
 from treadle.ingest.download.partial import PartialFile
-from treadle.ingest.download.ranges import Span, Version, joinable_part
-from treadle.ingest.download.source import Setback, Source, place
+from treadle.ingest.download.ranges import SMALLEST_PART, Span, Version, is_part_of, sent_range, version_in
+from treadle.ingest.download.redaction import place
+from treadle.ingest.download.source import Setback, Source
 
 T = TypeVar("T")
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 30
+SMALL_FILE = 2 * SMALLEST_PART
 
 
 class NotJoinable(Exception):
@@ -36,39 +38,62 @@ class Transfer:
         self._source, self._file = source, file
         self._parts, self._retries, self._progress = parts, retries, progress
         self._paused_until = 0.0
+        self._version: Version | None = None  # set once the file is known to come in parts
 
     async def run(self) -> None:
         try:
-            if version := await self._retrying(self._probe):
-                await self._fetch_parts(version)
+            await self._retrying(self._probe)
+            if self._version:
+                await self._fetch_parts(self._version)
         except NotJoinable:
             await self._retrying(self._fetch_whole)
         await self._file.finish()
 
-    async def _probe(self) -> Version | None:
-        """Learn what to fetch in parts. A server that ignores ranges sends it all here, which gives None."""
-        async with self._source.get({"Range": "bytes=0-0"}) as response:
+    async def _probe(self) -> None:
+        """Learn whether the file can come in parts. If it cannot, or it is small, it is fetched here."""
+        if self._version:  # a small file broke off, and its rest is fetched as a part
+            return None
+        async with self._source.get({"Range": f"bytes=0-{SMALL_FILE - 1}"}) as response:
             if response.status_code == 200:
-                await self._save_whole(response)
+                return await self._save_whole(response, _length_of(response))
+            if (response.status_code, response.headers.get("content-range")) == (416, "bytes */0"):
+                await self._file.restart(0)
+                self._progress(0, 0)
                 return None
-            return _part_in(response)[0]
+            sent, size = _range_in(response)
+            if version := version_in(place(response.url), size, response.headers):
+                await self._begin_parts(version, 1 if len(sent) == size else self._parts)
+                if self._file.gaps == [Span(0, size)] == [sent]:
+                    await self._copy(response, self._file.gaps[0], size, size)
+                return None
+            if len(sent) == size:
+                return await self._save_whole(response, size)
+        # The server honours ranges but named no version. Some name it only when they send the whole file.
+        async with self._source.get({}) as response:
+            version = version_in(place(response.url), size, response.headers)
+            if version and _length_of(response) == size:
+                return await self._begin_parts(version, self._parts)
+            return await self._save_whole(response, _length_of(response))
 
     async def _fetch_whole(self) -> None:
         async with self._source.get({}) as response:
-            await self._save_whole(response)
+            await self._save_whole(response, _length_of(response))
 
-    async def _save_whole(self, response: httpx2.Response) -> None:
-        length = response.headers.get("content-length")
-        size = None if length is None or "transfer-encoding" in response.headers else int(length)
+    async def _save_whole(self, response: httpx2.Response, size: int | None) -> None:
         await self._file.restart(size)
         self._progress(0, size)
-        await self._copy(response, Span(0, sys.maxsize), sys.maxsize, size)
+        await self._copy(response, Span(0, sys.maxsize), sys.maxsize if size is None else size, size)
         if size is None:
             self._progress(self._file.done, self._file.done)
+        elif self._file.done < size:
+            raise Setback("the server ended the file early")
+
+    async def _begin_parts(self, version: Version, parts: int) -> None:
+        await self._file.resume(str(self._source.url), version, parts)
+        self._version = version
+        self._progress(self._file.done, version.size)
 
     async def _fetch_parts(self, version: Version) -> None:
-        await self._file.resume(str(self._source.url), version, self._parts)
-        self._progress(self._file.done, version.size)
         unclaimed = iter(self._file.gaps)
         try:
             async with asyncio.TaskGroup() as connections:
@@ -90,8 +115,9 @@ class Transfer:
             return
         headers = {"Range": f"bytes={gap.start}-{gap.end - 1}", "If-Range": version.validator}
         async with self._source.get(headers) as response:
-            sent_version, sent = _part_in(response)
-            if sent_version != version or sent.start != gap.start or sent.end > gap.end:
+            sent, size = _range_in(response)
+            fits = sent.start == gap.start and sent.end <= gap.end
+            if not (fits and is_part_of(version, place(response.url), size, response.headers)):
                 raise NotJoinable
             await self._copy(response, gap, sent.end, version.size)
             if gap.start < sent.end:
@@ -117,7 +143,7 @@ class Transfer:
                 if self._file.done > furthest:
                     failures, furthest = 0, self._file.done
                 if failures == self._retries:
-                    raise self._source.failure(str(setback), setback.status) from setback.__cause__
+                    raise self._source.failure(str(setback), setback.status) from None
                 self._paused_until = max(self._paused_until, time.monotonic() + setback.retry_after)
             await asyncio.sleep(
                 min(FIRST_PAUSE * 2 ** min(failures, 16), LONGEST_PAUSE) * random.uniform(0.5, 1)
@@ -125,7 +151,12 @@ class Transfer:
             failures += 1
 
 
-def _part_in(response: httpx2.Response) -> tuple[Version, Span]:
-    if response.status_code == 206 and (part := joinable_part(place(response.url), response.headers)):
-        return part
+def _range_in(response: httpx2.Response) -> tuple[Span, int]:
+    if response.status_code == 206 and (sent := sent_range(response.headers)):
+        return sent
     raise NotJoinable
+
+
+def _length_of(response: httpx2.Response) -> int | None:
+    length = response.headers.get("content-length")
+    return None if length is None or "transfer-encoding" in response.headers else int(length)

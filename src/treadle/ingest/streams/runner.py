@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import re
 import time
 from contextlib import suppress
 from functools import partial
@@ -37,6 +38,8 @@ _REPORT_EVERY = 1.0
 _WAIT_FOR_FIRST_CHECKPOINT = 1.0
 _QUIET_ENDS_BURST = 5.0
 _AFTER_A_BURST = 1.0
+_LOGIN = re.compile(r"(?<=://)[^\s/]+@")
+_QUERY = re.compile(r"(/[^\s?/]*\?)[^\s'\"]+")
 
 
 class Runner:
@@ -111,7 +114,7 @@ class Runner:
             delay = limits.seconds("The backoff", self._stream.backoff(failures))
             if isinstance(error, Retry):
                 delay = max(delay, error.delay)
-            summary, trace = describe(error)
+            summary, trace = map(_without_secrets, describe(error))
             log.warning("The stream %s reconnects in %.3g s: %r", self._stream.name, delay, summary)
             log.debug("%s", trace)
             self._report(f"reconnecting after {summary}")
@@ -198,3 +201,8 @@ class Runner:
         self._reported = time.monotonic()
         with suppress(JobCancelled):
             self._job.progress(self._position.jobs, message=message)
+
+
+def _without_secrets(text: str) -> str:
+    """Hide the login and the query of each URL. HTTP clients put the whole URL in their errors."""
+    return _QUERY.sub(r"\1***", _LOGIN.sub("***@", text))
