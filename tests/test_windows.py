@@ -39,7 +39,17 @@ sys.addaudithook(refuse_as_windows_does)
 
 for batch in ([1], [2, 3]):
     JsonLinesSink("rows.jsonl").write(batch)
-treadle.download(sys.argv[1], "file.bin")
+
+
+def download_meanwhile(done, total):
+    if not done:
+        try:
+            treadle.download(sys.argv[1], "file.bin")
+        except treadle.DownloadFailed as error:
+            print(error)
+
+
+treadle.download(sys.argv[1], "file.bin", progress=download_meanwhile)
 app = treadle.App("sqlite:///first.db")
 app.task_named("send").enqueue("kept")
 app.close()
@@ -60,5 +70,6 @@ def test_sinks_downloads_and_exports_need_nothing_from_posix(tmp_path, monkeypat
             [sys.executable, "-c", PROGRAM, server.url], cwd=tmp_path, capture_output=True, text=True
         )
     assert ran.stdout.endswith("('kept',)\n"), ran.stderr
+    assert "Another download is writing" in ran.stdout
     assert (tmp_path / "rows.jsonl").read_text() == "1\n2\n3\n"
     assert (tmp_path / "file.bin").read_bytes() == server.content

@@ -13,11 +13,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, Self
 
-import filelock
 import msgspec
 
 from treadle.ingest.download.ranges import Span, Version, split
 from treadle.ingest.folders import sync_folder
+from treadle.ingest.locks import locked
 from treadle.model.errors import ChecksumMismatch, DownloadFailed
 from treadle.model.limits import one_of, refuse
 
@@ -66,6 +66,7 @@ class PartialFile:
         self._journal: Journal | None = None
         self._saved_at = 0.0
         self._file: io.FileIO
+        self._identity: os.stat_result
         self._cleanup = contextlib.ExitStack()
         self._disk = ThreadPoolExecutor(1, "treadle-download")
 
@@ -112,25 +113,28 @@ class PartialFile:
             raise refuse("path", "a regular file, or not exist yet", str(self.target))
         self.target.parent.mkdir(parents=True, exist_ok=True)
         mode = self.target.stat().st_mode | 0o600 if self.target.exists() else 0o666  # private stays private
-        self._lock()
         self._file = self._cleanup.enter_context(_open_or_create(self._part, mode & 0o777))
-        self._cleanup.callback(self._keep_if_resumable)
+        self._identity = os.fstat(self._file.fileno())
+        with contextlib.suppress(BlockingIOError):
+            self._cleanup.enter_context(locked(self._file, wait=False))
+            if self._is_ours():
+                self._cleanup.callback(self._keep_if_resumable)
+                return
+        raise DownloadFailed(f"Another download is writing {self.target}.")
 
-    def _lock(self) -> None:
-        """Keep other downloads out. The lock has a file of its own, since Windows cannot rename an open file."""
-        path = Path(f"{self.target}.treadle-lock")
+    def _is_ours(self) -> bool:
+        """False once the file has been published or removed, by us or by the lock's last holder."""
         try:
-            self._cleanup.enter_context(filelock.FileLock(path, blocking=False))
-        except filelock.Timeout:
-            raise DownloadFailed(f"Another download is writing {self.target}.") from None
-        self._cleanup.callback(_remove_lock_file, path)
+            return os.path.samestat(self._identity, self._part.stat())
+        except FileNotFoundError:
+            return False
 
     def _keep_if_resumable(self) -> None:
         if self._journal and self.done:
             self._save(self._journal)
-        elif not self._journal_path.exists():
-            self._file.close()
-            self._part.unlink(missing_ok=True)
+        elif self._is_ours() and not self._journal_path.exists():
+            self._file.close()  # Windows can neither remove nor rename an open file
+            self._part.unlink()
 
     def _resume(self, url_hash: str, version: Version, parts: int) -> None:
         gaps = self._saved_gaps(url_hash, version)
@@ -148,7 +152,7 @@ class PartialFile:
             saved, seal = msgspec.json.decode(self._journal_path.read_bytes(), type=tuple[Journal, str])
         except (FileNotFoundError, msgspec.DecodeError, UnicodeError):
             return None
-        intact = seal == saved.seal() and self._part.stat().st_size == version.size
+        intact = seal == saved.seal() and os.fstat(self._file.fileno()).st_size == version.size
         return saved.gaps if intact and (saved.url_hash, saved.version) == (url_hash, version) else None
 
     def _restart(self, size: int | None) -> None:
@@ -207,9 +211,3 @@ def _open_or_create(path: Path, mode: int) -> io.FileIO:
     return io.FileIO(
         path, "r+", opener=lambda name, flags: os.open(name, flags | os.O_CREAT | NO_FOLLOW, mode)
     )
-
-
-def _remove_lock_file(path: Path) -> None:
-    """Remove it while it is still held. Windows refuses that, and there filelock removes it on release."""
-    with contextlib.suppress(OSError):
-        path.unlink()

@@ -2,20 +2,16 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
-from typing import IO, Any
-
-import filelock
+from typing import Any
 
 from treadle.codec.jsonable import strictly_jsonable
 from treadle.engines.ops import Blocking, Op, twins
 from treadle.ingest.folders import sync_folder
+from treadle.ingest.locks import locked
 from treadle.ingest.sinks.items import checked_items
 from treadle.ingest.sinks.outage import postponed
-
-_LOCK_POLL = 0.002
 
 
 class JsonLinesSink:
@@ -37,7 +33,7 @@ class JsonLinesSink:
 
     def _append(self, lines: bytes) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        with self.path.open("a+b", buffering=0) as file, _locked(file):
+        with self.path.open("a+b", buffering=0) as file, locked(file, wait=True):
             size = file.seek(0, os.SEEK_END)
             file.seek(max(size - 1, 0))
             if size and file.read(1) != b"\n":  # a crash cut the last line short
@@ -51,17 +47,3 @@ class JsonLinesSink:
             except OSError:
                 file.truncate(size)
                 raise
-
-
-@contextmanager
-def _locked(file: IO[bytes]) -> Iterator[None]:
-    """Keep other writers out. On Windows a lock keeps readers out too, so there it is put on a second file."""
-    if not filelock.has_fcntl:
-        with filelock.FileLock(f"{file.name}.treadle-lock", poll_interval=_LOCK_POLL):
-            yield
-        return
-    filelock.lock_descriptor(file.fileno(), poll_interval=_LOCK_POLL)
-    try:
-        yield
-    finally:
-        filelock.unlock_descriptor(file.fileno())  # closing is not enough while a forked child has the file
