@@ -63,7 +63,7 @@ define make_venv
 	rm -rf $(1)
 	PYENV_VERSION=$(2) $(BIN)/uv venv -q --no-project --no-python-downloads -p $(2) $(1) 2>/dev/null || { \
 		$(BIN)/uv run -q --no-project -p $(VENV) --with py-rattler==0.28.0 \
-			tests/integrations/fetch_python.py $(2) .venv-python/$(2) && \
+			tests/integrations/fetch_python.py $(2) $(CURDIR)/.venv-python/$(2) && \
 		$(BIN)/uv venv -q --no-project -p .venv-python/$(2)/bin/python $(1); }
 endef
 
