@@ -57,9 +57,14 @@ def test_show(cli, three):
 def test_by_id_it_does_what_it_can_and_names_the_rest(cli, three):
     code, out, err = cli("jobs", "retry", "tasks:app", "done", "absent", "broken")
     assert (code, out) == (1, "Retried 1 job.\n")
-    assert "done, which is completed" in err and "'absent'" in err
+    assert "Cannot retry done. It is completed." in err and "'absent'" in err
     assert cli("jobs", "cancel", "order:new").code == cli("jobs", "delete", "tasks", "done").code == 0
     assert states(three) == {"broken": "pending", "order:new": "cancelled"}
+
+
+def test_a_bulk_change_that_reaches_no_job_says_so(cli, three):
+    for action in ("retry", "cancel", "delete"):
+        assert cli("jobs", action, "--queue", "unused")[:2] == (0, "Nothing was changed. No job matches.\n")
 
 
 def test_in_bulk(cli, three):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
 from itertools import combinations
+from urllib.parse import parse_qsl
 
 import httpx2
 import pytest
@@ -285,3 +286,47 @@ def test_a_stream_is_stopped_and_restarted(app, http, echo):
         assert f'value="{verb}"' in http.get("/streams").text
         http.post("/streams/change", data={"verb": verb, "stream": "feed"})
         assert stream.info().state == state
+
+
+def form_on(response, path):
+    """The fields that a page's form for this action would post."""
+    (query,) = re.findall(rf'data-post="{path}\?([^"]*)"', response.text)
+    return dict(parse_qsl(html.unescape(query)))
+
+
+def test_a_schedules_form_works_once_and_only_on_the_schedule_that_was_shown(app, http, echo):
+    app.schedules.add("nightly", echo.prepare("shown"), every=86_400, overlap=True)
+    form = form_on(http.get("/schedules"), "/schedules/change")
+    answers = [http.post("/schedules/change", data=form | {"verb": "run_now"}).json() for _ in range(2)]
+    assert ([each["changed"] for each in answers], app.jobs().total) == ([True, False], 1)
+    app.schedules.add("nightly", echo.prepare("another"), every=86_400, overlap=True)
+    answer = http.post("/schedules/change", data=form | {"verb": "remove"}).json()
+    assert "has been replaced" in answer["message"] and app.schedules.get("nightly").args == ("another",)
+
+
+def test_a_command_for_a_worker_does_not_reach_its_next_run(app, http, echo):
+    with app.worker(id="w"):
+        eventually(app.workers)
+    form = form_on(http.get("/worker?id=w"), "/workers/change")
+    drain(app, id="w")
+    answer = http.post("/workers/change", data=form | {"verb": "unregister"}).json()
+    assert (answer["changed"], len(app.workers())) == (False, 1)
+
+
+def test_an_action_that_changes_nothing_says_so_and_why(app, http, echo):
+    job = echo.enqueue()
+    drain(app)
+    app.stream(into=echo, name="feed")(lambda: iter(()))
+    app.schedules.add("nightly", echo.prepare(), every=86_400)
+    for path, form, reason in [
+        ("/job/change", {"verb": "retry", "job": job.id}, "It is completed."),
+        ("/jobs/change", {"verb": "cancel", "ids": job.id}, "It is completed."),
+        ("/jobs/change", {"verb": "delete", "state": "failed", "all": "true"}, "No job matches."),
+        ("/queues/change", {"verb": "purge", "queue": "default"}, "No job matches."),
+        ("/queues/change", {"verb": "resume", "queue": "default"}, "was not paused"),
+        ("/schedules/change", {"verb": "resume", "schedule": "nightly"}, "was not paused"),
+        ("/streams/change", {"verb": "restart", "stream": "feed"}, "already pending"),
+        ("/key/delete", {"key": "absent"}, "already gone"),
+    ]:
+        message = http.post(path, data=form).json()["message"]
+        assert message.startswith("Nothing was changed.") and reason in message, message

@@ -10,6 +10,7 @@ import pytest
 import treadle
 from tests.support import drain
 from treadle.web.bodies import MAX_BODY_BYTES
+from treadle.web.client import Client
 
 every_engine = pytest.mark.parametrize("url", ["memory", "sqlite", "redis"], indirect=True)
 
@@ -149,3 +150,24 @@ def test_a_task_that_only_a_worker_has_goes_to_its_own_queue(url, namespace, htt
         job = elsewhere.job(http.post("/api/v1/jobs", json={"task": "send"}).json()["id"])
         assert (job.info().queue, job.info().priority, job.result(15)) == ("mail", 7, "sent")
     elsewhere.close()
+
+
+def test_a_change_that_reaches_no_job_says_why(app, http, caplog):
+    job = app.task_named("add").enqueue(1)
+    drain(app)
+    for path, body, reason in [
+        (
+            f"jobs/{job.id}/retry",
+            None,
+            "It is completed. Only scheduled, failed or cancelled jobs can be retried.",
+        ),
+        (f"jobs/{job.id}/cancel", None, "It is completed."),
+        ("bulk/cancel", {"state": "failed"}, "Only scheduled, waiting, pending or processing jobs"),
+        ("bulk/delete", {"state": "failed"}, "No job matches."),
+        ("queues/default/purge", None, "The queue has no jobs to delete"),
+    ]:
+        response = http.post(f"/api/v1/{path}", json=body)
+        assert response.json() == {"changed": 0} and response.headers["treadle-reason"].startswith(reason)
+    with Client(str(http.base_url)) as client, caplog.at_level("INFO", "treadle"):
+        assert client.job(job.id).retry() is False
+    assert "changed nothing. It is completed." in caplog.text

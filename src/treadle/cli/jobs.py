@@ -5,9 +5,10 @@ import click
 from treadle.app import App
 from treadle.cli import calls, options, output
 from treadle.cli.command import FirstByDefault
+from treadle.client import changes
 from treadle.client.client import APPLIES_TO, PAST_TENSE, Order, make_query
 from treadle.engines import ops
-from treadle.engines.records import Action, Sort
+from treadle.engines.records import Action, Query, Sort
 from treadle.model.errors import JobNotFound
 from treadle.model.jobs import JobInfo, State
 from treadle.model.text import counted
@@ -179,19 +180,19 @@ def _add_changing_command(action: Action, unless_told: tuple[State, ...], about:
                 "Give either ids, or a filter such as --state or --all. Name an app as module:attribute."
             )
         if wrong := [each for each in states if each not in APPLIES_TO[action]]:
-            raise click.UsageError(_not_applicable(action, f"a {wrong[0]} job"))
+            raise click.UsageError(f"Cannot {action} a {wrong[0]} job. {changes.applicability(action)}")
         if in_bulk:
             query = make_query(states or unless_told, calls.full_name(app, task), queue)
-            matching = ops.run(app.client.page(query, 0, 0)).total
-            options.confirm(f"{action.capitalize()} {counted(matching, 'job')}?", unless=yes or not matching)
-            changed, refusals = ops.run(app.client.change_all(action, query)), list[str]()
+            changed, refusals = _change_matching(app, action, query, yes=yes), list[str]()
+            why = "" if changed else ops.run(changes.why_none_changed(app.client, action, query))
         else:
-            refusals = [why for job_id in dict.fromkeys(ids) if (why := _change_one(app, action, job_id))]
-            changed = len(set(ids)) - len(refusals)
+            (changed, refusals), why = _change_by_id(app, action, ids), ""
         if as_json:
             output.show_json({"changed": changed})
-        elif changed or not refusals:
+        elif changed:
             output.say(f"{PAST_TENSE[action]} {counted(changed, 'job')}.")
+        if why:
+            output.say(f"Nothing was changed. {why}", stderr=as_json)
         for refusal in refusals:
             output.show_error(refusal)
         raise SystemExit(1 if refusals else 0)
@@ -206,19 +207,25 @@ _add_changing_command(
 _add_changing_command("delete", APPLIES_TO["delete"], "Remove jobs for good. Running ones are told to stop.")
 
 
-def _change_one(app: App, action: Action, job_id: str) -> str | None:
-    """Why it could not be done, if so."""
-    try:
-        job = app.job(job_id)
-        if ops.run(app.client.change(action, [job.key])):
-            return None
-        return _not_applicable(action, f"{job_id}, which is {job.info().state}")
-    except JobNotFound as error:
-        return str(error)
+def _change_matching(app: App, action: Action, query: Query, *, yes: bool) -> int:
+    """Jobs that arrive while the person considers the question are left alone."""
+    cutoff = None if yes else ops.run(changes.cutoff_now(app.client))
+    matching = ops.run(app.client.page(query, 0, 0)).total
+    options.confirm(f"{action.capitalize()} {counted(matching, 'job')}?", unless=yes or not matching)
+    return ops.run(changes.change_matching(app.client, action, query, cutoff))
 
 
-def _not_applicable(action: Action, what: str) -> str:
-    return f"Cannot {action} {what}. That is for jobs that are {', '.join(APPLIES_TO[action])}."
+def _change_by_id(app: App, action: Action, ids: tuple[str, ...]) -> tuple[int, list[str]]:
+    """Returns the number of jobs that were changed, and an error for each of the others."""
+    ids_by_key, unknown = {}, []
+    for job_id in dict.fromkeys(ids):
+        try:
+            ids_by_key[app.job(job_id).key] = job_id
+        except JobNotFound as error:
+            unknown.append(str(error))
+    reasons = ops.run(changes.change_each(app.client, action, dict.fromkeys(ids_by_key)))
+    refusals = [f"Cannot {action} {ids_by_key[key]}. {reason}" for key, reason in reasons.items()]
+    return len(ids_by_key) - len(reasons), refusals + unknown
 
 
 def _summary(job: JobInfo) -> str | None:

@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from treadle.codec.jsonable import jsonable
 from treadle.model import errors
-from treadle.web.schemas import ERROR_HEADER, Error
+from treadle.web.schemas import ERROR_HEADER, REASON_HEADER, Changed, Error
 
 _STATUSES: dict[type[Exception], int] = {
     errors.JobNotFound: 404,
@@ -41,6 +41,10 @@ def json_response(value: object, status: int = 200, headers: Mapping[str, str] |
 
 def refusal(status: int, cause: str, headers: Mapping[str, str] | None = None) -> Response:
     return json_response(Error(error=cause), status, headers)
+
+
+def nothing_changed(reason: str) -> Response:
+    return json_response(Changed(0), headers={REASON_HEADER: reason.encode("unicode_escape").decode()})
 
 
 def status_of(error: errors.TreadleError) -> int:

@@ -14,6 +14,7 @@ from treadle.model.limits import MAX_NAME_BYTES, MAX_PRIORITY, MAX_SECONDS
 from treadle.structures.priority_queue import DEFAULT_PRIORITY
 
 ERROR_HEADER = "treadle-error"
+REASON_HEADER = "treadle-reason"
 KEY_NOT_FOUND = "Key not found"
 MAX_PAGE = 1000
 MAX_WAIT = 60
@@ -121,7 +122,7 @@ class Restart(Body):
 
 
 class Changed(Struct, frozen=True):
-    """How many jobs, items or members the action applied to."""
+    """How many jobs, items or members the action applied to. If no job, the Treadle-Reason header says why."""
 
     changed: int
 

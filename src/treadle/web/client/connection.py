@@ -2,11 +2,12 @@
 
 import asyncio
 import json
+import logging
 import os
 import threading
 from contextlib import suppress
 from typing import Any, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import httpx2
 import msgspec
@@ -15,7 +16,9 @@ from treadle.engines.forks import reset_in_child
 from treadle.engines.ops import Op
 from treadle.model import errors, limits
 from treadle.model.limits import Duration
-from treadle.web.schemas import ERROR_HEADER, Changed, Error, checked_token
+from treadle.web.schemas import ERROR_HEADER, REASON_HEADER, Changed, Error, checked_token
+
+log = logging.getLogger("treadle")
 
 T = TypeVar("T")
 
@@ -92,6 +95,8 @@ class Connection:
             )
         if not response.is_success:
             raise _error_in(response)
+        if reason := response.headers.get(REASON_HEADER):
+            log.info("%s %s changed nothing. %s", method, unquote(path), reason)
         try:
             return msgspec.convert(response.json(), kind)
         except ValueError as error:

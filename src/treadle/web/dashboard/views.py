@@ -17,7 +17,7 @@ from typing import Any, TypeAlias, TypeVar
 from urllib.parse import urlencode
 
 import jinja2
-from msgspec import Struct
+from msgspec import Struct, structs
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
@@ -46,7 +46,7 @@ _templates = jinja2.Environment(
     auto_reload=False,
 )
 _templates.filters |= {"pretty": values.pretty, "pretty_call": values.pretty_call, **wording.FILTERS}
-_templates.globals |= {"State": State, "PAGE_SIZE": PAGE_SIZE}
+_templates.globals |= {"State": State, "PAGE_SIZE": PAGE_SIZE, "CONSEQUENCES": wording.CONSEQUENCES}
 
 
 class Done(Struct):
@@ -54,6 +54,11 @@ class Done(Struct):
 
     message: str
     then: str | None = None
+    changed: bool = True
+
+
+def unchanged(reason: str, then: str | None = None) -> Done:
+    return Done(f"Nothing was changed. {reason}", then, changed=False)
 
 
 class Views(Routes):
@@ -77,7 +82,7 @@ class Views(Routes):
 
 def _act(action: Callable[..., Done], site: Site, request: Request, given: dict[str, Any]) -> Done:
     done = action(site.app, **given)
-    return Done(done.message, done.then and url_of(request, done.then))
+    return structs.replace(done, then=done.then and url_of(request, done.then))
 
 
 def _render(page: Callable[..., View], site: Site, request: Request, given: dict[str, Any]) -> Response:

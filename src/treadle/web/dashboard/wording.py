@@ -7,6 +7,11 @@ from typing import Any
 from treadle.model.text import counted, memory
 
 NOTHING = "\N{EN DASH}"
+CONSEQUENCES = {
+    "retry": "",
+    "cancel": "Any jobs that depend on a cancelled job are cancelled too.",
+    "delete": "This cannot be undone, and any jobs that wait for a deleted job are cancelled.",
+}
 _UNITS = ((86_400, "d"), (3600, "h"), (60, "min"), (1, "s"), (0.001, "ms"))
 
 
@@ -57,6 +62,13 @@ def cut(text: str, most: int = 160) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
+def exact(name: str) -> str:
+    """A name as it is, or as a Python literal if a page would make it look like another name."""
+    looks_like_a_literal = name.startswith(("'", '"')) and name[0] == name[-1]
+    is_plain = name.isprintable() and name == " ".join(name.split()) and not looks_like_a_literal
+    return name if is_plain else repr(name).replace("  ", " \\x20")
+
+
 def cut_middle(text: str, most: int = 20_000) -> str:
     """For tracebacks, where both ends matter."""
     if len(text) <= most:
@@ -65,5 +77,6 @@ def cut_middle(text: str, most: int = 20_000) -> str:
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
-    each.__name__: each for each in (number, compact, counted, duration, relative, memory, cut, cut_middle)
+    each.__name__: each
+    for each in (number, compact, counted, duration, relative, memory, exact, cut, cut_middle)
 }

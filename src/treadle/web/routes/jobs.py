@@ -8,9 +8,10 @@ from msgspec import Meta, structs
 from starlette.requests import Request
 from starlette.responses import Response
 
+from treadle.client.changes import change_each, why_none_changed
 from treadle.client.client import Order, make_query
 from treadle.engines.ops import arun
-from treadle.engines.records import Sort
+from treadle.engines.records import Action, Sort
 from treadle.model.errors import (
     InvalidOption,
     JobCancelled,
@@ -23,7 +24,7 @@ from treadle.model.fleet import LogLine
 from treadle.model.jobs import JobInfo, Page, State
 from treadle.tasks.calls import Call
 from treadle.tasks.chunks import store_all
-from treadle.web.replies import json_response
+from treadle.web.replies import json_response, nothing_changed
 from treadle.web.routing import Routes
 from treadle.web.schemas import (
     MAX_WAIT,
@@ -130,40 +131,53 @@ async def get_job_logs(site: Site, id: Name) -> list[LogLine]:
     return await (await site.app.ajob(id)).alogs()
 
 
+async def _change_one(site: Site, action: Action, job_id: str) -> Response:
+    key = (await site.app.ajob(job_id)).key
+    reasons = await arun(change_each(site.app.client, action, {key: None}))
+    return nothing_changed(reasons[key]) if reasons else json_response(Changed(1))
+
+
+async def _change_all(site: Site, action: Action, selection: Selection) -> Response:
+    query = make_query(selection.state, selection.task, selection.queue)
+    if changed := await arun(site.app.client.change_all(action, query)):
+        return json_response(Changed(changed))
+    return nothing_changed(await arun(why_none_changed(site.app.client, action, query)))
+
+
 @routes.post("/api/v1/jobs/{id}/cancel")
-async def cancel_job(site: Site, id: Name) -> Changed:
+async def cancel_job(site: Site, id: Name) -> Annotated[Response, Changed]:
     """Cancel a job, and tell it to stop if it is running."""
-    return Changed(int(await (await site.app.ajob(id)).acancel()))
+    return await _change_one(site, "cancel", id)
 
 
 @routes.post("/api/v1/jobs/{id}/retry")
-async def retry_job(site: Site, id: Name) -> Changed:
-    """Run a failed, cancelled or scheduled job now."""
-    return Changed(int(await (await site.app.ajob(id)).aretry()))
+async def retry_job(site: Site, id: Name) -> Annotated[Response, Changed]:
+    """Run a failed, cancelled or scheduled job now, and retry the jobs that block it."""
+    return await _change_one(site, "retry", id)
 
 
 @routes.delete("/api/v1/jobs/{id}")
-async def delete_job(site: Site, id: Name) -> Changed:
+async def delete_job(site: Site, id: Name) -> Annotated[Response, Changed]:
     """Delete a job, and tell it to stop if it is running."""
-    return Changed(int(await (await site.app.ajob(id)).adelete()))
+    return await _change_one(site, "delete", id)
 
 
 @routes.post("/api/v1/bulk/cancel")
-async def cancel_jobs(site: Site, body: Selection) -> Changed:
+async def cancel_jobs(site: Site, body: Selection) -> Annotated[Response, Changed]:
     """Cancel every job that matches."""
-    return Changed(await site.app.acancel_jobs(body.state, body.task, body.queue))
+    return await _change_all(site, "cancel", body)
 
 
 @routes.post("/api/v1/bulk/retry")
-async def retry_jobs(site: Site, body: Retrial) -> Changed:
+async def retry_jobs(site: Site, body: Retrial) -> Annotated[Response, Changed]:
     """Retry every job that matches."""
-    return Changed(await site.app.aretry_jobs(body.state, body.task, body.queue))
+    return await _change_all(site, "retry", body)
 
 
 @routes.post("/api/v1/bulk/delete")
-async def delete_jobs(site: Site, body: Selection) -> Changed:
+async def delete_jobs(site: Site, body: Selection) -> Annotated[Response, Changed]:
     """Delete every job that matches."""
-    return Changed(await site.app.adelete_jobs(body.state, body.task, body.queue))
+    return await _change_all(site, "delete", body)
 
 
 @routes.get("/api/v1/tasks")

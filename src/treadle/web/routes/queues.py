@@ -1,6 +1,11 @@
 """Job queues: their sizes; pausing, resuming and purging."""
 
+from typing import Annotated
+
+from starlette.responses import Response
+
 from treadle.model.jobs import UNSTARTED, QueueInfo, State
+from treadle.web.replies import json_response, nothing_changed
 from treadle.web.routing import Routes
 from treadle.web.schemas import Changed, Name
 from treadle.web.site import Site
@@ -35,6 +40,8 @@ async def resume_queue(site: Site, name: Name) -> QueueInfo:
 
 
 @routes.post("/api/v1/queues/{name}/purge")
-async def purge_queue(site: Site, name: Name, state: list[State] = []) -> Changed:
+async def purge_queue(site: Site, name: Name, state: list[State] = []) -> Annotated[Response, Changed]:
     """Delete a queue's jobs that have not started, or those in `state`."""
-    return Changed(await site.app.queue(name).apurge(state or UNSTARTED))
+    if deleted := await site.app.queue(name).apurge(state or UNSTARTED):
+        return json_response(Changed(deleted))
+    return nothing_changed(f"The queue has no jobs to delete that are {' or '.join(state or UNSTARTED)}.")

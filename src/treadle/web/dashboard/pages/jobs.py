@@ -5,15 +5,18 @@ from contextlib import suppress
 from msgspec import Struct
 
 from treadle.app import App
+from treadle.client.changes import GONE, Cutoff, change_each, change_matching, cutoff_now, why_none_changed
 from treadle.client.client import APPLIES_TO, PAST_TENSE, Order, make_query
+from treadle.client.ids import id_of, key_in
 from treadle.client.logs import job_journal, read_log
 from treadle.engines.ops import run
-from treadle.engines.records import Action, Sort
+from treadle.engines.records import EXPIRED, Action, Record, Sort
 from treadle.model.errors import InvalidOption, JobNotFound
-from treadle.model.jobs import State
+from treadle.model.jobs import JobInfo, Page, State
 from treadle.model.text import counted
+from treadle.web.dashboard import wording
 from treadle.web.dashboard.graph import lay_out
-from treadle.web.dashboard.views import PAGE_SIZE, Done, View, Views
+from treadle.web.dashboard.views import PAGE_SIZE, Done, View, Views, unchanged
 from treadle.web.schemas import Count, Name
 
 routes = Views()
@@ -34,16 +37,50 @@ class Listing(Filter):
 
 
 class Change(Filter):
-    """Of the jobs with these ids, or with `all` of all that match the filter."""
+    """A change of the ticked jobs, or with `all` of those that matched the filter at the page's cutoff.
+
+    `ids` are exact ids, and `states` has the state that each of those jobs was shown in.
+    """
 
     verb: Action
     ids: list[Name] = []
+    states: list[State] = []
     all: bool = False
+    cutoff: str | None = None
 
 
 class OneChange(Struct):
     verb: Action
     job: Name
+    state: State | None = None
+
+
+class Row(Struct):
+    """A job, with what its buttons and its tick need to know."""
+
+    record: Record
+    job: JobInfo
+
+    @property
+    def exact_id(self) -> str:
+        """The generated id. It stays with this job, while a custom id passes to the next job that asks for it."""
+        return id_of(self.record.key)
+
+    @property
+    def verbs(self) -> list[Action]:
+        return _verbs_for(self.job.state)
+
+    @property
+    def retry_warning(self) -> str:
+        """What a retry would do beyond running a failed job again, if anything."""
+        cause = self.record.details.cause
+        if self.job.state is State.SCHEDULED and self.job.scheduled_for:
+            return f"It will run now, instead of {wording.relative(self.job.scheduled_for)}."
+        if cause is None:
+            return ""
+        if cause == EXPIRED:
+            return "It will run although it has expired."
+        return "The failed or cancelled jobs that it waits for are retried too."
 
 
 @routes.page("/jobs")
@@ -52,9 +89,13 @@ def jobs(app: App, query: Listing) -> View:
     in_queue = [(task, counts) for queue, task, counts in lines if query.queue in (None, queue)]
     chosen = [counts for task, counts in in_queue if query.task in (None, task)]
     wanted = make_query(query.state, query.task, query.queue, query.sort, query.order)
+    cutoff = run(cutoff_now(app.client))  # before the count, so that it covers no job that is not counted
+    keys, total = run(app.client.engine.select(wanted, query.offset, PAGE_SIZE))
+    rows = [Row(*each) for each in run(app.client.read(keys, with_args=False))]
     return {
         "query": query,
-        "page": run(app.client.page(wanted, query.offset, PAGE_SIZE, with_args=False)),
+        "page": Page([row for row in rows if row.job.state in wanted.states], total),
+        "cutoff": cutoff,
         "counts": {state: sum(counts[state] for counts in chosen) for state in State},
         "queues": sorted({queue for queue, _, _ in lines}),
         "tasks": sorted({task for task, _ in in_queue}),
@@ -65,14 +106,17 @@ def jobs(app: App, query: Listing) -> View:
 @routes.page("/job")
 def job(app: App, id: str = "") -> View:
     handle = app.job(id)
-    info, workflow = handle.info(), handle.workflow(_MOST_IN_A_GRAPH)
+    if not (found := run(app.client.read([handle.key]))):
+        raise JobNotFound(id)
+    row = Row(*found[0])
+    info, workflow = row.job, handle.workflow(_MOST_IN_A_GRAPH)
     return {
+        "row": row,
         "job": info,
         "limits": app.queue(info.queue).info().limits.get(info.task),
         "workflow": workflow,
         "graph": lay_out(workflow, info.id) if len(workflow) > 1 else None,
         "cut_short": len(workflow) == _MOST_IN_A_GRAPH,
-        "verbs": _verbs_for(info.state),
         # Not `handle.logs()`, which waits for late lines: the next refresh brings those.
         "lines": run(read_log(app.client.engine.journals, job_journal(handle.key))),
     }
@@ -84,24 +128,60 @@ def change_jobs(app: App, form: Change) -> Done:
     if form.verb not in _verbs_for(form.state):
         raise InvalidOption(f"You cannot {form.verb} a {form.state} job.")
     if form.all:
-        if form.state is None:
-            raise InvalidOption(f"Choose a state before you {form.verb} every job.")
-        changed = run(app.client.change_all(form.verb, make_query(form.state, form.task, form.queue)))
-        return Done(f"{PAST_TENSE[form.verb]} {counted(changed, 'job')}.")
-    keys = []
-    for id in form.ids:
-        with suppress(JobNotFound):
-            keys.append(app.job(id).key)
-    changed = run(app.client.change(form.verb, keys, [form.state] if form.state else None))
-    rest = f" Left {len(form.ids) - changed:,} that it does not apply to." if changed < len(form.ids) else ""
-    return Done(f"{PAST_TENSE[form.verb]} {counted(changed, 'job')}.{rest}")
+        return _change_all(app, form)
+    states: list[State | None] = [*form.states] or [form.state] * len(form.ids)
+    if len(states) != len(form.ids):
+        raise InvalidOption("The form must have one state for each job.")
+    shown = {
+        id: form.state or _required_state(form.verb, state)
+        for id, state in zip(form.ids, states, strict=True)
+    }
+    reasons = _change(app, form.verb, shown)
+    if not reasons:
+        return (
+            Done(f"{PAST_TENSE[form.verb]} {counted(len(shown), 'job')}.")
+            if shown
+            else unchanged("No job is ticked.")
+        )
+    id, reason = next(iter(reasons.items()))
+    with suppress(JobNotFound):
+        id = app.job(id).info().id
+    left = (
+        f"Left {len(reasons):,} alone{', such as' if len(reasons) > 1 else ':'} {wording.cut(id)}. {reason}"
+    )
+    if len(reasons) == len(shown):
+        return unchanged(left)
+    return Done(f"{PAST_TENSE[form.verb]} {counted(len(shown) - len(reasons), 'job')}. {left}")
 
 
 @routes.action("/job/change")
 def change_job(app: App, form: OneChange) -> Done:
-    if not run(app.client.change(form.verb, [app.job(form.job).key])):
-        return Done("The job had already moved on, so nothing was changed.")
+    if reasons := _change(app, form.verb, {form.job: _required_state(form.verb, form.state)}):
+        return unchanged(reasons[form.job])
     return Done(f"{PAST_TENSE[form.verb]} the job.", "/jobs" if form.verb == "delete" else None)
+
+
+def _change_all(app: App, form: Change) -> Done:
+    if form.state is None:
+        raise InvalidOption(f"Choose a state before you {form.verb} every job.")
+    query = make_query(form.state, form.task, form.queue)
+    if not (changed := run(change_matching(app.client, form.verb, query, Cutoff.parse(form.cutoff)))):
+        return unchanged(run(why_none_changed(app.client, form.verb, query)))
+    return Done(f"{PAST_TENSE[form.verb]} {counted(changed, 'job')}.")
+
+
+def _required_state(verb: Action, shown_in: State | None) -> State | None:
+    """Someone who cancels a pending job still wants it cancelled if it has started in the meantime."""
+    return None if verb == "cancel" else shown_in
+
+
+def _change(app: App, verb: Action, shown: dict[str, State | None]) -> dict[str, str]:
+    """Change the jobs with these exact ids. Returns why, for each job that was not changed."""
+    keys = {id: key for id in shown if (key := key_in(id)) is not None}
+    reasons = run(change_each(app.client, verb, {key: shown[id] for id, key in keys.items()}))
+    return {
+        id: reasons[keys[id]] if id in keys else GONE for id in shown if id not in keys or keys[id] in reasons
+    }
 
 
 def _verbs_for(state: State | None) -> list[Action]:

@@ -5,33 +5,41 @@ from typing import Literal
 from msgspec import Struct
 
 from treadle.app import App
-from treadle.model.jobs import State
+from treadle.client.changes import Cutoff, change_matching, cutoff_now, why_none_changed
+from treadle.client.client import make_query
+from treadle.engines.ops import run
+from treadle.model.jobs import UNSTARTED, State
 from treadle.model.text import counted
-from treadle.web.dashboard.views import PAGE_SIZE, Done, View, Views
+from treadle.web.dashboard.views import PAGE_SIZE, Done, View, Views, unchanged
 from treadle.web.schemas import Count, Name
 
 routes = Views()
 
 
 class Change(Struct):
+    """A purge leaves the jobs that have arrived since the page's `cutoff`."""
+
     verb: Literal["pause", "resume", "purge"]
     queue: Name
+    cutoff: str | None = None
 
 
 @routes.page("/queues")
 def queues(app: App, offset: Count = 0) -> View:
-    listed = app.queues()
+    cutoff, listed = run(cutoff_now(app.client)), app.queues()
     waiting = [each.name for each in listed[offset : offset + PAGE_SIZE] if each.counts[State.PENDING]]
-    return {"queues": listed, "offset": offset, "waits": app.stats.oldest_waits(waiting) if waiting else {}}
+    waits = app.stats.oldest_waits(waiting) if waiting else {}
+    return {"queues": listed, "offset": offset, "waits": waits, "cutoff": cutoff}
 
 
 @routes.page("/queue")
 def queue(app: App, name: Name, offset: Count = 0) -> View:
     """A task is listed for as long as it has jobs or statistics."""
+    cutoff = run(cutoff_now(app.client))
     info, none = app.queue(name).info(), dict.fromkeys(State, 0)
     stats = {each.task: each for each in app.stats.totals() if each.queue == name}
     tasks = [(task, info.tasks.get(task, none), stats.get(task)) for task in sorted({*info.tasks, *stats})]
-    return {"queue": info, "tasks": tasks, "offset": offset}
+    return {"queue": info, "tasks": tasks, "offset": offset, "cutoff": cutoff}
 
 
 @routes.action("/queues/change")
@@ -39,10 +47,17 @@ def change_queue(app: App, form: Change) -> Done:
     chosen = app.queue(form.queue)
     match form.verb:
         case "pause":
+            if chosen.is_paused():
+                return unchanged(f"{chosen.name} was already paused.")
             chosen.pause()
             return Done(f"Paused {chosen.name}. Its running jobs will finish.")
         case "resume":
+            if not chosen.is_paused():
+                return unchanged(f"{chosen.name} was not paused.")
             chosen.resume()
             return Done(f"Resumed {chosen.name}.")
         case "purge":
-            return Done(f"Deleted {counted(chosen.purge(), 'job')} from {chosen.name}.")
+            query, cutoff = make_query(UNSTARTED, None, chosen.name), Cutoff.parse(form.cutoff)
+            if not (deleted := run(change_matching(app.client, "delete", query, cutoff))):
+                return unchanged(run(why_none_changed(app.client, "delete", query)))
+            return Done(f"Deleted {counted(deleted, 'job')} from {chosen.name}.")

@@ -1,43 +1,78 @@
 """Schedules; pausing, resuming, running and removing them."""
 
+import secrets
+from hashlib import sha256
 from typing import Literal
 
 from msgspec import Struct
 
 from treadle.app import App
-from treadle.web.dashboard.views import Done, View, Views
+from treadle.model.schedules import ScheduleInfo
+from treadle.web.dashboard.views import Done, View, Views, unchanged
+from treadle.web.replies import to_json
 from treadle.web.schemas import Count, Name
 
 routes = Views()
 
+_REQUESTS_REMEMBERED_FOR = 600
+
 
 class Change(Struct):
+    """`version` says which schedule of this name was shown. A browser that sends a form again repeats `request_id`."""
+
     verb: Literal["pause", "resume", "run_now", "remove"]
     schedule: Name
+    version: str | None = None
+    request_id: Name | None = None
 
 
 @routes.page("/schedules")
 def schedules(app: App, offset: Count = 0) -> View:
-    return {"schedules": app.schedules.list(), "offset": offset}
+    return {"schedules": app.schedules.list(), "offset": offset, "form_fields": _form_fields}
 
 
 @routes.page("/schedule")
 def schedule(app: App, name: Name) -> View:
-    return {"schedule": app.schedules.get(name)}
+    return {"schedule": app.schedules.get(name), "form_fields": _form_fields}
 
 
 @routes.action("/schedules/change")
 def change_schedule(app: App, form: Change) -> Done:
+    current = app.schedules.get(form.schedule)
+    if form.version not in (None, _version(current)):
+        return unchanged(f"{current.name} has been replaced since it was shown.")
     match form.verb:
         case "pause":
-            return Done(f"Paused {app.schedules.pause(form.schedule).name}.")
+            if current.paused:
+                return unchanged(f"{current.name} was already paused.")
+            return Done(f"Paused {app.schedules.pause(current.name).name}.")
         case "resume":
-            return Done(f"Resumed {app.schedules.resume(form.schedule).name}.")
+            if not current.paused:
+                return unchanged(f"{current.name} was not paused.")
+            return Done(f"Resumed {app.schedules.resume(current.name).name}.")
         case "run_now":
-            job = app.schedules.run_now(form.schedule)
-            return Done(
-                f"Enqueued {job.id}." if job.created else f"Its last run, {job.id}, has not finished."
-            )
+            return _run_now(app, form)
         case "remove":
-            app.schedules.remove(form.schedule)
-            return Done(f"Removed {form.schedule}.", "/schedules")
+            if not app.schedules.remove(current.name):
+                return unchanged(f"{current.name} was already gone.", "/schedules")
+            return Done(f"Removed {current.name}.", "/schedules")
+
+
+def _run_now(app: App, form: Change) -> Done:
+    request_key = f"http-request:{form.request_id}"
+    if form.request_id and not app.private_store.add(request_key, True, _REQUESTS_REMEMBERED_FOR):
+        return unchanged("The server had already received this request.")
+    job = app.schedules.run_now(form.schedule)
+    if not job.created:
+        return unchanged(f"Its last run, {job.id}, has not finished.")
+    return Done(f"Enqueued {job.id}.")
+
+
+def _form_fields(schedule: ScheduleInfo) -> dict[str, str]:
+    return {"schedule": schedule.name, "version": _version(schedule), "request_id": secrets.token_hex(8)}
+
+
+def _version(schedule: ScheduleInfo) -> str:
+    """A digest of what the schedule runs, and when."""
+    plan = [schedule.task, schedule.queue, schedule.when, schedule.args, schedule.kwargs]
+    return sha256(to_json(plan)).hexdigest()[:16]

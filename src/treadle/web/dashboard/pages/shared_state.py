@@ -8,7 +8,7 @@ from treadle.engines.keyspace import MISSING
 from treadle.engines.ops import run
 from treadle.structures import text
 from treadle.structures.pipe import Pipe
-from treadle.web.dashboard.views import PAGE_SIZE, Done, View, Views
+from treadle.web.dashboard.views import PAGE_SIZE, Done, View, Views, unchanged
 from treadle.web.schemas import Count, Name
 
 routes = Views()
@@ -42,7 +42,9 @@ def key(app: App, name: Name) -> View:
 
 @routes.action("/key/delete")
 def delete_key(app: App, form: Key) -> Done:
-    return Done("Deleted the key." if app.store.delete(form.key) else "The key was already gone.", "/store")
+    if not app.store.delete(form.key):
+        return unchanged("The key was already gone.", "/store")
+    return Done("Deleted the key.", "/store")
 
 
 @routes.page("/priority-queues")

@@ -5,9 +5,12 @@ from typing import Literal
 from msgspec import Struct
 
 from treadle.app import App
+from treadle.client.fleet import current_runs, find_run, given_id
+from treadle.engines.ops import run
+from treadle.model.errors import WorkerNotFound
 from treadle.web.dashboard import wording
 from treadle.web.dashboard.charts import Series, draw, sparkline
-from treadle.web.dashboard.views import Done, View, Views
+from treadle.web.dashboard.views import Done, View, Views, unchanged
 from treadle.web.schemas import Count, Name
 
 routes = Views()
@@ -15,40 +18,55 @@ routes = Views()
 
 class Command(Struct):
     verb: Literal["restart", "stop", "scale", "unregister"]
-    worker: Name
+    worker: str
     processes: int | None = None
     concurrency: int | None = None
 
 
 @routes.page("/workers")
 def workers(app: App, offset: Count = 0) -> View:
-    listed = sorted(app.workers(), key=lambda each: (not each.status.live, each.group or "", each.id))
-    return {"workers": listed, "offset": offset, "sparkline": sparkline}
+    runs = run(current_runs(app.client.engine.roster))
+    listed = sorted(runs.items(), key=lambda item: (not item[1].status.live, item[1].group or "", item[1].id))
+    shared_ids = {given_id(each) for each in runs.values() if given_id(each) != each.id}
+    return {"workers": listed, "shared_ids": shared_ids, "offset": offset, "sparkline": sparkline}
 
 
 @routes.page("/worker")
 def worker(app: App, id: Name) -> View:
     """`id` may also be that of one of its processes, as a job gives it."""
-    info = app.fleet.worker(id)
+    runs = run(current_runs(app.client.engine.roster))
+    run_id = find_run(runs, id)
+    info = runs.pop(run_id)
     rates = Series("completed", "completed", [sample.rate for sample in info.history])
     times = [sample.time for sample in info.history]
     return {
         "worker": info,
+        "run_id": run_id,
+        "namesakes": [other for other in runs.values() if given_id(other) == given_id(info)],
         "chart": draw(times, [rates], wording.per_second),
-        "lines": app.fleet.logs(info.id),
+        "lines": app.fleet.logs(given_id(info)),
     }
 
 
 @routes.action("/workers/change")
 def command_worker(app: App, form: Command) -> Done:
+    """The form names one run, so the command cannot reach another worker that has since taken the same id."""
+    runs = run(current_runs(app.client.engine.roster))
+    try:
+        chosen = runs.pop(find_run(runs, form.worker))
+    except WorkerNotFound:
+        return unchanged("That worker has stopped, or has been started again, since it was shown.")
     match form.verb:
         case "restart":
             app.fleet.restart(form.worker)
         case "stop":
             app.fleet.stop(form.worker)
+            if any(given_id(other) == given_id(chosen) for other in runs.values()):
+                # This page would otherwise go on to show the other worker, as if nothing had stopped.
+                return Done(f"Told {chosen.id} to stop.", "/workers")
         case "scale":
             app.fleet.scale(form.worker, processes=form.processes, concurrency=form.concurrency)
         case "unregister":
             app.fleet.unregister(form.worker)
-            return Done(f"Unregistered {form.worker}.", "/workers")
-    return Done(f"Told {form.worker} to {form.verb}.")
+            return Done(f"Unregistered {chosen.id}.", "/workers")
+    return Done(f"Told {chosen.id} to {form.verb}.")

@@ -1,12 +1,16 @@
-// Filters, ticked rows, and the forms that change things: it asks, posts, and says what happened.
+// The forms that change things. Each press asks if it has to, posts once, and says what happened.
 
+import { resetFilters, untickAll } from "./controls.js";
 import { refresh } from "./live.js";
+import { confirmed, questionFor } from "./questions.js";
 
+// A button stays off for at least this long, so that a hasty second press cannot hit the Resume that replaced Pause.
+const LOCKED_FOR = 700;
+const ACTION_BUTTONS = "[data-post] button, #confirm button";
 const toast = document.querySelector("#toast");
-const dialog = document.querySelector("#confirm");
-const boxes = () => [...document.querySelectorAll("input[name=ids]")];
-const posting = new WeakSet();
+const locked = new Set();
 let toastTimer;
+let clickedAnAction = false;
 
 function say(message, kind = "") {
   clearTimeout(toastTimer);
@@ -15,62 +19,66 @@ function say(message, kind = "") {
   if (kind !== "working") toastTimer = setTimeout(() => toast.replaceChildren(), kind ? 12000 : 5000);
 }
 
-function confirmed(button) {
-  dialog.querySelector("p").textContent = button.dataset.confirm;
-  dialog.querySelector("[value=yes]").textContent = button.textContent;
-  dialog.returnValue = "no";
-  dialog.showModal();
-  return new Promise((resolve) => {
-    dialog.onclose = () => resolve(dialog.returnValue === "yes");
-  });
+function setLocked(form, isLocked) {
+  if (isLocked) locked.add(form);
+  else locked.delete(form);
+  // Unlike `disabled`, this leaves the keyboard's focus where it is.
+  for (const button of form.querySelectorAll("button")) button.ariaDisabled = isLocked ? "true" : null;
 }
 
 async function post(url, body) {
   try {
-    return await (await fetch(url, { method: "POST", body })).json();
+    const response = await fetch(url, { method: "POST", body });
+    if (response.status === 401) return { error: "Nothing was changed, because you are logged out." };
+    return await response.json();
   } catch {
     return { error: "The server did not answer. Check whether the change was made before you try again." };
   }
 }
 
-document.addEventListener("submit", async ({ target: form, submitter }) => {
-  if (!form.dataset.post || posting.has(form)) return;
-  // Read before asking: the page goes on changing behind the question.
-  const [url, preset = ""] = form.dataset.post.split("?");
-  const body = new URLSearchParams([...new URLSearchParams(preset), ...new FormData(form, submitter)]);
-  if (submitter.dataset.confirm && !(await confirmed(submitter))) return;
-  posting.add(form);
+async function act(form, url, body) {
   say("Working…", "working");
-  const { error, message, then } = await post(url, body);
-  posting.delete(form);
-  if (error) return say(error, "bad");
+  const { error, message, changed, then } = await post(url, body);
+  const outcome = error ? [error, "bad"] : [message, changed ? "" : "unchanged"];
   if (then) {
-    sessionStorage.setItem("treadle-message", message);
+    sessionStorage.setItem("treadle-outcome", JSON.stringify(outcome));
     return location.assign(then);
   }
-  form.reset();
-  await refresh(true);
-  say(message);
-});
-
-function countTicked() {
-  const form = document.querySelector("#selection");
-  if (!form) return;
-  const ticked = boxes().filter((box) => box.checked).length;
-  const all = document.querySelector("#all");
-  all.checked = ticked > 0 && ticked === boxes().length;
-  all.indeterminate = ticked > 0 && !all.checked;
-  form.querySelector("fieldset").disabled = !ticked;
-  form.querySelector("output").textContent = ticked ? `${ticked} selected` : "";
+  if (!error) form.reset();
+  if (!error && form.id === "selection") untickAll();
+  await refresh(!error);
+  say(...outcome);
 }
 
-document.addEventListener("change", ({ target }) => {
-  if (target.matches(".filters select")) target.form.requestSubmit();
-  if (target.id === "all") for (const box of boxes()) box.checked = target.checked;
-  countTicked();
+document.addEventListener("submit", async ({ target: form, submitter }) => {
+  if (!form.dataset.post || locked.has(form)) return;
+  resetFilters();
+  // The request is built before the question is asked, because the page goes on changing behind the question.
+  const [url, preset = ""] = form.dataset.post.split("?");
+  const body = new URLSearchParams([...new URLSearchParams(preset), ...new FormData(form, submitter)]);
+  if (form.id === "selection") {
+    for (const box of document.querySelectorAll("[name=ids]:checked")) body.append("states", box.dataset.state);
+  }
+  const question = questionFor(form, submitter);
+  if (question && !(await confirmed(question))) return;
+  setLocked(form, true);
+  await Promise.allSettled([act(form, url, body), new Promise((resolve) => setTimeout(resolve, LOCKED_FOR))]);
+  setLocked(form, false);
 });
-document.addEventListener("refreshed", countTicked);
-addEventListener("pageshow", countTicked);
 
-if (sessionStorage.getItem("treadle-message")) say(sessionStorage.getItem("treadle-message"));
-sessionStorage.removeItem("treadle-message");
+// The second click of a double click would land on whatever the first one brought under the pointer.
+document.addEventListener(
+  "click",
+  (event) => {
+    if (event.detail < 2) clickedAnAction = event.target.closest(ACTION_BUTTONS) !== null;
+    else if (clickedAnAction) event.preventDefault();
+  },
+  { capture: true },
+);
+document.addEventListener("keydown", (event) => {
+  if (event.repeat && event.key === "Enter" && event.target.closest("[data-post], #confirm")) event.preventDefault();
+});
+
+const lastOutcome = sessionStorage.getItem("treadle-outcome");
+sessionStorage.removeItem("treadle-outcome");
+if (lastOutcome) say(...JSON.parse(lastOutcome));

@@ -1,16 +1,11 @@
 // Reads out a chart's values, under the pointer or by the arrow keys.
 
+import { element } from "./elements.js";
 import { local } from "./times.js";
 
 const readout = document.querySelector("#readout");
 const crosshair = document.querySelector("#crosshair");
 let share = 1; // how far along the chart, from 0 to 1
-
-function element(tag, className, ...children) {
-  const made = Object.assign(document.createElement(tag), { className });
-  made.append(...children);
-  return made;
-}
 
 function show(plot, steps = 0) {
   const readings = plot ? JSON.parse(plot.dataset.readings) : [];

@@ -1,6 +1,7 @@
 // The entry point. Each module attaches its own listeners.
 
 import "./live.js";
+import "./controls.js";
 import "./actions.js";
 import "./charts.js";
 import "./keys.js";

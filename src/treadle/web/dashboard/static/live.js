@@ -53,6 +53,7 @@ light.addEventListener("click", () => {
   poll();
 });
 document.addEventListener("visibilitychange", poll);
+addEventListener("pageshow", ({ persisted }) => persisted && refresh()); // it is as old as when the user left it
 
 for (const unused of main.querySelectorAll("noscript")) unused.remove();
 localize(main);

@@ -1,0 +1,162 @@
+"""Retrying, cancelling and deleting on behalf of a person.
+
+The dashboard, the HTTP API and the command line use these operations to change only the jobs that the person was
+shown, and to say why a job was not changed.
+"""
+
+import re
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+
+from msgspec import Struct, structs
+
+from treadle.client.client import APPLIES_TO, PAST_TENSE, Client, make_query
+from treadle.client.ids import id_of
+from treadle.client.info import moment
+from treadle.client.job import Job
+from treadle.engines.ops import Blocking, Op
+from treadle.engines.records import EXPIRED, MICRO, Action, Query, Record
+from treadle.model import limits
+from treadle.model.jobs import JobInfo, State
+
+GONE = "It no longer exists."
+_READ_AT_ONCE = 125
+_CLOCK_SLACK = timedelta(minutes=1)
+
+
+class Cutoff(Struct, frozen=True):
+    """The moment when a person was shown some jobs: the newest job's key, and the store's time in microseconds."""
+
+    key: int
+    time: int
+
+    def __str__(self) -> str:
+        return f"{self.key}-{self.time}"
+
+    @classmethod
+    def parse(cls, text: str | None) -> "Cutoff | None":
+        if text is None:
+            return None
+        if not (found := re.fullmatch(r"([0-9]{1,17})-([0-9]{1,17})", text)):
+            raise limits.refuse("cutoff", "one that a page gave", text)
+        return cls(int(found[1]), int(found[2]))
+
+
+def cutoff_now(client: Client) -> Op[Cutoff]:
+    keys, _ = yield from client.engine.select(make_query(None, None, None), 0, 1)
+    return Cutoff(max(keys, default=0), (yield from _store_time(client)))
+
+
+def _store_time(client: Client) -> Op[int]:
+    now, _ = yield from client.engine.schedules(None, True, 0, 1)
+    return now
+
+
+def change_matching(client: Client, action: Action, query: Query, cutoff: Cutoff | None) -> Op[int]:
+    """Change the jobs that match, except those that came to match after `cutoff`. Returns how many were changed."""
+    if cutoff is None:
+        return (yield from client.change_all(action, query))
+    # Newest first: workers take from the other end, so they cannot make the reading skip any.
+    query = structs.replace(query, sort="created", descending=True)
+    _, total = yield from client.engine.select(query, 0, 0)
+    matching, _ = yield from client.engine.select(query, 0, 2 * total)
+    keys = sorted({key for key in matching if key <= cutoff.key})
+    # A time that is still to come was written under a wrong clock, so it does not show that the job is a newcomer.
+    shown_at, latest = (
+        moment(cutoff.time / MICRO),
+        moment((yield from _store_time(client)) / MICRO) + _CLOCK_SLACK,
+    )
+    chosen = []
+    for start in range(0, len(keys), _READ_AT_ONCE):
+        jobs = yield from client.read(keys[start : start + _READ_AT_ONCE], with_args=False)
+        chosen += [
+            record.key
+            for record, job in jobs
+            if not shown_at < (_entered_state_at(job) or shown_at) <= latest
+        ]
+    return (yield from client.change(action, chosen, query.states))
+
+
+def _entered_state_at(job: JobInfo) -> datetime | None:
+    """When the job last started or ended. None if it has done neither."""
+    if job.state.finished:
+        return job.finished_at
+    if job.state is State.PROCESSING:
+        return job.started_at
+    return job.history[-1].finished_at if job.history else None
+
+
+def change_each(client: Client, action: Action, shown: Mapping[int, State | None]) -> Op[dict[int, str]]:
+    """Change the jobs with these keys. Returns, for each job that was not changed, a sentence that says why.
+
+    A job that comes with a state is changed only while it is still in that state.
+    """
+    reasons: dict[int, str] = {}
+    before = {}
+    for key in shown:
+        before[key] = yield from _peek(client, key)
+    changed_any = False
+    # Cancelling or deleting a job cancels its dependants, so those go first.
+    for key in sorted(shown, reverse=action != "retry"):
+        states = [state for state in APPLIES_TO[action] if shown[key] in (None, state)]
+        record = before[key]
+        if record and record.state in states:
+            if (yield from _change_one(client, action, key, states)):
+                changed_any = True
+                continue
+            record = yield from _peek(client, key)
+            if action == "retry" and changed_any and record and record.state not in states:
+                continue  # the retry of another job in its workflow has revived it
+        reasons[key] = _reason(action, record, states)
+    return reasons
+
+
+def _change_one(client: Client, action: Action, key: int, states: list[State]) -> Op[bool]:
+    if action != "retry":
+        return bool((yield from client.change(action, [key], states)))
+    if not (yield Blocking(Job[object](client, key).retry)):
+        return False
+    # A job that waits for a deleted job is cancelled again at once, which is no retry to the person who asked.
+    record = yield from _peek(client, key)
+    blocker = record and _blocker_of(record)
+    return not blocker or (yield from _peek(client, blocker)) is not None
+
+
+def _peek(client: Client, key: int) -> Op[Record | None]:
+    return next(iter((yield from client.engine.peek([key]))), None)
+
+
+def _blocker_of(record: Record) -> int | None:
+    """The key of the job whose failure, cancellation or deletion ended this job, if there is one."""
+    return None if record.details.cause == EXPIRED else record.details.cause
+
+
+def _reason(action: Action, record: Record | None, states: list[State]) -> str:
+    if record is None:
+        return GONE
+    if record.state not in APPLIES_TO[action]:
+        return f"It is {record.state}. {applicability(action)}"
+    if record.state not in states:
+        return f"It has become {record.state} since it was shown."
+    if action == "retry" and (blocker := _blocker_of(record)):
+        return f"It waits for job {id_of(blocker)}, which is gone or waits for one that is."
+    return "Something else changed it at the same moment."
+
+
+def applicability(action: Action) -> str:
+    *others, last = APPLIES_TO[action]
+    return f"Only {', '.join(others)} or {last} jobs can be {PAST_TENSE[action].lower()}."
+
+
+def why_none_changed(client: Client, action: Action, query: Query) -> Op[str]:
+    """Explain why a change of all the jobs that match reached none of them."""
+    states = tuple(state for state in query.states if state in APPLIES_TO[action])
+    if not states:
+        return applicability(action)
+    keys, _ = yield from client.engine.select(structs.replace(query, states=states), 0, 1)
+    record = (yield from _peek(client, keys[0])) if keys else None
+    if record is None:
+        return "No job matches."
+    if action == "retry" and _blocker_of(record):
+        return "The jobs that match wait for jobs that are gone."
+    return "The jobs that match now were not there when the change was asked for."

@@ -1,0 +1,55 @@
+// Keeps the filters and the ticks true to the page.
+//
+// After Back, Forward or a reload, a browser would put back what the user last chose, and would put back ticks by
+// position. Every control therefore has autocomplete="off", and ticks are remembered here by their jobs' ids.
+
+const boxes = () => [...document.querySelectorAll("input[name=ids]")];
+export const tickedBoxes = () => boxes().filter((box) => box.checked);
+
+export function resetFilters() {
+  for (const form of document.querySelectorAll(".filters")) form.reset();
+}
+
+function tickOnly(ids) {
+  for (const box of boxes()) box.checked = ids.includes(box.value);
+  showTicks();
+}
+
+export function untickAll() {
+  tickOnly([]);
+  rememberTicks();
+}
+
+function rememberTicks() {
+  history.replaceState({ ticked: tickedBoxes().map((box) => box.value) }, "");
+}
+
+function showTicks() {
+  const form = document.querySelector("#selection");
+  if (!form) return;
+  const ticked = tickedBoxes().length;
+  const all = document.querySelector("#all");
+  all.checked = ticked > 0 && ticked === boxes().length;
+  all.indeterminate = ticked > 0 && !all.checked;
+  form.querySelector("fieldset").disabled = !ticked;
+  form.querySelector("output").textContent = ticked ? `${ticked} selected` : "";
+}
+
+document.addEventListener("change", ({ target }) => {
+  if (target.matches(".filters select")) target.form.requestSubmit();
+  if (target.id === "all") for (const box of boxes()) box.checked = target.checked;
+  if (target.matches("#all, [name=ids]")) rememberTicks();
+  showTicks();
+});
+document.addEventListener("refreshed", () => {
+  showTicks();
+  // A chosen filter is not applied if the user stops its page from loading.
+  const unapplied = [...document.querySelectorAll(".filters option:checked")].some((each) => !each.defaultSelected);
+  if (unapplied) resetFilters();
+});
+
+// A page that the browser kept in memory comes back with its controls as the user left them.
+addEventListener("pageshow", ({ persisted }) => {
+  if (persisted) for (const form of document.querySelectorAll("form:not(#selection)")) form.reset();
+});
+tickOnly(history.state?.ticked ?? []);
