@@ -53,3 +53,13 @@ def test_a_retry_that_cannot_get_past_a_deleted_job_says_so(app, fail):
     parent.delete()
     assert f"It waits for job {parent.id}" in change(app, "retry", child)[child.key]
     assert child.info().state == "cancelled"
+    cancelled = make_query("cancelled", None, None)
+    assert run(changes.change_matching(app.client, "retry", cancelled, None)) == 0
+    assert "wait for jobs that are gone" in run(changes.why_none_changed(app.client, "retry", cancelled))
+
+
+def test_a_bulk_retry_counts_the_dependants_that_it_revives(app, fail):
+    child = fail.using(after=[fail.enqueue()]).enqueue()
+    drain(app)
+    assert run(changes.change_matching(app.client, "retry", make_query("failed", None, None), None)) == 2
+    assert child.info().state == "waiting"

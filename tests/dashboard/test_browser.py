@@ -210,6 +210,14 @@ def test_a_worker_is_scaled_from_its_page(app, site, page, echo):
         eventually(lambda: app.fleet.worker("w").concurrency == 5)
 
 
+def test_a_retry_that_reaches_other_jobs_asks_first(app, site, page, echo, fail):
+    last = fail.prepare("boom").then(echo).enqueue()
+    drain(app)
+    page.goto(f"{site}/job?id={last.id}")
+    press(page, "Retry")
+    expect(page.get_by_role("dialog")).to_contain_text("jobs that it waits for are retried too")
+
+
 def test_a_workflows_graph_follows_its_jobs(app, site, page, echo, fail):
     last = echo.prepare("boom").then(fail).then(echo).enqueue()
     page.goto(f"{site}/job?id={last.id}")

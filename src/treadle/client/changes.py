@@ -54,27 +54,40 @@ def _store_time(client: Client) -> Op[int]:
 
 def change_matching(client: Client, action: Action, query: Query, cutoff: Cutoff | None) -> Op[int]:
     """Change the jobs that match, except those that came to match after `cutoff`. Returns how many were changed."""
-    if cutoff is None:
+    if cutoff is None and action != "retry":
         return (yield from client.change_all(action, query))
+    states = [state for state in query.states if state in APPLIES_TO[action]]
+    plain, blocked = list[int](), list[int]()
+    query = structs.replace(query, states=tuple(states))
+    for key, blocker in (yield from _matching(client, query, cutoff)).items():
+        (blocked if action == "retry" and blocker else plain).append(key)
+    changed = yield from client.change(action, plain, states)
+    for key in blocked:
+        record = yield from _peek(client, key)
+        if record and record.state in states:
+            changed += yield from _change_one(client, action, key, states)
+        elif record and changed:
+            changed += 1  # the retry of another job in its workflow has revived it
+    return changed
+
+
+def _matching(client: Client, query: Query, cutoff: Cutoff | None) -> Op[dict[int, int | None]]:
+    """The keys of the jobs that match, and did so at `cutoff`, oldest first and each with the key of its blocker."""
     # Newest first: workers take from the other end, so they cannot make the reading skip any.
     query = structs.replace(query, sort="created", descending=True)
     _, total = yield from client.engine.select(query, 0, 0)
-    matching, _ = yield from client.engine.select(query, 0, 2 * total)
-    keys = sorted({key for key in matching if key <= cutoff.key})
+    selected, _ = yield from client.engine.select(query, 0, 2 * total)
+    keys = sorted({key for key in selected if cutoff is None or key <= cutoff.key})
     # A time that is still to come was written under a wrong clock, so it does not show that the job is a newcomer.
-    shown_at, latest = (
-        moment(cutoff.time / MICRO),
-        moment((yield from _store_time(client)) / MICRO) + _CLOCK_SLACK,
-    )
-    chosen = []
+    latest = moment((yield from _store_time(client)) / MICRO) + _CLOCK_SLACK
+    shown_at = moment(cutoff.time / MICRO) if cutoff else latest
+    found = {}
     for start in range(0, len(keys), _READ_AT_ONCE):
-        jobs = yield from client.read(keys[start : start + _READ_AT_ONCE], with_args=False)
-        chosen += [
-            record.key
-            for record, job in jobs
-            if not shown_at < (_entered_state_at(job) or shown_at) <= latest
-        ]
-    return (yield from client.change(action, chosen, query.states))
+        for record, job in (yield from client.read(keys[start : start + _READ_AT_ONCE], with_args=False)):
+            entered = _entered_state_at(job)
+            if entered is None or not shown_at < entered <= latest:
+                found[record.key] = _blocker_of(record)
+    return found
 
 
 def _entered_state_at(job: JobInfo) -> datetime | None:

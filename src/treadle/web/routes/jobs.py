@@ -8,7 +8,7 @@ from msgspec import Meta, structs
 from starlette.requests import Request
 from starlette.responses import Response
 
-from treadle.client.changes import change_each, why_none_changed
+from treadle.client.changes import change_each, change_matching, why_none_changed
 from treadle.client.client import Order, make_query
 from treadle.engines.ops import arun
 from treadle.engines.records import Action, Sort
@@ -139,7 +139,7 @@ async def _change_one(site: Site, action: Action, job_id: str) -> Response:
 
 async def _change_all(site: Site, action: Action, selection: Selection) -> Response:
     query = make_query(selection.state, selection.task, selection.queue)
-    if changed := await arun(site.app.client.change_all(action, query)):
+    if changed := await arun(change_matching(site.app.client, action, query, None)):
         return json_response(Changed(changed))
     return nothing_changed(await arun(why_none_changed(site.app.client, action, query)))
 
