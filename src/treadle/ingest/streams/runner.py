@@ -84,6 +84,7 @@ class Runner:
         saved = await arun(state.position(self._job.key))
         self._position = saved or structs.replace(record.position, crashes=0)
         if self._crashes - self._position.crashes >= _MAX_CRASHES:
+            await arun(state.keep_position(self._job.key))
             raise Fail(f"Its worker died {_MAX_CRASHES} times with no progress between.")
         if record.status is Status.STOPPED:  # its job was retried
             await arun(state.update(Status.ACTIVE))

@@ -1,9 +1,11 @@
 """What is stored of a stream.
 
-Its position is a step of its job, so that only the job's owner can move it. A job can be deleted or pass out
-of retention, so a record beside it says whether to start another, and where the last one got to.
+Its position is a step of its job, so that it is stored with the items and only the job's owner can move it. A job
+can be deleted or pass out of retention, so a record beside it says whether to start another, and from where.
+The position is copied to the record before anything ends the job.
 """
 
+from collections.abc import Sequence
 from enum import StrEnum
 
 from msgspec import Struct, msgpack
@@ -11,6 +13,7 @@ from msgspec import Struct, msgpack
 from treadle.client.client import Client
 from treadle.engines.ops import Op
 from treadle.engines.records import Record
+from treadle.model.jobs import State
 
 POSITION = "position"
 
@@ -57,20 +60,52 @@ class StreamState:
         (stored,) = yield from self._client.engine.keyspaces["private"].read([self.job_id])
         return _decode(stored)
 
+    def keep_position(self, key: int, *, stop: bool = False, record: StreamRecord | None = None) -> Op[None]:
+        """Copy the position from the job to the record. With `stop`, also mark an active stream as stopped.
+
+        Given a `record` that was read earlier, it does nothing if the stream has been restarted since.
+        """
+        record = record or (yield from self.record())
+        position = yield from self.position(key)
+        status = Status.STOPPED if stop and record.status is Status.ACTIVE else None
+        yield from self.update(status, position, record.epoch)
+
+    def cancel_job(self, key: int, states: Sequence[State]) -> Op[int]:
+        """Cancel the job if it is in one of `states`, which stops the stream. Returns 1 if it was, or else 0."""
+        yield from self.keep_position(key)  # retention may remove a cancelled job at once
+        if cancelled := (yield from self._client.engine.change("cancel", [key], states, "")):
+            yield from self.keep_position(key, stop=True)
+        return cancelled
+
+    def delete_job(self, job: Record, states: Sequence[State]) -> Op[int]:
+        """Delete the job if it is in one of `states`, and keep its position. Returns 1 if it was, or else 0."""
+        change, keys = self._client.engine.change, [job.key]
+        yield from self.keep_position(job.key, stop=job.state is State.CANCELLED)
+        # A running job is cancelled first, so that its position cannot move after the last copy.
+        if State.PROCESSING in states and (yield from change("cancel", keys, [State.PROCESSING], "")):
+            yield from self.keep_position(job.key)
+            yield from change("delete", keys, [State.CANCELLED], "")
+            return 1
+        return (yield from change("delete", keys, states, ""))
+
     def update(
         self, status: Status | None = None, position: Position | None = None, epoch: int | None = None
     ) -> Op[None]:
-        """Given an `epoch`, it does nothing once that is over. Without one, a `position` begins the next."""
+        """Change the record. A `position` with no `epoch` is a restart, and begins the next epoch.
+
+        Given an `epoch`, nothing changes once that epoch is over, and the position never goes back.
+        """
         keyspace = self._client.engine.keyspaces["private"]
         while True:
             (stored,) = yield from keyspace.read([self.job_id])
             old = _decode(stored)
             if epoch not in (None, old.epoch):
                 return
-            new = StreamRecord(
-                status or old.status, position or old.position, old.epoch + (bool(position) and epoch is None)
-            )
-            if (yield from keyspace.swap(self.job_id, stored, msgpack.encode(new), None)):
+            restarts = position is not None and epoch is None
+            if position and not restarts and position.jobs < old.position.jobs:
+                position = None
+            new = StreamRecord(status or old.status, position or old.position, old.epoch + restarts)
+            if new == old or (yield from keyspace.swap(self.job_id, stored, msgpack.encode(new), None)):
                 return
 
 

@@ -12,12 +12,12 @@ from treadle.codec.shapes import Mode
 from treadle.codec.signature import Signature
 from treadle.codec.values import Codec
 from treadle.engines.ops import Op, twins
-from treadle.engines.records import Conflict, Group, Placement, line_of
+from treadle.engines.records import Conflict, Group, Placement, Record, line_of
 from treadle.ingest.streams.outlets import Outlets
 from treadle.ingest.streams.state import Position, Status, StreamState
 from treadle.model import limits
 from treadle.model.errors import InvalidOption
-from treadle.model.jobs import State
+from treadle.model.jobs import UNFINISHED, State
 from treadle.policy.backoff import Backoff, exponential
 from treadle.policy.retries import Fail, RetryPolicy
 from treadle.tasks.context import current_job
@@ -119,8 +119,9 @@ class Stream:
     def _restart(self, cursor: Any = UNSET) -> Op[Job[None]]:
         """Run it again, whatever its state: from its last checkpoint, or from `cursor`. None is the beginning."""
         encoded = None if cursor is UNSET or cursor is None else self.codec.encode(cursor)
-        key = yield from self._cancel_job()  # first, so that the position moves no more
-        last = (key and (yield from self.state.position(key))) or (yield from self.state.record()).position
+        if job := (yield from self._cancel_job()):  # first, so that the position moves no more
+            yield from self.state.delete_job(job, list(State))
+        last = (yield from self.state.record()).position
         yield from self.state.update(Status.ACTIVE, last if cursor is UNSET else Position(encoded, last.jobs))
         return (yield from self._enqueue("replace"))
 
@@ -130,17 +131,16 @@ class Stream:
 
     def _ensure(self) -> Op[None]:
         """Workers call it now and then, so that the stream has its job."""
-        job = yield from self.state.job()
-        if job and job.state is not State.CANCELLED:
-            return
-        record = yield from self.state.record()
-        if record.status is Status.ACTIVE:
-            yield from self.state.update(Status.STOPPED, None, record.epoch) if job else self._enqueue("keep")
+        record, job = (yield from self.state.record()), (yield from self.state.job())
+        if job and job.state is State.CANCELLED:
+            yield from self.state.keep_position(job.key, stop=True, record=record)
+        elif not job and record.status is Status.ACTIVE:
+            yield from self._enqueue("keep")
 
-    def _cancel_job(self) -> Op[int | None]:
+    def _cancel_job(self) -> Op[Record | None]:
         if job := (yield from self.state.job()):
-            yield from self.client.change("cancel", [job.key])
-        return job.key if job else None
+            yield from self.state.cancel_job(job.key, UNFINISHED)
+        return job
 
     def _enqueue(self, on_conflict: Conflict) -> Op[Job[None]]:
         placement = structs.replace(self._task.placement, alias=self.state.job_id, on_conflict=on_conflict)

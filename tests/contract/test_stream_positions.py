@@ -1,0 +1,70 @@
+"""A stream keeps its position however its job is ended or removed, also after its worker has crashed."""
+
+import pytest
+from msgspec import msgpack
+
+import treadle
+from tests.support import advance, drain
+from treadle.engines.ops import run
+from treadle.engines.records import MICRO, Demand, Exchange, Report, SaveStep
+from treadle.model.jobs import Outcome
+from treadle.policy.history import Entry
+
+
+@pytest.fixture
+def cursors():
+    return []
+
+
+@pytest.fixture
+def feed(app, echo, cursors):
+    """A stream whose job is held by a worker that has stored the cursor 2768 and will do nothing more."""
+    feed = app.stream(into=echo, name="feed")(lambda cursor: cursors.append(cursor) or [])
+    job = feed.restart(2717)
+    claim(app)
+    position = msgpack.encode({"cursor": msgpack.encode(2768), "jobs": 51, "crashes": 0, "ahead": b""})
+    run(app.client.engine.insert([], SaveStep("dead", job.key, "position", position)))
+    return feed
+
+
+def claim(app):
+    turn = Exchange("dead", 1, 600 * MICRO, Demand(1, 1, ["feed"]), 600 * MICRO, 99, 2**20, [], "{}")
+    assert run(app.client.engine.exchange(turn, Report())).claims.keys
+
+
+def release(app, crashes=1):
+    run(app.client.engine.release("dead", Entry(Outcome.LOST).line() * crashes, if_expired=False))
+
+
+def outlast_retention(app):
+    advance(app, 400 * 86_400)
+    drain(app)
+    assert app.jobs(task="feed").total == 0
+
+
+def test_stopping_it_keeps_the_position_past_retention(app, feed):
+    release(app)
+    feed.stop()
+    outlast_retention(app)
+    assert feed.info() == treadle.StreamInfo("feed", "stopped", 2768, 51)
+
+
+def test_failing_for_its_crashes_keeps_the_position(app, feed):
+    release(app, crashes=5)
+    drain(app)
+    assert feed.info().state == "failed"
+    assert run(feed.state.record()).position.jobs == 51
+
+
+def test_a_restart_goes_on_from_the_position(app, feed, cursors):
+    feed.restart()
+    drain(app)
+    assert cursors == [2768]
+
+
+def test_a_worker_that_wakes_late_cannot_move_the_position_back(app, feed):
+    stale = run(feed.state.record())
+    feed.stop()
+    run(feed.state.update(None, stale.position, stale.epoch))
+    outlast_retention(app)
+    assert feed.info().cursor == 2768
