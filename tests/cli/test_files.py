@@ -106,7 +106,10 @@ def test_every_row_gets_the_commands_arguments_and_options(load, tasks):
         ("code;amount\na;1,234\n", "--decimal"),
         ("code;amount\na;1,5\nb;2.5\n", "line 3, column 2"),
         ("code,amount,count\na,1,1.2E+11\n", "not a whole number"),
-        ("code,amount,due\na,1,01/02/2030\n", "--date-format"),
+        (
+            "code,amount,due\na,1,01/02/2030\nb,1,03/04/2030\n",
+            "line 2, column 3 (due): no date in the column",
+        ),
         (("code,amount\n" + "a,1\n" * 5000 + "é,1\n").encode("cp1252"), "line 5002: this is not utf-8"),
         ("code,amount\n" + "a,x\n" * 99, "The first 20 faults"),
         ('["a", 1]\n{"code": "a",, }\n', "line 2, column 14"),

@@ -19,6 +19,7 @@ from treadle.codec.models import Model, PydanticModel, UnstorableType, model_of
 
 _Fallback: TypeAlias = Callable[[Any], Any]
 
+_UNCHANGED = {str, bool, type(None)}
 _MAX_DECIMAL_BITS = 14_000  # Python refuses to write or read an int of over 4,300 digits
 cached_model_of = lru_cache(256)(model_of)
 
@@ -70,11 +71,11 @@ def json_object(pairs: list[list[Any]]) -> Any:
 
 
 def _convert(value: Any, fallback: _Fallback) -> Any:
+    if type(value) in _UNCHANGED:
+        return value
     match value:
         case Enum():
             return _convert(value.value, fallback)
-        case None | bool():
-            return value
         case msgspec.UnsetType():
             return None
         case str():

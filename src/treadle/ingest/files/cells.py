@@ -5,12 +5,14 @@ import reprlib
 import typing
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import date, datetime, time
+from datetime import date, datetime
 from decimal import Decimal
 from types import NoneType, UnionType
 from typing import Any, TypeAlias
 
 from treadle.codec.shapes import Mode, Shapes
+from treadle.ingest.files.dates import Dates
+from treadle.ingest.files.doubts import Doubt, Presumption
 from treadle.ingest.files.layout import Layout
 from treadle.model.errors import InvalidArguments
 
@@ -28,6 +30,7 @@ _TRUTHS = {
     "0": False,
 }
 _SPACES = " \xa0\u202f'\u2019"
+_AS_IN_ACCOUNTS = re.compile(r"\((\d.*)\)|(\d.*)-")
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 _FORMS = {
     mark: re.compile(
@@ -39,12 +42,6 @@ _FORMS = {
 }
 
 
-class Doubt(InvalidArguments):
-    """`value` is right only if the file turns out to have decimal points."""
-
-    value: Any = None
-
-
 class Numbers:
     """Learns a file's decimal mark from its numbers, and holds the rest to it."""
 
@@ -52,20 +49,18 @@ class Numbers:
         self._mark = mark
         self._delimiter = delimiter
 
-    def point_is_decimal(self) -> bool:
-        """Spreadsheets save semicolons where the comma is the decimal mark, and 1.234 is then over a thousand."""
-        return self._mark == "." or (self._mark is None and self._delimiter != ";")
-
     def read(self, text: str, build: Converter) -> Any:
         if text.isdigit() and text.isascii():
             return build(text)
         text = text.replace("\u2212", "-")
+        if text[-1] in ")-" and (negative := _AS_IN_ACCOUNTS.fullmatch(text)):
+            text = f"-{negative[1] or negative[2]}"
         if self._mark is None and (either := _EITHER_WAY.fullmatch(text)):
-            doubt = Doubt(f"in {text}, is {either[1]!r} the decimal mark? Give --decimal . or --decimal ,")
-            if either[1] == ",":
-                raise InvalidArguments(str(doubt))
-            doubt.value = build(text)
-            raise doubt
+            question = f"in {text}, is {either[1]!r} the decimal mark? Give --decimal . or --decimal ,"
+            # Spreadsheets save semicolons where the comma is the decimal mark, and 1.234 is then over a thousand.
+            if either[1] == "." and self._delimiter != ";":
+                raise Presumption(question, build(text), lambda: self._mark != ",")
+            raise Doubt(question, lambda: self._mark is not None)
         for mark in self._mark or ".,":
             if form := _FORMS[mark].fullmatch(text):
                 group = form["group"] or ""
@@ -104,7 +99,7 @@ def _kinds(hint: Any) -> set[Any]:
 
 class Cells:
     def __init__(self, layout: Layout, delimiter: str) -> None:
-        self.numbers = Numbers(layout.decimal, delimiter)
+        self._numbers = Numbers(layout.decimal, delimiter)
         self._date_format = layout.date_format
 
     def converter(self, hint: Any, has_default: bool) -> Converter:
@@ -125,7 +120,7 @@ class Cells:
         return convert
 
     def _parser(self, hint: Any, kinds: set[Any]) -> Converter:
-        read = self.numbers.read
+        read = self._numbers.read
         parsers: list[tuple[set[Any], Converter]] = [
             ({int}, lambda text: read(text, _whole)),
             ({float}, lambda text: read(text, float)),
@@ -135,24 +130,10 @@ class Cells:
             ),
             ({Decimal}, lambda text: read(text, Decimal)),
             ({bool}, _truth),
-            ({date}, self._day),
-            ({datetime}, self._moment),
+            ({date}, Dates(self._date_format).day),
+            ({datetime}, Dates(self._date_format).moment),
         ]
         fit = Shapes().of(hint).fit
         return next(
             (parse for allowed, parse in parsers if allowed == kinds), lambda text: fit(text, Mode.TEXT)
         )
-
-    def _moment(self, text: str) -> datetime:
-        with suppress(ValueError, re.error):
-            if self._date_format:
-                return datetime.strptime(text, self._date_format)
-        with suppress(ValueError):
-            return datetime.fromisoformat(re.sub(r"^(\d{4})/(\d\d)/", r"\1-\2-", text))
-        expected = self._date_format or "2030-01-31. For another form, give --date-format, such as %d/%m/%Y"
-        raise InvalidArguments(f"{reprlib.repr(text)} is not a date like {expected}")
-
-    def _day(self, text: str) -> date:
-        if (moment := self._moment(text)).time() != time():
-            raise InvalidArguments(f"{reprlib.repr(text)} has a time of day, which a date would lose")
-        return moment.date()

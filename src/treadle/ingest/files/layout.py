@@ -36,11 +36,11 @@ class Faults:
 
     def __init__(self, file: str) -> None:
         self._file = file
-        self._found: list[str] = []
+        self._found: list[tuple[int, str]] = []
 
     def add(self, line: int, column: str | None, reason: object) -> None:
         where = f"line {line}" if column is None else f"line {line}, column {column}"
-        self._found.append(f"{self._file}, {where}: {str(reason).rstrip('.')}.")
+        self._found.append((line, f"{self._file}, {where}: {str(reason).rstrip('.')}."))
         if len(self._found) == _MOST_FAULTS:
             self._raise(f"The first {_MOST_FAULTS} faults are above.")
 
@@ -55,7 +55,7 @@ class Faults:
 
     def _raise(self, summary: str = "") -> NoReturn:
         if len(self._found) == 1:
-            raise UnreadableFile(f"{self._found[0]} Nothing was enqueued.") from None
+            raise UnreadableFile(f"{self._found[0][1]} Nothing was enqueued.") from None
         error = UnreadableFile(f"{summary or f'There are {len(self._found)} faults.'} Nothing was enqueued.")
-        error.add_note("\n".join(self._found))
+        error.add_note("\n".join(text for _, text in sorted(self._found, key=lambda fault: fault[0])))
         raise error from None

@@ -3,13 +3,15 @@
 import csv
 import reprlib
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from treadle.ingest.files.cells import USE_DEFAULT, Cells, Converter, Doubt
+from treadle.ingest.files.cells import USE_DEFAULT, Cells, Converter
+from treadle.ingest.files.doubts import Doubt, Presumption, Row, Rows
 from treadle.ingest.files.layout import Faults, Layout
 from treadle.ingest.files.parameters import Parameters
+from treadle.ingest.files.totals import Totals
 from treadle.model.errors import InvalidArguments, UnstorableValue
 from treadle.model.limits import MAX_VALUE_BYTES
 from treadle.tasks.calls import Call
@@ -41,26 +43,41 @@ def calls_in_table(
     header = _find_header(head, delimiters, parameters, faults)
     cells = Cells(layout, header.delimiter)
     columns = _columns(header, parameters, cells, layout, faults)
-    prepare, doubt = parameters.task.prepare, None
-    for line, row in _rows(chain(head[header.line :], lines), header, layout, faults):
-        values, sound = {}, True
-        for place, name, convert in columns:
-            try:
-                if (value := convert(row[place])) is not USE_DEFAULT:
-                    values[name] = value
-            except Doubt as provisional:
-                values[name], doubt = provisional.value, doubt or (line, header.label(place), provisional)
-            except InvalidArguments as error:
-                sound = False
-                faults.add(line, header.label(place), error)
-        if sound:
-            try:
-                args, keywords = parameters.arranged(values)
-                yield prepare(*args, **keywords)
-            except (InvalidArguments, UnstorableValue) as error:
-                faults.add(line, None, error)
-    if doubt and not cells.numbers.point_is_decimal():
-        faults.add(*doubt)
+
+    def learn(row: list[str]) -> None:
+        for place, _, convert in columns:
+            with suppress(InvalidArguments):  # it is reported when the row's turn comes
+                convert(row[place])
+
+    presumed = None
+    with ExitStack() as files:
+        rows = Rows(_rows(chain(head[header.line :], lines), header, layout, faults), learn, files)
+        for line, row in rows:
+            values, sound = {}, True
+            for place, name, convert in columns:
+                try:
+                    try:
+                        value = convert(row[place])
+                    except Doubt as doubt:
+                        value = rows.resolve(doubt, convert, row, place)
+                    except Presumption as presumption:
+                        value, presumed = (
+                            presumption.value,
+                            presumed or (line, header.label(place), presumption),
+                        )
+                    if value is not USE_DEFAULT:
+                        values[name] = value
+                except InvalidArguments as error:
+                    sound = False
+                    faults.add(line, header.label(place), error)
+            if sound:
+                try:
+                    args, keywords = parameters.arranged(values)
+                    yield parameters.task.prepare(*args, **keywords)
+                except (InvalidArguments, UnstorableValue) as error:
+                    faults.add(line, None, error)
+    if presumed and not presumed[2].holds():
+        faults.add(*presumed)
 
 
 def _find_header(head: Sequence[str], delimiters: str, parameters: Parameters, faults: Faults) -> _Header:
@@ -99,9 +116,7 @@ def _columns(
     return list(columns.values())
 
 
-def _rows(
-    lines: Iterator[str], header: _Header, layout: Layout, faults: Faults
-) -> Iterator[tuple[int, list[str]]]:
+def _rows(lines: Iterator[str], header: _Header, layout: Layout, faults: Faults) -> Iterator[Row]:
     """Each row that holds something and fits the header, with the line on which it starts."""
     headings = header.headings
     named = [place for place, heading in enumerate(headings) if heading.strip()]
@@ -110,13 +125,17 @@ def _rows(
     padded = all(headings[place] != headings[place].strip() for place in named[1:] or named)
     reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=padded, strict=True)
     repeated = [each.strip() for each in headings] if padded else headings
-    following = header.line + 1
+    following, totals, last = header.line + 1, Totals(), None
     try:
         for row in reader:
             line, following = following, header.line + reader.line_num + 1
             if padded:
                 row = [cell.strip() for cell in row]
             if not "".join(row).strip() or (row == repeated and len(named) > 1):
+                continue
+            last = line, row
+            if totals.is_labelled(row):
+                faults.add(line, None, _totals_fault(row, header))
                 continue
             if len(row) != len(headings) or unnamed:
                 if len(row) <= named[-1]:
@@ -134,3 +153,10 @@ def _rows(
             yield line, row
     except csv.Error as error:
         faults.stop(following, None, f"a quote is stray or never closed, or a cell is over 16 MiB ({error})")
+    if last and totals.ends_in_totals():
+        faults.add(last[0], None, _totals_fault(last[1], header))
+
+
+def _totals_fault(row: list[str], header: _Header) -> str:
+    shown = header.delimiter.join(row)[:80]
+    return f"{shown!r} looks like a totals row. Remove it, or if it is a real row, enqueue it by itself"
