@@ -5,7 +5,9 @@ import random
 
 import pytest
 
+import treadle
 from tests.moving.shop import LARGE, Shop, assert_arrived, contents
+from tests.moving.test_safety import after, interrupt
 from tests.structures.test_handover import stalled
 from tests.support import advance, drain
 from treadle.moving import export_to, import_from, migrate
@@ -130,3 +132,49 @@ def test_dependants_that_had_not_yet_heard_of_an_ending_hear_of_it(new_app, sour
     assert counts["waiting jobs"] > 0
     drain(new.app)
     assert new.app.jobs("cancelled").total == 702
+
+
+@pytest.mark.parametrize(("source", "target"), ACROSS)
+def test_a_job_with_many_or_large_steps_moves_in_pieces(new_app, tmp_path, source, target):
+    values = [*range(1500), *[bytes([number]) * 2**20 for number in range(6)]]
+    calls = []
+
+    def define(app):
+        @app.task(name="gather")
+        def gather(count):
+            job = treadle.current_job()
+            found = [job.step("value", lambda n: calls.append(n) or values[n], n) for n in range(count)]
+            job.sleep("rest", 1000)
+            return found == values[:count]
+
+        return gather
+
+    old, migrated, imported, path = new_app(source), new_app(target), new_app(target), tmp_path / "all"
+    jobs = define(old).map([2, len(values), 3])
+    drain(old)
+    calls.clear()
+    export_to(old, path)
+    assert max(map(len, path.read_bytes().splitlines())) < 2 * 2**20
+    with pytest.raises(KeyboardInterrupt):
+        migrate(old, migrated, progress=after(4, interrupt))
+    assert migrate(old, migrated) == import_from(imported, path) == {"scheduled jobs": 3}
+    for app in (migrated, imported):
+        define(app)
+        advance(app, 1001)
+        drain(app)
+        assert [app.job(job.id).result(0) for job in jobs] == [True] * 3
+    assert calls == []
+
+
+@pytest.mark.parametrize(("source", "target"), ACROSS)
+def test_large_items_members_and_claims_move_in_pieces(new_app, tmp_path, source, target):
+    old, new, path = new_app(source), new_app(target), tmp_path / "all"
+    pipe, large = old.pipe("p"), [letter * 2**20 for letter in "abc"]
+    old.priority_queue("q").push_many(large)
+    for id, member in enumerate(large):
+        pipe.add(id, "collector", member), pipe.add("all", "done", member)
+    pipe.process(old.task_named("task"))
+    export_to(old, path)
+    assert max(map(len, path.read_bytes().splitlines())) < 2 * 2**20
+    assert import_from(new, path)["pipe claims"] == 3
+    assert contents(new) == contents(old) and new.pipe("p").members("all", "done") == large

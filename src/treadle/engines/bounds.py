@@ -14,6 +14,12 @@ from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS
 
 T = TypeVar("T")
 A = TypeVar("A")
+C = TypeVar("C")
+
+
+def is_full(sizes: Sequence[int], most: int = MAX_BATCH_JOBS, most_bytes: int = MAX_BATCH_BYTES) -> bool:
+    """Whether a piece with values of these sizes has reached a bound, so that the store may hold more."""
+    return len(sizes) >= most or sum(sizes) >= most_bytes
 
 
 def in_pieces(things: list[T], sizes: Iterable[int]) -> Iterator[list[T]]:
@@ -43,7 +49,20 @@ def piece_by_piece(
         handled, answer = yield from handle(things[start : start + offered])
         answers.append(answer)
         start += handled
-        offered = min(
-            most, 4 * handled
-        )  # Where values are large, most of a long offer would be sent in vain.
+        # Where values are large, most of a long offer would be sent in vain.
+        offered = min(most, 4 * handled)
     return answers
+
+
+def page_by_page(read: Callable[[C | None], Op[tuple[A, C | None]]]) -> Op[list[A]]:
+    """Work through things that only the store can list. Returns each call's answer.
+
+    `read` is given None at first, and after that the cursor which it last returned. It returns its answer for one
+    bounded page, and the cursor for the next page, or None at the end.
+    """
+    answers, cursor = [], None
+    while True:
+        answer, cursor = yield from read(cursor)
+        answers.append(answer)
+        if cursor is None:
+            return answers

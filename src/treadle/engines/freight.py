@@ -1,11 +1,10 @@
 """What a store must do so that all it holds can be moved to another. Calls block, and reads change nothing."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
 from msgspec import Struct, field
 
-from treadle.engines.keyspace import Space
 from treadle.engines.pipes import PipeRef
 from treadle.engines.priority_queues import Ranked
 from treadle.engines.records import Details, StoredSchedule
@@ -15,7 +14,7 @@ JOBS_AT_ONCE = 500
 
 
 class Outline(Struct, array_like=True, gc=False):
-    """What a job's `Record` leaves out. `size` is about how many bytes there are to fetch."""
+    """What a job's `Record` leaves out. `size` is about how many bytes there are to fetch, without its steps."""
 
     key: int
     size: int
@@ -59,12 +58,8 @@ class Freight(Protocol):
     def outlines(self) -> Iterator[list[Outline]]:
         """Every job, in the order of keys."""
 
-    def value_sizes(self, space: Space, keys: Sequence[str]) -> list[int]: ...
-
-    def items(self, queue: str) -> Iterator[list[Ranked]]: ...
-
-    def members(self, pipe: PipeRef, prefix: str) -> Iterator[list[tuple[str, bytes]]]:
-        """Each key that starts with `prefix`, once for each of its members."""
+    def steps(self, key: int) -> Iterator[dict[str, bytes]]:
+        """A job's saved steps."""
 
     def staged_items(self, queue: str) -> tuple[int, list[Ranked]] | None: ...
 
@@ -75,6 +70,9 @@ class Freight(Protocol):
 
     def restore_jobs(self, jobs: Sequence[MovedJob]) -> None:
         """Store those whose keys are new, in the states that they have. Jobs must come in the order of keys."""
+
+    def restore_steps(self, key: int, steps: Mapping[str, bytes]) -> None:
+        """Give a job that has been restored one more piece of its steps."""
 
     def restore_schedules(self, schedules: Sequence[StoredSchedule]) -> None: ...
 

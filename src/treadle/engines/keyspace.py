@@ -43,9 +43,11 @@ class Keyspace(Protocol):
 
     def write_now(self, key: str, data: bytes, lifetime: int | None) -> None: ...
 
-    def read(self, keys: Sequence[str]) -> Op[list[bytes | None]]: ...
+    def read(self, keys: Sequence[str]) -> Op[list[bytes | None]]:
+        """The values of as many of the first keys as fit in one piece, as `piece_by_piece` asks."""
 
-    def write(self, entries: Sequence[Entry]) -> Op[None]: ...
+    def write(self, entries: Sequence[Entry]) -> Op[None]:
+        """Write one piece. The engine splits it further if the values that it replaces are large."""
 
     def lifetimes(self, keys: Sequence[str]) -> Op[list[int]]:
         """What each key has left, or FOREVER or MISSING."""

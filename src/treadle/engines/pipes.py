@@ -1,11 +1,26 @@
 """What a store must do for pipes: sets of members under keys, and claims on those that jobs are working on."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
+from treadle.engines.bounds import piece_by_piece
 from treadle.engines.ops import Op
+from treadle.engines.records import MAX_BATCH_BYTES
+from treadle.model.errors import InvalidOption
+from treadle.model.limits import MAX_VALUE_BYTES
+
+MAX_MEMBERS, MAX_MEMBER_BYTES = 10_000, MAX_VALUE_BYTES
+"""The most that one atomic change may add, move or copy, since every other client waits for it."""
+
+
+def too_many_members(verb: str) -> InvalidOption:
+    return InvalidOption(
+        f"One atomic call can {verb} at most {MAX_MEMBERS:,} members and {MAX_MEMBER_BYTES >> 20} MiB, so nothing "
+        f"was changed. To {verb} more, in several steps, pass atomic=False (--no-atomic on the command line)."
+    )
 
 
 class PipeRef(NamedTuple):
@@ -34,7 +49,7 @@ class Claim(Struct, array_like=True):
 
 
 class Pipes(Protocol):
-    """Every change is atomic."""
+    """Every change but `clear` and `forget` is atomic."""
 
     def settings(self) -> Op[list[str]]:
         """Those of every pipe that has been added to."""
@@ -45,21 +60,46 @@ class Pipes(Protocol):
     def add(self, pipe: PipeRef, members: Mapping[str, Sequence[bytes]]) -> Op[int]:
         """Add members to each key; returns how many were new."""
 
-    def members(self, pipe: PipeRef, key: str) -> Op[list[bytes]]: ...
+    def read(
+        self, pipe: PipeRef, keys: Sequence[str], cursor: bytes | None, most: int, most_bytes: int
+    ) -> Op[tuple[list[list[bytes]], bytes | None]]:
+        """Read the keys in turn, the first from `cursor`, up to about `most` members or `most_bytes` in all.
+
+        Gives the members of each key that it reached, and a cursor if the last of those keys may have more.
+        A member that is there throughout is given at least once.
+        """
+
+    def sample_some(
+        self, pipe: PipeRef, keys: Sequence[str], most: int, most_bytes: int = MAX_BATCH_BYTES
+    ) -> Op[tuple[int, list[list[bytes]]]]:
+        """Up to `most` members, and about `most_bytes`, of each of the first keys, as `piece_by_piece` asks."""
+        found, cursor = yield from self.read(pipe, keys, None, most, most_bytes)
+        if cursor is not None and len(found) > 1:
+            found.pop()  # The keys before it used up its share, so it goes first in the next call.
+        return len(found), [members[:most] for members in found]
 
     def samples(self, pipe: PipeRef, keys: Sequence[str], most: int) -> Op[list[list[bytes]]]:
-        """Up to `most` members of each key."""
+        """Up to `most` members, and about 1 MiB, of each key."""
+        pieces = yield from piece_by_piece(keys, lambda some: self.sample_some(pipe, some, most))
+        return list(chain.from_iterable(pieces))
 
     def move(self, pipe: PipeRef, source: str, target: str) -> Op[list[bytes]]:
-        """Returns what was moved. The keys differ."""
+        """Move all the members and return them, or raise `too_many_members`. The keys differ."""
 
-    def merge(self, pipe: PipeRef, target: str, sources: Sequence[str]) -> Op[list[bytes]]:
-        """Copy the sources' members to the target; returns all that it then holds."""
+    def move_piece(self, pipe: PipeRef, source: str, target: str) -> Op[list[bytes]]:
+        """Move one piece of the members and return it. Unless that piece is full, none are left."""
+
+    def merge(self, pipe: PipeRef, target: str, sources: Sequence[str]) -> Op[list[bytes] | None]:
+        """Copy the members of other keys to the target, or raise `too_many_members`.
+
+        Returns all that the target then holds, perhaps with repeats, or None if it held too much to give at once.
+        """
 
     def clear(self, pipe: PipeRef, keys: Sequence[str]) -> Op[bool]:
-        """Whether they held anything."""
+        """Whether they held anything. It is atomic for one key that is within the limits of a move."""
 
-    def keys(self, pipe: PipeRef, prefix: str) -> Op[set[str]]: ...
+    def scan(self, pipe: PipeRef, prefix: str, cursor: str | None) -> Op[tuple[list[str], str | None]]:
+        """A page of the keys that start with `prefix`, as `page_by_page` asks. A key may come twice."""
 
     def sizes(self, pipe: PipeRef, keys: Sequence[str]) -> Op[list[int]]: ...
 
@@ -75,7 +115,7 @@ class Pipes(Protocol):
     def claims(self, pipe: PipeRef) -> Op[list[Claim]]: ...
 
     def claimed(self, pipe: PipeRef, ids: Sequence[str]) -> Op[list[list[bytes]]]:
-        """The members of each id's claim, or none if it has no claim."""
+        """The members of each id's claim, or none if it has no claim, for as many of the ids as fit in one piece."""
 
     def settle(self, pipe: PipeRef, id: str, number: int, source: str, target: str) -> Op[None]:
         """End the id's claim, if it has this number, and move those of its members that `source` still holds."""

@@ -16,9 +16,16 @@ class PriorityQueues(Protocol):
     def push(self, name: str, items: Sequence[Ranked]) -> Op[int]:
         """Add those that are not there yet; returns how many."""
 
-    def pop(self, name: str, count: int, descending: bool) -> Op[list[bytes]]: ...
+    def pop(self, name: str, count: int, descending: bool) -> Op[list[bytes]]:
+        """Remove one piece: the first `count` items, or fewer if they reach MAX_BATCH_BYTES sooner."""
 
-    def peek(self, name: str, offset: int, count: int, descending: bool) -> Op[list[Ranked]]: ...
+    def peek(
+        self, name: str, offset: int, count: int, descending: bool, after: Ranked | None = None
+    ) -> Op[list[Ranked]]:
+        """Read one piece, which ends as that of `pop` does.
+
+        `after` is the item before `offset`, if the caller has it. An engine may start from either.
+        """
 
     def count(self, name: str, low: float, high: float) -> Op[int]: ...
 

@@ -22,6 +22,16 @@ class Jobs(Struct, tag="jobs"):
         return Counter(f"{job.state} jobs" for job in self.jobs)
 
 
+class Steps(Struct, tag="steps"):
+    """More steps of a job in an earlier crate, which had no room for them all."""
+
+    key: int
+    steps: dict[str, bytes]
+
+    def counts(self) -> Counts:
+        return Counter()
+
+
 class Paused(Struct, tag="paused"):
     queues: list[str]
 
@@ -84,4 +94,4 @@ class Claims(Struct, tag="claims"):
         return Counter("pipe claims" if claim.job else "staged pipe claims" for claim in self.claims)
 
 
-Crate: TypeAlias = Jobs | Paused | Schedules | Entries | Items | Pipe | Members | Claims
+Crate: TypeAlias = Jobs | Steps | Paused | Schedules | Entries | Items | Pipe | Members | Claims

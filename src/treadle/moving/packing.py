@@ -3,17 +3,17 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
-from itertools import count
+from itertools import chain, count, islice
 
 from msgspec import DecodeError, Raw, json, msgpack, structs
 
-from treadle.engines.bounds import in_pieces
+from treadle.engines.bounds import in_pieces, is_full
 from treadle.engines.freight import Freight, MovedClaim, MovedJob, Outline
 from treadle.engines.keyspace import FOREVER, MISSING, SPACES, Space
 from treadle.engines.ops import run
 from treadle.engines.priority_queues import Ranked
 from treadle.engines.protocol import Engine
-from treadle.engines.records import MAX_BATCH_JOBS, MICRO, Details, Record
+from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, MICRO, Details, Record
 from treadle.model.jobs import Outcome, State
 from treadle.moving.crates import (
     Claims,
@@ -26,6 +26,7 @@ from treadle.moving.crates import (
     Paused,
     Pipe,
     Schedules,
+    Steps,
 )
 from treadle.policy.history import Entry
 from treadle.structures.pipe_settings import PipeSettings
@@ -33,7 +34,8 @@ from treadle.structures.pipe_settings import PipeSettings
 _DETAILS = len(structs.fields(Details))
 _EDGE_BYTES = 500  # so that a crate's dependencies hold a store only briefly too
 _SCHEDULES_AT_ONCE = 100
-_CLAIMS_AT_ONCE = 20
+_SETS_AT_ONCE = 500
+_CLAIMS_AT_ONCE = 100
 
 _decode_success = msgpack.Decoder(tuple[float, float, Raw, Raw]).decode
 
@@ -72,13 +74,30 @@ class Packer:
             yield from self._members(settings)
             yield from self._claims(settings)
 
-    def _jobs(self) -> Iterator[Jobs]:
+    def _jobs(self) -> Iterator[Jobs | Steps]:
         for page in self._freight.outlines():
             for piece in in_pieces(page, [each.size + _EDGE_BYTES * len(each.unmet) for each in page]):
                 outlines = {each.key: each for each in piece}
                 records = run(self._engine.fetch(list(outlines)))
-                if records:
-                    yield Jobs([self._job(record, outlines[record.key]) for record in records])
+                jobs = (self._job(record, outlines[record.key]) for record in records)
+                yield from self._with_steps(jobs, {each.key for each in piece if each.has_steps})
+
+    def _with_steps(self, jobs: Iterator[MovedJob], stepped: set[int]) -> Iterator[Jobs | Steps]:
+        """A job carries its first piece of steps, and the rest follow it. A crate ends once its steps fill a piece."""
+        crate, sizes = Jobs([]), list[int]()
+        for job in jobs:
+            crate.jobs.append(job)
+            if job.key in stepped:
+                pieces = self._freight.steps(job.key)
+                job.steps = next(pieces, {})
+                sizes += map(len, job.steps.values())
+                second = list(islice(pieces, 1))
+                if second or is_full(sizes):
+                    yield crate
+                    yield from (Steps(job.key, steps) for steps in chain(second, pieces))
+                    crate, sizes = Jobs([]), []
+        if crate.jobs:
+            yield crate
 
     def _job(self, record: Record, outline: Outline) -> MovedJob:
         job = MovedJob(
@@ -91,7 +110,6 @@ class Packer:
             result=record.result,
             unmet=outline.unmet,
             heads=outline.heads,
-            steps=run(self._engine.steps(record.key)) if outline.has_steps else {},
         )
         if record.state is State.PROCESSING:
             started = record.claimed and record.claimed / MICRO
@@ -112,13 +130,14 @@ class Packer:
         keyspace = self._engine.keyspaces[space]
         position: str | None = ""
         while position is not None:
-            page, position = run(keyspace.scan("", position, MAX_BATCH_JOBS))
-            for keys in in_pieces(page, self._freight.value_sizes(space, page)):
-                values, lifetimes = run(keyspace.read(keys)), run(keyspace.lifetimes(keys))
-                now = time.time_ns() // 10**6
+            keys, position = run(keyspace.scan("", position, MAX_BATCH_JOBS))
+            while keys:
+                values = run(keyspace.read(keys))
+                read, keys = keys[: len(values)], keys[len(values) :]
+                lifetimes, now = run(keyspace.lifetimes(read)), time.time_ns() // 10**6
                 entries = [
                     (key, value, None if left == FOREVER else now + left)
-                    for key, value, left in zip(keys, values, lifetimes, strict=True)
+                    for key, value, left in zip(read, values, lifetimes, strict=True)
                     if value is not None and left != MISSING
                 ]
                 for piece in in_pieces(entries, [len(value) for _, value, _ in entries]):
@@ -129,15 +148,29 @@ class Packer:
         staged = self._freight.staged_items(queue)
         if staged and staged[0] > self._freight.fence(f"queue {queue}")[0]:
             yield Items(queue, _spelt(staged[1]), staged=True)
-        for page in self._freight.items(queue):
-            for piece in in_pieces(page, [len(item) for item, _ in page]):
-                yield Items(queue, _spelt(piece))
+        offset, last = 0, None
+        while piece := run(self._engine.priority_queues.peek(queue, offset, MAX_BATCH_JOBS, False, last)):
+            yield Items(queue, _spelt(piece))
+            offset, last = offset + len(piece), piece[-1]
 
     def _members(self, settings: PipeSettings) -> Iterator[Members]:
-        for page in self._freight.members(settings.ref, settings.head):
-            own = [(key, member) for key, member in page if _belongs_to(settings, key)]
-            for piece in in_pieces(own, [len(member) for _, member in own]):
+        position = None
+        while True:
+            keys, position = run(self._engine.pipes.scan(settings.ref, settings.head, position))
+            yield from self._members_of(settings, [key for key in keys if _belongs_to(settings, key)])
+            if position is None:
+                return
+
+    def _members_of(self, settings: PipeSettings, keys: list[str]) -> Iterator[Members]:
+        cursor = None
+        while some := keys[:_SETS_AT_ONCE]:
+            found, cursor = run(
+                self._engine.pipes.read(settings.ref, some, cursor, MAX_BATCH_JOBS, MAX_BATCH_BYTES)
+            )
+            pairs = [(key, member) for key, members in zip(some, found, strict=False) for member in members]
+            for piece in in_pieces(pairs, [len(member) for _, member in pairs]):
                 yield Members(settings, piece)
+            keys = keys[len(found) if cursor is None else len(found) - 1 :]
 
     def _claims(self, settings: PipeSettings) -> Iterator[Claims]:
         """A staged batch that has passed its fence gets its jobs here, as `unstage` would give them."""
@@ -146,12 +179,13 @@ class Packer:
         if (batch := self._freight.staged_ids(pipe)) and batch[0] <= number:
             delivered = dict(zip(batch[1], count(first_job)))
         claims, staged = run(self._engine.pipes.claims(pipe)), []
-        for start in range(0, len(claims), _CLAIMS_AT_ONCE):
-            piece = claims[start : start + _CLAIMS_AT_ONCE]
+        start = 0
+        while piece := claims[start : start + _CLAIMS_AT_ONCE]:
             claimed = run(self._engine.pipes.claimed(pipe, [claim.id for claim in piece]))
+            start += len(claimed)
             moved = [
                 MovedClaim(claim.id, claim.number, claim.job or delivered.get(claim.id), members)
-                for claim, members in zip(piece, claimed, strict=True)
+                for claim, members in zip(piece, claimed, strict=False)
             ]
             staged += [claim for claim in moved if not claim.job]
             yield Claims(settings, [claim for claim in moved if claim.job])

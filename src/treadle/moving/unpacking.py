@@ -1,20 +1,25 @@
 """Writes crates to a namespace. Writing them all again, from the first, changes nothing."""
 
 import time
-from collections import defaultdict
 
-from treadle.engines.freight import Freight
+from msgspec import structs
+
+from treadle.engines.bounds import in_pieces, is_full
+from treadle.engines.freight import Freight, MovedJob
 from treadle.engines.keyspace import MISSING
 from treadle.engines.ops import run
 from treadle.engines.protocol import Engine
 from treadle.model.errors import MoveFailed
-from treadle.moving.crates import Claims, Crate, Entries, Items, Jobs, Members, Paused, Pipe, Schedules
+from treadle.moving.crates import Claims, Crate, Entries, Items, Jobs, Members, Paused, Pipe, Schedules, Steps
+from treadle.structures.pipe import add_in_pieces
 
 
 def unpack(crate: Crate, engine: Engine, freight: Freight) -> None:
     match crate:
         case Jobs(jobs):
-            freight.restore_jobs(jobs)
+            _restore_jobs(jobs, freight)
+        case Steps(key, steps):
+            freight.restore_steps(key, steps)
         case Paused(queues):
             for queue in queues:
                 run(engine.pause(queue, True))
@@ -27,12 +32,18 @@ def unpack(crate: Crate, engine: Engine, freight: Freight) -> None:
         case Pipe(settings):
             run(engine.pipes.add(settings.ref, {}))
         case Members(settings, members):
-            by_key = defaultdict(list)
-            for key, member in members:
-                by_key[key].append(member)
-            run(engine.pipes.add(settings.ref, by_key))
+            run(add_in_pieces(engine.pipes, settings.ref, members))
         case Claims(settings, claims):
             freight.restore_claims(settings.ref, claims)
+
+
+def _restore_jobs(jobs: list[MovedJob], freight: Freight) -> None:
+    """A job in a file may carry any number of steps, so those that fill a piece are written apart from their job."""
+    apart = {job.key: job.steps for job in jobs if job.steps and is_full(list(map(len, job.steps.values())))}
+    freight.restore_jobs([structs.replace(job, steps={}) if job.key in apart else job for job in jobs])
+    for key, steps in apart.items():
+        for piece in in_pieces(list(steps.items()), map(len, steps.values())):
+            freight.restore_steps(key, dict(piece))
 
 
 def _write_entries(crate: Entries, engine: Engine) -> None:

@@ -1,15 +1,19 @@
 """Pipes: messages collected for each id, and moved together from state to state."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from itertools import chain
 from typing import Any, TypeVar
 
 from msgspec import json, structs
 
 from treadle.client.client import Client
 from treadle.client.job import Job
+from treadle.engines.bounds import in_pieces, is_full, page_by_page
 from treadle.engines.ops import Op, twins
-from treadle.engines.pipes import Pipes
+from treadle.engines.pipes import MAX_MEMBER_BYTES, MAX_MEMBERS, PipeRef, Pipes, too_many_members
+from treadle.engines.records import MAX_BATCH_BYTES
 from treadle.model import limits
 from treadle.model.errors import InvalidMessage, InvalidOption
 from treadle.structures import text
@@ -55,12 +59,27 @@ def find_pipe(client: Client, name: str, given: Mapping[str, Any]) -> Op["Pipe"]
     return Pipe(client, PipeSettings.checked(**{**structs.asdict(known), **given}))
 
 
+def add_in_pieces(pipes: Pipes, pipe: PipeRef, members: list[tuple[str, bytes]]) -> Op[int]:
+    """Add any number of members, each given after its key. Returns how many were new."""
+    added = 0
+    for piece in in_pieces(members, [len(member) for _, member in members]):
+        by_key = defaultdict(list)
+        for key, member in piece:
+            by_key[key].append(member)
+        added += yield from pipes.add(pipe, by_key)
+    return added
+
+
 def _stored_settings(pipes: Pipes) -> Op[list[PipeSettings]]:
     return [json.decode(each, type=PipeSettings) for each in (yield from pipes.settings())]
 
 
 class Pipe:
-    """Each id has a set of strings in each state. Every change is atomic, and members come back sorted."""
+    """Each id has a set of strings in each state. Members come back sorted.
+
+    A change is atomic. One that would add, move or copy more than 10,000 members or 16 MiB would keep every other
+    client waiting, so it is refused. With `atomic=False` it is made in several steps instead.
+    """
 
     def __init__(self, client: Client, settings: PipeSettings) -> None:
         self._client = client
@@ -95,7 +114,7 @@ class Pipe:
             raise limits.refuse("key", f"of the form {self.settings.key('<id>', '<state>')}", key)
         return parts
 
-    def _register_messages(self, messages: Iterable[Mapping[str, Any]]) -> Op[int]:
+    def _register_messages(self, messages: Iterable[Mapping[str, Any]], *, atomic: bool = True) -> Op[int]:
         """Collect each message's action under its receiver's id: all of them, or none. Returns how many were new."""
         if isinstance(messages, str | Mapping) or not isinstance(messages, Iterable):
             raise limits.refuse("messages", "a list of messages", messages)
@@ -113,12 +132,17 @@ class Pipe:
                     f"Invalid message at index {index}: {error} Nothing was registered."
                 ) from None
             size += len(member)
+            if atomic and (index >= MAX_MEMBERS or size > MAX_MEMBER_BYTES):
+                raise too_many_members("register")
             if index >= MAX_MESSAGES or size > MAX_MESSAGE_BYTES:
                 raise InvalidOption(
                     "One call registers at most a million messages and 256 MiB. Split them up."
                 )
         members = {self.settings.key(id, self.collector): each for id, each in by_id.items()}
-        return (yield from self._pipes.add(self._ref, members)) if members else 0
+        if atomic and members:
+            return (yield from self._pipes.add(self._ref, members))
+        pairs = [(key, member) for key, each in members.items() for member in each]
+        return (yield from add_in_pieces(self._pipes, self._ref, pairs))
 
     def _add(self, id: Id, state: str, member: str) -> Op[bool]:
         """Add any string to a state. False if it was already there."""
@@ -129,23 +153,42 @@ class Pipe:
     def _members(self, id: Id, state: str | None = None) -> Op[list[str]]:
         """What an id holds in a state, by default the collector."""
         key = self.key(id, self.collector if state is None else state)
-        return _sorted((yield from self._pipes.members(self._ref, key)))
+        return _sorted((yield from self._each_page(key, _decoded)))
 
-    def _move(self, id: Id, source: str, target: str) -> Op[list[str]]:
+    def _move(self, id: Id, source: str, target: str, *, atomic: bool = True) -> Op[list[str]]:
         """Move all of an id's members to join those in another state. Returns them, to this caller alone."""
         keys = self.key(id, source), self.key(id, target)
-        return [] if source == target else _sorted((yield from self._pipes.move(self._ref, *keys)))
+        if source == target:
+            return []
+        if atomic:
+            return sorted(text.decode_all((yield from self._pipes.move(self._ref, *keys))))
+        moved: list[str] = []
+        while True:
+            piece = yield from self._pipes.move_piece(self._ref, *keys)
+            moved += text.decode_all(piece)
+            if not is_full(list(map(len, piece))):
+                return _sorted([moved])
 
-    def _next(self, id: Id, state: str) -> Op[list[str]]:
+    def _next(self, id: Id, state: str, *, atomic: bool = True) -> Op[list[str]]:
         """`move` to the next state. If there is none, nothing moves."""
-        return self._move(id, state, self.next_state(state) or state)
+        return self._move(id, state, self.next_state(state) or state, atomic=atomic)
 
-    def _merge(self, id: Id, target: str, sources: Iterable[str]) -> Op[list[str]]:
+    def _merge(self, id: Id, target: str, sources: Iterable[str], *, atomic: bool = True) -> Op[list[str]]:
         """Copy other states' members into `target`, which keeps its own. Returns all that it then holds."""
         several = isinstance(sources, Iterable) and not isinstance(sources, str)
         if not (keys := {self.key(id, source) for source in sources} if several else None):
             raise limits.refuse("sources", "a list of one or more states", sources)
-        return _sorted((yield from self._pipes.merge(self._ref, self.key(id, target), list(keys))))
+        keys.discard(into := self.key(id, target))
+
+        def copy(members: list[bytes]) -> Op[int]:
+            return add_in_pieces(self._pipes, self._ref, [(into, member) for member in members])
+
+        if not atomic:
+            for key in keys:
+                yield from self._each_page(key, copy)
+        elif (held := (yield from self._pipes.merge(self._ref, into, list(keys)))) is not None:
+            return _sorted([text.decode_all(held)])
+        return (yield from self._members(id, target))
 
     def _clear(self, id: Id, state: str) -> Op[bool]:
         """Remove an id's members from a state. False if it had none."""
@@ -189,10 +232,21 @@ class Pipe:
             yield from self._pipes.add(self._ref, {})
         return (yield from jobs.start(task, ids))
 
+    def _each_page(self, key: str, handle: Callable[[list[bytes]], Op[R]]) -> Op[list[R]]:
+        """Read a key's members a page at a time. Returns what `handle` makes of each page."""
+
+        def read(cursor: bytes | None) -> Op[tuple[R, bytes | None]]:
+            (members,), cursor = yield from self._pipes.read(
+                self._ref, [key], cursor, MAX_MEMBERS, MAX_BATCH_BYTES
+            )
+            return (yield from handle(members)), cursor
+
+        return page_by_page(read)
+
     def _keys(self) -> Op[dict[str, PipeKey]]:
         """The keys of a pipe `a:b` also read as those of `a`, with ids that start with `b:`. They are left out."""
         head = self.settings.head
-        keys = yield from self._pipes.keys(self._ref, head)
+        keys = set(chain.from_iterable((yield from page_by_page(partial(self._pipes.scan, self._ref, head)))))
         for other in (yield from _stored_settings(self._pipes)):
             if other.head != head and other.head.startswith(head):
                 keys = {key for key in keys if not other.parse(key)}
@@ -211,5 +265,11 @@ class Pipe:
     process, aprocess = twins(_process)
 
 
-def _sorted(members: list[bytes]) -> list[str]:
-    return text.decode_all(sorted(members))
+def _decoded(members: list[bytes]) -> Op[list[str]]:
+    yield from ()
+    return text.decode_all(members)
+
+
+def _sorted(pages: list[list[str]]) -> list[str]:
+    """The members of all the pages, once each, since a set that changes meanwhile can give a member twice."""
+    return sorted(dict.fromkeys(chain.from_iterable(pages)))

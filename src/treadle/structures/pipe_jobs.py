@@ -2,17 +2,18 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from itertools import accumulate
+from functools import partial
+from itertools import accumulate, chain
 from typing import Any, TypeVar
 
 from msgspec import json
 
 from treadle.client.client import Client
 from treadle.client.job import Job
-from treadle.engines.bounds import in_pieces
+from treadle.engines.bounds import in_pieces, piece_by_piece
 from treadle.engines.ops import Op
-from treadle.engines.pipes import Offer
-from treadle.engines.records import Fence
+from treadle.engines.pipes import MAX_MEMBERS, Offer
+from treadle.engines.records import MAX_BATCH_BYTES, Fence
 from treadle.model.errors import InvalidOption
 from treadle.model.jobs import State
 from treadle.model.limits import MAX_VALUE_BYTES
@@ -24,7 +25,8 @@ from treadle.tasks.task import Enqueuer
 R = TypeVar("R")
 
 EPILOGUE = "pipe"
-_MAX_MEMBERS_A_JOB = 10_000
+_MAX_BYTES_A_JOB = MAX_VALUE_BYTES // 2  # which leaves room for their encoding
+_BYTES_A_MEMBER = MAX_BATCH_BYTES // 2000  # what a member costs the store however small it is
 _IDS_AT_ONCE = 100
 
 
@@ -51,16 +53,27 @@ class PipeJobs:
         jobs = yield from self._deliver(task, (yield from self._pipes.stage(self._ref, [])))
         busy = yield from self._settle_the_ended()
         ids = [id for id in ids if id not in busy]
-        for start in range(0, len(ids), _IDS_AT_ONCE):
-            offers = yield from self._offers(ids[start : start + _IDS_AT_ONCE])
-            for piece in in_pieces(offers, [sum(map(len, offer.members)) for offer in offers]):
-                for offer in piece:  # members that the task refuses must stay collected
-                    self._call(task, offer.id, 0, offer.members)
-                # Another caller's batch may be in the way, so the offers stand until none of them is taken.
-                while piece and (staged := (yield from self._pipes.stage(self._ref, piece))):
-                    jobs += yield from self._deliver(task, staged)
-                    piece = [offer for offer in piece if offer.id not in staged[1]]
-        return jobs
+        made = yield from piece_by_piece(ids, partial(self._start_some, task), _IDS_AT_ONCE)
+        return [*jobs, *chain.from_iterable(made)]
+
+    def _start_some(self, task: Enqueuer[..., R], ids: Sequence[str]) -> Op[tuple[int, list[Job[R]]]]:
+        """Make jobs for as many of the first ids as one read gives the members of."""
+        sources = [self._settings.key(id, self._settings.collector) for id in ids]
+        count, samples = yield from self._pipes.sample_some(self._ref, sources, MAX_MEMBERS, _MAX_BYTES_A_JOB)
+        offers = [
+            Offer(id, source, self._settings.key(id, self._working), _within_a_job(sorted(members)))
+            for id, source, members in zip(ids, sources, samples, strict=False)
+            if members
+        ]
+        jobs: list[Job[R]] = []
+        for piece in in_pieces(offers, [_weight(offer.members) for offer in offers]):
+            for offer in piece:  # members that the task refuses must stay collected
+                self._call(task, offer.id, 0, offer.members)
+            # Another caller's batch may be in the way, so the offers stand until none of them is taken.
+            while piece and (staged := (yield from self._pipes.stage(self._ref, piece))):
+                jobs += yield from self._deliver(task, staged)
+                piece = [offer for offer in piece if offer.id not in staged[1]]
+        return count, jobs
 
     def settle(self, id: str, number: int, succeeded: bool) -> Op[None]:
         key = self._settings.key
@@ -82,21 +95,12 @@ class PipeJobs:
                     busy.remove(claim.id)
         return busy
 
-    def _offers(self, ids: list[str]) -> Op[list[Offer]]:
-        sources = [self._settings.key(id, self._settings.collector) for id in ids]
-        samples = yield from self._pipes.samples(self._ref, sources, _MAX_MEMBERS_A_JOB)
-        return [
-            Offer(id, source, self._settings.key(id, self._working), _within_a_job(sorted(members)))
-            for id, source, members in zip(ids, sources, samples, strict=True)
-            if members
-        ]
-
     def _deliver(self, task: Enqueuer[..., R], staged: tuple[int, list[str]] | None) -> Op[list[Job[R]]]:
         """A claim is missing only once its job has ended, and then the fence keeps these calls out."""
         if not staged:
             return []
         number, ids = staged
-        claimed = yield from self._pipes.claimed(self._ref, ids)
+        claimed = chain.from_iterable((yield from piece_by_piece(ids, self._claimed)))
         calls = [self._call(task, id, number, members) for id, members in zip(ids, claimed, strict=True)]
         first, jobs = yield from handover.insert_once(
             self._client, Fence(f"pipe {self._ref.identity}", number), calls
@@ -104,11 +108,19 @@ class PipeJobs:
         yield from self._pipes.unstage(self._ref, number, first)
         return jobs
 
+    def _claimed(self, ids: Sequence[str]) -> Op[tuple[int, list[list[bytes]]]]:
+        claimed = yield from self._pipes.claimed(self._ref, ids)
+        return len(claimed), claimed
+
     def _call(self, task: Enqueuer[..., R], id: str, number: int, members: list[bytes]) -> Call[R]:
         carrying = task.carrying(EPILOGUE, [self._ref.settings, id, number])
         return handover.check_call(self._client, carrying.prepare(id, text.decode_all(members)))
 
 
+def _weight(members: list[bytes]) -> int:
+    return max(sum(map(len, members)), _BYTES_A_MEMBER * len(members))
+
+
 def _within_a_job(members: list[bytes]) -> list[bytes]:
     """As many as fit in half of what a job may hold, and at least one."""
-    return members[: max(1, bisect_right(list(accumulate(map(len, members))), MAX_VALUE_BYTES // 2))]
+    return members[: max(1, bisect_right(list(accumulate(map(len, members))), _MAX_BYTES_A_JOB))]

@@ -10,12 +10,12 @@ from msgspec import structs
 
 from treadle.client.client import Client, Order
 from treadle.client.job import Job
-from treadle.engines.bounds import in_pieces
+from treadle.engines.bounds import in_pieces, is_full
 from treadle.engines.ops import Op, Sleep, twins
 from treadle.engines.priority_queues import PriorityQueues, Ranked
-from treadle.engines.records import Fence
+from treadle.engines.records import MAX_BATCH_JOBS, Fence
 from treadle.model import limits
-from treadle.model.errors import InvalidOption, UnstorableValue
+from treadle.model.errors import InvalidOption, OutcomeUnknown, StoreError, UnstorableValue
 from treadle.model.limits import MAX_PRIORITY, Duration
 from treadle.structures import handover, text
 from treadle.tasks.calls import Call
@@ -26,6 +26,7 @@ R = TypeVar("R")
 DEFAULT_PRIORITY = 100
 _RESERVED = ("rpq|names", "treadle|", "{treadle}:", "{}")  # on Redis, a queue's name is its key
 _FED_AT_ONCE = 500
+_MAX_HELD_CHARACTERS = 64 * 2**20
 _QUICK_POLL, _SLOW_POLL = 0.001, 0.02
 
 
@@ -58,19 +59,17 @@ class PriorityQueue:
     ) -> Op[int]:
         """Add items, pairs of item and priority, or a mapping. Returns how many were new.
 
-        All are checked before any is written, and they are written in atomic chunks of up to 1,000.
+        All are checked first. Then they are written in atomic pieces of up to 1,000 items or about 1 MiB.
         """
         if isinstance(items, str | bytes) or not isinstance(items, Iterable):
             raise limits.refuse("items", "a collection of items, or of (item, priority) pairs", items)
         limits.priority(priority)
-        ranked = _all_ranked(
-            [
-                each if isinstance(each, (tuple, list)) and len(each) == 2 else (each, priority)
-                for each in (items.items() if isinstance(items, Mapping) else items)
-            ]
-        )
+        pairs: list[Sequence[Any]] = [
+            each if isinstance(each, (tuple, list)) and len(each) == 2 else (each, priority)
+            for each in (items.items() if isinstance(items, Mapping) else items)
+        ]
         added = 0
-        for piece in in_pieces(ranked, [len(item) for item, _ in ranked]):
+        for piece in _checked_pieces(pairs):
             added += yield from self._queues.push(self.name, piece)
         return added
 
@@ -85,11 +84,29 @@ class PriorityQueue:
         patience = limits.seconds("timeout", timeout) if timeout is not None else math.inf if block else 0
         deadline = time.monotonic() + patience
         while count:
-            if items := (yield from self._queues.pop(self.name, count, descending)):
-                return text.decode_all(items)
+            if count == 1:
+                items = text.decode_all((yield from self._queues.pop(self.name, 1, descending)))
+            else:
+                items = yield from self._pop_pieces(count, descending)
+            if items:
+                return items
             if not (yield from self._await_items(deadline)):
                 break
         return []
+
+    def _pop_pieces(self, count: int, descending: bool) -> Op[list[str]]:
+        items: list[str] = []
+        while wanted := min(count - len(items), MAX_BATCH_JOBS):
+            try:
+                piece = yield from self._queues.pop(self.name, wanted, descending)
+            except StoreError as error:
+                if not items or isinstance(error, OutcomeUnknown):
+                    raise
+                break  # The earlier pieces have left the queue, so raising would lose them.
+            items += text.decode_all(piece)
+            if len(items) < count and not is_full(list(map(len, piece))):
+                break
+        return items
 
     def _await_items(self, deadline: float) -> Op[bool]:
         """It polls, since other clients announce nothing, and by reading, so that a wait can be cancelled safely."""
@@ -108,11 +125,16 @@ class PriorityQueue:
     def _items(self, count: int = 1, order: Order = "desc", offset: int = 0) -> Op[list[tuple[str, float]]]:
         """`peek`, with each item's priority."""
         descending, offset = _descending(order), limits.whole("offset", offset, 0)
-        if not limits.whole("count", count, 0):
-            return []
-        ranked = yield from self._queues.peek(self.name, offset, count, descending)
-        items = text.decode_all([item for item, _ in ranked])
-        return [(item, priority) for item, (_, priority) in zip(items, ranked, strict=True)]
+        count, last = limits.whole("count", count, 0), None
+        found: dict[str, float] = {}  # A push between two pieces can bring an item round again.
+        while wanted := min(count - len(found), MAX_BATCH_JOBS):
+            piece = yield from self._queues.peek(self.name, offset, wanted, descending, last)
+            stored = [item for item, _ in piece]
+            found.update(zip(text.decode_all(stored), map(itemgetter(1), piece), strict=True))
+            if not is_full(list(map(len, stored)), wanted):
+                break
+            offset, last = offset + len(piece), piece[-1]
+        return list(found.items())
 
     def _count(self, min_priority: float | None = None, max_priority: float | None = None) -> Op[int]:
         """The number of items, or of those within the bounds, which are inclusive."""
@@ -145,7 +167,6 @@ class PriorityQueue:
             wanted = min(left, _FED_AT_ONCE)
             if wanted <= 0 or not (head := (yield from self._queues.peek(self.name, 0, wanted, descending))):
                 return jobs
-            head = next(in_pieces(head, [len(item) for item, _ in head]))
             self._calls(task, head, descending)  # items that the task refuses must stay in the queue
             staged = yield from self._queues.stage(self.name, [item for item, _ in head])
             left -= len(staged[1]) if staged else 0
@@ -177,6 +198,19 @@ def _ranked(item: Any, priority: Any) -> Ranked:
     if not (data := text.encode("An item", item)):
         raise UnstorableValue("An item cannot be empty.")
     return data, limits.priority(priority)
+
+
+def _checked_pieces(pairs: list[Sequence[Any]]) -> Iterable[list[Ranked]]:
+    """Checks every item and priority, and gives them encoded, in pieces."""
+    lengths = [len(item) if isinstance(item, str) else 0 for item, _ in pairs]
+    parts = [pairs]
+    if sum(lengths) > _MAX_HELD_CHARACTERS:
+        # Each part is encoded twice, so that memory never holds a copy of them all.
+        parts = list(in_pieces(pairs, lengths))
+        for part in parts:
+            _all_ranked(part)
+    for ranked in map(_all_ranked, parts):
+        yield from in_pieces(ranked, [len(item) for item, _ in ranked])
 
 
 def _all_ranked(pairs: Sequence[Sequence[Any]]) -> list[Ranked]:

@@ -38,6 +38,7 @@ local function read(removes)
   -- A queue stays listed while some of its items are on their way to become jobs.
   if removes and redis.call('EXISTS', queue) + redis.call('HEXISTS', 'treadle|staged', 'queue ' .. queue) == 0 then
     redis.call('SREM', NAMES, queue)
+    redis.call('HDEL', 'treadle|staged', 'large ' .. queue) -- Treadle's note that the queue has large items
   end
   return items
 end

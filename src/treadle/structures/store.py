@@ -3,7 +3,7 @@
 import math
 import time
 from base64 import urlsafe_b64decode, urlsafe_b64encode
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from gc import get_referents
 from typing import Any
 
@@ -11,7 +11,7 @@ from msgspec import DecodeError, Struct, msgpack
 
 from treadle.client.client import Client
 from treadle.codec.values import FEW, SCALARS, pack
-from treadle.engines.bounds import in_pieces
+from treadle.engines.bounds import in_pieces, piece_by_piece
 from treadle.engines.keyspace import COUNTERS, MISSING, Space, decode, encode
 from treadle.engines.ops import Op, arun, twins
 from treadle.engines.protocol import Engine
@@ -21,7 +21,7 @@ from treadle.model.limits import MAX_NAME_BYTES, MAX_VALUE_BYTES, Duration
 from treadle.structures.globs import Glob
 
 MAX_PAGE = 10_000
-_KEYS_AT_ONCE = 1000
+_MAX_HELD_BYTES = 32 * 2**20
 _EVERYTHING = 2**40
 _PAGE_SECONDS = 0.03
 _MAX_STRIDE = 20_000
@@ -89,11 +89,14 @@ class Store:
         """The values of those keys that exist."""
         if isinstance(keys, str) or not isinstance(keys, Iterable):
             raise limits.refuse("keys", "a collection of keys", keys)
-        wanted, found = list(map(_checked, keys)), {}
-        for start in range(0, len(wanted), _KEYS_AT_ONCE):
-            piece = wanted[start : start + _KEYS_AT_ONCE]
-            stored = yield from self._keyspace.read(piece)
-            found.update({key: decode(data) for key, data in zip(piece, stored, strict=True) if data})
+        found: dict[str, Any] = {}
+
+        def read(offered: Sequence[str]) -> Op[tuple[int, None]]:
+            stored = yield from self._keyspace.read(offered)
+            found.update({key: decode(data) for key, data in zip(offered, stored, strict=False) if data})
+            return len(stored), None
+
+        yield from piece_by_piece(list(map(_checked, keys)), read)
         return found
 
     def _set_many(self, values: Mapping[str, Any], ttl: Duration | None = None) -> Op[None]:
@@ -101,8 +104,17 @@ class Store:
         if not isinstance(values, Mapping):
             raise limits.refuse("values", "a mapping of keys to values", values)
         lifetime = _lifetime(ttl)
-        entries = [(_checked(key), encode(value), lifetime) for key, value in values.items()]
-        for piece in in_pieces(entries, [len(data) for _, data, _ in entries]):
+        entries, sizes, total = [], [], 0
+        for key, value in values.items():
+            sizes.append(size := len(data := encode(value)))
+            total += size
+            entries.append((_checked(key), data if total <= _MAX_HELD_BYTES else b"", lifetime))
+        originals = iter(values.values())
+        for piece in in_pieces(entries, sizes):
+            if (
+                total > _MAX_HELD_BYTES
+            ):  # Each is encoded again now, so that memory never holds a copy of them all.
+                piece[:] = [(key, encode(next(originals)), lifetime) for key, _, _ in piece]
             yield from self._keyspace.write(piece)
 
     def _exists(self, key: str) -> Op[bool]:

@@ -1,33 +1,32 @@
 """Moving data out of Redis and into it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, count
 from typing import Any
 
 from msgspec import convert, msgpack, structs
 
+from treadle.engines.bounds import in_pieces, piece_by_piece
 from treadle.engines.freight import JOBS_AT_ONCE, MovedClaim, MovedJob, Outline
-from treadle.engines.keyspace import Space
 from treadle.engines.ops import run
 from treadle.engines.pipes import PipeRef
 from treadle.engines.priority_queues import Ranked
 from treadle.engines.records import Details, Query, StoredSchedule
 from treadle.engines.redis import scripts
 from treadle.engines.redis.blobs import Blobs
-from treadle.engines.redis.commands import MAX_STRIDE, evaluate, for_each, scan_command
+from treadle.engines.redis.commands import evaluate, for_each
 from treadle.engines.redis.engine import RedisEngine
 from treadle.engines.redis.homes import STAGED, Homes
 from treadle.engines.redis.node import Command
+from treadle.engines.redis.reads import query
 
 _DETAILS = [field.name for field in structs.fields(Details)] + ["heads"]
-_ITEMS_AT_ONCE = 250
-_SETS_AT_ONCE = 50
+_STEPS_AT_ONCE = 500  # A step that is not a blob holds up to 2 KiB.
 
 
 class RedisFreight:
     def __init__(self, engine: RedisEngine, namespace: str) -> None:
         self._engine = engine
-        self._namespace = namespace
         self._wire = engine.wire
         self._homes = Homes(namespace, sharded=engine.wire.topology.sharded)
         self._blobs = Blobs(engine.wire, engine.prefix)
@@ -41,39 +40,30 @@ class RedisFreight:
             keys, _ = run(self._engine.select(Query(descending=False), offset, JOBS_AT_ONCE))
             if not keys:
                 return
-            rows = self._read("outline", self._job_keys, *keys)
+            pieces = run(
+                piece_by_piece(keys, lambda some: query(self._wire, "outline", self._job_keys, *some))
+            )
             yield [
                 Outline(key, size, unmet, heads and heads.decode(), bool(steps))
-                for key, size, unmet, heads, steps in rows
+                for key, size, unmet, heads, steps in chain.from_iterable(pieces)
             ]
 
-    def value_sizes(self, space: Space, keys: Sequence[str]) -> list[int]:
-        names = [f"{{}}{self._namespace}/{space}/{key}".encode() for key in keys]
-        return run(for_each(self._wire, [(b"STRLEN", name) for name in names]))
-
-    def items(self, queue: str) -> Iterator[list[Ranked]]:
-        for offset in count(0, _ITEMS_AT_ONCE):
-            if not (page := run(self._engine.priority_queues.peek(queue, offset, _ITEMS_AT_ONCE, False))):
-                return
-            yield page
-
-    def members(self, pipe: PipeRef, prefix: str) -> Iterator[list[tuple[str, bytes]]]:
-        home = self._homes.of(pipe.name.encode())
-        start, cursor = home + prefix.encode(), None
+    def steps(self, key: int) -> Iterator[dict[str, bytes]]:
+        steps, cursor = b"%bsteps:%d" % (self._engine.prefix, key), None
         while cursor != b"0":
-            command = (*scan_command(start, int(cursor or 0), MAX_STRIDE), b"TYPE", b"set")
-            cursor, names = run(self._wire.call(start, command))
-            for first in range(0, len(names), _SETS_AT_ONCE):
-                for page in self._members_of(names[first : first + _SETS_AT_ONCE]):
-                    yield [(name[len(home) :].decode(errors="replace"), member) for name, member in page]
-
-    def _members_of(self, names: list[bytes]) -> Iterator[list[tuple[bytes, bytes]]]:
-        cursors = dict.fromkeys(names, b"0")
-        while cursors:
-            commands = [(b"SSCAN", *each, b"COUNT", _ITEMS_AT_ONCE) for each in cursors.items()]
-            replies = dict(zip(cursors, run(for_each(self._wire, commands)), strict=True))
-            yield [(name, member) for name, (_, members) in replies.items() for member in members]
-            cursors = {name: cursor for name, (cursor, _) in replies.items() if cursor != b"0"}
+            command = (b"HSCAN", steps, cursor or 0, b"COUNT", _STEPS_AT_ONCE)
+            cursor, words = run(self._wire.call(steps, command))
+            stored = dict(zip(map(bytes.decode, words[::2]), words[1::2], strict=True))
+            blobs = {name: value[1:] for name, value in stored.items() if value.startswith(b"b")}
+            commands = [(b"STRLEN", self._engine.prefix + b"blob:" + blob) for blob in blobs.values()]
+            sizes = dict(zip(blobs, run(for_each(self._wire, commands)), strict=True))
+            for names in in_pieces(
+                list(stored), [sizes.get(name, len(value)) for name, value in stored.items()]
+            ):
+                found = run(self._blobs.read([blobs[name].decode() for name in names if name in blobs]))
+                yield {
+                    name: found[blobs[name].decode()] if name in blobs else stored[name][1:] for name in names
+                }
 
     def staged_items(self, queue: str) -> tuple[int, list[Ranked]] | None:
         staged = self._staged(queue, f"queue {queue}")
@@ -92,27 +82,43 @@ class RedisFreight:
     def restore_jobs(self, jobs: Sequence[MovedJob]) -> None:
         staging: list[Command] = []
         rows, words = zip(*[self._stored(job, staging) for job in jobs], strict=True)
-        script = scripts.load("restore")
-        command: Command = (b"EVALSHA", script.sha, 2, *self._job_keys, msgpack.encode(rows), *chain(*words))
+        self._restore("restore", staging, msgpack.encode(rows), *chain(*words))
+
+    def restore_steps(self, key: int, steps: Mapping[str, bytes]) -> None:
+        staging: list[Command] = []
+        stored, _ = self._stored_steps(steps, staging)
+        self._restore("restore_steps", staging, key, *chain(*zip(steps, stored, strict=True)))
+
+    def _restore(self, name: str, staging: list[Command], *args: Any) -> None:
+        script = scripts.load(name)
+        command: Command = (b"EVALSHA", script.sha, 2, *self._job_keys, *args)
         run(self._wire.call(self._engine.prefix, command, script=script, before=staging, writes=True))
+
+    def _stored_steps(
+        self, steps: Mapping[str, bytes], staging: list[Command]
+    ) -> tuple[list[bytes], list[str]]:
+        """Each step's value as it is stored, and the names of the blobs among them."""
+        inline, staged = self._blobs.stage(list(steps.values()), staging)
+        blobs = {position: name for position, (name, _) in (staged or {}).items()}
+        stored = [
+            b"b" + blobs[position].encode() if position in blobs else b"v" + value
+            for position, value in enumerate(inline, 1)
+        ]
+        return stored, list(blobs.values())
 
     def _stored(self, job: MovedJob, staging: list[Command]) -> tuple[tuple[Any, ...], list[bytes]]:
         """The job's row and its words, as `restore.lua` takes them."""
         details = {name: value for name in _DETAILS if (value := getattr(job, name)) not in (None, "")}
-        (body, result, *steps), staged = self._blobs.stage(
-            [job.body, job.result or b"", *job.steps.values()], staging
-        )
-        blobs = staged or {}
-        steps = [b"v" + value for value in steps]
-        for position, (name, size) in blobs.items():
-            if position <= 2:
-                part = "body" if position == 1 else "result"
-                details |= {f"{part}_blob": name, f"{part}_bytes": size}
-            else:
-                steps[position - 3], details["step_blobs"] = b"b" + name.encode(), True
+        (body, result), staged = self._blobs.stage([job.body, job.result or b""], staging)
+        steps, names = self._stored_steps(job.steps, staging) if job.steps else ([], [])
         if steps:
             details["steps"] = True
-        names = [name for name, _ in blobs.values()]
+        if names:
+            details["step_blobs"] = True
+        for position, (name, size) in (staged or {}).items():
+            part = "body" if position == 1 else "result"
+            details |= {f"{part}_blob": name, f"{part}_bytes": size}
+            names.append(name)
         row = (job.key, job.line, job.state, job.priority, details, job.unmet, list(job.steps), names)
         return row, [f"{job.line}\n".encode() + body, result, *steps]
 
@@ -135,8 +141,4 @@ class RedisFreight:
         run(evaluate(self._wire, "pipe_restore", [*keys, home + STAGED], pipe.identity, *words, resend=True))
 
     def _staged(self, name: str, source: str) -> Any:
-        return self._read("staged", [self._homes.of(name.encode()) + STAGED], source)
-
-    def _read(self, name: str, keys: Sequence[bytes], *args: Any) -> Any:
-        script = scripts.load(name)
-        return run(self._wire.call(keys[0], (b"EVALSHA", script.sha, len(keys), *keys, *args), script=script))
+        return run(query(self._wire, "staged", [self._homes.of(name.encode()) + STAGED], source))

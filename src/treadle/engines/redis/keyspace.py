@@ -7,12 +7,18 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from treadle.engines.bounds import in_pieces
 from treadle.engines.keyspace import Entry, Space
 from treadle.engines.ops import Op, run
+from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS
 from treadle.engines.redis.commands import MAX_STRIDE, evaluate, for_each, scan_command
+from treadle.engines.redis.reads import query
 from treadle.engines.redis.wire import Wire
 from treadle.model import limits
+from treadle.model.errors import WrongType
 from treadle.model.limits import MAX_VALUE_BYTES
+
+_FREED_QUICKLY = 16  # Redis frees this many of the largest values in about 10 ms.
 
 
 class RedisKeyspace:
@@ -30,11 +36,26 @@ class RedisKeyspace:
         run(self._wire.call(name, (b"SET", name, data, *_expiry(lifetime)), writes=True))
 
     def read(self, keys: Sequence[str]) -> Op[list[bytes | None]]:
-        return for_each(self._wire, [(b"GET", self._name(key)) for key in keys])
+        names = list(map(self._name, keys))
+        if len(names) > 1 and self._wire.topology.sharded:
+            names = next(in_pieces(names, (yield from self._sizes(names))))
+        elif len(names) > 1:
+            reply: list[bytes | None] | int = yield from query(
+                self._wire, "store_read", names, MAX_BATCH_BYTES
+            )
+            if isinstance(reply, list):
+                return reply
+            names = names[:reply]
+        return (yield from for_each(self._wire, [(b"GET", name) for name in names]))
 
     def write(self, entries: Sequence[Entry]) -> Op[None]:
-        commands = [(b"SET", self._name(key), data, *_expiry(lifetime)) for key, data, lifetime in entries]
-        yield from for_each(self._wire, commands, writes=True)
+        named = [(self._prefix + key.encode(), data, lifetime) for key, data, lifetime in entries]
+        for piece in in_pieces(named, (yield from self._sizes_to_free([name for name, _, _ in named]))):
+            if self._wire.topology.sharded or any(lifetime for _, _, lifetime in piece):
+                commands = [(b"SET", name, data, *_expiry(lifetime)) for name, data, lifetime in piece]
+            else:
+                commands = [(b"MSET", *[word for name, data, _ in piece for word in (name, data)])]
+            yield from for_each(self._wire, commands, writes=True)
 
     def lifetimes(self, keys: Sequence[str]) -> Op[list[int]]:
         lifetimes = yield from for_each(self._wire, [(b"PTTL", self._name(key)) for key in keys])
@@ -83,12 +104,30 @@ class RedisKeyspace:
         position: str | None = ""
         while position is not None:
             keys, position = yield from self.scan("", position, MAX_STRIDE)
-            yield from for_each(self._wire, [(b"UNLINK", self._name(key)) for key in keys], writes=True)
+            for start in range(0, len(keys), MAX_BATCH_JOBS):
+                names = list(map(self._name, keys[start : start + MAX_BATCH_JOBS]))
+                for piece in in_pieces(names, (yield from self._sizes_to_free(names))):
+                    together = [[name] for name in piece] if self._wire.topology.sharded else [piece]
+                    yield from for_each(self._wire, [(b"UNLINK", *each) for each in together], writes=True)
 
     def advance_clock(self, by: int) -> Op[None]:
         """The server's clock stays where it is, so each key ages instead."""
         for key in (yield from self._all()):
             yield from evaluate(self._wire, "store_age", [self._name(key)], by // 1000)
+
+    def _sizes(self, names: list[bytes]) -> Op[list[int]]:
+        if self._wire.topology.sharded:  # where one command cannot name keys of different slots
+            return for_each(self._wire, [(b"STRLEN", name) for name in names])
+        return query(self._wire, "store_sizes", names)
+
+    def _sizes_to_free(self, names: list[bytes]) -> Op[list[int]]:
+        """Redis frees a string at once, even for UNLINK, and other clients wait longer the larger it is."""
+        if len(names) <= _FREED_QUICKLY:
+            return [0] * len(names)
+        try:
+            return (yield from self._sizes(names))
+        except WrongType:  # Another program's key has no such size, but it can still be replaced.
+            return [MAX_BATCH_BYTES] * len(names)
 
     def _all(self) -> Op[set[str]]:
         found: set[str] = set()

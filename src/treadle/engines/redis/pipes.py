@@ -7,16 +7,28 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
+from treadle.engines.bounds import piece_by_piece
 from treadle.engines.ops import Op
-from treadle.engines.pipes import Claim, Offer, PipeRef
+from treadle.engines.pipes import (
+    MAX_MEMBER_BYTES,
+    MAX_MEMBERS,
+    Claim,
+    Offer,
+    PipeRef,
+    Pipes,
+    too_many_members,
+)
+from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS
 from treadle.engines.redis.commands import MAX_STRIDE, evaluate, for_each, scan_command
 from treadle.engines.redis.homes import STAGED, Homes
+from treadle.engines.redis.reads import query
 from treadle.engines.redis.wire import Wire
 
 _SETTINGS = b"treadle|pipes"
+_LIMITS = (MAX_MEMBERS, MAX_MEMBER_BYTES)
 
 
-class RedisPipes:
+class RedisPipes(Pipes):
     def __init__(self, wire: Wire, homes: Homes) -> None:
         self._wire = wire
         self._homes = homes
@@ -34,33 +46,43 @@ class RedisPipes:
         joined = chain.from_iterable(members.values())
         return evaluate(self._wire, "pipe_add", keys, pipe.identity, pipe.settings, *sizes, *joined)
 
-    def members(self, pipe: PipeRef, key: str) -> Op[list[bytes]]:
-        (name,) = self._keys(pipe, [key])
-        return self._wire.call(name, (b"SMEMBERS", name))
-
-    def samples(self, pipe: PipeRef, keys: Sequence[str], most: int) -> Op[list[list[bytes]]]:
-        return for_each(self._wire, [(b"SRANDMEMBER", key, most) for key in self._keys(pipe, keys)])
+    def read(
+        self, pipe: PipeRef, keys: Sequence[str], cursor: bytes | None, most: int, most_bytes: int
+    ) -> Op[tuple[list[list[bytes]], bytes | None]]:
+        names = self._keys(pipe, keys)
+        found, cursor = yield from query(self._wire, "pipe_read", names, cursor or b"0", most, most_bytes)
+        return found, None if cursor == b"0" else cursor
 
     def move(self, pipe: PipeRef, source: str, target: str) -> Op[list[bytes]]:
-        return evaluate(self._wire, "pipe_move", self._keys(pipe, [source, target]))
+        keys = self._keys(pipe, [source, target])
+        moved: list[bytes] | None = yield from evaluate(self._wire, "pipe_move", keys, *_LIMITS)
+        if moved is None:
+            raise too_many_members("move")
+        return moved
 
-    def merge(self, pipe: PipeRef, target: str, sources: Sequence[str]) -> Op[list[bytes]]:
-        return evaluate(self._wire, "pipe_merge", self._keys(pipe, [target, *sources]))
+    def move_piece(self, pipe: PipeRef, source: str, target: str) -> Op[list[bytes]]:
+        keys = self._keys(pipe, [source, target])
+        return evaluate(self._wire, "pipe_move_piece", keys, MAX_BATCH_JOBS, MAX_BATCH_BYTES)
+
+    def merge(self, pipe: PipeRef, target: str, sources: Sequence[str]) -> Op[list[bytes] | None]:
+        keys = self._keys(pipe, [target, *sources])
+        held = yield from evaluate(self._wire, "pipe_merge", keys, *_LIMITS, MAX_BATCH_BYTES)
+        if held is None:
+            raise too_many_members("copy")
+        return held if isinstance(held, list) else None
 
     def clear(self, pipe: PipeRef, keys: Sequence[str]) -> Op[bool]:
-        return bool((yield from evaluate(self._wire, "pipe_clear", self._keys(pipe, keys))))
+        def clear_some(names: Sequence[bytes]) -> Op[tuple[int, int]]:
+            return evaluate(self._wire, "pipe_clear", names, MAX_BATCH_BYTES)
 
-    def keys(self, pipe: PipeRef, prefix: str) -> Op[set[str]]:
+        return any((yield from piece_by_piece(self._keys(pipe, keys), clear_some)))
+
+    def scan(self, pipe: PipeRef, prefix: str, cursor: str | None) -> Op[tuple[list[str], str | None]]:
         home, start = self._keys(pipe, ["", prefix])
-        found: set[str] = set()
-        cursor = b"0"
-        while True:
-            cursor, names = yield from self._wire.call(
-                start, (*scan_command(start, int(cursor), MAX_STRIDE), b"TYPE", b"set")
-            )
-            found.update([name[len(home) :].decode(errors="replace") for name in names])
-            if cursor == b"0":
-                return found
+        command = (*scan_command(start, int(cursor or 0), MAX_STRIDE), b"TYPE", b"set")
+        following, names = yield from self._wire.call(start, command)
+        keys = [name[len(home) :].decode(errors="replace") for name in names]
+        return keys, None if following == b"0" else following.decode()
 
     def sizes(self, pipe: PipeRef, keys: Sequence[str]) -> Op[list[int]]:
         return for_each(self._wire, [(b"SCARD", key) for key in self._keys(pipe, keys)])
@@ -84,7 +106,7 @@ class RedisPipes:
                 return [Claim(id, int(number), int(job) or None) for id, (number, job) in parts]
 
     def claimed(self, pipe: PipeRef, ids: Sequence[str]) -> Op[list[list[bytes]]]:
-        return self._on_claims("pipe_claimed", pipe, [], *ids)
+        return self._on_claims("pipe_claimed", pipe, [], MAX_BATCH_BYTES, *ids)
 
     def settle(self, pipe: PipeRef, id: str, number: int, source: str, target: str) -> Op[None]:
         return self._on_claims("pipe_settle", pipe, [source, target], id, number)

@@ -7,14 +7,17 @@ from typing import Any
 
 from treadle.engines.ops import Op
 from treadle.engines.priority_queues import Ranked
+from treadle.engines.records import MAX_BATCH_BYTES
 from treadle.engines.redis import scripts
-from treadle.engines.redis.commands import for_each
+from treadle.engines.redis.commands import MAX_STRIDE, for_each
 from treadle.engines.redis.homes import STAGED, Homes
 from treadle.engines.redis.node import Command
+from treadle.engines.redis.reads import query
 from treadle.engines.redis.scripts import Script
 from treadle.engines.redis.wire import Wire
 
 _NAMES = b"rpq|names"
+_PIECE_BYTES = b"%d" % MAX_BATCH_BYTES
 
 
 class RedisPriorityQueues:
@@ -24,21 +27,30 @@ class RedisPriorityQueues:
         self._opening = lru_cache(1024)(self._opening_words)
 
     def names(self) -> Op[list[str]]:
-        found = yield from for_each(self._wire, [(b"SMEMBERS", home + _NAMES) for home in self._homes.all])
-        return [name.decode(errors="replace") for name in chain.from_iterable(found)]
+        found: set[bytes] = set()
+        cursors = {home + _NAMES: b"0" for home in self._homes.all}
+        while cursors:
+            commands = [(b"SSCAN", key, cursor, b"COUNT", MAX_STRIDE) for key, cursor in cursors.items()]
+            pages = dict(zip(cursors, (yield from for_each(self._wire, commands)), strict=True))
+            found.update(*[names for _, names in pages.values()])
+            cursors = {key: cursor for key, (cursor, _) in pages.items() if cursor != b"0"}
+        return [name.decode(errors="replace") for name in found]
 
     def push(self, name: str, items: Sequence[Ranked]) -> Op[int]:
         return self._script("queue_push", name, *chain.from_iterable(map(reversed, items)))
 
     def pop(self, name: str, count: int, descending: bool) -> Op[list[bytes]]:
-        items: list[bytes] | bytes = yield from self._script("queue_pop", name, count, int(descending))
-        return items.split(b"\0") if isinstance(items, bytes) else items
+        return _words((yield from self._script("queue_pop", name, count, int(descending), _PIECE_BYTES)))
 
-    def peek(self, name: str, offset: int, count: int, descending: bool) -> Op[list[Ranked]]:
-        key, command = self._key(name), b"ZREVRANGE" if descending else b"ZRANGE"
-        return _ranked(
-            (yield from self._wire.call(key, (command, key, offset, offset + count - 1, b"WITHSCORES")))
-        )
+    def peek(
+        self, name: str, offset: int, count: int, descending: bool, after: Ranked | None = None
+    ) -> Op[list[Ranked]]:
+        key = self._key(name)
+        if count == 1:  # A single item needs no bound, and a plain command is quicker than a script.
+            command = b"ZREVRANGE" if descending else b"ZRANGE"
+            return _ranked((yield from self._wire.call(key, (command, key, offset, offset, b"WITHSCORES"))))
+        args = (name.encode(), count, int(descending), _PIECE_BYTES, offset)
+        return _ranked(_words((yield from query(self._wire, "queue_peek", self._keys(name), *args))))
 
     def count(self, name: str, low: float, high: float) -> Op[int]:
         key = self._key(name)
@@ -59,9 +71,17 @@ class RedisPriorityQueues:
         return self._wire.call(key, words + args, script=loaded, writes=True, resend=resend)
 
     def _opening_words(self, script: str, name: str) -> tuple[Script, bytes, Command]:
-        loaded, home = scripts.load(script), self._homes.of(encoded := name.encode())
-        keys = (home + encoded, home + _NAMES, home + STAGED)
-        return loaded, keys[0], (b"EVALSHA", loaded.sha, b"3", *keys, encoded)
+        loaded, keys = scripts.load(script), self._keys(name)
+        return loaded, keys[0], (b"EVALSHA", loaded.sha, b"3", *keys, name.encode())
+
+    def _keys(self, name: str) -> list[bytes]:
+        """The keys that `queue.lua` takes."""
+        home = self._homes.of(encoded := name.encode())
+        return [home + encoded, home + _NAMES, home + STAGED]
+
+
+def _words(reply: list[bytes] | bytes) -> list[bytes]:
+    return reply.split(b"\0") if isinstance(reply, bytes) else reply
 
 
 def _ranked(words: list[bytes]) -> list[Ranked]:

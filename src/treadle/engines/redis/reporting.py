@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from msgspec import json, msgpack
 
 from treadle.engines.ops import Op
+from treadle.engines.records import MAX_BATCH_JOBS
 from treadle.engines.reporting import ALL_JOURNALS_BYTES, JOURNAL_BYTES, Addition, Leaf, Notice, Posting
 
 RunScript: TypeAlias = Callable[..., Op[Any]]
@@ -20,8 +21,13 @@ class RedisLedgers:
         yield from self._script("ledger_add", sender, number, msgpack.encode(additions))
 
     def read(self, ledger: str) -> Op[tuple[int, dict[str, list[float]]]]:
-        now, rows = yield from self._script("ledger_read", ledger)
-        return now, dict(zip(map(bytes.decode, rows[::2]), map(msgpack.decode, rows[1::2]), strict=True))
+        rows: dict[str, list[float]] = {}
+        cursor = b"0"
+        while True:
+            now, cursor, words = yield from self._script("ledger_read", ledger, cursor, MAX_BATCH_JOBS)
+            rows.update(zip(map(bytes.decode, words[::2]), map(msgpack.decode, words[1::2]), strict=True))
+            if cursor == b"0":
+                return now, rows
 
 
 class RedisRoster:

@@ -1,19 +1,20 @@
 """Moving data out of SQLite and into it, with `sql/freight.sql` and `sql/restore.sql`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
 import apsw
 from msgspec import json, structs
 
+from treadle.engines.bounds import is_full
 from treadle.engines.freight import JOBS_AT_ONCE, MovedClaim, MovedJob, Outline
-from treadle.engines.keyspace import SPACES, Space
 from treadle.engines.pipes import PipeRef
 from treadle.engines.priority_queues import Ranked
-from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, StoredSchedule
+from treadle.engines.records import MAX_BATCH_JOBS, StoredSchedule
 from treadle.engines.sqlite import scripts
 from treadle.engines.sqlite.batches import spans
+from treadle.engines.sqlite.bounds import BoundedStatements, unjoin
 from treadle.engines.sqlite.database import read
 from treadle.engines.sqlite.engine import SQLiteEngine
 from treadle.engines.sqlite.memory import MemoryEngine
@@ -33,7 +34,7 @@ _decode_batch = json.Decoder(float_hook=float).decode
 class SQLiteFreight:
     def __init__(self, engine: SQLiteEngine) -> None:
         self._engine = engine
-        self._statements = Statements(engine.database, "freight")
+        self._statements = BoundedStatements(engine.database, "freight")
         self._collections = Statements(engine.database, "collections")
 
     def is_absent(self) -> bool:
@@ -55,21 +56,16 @@ class SQLiteFreight:
             yield page
             last = page[-1].key
 
-    def value_sizes(self, space: Space, keys: Sequence[str]) -> list[int]:
-        sizes = self._statements.read("value_sizes", SPACES.index(space), as_json(keys)).run()
-        return json.decode(sizes, type=list[int])
-
-    def items(self, queue: str) -> Iterator[list[Ranked]]:
-        last: str | bytes = ""  # text sorts before every blob
-        while page := self._page("items", queue, last):
-            yield page
-            last = page[-1][0]
-
-    def members(self, pipe: PipeRef, prefix: str) -> Iterator[list[tuple[str, bytes]]]:
-        last = (prefix, "")
-        while page := self._page("members", prefix, *last):
-            yield page
-            last = page[-1]
+    def steps(self, key: int) -> Iterator[dict[str, bytes]]:
+        first = ""
+        while True:
+            listed, *found = self._statements.read("steps", key, first, MAX_BATCH_JOBS).run()
+            names, values = json.decode(listed), unjoin(*found)
+            if names:
+                yield dict(zip(names, values, strict=True))
+            if not is_full(list(map(len, values))):
+                return
+            first = names[-1] + "\0"  # the first name that sorts after it
 
     def staged_items(self, queue: str) -> tuple[int, list[Ranked]] | None:
         staged = self._staged("queue", queue)
@@ -92,6 +88,11 @@ class SQLiteFreight:
             self._engine.skip_keys(jobs[-1].key)
         self._statements.call("restore_jobs", as_json(rows), b"".join(blobs)).run()
 
+    def restore_steps(self, key: int, steps: Mapping[str, bytes]) -> None:
+        values = list(steps.values())
+        where = dict(zip(steps, spans(values), strict=True))
+        self._statements.call("restore_steps", key, as_json(where), b"".join(values)).run()
+
     def restore_schedules(self, schedules: Sequence[StoredSchedule]) -> None:
         self._statements.change("restore_schedules", as_json(schedules)).run()
 
@@ -102,20 +103,6 @@ class SQLiteFreight:
     def _staged(self, kind: str, name: str) -> tuple[int, Any] | None:
         staged = self._collections.read("staged", kind, name).run()
         return (staged[0], _decode_batch(staged[1])) if staged else None
-
-    def _page(self, query: str, *values: object) -> list[Any]:
-        return self._engine.database.reader.use(_first_rows, self._statements.sql[query], values)
-
-
-def _first_rows(connection: apsw.Connection, query: str, values: tuple[Any, ...]) -> list[Any]:
-    rows, size = [], 0
-    with closing(connection.execute(query, values)) as cursor:
-        for row in cursor:
-            rows.append(row)
-            size += sum(len(value) for value in row if type(value) is bytes)
-            if len(rows) == MAX_BATCH_JOBS or size >= MAX_BATCH_BYTES:
-                break
-    return rows
 
 
 def _code(job: MovedJob) -> int:

@@ -6,14 +6,17 @@ from typing import Any
 
 from msgspec import json
 
+from treadle.engines.bounds import piece_by_piece
 from treadle.engines.keyspace import SPACES, Entry, Keyspace, Space
 from treadle.engines.memory import MemoryKeyspace
 from treadle.engines.ops import Blocking, Op, Sleep
+from treadle.engines.sqlite.batches import spans
+from treadle.engines.sqlite.bounds import BoundedStatements, unjoin
 from treadle.engines.sqlite.database import Database
-from treadle.engines.sqlite.statements import Statements, as_json, changes
+from treadle.engines.sqlite.statements import as_json, changes
 
 _DELETED_AT_ONCE = 2000
-_SCANNED_AT_ONCE = 20_000
+_SCANNED_AT_ONCE = 5000
 _SWEEP_EVERY = 0.01
 
 
@@ -25,7 +28,7 @@ class SQLiteKeyspace:
     def __init__(self, database: Database, space: Space) -> None:
         self._database = database
         self._space = SPACES.index(space)
-        self._statements = Statements(database, "keyspace")
+        self._statements = BoundedStatements(database, "keyspace")
         self._sql = self._statements.sql
         self._sweep_at = 0.0
 
@@ -37,17 +40,24 @@ class SQLiteKeyspace:
         self._change("set", key, data, lifetime)
 
     def read(self, keys: Sequence[str]) -> Op[list[bytes | None]]:
-        if len(keys) == 1:  # which spares a large value the trip through hex
+        if len(keys) == 1:  # A single value needs no bound, and this query is quicker.
             return [(yield self._read("get", keys[0]))]
-        found = json.decode((yield self._read("read", as_json(keys))))
-        return [data and bytes.fromhex(data) for data in found]
+        return [data or None for data in unjoin(*(yield self._read("read", as_json(keys), len(keys))))]
 
     def write(self, entries: Sequence[Entry]) -> Op[None]:
+        yield from piece_by_piece(entries, self._write_some)
+
+    def _write_some(self, entries: Sequence[Entry]) -> Op[tuple[int, None]]:
+        """Replacing a large value takes as long as deleting it, so the old values count towards the bound."""
         if len(entries) == 1:
             yield Blocking(self._change, "set", *entries[0])
-        else:
-            rows = [(key, data.hex(), lifetime) for key, data, lifetime in entries]
-            yield Blocking(self._change, "write", as_json(rows))
+            return 1, None
+        keys, values, lifetimes = zip(*entries, strict=True)
+        count = yield self._read("fitting", as_json(keys), len(keys))
+        taken = list(values[:count])
+        rows = list(zip(keys, spans(taken), lifetimes, strict=False))
+        yield Blocking(self._change, "write", as_json(rows), b"".join(taken))
+        return count, None
 
     def lifetimes(self, keys: Sequence[str]) -> Op[list[int]]:
         return json.decode((yield self._read("lifetimes", as_json(keys))), type=list[int])
@@ -75,7 +85,9 @@ class SQLiteKeyspace:
         return size
 
     def clear(self) -> Op[None]:
-        while (yield Blocking(self._change, "clear", _DELETED_AT_ONCE)) == _DELETED_AT_ONCE:
+        while (
+            yield self._statements.change_and_read("clear", self._space, _DELETED_AT_ONCE, answer="counted")
+        ):
             yield Sleep(0.001)  # other writers poll for a gap
 
     def advance_clock(self, by: int) -> Op[None]:
@@ -96,4 +108,4 @@ class SQLiteKeyspace:
         """Writers clear away expired keys, faster than they can add any."""
         if time.monotonic() > self._sweep_at:
             swept = self._database.relaxed.use(changes, self._sql["sweep"], (_DELETED_AT_ONCE,))
-            self._sweep_at = 0 if swept >= _DELETED_AT_ONCE else time.monotonic() + _SWEEP_EVERY
+            self._sweep_at = 0 if swept else time.monotonic() + _SWEEP_EVERY

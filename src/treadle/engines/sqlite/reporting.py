@@ -4,17 +4,20 @@ from collections.abc import Sequence
 
 from msgspec import json
 
+from treadle.engines.bounds import piece_by_piece
 from treadle.engines.ops import Op
+from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS
 from treadle.engines.reporting import ALL_JOURNALS_BYTES, JOURNAL_BYTES, Addition, Leaf, Notice, Posting
+from treadle.engines.sqlite.bounds import BoundedStatements
 from treadle.engines.sqlite.database import Database
-from treadle.engines.sqlite.statements import Statements, as_json
+from treadle.engines.sqlite.statements import as_json
 
 
 class _Section:
     """A power cut may lose the last moments of reporting, and never a job."""
 
     def __init__(self, database: Database) -> None:
-        self._statements = Statements(database, "reporting_reads", durable=False)
+        self._statements = BoundedStatements(database, "reporting_reads", durable=False)
 
 
 class SQLiteLedgers(_Section):
@@ -22,8 +25,14 @@ class SQLiteLedgers(_Section):
         yield self._statements.call("add_to_ledgers", as_json(additions))  # an error means no write
 
     def read(self, ledger: str) -> Op[tuple[int, dict[str, list[float]]]]:
-        now, rows = yield self._statements.read("ledger", ledger)
-        return now, json.decode(rows)
+        rows: dict[str, list[float]] = {}
+        first = ""
+        while True:
+            now, found = yield self._statements.read("ledger", ledger, first, MAX_BATCH_JOBS)
+            rows |= (page := json.decode(found))
+            if len(page) < MAX_BATCH_JOBS:
+                return now, rows
+            first = max(page) + "\0"  # the first name that sorts after it
 
 
 class SQLiteRoster(_Section):
@@ -50,7 +59,9 @@ class SQLiteRoster(_Section):
 
 class SQLiteJournals(_Section):
     def append(self, sender: str, number: int, leaves: Sequence[Leaf]) -> Op[None]:
-        yield self._statements.call("add_leaves", as_json(leaves), JOURNAL_BYTES, ALL_JOURNALS_BYTES)
+        yield self._statements.call(
+            "add_leaves", as_json(leaves), JOURNAL_BYTES, ALL_JOURNALS_BYTES, MAX_BATCH_BYTES
+        )
 
     def read(self, journal: str) -> Op[tuple[int, str]]:
         now, text = yield self._statements.read("journal", journal)
@@ -60,7 +71,17 @@ class SQLiteJournals(_Section):
         return json.decode((yield self._statements.read("existing", as_json(journals))), type=set[str])
 
     def remove(self, journals: Sequence[str]) -> Op[None]:
-        yield self._statements.call("remove_journals", as_json(journals), ALL_JOURNALS_BYTES)
+        if journals:
+            yield from piece_by_piece(journals, self._remove_some)
+        else:
+            yield from self._remove_some([])
+
+    def _remove_some(self, journals: Sequence[str]) -> Op[tuple[int, None]]:
+        count = yield self._statements.read("fitting_journals", as_json(journals), len(journals))
+        yield self._statements.call(
+            "remove_journals", as_json(journals[:count]), ALL_JOURNALS_BYTES, MAX_BATCH_BYTES
+        )
+        return count, None
 
 
 class SQLiteFeed(_Section):

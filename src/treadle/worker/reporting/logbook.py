@@ -11,6 +11,7 @@ from msgspec import json
 
 from treadle.client.logs import job_journal, worker_journal
 from treadle.engines import ops
+from treadle.engines.bounds import in_pieces
 from treadle.engines.forks import reset_in_child
 from treadle.engines.records import MICRO
 from treadle.engines.reporting import JOURNAL_BYTES, Journals, Leaf
@@ -20,7 +21,7 @@ from treadle.tasks.context import CurrentJob
 _HOUR, _DAY, _WEEK = 3600, 86_400, 7 * 86_400
 _MAX_HELD_BYTES = 8 * 2**20
 _LEAF_BYTES = 16 * 2**10
-_LEAVES_AT_ONCE, _BYTES_AT_ONCE = 200, 2**19
+_LEAF_COST = 5 * 2**10  # Starting a leaf takes the store about as long as writing this many bytes.
 _GATHER_FOR = 0.02
 _TIDY_EVERY = 10.0
 
@@ -61,7 +62,8 @@ class Logbook:
         if self._held:
             time.sleep(max(0, self._stored_at + _GATHER_FOR - time.monotonic()))
             self._stored_at = time.monotonic()
-            self._unsent = list(_in_calls(self._take_leaves()))
+            leaves = list(self._take_leaves())
+            self._unsent = list(in_pieces(leaves, [len(leaf.lines) + _LEAF_COST for leaf in leaves]))
             self._send()
         if time.monotonic() >= self._tidy_at:
             ops.run(self._journals.remove([]))
@@ -102,15 +104,3 @@ def _leaves(journal: str, lines: list[bytes], keep: float) -> Iterator[Leaf]:
         end = text.find(b"\n", start + _LEAF_BYTES) + 1 or len(text)
         yield Leaf(journal, text[start:end].decode(), round(keep * MICRO))
         start = end
-
-
-def _in_calls(leaves: Iterator[Leaf]) -> Iterator[list[Leaf]]:
-    call, size = [], 0
-    for leaf in leaves:
-        call.append(leaf)
-        size += len(leaf.lines)
-        if len(call) == _LEAVES_AT_ONCE or size >= _BYTES_AT_ONCE:
-            yield call
-            call, size = [], 0
-    if call:
-        yield call

@@ -1,5 +1,5 @@
 #!lua flags=no-writes
--- ARGV: ledger. Reply: the time, and row, numbers, row, numbers...
+-- ARGV: ledger, a cursor of HSCAN, about how many rows. Reply: the time, the next cursor, and row, numbers, row, numbers...
 --#include keys
 
-return {now, call('HGETALL', PREFIX .. 'ledger:' .. ARGV[1])}
+return {now, unpack(call('HSCAN', PREFIX .. 'ledger:' .. ARGV[1], ARGV[2], 'COUNT', ARGV[3]))}

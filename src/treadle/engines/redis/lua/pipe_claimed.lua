@@ -1,10 +1,11 @@
 #!lua flags=no-writes
--- ARGV: then ids. Reply: the members of each one's claim.
+-- ARGV: then the most bytes, and ids. Reply: the members of each one's claim, until they reach the most bytes.
 --#include pipe_claims
 
-local reply = {}
-for i = 2, #ARGV do
+local reply, room = {}, tonumber(ARGV[2])
+for i = 3, #ARGV do
   local members = redis.call('HGET', CLAIMED, ARGV[i])
-  reply[i - 1] = members and cmsgpack.unpack(members) or {}
+  reply[i - 2], room = members and cmsgpack.unpack(members) or {}, room - #(members or '')
+  if room <= 0 then break end
 end
 return reply

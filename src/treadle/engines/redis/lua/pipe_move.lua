@@ -1,8 +1,9 @@
 #!lua flags=allow-oom
--- KEYS: source, target. Reply: the members that moved.
+-- KEYS: source, target. ARGV: most members, most bytes. Reply: the members that moved, or nil if there are too many.
 --#include sets
 
-local members, held = redis.call('SMEMBERS', KEYS[1]), redis.call('SCARD', KEYS[2])
+local held, members = redis.call('SCARD', KEYS[2]), all_members(1, 1, ARGV[1], ARGV[2])
+if not members then return false end
 if #members > 0 and held == 0 then
   redis.call('RENAME', KEYS[1], KEYS[2])
 else

@@ -1,16 +1,14 @@
 #!lua flags=allow-oom
--- ARGV: name, count, 1 for the highest first.
--- Reply: the items; or, which is quicker to send, them joined by NUL if none holds one.
+-- ARGV: name, count, 1 for the highest first, most bytes.
+-- Reply: the items, as a list or joined by NUL.
 --#include queue
+--#include queue_piece
 
-local last, items = string.format('%d', ARGV[2] - 1)
-if ARGV[3] == '1' then
-  items = redis.call('ZREVRANGE', QUEUE, '0', last)
-  redis.call('ZREMRANGEBYRANK', QUEUE, '-' .. ARGV[2], '-1')
-else
-  items = redis.call('ZRANGE', QUEUE, '0', last)
-  redis.call('ZREMRANGEBYRANK', QUEUE, '0', last)
+local descending = ARGV[3] == '1'
+local items, count, joined = read_piece(0, tonumber(ARGV[2]), descending, tonumber(ARGV[4]))
+if count > 0 then
+  local first = descending and -count or 0
+  redis.call('ZREMRANGEBYRANK', QUEUE, string.format('%d', first), string.format('%d', first + count - 1))
 end
 unlist_if_empty()
-if #items < 2 or string.find(table.concat(items), '\0', 1, true) then return items end
-return table.concat(items, '\0')
+return joined or items

@@ -13,3 +13,41 @@ local function with_members(command, key, members, first, last)
   end
   return changed
 end
+
+-- Adds what `fetch(count)` gives to `members`, until it says that it has no more, or `room` has no members or no
+-- bytes left. Lowers `room`, and returns whether there was no more.
+--
+-- Redis cannot tell a member's size without copying the member. But a set is in the order of its hashes, so the
+-- members seen so far are a fair sample of it, and each fetch asks for at most as many again.
+local function gather(members, room, fetch)
+  local seen, bytes, count = 0, 0, 1
+  while true do
+    local found, ended = fetch(count)
+    local held, size = #members, 0
+    for i = 1, #found do members[held + i], size = found[i], size + #found[i] end
+    seen, bytes, room.members, room.bytes = seen + #found, bytes + size, room.members - #found, room.bytes - size
+    if ended or room.members <= 0 or room.bytes <= 0 then return ended end
+    count = math.min(seen + 1, room.members, math.ceil(room.bytes * (seen + 1) / (bytes + 1)))
+  end
+end
+
+-- Gathers a set's members from a cursor of SSCAN on. Returns the next cursor, which is '0' at the set's end.
+local function scan_set(key, cursor, members, room)
+  gather(members, room, function(count)
+    local page = redis.call('SSCAN', key, cursor, 'COUNT', string.format('%d', count))
+    cursor = page[1]
+    return page[2], cursor == '0'
+  end)
+  return cursor
+end
+
+-- All the members of KEYS[first] to KEYS[last], or false if they are more than `most` or `most_bytes`.
+local function all_members(first, last, most, most_bytes)
+  local members, count, room = {}, 0, {members = most + 1, bytes = most_bytes + 1}
+  for i = first, last do count = count + redis.call('SCARD', KEYS[i]) end
+  if count >= room.members then return false end
+  for i = first, last do
+    if scan_set(KEYS[i], '0', members, room) ~= '0' or room.bytes <= 0 then return false end
+  end
+  return members
+end

@@ -1,7 +1,8 @@
--- Named statements on priority queues and pipes. Blobs in JSON are hex.
+-- Named statements on priority queues and pipes. In stored JSON, blobs are hex.
+-- `bounds.py` explains ROWS_TO_REACH and EXCEEDS, and `batches.py` the spans that say where each value is in a joined blob.
 
 -- name: taken
-SELECT json_group_array(hex(item)) FROM taken
+SELECT (SELECT key FROM reply), json_group_array(length(item)), CAST(group_concat(item, '') AS BLOB) FROM taken
 
 -- name: counted
 SELECT key FROM reply
@@ -10,22 +11,38 @@ SELECT key FROM reply
 SELECT number, batch FROM $staged WHERE kind = ?1 AND name = ?2 AND batch IS NOT NULL
 
 -- name: queue_names
--- It hops from one queue to the next in the index, so it reads no items.
+-- The first ?2 names after ?1. It hops from one queue to the next in the index, so it reads no items.
 WITH RECURSIVE queues (name) AS (
-  SELECT min(queue) FROM $items
-  UNION ALL SELECT (SELECT min(queue) FROM $items WHERE queue > name) FROM queues WHERE name IS NOT NULL
+  SELECT min(queue) FROM $items WHERE queue > ?1
+  UNION ALL SELECT (SELECT min(queue) FROM $items WHERE queue > name) FROM queues WHERE name IS NOT NULL LIMIT ?2
 )
 SELECT json_group_array(name) FROM (
   SELECT name FROM queues WHERE name IS NOT NULL
-  UNION SELECT name FROM $staged WHERE kind = 'queue' AND batch IS NOT NULL
+  UNION SELECT name FROM $staged WHERE kind = 'queue' AND name > ?1 AND batch IS NOT NULL
+  ORDER BY name LIMIT ?2
 )
 
 -- name: push
-INSERT OR IGNORE INTO $items SELECT ?1, unhex(value ->> 0), value ->> 1 FROM json_each(?2)
+-- ?2 is [[span, priority], ...], and ?3 the items joined.
+INSERT OR IGNORE INTO $items
+SELECT ?1, ifnull(substr(?3, (value ->> 0 >> 25) + 1, value ->> 0 & 0x1FFFFFF), x''), value ->> 1 FROM json_each(?2)
+
+-- name: item_sizes
+SELECT length(item) AS size FROM $items WHERE queue = ?1 ORDER BY priority {order}, item {order}
+
+-- name: pop
+INSERT INTO pop_items VALUES (?1, ifnull(ROWS_TO_REACH(PIECE_BYTES, item_sizes, ?2), ?2), ?3)
+
+-- name: page_sizes
+SELECT length(item) AS size FROM (
+  SELECT item FROM $items WHERE queue = ?1 {after} ORDER BY priority {order}, item {order} LIMIT ?3 OFFSET ?2
+)
 
 -- name: peek
-SELECT json_group_array(json_array(hex(item), priority)) FROM (
-  SELECT item, priority FROM $items WHERE queue = ?1 ORDER BY priority {order}, item {order} LIMIT ?3 OFFSET ?2
+-- `after` is empty, or a condition on ?4 and ?5.
+SELECT json_group_array(priority), json_group_array(length(item)), CAST(group_concat(item, '') AS BLOB) FROM (
+  SELECT item, priority FROM $items WHERE queue = ?1 {after} ORDER BY priority {order}, item {order}
+  LIMIT iif(?3 = 1, 1, ifnull(ROWS_TO_REACH(PIECE_BYTES, page_sizes, ?3), ?3)) OFFSET ?2
 )
 
 -- name: count
@@ -37,20 +54,49 @@ UPDATE $staged SET batch = NULL WHERE kind = 'queue' AND name = ?1 AND number = 
 -- name: pipe_settings
 SELECT json_group_array(settings) FROM $pipes
 
--- name: samples
-SELECT json_group_array(json((
-  SELECT json_group_array(hex(member)) FROM (SELECT member FROM $members WHERE key = wanted.value LIMIT ?2)
-)))
-FROM json_each(?1) AS wanted
+-- name: member_sizes
+-- The members of the keys in ?1, and of the first key only those after ?2. Text sorts before every blob.
+SELECT length(member) AS size
+FROM json_each(?1) AS wanted CROSS JOIN $members AS held
+ON held.key = wanted.value AND member > iif(wanted.key = 0, ?2, '')
+
+-- name: members
+SELECT json_group_array(position), json_group_array(length(member)), CAST(group_concat(member, '') AS BLOB) FROM (
+  SELECT wanted.key AS position, member FROM json_each(?1) AS wanted CROSS JOIN $members AS held
+  ON held.key = wanted.value AND member > iif(wanted.key = 0, ?2, '')
+  LIMIT ifnull(ROWS_TO_REACH(?4, member_sizes, ?3), ?3)
+)
+
+-- name: source_sizes
+SELECT length(member) AS size FROM json_each(?1) AS wanted CROSS JOIN $members AS held ON held.key = wanted.value
+
+-- name: target_sizes
+SELECT length(member) AS size FROM $members WHERE key = ?2
+
+-- name: move
+-- In this and the statements that follow, ?1 is a JSON array of keys, ?3 the most members and ?4 the most bytes.
+INSERT INTO move_members VALUES (?1 ->> 0, ?2, iif(EXCEEDS(?4, source_sizes, ?3), NULL, ?3))
+
+-- name: move_piece
+INSERT INTO move_members VALUES (?1 ->> 0, ?2, ifnull(ROWS_TO_REACH(?4, source_sizes, ?3), ?3))
+
+-- name: merge
+INSERT INTO merge_members
+VALUES (?2, ?1, iif(EXCEEDS(?4, source_sizes, ?3), NULL, NOT EXCEEDS(PIECE_BYTES, target_sizes, ?3)))
 
 -- name: clear
-DELETE FROM $members WHERE key IN (SELECT value FROM json_each(?1))
+INSERT INTO clear_members
+VALUES (?1, iif(EXCEEDS(?4, source_sizes, ?3), ifnull(ROWS_TO_REACH(PIECE_BYTES, source_sizes, ?2), ?2), NULL))
+
+-- name: cleared
+SELECT key, flag FROM reply
 
 -- name: keys
+-- The first ?3 keys after ?2 that start with ?1. No UTF-8 holds the byte FF.
 WITH RECURSIVE found (name) AS (
-  SELECT min(key) FROM $members WHERE key >= ?1 AND key < ?1 || x'ff'
+  SELECT min(key) FROM $members WHERE key >= max(?1, ?2 || char(0)) AND key < ?1 || x'ff'
   UNION ALL SELECT (SELECT min(key) FROM $members WHERE key > name AND key < ?1 || x'ff')
-  FROM found WHERE name IS NOT NULL
+  FROM found WHERE name IS NOT NULL LIMIT ?3
 )
 SELECT json_group_array(name) FROM found WHERE name IS NOT NULL
 
@@ -58,8 +104,22 @@ SELECT json_group_array(name) FROM found WHERE name IS NOT NULL
 SELECT json_group_array((SELECT count(*) FROM $members WHERE key = wanted.value)) FROM json_each(?1) AS wanted
 
 -- name: claims
-SELECT json_group_array(json_array(id, number, job)) FROM $pipe_claims WHERE pipe = ?1
+-- The first ?3 claims from the id ?2 on.
+SELECT json_group_array(json_array(id, number, job))
+FROM (SELECT id, number, job FROM $pipe_claims WHERE pipe = ?1 AND id >= ?2 ORDER BY id LIMIT ?3)
+
+-- name: claimed_sizes
+SELECT ifnull((SELECT octet_length(members) / 2 FROM $pipe_claims WHERE pipe = ?1 AND id = wanted.value), 0) AS size
+FROM json_each(?2) AS wanted
 
 -- name: claimed
-SELECT json_group_array(json(ifnull((SELECT members FROM $pipe_claims WHERE pipe = ?1 AND id = wanted.value), '[]')))
-FROM json_each(?2) AS wanted
+SELECT '[' || group_concat(ifnull((SELECT members FROM $pipe_claims WHERE pipe = ?1 AND id = wanted.value), '[]')) || ']'
+FROM (SELECT value FROM json_each(?2) LIMIT ifnull(ROWS_TO_REACH(PIECE_BYTES, claimed_sizes, ?3), ?3)) AS wanted
+
+-- name: claim_sizes
+SELECT octet_length(members) AS size FROM $pipe_claims WHERE pipe = ?1 ORDER BY id
+
+-- name: forget_claims
+DELETE FROM $pipe_claims WHERE rowid IN (
+  SELECT rowid FROM $pipe_claims WHERE pipe = ?1 ORDER BY id LIMIT ifnull(ROWS_TO_REACH(PIECE_BYTES, claim_sizes, ?2), ?2)
+)

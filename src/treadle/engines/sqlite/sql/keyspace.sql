@@ -1,4 +1,5 @@
--- Named statements on keys and values. ?1 is the space. Lifetimes are milliseconds. Blobs in JSON are hex.
+-- Named statements on keys and values. ?1 is the space. Lifetimes are milliseconds.
+-- `bounds.py` explains ROWS_TO_REACH, and `batches.py` the spans that say where each value is in a joined blob.
 
 -- name: get
 SELECT value FROM live_entries WHERE space = ?1 AND key = ?2
@@ -6,12 +7,25 @@ SELECT value FROM live_entries WHERE space = ?1 AND key = ?2
 -- name: set
 INSERT INTO put_entry VALUES (?1, ?2, ?3, ?4)
 
--- name: read
-SELECT json_group_array((SELECT hex(value) FROM live_entries WHERE space = ?1 AND key = wanted.value))
+-- name: sizes
+-- Values that are not in the table of large ones are too small to count.
+SELECT ifnull((SELECT length(value) FROM $large_values WHERE space = ?1 AND key = wanted.value), 0) AS size
 FROM json_each(?2) AS wanted
 
+-- name: fitting
+SELECT iif(EXISTS (SELECT 1 FROM $large_values WHERE space = ?1), ifnull(ROWS_TO_REACH(PIECE_BYTES, sizes, ?3), ?3), ?3)
+
+-- name: read
+-- Gives the values' sizes, with 0 for a missing key, and the values joined. ?3 is the number of keys.
+SELECT json_group_array(ifnull(length(value), 0)), CAST(group_concat(value, '') AS BLOB) FROM (
+  SELECT (SELECT value FROM live_entries WHERE space = ?1 AND key = wanted.value) AS value FROM json_each(?2) AS wanted
+  LIMIT ifnull(ROWS_TO_REACH(PIECE_BYTES, sizes, ?3), ?3)
+)
+
 -- name: write
-INSERT INTO put_entry SELECT ?1, value ->> 0, unhex(value ->> 1), value ->> 2 FROM json_each(?2)
+-- ?2 is [[key, span, lifetime], ...]. ?3 is the values joined.
+INSERT INTO put_entry
+SELECT ?1, value ->> 0, substr(?3, (value ->> 1 >> 25) + 1, value ->> 1 & 0x1FFFFFF), value ->> 2 FROM json_each(?2)
 
 -- name: lifetimes
 SELECT json_group_array(ifnull(
@@ -41,12 +55,21 @@ SELECT (SELECT count(*) FROM $entries WHERE space = ?1) - (
   SELECT count(*) FROM $entries INDEXED BY $entries_by_end WHERE expires <= (SELECT now FROM clock) AND space = ?1
 )
 
+-- name: all_sizes
+SELECT iif(value IS NULL, (SELECT length(value) FROM $large_values WHERE space = ?1 AND key = entry.key), 0) AS size
+FROM $entries AS entry WHERE space = ?1 ORDER BY key
+
 -- name: clear
-DELETE FROM $entries WHERE space = ?1 AND key IN (SELECT key FROM $entries WHERE space = ?1 LIMIT ?2)
+INSERT INTO clear_entries VALUES (?1, ifnull(ROWS_TO_REACH(PIECE_BYTES, all_sizes, ?2), ?2))
+
+-- name: expired_sizes
+SELECT ifnull((SELECT length(value) FROM $large_values WHERE space = entry.space AND key = entry.key), 0) AS size
+FROM $entries AS entry INDEXED BY $entries_by_end WHERE expires <= (SELECT now FROM clock)
 
 -- name: sweep
 -- With `(space, key) IN`, SQLite would read the whole table.
 DELETE FROM $entries
 WHERE space IN (0, 1) AND +expires <= (SELECT now FROM clock) AND key IN (
-  SELECT key FROM $entries INDEXED BY $entries_by_end WHERE expires <= (SELECT now FROM clock) LIMIT ?1
+  SELECT key FROM $entries INDEXED BY $entries_by_end WHERE expires <= (SELECT now FROM clock)
+  LIMIT ifnull(ROWS_TO_REACH(PIECE_BYTES, expired_sizes, ?1), ?1)
 )

@@ -62,26 +62,28 @@ PROCEDURE add_leaf (journal, lines, expires, most) BEGIN
   INSERT INTO trim_journal SELECT name, bytes - NEW.most FROM $journals WHERE name = NEW.journal AND bytes > NEW.most;
 END;
 
-PROCEDURE evict_journals (extra) WHEN NEW.extra > 0 BEGIN
+-- Removes the journals that expire first, until they make up `extra` bytes. It takes only those that expire before `until`.
+PROCEDURE evict_journals (extra, until) WHEN NEW.extra > 0 BEGIN
   DELETE FROM $journals WHERE name IN (
     SELECT name FROM (
       SELECT name, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS bytes_before
-      FROM (SELECT name, bytes FROM $journals ORDER BY expires LIMIT 1000)
+      FROM (SELECT name, bytes FROM $journals WHERE expires < NEW.until ORDER BY expires LIMIT 1000)
     )
     WHERE bytes_before < NEW.extra
   );
 END;
 
-PROCEDURE remove_journals (names, budget) BEGIN
+-- Removes the named journals, up to `piece` bytes of those that have expired, and as many as pass the budget.
+PROCEDURE remove_journals (names, budget, piece) BEGIN
   DELETE FROM $journals WHERE name IN (SELECT value FROM json_each(NEW.names));
-  DELETE FROM $journals WHERE name IN (SELECT name FROM $journals WHERE expires < (SELECT now FROM clock) LIMIT 500);
-  INSERT INTO evict_journals SELECT bytes - NEW.budget FROM $journals_size;
+  INSERT INTO evict_journals SELECT NEW.piece, now FROM clock WHERE now > (SELECT min(expires) FROM $journals);
+  INSERT INTO evict_journals SELECT bytes - NEW.budget, 9e999 FROM $journals_size;
 END;
 
 -- leaves: [[journal, lines, keep], ...].
-PROCEDURE add_leaves (leaves, most, budget) BEGIN
+PROCEDURE add_leaves (leaves, most, budget, piece) BEGIN
   INSERT INTO add_leaf SELECT value ->> 0, value ->> 1, now + (value ->> 2), NEW.most FROM clock, json_each(NEW.leaves);
-  INSERT INTO remove_journals VALUES ('[]', NEW.budget);
+  INSERT INTO remove_journals VALUES ('[]', NEW.budget, NEW.piece);
 END;
 
 CREATE TEMP VIEW heard (heard) AS SELECT EXISTS (SELECT 1 FROM $listeners WHERE expires > (SELECT now FROM clock));

@@ -1,7 +1,12 @@
--- Named queries on what workers tell about themselves. Each gives one row.
+-- Named queries on what workers tell about themselves. Each gives one row. `bounds.py` explains ROWS_TO_REACH.
 
 -- name: ledger
-SELECT now, (SELECT json_group_object(name, json(numbers)) FROM $ledgers WHERE ledger = ?1) FROM clock
+-- The first ?3 rows from the name ?2 on.
+SELECT now, (
+  SELECT json_group_object(name, json(numbers))
+  FROM (SELECT name, numbers FROM $ledgers WHERE ledger = ?1 AND name >= ?2 ORDER BY name LIMIT ?3)
+)
+FROM clock
 
 -- name: orders
 SELECT orders FROM $roster WHERE name = ?1
@@ -24,6 +29,12 @@ FROM clock
 
 -- name: existing
 SELECT json_group_array(name) FROM json_each(?1) CROSS JOIN $journals ON name = value
+
+-- name: journal_sizes
+SELECT ifnull((SELECT bytes FROM $journals WHERE name = wanted.value), 0) AS size FROM json_each(?1) AS wanted
+
+-- name: fitting_journals
+SELECT ifnull(ROWS_TO_REACH(PIECE_BYTES, journal_sizes, ?2), ?2)
 
 -- name: listened
 SELECT key, flag FROM reply

@@ -55,6 +55,13 @@ PROCEDURE restore_jobs (jobs, blobs) BEGIN
   FROM json_each(NEW.jobs);
 END;
 
+-- spans: {name: span in `blobs`}
+PROCEDURE restore_steps (key, spans, blobs) WHEN EXISTS (SELECT 1 FROM $jobs WHERE key = NEW.key) BEGIN
+  INSERT OR IGNORE INTO $steps
+  SELECT NEW.key, key, ifnull(substr(NEW.blobs, (value >> 25) + 1, value & 0x1FFFFFF), x'') FROM json_each(NEW.spans);
+  UPDATE $jobs SET special = 1 WHERE key = NEW.key AND special IS NULL;
+END;
+
 -- claims: [[id, number, job, members], ...]
 PROCEDURE restore_claims (pipe, claims) BEGIN
   INSERT INTO $pipe_claims

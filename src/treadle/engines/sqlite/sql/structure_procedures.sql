@@ -38,6 +38,14 @@ PROCEDURE incr (space, key, amount, lifetime) BEGIN
   WHERE space = NEW.space AND key = NEW.key AND EXISTS (SELECT 1 FROM reply);
 END;
 
+-- Removes the first `count` keys. Replies 1 if any are left.
+PROCEDURE clear_entries (space, count) BEGIN
+  DELETE FROM $entries
+  WHERE space = NEW.space AND key IN (SELECT key FROM $entries WHERE space = NEW.space ORDER BY key LIMIT (SELECT NEW.count));
+  DELETE FROM reply;
+  INSERT INTO reply (key) SELECT EXISTS (SELECT 1 FROM $entries WHERE space = NEW.space);
+END;
+
 -- Items or members that a procedure has to tell of, in rowid order.
 CREATE TEMP TABLE taken (item, priority);
 
@@ -55,19 +63,22 @@ PROCEDURE pop_items (queue, count, descending) BEGIN
   DELETE FROM $items WHERE queue = NEW.queue AND item IN (SELECT item FROM taken);
 END;
 
-PROCEDURE stage_items (queue, items)
+PROCEDURE stage_items (queue, spans, items)
 WHEN NOT EXISTS (SELECT 1 FROM $staged WHERE kind = 'queue' AND name = NEW.queue AND batch IS NOT NULL) BEGIN
   DELETE FROM taken;
   INSERT INTO taken
-  SELECT item, priority FROM json_each(NEW.items) CROSS JOIN $items ON queue = NEW.queue AND item = unhex(value);
+  SELECT item, priority FROM json_each(NEW.spans) CROSS JOIN $items
+  ON queue = NEW.queue AND item = ifnull(substr(NEW.items, (value >> 25) + 1, value & 0x1FFFFFF), x'');
   DELETE FROM $items WHERE queue = NEW.queue AND item IN (SELECT item FROM taken);
   INSERT INTO stage_batch SELECT 'queue', NEW.queue, json_group_array(json_array(hex(item), priority)) FROM taken;
 END;
 
--- members: {key: [member, ...]}. Replies how many were new.
-PROCEDURE add_members (identity, settings, members) BEGIN
+-- spans: {key: [span in `members`, ...]}. Replies how many were new.
+PROCEDURE add_members (identity, settings, spans, members) BEGIN
   DELETE FROM reply;
-  INSERT OR IGNORE INTO $members SELECT sets.key, unhex(each.value) FROM json_each(NEW.members) AS sets, json_each(sets.value) AS each;
+  INSERT OR IGNORE INTO $members
+  SELECT sets.key, ifnull(substr(NEW.members, (span.value >> 25) + 1, span.value & 0x1FFFFFF), x'')
+  FROM json_each(NEW.spans) AS sets, json_each(sets.value) AS span;
   INSERT INTO reply (key) VALUES (changes());
   INSERT OR REPLACE INTO $pipes SELECT NEW.identity, NEW.settings
   WHERE NEW.settings IS NOT (SELECT settings FROM $pipes WHERE identity = NEW.identity);
@@ -85,17 +96,38 @@ PROCEDURE move_taken (source, target) BEGIN
   INSERT OR IGNORE INTO $members SELECT NEW.target, item FROM taken;
 END;
 
-PROCEDURE move_members (source, target) BEGIN
+-- Moves up to `count` members, or none if that is NULL. Replies `count`.
+PROCEDURE move_members (source, target, count) BEGIN
+  DELETE FROM reply;
+  INSERT INTO reply (key) VALUES (NEW.count);
   DELETE FROM taken;
-  INSERT INTO taken (item) SELECT member FROM $members WHERE key = NEW.source;
+  INSERT INTO taken (item) SELECT member FROM $members WHERE key = NEW.source LIMIT (SELECT ifnull(NEW.count, 0));
   INSERT INTO move_taken VALUES (NEW.source, NEW.target);
 END;
 
-PROCEDURE merge_members (target, sources) BEGIN
+-- `listed` says whether to leave the target's members in `taken`. If it is NULL, nothing is copied. Replies `listed`.
+PROCEDURE merge_members (target, sources, listed) BEGIN
+  DELETE FROM reply;
+  INSERT INTO reply (key) VALUES (NEW.listed);
   INSERT OR IGNORE INTO $members
-  SELECT NEW.target, member FROM $members WHERE key IN (SELECT value FROM json_each(NEW.sources));
+  SELECT NEW.target, member FROM $members WHERE NEW.listed IS NOT NULL AND key IN (SELECT value FROM json_each(NEW.sources));
   DELETE FROM taken;
-  INSERT INTO taken (item) SELECT member FROM $members WHERE key = NEW.target;
+  INSERT INTO taken (item) SELECT member FROM $members WHERE NEW.listed AND key = NEW.target;
+END;
+
+PROCEDURE remove_member (key, member) BEGIN
+  DELETE FROM $members WHERE key = NEW.key AND member = NEW.member;
+END;
+
+-- Removes the first `count` members of the keys, or all if that is NULL.
+-- Replies whether there were any, and whether more may be left.
+PROCEDURE clear_members (keys, count) BEGIN
+  DELETE FROM reply;
+  DELETE FROM $members WHERE NEW.count IS NULL AND key IN (SELECT value FROM json_each(NEW.keys));
+  INSERT INTO reply (key, flag) VALUES (changes() > 0 OR NEW.count IS NOT NULL, NEW.count IS NOT NULL);
+  INSERT INTO remove_member
+  SELECT held.key, member FROM json_each(NEW.keys) AS wanted CROSS JOIN $members AS held ON held.key = wanted.value
+  LIMIT (SELECT ifnull(NEW.count, 0));
 END;
 
 PROCEDURE take_members (source, members) BEGIN
