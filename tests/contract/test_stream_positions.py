@@ -1,10 +1,12 @@
 """A stream keeps its position however its job is ended or removed, also after its worker has crashed."""
 
+import itertools
+
 import pytest
 from msgspec import msgpack
 
 import treadle
-from tests.support import advance, drain
+from tests.support import advance, drain, eventually
 from treadle.engines.ops import run
 from treadle.engines.records import MICRO, Demand, Exchange, Report, SaveStep
 from treadle.model.jobs import Outcome
@@ -68,3 +70,52 @@ def test_a_worker_that_wakes_late_cannot_move_the_position_back(app, feed):
     run(feed.state.update(None, stale.position, stale.epoch))
     outlast_retention(app)
     assert feed.info().cursor == 2768
+
+
+@pytest.mark.parametrize("others", [0, 200])
+def test_a_purge_keeps_the_position(app, feed, echo, cursors, others, call):
+    release(app)
+    echo.map(range(others))
+    assert call(app.queue("default").purge) == others + 1 and app.jobs().total == 0
+    drain(app)
+    assert cursors == [2768]
+
+
+@pytest.mark.parametrize("released", [False, True])
+@pytest.mark.parametrize("by_id", [False, True])
+def test_a_delete_keeps_the_position(app, feed, cursors, released, by_id):
+    if released:
+        release(app)
+    assert app.job("stream:feed").delete() if by_id else app.delete_jobs(["pending", "processing"])
+    assert feed.info() == treadle.StreamInfo("feed", "pending", 2768, 51)
+    drain(app)
+    assert cursors == [2768]
+
+
+@pytest.mark.parametrize("by_id", [False, True])
+def test_a_cancel_keeps_the_position_and_stops_it_for_good(app, feed, by_id):
+    assert app.job("stream:feed").cancel() if by_id else app.cancel_jobs("processing")
+    app.delete_jobs("cancelled")
+    drain(app)
+    assert feed.info() == treadle.StreamInfo("feed", "stopped", 2768, 51)
+
+
+@pytest.mark.parametrize("url", ["sqlite", "redis"], indirect=True)
+def test_a_process_that_does_not_declare_the_stream_keeps_its_position_too(app, feed, url, namespace):
+    release(app)
+    other = treadle.App(url, namespace=namespace)
+    assert other.queue("default").purge() == 1
+    other.close()
+    assert feed.info().cursor == 2768
+
+
+def test_deleting_the_job_of_a_busy_stream_keeps_its_last_checkpoint(app, echo):
+    @app.stream(into=echo.using(queue="later"), name="busy")
+    def busy(cursor):
+        for number in itertools.count():
+            yield from (number, treadle.Checkpoint(number + 1, wait=True))
+
+    with app.worker(["default"]):
+        eventually(lambda: busy.info().jobs > 10)
+        assert app.delete_jobs("processing") == 1
+        assert busy.info().cursor == app.jobs(task="echo").total

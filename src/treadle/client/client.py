@@ -11,6 +11,7 @@ from treadle.client.ids import key_in
 from treadle.client.info import describe_job
 from treadle.client.logs import job_journal
 from treadle.client.results import Results
+from treadle.client.streams import streams_among
 from treadle.client.writer import Writer
 from treadle.codec.signature import Signature
 from treadle.codec.values import Codec
@@ -122,10 +123,22 @@ class Client:
         return Page([job for job in found if job.state in query.states], total)
 
     def change(self, action: Action, keys: Sequence[int], states: Sequence[State] | None = None) -> Op[int]:
+        """Cancel, retry or delete those of the jobs that are in `states`. A stream keeps its position."""
+        states = states or APPLIES_TO[action]
+        streams = [] if action == "retry" else (yield from streams_among(self, keys))
+        apart = {job.key for _, job in streams}
+        changed = yield from self._change(action, [key for key in keys if key not in apart], states)
+        for stream, job in streams:  # last, since saving a position needs room in the store
+            changed += yield from (
+                stream.cancel_job(job.key, states) if action == "cancel" else stream.delete_job(job, states)
+            )
+        return changed
+
+    def _change(self, action: Action, keys: Sequence[int], states: Sequence[State]) -> Op[int]:
         changed, note = 0, replayed(time.time())
         for start in range(0, len(keys), _CHANGED_AT_ONCE):
             began, piece = time.monotonic(), keys[start : start + _CHANGED_AT_ONCE]
-            count = yield from self.engine.change(action, piece, states or APPLIES_TO[action], note)
+            count = yield from self.engine.change(action, piece, states, note)
             changed += count
             if action == "delete" and count == len(piece):  # otherwise their logs are left to expire
                 yield from self.engine.journals.remove([job_journal(key) for key in piece])

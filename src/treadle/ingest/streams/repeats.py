@@ -2,9 +2,9 @@
 
 from hashlib import blake2b
 
+from treadle.client.streams import Position
 from treadle.engines.records import MAX_BATCH_JOBS
 from treadle.ingest.streams.buffer import NewJob, Parcel
-from treadle.ingest.streams.state import Position
 
 _DIGEST_BYTES = 8
 _MOST_AHEAD = 100_000

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING
 from msgspec import msgpack, structs
 
 from treadle.client.chunk import in_chunks
+from treadle.client.streams import POSITION, Position, Status
 from treadle.engines.ops import Alarm, arun
 from treadle.engines.records import MAX_BATCH_JOBS, ConditionFailed, SaveStep
 from treadle.ingest.streams.buffer import WAIT_FOR_CHECKPOINT, Buffer, NewJob, Parcel
 from treadle.ingest.streams.outlets import Outlets
 from treadle.ingest.streams.reader import Reader
 from treadle.ingest.streams.repeats import Repeats
-from treadle.ingest.streams.state import POSITION, Position, Status
 from treadle.model import limits
 from treadle.model.errors import JobCancelled, StoreError
 from treadle.policy.history import describe

@@ -8,13 +8,13 @@ from msgspec import UNSET, Struct, structs
 
 from treadle.client.client import Client
 from treadle.client.job import Job
+from treadle.client.streams import Position, Status, StreamState
 from treadle.codec.shapes import Mode
 from treadle.codec.signature import Signature
 from treadle.codec.values import Codec
 from treadle.engines.ops import Op, twins
 from treadle.engines.records import Conflict, Group, Placement, Record, line_of
 from treadle.ingest.streams.outlets import Outlets
-from treadle.ingest.streams.state import Position, Status, StreamState
 from treadle.model import limits
 from treadle.model.errors import InvalidOption
 from treadle.model.jobs import UNFINISHED, State

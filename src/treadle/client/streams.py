@@ -7,15 +7,19 @@ The position is copied to the record before anything ends the job.
 
 from collections.abc import Sequence
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
 from msgspec import Struct, msgpack
 
-from treadle.client.client import Client
 from treadle.engines.ops import Op
-from treadle.engines.records import Record
+from treadle.engines.records import Record, split_line
 from treadle.model.jobs import State
 
+if TYPE_CHECKING:
+    from treadle.client.client import Client
+
 POSITION = "position"
+_PEEKED_AT_ONCE = 125
 
 
 class Status(StrEnum):
@@ -43,7 +47,7 @@ class StreamRecord(Struct, frozen=True):
 
 
 class StreamState:
-    def __init__(self, client: Client, name: str) -> None:
+    def __init__(self, client: "Client", name: str) -> None:
         self.job_id = f"stream:{name}"
         self._client = client
 
@@ -107,6 +111,19 @@ class StreamState:
             new = StreamRecord(status or old.status, position or old.position, old.epoch + restarts)
             if new == old or (yield from keyspace.swap(self.job_id, stored, msgpack.encode(new), None)):
                 return
+
+
+def streams_among(client: "Client", keys: Sequence[int]) -> Op[list[tuple[StreamState, Record]]]:
+    """Those of the jobs that belong to streams. The streams need not be declared in this process."""
+    if len(keys) > _PEEKED_AT_ONCE:  # it is then quicker to ask whether each task in the store is a stream
+        tallies, _ = yield from client.engine.tallies()
+        candidates = set()
+        for task in {split_line(tally.line)[1] for tally in tallies}:
+            candidates.add((yield from client.engine.find(StreamState(client, task).job_id, None)))
+        keys = [key for key in keys if key in candidates]
+    jobs = (yield from client.engine.peek(keys)) if keys else []
+    pairs = ((StreamState(client, split_line(job.line)[1]), job) for job in jobs)
+    return [(stream, job) for stream, job in pairs if job.details.alias == stream.job_id]
 
 
 def _decode(stored: bytes | None) -> StreamRecord:
