@@ -3,11 +3,35 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: test lint demo bench chaos lock redis mongod chromium
+# The tests that also run on the newest Python.
+CORE_TESTS := tests/codec tests/policy tests/contract tests/threads tests/cli/test_worker.py \
+	tests/faults/test_forks.py --ignore tests/contract/test_typing.py
+# The tests that also run on the lowest versions. Between them, they use every dependency and extra.
+SMOKE_TESTS := tests/lowest tests/codec tests/policy tests/engines/test_redis.py tests/engines/test_urls.py \
+	$(patsubst %,tests/contract/test_%.py,enqueue limits workflows) \
+	$(patsubst %,tests/cli/test_%.py,files serve watching worker) \
+	$(patsubst %,tests/web/test_%.py,client system) tests/ingest/test_sinks.py \
+	tests/faults/test_shutdown.py::test_reload_follows_edits_and_outlives_a_broken_one \
+	$(patsubst %,tests/integrations/test_%.py,fastapi opentelemetry pytest sqlalchemy)
 
-test: lint redis mongod chromium .venv-3.14/installed
-	$(BIN)/python -m compileall -q src  # hundreds of test processes import it
-	PATH="$$PATH:$(abspath $(VENV))/mongo/bin" $(BIN)/pytest -q -n 3
+.PHONY: test test-all test-3.14 test-lowest lint demo bench chaos lock redis mongod chromium
+
+test: lint test-all test-3.14 test-lowest
+
+test-all: $(VENV)/installed redis mongod chromium .venv-3.14/installed
+	$(call run_tests,$(VENV))
+
+test-3.14: .venv-3.14/installed redis
+	$(call run_tests,.venv-3.14,$(CORE_TESTS))
+
+test-lowest: .venv-lowest/installed redis mongod
+	$(call run_tests,.venv-lowest,$(SMOKE_TESTS))
+
+# Runs the tests $(2) in the environment $(1). The source is compiled first, since hundreds of processes import it.
+define run_tests
+	$(1)/bin/python -m compileall -q src
+	PATH="$$PATH:$(abspath $(VENV))/mongo/bin" $(1)/bin/pytest -q -n 3 $(2)
+endef
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -76,5 +100,6 @@ endef
 .venv-lowest/installed: pyproject.toml | $(BIN)/uv
 	$(call make_venv,$(@D),3.12)
 	$(BIN)/uv pip install -q --compile-bytecode -p $(@D) --resolution lowest-direct -r pyproject.toml --all-extras
-	$(BIN)/uv pip install -q -p $(@D) --no-deps -e .
+	$(BIN)/uv pip freeze -q -p $(@D) >$(@D)/versions.txt
+	$(BIN)/uv pip install -q --compile-bytecode -p $(@D) -c $(@D)/versions.txt --group lowest -e .
 	touch $@

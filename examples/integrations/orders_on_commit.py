@@ -22,7 +22,7 @@ class Order(Base):
 @app.task
 def ship(order_id: int) -> None:
     with Session(engine) as session:
-        print("Shipping", session.get_one(Order, order_id).item)
+        print("Shipping", session.get(Order, order_id).item)
 
 
 def place_order(session: Session, item: str) -> None:

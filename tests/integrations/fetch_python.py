@@ -1,6 +1,7 @@
 """Installs a version of Python from conda-forge, for a machine that lacks it. Usage: fetch_python.py VERSION FOLDER"""
 
 import asyncio
+import os
 import sys
 
 from rattler import VirtualPackage, install, solve
@@ -13,3 +14,5 @@ async def main(version, folder):
 
 if __name__ == "__main__":
     asyncio.run(main(*sys.argv[1:]))
+    # The work is done, and rattler's threads sometimes crash an interpreter that is shutting down.
+    os._exit(0)
