@@ -125,13 +125,26 @@ def test_pause_resume_and_purge(cli, three):
     assert cli("queues", "pause", "tasks:app", "mail").code == 0
     assert three.queue("mail").is_paused() and "mail (paused)" in cli("queues").out
     assert cli("queues", "resume", "mail").code == 0 and not three.queue("mail").is_paused()
-    assert cli("queues", "purge", "default").out == "Deleted 0 jobs from default.\n"
+    assert cli("queues", "purge", "default").out == "Nothing was changed. No job matches.\n"
     assert (
         cli("queues", "purge", "default", "--state", "failed").code
         == cli("queues", "purge", "mail").code
         == 0
     )
     assert states(three) == {"done": "completed"}
+
+
+def test_purge_leaves_jobs_that_arrive_during_its_question(cli, tasks, monkeypatch):
+    questions = []
+
+    def confirm(question, unless):
+        questions.append(question)
+        tasks.add.using(id="late").enqueue(2)
+
+    tasks.add.enqueue(1)
+    monkeypatch.setattr("treadle.cli.options.confirm", confirm)
+    assert cli("queues", "purge", "tasks:app", "default").out == "Deleted 1 job from default.\n"
+    assert questions == ["Delete 1 job from default?"] and states(tasks.app) == {"late": "pending"}
 
 
 def test_result(cli, three):

@@ -5,6 +5,9 @@ import click
 from treadle.app import App
 from treadle.cli import options, output
 from treadle.cli.command import FirstByDefault
+from treadle.client import changes
+from treadle.client.client import make_query
+from treadle.engines import ops
 from treadle.model.jobs import UNSTARTED, QueueInfo, State
 from treadle.model.text import counted
 
@@ -68,7 +71,12 @@ def resume(app: App, name: str) -> None:
 @options.yes
 def purge(app: App, name: str, states: tuple[str, ...], yes: bool) -> None:
     """Delete a queue's jobs that have not started, or those in --state."""
-    queue, states = app.queue(name), states or UNSTARTED
-    doomed = sum(jobs for state, jobs in queue.counts().items() if state in states)
+    query = make_query(states or UNSTARTED, None, name)
+    # Jobs that arrive while the person considers the question are left alone.
+    cutoff = None if yes else ops.run(changes.cutoff_now(app.client))
+    doomed = ops.run(app.client.page(query, 0, 0)).total
     options.confirm(f"Delete {counted(doomed, 'job')} from {name}?", unless=yes or not doomed)
-    output.say(f"Deleted {counted(queue.purge(states), 'job')} from {name}.")
+    if deleted := ops.run(changes.change_matching(app.client, "delete", query, cutoff)):
+        output.say(f"Deleted {counted(deleted, 'job')} from {name}.")
+    else:
+        output.say(f"Nothing was changed. {ops.run(changes.why_none_changed(app.client, 'delete', query))}")
