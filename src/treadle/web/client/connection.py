@@ -36,7 +36,9 @@ _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=20, keep
 class Connection:
     def __init__(self, url: str, token: str | None, timeout: Duration) -> None:
         link = _checked_url(url)
-        self._url = link.copy_remove_param("token")
+        # httpx2 logs the URL of each request, so the parts that can hold a secret are kept out of it.
+        self._url = link.copy_with(username="", password="", query=None, fragment=None)
+        self._auth = (link.username, link.password) if link.userinfo else None
         self._timeout = limits.seconds("timeout", timeout, positive=True)
         self._headers = {"content-type": "application/json"}
         if token := token or link.params.get("token") or os.environ.get("TREADLE_TOKEN"):
@@ -51,7 +53,9 @@ class Connection:
     def blocking(self) -> httpx2.Client:
         with self._lock:
             if self._blocking is None:
-                self._blocking = httpx2.Client(base_url=self._url, headers=self._headers, limits=_LIMITS)
+                self._blocking = httpx2.Client(
+                    base_url=self._url, auth=self._auth, headers=self._headers, limits=_LIMITS
+                )
             return self._blocking
 
     def on_this_loop(self) -> httpx2.AsyncClient:
@@ -62,7 +66,7 @@ class Connection:
                     other: each for other, each in self._by_loop.items() if not other.is_closed()
                 }
                 self._by_loop[loop] = httpx2.AsyncClient(
-                    base_url=self._url, headers=self._headers, limits=_LIMITS
+                    base_url=self._url, auth=self._auth, headers=self._headers, limits=_LIMITS
                 )
             return self._by_loop[loop]
 
@@ -129,8 +133,8 @@ class _Send(msgspec.Struct):
 
 
 def _checked_url(text: str) -> httpx2.URL:
-    """The error does not quote it, since it may hold a password."""
-    with suppress(TypeError, httpx2.InvalidURL):
+    """The error does not quote the URL, since it may hold a password or a token."""
+    with suppress(TypeError, UnicodeError, httpx2.InvalidURL):
         if (url := httpx2.URL(text)).scheme in ("http", "https") and url.host:
             return url
     raise errors.InvalidOption(
