@@ -1,6 +1,7 @@
 """No call to the store carries more than a piece, whatever the number or size of the values."""
 
 import tracemalloc
+from itertools import islice
 from typing import NamedTuple
 
 import pytest
@@ -204,22 +205,13 @@ def test_members_are_read_a_piece_at_a_time(app):
 @pytest.mark.parametrize(
     "members", [SMALL[:10_001], [letter * 6 * MIB for letter in "abc"]], ids=["many", "large"]
 )
-def test_a_change_too_large_to_be_atomic_is_refused_or_made_in_steps(app, members):
+def test_a_change_too_large_to_be_atomic_is_made_in_pieces(app, members):
     pipe = app.pipe("p")
     fill(pipe, 1, "collector", members)
-    for change in (
-        lambda: pipe.register_messages(messages(1, members)),
-        lambda: pipe.next(1, "collector"),
-        lambda: pipe.merge(1, "done", ["collector"]),
-    ):
-        with pytest.raises(treadle.InvalidOption, match=r"10,000 members and 16 MiB.*atomic=False"):
-            change()
-    assert pipe.counts(1) == {"collector": len(members), "processing": 0, "done": 0, "failed": 0}
-
     for op, id, state, expected in [
-        (pipe._register_messages(messages(2, members), atomic=False), 2, "collector", len(members)),
-        (pipe._merge(1, "done", ["collector"], atomic=False), 1, "done", members),
-        (pipe._next(1, "collector", atomic=False), 1, "processing", members),
+        (pipe._register_messages(messages(2, members)), 2, "collector", len(members)),
+        (pipe._merge(1, "done", ["collector"]), 1, "done", members),
+        (pipe._next(1, "collector"), 1, "processing", members),
     ]:
         watched = watch(op, lambda id=id, state=state: pipe.counts(id)[state])
         assert (watched.result, watched.levels[-1]) == (expected, len(members))
@@ -228,6 +220,46 @@ def test_a_change_too_large_to_be_atomic_is_refused_or_made_in_steps(app, member
 
     pipe.add(1, "failed", "~")
     assert pipe.merge(1, "done", ["failed"]) == [*members, "~"]  # Only what is copied counts.
+
+
+def test_a_large_registration_is_checked_before_any_of_it_is_written(app):
+    pipe = app.pipe("p")
+    with pytest.raises(treadle.InvalidMessage, match="index 12000"):
+        pipe.register_messages([*messages(1, SMALL[:12_000]), {}])
+    assert pipe.ids() == []
+
+
+def test_two_large_moves_at_once_share_the_members(app):
+    pipe, others = app.pipe("p"), []
+    fill(pipe, 1, "collector", SMALL[:12_000])
+
+    def move_the_rest():
+        if pipe.counts(1)["processing"] == 1000:
+            others.extend(pipe.next(1, "collector"))
+
+    mine = watch(pipe._next(1, "collector"), move_the_rest).result
+    assert len(mine) == 1000 and sorted(mine + others) == pipe.members(1, "processing") == SMALL[:12_000]
+
+
+def test_a_large_move_ends_however_fast_members_arrive(app):
+    pipe, arriving = app.pipe("p"), (f"new {number}" for number in range(50_000))
+    fill(pipe, 1, "collector", SMALL[:10_001])
+    watched = watch(pipe._next(1, "collector"), lambda: fill(pipe, 1, "collector", [*islice(arriving, 1000)]))
+    assert watched.result == pipe.members(1, "processing") and next(arriving, None)
+
+
+def test_a_large_move_that_fails_part_of_the_way_gives_what_it_has_moved(app):
+    pipe = app.pipe("p")
+    fill(pipe, 1, "collector", SMALL[:12_000])
+    fill(pipe, 2, "collector", SMALL[:10_001])
+    pipe.next(2, "collector")  # so that no step is spent on loading a script
+    op = pipe._next(1, "collector")
+    step = next(op)
+    while not pipe.counts(1)["processing"]:
+        step = op.send(step.run())
+    with pytest.raises(StopIteration) as end:
+        op.throw(treadle.StoreError("The store refused the call."))
+    assert sorted(end.value.value + pipe.next(1, "collector")) == SMALL[:12_000]
 
 
 @pytest.mark.parametrize(
@@ -292,8 +324,8 @@ def test_a_full_redis_can_be_read_exported_and_emptied(tmp_path):
         queue, pipe = app.priority_queue("q"), app.pipe("p")
         app.store.set_many({"a": LARGE[0], "b": 2, "c": 3})
         queue.push_many(["a", "b", LARGE[2]])
-        for id in (1, 2, 3):
-            fill(pipe, id, "collector", ["a", "b"])
+        for id, members in [(1, "ab"), (2, SMALL[:10_001]), (3, "ab")]:
+            fill(pipe, id, "collector", members)
         app.close()
         admin.script_flush()
         admin.config_set("maxmemory", 1)
@@ -306,7 +338,7 @@ def test_a_full_redis_can_be_read_exported_and_emptied(tmp_path):
             "keys": 3,
             "priority queue items": 3,
             "pipes": 1,
-            "pipe members": 6,
+            "pipe members": 10_005,
         }
         assert (store.get_many(["b", "c"]), store.keys(), store.size()) == (
             {"b": 2, "c": 3},
@@ -315,12 +347,8 @@ def test_a_full_redis_can_be_read_exported_and_emptied(tmp_path):
         )
         assert store.expire("b", 100) and store.delete("b")
         assert queue.peek(5) == queue.pop(5) == [LARGE[2], "b", "a"]
-        assert (
-            pipe.members(1)
-            == pipe.next(1, "collector")
-            == pipe.next(2, "collector", atomic=False)
-            == ["a", "b"]
-        )
+        assert pipe.members(1) == pipe.next(1, "collector") == ["a", "b"]
+        assert pipe.next(2, "collector") == SMALL[:10_001]
         assert pipe.clear(3, "collector") and pipe.ids() == ["1", "2"]
         store.flush(), pipe.drop()
         assert admin.keys() == []

@@ -170,7 +170,7 @@ def test_process_catches_up_with_jobs_that_no_worker_ended(app, pipe):
 
 
 def test_a_job_takes_only_so_many_members(app, pipe):
-    pipe.register_messages((message(1, str(number)) for number in range(10_001)), atomic=False)
+    pipe.register_messages(message(1, str(number)) for number in range(10_001))
     (job,) = pipe.process(app.task_named("task"))
     assert (len(job.info().args[1]), pipe.counts(1)["collector"]) == (10_000, 1)
 

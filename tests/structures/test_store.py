@@ -298,9 +298,7 @@ def test_sqlite_work_does_not_grow_with_the_data_held(tmp_path):
     queue, pipe, task = app.priority_queue("q"), app.pipe("p"), app.task_named("task")
     store.set_many(dict.fromkeys(names := list(map(str, range(20_000)))))
     queue.push_many(names)
-    pipe.register_messages(
-        ({"receiver": {"name": "", "id": id}, "action": {"type": ""}} for id in names), atomic=False
-    )
+    pipe.register_messages({"receiver": {"name": "", "id": id}, "action": {"type": ""}} for id in names)
     for channel in (database.durable, database.relaxed, database.reader):
         channel.use(lambda connection: connection.set_progress_handler(lambda: bool(steps.append(100)), 100))
     app.client.engine.keyspaces["store"]._sweep_at = 0

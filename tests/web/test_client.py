@@ -2,10 +2,13 @@
 
 import asyncio
 import inspect
+import logging
 import socket
 import subprocess
 import sys
 import threading
+import traceback
+from base64 import b64encode
 from datetime import date
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -149,6 +152,48 @@ def test_a_senseless_url_or_token_is_refused_and_not_shown(given):
     with pytest.raises(treadle.InvalidOption) as refused:
         Client(**given)
     assert "secret" not in str(refused.value)
+
+
+@pytest.mark.parametrize(
+    ("link", "authorization"),
+    [
+        ("http://ada:hush%40hush@{}/jobs", f"Basic {b64encode(b'ada:hush@hush').decode()}"),
+        ("http://{}/jobs/?token=hush", "Bearer hush"),
+        ("http://{}/jobs?token=hush&Token=hush#hush", "Bearer hush"),
+    ],
+)
+def test_a_password_or_token_in_the_url_is_sent_but_never_shown(link, authorization, caplog):
+    received, shown = [], []
+
+    class Refuses(BaseHTTPRequestHandler):
+        def do_GET(self):
+            received.append((self.path, self.headers["authorization"]))
+            self.send_error(401 if len(received) == 1 else 502)
+
+    async def ask_on_a_loop():
+        async with client:
+            await client.aqueues()
+
+    caplog.set_level(logging.DEBUG)
+    with HTTPServer(("127.0.0.1", 0), Refuses) as proxy:
+        client = Client(link.format(f"127.0.0.1:{proxy.server_port}"))
+        for ask in (client.queues, lambda: asyncio.run(ask_on_a_loop())):
+            threading.Thread(target=proxy.handle_request).start()
+            with pytest.raises(treadle.TreadleError) as refused:
+                ask()
+            shown += traceback.format_exception(refused.value)
+    assert received == [("/jobs/api/v1/queues", authorization)] * 2
+    assert "/jobs/api/v1/queues" in caplog.text and "hush" not in caplog.text + "".join(shown)
+
+
+def test_large_changes_to_a_pipe(client):
+    pipe, kinds = client.pipe("p"), [f"{number:05}" for number in range(10_001)]
+    members = [f'{{"type":"{kind}"}}' for kind in kinds]
+    messages = [{"receiver": {"name": "", "id": 1}, "action": {"type": kind}} for kind in kinds]
+    assert pipe.register_messages(messages) == 10_001
+    assert pipe.merge(1, "failed", ["collector"]) == pipe.next(1, "collector") == members
+    assert pipe.move(1, "processing", "done") == members
+    assert pipe.counts(1) == {"collector": 0, "processing": 0, "done": 10_001, "failed": 10_001}
 
 
 def test_a_write_that_a_proxy_gave_up_on_may_have_happened():

@@ -17,9 +17,6 @@ _id = click.argument("id")
 _state = click.argument("state")
 _any_id = click.argument("id", required=False)
 _any_state = click.argument("state", required=False)
-_atomic = click.option(
-    "--atomic/--no-atomic", default=True, help="In one step, up to 10,000 members and 16 MiB; or in several."
-)
 
 commands = Commands(help="Look into pipes, and move their members.")
 
@@ -58,8 +55,7 @@ def list_pipes(app: App, as_json: bool) -> None:
 
 @commands.command(create=True)
 @_names_a_pipe
-@_atomic
-def register_messages(app: App, atomic: bool, **pipe: Any) -> None:
+def register_messages(app: App, **pipe: Any) -> None:
     """Register the messages on standard input, a JSON array or one a line. Prints how many were new."""
     data = sys.stdin.buffer.read()
     if data.lstrip().startswith(b"["):
@@ -67,7 +63,7 @@ def register_messages(app: App, atomic: bool, **pipe: Any) -> None:
     else:
         lines = enumerate(data.splitlines(), 1)
         messages = [options.parse_json(f"Line {at}", line) for at, line in lines if line.strip()]
-    print(_find(app, **pipe).register_messages(messages, atomic=atomic))
+    print(_find(app, **pipe).register_messages(messages))
 
 
 @commands.command(create=True)
@@ -117,22 +113,20 @@ def members(app: App, id: str, state: str | None, as_json: bool, **pipe: Any) ->
 @_id
 @click.argument("source")
 @click.argument("to", metavar="TARGET")
-@_atomic
 @options.as_json
-def move(app: App, id: str, source: str, to: str, atomic: bool, as_json: bool, **pipe: Any) -> None:
+def move(app: App, id: str, source: str, to: str, as_json: bool, **pipe: Any) -> None:
     """Move an id's members to another state, and print them."""
-    output.show_strings(_find(app, **pipe).move(id, source, to, atomic=atomic), as_json=as_json)
+    output.show_strings(_find(app, **pipe).move(id, source, to), as_json=as_json)
 
 
 @commands.command("next")
 @_names_a_pipe
 @_id
 @_state
-@_atomic
 @options.as_json
-def move_on(app: App, id: str, state: str, atomic: bool, as_json: bool, **pipe: Any) -> None:
+def move_on(app: App, id: str, state: str, as_json: bool, **pipe: Any) -> None:
     """Move an id's members from a state to the next, and print them."""
-    output.show_strings(_find(app, **pipe).next(id, state, atomic=atomic), as_json=as_json)
+    output.show_strings(_find(app, **pipe).next(id, state), as_json=as_json)
 
 
 @commands.command()
@@ -140,11 +134,10 @@ def move_on(app: App, id: str, state: str, atomic: bool, as_json: bool, **pipe: 
 @_id
 @click.argument("to", metavar="TARGET")
 @click.argument("sources", metavar="SOURCE[,SOURCE]...")
-@_atomic
 @options.as_json
-def merge(app: App, id: str, to: str, sources: str, atomic: bool, as_json: bool, **pipe: Any) -> None:
+def merge(app: App, id: str, to: str, sources: str, as_json: bool, **pipe: Any) -> None:
     """Copy other states' members into one, and print all that it then holds."""
-    output.show_strings(_find(app, **pipe).merge(id, to, sources.split(","), atomic=atomic), as_json=as_json)
+    output.show_strings(_find(app, **pipe).merge(id, to, sources.split(",")), as_json=as_json)
 
 
 @commands.command()

@@ -9,18 +9,10 @@ from msgspec import Struct
 from treadle.engines.bounds import piece_by_piece
 from treadle.engines.ops import Op
 from treadle.engines.records import MAX_BATCH_BYTES
-from treadle.model.errors import InvalidOption
 from treadle.model.limits import MAX_VALUE_BYTES
 
 MAX_MEMBERS, MAX_MEMBER_BYTES = 10_000, MAX_VALUE_BYTES
 """The most that one atomic change may add, move or copy, since every other client waits for it."""
-
-
-def too_many_members(verb: str) -> InvalidOption:
-    return InvalidOption(
-        f"One atomic call can {verb} at most {MAX_MEMBERS:,} members and {MAX_MEMBER_BYTES >> 20} MiB, so nothing "
-        f"was changed. To {verb} more, in several steps, pass atomic=False (--no-atomic on the command line)."
-    )
 
 
 class PipeRef(NamedTuple):
@@ -38,6 +30,16 @@ class Offer(NamedTuple):
     source: str
     target: str
     members: list[bytes]
+
+
+class Merged(NamedTuple):
+    """Whether a merge copied the members, and all that its target then held, perhaps with repeats.
+
+    `held` is None if nothing was copied, or if the target held too much to give at once.
+    """
+
+    copied: bool
+    held: list[bytes] | None
 
 
 class Claim(Struct, array_like=True):
@@ -83,17 +85,17 @@ class Pipes(Protocol):
         pieces = yield from piece_by_piece(keys, lambda some: self.sample_some(pipe, some, most))
         return list(chain.from_iterable(pieces))
 
-    def move(self, pipe: PipeRef, source: str, target: str) -> Op[list[bytes]]:
-        """Move all the members and return them, or raise `too_many_members`. The keys differ."""
+    def move(self, pipe: PipeRef, source: str, target: str) -> Op[list[bytes] | None]:
+        """Move all the members to a different key and return them.
+
+        If they are too many for one atomic change, it moves nothing and returns None.
+        """
 
     def move_piece(self, pipe: PipeRef, source: str, target: str) -> Op[list[bytes]]:
         """Move one piece of the members and return it. Unless that piece is full, none are left."""
 
-    def merge(self, pipe: PipeRef, target: str, sources: Sequence[str]) -> Op[list[bytes] | None]:
-        """Copy the members of other keys to the target, or raise `too_many_members`.
-
-        Returns all that the target then holds, perhaps with repeats, or None if it held too much to give at once.
-        """
+    def merge(self, pipe: PipeRef, target: str, sources: Sequence[str]) -> Op[Merged]:
+        """Copy the members of other keys to the target, unless they are too many for one atomic change."""
 
     def clear(self, pipe: PipeRef, keys: Sequence[str]) -> Op[bool]:
         """Whether they held anything. It is atomic for one key that is within the limits of a move."""

@@ -12,10 +12,10 @@ from treadle.client.client import Client
 from treadle.client.job import Job
 from treadle.engines.bounds import in_pieces, is_full, page_by_page
 from treadle.engines.ops import Op, twins
-from treadle.engines.pipes import MAX_MEMBER_BYTES, MAX_MEMBERS, PipeRef, Pipes, too_many_members
+from treadle.engines.pipes import MAX_MEMBER_BYTES, MAX_MEMBERS, PipeRef, Pipes
 from treadle.engines.records import MAX_BATCH_BYTES
 from treadle.model import limits
-from treadle.model.errors import InvalidMessage, InvalidOption
+from treadle.model.errors import InvalidMessage, InvalidOption, OutcomeUnknown, StoreError
 from treadle.structures import text
 from treadle.structures.messages import read_message
 from treadle.structures.pipe_jobs import PipeJobs
@@ -77,8 +77,8 @@ def _stored_settings(pipes: Pipes) -> Op[list[PipeSettings]]:
 class Pipe:
     """Each id has a set of strings in each state. Members come back sorted.
 
-    A change is atomic. One that would add, move or copy more than 10,000 members or 16 MiB would keep every other
-    client waiting, so it is refused. With `atomic=False` it is made in several steps instead.
+    A change of up to 10,000 members and 16 MiB is atomic. A larger one is made in pieces, so that other clients are
+    not kept waiting, and they may see it half done.
     """
 
     def __init__(self, client: Client, settings: PipeSettings) -> None:
@@ -114,8 +114,11 @@ class Pipe:
             raise limits.refuse("key", f"of the form {self.settings.key('<id>', '<state>')}", key)
         return parts
 
-    def _register_messages(self, messages: Iterable[Mapping[str, Any]], *, atomic: bool = True) -> Op[int]:
-        """Collect each message's action under its receiver's id: all of them, or none. Returns how many were new."""
+    def _register_messages(self, messages: Iterable[Mapping[str, Any]]) -> Op[int]:
+        """Collect each message's action under its receiver's id. Returns how many were new.
+
+        Every message is checked before the first is written.
+        """
         if isinstance(messages, str | Mapping) or not isinstance(messages, Iterable):
             raise limits.refuse("messages", "a list of messages", messages)
         by_id: defaultdict[str, list[bytes]] = defaultdict(list)
@@ -132,14 +135,12 @@ class Pipe:
                     f"Invalid message at index {index}: {error} Nothing was registered."
                 ) from None
             size += len(member)
-            if atomic and (index >= MAX_MEMBERS or size > MAX_MEMBER_BYTES):
-                raise too_many_members("register")
             if index >= MAX_MESSAGES or size > MAX_MESSAGE_BYTES:
                 raise InvalidOption(
                     "One call registers at most a million messages and 256 MiB. Split them up."
                 )
         members = {self.settings.key(id, self.collector): each for id, each in by_id.items()}
-        if atomic and members:
+        if members and index < MAX_MEMBERS and size <= MAX_MEMBER_BYTES:
             return (yield from self._pipes.add(self._ref, members))
         pairs = [(key, member) for key, each in members.items() for member in each]
         return (yield from add_in_pieces(self._pipes, self._ref, pairs))
@@ -155,25 +156,37 @@ class Pipe:
         key = self.key(id, self.collector if state is None else state)
         return _sorted((yield from self._each_page(key, _decoded)))
 
-    def _move(self, id: Id, source: str, target: str, *, atomic: bool = True) -> Op[list[str]]:
+    def _move(self, id: Id, source: str, target: str) -> Op[list[str]]:
         """Move all of an id's members to join those in another state. Returns them, to this caller alone."""
         keys = self.key(id, source), self.key(id, target)
         if source == target:
             return []
-        if atomic:
-            return sorted(text.decode_all((yield from self._pipes.move(self._ref, *keys))))
+        if (moved := (yield from self._pipes.move(self._ref, *keys))) is None:
+            return (yield from self._move_in_pieces(*keys))
+        return sorted(text.decode_all(moved))
+
+    def _move_in_pieces(self, source: str, target: str) -> Op[list[str]]:
+        (held,) = yield from self._pipes.sizes(self._ref, [source])
         moved: list[str] = []
-        while True:
-            piece = yield from self._pipes.move_piece(self._ref, *keys)
+        while (
+            len(moved) < 2 * held
+        ):  # The call must end even if others add members faster than it moves them.
+            try:
+                piece = yield from self._pipes.move_piece(self._ref, source, target)
+            except StoreError as error:
+                if not moved or isinstance(error, OutcomeUnknown):
+                    raise
+                break  # The earlier pieces have moved, and no later call would return them.
             moved += text.decode_all(piece)
             if not is_full(list(map(len, piece))):
-                return _sorted([moved])
+                break
+        return _sorted([moved])
 
-    def _next(self, id: Id, state: str, *, atomic: bool = True) -> Op[list[str]]:
+    def _next(self, id: Id, state: str) -> Op[list[str]]:
         """`move` to the next state. If there is none, nothing moves."""
-        return self._move(id, state, self.next_state(state) or state, atomic=atomic)
+        return self._move(id, state, self.next_state(state) or state)
 
-    def _merge(self, id: Id, target: str, sources: Iterable[str], *, atomic: bool = True) -> Op[list[str]]:
+    def _merge(self, id: Id, target: str, sources: Iterable[str]) -> Op[list[str]]:
         """Copy other states' members into `target`, which keeps its own. Returns all that it then holds."""
         several = isinstance(sources, Iterable) and not isinstance(sources, str)
         if not (keys := {self.key(id, source) for source in sources} if several else None):
@@ -183,11 +196,12 @@ class Pipe:
         def copy(members: list[bytes]) -> Op[int]:
             return add_in_pieces(self._pipes, self._ref, [(into, member) for member in members])
 
-        if not atomic:
+        copied, held = yield from self._pipes.merge(self._ref, into, list(keys))
+        if held is not None:
+            return _sorted([text.decode_all(held)])
+        if not copied:
             for key in keys:
                 yield from self._each_page(key, copy)
-        elif (held := (yield from self._pipes.merge(self._ref, into, list(keys)))) is not None:
-            return _sorted([text.decode_all(held)])
         return (yield from self._members(id, target))
 
     def _clear(self, id: Id, state: str) -> Op[bool]:

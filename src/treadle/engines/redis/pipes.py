@@ -9,15 +9,7 @@ from typing import Any
 
 from treadle.engines.bounds import piece_by_piece
 from treadle.engines.ops import Op
-from treadle.engines.pipes import (
-    MAX_MEMBER_BYTES,
-    MAX_MEMBERS,
-    Claim,
-    Offer,
-    PipeRef,
-    Pipes,
-    too_many_members,
-)
+from treadle.engines.pipes import MAX_MEMBER_BYTES, MAX_MEMBERS, Claim, Merged, Offer, PipeRef, Pipes
 from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS
 from treadle.engines.redis.commands import MAX_STRIDE, evaluate, for_each, scan_command
 from treadle.engines.redis.homes import STAGED, Homes
@@ -53,23 +45,17 @@ class RedisPipes(Pipes):
         found, cursor = yield from query(self._wire, "pipe_read", names, cursor or b"0", most, most_bytes)
         return found, None if cursor == b"0" else cursor
 
-    def move(self, pipe: PipeRef, source: str, target: str) -> Op[list[bytes]]:
-        keys = self._keys(pipe, [source, target])
-        moved: list[bytes] | None = yield from evaluate(self._wire, "pipe_move", keys, *_LIMITS)
-        if moved is None:
-            raise too_many_members("move")
-        return moved
+    def move(self, pipe: PipeRef, source: str, target: str) -> Op[list[bytes] | None]:
+        return evaluate(self._wire, "pipe_move", self._keys(pipe, [source, target]), *_LIMITS)
 
     def move_piece(self, pipe: PipeRef, source: str, target: str) -> Op[list[bytes]]:
         keys = self._keys(pipe, [source, target])
         return evaluate(self._wire, "pipe_move_piece", keys, MAX_BATCH_JOBS, MAX_BATCH_BYTES)
 
-    def merge(self, pipe: PipeRef, target: str, sources: Sequence[str]) -> Op[list[bytes] | None]:
+    def merge(self, pipe: PipeRef, target: str, sources: Sequence[str]) -> Op[Merged]:
         keys = self._keys(pipe, [target, *sources])
         held = yield from evaluate(self._wire, "pipe_merge", keys, *_LIMITS, MAX_BATCH_BYTES)
-        if held is None:
-            raise too_many_members("copy")
-        return held if isinstance(held, list) else None
+        return Merged(held is not None, held if isinstance(held, list) else None)
 
     def clear(self, pipe: PipeRef, keys: Sequence[str]) -> Op[bool]:
         def clear_some(names: Sequence[bytes]) -> Op[tuple[int, int]]:

@@ -8,15 +8,7 @@ from msgspec import json
 
 from treadle.engines.bounds import is_full, page_by_page
 from treadle.engines.ops import Op, Sleep
-from treadle.engines.pipes import (
-    MAX_MEMBER_BYTES,
-    MAX_MEMBERS,
-    Claim,
-    Offer,
-    PipeRef,
-    Pipes,
-    too_many_members,
-)
+from treadle.engines.pipes import MAX_MEMBER_BYTES, MAX_MEMBERS, Claim, Merged, Offer, PipeRef, Pipes
 from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS
 from treadle.engines.sqlite.batches import spans
 from treadle.engines.sqlite.bounds import BoundedStatements, unjoin
@@ -61,20 +53,17 @@ class SQLitePipes(Pipes):
         starts = [bisect_left(positions, position) for position in range(reached + 1)]
         return [members[start:end] for start, end in pairwise(starts)], members[-1] if more else None
 
-    def move(self, pipe: PipeRef, source: str, target: str) -> Op[list[bytes]]:
+    def move(self, pipe: PipeRef, source: str, target: str) -> Op[list[bytes] | None]:
         allowed, moved = yield from self._take("move", [source], target, *_LIMITS)
-        if allowed is None:
-            raise too_many_members("move")
-        return moved
+        return None if allowed is None else moved
 
     def move_piece(self, pipe: PipeRef, source: str, target: str) -> Op[list[bytes]]:
+        yield Sleep(_GAP)
         return (yield from self._take("move_piece", [source], target, MAX_BATCH_JOBS, MAX_BATCH_BYTES))[1]
 
-    def merge(self, pipe: PipeRef, target: str, sources: Sequence[str]) -> Op[list[bytes] | None]:
+    def merge(self, pipe: PipeRef, target: str, sources: Sequence[str]) -> Op[Merged]:
         listed, held = yield from self._take("merge", sources, target, *_LIMITS)
-        if listed is None:
-            raise too_many_members("copy")
-        return held if listed else None
+        return Merged(listed is not None, held if listed else None)
 
     def clear(self, pipe: PipeRef, keys: Sequence[str]) -> Op[bool]:
         values = (as_json(keys), 2 * MAX_BATCH_JOBS, *_LIMITS)

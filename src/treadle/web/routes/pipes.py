@@ -70,7 +70,7 @@ async def process_members(site: Site, name: Name, query: Settings, body: Process
 
 @routes.post("/api/v1/pipes/{name}/register-messages")
 async def register_messages(site: Site, name: Name, query: Settings, body: Messages) -> Changed:
-    """Collect each message's action under its receiver's id, all or none, and say how many were new."""
+    """Collect each message's action under its receiver's id, once all are checked, and say how many were new."""
     return Changed(await (await _pipe(site, name, query)).aregister_messages(body.messages))
 
 
