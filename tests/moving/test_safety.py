@@ -5,10 +5,11 @@ import itertools
 import time
 
 import pytest
+import redis
 
 from tests.moving.shop import Shop, assert_arrived, claim, contents
 from tests.support import advance, drain
-from treadle import MoveFailed
+from treadle import MoveFailed, UnstorableValue
 from treadle.moving import export_to, import_from, migrate
 
 
@@ -155,3 +156,38 @@ def test_time_in_a_file_counts_against_a_ttl(new_app, tmp_path, monkeypatch):
     monkeypatch.setattr("treadle.moving.unpacking._now", lambda: now + 100_000)
     import_from(new, tmp_path / "out")
     assert new.store.keys() == ["long"] and 400 < new.store.ttl("long") <= 500
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        (b"SADD", b"{}%b|p:caf\xe9:state:collector", "member"),
+        (b"SADD", b"{}%b|rpq|names", b"caf\xe9"),
+        (b"SET", b"{}%b/store/caf\xe9", "1"),
+    ],
+    ids=["pipe", "priority queue", "store"],
+)
+def test_a_name_that_is_not_utf8_is_refused(new_app, redis_url, tmp_path, command):
+    app, (verb, key, value) = new_app("redis"), command
+    app.pipe("p").add("café", "collector", "member")
+    redis.Redis.from_url(redis_url).execute_command(verb, key % app.namespace.encode(), value)
+    assert {*app.pipe("p").ids(), *app.priority_queues(), *app.store.keys()} == {"café", "caf\ufffd"}
+    with pytest.raises(MoveFailed, match=r"caf\\xe9.* is not UTF-8"):
+        export_to(app, tmp_path / "all")
+    assert not (tmp_path / "all").exists()
+
+
+def test_names_that_are_not_utf8_are_counted_and_removed(new_app, redis_url, tmp_path):
+    app, client = new_app("redis"), redis.Redis.from_url(redis_url)
+    pipe, home = app.pipe("p"), b"{}" + app.namespace.encode()
+    pipe.add(1, "collector", "member")
+    client.sadd(home + b"|p:\xff", "a set that is no part of the pipe")
+    assert export_to(app, tmp_path / "all") == {"pipes": 1, "pipe members": 1}
+
+    client.sadd(home + b"|p:\xff:state:collector", "member")
+    client.mset({home + b"/store/\xfe": 1, home + b"/store/\xff": 2})
+    with pytest.raises(UnstorableValue, match=r"the id b'\\xff' is not UTF-8"):
+        pipe.process(app.task_named("task"))
+    assert (pipe.counts()["collector"], app.store.size()) == (2, 2)
+    pipe.drop(), app.store.flush()
+    assert client.keys(home + b"*") == [home + b"|p:\xff"]

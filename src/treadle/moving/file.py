@@ -50,7 +50,10 @@ def write(path: Path, namespace: str, crates: Iterable[Crate]) -> Counts:
                 for each in chain([Start(VERSION, namespace)], crates):
                     line = json.encode(each) + b"\n"
                     if len(line) > _MAX_LINE:
-                        raise MoveFailed("A job with its steps is past 512 MiB, which a file cannot hold.")
+                        raise MoveFailed(
+                            f"One piece of the data takes over {_MAX_LINE >> 20} MiB, which a line of the file "
+                            "cannot hold. Use `treadle migrate`, which needs no file."
+                        )
                     file.write(line)
                     digest.update(line)
                     if not isinstance(each, Start):

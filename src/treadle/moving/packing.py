@@ -14,6 +14,7 @@ from treadle.engines.ops import run
 from treadle.engines.priority_queues import Ranked
 from treadle.engines.protocol import Engine
 from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, MICRO, Details, Record
+from treadle.model.errors import MoveFailed
 from treadle.model.jobs import Outcome, State
 from treadle.moving.crates import (
     Claims,
@@ -30,6 +31,7 @@ from treadle.moving.crates import (
 )
 from treadle.policy.history import Entry
 from treadle.structures.pipe_settings import PipeSettings
+from treadle.structures.text import require_utf8
 
 _DETAILS = len(structs.fields(Details))
 _EDGE_BYTES = 500  # so that a crate's dependencies hold a store only briefly too
@@ -66,7 +68,8 @@ class Packer:
         yield from self._schedules()
         for space in SPACES:
             yield from self._entries(space)
-        for queue in sorted(run(self._engine.priority_queues.names())):
+        queues = sorted(run(self._engine.priority_queues.names()))
+        for queue in require_utf8("The priority queue's name", queues, MoveFailed):
             yield from self._items(queue)
         for stored in sorted(run(self._engine.pipes.settings())):
             settings = json.decode(stored, type=PipeSettings)
@@ -131,6 +134,7 @@ class Packer:
         position: str | None = ""
         while position is not None:
             keys, position = run(keyspace.scan("", position, MAX_BATCH_JOBS))
+            require_utf8("The store's key", keys, MoveFailed)
             while keys:
                 values = run(keyspace.read(keys))
                 read, keys = keys[: len(values)], keys[len(values) :]
@@ -157,7 +161,8 @@ class Packer:
         position = None
         while True:
             keys, position = run(self._engine.pipes.scan(settings.ref, settings.head, position))
-            yield from self._members_of(settings, [key for key in keys if _belongs_to(settings, key)])
+            own = [key for key in keys if _belongs_to(settings, key)]
+            yield from self._members_of(settings, require_utf8("The pipe's key", own, MoveFailed))
             if position is None:
                 return
 

@@ -1,7 +1,7 @@
 """Pipes: messages collected for each id, and moved together from state to state."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any, TypeVar
@@ -15,7 +15,7 @@ from treadle.engines.ops import Op, twins
 from treadle.engines.pipes import MAX_MEMBER_BYTES, MAX_MEMBERS, PipeRef, Pipes
 from treadle.engines.records import MAX_BATCH_BYTES
 from treadle.model import limits
-from treadle.model.errors import InvalidMessage, InvalidOption, OutcomeUnknown, StoreError
+from treadle.model.errors import InvalidMessage, InvalidOption, OutcomeUnknown, StoreError, UnstorableValue
 from treadle.structures import text
 from treadle.structures.messages import read_message
 from treadle.structures.pipe_jobs import PipeJobs
@@ -218,6 +218,9 @@ class Pipe:
     def _ids(self, state: str | None = None) -> Op[list[str]]:
         """The ids that have members, in any state or in one. On Redis they are found by a scan."""
         states = self.settings.all_states if state is None else [self.settings.state(state)]
+        return text.readable((yield from self._stored_ids(states)))
+
+    def _stored_ids(self, states: Sequence[str]) -> Op[list[str]]:
         return sorted({parts.id for parts in (yield from self._keys()).values() if parts.state in states})
 
     def _counts(self, id: Id | None = None) -> Op[dict[str, int]]:
@@ -241,7 +244,8 @@ class Pipe:
         An id has one job at a time. Whatever crashes, the next `process` finishes what this one began.
         """
         jobs = PipeJobs(self._client, self.settings)
-        ids = (yield from self._ids(self.collector)) if id is None else [id_text(id)]
+        ids = (yield from self._stored_ids([self.collector])) if id is None else [id_text(id)]
+        text.require_utf8(f"In the pipe {self.name}, the id", ids, UnstorableValue)
         if ids:  # RPipe may be its only writer, and a move must find its claims
             yield from self._pipes.add(self._ref, {})
         return (yield from jobs.start(task, ids))

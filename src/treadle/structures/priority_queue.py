@@ -31,7 +31,7 @@ _QUICK_POLL, _SLOW_POLL = 0.001, 0.02
 
 
 def list_priority_queues(client: Client) -> Op[list[str]]:
-    return sorted((yield from client.engine.priority_queues.names()))
+    return sorted(text.readable((yield from client.engine.priority_queues.names())))
 
 
 class PriorityQueue:

@@ -18,6 +18,7 @@ from treadle.engines.protocol import Engine
 from treadle.model import limits
 from treadle.model.errors import InvalidOption, WrongType
 from treadle.model.limits import MAX_NAME_BYTES, MAX_VALUE_BYTES, Duration
+from treadle.structures import text
 from treadle.structures.globs import Glob
 
 MAX_PAGE = 10_000
@@ -164,7 +165,7 @@ class Store:
         position: str | None = ""
         while position is not None:
             keys, position = yield from self._keyspace.scan(glob.prefix, position, _EVERYTHING)
-            found += glob.select(keys)
+            found += glob.select(text.readable(keys))
         return sorted(dict.fromkeys(found))
 
     def _scan(self, pattern: str = "*", cursor: str | None = None, limit: int = 100) -> Op[KeyPage]:
@@ -177,7 +178,7 @@ class Store:
         deadline = time.monotonic() + _PAGE_SECONDS
         while position is not None and len(found) < limit:
             keys, following = yield from self._keyspace.scan(glob.prefix, position, stride)
-            keys = list(glob.select(keys))
+            keys = list(glob.select(text.readable(keys)))
             # Redis may give a few more than were asked for. They ride in the cursor.
             if len(found) + len(keys) > limit + _MAX_CARRIED and stride > 1:
                 stride = max(1, min(stride // 2, stride * (limit - len(found)) // len(keys)))

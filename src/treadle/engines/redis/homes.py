@@ -6,7 +6,9 @@
     <home>treadle|pipes                 hash  pipe -> settings
     <home>treadle|claims|<pipe>         hash  id -> batch number and job key
     <home>treadle|claimed|<pipe>        hash  id -> msgpack array of members
-    <home>treadle|staged                hash  queue or pipe -> its batch; '' -> the last batch's number
+    <home>treadle|staged                hash  'queue <queue>' or 'pipe <pipe>' -> its batch
+                                              '' -> the last batch's number
+                                              'large <queue>' -> 1, if the queue may hold an item over 8 KiB
 
 The default namespace's home is empty, so its keys are those of rpq and RPipe. On a cluster there are many
 homes, each a hash tag, which comes first and so overrules braces in names. A structure shares a slot with

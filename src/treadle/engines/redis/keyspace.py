@@ -92,7 +92,7 @@ class RedisKeyspace:
         command = scan_command(self._name(prefix), cursor, stride)
         following, names = yield from self._wire.call(self._prefix, command, node=node)
         start = len(self._prefix)
-        keys = [name[start:].decode(errors="replace") for name in names]
+        keys = [name[start:].decode(errors="surrogateescape") for name in names]
         if int(following):
             return keys, f"{shard}:{int(following)}"
         return keys, f"{shard + 1}:0" if shard + 1 < len(shards) else None
@@ -138,7 +138,7 @@ class RedisKeyspace:
         return found
 
     def _name(self, key: str) -> bytes:
-        return self._prefix + key.encode()
+        return self._prefix + key.encode("utf-8", "surrogateescape")
 
     def _once(self, command: bytes, key: str, *args: Any) -> Op[Any]:
         name = self._name(key)

@@ -67,7 +67,7 @@ class RedisPipes(Pipes):
         home, start = self._keys(pipe, ["", prefix])
         command = (*scan_command(start, int(cursor or 0), MAX_STRIDE), b"TYPE", b"set")
         following, names = yield from self._wire.call(start, command)
-        keys = [name[len(home) :].decode(errors="replace") for name in names]
+        keys = [name[len(home) :].decode(errors="surrogateescape") for name in names]
         return keys, None if following == b"0" else following.decode()
 
     def sizes(self, pipe: PipeRef, keys: Sequence[str]) -> Op[list[int]]:
@@ -99,7 +99,7 @@ class RedisPipes(Pipes):
 
     def _keys(self, pipe: PipeRef, keys: Iterable[str]) -> list[bytes]:
         home = self._homes.of(pipe.name.encode())
-        return [home + key.encode() for key in keys]
+        return [home + key.encode("utf-8", "surrogateescape") for key in keys]
 
     def _claim_keys(self, pipe: PipeRef) -> list[bytes]:
         return self._keys(

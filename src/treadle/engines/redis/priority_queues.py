@@ -34,7 +34,7 @@ class RedisPriorityQueues:
             pages = dict(zip(cursors, (yield from for_each(self._wire, commands)), strict=True))
             found.update(*[names for _, names in pages.values()])
             cursors = {key: cursor for key, (cursor, _) in pages.items() if cursor != b"0"}
-        return [name.decode(errors="replace") for name in found]
+        return [name.decode(errors="surrogateescape") for name in found]
 
     def push(self, name: str, items: Sequence[Ranked]) -> Op[int]:
         return self._script("queue_push", name, *chain.from_iterable(map(reversed, items)))
