@@ -104,6 +104,18 @@ def test_large_values_are_freed_a_piece_at_a_time(app, remove):
 
 
 @in_a_file
+def test_sqlite_compiles_the_stores_statements_only_once(app):
+    store, database, compiled = app.store, app.client.engine.database, []
+    for channel in (database.durable, database.reader):
+        # SQLite asks the authorizer only while it compiles a statement.
+        channel.use(lambda connection: connection.set_authorizer(lambda *asked: compiled.append(asked) or 0))
+    for _ in range(3):
+        compiled.clear()
+        store.set_many({"a": 1, "b": 2}), store.get_many(["a", "b"]), store.flush()
+    assert compiled == []
+
+
+@in_a_file
 def test_a_write_sweeps_one_piece_of_expired_values(app):
     app.store.set_many(dict(zip("abcdef", LARGE, strict=True)), ttl=100)
     advance(app, 101)

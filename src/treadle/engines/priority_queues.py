@@ -20,11 +20,19 @@ class PriorityQueues(Protocol):
         """Remove one piece: the first `count` items, or fewer if they reach MAX_BATCH_BYTES sooner."""
 
     def peek(
-        self, name: str, offset: int, count: int, descending: bool, after: Ranked | None = None
+        self,
+        name: str,
+        offset: int,
+        count: int,
+        descending: bool,
+        after: Ranked | None = None,
+        *,
+        ranked: bool = True,
     ) -> Op[list[Ranked]]:
         """Read one piece, which ends as that of `pop` does.
 
         `after` is the item before `offset`, if the caller has it. An engine may start from either.
+        If `ranked` is false, the caller does not need the priorities, so an engine may give 0 for each.
         """
 
     def count(self, name: str, low: float, high: float) -> Op[int]: ...

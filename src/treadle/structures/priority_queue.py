@@ -120,21 +120,24 @@ class PriorityQueue:
 
     def _peek(self, count: int = 1, order: Order = "desc", offset: int = 0) -> Op[list[str]]:
         """What `pop` would give, left in the queue."""
-        return [item for item, _ in (yield from self._items(count, order, offset))]
+        return list((yield from self._read(count, order, offset, ranked=False)))
 
     def _items(self, count: int = 1, order: Order = "desc", offset: int = 0) -> Op[list[tuple[str, float]]]:
         """`peek`, with each item's priority."""
+        return list((yield from self._read(count, order, offset, ranked=True)).items())
+
+    def _read(self, count: int, order: Order, offset: int, *, ranked: bool) -> Op[dict[str, float]]:
         descending, offset = _descending(order), limits.whole("offset", offset, 0)
         count, last = limits.whole("count", count, 0), None
         found: dict[str, float] = {}  # A push between two pieces can bring an item round again.
         while wanted := min(count - len(found), MAX_BATCH_JOBS):
-            piece = yield from self._queues.peek(self.name, offset, wanted, descending, last)
+            piece = yield from self._queues.peek(self.name, offset, wanted, descending, last, ranked=ranked)
             stored = [item for item, _ in piece]
             found.update(zip(text.decode_all(stored), map(itemgetter(1), piece), strict=True))
             if not is_full(list(map(len, stored)), wanted):
                 break
             offset, last = offset + len(piece), piece[-1]
-        return list(found.items())
+        return found
 
     def _count(self, min_priority: float | None = None, max_priority: float | None = None) -> Op[int]:
         """The number of items, or of those within the bounds, which are inclusive."""

@@ -43,14 +43,22 @@ class RedisPriorityQueues:
         return _words((yield from self._script("queue_pop", name, count, int(descending), _PIECE_BYTES)))
 
     def peek(
-        self, name: str, offset: int, count: int, descending: bool, after: Ranked | None = None
+        self,
+        name: str,
+        offset: int,
+        count: int,
+        descending: bool,
+        after: Ranked | None = None,
+        *,
+        ranked: bool = True,
     ) -> Op[list[Ranked]]:
         key = self._key(name)
         if count == 1:  # A single item needs no bound, and a plain command is quicker than a script.
             command = b"ZREVRANGE" if descending else b"ZRANGE"
             return _ranked((yield from self._wire.call(key, (command, key, offset, offset, b"WITHSCORES"))))
-        args = (name.encode(), count, int(descending), _PIECE_BYTES, offset)
-        return _ranked(_words((yield from query(self._wire, "queue_peek", self._keys(name), *args))))
+        args = (name.encode(), count, int(descending), _PIECE_BYTES, offset, int(ranked))
+        words = _words((yield from query(self._wire, "queue_peek", self._keys(name), *args)))
+        return _ranked(words) if ranked else [(item, 0) for item in words]
 
     def count(self, name: str, low: float, high: float) -> Op[int]:
         key = self._key(name)

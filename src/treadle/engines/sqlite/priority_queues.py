@@ -45,7 +45,14 @@ class SQLitePriorityQueues:
         return unjoin(*taken)
 
     def peek(
-        self, name: str, offset: int, count: int, descending: bool, after: Ranked | None = None
+        self,
+        name: str,
+        offset: int,
+        count: int,
+        descending: bool,
+        after: Ranked | None = None,
+        *,
+        ranked: bool = True,
     ) -> Op[list[Ranked]]:
         # SQLite steps over every row before an offset, but goes straight to an item.
         values = (0, count, *after) if after else (offset, count)

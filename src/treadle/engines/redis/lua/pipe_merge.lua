@@ -6,7 +6,9 @@
 local copied = all_members(2, #KEYS, ARGV[1], ARGV[2])
 if not copied then return false end
 local held = all_members(1, 1, ARGV[1], ARGV[3])
-with_members('SADD', KEYS[1], copied, 1, #copied)
+local added = with_members('SADD', KEYS[1], copied, 1, #copied)
 if not held then return 0 end
-for _, member in ipairs(copied) do held[#held + 1] = member end
+if added == 0 then return held end
+local count = #held
+for i = 1, #copied do held[count + i] = copied[i] end
 return held

@@ -1,5 +1,6 @@
 -- Named statements on keys and values. ?1 is the space. Lifetimes are milliseconds.
 -- `bounds.py` explains ROWS_TO_REACH, and `batches.py` the spans that say where each value is in a joined blob.
+-- Only large values count towards the bound on bytes, so a statement measures nothing if its space has none.
 
 -- name: get
 SELECT value FROM live_entries WHERE space = ?1 AND key = ?2
@@ -19,7 +20,7 @@ SELECT iif(EXISTS (SELECT 1 FROM $large_values WHERE space = ?1), ifnull(ROWS_TO
 -- Gives the values' sizes, with 0 for a missing key, and the values joined. ?3 is the number of keys.
 SELECT json_group_array(ifnull(length(value), 0)), CAST(group_concat(value, '') AS BLOB) FROM (
   SELECT (SELECT value FROM live_entries WHERE space = ?1 AND key = wanted.value) AS value FROM json_each(?2) AS wanted
-  LIMIT ifnull(ROWS_TO_REACH(PIECE_BYTES, sizes, ?3), ?3)
+  LIMIT iif(EXISTS (SELECT 1 FROM $large_values WHERE space = ?1), ifnull(ROWS_TO_REACH(PIECE_BYTES, sizes, ?3), ?3), ?3)
 )
 
 -- name: write
@@ -56,11 +57,13 @@ SELECT (SELECT count(*) FROM $entries WHERE space = ?1) - (
 )
 
 -- name: all_sizes
+-- Without `+ 0`, SQLite would compile the statement again at every run, to plan for the value of ?1.
 SELECT iif(value IS NULL, (SELECT length(value) FROM $large_values WHERE space = ?1 AND key = entry.key), 0) AS size
-FROM $entries AS entry WHERE space = ?1 ORDER BY key
+FROM $entries AS entry WHERE space = ?1 + 0 ORDER BY key
 
 -- name: clear
-INSERT INTO clear_entries VALUES (?1, ifnull(ROWS_TO_REACH(PIECE_BYTES, all_sizes, ?2), ?2))
+INSERT INTO clear_entries
+VALUES (?1, iif(EXISTS (SELECT 1 FROM $large_values WHERE space = ?1), ifnull(ROWS_TO_REACH(PIECE_BYTES, all_sizes, ?2), ?2), ?2))
 
 -- name: expired_sizes
 SELECT ifnull((SELECT length(value) FROM $large_values WHERE space = entry.space AND key = entry.key), 0) AS size
