@@ -127,7 +127,7 @@ def test_dependants_that_had_not_yet_heard_of_an_ending_hear_of_it(new_app, sour
     parent = old.echo.using(delay=100).enqueue("parent")
     old.echo.using(after=parent).map(range(700))
     old.echo.enqueue("other").cancel()  # so that no step is spent on loading the script
-    assert stalled(parent._cancel(), 1)
+    assert stalled(old.app.client._change("cancel", [parent.key], [treadle.State.SCHEDULED]), 1)
     counts = migrate(old.app, new.app)
     assert counts["waiting jobs"] > 0
     drain(new.app)
