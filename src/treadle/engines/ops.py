@@ -5,11 +5,12 @@ thrown its error. `run` and `arun` drive it.
 """
 
 import functools
+import inspect
 import threading
 import time
 from collections.abc import Callable, Coroutine, Generator
 from contextvars import Context, ContextVar
-from typing import Any, Generic, ParamSpec, Protocol, TypeAlias, TypeVar
+from typing import Any, Generic, ParamSpec, Protocol, TypeAlias, TypeVar, get_args
 
 from treadle.engines.interrupts import pass_on_interrupt
 
@@ -98,9 +99,23 @@ def twins(describe: Callable[P, Op[T]]) -> tuple[Callable[P, T], Callable[P, Cor
     async def awaitable(*args: P.args, **kwargs: P.kwargs) -> T:
         return await arun(describe(*args, **kwargs))
 
-    blocking.__name__ = describe.__name__.lstrip("_")
-    awaitable.__name__ = f"a{blocking.__name__}"
+    _present(blocking, describe, "")
+    _present(awaitable, describe, "a")
     return blocking, awaitable
+
+
+def _present(twin: Any, describe: Callable[..., Any], prefix: str) -> None:
+    """Give a twin the name and the return type that `help` and editors should show."""
+    twin.__name__ = prefix + describe.__name__.lstrip("_")
+    twin.__qualname__ = describe.__qualname__.removesuffix(describe.__name__) + twin.__name__
+    signature = inspect.signature(describe)
+    returns = signature.return_annotation
+    if isinstance(returns, str):
+        returns = returns.removeprefix("Op[").removesuffix("]")
+    elif arguments := get_args(returns):
+        returns = None if arguments[-1] is type(None) else arguments[-1]
+    twin.__signature__ = signature.replace(return_annotation=returns)
+    twin.__annotations__ = {**describe.__annotations__, "return": returns}
 
 
 class Blocking:
