@@ -19,7 +19,7 @@ def pass_on_interrupt(error: BaseException) -> None:
         wrapped = raised.__context__
         # Follow only what was caught during the same call, and not what our caller was already handling.
         caught_in = wrapped and wrapped.__traceback__ and wrapped.__traceback__.tb_frame
-        raised = wrapped if caught_in in frames else None
+        raised = raised.__cause__ or (wrapped if caught_in in frames else None)
 
 
 def _was_given(callee: FrameType, caller: FrameType) -> bool:

@@ -2,195 +2,214 @@
 
 import math
 import sys
-import threading
 import time
 import weakref
-from collections import defaultdict
+from _thread import RLock
 from collections.abc import Callable, Sequence
-from functools import wraps
-from itertools import islice
-from typing import Concatenate, ParamSpec, TypeVar
+from functools import partial, wraps
+from itertools import chain, islice
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
+from treadle.engines.background import Background
 from treadle.engines.forks import reset_in_child
 from treadle.engines.keyspace import COUNTERS, FOREVER, MISSING, Entry, encode, is_counter
-from treadle.engines.ops import Op, run
+from treadle.engines.ops import Op
 from treadle.model import limits
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_Held: TypeAlias = bytes | tuple[bytes, float] | None
+"""What a key holds: a value, a value and its deadline, or nothing."""
+
 _SWEEP_EVERY = 1.0
 _NO_GIL = "free-threading" in sys.version
+_ANYTHING: Any = object()
 
 
-def _atomic(
-    method: Callable[Concatenate["MemoryKeyspace", P], T],
-) -> Callable[Concatenate["MemoryKeyspace", P], Op[T]]:
-    """An operation that holds the lock and has nothing to wait for."""
+def _operation(method: Callable[P, T]) -> Callable[P, Op[T]]:
+    """An operation that has nothing to wait for."""
 
     @wraps(method)
-    def operation(self: "MemoryKeyspace", /, *args: P.args, **kwargs: P.kwargs) -> Op[T]:
+    def operation(*args: P.args, **kwargs: P.kwargs) -> Op[T]:
         yield from ()
-        with self._lock:
-            try:
-                self._guarded = True
-                return method(self, *args, **kwargs)
-            finally:
-                self._guarded = _NO_GIL
+        return method(*args, **kwargs)
 
     return operation
 
 
 class MemoryKeyspace:
-    """An entry is a value, or a value and its deadline. It never changes, so a read needs no lock."""
+    """Every change is one compare-and-set, which is tried again if a thread or a signal handler came first.
+
+    Nothing is called while the lock is held, and Python runs signal handlers only at calls and loops.
+    """
 
     def __init__(self) -> None:
-        self._entries: dict[str, bytes | tuple[bytes, float]] = {}
-        self._due: defaultdict[int, set[str]] = defaultdict(set)  # keys by the second in which they expire
+        self._entries: dict[str, Any] = {}
+        self._due: dict[float, dict[str, None]] = {}  # The keys that expire in each second.
         self._offset = 0.0
+        reference = weakref.ref(self)  # So that the keys can be freed with their app.
+        self._sweeper = Background(partial(_sweep_later, reference), partial(_has_keys_to_expire, reference))
         reset_in_child(self, MemoryKeyspace._reset)
 
     def _reset(self) -> None:
-        self._lock = threading.RLock()  # which only its owner can release
-        self._sweeping = False
-        self._guarded = _NO_GIL  # whether even a plain write must take the lock
+        self._lock = RLock()
 
     def read_now(self, key: str) -> bytes | None:
         entry = self._entries.get(key)
         if type(entry) is tuple:
             return entry[0] if entry[1] > self._now() else None
-        return entry  # type: ignore[return-value]
+        return entry
 
     def write_now(self, key: str, data: bytes, lifetime: int | None) -> None:
         # The GIL changes hands only at a call or a loop, so nothing comes between this test and its store.
-        if not (lifetime or self._due or self._guarded):
+        if not (lifetime or self._due or _NO_GIL):
             self._entries[key] = data
-            return
-        with self._lock:
-            self._hold(key, data, lifetime)
+        else:
+            self._replace(key, _ANYTHING, self._entry(data, lifetime))
 
-    @_atomic
+    @_operation
     def read(self, keys: Sequence[str]) -> list[bytes | None]:
         return list(map(self.read_now, keys))
 
-    @_atomic
+    @_operation
     def write(self, entries: Sequence[Entry]) -> None:
         for entry in entries:
-            self._hold(*entry)
+            self.write_now(*entry)
 
-    @_atomic
+    @_operation
     def lifetimes(self, keys: Sequence[str]) -> list[int]:
         now = self._now()
-        deadlines = (self._deadline(key) if key in self._entries else now for key in keys)
+        deadlines = (now if held is None else _deadline(held) for held in map(self._entries.get, keys))
         return [
             FOREVER if end is None else math.ceil((end - now) * 1000) if end > now else MISSING
             for end in deadlines
         ]
 
-    @_atomic
+    @_operation
     def expire(self, key: str, lifetime: int | None) -> bool:
-        if (data := self.read_now(key)) is not None:
-            self._hold(key, data, lifetime)
-        return data is not None
+        while (data := self._value(held := self._entries.get(key))) is not None:
+            if self._replace(key, held, self._entry(data, lifetime)):
+                return True
+        return False
 
-    @_atomic
+    @_operation
     def delete(self, key: str) -> bool:
-        existed = self._live(key)
-        self._unschedule(key)
-        self._entries.pop(key, None)
-        return existed
+        while not self._replace(key, held := self._entries.get(key), None):
+            pass
+        return self._value(held) is not None
 
-    @_atomic
+    @_operation
     def swap(self, key: str, old: bytes | None, new: bytes, lifetime: int | None) -> bool:
-        if matches := self.read_now(key) == old:
-            self._hold(key, new, lifetime)
-        return matches
+        while self._value(held := self._entries.get(key)) == old:
+            if self._replace(key, held, self._entry(new, lifetime)):
+                return True
+        return False
 
-    @_atomic
+    @_operation
     def incr(self, key: str, by: int, lifetime: int | None) -> int | None:
-        if (data := self.read_now(key)) is None:
-            self._hold(key, encode(by), lifetime)
-            return by
-        if not is_counter(data) or (total := int(data) + by) not in COUNTERS:
-            return None
-        deadline = self._deadline(key)
-        self._entries[key] = (encode(total), deadline) if deadline else encode(total)
-        return total
+        while True:
+            if (data := self._value(held := self._entries.get(key))) is None:
+                total, entry = by, self._entry(encode(by), lifetime)
+            elif not is_counter(data) or (total := int(data) + by) not in COUNTERS:
+                return None
+            else:
+                entry = (encode(total), deadline) if (deadline := _deadline(held)) else encode(total)
+            if self._replace(key, held, entry):
+                return total
 
-    @_atomic
+    @_operation
     def scan(self, prefix: str, position: str, stride: int) -> tuple[list[str], str | None]:
         """From the newest key to the oldest: a deletion moves keys only towards those yet to be read."""
         if position and not position.isdecimal():
             raise limits.refuse("The cursor's position", "one that this store gave", position)
-        size = len(self._entries)
-        unread = min(int(position or size), size)
-        keys = islice(reversed(self._entries), size - unread, size - unread + stride)
+        size, size_when_read = 0, -1
+        while size != size_when_read:
+            size = len(entries := self._entries)
+            unread = min(int(position or size), size)
+            newest_first = chain.from_iterable(map(reversed, [entries]))  # It begins only under the lock.
+            pending: Any = chain(
+                map(len, [entries]), islice(newest_first, size - unread, size - unread + stride)
+            )
+            with self._lock:
+                size_when_read, *keys = pending
         found = [key for key in keys if key.startswith(prefix)]
         return list(filter(self._live, found) if self._due else found), (
             str(unread - stride) if unread > stride else None
         )
 
-    @_atomic
+    @_operation
     def size(self) -> int:
-        self._sweep()
-        this_second = self._due.get(int(self._now()), ())
-        return len(self._entries) - sum(not self._live(key) for key in this_second)
+        self.sweep(including_this_second=True)
+        return len(self._entries)
 
-    @_atomic
+    @_operation
     def clear(self) -> None:
-        self._entries.clear()
-        self._due.clear()
+        with self._lock:
+            self._entries, self._due = {}, {}
 
-    @_atomic
+    @_operation
     def advance_clock(self, by: int) -> None:
         self._offset += by / 1e6
+
+    def sweep(self, *, including_this_second: bool = False) -> None:
+        """Drop expired keys."""
+        last = self._now() - (not including_this_second)
+        for second, keys in self._due.copy().items():
+            for key in keys.copy() if second <= last else ():
+                if self._value(held := self._entries.get(key)) is None:
+                    self._replace(key, held, None)
+
+    def has_keys_to_expire(self) -> bool:
+        return bool(self._due)
+
+    def _replace(self, key: str, expected: _Held, new: Any) -> bool:
+        """Give the key a new entry, or none, if it still holds the very one that is expected."""
+        with self._lock:
+            entries, due = self._entries, self._due
+            held: Any = entries[key] if key in entries else None  # noqa: SIM401 - `get` would be a call
+            if held is not expected and expected is not _ANYTHING:
+                return False
+            if held.__class__ is tuple:
+                del due[second := held[1] // 1][key]
+                if not due[second]:
+                    del due[second]
+            if new is not None:
+                entries[key] = new
+            elif held is not None:
+                del entries[key]
+            if new.__class__ is not tuple:
+                return True
+            if (second := new[1] // 1) not in due:
+                due[second] = {}
+            due[second][key] = None
+        self._sweeper.start()
+        return True
+
+    def _entry(self, data: bytes, lifetime: int | None) -> _Held:
+        return (data, self._now() + lifetime / 1000) if lifetime else data
+
+    def _value(self, held: _Held) -> bytes | None:
+        if isinstance(held, tuple):
+            return held[0] if held[1] > self._now() else None
+        return held
 
     def _live(self, key: str) -> bool:
         return self.read_now(key) is not None
 
-    def _deadline(self, key: str) -> float | None:
-        entry = self._entries.get(key)
-        return entry[1] if isinstance(entry, tuple) else None
-
-    def _hold(self, key: str, data: bytes, lifetime: int | None) -> None:
-        self._unschedule(key)
-        self._entries[key] = (data, self._schedule(key, lifetime)) if lifetime else data
-
     def _now(self) -> float:
         return time.time() + self._offset
 
-    def _schedule(self, key: str, lifetime: int) -> float:
-        deadline = self._now() + lifetime / 1000
-        self._due[int(deadline)].add(key)
-        if not self._sweeping:
-            self._sweeping = True
-            threading.Thread(
-                target=_keep_sweeping, args=(weakref.ref(self),), name="treadle-expiry", daemon=True
-            ).start()
-        return deadline
 
-    def _unschedule(self, key: str) -> None:
-        if deadline := self._deadline(key):
-            self._due[second := int(deadline)].discard(key)
-            if not self._due[second]:
-                del self._due[second]
-
-    def _sweep(self) -> None:
-        now = int(self._now())
-        for second in [second for second in self._due if second < now]:
-            for key in self._due.pop(second):
-                del self._entries[key]
-
-    @_atomic
-    def sweep(self) -> bool:
-        """Drop expired keys. False once no key is left to expire."""
-        self._sweep()
-        self._sweeping = bool(self._due)
-        return self._sweeping
+def _deadline(held: _Held) -> float | None:
+    return held[1] if isinstance(held, tuple) else None
 
 
-def _keep_sweeping(reference: "weakref.ref[MemoryKeyspace]") -> None:
-    """It holds the keys only while it sweeps, so that they can be freed with their app."""
-    while (keyspace := reference()) and run(keyspace.sweep()):
-        del keyspace
-        time.sleep(_SWEEP_EVERY)
+def _sweep_later(reference: "weakref.ref[MemoryKeyspace]") -> None:
+    time.sleep(_SWEEP_EVERY)
+    if keyspace := reference():
+        keyspace.sweep()
+
+
+def _has_keys_to_expire(reference: "weakref.ref[MemoryKeyspace]") -> bool:
+    return (keyspace := reference()) is not None and keyspace.has_keys_to_expire()

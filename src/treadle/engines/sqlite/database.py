@@ -5,20 +5,29 @@ longer transaction would hold the write lock while it queued behind CPU-bound th
 """
 
 import os
-import threading
 import time
 import weakref
+from _thread import RLock
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cache
+from itertools import starmap
 from pathlib import Path
 from typing import Any, TypeVar
 
 import apsw
 
+from treadle.engines.interrupts import pass_on_interrupt
+from treadle.engines.ops import waiting_since
 from treadle.engines.protocol import FORMAT, check_format
 from treadle.engines.sqlite import scripts
+from treadle.engines.sqlite.atomic import Atomic, Statement, only_row
 from treadle.engines.sqlite.files import check_location
+from treadle.engines.sqlite.locks import (
+    DATABASE_IN_USE,
+    INDEX_IN_USE,
+    GuardedConnection,
+    close_spare_descriptors,
+)
 from treadle.engines.urls import options_of, timeout_of
 from treadle.model import limits
 from treadle.model.errors import InvalidOption, StoreError, StoreFull, StoreUnavailable
@@ -39,6 +48,7 @@ _PROCEDURES = (
     "restore",
 )
 _BUSY_SLICE_MS = 10  # SQLite's own back-off grows to 100 ms, and would lose every race to a busy writer
+_LONG_LOCKED = 0.1
 _MAPPED_BYTES = 256 * 2**20  # so that a random read costs no system call
 _TRIM_EVERY = 0.1
 _PAGE_BYTES = 2048  # an enqueue writes and syncs five pages, whatever the size of its job
@@ -78,37 +88,42 @@ class Database:
             raise InvalidOption(f"{name} starts with a home folder that cannot be found.") from None
         return cls(path, namespace, sync=sync, timeout=timeout_of(options, 30))
 
-    def connect(self, sync: str, mapped: int = 0) -> apsw.Connection:
+    def connect(self) -> GuardedConnection:
         if self.path:
             check_location(self.path)
-        connection = apsw.Connection(str(self.path or ":memory:"))
-        try:
-            connection.set_busy_timeout(_BUSY_SLICE_MS)
-            self._adopt(connection)
-            connection.execute(
-                f"PRAGMA synchronous={sync}; PRAGMA fullfsync=ON; PRAGMA temp_store=MEMORY;"
-                f"PRAGMA cache_size=-4096; PRAGMA journal_size_limit={WAL_LIMIT // 8}; PRAGMA mmap_size={mapped};"
-                + "".join(scripts.load(name, self.namespace) for name in _PROCEDURES)
-            ).fetchall()
-        except BaseException:
-            connection.close()
-            raise
-        return connection
+        return GuardedConnection(str(self.path or ":memory:"))
 
-    def _adopt(self, connection: apsw.Connection) -> None:
+    def set_up(self, connection: GuardedConnection, sync: str, mapped: int) -> None:
+        connection.set_busy_timeout(_BUSY_SLICE_MS)
+        self._adopt(connection)
+        read(
+            connection,
+            f"PRAGMA synchronous={sync}; PRAGMA fullfsync=ON; PRAGMA temp_store=MEMORY;"
+            f"PRAGMA cache_size=-4096; PRAGMA journal_size_limit={WAL_LIMIT // 8}; PRAGMA mmap_size={mapped};"
+            + "".join(scripts.load(name, self.namespace) for name in _PROCEDURES),
+        )
+
+    def _adopt(self, connection: GuardedConnection) -> None:
         """Check that the file is ours or empty before anything is written, then create what is missing."""
-        owner, version, tables, ready = connection.execute(
-            scripts.queries("reads", self.namespace)["identity"]
-        ).get
+        identity = scripts.queries("reads", self.namespace)["identity"]
+        if self.path:
+            connection.hold("", DATABASE_IN_USE)
+        owner, version, tables, ready = read(connection, identity)
         if owner != _APPLICATION_ID and (owner or tables):
             raise StoreError(f"{self.path} is another program's database. Give Treadle a file of its own.")
         check_format(version, str(self.path))
         if not tables:
             connection.pragma("page_size", _PAGE_BYTES if self.path else _MEMORY_PAGE_BYTES)
-        if self.path and connection.pragma("journal_mode", "wal") != "wal":
-            raise StoreError(
-                f"{self.path} cannot use a write-ahead log. Put it on a local disk, or use Redis."
-            )
+        if self.path and connection.pragma("journal_mode") != "wal":
+            connection.let_go()  # The change needs the file to itself.
+            if connection.pragma("journal_mode", "wal") != "wal":
+                raise StoreError(
+                    f"{self.path} cannot use a write-ahead log. Put it on a local disk, or use Redis."
+                )
+            connection.hold("", DATABASE_IN_USE)
+            read(connection, identity)  # The first read makes the log's index.
+        if self.path:
+            connection.hold("-shm", INDEX_IN_USE)
         if not ready:
             schema = "".join(scripts.load(name, self.namespace) for name in _SCHEMAS)
             connection.execute(
@@ -136,83 +151,132 @@ class Database:
         if (now := time.monotonic()) < self._trim_at:
             return
         self._trim_at = now + _TRIM_EVERY
-        with suppress(OSError, StoreError):  # it must not make a write that was committed look failed
+        try:
             if self.path and Path(f"{self.path}-wal").stat().st_size > WAL_LIMIT:
                 self.relaxed.use(_truncate_wal)
+        except (OSError, StoreError) as error:  # It must not make a write that was committed look failed.
+            pass_on_interrupt(error)
 
     def close(self) -> None:
         for channel in (self.durable, self.relaxed, self.reader):
-            with channel.lock:
-                channel.disconnect()
-
-
-def _truncate_wal(connection: apsw.Connection) -> None:
-    connection.execute("PRAGMA wal_checkpoint(PASSIVE); PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            channel.disconnect()
+        with _opening:
+            close_spare_descriptors()
 
 
 class Channel:
-    """One connection, opened at first use and used by one thread at a time."""
+    """One connection, opened at first use and used by one thread at a time.
+
+    Its lock is the system's own even under gevent, since no greenlet gives way while it holds the lock.
+    """
 
     def __init__(self, database: Database, sync: str, mapped: int = 0) -> None:
-        self.lock = threading.Lock()
+        self.lock = RLock() if database.path else _in_memory
         self._database = database
         self._settings = (sync, mapped)
-        self._connection: apsw.Connection | None = None
-        with _forking:
-            _channels.add(self)
+        self._connection: GuardedConnection | None = None
+        self._opened: list[GuardedConnection] = []  # This includes any that is still being set up.
+        self._locked_since: float | None = None
+        _channels.add(weakref.ref(self, _channels.discard))
 
     def use(self, action: Callable[..., T], *args: Any) -> T:
         """Call `action(connection, *args)`, and again for as long as the database is locked."""
-        started = time.monotonic()
+        began, busy_timeout = None, _BUSY_SLICE_MS
         while True:
+            connection = self._connection
             try:
-                with self.lock:
-                    if self._connection is None:
-                        self._connection = self._database.connect(*self._settings)
-                    return action(self._connection, *args)
+                if connection is None:
+                    connection = self.open()
+                if self._locked_since and time.monotonic() > self._locked_since + _LONG_LOCKED:
+                    busy_timeout = 0  # Callers that each waited in SQLite would wait in turn.
+                if connection.busy_timeout != busy_timeout:
+                    with self.lock:
+                        connection.set_busy_timeout(busy_timeout)
+                        connection.busy_timeout = busy_timeout
+                if type(action) is Atomic:
+                    answer: T = action.run(connection, self.lock, args)
+                else:
+                    with self.lock:
+                        answer = action(connection, *args)
+                self._locked_since = None
+                return answer
+            except apsw.ConnectionClosedError:  # A fork or `close` came first, so nothing has been done.
+                if self._connection is connection:
+                    self._connection = None
+            except apsw.BusyError as error:
+                now = time.monotonic()
+                began = began or waiting_since.get() or now
+                locked_since = self._locked_since = self._locked_since or now
+                if now > max(began, locked_since) + self._database.timeout:
+                    raise self._database.explain(error) from error
+                time.sleep(min(0.0005 + (now - locked_since) / 100, 0.005))
             except apsw.ConstraintError:
                 raise
             except apsw.Error as error:
-                if (
-                    not isinstance(error, apsw.BusyError)
-                    or time.monotonic() > started + self._database.timeout
-                ):
-                    raise self._database.explain(error) from error
-                time.sleep(0.0005)
+                raise self._database.explain(error) from error
 
     def read(self, query: str, values: Sequence[Any]) -> Any:
         """`use(read, ...)`, which it falls back on, with none of its set-up."""
         try:
-            with self.lock:
-                if self._connection:
-                    return self._connection.execute(query, values).get
+            if (connection := self._connection) is not None:
+                pending = map(only_row, starmap(connection.execute, ((query, values),)))
+                with self.lock:
+                    (answer,) = pending
+                return answer
         except apsw.Error:
             pass
         return self.use(read, query, values)
 
+    def open(self) -> GuardedConnection:
+        """The connection. Whoever uses it must hold the lock."""
+        if (ready := self._connection) is not None:
+            return ready
+        with _opening:
+            if self._connection is None:
+                close_spare_descriptors()
+                connection = self._database.connect()
+                try:
+                    self._opened.append(connection)
+                    self._database.set_up(connection, *self._settings)
+                    if self._connection is None:  # A signal handler may have opened one meanwhile.
+                        self._connection = connection
+                finally:
+                    if self._connection is not connection:
+                        connection.close()
+                        self._opened = [other for other in self._opened if other is not connection]
+            return self._connection
+
     def disconnect(self) -> None:
-        """The caller holds the lock. An in-memory database stays open, since closing would erase it."""
-        if self._connection is not None and self._database.path:
-            self._connection.close()
-            self._connection = None
+        """An in-memory database stays open, since closing would erase it."""
+        if self._database.path:
+            with _opening, self.lock:
+                self._connection = None
+                for connection in self._opened:
+                    connection.close()
+                self._opened = []
+
+    def reset_in_child(self) -> None:
+        if self._database.path:
+            _inherited.extend(self._opened)  # There are some only if a signal cut the closing short.
+            self.lock, self._connection, self._opened = RLock(), None, []
 
 
-def read(connection: apsw.Connection, query: str, values: Sequence[Any] | dict[str, Any] = ()) -> Any:
+@Atomic
+def read(query: str, values: Sequence[Any] | dict[str, Any] = ()) -> Sequence[Statement]:
     """The one row of `query`, or its value if it has one column."""
-    return connection.execute(query, values).get
+    return ((query, values),)
 
 
-def call(
-    connection: apsw.Connection, procedure: str, values: Sequence[Any], query: str = "", *query_values: Any
-) -> Any:
+@Atomic
+def call(procedure: str, values: Sequence[Any], query: str = "", *query_values: Any) -> Sequence[Statement]:
     """Run a procedure, and after its commit read its answer with `query`."""
-    connection.execute(_calling(procedure, len(values)), values)
-    while query:
-        try:
-            return connection.execute(query, query_values).get
-        except apsw.BusyError:
-            pass  # rare, in log recovery; passing it on would repeat the write
-    return None
+    write = (_calling(procedure, len(values)), values)
+    return (write, (query, query_values)) if query else (write,)
+
+
+@Atomic
+def _truncate_wal() -> Sequence[Statement]:
+    return (("PRAGMA wal_checkpoint(PASSIVE); PRAGMA wal_checkpoint(TRUNCATE)", ()),)
 
 
 @cache
@@ -220,25 +284,30 @@ def _calling(procedure: str, arguments: int) -> str:
     return f"INSERT INTO {procedure} VALUES ({', '.join('?' * arguments)})"
 
 
-# A child that inherits a connection, even one that it never uses, breaks SQLite's locks and loses commits.
-_channels: weakref.WeakSet[Channel] = weakref.WeakSet()
-_forking = threading.RLock()
-_held: list[Channel] = []
+# A child that inherits a connection to a file, even one that it never uses, breaks SQLite's locks and loses commits.
+# So a fork closes them all, and keeps them from being opened and in-memory databases from being used meanwhile.
+_channels: set[weakref.ref[Channel]] = set()
+_opening, _in_memory = RLock(), RLock()
+_inherited: list[GuardedConnection] = []
+
+
+def _every_channel() -> list[Channel]:
+    return [channel for reference in _channels.copy() if (channel := reference())]
 
 
 def _before_fork() -> None:
-    _forking.acquire()
-    for channel in list(_channels):
-        channel.lock.acquire()
-        _held.append(channel)
+    for channel in _every_channel():
         channel.disconnect()
 
 
-def _after_fork() -> None:
-    while _held:
-        _held.pop().lock.release()
-    _forking.release()
+def _in_child() -> None:
+    close_spare_descriptors(in_child=True)
+    for channel in _every_channel():
+        channel.reset_in_child()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+    os.register_at_fork(before=_before_fork, after_in_child=_in_child)
+    # Hooks before a fork run in reverse order. These are not Python functions, so no signal can cut them short.
+    for _lock in (_in_memory, _opening):
+        os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)

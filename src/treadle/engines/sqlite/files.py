@@ -3,6 +3,8 @@
 from functools import cache
 from pathlib import Path
 
+import psutil
+
 from treadle.model.errors import StoreError
 
 _NETWORK_TYPES = (
@@ -36,8 +38,6 @@ def check_location(path: Path) -> None:
 
 @cache
 def _network_type(folder: Path) -> str | None:
-    import psutil
-
     if folder.drive.startswith("\\\\"):
         return "a Windows share"
     mounts = [mount for mount in psutil.disk_partitions(all=True) if folder.is_relative_to(mount.mountpoint)]

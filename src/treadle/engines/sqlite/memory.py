@@ -2,19 +2,21 @@
 
 A statement gives up the GIL, and beside a busy thread waits 5 ms to get it back. So a plain enqueue only
 appends to the inbox, and every other call stores the inbox first.
+
+Nothing is called while a lock is held here, so a signal handler never finds the inbox half changed. `atomic.py` has
+the reason.
 """
 
-import threading
+from _thread import RLock
 from collections.abc import Callable, Sequence
 from time import sleep, time_ns
 from typing import Any
-
-import apsw
 
 from treadle.engines.forks import reset_in_child
 from treadle.engines.ops import Blocking, Op
 from treadle.engines.records import MAX_BATCH_BYTES, Condition, Group, Inserted, Placement
 from treadle.engines.reporting import Notice
+from treadle.engines.sqlite.atomic import deferred
 from treadle.engines.sqlite.batches import plain_call
 from treadle.engines.sqlite.database import Channel, Database, call
 from treadle.engines.sqlite.engine import SQLiteEngine
@@ -45,16 +47,17 @@ class _FeedBehindInbox(SQLiteFeed):
 class MemoryEngine(SQLiteEngine):
     def __init__(self, database: Database) -> None:
         super().__init__(database)
-        self.feed = _FeedBehindInbox(database, Blocking(self._use, database.durable, lambda _: None))
-        self._offsets: list[int] = []  # of the inbox's keys, from its first
-        self._placements: list[Placement] = []
-        self._bodies: list[bytes] = []
+        self.feed = _FeedBehindInbox(database, Blocking(self._store_inbox))
+        self._inbox: list[Any] = []  # Each job is three items: its key, its placement and its body.
+        # Totals since the engine was made. Its own lock guards the first pair, and the channel's lock the second.
+        self._appended = self._appended_bytes = 0
+        self._stored = self._stored_bytes = 0
         self._plain: Placement | None = None  # the last one seen
-        self._bytes = self._first_key = self._last_key = self._clock_offset = self._share_after = 0
+        self._last_key = self._clock_offset = self._share_after = 0
         reset_in_child(self, MemoryEngine._reset)
 
     def _reset(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = RLock()
 
     def insert(self, groups: Sequence[Group], condition: Condition | None = None) -> Op[list[Inserted]]:
         return self._insert(groups, [self._draw_keys(len(group.bodies)) for group in groups], condition)
@@ -63,8 +66,9 @@ class MemoryEngine(SQLiteEngine):
         return self._insert_plain(self._draw_keys(len(bodies)), placements, bodies)
 
     def _draw_keys(self, count: int) -> int:
+        now = self._now()
         with self._lock:
-            first = max(self._now(), self._last_key + 1)
+            first = now if now > self._last_key else self._last_key + 1
             self._last_key = first + count - 1
         return first
 
@@ -73,19 +77,17 @@ class MemoryEngine(SQLiteEngine):
             if not placement.plain:
                 return None
             self._plain = placement
-        now = time_ns() // 1000 + self._clock_offset
+        now, size = time_ns() // 1000 + self._clock_offset, len(body)
         with self._lock:
-            jobs, key = len(self._bodies), self._last_key + 1
-            if jobs >= _MAX_JOBS or self._bytes >= MAX_BATCH_BYTES:
+            jobs, key = self._appended - self._stored, self._last_key + 1
+            if jobs >= _MAX_JOBS or self._appended_bytes - self._stored_bytes >= MAX_BATCH_BYTES:
                 return None
             if now > key + _KEY_DRIFT + _DRIFT_A_JOB * jobs:
                 key = now - now % 1000
-            if not jobs:
-                self._first_key = key
-            self._last_key, self._bytes = key, self._bytes + len(body)
-            self._offsets.append(key - self._first_key)
-            self._placements.append(placement)
-            self._bodies.append(body)
+            self._last_key = key
+            self._inbox += key, placement, body
+            self._appended += 1
+            self._appended_bytes += size
         if not jobs:
             self.signals.work()
         elif not jobs % _SHARE_EVERY and now > self._share_after and self.signals.listeners():
@@ -104,19 +106,36 @@ class MemoryEngine(SQLiteEngine):
     def skip_keys(self, last: int) -> None:
         """Never hand out a key up to `last`, since jobs from another store have them."""
         with self._lock:
-            self._last_key = max(self._last_key, last)
+            if last > self._last_key:
+                self._last_key = last
 
     def advance_clock(self, by: int) -> Op[None]:
         yield from super().advance_clock(by)
         self._clock_offset += by
 
     def _use(self, channel: Channel, action: Callable[..., Any], *args: Any) -> Any:
-        return channel.use(self._after_the_inbox, action, *args)
+        if self._inbox:
+            self._store_inbox()
+        return channel.use(action, *args)
 
-    def _after_the_inbox(self, connection: apsw.Connection, action: Callable[..., Any], *args: Any) -> Any:
-        if self._bodies:
-            with self._lock:
-                inbox = self._first_key, self._offsets, self._placements, self._bodies
-                self._offsets, self._placements, self._bodies, self._bytes = [], [], [], 0
-            call(connection, *plain_call(*inbox))
-        return action(connection, *args)
+    def _store_inbox(self) -> None:
+        """Jobs leave the inbox in the same step that stores them, so an interrupt neither loses nor repeats any."""
+        channel, wanted = self.database.durable, self._appended
+        while True:
+            with channel.lock:
+                stored, inbox = self._stored, self._inbox[:]
+            if stored >= wanted:
+                break
+            keys, placements, bodies = inbox[::3], inbox[1::3], inbox[2::3]
+            count, size, offsets = len(keys), sum(map(len, bodies)), list(map((-keys[0]).__add__, keys))
+            pending = deferred(
+                channel.open(), call.statements(*plain_call(keys[0], offsets, placements, bodies))
+            )
+            with channel.lock:
+                if self._stored == stored:  # Otherwise another thread, or a signal handler, has stored some.
+                    (_,) = pending
+                    del self._inbox[: 3 * count]
+                    self._stored += count
+                    self._stored_bytes += size
+        if inbox:  # These came meanwhile, found the inbox in use, and so woke nobody.
+            self.signals.work()

@@ -1,14 +1,13 @@
 """Runs the named statements of one SQL file, and procedures, as steps."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
-import apsw
 from msgspec import json
 
 from treadle.engines.ops import Blocking
 from treadle.engines.sqlite import scripts
+from treadle.engines.sqlite.atomic import Atomic, Statement
 from treadle.engines.sqlite.database import Database, call, read
 
 
@@ -17,12 +16,8 @@ class Statements:
 
     def __init__(self, database: Database, file: str, *, durable: bool = True) -> None:
         self._database = database
-        self._file = file
+        self.sql = scripts.queries(file, database.namespace)
         self._writer = database.durable if durable else database.relaxed
-
-    @cached_property
-    def sql(self) -> dict[str, str]:
-        return scripts.queries(self._file, self._database.namespace)
 
     def read(self, query: str, *values: Any, **words: str) -> Blocking:
         """Gives the query's one row. `words` fill the braces in its text."""
@@ -43,9 +38,10 @@ class Statements:
         return self._writer.use(action, *args)
 
 
-def changes(connection: apsw.Connection, statement: str, values: Sequence[Any]) -> int:
-    connection.execute(statement, values)
-    return connection.changes()
+@Atomic
+def changes(statement: str, values: Sequence[Any]) -> Sequence[Statement]:
+    """Run a statement, and give the number of rows that it changed."""
+    return ((statement, values), ("SELECT changes()", ()))
 
 
 def as_json(value: object) -> str:
