@@ -1,15 +1,20 @@
 """Redis as it is run in production: with limited memory, TLS, users and sockets."""
 
 import asyncio
+import re
 import tempfile
+from pathlib import Path
 
 import pytest
+import redis
 import trustme
 
 import treadle
 from benchmarks.chaos.processes import free_port
 from tests.faults.sites import PATIENCE
-from tests.support import drain
+from tests.support import drain, eventually
+from treadle.engines import ops
+from treadle.engines.redis.checkup import acl_rules, examine_permissions
 
 
 def assert_works(app):
@@ -105,7 +110,11 @@ def test_tls_checks_both_sides(bare_site, tmp_path):
     )
     trusting = f"ssl_ca_certs={ca}&ssl_certfile={pem}"
     assert_works(bare_site.connect(f"rediss://127.0.0.1:{port}?{trusting}"))
+    assert_works(bare_site.connect(f"rediss://127.0.0.1:{port}/1?{trusting}&ssl_cert_reqs=CERT_REQUIRED"))
+    assert_works(bare_site.connect(f"rediss://localhost:{port}/2?ssl_certfile={pem}&ssl_cert_reqs=CERT_NONE"))
     refusals = {
+        f"rediss://127.0.0.1:{port}?ssl_certfile={pem}&ssl_cert_reqs=CERT_REQUIRED": "not trusted",
+        f"rediss://127.0.0.1:{port}?ssl_cert_reqs=always": "ssl_cert_reqs must be",
         f"rediss://127.0.0.1:{port}?ssl_certfile={pem}": "not trusted",
         f"rediss://localhost:{port}?{trusting}": "not trusted",
         f"rediss://127.0.0.1:{port}?ssl_ca_certs={ca}&timeout=0.3": "not available",
@@ -116,3 +125,84 @@ def test_tls_checks_both_sides(bare_site, tmp_path):
             bare_site.connect(url).store.get("key")
         with pytest.raises(treadle.TreadleError, match=reason):
             asyncio.run(bare_site.connect(url).store.aget("key"))
+
+
+def test_the_manuals_acl_rules_allow_everything_and_doctor_names_them(bare_site):
+    manual = (Path(__file__).parents[2] / "docs/stores.md").read_text()
+    (rules,) = re.findall(r"^ACL SETUSER shop on >secret (.*)$", manual, re.MULTILINE)
+    server = bare_site.server("user default off", f"user shop on >secret {rules}")
+    app = treadle.App(f"redis://shop:secret@127.0.0.1:{server.port}", namespace="shop")
+    assert rules == acl_rules("shop", sharded=False)
+    assert_works(app)
+    assert app.priority_queue("ranked").push("item") and app.priority_queue("ranked").pop() == ["item"]
+    assert app.pipe("pipe", states=["done"]).add("id", "done", "member")
+    assert app.store.keys() == ["count"]
+    assert examine_permissions(app.client.engine, "shop").level == "ok"
+    app.close()
+
+
+@pytest.mark.parametrize(
+    ("rights", "level"), [("~other:*", "problem"), ("~{shop}:*", "problem"), ("~* resetchannels", "warning")]
+)
+def test_doctor_gives_the_rules_that_a_user_lacks(bare_site, rights, level):
+    server = bare_site.server(f"user shop on >secret {rights} +@all")
+    app = treadle.App(f"redis://shop:secret@127.0.0.1:{server.port}", namespace="shop")
+    finding = examine_permissions(app.client.engine, "shop")
+    assert (finding.level, finding.detail.endswith(acl_rules("shop", sharded=False))) == (level, True)
+    if level == "problem":
+        with pytest.raises(treadle.StoreError, match=r"lacks a permission.*treadle doctor"):
+            app.store.get("key")
+    app.close()
+
+
+def test_a_server_that_refuses_undeclared_keys_is_named_at_the_first_call(bare_site, monkeypatch):
+    refusing = b"return redis.error_reply('ERR all keys must be passed in the KEYS array')"
+    monkeypatch.setattr("treadle.engines.redis.server._READ_AN_UNDECLARED_KEY", refusing)
+    server = bare_site.server()
+    with pytest.raises(treadle.StoreError, match=r"keys which they did not declare.*KEYS array"):
+        bare_site.use(server.url).enqueue("nap", "job")
+    assert server.admin.keys() == []
+
+
+class Rotating(redis.CredentialProvider):
+    """Like a streaming provider, it keeps a single callback."""
+
+    user, callback = "first", None
+
+    def get_credentials(self):
+        return self.user, "secret"
+
+    async def get_credentials_async(self):
+        return self.get_credentials()
+
+    def on_next(self, callback):
+        self.callback = callback
+
+    def is_streaming(self):
+        return True
+
+
+def test_every_connection_logs_in_again_with_a_new_token(bare_site, monkeypatch):
+    monkeypatch.setattr("treadle.engines.redis.credentials._ASK_EVERY", 0.01)
+    server = bare_site.server(*(f"user {name} on >secret ~* &* +@all" for name in ("first", "second")))
+    provider = Rotating()
+    app = bare_site.connect(redis.Redis("127.0.0.1", server.port, credential_provider=provider))
+    echo = app.task(name="echo")(lambda value: value)
+
+    def users_after_some_calls():
+        runner.run(echo.aenqueue(1)).result(PATIENCE)
+        return {client["user"] for client in server.admin.client_list()} - {"default"}
+
+    with app.worker(), asyncio.Runner() as runner:
+        assert users_after_some_calls() == {"first"}
+        provider.user = "second"
+        eventually(lambda: users_after_some_calls() == {"second"})
+    assert provider.callback is None
+
+
+def test_a_connection_whose_login_has_lapsed_is_replaced(bare_site):
+    server = bare_site.server("requirepass secret")
+    app = bare_site.connect(f"redis://:secret@127.0.0.1:{server.port}")
+    wire = app.client.engine.wire
+    ops.run(wire.call(b"any", (b"RESET",)))  # This logs the connection out.
+    assert app.store.incr("count") == 1

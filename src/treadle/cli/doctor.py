@@ -52,7 +52,14 @@ def doctor(
 
 
 def _store(app: App) -> Iterator[Finding]:
+    from treadle.engines.redis.checkup import examine_permissions
+    from treadle.engines.redis.engine import RedisEngine
+
     engine = app.client.engine
+    if isinstance(
+        engine, RedisEngine
+    ):  # This comes first, since a missing permission stops the other checks.
+        yield examine_permissions(engine, app.namespace)
     ops.run(engine.tallies())  # connects, and refuses a store that is unfit
     began = time.perf_counter()
     ops.run(engine.tallies())

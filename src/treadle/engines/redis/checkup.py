@@ -1,10 +1,14 @@
 """How a Redis server is set up, and what that means for jobs."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 from treadle.engines import ops
 from treadle.engines.redis.engine import RedisEngine
+from treadle.engines.redis.homes import DEFAULT_NAMESPACE
 from treadle.engines.redis.server import read_info
+from treadle.engines.redis.wire import lacks_permission
+from treadle.model.errors import StoreError
 from treadle.model.findings import Finding
 
 _NEARLY_FULL = 0.9
@@ -23,6 +27,40 @@ def examine(engine: RedisEngine) -> Iterator[Finding]:
     yield _eviction(info.get("maxmemory_policy", "unknown"))
     yield _persistence(info)
     yield _memory(int(info.get("used_memory", 0)), int(info.get("maxmemory", 0)))
+
+
+def acl_rules(namespace: str, *, sharded: bool) -> str:
+    """The rules that let a Redis user do all that Treadle does in one namespace."""
+    structures = f"~{{{namespace}/*" if sharded else f"~{{}}{namespace}|*"
+    if namespace == DEFAULT_NAMESPACE and not sharded:
+        structures = (
+            "~rpq|names ~treadle|*"  # Here the keys of priority queues and pipes are their own names.
+        )
+    return f"~{{{namespace}}}:* ~{{}}{namespace}/* {structures} &{{{namespace}}}:* +@all -@dangerous +info"
+
+
+def examine_permissions(engine: RedisEngine, namespace: str) -> Finding:
+    """Tries each kind of key that the namespace has, and its channels."""
+    advice = f"Give it these ACL rules: {acl_rules(namespace, sharded=engine.wire.topology.sharded)}"
+    attempts: list[tuple[str, Literal["problem", "warning"], ops.Op[object]]] = [
+        ("jobs cannot be used", "problem", engine.tallies()),
+        ("workers and app.store cannot work", "problem", engine.keyspaces["store"].read(["doctor"])),
+        ("priority queues and pipes cannot work", "warning", engine.priority_queues.names()),
+        ("idle workers and results are found only by polling", "warning", _wake_up(engine)),
+    ]
+    for lost, level, attempt in attempts:
+        try:
+            ops.run(attempt)
+        except StoreError as error:
+            if not lacks_permission(error.__cause__):
+                raise
+            return Finding("permissions", level, f"The user lacks a permission, so {lost}. {advice}")
+    return Finding("permissions", "ok", "the user can reach the namespace's keys and channels")
+
+
+def _wake_up(engine: RedisEngine) -> ops.Op[object]:
+    command = b"SPUBLISH" if engine.wire.topology.sharded else b"PUBLISH"
+    return engine.wire.call(engine.prefix, (command, engine.prefix + b"work", b""))
 
 
 def _eviction(policy: str) -> Finding:

@@ -3,6 +3,7 @@
 Its connections are not borrowed: they may decode replies, and may send a write again after a lost reply.
 """
 
+import ssl
 from typing import Any
 from urllib.parse import quote
 
@@ -46,18 +47,20 @@ def settings_of(client: Any) -> tuple[Settings, str]:
 def _settings(
     url: str, options: dict[str, Any], sentinel: dict[str, Any] | None = None
 ) -> tuple[Settings, str]:
-    tls = url.startswith("rediss")
-    lenient = tls and not options.get("ssl_check_hostname", True)
-    settings = Settings(f"{url}?ssl_check_hostname=false" if lenient else url)
-    trust = {
-        name: value
-        for name, value in options.items()
-        if tls and name.startswith("ssl_") and value not in (None, False)
-    }
-    if tls and options.get("ssl_cert_reqs", "required") in (None, 0):
-        trust["ssl_cert_reqs"] = "none"
+    settings = Settings(url)
+    if settings.tls:
+        settings.tls_options |= {
+            name: value
+            for name, value in options.items()
+            if name.startswith("ssl_") and value not in (None, False)
+        }
+        requirement = options.get("ssl_cert_reqs", "required") or "none"
+        settings.check_certificates(
+            requirement if isinstance(requirement, str) else ssl.VerifyMode(requirement).name,
+            hostname=bool(options.get("ssl_check_hostname", True)),
+        )
     for login, given in ((settings.login, options), (settings.sentinel_login, sentinel or {})):
-        login.update(trust | {name: given[name] for name in _KEPT if given.get(name)})
+        login.update({name: given[name] for name in _KEPT if given.get(name)})
     return settings, url
 
 

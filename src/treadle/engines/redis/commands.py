@@ -1,13 +1,14 @@
 """Ways to reach keys that may lie on any shard: a script on given keys, many commands at once, and SCAN."""
 
 import re
+import time
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 from redis import RedisError
 
+from treadle.engines.interrupts import pass_on_interrupt
 from treadle.engines.ops import Op
 from treadle.engines.redis import scripts
 from treadle.engines.redis.link import NotSent
@@ -37,10 +38,16 @@ def for_each(wire: Wire, commands: Sequence[Any], *, writes: bool = False) -> Op
             by_node[wire.topology.node_for(commands[index][1])].append(index)
     for node, indexes in by_node.items():
         request = b"".join([pack(commands[index]) for index in indexes])
-        with suppress(NotSent, RedisError, OSError):
+        began = time.monotonic()
+        try:
             answers = (yield Send(node, request, len(indexes), len(request))) if node else ()
-            for index, answer in zip(indexes, answers, strict=False):
-                replies[index] = answer
+        except (NotSent, RedisError, OSError) as error:
+            pass_on_interrupt(error)
+            # Trying one of them now, in the time that is left, tells an outage from one broken connection.
+            first = commands[indexes[0]]
+            answers = [(yield from wire.call(first[1], first, writes=writes, since=began))]
+        for index, answer in zip(indexes, answers, strict=False):
+            replies[index] = answer
     for index, reply in enumerate(replies):
         if isinstance(reply, Exception):
             replies[index] = yield from wire.call(commands[index][1], commands[index], writes=writes)

@@ -1,17 +1,16 @@
-"""A blocking connection. redis-py connects and logs in; going straight to its socket saves a tenth of a round trip."""
+"""One blocking connection to a Redis server."""
 
 import math
-from contextlib import suppress
 from typing import Any, TypeAlias
 
-import hiredis
 import redis
-from redis.connection import DefaultParser
+
+from treadle.engines.interrupts import pass_on_interrupt
 
 Connection: TypeAlias = Any  # redis-py's connections are mostly untyped
 
 BROKEN = (redis.RedisError, OSError)
-_READ_BYTES = 2**17
+REFUSALS = (redis.ResponseError, redis.BusyLoadingError)
 
 
 class NotSent(Exception):
@@ -19,29 +18,47 @@ class NotSent(Exception):
 
 
 class Link:
-    def __init__(self, connection: Connection) -> None:
+    """redis-py would open a closed connection again by itself. A link stays closed, since its replies are lost."""
+
+    def __init__(self, connection: Connection, pool: "list[Link]") -> None:
+        self._connection = connection
+        self.pool = pool  # The idle links that this one joins after each use.
+        self.closed = False
+        self.retired = False  # If so, it is closed after its current use.
+        self.fresh_until = math.inf
+        self.unread = 0  # The requests whose replies have not been read.
+
+    def connect(self) -> None:
         try:
-            connection.connect()
+            self._connection.connect()
         except BROKEN as error:
             raise NotSent from error
-        self.socket = connection._sock
-        self.close = connection.disconnect
-        self.fresh_until = math.inf
-        self.unread = 0  # requests
-        self._connection = connection
-        self._reader = hiredis.Reader(redis.InvalidResponse, DefaultParser.parse_error)
-        self._buffer: Any = bytearray(_READ_BYTES)
+
+    def write(self, request: bytes) -> None:
+        if self.closed:
+            raise redis.ConnectionError("The connection was closed")
+        self._connection.send_packed_command((request,), False)
 
     def read(self) -> Any:
-        """The next reply. An error is returned, not raised."""
-        while (reply := self._reader.gets()) is False:
-            if not (size := self.socket.recv_into(self._buffer)):
-                raise redis.ConnectionError("Connection closed by server")
-            self._reader.feed(self._buffer, 0, size)
-        return reply
+        """The next reply. An error reply is returned, not raised. After a timeout, it can be called again."""
+        try:
+            return self._connection.read_response(True, disconnect_on_error=False)
+        except REFUSALS as refusal:
+            return refusal.with_traceback(None)
+        except AttributeError as error:  # Some versions of redis-py raise this if it is closed meanwhile.
+            if not self.closed:
+                raise
+            raise redis.ConnectionError("The connection was closed") from error
 
     def is_sound(self) -> bool:
         """False if the server has hung up on it while it was idle."""
-        with suppress(*BROKEN):
-            return not self._connection.can_read()
-        return False
+        try:
+            return not (self.closed or self._connection.can_read())
+        except BROKEN as error:
+            pass_on_interrupt(error)
+            return False
+
+    def close(self) -> None:
+        """In a forked child, this leaves the parent's connection open."""
+        self.closed = self.retired = True
+        self._connection.disconnect()

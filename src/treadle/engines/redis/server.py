@@ -4,10 +4,12 @@ import logging
 
 from treadle.engines.ops import Op
 from treadle.engines.protocol import check_format
-from treadle.engines.redis.wire import Wire
+from treadle.engines.redis.wire import UNDECLARED_KEYS, Wire, lacks_permission
 from treadle.model.errors import StoreError, StoreUnavailable
 
 log = logging.getLogger("treadle")
+
+_READ_AN_UNDECLARED_KEY = b"return redis.call('EXISTS', KEYS[1] .. ':undeclared')"
 
 
 def read_info(wire: Wire, key: bytes) -> Op[dict[str, str]]:
@@ -25,10 +27,11 @@ def check_server(wire: Wire, meta_key: bytes, *, allow_eviction: bool) -> Op[Non
     check_format(int((yield from wire.call(meta_key, ("HGET", meta_key, "format"))) or 0), wire.address)
     info = yield from read_info(wire, meta_key)
     version, policy = info.get("redis_version", "7"), info.get("maxmemory_policy", "")
-    if int(version.partition(".")[0]) < 7:
-        raise StoreError(f"{wire.address} is Redis {version}. Treadle needs Redis 7 or later, or Valkey.")
     if info.get("cluster_enabled") == "1" and not wire.topology.sharded:
         raise StoreError(f"{wire.address} is part of a cluster. Use a redis+cluster:// URL.")
+    yield from _check_scripts(wire, meta_key)
+    if int(version.partition(".")[0]) < 7:
+        raise StoreError(f"{wire.address} is Redis {version}. Treadle needs Redis 7 or later, or Valkey.")
     if policy.startswith("allkeys") and not allow_eviction:
         raise StoreError(
             f"{wire.address} has the eviction policy {policy}, so it drops jobs when memory is short. Set "
@@ -40,3 +43,17 @@ def check_server(wire: Wire, meta_key: bytes, *, allow_eviction: bool) -> Op[Non
             wire.address,
             policy,
         )
+
+
+def _check_scripts(wire: Wire, meta_key: bytes) -> Op[None]:
+    """Each server words its refusal differently, so this asks with a script that can fail in no other way."""
+    keys = (
+        meta_key,
+        meta_key + b":absent",
+    )  # With a missing key, a cluster waits until a moving slot has moved.
+    try:
+        yield from wire.call(meta_key, (b"EVAL", _READ_AN_UNDECLARED_KEY, 2, *keys))
+    except StoreError as error:
+        if type(error) is not StoreError or lacks_permission(error.__cause__) or not error.__cause__:
+            raise
+        raise StoreError(f"{wire.address} {UNDECLARED_KEYS} It said: {error.__cause__}") from None

@@ -1,6 +1,8 @@
 """Which server holds a key: the only one, the one that Sentinel names, or a cluster's shard."""
 
 import encodings.idna  # noqa: F401 - else a first connection imports it, and a fork meanwhile hangs the child
+import inspect
+import math
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +13,8 @@ import redis
 import redis.asyncio
 from redis.crc import key_slot
 
+from treadle.engines.interrupts import pass_on_interrupt
+from treadle.engines.redis.credentials import Tokens
 from treadle.engines.redis.link import NotSent
 from treadle.engines.redis.node import Node, pack
 from treadle.engines.urls import options_of, redact, timeout_of
@@ -34,6 +38,13 @@ DEFAULT_TIMEOUT = 5.0
 _LONGEST_TIMEOUT = 120  # a write is sent again for this long, and the server remembers it for 300 s
 _TRUST_SENTINEL_FOR = 1.0
 _REST_FOR_SILENT_SENTINELS = 30.0
+# Newer versions of redis-py would search the disk for their own version number at each new connection.
+_UNNAMED = (
+    {"driver_info": None}
+    if "driver_info" in inspect.signature(redis.connection.AbstractConnection).parameters
+    else {"lib_name": None, "lib_version": None}
+)
+_TLS_ON_A_LOOP = inspect.signature(redis.asyncio.SSLConnection).parameters.keys()
 
 
 class Settings:
@@ -75,27 +86,40 @@ class Settings:
             "password": options.get("password") or unquote(parts.password or "") or None,
         }
         self.sentinel_login = {name: options.get(f"sentinel_{name}") for name in ("username", "password")}
-        self._tls: dict[str, Any] = {name: options[name] for name in _TLS_OPTIONS if name in options}
-        for name in _TLS_FILES:
-            if name in options and not Path(options[name]).is_file():
-                raise InvalidOption(f"The URL's {name} names {options[name]}, which is not a file.")
-        self._tls["ssl_check_hostname"] = _flag(
-            "ssl_check_hostname", options.get("ssl_check_hostname", "true")
+        self.tls_options: dict[str, Any] = {name: options[name] for name in _TLS_FILES if name in options}
+        for name, file in self.tls_options.items():
+            if not Path(file).is_file():
+                raise InvalidOption(f"The URL's {name} names {file}, which is not a file.")
+        self.check_certificates(
+            options.get("ssl_cert_reqs", "required"),
+            hostname=_flag("ssl_check_hostname", options.get("ssl_check_hostname", "true")),
         )
+
+    def check_certificates(self, requirement: str, *, hostname: bool) -> None:
+        """Takes redis-py's spelling, `required`, and that of Celery and the ssl module, `CERT_REQUIRED`."""
+        spelled = requirement.lower().removeprefix("ssl.").removeprefix("cert_")
+        level = limits.one_of("The URL's ssl_cert_reqs", spelled, ("required", "optional", "none"))
+        self.tls_options |= {"ssl_cert_reqs": level, "ssl_check_hostname": hostname and level != "none"}
 
     def node(self, address: Address, login: dict[str, Any], timeout: float | None = None) -> Node:
         timeout = timeout or self.timeout / 2  # so that one silent connection leaves time for another try
-        # With driver_info, each new connection would search the disk for redis-py's version.
-        common = {**login, "protocol": 2, "driver_info": None, "socket_connect_timeout": timeout}
+        common: dict[str, Any] = {**login, **_UNNAMED, "protocol": 2}
         if self.socket_path:
             kind, common = "UnixDomainSocketConnection", common | {"path": self.socket_path}
         else:
             common |= {"host": address[0], "port": address[1], "socket_keepalive": True}
-            kind, common = ("SSLConnection", common | self._tls) if self.tls else ("Connection", common)
+            kind, common = (
+                ("SSLConnection", common | self.tls_options) if self.tls else ("Connection", common)
+            )
+        if "ssl_certfile" in common:  # On a loop, redis-py 5 ignores a certificate that has no separate key.
+            common.setdefault("ssl_keyfile", common["ssl_certfile"])
         blocking, on_loop = getattr(redis, kind), getattr(redis.asyncio, kind)
+        fits_a_loop = all(name in _TLS_ON_A_LOOP for name in common if name.startswith("ssl_"))
         return Node(
-            lambda: blocking(**common, socket_timeout=timeout),
-            lambda: on_loop(**common, socket_timeout=None),
+            lambda wait: blocking(**common, socket_timeout=wait, socket_connect_timeout=wait),
+            (lambda: on_loop(**common, socket_timeout=None, socket_connect_timeout=None))
+            if fits_a_loop
+            else None,
             timeout,
         )
 
@@ -108,19 +132,26 @@ class Topology:
     """A single server, and the base of those that have to be looked for."""
 
     sharded = False
+    tokens: Tokens | None = None
 
     def __init__(self, node: Node | None) -> None:
         self._known = [node] if node else []
 
     def node_for(self, key: bytes) -> Node | None:
         """None until `discover` has been called."""
-        return self._known[0] if self._known else None
+        return known[0] if (known := self._known) else None
 
     def primaries(self) -> list[Node]:
         return list(dict.fromkeys(self._known))
 
-    def discover(self) -> None:
-        """Blocks. Raises NotSent."""
+    def discover(self, deadline: float = math.inf) -> None:
+        """Blocks, until `deadline` at the latest. Raises NotSent."""
+
+    def renew_logins(self) -> None:
+        """Blocks. If the credential provider has a new token, has every connection log in with it."""
+        if self.tokens and self.tokens.have_changed():
+            for node in self._every_node():
+                node.retire()
 
     def doubt(self) -> None:
         """Something failed, so look again before the next call."""
@@ -129,8 +160,11 @@ class Topology:
         raise InvalidOption("This Redis is a cluster. Use a redis+cluster:// URL.")
 
     def close(self) -> None:
-        for node in self.primaries():
+        for node in self._every_node():
             node.close()
+
+    def _every_node(self) -> list[Node]:
+        return self.primaries()
 
 
 class _Discovered(Topology):
@@ -148,11 +182,13 @@ class _Discovered(Topology):
     def doubt(self) -> None:
         self._known = []
 
-    def _ask_guides(self, login: dict[str, Any], *command: str) -> tuple[Address, Any]:
+    def _ask_guides(self, login: dict[str, Any], deadline: float, *command: str) -> tuple[Address, Any]:
         """The first answer. A guide that gives none goes to the back, so the next search is quick."""
-        failure: BaseException | None = None
+        failure: BaseException | None = TimeoutError()
         for address in list(self._guides):
-            guide = self._settings.node(address, login, min(1, self._settings.timeout / 2))
+            if (left := deadline - time.monotonic()) <= 0:
+                break
+            guide = self._settings.node(address, login, min(1, self._settings.timeout / 2, left))
             try:
                 (answer,) = guide.send(pack(command), 1)
                 if answer and not isinstance(answer, Exception):
@@ -161,15 +197,15 @@ class _Discovered(Topology):
                     f"{address[0]}:{address[1]} does not know the service"
                 )
             except (NotSent, redis.RedisError, OSError) as error:
+                pass_on_interrupt(error)
                 failure = error.__cause__ if isinstance(error, NotSent) else error
             finally:
                 guide.close()
             self._guides = [*(other for other in self._guides if other != address), address]
         raise NotSent from failure
 
-    def close(self) -> None:
-        for node in list(self._nodes.values()):
-            node.close()
+    def _every_node(self) -> list[Node]:
+        return list(self._nodes.copy().values())
 
 
 class Sentinel(_Discovered):
@@ -181,12 +217,15 @@ class Sentinel(_Discovered):
     def node_for(self, key: bytes) -> Node | None:
         return super().node_for(key) if time.monotonic() < self._ask_again_at else None
 
-    def discover(self) -> None:
+    def discover(self, deadline: float = math.inf) -> None:
         question = ("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._settings.service or "")
-        self._ask_again_at = time.monotonic() + _REST_FOR_SILENT_SENTINELS
+        self._ask_again_at = (
+            time.monotonic() + _TRUST_SENTINEL_FOR
+        )  # Other calls need not wait for the answer.
         try:
-            _, (host, port) = self._ask_guides(self._settings.sentinel_login, *question)
+            _, (host, port) = self._ask_guides(self._settings.sentinel_login, deadline, *question)
         except NotSent:
+            self._ask_again_at = time.monotonic() + _REST_FOR_SILENT_SENTINELS
             if not self._primary:
                 raise
         else:
@@ -203,8 +242,10 @@ class Cluster(_Discovered):
             return self._known[key_slot(key)]
         return None
 
-    def discover(self) -> None:
-        asked, ranges = self._ask_guides(self._settings.login, "CLUSTER", "SLOTS")
+    def discover(self, deadline: float = math.inf) -> None:
+        if self._known:  # Another call has found the shards while this one waited for a thread.
+            return
+        asked, ranges = self._ask_guides(self._settings.login, deadline, "CLUSTER", "SLOTS")
         slots = [self.node_at(asked)] * redis.crc.REDIS_CLUSTER_HASH_SLOTS
         for first, last, *servers in ranges:
             addresses = [((host or b"").decode().strip("?") or asked[0], port) for host, port, *_ in servers]
@@ -215,5 +256,9 @@ class Cluster(_Discovered):
 
 def topology_of(settings: Settings) -> Topology:
     if settings.kind:
-        return Sentinel(settings) if settings.kind == "sentinel" else Cluster(settings)
-    return Topology(settings.node(settings.addresses[0], settings.login))
+        topology: Topology = Sentinel(settings) if settings.kind == "sentinel" else Cluster(settings)
+    else:
+        topology = Topology(settings.node(settings.addresses[0], settings.login))
+    if hasattr(provider := settings.login.get("credential_provider"), "is_streaming"):
+        topology.tokens = Tokens(provider)
+    return topology

@@ -7,7 +7,8 @@ from typing import Any
 from msgspec import Struct
 from redis import exceptions
 
-from treadle.engines.ops import Blocking, Early, Meanwhile, Op, Sleep, Step
+from treadle.engines.interrupts import pass_on_interrupt
+from treadle.engines.ops import Blocking, Early, Meanwhile, Op, Sleep, Step, waiting_since
 from treadle.engines.records import ConditionFailed
 from treadle.engines.redis.link import BROKEN, Link, NotSent
 from treadle.engines.redis.node import Command, Node, pack
@@ -30,6 +31,17 @@ _PASSING = (
     exceptions.BusyLoadingError,
 )
 _PASSING_CODES = ("BUSY ", "NOREPLICAS ", "MISCONF ", "READONLY ")
+_CLUSTER_ERRORS = {
+    "MOVED": exceptions.MovedError,
+    "ASK": exceptions.AskError,
+    "TRYAGAIN": exceptions.TryAgainError,
+    "CLUSTERDOWN": exceptions.ClusterDownError,
+    "MASTERDOWN": exceptions.MasterDownError,
+}
+UNDECLARED_KEYS = (
+    "refuses scripts that use keys which they did not declare, and Treadle's scripts do. Use Redis 7 or later, "
+    "Valkey, or a service that runs one of them unchanged."
+)
 
 
 class Send(Struct, gc=False):
@@ -37,12 +49,13 @@ class Send(Struct, gc=False):
     request: bytes
     replies: int
     size: int
+    patience: float | None = None
 
     def run(self) -> list[Any]:
-        return self.node.send(self.request, self.replies)
+        return self.node.send(self.request, self.replies, self.patience)
 
     def arun(self) -> Any:
-        return self.node.asend(self.request, self.replies, self.size)
+        return self.node.asend(self.request, self.replies, self.size, self.patience)
 
 
 class SendEarly(Early):
@@ -60,6 +73,7 @@ class SendEarly(Early):
         try:
             self._link = self._node.write(self._request, link)
         except (NotSent, *BROKEN) as error:
+            pass_on_interrupt(error)
             self._error = error
         return self._error is None
 
@@ -96,34 +110,40 @@ class Wire:
         reply_bytes: int = 0,
         node: Node | None = None,
         meanwhile: Meanwhile = None,
+        since: float | None = None,
     ) -> Op[Any]:
         """The reply to `command`, sent to the server that holds `key`, or to `node`.
 
         With a `script`, the command is its EVALSHA. Commands in `before` go ahead of it in the same trip,
         and must be safe to repeat. Without `resend`, a command that may have run is never sent again.
-        `meanwhile` is for a blocking caller with nothing `before`.
+        `meanwhile` is for a blocking caller with nothing `before`. The timeout counts from `since`, or now.
         """
         request = pack(command)
         if before:
             request = b"".join([*map(pack, before), request])
-        deadline, pause, in_doubt, asked = time.monotonic() + self.timeout, 0.0, False, None
+        topology, now, since = self.topology, time.monotonic(), since or waiting_since.get()
+        deadline, pause, in_doubt, asked, logged_out = (since or now) + self.timeout, 0.0, False, None, False
+        patience = self._patience(deadline) if since else None
+        if topology.tokens and now > topology.tokens.ask_at:
+            yield Blocking(topology.renew_logins)
         while True:
             try:
-                target = asked or node or self.topology.node_for(key)
+                target = asked or node or topology.node_for(key)
                 if target is None:
-                    yield Blocking(self.topology.discover)
+                    yield Blocking(topology.discover, max(deadline, time.monotonic() + self.timeout / 10))
+                    patience = self._patience(deadline)
                     continue
                 size = len(request) + reply_bytes
                 if asked:
                     asked, each = None, [_ASKING + pack(part) for part in (*before, command)]
-                    replies = yield Send(target, b"".join(each), 2 * len(each), size)
+                    replies = yield Send(target, b"".join(each), 2 * len(each), size, patience)
                 elif meanwhile:
                     replies = yield SendEarly(target, request, meanwhile)
                 else:
-                    replies = yield Send(target, request, len(before) + 1, size)
+                    replies = yield Send(target, request, len(before) + 1, size, patience)
                 for reply in replies:
                     if isinstance(reply, Exception):
-                        raise reply
+                        raise _with_its_class(reply)
                 return replies[-1]
             except exceptions.NoScriptError:
                 assert script
@@ -132,21 +152,33 @@ class Wire:
                 continue
             except exceptions.AskError as redirect:
                 failure: BaseException = redirect
-                elsewhere = self.topology.node_at(redirect.node_addr)
+                elsewhere = topology.node_at(redirect.node_addr)
                 asked = None if isinstance(redirect, exceptions.MovedError) else elsewhere
             except NotSent as unsent:
+                pass_on_interrupt(unsent)
                 failure = unsent.__cause__ or unsent
                 self._raise_if_final(failure, in_doubt and writes)
             except (exceptions.RedisError, OSError) as error:
+                pass_on_interrupt(error)
+                if isinstance(error, exceptions.AuthenticationError) and not logged_out:
+                    logged_out = (
+                        True  # The connection's token may have expired, and a new one logs in afresh.
+                    )
+                    continue
                 failure = error
                 self._raise_if_final(error, in_doubt and writes)
                 in_doubt |= not isinstance(error, (exceptions.ResponseError, *_PASSING))
             if not asked:
-                self.topology.doubt()
+                topology.doubt()
             if (in_doubt and not resend) or time.monotonic() + pause > deadline:
                 raise self._unavailable(failure, in_doubt and writes) from failure
             yield Sleep(pause)
-            pause = min(2 * pause + 0.005, 0.2)
+            pause, patience = min(2 * pause + 0.005, 0.2), self._patience(deadline)
+
+    def _patience(self, deadline: float) -> float | None:
+        """How long the next try may wait for the server, if that is less than the usual half of the timeout."""
+        left = deadline - time.monotonic()
+        return max(left, self.timeout / 10) if left < self.timeout / 2 else None
 
     def _raise_if_final(self, error: BaseException, may_have_written: bool) -> None:
         try:
@@ -184,6 +216,13 @@ class Wire:
             raise ConditionFailed from None
         if text.startswith("DUPLICATE "):
             raise DuplicateJob(text.removeprefix("DUPLICATE ")) from None
+        if "undeclared key" in text:
+            raise StoreError(f"{self.address} {UNDECLARED_KEYS} It said: {text}") from error
+        if lacks_permission(error):
+            raise StoreError(
+                f"{self.address} refused a command, because its user lacks a permission: {text}. "
+                "`treadle doctor` prints the ACL rules that this namespace needs."
+            ) from error
         if not text.startswith(_PASSING_CODES):
             raise StoreError(f"{self.address} refused a command: {text}") from error
 
@@ -196,3 +235,16 @@ class Wire:
         return StoreUnavailable(
             f"{self.address} is not available ({reason}). Check the URL, and that it is running."
         )
+
+
+def _with_its_class(refusal: Exception) -> Exception:
+    """Before version 6, redis-py gives a cluster's errors their classes only inside its own cluster client."""
+    code, _, rest = str(refusal).partition(" ")
+    return _CLUSTER_ERRORS[code](rest) if code in _CLUSTER_ERRORS else refusal
+
+
+def lacks_permission(error: BaseException | None) -> bool:
+    """Inside a script, an ACL's refusal is a plain error, in words that differ between Redis 7.0 and 7.2."""
+    return isinstance(error, exceptions.NoPermissionError) or any(
+        words in str(error) for words in ("The user executing the script", "ACL failure")
+    )
