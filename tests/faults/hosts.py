@@ -127,8 +127,9 @@ def interrupted(kind):
                 ring_soon()
                 while len(raised) == done:
                     chance.choice(CALLS)()
-            except error as caught_error:
+            except (error, treadle.TreadleError) as caught_error:  # Decoding a value wraps any Exception.
                 assert "from the handler" in str(caught_error)
+                assert not isinstance(caught_error, treadle.StoreError)
                 caught += 1
     assert caught > 0.97 * rounds, caught  # Python drops an exception that is raised inside a finalizer.
     check_everything()
@@ -187,6 +188,21 @@ def forked():
     if app.address != "memory://":
         assert {-pid for pid in children} <= {job.args[0] for job in app.jobs(limit=10**6)}
     check_everything()
+
+
+def forked_and_carried_on():
+    """A signal handler forks and returns, so both processes finish the enqueue that it interrupted."""
+    parent, children = os.getpid(), []
+    signal.signal(signal.SIGALRM, lambda *_: children.append(os.fork()))
+    for done in range(int(os.environ.get("ROUNDS", 30))):
+        ring_soon()
+        while len(children) == done:
+            enqueue()
+        if os.getpid() != parent:
+            values = [f"{os.getpid()}-{each}" for each in range(5)]
+            os._exit([echo.enqueue(value).info().args[0] for value in values] != values)
+    assert [os.waitpid(pid, 0)[1] for pid in children] == [0] * len(children)
+    assert all(job.info().args[0] == number for job, number in accepted)
 
 
 def patched(when):

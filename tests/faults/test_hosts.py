@@ -39,6 +39,10 @@ def test_any_thread_or_signal_handler_can_fork(host):
     host("forked")
 
 
+def test_a_child_can_finish_the_call_that_was_under_way_at_its_fork(host):
+    host("forked_and_carried_on")
+
+
 @pytest.mark.parametrize("when", ["before use", "after use", "after a fork"])
 def test_gevent_can_patch_at_any_time(host, when):
     host("patched", when)

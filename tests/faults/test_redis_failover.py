@@ -67,7 +67,8 @@ def test_work_follows_a_sentinel_failover(bare_site, fault):
             sentinel.admin.sentinel_failover("jobs")
         else:
             primary.signal_all(signal.SIGSTOP if fault == "frozen" else signal.SIGKILL)
-        eventually(lambda: sentinel.admin.sentinel_get_master_addr_by_name("jobs", True)[1] == replica.port)
+        question = ("SENTINEL", "GET-MASTER-ADDR-BY-NAME", "jobs")
+        eventually(lambda: int(sentinel.admin.execute_command(*question)[1]) == replica.port)
         time.sleep(1)  # how long clients may go on trusting Sentinel's last answer
 
     assert_work_survives(site, primary, replica, fail_over)

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import hiredis
 
 from treadle.engines.forks import reset_in_child
+from treadle.engines.interrupts import pass_on_interrupt
 from treadle.engines.redis.link import BROKEN, Connection, Link
 from treadle.engines.redis.loop_pool import FRESH_FOR, LoopPool
 
@@ -85,10 +86,12 @@ class Node:
         if link is None:
             try:
                 link = self._idle_here().pop()
-            except IndexError:
+            except IndexError as error:
+                pass_on_interrupt(error)
+            if link is None:
                 link = self.new_link()
             # Finding out now that the server has hung up saves a write from an unknown outcome.
-            if time.monotonic() > link.fresh_until and not link.is_sound():
+            elif time.monotonic() > link.fresh_until and not link.is_sound():
                 self._drop(link, broken=True)
                 link = self.new_link()
         try:

@@ -168,6 +168,9 @@ class Wire:
                 failure = error
                 self._raise_if_final(error, in_doubt and writes)
                 in_doubt |= not isinstance(error, (exceptions.ResponseError, *_PASSING))
+            except Exception as error:  # Interrupted code in redis-py can fail in its own clean-up.
+                pass_on_interrupt(error)
+                raise
             if not asked:
                 topology.doubt()
             if (in_doubt and not resend) or time.monotonic() + pause > deadline:
