@@ -4,7 +4,6 @@ import math
 import sys
 import time
 import weakref
-from _thread import RLock
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
 from itertools import chain, islice
@@ -13,6 +12,7 @@ from typing import Any, ParamSpec, TypeAlias, TypeVar
 from treadle.engines.background import Background
 from treadle.engines.forks import reset_in_child
 from treadle.engines.keyspace import COUNTERS, FOREVER, MISSING, Entry, encode, is_counter
+from treadle.engines.mutex import Mutex
 from treadle.engines.ops import Op
 from treadle.model import limits
 
@@ -53,7 +53,7 @@ class MemoryKeyspace:
         reset_in_child(self, MemoryKeyspace._reset)
 
     def _reset(self) -> None:
-        self._lock = RLock()
+        self._lock = Mutex()
 
     def read_now(self, key: str) -> bytes | None:
         entry = self._entries.get(key)
@@ -131,8 +131,11 @@ class MemoryKeyspace:
             pending: Any = chain(
                 map(len, [entries]), islice(newest_first, size - unread, size - unread + stride)
             )
-            with self._lock:
+            _ = self._lock.take
+            try:
                 size_when_read, *keys = pending
+            finally:
+                self._lock.release()
         found = [key for key in keys if key.startswith(prefix)]
         return list(filter(self._live, found) if self._due else found), (
             str(unread - stride) if unread > stride else None
@@ -145,8 +148,11 @@ class MemoryKeyspace:
 
     @_operation
     def clear(self) -> None:
-        with self._lock:
+        _ = self._lock.take
+        try:
             self._entries, self._due = {}, {}
+        finally:
+            self._lock.release()
 
     @_operation
     def advance_clock(self, by: int) -> None:
@@ -165,7 +171,8 @@ class MemoryKeyspace:
 
     def _replace(self, key: str, expected: _Held, new: Any) -> bool:
         """Give the key a new entry, or none, if it still holds the very one that is expected."""
-        with self._lock:
+        _ = self._lock.take
+        try:
             entries, due = self._entries, self._due
             held: Any = entries[key] if key in entries else None  # noqa: SIM401 - `get` would be a call
             if held is not expected and expected is not _ANYTHING:
@@ -183,6 +190,8 @@ class MemoryKeyspace:
             if (second := new[1] // 1) not in due:
                 due[second] = {}
             due[second][key] = None
+        finally:
+            self._lock.release()
         self._sweeper.start()
         return True
 

@@ -1,13 +1,13 @@
 """Wake-ups for idle workers and for callers who wait on a job. They are hints: both also poll."""
 
 import time
-from _thread import RLock
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from treadle.engines.background import Background
 from treadle.engines.forks import reset_in_child
+from treadle.engines.mutex import Mutex
 
 _LINGER = 5.0
 
@@ -23,7 +23,7 @@ class Signals:
         reset_in_child(self, Signals._reset)
 
     def _reset(self) -> None:
-        self._lock = RLock()
+        self._lock = Mutex()
         # The callbacks for each awaited job's key, and under None those for new work.
         self._callbacks: dict[int | None, dict[Callable[..., Any], None]] = {}
         self._last_left = -_LINGER
@@ -42,19 +42,25 @@ class Signals:
 
     def subscribe(self, key: int | None, callback: Callable[..., None]) -> None:
         """Call back once, when the job with this key may have ended. Subscribing twice changes nothing."""
-        with self._lock:
+        _ = self._lock.take
+        try:
             if key not in self._callbacks:
                 self._callbacks[key] = {}
             self._callbacks[key][callback] = None
+        finally:
+            self._lock.release()
         self._listener.start()
 
     def unsubscribe(self, key: int | None, callback: Callable[..., None]) -> None:
         self._last_left = time.monotonic()
-        with self._lock:
+        _ = self._lock.take
+        try:
             if key in self._callbacks and callback in self._callbacks[key]:
                 del self._callbacks[key][callback]
                 if not self._callbacks[key]:
                     del self._callbacks[key]
+        finally:
+            self._lock.release()
 
     def wanted(self) -> bool:
         """The listener asks before each wait, and must return once the answer is no."""
@@ -78,7 +84,10 @@ class Signals:
         for key in keys:
             if key in self._callbacks:
                 self._last_left = time.monotonic()
-                with self._lock:
+                _ = self._lock.take
+                try:
                     callbacks = self._callbacks.pop(key, ())
+                finally:
+                    self._lock.release()
                 for callback in callbacks:
                     callback()

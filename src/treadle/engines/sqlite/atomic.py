@@ -6,12 +6,14 @@ finds a cursor open, a write's answer unread, or that lock held, and it may use 
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from itertools import starmap
 from operator import attrgetter
 from typing import Any, TypeAlias
 
 import apsw
+
+from treadle.engines.mutex import Mutex
 
 Statement: TypeAlias = tuple[str, Sequence[Any] | dict[str, Any]]
 
@@ -25,22 +27,24 @@ class Atomic:
         self.statements = statements
 
     def __call__(self, connection: apsw.Connection, *args: Any) -> Any:
-        return self.run(connection, nullcontext(), args)
+        return self.run(connection, Mutex(), args)
 
-    def run(self, connection: apsw.Connection, lock: AbstractContextManager[Any], args: Sequence[Any]) -> Any:
+    def run(self, connection: apsw.Connection, lock: Mutex, args: Sequence[Any]) -> Any:
         statements = self.statements(*args)
         answers: list[Any] = []
         pending = deferred(connection, statements)
-        with lock:
-            try:
-                answers += pending
-            except apsw.BusyError:
-                if not answers:
-                    raise
-                # This is rare, and comes from log recovery. Passing it on would repeat the write before it.
-                while True:
-                    with suppress(apsw.BusyError):
-                        return next(deferred(connection, statements[-1:]))
+        _ = lock.take
+        try:
+            answers += pending
+        except apsw.BusyError:
+            if not answers:
+                raise
+            # This is rare, and comes from log recovery. Passing it on would repeat the write before it.
+            while True:
+                with suppress(apsw.BusyError):
+                    return next(deferred(connection, statements[-1:]))
+        finally:
+            lock.release()
         return answers[-1]
 
 

@@ -7,7 +7,6 @@ longer transaction would hold the write lock while it queued behind CPU-bound th
 import os
 import time
 import weakref
-from _thread import RLock
 from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import starmap
@@ -17,6 +16,7 @@ from typing import Any, TypeVar
 import apsw
 
 from treadle.engines.interrupts import pass_on_interrupt
+from treadle.engines.mutex import Mutex
 from treadle.engines.ops import waiting_since
 from treadle.engines.protocol import FORMAT, check_format
 from treadle.engines.sqlite import scripts
@@ -94,7 +94,7 @@ class Database:
         return GuardedConnection(str(self.path or ":memory:"))
 
     def set_up(self, connection: GuardedConnection, sync: str, mapped: int) -> None:
-        connection.set_busy_timeout(_BUSY_SLICE_MS)
+        connection.wait_at_most(_BUSY_SLICE_MS)
         self._adopt(connection)
         read(
             connection,
@@ -160,18 +160,14 @@ class Database:
     def close(self) -> None:
         for channel in (self.durable, self.relaxed, self.reader):
             channel.disconnect()
-        with _opening:
-            close_spare_descriptors()
+        _opening.call(close_spare_descriptors)
 
 
 class Channel:
-    """One connection, opened at first use and used by one thread at a time.
-
-    Its lock is the system's own even under gevent, since no greenlet gives way while it holds the lock.
-    """
+    """One connection, opened at first use and used by one thread at a time."""
 
     def __init__(self, database: Database, sync: str, mapped: int = 0) -> None:
-        self.lock = RLock() if database.path else _in_memory
+        self.lock = Mutex() if database.path else _in_memory
         self._database = database
         self._settings = (sync, mapped)
         self._connection: GuardedConnection | None = None
@@ -190,14 +186,11 @@ class Channel:
                 if self._locked_since and time.monotonic() > self._locked_since + _LONG_LOCKED:
                     busy_timeout = 0  # Callers that each waited in SQLite would wait in turn.
                 if connection.busy_timeout != busy_timeout:
-                    with self.lock:
-                        connection.set_busy_timeout(busy_timeout)
-                        connection.busy_timeout = busy_timeout
+                    self.lock.call(GuardedConnection.wait_at_most, connection, busy_timeout)
                 if type(action) is Atomic:
                     answer: T = action.run(connection, self.lock, args)
                 else:
-                    with self.lock:
-                        answer = action(connection, *args)
+                    answer = self.lock.call(action, connection, *args)
                 self._locked_since = None
                 return answer
             except apsw.ConnectionClosedError:  # A fork or `close` came first, so nothing has been done.
@@ -220,8 +213,11 @@ class Channel:
         try:
             if (connection := self._connection) is not None:
                 pending = map(only_row, starmap(connection.execute, ((query, values),)))
-                with self.lock:
+                _ = self.lock.take
+                try:
                     (answer,) = pending
+                finally:
+                    self.lock.release()
                 return answer
         except apsw.Error:
             pass
@@ -229,36 +225,38 @@ class Channel:
 
     def open(self) -> GuardedConnection:
         """The connection. Whoever uses it must hold the lock."""
-        if (ready := self._connection) is not None:
-            return ready
-        with _opening:
-            if self._connection is None:
-                close_spare_descriptors()
-                connection = self._database.connect()
-                try:
-                    self._opened.append(connection)
-                    self._database.set_up(connection, *self._settings)
-                    if self._connection is None:  # A signal handler may have opened one meanwhile.
-                        self._connection = connection
-                finally:
-                    if self._connection is not connection:
-                        connection.close()
-                        self._opened = [other for other in self._opened if other is not connection]
-            return self._connection
+        return _opening.call(self._open) if (connection := self._connection) is None else connection
+
+    def _open(self) -> GuardedConnection:
+        if self._connection is None:
+            close_spare_descriptors()
+            connection = self._database.connect()
+            try:
+                self._opened.append(connection)
+                self._database.set_up(connection, *self._settings)
+                if self._connection is None:  # A signal handler may have opened one meanwhile.
+                    self._connection = connection
+            finally:
+                if self._connection is not connection:
+                    connection.close()
+                    self._opened = [other for other in self._opened if other is not connection]
+        return self._connection
 
     def disconnect(self) -> None:
         """An in-memory database stays open, since closing would erase it."""
         if self._database.path:
-            with _opening, self.lock:
-                self._connection = None
-                for connection in self._opened:
-                    connection.close()
-                self._opened = []
+            _opening.call(self.lock.call, self._close_connections)
+
+    def _close_connections(self) -> None:
+        self._connection = None
+        for connection in self._opened:
+            connection.close()
+        self._opened = []
 
     def reset_in_child(self) -> None:
         if self._database.path:
             _inherited.extend(self._opened)  # There are some only if a signal cut the closing short.
-            self.lock, self._connection, self._opened = RLock(), None, []
+            self.lock, self._connection, self._opened = Mutex(), None, []
 
 
 @Atomic
@@ -287,7 +285,7 @@ def _calling(procedure: str, arguments: int) -> str:
 # A child that inherits a connection to a file, even one that it never uses, breaks SQLite's locks and loses commits.
 # So a fork closes them all, and keeps them from being opened and in-memory databases from being used meanwhile.
 _channels: set[weakref.ref[Channel]] = set()
-_opening, _in_memory = RLock(), RLock()
+_opening, _in_memory = Mutex(), Mutex()
 _inherited: list[GuardedConnection] = []
 
 

@@ -41,6 +41,11 @@ class GuardedConnection(apsw.Connection):
         self._process = os.getpid()
         super().__init__(name)
 
+    def wait_at_most(self, milliseconds: int) -> None:
+        """Set the busy timeout, which SQLite gives no cheap way to read back."""
+        self.busy_timeout = milliseconds
+        self.set_busy_timeout(milliseconds)
+
     def hold(self, suffix: str, region: tuple[int, int]) -> None:
         """Take a shared lock on a region of the file whose name is the database's with this suffix."""
         if sys.platform == "linux":

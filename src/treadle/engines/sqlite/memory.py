@@ -3,16 +3,16 @@
 A statement gives up the GIL, and beside a busy thread waits 5 ms to get it back. So a plain enqueue only
 appends to the inbox, and every other call stores the inbox first.
 
-Nothing is called while a lock is held here, so a signal handler never finds the inbox half changed. `atomic.py` has
+Nothing is called while a lock is held here, so a signal handler never finds the inbox half changed. `Mutex` has
 the reason.
 """
 
-from _thread import RLock
 from collections.abc import Callable, Sequence
 from time import sleep, time_ns
 from typing import Any
 
 from treadle.engines.forks import reset_in_child
+from treadle.engines.mutex import Mutex
 from treadle.engines.ops import Blocking, Op
 from treadle.engines.records import MAX_BATCH_BYTES, Condition, Group, Inserted, Placement
 from treadle.engines.reporting import Notice
@@ -57,7 +57,7 @@ class MemoryEngine(SQLiteEngine):
         reset_in_child(self, MemoryEngine._reset)
 
     def _reset(self) -> None:
-        self._lock = RLock()
+        self._lock = Mutex()
 
     def insert(self, groups: Sequence[Group], condition: Condition | None = None) -> Op[list[Inserted]]:
         return self._insert(groups, [self._draw_keys(len(group.bodies)) for group in groups], condition)
@@ -67,9 +67,12 @@ class MemoryEngine(SQLiteEngine):
 
     def _draw_keys(self, count: int) -> int:
         now = self._now()
-        with self._lock:
+        _ = self._lock.take
+        try:
             first = now if now > self._last_key else self._last_key + 1
             self._last_key = first + count - 1
+        finally:
+            self._lock.release()
         return first
 
     def append(self, placement: Placement, body: bytes) -> int | None:
@@ -78,7 +81,8 @@ class MemoryEngine(SQLiteEngine):
                 return None
             self._plain = placement
         now, size = time_ns() // 1000 + self._clock_offset, len(body)
-        with self._lock:
+        _ = self._lock.take
+        try:
             jobs, key = self._appended - self._stored, self._last_key + 1
             if jobs >= _MAX_JOBS or self._appended_bytes - self._stored_bytes >= MAX_BATCH_BYTES:
                 return None
@@ -88,6 +92,8 @@ class MemoryEngine(SQLiteEngine):
             self._inbox += key, placement, body
             self._appended += 1
             self._appended_bytes += size
+        finally:
+            self._lock.release()
         if not jobs:
             self.signals.work()
         elif not jobs % _SHARE_EVERY and now > self._share_after and self.signals.listeners():
@@ -105,9 +111,12 @@ class MemoryEngine(SQLiteEngine):
 
     def skip_keys(self, last: int) -> None:
         """Never hand out a key up to `last`, since jobs from another store have them."""
-        with self._lock:
+        _ = self._lock.take
+        try:
             if last > self._last_key:
                 self._last_key = last
+        finally:
+            self._lock.release()
 
     def advance_clock(self, by: int) -> Op[None]:
         yield from super().advance_clock(by)
@@ -122,8 +131,11 @@ class MemoryEngine(SQLiteEngine):
         """Jobs leave the inbox in the same step that stores them, so an interrupt neither loses nor repeats any."""
         channel, wanted = self.database.durable, self._appended
         while True:
-            with channel.lock:
+            _ = channel.lock.take
+            try:
                 stored, inbox = self._stored, self._inbox[:]
+            finally:
+                channel.lock.release()
             if stored >= wanted:
                 break
             keys, placements, bodies = inbox[::3], inbox[1::3], inbox[2::3]
@@ -131,11 +143,14 @@ class MemoryEngine(SQLiteEngine):
             pending = deferred(
                 channel.open(), call.statements(*plain_call(keys[0], offsets, placements, bodies))
             )
-            with channel.lock:
+            _ = channel.lock.take
+            try:
                 if self._stored == stored:  # Otherwise another thread, or a signal handler, has stored some.
                     (_,) = pending
                     del self._inbox[: 3 * count]
                     self._stored += count
                     self._stored_bytes += size
+            finally:
+                channel.lock.release()
         if inbox:  # These came meanwhile, found the inbox in use, and so woke nobody.
             self.signals.work()
