@@ -66,6 +66,20 @@ def error_of(call):
     return raised.value
 
 
+def test_writers_that_wait_for_a_locked_file_leave_the_loops_threads_free(site, tmp_path):
+    site.app.store.set("n", 0)
+
+    async def main():
+        with closing(apsw.Connection(str(tmp_path / "treadle.db"))) as outsider:
+            outsider.execute("BEGIN IMMEDIATE")
+            writers = asyncio.gather(*(site.app.store.aincr("n") for _ in range(50)))
+            await asyncio.sleep(0)
+            assert await site.app.store.aget("n") == 0
+        return await writers
+
+    assert sorted(asyncio.run(main())) == list(range(1, 51))
+
+
 def test_a_long_line_for_a_healthy_server_is_no_outage(bare_site):
     proxy = bare_site.proxy(bare_site.server())
     store = bare_site.connect(f"{proxy.url}?timeout=2").store

@@ -13,12 +13,16 @@ from contextvars import Context, ContextVar
 from typing import Any, Generic, ParamSpec, Protocol, TypeAlias, TypeVar, get_args
 
 from treadle.engines.interrupts import pass_on_interrupt
+from treadle.model.errors import StoreUnavailable
 
 T = TypeVar("T")
 P = ParamSpec("P")
 
 waiting_since: ContextVar[float | None] = ContextVar("waiting_since", default=None)
 """When the current call began, if it has waited for its turn. The store's timeout counts from then."""
+
+on_shared_thread: ContextVar[bool] = ContextVar("on_shared_thread", default=False)
+"""Whether this is one of an event loop's threads, which its host uses too."""
 
 
 class Step(Protocol):
@@ -118,8 +122,19 @@ def _present(twin: Any, describe: Callable[..., Any], prefix: str) -> None:
     twin.__annotations__ = {**describe.__annotations__, "return": returns}
 
 
+class TryLater(StoreUnavailable):
+    """Raised on a shared thread in place of a long wait, so that the host's other work can have the thread."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__("The store is locked.")
+        self.seconds = seconds
+
+
 class Blocking:
-    """A call that blocks. An asyncio caller has it made on a thread."""
+    """A call that blocks. An asyncio caller has it made on a thread, and made again after `TryLater`.
+
+    So the function may make only one write that is not safe to repeat, and that must come last.
+    """
 
     __slots__ = ("_args", "_function")
 
@@ -133,11 +148,18 @@ class Blocking:
     async def arun(self) -> Any:
         import asyncio
 
-        context = Context()  # All of the loop's threads may be busy, and that wait counts too.
-        context.run(waiting_since.set, waiting_since.get() or time.monotonic())
-        return await asyncio.get_running_loop().run_in_executor(
-            None, context.run, self._function, *self._args
-        )
+        loop, began = asyncio.get_running_loop(), waiting_since.get() or time.monotonic()
+        context = Context()
+        context.run(
+            waiting_since.set, began
+        )  # All of the loop's threads may be busy, and that wait counts too.
+        context.run(on_shared_thread.set, True)
+        while True:
+            try:
+                return await loop.run_in_executor(None, context.run, self._function, *self._args)
+            except TryLater as later:
+                pause = later.seconds
+            await asyncio.sleep(pause)
 
 
 class Sleep:

@@ -17,7 +17,7 @@ import apsw
 
 from treadle.engines.interrupts import pass_on_interrupt
 from treadle.engines.mutex import Mutex
-from treadle.engines.ops import waiting_since
+from treadle.engines.ops import TryLater, on_shared_thread, waiting_since
 from treadle.engines.protocol import FORMAT, check_format
 from treadle.engines.sqlite import scripts
 from treadle.engines.sqlite.atomic import Atomic, Statement, only_row
@@ -200,8 +200,10 @@ class Channel:
                 now = time.monotonic()
                 began = began or waiting_since.get() or now
                 locked_since = self._locked_since = self._locked_since or now
-                if now > max(began, locked_since) + self._database.timeout:
+                if (left := max(began, locked_since) + self._database.timeout - now) < 0:
                     raise self._database.explain(error) from error
+                if now > locked_since + _LONG_LOCKED and on_shared_thread.get():
+                    raise TryLater(min(left, (now - locked_since) / 10, _LONG_LOCKED)) from None
                 time.sleep(min(0.0005 + (now - locked_since) / 100, 0.005))
             except apsw.ConstraintError:
                 raise
