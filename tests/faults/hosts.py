@@ -215,7 +215,7 @@ def patched(when):
                 enqueue().result(0.01)
     if when == "after a fork" and (pid := os.fork()):
         sys.exit(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
-    import gevent
+    import gevent.util
     from gevent import monkey
 
     monkey.patch_all()
@@ -232,12 +232,12 @@ def patched(when):
     gevent.joinall([gevent.spawn(each) for each in [call_everything, give_up_early] * 10], raise_error=True)
     gevent.get_hub().threadpool.apply(call_everything)
     jobs = [enqueue() for _ in range(20)]
-    waiters = [gevent.spawn(job.result) for job in jobs]
+    waiters = [gevent.spawn(gevent.util.wrap_errors(treadle.JobCancelled, job.result)) for job in jobs]
     gevent.sleep(0.01)
     for job in jobs:
         job.cancel()
     gevent.joinall(waiters)
-    assert {type(waiter.exception) for waiter in waiters} == {treadle.JobCancelled}
+    assert {type(waiter.value) for waiter in waiters} == {treadle.JobCancelled}
     check_everything()
 
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from msgspec import Struct
 
-from treadle.engines.background import Background
+from treadle.engines.background import Background, predates_gevent
 from treadle.engines.forks import reset_in_child
 from treadle.engines.ops import Alarm, Op, arun, run, waiting_since
 from treadle.model.errors import OutcomeUnknown, StoreUnavailable
@@ -120,7 +120,7 @@ class _ThreadBacklog(_Backlog):
         self.sender = Background(self._send_until_idle, lambda: self.queued)
 
     def _send_until_idle(self) -> None:
-        while self.queued or self.arrival.run():
+        while self.queued or (not predates_gevent() and self.arrival.run()):
             if self.queued:
                 run(self.send_batch())
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice, takewhile
 
 from treadle.client.batching import Batcher, Shared
-from treadle.engines.background import Background
+from treadle.engines.background import Background, predates_gevent
 from treadle.engines.bounds import piece_by_piece
 from treadle.engines.ops import Alarm, Op, run
 from treadle.engines.protocol import Engine
@@ -54,7 +54,7 @@ class Results:
 
     def _poll_while_awaited(self) -> None:
         time.sleep(_POLL)
-        while keys := self._engine.signals.awaited():
+        while not predates_gevent() and (keys := self._engine.signals.awaited()):
             began = time.thread_time()
             try:
                 run(piece_by_piece(keys, self._signal_the_ended, _READ_AT_ONCE))

@@ -2,9 +2,20 @@
 
 import _thread
 from collections.abc import Callable
+from contextvars import ContextVar
 
 from treadle.engines.forks import reset_in_child
 from treadle.engines.interrupts import pass_on_interrupt
+
+_started_by: ContextVar[object] = ContextVar("started_by")
+
+
+def predates_gevent() -> bool:
+    """Whether this is a background thread that gevent's patch has overtaken. Its work must then return.
+
+    Such a thread would start a hub of its own, and can crash Python at exit. The next caller starts a greenlet instead.
+    """
+    return _started_by.get(_thread.start_new_thread) is not _thread.start_new_thread
 
 
 class Background:
@@ -29,21 +40,24 @@ class Background:
         False if there can be no thread now, because the system has none left or Python is shutting down.
         """
         if not (self._starting or self._running.locked()):
-            starting = [True]
+            starting, start = [True], _thread.start_new_thread
             try:
-                _thread.start_new_thread(self._run, (starting, self._running))
+                start(self._run, (starting, self._running, start))
             except RuntimeError as error:
                 pass_on_interrupt(error)
                 return False
             self._starting = starting
         return True
 
-    def _run(self, starting: list[bool], running: _thread.LockType) -> None:
+    def _run(self, starting: list[bool], running: _thread.LockType, started_by: object) -> None:
+        _started_by.set(started_by)
         starting.clear()
         while running.acquire(blocking=False):
             try:
                 self._work()
             finally:
                 running.release()
-            if not self._wanted():  # A caller that saw the lock held has started no thread.
+            if (
+                predates_gevent() or not self._wanted()
+            ):  # A caller that saw the lock held has started no thread.
                 return

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from treadle.engines.background import Background
+from treadle.engines.background import Background, predates_gevent
 from treadle.engines.forks import reset_in_child
 from treadle.engines.mutex import Mutex
 
@@ -64,7 +64,9 @@ class Signals:
 
     def wanted(self) -> bool:
         """The listener asks before each wait, and must return once the answer is no."""
-        return bool(self._callbacks) or time.monotonic() < self._last_left + _LINGER
+        return (
+            bool(self._callbacks) or time.monotonic() < self._last_left + _LINGER
+        ) and not predates_gevent()
 
     def stop_lingering(self) -> None:
         self._last_left = -_LINGER
