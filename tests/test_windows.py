@@ -8,6 +8,7 @@ from tests.ingest.file_server import FileServer
 PROGRAM = """
 import asyncio, importlib, os, pkgutil, signal, subprocess, sys
 import psutil
+import treadle.engines.sqlite.locks  # It uses fcntl only where the platform is Linux.
 
 for name in "fcntl grp pwd resource termios tty uvloop".split():
     sys.modules[name] = None

@@ -5,6 +5,7 @@ import contextlib
 import time
 
 import treadle
+from benchmarks.chaos import hostile
 from benchmarks.chaos.ledger import note
 from treadle import Limit
 
@@ -50,6 +51,38 @@ def fails_once(name: str) -> int:
             raise OSError("planned")
         return attempt
 
+
+def _should_misbehave(name: str) -> bool:
+    """A hostile job misbehaves until that has been recorded as a failure, and then completes."""
+    job = treadle.current_job()
+    if not job.history.failures:
+        note("raised", name, job.attempt)
+    return not job.history.failures
+
+
+def hostile_plainly(name: str, how: str) -> int:
+    with noted(name) as attempt:
+        if _should_misbehave(name):
+            hostile.PLAIN[how]()
+        return attempt
+
+
+async def hostile_on_loop(name: str, how: str) -> int:
+    with noted(name) as attempt:
+        if _should_misbehave(name):
+            await hostile.ASYNC[how]()
+        return attempt
+
+
+_ONCE_MORE = {"retries": 1, "backoff": treadle.constant(0.05)}
+HOSTILE = [
+    (app.task(name="hostile", **_ONCE_MORE)(hostile_plainly), hostile.PLAIN),
+    (app.task(name="hostile_async", **_ONCE_MORE)(hostile_on_loop), hostile.ASYNC),
+    (app.task(name="hostile_decorated", **_ONCE_MORE)(hostile.passthrough(hostile_on_loop)), hostile.ASYNC),
+]
+hostile_isolated = app.task(name="hostile_isolated", isolate=True, limit=Limit(running=1), **_ONCE_MORE)(
+    hostile_plainly
+)
 
 limited = app.task(name="limited", retries=0, limit=Limit(running=RUNNING))(in_thread.definition.function)
 rated = app.task(name="rated", retries=0, limit=Limit(rate=(RATE, PERIOD)))(in_thread.definition.function)

@@ -1,9 +1,10 @@
 """The kinds of work in a chaos run. To cover another feature, add its tasks and one entry here."""
 
 from collections.abc import Callable, Iterable
+from itertools import cycle
 from typing import NamedTuple
 
-from benchmarks.chaos import flow_control, tasks
+from benchmarks.chaos import flow_control, hostile, tasks
 from benchmarks.chaos.evidence import Evidence
 from treadle import Job
 
@@ -25,6 +26,12 @@ def _with(task, *args):
     return lambda names: task.enqueue_many((name, *args) for name in names)
 
 
+def _misbehaving(ways):
+    """Each job takes the next of the pairs of a task and something to do wrong."""
+    calls = cycle([(task, how) for task, misdeeds in ways for how in misdeeds])
+    return lambda names: [task.enqueue(name, how) for name, (task, how) in zip(names, calls, strict=False)]
+
+
 def _never_early(evidence: Evidence, names: list[str]) -> Iterable[str]:
     for name in names:
         if any(start.time < evidence.sent[name] + DELAY for start in evidence.starts[name]):
@@ -44,6 +51,10 @@ WORKLOADS = {
     "urgent": Workload(0.02, _with(tasks.in_thread.using(priority=5))),
     "delayed": Workload(0.04, _with(tasks.in_thread.using(delay=DELAY)), _never_early),
     "retried": Workload(0.01, _with(tasks.fails_once), _failed_first),
+    "hostile": Workload(0.005, _misbehaving(tasks.HOSTILE), _failed_first),
+    "hostile-isolated": Workload(
+        0.001, _misbehaving([(tasks.hostile_isolated, hostile.PLAIN)]), _failed_first
+    ),
     "limited": Workload(0.01, _with(tasks.limited, 0.01), flow_control.within_running_limit),
     "rated": Workload(0.01, _with(tasks.rated), flow_control.within_rate),
     "ordered": Workload(0.01, flow_control.enqueue_in_lanes, flow_control.lanes_in_order),

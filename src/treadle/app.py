@@ -94,7 +94,7 @@ class App:
 
     @property
     def location(self) -> "Location":
-        """The store as it was given, password and all, for a later `bind`."""
+        """The store, password and all, for a later `bind`. The path of a SQLite file is absolute."""
         return self.client.location
 
     def bind(self, url: "Location | None" = None, *, namespace: str | None = None) -> None:

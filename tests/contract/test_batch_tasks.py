@@ -106,3 +106,17 @@ def test_a_batch_that_outlasts_its_worker_is_handed_back(app, ran):
     with app.worker(grace=0):
         eventually(lambda: ran)
     assert {(job.state, job.failures, job.attempts) for job in app.jobs()} == {("pending", 0, 1)}
+
+
+def test_an_item_that_is_cancelled_is_left_out_of_the_halves(app, ran):
+    @app.batch_task(size=4, retries=0)
+    def save(numbers):
+        ran.append(numbers)
+        if len(ran) == 1:
+            jobs[3].cancel()
+            eventually(lambda: treadle.current_job().members[3].cancelled)
+            raise OSError
+
+    jobs = save.map(range(4))
+    drain(app, concurrency=1)
+    assert ran == [[0, 1, 2, 3], [0], [1, 2]]

@@ -115,7 +115,8 @@ def test_dependants_end_with_no_worker(app, echo, ending):
     assert first.id in dependants[0].info().error
     with pytest.raises(treadle.JobCancelled):
         last.result(0)
-    assert echo.using(after=first).enqueue().info().state == "cancelled"
+    if ending == "cancel":
+        assert echo.using(after=first).enqueue().info().state == "cancelled"
 
 
 def test_nothing_revives_a_job_that_waits_for_a_deleted_one(app, echo, ran):

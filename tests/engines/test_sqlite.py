@@ -34,7 +34,10 @@ def refused_and_untouched(path, cause):
     with pytest.raises(treadle.StoreError, match=cause) as caught:
         enqueue_to(path)
     assert str(path) in str(caught.value)
-    assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
+    assert (path.read_bytes(), set(path.parent.iterdir()) - set(path.parent.glob("*-reserve"))) == (
+        before,
+        {path},
+    )
 
 
 def test_jobs_outlast_the_app(path):

@@ -1,5 +1,6 @@
 """Drives the engines' protocol at random, and holds memory and Redis to each other and to invariants."""
 
+import re
 import uuid
 from collections import Counter
 
@@ -58,6 +59,11 @@ demands = st.builds(
     after_queue=st.sampled_from(["", *QUEUES]),
 )
 ENDINGS = [State.COMPLETED, State.PROCESSING, State.FAILED, State.SCHEDULED, State.PENDING]
+
+
+def without_times(history):
+    """An engine writes the times of a cancelled attempt itself, and they differ between engines."""
+    return re.sub(r',"started":[\d.]+,"finished":[\d.]+', "", history)
 
 
 class Side:
@@ -119,7 +125,7 @@ class Side:
                 "result": record.result,
                 "session": record.session,
                 "alias": record.details.alias,
-                "history": record.details.history,
+                "history": without_times(record.details.history),
                 "progress": record.details.progress,
                 "has_due": record.details.due is not None,
             }
@@ -232,7 +238,8 @@ class Engines(RuleBasedStateMachine):
                 side.engine.change(action, [side.keys[job] for job in chosen], states, "again\n")
             )
         )
-        assert changed == sum(self.jobs[job]["state"] in states for job in chosen & self.jobs.keys())
+        assert changed[0] == len(chosen)
+        assert changed[1] == sum(self.jobs[job]["state"] in states for job in chosen & self.jobs.keys())
 
     @rule(queue=queues, paused=st.booleans())
     def pause(self, queue, paused):

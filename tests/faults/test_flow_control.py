@@ -129,7 +129,7 @@ def test_a_producer_that_is_killed_starts_none_of_a_large_workflow(each_site):
 import os, treadle
 from tests.faults.flow_jobs import app, echo
 insert, lives = app.client.engine.insert, iter(range(2))
-app.client.engine.insert = lambda groups: insert(groups) if next(lives, None) is not None else os.kill(os.getpid(), 9)
+app.client.engine.insert = lambda *args: insert(*args) if next(lives, None) is not None else os.kill(os.getpid(), 9)
 treadle.gather(echo.prepare(n) for n in range(1500)).then(echo).enqueue()
 """
     assert site.python("-c", code).process.wait(PATIENCE) == -signal.SIGKILL

@@ -73,3 +73,17 @@ def test_the_stores_clock_decides_when_machines_disagree(bare_site, redis_url):
     site.settles_at(completed=1)
     assert site.starts() == 1
     assert 0 < site.app.store.ttl("k") <= 60
+
+
+def test_a_worker_keeps_its_lease_while_it_reads_a_large_claim(bare_site):
+    server = bare_site.server()
+    site, proxy = bare_site.use(server.url), bare_site.proxy(server)
+    running = site.enqueue("gated", "running")
+    site.bare_worker(url=proxy.url, lease=2 * LEASE)
+    site.saw("start", "running")
+    with site.app.worker(["other"], lease=LEASE):  # It would take the jobs back.
+        proxy.delay = 0.04  # for each 64 KiB, so that the transfer takes over two leases
+        large = site.enqueue("nap", "large", headers={"padding": "x" * 8 * 2**20})
+        assert large.result(2 * PATIENCE) == 1
+        site.open("running")
+        assert (running.result(PATIENCE), site.starts()) == (1, 2)

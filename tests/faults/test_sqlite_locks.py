@@ -69,7 +69,7 @@ def test_the_last_user_to_leave_folds_the_log_in_and_keeps_no_file_open(tmp_path
             app.task_named("t").enqueue().info()
         first.close()
     second.close()
-    assert [file.name for file in tmp_path.iterdir()] == ["treadle.db"]
+    assert [file.name for file in tmp_path.iterdir() if file.suffix != ".db-reserve"] == ["treadle.db"]
     assert not [file for file in psutil.Process().open_files() if file.path.startswith(str(tmp_path))]
 
 

@@ -41,7 +41,7 @@ def test_jitter_spreads_waits_and_never_passes_the_cap():
         lambda: exponential(cap="1h"),
         lambda: linear(float("inf")),
         lambda: constant(jitter=2),
-        lambda: Retry(delay=-1),
+        lambda: Retry(delay=float("nan")),
         lambda: Keep(age=-1),
         lambda: Keep(jobs=1.5),
         lambda: Keep(bytes=-1),

@@ -1,5 +1,7 @@
 """What each process of `treadle worker` is started from. It loads no Click or Rich."""
 
+import os
+
 from msgspec import Struct
 
 from treadle.cli.logs import LogFormat, set_up_logging
@@ -10,6 +12,7 @@ from treadle.worker.worker import Worker
 
 
 class WorkerRecipe(Struct, frozen=True):
+    folder: str
     target: str
     url: str | None
     namespace: str | None
@@ -19,6 +22,7 @@ class WorkerRecipe(Struct, frozen=True):
     identity: Identity
 
     def __call__(self) -> Worker:
+        os.chdir(self.folder)  # The supervisor's own import of the app may have left another.
         app = load_app(self.target, self.url, self.namespace)
         set_up_logging(self.log_level, self.log_format)
         return Worker(app.client, app.registry, self.settings, self.identity)

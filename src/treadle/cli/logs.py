@@ -52,3 +52,4 @@ def set_up_logging(level: str, form: LogFormat) -> None:
             if type(other) is logging.StreamHandler:
                 other.setFormatter(handler.formatter)
     logging.basicConfig(level=level.upper(), handlers=[handler])
+    logging.getLogger("treadle").disabled = False  # `dictConfig` disables every logger that it does not name.

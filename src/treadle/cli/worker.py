@@ -74,6 +74,7 @@ def worker(
     """Run jobs. SIGTERM or Ctrl-C lets running jobs finish, and a second one hands them back at once."""
     if target is None:
         raise click.UsageError("Name the app whose tasks to run, as in `treadle worker tasks:app`.")
+    folder = str(Path.cwd())
     app = load_app(target, url, namespace)
     set_up_logging(log_level, log_format)
     identity = Identity.checked(id, app.groups, group, report_interval).supervised()
@@ -88,7 +89,7 @@ def worker(
     limits.whole("--processes", processes, 1, limits.MAX_PROCESSES)
     if log_format == "text":
         _introduce(app, settings, processes)
-    recipe = WorkerRecipe(target, url, namespace, log_level, log_format, settings, identity)
+    recipe = WorkerRecipe(folder, target, url, namespace, log_level, log_format, settings, identity)
     supervisor = Supervisor(recipe, app.client.engine, settings, processes, burst=burst, patient=reload)
     with ExitStack() as stack:
         if health_port is not None:

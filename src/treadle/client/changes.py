@@ -13,8 +13,7 @@ from msgspec import Struct, structs
 from treadle.client.client import APPLIES_TO, PAST_TENSE, Client, make_query
 from treadle.client.ids import id_of
 from treadle.client.info import moment
-from treadle.client.job import Job
-from treadle.engines.ops import Blocking, Op
+from treadle.engines.ops import Op
 from treadle.engines.records import EXPIRED, MICRO, Action, Query, Record
 from treadle.model import limits
 from treadle.model.jobs import JobInfo, State
@@ -127,12 +126,7 @@ def change_each(client: Client, action: Action, shown: Mapping[int, State | None
 def _change_one(client: Client, action: Action, key: int, states: list[State]) -> Op[bool]:
     if action != "retry":
         return bool((yield from client.change(action, [key], states)))
-    if not (yield Blocking(Job[object](client, key).retry)):
-        return False
-    # A job that waits for a deleted job is cancelled again at once, which is no retry to the person who asked.
-    record = yield from _peek(client, key)
-    blocker = record and _blocker_of(record)
-    return not blocker or (yield from _peek(client, blocker)) is not None
+    return (yield from client.retry(key))
 
 
 def _peek(client: Client, key: int) -> Op[Record | None]:

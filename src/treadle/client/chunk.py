@@ -5,6 +5,7 @@ from itertools import repeat
 
 from msgspec import Struct
 
+from treadle.client.inserts import insert, insert_plain
 from treadle.engines.ops import Op
 from treadle.engines.protocol import Engine
 from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, Group, Placement
@@ -29,10 +30,10 @@ class Chunk(Struct):
         """Each job's key, and whether it is new."""
         alike = self.placements.count(self.placements[0]) == len(self.placements)
         if all(placement.plain for placement in (self.placements[:1] if alike else self.placements)):
-            first = yield from engine.insert_plain(self.placements, self.bodies)
+            first = yield from insert_plain(engine, self.placements, self.bodies)
             return range(first, first + len(self.bodies)), [True] * len(self.bodies)
         keys, created, groups = list[int](), list[bool](), self.groups()
-        for group, inserted in zip(groups, (yield from engine.insert(groups)), strict=True):
+        for group, inserted in zip(groups, (yield from insert(engine, groups)), strict=True):
             keys += range(inserted.key, inserted.key + len(group.bodies))
             created += repeat(inserted.created, len(group.bodies))
         return keys, created

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from msgspec import structs
@@ -15,12 +16,13 @@ from treadle.client.streams import streams_among
 from treadle.client.writer import Writer
 from treadle.codec.signature import Signature
 from treadle.codec.values import Codec
-from treadle.engines import Location, open_engine
+from treadle.engines import Location, anchored, open_engine
+from treadle.engines.bounds import piece_by_piece
 from treadle.engines.ops import Op, Sleep
 from treadle.engines.protocol import Engine
-from treadle.engines.records import Action, Query, Record, Sort, split_line
+from treadle.engines.records import EXPIRED, Action, Query, Record, Sort, split_line
 from treadle.model import limits
-from treadle.model.errors import JobNotFound
+from treadle.model.errors import JobNotFound, StoreFull
 from treadle.model.jobs import UNFINISHED, JobInfo, Page, State
 from treadle.policy.history import replayed
 
@@ -38,7 +40,7 @@ APPLIES_TO: dict[Action, tuple[State, ...]] = {
     "delete": tuple(State),
 }
 PAST_TENSE: dict[Action, str] = {"retry": "Retried", "cancel": "Cancelled", "delete": "Deleted"}
-_FETCHED_AT_ONCE = 25  # each may hold 32 MiB
+_FETCHED_AT_ONCE = 25  # so that few jobs are in memory in both their stored and their decoded form
 _CHANGED_AT_ONCE = 125
 _ANY_TASK = Signature("a task")
 
@@ -57,6 +59,16 @@ def make_query(
     )
 
 
+def _gap_after(began: float) -> Sleep:
+    """A rest between the pieces of a long change, since SQLite's other writers poll for a gap."""
+    return Sleep(min(time.monotonic() - began, 0.02) / 4)
+
+
+def _blocks(record: Record, retried: int) -> bool:
+    """Whether a retry of the job `retried` applies to this one, which is that job or one that it waits for."""
+    return record.state in (APPLIES_TO["retry"] if record.key == retried else (State.FAILED, State.CANCELLED))
+
+
 class Client:
     def __init__(self, location: Location, namespace: str) -> None:
         self.signatures: dict[str, Signature] = {}
@@ -64,13 +76,14 @@ class Client:
         self.wait_guards: list[Callable[[int], None]] = []
         self.on_send: OnSend | None = None
         self.on_bind: list[Callable[[Engine], None]] = []
-        self.location, self.namespace = location, namespace
-        self.bind(open_engine(location, namespace))
+        engine = open_engine(location, namespace)
+        self.location, self.namespace = anchored(location, engine), namespace
+        self.bind(engine)
 
     def move_to(self, location: Location, namespace: str) -> None:
         engine = open_engine(location, namespace)
         self.engine.close()
-        self.location, self.namespace = location, namespace
+        self.location, self.namespace = anchored(location, engine), namespace
         self.bind(engine)
 
     def bind(self, engine: Engine) -> None:
@@ -135,16 +148,45 @@ class Client:
         return changed
 
     def _change(self, action: Action, keys: Sequence[int], states: Sequence[State]) -> Op[int]:
-        changed, note = 0, replayed(time.time())
-        for start in range(0, len(keys), _CHANGED_AT_ONCE):
-            began, piece = time.monotonic(), keys[start : start + _CHANGED_AT_ONCE]
-            count = yield from self.engine.change(action, piece, states, note)
-            changed += count
-            if action == "delete" and count == len(piece):  # otherwise their logs are left to expire
-                yield from self.engine.journals.remove([job_journal(key) for key in piece])
-            if len(keys) > _CHANGED_AT_ONCE:
-                yield Sleep(min(time.monotonic() - began, 0.02) / 4)  # SQLite's other writers poll for a gap
+        note = replayed(time.time())
+
+        def change_some(piece: Sequence[int]) -> Op[tuple[int, int]]:
+            began = time.monotonic()
+            handled, changed = yield from self.engine.change(action, piece, states, note)
+            if action == "delete" and changed == handled:  # Otherwise their logs are left to expire.
+                with suppress(StoreFull):
+                    yield from self.engine.journals.remove([job_journal(key) for key in piece[:handled]])
+            if handled < len(keys):
+                yield _gap_after(began)
+            return handled, changed
+
+        changed = sum((yield from piece_by_piece(keys, change_some, _CHANGED_AT_ONCE)))
+        if action == "delete" and changed:
+            yield from self.release_space()
         return changed
+
+    def release_space(self) -> Op[None]:
+        """Give the room that deletes have freed back to the system."""
+        while True:
+            began = time.monotonic()
+            if not (yield from self.engine.release_space()):
+                return
+            yield _gap_after(began)
+
+    def retry(self, key: int) -> Op[bool]:
+        """Retry a job, and with it the failed and cancelled jobs that it waits for. False if that changed nothing."""
+        blocked, frontier = dict[int, Record](), [key]
+        while frontier:
+            found = [record for record in (yield from self.engine.peek(frontier)) if _blocks(record, key)]
+            blocked |= {record.key: record for record in found}
+            frontier = sorted(
+                {parent for record in found for parent in record.details.after or ()} - blocked.keys()
+            )
+        causes = {record.details.cause for record in blocked.values()} - {None, EXPIRED} - blocked.keys()
+        if len((yield from self.engine.peek(sorted(filter(None, causes))))) < len(causes):
+            return False  # It waits for a job that has been deleted, so it can never run.
+        # Each is revived by the retry of the jobs before it, unless it had failed or was cancelled in its own right.
+        return bool((yield from self.change("retry", sorted(blocked))))
 
     def change_all(self, action: Action, query: Query) -> Op[int]:
         """Acts on the jobs that match now, so it ends however fast new ones come."""

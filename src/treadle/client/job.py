@@ -136,8 +136,12 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
         return self._change("cancel")
 
     def _retry(self) -> Op[bool]:
-        """Run a failed, cancelled or scheduled job now, with its retries restored. False for any other."""
-        return self._change("retry")
+        """Run a failed, cancelled or scheduled job now, with its retries restored.
+
+        Any failed or cancelled jobs that it waits for are retried too. False if nothing was changed: the job is in
+        another state, or it waits for a job that has been deleted.
+        """
+        return self.client.retry(self.key)
 
     def _delete(self) -> Op[bool]:
         """Remove the job, and tell it to stop if it is running. False if it was already gone."""

@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from itertools import islice, takewhile
 
 from treadle.client.batching import Batcher, Shared
+from treadle.client.current import current
 from treadle.engines.background import Background, predates_gevent
 from treadle.engines.bounds import piece_by_piece
 from treadle.engines.ops import Alarm, Op, run
@@ -15,7 +17,7 @@ from treadle.model.errors import StoreError, StoreUnavailable
 _POLL = 1.0
 _REST = 10  # With very many waiters, the poll rests for this many times as long as it worked.
 _READ_AT_ONCE = 250
-_THREAD_NAP, _TASK_NAP = 1.0, 30.0
+_JOB_NAP, _THREAD_NAP, _TASK_NAP = 0.2, 1.0, 30.0
 
 
 class Results:
@@ -51,6 +53,7 @@ class Results:
                 worth_a_look = (yield wait) or not polled or time.monotonic() >= deadline
         finally:
             signals.unsubscribe(key, wait.alarm.ring)
+            wait.close()
 
     def _poll_while_awaited(self) -> None:
         time.sleep(_POLL)
@@ -72,22 +75,39 @@ class Results:
 
 
 class _Wait:
-    """A step that waits for a signal or the deadline, and may end sooner. True if there was a signal."""
+    """A step that waits for a signal or the deadline, and may end sooner. True if there was a signal.
+
+    A job that waits lends its slot until `close`, since the awaited job may need that very slot.
+    """
 
     def __init__(self, key: int, deadline: float, guards: list[Callable[[int], None]]) -> None:
         self._key, self._deadline, self._guards = key, deadline, guards
+        self._job = current.get(None)
+        self._loan: ExitStack | None = None
         self.alarm = Alarm()
 
     def run(self) -> bool:
-        """It ends each second, because a guard may object only later."""
+        """It ends now and then, because a guard may object only later, or the waiting job be told to stop."""
         for guard in tuple(self._guards):
             guard(self._key)
-        self.alarm.timeout = min(self._deadline - time.monotonic(), _THREAD_NAP)
+        if self._job:
+            self._job.raise_if_cancelled()
+        self._prepare(_JOB_NAP if self._job else _THREAD_NAP)
         return self.alarm.run()
 
     async def arun(self) -> bool:
-        self.alarm.timeout = min(self._deadline - time.monotonic(), _TASK_NAP)
+        self._prepare(_TASK_NAP)
         return await self.alarm.arun()
+
+    def _prepare(self, nap: float) -> None:
+        self.alarm.timeout = min(self._deadline - time.monotonic(), nap)
+        if self._job and self._job.host and self._loan is None:
+            self._loan = ExitStack()
+            self._loan.enter_context(self._job.host.waiting(self._job))
+
+    def close(self) -> None:
+        if self._loan:
+            self._loan.close()
 
 
 class _Watches:

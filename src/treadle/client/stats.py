@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from treadle.client.client import Client
 from treadle.client.info import moment
 from treadle.engines.ops import Op, twins
-from treadle.engines.records import MICRO, Query, Record, split_line
+from treadle.engines.records import MICRO, Query, Record, created_at, split_line
 from treadle.model import limits
 from treadle.model.jobs import State
 from treadle.model.limits import Duration
@@ -55,7 +55,11 @@ class Stats:
                 oldest = yield from self._first_pending(queue, _OLDEST_LOOKED_AT)
             if oldest:
                 since[queue] = min(
-                    waiting_since(job.key / MICRO, (job.details.due or 0) / MICRO, job.details.history)
+                    waiting_since(
+                        created_at(job.key, job.details) / MICRO,
+                        (job.details.due or 0) / MICRO,
+                        job.details.history,
+                    )
                     for job in oldest
                 )
         now, _ = yield from engine.ledgers.read("")

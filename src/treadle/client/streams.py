@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct, msgpack
 
 from treadle.engines.ops import Op
-from treadle.engines.records import Record, split_line
+from treadle.engines.records import Action, Record, split_line
 from treadle.model.jobs import State
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ class StreamState:
         return found[0] if found else None
 
     def position(self, key: int) -> Op[Position | None]:
-        saved = (yield from self._client.engine.steps(key)).get(POSITION)
+        saved = (yield from self._client.engine.steps(key, POSITION)).get(POSITION)
         return msgpack.decode(saved, type=Position) if saved else None
 
     def record(self) -> Op[StreamRecord]:
@@ -77,20 +77,23 @@ class StreamState:
     def cancel_job(self, key: int, states: Sequence[State]) -> Op[int]:
         """Cancel the job if it is in one of `states`, which stops the stream. Returns 1 if it was, or else 0."""
         yield from self.keep_position(key)  # retention may remove a cancelled job at once
-        if cancelled := (yield from self._client.engine.change("cancel", [key], states, "")):
+        if cancelled := (yield from self._change("cancel", key, states)):
             yield from self.keep_position(key, stop=True)
         return cancelled
 
     def delete_job(self, job: Record, states: Sequence[State]) -> Op[int]:
         """Delete the job if it is in one of `states`, and keep its position. Returns 1 if it was, or else 0."""
-        change, keys = self._client.engine.change, [job.key]
         yield from self.keep_position(job.key, stop=job.state is State.CANCELLED)
         # A running job is cancelled first, so that its position cannot move after the last copy.
-        if State.PROCESSING in states and (yield from change("cancel", keys, [State.PROCESSING], "")):
+        if State.PROCESSING in states and (yield from self._change("cancel", job.key, [State.PROCESSING])):
             yield from self.keep_position(job.key)
-            yield from change("delete", keys, [State.CANCELLED], "")
+            yield from self._change("delete", job.key, [State.CANCELLED])
             return 1
-        return (yield from change("delete", keys, states, ""))
+        return (yield from self._change("delete", job.key, states))
+
+    def _change(self, action: Action, key: int, states: Sequence[State]) -> Op[int]:
+        _, changed = yield from self._client.engine.change(action, [key], states, "")
+        return changed
 
     def update(
         self, status: Status | None = None, position: Position | None = None, epoch: int | None = None

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from msgspec import DecodeError, Raw, Struct, json, msgpack, structs
 
+from treadle.client.inserts import insert
 from treadle.client.profiles import read_profiles
 from treadle.engines.ops import Op
 from treadle.engines.protocol import Engine
@@ -93,7 +94,7 @@ class Row(Struct):
 
     def write(self, entry: Entry) -> Op[list[Inserted]]:
         """Raises ConditionFailed."""
-        return self.engine.insert(*self.firing(entry, ()))
+        return insert(self.engine, *self.firing(entry, ()))
 
     def firing(self, entry: Entry, ticks: Sequence[int]) -> tuple[list[Group], SwapSchedule]:
         """What to insert, to store the entry along with a job for each tick."""
@@ -103,10 +104,10 @@ class Row(Struct):
         return [entry.plan.job_for(tick) for tick in ticks], swap
 
     def put_off(self, until: int) -> Op[list[Inserted]]:
-        return self.engine.insert([], self._swap(self.stored.text if self.stored else None, until))
+        return insert(self.engine, [], self._swap(self.stored.text if self.stored else None, until))
 
     def remove(self) -> Op[list[Inserted]]:
-        return self.engine.insert([], self._swap(None, 0))
+        return insert(self.engine, [], self._swap(None, 0))
 
     def _swap(self, text: str | None, due: int) -> SwapSchedule:
         return SwapSchedule(self.name, self.stored.text if self.stored else None, text, due)

@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 from treadle.client.batching import Batcher
 from treadle.client.chunk import Chunk
+from treadle.client.inserts import insert, insert_plain
 from treadle.engines.ops import Op
 from treadle.engines.protocol import Engine, Inbox
 from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, Group, Inserted, Placement
@@ -35,8 +36,8 @@ class _Inserts:
     def one(self, job: _NewJob) -> Op[Inserted]:
         placement, body = job
         if placement.plain:
-            return Inserted((yield from self._engine.insert_plain([placement], [body])), True)
-        return (yield from self._engine.insert([Group(placement, [body])]))[0]
+            return Inserted((yield from insert_plain(self._engine, [placement], [body])), True)
+        return (yield from insert(self._engine, [Group(placement, [body])]))[0]
 
     def fit(self, jobs: Iterator[_NewJob]) -> int:
         count = size = 0

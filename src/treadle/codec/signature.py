@@ -4,7 +4,6 @@ A body is `[args, kwargs, options]`; the last two are nil when empty. Options ar
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import Annotated, Any, NamedTuple, TypeAlias, get_args, get_origin
 
 from msgspec import ValidationError
@@ -14,6 +13,7 @@ from treadle.codec.models import UnstorableType
 from treadle.codec.shapes import Mode, Shape, Shapes
 from treadle.codec.values import SCALARS, Codec, unreadable
 from treadle.model.errors import InvalidArguments, UnreadableValue
+from treadle.model.lazy import lazy
 
 Options: TypeAlias = dict[str, Any] | None
 Arguments: TypeAlias = tuple[Sequence[Any], dict[str, Any]]
@@ -51,7 +51,7 @@ class Signature:
         self._fitting: dict[Form, bool] = {}  # and whether those types are all scalars
         self._arriving: set[Form] = set()  # the same for a worker
 
-    @cached_property
+    @lazy
     def _compiled(self) -> _Compiled:
         """Compiled at first use, when the classes that annotations refer to ahead have been defined."""
         shapes = Shapes(self._annotations.local_types)
@@ -59,11 +59,11 @@ class Signature:
         shapes.of(self._annotations.result())
         return _Compiled(by_name, Codec(shapes.models.values(), shapes.unresolved))
 
-    @cached_property
+    @lazy
     def codec(self) -> Codec:
         return self._compiled.codec
 
-    @cached_property
+    @lazy
     def _unpack(self) -> Callable[[bytes], Body]:
         return self.codec.unpacker(tuple[list[Any], Any, Options])  # keywords may come tagged
 

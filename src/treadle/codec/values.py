@@ -12,6 +12,7 @@ from msgspec.msgpack import Ext
 from treadle.codec import tags
 from treadle.codec.models import Model, UnstorableType
 from treadle.model.errors import TreadleError, UnreadableValue, UnstorableValue
+from treadle.model.interrupts import pass_on_interrupt
 from treadle.model.limits import MAX_DEPTH, MAX_VALUE_BYTES
 
 SCALARS = frozenset({type(None), bool, int, float, str, bytes})
@@ -89,6 +90,7 @@ class Codec:
 
 
 def unreadable(error: Exception) -> TreadleError:
+    pass_on_interrupt(error)
     if isinstance(error, TreadleError):
         return error
     return UnreadableValue(f"The stored value cannot be read: {error}")

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, TypeAlias
 
 from treadle.engines.protocol import Engine
-from treadle.engines.urls import redact
+from treadle.engines.urls import redact, split_query
 from treadle.model.errors import InvalidOption
 
 if TYPE_CHECKING:
@@ -24,6 +24,14 @@ _REDIS_SCHEMES = (
     "redis+cluster",
     "rediss+cluster",
 )
+
+
+def anchored(url: Location, engine: Engine) -> Location:
+    """The location in a form that still leads to this engine's store after a change of the working directory."""
+    if not isinstance(url, str) or not url.startswith("sqlite:"):
+        return url
+    query = split_query(url)[1]
+    return f"{engine.address}?{query}" if query or "?" in engine.address else engine.address
 
 
 def open_engine(url: Location, namespace: str) -> Engine:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 
 from treadle.engines.forks import reset_in_child
-from treadle.engines.interrupts import pass_on_interrupt
+from treadle.model.interrupts import pass_on_interrupt
 
 _started_by: ContextVar[object] = ContextVar("started_by")
 

@@ -12,8 +12,8 @@ from collections.abc import Callable, Coroutine, Generator
 from contextvars import Context, ContextVar
 from typing import Any, Generic, ParamSpec, Protocol, TypeAlias, TypeVar, get_args
 
-from treadle.engines.interrupts import pass_on_interrupt
 from treadle.model.errors import StoreUnavailable
+from treadle.model.interrupts import pass_on_interrupt
 
 T = TypeVar("T")
 P = ParamSpec("P")

@@ -18,6 +18,7 @@ from treadle.engines.records import (
     Record,
     Reply,
     Report,
+    SaveStep,
     Session,
     StoredSchedule,
     Tally,
@@ -59,7 +60,10 @@ class Engine(Protocol):
     feed: Feed
 
     def insert(self, groups: Sequence[Group], condition: Condition | None = None) -> Op[list[Inserted]]:
-        """Store all of the jobs, along with `condition`, or none. Raises DuplicateJob or ConditionFailed."""
+        """Store all of the jobs, along with `condition`, or none.
+
+        Raises DuplicateJob, ConditionFailed or MissingParent.
+        """
 
     def insert_plain(self, placements: list[Placement], bodies: list[bytes]) -> Op[int]:
         """A shorter way for plain jobs. They have the keys from the one returned on."""
@@ -83,8 +87,15 @@ class Engine(Protocol):
     def dependants(self, key: int, limit: int) -> Op[list[int]]:
         """The oldest jobs that were enqueued after this one. Some may have been deleted."""
 
-    def steps(self, key: int) -> Op[dict[str, bytes]]:
-        """What was saved with a job. It is dropped when the job completes."""
+    def steps(self, key: int, name: str | None = None) -> Op[dict[str, bytes | None]]:
+        """The steps that were saved with a job, which are dropped when it completes.
+
+        With a `name`, it reads that step alone. Otherwise it names every step, and gives None in place of any value
+        that it leaves out to keep within MAX_BATCH_BYTES.
+        """
+
+    def save_step(self, step: SaveStep) -> Op[None]:
+        """Raises ConditionFailed. It works on a full store, since the job has to finish before it can free any room."""
 
     def schedules(
         self, name: str | None, due_only: bool, offset: int, limit: int
@@ -97,8 +108,18 @@ class Engine(Protocol):
     def tallies(self) -> Op[tuple[list[Tally], list[str]]]:
         """The number of jobs in each line and state that has any, and the paused queues."""
 
-    def change(self, action: Action, keys: Sequence[int], states: Sequence[State], note: str) -> Op[int]:
-        """Act on those jobs that are in one of `states`; returns how many. A retry adds `note` to the history."""
+    def change(
+        self, action: Action, keys: Sequence[int], states: Sequence[State], note: str
+    ) -> Op[tuple[int, int]]:
+        """Act on those jobs that are in one of `states`, stopping after the one that takes it to MAX_BATCH_BYTES.
+
+        Returns how many keys it has dealt with, and how many jobs it has changed. A retry adds `note` to the history,
+        and passes over a job that waits for one that is failed, cancelled or gone. Cancelling a running job adds an
+        interrupted attempt to its history. It works on a full store.
+        """
+
+    def release_space(self) -> Op[bool]:
+        """Give a bounded piece of the room that deletes have freed back to the system. True if there is more."""
 
     def pause(self, queue: str, paused: bool) -> Op[None]: ...
 

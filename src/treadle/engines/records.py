@@ -2,7 +2,7 @@
 
 Times and durations are whole microseconds on the store's clock. A job's key is the time when it was
 stored, moved on just enough to be unique, so keys give arrival order and are never reused. Bodies,
-results, histories, progress and profiles are opaque to engines.
+results, progress and profiles are opaque to engines, and an engine only ever adds a line to a history.
 """
 
 from collections import Counter
@@ -17,6 +17,8 @@ from treadle.model.jobs import State
 MICRO = 1_000_000
 MAX_BATCH_JOBS = 1000
 MAX_BATCH_BYTES = 2**20
+MAX_CLAIM_BYTES = 16 * 2**20
+MAX_CLAIM_LINES = 200  # that one claim looks at, though it never stops in the middle of a queue
 MAX_PARENTS = 500
 PEEKED_BYTES = 300
 EXPIRED = 0
@@ -114,6 +116,14 @@ class ConditionFailed(TreadleError):
     """An insert's condition did not hold, so nothing was written."""
 
 
+class MissingParent(TreadleError):
+    """A job in an insert's `after` does not exist, so nothing was written."""
+
+    def __init__(self, key: int) -> None:
+        super().__init__(key)
+        self.key = key
+
+
 class StoredSchedule(Struct, array_like=True):
     """`last_job` is the first job of the last swap that came with any."""
 
@@ -148,10 +158,19 @@ class Details(Struct, gc=False):
     expires: int | None = None
     after: list[int] | None = None
     cause: int | None = None
+    created: int | None = None  # only if its key is ahead of the time when it was stored; see `created_at`
+
+
+def created_at(key: int, details: Details | None) -> int:
+    """When a job was stored. That is its key, unless the clock had been set back: keys never go back."""
+    return (details and details.created) or key
 
 
 class Record(Struct):
-    """All that is stored about a job. `session` and `claimed` are set while it is processing."""
+    """All that is stored about a job. `session` and `claimed` are set while it is processing.
+
+    `size` counts the bytes of its body and result, whether or not they were read.
+    """
 
     key: int
     line: str
@@ -162,6 +181,7 @@ class Record(Struct):
     result: bytes | None
     session: str | None
     claimed: int | None
+    size: int = 0
 
 
 class Query(Struct, frozen=True):
@@ -211,12 +231,17 @@ class Completions(Struct, gc=False):
 
 
 class Settlement(Struct, omit_defaults=True, gc=False):
-    """Any other end of a claim. With no `history`, the stored one stays."""
+    """Any other end of a claim. With no `history`, the stored one stays.
+
+    If the job never began, `unused_starts` has each rate that its claim was counted against, as the quota's name and
+    period. The engine forgets those starts.
+    """
 
     key: int
     state: State
     delay: int = 0
     history: str | None = None
+    unused_starts: list[tuple[str, int]] | None = None
 
 
 class Report(Struct):
@@ -254,7 +279,8 @@ class Gate(Struct, frozen=True, omit_defaults=True):
 class Demand(Struct, omit_defaults=True):
     """What a worker asks for: up to `jobs`, queue by queue, starting with the one after `after_queue`.
 
-    The first `slots` of them can start at once.
+    The first `slots` of them can start at once, and only those may be jobs that can expire. With an `until_queue`,
+    the claim ends after that queue, and not after a whole round.
     """
 
     jobs: int
@@ -263,6 +289,7 @@ class Demand(Struct, omit_defaults=True):
     gates: dict[str, Gate] = {}
     queues: list[str] | None = None
     after_queue: str = ""
+    until_queue: str | None = None
 
 
 class Exchange(Struct, omit_defaults=True):
@@ -296,7 +323,11 @@ class Claims(Struct):
 
 
 class Reply(Struct):
-    """`more` asks for another exchange at once. `throttled`: jobs are ready, and wait only for `next_due`."""
+    """`more` asks for another exchange at once. `throttled`: jobs are ready, and wait only for `next_due`.
+
+    `cut` says that the claim left jobs behind because of their size or expiry. If the claim had too many queues to
+    look at, `stopped_after` names the last one that it reached.
+    """
 
     now: int
     stale: bool = False
@@ -308,3 +339,5 @@ class Reply(Struct):
     expired: list[str] = []
     claims: Claims | None = None
     heard: bool = False  # somebody listens to events
+    cut: bool = False
+    stopped_after: str | None = None

@@ -14,6 +14,12 @@ def redact(url: str) -> str:
     return re.sub(r"(?s)^(\w[\w+]*:/+)?([^:/@]*:)?.*@", r"\1\2***@", url)
 
 
+def split_query(url: str) -> tuple[str, str]:
+    """A SQLite URL's location and its query. The last question mark parts them, as a path may hold one."""
+    location, mark, query = url.rpartition("?")
+    return (location, query) if mark else (url, "")
+
+
 def options_of(query: str, known: Collection[str]) -> dict[str, str]:
     options = dict(parse_qsl(query, keep_blank_values=True))
     if options.keys() - known:

@@ -31,6 +31,12 @@ def seconds(option: str, value: object, *, positive: bool = False) -> float:
     return float(number)
 
 
+def wait(option: str, value: object) -> float:
+    """Check a wait that a running job asks for. One that is worked out from a time just past is no wait at all."""
+    number = value.total_seconds() if isinstance(value, timedelta) else value
+    return 0.0 if isinstance(number, int | float) and number < 0 else seconds(option, value)
+
+
 def whole(option: str, value: object, low: int, high: int = MAX_PRIORITY) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or not low <= value <= high:
         raise refuse(option, f"a whole number from {low:,} to {high:,}", value)

@@ -23,3 +23,8 @@ def memory(size: int) -> str:
 
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def cut(text: str, most: int) -> str:
+    """The text in at most so many characters. If it had to be cut, its end says so."""
+    return text if len(text) <= most else f"{text[: most - 5]}[...]"

@@ -16,7 +16,10 @@ from treadle.model.jobs import Outcome
 _KEPT_ENTRIES = 25
 _MAX_TEXT = 16_000
 _MAX_FORMATTED = 256
-_OUR_FRAMES = "treadle.worker.executor"  # the module that calls tasks, which tracebacks leave out
+_OUR_FRAMES = (
+    "treadle.worker.executor",
+    "treadle.worker.loop",
+)  # They call tasks, and tracebacks leave them out.
 _formatted: dict[tuple[object, ...], str] = {}
 _HEADING = "Traceback (most recent call last):\n"
 _ELABORATED = (SyntaxError, NameError, AttributeError, ImportError)  # Python adds places and hints to these
@@ -33,6 +36,8 @@ class Entry(Struct, omit_defaults=True):
     error: str | None = None
     traceback: str | None = None
     mark: Literal["replayed"] | None = None
+    # When a worker first found that the arguments do not fit its version of the task, if they still do not.
+    mismatched_since: float | None = None
     # The counts up to here, which outlive the trimming of older entries.
     totals: tuple[int, int, int] | None = None
 
@@ -88,16 +93,19 @@ def describe(error: BaseException) -> tuple[str, str]:
     """The error's one-line summary and its traceback, both cut to a size worth storing."""
     try:
         message = str(error)
-    except Exception:
+    except BaseException:
         message = "<unprintable>"
     summary = f"{type(error).__name__}: {message}" if message else type(error).__name__
-    return shorten(summary), shorten(_traceback_of(error, summary))
+    try:
+        return shorten(summary), shorten(_traceback_of(error, summary))
+    except BaseException:  # Formatting reads the error's attributes, and so may run any code.
+        return shorten(summary), shorten(summary)
 
 
 def _traceback_of(error: BaseException, summary: str) -> str:
     """Formatting frames costs more than a whole job, and jobs tend to fail in the same places."""
     frames = error.__traceback__
-    while frames and frames.tb_next and frames.tb_frame.f_globals.get("__name__") == _OUR_FRAMES:
+    while frames and frames.tb_next and frames.tb_frame.f_globals.get("__name__") in _OUR_FRAMES:
         frames = frames.tb_next
     if not frames or error.__cause__ or error.__context__ or isinstance(error, BaseExceptionGroup):
         return "".join(traceback.format_exception(type(error), error, frames))

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from treadle.model import limits
 from treadle.model.errors import JobTimedOut, TreadleError
-from treadle.model.jobs import Outcome
+from treadle.model.jobs import Outcome, State
 from treadle.model.limits import Duration
 from treadle.policy.backoff import Backoff, constant, exponential, linear
 
@@ -21,7 +21,7 @@ class Retry(TreadleError):
 
     def __init__(self, message: str = "", *, delay: Duration = 1) -> None:
         super().__init__(message)
-        self.delay = limits.seconds("delay", delay)
+        self.delay = limits.wait("delay", delay)
 
 
 class Fail(TreadleError):
@@ -29,8 +29,19 @@ class Fail(TreadleError):
 
 
 class Verdict(Struct, frozen=True):
-    outcome: Outcome
-    delay: float | None  # None: give up
+    """How an attempt that gave no result is recorded, and what becomes of its job."""
+
+    outcome: Outcome | None  # None: it does not count as an attempt
+    delay: float | None  # until the job runs again; None: it never does
+    error: str | None = None
+    traceback: str | None = None
+    mismatched_since: float | None = None
+
+    @property
+    def state(self) -> State:
+        if self.delay is None:
+            return State.CANCELLED if self.outcome is Outcome.CANCELLED else State.FAILED
+        return State.SCHEDULED if self.delay else State.PENDING
 
 
 class RetryPolicy(Struct, frozen=True):
@@ -53,12 +64,20 @@ class RetryPolicy(Struct, frozen=True):
         outcome = Outcome.TIMED_OUT if isinstance(error, JobTimedOut) else Outcome.FAILED
         if isinstance(error, Fail) or earlier_failures >= self.retries or not self._covers(error):
             return Verdict(outcome, None)
-        return Verdict(outcome, limits.seconds("The backoff", self.backoff(earlier_failures + 1)))
+        return Verdict(outcome, limits.wait("The backoff", self.backoff(earlier_failures + 1)))
 
     def _covers(self, error: BaseException) -> bool:
+        """An exception group is covered if any error in it is."""
         if isinstance(self.retry_on, type | tuple):
-            return isinstance(error, self.retry_on)
-        return self.retry_on(error)
+            return any(isinstance(each, self.retry_on) for each in (error, *leaves_of(error)))
+        return any(map(self.retry_on, leaves_of(error)))
+
+
+def leaves_of(error: BaseException) -> list[BaseException]:
+    """The errors inside an exception group, however it is nested. Any other error is its own leaf."""
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for inner in error.exceptions for leaf in leaves_of(inner)]
+    return [error]
 
 
 def _can_filter(retry_on: object) -> bool:

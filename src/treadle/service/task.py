@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from msgspec import Struct
 
-from treadle.engines.records import MICRO
+from treadle.engines.records import MICRO, created_at
 from treadle.tasks.context import CurrentJob
 from treadle.web.simple.shapes import Detail, TaskStatus
 
@@ -55,7 +55,7 @@ class RunningTask(Struct):
 
     @property
     def created_at(self) -> float:
-        return self.job.key / MICRO
+        return created_at(self.job.key, self.job.details) / MICRO
 
     @property
     def retry_count(self) -> int:

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterable
-from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct, json
@@ -11,6 +10,7 @@ from msgspec import Struct, json
 from treadle.engines.pipes import PipeRef
 from treadle.model import limits
 from treadle.model.errors import InvalidOption
+from treadle.model.lazy import lazy
 from treadle.structures.messages import number_text
 
 Id: TypeAlias = str | float
@@ -52,20 +52,20 @@ class PipeSettings(Struct, frozen=True, dict=True):
             _state_name(collector),
         )
 
-    @cached_property
+    @lazy
     def all_states(self) -> tuple[str, ...]:
         return (self.collector, *self.states)
 
-    @cached_property
+    @lazy
     def head(self) -> str:
         """What each of its keys starts with."""
         return f"{self.prefix}:{self.name}:" if self.prefix else f"{self.name}:"
 
-    @cached_property
+    @lazy
     def ref(self) -> PipeRef:
         return PipeRef(self.name, f"{self.prefix}\t{self.name}\t{self.postfix}", json.encode(self).decode())
 
-    @cached_property
+    @lazy
     def _tail(self) -> str:
         return self.postfix and f":{self.postfix}"
 

@@ -3,13 +3,14 @@
 import inspect
 import math
 from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
+from contextlib import AbstractContextManager
 from datetime import datetime
 from functools import partial
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from msgspec import Struct
 
+from treadle.client.current import current as current
 from treadle.client.ids import id_of
 from treadle.client.info import moment_of
 from treadle.codec.signature import Options
@@ -20,6 +21,7 @@ from treadle.model import limits
 from treadle.model.errors import InvalidOption, NoCurrentJob
 from treadle.model.jobs import Progress
 from treadle.model.limits import Duration
+from treadle.model.text import cut
 from treadle.policy.history import History
 from treadle.tasks.steps import Asleep, Step, Steps
 
@@ -44,7 +46,11 @@ class Host(Protocol):
 
     def progressed(self, job: "CurrentJob") -> None: ...
 
-    def load_steps(self, job: "CurrentJob") -> Op[dict[str, bytes]]: ...
+    def waiting(self, job: "CurrentJob") -> AbstractContextManager[None]:
+        """Lend the job's slot to others while it waits for another job's result."""
+
+    def load_steps(self, job: "CurrentJob", name: str | None) -> Op[dict[str, bytes | None]]:
+        """The job's saved steps, as `Engine.steps` gives them."""
 
     def save_step(self, job: "CurrentJob", name: str, value: bytes) -> Op[None]:
         """Raises JobCancelled if the job is no longer this worker's."""
@@ -62,6 +68,9 @@ class CurrentJob(Struct, eq=False):
     stop_reason: Exception | None = None
     last_progress: Progress | None = None
     steps: Steps | None = None
+    asleep_until: float | None = (
+        None  # set once a sleep has ended the attempt, in case its exception is swallowed
+    )
 
     def __repr__(self) -> str:
         return f"<CurrentJob {self.id} of {self.task}>"
@@ -116,10 +125,13 @@ class CurrentJob(Struct, eq=False):
             raise self.stop_reason
 
     def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
-        """Report how far the job is. It is cheap enough for a tight loop, and raises once the job should stop."""
+        """Report how far the job is. It is cheap enough for a tight loop, and raises once the job should stop.
+
+        A message of over 1,000 characters is cut, and ends in "[...]".
+        """
         self.raise_if_cancelled()
         if message is not None:
-            message = str(message)[:_MAX_MESSAGE].encode(errors="backslashreplace").decode()
+            message = cut(str(message), _MAX_MESSAGE).encode(errors="backslashreplace").decode()
         last = self.last_progress or Progress(0)
         self.last_progress = Progress(
             _number(done),
@@ -135,6 +147,7 @@ class CurrentJob(Struct, eq=False):
 
     def step(self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call the function and save its value with the job. When the job runs again, the call is skipped."""
+        raise_if_asleep(self)
         step = self._next_step(name, function)
         if step and (saved := run(step.recall())):
             return saved[0]  # type: ignore[no-any-return]
@@ -153,6 +166,7 @@ class CurrentJob(Struct, eq=False):
     @overload
     async def astep(self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
     async def astep(self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        raise_if_asleep(self)
         step = self._next_step(name, function)
         if step and (saved := await arun(step.recall())):
             return saved[0]
@@ -164,7 +178,7 @@ class CurrentJob(Struct, eq=False):
 
     def _sleep(self, name: str, duration: Duration) -> Op[None]:
         """Free the slot, and run the job again after `duration`. That run skips its steps and goes on from here."""
-        seconds = limits.seconds("duration", duration)
+        seconds = limits.wait("duration", duration)
         if not self.host or not (step := self._next_step(name, float)):
             yield Sleep(seconds)
             return
@@ -172,6 +186,7 @@ class CurrentJob(Struct, eq=False):
         if not saved:
             yield from step.record(until)
         if (left := until - self.host.now()) > _CLOCK_ERROR:
+            self.asleep_until = min(until, self.asleep_until or until)
             raise Asleep(left)
 
     sleep, asleep = twins(_sleep)
@@ -190,6 +205,12 @@ class CurrentJob(Struct, eq=False):
         return PLAIN
 
 
+def raise_if_asleep(job: CurrentJob) -> None:
+    """End the attempt if a sleep should have ended it already."""
+    if job.asleep_until and job.host:
+        raise Asleep(max(0, job.asleep_until - job.host.now()))
+
+
 def _number(value: float) -> float:
     try:
         if math.isfinite(value):
@@ -197,9 +218,6 @@ def _number(value: float) -> float:
     except (TypeError, OverflowError):
         pass
     raise limits.refuse("Progress", "a finite number", value)
-
-
-current: ContextVar[CurrentJob] = ContextVar("treadle.current_job")
 
 
 def current_job() -> CurrentJob:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, ParamSpec, TypedDict, TypeVar, overload
 
 from treadle.client.client import GATHER, Client
+from treadle.codec.annotations import signature_of
 from treadle.codec.signature import ItemSignature, Signature
 from treadle.engines.records import MAX_BATCH_JOBS, Placement, line_of
 from treadle.model import limits
@@ -13,7 +14,7 @@ from treadle.model.limits import Duration
 from treadle.policy.backoff import DEFAULT_BACKOFF, Backoff
 from treadle.policy.limits import Limit
 from treadle.policy.retries import RetryOn, RetryPolicy
-from treadle.tasks.registry import Batching, Definition, Registry, importable_module, is_async
+from treadle.tasks.registry import Batching, Definition, Registry, importable_name, is_async, module_of
 from treadle.tasks.task import AsyncTask, BatchTask, Task
 from treadle.tasks.workflows import DEFAULT_QUEUE
 
@@ -124,10 +125,10 @@ def _is_unbound_method(function: Callable[..., Any]) -> bool:
         return False
     owner = function.__qualname__.rpartition(".")[0]
     in_class = bool(owner) and not owner.endswith("<locals>")
-    return in_class and next(iter(inspect.signature(function).parameters), None) == "self"
+    return in_class and next(iter(signature_of(function).parameters), None) == "self"
 
 
 def default_name(function: Callable[..., Any]) -> str:
     if not hasattr(function, "__name__"):
         raise InvalidOption(f"{function!r} has no name of its own. Give it one with name=.")
-    return f"{importable_module(function)}.{function.__name__}"
+    return f"{importable_name(module_of(function))}.{function.__name__}"

@@ -1,17 +1,16 @@
 """Turns what a task declares into the terms on which an engine may hand out its jobs."""
 
-import math
-
 from treadle.engines.records import MICRO, Gate, Quota
 from treadle.policy.limits import Limit
 from treadle.tasks.registry import Definition
 
-# A job starts a little after its claim. The margin keeps a late start and a prompt one a whole period apart.
-_LONGEST_MARGIN = {False: 0.03, True: 60}  # by `isolate`: a child process may have to be loaded first
 
-
-def gate_of(task: Definition, *, burst: bool) -> Gate | None:
-    limit, lane_limit = _quota("task", task, task.limit), _quota("lane", task, task.lane_limit)
+def gate_of(task: Definition, margin: float, *, burst: bool) -> Gate | None:
+    """Each start counts against the task's rates for `margin` seconds longer than their periods."""
+    limit, lane_limit = (
+        _quota("task", task, task.limit, margin),
+        _quota("lane", task, task.lane_limit, margin),
+    )
     gate = Gate(
         # A lane's only slot may be taken a few milliseconds early: that delays no other lane.
         unhurried=bool(
@@ -30,17 +29,7 @@ def describe_limits(task: Definition) -> str:
     return "; ".join(f"{scope}{limit}" for scope, limit in limits.items() if limit)
 
 
-def start_within(task: Definition) -> float:
-    """How soon after its claim a job must start, if it is to keep to its rates."""
-    periods = (limit.starts_and_period()[1] for limit in (task.limit, task.lane_limit) if limit)
-    return min((_margin(task, period) for period in periods if period), default=math.inf)
-
-
-def _margin(task: Definition, period: float) -> float:
-    return min(_LONGEST_MARGIN[bool(task.isolate)], period / 10)
-
-
-def _quota(kind: str, task: Definition, limit: Limit | None) -> Quota | None:
+def _quota(kind: str, task: Definition, limit: Limit | None, margin: float) -> Quota | None:
     if limit is None:
         return None
     starts, period = limit.starts_and_period()
@@ -48,6 +37,6 @@ def _quota(kind: str, task: Definition, limit: Limit | None) -> Quota | None:
         f"shared {kind} {limit.name}" if limit.name else f"{kind} {task.name}",
         1 if limit.ordered else limit.running,
         starts,
-        round((period + _margin(task, period)) * MICRO) if period else None,
+        round((period + margin) * MICRO) if period else None,
         limit.ordered,
     )

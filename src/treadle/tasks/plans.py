@@ -9,6 +9,7 @@ from msgspec import Struct, structs
 
 from treadle.client.chunk import Chunk, in_chunks
 from treadle.client.client import GATHER, Client
+from treadle.client.inserts import insert
 from treadle.codec.values import pack
 from treadle.engines.ops import Op
 from treadle.engines.records import MAX_PARENTS, MICRO, Group, Inserted, Placement, line_of, split_line
@@ -81,7 +82,7 @@ class Plan:
         """Too large for one write, so all of it waits for a seal, which expires if its writer dies."""
         engine, queue = self.client.engine, split_line(self.calls[0][0].line)[0]
         seal_placement = Placement(line_of(queue, GATHER), delay=_TIME_TO_SEAL, expires=0)
-        seal = (yield from engine.insert([Group(seal_placement, [pack(([], None, None))])]))[0].key
+        seal = (yield from insert(engine, [Group(seal_placement, [pack(([], None, None))])]))[0].key
         keys: list[int] = []
         try:
             for chunk in in_chunks(self.calls):

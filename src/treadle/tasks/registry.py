@@ -23,6 +23,8 @@ from treadle.model.workers import Home
 from treadle.policy.limits import Limit
 from treadle.policy.retries import RetryPolicy
 
+MAIN_MODULES = ("__main__", "__mp_main__")
+
 
 class Batching(Struct, frozen=True):
     size: int
@@ -60,10 +62,13 @@ def is_async(function: Callable[..., Any]) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
-def importable_module(function: Callable[..., Any]) -> str:
-    """The function's module, by the name that another process would import it under."""
-    name: str = getattr(function, "__module__", None) or "__main__"
-    if name not in ("__main__", "__mp_main__"):
+def module_of(function: Callable[..., Any]) -> str:
+    return getattr(function, "__module__", None) or "__main__"
+
+
+def importable_name(name: str) -> str:
+    """The name under which another process would import the module that has this name here."""
+    if name not in MAIN_MODULES:
         return name
     main = sys.modules[name]
     if main.__spec__:
@@ -82,7 +87,7 @@ def module_at(file: Path) -> tuple[Path, str]:
 
 
 def import_path() -> list[str]:
-    """Where another process finds the modules that `importable_module` names."""
+    """Where another process finds the modules that `importable_name` names."""
     script = getattr(sys.modules["__main__"], "__file__", None)
     return [os.fspath(entry) for entry in (*sys.path, *(module_at(Path(script))[:1] if script else ()))]
 

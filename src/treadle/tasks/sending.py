@@ -8,6 +8,7 @@ from msgspec import Raw, msgpack
 
 from treadle.client.client import Client
 from treadle.client.ids import id_of
+from treadle.client.inserts import insert
 from treadle.engines.ops import Op
 from treadle.engines.records import Condition, Group, Inserted, Placement
 from treadle.model.limits import MAX_VALUE_BYTES
@@ -45,12 +46,12 @@ def send_groups(
 ) -> Op[list[Inserted]]:
     """The engine's `insert`, as one enqueue in a tracer's eyes."""
     if client.on_send is None or not groups:
-        return (yield from client.engine.insert(groups, condition))
+        return (yield from insert(client.engine, groups, condition))
     with client.on_send() as send:
         stamped = [
             Group(each.placement, [stamp(send, each.placement, body) for body in each.bodies])
             for each in groups
         ]
-        inserted = yield from client.engine.insert(stamped, condition)
+        inserted = yield from insert(client.engine, stamped, condition)
         send.stored_as(id_of(inserted[0].key, groups[0].placement.alias))
     return inserted

@@ -25,13 +25,16 @@ class Steps:
     """One attempt's steps. Each is known by its name and by how often that name has come up."""
 
     def __init__(
-        self, load: Callable[[], Op[dict[str, bytes]]], save: Callable[[str, bytes], Op[None]], codec: Codec
+        self,
+        load: Callable[[str | None], Op[dict[str, bytes | None]]],
+        save: Callable[[str, bytes], Op[None]],
+        codec: Codec,
     ) -> None:
         self._load = load
         self.save = save
         self._codec = codec
         self._seen: Counter[str] = Counter()
-        self._saved: dict[str, bytes] | None = None
+        self._saved: dict[str, bytes | None] | None = None
 
     def next(self, name: str, function: Callable[..., Any]) -> "Step":
         if self._seen.total() >= MAX_STEPS:
@@ -42,10 +45,13 @@ class Steps:
             codec = Codec([*codec.models, *Signature(name, function).codec.models])
         return Step(self, f"{name}\t{self._seen[name]}", codec)
 
-    def saved(self) -> Op[dict[str, bytes]]:
+    def saved(self, name: str) -> Op[bytes | None]:
+        """What an earlier attempt saved for this step. Large values are read one at a time, and not kept here."""
         if self._saved is None:
-            self._saved = yield from self._load()
-        return self._saved
+            self._saved = yield from self._load(None)
+        if name not in self._saved:
+            return None
+        return self._saved[name] or (yield from self._load(name)).get(name)
 
 
 class Step:
@@ -55,7 +61,7 @@ class Step:
         self._codec = codec
 
     def recall(self) -> Op[tuple[Any] | None]:
-        stored = (yield from self._steps.saved()).get(self._name)
+        stored = yield from self._steps.saved(self._name)
         return None if stored is None else (self._codec.decode(stored),)
 
     def record(self, value: object) -> Op[None]:

@@ -26,6 +26,7 @@ T = TypeVar("T")
 A = TypeVar("A")
 A_contra = TypeVar("A_contra", contravariant=True)
 
+UNCHECKED = "unchecked"  # the option of a job whose producer did not know the task's signature
 _NO_KEYWORDS: dict[str, Any] = {}
 
 
@@ -52,7 +53,7 @@ class Enqueuer(Generic[P, R]):
         self.signature = signature
         self._client = client
         self._placement = placement
-        self._carried = carried
+        self._carried = carried if signature.known else {**(carried or {}), UNCHECKED: True}
         self._mode = mode
         self._needs_lane = needs_lane
         # Whether a call needs nothing but encoding.

@@ -18,7 +18,7 @@ from treadle.worker.supervised import Pulse, Resize, Stop
 from treadle.worker.worker import Worker
 
 _SPAWN = multiprocessing.get_context("spawn")  # a fork would copy held locks, and is unsafe on macOS
-_TIME_TO_EXIT = 3.0
+_TIME_TO_EXIT = 4.0
 
 
 @contextmanager
@@ -45,7 +45,7 @@ class Child:
         self.pulse = Pulse()
         self.born = self._last_pulse = time.monotonic()
         self.retiring_since = math.inf
-        self.dismissed = False
+        self.dismissed = self.replaced = False
         self.frozen_since = math.inf
         self._kill_at = math.inf
 

@@ -7,24 +7,31 @@ import logging
 import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from msgspec import structs
 
 from treadle.client.moves import refuse_unfinished_move
+from treadle.client.room import delete_oldest
 from treadle.engines import ops
 from treadle.engines.protocol import Engine
 from treadle.engines.records import MAX_BATCH_JOBS, MICRO, Reply, Report
-from treadle.model.errors import StoreError, StoreUnavailable
+from treadle.model.errors import StoreError, StoreFull, StoreUnavailable
 from treadle.tasks.registry import Registry
+from treadle.worker.batches import Batches
+from treadle.worker.clock import StoreClock
 from treadle.worker.flights import Flight, Flights
-from treadle.worker.holdings import MANY, Holdings
+from treadle.worker.heartbeat import Heartbeat
+from treadle.worker.holdings import MANY, Delivery, Holdings
 from treadle.worker.host import Host
-from treadle.worker.outcomes import Outcomes
+from treadle.worker.loop import Loop
 from treadle.worker.pace import HAND_BACK_AFTER, TRICKLE, Pace
-from treadle.worker.reaper import Reaper, release
+from treadle.worker.rates import Margins
+from treadle.worker.reaper import Reaper, lost, release
 from treadle.worker.run import Ended
 from treadle.worker.scheduler import Scheduler
 from treadle.worker.settings import Settings
+from treadle.worker.settler import Settler
 from treadle.worker.slots import Slots
 from treadle.worker.turns import Turns
 
@@ -43,21 +50,27 @@ class Dispatcher:
         engine: Engine,
         registry: Registry,
         settings: Settings,
-        outcomes: Outcomes,
+        session: str,
+        clock: StoreClock,
+        loop: Loop,
         on_change: Callable[[], None],
     ) -> None:
         self._engine = engine
         self._registry = registry
         self._settings = settings
-        self._outcomes = outcomes
+        self._session = session
+        self._clock = clock
         self._on_change = on_change
         self._alarm = ops.Alarm()
         self._pace = Pace(settings.concurrency)
-        self._reaper = Reaper(engine, outcomes.session, settings)
+        self._reaper = Reaper(engine, session, settings)
         self._scheduler = Scheduler(engine, registry)
+        self.heartbeat = Heartbeat(engine, session, settings)
         self.slots = Slots(settings.concurrency, self._alarm.ring)
-        self.host = Host(engine, outcomes, self._alarm.ring)
-        self.holdings = Holdings(self.slots, self._pace, self.host, outcomes)
+        self.host = Host(engine, session, clock, self.slots, self._alarm.ring)
+        batches, margins = Batches(self.slots), Margins()
+        self.settler = Settler(engine, registry, session, clock, loop, batches)
+        self.holdings = Holdings(self.slots, self._pace, margins, self.host, batches, self.settler)
 
         self.on_exchange: Callable[[Report, Ended, Reply], None] = lambda report, ended, reply: None
         self.burst = False
@@ -68,9 +81,10 @@ class Dispatcher:
         self.trouble: StoreError | None = None
         self._claim_until = math.inf
         self._leave_by: float | None = None
-        self._turns = Turns(outcomes.session, registry, settings, self.holdings, self._scheduler)
+        self._turns = Turns(session, registry, settings, self.holdings, self._scheduler, margins)
         self._flights = Flights(engine, self.holdings.admit)
         self._summoned = False
+        self._stirred = False  # whether work may have come up in queues that this round has passed
         self._more_to_claim = True
         self._next_turn = self._gather_until = 0.0
 
@@ -94,7 +108,7 @@ class Dispatcher:
         self._alarm.ring()
 
     def resize(self, concurrency: int) -> None:
-        self.slots.resize(concurrency - self._settings.concurrency)
+        self.slots.resize(concurrency)
         self._settings = self._turns.settings = structs.replace(self._settings, concurrency=concurrency)
         self._pace.slots = concurrency
         self._alarm.ring()
@@ -110,6 +124,12 @@ class Dispatcher:
             with self._engine.signals.on_work(self._hear_of_work):
                 while not self._step():
                     pass
+        except BaseException as error:
+            # A job may be to blame, so this counts as a crash. The lease would give the jobs back too, but later.
+            with suppress(StoreError):
+                if self.last_reply is not None:
+                    release(self._engine, self._session, lost(self._session, self._clock.now(), repr(error)))
+            raise
         finally:
             self._registry.on_change.remove(self._summon)
 
@@ -130,7 +150,7 @@ class Dispatcher:
             elif self.holdings.received:
                 self.holdings.admit()
             elif self._leave_by is not None:
-                release(self._engine, self._outcomes.session)
+                release(self._engine, self._session)
                 return True
             elif (gathering := self._gather_until - time.monotonic()) > 0:
                 time.sleep(gathering)  # deaf to the alarm, which every job would ring
@@ -146,7 +166,7 @@ class Dispatcher:
         """How long until there is a reason for a turn."""
         if self._flights.out or not self._turns.in_step or (self._more_to_claim and self._wanted()):
             return 0
-        if self.slots.ended or self._summoned:
+        if self.settler.ended or self._summoned:
             return self._gather_until - time.monotonic() if self.claiming else 0
         due = self._next_turn
         if self.host.progress:
@@ -161,9 +181,11 @@ class Dispatcher:
         room = min(
             slots.free + ahead - self.holdings.waiting,
             self._settings.concurrency + ahead // 2,
-            MAX_BATCH_JOBS,
+            max(slots.free, self._pace.most),
         )
-        return max(0, room if limit is None else min(room, limit - self.claimed))
+        return max(
+            0, min(room, MAX_BATCH_JOBS if limit is None else min(MAX_BATCH_JOBS, limit - self.claimed))
+        )
 
     def _take_turn(self) -> None:
         if self.last_reply is None:
@@ -206,35 +228,41 @@ class Dispatcher:
         )
 
     def _send(self, slots: int, *, compare: bool) -> None:
-        self._summoned = False
+        summoned, self._summoned = self._summoned, False
         report, ended = self._flights.owed = self._flights.owed or self.holdings.report()
-        jobs = max(0, self._wanted() - len(self.slots.ended))  # or claims could outrun the reports
-        turn = self._turns.next(jobs, slots, len(ended), burst=self.burst, compare=compare)
+        jobs = max(0, self._wanted() - len(self.settler.ended))  # or claims could outrun the reports
+        turn = self._turns.next(
+            jobs, slots, len(ended), self.slots.crowded_tasks(), burst=self.burst, compare=compare
+        )
+        self._stirred = turn.demand.until_queue is not None and (self._stirred or summoned or bool(ended))
         self._flights.send(turn, report, ended)
 
     def _take_in(self, flight: Flight, reply: Reply) -> int:
         """Returns how many jobs it brought."""
         demand, self.last_reply = flight.turn.demand, time.monotonic()
         self._turns.answered(flight.turn, reply)
-        self._set_clock(reply, flight.sent)
+        self._clock.adjust(reply.now, flight.sent)
+        self.heartbeat.renewed(flight.sent)
         if reply.revoked:
             self.holdings.revoke(reply.revoked)
         self.on_exchange(flight.report, flight.ended, reply)
         got = len(reply.claims.keys) if reply.claims else 0
-        if self.last_reply > flight.sent + self._settings.lease:
+        if not self.heartbeat.has_held_since(flight.sent):
             self._turns.in_step = False  # after so long a pause, the claims may be another's by now
         elif reply.claims:
-            self.holdings.receive(reply.claims, self._turns.tasks)
+            self.holdings.receive(
+                Delivery(reply.claims, self._turns.tasks, demand.gates, flight.sent, self.last_reply)
+            )
             self.claimed += got
-        self._more_to_claim = got >= demand.jobs or bool(got and demand.gates)  # a gate can cut a claim short
+        # A claim can end early at a gate, at a job's size or expiry, or after too many queues.
+        ended_early = bool(got and (demand.gates or reply.cut)) or reply.stopped_after is not None
+        self._more_to_claim = (
+            got >= demand.jobs or ended_early or (demand.until_queue is not None and self._stirred)
+        )
+        self._pace.claimed(got, cut=reply.cut)
         self._pace.exchanged(self.last_reply - flight.sent, got + len(flight.ended))
         self._note(reply)
         return got
-
-    def _set_clock(self, reply: Reply, sent: float) -> None:
-        """The store read its clock at some point in the trip. Move the offset only as far as that proves."""
-        earliest, latest = reply.now / MICRO - time.monotonic(), reply.now / MICRO + 0.001 - sent
-        self._outcomes.clock_offset = min(max(self._outcomes.clock_offset, earliest), latest)
 
     def _note(self, reply: Reply) -> None:
         now, store_time = time.monotonic(), reply.now / MICRO
@@ -251,8 +279,12 @@ class Dispatcher:
         self._next_turn = min(self._next_turn, time.monotonic() + _BURST_POLL)
 
     def _recover(self, error: StoreError) -> bool:
-        """A store that is away is waited for. One that refuses the first call is set up wrongly."""
-        if self.last_reply is None and (self.burst or not isinstance(error, StoreUnavailable)):
+        """A store that is away or full is waited for. One that refuses the first call is set up wrongly."""
+        with suppress(StoreError):
+            if isinstance(error, StoreFull) and ops.run(delete_oldest(self._engine)):
+                self._turns.in_step = False
+                return False
+        if self.last_reply is None and (self.burst or not isinstance(error, StoreUnavailable | StoreFull)):
             raise error
         if self.trouble is None:
             log.warning("%s Jobs that are running go on, and the worker keeps trying.", error)

@@ -1,29 +1,47 @@
 """Calls an app's hooks, sync or async, from a thread or from the loop."""
 
 import asyncio
+import inspect
 import logging
-from collections.abc import Iterator
-from concurrent.futures import Future
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, closing, contextmanager
 from contextvars import Context, copy_context
 from typing import Any
 
-from treadle.model.jobs import JobInfo
+from msgspec import structs
+
+from treadle.client.info import describe_job
+from treadle.engines.records import Details, Record
+from treadle.model.errors import LoopBlocked
+from treadle.model.jobs import State
 from treadle.tasks.registry import Hook
-from treadle.worker.runners import Loop
+from treadle.worker.loop import Loop
+from treadle.worker.run import Run
 
 log = logging.getLogger("treadle")
 
+_WAIT_FOR_BLOCKED_LOOP = 2.0
 
-def enter_all(stack: ExitStack, hooks: list[Hook], loop: Loop, *args: Any) -> None:
+
+def enter_lifespans(
+    stack: ExitStack, hooks: list[Hook], loop: Loop, on_early_end: Callable[[], None]
+) -> None:
+    """An async lifespan can end before its worker does, as when a task in its task group fails."""
     for hook in hooks:
-        manager = hook.function(*args)
+        manager = hook.function()
+        stack.enter_context(_on_loop(manager, loop, on_early_end) if hook.is_async else manager)
+
+
+def enter_middleware(stack: ExitStack, hooks: list[Hook], loop: Loop, run: Run) -> None:
+    for hook in hooks:
+        manager = hook.function(run)
         stack.enter_context(_on_loop(manager, loop) if hook.is_async else manager)
 
 
-async def aenter_all(stack: AsyncExitStack, hooks: list[Hook], *args: Any) -> None:
+async def aenter_middleware(stack: AsyncExitStack, hooks: list[Hook], run: Run) -> None:
     for hook in hooks:
-        manager = hook.function(*args)
+        manager = hook.function(run)
         if hasattr(manager, "__aenter__"):
             await stack.enter_async_context(manager)
         else:
@@ -31,45 +49,57 @@ async def aenter_all(stack: AsyncExitStack, hooks: list[Hook], *args: Any) -> No
 
 
 @contextmanager
-def _on_loop(manager: AbstractAsyncContextManager[Any], loop: Loop) -> Iterator[None]:
-    """Enters and leaves it in one asyncio task, as task groups and context variables require."""
+def _on_loop(
+    manager: AbstractAsyncContextManager[Any], loop: Loop, on_early_end: Callable[[], None] | None = None
+) -> Iterator[None]:
+    """Enter and leave an async context manager in one asyncio task, as task groups and context variables require."""
     entered: Future[Context] = Future()
     left: Future[BaseException | None] = Future()
 
-    async def hold() -> BaseException | None:
-        try:
-            async with manager:
-                entered.set_result(copy_context())
-                if thrown := await asyncio.wrap_future(left):
-                    raise thrown
-        except BaseException as error:  # returned, since SystemExit raised in a task would stop the loop
-            if not entered.done():
-                entered.set_exception(error)
-            return error
-        return None
+    async def hold() -> None:
+        async with manager:
+            entered.set_result(copy_context())
+            if (thrown := await asyncio.shield(asyncio.wrap_future(left))) is not None:
+                raise thrown
 
-    holding = asyncio.run_coroutine_threadsafe(hold(), loop.get())
+    holding = loop.start(hold())
+    wait(list[Future[Any]]([entered, holding]), return_when="FIRST_COMPLETED")
+    if not entered.done():
+        holding.result().get()
+    if on_early_end:
+        holding.add_done_callback(lambda _: left.done() or on_early_end())
     # What the hook set there must be seen by what it wraps here.
     tokens = [variable.set(value) for variable, value in entered.result().items()]
-    outcome = None
     try:
         yield
     except BaseException as error:
-        outcome = error
+        left.set_result(error)
+    else:
+        left.set_result(None)
     for token in tokens:
         token.var.reset(token)
-    if not left.done():
-        left.set_result(outcome)
-    if raised := holding.result():
-        raise raised
+    # A lifespan ends after the last job, so whatever blocks the loop by then will never let go of it.
+    while on_early_end and not wait([holding], _WAIT_FOR_BLOCKED_LOOP / 4).done:
+        loop.ping()
+        if loop.dead or loop.blocked_for > _WAIT_FOR_BLOCKED_LOOP:
+            raise LoopBlocked("An async lifespan cannot end, since its event loop is blocked or closed.")
+    holding.result().get()
 
 
-def report_failure(hooks: list[Hook], loop: Loop, job: JobInfo, error: BaseException) -> None:
-    """It blocks, so it is for threads. A hook's own error is logged, and changes nothing."""
+def report_failure(
+    hooks: list[Hook], loop: Loop, run: Run, details: Details, priority: int, error: BaseException
+) -> None:
+    """Call the `on_failure` hooks with the job as it will be once its failure is recorded.
+
+    It blocks, so it is for threads. A hook's own error is logged, and changes nothing.
+    """
+    record = Record(run.key, run.line, State.FAILED, priority, details, run.body, None, None, None)
+    job = structs.replace(describe_job(record, run.definition.signature), progress=run.last_progress)
     for hook in hooks:
         try:
-            returned = hook.function(job, error)
-            if hook.is_async:
-                loop.call(returned)
+            if inspect.isawaitable(returned := hook.function(job, error)):
+                # The job may have failed by blocking the usual loop for good.
+                with closing(Loop()) as spare:
+                    (spare if loop.blocked_for or loop.dead else loop).call(returned)
         except BaseException:
             log.exception("An on_failure hook raised for job %s", job.id)

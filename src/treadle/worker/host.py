@@ -1,6 +1,7 @@
 """What a running job can ask of its worker."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import TypeVar
 
 import msgspec
@@ -8,21 +9,25 @@ import msgspec
 from treadle.engines.ops import Op, Sleep
 from treadle.engines.protocol import Engine
 from treadle.engines.records import ConditionFailed, SaveStep
-from treadle.model.errors import StoreUnavailable
+from treadle.model.errors import StoreFull, StoreUnavailable
 from treadle.tasks.context import CurrentJob
-from treadle.worker.outcomes import Outcomes
-from treadle.worker.run import Revoked
+from treadle.worker.clock import StoreClock
+from treadle.worker.run import Run
+from treadle.worker.slots import Slots
 
 T = TypeVar("T")
 
 
 class Host:
-    def __init__(self, engine: Engine, outcomes: Outcomes, wake: Callable[[], None]) -> None:
+    def __init__(
+        self, engine: Engine, session: str, clock: StoreClock, slots: Slots, wake: Callable[[], None]
+    ) -> None:
         self.progress: dict[int, CurrentJob] = {}
         self.burst = False
-        self.now = outcomes.now
-        self.session = outcomes.session
+        self.now = clock.now
+        self.session = session
         self._engine = engine
+        self._slots = slots
         self._wake = wake
 
     def progressed(self, job: CurrentJob) -> None:
@@ -36,24 +41,29 @@ class Host:
         jobs = [self.progress.pop(key) for key in list(self.progress)]
         return {job.key: msgspec.json.encode(job.last_progress).decode() for job in jobs}
 
-    def load_steps(self, job: CurrentJob) -> Op[dict[str, bytes]]:
-        return _patiently(job, lambda: self._engine.steps(job.key))
+    def waiting(self, job: CurrentJob) -> AbstractContextManager[None]:
+        assert isinstance(job, Run)
+        return self._slots.lent_by(job)
+
+    def load_steps(self, job: CurrentJob, name: str | None) -> Op[dict[str, bytes | None]]:
+        return _patiently(job, lambda: self._engine.steps(job.key, name))
 
     def save_step(self, job: CurrentJob, name: str, value: bytes) -> Op[None]:
+        assert isinstance(job, Run)
         try:
             yield from _patiently(
-                job, lambda: self._engine.insert((), SaveStep(self.session, job.key, name, value))
+                job, lambda: self._engine.save_step(SaveStep(self.session, job.key, name, value))
             )
         except ConditionFailed:
-            job.stop_reason = Revoked(f"Job {job.id} was cancelled, deleted or given to another worker.")
-            raise job.stop_reason from None
+            job.revoke()
+            job.raise_if_cancelled()
 
 
 def _patiently(job: CurrentJob, operation: Callable[[], Op[T]]) -> Op[T]:
-    """An outage is not the job's failure, so it waits for the store until it is told to stop."""
+    """An outage or a full disk is not the job's failure, so it waits for the store until it is told to stop."""
     while True:
         try:
             return (yield from operation())
-        except StoreUnavailable:
+        except (StoreUnavailable, StoreFull):
             job.raise_if_cancelled()
         yield Sleep(0.1)

@@ -1,232 +1,270 @@
-"""Runs jobs in child processes, which can be killed at once and whose crashes touch no other job.
-
-Parent and child talk in length-prefixed MessagePack over the child's standard input and output.
-"""
+"""Runs jobs in child processes, which can be ended for certain and whose crashes touch no other job."""
 
 import logging
-import signal
+import os
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import partial
 from time import monotonic
-from typing import IO
 
-from msgspec import Struct, msgpack
+import msgspec
 
 from treadle.engines import ops
-from treadle.engines.records import Details, Settlement
+from treadle.engines.records import Details
 from treadle.model.errors import InvalidOption, JobCrashed, StoreError
-from treadle.model.fleet import LogLine
-from treadle.model.jobs import Progress
-from treadle.tasks.gates import start_within
-from treadle.tasks.registry import Registry, import_path, importable_module
+from treadle.tasks.registry import MAIN_MODULES, Registry, import_path, importable_name, module_of
+from treadle.worker.arguments import read_with_input
+from treadle.worker.clock import StoreClock
 from treadle.worker.executor import Executor
-from treadle.worker.outcomes import Outcomes
+from treadle.worker.forks import keep_from_forks
+from treadle.worker.isolated_messages import (
+    CallHooks,
+    Finished,
+    Load,
+    Loaded,
+    Logged,
+    Message,
+    Progressed,
+    Start,
+    StepCall,
+    StepReply,
+    Waiting,
+    receive,
+    send,
+)
+from treadle.worker.process_tree import ProcessTree, describe_exit
 from treadle.worker.reporting.capture import relay
-from treadle.worker.run import Ending, Input, Run
+from treadle.worker.run import Run
+from treadle.worker.settler import Settler
+from treadle.worker.slots import Slots
+from treadle.worker.verdicts import RaisedInChild
+from treadle.worker.watchdog import TIME_TO_CLEAN_UP
 
 log = logging.getLogger("treadle")
 
 IN_CHILD = False
 _MAX_CRASHES = 20  # for a job that takes its whole worker down, even from a child
+_MAX_CRASHES_IN_WORKER = 5  # for a job that no child can load
+_TIME_TO_EXIT = 2.0
 
 
-class Load(Struct, tag=True):
-    """Import `modules`, and get ready to run `task` on the worker's store. A redis-py client has no `url`."""
+class _Child:
+    """One child process. Only the thread that runs its current job talks to it."""
 
-    path: list[str]
-    modules: list[str]
-    task: str
-    log_level: int
-    url: str | None
-    namespace: str
+    def __init__(self, folder: str, environment: dict[str, str]) -> None:
+        with ExitStack() as stack:
+            # The answers come through the child's standard output, so what it prints needs another way to ours.
+            output: list[int] = []
+            if sys.platform != "win32":
+                output.append(os.dup(1))
+                stack.callback(os.close, *output)
+            self.tree = ProcessTree(
+                [sys.executable, "-m", "treadle.worker.isolated_child", *map(str, output)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                pass_fds=output,
+                cwd=folder,
+                env=environment,
+            )
+        assert self.tree.process.stdin and self.tree.process.stdout
+        self._requests, self._answers = self.tree.process.stdin, self.tree.process.stdout
+        keep_from_forks(self._requests)
+        self.tasks: set[str] = set()
 
+    @property
+    def alive(self) -> bool:
+        return self.tree.process.poll() is None
 
-class Loaded(Struct, tag=True):
-    error: str | None = None
+    def ask(self, request: Message, run: Run) -> Message:
+        """Send a request, and serve the job's own calls until the answer comes. Raises JobCrashed."""
+        assert run.host
+        waits: list[ExitStack] = []
+        try:
+            send(self._requests, request)
+            while True:
+                match message := receive(self._answers):
+                    case Progressed(progress):
+                        run.last_progress = progress
+                        run.host.progressed(run)
+                    case Logged(line, level, shown):
+                        relay(line, level, shown)
+                    case Waiting(begun=True):
+                        waits.append(ExitStack())
+                        waits[-1].enter_context(run.host.waiting(run))
+                    case Waiting():
+                        waits.pop().close()
+                    case StepCall():
+                        send(self._requests, _step_reply(message, run))
+                    case _:
+                        return message
+        except (EOFError, OSError, msgspec.DecodeError):
+            raise JobCrashed(f"Its process {describe_exit(self.close(TIME_TO_CLEAN_UP))}.") from None
+        finally:
+            for wait in waits:
+                wait.close()
 
+    def call_hooks(self, run: Run, details: Details, priority: int) -> None:
+        try:
+            self.ask(CallHooks(details, priority), run)
+        except JobCrashed as crash:
+            log.error("An on_failure hook crashed for job %s. %s", run.id, crash)
 
-class Start(Struct, tag=True):
-    key: int
-    line: str
-    body: bytes
-    details: Details | None
-    session: str
-    clock_offset: float
-    input: Input | None
+    def ask_to_exit(self) -> None:
+        with suppress(OSError):
+            self._requests.close()
 
-
-class Progressed(Struct, tag=True):
-    progress: Progress
-
-
-class Logged(Struct, tag=True):
-    """`shown` says that a handler in the child has had it."""
-
-    line: LogLine
-    level: int
-    shown: bool
-
-
-class StepCall(Struct, tag=True):
-    """Saves a step, or with no `name` asks for them all."""
-
-    name: str | None = None
-    value: bytes = b""
-
-
-class StepReply(Struct, tag=True):
-    steps: dict[str, bytes] = {}
-    error: str | None = None
-
-
-class Ended(Struct, tag=True):
-    result: bytes | None = None
-    settlement: Settlement | None = None
-
-
-Message = Load | Loaded | Start | Progressed | Logged | StepCall | StepReply | Ended
-_decode = msgpack.Decoder(Message).decode
-
-
-def send(pipe: IO[bytes], message: Message) -> None:
-    data = msgpack.encode(message)
-    pipe.write(len(data).to_bytes(4) + data)
-    pipe.flush()
-
-
-def receive(pipe: IO[bytes]) -> Message:
-    size = int.from_bytes(pipe.read(4))
-    data = pipe.read(size)
-    if not size or len(data) < size:
-        raise EOFError
-    message: Message = _decode(data)
-    return message
-
-
-def describe_exit(code: int) -> str:
-    with suppress(ValueError):
-        return f"was killed by {signal.Signals(-code).name}"
-    return f"exited with code {code}"
+    def close(self, patience: float) -> int:
+        self.ask_to_exit()
+        code = self.tree.close(patience)
+        self._answers.close()
+        return code
 
 
-def _answer(call: StepCall, run: Run) -> StepReply:
+def _step_reply(call: StepCall, run: Run) -> StepReply:
     assert run.host
     try:
-        if call.name is None:
-            return StepReply(ops.run(run.host.load_steps(run)))
+        if call.name is None or call.value is None:
+            return StepReply(ops.run(run.host.load_steps(run, call.name)))
         ops.run(run.host.save_step(run, call.name, call.value))
-    except StoreError as error:
+    except Exception as error:
+        if not isinstance(error, StoreError) and error is not run.stop_reason:
+            raise
         return StepReply(error=str(error))
     return StepReply()
 
 
-class _Child:
-    def __init__(self) -> None:
-        self.process = subprocess.Popen(
-            [sys.executable, "-m", "treadle.worker.isolated_child"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-        )
-        assert self.process.stdin and self.process.stdout
-        self.requests, self.answers = self.process.stdin, self.process.stdout
-        self.tasks: set[str] = set()
-
-    def close(self, patience: float = 0) -> int:
-        with suppress(OSError):
-            self.requests.close()
-        with suppress(subprocess.TimeoutExpired):
-            self.process.wait(patience)
-        self.process.kill()
-        self.answers.close()
-        return self.process.wait()
-
-
 class Children:
-    """Children are reused, and there are never more than there are slots."""
+    """A pool of child processes. A child is used again unless its job was stopped, or it has grown too large."""
 
-    def __init__(self, registry: Registry, outcomes: Outcomes, executor: Executor) -> None:
+    def __init__(
+        self,
+        registry: Registry,
+        clock: StoreClock,
+        executor: Executor,
+        settler: Settler,
+        slots: Slots,
+        max_memory: int | None,
+    ) -> None:
         self._registry = registry
-        self._outcomes = outcomes
+        self._clock = clock
         self._executor = executor
+        self._settler = settler
+        self._slots = slots
+        self._max_memory = max_memory
         self._idle: list[_Child] = []
         self._unloadable: set[str] = set()
+        # Children start from the worker's surroundings as they are now, before any job has changed them.
+        self._folder, self._environment, self._path = os.getcwd(), dict(os.environ), import_path()  # noqa: PTH109
+        self._main_module = importable_name("__main__")
 
-    def execute(self, run: Run) -> Ending | None:
-        """None for a crash suspect that a child cannot import."""
-        task = run.definition
-        # Importing a script that never asked for it could repeat whatever the script does.
-        if not task.isolate and (task.function.__module__ == "__main__" or task.name in self._unloadable):
-            return None
-        run.raise_if_cancelled()
-        if run.history.crashes >= _MAX_CRASHES:
-            run.started = monotonic()
-            raise JobCrashed(f"Its worker died {_MAX_CRASHES} times.")
-        child = self._take()
-        run.interrupt = lambda _: child.process.kill()
+    def attempt(self, run: Run) -> bool:
+        """Make the attempt in a child, and settle it. False if it has to be made in the worker after all."""
+        crashes = run.history.crashes
+        if crashes >= _MAX_CRASHES:
+            self._fail(run, JobCrashed(f"Its worker died {crashes} times."))
+            return True
+        # Importing a script that never asked for isolation could repeat whatever the script does.
+        in_script = module_of(run.definition.function) in MAIN_MODULES
+        if (run.definition.isolate or not (in_script or run.task in self._unloadable)) and self._in_child(
+            run
+        ):
+            return True
+        if crashes < _MAX_CRASHES_IN_WORKER:
+            return False
+        self._fail(
+            run, JobCrashed(f"Its worker died {crashes} times, and it cannot run in a process of its own.")
+        )
+        return True
+
+    def _fail(self, run: Run, error: Exception) -> None:
+        run.started = monotonic()
+        self._settler.settle(run, error)
+
+    def _in_child(self, run: Run) -> bool:
         try:
-            ending = self._run_in(child, run)
-        except (EOFError, OSError):
-            run.started = run.started or monotonic()
-            raise JobCrashed(f"Its process {describe_exit(child.close(patience=1))}.") from None
-        except BaseException:
-            child.close()
-            raise
-        finally:
-            run.interrupt = None
-        self._idle.append(child)
-        return ending
+            child = self._take()
+        except OSError as error:
+            self._slots.withhold(run, f"cannot start a process ({error})")
+            self._settler.hand_back(run)
+            return True
+        run.interrupt, run.kill = lambda _: child.tree.interrupt(), child.tree.kill
+        try:
+            outcome = self._call(child, run)
+        except BaseException as error:
+            run.started = run.started or (0 if run.stop_reason else monotonic())
+            outcome = error
+        if run.stop_reason is not None:  # Its processes end before it is settled, which frees its limits.
+            child.close(max(0, run.stopped_at + TIME_TO_CLEAN_UP - monotonic()))
+        if outcome is not None:
+            self._settler.settle(run, run.stop_reason or outcome if isinstance(outcome, bytes) else outcome)
+        run.interrupt = run.kill = None
+        self._put_back(child, run)
+        return outcome is not None
 
     def _take(self) -> _Child:
         with suppress(IndexError):
-            while (child := self._idle.pop()).process.poll() is not None:
-                child.close()
+            while not (child := self._idle.pop()).alive:
+                child.close(0)
             return child
-        return _Child()
+        return _Child(self._folder, self._environment)
 
-    def _run_in(self, child: _Child, run: Run) -> Ending | None:
-        cold = run.task not in child.tasks
-        if cold and (error := self._load(child, run)):
-            if not run.definition.isolate:
-                self._unloadable.add(run.task)
-                return None
-            run.started = monotonic()
-            raise InvalidOption(f"{run.task} has isolate=True, but a child process cannot load it: {error}")
-        if cold and run.definition.isolate and monotonic() - run.claimed_at > start_within(run.definition):
-            return run.handed_back()  # so late, it would crowd the next period's starts; now a child is ready
-        if not self._executor.begin(run):  # the timeout starts only now, when the child is ready
-            ops.run(self._executor.with_input(run))
-        session, offset = self._outcomes.session, self._outcomes.clock_offset
-        send(child.requests, Start(run.key, run.line, run.body, run.details, session, offset, run.input))
-        while not isinstance(message := receive(child.answers), Ended):
-            if isinstance(message, Progressed):
-                run.progress(message.progress.done, message.progress.total, message.progress.message)
-            elif isinstance(message, Logged):
-                relay(message.line, message.level, message.shown)
-            elif isinstance(message, StepCall):
-                send(child.requests, _answer(message, run))
+    def _put_back(self, child: _Child, run: Run) -> None:
+        too_large = self._max_memory and (memory := child.tree.memory) > self._max_memory
+        if too_large:
+            log.info("Replacing the isolated child that ran job %s: it uses %.0f MiB", run.id, memory / 2**20)
+        if (
+            too_large
+            or run.stop_reason is not None
+            or not child.alive
+            or len(self._idle) >= self._slots.count
+        ):
+            child.close(_TIME_TO_EXIT)
+        else:
+            self._idle.append(child)
+
+    def _call(self, child: _Child, run: Run) -> bytes | BaseException | None:
+        """None for a crash suspect that the child cannot load."""
         run.raise_if_cancelled()
-        return message.result or message.settlement
+        if run.task not in child.tasks and (error := self._load(child, run)):
+            if run.definition.isolate:
+                raise InvalidOption(
+                    f"{run.task} has isolate=True, but a child process cannot load it: {error}"
+                )
+            self._unloadable.add(run.task)
+            return None
+        if not self._executor.begin(run):  # The timeout starts only now, when the child is ready.
+            ops.run(read_with_input(self._registry.client, run))
+        assert run.host
+        job = (run.key, run.line, run.body, run.details)
+        start = Start(*job, run.host.session, self._clock.offset, run.input, run.deadline, run.counted_start)
+        finished = child.ask(start, run)
+        assert isinstance(finished, Finished)
+        run.counted_start = finished.counted_start
+        if finished.verdict:
+            return RaisedInChild(finished.verdict, partial(child.call_hooks, run))
+        return finished.result
 
     def _load(self, child: _Child, run: Run) -> str | None:
-        registry = self._registry
+        """Returns why the child could not load the run's task, if it could not."""
+        registry, client = self._registry, self._registry.client
         hooks = [hook.function for hook in registry.lifespans + registry.middleware + registry.failure_hooks]
-        functions = [
-            run.definition.function,
-            *(hook for hook in hooks if run.definition.isolate or hook.__module__ != "__main__"),
+        modules = [module_of(each) for each in (run.definition.function, *hooks)]
+        wanted = [
+            self._main_module if module in MAIN_MODULES else module
+            for module in dict.fromkeys([*registry.include, *modules])
+            if run.definition.isolate or module not in MAIN_MODULES
         ]
-        modules = list(dict.fromkeys([*registry.include, *map(importable_module, functions)]))
-        path, client = import_path(), registry.client
         url = client.location if isinstance(client.location, str) else None
-        send(child.requests, Load(path, modules, run.task, logging.root.level, url, client.namespace))
-        answer = receive(child.answers)
-        assert isinstance(answer, Loaded)
-        if not answer.error:
+        loaded = child.ask(Load(self._path, wanted, run.task, logging.root.level, url, client.namespace), run)
+        assert isinstance(loaded, Loaded)
+        if not loaded.error:
             child.tasks.add(run.task)
-        return answer.error
+        return loaded.error
 
     def close(self) -> None:
+        deadline = monotonic() + _TIME_TO_EXIT
         for child in self._idle:
-            child.requests.close()
+            child.ask_to_exit()
         while self._idle:
-            self._idle.pop().close(patience=2)
+            self._idle.pop().close(max(0, deadline - monotonic()))

@@ -1,6 +1,5 @@
 """A supervisor's calls to the store. They have a thread of their own, so an outage delays no restart."""
 
-import threading
 import time
 from collections import deque
 from contextlib import suppress
@@ -11,19 +10,20 @@ from treadle.engines.records import MICRO
 from treadle.model.errors import StoreError
 from treadle.worker.reaper import release
 from treadle.worker.settings import Settings
+from treadle.worker.threads import OnDeath, start_thread
 
 
 class Leases:
     """Renews the `living` from outside their GIL, and releases the jobs of the dead at once."""
 
-    def __init__(self, engine: Engine, settings: Settings) -> None:
+    def __init__(self, engine: Engine, settings: Settings, on_death: OnDeath) -> None:
         self.living: list[str] = []
         self._engine = engine
         self._settings = settings
         self._dead: deque[tuple[str, str]] = deque()
         self._alarm = ops.Alarm(settings.heartbeat)
         self._closing = False
-        threading.Thread(target=self._keep, name="treadle-leases", daemon=True).start()
+        start_thread("treadle-leases", self._keep, on_death)
 
     def bury(self, session: str, note: str) -> None:
         self._dead.append((session, note))

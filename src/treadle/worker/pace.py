@@ -17,6 +17,7 @@ _LEAST_GATHER, _MOST_GATHER = 0.0005, 0.01
 class Pace:
     def __init__(self, slots: int) -> None:
         self.ahead = 0
+        self.most = _MAX_AHEAD  # jobs to ask for, when that is more than the free slots
         self.slots = slots
         self.gather_for = _LEAST_GATHER
         self._quickest = math.inf
@@ -32,6 +33,13 @@ class Pace:
         if jobs < 2 * TRICKLE:  # a large exchange is slow with nothing struggling
             delayed = min(_LEAST_GATHER + 4 * (took - self._quickest), _MOST_GATHER)
             self.gather_for += (delayed - self.gather_for) / 4
+
+    def claimed(self, jobs: int, *, cut: bool) -> None:
+        """What the store cuts from a claim is wasted work for it, so after a cut the claims grow again only slowly."""
+        if cut:
+            self.most = jobs
+        elif jobs >= self.most:
+            self.most = min(jobs + jobs // 2 + 1, _MAX_AHEAD)
 
     def finished(self, count: int, run_time: float) -> None:
         """Run times alone mislead when jobs share a core, and the rate alone when long jobs end together."""

@@ -1,27 +1,45 @@
-"""One claim of one job."""
+"""A run: one claimed job, from its claim until its outcome is ready to report."""
 
 import asyncio
 import math
+import threading
 import time
 from collections.abc import Callable
+from enum import IntEnum
 from typing import TypeAlias
 
 from msgspec import Struct
 
 from treadle.codec.values import Codec
 from treadle.engines.records import Settlement
-from treadle.model.errors import InvalidOption, JobCancelled
-from treadle.model.jobs import State
+from treadle.model.errors import InvalidOption, JobCancelled, JobTimedOut
 from treadle.tasks.context import CurrentJob
 from treadle.tasks.registry import Definition
+from treadle.worker.rates import CountedStart
 
 Ending: TypeAlias = bytes | Settlement
-"""A stored success, or any other end."""
+"""What is reported to the store for a run: its encoded result, or a settlement for any other end."""
 
 Ended: TypeAlias = list[tuple["Run", Ending, float]]
-"""Runs, how each ended, and how long it took."""
+"""Runs, how each ended, and how many seconds it took."""
 
 CRASHES_BEFORE_ISOLATION = 2
+
+
+class Phase(IntEnum):
+    """How far a run has come. It only moves forward, and it may skip phases."""
+
+    QUEUED = 0  # It waits for a slot.
+    RUNNING = 1  # A thread, an asyncio task or a child process has it.
+    STUCK = 2  # It was asked to stop and has not, so its slot has gone to other jobs.
+    SETTLING = 3  # The settler is deciding its outcome and calling hooks. Nothing can stop it now.
+    SETTLED = 4  # Its outcome is ready to report. Stuck code may still be running, but no longer counts.
+
+
+# Looking a member up on an enum is slow on Python 3.11, and these are used for every job.
+QUEUED, RUNNING, STUCK, SETTLING, SETTLED = Phase
+
+_changing_phase = threading.Lock()
 
 
 class Revoked(JobCancelled):
@@ -29,7 +47,7 @@ class Revoked(JobCancelled):
 
 
 class Interrupted(JobCancelled):
-    """The worker is leaving, and hands the job back."""
+    """The job has to stop through no fault of its own, and goes back with no retry spent."""
 
 
 class Input(Struct, frozen=True):
@@ -40,23 +58,23 @@ class Input(Struct, frozen=True):
 
 
 class Run(CurrentJob, kw_only=True):
-    """Its times are on the monotonic clock."""
+    """A claimed job, or a batch of them, in a worker. Its times are on the monotonic clock."""
 
     definition: Definition
     on_loop: bool
     claimed_at: float
+    phase: Phase = QUEUED
     isolated: bool = False
     has_slot: bool = False
     started: float = 0
     deadline: float = math.inf
     stopped_at: float = math.inf
-    returned: bool = False
-    abandoned: bool = False  # it was recorded without waiting for it to stop
-    interrupt: Callable[["Run"], object] | None = None
+    interrupt: Callable[["Run"], object] | None = None  # makes its code notice a stop
+    kill: Callable[[], None] | None = None  # ends its code for certain, which only a process allows
     asyncio_task: asyncio.Task[None] | None = None
     input: Input | None = None
-    members: list["Run"] | None = None  # of a batch, whose `error` is theirs to share or to split over
-    error: BaseException | None = None
+    counted_start: CountedStart | None = None  # only for a task that has a rate
+    members: list["Run"] | None = None  # only for a batch
 
     @property
     def item_ids(self) -> list[str]:
@@ -68,14 +86,29 @@ class Run(CurrentJob, kw_only=True):
         return self.definition.signature.codec
 
     def stop(self, reason: Exception) -> None:
-        """Ask it to stop. The first reason stands, but nothing is recorded for a job that is no longer ours."""
-        first = self.stop_reason is None
-        if first or isinstance(reason, Revoked):
-            self.stop_reason = reason
-        if first:
-            self.stopped_at = time.monotonic()
-            if interrupt := self.interrupt:
-                interrupt(self)
+        """Ask the job's code to stop. Any thread may call this, any number of times.
 
-    def handed_back(self) -> Settlement:
-        return Settlement(self.key, State.PENDING)
+        The first reason stands, except that `Revoked` always counts: nothing is recorded for a job that is not ours.
+        """
+        with _changing_phase:
+            first = self.stop_reason is None and self.phase < SETTLING
+            if first or isinstance(reason, Revoked):
+                self.stop_reason = reason
+            if first:
+                self.stopped_at = time.monotonic()
+        if first and (interrupt := self.interrupt):
+            interrupt(self)
+
+    def revoke(self) -> None:
+        self.stop(Revoked(f"Job {self.id} was cancelled, deleted or given to another worker."))
+
+    def timed_out(self) -> JobTimedOut:
+        return JobTimedOut(f"It ran past its timeout of {self.deadline - self.started:.6g} s.")
+
+    def move_to(self, phase: Phase) -> bool:
+        """Enter a later phase. Of several threads that try to enter the same one, only the first gets True."""
+        with _changing_phase:
+            if self.phase >= phase:
+                return False
+            self.phase = phase
+            return True

@@ -1,129 +1,189 @@
-"""What jobs run on: threads and an event loop."""
+"""Takes runs from the slots and sees each through to its settlement, on a thread or in an asyncio task."""
 
 import asyncio
 import sys
-import threading
-from collections.abc import Callable, Coroutine
-from contextlib import suppress
-from contextvars import Context
+from collections import deque
+from collections.abc import Callable
+from contextvars import Context, copy_context
+from functools import partial
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
-from treadle.worker.run import Ending, Run
+from treadle.tasks.context import current
+from treadle.worker.executor import Executor
+from treadle.worker.isolation import Children
+from treadle.worker.loop import Loop
+from treadle.worker.run import Interrupted, Run
+from treadle.worker.settler import Settler
 from treadle.worker.slots import Slots
-
-T = TypeVar("T")
+from treadle.worker.threads import OnDeath, start_thread
 
 _STARTED_AT_ONCE = 1000  # so that the loop also gets to its other work
 
 
 class Threads:
-    """Wakes one thread at a time, and that one wakes the next, so short jobs never start a stampede."""
+    """Runs plain and isolated jobs.
 
-    def __init__(self, slots: Slots, execute: Callable[[Run], Ending], context: Context) -> None:
+    It wakes one thread at a time, and that one wakes the next, so short jobs never start a stampede.
+    """
+
+    def __init__(
+        self,
+        slots: Slots,
+        executor: Executor,
+        children: Children,
+        settler: Settler,
+        on_death: OnDeath,
+        *,
+        daemon: bool,
+    ) -> None:
         self._slots = slots
-        self._execute = execute
-        self._context = context
-        self._calls: SimpleQueue[bool] = SimpleQueue()
-        self._idle: list[None] = []
+        self._executor = executor
+        self._children = children
+        self._settler = settler
+        self._start_thread = partial(start_thread, "treadle-job", self._work, on_death, daemon=daemon)
+        self._context = copy_context()
+        self._wake_ups: SimpleQueue[bool] = SimpleQueue()  # False tells the threads to end
+        self._idle: list[None] = []  # an item for each idle thread
         self._waking = False
 
     def wake(self) -> None:
+        """Raises RuntimeError if it needs another thread, and the system refuses."""
         if self._waking:
             return
-        self._waking = True
         if self._idle:
             self._idle.pop()
         else:
-            threading.Thread(target=self._work, name="treadle-job", daemon=True).start()
-        self._calls.put(True)
+            self._start_thread()
+        self._waking = True
+        self._wake_ups.put(True)
 
     def _work(self) -> None:
-        take, pass_on, execute, context = self._slots.take, self._slots.pass_on, self._execute, self._context
-        while self._calls.get():
+        slots, context, attempt = self._slots, self._context, self._attempt
+        while self._wake_ups.get():
             self._waking = False
-            while taken := take(False, 1):
+            while taken := slots.take(False, 1):
                 run: Run | None = taken.pop()
                 while run:
-                    run = pass_on(run, context.copy().run(execute, run))
+                    context.copy().run(attempt, run)
+                    run = slots.pass_on(run)
+            if len(self._idle) >= slots.count:  # It was needed only while other jobs lent their slots.
+                return
             self._idle.append(None)
-        self._calls.put(False)
+        self._wake_ups.put(False)
+
+    def _attempt(self, run: Run) -> None:
+        current.set(run)
+        if not (run.isolated and self._children.attempt(run)):
+            self._settler.settle(run, self._executor.call(run))
 
     def close(self) -> None:
-        self._calls.put(False)
+        self._wake_ups.put(False)
 
 
-class Loop:
-    """The caller's event loop, or else one on a thread of its own, started when first needed."""
+class Errands:
+    """Runs work that may block, such as a failure hook, for a caller that must not wait for it."""
 
-    def __init__(self, borrowed: asyncio.AbstractEventLoop | None = None) -> None:
-        self.thread_id = threading.get_ident() if borrowed else None
-        self._loop = borrowed
-        self._stop = asyncio.Event()
-        self._thread: threading.Thread | None = None
-        self._lock = threading.Lock()
+    def __init__(self, on_death: OnDeath) -> None:
+        self._on_death = on_death
+        self._left_over: deque[Callable[[], object]] = deque()
 
-    def get(self) -> asyncio.AbstractEventLoop:
-        with self._lock:
-            if self._loop is None:
-                self._loop = _new_loop()
-                self._thread = threading.Thread(
-                    target=self._serve, args=(self._loop,), name="treadle-loop", daemon=True
-                )
-                self._thread.start()
-            return self._loop
+    def run(self, work: Callable[[], object]) -> None:
+        try:
+            start_thread("treadle-hook", work, self._on_death)
+        except RuntimeError:
+            self._left_over.append(partial(copy_context().run, work))
 
-    def _serve(self, loop: asyncio.AbstractEventLoop) -> None:
-        self.thread_id = threading.get_ident()
-        with asyncio.Runner(loop_factory=lambda: loop) as runner:
-            runner.run(self._stop.wait())
-
-    def soon(self, callback: Callable[..., object], *args: Any, context: Context | None = None) -> None:
-        with suppress(RuntimeError):  # the caller's loop has closed; its jobs go back when the worker stops
-            self.get().call_soon_threadsafe(callback, *args, context=context)
-
-    def call(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        """Run it on the loop and wait for it, from another thread."""
-        return asyncio.run_coroutine_threadsafe(coroutine, self.get()).result()
-
-    def close(self) -> None:
-        if self._thread:
-            self.soon(self._stop.set)
-            self._thread.join(timeout=0.5)
+    def catch_up(self) -> None:
+        """Do on this thread what no thread could be started for."""
+        while self._left_over:
+            self._left_over.popleft()()
 
 
-def _new_loop() -> asyncio.AbstractEventLoop:
-    if sys.platform == "win32":
-        return asyncio.new_event_loop()
-    import uvloop
+class _JobTask(asyncio.Task[None]):
+    """Remembers whether its own job cancelled it, which is a failure of that job, or something else did."""
 
-    return uvloop.new_event_loop()
+    cancelled_by_its_job = False
+
+    def cancel(self, msg: Any = None) -> bool:
+        job = current.get(None)
+        self.cancelled_by_its_job = (
+            isinstance(job, Run) and (job.asyncio_task or asyncio.current_task()) is self
+        )
+        return super().cancel(msg)
 
 
 class Tasks:
-    """One asyncio task a job, so that each has its own context and can be cancelled alone."""
+    """Runs async jobs, each in an asyncio task of its own, so that it has its own context and is cancelled alone."""
 
     def __init__(
-        self, slots: Slots, execute: Callable[[Run], Coroutine[Any, Any, None]], context: Context, loop: Loop
+        self,
+        slots: Slots,
+        executor: Executor,
+        settler: Settler,
+        loop: Loop,
+        errands: Errands,
+        on_death: OnDeath,
     ) -> None:
         self._slots = slots
-        self._execute = execute
-        self._context = context
+        self._executor = executor
+        self._settler = settler
         self._loop = loop
+        self._errands = errands
+        self._on_death = on_death
+        self._context: Context = copy_context()
         self._waking = False
 
     def wake(self) -> None:
+        """Raises RuntimeError if the loop has closed, or if its thread cannot be started."""
         if not self._waking:
-            self._waking = True
-            self._loop.soon(self._start_ready, context=self._context.copy())
+            loop, self._waking = self._loop.get(), True
+            loop.call_soon_threadsafe(self._start_ready, context=self._context.copy())
 
     def _start_ready(self) -> None:
         self._waking = False
-        execute, loop = self._execute, asyncio.get_running_loop()
-        for run in self._slots.take(True, _STARTED_AT_ONCE):  # it asks for another round if any are left
-            if sys.version_info >= (3, 12):  # a job that never waits then needs no turn of the loop
-                task = asyncio.Task(execute(run), loop=loop, name="treadle-job", eager_start=True)
+        attempt, loop = self._attempt, asyncio.get_running_loop()
+        for run in self._slots.take(True, _STARTED_AT_ONCE):  # It asks for another round if any are left.
+            if sys.version_info >= (3, 12):  # A job that never waits then needs no turn of the loop.
+                task = _JobTask(attempt(run), loop=loop, name="treadle-job", eager_start=True)
             else:
-                task = loop.create_task(execute(run))
-            if not run.returned:
+                task = _JobTask(attempt(run), loop=loop, name="treadle-job")
+            if not task.done():
                 run.asyncio_task = task
+
+    async def _attempt(self, run: Run) -> None:
+        current.set(run)
+        outcome = await self._executor.acall(run)
+        # Reference cycles are broken here and below, since collecting one costs more than a whole job.
+        task, run.asyncio_task = run.asyncio_task, None
+        try:
+            if not isinstance(outcome, bytes) and task and _ended_from_outside(task, outcome):
+                run.stop(
+                    Interrupted("Its asyncio task was cancelled by another job, or by the loop's shutdown.")
+                )
+            if self._settler.may_block(run, outcome):
+                self._errands.run(partial(self._finish, run, outcome))
+            else:
+                self._settler.settle(run, outcome)
+                self._slots.release(run)
+        except BaseException as error:
+            self._on_death(error)
+        del outcome, task
+
+    def _finish(self, run: Run, outcome: bytes | BaseException) -> None:
+        self._settler.settle(run, outcome)
+        self._slots.release(run)
+
+    def collect_cancelled(self, runs: list[Run]) -> None:
+        """Hand back the jobs whose asyncio tasks were cancelled before their first step, and so never ran at all."""
+        for run in runs:
+            if (task := run.asyncio_task) and task.cancelled() and not run.started:
+                self._settler.hand_back(run)
+                self._slots.release(run)
+
+
+def _ended_from_outside(task: asyncio.Task[None], raised: BaseException) -> bool:
+    if isinstance(raised, GeneratorExit):  # Its loop has gone, and the coroutine is being collected.
+        return asyncio.current_task(task.get_loop()) is not task
+    by_its_job = isinstance(task, _JobTask) and task.cancelled_by_its_job
+    return isinstance(raised, asyncio.CancelledError) and task.cancelling() > 0 and not by_its_job

@@ -1,24 +1,41 @@
-"""Claimed jobs waiting for a slot, and the slots, which threads and asyncio tasks share."""
+"""A worker's slots, which threads and asyncio tasks share, and the claimed jobs that wait for one."""
 
+import logging
 import math
 import threading
-from collections import deque
-from collections.abc import Callable
-from time import monotonic
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
-from treadle.worker.run import Ending, Run
+from treadle.worker.run import RUNNING, Run
+
+log = logging.getLogger("treadle")
+
+_WITHHOLD_FOR = 1.0
+# How many jobs of one task may wait for results at once, by `Run.isolated`. Each keeps a thread or a process.
+_MOST_LENDERS = {False: 1000, True: 64}
 
 
 class Slots:
-    """Runners pull: each is woken when the job at the head is of its kind and a slot is free."""
+    """Runners pull their work: a runner is woken when a slot is free and the next job is of its kind.
 
-    def __init__(self, count: int, on_end: Callable[[], None]) -> None:
-        self.free = count
+    `free` is negative while more jobs run than there are slots, as after a resize or when a lender resumes.
+    `on_free` is called when a run has left its slot, so that the dispatcher reports it and claims more.
+    """
+
+    def __init__(self, count: int, on_free: Callable[[], None]) -> None:
+        self.count = self.free = count
         self.ready: deque[Run] = deque()
-        self.ended: deque[tuple[Run, Ending, float]] = deque()
+        self.running: set[Run] = set()  # every run that a runner has, with a slot or without
         self.wake_runner: dict[bool, Callable[[], None]] = {}  # by `Run.on_loop`
-        self._on_end = on_end
+        self.shortage: str | None = None  # why the last attempt to start a thread or process failed
+        self._on_free = on_free
         self._lock = threading.Lock()
+        self._lenders: Counter[Run] = Counter()  # and how many results each waits for
+        self._withheld = 0
+        self._withheld_at = 0.0
+        self._starved_since = math.inf
 
     def add(self, runs: list[Run]) -> None:
         with self._lock:
@@ -31,55 +48,120 @@ class Slots:
             self._wake()
 
     def take(self, on_loop: bool, most: int) -> list[Run]:
-        """The jobs of this kind that can start now."""
+        """The jobs of this kind that can start now. The caller must `release` each, or `pass_on` its slot."""
         runs: list[Run] = []
         ready = self.ready
         with self._lock:
             while self.free > 0 and ready and ready[0].on_loop is on_loop and len(runs) < most:
                 runs.append(run := ready.popleft())
+                run.phase = RUNNING
                 if not run.definition.standing:
                     run.has_slot = True
                     self.free -= 1
+            self.running.update(runs)
             self._wake()
         return runs
 
-    def pass_on(self, run: Run, ending: Ending) -> Run | None:
-        """`end`, for a thread. If the next job is for a thread too, it gets the slot at once, and is returned."""
-        run.returned, ready = True, self.ready
-        self.ended.append((run, ending, monotonic() - run.started))
+    def release(self, run: Run) -> None:
+        """Note that the runner has finished with this run."""
         with self._lock:
+            self.running.discard(run)
+            self._free_slot(run)
+        self._on_free()
+
+    def pass_on(self, run: Run) -> Run | None:
+        """`release`, for a thread. If the next job is for a thread too, it gets the slot at once, and is returned."""
+        ready = self.ready
+        with self._lock:
+            self.running.discard(run)
             following = ready[0] if ready and run.has_slot and self.free >= 0 else None
             if following and not (following.on_loop or following.definition.standing):
-                ready.popleft()
-                run.has_slot, following.has_slot = False, True
+                self.running.add(ready.popleft())
+                run.has_slot, following.has_slot, following.phase = False, True, RUNNING
                 if ready and ready[0].on_loop:
                     self._wake()
             else:
                 following = None
-        if following is None:
-            self.vacate(run)
-        self._on_end()
+                self._free_slot(run)
+        self._on_free()
         return following
 
-    def end(self, run: Run, ending: Ending, returned: bool = True) -> None:
-        run.returned |= returned
-        self.ended.append((run, ending, monotonic() - run.started))
-        self.vacate(run)
-        self._on_end()
-
-    def vacate(self, run: Run) -> None:
+    def evict(self, run: Run) -> None:
+        """Take the slot from a run whose code will not stop."""
         with self._lock:
-            if run.has_slot:
+            self._free_slot(run)
+        self._on_free()
+
+    @contextmanager
+    def lent_by(self, run: Run) -> Iterator[None]:
+        """Let other jobs use the run's slot while it waits for a result, which may be the result of one of them.
+
+        The run resumes without waiting for a slot, since the job in its slot may need a lock that the run holds.
+        """
+        with self._lock:
+            if run.has_slot or run in self._lenders:
+                self._lenders[run] += 1
+                self.free += run.has_slot
                 run.has_slot = False
-                self.free += 1
-                if self.free == 1:  # with more, the head's runner has been woken already
-                    self._wake()
+                self._wake()
+        self._on_free()
+        try:
+            yield
+        finally:
+            with self._lock:
+                if self._lenders[run] > 1:
+                    self._lenders[run] -= 1
+                elif self._lenders.pop(run, 0):
+                    run.has_slot = True
+                    self.free -= 1
 
-    def resize(self, by: int) -> None:
-        """Running jobs keep their slots, so `free` may be negative until enough of them have ended."""
+    @property
+    def any_lent(self) -> bool:
+        return bool(self._lenders)
+
+    def crowded_tasks(self) -> set[str]:
+        """The tasks that have so many jobs waiting for results that no more of them should be claimed."""
+        if len(self._lenders) < _MOST_LENDERS[True]:
+            return set()
         with self._lock:
-            self.free += by
+            waiting = Counter((run.definition.name, run.isolated) for run in self._lenders)
+        return {
+            task
+            for (task, isolated), jobs in waiting.items()
+            if jobs >= max(self.count, _MOST_LENDERS[isolated])
+        }
+
+    def resize(self, count: int) -> None:
+        """Running jobs keep their slots."""
+        with self._lock:
+            self.free += count - self.count
+            self.count = count
             self._wake()
+
+    def withhold(self, run: Run, reason: str) -> None:
+        """Stop starting jobs for a moment, since the system would not give this run a process."""
+        with self._lock:
+            self.running.discard(run)
+            self.free += run.has_slot
+            run.has_slot = False
+            self._withhold(reason)
+
+    @property
+    def starved_for(self) -> float:
+        """For how many seconds a shortage has kept any job at all from running."""
+        return max(0, time.monotonic() - self._starved_since) if self.shortage else 0
+
+    def restore(self) -> None:
+        """Try the withheld slots again, if they have rested for long enough."""
+        with self._lock:
+            if not self.shortage or time.monotonic() < self._withheld_at + _WITHHOLD_FOR:
+                return
+            if not self._withheld:  # They were given back last time, and nothing has failed since.
+                self.shortage, self._starved_since = None, math.inf
+            self.free, self._withheld = self.free + self._withheld, 0
+            self._withheld_at = time.monotonic()
+            self._wake()
+        self._on_free()
 
     def take_back(self, claimed_before: float) -> list[Run]:
         """The jobs that no free slot is about to start, if any of them was claimed before that time."""
@@ -98,6 +180,27 @@ class Slots:
             self.ready.clear()
             return runs
 
+    def _free_slot(self, run: Run) -> None:
+        if run.has_slot:
+            run.has_slot = False
+            self.free += 1
+            if self.free == 1:  # With more than one free, the next job's runner has been woken already.
+                self._wake()
+        elif self._lenders:
+            self._lenders.pop(run, 0)
+
     def _wake(self) -> None:
         if self.free > 0 and self.ready:
-            self.wake_runner[self.ready[0].on_loop]()
+            try:
+                self.wake_runner[self.ready[0].on_loop]()
+            except (RuntimeError, OSError) as error:
+                self._withhold(f"cannot start a thread ({error})")
+
+    def _withhold(self, reason: str) -> None:
+        """With no slot free, the waiting jobs go to the threads that there are, or back to the store."""
+        if not self.shortage:
+            log.warning("The worker %s, so it runs fewer jobs at once for now", reason)
+        spare = max(self.free, 0)
+        self.free, self._withheld = self.free - spare, self._withheld + spare
+        self.shortage, self._withheld_at = reason, time.monotonic()
+        self._starved_since = math.inf if self.running else min(self._starved_since, self._withheld_at)

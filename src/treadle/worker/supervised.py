@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import multiprocessing
 import os
 import signal
 import sys
@@ -10,14 +11,20 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from typing import NoReturn
 
+import psutil
 from msgspec import Struct, msgpack
 
 from treadle.model.errors import TreadleError
 from treadle.model.fleet import ProcessInfo
+from treadle.worker.forks import flush_output, handle_signal
+from treadle.worker.process_tree import kill_own_subprocesses
+from treadle.worker.threads import start_thread
 from treadle.worker.worker import Worker
 
 _PULSE_EVERY = 0.5
+_TIME_TO_EXIT_OVER_STUCK_JOBS = 2.0
 
 
 class Pulse(Struct):
@@ -27,6 +34,7 @@ class Pulse(Struct):
     ready: bool = False
     problems: list[str] = []
     retiring: str | None = None
+    awaits_results: bool = False
     finished: bool = False
     error: str | None = None
     described: list[ProcessInfo] = []
@@ -41,6 +49,8 @@ class Resize(Struct, tag=True):
 
 
 class _Link:
+    """The child's end of the pipe to its supervisor. It is the worker's `Supervision`."""
+
     def __init__(self, pipe: Connection, deadline: ctypes.c_double) -> None:
         self._pipe = pipe
         self._deadline = deadline
@@ -48,14 +58,15 @@ class _Link:
         self._worker: Worker | None = None
         self._retiring: str | None = None
         self._finished = False
+        self.abandoned_jobs = False
         self._error: str | None = None
 
     def serve(self, worker: Worker, burst: bool) -> None:
         self._worker = worker
-        worker.on_retire, worker.on_deadline = self._retire, self._expect
-        signal.signal(signal.SIGTERM, lambda *_: worker.stop())
+        worker.supervision = self
+        handle_signal(signal.SIGTERM, worker.stop)
         self.pulse()
-        threading.Thread(target=self._listen, args=(worker,), name="treadle-pulse", daemon=True).start()
+        start_thread("treadle-pulse", lambda: self._listen(worker), worker.fail)
         worker.run(burst)
         self._finished = True
         self.pulse()
@@ -66,17 +77,38 @@ class _Link:
             pulse = Pulse(retiring=self._retiring, finished=self._finished, error=self._error)
             if worker := self._worker:
                 pulse.session, pulse.ready, pulse.problems = worker.id, worker.ready, worker.problems()
-                pulse.described = worker.describe()
+                pulse.described, pulse.awaits_results = worker.describe(), worker.awaits_results
             self._pipe.send_bytes(msgpack.encode(pulse))
 
-    def _retire(self, reason: str) -> None:
+    def retiring(self, reason: str) -> None:
         self._retiring = reason
         self.pulse()
 
-    def _expect(self, deadline: float) -> None:
+    def expect(self, deadline: float) -> None:
         """Shared memory tells the supervisor of a timeout even if this job then never lets go of the GIL."""
         if deadline < self._deadline.value:
             self._deadline.value = deadline
+
+    def abandoning(self) -> None:
+        self.abandoned_jobs = True
+        kill_own_subprocesses()  # They may be doing those jobs' work, and would outlive this process.
+
+    def leaving(self) -> None:
+        """A lifespan, an exit handler or a job's own thread could otherwise hold up the exit for ever."""
+        assert self._worker
+        patience = _TIME_TO_EXIT_OVER_STUCK_JOBS + (0 if self.abandoned_jobs else self._worker.settings.grace)
+        timer = threading.Timer(patience, self._leave_now)
+        timer.daemon = True
+        with suppress(RuntimeError):
+            timer.start()
+
+    def _leave_now(self) -> None:
+        logging.getLogger("treadle").warning(
+            "The worker's process is taking too long to exit, so it ends now"
+        )
+        self._finished = self._error is None
+        self.pulse()
+        _exit_at_once(int(not self._finished))
 
     def _listen(self, worker: Worker) -> None:
         with suppress(EOFError, OSError):
@@ -94,11 +126,9 @@ class _Link:
 
     @staticmethod
     def _check_memory(worker: Worker) -> None:
-        if worker.settings.max_memory and worker.claimed:
-            import psutil
-
-            if (used := psutil.Process().memory_info().rss) > worker.settings.max_memory:
-                worker.retire(f"it uses {used / 2**20:,.0f} MiB")
+        most = worker.settings.max_memory
+        if most and worker.claimed and (used := psutil.Process().memory_info().rss) > most:
+            worker.retire(f"it uses {used / 2**20:,.0f} MiB")
 
 
 def resized(make_worker: Callable[[], Worker], concurrency: int) -> Worker:
@@ -107,11 +137,19 @@ def resized(make_worker: Callable[[], Worker], concurrency: int) -> Worker:
     return worker
 
 
+def _exit_at_once(code: int) -> NoReturn:
+    logging.shutdown()
+    flush_output()
+    os._exit(code)
+
+
 def main(make_worker: Callable[[], Worker], burst: bool, pipe: Connection, deadline: ctypes.c_double) -> None:
-    # Ctrl-C reaches the whole group, and the supervisor decides.
-    signal.signal(signal.SIGINT, lambda *_: None)
+    """Run one worker, in a process that is as like a plain Python program as it can be."""
+    handle_signal(signal.SIGINT, lambda: None)  # Ctrl-C reaches the whole group, and the supervisor decides.
     if sys.platform != "win32":
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    multiprocessing.set_start_method(None, force=True)  # Being spawned has made "spawn" the default here.
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     link, code = _Link(pipe, deadline), 1
     try:
         link.serve(make_worker(), burst)
@@ -121,9 +159,5 @@ def main(make_worker: Callable[[], Worker], burst: bool, pipe: Connection, deadl
     except BaseException as error:
         traceback.print_exc()
         link.pulse(f"{type(error).__name__}: {error}")
-    finally:
-        logging.shutdown()
-        with suppress(OSError, ValueError):
-            sys.stdout.flush()
-            sys.stderr.flush()
-        os._exit(code)  # at once: jobs that would not stop have been handed to others
+    if link.abandoned_jobs or code:
+        _exit_at_once(code)  # Other workers may have those jobs by now, so their code must not run on.

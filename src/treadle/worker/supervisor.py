@@ -18,8 +18,9 @@ from treadle.model.fleet import ProcessInfo
 from treadle.model.jobs import Outcome
 from treadle.policy.history import Entry
 from treadle.worker.children import Child
-from treadle.worker.isolation import describe_exit
+from treadle.worker.forks import handle_signal
 from treadle.worker.leases import Leases
+from treadle.worker.process_tree import describe_exit
 from treadle.worker.reaper import lost
 from treadle.worker.settings import Settings
 from treadle.worker.supervised import resized
@@ -97,8 +98,8 @@ class Supervisor:
     def run(self) -> None:
         """Returns after `stop`, SIGTERM or SIGINT, or at the end of a burst. Call it on the main thread."""
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: self.stop())
-        leases = Leases(self._engine, self.settings)
+            handle_signal(number, self.stop)
+        leases = Leases(self._engine, self.settings, self._fail)
         try:
             while self._look(leases):
                 ends = [end for child in self.children for end in (child.pipe, child.process.sentinel)]
@@ -110,6 +111,11 @@ class Supervisor:
             leases.close()
         if self._error:
             raise WorkerFailed(self._error)
+
+    def _fail(self, error: BaseException) -> None:
+        log.error("The supervisor can no longer renew leases", exc_info=error)
+        self._error = f"{type(error).__name__}: {error}"
+        self.stop()
 
     def _look(self, leases: Leases) -> bool:
         """One round. False when there is nothing left to supervise."""
@@ -181,11 +187,15 @@ class Supervisor:
         for child in self.children:
             child.stop(self._grace)
 
+    def _is_replaced(self, child: Child, now: float) -> bool:
+        """A retiring child is replaced when it exits, or sooner if it leaves slots unused meanwhile."""
+        spare_slots = self.settings.concurrency > 1 or child.pulse.awaits_results
+        child.replaced |= spare_slots and now > child.retiring_since + _REPLACE_RETIRING_AFTER
+        return child.replaced
+
     def _staff(self) -> None:
-        """A retiring child is replaced when it exits, or sooner if a long job leaves its other slots unused."""
         now = time.monotonic()
-        cutoff = now - _REPLACE_RETIRING_AFTER if self.settings.concurrency > 1 else -math.inf
-        working = [child for child in self.children if not child.dismissed and child.retiring_since > cutoff]
+        working = [child for child in self.children if not (child.dismissed or self._is_replaced(child, now))]
         for child in working[self.processes :]:
             child.stop(self.settings.grace)
         if not self.stopping and now >= self._start_after:

@@ -1,4 +1,4 @@
-"""A worker's life: start, watch, wind down."""
+"""A worker's life: it starts, watches over its jobs and its own threads, and winds down."""
 
 import asyncio
 import contextvars
@@ -11,33 +11,53 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Self
+from typing import Protocol, Self
 
 from msgspec import structs
 
 from treadle.client.client import Client
+from treadle.engines.ops import Alarm
 from treadle.model import limits
-from treadle.model.errors import InvalidOption
+from treadle.model.errors import InvalidOption, WorkerFailed
 from treadle.model.fleet import ProcessInfo
 from treadle.model.limits import Duration
 from treadle.tasks.registry import Registry
 from treadle.worker import hooks, isolation
 from treadle.worker.blocking import LoopWatch
+from treadle.worker.clock import StoreClock
 from treadle.worker.dispatcher import Dispatcher
 from treadle.worker.executor import Executor
-from treadle.worker.outcomes import Outcomes
+from treadle.worker.forks import handle_signal
+from treadle.worker.loop import Loop
 from treadle.worker.reporting.identity import ANONYMOUS, Identity
 from treadle.worker.reporting.reporter import Reporter
-from treadle.worker.run import Interrupted, Run
-from treadle.worker.runners import Loop, Tasks, Threads
+from treadle.worker.run import RUNNING, SETTLING, STUCK, Interrupted, Run
+from treadle.worker.runners import Errands, Tasks, Threads
 from treadle.worker.settings import Settings, new_session
-from treadle.worker.watchdog import Watchdog, abandon
+from treadle.worker.threads import start_thread
+from treadle.worker.watchdog import TIME_TO_CLEAN_UP, Watchdog
 
 log = logging.getLogger("treadle")
 
 _TIME_TO_STOP = 0.25  # for interrupted jobs, once the grace period is over
 _TIME_TO_REPORT = 2.0
+_UNFIT_AFTER = 5.0  # seconds with a blocked loop, or with no thread or process to run jobs on
 _OBJECTS_A_JOB = 20
+
+
+class Supervision(Protocol):
+    """What a worker tells its supervisor. A supervised worker's process ends with it, which ends stuck code too."""
+
+    def retiring(self, reason: str) -> None: ...
+
+    def expect(self, deadline: float) -> None:
+        """A job has begun that must end by this monotonic time."""
+
+    def abandoning(self) -> None:
+        """Jobs that are still running are about to be given to other workers."""
+
+    def leaving(self) -> None:
+        """Every outcome has been reported, or never will be."""
 
 
 @contextmanager
@@ -59,22 +79,24 @@ class Worker:
     ) -> None:
         self.settings = settings
         self.id = new_session()
-        # Set by a supervisor: the process then ends when this worker does, which stops stuck threads.
-        self.on_retire: Callable[[str], None] | None = None
-        self.on_deadline: Callable[[float], None] | None = None
-        self._engine = client.engine
+        self.supervision: Supervision | None = None
         self._wait_guards = client.wait_guards
         self._registry = registry
-        self._outcomes = Outcomes(self.id)
-        self._watchdog = Watchdog()
+        self._clock = StoreClock()
+        self._loop = Loop()
+        self._alarm = Alarm()
         self._dispatcher = Dispatcher(
-            self._engine, registry, settings, self._outcomes, self._watchdog.alarm.ring
+            client.engine, registry, settings, self.id, self._clock, self._loop, self._alarm.ring
         )
-        self._reporter = Reporter(self, identity, self._engine, self._outcomes, self._dispatcher)
+        self._slots, self._settler = self._dispatcher.slots, self._dispatcher.settler
+        self._watchdog = Watchdog(self._slots, self._alarm)
+        self._errands = Errands(self.fail)
+        self._reporter = Reporter(self, identity, client.engine, self._clock, self._dispatcher)
         self._stop_by: float | None = None
         self._error: BaseException | None = None
         self._used = False
         self._background: threading.Thread | None = None
+        self._borrowed_loop = ExitStack()
 
     def run(self, burst: bool = False) -> None:
         """Work until SIGTERM, SIGINT or `stop`; a second signal skips the grace period.
@@ -83,7 +105,7 @@ class Worker:
         """
         self._dispatcher.burst = self._dispatcher.host.burst = burst
         with self._stopped_by_signals(), _room_for_running_jobs(self.settings.concurrency):
-            self._serve(Loop())
+            self._serve()
         self._raise_error()
 
     def stop(self, grace: Duration | None = None) -> None:
@@ -95,8 +117,8 @@ class Worker:
     def retire(self, reason: str) -> None:
         """Claim no more, and stop once the running jobs have finished, however long they take."""
         if self._stop_by is None:
-            if self.on_retire:
-                self.on_retire(reason)
+            if self.supervision:
+                self.supervision.retiring(reason)
             self._wind_down_by(math.inf)
 
     def scale(self, concurrency: int) -> None:
@@ -128,25 +150,31 @@ class Worker:
     def claimed(self) -> int:
         return self._dispatcher.claimed
 
+    @property
+    def awaits_results(self) -> bool:
+        """Whether any of its jobs is waiting for another job's result."""
+        return self._slots.any_lent
+
     def earliest_deadline(self) -> float:
-        return min((run.deadline for run in self._runs() if not run.returned), default=math.inf)
+        return min((run.deadline for run in self._running()), default=math.inf)
 
     def problems(self) -> list[str]:
         """What is wrong, if anything."""
-        found = [
-            f"job {run.id} ({run.task}) was asked to stop and has not"
-            for run in self._watchdog.stuck
-            if not run.returned
-        ]
+        found = [f"job {run.id} ({run.task}) was asked to stop and has not" for run in self._watchdog.stuck]
+        found += (f"too many jobs of {task} are waiting for results" for task in self._slots.crowded_tasks())
+        if self._loop.blocked_for > _UNFIT_AFTER:
+            found.append("its event loop is blocked")
+        if self._slots.starved_for:
+            found.append(f"it {self._slots.shortage}")
         last_reply = self._dispatcher.last_reply
-        if trouble := self._dispatcher.trouble:
-            found.append(str(trouble))
+        if error := self._error or self._dispatcher.trouble:
+            found.append(str(error) or repr(error))
         elif last_reply is None or time.monotonic() > last_reply + 2 * self.settings.heartbeat + 0.5:
             found.append("the store has not answered")
         return found
 
     def __enter__(self) -> Self:
-        self._start(Loop())
+        self._start()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -154,25 +182,29 @@ class Worker:
         self._join()
 
     async def __aenter__(self) -> Self:
-        try:
-            await asyncio.to_thread(self._start, Loop(asyncio.get_running_loop()))
-        except asyncio.CancelledError:
-            self.stop(0)
-            raise
+        with ExitStack() as stack:
+            stack.enter_context(self._loop.borrowing())
+            try:
+                await asyncio.to_thread(self._start)
+            except asyncio.CancelledError:
+                self.stop(0)
+                raise
+            self._borrowed_loop = stack.pop_all()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self.stop()
-        try:
-            await asyncio.to_thread(self._join)
-        finally:
-            self.stop(0)
+        with self._borrowed_loop:
+            try:
+                await asyncio.to_thread(self._join)
+            finally:
+                self.stop(0)
 
-    def _start(self, loop: Loop) -> None:
+    def _start(self) -> None:
         """Returns once the store has been tried, so that a wrong set-up is raised here."""
         context = contextvars.copy_context()
         self._background = threading.Thread(
-            target=context.run, args=(self._serve, loop), name="treadle-worker", daemon=True
+            target=context.run, args=(self._serve,), name="treadle-worker", daemon=True
         )
         self._background.start()
         while (
@@ -193,26 +225,34 @@ class Worker:
         self._raise_error()
 
     def _raise_error(self) -> None:
-        if self._error:
+        if self._error is not None:
             raise self._error
+
+    def fail(self, error: BaseException) -> None:
+        """Stop at once, because a thread or loop that the worker needs has died. `run` or `with` raises the error."""
+        if self._error is None:
+            self._error = error
+            if (
+                self.ready
+            ):  # Until then, whoever starts the worker is still waiting, and gets the error at once.
+                log.error("The worker has failed, and hands its jobs back", exc_info=error)
+        self.stop(0)
 
     def _wind_down_by(self, deadline: float) -> None:
         self._stop_by = deadline if self._stop_by is None else min(self._stop_by, deadline)
         self._dispatcher.stop_claiming()
-        self._watchdog.alarm.ring()
+        self._alarm.ring()
 
     @contextmanager
     def _stopped_by_signals(self) -> Iterator[None]:
         graces = iter([self.settings.grace])
         with ExitStack() as stack:
-            if threading.current_thread() is threading.main_thread() and not self.on_retire:
+            if threading.current_thread() is threading.main_thread() and not self.supervision:
                 for number in (signal.SIGINT, signal.SIGTERM):
-                    stack.callback(
-                        signal.signal, number, signal.signal(number, lambda *_: self.stop(next(graces, 0)))
-                    )
+                    stack.callback(handle_signal(number, lambda: self.stop(next(graces, 0))))
             yield
 
-    def _serve(self, loop: Loop) -> None:
+    def _serve(self) -> None:
         try:
             if self._used or isolation.IN_CHILD:
                 raise InvalidOption(
@@ -221,93 +261,130 @@ class Worker:
                     else "Importing this module starts a worker. Put that under `if __name__ == '__main__':`."
                 )
             self._used = True
+            # The threads that a job starts are daemons if the job's own thread is. A plain program waits for them
+            # at its exit, but only a supervised process can afford to, since stuck code must not hold up the exit.
+            self._loop.daemon = not self.supervision
             self._registry.import_includes()
             with ExitStack() as stack:
                 stack.enter_context(self._reporter.reporting())
-                stack.callback(loop.close)
-                hooks.enter_all(stack, self._registry.lifespans, loop)
-                self._work(stack, loop)
+                stack.callback(self._loop.close)
+                on_early_end = partial(self.retire, "a lifespan has ended early")
+                hooks.enter_lifespans(stack, self._registry.lifespans, self._loop, on_early_end)
+                log.disabled = False  # `dictConfig` disables every logger that it does not name.
+                self._work(stack)
         except BaseException as error:
             self._error = error
 
-    def _work(self, stack: ExitStack, loop: Loop) -> None:
-        executor = Executor(self._engine, self._registry, self._outcomes, loop, self._expect)
-        children = isolation.Children(self._registry, self._outcomes, executor)
-        executor.isolated = children.execute
+    def _work(self, stack: ExitStack) -> None:
+        slots, settler, dispatcher = self._slots, self._settler, self._dispatcher
+        executor = Executor(self._registry, self.id, self._clock, self._loop, self._expect)
+        children = isolation.Children(
+            self._registry, self._clock, executor, settler, slots, self.settings.max_memory
+        )
         stack.callback(children.close)
-        slots, context = self._dispatcher.slots, contextvars.copy_context()
-        threads = Threads(slots, executor.in_thread, context)
+        threads = Threads(slots, executor, children, settler, self.fail, daemon=self._loop.daemon)
         stack.callback(threads.close)
-        slots.wake_runner = {
-            False: threads.wake,
-            True: Tasks(slots, partial(executor.on_loop, slots.end), context, loop).wake,
-        }
-        loop_watch = LoopWatch(loop, self._dispatcher.holdings)
+        tasks = Tasks(slots, executor, settler, self._loop, self._errands, self.fail)
+        slots.wake_runner = {False: threads.wake, True: tasks.wake}
+        loop_watch = LoopWatch(self._loop, dispatcher.holdings)
         self._wait_guards.append(loop_watch.refuse_deadlock)
         stack.callback(self._wait_guards.remove, loop_watch.refuse_deadlock)
-        dispatching = threading.Thread(
-            target=context.copy().run, args=(self._dispatch,), name="treadle-dispatcher", daemon=True
-        )
-        dispatching.start()
+        start_thread("treadle-heartbeat", dispatcher.heartbeat.keep, self.fail)
+        stack.callback(dispatcher.heartbeat.close)
+        dispatching = start_thread("treadle-dispatcher", dispatcher.run, self.fail)
         try:
-            self._watch(executor, loop_watch)
+            while self._look(loop_watch, tasks):
+                soon = math.inf if self._stop_by is None else min(self._stop_by, time.monotonic() + 0.05)
+                self._watchdog.wait(soon)
         finally:
-            self._hand_back_the_rest(executor)
-            self._dispatcher.leave(time.monotonic() + _TIME_TO_REPORT)
+            self._hand_back_the_rest()
+            dispatcher.leave(time.monotonic() + _TIME_TO_REPORT)
             dispatching.join(_TIME_TO_REPORT)
-
-    def _dispatch(self) -> None:
-        try:
-            self._dispatcher.run()
-        except BaseException as error:
-            self._error = error
-            self.stop(0)
+            if self.supervision:
+                self.supervision.leaving()
 
     def _expect(self, deadline: float) -> None:
         self._watchdog.expect(deadline)
-        if self.on_deadline:
-            self.on_deadline(deadline)
+        if self.supervision:
+            self.supervision.expect(deadline)
 
-    def _runs(self) -> list[Run]:
-        holdings = self._dispatcher.holdings
-        return [*holdings.runs.values(), *holdings.batches.running]
+    def _running(self) -> list[Run]:
+        """The runs whose code has not returned, and that nobody has settled."""
+        return [run for run in list(self._slots.running) if run.phase < SETTLING]
 
-    def _watch(self, executor: Executor, loop_watch: LoopWatch) -> None:
-        dispatcher, watchdog = self._dispatcher, self._watchdog
-        while True:
-            loop_watch.look(self._runs())
-            for run in watchdog.look(self._runs(), dispatcher.slots):
-                if self.on_retire:
-                    self.retire(f"job {run.id} will not stop")
-                else:
-                    abandon(run, dispatcher.slots, executor.fail)
-            if dispatcher.drained:
-                self.stop()
-            elif dispatcher.spent and not dispatcher.slots.ready:
-                self.retire(f"it has taken {dispatcher.claimed:,} jobs")
-            if self._stop_by is None:
-                watchdog.wait()
-                continue
-            for run in self._runs():
-                if run.definition.standing:
-                    run.stop(Interrupted("The worker is shutting down."))
-            unreported = dispatcher.unreported
-            if time.monotonic() >= self._stop_by or not (unreported or self._unfinished()):
-                return
-            watchdog.wait(min(self._stop_by, time.monotonic() + 0.05))
+    def _look(self, loop_watch: LoopWatch, tasks: Tasks) -> bool:
+        """Make one round of checks. False once it is time to leave."""
+        dispatcher = self._dispatcher
+        loop_watch.look()
+        tasks.collect_cancelled(self._running())
+        self._errands.catch_up()
+        for run in self._watchdog.look():
+            self._deal_with_stuck(run)
+            self._slots.evict(run)  # Not sooner, or a worker that is about to retire would fill the slot.
+        self._check_runners()
+        if dispatcher.drained:
+            self.stop()
+        elif dispatcher.spent and not self._slots.ready:
+            self.retire(f"it has taken {dispatcher.claimed:,} jobs")
+        if self._stop_by is None:
+            return True
+        for run in self._running():
+            if run.definition.standing:
+                run.stop(Interrupted("The worker is shutting down."))
+        return time.monotonic() < self._stop_by and self._has_work_to_finish()
 
-    def _unfinished(self) -> set[Run]:
-        """What is worth waiting for: everything but jobs that will not stop."""
-        stuck = [run for run in self._watchdog.stuck if not run.abandoned and not run.returned]
-        return set(self._runs()).difference(stuck, *(run.members or () for run in stuck))
+    def _deal_with_stuck(self, stuck: Run) -> None:
+        if not self.supervision:
+            self._errands.run(partial(self._give_up_on, stuck))
+            return
+        # The job stays ours until the process ends, so that its retry cannot overlap it.
+        self.retire(f"job {stuck.id} will not stop")
+        for run in self._running() if self._loop.blocked_for else ():
+            if run.on_loop or run.asyncio_task:
+                run.stop(Interrupted("Another job has blocked the event loop."))
 
-    def _hand_back_the_rest(self, executor: Executor) -> None:
+    def _give_up_on(self, run: Run) -> None:
+        self._settler.give_up_on(run)
+        self._slots.evict(run)
+
+    def _check_runners(self) -> None:
+        if self._loop.dead:
+            self.fail(WorkerFailed("The event loop that ran the worker's async jobs has closed."))
+        self._slots.restore()
+        if self.supervision and self._slots.starved_for > _UNFIT_AFTER:
+            self.retire(f"it {self._slots.shortage}")
+
+    def _has_work_to_finish(self) -> bool:
+        """Whether anything is worth waiting for, which a job that will not stop is not."""
+        unreported = self._dispatcher.unreported
+        stuck = [run for run in self._watchdog.stuck if run.phase is STUCK and self.supervision]
+        held = set(self._dispatcher.holdings.runs.values())
+        return unreported or bool(held.difference(stuck, *(run.members or () for run in stuck)))
+
+    def _hand_back_the_rest(self) -> None:
+        """Stop the jobs that are still running, and settle those that do not stop in time."""
         self._dispatcher.stop_claiming()
-        running = [run for run in self._runs() if run.has_slot or run.definition.standing]
-        for run in running:
+        began = time.monotonic()
+        for run in self._running():
             run.stop(Interrupted("The worker is shutting down."))
-        patience = time.monotonic() + _TIME_TO_STOP
-        while time.monotonic() < patience and any(not run.returned for run in running):
+        self._wait_while(lambda: any(run.phase is RUNNING for run in self._running()), began + _TIME_TO_STOP)
+        self._wait_while(lambda: any(run.kill for run in self._running()), began + TIME_TO_CLEAN_UP)
+        for kill in [run.kill for run in self._running() if run.kill]:
+            kill()
+        abandoned = self._running()
+        if abandoned and self.supervision:
+            self.supervision.abandoning()
+        for run in abandoned:
+            run.stop(Interrupted("The worker is shutting down."))
+            self._errands.run(partial(self._give_up_on, run))
+        self._errands.catch_up()
+        # Failure hooks get the grace period, unless that is what has just run out.
+        until = max(
+            min(self._stop_by or began, began + self.settings.grace), time.monotonic() + _TIME_TO_STOP
+        )
+        self._wait_while(lambda: any(run.phase <= SETTLING for run in abandoned), until)
+
+    @staticmethod
+    def _wait_while(condition: Callable[[], bool], until: float) -> None:
+        while condition() and time.monotonic() < until:
             time.sleep(0.005)
-        for run in self._runs():
-            abandon(run, self._dispatcher.slots, executor.fail)

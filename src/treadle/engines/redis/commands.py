@@ -8,12 +8,12 @@ from typing import Any
 
 from redis import RedisError
 
-from treadle.engines.interrupts import pass_on_interrupt
 from treadle.engines.ops import Op
 from treadle.engines.redis import scripts
 from treadle.engines.redis.link import NotSent
 from treadle.engines.redis.node import Command, Node, pack
 from treadle.engines.redis.wire import Send, Wire
+from treadle.model.interrupts import pass_on_interrupt
 
 MAX_STRIDE = 5000  # a few milliseconds of the server's time
 

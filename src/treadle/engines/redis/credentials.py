@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from treadle.engines.interrupts import pass_on_interrupt
+from treadle.model.interrupts import pass_on_interrupt
 
 _ASK_EVERY = 1.0
 _REST = 100  # A slow provider is left alone for this many times as long as it took.

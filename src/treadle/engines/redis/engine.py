@@ -3,12 +3,12 @@
 import secrets
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import chain, count, repeat
-from typing import Any, TypeAlias
+from itertools import chain, count, repeat, zip_longest
+from typing import Any, TypeAlias, cast
 
 from msgspec import json, msgpack, structs
 
-from treadle.engines.bounds import in_pieces
+from treadle.engines.bounds import in_pieces, piece_by_piece
 from treadle.engines.forks import reset_in_child
 from treadle.engines.keyspace import SPACES, Keyspace, Space
 from treadle.engines.ops import Meanwhile, Op
@@ -60,6 +60,7 @@ Sender: TypeAlias = tuple[str, Iterator[int]]
 
 class _StoredDetails(Details, gc=False):
     body_blob: str | None = None
+    body_bytes: int = 0
     result_blob: str | None = None
     result_bytes: int = 0
 
@@ -74,6 +75,16 @@ _STATE_OF = {state.encode(): state for state in State} | {b"laned": State.PENDIN
 
 def _indexes(states: Sequence[State]) -> list[str]:
     return [index.decode() for index, state in _STATE_OF.items() if state in states]
+
+
+def _without_value(step: SaveStep) -> SaveStep:
+    """Lua's MessagePack has no binary type, so the value travels as an argument of its own."""
+    return structs.replace(step, value="")
+
+
+def _send_all(wire: Wire, staging: list[Command]) -> Op[None]:
+    if staging:
+        yield from wire.call(cast(bytes, staging[0][1]), staging[-1], before=staging[:-1])
 
 
 class RedisEngine:
@@ -121,11 +132,23 @@ class RedisEngine:
             described.append((group.placement, len(bodies), blobs))
             stored += map(f"{group.placement.line}\n".encode().__add__, bodies)
         if isinstance(condition, SaveStep):
-            (value,), blobs = self._blobs.stage([condition.value], staging)
-            stored.append(b"b" + blobs[1][0].encode() if blobs else b"v" + value)
-            condition = SaveStep(condition.session, condition.key, condition.name, "")  # type: ignore[arg-type]
+            stored.append(self._stage_step(condition, staging))
+            condition = _without_value(condition)
         reply = yield from self._once("insert", _pack(described) + _pack(condition), *stored, before=staging)
         return list(map(Inserted, reply[::2], map(bool, reply[1::2])))
+
+    def save_step(self, step: SaveStep) -> Op[None]:
+        staging: list[Command] = []
+        header, value = _pack(_without_value(step)), self._stage_step(step, staging)
+        try:
+            yield from _send_all(self.wire, staging)
+        except StoreFull:
+            value = b"v" + step.value  # A full server still takes it through the script.
+        yield from self._once("save_step", header, value)
+
+    def _stage_step(self, step: SaveStep, staging: list[Command]) -> bytes:
+        (value,), blobs = self._blobs.stage([step.value], staging)
+        return b"b" + blobs[1][0].encode() if blobs else b"v" + value
 
     def insert_plain(self, placements: list[Placement], bodies: list[bytes]) -> Op[int]:
         first = placements[0]
@@ -154,28 +177,37 @@ class RedisEngine:
         return self._fetch(keys, with_bodies=False, whole_results=False)
 
     def watch(self, keys: Sequence[int]) -> Op[tuple[int, list[Record]]]:
-        rows, last = yield from self._script("fetch", "watch", MAX_BATCH_BYTES, *keys)
-        handled = keys.index(int(last)) + 1 if last else len(keys)
+        handled, rows = yield from self._script("fetch", "watch", 1, *keys)
         return handled, (yield from self._records(rows, with_bodies=False))
 
     def _fetch(self, keys: Sequence[int], with_bodies: bool, whole_results: bool = True) -> Op[list[Record]]:
-        rows, _ = yield from self._script("fetch", "read", "", *keys)
-        return (yield from self._records(rows, with_bodies, whole_results))
+        pieces = yield from piece_by_piece(keys, lambda piece: self._script("fetch", "read", 0, *piece))
+        return (yield from self._records(list(chain.from_iterable(pieces)), with_bodies, whole_results))
 
     def _records(self, rows: list[Any], with_bodies: bool, whole_results: bool = True) -> Op[list[Record]]:
         records, unread, sizes = [], {}, []
         for key, state, score, stored, packed, result, session, since in rows:
             line, _, body = stored.partition(b"\n")
             details = _unpack_details(packed) if packed else _StoredDetails()
+            size = len(body) + len(result or b"") + details.body_bytes + details.result_bytes
             if details.body_blob and with_bodies:
                 (body,) = (yield from self._blobs.read([details.body_blob])).values()
-            owner = (session.decode(), int(since)) if session else (None, None)
+            holder, claimed = (session.decode(), int(since)) if session else (None, None)
             priority = -int(float(score))
             record = Record(
-                int(key), line.decode(), _STATE_OF[state], priority, details, body, result, *owner
+                int(key),
+                line.decode(),
+                _STATE_OF[state],
+                priority,
+                details,
+                body,
+                result,
+                holder,
+                claimed,
+                size,
             )
             records.append(record)
-            if not whole_results:
+            if not with_bodies:
                 record.body = b""
             if details.result_blob:
                 unread[details.result_blob] = record
@@ -193,13 +225,17 @@ class RedisEngine:
         )
         return [int(edge[len(str(key)) :]) for edge in found]
 
-    def steps(self, key: int) -> Op[dict[str, bytes]]:
-        flat = yield from self.wire.call(self.prefix, ("HGETALL", b"%bsteps:%d" % (self.prefix, key)))
-        blobs = yield from self._blobs.read([value[1:].decode() for value in flat[1::2] if value[:1] == b"b"])
-        return {
-            name.decode(): blobs[value[1:].decode()] if value[:1] == b"b" else value[1:]
-            for name, value in zip(flat[::2], flat[1::2], strict=True)
-        }
+    def steps(self, key: int, name: str | None = None) -> Op[dict[str, bytes | None]]:
+        if name is None:
+            names, values = yield from self._script("steps", key, MAX_BATCH_BYTES)
+            inline = (value[1:] if value[:1] == b"v" else None for value in values)
+            return dict(zip_longest(map(bytes.decode, names), inline))
+        value = yield from self.wire.call(self.prefix, ("HGET", b"%bsteps:%d" % (self.prefix, key), name))
+        if value and value[:1] == b"b":
+            return dict(
+                zip([name], (yield from self._blobs.read([value[1:].decode()])).values(), strict=True)
+            )
+        return {name: value[1:]} if value else {}
 
     def schedules(
         self, name: str | None, due_only: bool, offset: int, limit: int
@@ -226,11 +262,22 @@ class RedisEngine:
         tallies = add_up((line.decode(), _STATE_OF[index], jobs) for line, index, jobs in rows)
         return tallies, [queue.decode() for queue in paused]
 
-    def change(self, action: Action, keys: Sequence[int], states: Sequence[State], note: str) -> Op[int]:
-        changed, more = yield from self._once("change", action, " ".join(_indexes(states)), note, *keys)
-        while more:
-            _, more = yield from self._once("change", action, "", "")
-        return int(changed)
+    def change(
+        self, action: Action, keys: Sequence[int], states: Sequence[State], note: str
+    ) -> Op[tuple[int, int]]:
+        while True:
+            handled, changed, more = yield from self._once(
+                "change", action, " ".join(_indexes(states)), note, *keys
+            )
+            while more:
+                *_, more = yield from self._once("change", action, "", "")
+            if handled or not keys:
+                return handled, changed
+
+    def release_space(self) -> Op[bool]:
+        """Redis does this by itself."""
+        yield from ()
+        return False
 
     def pause(self, queue: str, paused: bool) -> Op[None]:
         return self._script("pause", queue, int(paused), writes=True)
@@ -251,8 +298,11 @@ class RedisEngine:
         answer = yield from self._script(
             "exchange", header, json.encode(done), *results, resend=False, meanwhile=meanwhile
         )
-        now, stale, more, throttled, due, tick, revoked, expired, keys, stored, detailed, heard = answer
+        now, stale, more, throttled, due, tick, revoked, expired, keys, stored, detailed, heard, cut, stop = (
+            answer
+        )
         reply = Reply(now, bool(stale), bool(more), bool(throttled), due, tick, revoked, heard=bool(heard))
+        reply.cut, reply.stopped_after = bool(cut), stop and stop.decode()
         reply.expired = list(map(bytes.decode, expired))
         if keys:
             reply.claims = yield from self._claims(_decode_keys(b"[%b]" % keys), stored, detailed)
@@ -266,7 +316,7 @@ class RedisEngine:
         if not blobs:
             return results, None
         try:
-            yield from self.wire.call(self.prefix, staging[-1], before=staging[:-1])
+            yield from _send_all(self.wire, staging)
         except StoreFull:
             return results, None  # a full server still takes them through the script, so the backlog drains
         return inline, blobs

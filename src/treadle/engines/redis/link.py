@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import redis
 
-from treadle.engines.interrupts import pass_on_interrupt
+from treadle.model.interrupts import pass_on_interrupt
 
 Connection: TypeAlias = Any  # redis-py's connections are mostly untyped
 

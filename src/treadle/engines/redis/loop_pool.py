@@ -7,8 +7,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from treadle.engines.interrupts import pass_on_interrupt
 from treadle.engines.redis.link import BROKEN, REFUSALS, Connection, NotSent
+from treadle.model.interrupts import pass_on_interrupt
 
 FRESH_FOR = 0.5
 """A connection that has been idle for longer is checked before it is used."""

@@ -12,9 +12,9 @@ from typing import Any, TypeAlias
 import hiredis
 
 from treadle.engines.forks import reset_in_child
-from treadle.engines.interrupts import pass_on_interrupt
 from treadle.engines.redis.link import BROKEN, Connection, Link
 from treadle.engines.redis.loop_pool import FRESH_FOR, LoopPool
+from treadle.model.interrupts import pass_on_interrupt
 
 Command: TypeAlias = tuple[str | bytes | int | float | memoryview, ...]
 

@@ -13,13 +13,13 @@ import redis
 import redis.asyncio
 from redis.crc import key_slot
 
-from treadle.engines.interrupts import pass_on_interrupt
 from treadle.engines.redis.credentials import Tokens
 from treadle.engines.redis.link import NotSent
 from treadle.engines.redis.node import Node, pack
 from treadle.engines.urls import options_of, redact, timeout_of
 from treadle.model import limits
 from treadle.model.errors import InvalidOption
+from treadle.model.interrupts import pass_on_interrupt
 
 Address: TypeAlias = tuple[str, int]
 

@@ -7,9 +7,8 @@ from typing import Any
 from msgspec import Struct
 from redis import exceptions
 
-from treadle.engines.interrupts import pass_on_interrupt
 from treadle.engines.ops import Blocking, Early, Meanwhile, Op, Sleep, Step, waiting_since
-from treadle.engines.records import ConditionFailed
+from treadle.engines.records import ConditionFailed, MissingParent
 from treadle.engines.redis.link import BROKEN, Link, NotSent
 from treadle.engines.redis.node import Command, Node, pack
 from treadle.engines.redis.scripts import Script
@@ -22,6 +21,7 @@ from treadle.model.errors import (
     StoreUnavailable,
     WrongType,
 )
+from treadle.model.interrupts import pass_on_interrupt
 
 _ASKING = pack((b"ASKING",))
 _PASSING = (
@@ -217,6 +217,8 @@ class Wire:
             raise WrongType(f"A key on {self.address} holds another type of data: {text}") from None
         if text.startswith("CONDITION "):
             raise ConditionFailed from None
+        if text.startswith("NOTFOUND "):
+            raise MissingParent(int(text.removeprefix("NOTFOUND "))) from None
         if text.startswith("DUPLICATE "):
             raise DuplicateJob(text.removeprefix("DUPLICATE ")) from None
         if "undeclared key" in text:

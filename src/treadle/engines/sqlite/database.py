@@ -8,6 +8,7 @@ import os
 import time
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import starmap
 from pathlib import Path
@@ -15,7 +16,6 @@ from typing import Any, TypeVar
 
 import apsw
 
-from treadle.engines.interrupts import pass_on_interrupt
 from treadle.engines.mutex import Mutex
 from treadle.engines.ops import TryLater, on_shared_thread, waiting_since
 from treadle.engines.protocol import FORMAT, check_format
@@ -28,9 +28,11 @@ from treadle.engines.sqlite.locks import (
     GuardedConnection,
     close_spare_descriptors,
 )
-from treadle.engines.urls import options_of, timeout_of
+from treadle.engines.sqlite.reserve import Reserve
+from treadle.engines.urls import options_of, split_query, timeout_of
 from treadle.model import limits
 from treadle.model.errors import InvalidOption, StoreError, StoreFull, StoreUnavailable
+from treadle.model.interrupts import pass_on_interrupt
 
 T = TypeVar("T")
 
@@ -51,6 +53,8 @@ _BUSY_SLICE_MS = 10  # SQLite's own back-off grows to 100 ms, and would lose eve
 _LONG_LOCKED = 0.1
 _MAPPED_BYTES = 256 * 2**20  # so that a random read costs no system call
 _TRIM_EVERY = 0.1
+_CHECK_ROOM_EVERY, _PLENTY_OF_ROOM = 0.1, 2**30
+_FREE_PAGES_KEPT = 2**18  # bytes, for the rows and indexes that go with new data
 _PAGE_BYTES = 2048  # an enqueue writes and syncs five pages, whatever the size of its job
 _MEMORY_PAGE_BYTES = 8192
 WAL_LIMIT = 64 * 2**20
@@ -67,11 +71,12 @@ class Database:
         self.durable = Channel(self, sync)
         self.relaxed = Channel(self, "normal") if path else self.durable
         self.reader = Channel(self, "normal", _MAPPED_BYTES) if path else self.durable
-        self._trim_at = 0.0
+        self.reserve = Reserve(path) if path else None
+        self._trim_at = self._check_room_at = 0.0
 
     @classmethod
     def from_url(cls, url: str, namespace: str) -> "Database":
-        location, _, query = url.partition("?")
+        location, query = split_query(url)
         if location == "memory://":
             options_of(query, ())
             return cls(None, namespace)
@@ -116,6 +121,10 @@ class Database:
             connection.pragma("page_size", _PAGE_BYTES if self.path else _MEMORY_PAGE_BYTES)
         if self.path and connection.pragma("journal_mode") != "wal":
             connection.let_go()  # The change needs the file to itself.
+            if not tables:
+                connection.pragma(
+                    "auto_vacuum", "incremental"
+                )  # It can be chosen only while the file is empty.
             if connection.pragma("journal_mode", "wal") != "wal":
                 raise StoreError(
                     f"{self.path} cannot use a write-ahead log. Put it on a local disk, or use Redis."
@@ -134,8 +143,11 @@ class Database:
     def explain(self, error: apsw.Error) -> StoreError:
         if isinstance(error, apsw.BusyError):
             return StoreUnavailable(f"Another process has kept {self.path} locked for {self.timeout:g} s.")
-        if isinstance(error, apsw.FullError):
-            return StoreFull(f"The disk that holds {self.path} is full. Free some space, or purge old jobs.")
+        cannot_write = isinstance(error, apsw.IOError | apsw.CantOpenError)
+        if isinstance(error, apsw.FullError) or (
+            cannot_write and self.reserve and self.reserve.disk_is_full()
+        ):
+            return self._full()
         if isinstance(error, apsw.TooBigError):
             return StoreError(
                 "That is more than the gigabyte that SQLite can give in one reply. Ask for less."
@@ -145,6 +157,44 @@ class Database:
         if isinstance(error, apsw.CorruptError):
             return StoreError(f"{self.path} is damaged ({error}). Restore it from a backup.")
         return StoreUnavailable(f"{self.address} cannot be used: {error}. Check its disk and permissions.")
+
+    def _full(self) -> StoreFull:
+        return StoreFull(f"The disk that holds {self.path} is full. Free some space, or purge old jobs.")
+
+    def check_room(self, size: int) -> None:
+        """Call this before adding so many bytes. It raises StoreFull if they would take the room that deletes need."""
+        if not (reserve := self.reserve) or (now := time.monotonic()) < self._check_room_at:
+            return
+        self.durable.use(read, "SELECT 1")  # Nothing is put beside a file until it is known to be ours.
+        if reserve.spare_bytes() > _PLENTY_OF_ROOM:
+            self._check_room_at = now + _CHECK_ROOM_EVERY
+            return
+        reserve.top_up()
+        if not self._has_room(reserve, size):
+            self.relaxed.use(_truncate_wal)
+            if not self._has_room(reserve, size):
+                raise self._full()
+
+    def _has_room(self, reserve: Reserve, size: int) -> bool:
+        """New data goes into the log first, and later into the file's free pages or onto its end."""
+        used, free = self.used_and_free_bytes()
+        growth = reserve.growth_to(used + max(free, size + _FREE_PAGES_KEPT))
+        return not growth or size + growth <= reserve.spare_bytes()
+
+    def free_some_disk(self) -> bool:
+        """After a write has found the disk full, give up the reserve. False if that cannot help any more."""
+        if not (self.reserve and self.reserve.release()):
+            return False
+        with suppress(StoreError):
+            self.relaxed.use(_truncate_wal)
+        return True
+
+    def used_and_free_bytes(self) -> tuple[int, int]:
+        """The bytes of the file that hold data, and those that deletes have freed for new data."""
+        page, pages, free = self.reader.use(
+            read, "PRAGMA page_size; PRAGMA page_count; PRAGMA freelist_count"
+        )
+        return (pages - free) * page, free * page
 
     def trim_wal(self) -> None:
         """Readers and writers that always overlap keep SQLite from ever restarting its log by itself."""
@@ -208,7 +258,9 @@ class Channel:
             except apsw.ConstraintError:
                 raise
             except apsw.Error as error:
-                raise self._database.explain(error) from error
+                failure = self._database.explain(error)
+                if not (isinstance(failure, StoreFull) and self._database.free_some_disk()):
+                    raise failure from error
 
     def read(self, query: str, values: Sequence[Any]) -> Any:
         """`use(read, ...)`, which it falls back on, with none of its set-up."""

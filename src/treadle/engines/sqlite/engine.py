@@ -5,9 +5,9 @@ from itertools import chain, repeat
 from typing import Any
 
 import apsw
-from msgspec import json
+from msgspec import json, structs
 
-from treadle.engines.bounds import in_pieces
+from treadle.engines.bounds import in_pieces, piece_by_piece
 from treadle.engines.ops import Blocking, Meanwhile, Op, Sleep
 from treadle.engines.pipes import Pipes
 from treadle.engines.priority_queues import PriorityQueues
@@ -21,11 +21,13 @@ from treadle.engines.records import (
     Exchange,
     Group,
     Inserted,
+    MissingParent,
     Placement,
     Query,
     Record,
     Reply,
     Report,
+    SaveStep,
     Session,
     StoredSchedule,
     Tally,
@@ -41,6 +43,7 @@ from treadle.engines.sqlite.listing import Listing
 from treadle.engines.sqlite.pipes import SQLitePipes
 from treadle.engines.sqlite.priority_queues import SQLitePriorityQueues
 from treadle.engines.sqlite.reporting import SQLiteFeed, SQLiteJournals, SQLiteLedgers, SQLiteRoster
+from treadle.engines.sqlite.space import shrink
 from treadle.engines.sqlite.statements import as_json
 from treadle.engines.sqlite.watcher import Watcher
 from treadle.model.errors import DuplicateJob
@@ -53,7 +56,7 @@ _decode_inserted = json.Decoder(list[Inserted], strict=False).decode
 _decode_reply = json.Decoder(Reply, strict=False).decode
 _decode_claims = json.Decoder(tuple[list[int], list[int], list[int], dict[int, Details]]).decode
 _decode_records = json.Decoder(
-    list[tuple[int, str, int, int, Details, int, int | None, str | None, int | None]]
+    list[tuple[int, str, int, int, Details, int, int | None, str | None, int | None, int]]
 ).decode
 
 
@@ -77,6 +80,7 @@ class SQLiteEngine:
         return self._insert(groups, repeat(None), condition)
 
     def insert_plain(self, placements: list[Placement], bodies: list[bytes]) -> Op[int]:
+        self.database.check_room(sum(map(len, bodies)))
         if len(bodies) > 1:
             return (yield from self._insert_plain(None, placements, bodies))
         key: int = yield self._write(
@@ -91,22 +95,53 @@ class SQLiteEngine:
     def _insert(
         self, groups: Sequence[Group], first_keys: Iterable[int | None], condition: Condition | None
     ) -> Op[list[Inserted]]:
+        if groups:
+            self.database.check_room(sum(len(body) for group in groups for body in group.bodies))
         try:
             inserted = yield self._write(*insert_call(groups, first_keys, condition), "inserted")
         except apsw.ConstraintError as refusal:
-            _, duplicate, alias = str(refusal).partition("DUPLICATE ")
-            raise DuplicateJob(alias) if duplicate else ConditionFailed() from None
+            match str(refusal).removeprefix("ConstraintError: ").partition(" "):
+                case "DUPLICATE", _, alias:
+                    raise DuplicateJob(alias) from None
+                case "NOTFOUND", _, key:
+                    raise MissingParent(int(key)) from None
+            raise ConditionFailed from None
         return _decode_inserted(inserted)
+
+    def save_step(self, step: SaveStep) -> Op[None]:
+        try:
+            yield self._write("save_step", (as_json(structs.replace(step, value=b"")), step.value))
+        except apsw.ConstraintError:
+            raise ConditionFailed from None
 
     def find(self, alias: str, otherwise: int | None) -> Op[int | None]:
         key: int | None = yield self._read("find", alias, otherwise)
         return key
 
     def fetch(self, keys: Sequence[int], with_bodies: bool = True) -> Op[list[Record]]:
-        return self._fetch(keys, with_bodies, None)
+        return self._fetch_all(keys, with_bodies, None)
 
     def peek(self, keys: Sequence[int]) -> Op[list[Record]]:
-        return self._fetch(keys, False, PEEKED_BYTES)
+        return self._fetch_all(keys, False, PEEKED_BYTES)
+
+    def watch(self, keys: Sequence[int]) -> Op[tuple[int, list[Record]]]:
+        return self._fetch_some(keys, False, None)
+
+    def _fetch_all(
+        self, keys: Sequence[int], with_bodies: bool, result_bytes: int | None
+    ) -> Op[list[Record]]:
+        pieces = yield from piece_by_piece(
+            keys, lambda piece: self._fetch_some(piece, with_bodies, result_bytes)
+        )
+        return list(chain.from_iterable(pieces))
+
+    def _fetch_some(
+        self, keys: Sequence[int], with_bodies: bool, result_bytes: int | None
+    ) -> Op[tuple[int, list[Record]]]:
+        if len(keys) > 1:
+            sizes = yield self._read("fetch_sizes", as_json(keys), with_bodies, result_bytes)
+            keys = next(in_pieces(list(keys), json.decode(sizes, type=list[int])))
+        return len(keys), (yield from self._fetch(keys, with_bodies, result_bytes))
 
     def _fetch(self, keys: Sequence[int], with_bodies: bool, result_bytes: int | None) -> Op[list[Record]]:
         text, joined_bodies, joined_results = yield self._read(
@@ -116,25 +151,20 @@ class SQLiteEngine:
         bodies = split(joined_bodies, (row[5] for row in rows))
         results = split(joined_results, (row[6] or 0 for row in rows))
         return [
-            Record(key, line, _STATES[state], priority, details, body, result or None, session, claimed)
-            for (key, line, state, priority, details, _, _, session, claimed), body, result in zip(
+            Record(key, line, _STATES[state], priority, details, body, result or None, session, claimed, size)
+            for (key, line, state, priority, details, _, _, session, claimed, size), body, result in zip(
                 rows, bodies, results, strict=True
             )
         ]
 
-    def watch(self, keys: Sequence[int]) -> Op[tuple[int, list[Record]]]:
-        if len(keys) > 1:
-            sizes = json.decode((yield self._read("outcome_sizes", as_json(keys))), type=list[int])
-            keys = next(in_pieces(list(keys), sizes))
-        return len(keys), (yield from self.fetch(keys, with_bodies=False))
-
     def dependants(self, key: int, limit: int) -> Op[list[int]]:
         return json.decode((yield self._read("dependants", key, limit)), type=list[int])
 
-    def steps(self, key: int) -> Op[dict[str, bytes]]:
-        text, joined = yield self._read("steps", key)
-        sizes = json.decode(text, type=dict[str, int])
-        return dict(zip(sizes, split(joined, sizes.values()), strict=True))
+    def steps(self, key: int, name: str | None = None) -> Op[dict[str, bytes | None]]:
+        text, joined = yield self._read("steps", key, name)
+        sizes = json.decode(text, type=dict[str, int | None])
+        values = split(joined, (size or 0 for size in sizes.values()))
+        return {step: value or None for step, value in zip(sizes, values, strict=True)}
 
     def schedules(
         self, name: str | None, due_only: bool, offset: int, limit: int
@@ -150,12 +180,22 @@ class SQLiteEngine:
         tallies = add_up((line, _STATES[state], jobs) for line, state, jobs in json.decode(rows))
         return tallies, json.decode(paused)
 
-    def change(self, action: Action, keys: Sequence[int], states: Sequence[State], note: str) -> Op[int]:
-        changed, more = yield self._write("change", (action, as_json(keys), _codes(states), note), "changed")
-        while more:
-            yield Sleep(0.002)  # other writers poll for a gap
-            _, more = yield self._write("change", (action, "[]", "[]", ""), "changed")
-        return int(changed)
+    def change(
+        self, action: Action, keys: Sequence[int], states: Sequence[State], note: str
+    ) -> Op[tuple[int, int]]:
+        while True:
+            handled, changed, more = yield self._write(
+                "change", (action, as_json(keys), _codes(states), note), "changed"
+            )
+            while more:
+                yield Sleep(0.002)  # other writers poll for a gap
+                *_, more = yield self._write("change", (action, "[]", "[]", ""), "changed")
+            if handled != 0:
+                return len(keys) if handled is None else handled, changed
+
+    def release_space(self) -> Op[bool]:
+        more: bool = yield Blocking(shrink, self.database)
+        return more
 
     def pause(self, queue: str, paused: bool) -> Op[None]:
         yield self._write("pause", (queue, paused))
@@ -166,7 +206,10 @@ class SQLiteEngine:
         completed = dict(
             zip(chain.from_iterable(group.keys for group in groups), spans(results), strict=True)
         )
-        settled = [(each.key, _CODES[each.state], each.delay, each.history) for each in report.settled]
+        settled = [
+            (each.key, _CODES[each.state], each.delay, each.history, each.unused_starts or ())
+            for each in report.settled
+        ]
         values = (
             turn.session,
             as_json(turn),

@@ -98,11 +98,19 @@ class SQLiteKeyspace:
 
     def _change(self, statement: str, *values: Any) -> Any:
         self._sweep()
+        if statement in ("set", "write"):
+            self._check_room(values)
         return self._statements.write_now(changes, self._sql[statement], (self._space, *values))
 
     def _call(self, procedure: str, *values: Any) -> Any:
         self._sweep()
+        self._check_room(values)
         return self._statements.call(procedure, self._space, *values, answer=["counted"]).run()
+
+    def _check_room(self, values: Sequence[Any]) -> None:
+        """Treadle's own keys are small, and some of them must be written before a job can be deleted."""
+        if SPACES[self._space] == "store":
+            self._database.check_room(sum(len(value) for value in values if type(value) is bytes))
 
     def _sweep(self) -> None:
         """Writers clear away expired keys, faster than they can add any."""

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import apsw
 
-from treadle.engines.interrupts import pass_on_interrupt
+from treadle.model.interrupts import pass_on_interrupt
 
 if sys.platform == "linux":
     import fcntl

@@ -22,6 +22,7 @@ from pymongo.database import Database
 from treadle.client.ids import id_of
 from treadle.client.info import describe_job
 from treadle.client.logs import job_journal
+from treadle.client.room import KEEP_AFTER
 from treadle.codec.jsonable import strictly_jsonable
 from treadle.codec.signature import Signature
 from treadle.engines.ops import run
@@ -93,6 +94,7 @@ class MongoArchive:
         bookmark = _Bookmark(now, max(fresh, default=last.newest), zlib.compress(msgpack.encode(gaps)))
         app.private_store.set(_NAME, msgpack.encode(bookmark))
         app.registry.keep_after = max(0, round((now - _OVERLAP) * MICRO))
+        app.private_store.set(KEEP_AFTER, app.registry.keep_after)  # for producers that find the store full
 
     def _keys_after(self, newest: int) -> list[int]:
         limit = MAX_BATCH_JOBS

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from msgspec import UNSET, Struct, structs
 
 from treadle.client.client import Client
+from treadle.client.inserts import insert
 from treadle.client.job import Job
 from treadle.client.streams import Position, Status, StreamState
 from treadle.codec.shapes import Mode
@@ -144,8 +145,8 @@ class Stream:
 
     def _enqueue(self, on_conflict: Conflict) -> Op[Job[None]]:
         placement = structs.replace(self._task.placement, alias=self.state.job_id, on_conflict=on_conflict)
-        (inserted,) = yield from self.client.engine.insert(
-            [Group(placement, [self._task.signature.encode((), {})])]
+        (inserted,) = yield from insert(
+            self.client.engine, [Group(placement, [self._task.signature.encode((), {})])]
         )
         return Job(self.client, inserted.key, placement.alias, inserted.created)
 

@@ -3,6 +3,7 @@
 import threading
 import uuid
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from django.tasks import Task, TaskResult, TaskResultStatus, task_backends
@@ -12,7 +13,8 @@ from django.tasks.signals import task_enqueued
 from django.utils import timezone
 
 from treadle.app import App
-from treadle.client.info import moment_of
+from treadle.client.info import moment
+from treadle.engines.records import MICRO
 from treadle.integrations.django.catalog import TASK_OPTIONS, Catalog, TreadleTask
 from treadle.integrations.django.database import after_commits, open_transactions
 from treadle.integrations.django.results import PRIORITY, RUN_AFTER, as_json, project_time, result_of
@@ -74,8 +76,10 @@ class Backend(BaseTaskBackend):
         def store() -> None:
             job = call.enqueue()
             object.__setattr__(result, "id", job.id)
-            # A job's key is the time at which the store took it, which is also what `get_result` reports.
-            object.__setattr__(result, "enqueued_at", project_time(moment_of(job.key)))
+            # A job's key is the time at which the store took it, unless the store's clock has been set back.
+            keyed = moment(job.key / MICRO)
+            ahead = keyed > datetime.now(UTC) + timedelta(seconds=1)
+            object.__setattr__(result, "enqueued_at", project_time(job.info().created_at if ahead else keyed))
             task_enqueued.send(type(self), task_result=result)
 
         after_commits(transactions, store)

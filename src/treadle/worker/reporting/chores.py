@@ -69,7 +69,7 @@ class Chores:
     def _do(self, chore: Chore) -> float:
         try:
             pause = chore()
-        except Exception as error:
+        except BaseException as error:
             # The dispatcher tells of an outage.
             if not self._failing and not isinstance(error, StoreUnavailable):
                 log.warning("Reports are held up: %s", error, exc_info=not isinstance(error, StoreError))

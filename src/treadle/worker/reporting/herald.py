@@ -14,9 +14,10 @@ from treadle.engines.records import MICRO, Report, Settlement
 from treadle.engines.reporting import Notice
 from treadle.model.fleet import EventKind
 from treadle.model.jobs import Progress, State
+from treadle.model.text import cut
 from treadle.policy.history import last_entry
+from treadle.worker.clock import StoreClock
 from treadle.worker.holdings import Holdings
-from treadle.worker.outcomes import Outcomes
 from treadle.worker.run import Ended, Ending, Revoked, Run
 
 _TELL_EVERY = 0.02
@@ -28,10 +29,11 @@ _MAX_ERROR = 500
 class Herald:
     """An ending is told only after the store has recorded it, so a listener can read the result at once."""
 
-    def __init__(self, engine: Engine, outcomes: Outcomes, holdings: Holdings) -> None:
+    def __init__(self, engine: Engine, session: str, clock: StoreClock, holdings: Holdings) -> None:
         self.heard = False
         self._engine = engine
-        self._outcomes = outcomes
+        self._session = session
+        self._clock = clock
         self._holdings = holdings
         self._lock = threading.Lock()
         self._begun: set[Run] = set()
@@ -47,7 +49,7 @@ class Herald:
             self._begun = {run for run in runs if heard and run.started}
 
     def announce(self, kind: EventKind) -> None:
-        self._held.append(Notice(kind, round(self._outcomes.now() * MICRO), worker=self._outcomes.session))
+        self._held.append(Notice(kind, round(self._clock.now() * MICRO), worker=self._session))
 
     def exchanged(self, report: Report, ended: Ended, stale: bool) -> None:
         """In a `stale` exchange or the one after, a job that ended here may have been cancelled just before."""
@@ -59,9 +61,7 @@ class Herald:
                     run.stop_reason, Revoked
                 ):
                     self._note_starts([run])
-                    notice = self._note(
-                        EventKind.PROGRESS, run, self._outcomes.now() - self._outcomes.clock_offset
-                    )
+                    notice = self._note(EventKind.PROGRESS, run, self._clock.now() - self._clock.offset)
                     notice.progress = json.decode(progress, type=Progress)
             for run, ending, took in ended:
                 self._note_end(run, ending, took)
@@ -106,14 +106,14 @@ class Herald:
         if type(ending) is not Settlement:
             self._note(EventKind.COMPLETED, run, run.started + took)
         elif ending.history:
+            if ending.state is State.CANCELLED:
+                return  # The store itself tells of each cancellation.
             kind = EventKind.FAILED if ending.state is State.FAILED else EventKind.RETRYING
             error = last_entry(ending.history).error
-            self._note(kind, run, run.started + took).error = error and error[:_MAX_ERROR]
+            self._note(kind, run, run.started + took).error = error and cut(error, _MAX_ERROR)
 
     def _note(self, kind: EventKind, run: Run, when: float) -> Notice:
-        time = round((when + self._outcomes.clock_offset) * MICRO)
+        time = round((when + self._clock.offset) * MICRO)
         alias, attempt = (run.details.alias, run.attempt) if run.details else (None, 1)
-        self._held.append(
-            notice := Notice(kind, time, run.line, run.key, 1, alias, self._outcomes.session, attempt)
-        )
+        self._held.append(notice := Notice(kind, time, run.line, run.key, 1, alias, self._session, attempt))
         return notice

@@ -5,13 +5,13 @@ import threading
 from collections import defaultdict, deque
 
 from treadle.engines import ops
-from treadle.engines.records import MICRO, Settlement
+from treadle.engines.records import MICRO, Settlement, created_at
 from treadle.engines.reporting import Addition, Ledgers
 from treadle.model.jobs import Outcome, State
 from treadle.policy import stats
 from treadle.policy.history import last_entry
 from treadle.policy.stats import Row
-from treadle.worker.outcomes import Outcomes
+from treadle.worker.clock import StoreClock
 from treadle.worker.run import Ended
 
 _FOLD_AFTER = 1000  # attempts for each line: sorting more at once costs more for each
@@ -32,11 +32,12 @@ def outcome_of(settlement: Settlement) -> str:
 class Meter:
     """While the store refuses, it holds one row for each queue and task, however many jobs run."""
 
-    def __init__(self, ledgers: Ledgers, outcomes: Outcomes) -> None:
+    def __init__(self, ledgers: Ledgers, session: str, clock: StoreClock) -> None:
         self.completed = self.failed = 0
         self.uncounted = deque[Ended]()
         self._ledgers = ledgers
-        self._outcomes = outcomes
+        self._session = session
+        self._clock = clock
         self._lock = threading.Lock()
         self._times: dict[str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
         self._setbacks: dict[str, list[str]] = defaultdict(list)
@@ -53,7 +54,7 @@ class Meter:
 
     def count(self, ended: Ended) -> None:
         """This loop is all that a plain job pays for reporting."""
-        offset, line, completed = self._outcomes.clock_offset, "", len(ended)
+        offset, line, completed = self._clock.offset, "", len(ended)
         with self._lock:
             for run, ending, took in ended:
                 if run.line is not line:
@@ -69,7 +70,8 @@ class Meter:
                 if (details := run.details) is None:
                     wait_times.append(run.started + offset - run.key * 1e-6)
                 else:
-                    since = stats.waiting_since(run.key / MICRO, (details.due or 0) / MICRO, details.history)
+                    created = created_at(run.key, details) / MICRO
+                    since = stats.waiting_since(created, (details.due or 0) / MICRO, details.history)
                     wait_times.append(run.started + offset - since)
             self.completed += completed
             self._unfolded += len(ended)
@@ -95,7 +97,7 @@ class Meter:
             self._fold()
             rows, self._rows = self._rows, {}
         if rows:
-            now, total = int(self._outcomes.now()), stats.add_rows(rows.values())
+            now, total = int(self._clock.now()), stats.add_rows(rows.values())
             self._unsent = [
                 *(
                     Addition(str(step), str(now // step * step), total, span * MICRO)
@@ -108,6 +110,6 @@ class Meter:
 
     def _send(self) -> None:
         while self._unsent:
-            ops.run(self._ledgers.add(self._outcomes.session, self._sent + 1, self._unsent[:_ROWS_AT_ONCE]))
+            ops.run(self._ledgers.add(self._session, self._sent + 1, self._unsent[:_ROWS_AT_ONCE]))
             self._sent += 1
             del self._unsent[:_ROWS_AT_ONCE]

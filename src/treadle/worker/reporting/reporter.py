@@ -9,12 +9,13 @@ from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from treadle.client.info import moment
+from treadle.engines import ops
 from treadle.engines.protocol import Engine
 from treadle.engines.records import Reply, Report
 from treadle.model.fleet import EventKind, ProcessInfo, RunningJob
+from treadle.worker.clock import StoreClock
 from treadle.worker.dispatcher import Dispatcher
 from treadle.worker.holdings import MANY
-from treadle.worker.outcomes import Outcomes
 from treadle.worker.reporting.capture import captured_by
 from treadle.worker.reporting.chores import Chore, Chores
 from treadle.worker.reporting.failover import Failover
@@ -23,28 +24,31 @@ from treadle.worker.reporting.identity import Identity
 from treadle.worker.reporting.logbook import Logbook
 from treadle.worker.reporting.member import Member
 from treadle.worker.reporting.meter import Meter
-from treadle.worker.run import Ended
+from treadle.worker.run import SETTLING, Ended
 
 if TYPE_CHECKING:
     from treadle.worker.worker import Worker
 
 _JOBS_LISTED = 100
 _TIME_TO_FINISH = 2.0
+_RELEASE_SPACE_EVERY, _SPACE_GAP = 10.0, 0.05
 
 
 class Reporter:
     """It calls the store only from a thread of its own, which starts once the store has first answered."""
 
     def __init__(
-        self, worker: "Worker", identity: Identity, engine: Engine, outcomes: Outcomes, dispatcher: Dispatcher
+        self, worker: "Worker", identity: Identity, engine: Engine, clock: StoreClock, dispatcher: Dispatcher
     ) -> None:
-        session, settings, group = outcomes.session, worker.settings, identity.group
+        session, settings, group = worker.id, worker.settings, identity.group
         self._worker = worker
-        self._outcomes = outcomes
+        self._engine = engine
+        self._session = session
+        self._clock = clock
         self._dispatcher = dispatcher
         self._started = time.monotonic()
-        self._meter = Meter(engine.ledgers, outcomes)
-        self._herald = Herald(engine, outcomes, dispatcher.holdings)
+        self._meter = Meter(engine.ledgers, session, clock)
+        self._herald = Herald(engine, session, clock, dispatcher.holdings)
         self._logbook = Logbook(
             engine.journals, session, identity.supervisor or identity.id or session, settings.keep.seconds
         )
@@ -54,6 +58,7 @@ class Reporter:
             self._herald.tell,
             self._meter.catch_up,
             self._meter.store,
+            self._release_space,
         ]
         if group and group.mode == "failover":
             self._failover = Failover(engine.roster, group.name, session, settings, dispatcher)
@@ -78,17 +83,23 @@ class Reporter:
             self._herald.announce(EventKind.WORKER_DOWN)
             self._chores.stop(0 if self._dispatcher.trouble else _TIME_TO_FINISH)
 
+    def _release_space(self) -> float:
+        """A chore: it gives the room that retention has freed back to the system, a piece at a time."""
+        return _SPACE_GAP if ops.run(self._engine.release_space()) else _RELEASE_SPACE_EVERY
+
     def wait_until_listed(self) -> None:
         if self._up:
             self._chores.begun.wait(_TIME_TO_FINISH)
 
     def describe(self) -> ProcessInfo:
-        now, offset = time.monotonic(), self._outcomes.clock_offset
+        now, offset = time.monotonic(), self._clock.offset
         running = [
-            run for run in list(self._dispatcher.holdings.runs.values()) if run.started and not run.returned
+            run
+            for run in list(self._dispatcher.holdings.runs.values())
+            if run.started and run.phase < SETTLING
         ]
         return ProcessInfo(
-            id=self._outcomes.session,
+            id=self._session,
             pid=os.getpid(),
             uptime=now - self._started,
             concurrency=self._worker.settings.concurrency,

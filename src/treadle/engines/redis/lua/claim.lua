@@ -1,6 +1,6 @@
 -- Choosing pending jobs for a worker.
 
-local MAX_CLAIM_BYTES, MAX_REFUSALS, NO_GATE = 16777216, 500, {}
+local MAX_REFUSALS, NO_GATE = 500, {}
 
 local function set_of(list)
   local set = {}
@@ -8,16 +8,23 @@ local function set_of(list)
   return set
 end
 
--- The queues to try, starting after the one that this worker was served from last.
+-- The next queues to try, in a round that starts after `demand.after_queue`. It gives more than one claim may
+-- look at if the round has more.
 local function queues_in_turn(demand)
-  local after, wanted, queues = demand.after_queue or '', demand.queues and set_of(demand.queues), {}
+  local after, most = demand.after_queue or '', $MAX_CLAIM_LINES
+  local last, wanted, queues = demand.until_queue or after, demand.queues and set_of(demand.queues), {}
   local function add(from, to)
-    for _, queue in ipairs(call('ZRANGE', PREFIX .. 'ready', from, to, 'BYLEX')) do
+    local limit = wanted and '-1' or int(most + 1 - #queues)
+    for _, queue in ipairs(call('ZRANGE', PREFIX .. 'ready', from, to, 'BYLEX', 'LIMIT', '0', limit)) do
       if not wanted or wanted[queue] then queues[#queues + 1] = queue end
     end
   end
-  add('(' .. after, '+')
-  if after ~= '' then add('-', '[' .. after) end
+  if demand.until_queue and call('ZLEXCOUNT', PREFIX .. 'ready', '(' .. after, '[' .. last) > 0 then
+    add('(' .. after, '[' .. last)
+  else
+    add('(' .. after, '+')
+    if last ~= '' then add('-', '[' .. last) end
+  end
   return queues
 end
 
@@ -136,33 +143,50 @@ local function close_sources(queue, sources, horizon)
   end
 end
 
--- The claimed jobs' keys, their stored bodies, and key, details, key, details... for those that have any.
--- Jobs past the size of one reply go back.
-local function read_claimed(name, keys, lines)
-  local bodies, detailed, bytes = call('HMGET', BODIES, unpack(keys)), {}, 0
+-- The details of the claimed jobs that have any, as key, details, key, details... Also how many of the jobs the
+-- claim may keep: it ends at the size of one reply, and at a job that could expire while it waited for a slot.
+local function read_details(keys, bodies, lines, slots)
+  local detailed, bytes = {}, 0
+  for first = 1, call('EXISTS', DETAILS) == 1 and #keys or 0, 100 do
+    for at, packed in ipairs(call('HMGET', DETAILS, unpack(keys, first, math.min(first + 99, #keys)))) do
+      local i = first + at - 1
+      if bytes > $MAX_CLAIM_BYTES then return detailed, i - 1 end
+      if packed then
+        local may_expire = i > slots and string.find(packed, 'expires', 1, true)
+        local details = (may_expire or #bodies[i] == #lines[i] + 1) and cmsgpack.unpack(packed)
+        if may_expire and details.expires and not details.history then return detailed, i - 1 end
+        detailed[#detailed + 1], detailed[#detailed + 2], bytes = keys[i], packed, bytes + #packed + (details and details.body_bytes or 0)
+      end
+    end
+  end
+  return detailed, #keys
+end
+
+-- The claimed jobs' keys, their stored bodies, and their details. Jobs that the claim may not keep go back.
+local function read_claimed(name, keys, lines, slots)
+  local bodies = call('HMGET', BODIES, unpack(keys))
   for i = 1, #keys do
     if not bodies[i] or string.find(bodies[i], lines[i], 1, true) ~= 1 then
       bodies[i] = lines[i] .. '\n' -- lost or overwritten: it will fail as unreadable, where it can be seen
       call('HSET', BODIES, keys[i], bodies[i])
     end
   end
-  for i, details in ipairs(call('EXISTS', DETAILS) == 1 and call('HMGET', DETAILS, unpack(keys)) or {}) do
-    if bytes > MAX_CLAIM_BYTES then
-      unusual().give_back(name, {unpack(keys, i)}, '')
-      outlook.more = true
-      return {unpack(keys, 1, i - 1)}, {unpack(bodies, 1, i - 1)}, detailed
-    elseif details then
-      detailed[#detailed + 1], detailed[#detailed + 2] = keys[i], details
-      if #bodies[i] == #lines[i] + 1 then bytes = bytes + (cmsgpack.unpack(details).body_bytes or 0) end
-    end
-  end
-  return keys, bodies, detailed
+  local detailed, kept = read_details(keys, bodies, lines, slots)
+  if kept == #keys then return keys, bodies, detailed end
+  unusual().cut_claim(name, {unpack(keys, kept + 1)})
+  outlook.cut = true
+  return {unpack(keys, 1, kept)}, {unpack(bodies, 1, kept)}, detailed
 end
 
 local function claim_jobs(name, demand)
   local claim, known = {keys = {}, lines = {}, holds = {}, refusals = 0}, set_of(demand.tasks)
   if loaded then loaded.make_offers() end
-  for _, queue in ipairs(queues_in_turn(demand)) do
+  local queues = queues_in_turn(demand)
+  for i, queue in ipairs(queues) do
+    if i > $MAX_CLAIM_LINES then
+      outlook.stopped_after = queues[i - 1]
+      break
+    end
     local go_on, again = true, call('SISMEMBER', PREFIX .. 'paused', queue) == 0
     while go_on and again do
       local sources, horizon = sources_of(queue, known, demand.gates or NO_GATE, demand.jobs - #claim.keys)
@@ -177,5 +201,5 @@ local function claim_jobs(name, demand)
   for i = 1, #keys do scratch[2 * i - 1], scratch[2 * i] = keys[i], since end
   call('HSET', session_key(name), unpack(scratch, 1, 2 * #keys))
   if claim.holds[1] then unusual().keep_holds(name, claim.holds) end
-  return read_claimed(name, keys, claim.lines)
+  return read_claimed(name, keys, claim.lines, demand.slots)
 end

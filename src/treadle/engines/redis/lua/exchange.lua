@@ -101,4 +101,5 @@ local expired = turn.tidy == false and {} or call('ZRANGE', SESSIONS, '-inf', '(
 return {
   now, not synced, outlook.more or false, outlook.throttled or false, next_due < math.huge and next_due,
   timed and first_time(PREFIX .. 'ticks') or false, revoked, expired, table.concat(keys, ','), bodies, detailed, heard,
+  outlook.cut or false, outlook.stopped_after or false,
 }

@@ -6,7 +6,7 @@ local BATCH_POLL = 50000 -- nothing announces that a batch has filled up
 local function used_up(quota, name, line, lane)
   local count = quota.running and get(running, name)
   if count and tonumber(count) >= quota.running then
-    park(name, line, lane)
+    park(name, lane == '' and '' or line, lane) -- one entry serves all the jobs that have no lane
     return true
   end
   local free_at = quota.rate and tonumber(call('LINDEX', PREFIX .. 'starts:' .. name, int(quota.rate - 1)))
@@ -15,12 +15,22 @@ local function used_up(quota, name, line, lane)
   return true
 end
 
--- Returns what to note among the session's holds.
-local function spend(quota, name)
+-- The starts that this script has counted, by job: each a quota's name, and when the start stops counting.
+local counted = {}
+
+local function forget_start(name, ends)
+  call('LREM', PREFIX .. 'starts:' .. name, '1', int(ends))
+end
+
+-- Counts a job against a quota. Returns what to note among the session's holds.
+local function spend(quota, name, key)
   if quota.rate then
-    local starts = PREFIX .. 'starts:' .. name
-    if call('LPUSH', starts, int(now + quota.period)) > quota.rate then call('LTRIM', starts, '0', int(quota.rate - 1)) end
-    call('PEXPIRE', starts, int(quota.period / 1000 + 1))
+    local starts, lifetime = PREFIX .. 'starts:' .. name, int(quota.period / 1000 + 1)
+    local length = call('LPUSH', starts, int(now + quota.period))
+    if length > quota.rate then call('LTRIM', starts, '0', int(quota.rate - 1)) end
+    call('PEXPIRE', starts, lifetime, length == 1 and 'NX' or 'GT') -- periods differ, since workers add a margin
+    counted[key] = counted[key] or {}
+    table.insert(counted[key], {name, now + quota.period})
   end
   if not quota.running then return '' end
   local count = get(running, name)
@@ -28,11 +38,18 @@ local function spend(quota, name)
   return name .. '\n'
 end
 
+local function created_at(key)
+  local job = key and load({key})[1]
+  return job and (job.details.created or tonumber(key)) or now
+end
+
 local function batch_is_due(gate, line, size)
   if size >= gate.batch then return true end
   local plain = call('ZRANGE', PREFIX .. 'pending:' .. line, '0', '0', 'BYSCORE', 'LIMIT', '0', '1')[1]
   local ranked = call('ZRANGE', PREFIX .. 'aged:pending:' .. line, '0', '0')[1]
-  local due = math.min(tonumber(plain or now), tonumber(ranked or now)) + (gate.every or 0)
+  local first, other = created_at(plain), created_at(ranked)
+  -- A job that was stored under a clock that ran fast has no known age, so it does not wait.
+  local due = math.max(first, other) > now + 1000000 and now or math.min(first, other) + (gate.every or 0)
   if due > now then try_again_at(math.min(due, now + BATCH_POLL)) end
   return due <= now
 end
@@ -81,7 +98,7 @@ local function admit(source)
     key = call('ZPOPMIN', index)[1]
   end
   if not key then return end
-  local holds = (quota and spend(quota, name) or '') .. (limit and spend(limit, limit.name) or '')
+  local holds = (quota and spend(quota, name, key) or '') .. (limit and spend(limit, limit.name, key) or '')
   if not (quota and quota.running == 1) then
     if lane then offer(line, lane) end
   elseif lane then
@@ -117,6 +134,14 @@ local function peek_at_lanes(source)
   source.order, source.lane = tonumber(string.sub(turn, 1, 16)), string.sub(turn, 17)
   source.quota = source.quotas[source.served + 1]
   return true
+end
+
+-- Takes back the end of a claim that has just been made, with the starts that were counted for it.
+local function cut_claim(session, keys)
+  for _, key in ipairs(keys) do
+    for _, start in ipairs(counted[key] or {}) do forget_start(start[1], start[2]) end
+  end
+  give_back(session, keys, '')
 end
 
 -- A job that was revoked and is claimed again before its old run has ended must not leak that run's holds.

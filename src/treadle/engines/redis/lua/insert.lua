@@ -45,6 +45,9 @@ for _, group in ipairs(groups) do
     if taken[alias] or (job and not ENDED[job.state]) then return redis.error_reply('DUPLICATE ' .. alias) end
   end
   if alias then taken[alias] = true end
+  for _, parent in ipairs(group[1].after or {}) do
+    if parent > 0 and call('HEXISTS', BODIES, int(parent)) == 0 then return redis.error_reply('NOTFOUND ' .. int(parent)) end
+  end
   for _, blob in pairs(group[3] or {}) do
     if call('EXISTS', PREFIX .. 'blob:' .. blob[1]) == 0 then return redis.error_reply('OOM evicted') end
   end
@@ -73,15 +76,13 @@ local function link(keys, after)
     local parent = found[parent_key]
     for _, key in ipairs(keys) do
       edges[#edges + 1] = parent_key .. key
-      if not parent or parent.state ~= 'completed' then unmet[#unmet + 1] = key .. parent_key end
+      if parent.state ~= 'completed' then unmet[#unmet + 1] = key .. parent_key end
     end
-    if not parent then
-      call('HSET', CHORES, parent_key, '')
-    elseif not parent.details.awaited then
+    if not parent.details.awaited then
       parent.details.awaited = true
       save(parent)
     end
-    under_way = under_way and parent and not ENDED[parent.state]
+    under_way = under_way and not ENDED[parent.state]
   end
   zadd(EDGES, edges, nil, '0')
   if unmet[1] then zadd(UNMET, unmet, nil, '0') end
@@ -90,7 +91,7 @@ end
 
 local function add_elaborate(placement, count, blobs)
   local delay = placement.debounce and math.min(placement.debounce, placement.max_wait or placement.debounce)
-  local details = {alias = placement.alias, lane = placement.lane, unique = placement.unique}
+  local details = {alias = placement.alias, lane = placement.lane, unique = placement.unique, created = keys_are_ahead and now or nil}
   details.due = (delay or placement.delay) and now + (delay or placement.delay) or placement.at
   details.expires = placement.expires and math.max(now, details.due or now) + placement.expires
   local state = placement.lane and 'laned' or 'pending'
@@ -126,7 +127,8 @@ local function debounce(job, placement, blob)
   take_blob(job.details, blob)
   local body = ARGV[position + 1]
   call('HSET', BODIES, job.key, job.line .. string.sub(body, #placement.line + 1))
-  job.details.due = math.min(now + placement.debounce, placement.max_wait and job.key + placement.max_wait or math.huge)
+  local created = math.min(job.details.created or tonumber(job.key), now)
+  job.details.due = math.min(now + placement.debounce, placement.max_wait and created + placement.max_wait or math.huge)
   job.details.expires = placement.expires and math.max(now, job.details.due) + placement.expires
   place(job)
 end

@@ -23,10 +23,14 @@ for i = 1, count do
 end
 call('HSET', BODIES, unpack(scratch, 1, 2 * count))
 for line, jobs in pairs(by_line) do enter('pending', line, jobs.keys, jobs.ranked and jobs.scores, true) end
-if blobs then
-  local details = {}
-  for position, blob in pairs(blobs) do
-    details[#details + 1], details[#details + 2] = int(first + position - 1), pack({body_blob = blob[1], body_bytes = blob[2]})
+if blobs or keys_are_ahead then
+  local details, created = {}, keys_are_ahead and now or nil
+  for i = 1, count do
+    local blob = blobs and blobs[i]
+    if blob or created then
+      details[#details + 1] = int(first + i - 1)
+      details[#details + 1] = pack({body_blob = blob and blob[1], body_bytes = blob and blob[2], created = created})
+    end
   end
   call('HSET', PREFIX .. 'details', unpack(details))
   for _, key in ipairs(blob_keys) do call('PERSIST', key) end

@@ -28,6 +28,28 @@ local function load(keys)
   return jobs
 end
 
+-- `load` for a list that may hold large jobs. It stops after the job that takes it to `room` bytes, counting each job's
+-- stored text and whatever `extra(job)` adds. Returns the jobs, and how many of the keys it has dealt with.
+local function load_some(keys, room, extra)
+  local jobs, first, page = {}, 1, 8
+  while first <= #keys do
+    local last = math.min(first + page - 1, #keys)
+    for _, job in ipairs(load({unpack(keys, first, last)})) do
+      jobs[#jobs + 1], room = job, room - #job.body - #(job.details.history or '') - (extra and extra(job) or 0)
+      if room <= 0 then
+        while keys[first] ~= job.key do first = first + 1 end
+        return jobs, first
+      end
+    end
+    first, page = last + 1, math.min(4 * page, 128)
+  end
+  return jobs, #keys
+end
+
+local function blob_bytes(job)
+  return (job.details.body_bytes or 0) + (job.details.result_bytes or 0)
+end
+
 -- A job's state is the index that holds it.
 local function probe(job, likely)
   for i = likely and 0 or 1, #STATES do

@@ -70,6 +70,9 @@ do
   heard = meta[3] and tonumber(meta[3]) > now
 end
 
+-- Keys never go back, so after the clock has been set back they are ahead of it, and no longer tell the time.
+local keys_are_ahead = last_key > now + 1000000
+
 -- A cluster sends each PUBLISH to all of its nodes, and each SPUBLISH only to this shard. A client of a cluster
 -- says so by naming its `work` channel as KEYS[3]. An ACL may deny channels, and wake-ups are only hints, hence pcall.
 local function publish(channel, message)

@@ -16,14 +16,14 @@ end
 -- Ends the session's claim on those of the jobs that are still its own, and returns them.
 local function take_back(name, keys)
   if #keys == 0 then return {} end
-  local own = {}
+  local own, claimed = {}, {}
   for i, since in ipairs(call('HMGET', session_key(name), unpack(keys))) do
-    if since then own[#own + 1] = keys[i] end
+    if since then own[#own + 1], claimed[keys[i]] = keys[i], since end
   end
   call('HDEL', session_key(name), unpack(keys))
   free_quotas(name, keys)
   local jobs = load(own)
-  for _, job in ipairs(jobs) do job.state = 'processing' end
+  for _, job in ipairs(jobs) do job.state, job.claimed = 'processing', claimed[job.key] end
   return jobs
 end
 

@@ -26,6 +26,7 @@ local function settle()
   for _, job in ipairs(take_back(turn.session, keys)) do
     local details, state, delay = job.details, by_key[job.key].state, by_key[job.key].delay
     details.history = by_key[job.key].history or details.history
+    for _, start in ipairs(by_key[job.key].unused_starts or {}) do forget_start(start[1], job.claimed + start[2]) end
     if state == 'scheduled' then details.due = now + (delay or 0) end
     if ENDED[state] or details.lane or details.unique or details.expires or details.revived then
       transition(job, state)

@@ -26,7 +26,7 @@ local function weigh(jobs)
   for i, job in ipairs(jobs) do keys[i] = job.key end
   for i, result in ipairs(keys[1] and call('HMGET', RESULTS, unpack(keys)) or {}) do
     local job = jobs[i]
-    job.bytes = #job.body - #job.line - 1 + #(result or '') + (job.details.body_bytes or 0) + (job.details.result_bytes or 0)
+    job.bytes = #job.body - #job.line - 1 + #(result or '') + blob_bytes(job)
     total = total + job.bytes
   end
   return total
@@ -115,29 +115,38 @@ local function holds_unique(job)
   return record.holder == job.key
 end
 
--- Gives a job that is not running the state that the facts call for.
-local function place(job)
-  local details = job.details
-  local unmet = details.after and call('ZRANGE', UNMET, '[' .. job.key, '(' .. job.key .. ':', 'BYLEX') or {}
-  details.cause = nil
+-- The edges to the jobs that this one still waits for. If one of those will not complete, also its key and state.
+local function unmet_of(job)
+  local unmet = job.details.after and call('ZRANGE', UNMET, '[' .. job.key, '(' .. job.key .. ':', 'BYLEX') or {}
   for _, edge in ipairs(unmet) do
     local key = string.sub(edge, #job.key + 1)
     local parent = find(key)
     if not parent or parent.state == 'failed' or parent.state == 'cancelled' then
-      details.cause = tonumber(key)
-      return transition(job, parent and parent.state or 'cancelled')
+      return unmet, tonumber(key), parent and parent.state or 'cancelled'
     end
   end
+  return unmet
+end
+
+-- Gives a job that is not running the state that the facts call for.
+local function place(job)
+  local details, unmet, dead_parent, fate = job.details, unmet_of(job)
+  details.cause = dead_parent
+  if dead_parent then return transition(job, fate) end
   if unmet[1] then return transition(job, 'waiting') end
   if details.due and details.due > now then return transition(job, 'scheduled') end
   transition(job, details.unique and not holds_unique(job) and 'waiting' or 'pending')
 end
 
--- Takes a running job from its worker, which is told to stop it.
+local INTERRUPTED = '{"outcome":"interrupted","worker":%s,"started":%.6f,"finished":%.6f}\n'
+
+-- Takes a running job from its worker, which is told to stop it. The attempt goes into the job's history.
 local function revoke(job)
   for _, name in ipairs(job.state == 'processing' and call('ZRANGE', SESSIONS, 0, -1) or {}) do
-    if call('HDEL', session_key(name), job.key) == 1 then
-      call('HDEL', session_key(name), 'synced')
+    local since = call('HGET', session_key(name), job.key)
+    if since then
+      call('HDEL', session_key(name), job.key, 'synced')
+      job.details.history = (job.details.history or '') .. format(INTERRUPTED, cjson.encode(name), since / 1e6, now / 1e6)
       return publish('work', '')
     end
   end

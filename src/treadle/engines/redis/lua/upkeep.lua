@@ -2,10 +2,8 @@
 
 local MAX_FIRED, MAX_PRUNED = '400', 1000
 
-local function take_due(timers)
-  local due = call('ZRANGE', timers, '-inf', int(now), 'BYSCORE', 'LIMIT', '0', MAX_FIRED)
-  if due[1] then call('ZREM', timers, unpack(due)) end
-  return due
+local function due_in(timers)
+  return call('ZRANGE', timers, '-inf', int(now), 'BYSCORE', 'LIMIT', '0', MAX_FIRED)
 end
 
 -- Whether a dependant may still need this job's result. Edges to those that cannot are dropped on the way.
@@ -39,8 +37,10 @@ local function discard(jobs, turn)
 end
 
 local function fire_timers(turn)
-  local by_line, unpinned = {}, {}
-  for _, job in ipairs(load(take_due(TIMERS))) do
+  local by_line, unpinned, due = {}, {}, due_in(TIMERS)
+  local jobs, handled = load_some(due, $MAX_BATCH_BYTES)
+  if handled > 0 then call('ZREM', TIMERS, unpack(due, 1, handled)) end
+  for _, job in ipairs(jobs) do
     local details = job.details
     if not (details.lane or details.unique or details.expires or details.awaited) then
       by_line[job.line] = by_line[job.line] or {}
@@ -56,20 +56,23 @@ local function fire_timers(turn)
   end
   for line, keys in pairs(by_line) do move(line, keys, 'scheduled', 'pending') end
   discard(unpinned, turn)
-  for _, lane in ipairs(take_due(LANE_TIMERS)) do offered[#offered + 1] = lane end
+  due = due_in(LANE_TIMERS)
+  if due[1] then call('ZREM', LANE_TIMERS, unpack(due)) end
+  for _, lane in ipairs(due) do offered[#offered + 1] = lane end
 end
 
 -- Deletes jobs from the front of one entry of `finished`, as far as `excess` calls for. Returns how many
 -- of its keys are dealt with. Jobs that were deleted or revived since then are only passed over.
 local function prune_keys(keys, time, excess, turn)
-  local jobs, doomed = load(keys), {}
+  local doomed, jobs, handled = {}, load_some(keys, excess.room, blob_bytes)
   if excess.bytes > 0 then weigh(jobs) end
   for _, job in ipairs(jobs) do
     if not excess.age and excess.jobs <= 0 and excess.bytes <= 0 then
-      while keys[#keys] ~= job.key do keys[#keys] = nil end
-      keys[#keys] = nil
+      while keys[handled] ~= job.key do handled = handled - 1 end
+      handled = handled - 1
       break
     end
+    excess.room = excess.room - #job.body - (next(job.details) and #(job.details.history or '') + blob_bytes(job) or 0)
     if not next(job.details) then job.state = 'completed' elseif (job.details.revived or 0) <= time then probe(job, 'completed') end
     if is_kept(job) then
       doomed[#doomed + 1] = job
@@ -77,13 +80,13 @@ local function prune_keys(keys, time, excess, turn)
     end
   end
   discard(doomed, turn)
-  return #keys
+  return handled
 end
 
 -- Deletes the oldest finished jobs that are past a bound. Returns whether more are.
 local function prune(turn)
   local kept, room = call('HMGET', META, 'kept_jobs', 'kept_bytes'), MAX_PRUNED
-  local excess = {jobs = (kept[1] or 0) - turn.keep_jobs, bytes = (kept[2] or 0) - turn.keep_bytes}
+  local excess = {jobs = (kept[1] or 0) - turn.keep_jobs, bytes = (kept[2] or 0) - turn.keep_bytes, room = $MAX_CLAIM_BYTES}
   while true do
     local entry = call('LINDEX', FINISHED, '0')
     if not entry then
@@ -95,7 +98,7 @@ local function prune(turn)
     -- The list is bounded too, for when users delete jobs as fast as they finish.
     excess.age = time <= now - turn.keep_age or call('LLEN', FINISHED) > 2 * turn.keep_jobs + 10000
     if not excess.age and excess.jobs <= 0 and excess.bytes <= 0 then return false end
-    if room <= 0 then return true end
+    if room <= 0 or excess.room <= 0 then return true end
 
     local keys, most = {}, (excess.age or excess.bytes > 0) and room or math.min(room, excess.jobs)
     for key in string.gmatch(string.sub(joined, 1, most * KEY_WIDTH), '%d+') do keys[#keys + 1] = key end

@@ -7,12 +7,17 @@ END;
 
 PROCEDURE cancel_job (key, cause) BEGIN
   INSERT INTO revoke VALUES (NEW.key);
-  UPDATE $jobs SET state = 6, session = NULL, since = (SELECT now FROM clock), timer = NULL, cause = NEW.cause
+  UPDATE $jobs SET state = 6, session = NULL, since = (SELECT now FROM clock), timer = NULL, cause = NEW.cause,
+      history = iif(state = 3, ifnull(history, '') || json_object(
+        'outcome', 'interrupted', 'worker', (SELECT name FROM $sessions AS holder WHERE holder.session = $jobs.session),
+        'started', since / 1e6, 'finished', (SELECT now / 1e6 FROM clock)
+      ) || char(10), history)
   WHERE key = NEW.key;
   INSERT INTO tell_of_jobs VALUES ('cancelled', NEW.key, 1);
 END;
 
-PROCEDURE retry_job (key, note) BEGIN
+PROCEDURE retry_job (key, note) WHEN NOT EXISTS (SELECT 1 FROM dead_parents WHERE child = NEW.key) BEGIN
+  INSERT INTO reply (key) VALUES (NEW.key);
   UPDATE $jobs SET due = NULL, expires = NULL, progress = NULL, history = ifnull(history, '') || NEW.note
   WHERE key = NEW.key;
   INSERT INTO place VALUES (NEW.key);
@@ -23,16 +28,29 @@ PROCEDURE delete_job (key) BEGIN
   DELETE FROM $jobs WHERE key = NEW.key;
 END;
 
--- Leaves the changed jobs in `reply`. A call with no keys only tells some more dependants.
+-- The jobs that a change is about, with their positions among its keys. Those that are `left_over` are for a later call.
+CREATE TEMP TABLE to_change (position INTEGER PRIMARY KEY, key INTEGER UNIQUE, bytes INTEGER, left_over INTEGER);
+
+-- Leaves the changed jobs in `reply`. A call with no keys only carries on with the work that earlier ones left.
 PROCEDURE change (action, keys, states, note) BEGIN
   DELETE FROM reply;
-  INSERT INTO reply (key)
-  SELECT key FROM $jobs
-  WHERE key IN (SELECT value FROM json_each(NEW.keys)) AND +state IN (SELECT value FROM json_each(NEW.states));
+  DELETE FROM to_change;
+  -- Deleting a completed job before all its dependants have heard of it would cancel the rest, so it must wait.
+  INSERT OR IGNORE INTO to_change
+  SELECT wanted.key, job.key, iif(NEW.action = 'delete', bytes, 0) + ifnull(octet_length(history), 0),
+         NEW.action = 'delete' AND state IN (4, 7) AND EXISTS (SELECT 1 FROM $chores WHERE parent = job.key)
+  FROM json_each(NEW.keys) AS wanted CROSS JOIN $jobs AS job ON job.key = wanted.value
+  WHERE +state IN (SELECT value FROM json_each(NEW.states));
+  UPDATE to_change SET left_over = true WHERE position >= (
+    SELECT min(position) FROM (SELECT position, left_over, sum(bytes) OVER (ORDER BY position) - bytes AS bytes_before FROM to_change)
+    WHERE left_over OR bytes_before >= $MAX_BATCH_BYTES
+  );
+  INSERT INTO reply (key) SELECT key FROM to_change WHERE NOT left_over AND NEW.action <> 'retry';
   INSERT INTO cancel_job SELECT key, NULL FROM reply WHERE NEW.action = 'cancel';
-  INSERT INTO retry_job SELECT key, NEW.note FROM reply WHERE NEW.action = 'retry';
   INSERT INTO delete_job SELECT key FROM reply WHERE NEW.action = 'delete';
+  INSERT INTO retry_job SELECT key, NEW.note FROM to_change WHERE NOT left_over AND NEW.action = 'retry' ORDER BY position;
   INSERT INTO follow_up VALUES (500);
+  INSERT INTO sweep_steps VALUES (1000);
   INSERT INTO ring_bell VALUES (true);
 END;
 

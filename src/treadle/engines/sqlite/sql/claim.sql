@@ -1,18 +1,33 @@
 -- Choosing pending jobs for a worker.
 
-CREATE TEMP TABLE claimed (key INTEGER, bytes INTEGER);
+-- A job that has a `timer` can expire.
+CREATE TEMP TABLE claimed (key INTEGER, bytes INTEGER, timer INTEGER);
+
+-- Why the claim ended early, as in `Reply`.
+CREATE TEMP TABLE claim_end AS SELECT false AS cut, NULL AS stopped_after;
+
+-- The starts that this claim has counted against rates.
+CREATE TEMP TABLE counted (key INTEGER, quota TEXT, until INTEGER);
+
+-- The worker's gates by task, and their text as it last sent them. Reading that anew for each claim would be slow.
+CREATE TEMP TABLE gates (task TEXT PRIMARY KEY, gate TEXT) WITHOUT ROWID;
+CREATE TEMP TABLE gates_text AS SELECT NULL AS text;
+CREATE TEMP TABLE task_quotas (
+  task TEXT, per_lane INTEGER, name TEXT, running INTEGER, rate INTEGER, period INTEGER, ordered INTEGER,
+  PRIMARY KEY (task, per_lane)
+) WITHOUT ROWID;
 
 -- The lines that the worker can take from. Those that are `careful` have a gate or lanes.
 CREATE TEMP TABLE offered (
-  line INTEGER PRIMARY KEY, queue TEXT, careful INTEGER, gate TEXT, unlaned INTEGER, laned INTEGER
+  line INTEGER PRIMARY KEY, queue TEXT, task TEXT, careful INTEGER, gate TEXT, unlaned INTEGER, laned INTEGER
 );
-CREATE TEMP TABLE quotas (
-  line INTEGER, per_lane INTEGER, name TEXT, running INTEGER, rate INTEGER, period INTEGER, ordered INTEGER,
-  PRIMARY KEY (line, per_lane)
-) WITHOUT ROWID;
+CREATE INDEX temp.offered_by_queue ON offered (queue);
+CREATE TEMP VIEW quotas AS
+SELECT line, per_lane, name, running, rate, period, ordered FROM offered CROSS JOIN task_quotas USING (task);
 
 -- Each line gives up to two sources: its jobs with no lane, and its lanes.
 CREATE TEMP TABLE sources (line INTEGER, laned INTEGER, priority INTEGER, turn INTEGER, PRIMARY KEY (line, laned));
+CREATE INDEX temp.sources_in_order ON sources (priority DESC, turn);
 
 -- Jobs from one source that may start together. Their lane is '' if they have none.
 CREATE TEMP TABLE picks (number INTEGER PRIMARY KEY, line INTEGER, lane TEXT, key INTEGER);
@@ -67,7 +82,19 @@ PROCEDURE pass_quotas (session, now, line) WHEN EXISTS (SELECT 1 FROM quotas WHE
   INSERT INTO $starts
   SELECT quota, ifnull((SELECT max(number) FROM $starts WHERE quota = needs.quota), 0) + 1, NEW.now + 999 + period
   FROM needs WHERE line = NEW.line AND rate IS NOT NULL AND key IS NOT NULL;
+  INSERT INTO counted SELECT key, quota, NEW.now + 999 + period FROM needs WHERE line = NEW.line AND rate IS NOT NULL AND key IS NOT NULL;
   INSERT INTO $heads SELECT key, quota FROM needs WHERE line = NEW.line AND ordered AND key IS NOT NULL ON CONFLICT DO NOTHING;
+END;
+
+-- Forgets a start that was counted for a job that never began. The later starts close the gap in the numbers.
+PROCEDURE forget_start (quota, until) BEGIN
+  INSERT INTO remove_start VALUES (NEW.quota, (SELECT max(number) FROM $starts WHERE quota = NEW.quota AND until = NEW.until));
+END;
+
+PROCEDURE remove_start (quota, number) BEGIN
+  DELETE FROM $starts WHERE quota = NEW.quota AND number = NEW.number;
+  UPDATE $starts SET number = 1 - number WHERE quota = NEW.quota AND number > NEW.number;
+  UPDATE $starts SET number = -number WHERE quota = NEW.quota AND number < 0;
 END;
 
 PROCEDURE fill_batch (line, size) WHEN NEW.size IS NOT NULL AND EXISTS (SELECT 1 FROM picks) BEGIN
@@ -113,7 +140,7 @@ PROCEDURE take_from (session, now, line, laned, priority, next_turn, most, gate)
   ORDER BY turn LIMIT max(0, NEW.most);
   INSERT INTO pass_quotas VALUES (NEW.session, NEW.now, NEW.line);
   INSERT INTO fill_batch VALUES (NEW.line, iif(NEW.laned, NULL, NEW.gate ->> 'batch'));
-  INSERT INTO claimed SELECT key, bytes FROM picks CROSS JOIN $jobs USING (key) ORDER BY number;
+  INSERT INTO claimed SELECT key, bytes + ifnull(octet_length(history), 0), timer FROM picks CROSS JOIN $jobs USING (key) ORDER BY number;
   UPDATE $jobs SET state = 3, session = NEW.session, since = NEW.now, special = iif(NEW.gate ->> '$.lane_limit.ordered', 1, special)
   WHERE key IN (SELECT key FROM picks);
   INSERT INTO rotate_lanes VALUES (
@@ -130,7 +157,7 @@ WHEN (SELECT count(*) FROM claimed) < NEW.wanted AND EXISTS (SELECT 1 FROM sourc
   INSERT INTO take_from
   SELECT
     NEW.session, NEW.now, line, best.laned, priority,
-    ifnull((SELECT min(turn) FROM sources WHERE priority = best.priority AND rowid <> best.number), 9e18),
+    ifnull((SELECT turn FROM sources WHERE priority = best.priority AND rowid <> best.number ORDER BY turn LIMIT 1), 9e18),
     min(
       iif(gate ->> 'unhurried', min(NEW.slots, NEW.wanted), NEW.wanted) - (SELECT count(*) FROM claimed),
       iif(gate -> 'limit' IS NULL, NEW.wanted, 1)
@@ -162,63 +189,104 @@ END;
 PROCEDURE claim_from (session, now, queue, wanted, slots) WHEN (SELECT count(*) FROM claimed) < NEW.wanted BEGIN
   INSERT INTO claim_carefully VALUES (NEW.session, NEW.now, NEW.queue, NEW.wanted, NEW.slots);
   INSERT INTO claimed
-  SELECT key, bytes FROM $jobs INDEXED BY $jobs_by_rank
+  SELECT key, bytes + ifnull(octet_length(history), 0), timer FROM $jobs INDEXED BY $jobs_by_rank
   WHERE state = 2 AND line IN (SELECT line FROM offered WHERE queue = NEW.queue)
   ORDER BY priority DESC, key LIMIT max(0, NEW.wanted - (SELECT count(*) FROM claimed));
 END;
 
--- Nothing announces that a batch has filled up, so one that is not due is looked at again within 50 ms.
-PROCEDURE hold_batch (line, now, due) WHEN NEW.due > NEW.now BEGIN
+-- Holds a batch back until the older of two jobs is `every` old. A job that was stored under a clock that ran fast has
+-- no known age, so it does not wait. Nothing announces that a batch has filled up, so it is looked at within 50 ms.
+PROCEDURE hold_batch (line, now, every, first, other)
+WHEN min(NEW.first, NEW.other) + NEW.every > NEW.now AND max(NEW.first, NEW.other) <= NEW.now + 1000000 BEGIN
   UPDATE offered SET unlaned = 0 WHERE line = NEW.line;
-  INSERT INTO outlook VALUES (min(NEW.due, NEW.now + 50000));
+  INSERT INTO outlook VALUES (min(min(NEW.first, NEW.other) + NEW.every, NEW.now + 50000));
 END;
 
 -- Drops the lines that are held back as a whole, so that they cost the others nothing.
 PROCEDURE close_gates (now) WHEN EXISTS (SELECT 1 FROM offered WHERE gate IS NOT NULL) BEGIN
   DELETE FROM picks;
   DELETE FROM offered WHERE NOT unlaned AND NOT laned;
-  INSERT INTO quotas
-  SELECT line, key = 'lane_limit', value ->> 'name', value ->> 'running', value ->> 'rate', value ->> 'period', value ->> 'ordered'
-  FROM offered, json_each(gate) WHERE key IN ('limit', 'lane_limit');
   INSERT INTO refuse SELECT NULL, line, NULL, 0, quota, until FROM obstacles WHERE NOT per_lane AND until IS NOT NULL;
   INSERT INTO hold_batch
-  SELECT line, NEW.now, ifnull(gate ->> 'every', 0) + min(
-    ifnull((SELECT min(key) FROM $jobs INDEXED BY $jobs_by_rank WHERE state = 2 AND line = offered.line AND priority = 0), NEW.now),
-    ifnull((SELECT min(key) FROM $jobs INDEXED BY $jobs_by_age WHERE state = 2 AND line = offered.line AND priority <> 0), NEW.now)
-  )
+  SELECT line, NEW.now, ifnull(gate ->> 'every', 0),
+    ifnull((SELECT time FROM creation WHERE key = (
+      SELECT min(key) FROM $jobs INDEXED BY $jobs_by_rank WHERE state = 2 AND line = offered.line AND priority = 0
+    )), NEW.now),
+    ifnull((SELECT time FROM creation WHERE key = (
+      SELECT min(key) FROM $jobs INDEXED BY $jobs_by_age WHERE state = 2 AND line = offered.line AND priority <> 0
+    )), NEW.now)
   FROM offered WHERE unlaned > 0 AND unlaned < gate ->> 'batch';
   DELETE FROM offered WHERE NOT unlaned AND NOT laned;
 END;
 
--- Jobs past the size of one reply go back.
-PROCEDURE trim_claim (session, most) WHEN (SELECT sum(bytes) FROM claimed) > NEW.most BEGIN
-  UPDATE claimed SET bytes = NULL WHERE rowid > (
-    SELECT min(number) FROM (SELECT rowid AS number, sum(bytes) OVER (ORDER BY rowid) AS upto FROM claimed) WHERE upto > NEW.most
+-- The jobs from the one at position `first` on go back, with the starts that were counted for them.
+PROCEDURE cut_claim (session, first) WHEN NEW.first IS NOT NULL BEGIN
+  INSERT INTO forget_start SELECT quota, until FROM counted WHERE key IN (SELECT key FROM claimed WHERE rowid >= NEW.first);
+  INSERT INTO give_back
+  SELECT NEW.session, key, '' FROM claimed CROSS JOIN $jobs USING (key) WHERE claimed.rowid >= NEW.first AND state = 3;
+  DELETE FROM claimed WHERE rowid >= NEW.first;
+  UPDATE claim_end SET cut = true;
+END;
+
+-- A claim ends at the size of one reply, and at a job that could expire while it waited for a slot.
+PROCEDURE trim_claim (session, slots) WHEN (SELECT sum(bytes) > $MAX_CLAIM_BYTES OR count(timer) FROM claimed) BEGIN
+  INSERT INTO cut_claim VALUES (NEW.session, (
+    SELECT min(number) FROM (SELECT rowid AS number, timer, sum(bytes) OVER (ORDER BY rowid) - bytes AS bytes_before FROM claimed)
+    WHERE bytes_before > $MAX_CLAIM_BYTES OR timer IS NOT NULL AND number > NEW.slots
+  ));
+END;
+
+PROCEDURE read_gates (text) WHEN NEW.text IS NOT (SELECT text FROM gates_text) BEGIN
+  UPDATE gates_text SET text = NEW.text;
+  DELETE FROM gates;
+  DELETE FROM task_quotas;
+  INSERT INTO gates SELECT key, value FROM json_each(NEW.text);
+  INSERT INTO task_quotas
+  SELECT task, key = 'lane_limit', value ->> 'name', value ->> 'running', value ->> 'rate', value ->> 'period', value ->> 'ordered'
+  FROM gates, json_each(gate) WHERE key IN ('limit', 'lane_limit');
+END;
+
+-- The lines that have pending jobs, in queues that are not paused.
+CREATE TEMP VIEW active_lines AS
+SELECT line, queue, task, jobs, EXISTS (SELECT 1 FROM $lanes WHERE line = tally.line AND parked IS NULL) AS laned
+FROM $lines INDEXED BY $lines_by_queue CROSS JOIN $tallies AS tally USING (line)
+WHERE state = 2 AND (jobs > 0 OR laned) AND queue NOT IN $paused;
+
+-- Offers the worker's lines in the queues after `after`, up to and including `last`, in whole queues, until there are
+-- more than one claim may look at.
+PROCEDURE offer_lines (tasks, queues, after, last) WHEN NEW.last > NEW.after AND (SELECT stopped_after FROM claim_end) IS NULL BEGIN
+  UPDATE claim_end SET stopped_after = (
+    SELECT queue FROM active_lines WHERE queue > NEW.after AND queue < NEW.last
+      AND (NEW.queues IS NULL OR +queue IN (SELECT value FROM json_each(NEW.queues)))
+    ORDER BY queue LIMIT 1 OFFSET $MAX_CLAIM_LINES
   );
-  INSERT INTO give_back SELECT NEW.session, key, '' FROM claimed WHERE bytes IS NULL;
-  DELETE FROM claimed WHERE bytes IS NULL;
+  INSERT INTO offered
+  SELECT line, queue, task, gate IS NOT NULL OR laned, gate,
+         jobs - iif(gate IS NULL, 0, (SELECT count(*) FROM $jobs WHERE state = 3 AND line = active.line)), laned
+  FROM active_lines AS active LEFT JOIN gates USING (task)
+  WHERE queue > NEW.after AND queue <= ifnull((SELECT stopped_after FROM claim_end), NEW.last)
+    AND task IN (SELECT value FROM json_each(NEW.tasks))
+    AND (NEW.queues IS NULL OR +queue IN (SELECT value FROM json_each(NEW.queues)));
+END;
+
+-- A round of the queues starts after `after`, and ends with `last`. A blob sorts after every name.
+PROCEDURE offer_round (tasks, queues, after, last) BEGIN
+  DELETE FROM offered;
+  INSERT INTO offer_lines VALUES (NEW.tasks, NEW.queues, NEW.after, iif(NEW.last > NEW.after, NEW.last, x''));
+  INSERT INTO offer_lines VALUES (NEW.tasks, NEW.queues, '', iif(NEW.last > NEW.after, '', NEW.last));
 END;
 
 PROCEDURE claim (session, now, demand, gates, queues) WHEN NEW.session IS NOT NULL AND NEW.demand ->> 'jobs' > 0 BEGIN
-  DELETE FROM offered;
-  DELETE FROM quotas;
-  INSERT INTO offered
-  SELECT line, queue, gate IS NOT NULL OR laned, gate,
-         iif(gate IS NULL, active, (SELECT jobs FROM counts WHERE state = 2 AND line = wanted.line)), laned
-  FROM (
-    SELECT line, queue, (SELECT value FROM json_each(NEW.gates) WHERE key = task) AS gate,
-           jobs AS active, EXISTS (SELECT 1 FROM $lanes WHERE line = tally.line AND parked IS NULL) AS laned
-    FROM $tallies AS tally CROSS JOIN $lines USING (line)
-    WHERE state = 2 AND (active > 0 OR laned)
-      AND task IN (SELECT value FROM json_each(NEW.demand, '$.tasks'))
-      AND (NEW.queues IS NULL OR queue IN (SELECT value FROM json_each(NEW.queues)))
-      AND queue NOT IN $paused
-    LIMIT -1  -- so that each column is worked out once
-  ) AS wanted;
+  DELETE FROM counted;
+  INSERT INTO read_gates VALUES (NEW.gates);
+  INSERT INTO offer_round VALUES (
+    NEW.demand -> 'tasks', NEW.queues, ifnull(NEW.demand ->> 'after_queue', ''),
+    coalesce(NEW.demand ->> 'until_queue', NEW.demand ->> 'after_queue', '')
+  );
   INSERT INTO close_gates VALUES (NEW.now);
   INSERT INTO claim_from
   SELECT NEW.session, NEW.now, queue, NEW.demand ->> 'jobs', NEW.demand ->> 'slots' FROM offered
   GROUP BY queue ORDER BY queue <= NEW.demand ->> 'after_queue', queue;
+  INSERT INTO trim_claim VALUES (NEW.session, NEW.demand ->> 'slots');
   UPDATE $jobs SET state = 3, session = NEW.session, since = NEW.now WHERE key IN (SELECT key FROM claimed) AND +state = 2;
-  INSERT INTO trim_claim VALUES (NEW.session, 16777216);
 END;

@@ -42,7 +42,12 @@ PROCEDURE give_back (session, key, note) BEGIN
   );
 END;
 
+-- settled: [[key, state, delay, history, [[quota, period], ...] of its unused starts], ...]
 PROCEDURE settle_all (session, now, settled) WHEN NEW.settled <> '[]' BEGIN
+  INSERT INTO forget_start
+  SELECT start.value ->> 0, since + 999 + (start.value ->> 1)
+  FROM json_each(NEW.settled) AS each CROSS JOIN json_each(each.value, '$[4]') AS start CROSS JOIN $jobs AS job
+  WHERE job.key = each.value ->> 0 AND job.session = NEW.session;
   INSERT INTO settle
   SELECT NEW.session, NEW.now, value ->> 0, value ->> 1, value ->> 2, value ->> 3 FROM json_each(NEW.settled);
 END;
@@ -73,6 +78,7 @@ PROCEDURE take_turn (session, now, turn, completed, results, settled, progress) 
     (SELECT bytes FROM kept) - (NEW.turn ->> 'keep_bytes'), ifnull(NEW.turn ->> 'keep_after', 1e18)
   );
   INSERT INTO follow_up VALUES (500);
+  INSERT INTO sweep_steps VALUES (1000);
   INSERT INTO claim VALUES (
     (SELECT session FROM $sessions WHERE session = NEW.session AND synced), NEW.now,
     NEW.turn -> 'demand', NEW.turn -> '$.demand.gates', NEW.turn -> '$.demand.queues'
@@ -84,6 +90,7 @@ PROCEDURE exchange (name, turn, completed, results, settled, progress) BEGIN
   DELETE FROM reply;
   DELETE FROM claimed;
   DELETE FROM outlook;
+  UPDATE claim_end SET cut = false, stopped_after = NULL;
   INSERT INTO $sessions (name, expires) VALUES (NEW.name, (SELECT now FROM clock) + (NEW.turn ->> 'lease'))
   ON CONFLICT (name) DO UPDATE SET expires = excluded.expires;
   INSERT INTO take_turn VALUES (

@@ -8,6 +8,15 @@ PROCEDURE add_line (name) WHEN NOT EXISTS (SELECT 1 FROM $lines WHERE name = NEW
   VALUES (NEW.name, substr(NEW.name, 1, instr(NEW.name, char(9)) - 1), substr(NEW.name, instr(NEW.name, char(9)) + 1));
 END;
 
+-- Notes when these jobs were stored, if their keys are too far ahead of the clock to tell.
+PROCEDURE note_creation (first, last) WHEN NEW.first > (SELECT now FROM clock) + 1000000 BEGIN
+  INSERT INTO $created SELECT key, now FROM $jobs, clock WHERE key BETWEEN NEW.first AND NEW.last;
+  UPDATE $jobs SET special = 1 WHERE key BETWEEN NEW.first AND NEW.last;
+END;
+
+-- When a job was stored.
+CREATE TEMP VIEW creation AS SELECT key, ifnull(time, key) AS time FROM $jobs LEFT JOIN $created USING (key);
+
 PROCEDURE store_jobs (position, first, line, state, priority, count, spans, bodies) BEGIN
   INSERT INTO $jobs (key, line, state, priority, bytes)
   SELECT NEW.first + key, NEW.line, NEW.state, NEW.priority, value & 0x1FFFFFF FROM json_each(NEW.spans);
@@ -17,6 +26,7 @@ PROCEDURE store_jobs (position, first, line, state, priority, count, spans, bodi
   WHERE state = NEW.state AND line = NEW.line;
   UPDATE $meta SET last_key = max(last_key, NEW.first + NEW.count - 1), bell = bell + 1;
   INSERT INTO inserted VALUES (NEW.position, NEW.first, 1);
+  INSERT INTO note_creation VALUES (NEW.first, NEW.first + NEW.count - 1);
 END;
 
 -- `first` is given only by an engine that hands out keys itself.
@@ -41,20 +51,19 @@ PROCEDURE link (first, last, after) WHEN NEW.after IS NOT NULL BEGIN
 END;
 
 PROCEDURE link_to (parent, first, last) BEGIN
+  SELECT RAISE(ABORT, 'NOTFOUND ' || NEW.parent) WHERE NOT EXISTS (SELECT 1 FROM $jobs WHERE key = NEW.parent);
   INSERT INTO $edges
   SELECT NEW.parent, key, EXISTS (SELECT 1 FROM $jobs WHERE key = NEW.parent AND state IN (4, 7))
   FROM $jobs WHERE key BETWEEN NEW.first AND NEW.last
   ON CONFLICT DO NOTHING;
   UPDATE $jobs SET special = 1 WHERE key = NEW.parent AND special IS NULL;
-  INSERT INTO $chores SELECT NEW.parent, 0 WHERE NOT EXISTS (SELECT 1 FROM $jobs WHERE key = NEW.parent)
-  ON CONFLICT DO UPDATE SET told = 0;
 END;
 
 PROCEDURE add_details (first, count, placement, due, expires) BEGIN
   UPDATE $jobs
   SET lane = NEW.placement ->> 'lane', uniq = NEW.placement ->> 'unique', alias = NEW.placement ->> 'alias',
       due = NEW.due, expires = NEW.expires, timer = iif(state = 0, NEW.due, NEW.expires),
-      special = iif(coalesce(NEW.placement -> 'lane', NEW.placement -> 'unique', NEW.placement -> 'after') IS NULL, NULL, 1)
+      special = iif(coalesce(NEW.placement -> 'lane', NEW.placement -> 'unique', NEW.placement -> 'after') IS NULL, special, 1)
   WHERE key BETWEEN NEW.first AND NEW.first + NEW.count - 1;
   INSERT INTO tell_of_jobs VALUES ('enqueued', NEW.first, NEW.count);
   INSERT INTO link VALUES (NEW.first, NEW.first + NEW.count - 1, NEW.placement -> 'after');
@@ -97,7 +106,9 @@ PROCEDURE merge_into (position, key, placement, now, body) WHEN NEW.key IS NOT N
   INSERT INTO inserted VALUES (NEW.position, NEW.key, 0);
   INSERT INTO debounce VALUES (
     NEW.key, NEW.now, NEW.placement ->> 'expires', NEW.body,
-    min(NEW.now + 999 + (NEW.placement ->> 'debounce'), ifnull(NEW.key + (NEW.placement ->> 'max_wait'), 9e18))
+    min(NEW.now + 999 + (NEW.placement ->> 'debounce'), ifnull(
+      (SELECT min(time, NEW.now) FROM creation WHERE key = NEW.key) + (NEW.placement ->> 'max_wait'), 9e18
+    ))
   );
 END;
 
@@ -147,6 +158,7 @@ PROCEDURE store_one (key, line, priority, body) BEGIN
   INSERT INTO $bodies VALUES (NEW.key, NEW.body);
   UPDATE $tallies SET jobs = jobs + 1, bytes = bytes + length(NEW.body) WHERE state = 2 AND line = NEW.line;
   UPDATE newest SET key = NEW.key;
+  INSERT INTO note_creation VALUES (NEW.key, NEW.key);
   INSERT INTO tell_of_jobs VALUES ('enqueued', NEW.key, 1);
 END;
 
@@ -174,6 +186,7 @@ PROCEDURE store_mixed (first, last, lines, jobs, spans, bodies) BEGIN
   UPDATE $meta SET last_key = max(last_key, NEW.first + NEW.last), bell = bell + 1;
   DELETE FROM inserted;
   INSERT INTO inserted VALUES (1, NEW.first, 1);
+  INSERT INTO note_creation VALUES (NEW.first, NEW.first + NEW.last);
   INSERT INTO tell_of_each VALUES (NEW.first, NEW.first + NEW.last);
 END;
 

@@ -43,6 +43,7 @@ END;
 
 CREATE TEMP TRIGGER special_job_deleted AFTER DELETE ON $jobs WHEN OLD.special BEGIN
   DELETE FROM $edges WHERE child = OLD.key;
+  DELETE FROM $created WHERE key = OLD.key;
   INSERT INTO let_go VALUES (OLD.key, OLD.line, OLD.lane, OLD.uniq, OLD.state, 8);
 END;
 
@@ -60,7 +61,19 @@ PROCEDURE let_go (key, line, lane, uniq, was, state) BEGIN
 END;
 
 PROCEDURE drop_steps (key, state) WHEN NEW.state IN (4, 8) AND EXISTS (SELECT 1 FROM $steps WHERE key = NEW.key) BEGIN
-  DELETE FROM $steps WHERE key = NEW.key;
+  INSERT OR IGNORE INTO $discarded_steps VALUES (NEW.key);
+END;
+
+-- Deletes the steps of jobs that have no more use for them, a bounded piece at a time.
+PROCEDURE sweep_steps (most) WHEN EXISTS (SELECT 1 FROM $discarded_steps) BEGIN
+  DELETE FROM $steps WHERE rowid IN (
+    SELECT number FROM (
+      SELECT number, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS bytes_before
+      FROM (SELECT step.rowid AS number, length(value) AS bytes FROM $discarded_steps CROSS JOIN $steps AS step USING (key) LIMIT NEW.most)
+    )
+    WHERE bytes_before < $MAX_BATCH_BYTES
+  );
+  DELETE FROM $discarded_steps WHERE NOT EXISTS (SELECT 1 FROM $steps AS step WHERE step.key = $discarded_steps.key);
 END;
 
 -- Brings a lane up to date with its first job, and unparks it.
@@ -89,12 +102,13 @@ PROCEDURE wake_successor (uniq) WHEN NEW.uniq IS NOT NULL BEGIN
   INSERT INTO place VALUES ((SELECT min(key) FROM $jobs WHERE uniq = NEW.uniq AND state = 1));
 END;
 
+-- The jobs that others still wait for, but that are failed, cancelled or gone.
+CREATE TEMP VIEW dead_parents AS
+SELECT parent, child FROM $edges LEFT JOIN $jobs ON key = parent WHERE met = 0 AND ifnull(state, 6) IN (5, 6);
+
 -- Gives a job that is not running the state that the facts call for.
 PROCEDURE place (key) WHEN NEW.key IS NOT NULL BEGIN
-  INSERT INTO place_at VALUES (NEW.key, (SELECT now FROM clock), (
-    SELECT parent FROM $edges LEFT JOIN $jobs ON key = parent
-    WHERE child = NEW.key AND met = 0 AND ifnull(state, 6) IN (5, 6) LIMIT 1
-  ));
+  INSERT INTO place_at VALUES (NEW.key, (SELECT now FROM clock), (SELECT parent FROM dead_parents WHERE child = NEW.key LIMIT 1));
   INSERT INTO ring_bell VALUES (true);
 END;
 
@@ -137,8 +151,8 @@ END;
 
 CREATE TEMP TABLE told (parent INTEGER, child INTEGER);
 
--- Tells dependants how their parents ended, a bounded piece at a time.
-PROCEDURE follow_up (most) WHEN EXISTS (SELECT 1 FROM $chores) BEGIN
+-- Tells up to `most` dependants how their parents ended. Those that end in turn tell theirs, while any of `most` is left.
+PROCEDURE follow_up (most) WHEN NEW.most > 0 AND EXISTS (SELECT 1 FROM $chores) BEGIN
   DELETE FROM told;
   INSERT INTO told
   SELECT parent, child FROM $chores CROSS JOIN $edges USING (parent) WHERE child > told
@@ -146,4 +160,5 @@ PROCEDURE follow_up (most) WHEN EXISTS (SELECT 1 FROM $chores) BEGIN
   UPDATE $chores SET told = (SELECT child FROM told ORDER BY rowid DESC LIMIT 1) WHERE parent = (SELECT max(parent) FROM told);
   DELETE FROM $chores WHERE parent < iif((SELECT count(*) FROM told) < NEW.most, 1e18, (SELECT max(parent) FROM told));
   INSERT INTO tell SELECT parent, child, ifnull((SELECT state FROM $jobs WHERE key = parent), 8) FROM told;
+  INSERT INTO follow_up VALUES (NEW.most - 4 - (SELECT count(*) FROM told));
 END;

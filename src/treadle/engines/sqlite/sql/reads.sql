@@ -11,7 +11,9 @@ SELECT key FROM newest
 SELECT count(*) FROM reply
 
 -- name: changed
-SELECT count(*), EXISTS (SELECT 1 FROM $chores) FROM reply
+SELECT (SELECT min(position) FROM to_change WHERE left_over), count(*),
+       EXISTS (SELECT 1 FROM $chores) OR EXISTS (SELECT 1 FROM $discarded_steps)
+FROM reply
 
 -- name: exchanged
 SELECT
@@ -21,7 +23,9 @@ SELECT
     'more', EXISTS (
       SELECT 1 FROM $jobs INDEXED BY $jobs_by_end WHERE (state = 4 OR state = 6)
       AND since <= min(ifnull(?5, 1e18), iif((SELECT jobs > ?3 OR bytes > ?4 FROM kept), 1e18, now - ?2))
-    ) OR EXISTS (SELECT 1 FROM $chores),
+    ) OR EXISTS (SELECT 1 FROM $chores) OR EXISTS (SELECT 1 FROM $discarded_steps),
+    'cut', (SELECT cut FROM claim_end),
+    'stopped_after', (SELECT stopped_after FROM claim_end),
     'throttled', EXISTS (SELECT 1 FROM outlook) OR EXISTS (SELECT 1 FROM $lanes WHERE timer IS NOT NULL),
     'next_due', (
       SELECT min(time) FROM (
@@ -44,7 +48,7 @@ FROM clock, (
       json_group_array(ifnull(length(body), 0)),
       json_group_object(claimed.key, json_object(
         'alias', alias, 'due', due, 'history', ifnull(history, ''), 'lane', lane, 'unique', uniq,
-        'expires', expires, 'after', json(parents)
+        'expires', expires, 'after', json(parents), 'created', (SELECT time FROM $created WHERE key = claimed.key)
       )) FILTER (WHERE coalesce(special, alias, due, expires, history) IS NOT NULL)
     ),
     CAST(group_concat(body, '') AS BLOB)
@@ -58,7 +62,13 @@ SELECT json_group_object(line, name) FROM $lines WHERE line IN (SELECT value FRO
 SELECT json_group_array(child) FROM (SELECT child FROM $edges WHERE parent = ?1 ORDER BY child LIMIT ?2)
 
 -- name: steps
-SELECT json_group_object(name, length(value)), CAST(group_concat(value, '') AS BLOB) FROM $steps WHERE key = ?1
+SELECT json_group_object(name, length(value)), CAST(group_concat(value, '') AS BLOB) FROM (
+  SELECT name, iif(?2 IS NOT NULL OR upto <= $MAX_BATCH_BYTES, (SELECT value FROM $steps WHERE rowid = number), NULL) AS value
+  FROM (
+    SELECT rowid AS number, name, sum(length(value)) OVER (ORDER BY name) AS upto
+    FROM $steps WHERE key = ?1 AND name BETWEEN ifnull(?2, '') AND ifnull(?2, x'')
+  )
+)
 
 -- name: schedules
 SELECT now, (
@@ -83,9 +93,10 @@ SELECT
     json_object(
       'alias', alias, 'due', due, 'history', ifnull(history, ''), 'progress', progress,
       'finished', iif(state >= 4, since, NULL), 'lane', lane, 'unique', uniq, 'expires', job.expires,
-      'after', json(parents), 'cause', cause
+      'after', json(parents), 'cause', cause, 'created', (SELECT time FROM $created WHERE key = job.key)
     ),
-    ifnull(length(body), 0), min(length(result), ifnull(?3, length(result))), sessions.name, iif(state = 3, since, NULL)
+    ifnull(length(body), 0), min(length(result), ifnull(?3, length(result))), sessions.name, iif(state = 3, since, NULL),
+    bytes
   )),
   CAST(group_concat(body, '') AS BLOB),
   CAST(group_concat(iif(?3, substr(result, 1, ?3), result), '') AS BLOB)
@@ -95,8 +106,10 @@ CROSS JOIN $lines AS lines USING (line)
 LEFT JOIN $sessions AS sessions USING (session)
 LEFT JOIN $bodies AS bodies ON bodies.key = job.key AND ?2
 
--- name: outcome_sizes
-SELECT json_group_array(ifnull(length(result), 0) + ifnull(octet_length(history), 0))
+-- name: fetch_sizes
+SELECT json_group_array(ifnull(
+  iif(?2, bytes, min(ifnull(length(result), 0), ifnull(?3, bytes))) + ifnull(octet_length(history), 0), 0
+))
 FROM json_each(?1) AS wanted LEFT JOIN $jobs AS job ON job.key = wanted.value
 
 -- name: matching
@@ -164,5 +177,5 @@ FROM $meta
 
 -- name: identity
 SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema),
-       EXISTS (SELECT 1 FROM sqlite_schema WHERE '"' || name || '"' = '$meta')
+       EXISTS (SELECT 1 FROM sqlite_schema WHERE '"' || name || '"' = '$discarded_steps')
 FROM pragma_application_id, pragma_user_version

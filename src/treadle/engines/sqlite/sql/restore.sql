@@ -16,7 +16,7 @@ PROCEDURE restore_details (key, job) WHEN NEW.job IS NOT NULL BEGIN
       expires = NEW.job ->> 'expires', parents = NEW.job -> 'after', cause = NEW.job ->> 'cause',
       history = NEW.job ->> 'history', progress = NEW.job ->> 'progress',
       special = iif(
-        coalesce(NEW.job -> 'lane', NEW.job -> 'unique', NEW.job -> 'after', NEW.job -> 'heads', NEW.job -> 'steps') IS NULL, NULL, 1
+        coalesce(NEW.job -> 'lane', NEW.job -> 'unique', NEW.job -> 'after', NEW.job -> 'heads', NEW.job -> 'steps', NEW.job -> 'created') IS NULL, NULL, 1
       )
   WHERE key = NEW.key;
   UPDATE $jobs SET timer = CASE
@@ -27,6 +27,7 @@ PROCEDURE restore_details (key, job) WHEN NEW.job IS NOT NULL BEGIN
   INSERT INTO restore_edge
   SELECT value, NEW.key, value NOT IN (SELECT value FROM json_each(NEW.job, '$.unmet')), NEW.job ->> 'cause'
   FROM json_each(NEW.job, '$.after');
+  INSERT INTO $created SELECT NEW.key, NEW.job ->> 'created' WHERE NEW.job -> 'created' IS NOT NULL;
   INSERT INTO $heads SELECT NEW.key, NEW.job ->> 'heads' WHERE NEW.job -> 'heads' IS NOT NULL;
   INSERT INTO $steps SELECT NEW.key, key, unhex(value) FROM json_each(NEW.job, '$.steps');
   INSERT INTO offer_lane VALUES ((SELECT line FROM $jobs WHERE key = NEW.key), NEW.job ->> 'lane');

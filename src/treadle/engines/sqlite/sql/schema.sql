@@ -113,3 +113,9 @@ CREATE TABLE IF NOT EXISTS $steps (key INTEGER, name TEXT, value BLOB NOT NULL, 
 
 CREATE TABLE IF NOT EXISTS $schedules (name TEXT PRIMARY KEY, text TEXT NOT NULL, due INTEGER NOT NULL, last_job INTEGER);
 CREATE INDEX IF NOT EXISTS $schedules_by_due ON $schedules (due, name);
+
+-- When a job was stored, if its key is ahead of that. Keys never go back, even after the clock has been set back.
+CREATE TABLE IF NOT EXISTS $created (key INTEGER PRIMARY KEY, time INTEGER NOT NULL);
+
+-- Jobs whose steps are no longer needed, but are too large to delete in one write.
+CREATE TABLE IF NOT EXISTS $discarded_steps (key INTEGER PRIMARY KEY);

@@ -10,7 +10,12 @@ END;
 
 PROCEDURE fire_timers (now) WHEN EXISTS (SELECT 1 FROM $jobs WHERE timer <= NEW.now) BEGIN
   DELETE FROM doomed;
-  INSERT INTO doomed SELECT key FROM $jobs WHERE timer <= NEW.now ORDER BY timer LIMIT 500;
+  INSERT INTO doomed
+  SELECT key FROM (  -- A change of state writes the whole row again, history and result included.
+    SELECT key, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS bytes_before
+    FROM (SELECT key, ifnull(octet_length(history), 0) + ifnull(length(result), 0) AS bytes FROM $jobs WHERE timer <= NEW.now ORDER BY timer LIMIT 500)
+  )
+  WHERE bytes_before < $MAX_BATCH_BYTES;
   UPDATE $jobs SET state = 2, timer = NULL WHERE key IN doomed AND +state = 0 AND special IS NULL AND expires IS NULL;
   INSERT INTO fire
   SELECT key, state, state < 3 AND history IS NULL AND ifnull(expires <= NEW.now, false)
@@ -43,7 +48,7 @@ BEGIN
     WINDOW oldest AS (ROWS UNBOUNDED PRECEDING)
   )
   WHERE (since <= NEW.now - NEW.age OR number <= NEW.extra_jobs OR bytes_before < NEW.extra_bytes)
-    AND bytes_before < 16777216;
+    AND bytes_before < $MAX_CLAIM_BYTES;
   UPDATE $jobs AS job SET state = 7, timer = NEW.now + max(5000000, min(NEW.age, 3600000000))
   WHERE key IN doomed AND special AND +state = 4 AND EXISTS (
     SELECT 1 FROM $edges CROSS JOIN $jobs ON key = child WHERE parent = job.key AND state NOT IN (4, 7)

@@ -1,0 +1,65 @@
+"""Reads the arguments that a run's task is called with."""
+
+from typing import Any
+
+from treadle.client.client import Client
+from treadle.codec.shapes import Mode
+from treadle.codec.signature import Arguments, Signature
+from treadle.engines.ops import Op
+from treadle.model.errors import TreadleError
+from treadle.tasks.task import UNCHECKED
+from treadle.worker.inputs import decode_input, read_input
+from treadle.worker.run import Run
+from treadle.worker.verdicts import SignatureMismatch, Unrunnable
+
+_ANY_TASK = Signature("a task")
+
+
+def read_arguments(run: Run) -> Arguments | None:
+    """Decode the job's body, and note its options in the run. None if it needs `read_with_input` as well."""
+    if run.members:
+        return [[_item_of(member) for member in run.members]], {}
+    task = run.definition
+    try:
+        args, kwargs, options = task.signature.read(run.body)
+        if options:
+            run.options = options
+            if "input" in options:
+                task.signature.conform(args, kwargs or {}, Mode.PLAIN, skipped=1)
+                return None
+        arguments = task.signature.arguments(args, kwargs)
+    except Exception as error:
+        raise SignatureMismatch if _was_checked(run.body) else Unrunnable from error
+    return _as_batch_of_one(arguments) if task.batch else arguments
+
+
+def read_with_input(client: Client, run: Run) -> Op[Arguments]:
+    """The arguments of a workflow's job, of which the first comes from the jobs before it."""
+    if run.input is None:
+        run.input = yield from read_input(client, run)
+    try:
+        args, kwargs, _ = run.definition.signature.read(run.body)
+        arguments = run.definition.signature.arguments([decode_input(client, run), *args], kwargs)
+    except Exception as error:
+        raise Unrunnable from error
+    return _as_batch_of_one(arguments) if run.definition.batch else arguments
+
+
+def _was_checked(body: bytes) -> bool:
+    """Whether the body is a sound call, made by a producer that knew the task's signature."""
+    try:
+        _, kwargs, options = _ANY_TASK.read(body)
+    except TreadleError:
+        return False
+    return UNCHECKED not in (options or ()) and all(type(name) is str for name in kwargs or ())
+
+
+def _as_batch_of_one(arguments: Arguments) -> Arguments:
+    args, kwargs = arguments
+    return [[args[0] if args else next(iter(kwargs.values()))]], {}
+
+
+def _item_of(member: Run) -> Any:
+    arguments = read_arguments(member)
+    assert arguments  # An item that gets an input is never batched.
+    return arguments[0][0][0]

@@ -1,0 +1,78 @@
+"""Makes a process that a job forks behave as it would in a plain script.
+
+A fork copies the worker's signal handlers, its pipes and its very call stack, and none of those are the fork's.
+"""
+
+import os
+import signal
+import sys
+import threading
+import traceback
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from typing import IO, Any, NoReturn
+
+_usual_handlers: dict[signal.Signals, Any] = {}
+_private_pipes: weakref.WeakSet[IO[bytes]] = weakref.WeakSet()
+_forking = threading.local()
+
+
+def handle_signal(number: signal.Signals, handler: Callable[[], object]) -> Callable[[], None]:
+    """Handle a signal in this process, but not in its forks. Returns a function that undoes this."""
+    before = signal.signal(number, lambda *_: handler())
+    outermost = number not in _usual_handlers
+    _usual_handlers.setdefault(number, before)
+
+    def undo() -> None:
+        signal.signal(number, before)
+        if outermost:
+            _usual_handlers.pop(number, None)
+
+    return undo
+
+
+def keep_from_forks(pipe: IO[bytes]) -> None:
+    """The other end of a pipe learns of this process's death only if no fork keeps the pipe open."""
+    _private_pipes.add(pipe)
+
+
+def exit_fork(raised: BaseException | None) -> NoReturn:
+    """End a fork that has left its task's function, before it can carry on as a second worker."""
+    code = raised.code if isinstance(raised, SystemExit) else int(raised is not None)
+    with suppress(Exception):
+        if not isinstance(code, int | None):
+            print(code, file=sys.stderr)
+        elif raised is not None and not isinstance(raised, SystemExit):
+            traceback.print_exception(raised)
+    flush_output()
+    os._exit(code if isinstance(code, int) else int(code is not None))
+
+
+def flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError, AttributeError):  # A job may have closed or replaced it.
+            stream.flush()
+
+
+def _before_fork() -> None:
+    # A signal that came before the fork had its usual handler back would be lost, so it is held until then.
+    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _usual_handlers) if _usual_handlers else None
+
+
+def _after_fork() -> None:
+    if _forking.mask is not None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
+
+
+def _in_fork() -> None:
+    while _usual_handlers:
+        signal.signal(*_usual_handlers.popitem())
+    for pipe in [pipe for pipe in _private_pipes if not pipe.closed]:
+        with open(os.devnull, "r+b") as nothing:  # noqa: PTH123
+            os.dup2(nothing.fileno(), pipe.fileno(), inheritable=False)
+    _after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_fork)

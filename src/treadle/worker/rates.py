@@ -1,0 +1,77 @@
+"""Keeps rate limits true for the moment when a task's function begins.
+
+The store counts a start when it hands out the job, and the function begins a little later. So each start counts for a
+margin longer than the rate's period, and a job may begin only within that margin. One that is later goes back, the
+store forgets its start, and the worker asks for a wider margin next time.
+"""
+
+import math
+import time
+
+from msgspec import Struct
+
+from treadle.engines.records import MICRO, Gate
+from treadle.tasks.registry import Definition
+
+_LEAST_MARGIN = 0.03
+_WIDEN_BY, _NARROW_BY = 4, 0.9
+
+
+class CountedStart(Struct):
+    """A start that the store has counted against a task's rates."""
+
+    asked_at: float  # when the claim was sent, which is no later than when the start was counted
+    margin: float
+    quotas: list[
+        tuple[str, int]
+    ]  # each rate's name in the store, and for how many microseconds the start counts
+    delay: float = 0  # from `asked_at` until the function was about to begin
+
+    @classmethod
+    def of(cls, task: Definition, gate: Gate, lane: str | None, asked_at: float) -> "CountedStart":
+        """The start of a job that was claimed under this gate."""
+        quotas, margin = [], 0.0
+        for limit, quota, suffix in (
+            (task.limit, gate.limit, ""),
+            (task.lane_limit, gate.lane_limit, f"\t{lane or ''}"),
+        ):
+            if limit and quota and quota.period:
+                quotas.append((quota.name + suffix, quota.period))
+                margin = quota.period / MICRO - (limit.starts_and_period()[1] or 0)
+        return cls(asked_at, margin, quotas)
+
+    def measure_delay(self) -> None:
+        self.delay = time.monotonic() - self.asked_at
+
+    @property
+    def late(self) -> bool:
+        return self.delay > self.margin
+
+
+class Margins(dict[str, float]):
+    """The margin that the worker asks for now, for each task that has a rate. `changed` names the news."""
+
+    def __init__(self) -> None:
+        self.changed: set[str] = set()
+
+    def declare(self, task: Definition) -> None:
+        if least := _least_margin(task):
+            self.setdefault(task.name, least)
+        else:
+            self.pop(task.name, None)
+
+    def learn_from(self, task: Definition, start: CountedStart) -> None:
+        """One long stall widens the margin by only a step, since such a stall rarely repeats."""
+        if start.late:
+            margin = min(_WIDEN_BY * start.margin, 2 * start.delay)
+        else:
+            margin = max(_least_margin(task), _NARROW_BY * start.margin, min(start.margin, 2 * start.delay))
+        if start.delay and not math.isclose(margin, self.get(task.name, margin), abs_tol=1e-5):
+            self[task.name] = margin
+            self.changed.add(task.name)
+
+
+def _least_margin(task: Definition) -> float:
+    """The margin of a worker that starts its jobs promptly. It is 0 for a task that has no rate."""
+    periods = (limit.starts_and_period()[1] for limit in (task.limit, task.lane_limit) if limit)
+    return min((min(_LEAST_MARGIN, period / 10) for period in periods if period), default=0)

@@ -1,0 +1,166 @@
+"""The one place where a run gets its outcome."""
+
+import logging
+from collections import deque
+from contextlib import suppress
+from time import monotonic
+
+from msgspec import structs
+
+from treadle.engines import ops
+from treadle.engines.protocol import Engine
+from treadle.engines.records import MICRO, Details, Record, Settlement
+from treadle.model.errors import JobCrashed, JobTimedOut, StoreError
+from treadle.model.jobs import Outcome, State
+from treadle.model.text import printable_lines
+from treadle.policy.history import Entry
+from treadle.policy.retries import Verdict
+from treadle.tasks.registry import Registry
+from treadle.worker import hooks
+from treadle.worker.batches import Batches
+from treadle.worker.clock import StoreClock
+from treadle.worker.loop import Loop
+from treadle.worker.run import SETTLED, SETTLING, STUCK, Ending, Run
+from treadle.worker.verdicts import NotStarted, RaisedInChild, judge
+
+log = logging.getLogger("treadle")
+
+_MAY_BE_ONE_ITEM = (Outcome.FAILED, Outcome.TIMED_OUT, Outcome.CANCELLED)
+
+
+class Settler:
+    """Settles each run exactly once, and keeps the endings in `ended` until the dispatcher reports them.
+
+    Hooks are called before an ending is reported, so that a crash repeats them and never skips them.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        registry: Registry,
+        session: str,
+        clock: StoreClock,
+        loop: Loop,
+        batches: Batches,
+    ) -> None:
+        self.ended: deque[tuple[Run, Ending, float]] = deque()
+        self._engine = engine
+        self._registry = registry
+        self._session = session
+        self._clock = clock
+        self._loop = loop
+        self._batches = batches
+
+    def settle(self, run: Run, outcome: bytes | BaseException) -> None:
+        """Settle a run with its encoded result, or with what it raised. Calls after the first do nothing."""
+        if not run.move_to(SETTLING):
+            return
+        if run.members:
+            self._settle_batch(run, run.members, outcome)
+        else:
+            ending = outcome if isinstance(outcome, bytes) else self._settlement(run, outcome)
+            if run.options:
+                self._call_epilogues(run, ending)
+            self.ended.append((run, ending, monotonic() - run.started))
+        run.phase = SETTLED
+
+    def may_block(self, run: Run, outcome: bytes | BaseException) -> bool:
+        """Whether settling may call hooks or the store, which must not happen on the event loop."""
+        if self._registry.failure_hooks and not isinstance(outcome, bytes):
+            return True
+        return bool(run.options and not run.options.keys().isdisjoint(self._registry.epilogues))
+
+    def hand_back(self, run: Run) -> None:
+        """Return a job that has not started to its place in the queue."""
+        self.settle(run, NotStarted())
+
+    def give_up_on(self, run: Run) -> None:
+        """Settle a run that was asked to stop, without waiting for its code to return."""
+        assert run.stop_reason is not None
+        if run.members and run.phase is STUCK and isinstance(run.stop_reason, JobTimedOut):
+            # Splitting the batch would leave more stuck code behind. Count this as a crash instead: after two
+            # crashes, each item runs alone in a child process.
+            run.stop_reason = JobCrashed(f"Its batch would not stop. {run.stop_reason}")
+        self.settle(run, run.stop_reason)
+
+    def _settle_batch(self, batch: Run, members: list[Run], outcome: bytes | BaseException) -> None:
+        """Give the members their batch's outcome, unless it is a failure that any one of them may have caused."""
+        if not isinstance(outcome, bytes):
+            verdict, outcome = judge(batch, outcome, self._clock.now())
+            if verdict.outcome in _MAY_BE_ONE_ITEM or verdict.mismatched_since:
+                for member in self._batches.split(batch):
+                    member.counted_start = None  # The call that failed has used its start.
+                    self.hand_back(member)
+                return
+        for member in members:
+            member.started = batch.started
+            self.settle(member, outcome)
+
+    def _settlement(self, run: Run, raised: BaseException) -> Settlement:
+        now = self._clock.now()
+        verdict, error = judge(run, raised, now)
+        if verdict.outcome is None:
+            return self._handed_back(run, began=bool(run.started) and run.stop_reason is not None)
+        history, started = run.history, run.started + self._clock.offset
+        entry = Entry(verdict.outcome, self._session, started, now, verdict.error, verdict.traceback)
+        entry.mismatched_since = verdict.mismatched_since
+        history.add(entry)
+        settlement = Settlement(run.key, verdict.state, round((verdict.delay or 0) * MICRO), history.stored())
+        if verdict.error:
+            _log_failure(run, verdict)
+        if settlement.state is State.FAILED and self._registry.failure_hooks:
+            self._call_failure_hooks(run, settlement, error)
+        return settlement
+
+    @staticmethod
+    def _handed_back(run: Run, *, began: bool) -> Settlement:
+        if began:
+            return Settlement(run.key, State.PENDING)
+        run.started = 0
+        return Settlement(
+            run.key, State.PENDING, unused_starts=run.counted_start.quotas if run.counted_start else None
+        )
+
+    def _call_failure_hooks(self, run: Run, settlement: Settlement, error: BaseException) -> None:
+        priority = run.definition.placement.priority
+        with suppress(StoreError):
+            if (record := self._if_still_ours(run)) is None:
+                return
+            priority = record.priority
+        details = structs.replace(
+            run.details or Details(), history=settlement.history, finished=round(self._clock.now() * MICRO)
+        )
+        if isinstance(error, RaisedInChild):
+            error.call_hooks(details, priority)
+        else:
+            hooks.report_failure(self._registry.failure_hooks, self._loop, run, details, priority, error)
+
+    def _call_epilogues(self, run: Run, ending: Ending) -> None:
+        """Tell what the job belongs to, such as a pipe, that the job is about to complete or to fail for good."""
+        options, succeeded = run.options or {}, isinstance(ending, bytes)
+        if not isinstance(ending, bytes) and ending.state is not State.FAILED:
+            return
+        for name in options.keys() & self._registry.epilogues.keys():
+            try:
+                if self._if_still_ours(run):
+                    ops.run(self._registry.epilogues[name](options[name], succeeded))
+            except Exception:
+                log.exception("The %s of job %s was not told that the job has ended", name, run.id)
+
+    def _if_still_ours(self, run: Run) -> Record | None:
+        records = ops.run(self._engine.peek([run.key]))
+        return records[0] if records and records[0].session == self._session else None
+
+
+def _log_failure(run: Run, verdict: Verdict) -> None:
+    log.disabled = False  # `dictConfig` disables every logger that it does not name, whenever it is called.
+    with suppress(
+        Exception
+    ):  # A filter or handler that raises must not keep the failure from being recorded.
+        if verdict.delay is not None:
+            log.warning(
+                "Job %s (%s) will run again in %.3g s: %r", run.id, run.task, verdict.delay, verdict.error
+            )
+        elif verdict.state is State.FAILED:
+            traceback = printable_lines(verdict.traceback or "").rstrip()
+            log.error("Job %s (%s) failed for good:\n%s", run.id, run.task, traceback)

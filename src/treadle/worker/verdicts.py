@@ -1,0 +1,126 @@
+"""Turns whatever a run raised into a verdict: how the attempt is recorded, and when the job runs again."""
+
+import logging
+from collections.abc import Callable
+
+from msgspec import structs
+
+from treadle.model.errors import JobCrashed
+from treadle.model.jobs import Outcome
+from treadle.policy.history import describe
+from treadle.policy.retries import Fail, Retry, Verdict, leaves_of
+from treadle.tasks.steps import Asleep
+from treadle.worker.loop import ExitInSubtask
+from treadle.worker.run import CRASHES_BEFORE_ISOLATION, Interrupted, Revoked, Run
+
+log = logging.getLogger("treadle")
+
+HAND_BACK = Verdict(None, 0)
+_WAIT_FOR_DEPLOY = 3600
+_SOONEST_OFFER, _LATEST_OFFER = 1, 30
+
+
+class NotStarted(BaseException):
+    """The task's function was not called, so the job goes back to its place and no attempt is recorded."""
+
+
+class Expired(Exception):
+    """The job expired while it was being offered to workers that could not read its arguments."""
+
+
+class Unrunnable(Exception):
+    """Wraps an error that no retry can mend, such as wrong arguments or an unstorable result."""
+
+
+class SignatureMismatch(Unrunnable):
+    """Wraps an error in arguments that their producer had checked, so it must have another version of the task."""
+
+
+class RaisedInChild(Exception):
+    """An error that was raised and judged in a child process. The error itself stays there, for the failure hooks."""
+
+    def __init__(self, verdict: Verdict, call_hooks: Callable[..., None]) -> None:
+        self.verdict = verdict
+        self.call_hooks = call_hooks
+
+
+def judge(run: Run, raised: BaseException, now: float) -> tuple[Verdict, BaseException]:
+    """The verdict, and the error that it is about. It never raises, whatever the job's error or policy does."""
+    if isinstance(run.stop_reason, Revoked) or not run.started:
+        return HAND_BACK, raised
+    if run.stop_reason is None and isinstance(raised, RaisedInChild):
+        return raised.verdict, raised
+    error = _cause_of(run, raised)
+    try:
+        verdict = _decide(run, error, now)
+    except BaseException:
+        log.exception("The retry_on or backoff of %s raised, so job %s is not retried", run.task, run.id)
+        verdict = Verdict(Outcome.FAILED, None)
+    if isinstance(error, Unrunnable) and error.__cause__ is not None:
+        error = error.__cause__
+    elif verdict.outcome in (None, Outcome.POSTPONED, Outcome.INTERRUPTED):
+        return verdict, error
+    summary, traceback = describe(error)
+    if isinstance(raised, RaisedInChild):
+        traceback = raised.verdict.traceback or traceback  # It shows where the child was stopped.
+    elif isinstance(raised, BaseExceptionGroup) and run.stop_reason is None:
+        traceback = describe(raised)[1]
+    return structs.replace(verdict, error=summary, traceback=traceback), error
+
+
+def _cause_of(run: Run, raised: BaseException) -> BaseException:
+    if run.stop_reason is not None:
+        # Whatever it raised on its way out, the reason is the stop. The traceback shows where it was.
+        return run.stop_reason.with_traceback(raised.__traceback__)
+    error = deciding_error(raised)
+    return error.raised if isinstance(error, ExitInSubtask) else error
+
+
+def deciding_error(raised: BaseException) -> BaseException:
+    """The error that decides the outcome, so that errors mean the same inside an exception group as outside.
+
+    A `Fail` comes first and a real error second, so that neither is hidden by a request to wait.
+    """
+    if not isinstance(raised, BaseExceptionGroup):
+        return raised
+    leaves = leaves_of(raised)
+    errors = [leaf for leaf in leaves if not isinstance(leaf, Retry | Asleep)]
+    if fails := [error for error in errors if isinstance(error, Fail)]:
+        return fails[0]
+    if errors:
+        return errors[0] if len(errors) == 1 else raised
+    if retries := [leaf for leaf in leaves if isinstance(leaf, Retry)]:
+        return max(retries, key=lambda retry: retry.delay)
+    return min((leaf for leaf in leaves if isinstance(leaf, Asleep)), key=lambda sleep: sleep.delay)
+
+
+def _decide(run: Run, error: BaseException, now: float) -> Verdict:
+    match error:
+        case NotStarted():
+            return HAND_BACK
+        case Interrupted():
+            return Verdict(Outcome.INTERRUPTED, 0)
+        case Asleep():
+            return Verdict(Outcome.POSTPONED, error.delay)
+        case Expired():
+            return Verdict(Outcome.CANCELLED, None)
+        case JobCrashed():
+            return Verdict(Outcome.LOST, 0 if run.history.crashes < CRASHES_BEFORE_ISOLATION else None)
+        case SignatureMismatch():
+            return _wait_for_deploy(run, now)
+        case Unrunnable():
+            return Verdict(Outcome.FAILED, None)
+    policy = run.definition.policy
+    if run.options and "retries" in run.options:
+        policy = structs.replace(policy, retries=run.options["retries"])
+    return policy.judge(error, run.history.failures)
+
+
+def _wait_for_deploy(run: Run, now: float) -> Verdict:
+    """Offer the job again, less and less often, in the hope that a worker with the producer's version takes it."""
+    earlier = run.history.entries
+    since = (earlier[-1].mismatched_since if earlier else None) or now
+    if now >= since + _WAIT_FOR_DEPLOY:
+        return Verdict(Outcome.FAILED, None)
+    delay = min(max(_SOONEST_OFFER, (now - since) / 4), _LATEST_OFFER)
+    return Verdict(Outcome.POSTPONED, delay, mismatched_since=since)
