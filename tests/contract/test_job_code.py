@@ -9,8 +9,8 @@ import pytest
 import treadle
 from benchmarks.chaos import hostile
 from tests.support import advance, drain, eventually
-from treadle.worker.holdings import Holdings
-from treadle.worker.settler import Settler
+from treadle.worker.dispatch.claimed import Holdings
+from treadle.worker.execution.settler import Settler
 
 
 def outcomes(job):
@@ -189,7 +189,7 @@ def test_more_jobs_wait_for_results_than_there_are_slots(app, echo, awaited):
 
 
 def test_waiting_jobs_take_a_bounded_number_of_threads(memory, monkeypatch):
-    monkeypatch.setattr("treadle.worker.slots._MOST_LENDERS", {False: 8, True: 8})
+    monkeypatch.setattr("treadle.worker.execution.slots._MOST_LENDERS", {False: 8, True: 8})
     inner, waiting, most = memory.task(name="inner")(lambda: None), set(), []
 
     @memory.task(retries=0)

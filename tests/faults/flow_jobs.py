@@ -9,7 +9,7 @@ import treadle
 from benchmarks.chaos.ledger import note
 from tests.faults.jobs import app, is_open, noted, task, wait_at_gate
 from treadle import Limit
-from treadle.worker import isolation
+from treadle.worker.isolation import pool
 
 RATE, PERIOD = 5, 0.25
 
@@ -40,7 +40,7 @@ def rated():
 
 
 app.task(name="rated_in_child", isolate=True, limit=Limit(rate=(1, PERIOD)))(rated.definition.function)
-if isolation.IN_CHILD:
+if pool.IN_CHILD:
     time.sleep(float(os.environ.get("CHILD_LOADS_IN", 0)))
 
 

@@ -15,7 +15,7 @@ import redis
 import treadle
 from tests.faults.sites import DURABLE, LEASE, PATIENCE, outcomes
 from tests.support import drain, eventually
-from treadle.worker.flights import Flights
+from treadle.worker.dispatch.flights import Flights
 
 
 @pytest.fixture
@@ -276,8 +276,10 @@ def test_a_fault_with_two_exchanges_on_their_way_runs_nothing_twice(site, server
         return land(flights)
 
     monkeypatch.setattr(Flights, "land", struck_land)
-    monkeypatch.setattr("treadle.worker.dispatcher.MANY", 1)  # so that a slow machine overlaps them too
-    monkeypatch.setattr("treadle.worker.holdings.MANY", 1)
+    monkeypatch.setattr(
+        "treadle.worker.dispatch.dispatcher.MANY", 1
+    )  # so that a slow machine overlaps them too
+    monkeypatch.setattr("treadle.worker.dispatch.claimed.MANY", 1)
     proxy.delay = 0.002
     with app.worker():
         eventually(lambda: direct.queue().counts()["completed"] == len(jobs), PATIENCE)

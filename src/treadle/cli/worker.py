@@ -22,7 +22,7 @@ from treadle.model.errors import InvalidOption, StoreError
 from treadle.worker.reporting.identity import Identity
 from treadle.worker.reporting.overseer import Overseer
 from treadle.worker.settings import Settings
-from treadle.worker.supervisor import Supervisor
+from treadle.worker.supervision.supervisor import Supervisor
 
 
 @click.command(cls=TargetCommand)
@@ -93,7 +93,7 @@ def worker(
     supervisor = Supervisor(recipe, app.client.engine, settings, processes, burst=burst, patient=reload)
     with ExitStack() as stack:
         if health_port is not None:
-            from treadle.worker.health import serve_health
+            from treadle.worker.supervision.health import serve_health
 
             stack.enter_context(
                 serve_health(supervisor, health_host, limits.whole("--health-port", health_port, 1, 65535))

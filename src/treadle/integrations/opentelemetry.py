@@ -15,7 +15,7 @@ from treadle.policy.retries import Retry
 from treadle.tasks.context import current
 from treadle.tasks.registry import wrapping_hook
 from treadle.tasks.steps import Asleep
-from treadle.worker.run import Run
+from treadle.worker.execution.run import Run
 
 _NO_FAILURES = (Retry, Asleep, JobCancelled)
 

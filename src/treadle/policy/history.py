@@ -17,8 +17,8 @@ _KEPT_ENTRIES = 25
 _MAX_TEXT = 16_000
 _MAX_FORMATTED = 256
 _OUR_FRAMES = (
-    "treadle.worker.executor",
-    "treadle.worker.loop",
+    "treadle.worker.execution.executor",
+    "treadle.worker.execution.loop",
 )  # They call tasks, and tracebacks leave them out.
 _formatted: dict[tuple[object, ...], str] = {}
 _HEADING = "Traceback (most recent call last):\n"

@@ -16,7 +16,7 @@ from treadle.engines.forks import reset_in_child
 from treadle.model.errors import InvalidOption
 from treadle.web.application import create_app
 from treadle.web.bodies import MAX_BODY_BYTES
-from treadle.worker.loop import Loop
+from treadle.worker.execution.loop import Loop
 
 _VERDICT = "treadle.allowed"
 

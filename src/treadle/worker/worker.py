@@ -22,20 +22,21 @@ from treadle.model.errors import InvalidOption, WorkerFailed
 from treadle.model.fleet import ProcessInfo
 from treadle.model.limits import Duration
 from treadle.tasks.registry import Registry
-from treadle.worker import hooks, isolation
-from treadle.worker.blocking import LoopWatch
 from treadle.worker.clock import StoreClock
-from treadle.worker.dispatcher import Dispatcher
-from treadle.worker.executor import Executor
+from treadle.worker.dispatch.dispatcher import Dispatcher
+from treadle.worker.execution import hooks
+from treadle.worker.execution.blocking import LoopWatch
+from treadle.worker.execution.executor import Executor
+from treadle.worker.execution.loop import Loop
+from treadle.worker.execution.run import RUNNING, SETTLING, STUCK, Interrupted, Run
+from treadle.worker.execution.runners import Errands, Tasks, Threads
+from treadle.worker.execution.watchdog import TIME_TO_CLEAN_UP, Watchdog
 from treadle.worker.forks import handle_signal
-from treadle.worker.loop import Loop
+from treadle.worker.isolation import pool
 from treadle.worker.reporting.identity import ANONYMOUS, Identity
 from treadle.worker.reporting.reporter import Reporter
-from treadle.worker.run import RUNNING, SETTLING, STUCK, Interrupted, Run
-from treadle.worker.runners import Errands, Tasks, Threads
 from treadle.worker.settings import Settings, new_session
 from treadle.worker.threads import start_thread
-from treadle.worker.watchdog import TIME_TO_CLEAN_UP, Watchdog
 
 log = logging.getLogger("treadle")
 
@@ -254,7 +255,7 @@ class Worker:
 
     def _serve(self) -> None:
         try:
-            if self._used or isolation.IN_CHILD:
+            if self._used or pool.IN_CHILD:
                 raise InvalidOption(
                     "This worker has already run. Make another with app.worker()."
                     if self._used
@@ -278,7 +279,7 @@ class Worker:
     def _work(self, stack: ExitStack) -> None:
         slots, settler, dispatcher = self._slots, self._settler, self._dispatcher
         executor = Executor(self._registry, self.id, self._clock, self._loop, self._expect)
-        children = isolation.Children(
+        children = pool.Children(
             self._registry, self._clock, executor, settler, slots, self.settings.max_memory
         )
         stack.callback(children.close)

@@ -7,7 +7,7 @@ import time
 from treadle.engines import ops
 from treadle.engines.records import MICRO
 from treadle.engines.reporting import Roster
-from treadle.worker.dispatcher import Dispatcher
+from treadle.worker.dispatch.dispatcher import Dispatcher
 from treadle.worker.settings import Settings
 
 log = logging.getLogger("treadle")

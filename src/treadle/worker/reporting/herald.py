@@ -17,8 +17,8 @@ from treadle.model.jobs import Progress, State
 from treadle.model.text import cut
 from treadle.policy.history import last_entry
 from treadle.worker.clock import StoreClock
-from treadle.worker.holdings import Holdings
-from treadle.worker.run import Ended, Ending, Revoked, Run
+from treadle.worker.dispatch.claimed import Holdings
+from treadle.worker.execution.run import Ended, Ending, Revoked, Run
 
 _TELL_EVERY = 0.02
 _MAX_HELD = 100_000

@@ -12,7 +12,7 @@ from treadle.policy import stats
 from treadle.policy.history import last_entry
 from treadle.policy.stats import Row
 from treadle.worker.clock import StoreClock
-from treadle.worker.run import Ended
+from treadle.worker.execution.run import Ended
 
 _FOLD_AFTER = 1000  # attempts for each line: sorting more at once costs more for each
 _STORE_EVERY = 1.0

@@ -11,7 +11,7 @@ from treadle.worker.reporting.identity import Identity
 from treadle.worker.reporting.logbook import Logbook
 from treadle.worker.reporting.member import Member
 from treadle.worker.settings import Settings, new_session
-from treadle.worker.supervisor import Supervisor
+from treadle.worker.supervision.supervisor import Supervisor
 
 _TIME_TO_FINISH = 1.0
 

@@ -14,8 +14,9 @@ from treadle.engines.protocol import Engine
 from treadle.engines.records import Reply, Report
 from treadle.model.fleet import EventKind, ProcessInfo, RunningJob
 from treadle.worker.clock import StoreClock
-from treadle.worker.dispatcher import Dispatcher
-from treadle.worker.holdings import MANY
+from treadle.worker.dispatch.claimed import MANY
+from treadle.worker.dispatch.dispatcher import Dispatcher
+from treadle.worker.execution.run import SETTLING, Ended
 from treadle.worker.reporting.capture import captured_by
 from treadle.worker.reporting.chores import Chore, Chores
 from treadle.worker.reporting.failover import Failover
@@ -24,7 +25,6 @@ from treadle.worker.reporting.identity import Identity
 from treadle.worker.reporting.logbook import Logbook
 from treadle.worker.reporting.member import Member
 from treadle.worker.reporting.meter import Meter
-from treadle.worker.run import SETTLING, Ended
 
 if TYPE_CHECKING:
     from treadle.worker.worker import Worker

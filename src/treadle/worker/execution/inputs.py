@@ -17,8 +17,8 @@ from treadle.model.limits import MAX_VALUE_BYTES
 from treadle.policy.backoff import DEFAULT_BACKOFF
 from treadle.policy.retries import Retry, RetryPolicy
 from treadle.tasks.registry import Definition
-from treadle.worker.run import Input, Run
-from treadle.worker.verdicts import Unrunnable
+from treadle.worker.execution.run import Input, Run
+from treadle.worker.execution.verdicts import Unrunnable
 
 _READ_AT_ONCE = 25
 _decode_success = msgpack.Decoder(tuple[float, float, str, Raw]).decode

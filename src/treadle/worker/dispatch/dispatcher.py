@@ -18,22 +18,22 @@ from treadle.engines.protocol import Engine
 from treadle.engines.records import MAX_BATCH_JOBS, MICRO, Reply, Report
 from treadle.model.errors import StoreError, StoreFull, StoreUnavailable
 from treadle.tasks.registry import Registry
-from treadle.worker.batches import Batches
 from treadle.worker.clock import StoreClock
-from treadle.worker.flights import Flight, Flights
-from treadle.worker.heartbeat import Heartbeat
-from treadle.worker.holdings import MANY, Delivery, Holdings
-from treadle.worker.host import Host
-from treadle.worker.loop import Loop
-from treadle.worker.pace import HAND_BACK_AFTER, TRICKLE, Pace
-from treadle.worker.rates import Margins
-from treadle.worker.reaper import Reaper, lost, release
-from treadle.worker.run import Ended
-from treadle.worker.scheduler import Scheduler
+from treadle.worker.dispatch.claimed import MANY, Delivery, Holdings
+from treadle.worker.dispatch.flights import Flight, Flights
+from treadle.worker.dispatch.heartbeat import Heartbeat
+from treadle.worker.dispatch.prefetch import HAND_BACK_AFTER, TRICKLE, Pace
+from treadle.worker.dispatch.session import Turns
+from treadle.worker.execution.batches import Batches
+from treadle.worker.execution.host import Host
+from treadle.worker.execution.loop import Loop
+from treadle.worker.execution.rates import Margins
+from treadle.worker.execution.run import Ended
+from treadle.worker.execution.settler import Settler
+from treadle.worker.execution.slots import Slots
+from treadle.worker.maintenance.reaper import Reaper, lost, release
+from treadle.worker.maintenance.scheduler import Scheduler
 from treadle.worker.settings import Settings
-from treadle.worker.settler import Settler
-from treadle.worker.slots import Slots
-from treadle.worker.turns import Turns
 
 log = logging.getLogger("treadle")
 

@@ -17,13 +17,13 @@ from treadle.model.errors import WorkerFailed
 from treadle.model.fleet import ProcessInfo
 from treadle.model.jobs import Outcome
 from treadle.policy.history import Entry
-from treadle.worker.children import Child
 from treadle.worker.forks import handle_signal
-from treadle.worker.leases import Leases
+from treadle.worker.maintenance.reaper import lost
 from treadle.worker.process_tree import describe_exit
-from treadle.worker.reaper import lost
 from treadle.worker.settings import Settings
-from treadle.worker.supervised import resized
+from treadle.worker.supervision.children import Child
+from treadle.worker.supervision.leases import Leases
+from treadle.worker.supervision.supervised import resized
 from treadle.worker.worker import Worker
 
 log = logging.getLogger("treadle")

@@ -1,4 +1,4 @@
-"""The child process of `isolation`. It runs one job at a time, on its main thread."""
+"""The child process of `pool`. It runs one job at a time, on its main thread."""
 
 import contextvars
 import importlib
@@ -20,11 +20,15 @@ from treadle.model.fleet import LogLine
 from treadle.policy.history import describe
 from treadle.tasks.context import CurrentJob, current
 from treadle.tasks.registry import Registry
-from treadle.worker import hooks, isolation
 from treadle.worker.clock import StoreClock
-from treadle.worker.executor import Executor
+from treadle.worker.execution import hooks
+from treadle.worker.execution.executor import Executor
+from treadle.worker.execution.loop import Loop
+from treadle.worker.execution.run import RUNNING, SETTLING, Interrupted, Run
+from treadle.worker.execution.verdicts import judge
 from treadle.worker.forks import flush_output, handle_signal, keep_from_forks
-from treadle.worker.isolated_messages import (
+from treadle.worker.isolation import pool
+from treadle.worker.isolation.messages import (
     CallHooks,
     Finished,
     HooksCalled,
@@ -40,10 +44,7 @@ from treadle.worker.isolated_messages import (
     receive,
     send,
 )
-from treadle.worker.loop import Loop
 from treadle.worker.reporting.capture import captured_by
-from treadle.worker.run import RUNNING, SETTLING, Interrupted, Run
-from treadle.worker.verdicts import judge
 
 _PROGRESS_EVERY = 0.02
 
@@ -265,7 +266,7 @@ def _follow(client: Client, request: Load) -> None:
 
 
 def main() -> None:
-    isolation.IN_CHILD = True
+    pool.IN_CHILD = True
     requests, answers = os.fdopen(os.dup(0), "rb", buffering=-1), os.fdopen(os.dup(1), "wb")
     keep_from_forks(requests)
     keep_from_forks(answers)

@@ -8,8 +8,8 @@ from treadle.engines.records import Details
 from treadle.model.fleet import LogLine
 from treadle.model.jobs import Progress
 from treadle.policy.retries import Verdict
-from treadle.worker.rates import CountedStart
-from treadle.worker.run import Input
+from treadle.worker.execution.rates import CountedStart
+from treadle.worker.execution.run import Input
 
 
 class Load(Struct, tag=True):

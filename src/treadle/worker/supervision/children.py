@@ -13,8 +13,8 @@ from multiprocessing import resource_tracker
 import psutil
 from msgspec import msgpack
 
-from treadle.worker import supervised
-from treadle.worker.supervised import Pulse, Resize, Stop
+from treadle.worker.supervision import supervised
+from treadle.worker.supervision.supervised import Pulse, Resize, Stop
 from treadle.worker.worker import Worker
 
 _SPAWN = multiprocessing.get_context("spawn")  # a fork would copy held locks, and is unsafe on macOS

@@ -16,13 +16,13 @@ from treadle.engines.records import (
     split_line,
 )
 from treadle.tasks.registry import Definition
-from treadle.worker.batches import Batches
-from treadle.worker.host import Host
-from treadle.worker.pace import HAND_BACK_AFTER, Pace
-from treadle.worker.rates import CountedStart, Margins
-from treadle.worker.run import CRASHES_BEFORE_ISOLATION, Ended, Run
-from treadle.worker.settler import Settler
-from treadle.worker.slots import Slots
+from treadle.worker.dispatch.prefetch import HAND_BACK_AFTER, Pace
+from treadle.worker.execution.batches import Batches
+from treadle.worker.execution.host import Host
+from treadle.worker.execution.rates import CountedStart, Margins
+from treadle.worker.execution.run import CRASHES_BEFORE_ISOLATION, Ended, Run
+from treadle.worker.execution.settler import Settler
+from treadle.worker.execution.slots import Slots
 
 MANY = 200  # jobs: enough that handling them takes longer than a trip to the store
 _SETTLEMENT_WEIGHT = 3  # in successes

@@ -15,7 +15,7 @@ from treadle.engines.records import Settlement
 from treadle.model.errors import InvalidOption, JobCancelled, JobTimedOut
 from treadle.tasks.context import CurrentJob
 from treadle.tasks.registry import Definition
-from treadle.worker.rates import CountedStart
+from treadle.worker.execution.rates import CountedStart
 
 Ending: TypeAlias = bytes | Settlement
 """What is reported to the store for a run: its encoded result, or a settlement for any other end."""

@@ -12,8 +12,8 @@ from treadle.engines.records import ConditionFailed, SaveStep
 from treadle.model.errors import StoreFull, StoreUnavailable
 from treadle.tasks.context import CurrentJob
 from treadle.worker.clock import StoreClock
-from treadle.worker.run import Run
-from treadle.worker.slots import Slots
+from treadle.worker.execution.run import Run
+from treadle.worker.execution.slots import Slots
 
 T = TypeVar("T")
 

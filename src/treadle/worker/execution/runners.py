@@ -10,12 +10,12 @@ from queue import SimpleQueue
 from typing import Any
 
 from treadle.tasks.context import current
-from treadle.worker.executor import Executor
-from treadle.worker.isolation import Children
-from treadle.worker.loop import Loop
-from treadle.worker.run import Interrupted, Run
-from treadle.worker.settler import Settler
-from treadle.worker.slots import Slots
+from treadle.worker.execution.executor import Executor
+from treadle.worker.execution.loop import Loop
+from treadle.worker.execution.run import Interrupted, Run
+from treadle.worker.execution.settler import Settler
+from treadle.worker.execution.slots import Slots
+from treadle.worker.isolation.pool import Children
 from treadle.worker.threads import OnDeath, start_thread
 
 _STARTED_AT_ONCE = 1000  # so that the loop also gets to its other work

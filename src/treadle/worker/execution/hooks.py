@@ -16,8 +16,8 @@ from treadle.engines.records import Details, Record
 from treadle.model.errors import LoopBlocked
 from treadle.model.jobs import State
 from treadle.tasks.registry import Hook
-from treadle.worker.loop import Loop
-from treadle.worker.run import Run
+from treadle.worker.execution.loop import Loop
+from treadle.worker.execution.run import Run
 
 log = logging.getLogger("treadle")
 

@@ -7,9 +7,9 @@ import traceback
 from types import CodeType
 
 from treadle.model.errors import LoopBlocked
-from treadle.worker.holdings import Holdings
-from treadle.worker.loop import Loop
-from treadle.worker.run import SETTLING
+from treadle.worker.dispatch.claimed import Holdings
+from treadle.worker.execution.loop import Loop
+from treadle.worker.execution.run import SETTLING
 
 log = logging.getLogger("treadle")
 

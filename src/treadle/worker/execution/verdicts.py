@@ -10,8 +10,8 @@ from treadle.model.jobs import Outcome
 from treadle.policy.history import describe
 from treadle.policy.retries import Fail, Retry, Verdict, leaves_of
 from treadle.tasks.steps import Asleep
-from treadle.worker.loop import ExitInSubtask
-from treadle.worker.run import CRASHES_BEFORE_ISOLATION, Interrupted, Revoked, Run
+from treadle.worker.execution.loop import ExitInSubtask
+from treadle.worker.execution.run import CRASHES_BEFORE_ISOLATION, Interrupted, Revoked, Run
 
 log = logging.getLogger("treadle")
 

@@ -15,14 +15,14 @@ from treadle.engines.records import MICRO
 from treadle.tasks.context import raise_if_asleep
 from treadle.tasks.registry import Registry
 from treadle.tasks.steps import Asleep
-from treadle.worker import hooks
-from treadle.worker.arguments import read_arguments, read_with_input
 from treadle.worker.clock import StoreClock
+from treadle.worker.execution import hooks
+from treadle.worker.execution.arguments import read_arguments, read_with_input
+from treadle.worker.execution.inputs import GATHER_TASK
+from treadle.worker.execution.loop import Loop
+from treadle.worker.execution.run import Run
+from treadle.worker.execution.verdicts import Expired, NotStarted, Unrunnable, deciding_error
 from treadle.worker.forks import exit_fork
-from treadle.worker.inputs import GATHER_TASK
-from treadle.worker.loop import Loop
-from treadle.worker.run import Run
-from treadle.worker.verdicts import Expired, NotStarted, Unrunnable, deciding_error
 
 
 class Executor:

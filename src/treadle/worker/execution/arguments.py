@@ -8,9 +8,9 @@ from treadle.codec.signature import Arguments, Signature
 from treadle.engines.ops import Op
 from treadle.model.errors import TreadleError
 from treadle.tasks.task import UNCHECKED
-from treadle.worker.inputs import decode_input, read_input
-from treadle.worker.run import Run
-from treadle.worker.verdicts import SignatureMismatch, Unrunnable
+from treadle.worker.execution.inputs import decode_input, read_input
+from treadle.worker.execution.run import Run
+from treadle.worker.execution.verdicts import SignatureMismatch, Unrunnable
 
 _ANY_TASK = Signature("a task")
 

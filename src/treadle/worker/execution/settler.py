@@ -16,12 +16,12 @@ from treadle.model.text import printable_lines
 from treadle.policy.history import Entry
 from treadle.policy.retries import Verdict
 from treadle.tasks.registry import Registry
-from treadle.worker import hooks
-from treadle.worker.batches import Batches
 from treadle.worker.clock import StoreClock
-from treadle.worker.loop import Loop
-from treadle.worker.run import SETTLED, SETTLING, STUCK, Ending, Run
-from treadle.worker.verdicts import NotStarted, RaisedInChild, judge
+from treadle.worker.execution import hooks
+from treadle.worker.execution.batches import Batches
+from treadle.worker.execution.loop import Loop
+from treadle.worker.execution.run import SETTLED, SETTLING, STUCK, Ending, Run
+from treadle.worker.execution.verdicts import NotStarted, RaisedInChild, judge
 
 log = logging.getLogger("treadle")
 

@@ -4,8 +4,8 @@ import math
 from collections import defaultdict
 from itertools import takewhile
 
-from treadle.worker.run import Run
-from treadle.worker.slots import Slots
+from treadle.worker.execution.run import Run
+from treadle.worker.execution.slots import Slots
 
 
 class Batches:

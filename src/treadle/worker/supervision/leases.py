@@ -8,7 +8,7 @@ from treadle.engines import ops
 from treadle.engines.protocol import Engine
 from treadle.engines.records import MICRO
 from treadle.model.errors import StoreError
-from treadle.worker.reaper import release
+from treadle.worker.maintenance.reaper import release
 from treadle.worker.settings import Settings
 from treadle.worker.threads import OnDeath, start_thread
 

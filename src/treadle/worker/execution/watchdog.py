@@ -5,8 +5,8 @@ import math
 import time
 
 from treadle.engines.ops import Alarm
-from treadle.worker.run import RUNNING, STUCK, Run
-from treadle.worker.slots import Slots
+from treadle.worker.execution.run import RUNNING, STUCK, Run
+from treadle.worker.execution.slots import Slots
 
 log = logging.getLogger("treadle")
 

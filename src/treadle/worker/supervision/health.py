@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from treadle.model.errors import InvalidOption
-from treadle.worker.supervisor import Supervisor
+from treadle.worker.supervision.supervisor import Supervisor
 
 _LIVE = ("/live", "/livez", "/healthz")
 _READY = ("/ready", "/readyz", "/health", "/")

@@ -14,11 +14,16 @@ from treadle.engines import ops
 from treadle.engines.records import Details
 from treadle.model.errors import InvalidOption, JobCrashed, StoreError
 from treadle.tasks.registry import MAIN_MODULES, Registry, import_path, importable_name, module_of
-from treadle.worker.arguments import read_with_input
 from treadle.worker.clock import StoreClock
-from treadle.worker.executor import Executor
+from treadle.worker.execution.arguments import read_with_input
+from treadle.worker.execution.executor import Executor
+from treadle.worker.execution.run import Run
+from treadle.worker.execution.settler import Settler
+from treadle.worker.execution.slots import Slots
+from treadle.worker.execution.verdicts import RaisedInChild
+from treadle.worker.execution.watchdog import TIME_TO_CLEAN_UP
 from treadle.worker.forks import keep_from_forks
-from treadle.worker.isolated_messages import (
+from treadle.worker.isolation.messages import (
     CallHooks,
     Finished,
     Load,
@@ -35,11 +40,6 @@ from treadle.worker.isolated_messages import (
 )
 from treadle.worker.process_tree import ProcessTree, describe_exit
 from treadle.worker.reporting.capture import relay
-from treadle.worker.run import Run
-from treadle.worker.settler import Settler
-from treadle.worker.slots import Slots
-from treadle.worker.verdicts import RaisedInChild
-from treadle.worker.watchdog import TIME_TO_CLEAN_UP
 
 log = logging.getLogger("treadle")
 
@@ -60,7 +60,7 @@ class _Child:
                 output.append(os.dup(1))
                 stack.callback(os.close, *output)
             self.tree = ProcessTree(
-                [sys.executable, "-m", "treadle.worker.isolated_child", *map(str, output)],
+                [sys.executable, "-m", "treadle.worker.isolation.isolated_child", *map(str, output)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 pass_fds=output,

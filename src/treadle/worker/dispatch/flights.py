@@ -8,7 +8,7 @@ from msgspec import Struct
 from treadle.engines import ops
 from treadle.engines.protocol import Engine
 from treadle.engines.records import Completions, Exchange, Reply, Report
-from treadle.worker.run import Ended
+from treadle.worker.execution.run import Ended
 
 
 class Flight(Struct):

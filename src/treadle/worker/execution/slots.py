@@ -8,7 +8,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from treadle.worker.run import RUNNING, Run
+from treadle.worker.execution.run import RUNNING, Run
 
 log = logging.getLogger("treadle")
 

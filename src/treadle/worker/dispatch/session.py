@@ -11,10 +11,10 @@ from treadle.engines.records import MICRO, Demand, Exchange, Gate, Reply, split_
 from treadle.model.workers import Profile
 from treadle.tasks.gates import describe_limits, gate_of
 from treadle.tasks.registry import Definition, Registry
-from treadle.worker.holdings import Holdings
-from treadle.worker.inputs import GATHER_TASK
-from treadle.worker.rates import Margins
-from treadle.worker.scheduler import Scheduler
+from treadle.worker.dispatch.claimed import Holdings
+from treadle.worker.execution.inputs import GATHER_TASK
+from treadle.worker.execution.rates import Margins
+from treadle.worker.maintenance.scheduler import Scheduler
 from treadle.worker.settings import Settings
 
 _COMPARE_EVERY = 4  # heartbeats

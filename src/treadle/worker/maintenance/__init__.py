@@ -1,0 +1,1 @@
+"""Work that every worker does for the whole namespace, beside its own jobs."""

@@ -1,0 +1,1 @@
+"""The supervisor of `treadle worker`, and its worker processes."""
