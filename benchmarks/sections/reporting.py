@@ -7,7 +7,7 @@ import treadle
 from benchmarks.cases import Case, Plan, apart
 from benchmarks.harness import empty_store
 from benchmarks.rows import Row
-from treadle.worker.reporting.meter import Meter
+from treadle.worker.telemetry.meter import Meter
 
 JOBS = 100_000
 

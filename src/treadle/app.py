@@ -261,8 +261,8 @@ class App:
         `concurrency` is 16, unless a `group` gives another default for it and for `queues`. With an `id` it stays
         in `workers()` after it has stopped. With a `report_interval` of 0 or None it is never listed.
         """
-        from treadle.worker.reporting.identity import Identity
         from treadle.worker.settings import Settings
+        from treadle.worker.telemetry.identity import Identity
         from treadle.worker.worker import Worker
 
         identity = Identity.checked(id, self.groups, group, report_interval)

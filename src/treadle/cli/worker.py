@@ -19,10 +19,10 @@ from treadle.cli.logs import LogFormat, set_up_logging
 from treadle.cli.target import load_app
 from treadle.model import limits
 from treadle.model.errors import InvalidOption, StoreError
-from treadle.worker.reporting.identity import Identity
-from treadle.worker.reporting.overseer import Overseer
 from treadle.worker.settings import Settings
 from treadle.worker.supervision.supervisor import Supervisor
+from treadle.worker.telemetry.identity import Identity
+from treadle.worker.telemetry.overseer import Overseer
 
 
 @click.command(cls=TargetCommand)

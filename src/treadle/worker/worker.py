@@ -33,9 +33,9 @@ from treadle.worker.execution.runners import Errands, Tasks, Threads
 from treadle.worker.execution.watchdog import TIME_TO_CLEAN_UP, Watchdog
 from treadle.worker.forks import handle_signal
 from treadle.worker.isolation import pool
-from treadle.worker.reporting.identity import ANONYMOUS, Identity
-from treadle.worker.reporting.reporter import Reporter
 from treadle.worker.settings import Settings, new_session
+from treadle.worker.telemetry.identity import ANONYMOUS, Identity
+from treadle.worker.telemetry.reporter import Reporter
 from treadle.worker.threads import start_thread
 
 log = logging.getLogger("treadle")

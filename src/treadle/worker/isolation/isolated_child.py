@@ -44,7 +44,7 @@ from treadle.worker.isolation.messages import (
     receive,
     send,
 )
-from treadle.worker.reporting.capture import captured_by
+from treadle.worker.telemetry.capture import captured_by
 
 _PROGRESS_EVERY = 0.02
 

@@ -39,7 +39,7 @@ from treadle.worker.isolation.messages import (
     send,
 )
 from treadle.worker.process_tree import ProcessTree, describe_exit
-from treadle.worker.reporting.capture import relay
+from treadle.worker.telemetry.capture import relay
 
 log = logging.getLogger("treadle")
 

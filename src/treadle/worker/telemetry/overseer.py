@@ -5,13 +5,13 @@ from contextlib import contextmanager
 
 from treadle.engines.protocol import Engine
 from treadle.model.fleet import ProcessInfo
-from treadle.worker.reporting.capture import captured_by
-from treadle.worker.reporting.chores import Chores
-from treadle.worker.reporting.identity import Identity
-from treadle.worker.reporting.logbook import Logbook
-from treadle.worker.reporting.member import Member
 from treadle.worker.settings import Settings, new_session
 from treadle.worker.supervision.supervisor import Supervisor
+from treadle.worker.telemetry.capture import captured_by
+from treadle.worker.telemetry.chores import Chores
+from treadle.worker.telemetry.identity import Identity
+from treadle.worker.telemetry.logbook import Logbook
+from treadle.worker.telemetry.member import Member
 
 _TIME_TO_FINISH = 1.0
 

@@ -17,14 +17,14 @@ from treadle.worker.clock import StoreClock
 from treadle.worker.dispatch.claimed import MANY
 from treadle.worker.dispatch.dispatcher import Dispatcher
 from treadle.worker.execution.run import SETTLING, Ended
-from treadle.worker.reporting.capture import captured_by
-from treadle.worker.reporting.chores import Chore, Chores
-from treadle.worker.reporting.failover import Failover
-from treadle.worker.reporting.herald import Herald
-from treadle.worker.reporting.identity import Identity
-from treadle.worker.reporting.logbook import Logbook
-from treadle.worker.reporting.member import Member
-from treadle.worker.reporting.meter import Meter
+from treadle.worker.telemetry.capture import captured_by
+from treadle.worker.telemetry.chores import Chore, Chores
+from treadle.worker.telemetry.failover import Failover
+from treadle.worker.telemetry.herald import Herald
+from treadle.worker.telemetry.identity import Identity
+from treadle.worker.telemetry.logbook import Logbook
+from treadle.worker.telemetry.member import Member
+from treadle.worker.telemetry.meter import Meter
 
 if TYPE_CHECKING:
     from treadle.worker.worker import Worker

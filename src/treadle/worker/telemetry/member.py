@@ -19,8 +19,8 @@ from treadle.engines import ops
 from treadle.engines.records import MICRO
 from treadle.engines.reporting import Roster
 from treadle.model.fleet import ProcessInfo, Sample, WorkerInfo, WorkerStatus
-from treadle.worker.reporting.identity import Identity
 from treadle.worker.settings import Settings
+from treadle.worker.telemetry.identity import Identity
 
 log = logging.getLogger("treadle")
 
