@@ -151,3 +151,15 @@ def test_result(cli, three):
     assert cli("jobs", "result", "done")[:2] == (0, "2\n")
     assert "RuntimeError: boom" in cli("jobs", "result", "broken").err
     assert "still pending" in cli("jobs", "result", "order:new", "--timeout", 0).err
+
+
+def test_retry_reaches_the_failed_job_that_blocks_one_or_says_why_it_cannot(cli, tasks):
+    parent = tasks.fail.using(id="parent").enqueue("boom")
+    tasks.add.using(id="child", after=[parent]).enqueue(1)
+    drain(tasks.app)
+    assert cli("jobs", "retry", "tasks:app", "child")[:2] == (0, "Retried 1 job.\n")
+    assert states(tasks.app) == {"parent": "pending", "child": "waiting"}
+    parent.delete()
+    code, out, err = cli("jobs", "retry", "tasks:app", "child")
+    assert (code, out, states(tasks.app)) == (1, "", {"child": "cancelled"})
+    assert "Cannot retry child. It waits for job" in err

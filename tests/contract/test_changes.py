@@ -6,6 +6,7 @@ from tests.support import advance, drain
 from treadle.client import changes
 from treadle.client.client import make_query
 from treadle.engines.ops import run
+from treadle.model.jobs import UNFINISHED
 
 
 @pytest.fixture
@@ -55,11 +56,42 @@ def test_a_retry_that_cannot_get_past_a_deleted_job_says_so(app, fail):
     assert child.info().state == "cancelled"
     cancelled = make_query("cancelled", None, None)
     assert run(changes.change_matching(app.client, "retry", cancelled, None)) == 0
-    assert "wait for jobs that are gone" in run(changes.why_none_changed(app.client, "retry", cancelled))
+    assert "or are gone" in run(changes.why_none_changed(app.client, "retry", cancelled))
+
+
+def test_a_cancelled_job_whose_parent_was_then_deleted_says_why_it_stays(app, fail):
+    parent = fail.enqueue()
+    child = fail.using(after=[parent]).enqueue()
+    child.cancel()
+    parent.delete()
+    assert "It waits for a job that is gone" in change(app, "retry", child)[child.key]
 
 
 def test_a_bulk_retry_counts_the_dependants_that_it_revives(app, fail):
-    child = fail.using(after=[fail.enqueue()]).enqueue()
+    parent = fail.enqueue()
+    for _ in range(130):  # more than are changed at once
+        fail.using(after=[parent]).enqueue()
     drain(app)
-    assert run(changes.change_matching(app.client, "retry", make_query("failed", None, None), None)) == 2
-    assert child.info().state == "waiting"
+    assert run(changes.change_matching(app.client, "retry", make_query("failed", None, None), None)) == 131
+    assert app.jobs(state="waiting").total == 130
+
+
+def test_a_bulk_retry_keeps_to_its_filter_as_retry_jobs_does(app, fail):
+    parent = fail.enqueue()
+    fail.using(after=[parent], queue="later").enqueue()
+    drain(app)
+    query = make_query("failed", None, "later")
+    assert (
+        run(changes.change_matching(app.client, "retry", query, None)) == app.retry_jobs(queue="later") == 0
+    )
+    assert "Retry those first" in run(changes.why_none_changed(app.client, "retry", query))
+    assert parent.info().state == "failed"
+
+
+def test_cancelling_all_unfinished_jobs_reaches_one_that_ran_after_the_cutoff(app):
+    job = app.task(name="flaky", retries=1, backoff=lambda _: 3600)(lambda: 1 / 0).enqueue()
+    cutoff = run(changes.cutoff_now(app.client))
+    drain(app)
+    assert job.info().state == "scheduled"
+    assert run(changes.change_matching(app.client, "cancel", make_query(UNFINISHED, None, None), cutoff)) == 1
+    assert job.info().state == "cancelled"

@@ -330,3 +330,23 @@ def test_an_action_that_changes_nothing_says_so_and_why(app, http, echo):
     ]:
         message = http.post(path, data=form).json()["message"]
         assert message.startswith("Nothing was changed.") and reason in message, message
+
+
+@pytest.mark.parametrize("cancelled_first", [False, True])
+def test_retry_reaches_the_failed_job_that_blocks_one_or_says_why_it_cannot(app, http, echo, cancelled_first):
+    parent = app.task(name="broken", retries=0)(lambda: 1 / 0).enqueue()
+    child = echo.using(after=[parent]).enqueue()
+    if cancelled_first:
+        child.cancel()
+    drain(app)
+
+    def retry():
+        page = http.get("/job", params={"id": child.id})
+        assert "jobs that it waits for are retried too" in page.text
+        return http.post("/job/change", data=form_on(page, "/job/change") | {"verb": "retry"}).json()
+
+    assert retry()["message"] == "Retried the job."
+    assert states_of([parent, child]) == ["pending", "waiting"]
+    parent.delete()
+    assert retry()["message"].startswith(f"Nothing was changed. It waits for job {parent.id}")
+    assert child.info().state == "cancelled"

@@ -171,3 +171,15 @@ def test_a_change_that_reaches_no_job_says_why(app, http, caplog):
     with Client(str(http.base_url)) as client, caplog.at_level("INFO", "treadle"):
         assert client.job(job.id).retry() is False
     assert "changed nothing. It is completed." in caplog.text
+
+
+def test_retry_reaches_the_failed_job_that_blocks_one_or_says_why_it_cannot(app, http):
+    parent = app.task_named("fail").enqueue(reason="no")
+    child = app.task_named("add").using(after=[parent]).enqueue(1)
+    drain(app)
+    assert http.post(f"/api/v1/jobs/{child.id}/retry").json() == {"changed": 1}
+    assert (parent.info().state, child.info().state) == ("pending", "waiting")
+    parent.delete()
+    response = http.post(f"/api/v1/jobs/{child.id}/retry")
+    assert (response.json(), child.info().state) == ({"changed": 0}, "cancelled")
+    assert response.headers["treadle-reason"].startswith(f"It waits for job {parent.id}")

@@ -16,7 +16,7 @@ from treadle.client.info import moment
 from treadle.engines.ops import Op
 from treadle.engines.records import EXPIRED, MICRO, Action, Query, Record
 from treadle.model import limits
-from treadle.model.jobs import JobInfo, State
+from treadle.model.jobs import UNFINISHED, JobInfo, State
 
 GONE = "It no longer exists."
 _READ_AT_ONCE = 125
@@ -53,39 +53,41 @@ def _store_time(client: Client) -> Op[int]:
 
 def change_matching(client: Client, action: Action, query: Query, cutoff: Cutoff | None) -> Op[int]:
     """Change the jobs that match, except those that came to match after `cutoff`. Returns how many were changed."""
-    if cutoff is None and action != "retry":
-        return (yield from client.change_all(action, query))
-    states = [state for state in query.states if state in APPLIES_TO[action]]
-    plain, blocked = list[int](), list[int]()
-    query = structs.replace(query, states=tuple(states))
-    for key, blocker in (yield from _matching(client, query, cutoff)).items():
-        (blocked if action == "retry" and blocker else plain).append(key)
-    changed = yield from client.change(action, plain, states)
-    for key in blocked:
-        record = yield from _peek(client, key)
-        if record and record.state in states:
-            changed += yield from _change_one(client, action, key, states)
-        elif record and changed:
-            changed += 1  # the retry of another job in its workflow has revived it
-    return changed
-
-
-def _matching(client: Client, query: Query, cutoff: Cutoff | None) -> Op[dict[int, int | None]]:
-    """The keys of the jobs that match, and did so at `cutoff`, oldest first and each with the key of its blocker."""
-    # Newest first: workers take from the other end, so they cannot make the reading skip any.
-    query = structs.replace(query, sort="created", descending=True)
+    query = _narrowed(query, action)
+    if not query.states:
+        return 0
     _, total = yield from client.engine.select(query, 0, 0)
     selected, _ = yield from client.engine.select(query, 0, 2 * total)
     keys = sorted({key for key in selected if cutoff is None or key <= cutoff.key})
+    # If every unfinished state matches, then a job matched before it started or ended as well.
+    if cutoff and not set(query.states).issuperset(UNFINISHED):
+        keys = yield from _in_their_state_at(client, keys, cutoff)
+    changed = yield from client.change(action, keys, query.states)
+    if action == "retry" and 0 < changed < len(keys):
+        # The store does not count a dependant that an earlier job's retry revived before its own turn came.
+        records = yield from _peek_all(client, keys)
+        changed = max(changed, sum(record.state not in query.states for record in records.values()))
+    return changed
+
+
+def _narrowed(query: Query, action: Action) -> Query:
+    """The query for those of the matching jobs that the action applies to."""
+    states = tuple(state for state in query.states if state in APPLIES_TO[action])
+    # Newest first: workers take from the other end, so they cannot make the reading skip any.
+    return structs.replace(query, states=states, sort="created", descending=True)
+
+
+def _in_their_state_at(client: Client, keys: list[int], cutoff: Cutoff) -> Op[list[int]]:
+    """The keys of those jobs that have neither started nor ended since `cutoff`."""
     # A time that is still to come was written under a wrong clock, so it does not show that the job is a newcomer.
     latest = moment((yield from _store_time(client)) / MICRO) + _CLOCK_SLACK
-    shown_at = moment(cutoff.time / MICRO) if cutoff else latest
-    found = {}
+    shown_at = moment(cutoff.time / MICRO)
+    found = []
     for start in range(0, len(keys), _READ_AT_ONCE):
         for record, job in (yield from client.read(keys[start : start + _READ_AT_ONCE], with_args=False)):
             entered = _entered_state_at(job)
             if entered is None or not shown_at < entered <= latest:
-                found[record.key] = _blocker_of(record)
+                found.append(record.key)
     return found
 
 
@@ -104,19 +106,17 @@ def change_each(client: Client, action: Action, shown: Mapping[int, State | None
     A job that comes with a state is changed only while it is still in that state.
     """
     reasons: dict[int, str] = {}
-    before = {}
-    for key in shown:
-        before[key] = yield from _peek(client, key)
+    before = yield from _peek_all(client, list(shown))
     changed_any = False
     # Cancelling or deleting a job cancels its dependants, so those go first.
     for key in sorted(shown, reverse=action != "retry"):
         states = [state for state in APPLIES_TO[action] if shown[key] in (None, state)]
-        record = before[key]
+        record = before.get(key)
         if record and record.state in states:
             if (yield from _change_one(client, action, key, states)):
                 changed_any = True
                 continue
-            record = yield from _peek(client, key)
+            record = (yield from _peek_all(client, [key])).get(key)
             if action == "retry" and changed_any and record and record.state not in states:
                 continue  # the retry of another job in its workflow has revived it
         reasons[key] = _reason(action, record, states)
@@ -129,13 +129,13 @@ def _change_one(client: Client, action: Action, key: int, states: list[State]) -
     return (yield from client.retry(key))
 
 
-def _peek(client: Client, key: int) -> Op[Record | None]:
-    return next(iter((yield from client.engine.peek([key]))), None)
-
-
-def _blocker_of(record: Record) -> int | None:
-    """The key of the job whose failure, cancellation or deletion ended this job, if there is one."""
-    return None if record.details.cause == EXPIRED else record.details.cause
+def _peek_all(client: Client, keys: list[int]) -> Op[dict[int, Record]]:
+    """The records of those jobs that exist, by key."""
+    found = {}
+    for start in range(0, len(keys), _READ_AT_ONCE):
+        for record in (yield from client.engine.peek(keys[start : start + _READ_AT_ONCE])):
+            found[record.key] = structs.replace(record, result=None)
+    return found
 
 
 def _reason(action: Action, record: Record | None, states: list[State]) -> str:
@@ -145,8 +145,10 @@ def _reason(action: Action, record: Record | None, states: list[State]) -> str:
         return f"It is {record.state}. {applicability(action)}"
     if record.state not in states:
         return f"It has become {record.state} since it was shown."
-    if action == "retry" and (blocker := _blocker_of(record)):
-        return f"It waits for job {id_of(blocker)}, which is gone or waits for one that is."
+    if action == "retry" and record.details.after:
+        cause = record.details.cause
+        blocker = "a job that" if cause is None or cause == EXPIRED else f"job {id_of(cause)}, which"
+        return f"It waits for {blocker} is gone or waits for one that is."
     return "Something else changed it at the same moment."
 
 
@@ -157,13 +159,12 @@ def applicability(action: Action) -> str:
 
 def why_none_changed(client: Client, action: Action, query: Query) -> Op[str]:
     """Explain why a change of all the jobs that match reached none of them."""
-    states = tuple(state for state in query.states if state in APPLIES_TO[action])
-    if not states:
+    query = _narrowed(query, action)
+    if not query.states:
         return applicability(action)
-    keys, _ = yield from client.engine.select(structs.replace(query, states=states), 0, 1)
-    record = (yield from _peek(client, keys[0])) if keys else None
-    if record is None:
+    keys, _ = yield from client.engine.select(structs.replace(query, descending=False), 0, 1)
+    if not (found := (yield from _peek_all(client, keys))):
         return "No job matches."
-    if action == "retry" and _blocker_of(record):
-        return "The jobs that match wait for jobs that are gone."
+    if action == "retry" and found[keys[0]].details.after:
+        return "The jobs that match wait for jobs that failed, were cancelled or are gone. Retry those first."
     return "The jobs that match now were not there when the change was asked for."

@@ -73,14 +73,15 @@ class Row(Struct):
     @property
     def retry_warning(self) -> str:
         """What a retry would do beyond running a failed job again, if anything."""
-        cause = self.record.details.cause
+        details = self.record.details
         if self.job.state is State.SCHEDULED and self.job.scheduled_for:
             return f"It will run now, instead of {wording.relative(self.job.scheduled_for)}."
-        if cause is None:
-            return ""
-        if cause == EXPIRED:
+        if details.cause == EXPIRED:
             return "It will run although it has expired."
-        return "The failed or cancelled jobs that it waits for are retried too."
+        # A job that someone cancelled has no cause, although the jobs before it may have failed since.
+        if details.cause or (details.after and self.job.state is State.CANCELLED):
+            return "Any failed or cancelled jobs that it waits for are retried too."
+        return ""
 
 
 @routes.page("/jobs")
