@@ -179,6 +179,20 @@ def test_a_session_ends_after_a_week_or_with_its_token(app, serve):
     eventually(lambda: status_with(cookie, http) == 401)
 
 
+def test_a_logout_ends_a_session_that_was_stored_although_the_reply_was_lost(app, serve, monkeypatch):
+    store = app.private_store.aset
+
+    async def lose_the_reply(*args):
+        await store(*args)
+        raise treadle.OutcomeUnknown("The reply was lost.")
+
+    monkeypatch.setattr(app.private_store, "aset", lose_the_reply)
+    http = serve(token=TOKEN)
+    cookie = log_in(http)
+    http.post("/logout", headers=own_origin(http))
+    assert status_with(cookie, http) == 401
+
+
 def test_a_logout_ends_the_sessions_event_stream(app, serve):
     http = serve(token=TOKEN)
     log_in(http)

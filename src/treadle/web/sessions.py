@@ -45,8 +45,13 @@ class Sessions:
 
     async def end(self, session_id: str) -> None:
         key = self._key(session_id)
-        if self._local_expiries.pop(key, None) is None:
+        was_local = self._local_expiries.pop(key, None) is not None
+        try:
+            # A local session may be in the store too, if only the reply to its write was lost.
             await self._store.adelete(key)
+        except StoreError:
+            if not was_local:
+                raise
 
     def _key(self, session_id: str) -> str:
         """The key is a digest, so an export holds no usable cookie, and a new token ends every session."""
