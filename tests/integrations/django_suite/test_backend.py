@@ -235,6 +235,17 @@ def test_connections_are_closed_after_jobs(treadle_jobs):
     assert [connection.connection for connection in set(seen)] == [None] * 3
 
 
+def test_an_enqueue_that_stored_its_job_does_not_fail_on_reading_it_back(treadle_jobs, monkeypatch):
+    def away(job):
+        raise treadle.StoreUnavailable("The store is away.")
+
+    treadle_jobs.advance(3600)
+    with monkeypatch.context() as patch:
+        patch.setattr(treadle.Job, "info", away)
+        result = echo.enqueue()
+    assert echo.get_result(result.id) == result
+
+
 @pytest.fixture
 def persistent_connections(monkeypatch):
     monkeypatch.setitem(connections.settings["default"], "CONN_MAX_AGE", 600)

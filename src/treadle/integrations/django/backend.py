@@ -3,6 +3,7 @@
 import threading
 import uuid
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -14,11 +15,12 @@ from django.utils import timezone
 
 from treadle.app import App
 from treadle.client.info import moment
+from treadle.client.job import Job
 from treadle.engines.records import MICRO
 from treadle.integrations.django.catalog import TASK_OPTIONS, Catalog, TreadleTask
 from treadle.integrations.django.database import after_commits, open_transactions
 from treadle.integrations.django.results import PRIORITY, RUN_AFTER, as_json, project_time, result_of
-from treadle.model.errors import InvalidOption, JobNotFound
+from treadle.model.errors import InvalidOption, JobNotFound, StoreError
 
 PROJECT = "treadle.integrations.django.project"
 
@@ -76,10 +78,7 @@ class Backend(BaseTaskBackend):
         def store() -> None:
             job = call.enqueue()
             object.__setattr__(result, "id", job.id)
-            # A job's key is the time at which the store took it, unless the store's clock has been set back.
-            keyed = moment(job.key / MICRO)
-            ahead = keyed > datetime.now(UTC) + timedelta(seconds=1)
-            object.__setattr__(result, "enqueued_at", project_time(job.info().created_at if ahead else keyed))
+            object.__setattr__(result, "enqueued_at", project_time(_created_at(job)))
             task_enqueued.send(type(self), task_result=result)
 
         after_commits(transactions, store)
@@ -126,3 +125,12 @@ def _catalog_for(alias: str, sender: type, options: dict[str, Any]) -> Catalog:
         catalog = Catalog(app, alias, sender, {key: options[key] for key in TASK_OPTIONS if key in options})
         _catalogs.append((alias, options, catalog))
         return catalog
+
+
+def _created_at(job: Job[Any]) -> datetime:
+    """When the store took the job. That is its key, unless the store's clock has been set back."""
+    keyed = moment(job.key / MICRO)
+    if keyed > datetime.now(UTC) + timedelta(seconds=1):
+        with suppress(StoreError, JobNotFound):  # The job was stored, so its enqueue must not raise.
+            return job.info().created_at
+    return keyed
