@@ -52,6 +52,7 @@ def test_a_column_of_dates_is_read_in_the_order_that_it_shows(cells):
         "31.01.2030 14:30 +01:00",
         "1/31/2030 1:30 PM UTC",
         "Thu Jan 31 2030 15:30:00 GMT+0200",
+        "31/01/2030 15:30 GMT +2",
         "Jan 31 13:30 UTC 2030",
     ],
 )
@@ -70,7 +71,10 @@ def test_a_time_keeps_its_offset(cell):
             ([cell], "is not a date")
             for cell in ["Jan 2030", "1/2030", "31 Jan", "10:30", "2030-31-01", "47514"]
         ),
-        *(([cell], "is not a date") for cell in ["31.02.2030", "31.01.2030 10.30", "soon"]),
+        *(
+            ([cell], "is not a date")
+            for cell in ["31.02.2030", "31.01.2030 10.30", "31.01.2030 10:00 11:30", "soon"]
+        ),
     ],
 )
 def test_no_part_of_a_date_is_guessed(cells, message):

@@ -13,7 +13,7 @@ from treadle.model.errors import InvalidArguments
 
 _DAY_FIRST, _MONTH_FIRST = "day", "month"
 _TIME_OF_DAY = re.compile(r"(?i)\d\d?:\d\d(:\d\d([.,]\d+)?)?\s*([AP]M)?\s*(UTC|GMT)?\s*([+-]\d[\d:]*)?")
-_ZONE_BEFORE_OFFSET = re.compile(r"(?:UTC|GMT)(?=[+-]\d)")
+_ZONE_BEFORE_OFFSET = re.compile(r"(?:UTC|GMT)\s*(?=[+-]\d)")
 _ENGLISH = parser.parserinfo()
 
 
@@ -61,7 +61,7 @@ def _readings(text: str) -> dict[str, datetime]:
     dateutil guesses at what is missing or out of place, so its answer is checked against the numbers in the text.
     """
     try:
-        # dateutil would read GMT+2 as two hours behind GMT.
+        # dateutil would read GMT+2 as two hours behind GMT, and GMT +2 as GMT.
         moment = parser.parse(_ZONE_BEFORE_OFFSET.sub("", text), tzinfos=_zone)
     except KeyError as zone:
         raise InvalidArguments(
@@ -69,7 +69,7 @@ def _readings(text: str) -> dict[str, datetime]:
         ) from None
     except (ValueError, ArithmeticError):
         raise _not_a_date(text) from None
-    day_part = _TIME_OF_DAY.sub(" ", text)
+    day_part = _TIME_OF_DAY.sub(" ", text, count=1)
     digits = re.findall(r"\d+", day_part)
     numbers, year, month, day = list(map(int, digits)), moment.year, moment.month, moment.day
     names_month = any(_ENGLISH.month(word) for word in re.findall(r"[A-Za-z]+", day_part))
