@@ -6,6 +6,8 @@ import re
 import shutil
 import socket
 import warnings
+from array import array
+from collections import deque
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -333,6 +335,13 @@ def test_bson_types_reach_the_driver_as_they_are():
     sent, document = [], {"_id": 1, "values": values}
     MongoSink(SimpleNamespace(bulk_write=sent.extend)).write([document])
     assert bson.encode(sent[0]._doc) == bson.encode(document)
+
+
+def test_a_deque_or_an_array_reaches_the_driver_as_a_list_of_its_items_would():
+    items, numbers = [bson.ObjectId(), datetime(2030, 1, 31)], [1.0, float("inf")]
+    sent, given = [], [deque(items), numpy.array(numbers), array("d", numbers), numpy.float32("inf")]
+    MongoSink(SimpleNamespace(bulk_write=sent.extend)).write([{"_id": 1, "values": given}])
+    assert sent[0]._doc["values"] == [items, numbers, numbers, float("inf")]
 
 
 def test_an_id_cannot_be_a_pattern_that_matches_other_documents(database):

@@ -104,7 +104,7 @@ def _convert(value: Any, fallback: _Fallback) -> Any:
         return sorted(items, key=lambda item: (0, item) if type(item) in (int, float) else (1, str(item)))
     if isinstance(value, Mapping):
         return _object(value, fallback)
-    if _is_plain_numpy(value):
+    if is_plain_numpy(value):
         return _convert(value.tolist(), fallback)
     return fallback(value)
 
@@ -133,7 +133,7 @@ def _is_written_as_text(kind: type) -> bool:
     )
 
 
-def _is_plain_numpy(value: Any) -> bool:
+def is_plain_numpy(value: Any) -> bool:
     """Whether it is a numpy value that `tolist` keeps whole, which is not so for times, records or long doubles."""
     numpy = sys.modules.get("numpy")
     if numpy is None or not isinstance(value, numpy.ndarray | numpy.generic):

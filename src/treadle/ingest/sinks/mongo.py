@@ -2,6 +2,8 @@
 
 import re
 import uuid
+from array import array
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import copy_context
@@ -15,7 +17,7 @@ from pymongo import ReplaceOne
 from pymongo.collection import Collection
 from pymongo.errors import BulkWriteError, ConnectionFailure, PyMongoError
 
-from treadle.codec.jsonable import cached_model_of, fields_of, json_object, strictly_jsonable
+from treadle.codec.jsonable import cached_model_of, fields_of, is_plain_numpy, json_object, strictly_jsonable
 from treadle.engines.ops import Blocking, Op, twins
 from treadle.ingest.sinks.items import checked_items
 from treadle.ingest.sinks.outage import postponed
@@ -128,8 +130,10 @@ def _for_bson(value: Any) -> Any:
                 for key, item in value.items()
             ]
         )
-    if isinstance(value, list | tuple | set | frozenset):
+    if isinstance(value, list | tuple | set | frozenset | deque | array):
         return list(map(_for_bson, value))
+    if is_plain_numpy(value):
+        return _for_bson(value.tolist())
     if isinstance(value, msgspec.Struct):  # msgspec applies its renamed fields and its tag
         return _for_bson(msgspec.to_builtins(value, builtin_types=_LEFT_TO_BSON, enc_hook=_for_bson))
     kind: Any = type(value)
