@@ -56,9 +56,8 @@ def _store(app: App) -> Iterator[Finding]:
     from treadle.engines.redis.engine import RedisEngine
 
     engine = app.client.engine
-    if isinstance(
-        engine, RedisEngine
-    ):  # This comes first, since a missing permission stops the other checks.
+    # This comes first, since a missing permission stops the other checks.
+    if isinstance(engine, RedisEngine):
         yield examine_permissions(engine, app.namespace)
     ops.run(engine.tallies())  # connects, and refuses a store that is unfit
     began = time.perf_counter()

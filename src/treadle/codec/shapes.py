@@ -171,9 +171,8 @@ class Shapes:
         def fit(value: Any, mode: Mode) -> Any:
             value = inner.fit(value, mode)
             try:
-                with suppress(
-                    NameError
-                ):  # msgspec gives up on a class whose fields name something undefined.
+                # msgspec gives up on a class whose fields name something undefined.
+                with suppress(NameError):
                     msgspec.convert(value, hint)
             except msgspec.ValidationError as error:
                 raise InvalidArguments(str(error)) from None

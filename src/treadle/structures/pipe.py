@@ -168,9 +168,8 @@ class Pipe:
     def _move_in_pieces(self, source: str, target: str) -> Op[list[str]]:
         (held,) = yield from self._pipes.sizes(self._ref, [source])
         moved: list[str] = []
-        while (
-            len(moved) < 2 * held
-        ):  # The call must end even if others add members faster than it moves them.
+        # The call must end even if others add members faster than it moves them.
+        while len(moved) < 2 * held:
             try:
                 piece = yield from self._pipes.move_piece(self._ref, source, target)
             except StoreError as error:

@@ -112,9 +112,8 @@ class Store:
             entries.append((_checked(key), data if total <= _MAX_HELD_BYTES else b"", lifetime))
         originals = iter(values.values())
         for piece in in_pieces(entries, sizes):
-            if (
-                total > _MAX_HELD_BYTES
-            ):  # Each is encoded again now, so that memory never holds a copy of them all.
+            if total > _MAX_HELD_BYTES:
+                # Each value is encoded again now, so that memory never holds a copy of them all.
                 piece[:] = [(key, encode(next(originals)), lifetime) for key, _, _ in piece]
             yield from self._keyspace.write(piece)
 

@@ -53,9 +53,8 @@ def is_part_of(version: Version, place: str, size: int, headers: Mapping[str, st
     validator = headers.get("etag", headers.get("last-modified"))
     if validator is None and not STRONG_ETAG.fullmatch(version.validator):
         validator = version.validator
-    return (place, validator, size) == (version.place, version.validator, version.size) and not _is_encoded(
-        headers
-    )
+    is_same = (place, validator, size) == (version.place, version.validator, version.size)
+    return is_same and not _is_encoded(headers)
 
 
 def _is_encoded(headers: Mapping[str, str]) -> bool:
