@@ -7,7 +7,7 @@ import treadle
 from benchmarks.cases import Case, Plan, apart
 from benchmarks.harness import empty_store
 from benchmarks.rows import Row
-from treadle.worker.telemetry.meter import Meter
+from treadle.worker.telemetry.metrics import MetricsRecorder
 
 JOBS = 100_000
 
@@ -17,18 +17,18 @@ def nothing(n):
 
 
 def drain(app):
-    """Microseconds a job: in all, and of CPU in the meter, which is all that reporting does for each job."""
-    spent, count = [], Meter.count
+    """Microseconds a job: in all, and of CPU in the metrics recorder, which is all that reporting does for each job."""
+    spent, count = [], MetricsRecorder.count
 
-    def timed(meter, ended):
+    def timed(recorder, ended):
         start = time.thread_time()
-        count(meter, ended)
+        count(recorder, ended)
         spent.append(time.thread_time() - start)
 
     app.task(nothing).map(range(JOBS))
-    Meter.count, start = timed, time.perf_counter()
+    MetricsRecorder.count, start = timed, time.perf_counter()
     app.worker().run(burst=True)
-    Meter.count = count
+    MetricsRecorder.count = count
     return (time.perf_counter() - start) / JOBS * 1e6, sum(spent) / JOBS * 1e6
 
 

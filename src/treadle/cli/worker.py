@@ -22,7 +22,7 @@ from treadle.model.errors import InvalidOption, StoreError
 from treadle.worker.settings import Settings
 from treadle.worker.supervision.supervisor import Supervisor
 from treadle.worker.telemetry.identity import Identity
-from treadle.worker.telemetry.overseer import Overseer
+from treadle.worker.telemetry.supervisor_reporter import SupervisorReporter
 
 
 @click.command(cls=TargetCommand)
@@ -102,7 +102,7 @@ def worker(
             stack.enter_context(_in_background(_reloader(supervisor.restart)))
         if burst and sys.stderr.isatty():
             stack.enter_context(_in_background(lambda over: show_progress(app, settings, over)))
-        stack.enter_context(Overseer(supervisor, identity, app.client.engine).reporting())
+        stack.enter_context(SupervisorReporter(supervisor, identity, app.client.engine).reporting())
         supervisor.run()
     if burst and log_format == "text":
         with suppress(StoreError):

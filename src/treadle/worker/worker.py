@@ -128,11 +128,11 @@ class Worker:
         self.settings = structs.replace(self.settings, concurrency=concurrency)
         self._dispatcher.resize(concurrency)
 
-    def obey(self, order: str, value: int) -> None:
+    def handle_command(self, command: str, value: int) -> None:
         """Carry out a command from `app.fleet`."""
-        if order == "stop":
+        if command == "stop":
             self.stop()
-        elif order == "concurrency":
+        elif command == "concurrency":
             self.scale(value)
 
     def describe(self) -> list[ProcessInfo]:

@@ -29,8 +29,8 @@ class Failover:
         self._calm_from = 0.0
         dispatcher.claim_until(0)
 
-    def contend(self) -> float:
-        """A chore."""
+    def elect(self) -> float:
+        """A callback."""
         sent, lease = time.monotonic(), self._settings.lease
         if not self.leading:
             if self._dispatcher.trouble or sent > self._last_answer + lease / 2:

@@ -18,13 +18,13 @@ from treadle.worker.dispatch.claimed import MANY
 from treadle.worker.dispatch.dispatcher import Dispatcher
 from treadle.worker.execution.run import SETTLING, Ended
 from treadle.worker.telemetry.capture import captured_by
-from treadle.worker.telemetry.chores import Chore, Chores
+from treadle.worker.telemetry.events import EventPublisher
 from treadle.worker.telemetry.failover import Failover
-from treadle.worker.telemetry.herald import Herald
+from treadle.worker.telemetry.heartbeat import Heartbeat
 from treadle.worker.telemetry.identity import Identity
-from treadle.worker.telemetry.logbook import Logbook
-from treadle.worker.telemetry.member import Member
-from treadle.worker.telemetry.meter import Meter
+from treadle.worker.telemetry.logs import LogBuffer
+from treadle.worker.telemetry.metrics import MetricsRecorder
+from treadle.worker.telemetry.periodic import Callback, PeriodicThread
 
 if TYPE_CHECKING:
     from treadle.worker.worker import Worker
@@ -47,28 +47,28 @@ class Reporter:
         self._clock = clock
         self._dispatcher = dispatcher
         self._started = time.monotonic()
-        self._meter = Meter(engine.ledgers, session, clock)
-        self._herald = Herald(engine, session, clock, dispatcher.holdings)
-        self._logbook = Logbook(
+        self._metrics = MetricsRecorder(engine.ledgers, session, clock)
+        self._events = EventPublisher(engine, session, clock, dispatcher.holdings)
+        self._logs = LogBuffer(
             engine.journals, session, identity.supervisor or identity.id or session, settings.keep.seconds
         )
         self._failover: Failover | None = None
-        chores: list[Chore] = [
-            self._logbook.store,
-            self._herald.tell,
-            self._meter.catch_up,
-            self._meter.store,
+        callbacks: list[Callback] = [
+            self._logs.flush,
+            self._events.flush,
+            self._metrics.catch_up,
+            self._metrics.flush,
             self._release_space,
         ]
         if group and group.mode == "failover":
             self._failover = Failover(engine.roster, group.name, session, settings, dispatcher)
-            chores.insert(0, self._failover.contend)
+            callbacks.insert(0, self._failover.elect)
         if identity.supervisor:
-            self._chores = Chores(chores, lambda: None)
+            self._thread = PeriodicThread(callbacks, lambda: None)
         else:
-            member = Member(engine.roster, session, identity, worker, supervised=False)
-            self._chores = Chores([*chores, member.check_in], member.sign_off)
-        self._logbook.on_first_line = lambda: self._chores.hurry(self._logbook.store)
+            heartbeat = Heartbeat(engine.roster, session, identity, worker, supervised=False)
+            self._thread = PeriodicThread([*callbacks, heartbeat.beat], heartbeat.report_stopped)
+        self._logs.on_first_line = lambda: self._thread.run_soon(self._logs.flush)
         self._up = False
 
     @contextmanager
@@ -77,19 +77,19 @@ class Reporter:
         self._started = time.monotonic()
         self._dispatcher.on_exchange = self._exchanged
         try:
-            with captured_by(self._logbook):
+            with captured_by(self._logs):
                 yield
         finally:
-            self._herald.announce(EventKind.WORKER_DOWN)
-            self._chores.stop(0 if self._dispatcher.trouble else _TIME_TO_FINISH)
+            self._events.add_worker_event(EventKind.WORKER_DOWN)
+            self._thread.stop(0 if self._dispatcher.trouble else _TIME_TO_FINISH)
 
     def _release_space(self) -> float:
-        """A chore: it gives the room that retention has freed back to the system, a piece at a time."""
+        """A callback: it gives the room that retention has freed back to the system, a piece at a time."""
         return _SPACE_GAP if ops.run(self._engine.release_space()) else _RELEASE_SPACE_EVERY
 
     def wait_until_listed(self) -> None:
         if self._up:
-            self._chores.begun.wait(_TIME_TO_FINISH)
+            self._thread.ran_once.wait(_TIME_TO_FINISH)
 
     def describe(self) -> ProcessInfo:
         now, offset = time.monotonic(), self._clock.offset
@@ -116,25 +116,25 @@ class Reporter:
                 )
                 for run in heapq.nsmallest(_JOBS_LISTED, running, key=attrgetter("started"))
             ],
-            completed=self._meter.completed,
-            failed=self._meter.failed,
+            completed=self._metrics.completed,
+            failed=self._metrics.failed,
             problems=self._worker.problems() if self._worker.ready else [],
         )
 
     def _exchanged(self, report: Report, ended: Ended, reply: Reply) -> None:
         """It runs on the dispatcher's thread, before the new claims start, so it must never wait for the store."""
         if len(ended) > MANY:  # so many are counted while the dispatcher waits for the store
-            self._meter.uncounted.append(ended)
-            self._chores.hurry(self._meter.catch_up)
+            self._metrics.uncounted.append(ended)
+            self._thread.run_soon(self._metrics.catch_up)
         elif ended:
-            self._meter.count(ended)
-        if reply.heard != self._herald.heard:
-            self._herald.hear(reply.heard, ended)
-            self._chores.hurry(self._herald.tell)
+            self._metrics.count(ended)
+        if reply.heard != self._events.enabled:
+            self._events.set_enabled(reply.heard, ended)
+            self._thread.run_soon(self._events.flush)
         if reply.heard:
-            self._herald.exchanged(report, ended, reply.stale)
+            self._events.exchanged(report, ended, reply.stale)
         if not self._up:
             self._up = True
             if reply.heard:
-                self._herald.announce(EventKind.WORKER_UP)
-            self._chores.start()
+                self._events.add_worker_event(EventKind.WORKER_UP)
+            self._thread.start()

@@ -8,7 +8,7 @@ local function tell(notices)
   call('PEXPIRE', feed, '60000', 'NX')
 end
 
-local function tell_of_jobs(kind, line, key, count, alias)
+local function publish_job_event(kind, line, key, count, alias)
   tell(format(
     '{"kind":"%s","time":%d,"line":%s,"key":%d,"count":%d,"alias":%s}',
     kind, now, cjson.encode(line), key, count, cjson.encode(alias or cjson.null)

@@ -25,7 +25,7 @@ local function add(placement, count, state)
   last_key = first + count - 1
   call('HSET', BODIES, unpack(words))
   enter(state, placement.line, keys, scores, true)
-  if heard then tell_of_jobs('enqueued', placement.line, first, count, placement.alias) end
+  if heard then publish_job_event('enqueued', placement.line, first, count, placement.alias) end
   reply[#reply + 1], reply[#reply + 2] = first, 1
   return keys, scores
 end

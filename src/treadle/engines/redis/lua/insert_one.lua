@@ -15,5 +15,5 @@ else
   enter('pending', line, {key}, score ~= '0' and {score}, true)
 end
 if keys_are_ahead then call('HSET', PREFIX .. 'details', key, pack({created = now})) end
-if heard then tell_of_jobs('enqueued', line, first, 1) end
+if heard then publish_job_event('enqueued', line, first, 1) end
 return remembered(first)

@@ -101,7 +101,7 @@ local function transition(job, state)
   local timer = timer_for(state, details)
   if timer then set_timers({job.key}, timer) end
   if heard and (state == 'cancelled' or state == 'failed' and details.cause) then -- no worker tells of these
-    tell_of_jobs(state, job.line, job.key, 1, details.alias)
+    publish_job_event(state, job.line, job.key, 1, details.alias)
   end
   if state == 'cancelled' then retain({job.key}, weigh({job})) end
   save(job)

@@ -13,7 +13,7 @@ PROCEDURE cancel_job (key, cause) BEGIN
         'started', since / 1e6, 'finished', (SELECT now / 1e6 FROM clock)
       ) || char(10), history)
   WHERE key = NEW.key;
-  INSERT INTO tell_of_jobs VALUES ('cancelled', NEW.key, 1);
+  INSERT INTO publish_job_event VALUES ('cancelled', NEW.key, 1);
 END;
 
 PROCEDURE retry_job (key, note) WHEN NOT EXISTS (SELECT 1 FROM dead_parents WHERE child = NEW.key) BEGIN

@@ -65,7 +65,7 @@ PROCEDURE add_details (first, count, placement, due, expires) BEGIN
       due = NEW.due, expires = NEW.expires, timer = iif(state = 0, NEW.due, NEW.expires),
       special = iif(coalesce(NEW.placement -> 'lane', NEW.placement -> 'unique', NEW.placement -> 'after') IS NULL, special, 1)
   WHERE key BETWEEN NEW.first AND NEW.first + NEW.count - 1;
-  INSERT INTO tell_of_jobs VALUES ('enqueued', NEW.first, NEW.count);
+  INSERT INTO publish_job_event VALUES ('enqueued', NEW.first, NEW.count);
   INSERT INTO link VALUES (NEW.first, NEW.first + NEW.count - 1, NEW.placement -> 'after');
   INSERT INTO offer_lane VALUES ((SELECT line FROM $jobs WHERE key = NEW.first), NEW.placement ->> 'lane');
   INSERT INTO place_waiting VALUES (NEW.first, NEW.count);
@@ -141,7 +141,7 @@ END;
 
 PROCEDURE add_plain (position, first, line, priority, count, spans, bodies) WHEN NEW.line IS NOT NULL BEGIN
   INSERT INTO add_jobs VALUES (NEW.position, NEW.first, NEW.line, 2, NEW.priority, NEW.count, NEW.spans, NEW.bodies);
-  INSERT INTO tell_of_jobs VALUES ('enqueued', (SELECT key FROM inserted WHERE position = NEW.position), NEW.count);
+  INSERT INTO publish_job_event VALUES ('enqueued', (SELECT key FROM inserted WHERE position = NEW.position), NEW.count);
 END;
 
 -- The commonest write, with no JSON to open. Its key is the one in `newest`.
@@ -159,7 +159,7 @@ PROCEDURE store_one (key, line, priority, body) BEGIN
   UPDATE $tallies SET jobs = jobs + 1, bytes = bytes + length(NEW.body) WHERE state = 2 AND line = NEW.line;
   UPDATE newest SET key = NEW.key;
   INSERT INTO note_creation VALUES (NEW.key, NEW.key);
-  INSERT INTO tell_of_jobs VALUES ('enqueued', NEW.key, 1);
+  INSERT INTO publish_job_event VALUES ('enqueued', NEW.key, 1);
 END;
 
 CREATE TEMP TABLE numbered_lines (number INTEGER PRIMARY KEY, line INTEGER);
@@ -172,7 +172,7 @@ PROCEDURE number_line (number, name, count, bytes) BEGIN
 END;
 
 PROCEDURE tell_of_each (first, last) WHEN EXISTS (SELECT 1 FROM $listeners) BEGIN
-  INSERT INTO tell_of_jobs SELECT 'enqueued', key, 1 FROM $jobs WHERE key BETWEEN NEW.first AND NEW.last;
+  INSERT INTO publish_job_event SELECT 'enqueued', key, 1 FROM $jobs WHERE key BETWEEN NEW.first AND NEW.last;
 END;
 
 PROCEDURE store_mixed (first, last, lines, jobs, spans, bodies) BEGIN

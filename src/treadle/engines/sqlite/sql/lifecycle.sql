@@ -133,7 +133,7 @@ PROCEDURE place_at (key, now, dead_parent) BEGIN
         ELSE iif(lane IS NULL, 2, -1)
       END
   WHERE key = NEW.key;
-  INSERT INTO tell_of_jobs
+  INSERT INTO publish_job_event
   VALUES (iif((SELECT state FROM $jobs WHERE key = NEW.dead_parent) = 5, 'failed', 'cancelled'), iif(NEW.dead_parent, NEW.key, NULL), 1);
 END;
 

@@ -105,7 +105,7 @@ PROCEDURE add_to_feed (notices) WHEN (SELECT heard FROM heard) BEGIN
   DELETE FROM $feed WHERE position < (SELECT position FROM feed_end) - 8388608;
 END;
 
-PROCEDURE tell_of_jobs (kind, key, count) WHEN EXISTS (SELECT 1 FROM $listeners) BEGIN
+PROCEDURE publish_job_event (kind, key, count) WHEN EXISTS (SELECT 1 FROM $listeners) BEGIN
   INSERT INTO add_to_feed
   SELECT json_object('kind', NEW.kind, 'time', now, 'line', name, 'key', key, 'count', NEW.count, 'alias', alias)
   FROM clock, $jobs CROSS JOIN $lines USING (line) WHERE key = NEW.key;

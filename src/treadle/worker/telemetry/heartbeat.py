@@ -29,7 +29,7 @@ _SAMPLES = 60
 _LISTED_AS_DEAD_FOR = 60
 
 
-class Crew(Protocol):
+class Monitored(Protocol):
     """What is reported on and commanded: a worker process alone, or a supervisor with its children."""
 
     @property
@@ -37,19 +37,19 @@ class Crew(Protocol):
     @property
     def stopping(self) -> bool: ...
     def describe(self) -> Sequence[ProcessInfo]: ...
-    def obey(self, order: str, value: int) -> None: ...
+    def handle_command(self, command: str, value: int) -> None: ...
 
 
-class Member:
+class Heartbeat:
     """`name` is for this run alone, so orders that were left for an earlier run are never obeyed."""
 
     def __init__(
-        self, roster: Roster, name: str, identity: Identity, crew: Crew, *, supervised: bool
+        self, roster: Roster, name: str, identity: Identity, monitored: Monitored, *, supervised: bool
     ) -> None:
         self._roster = roster
         self._name = name
         self._identity = identity
-        self._crew = crew
+        self._monitored = monitored
         self._supervised = supervised
         self._started, self._started_at = time.monotonic(), datetime.now(UTC)
         self._post_at = 0.0
@@ -58,8 +58,8 @@ class Member:
         self._last_seen: dict[str, tuple[int, float, float]] = {}  # each process's completed, uptime and rate
         self._completed = self._failed = 0  # by processes that have exited
 
-    def check_in(self) -> float:
-        """A chore."""
+    def beat(self) -> float:
+        """A callback."""
         interval, now = self._identity.report_interval, time.monotonic()
         if not interval:
             return math.inf
@@ -73,16 +73,16 @@ class Member:
             self._post_at = now + 0.99 * interval
         for order, value in orders.items() - self._obeyed.items():
             log.info("Told to %s", order if order in ("stop", "restart") else f"scale {order} to {value}")
-            self._crew.obey(order, value)
+            self._monitored.handle_command(order, value)
             self._post_at = now + min(interval, _ORDERS_EVERY)
         self._obeyed = orders
         return min(self._post_at - now + 0.01 * interval, _ORDERS_EVERY)
 
-    def count_departed(self, process: ProcessInfo) -> None:
+    def count_exited(self, process: ProcessInfo) -> None:
         self._completed += process.completed
         self._failed += process.failed
 
-    def sign_off(self) -> None:
+    def report_stopped(self) -> None:
         if self._identity.id:
             self._post(WorkerStatus.STOPPED)
         elif self._identity.report_interval:
@@ -106,12 +106,16 @@ class Member:
                 )
 
     def _post(self, final_status: WorkerStatus | None) -> dict[str, int]:
-        identity, settings, processes = self._identity, self._crew.settings, list(self._crew.describe())
+        identity, settings, processes = (
+            self._identity,
+            self._monitored.settings,
+            list(self._monitored.describe()),
+        )
         self._sample(processes)
         group, standby = identity.group, processes and all(process.standby for process in processes)
         status = (
             WorkerStatus.STOPPING
-            if self._crew.stopping
+            if self._monitored.stopping
             else WorkerStatus.STANDBY
             if standby
             else WorkerStatus.RUNNING

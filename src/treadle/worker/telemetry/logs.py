@@ -26,7 +26,7 @@ _GATHER_FOR = 0.02
 _TIDY_EVERY = 10.0
 
 
-class Logbook:
+class LogBuffer:
     """A job's lines last as long as finished jobs do. With a warning among them, as after a failure, a week."""
 
     def __init__(self, journals: Journals, session: str, worker_id: str, keep: float) -> None:
@@ -40,7 +40,7 @@ class Logbook:
         self._unsent: list[list[Leaf]] = []
         self._stored_at = 0.0
         self._tidy_at = time.monotonic() + _TIDY_EVERY
-        reset_in_child(self, Logbook._new_lock)
+        reset_in_child(self, LogBuffer._new_lock)
 
     def _new_lock(self) -> None:
         self._lock = threading.RLock()  # a signal handler may log
@@ -56,8 +56,8 @@ class Logbook:
             if len(self._held) == 1:
                 self.on_first_line()
 
-    def store(self) -> float:
-        """A chore."""
+    def flush(self) -> float:
+        """A callback."""
         self._send()  # what an error left over goes first, unchanged, so that the store can know it again
         if self._held:
             time.sleep(max(0, self._stored_at + _GATHER_FOR - time.monotonic()))

@@ -29,7 +29,7 @@ def outcome_of(settlement: Settlement) -> str:
     return _COUNTED_AS.get(last_entry(settlement.history).outcome or Outcome.LOST, "retried")
 
 
-class Meter:
+class MetricsRecorder:
     """While the store refuses, it holds one row for each queue and task, however many jobs run."""
 
     def __init__(self, ledgers: Ledgers, session: str, clock: StoreClock) -> None:
@@ -47,7 +47,7 @@ class Meter:
         self._sent = 0
 
     def catch_up(self) -> float:
-        """A chore."""
+        """A callback."""
         while self.uncounted:
             self.count(self.uncounted.popleft())
         return math.inf
@@ -90,8 +90,8 @@ class Meter:
         self._setbacks.clear()
         self._unfolded = 0
 
-    def store(self) -> float:
-        """A chore."""
+    def flush(self) -> float:
+        """A callback."""
         self._send()  # what an error left over goes first, unchanged, so that the store can know it again
         with self._lock:
             self._fold()

@@ -1,4 +1,4 @@
-"""A thread that does each of its chores at that chore's own pace, and once more when it stops."""
+"""A thread that does each of its callbacks at that callback's own pace, and once more when it stops."""
 
 import contextvars
 import logging
@@ -13,22 +13,22 @@ from treadle.model.errors import StoreError, StoreUnavailable
 
 log = logging.getLogger("treadle")
 
-Chore: TypeAlias = Callable[[], float]
+Callback: TypeAlias = Callable[[], float]
 """It returns the seconds until it should be done again."""
 
 _RETRY_AFTER = 1.0
 _LONGEST_WAIT = 60.0
 
 
-class Chores:
-    """An error holds up only the chore that raised it. `farewell` is the last thing that the thread does."""
+class PeriodicThread:
+    """An error holds up only the callback that raised it. `on_stop` is the last thing that the thread does."""
 
-    def __init__(self, chores: list[Chore], farewell: Callable[[], None]) -> None:
-        self.begun = threading.Event()  # set after the first round
-        self._due = dict.fromkeys(chores, 0.0)
-        self._farewell = farewell
-        self._hurried: set[Chore] = set()
-        self._failing: set[Chore] = set()
+    def __init__(self, callbacks: list[Callback], on_stop: Callable[[], None]) -> None:
+        self.ran_once = threading.Event()  # set after the first round
+        self._due = dict.fromkeys(callbacks, 0.0)
+        self._on_stop = on_stop
+        self._urgent: set[Callback] = set()
+        self._failing: set[Callback] = set()
         self._alarm = Alarm()
         self._stopping = False
         self._thread: threading.Thread | None = None
@@ -41,9 +41,9 @@ class Chores:
             )
             self._thread.start()
 
-    def hurry(self, chore: Chore) -> None:
-        if chore not in self._failing:
-            self._hurried.add(chore)
+    def run_soon(self, callback: Callback) -> None:
+        if callback not in self._failing:
+            self._urgent.add(callback)
             self._alarm.ring()
 
     def stop(self, patience: float) -> None:
@@ -54,26 +54,26 @@ class Chores:
 
     def _work(self) -> None:
         while not self._stopping:
-            for chore, due in self._due.items():
-                if due <= (now := time.monotonic()) or chore in self._hurried:
-                    self._hurried.discard(chore)
-                    self._due[chore] = now + self._do(chore)
-            self.begun.set()
+            for callback, due in self._due.items():
+                if due <= (now := time.monotonic()) or callback in self._urgent:
+                    self._urgent.discard(callback)
+                    self._due[callback] = now + self._do(callback)
+            self.ran_once.set()
             self._alarm.timeout = min(min(self._due.values()) - time.monotonic(), _LONGEST_WAIT)
             self._alarm.run()
-        for chore in self._due:
-            self._do(chore)
+        for callback in self._due:
+            self._do(callback)
         with suppress(StoreError):
-            self._farewell()
+            self._on_stop()
 
-    def _do(self, chore: Chore) -> float:
+    def _do(self, callback: Callback) -> float:
         try:
-            pause = chore()
+            pause = callback()
         except BaseException as error:
             # The dispatcher tells of an outage.
             if not self._failing and not isinstance(error, StoreUnavailable):
                 log.warning("Reports are held up: %s", error, exc_info=not isinstance(error, StoreError))
-            self._failing.add(chore)
+            self._failing.add(callback)
             return _RETRY_AFTER
-        self._failing.discard(chore)
+        self._failing.discard(callback)
         return pause

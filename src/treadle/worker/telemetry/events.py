@@ -26,11 +26,11 @@ _NOTICES_AT_ONCE = 500
 _MAX_ERROR = 500
 
 
-class Herald:
+class EventPublisher:
     """An ending is told only after the store has recorded it, so a listener can read the result at once."""
 
     def __init__(self, engine: Engine, session: str, clock: StoreClock, holdings: Holdings) -> None:
-        self.heard = False
+        self.enabled = False
         self._engine = engine
         self._session = session
         self._clock = clock
@@ -41,14 +41,14 @@ class Herald:
         self._doubted: set[int] = set()
         self._lost_some = self._was_stale = False
 
-    def hear(self, heard: bool, ended: Ended) -> None:
+    def set_enabled(self, enabled: bool, ended: Ended) -> None:
         """Starts from before anybody listened are not news."""
         with self._lock:
-            self.heard = heard
+            self.enabled = enabled
             runs = (*self._holdings.runs.values(), *(run for run, _, _ in ended))
-            self._begun = {run for run in runs if heard and run.started}
+            self._begun = {run for run in runs if enabled and run.started}
 
-    def announce(self, kind: EventKind) -> None:
+    def add_worker_event(self, kind: EventKind) -> None:
         self._held.append(Notice(kind, round(self._clock.now() * MICRO), worker=self._session))
 
     def exchanged(self, report: Report, ended: Ended, stale: bool) -> None:
@@ -69,10 +69,10 @@ class Herald:
                 self._doubted.update(just_ended)
             self._was_stale = stale
 
-    def tell(self) -> float:
-        """A chore."""
+    def flush(self) -> float:
+        """A callback."""
         with self._lock:
-            if self.heard:
+            if self.enabled:
                 self._note_starts(list(self._holdings.runs.values()))
             self._lost_some |= len(self._held) == _MAX_HELD
             notices, doubted = [self._held.popleft() for _ in range(len(self._held))], self._doubted
@@ -80,12 +80,12 @@ class Herald:
         if notices:
             if self._lost_some:
                 notices.insert(0, Notice(EventKind.MISSED, notices[0].time))
-            self._lost_some = self.heard  # unless all of the following goes well
+            self._lost_some = self.enabled  # unless all of the following goes well
             notices = self._without_cancelled(notices, doubted) if doubted else notices
             for start in range(0, len(notices), _NOTICES_AT_ONCE):
                 ops.run(self._engine.feed.tell(notices[start : start + _NOTICES_AT_ONCE]))
             self._lost_some = False
-        return _TELL_EVERY if self.heard else math.inf
+        return _TELL_EVERY if self.enabled else math.inf
 
     def _without_cancelled(self, notices: list[Notice], doubted: set[int]) -> list[Notice]:
         records = ops.run(self._engine.peek(list(doubted)))
