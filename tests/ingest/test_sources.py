@@ -109,12 +109,30 @@ def test_server_sent_events(app, keep, got, serve):
 def test_no_secret_reaches_a_streams_log_or_its_state(app, keep, serve, caplog, source):
     caplog.set_level(logging.DEBUG)
     url, _ = serve((503, b"", 0))
-    url = url.replace("//", "//user:SECRET@") + "?token=SECRET"
+    url = url.replace("//", "//user:SECRET@") + "?filter='new'&token=SECRET"
     app.stream(into=keep, name="feed", backoff=treadle.constant(600))(lambda: source(url))
     with app.worker():
         job = eventually(lambda: app.jobs(task="feed").items and app.job("stream:feed"))
         eventually(lambda: "reconnecting" in str(job.info().progress) and "reconnects" in str(job.logs()))
         assert "SECRET" not in f"{job.info()}{job.logs()}{caplog.text}"
+
+
+@pytest.mark.parametrize("url", ["memory"], indirect=True)
+def test_a_source_that_fails_for_good_shows_no_secret(app, keep, caplog):
+    caplog.set_level(logging.DEBUG)
+    refused = httpx2.Response(401, request=httpx2.Request("GET", "http://127.0.0.1/feed?token=SECRET"))
+
+    @app.stream(into=keep, name="feed")
+    def feed():
+        try:
+            yield refused.raise_for_status()
+        except httpx2.HTTPStatusError as error:
+            raise treadle.Fail(f"No access to {error.request.url}") from error
+
+    drain(app)
+    job = app.job("stream:feed")
+    assert job.info().state == "failed" and "No access to http://127.0.0.1/feed?***" in job.info().error
+    assert "SECRET" not in f"{job.info()}{job.logs()}{caplog.text}"
 
 
 def test_a_redis_list(app, keep, got, redis_url, namespace):

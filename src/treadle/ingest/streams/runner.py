@@ -39,7 +39,8 @@ _WAIT_FOR_FIRST_CHECKPOINT = 1.0
 _QUIET_ENDS_BURST = 5.0
 _AFTER_A_BURST = 1.0
 _LOGIN = re.compile(r"(?<=://)[^\s/]+@")
-_QUERY = re.compile(r"(/[^\s?/]*\?)[^\s'\"]+")
+# A query may hold quotes, so it runs to the next space. A quote at its very end closes a quotation around the URL.
+_QUERY = re.compile(r"(/[^\s?/]*\?)\S*[^\s'\"]")
 
 
 class Runner:
@@ -109,7 +110,7 @@ class Runner:
             if error is None or self._stopping:
                 return error is None
             if isinstance(error, Fail):
-                raise error
+                raise _safe_to_store(error)
             moved = (before.cursor, before.jobs) != (self._position.cursor, self._position.jobs)
             failures = 1 if moved or time.monotonic() > began + _HEALTHY_AFTER else failures + 1
             delay = limits.seconds("The backoff", self._stream.backoff(failures))
@@ -207,3 +208,12 @@ class Runner:
 def _without_secrets(text: str) -> str:
     """Hide the login and the query of each URL. HTTP clients put the whole URL in their errors."""
     return _QUERY.sub(r"\1***", _LOGIN.sub("***@", text))
+
+
+def _safe_to_store(error: Fail) -> Fail:
+    """The error itself, or one without its causes if its traceback shows a secret."""
+    _, trace = describe(error)
+    if (hidden := _without_secrets(trace)) == trace:
+        return error
+    log.warning("%s", hidden)
+    return Fail(_without_secrets(str(error)))
