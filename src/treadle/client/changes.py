@@ -65,8 +65,8 @@ def change_matching(client: Client, action: Action, query: Query, cutoff: Cutoff
     changed = yield from client.change(action, keys, query.states)
     if action == "retry" and 0 < changed < len(keys):
         # The store does not count a dependant that an earlier job's retry revived before its own turn came.
-        records = yield from _peek_all(client, keys)
-        changed = max(changed, sum(record.state not in query.states for record in records.values()))
+        states = yield from _states_of(client, keys)
+        changed = max(changed, sum(state not in query.states for state in states.values()))
     return changed
 
 
@@ -106,19 +106,18 @@ def change_each(client: Client, action: Action, shown: Mapping[int, State | None
     A job that comes with a state is changed only while it is still in that state.
     """
     reasons: dict[int, str] = {}
-    before = yield from _peek_all(client, list(shown))
+    before = yield from _states_of(client, list(shown))
     changed_any = False
     # Cancelling or deleting a job cancels its dependants, so those go first.
     for key in sorted(shown, reverse=action != "retry"):
         states = [state for state in APPLIES_TO[action] if shown[key] in (None, state)]
-        record = before.get(key)
-        if record and record.state in states:
-            if (yield from _change_one(client, action, key, states)):
-                changed_any = True
-                continue
-            record = (yield from _peek_all(client, [key])).get(key)
-            if action == "retry" and changed_any and record and record.state not in states:
-                continue  # the retry of another job in its workflow has revived it
+        applied = before.get(key) in states
+        if applied and (yield from _change_one(client, action, key, states)):
+            changed_any = True
+            continue
+        record = yield from _peek(client, key)
+        if action == "retry" and applied and changed_any and record and record.state not in states:
+            continue  # The retry of another job in its workflow has revived it.
         reasons[key] = _reason(action, record, states)
     return reasons
 
@@ -129,13 +128,17 @@ def _change_one(client: Client, action: Action, key: int, states: list[State]) -
     return (yield from client.retry(key))
 
 
-def _peek_all(client: Client, keys: list[int]) -> Op[dict[int, Record]]:
-    """The records of those jobs that exist, by key."""
-    found = {}
+def _peek(client: Client, key: int) -> Op[Record | None]:
+    return next(iter((yield from client.engine.peek([key]))), None)
+
+
+def _states_of(client: Client, keys: list[int]) -> Op[dict[int, State]]:
+    """The states of those jobs that exist, by key."""
+    states = {}
     for start in range(0, len(keys), _READ_AT_ONCE):
         for record in (yield from client.engine.peek(keys[start : start + _READ_AT_ONCE])):
-            found[record.key] = structs.replace(record, result=None)
-    return found
+            states[record.key] = record.state
+    return states
 
 
 def _reason(action: Action, record: Record | None, states: list[State]) -> str:
@@ -163,8 +166,9 @@ def why_none_changed(client: Client, action: Action, query: Query) -> Op[str]:
     if not query.states:
         return applicability(action)
     keys, _ = yield from client.engine.select(structs.replace(query, descending=False), 0, 1)
-    if not (found := (yield from _peek_all(client, keys))):
+    oldest = (yield from _peek(client, keys[0])) if keys else None
+    if oldest is None:
         return "No job matches."
-    if action == "retry" and found[keys[0]].details.after:
+    if action == "retry" and oldest.details.after:
         return "The jobs that match wait for jobs that failed, were cancelled or are gone. Retry those first."
     return "The jobs that match now were not there when the change was asked for."
