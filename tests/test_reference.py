@@ -13,9 +13,10 @@ import treadle.moving
 import treadle.threads
 import treadle.web
 from treadle.cli.program import program
+from treadle.compat.routes.site import FullSite
 from treadle.tasks.decorator import TaskOptions
 from treadle.tasks.options import Using
-from treadle.web.application import GROUPS
+from treadle.web.application import route_groups
 
 DOCS = Path(__file__).parents[1] / "docs"
 OPTIONS = {"task": TaskOptions, "using": Using}
@@ -120,7 +121,7 @@ def test_the_table_of_names_has_every_command_of_a_group_and_none_that_is_missin
 def test_the_table_of_names_has_every_route_and_no_other():
     routes = {
         f"{each.method} {each.path.removeprefix('/api/v1')}"
-        for group in GROUPS
+        for group in route_groups(FullSite.extra_routes)
         for each in group.endpoints
         if each.path.startswith("/api/v1/")
     }

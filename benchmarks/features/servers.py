@@ -13,9 +13,9 @@ from starlette.routing import Route
 from benchmarks.environments import PROJECT
 from benchmarks.features import tasks
 from benchmarks.harness import free_port, listening, running, wait_until
+from treadle.compat.routes.site import FullSite
 from treadle.web.access import Access
 from treadle.web.server import Server
-from treadle.web.site import Site
 
 TOKEN = "bench"
 
@@ -42,5 +42,5 @@ def serve(port: int, bare_port: int, worked: bool) -> None:
         return JSONResponse({"changed": 1})
 
     with seeded(worked):
-        Server(Site(tasks.app, Access(tasks.app, TOKEN)), "127.0.0.1", port).start()
+        Server(FullSite(tasks.app, Access(tasks.app, TOKEN)), "127.0.0.1", port).start()
         uvicorn.run(Starlette(routes=[Route("/", answer)]), port=bare_port, log_level="warning")

@@ -12,9 +12,9 @@ import treadle
 from benchmarks.cases import ENGINES, Case, Plan, apart
 from benchmarks.harness import empty_store
 from benchmarks.rows import Row
+from treadle.compat.routes.site import FullSite
 from treadle.web.access import Access
 from treadle.web.server import Server
-from treadle.web.site import Site
 
 JOBS, LIMIT_MS = 1_000_000, 100
 QUEUES, TASKS = 10, 4
@@ -93,7 +93,7 @@ def pages(plan: Plan) -> Iterator[Row]:
         app = treadle.App(stack.enter_context(empty_store(plan.engine)))
         stack.callback(app.close)
         paths = stack.enter_context(filled(app, JOBS))
-        server = Server(Site(app, Access(app, "bench")), "127.0.0.1", 0)
+        server = Server(FullSite(app, Access(app, "bench")), "127.0.0.1", 0)
         stack.callback(server.stop)
         server.start()
         http = httpx2.Client(base_url=server.url, headers={"authorization": "Bearer bench"}, trust_env=False)

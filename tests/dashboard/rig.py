@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 from playwright.sync_api import sync_playwright
 
+from treadle.compat.routes.site import FullSite
 from treadle.web.access import Access
 from treadle.web.server import Server
-from treadle.web.site import Site
 
 _QUIET = [
     "--disable-gpu",
@@ -34,7 +34,7 @@ def chromium():
 
 @contextmanager
 def serving(app, port=0, **access):
-    server = Server(Site(app, Access(app, bound_to="127.0.0.1", **access)), "127.0.0.1", port)
+    server = Server(FullSite(app, Access(app, bound_to="127.0.0.1", **access)), "127.0.0.1", port)
     server.start()
     try:
         yield server

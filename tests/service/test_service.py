@@ -7,6 +7,9 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import httpx2
 import pytest
@@ -14,6 +17,7 @@ import pytest
 import treadle
 from tests.support import advance, eventually
 from treadle.service import TaskStatus
+from treadle.worker.worker import Worker
 
 SUMMARY = {"id", "type", "status", "priority", "created_at", "started_at", "completed_at", "retry_count"}
 
@@ -322,3 +326,39 @@ def test_a_whole_program_with_every_option_and_keyword_spelt_out(make_service, c
         assert service.worker_pool.get_stats()["total_tasks_processed"] == 7
         health = httpx2.get(f"{service.api_server.url}/health", trust_env=False)
         assert (health.status_code, health.json()["status"]) == (200, "healthy")
+
+
+def test_dequeue_claims_only_what_is_asked_for_and_on_one_worker(make_service, app, monkeypatch):
+    started, enter = [], Worker.__enter__
+    monkeypatch.setattr(Worker, "__enter__", lambda worker: started.append(worker) or enter(worker))
+    service = make_service(app=app, max_workers=0)
+    queue, ids = service.task_queue, [service.submit_task(("echo", "manual")[n % 2], n) for n in range(40)]
+    for n, task_id in enumerate(ids[:30]):
+        assert (queue.dequeue(timeout=0).id, queue.size()) == (task_id, 39 - n)
+        assert queue.complete_task(task_id, n)
+        assert (queue.get_task(task_id).result, queue.size()) == (n, 39 - n)
+    urgent = service.submit_task("echo", 0, priority=1)
+    with ThreadPoolExecutor(4) as callers:
+        held = {task.id for task in callers.map(queue.dequeue, [30] * 4)}
+    assert (held, queue.size(), len(started)) == ({urgent, *ids[30:33]}, 7, 1)
+    service.stop()
+    assert queue.size() == 11
+
+
+def test_a_dequeued_task_that_is_replaced_can_be_taken_again(service):
+    service.submit_task("echo", "old", task_id="a")
+    assert service.dequeue().data == "old"
+    service.submit_task("echo", "new", task_id="a")
+    assert service.task_queue.complete_task("a", "too late") is False
+    assert service.dequeue().data == "new"
+    assert service.task_queue.complete_task("a", "done") is True
+    assert service.get_task_status("a")["result"] == "done"
+
+
+def test_a_tracer_sees_every_submission(service):
+    stored = []
+    send = SimpleNamespace(headers_for=lambda placement: {"trace": "t"}, stored_as=stored.append)
+    service.app.client.on_send = lambda: nullcontext(send)
+    ids = [service.submit_task("echo", 1, **options) for options in ({}, {"priority": 1}, {"task_id": "a"})]
+    assert stored == ids
+    assert [service.app.job(each).info().headers for each in ids] == [{"trace": "t"}] * 3

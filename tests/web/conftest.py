@@ -6,9 +6,9 @@ from typing import Any
 import httpx2
 import pytest
 
+from treadle.compat.routes.site import FullSite
 from treadle.web.access import Access
 from treadle.web.server import Server
-from treadle.web.site import Site
 
 
 @dataclass
@@ -58,7 +58,7 @@ def serve(app, tasks):
     started = []
 
     def start(bound_to="127.0.0.1", **access):
-        server = Server(Site(app, Access(app, bound_to=bound_to, **access)), "127.0.0.1", 0)
+        server = Server(FullSite(app, Access(app, bound_to=bound_to, **access)), "127.0.0.1", 0)
         server.start()
         started.append((server, http := httpx2.Client(base_url=server.url, trust_env=False, verify=False)))
         return http

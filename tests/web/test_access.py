@@ -11,15 +11,16 @@ import treadle
 from benchmarks.harness import redis_server
 from tests.dashboard.rig import serving
 from tests.support import eventually
+from treadle.compat.routes.site import FullSite
 from treadle.web import create_app
-from treadle.web.application import GROUPS
+from treadle.web.application import route_groups
 
 TOKEN = "correct-horse"
 JOB = {"task": "add", "args": [1]}
 PAGE = {"accept": "text/html"}
 EVERY_ROUTE = [
     (each.method, re.sub(r"{.*?}", "1", each.path))
-    for group in GROUPS
+    for group in route_groups(FullSite.extra_routes)
     for each in group.endpoints
     if each.path not in ("/health", "/login", "/login.css")
 ]

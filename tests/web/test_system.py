@@ -57,10 +57,10 @@ def test_a_slow_count_of_keys_is_reused(app, http, monkeypatch):
         app.store.set(key, 1)
         return http.get("/stats").json()["storage_size"]
 
-    monkeypatch.setattr("treadle.web.simple.key_count._QUICK", 60)
+    monkeypatch.setattr("treadle.compat.key_count._QUICK", 60)
     assert [count_after_adding(key) for key in "ab"] == [1, 2]
-    monkeypatch.setattr("treadle.web.simple.key_count._QUICK", 0)
-    monkeypatch.setattr("treadle.web.simple.key_count._REST", 1e12)
+    monkeypatch.setattr("treadle.compat.key_count._QUICK", 0)
+    monkeypatch.setattr("treadle.compat.key_count._REST", 1e12)
     assert [count_after_adding(key) for key in "cd"] == [3, 3]
 
 

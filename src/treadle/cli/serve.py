@@ -59,9 +59,9 @@ def serve(
     log_format: LogFormat,
 ) -> None:
     """Serve the HTTP API and the dashboard, until SIGTERM or Ctrl-C."""
+    from treadle.compat.routes.site import FullSite
     from treadle.web.access import Access, is_loopback
     from treadle.web.server import Server
-    from treadle.web.site import Site
 
     token_is_set = token is not None or bool(os.environ.get("TREADLE_TOKEN"))
     if no_token and token_is_set:
@@ -86,7 +86,7 @@ def serve(
             service = Service(host, port, workers, app=app, token=token, allowed_hosts=allowed_hosts)
             server = stack.enter_context(service).api_server
         else:
-            site = Site(app, Access(app, token, allowed_hosts, bound_to=host))
+            site = FullSite(app, Access(app, token, allowed_hosts, bound_to=host))
             server = Server(site, host, port)
             if workers:
                 site.problems = stack.enter_context(app.worker(concurrency=workers)).problems

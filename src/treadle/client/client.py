@@ -11,6 +11,7 @@ from msgspec import structs
 from treadle.client.ids import key_in
 from treadle.client.info import describe_job
 from treadle.client.logs import job_journal
+from treadle.client.profiles import read_profiles
 from treadle.client.results import Results
 from treadle.client.streams import streams_among
 from treadle.client.writer import Writer
@@ -123,6 +124,23 @@ class Client:
         records = yield from self.engine.fetch(keys, with_args)
         return [(record, describe_job(record, self.signature_of(record))) for record in records]
 
+    def states(self, keys: Sequence[int]) -> Op[dict[int, State]]:
+        """Return the state of each of these jobs that exists, by key."""
+        return {record.key: record.state for record in (yield from self.engine.peek(keys))}
+
+    def counts(self, queue: str | None = None) -> Op[dict[State, int]]:
+        """Return the number of jobs in each state, in one queue or in all of them."""
+        tallies, _ = yield from self.engine.tallies()
+        counts = dict.fromkeys(State, 0)
+        for tally in tallies:
+            if queue in (None, split_line(tally.line)[0]):
+                counts[tally.state] += tally.jobs
+        return counts
+
+    def total_concurrency(self) -> Op[int]:
+        """Return how many jobs the live workers can run at once."""
+        return sum(profile.concurrency for profile in (yield from read_profiles(self.engine)))
+
     def page(
         self, query: Query, offset: int, limit: int, *, with_args: bool = True, with_results: bool = False
     ) -> Op[Page[JobInfo]]:
@@ -191,8 +209,13 @@ class Client:
     def change_all(self, action: Action, query: Query) -> Op[int]:
         """Acts on the jobs that match now, so it ends however fast new ones come."""
         states = tuple(state for state in query.states if state in APPLIES_TO[action])
+        keys = yield from self.matching_keys(structs.replace(query, states=states))
+        return (yield from self.change(action, keys, states))
+
+    def matching_keys(self, query: Query) -> Op[list[int]]:
+        """Return the keys of all the jobs that match now."""
         # Newest first: workers take from the other end, so they cannot make the reading skip any.
-        query = structs.replace(query, states=states, sort="created", descending=True)
+        query = structs.replace(query, sort="created", descending=True)
         _, total = yield from self.engine.select(query, 0, 0)
         keys, _ = yield from self.engine.select(query, 0, 2 * total)
-        return (yield from self.change(action, sorted(set(keys)), states))
+        return sorted(set(keys))

@@ -27,12 +27,7 @@ class Queue:
 
     def _counts(self) -> Op[dict[State, int]]:
         """The number of jobs in each state."""
-        tallies, _ = yield from self._client.engine.tallies()
-        counts = dict.fromkeys(State, 0)
-        for tally in tallies:
-            if split_line(tally.line)[0] == self.name:
-                counts[tally.state] += tally.jobs
-        return counts
+        return self._client.counts(self.name)
 
     def _is_paused(self) -> Op[bool]:
         _, paused = yield from self._client.engine.tallies()

@@ -3,14 +3,14 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from treadle.web.application import create_app
+    from treadle.asgi import create_app
 else:
 
     def __getattr__(name: str) -> object:
         """It is loaded when first asked for, so that `treadle.web.client` brings no server with it."""
         if name != "create_app":
             raise AttributeError(f"module 'treadle.web' has no attribute {name!r}")
-        from treadle.web.application import create_app
+        from treadle.asgi import create_app
 
         return create_app
 

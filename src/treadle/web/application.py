@@ -10,15 +10,12 @@ from starlette.middleware import Middleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
-from treadle.app import App
 from treadle.model.errors import TreadleError
 from treadle.web import dashboard, openapi
-from treadle.web.access import Access, Auth
 from treadle.web.gate import Gate
 from treadle.web.paths import EscapedPaths, url_of
 from treadle.web.replies import explain
 from treadle.web.routes import (
-    dataminer,
     events,
     jobs,
     login,
@@ -31,17 +28,13 @@ from treadle.web.routes import (
     storage,
     streams,
     system,
-    tasks,
     workers,
 )
 from treadle.web.routing import Routes, bind
 from treadle.web.site import Site
 
 _about = Routes()
-# Paths are tried in this order, so the busiest come first.
-GROUPS = [
-    storage.routes,
-    tasks.routes,
+_GROUPS = [
     jobs.routes,
     queues.routes,
     schedules.routes,
@@ -49,7 +42,6 @@ GROUPS = [
     priority_queues.routes,
     pipes.routes,
     workers.routes,
-    dataminer.routes,
     events.routes,
     stats.routes,
     system.routes,
@@ -60,24 +52,14 @@ GROUPS = [
 ]
 
 
-def create_app(
-    app: App,
-    *,
-    token: str | None = None,
-    allowed_hosts: Iterable[str] | None = None,
-    auth: Auth | None = None,
-) -> Starlette:
-    """The HTTP API of `app`, to serve or to mount under any prefix.
-
-    Every caller needs the token: `token`, else $TREADLE_TOKEN, else one that is made and logged.
-    `auth` takes the token's place: given the request, it says whether to serve it.
-    """
-    return assemble(Site(app, Access(app, token, allowed_hosts, auth)))
+def route_groups(extra: Iterable[Routes]) -> list[Routes]:
+    """Return all the routes of a site. Paths are tried in this order, so the busiest come first."""
+    return [storage.routes, *extra, *_GROUPS]
 
 
 def assemble(site: Site) -> Starlette:
     web = Starlette(
-        routes=bind(site, GROUPS),
+        routes=bind(site, route_groups(site.extra_routes)),
         middleware=[Middleware(EscapedPaths), Middleware(Gate, site.access)],
         exception_handlers=dict.fromkeys((HTTPException, TreadleError, ClientDisconnect, Exception), explain),
     )
@@ -91,10 +73,10 @@ async def _not_found(scope: Scope, receive: Receive, send: Send) -> None:
 
 
 @cache
-def _document() -> dict[str, Any]:
-    return openapi.describe(GROUPS)
+def _document(extra: tuple[Routes, ...]) -> dict[str, Any]:
+    return openapi.describe(route_groups(extra))
 
 
 @_about.get("/openapi.json")
 async def openapi_document(site: Site, request: Request) -> dict[str, Any]:
-    return _document() | {"servers": [{"url": url_of(request, "") or "/"}]}
+    return _document(site.extra_routes) | {"servers": [{"url": url_of(request, "") or "/"}]}

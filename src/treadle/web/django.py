@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Scope
 from treadle.app import App
 from treadle.engines.forks import reset_in_child
 from treadle.model.errors import InvalidOption
-from treadle.web.application import create_app
+from treadle.web import create_app
 from treadle.web.bodies import MAX_BODY_BYTES
 from treadle.worker.execution.loop import Loop
 

@@ -1,4 +1,7 @@
-"""The key-value store. A key that is `keys`, or ends in `/exists` or `/ttl`, needs a character escaped."""
+"""The routes of the key-value store.
+
+A key that is named `keys`, or ends in `/exists` or `/ttl`, needs one of its characters escaped in the path.
+"""
 
 from typing import Annotated, Any, TypedDict
 
@@ -14,7 +17,7 @@ routes = Routes("Storage")
 
 
 class NewValue(Struct):
-    """With no `ttl` it never expires. With one of 0 or less it expires at once."""
+    """A value to store. With no `ttl` it never expires, and with 0 or less it expires at once."""
 
     value: Any = None
     ttl: Annotated[float, Meta(le=MAX_SECONDS)] | None = None

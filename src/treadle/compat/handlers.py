@@ -5,10 +5,10 @@ import operator
 import time
 from typing import Any
 
+from treadle.compat.task import RunningTask
 from treadle.model import limits
 from treadle.model.errors import InvalidOption
 from treadle.policy.retries import Fail
-from treadle.service.task import RunningTask
 
 _OPERATIONS = {
     "add": operator.add,
@@ -16,14 +16,16 @@ _OPERATIONS = {
     "multiply": operator.mul,
     "divide": operator.truediv,
 }
-_MAX_PRODUCT_BITS = 2**16  # multiplying holds the GIL, and its time grows faster than the digits do
+_MAX_PRODUCT_BITS = 2**16  # Multiplying huge numbers would hold the GIL for a long time.
 
 
 def default(data: Any, task: RunningTask) -> Any:
+    """Return the data unchanged."""
     return data
 
 
 def echo(data: Any, task: RunningTask) -> dict[str, Any]:
+    """Return the data, with the task's id and when and where it ran."""
     return {
         "original_data": data,
         "task_id": task.id,
@@ -33,6 +35,7 @@ def echo(data: Any, task: RunningTask) -> dict[str, Any]:
 
 
 def delay(data: Any, task: RunningTask) -> dict[str, Any]:
+    """Wait for `data["delay"]` seconds, or for one second if that is not given."""
     seconds = data.get("delay", 1) if isinstance(data, dict) else 1
     try:
         end = time.monotonic() + limits.seconds("delay", seconds)
@@ -45,10 +48,12 @@ def delay(data: Any, task: RunningTask) -> dict[str, Any]:
 
 
 def math(data: Any, task: RunningTask) -> dict[str, Any]:
-    """A sum that cannot be done is still an answer: `{"error": cause}`."""
-    operation, values = (
-        (data.get("operation"), data.get("values")) if isinstance(data, dict) else (None, None)
-    )
+    """Apply `data["operation"]` to `data["values"]`, from left to right.
+
+    As in decentral-service, bad input does not fail the task: its result is `{"error": cause}`.
+    """
+    fields = data if isinstance(data, dict) else {}
+    operation, values = fields.get("operation"), fields.get("values")
     if not isinstance(operation, str) or operation not in _OPERATIONS:
         return {"error": f"operation must be one of {', '.join(_OPERATIONS)}"}
     if (
@@ -60,13 +65,10 @@ def math(data: Any, task: RunningTask) -> dict[str, Any]:
     if operation == "multiply" and sum(v.bit_length() for v in values if type(v) is int) > _MAX_PRODUCT_BITS:
         return {"error": "the product is too large"}
     try:
-        return {
-            "operation": operation,
-            "values": values,
-            "result": functools.reduce(_OPERATIONS[operation], values),
-        }
+        result = functools.reduce(_OPERATIONS[operation], values)
     except ArithmeticError as error:
         return {"error": str(error)}
+    return {"operation": operation, "values": values, "result": result}
 
 
 BUILT_IN = {"default": default, "echo": echo, "delay": delay, "math": math}

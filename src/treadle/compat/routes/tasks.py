@@ -1,38 +1,45 @@
-"""Tasks in the simple interface's shapes."""
+"""The routes for tasks and statistics that decentral-service's clients call."""
 
 from typing import Any, TypedDict, TypeVar
 
 from msgspec import Struct
 from starlette.exceptions import HTTPException
 
+from treadle.compat import shapes
+from treadle.compat.adapter import TaskAdapter
 from treadle.engines.ops import arun
-from treadle.model.errors import JobNotFound
 from treadle.web.routing import Routes
 from treadle.web.schemas import Count, Limit, Name, Priority
-from treadle.web.simple import shapes
 from treadle.web.site import Site
 
 T = TypeVar("T")
 
-routes = Routes("Tasks")
+routes, system_routes = Routes("Tasks"), Routes("System")
 
 
-class NewTask(Struct):
-    """`data`, which cannot be null, is the task's one argument."""
+class TaskSite(Site):
+    """A site with the adapter that these routes need."""
 
+    tasks: TaskAdapter
+
+
+class _TaskFields(Struct):
     data: Any = None
     type: Name = "default"
     priority: Priority | None = None
+    overwrite: bool = True
+
+
+class NewTask(_TaskFields):
+    """A task to submit. `data` is its one argument, and cannot be null."""
+
     task_id: Name | None = None
-    overwrite: bool = True
 
 
-class QueuedTask(Struct):
-    data: Any = None
-    type: Name = "default"
-    priority: Priority | None = None
+class QueuedTask(_TaskFields):
+    """A task to submit, which may have its own number of retries."""
+
     id: Name | None = None
-    overwrite: bool = True
     max_retries: Count | None = None
 
 
@@ -57,7 +64,7 @@ def _found(task: T | None) -> T:
 
 
 @routes.post("/tasks")
-async def submit_task(site: Site, body: NewTask) -> Submitted:
+async def submit_task(site: TaskSite, body: NewTask) -> Submitted:
     """Submit a task. With `overwrite` false, the id of an unfinished task is a 409."""
     if body.data is None:
         raise HTTPException(400, "Task data is required")
@@ -68,33 +75,33 @@ async def submit_task(site: Site, body: NewTask) -> Submitted:
 
 
 @routes.post("/queue/tasks")
-async def enqueue_task(site: Site, body: QueuedTask) -> Accepted:
+async def enqueue_task(site: TaskSite, body: QueuedTask) -> Accepted:
     """Submit a task, with its own number of retries."""
     task = await site.catalog.atask(body.type)
-    job = await arun(
-        site.tasks.submit(task, body.data, body.priority, body.id, body.overwrite, body.max_retries)
-    )
+    submit = site.tasks.submit(task, body.data, body.priority, body.id, body.overwrite, body.max_retries)
+    job = await arun(submit)
     return {"task_id": job.id, "success": True}
 
 
 @routes.get("/queue/tasks/{id:path}")
-async def get_task_status(site: Site, id: Name) -> shapes.Status:
+async def get_task_status(site: TaskSite, id: Name) -> shapes.Status:
     """Give a task's status and result."""
     return _found(await arun(site.tasks.status(id)))
 
 
 @routes.delete("/queue/tasks/{id:path}")
-async def cancel_task(site: Site, id: Name) -> Accepted:
+async def cancel_task(site: TaskSite, id: Name) -> Accepted:
     """Cancel a task. `success` is false if it had finished."""
-    try:
-        return {"task_id": id, "success": await arun(site.tasks.cancel(id))}
-    except JobNotFound:
-        raise HTTPException(404, "Task not found") from None
+    return {"task_id": id, "success": _found(await arun(site.tasks.cancel(id)))}
 
 
 @routes.get("/tasks")
 async def list_tasks(
-    site: Site, limit: Limit = 50, offset: Count = 0, sort_by: str = "created_at", sort_order: str = "desc"
+    site: TaskSite,
+    limit: Limit = 50,
+    offset: Count = 0,
+    sort_by: str = "created_at",
+    sort_order: str = "desc",
 ) -> shapes.Listing:
     """List tasks by `created_at`, `priority` or `status`."""
     return await arun(site.tasks.listing(limit, offset, sort_by, sort_order))
@@ -102,7 +109,7 @@ async def list_tasks(
 
 @routes.get("/tasks/search")
 async def search_tasks(
-    site: Site,
+    site: TaskSite,
     status: shapes.TaskStatus | None = None,
     type: Name | None = None,
     limit: Limit = 100,
@@ -113,24 +120,45 @@ async def search_tasks(
 
 
 @routes.get("/tasks/check-id/{id:path}")
-async def check_task_id(site: Site, id: Name) -> shapes.IdStatus:
-    """Say whether an id is free: unknown, or that of a finished task."""
+async def check_task_id(site: TaskSite, id: Name) -> shapes.IdStatus:
+    """Say whether an id is free, which it is if it is unknown or its task has finished."""
     return await arun(site.tasks.id_status(id))
 
 
 @routes.get("/tasks/{id:path}")
-async def get_task_detail(site: Site, id: Name) -> shapes.Detail:
+async def get_task_detail(site: TaskSite, id: Name) -> shapes.Detail:
     """Give a task's status, result and data."""
     return _found(await arun(site.tasks.detail(id)))
 
 
 @routes.get("/queue/size")
-async def get_queue_size(site: Site) -> Size:
+async def get_queue_size(site: TaskSite) -> Size:
     """Count the tasks that have not started."""
     return {"size": await arun(site.tasks.size())}
 
 
 @routes.get("/queue/stats")
-async def get_queue_stats(site: Site) -> shapes.QueueStats:
+async def get_queue_stats(site: TaskSite) -> shapes.QueueStats:
     """Count tasks by status."""
-    return await arun(site.tasks.stats())
+    return await arun(site.tasks.queue_stats())
+
+
+@system_routes.get("/stats")
+async def get_stats(site: TaskSite) -> shapes.ServiceStats:
+    """Describe the workers, the queue and the store."""
+    return await arun(site.tasks.service_stats())
+
+
+@system_routes.get("/workers/stats")
+async def get_pool_stats(site: TaskSite) -> shapes.PoolStats:
+    """Describe the workers."""
+    return await arun(site.tasks.pool_stats())
+
+
+@system_routes.get("/workers/{number}/stats")
+async def get_worker_stats(site: TaskSite, number: Count) -> shapes.WorkerStats:
+    """Describe one worker, counting from 0."""
+    for worker in (await arun(site.tasks.pool_stats()))["workers"]:
+        if str(worker["worker_id"]) == str(number):
+            return worker
+    raise HTTPException(404, "Worker not found")

@@ -1,4 +1,4 @@
-"""The listings of workers and of jobs that have dataminer's envelope and fields."""
+"""The routes that list workers and jobs with dataminer's envelope and field names."""
 
 import time
 from datetime import datetime
@@ -20,7 +20,7 @@ routes = Routes("In dataminer's shapes")
 
 
 class Envelope(Struct, Generic[T], rename="pascal"):
-    """`Total` counts all that match, on this page or not."""
+    """A page of a listing. `Total` counts everything that matches, on this page or not."""
 
     result: list[T]
     total: int
@@ -33,7 +33,7 @@ class Memory(Struct):
 
 
 class WorkerRecord(Struct, rename="camel", kw_only=True):
-    """Times are epoch milliseconds, `uptime` is seconds, and `rate` is completed jobs a second."""
+    """A worker. Times are epoch milliseconds, `uptime` is in seconds, and `rate` is completed jobs a second."""
 
     id: str = field(name="_id")
     name: str
@@ -56,7 +56,7 @@ class WorkerRecord(Struct, rename="camel", kw_only=True):
 
 
 class JobRecord(Struct, rename="camel", kw_only=True):
-    """`type` is the task, `progress` a percentage, and times are milliseconds."""
+    """A job. `type` is its task, `progress` is a percentage, and times are in milliseconds."""
 
     id: str
     type: str
@@ -129,16 +129,13 @@ async def list_job_progress(
     offset: Count = 0,
 ) -> Envelope[JobRecord]:
     """List the running jobs, or those in `state`, with their progress, newest first."""
-    page = await arun(
-        site.app.client.page(
-            make_query(state or State.PROCESSING, task, queue), offset, limit, with_args=False
-        )
-    )
+    query = make_query(state or State.PROCESSING, task, queue)
+    page = await arun(site.app.client.page(query, offset, limit, with_args=False))
     return Envelope(list(map(_job_record, page)), page.total)
 
 
 @routes.get("/api/v1/workers")
 async def list_workers(site: Site) -> Envelope[WorkerRecord]:
-    """List the workers that are live, registered or just dead."""
+    """List the workers that are live, were started with an id, or have just died."""
     workers = await site.app.aworkers()
     return Envelope(list(map(_worker_record, workers)), len(workers))

@@ -1,4 +1,4 @@
-"""Jobs and statistics as the simple interface gives them: plain dicts, with times in epoch seconds."""
+"""Describes jobs and statistics as decentral-service does: as plain dicts, with times in epoch seconds."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -8,6 +8,8 @@ from treadle.model.jobs import UNSTARTED, JobInfo, State
 
 
 class TaskStatus(StrEnum):
+    """The status of a Service's task. A job that is scheduled or waits for another job counts as `pending`."""
+
     CANCELLED = "cancelled"
     COMPLETED = "completed"
     FAILED = "failed"
@@ -120,12 +122,12 @@ class ServiceStats(TypedDict):
     uptime: float
 
 
-def epoch(moment: datetime | None) -> float | None:
+def _epoch(moment: datetime | None) -> float | None:
     return moment.timestamp() if moment else None
 
 
-def data_of(job: JobInfo) -> Any:
-    """A job that was not submitted through this interface may have any arguments."""
+def _data_of(job: JobInfo) -> Any:
+    """Return a job's one argument. A job that was enqueued through the app may have others, and gives them all."""
     return job.args[0] if len(job.args) == 1 and not job.kwargs else {"args": job.args, "kwargs": job.kwargs}
 
 
@@ -136,8 +138,8 @@ def _summary(job: JobInfo) -> _Summary:
         "status": TaskStatus.of(job.state).value,
         "priority": job.priority,
         "created_at": job.created_at.timestamp(),
-        "started_at": epoch(job.started_at),
-        "completed_at": epoch(job.finished_at),
+        "started_at": _epoch(job.started_at),
+        "completed_at": _epoch(job.finished_at),
         "retry_count": max(0, job.failures - (job.state is State.FAILED)),
     }
 
@@ -147,7 +149,7 @@ def _execution_time(job: JobInfo) -> float | None:
 
 
 def status(job: JobInfo) -> Status:
-    """`error` is the exception's text, without its class."""
+    """Describe a job's status. Its `error` is the exception's message, without the name of the exception's class."""
     text = (job.error or "").partition(": ")[2] if job.traceback else None
     return {**_summary(job), "error": text or job.error, "result": job.result}
 
@@ -155,7 +157,7 @@ def status(job: JobInfo) -> Status:
 def detail(job: JobInfo, max_retries: int | None) -> Detail:
     return {
         **status(job),
-        "data": data_of(job),
+        "data": _data_of(job),
         "execution_time": _execution_time(job),
         "max_retries": max_retries,
         "worker_id": job.worker,

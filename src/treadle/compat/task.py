@@ -1,19 +1,18 @@
-"""The task that handlers and callbacks are given."""
+"""The task objects that handlers, callbacks and callers of `dequeue` receive."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from msgspec import Struct
 
-from treadle.engines.records import MICRO, created_at
+from treadle.compat.shapes import Detail, TaskStatus
 from treadle.tasks.context import CurrentJob
-from treadle.web.simple.shapes import Detail, TaskStatus
 
 Callback: TypeAlias = Callable[["Task"], object]
 
 
 class Task(Struct, frozen=True):
-    """A task as it was when it was read. Times are epoch seconds."""
+    """A snapshot of one of a Service's tasks, with the fields of `get_task_detail`. Times are epoch seconds."""
 
     id: str
     type: str
@@ -38,7 +37,10 @@ class Task(Struct, frozen=True):
 
 
 class RunningTask(Struct):
-    """A `Task` that costs nothing until it is used: the fields that are not below are read from the store."""
+    """The task that a handler receives. It has all the fields of `Task`.
+
+    Most handlers never look at it, so the fields that are not defined here are read from the store only when used.
+    """
 
     job: CurrentJob
     data: Any
@@ -52,10 +54,6 @@ class RunningTask(Struct):
     @property
     def type(self) -> str:
         return self.job.task
-
-    @property
-    def created_at(self) -> float:
-        return created_at(self.job.key, self.job.details) / MICRO
 
     @property
     def retry_count(self) -> int:

@@ -1,0 +1,149 @@
+"""Manual claims: jobs that a caller takes with `dequeue`, runs by itself, and then reports as completed or failed.
+
+One worker holds all of a Service's manual claims, so each has a lease and retries like any other job. In place of
+a task's function, that worker runs `_hold`, which passes the job to a waiting caller and waits for the outcome.
+The worker has one slot for each held job and each waiting caller, so it claims only the jobs that were asked for.
+"""
+
+import math
+import threading
+import time
+from collections import deque
+from concurrent.futures import Future, wait
+from typing import Any
+
+from msgspec import structs
+
+from treadle.app import App
+from treadle.compat.pool import GRACE, define
+from treadle.engines.ops import run
+from treadle.model import limits
+from treadle.model.jobs import State
+from treadle.model.limits import Duration
+from treadle.policy.limits import Limit
+from treadle.policy.retries import Retry
+from treadle.tasks.context import CurrentJob, current_job
+from treadle.tasks.registry import Definition, Registry
+from treadle.web.catalog import Catalog
+from treadle.worker.settings import Settings
+from treadle.worker.worker import Worker
+
+_POLL = 0.05
+_TIME_TO_CLAIM = 1.0
+# A worker never prefetches the jobs of a task that has a limit. This limit is too high to have any other effect.
+_NO_PREFETCH = Limit(running=limits.MAX_CONCURRENCY, name="manual claims")
+
+
+class ManualClaims:
+    """The jobs that callers hold or wait for, and the worker that claims them. It starts at the first claim."""
+
+    def __init__(self, app: App, catalog: Catalog) -> None:
+        self._app = app
+        self._catalog = catalog
+        self._registry = Registry(app.client, ())
+        self._worker: Worker | None = None
+        self._callers: deque[Future[CurrentJob]] = deque()
+        self._held: dict[
+            CurrentJob, Future[Any]
+        ] = {}  # Each job maps to the outcome that its caller will give.
+        self._lock = threading.RLock()
+
+    def claim(self, timeout: Duration | None) -> CurrentJob | None:
+        """Wait for the next job of any known task, and return it. Returns None if `timeout` passes first."""
+        patience = math.inf if timeout is None else limits.seconds("timeout", timeout)
+        if patience < _TIME_TO_CLAIM and run(self._app.client.counts())[State.PENDING]:
+            patience = (
+                _TIME_TO_CLAIM  # Even with a timeout of 0, the caller expects a job that is already pending.
+            )
+        deadline, caller = time.monotonic() + patience, Future[CurrentJob]()
+        self._callers.append(caller)
+        try:
+            while True:
+                self._ask_for(self._catalog.names())
+                if wait([caller], _POLL).done or time.monotonic() >= deadline:
+                    break
+        except BaseException:
+            if job := self._stop_waiting(caller):
+                self.finish(job.key, error=Retry(delay=0))
+            raise
+        return self._stop_waiting(caller)
+
+    def finish(self, key: int, result: Any = None, error: Exception | None = None) -> bool:
+        """Give a held job its outcome, and wait until the store has that. Returns False if the job is not held."""
+        with self._lock:
+            job = next(
+                (job for job, outcome in self._held.items() if job.key == key and not outcome.done()), None
+            )
+            if job is None:
+                return False
+            if error:
+                self._held[job].set_exception(error)
+            else:
+                self._held[job].set_result(result)
+        deadline, pause = time.monotonic() + GRACE, 0.0005
+        while self._is_unreported(job) and time.monotonic() < deadline:
+            time.sleep(pause := min(2 * pause, _POLL))
+        return True
+
+    def release_all(self) -> None:
+        """Stop the worker, which puts every held job back in its queue."""
+        with self._lock:
+            worker, self._worker = self._worker, None
+        if worker:
+            worker.stop(0)
+            worker.__exit__()
+
+    def _is_unreported(self, job: CurrentJob) -> bool:
+        found = run(self._app.client.read([job.key], with_args=False))
+        return any(info.state is State.PROCESSING and info.attempts == job.attempt for _, info in found)
+
+    def _ask_for(self, names: list[str]) -> None:
+        """Have the worker claim a job of any of these tasks for each waiting caller."""
+        with self._lock:
+            if self._worker is None or self._worker.stopping:
+                settings = Settings.checked(None, 1, 10, GRACE, self._app.keep)
+                self._worker = Worker(self._app.client, self._registry, settings).__enter__()
+            if self._callers and self._registry.tasks.keys() != set(names):
+                self._registry._replace({name: self._holding_task(name) for name in names})
+            self._resize()
+
+    def _holding_task(self, name: str) -> Definition:
+        task = self._app.registry.tasks.get(name) or define(name, self._hold)
+        task = structs.replace(task, is_async=False, isolate=False, batch=None, standing=None)
+        return structs.replace(task, function=self._hold, limit=task.limit or _NO_PREFETCH)
+
+    def _stop_waiting(self, caller: Future[CurrentJob]) -> CurrentJob | None:
+        with self._lock:
+            if caller.done():
+                return caller.result()
+            self._callers.remove(caller)
+            self._resize()
+            return None
+
+    def _resize(self) -> None:
+        """Give the worker a slot for each held job and each waiting caller.
+
+        A worker cannot have zero slots, so its tasks are also taken away while no caller is waiting.
+        """
+        if not self._callers and self._registry.tasks:
+            self._registry._replace({})
+        if self._worker:
+            self._worker.scale(max(1, len(self._held) + len(self._callers)))
+
+    def _hold(self, *args: Any, **kwargs: Any) -> Any:
+        """Run in place of a task's function: pass the job to the longest-waiting caller, and wait for its outcome."""
+        job, outcome = current_job(), Future[Any]()
+        with self._lock:
+            if not self._callers:
+                raise Retry(delay=0)  # The caller's timeout passed while this job was being claimed.
+            self._held[job] = outcome
+            self._callers.popleft().set_result(job)
+            self._resize()
+        try:
+            while not wait([outcome], _POLL).done:
+                job.raise_if_cancelled()
+            return outcome.result()
+        finally:
+            with self._lock:
+                del self._held[job]
+                self._resize()
