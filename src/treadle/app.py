@@ -52,11 +52,14 @@ log = logging.getLogger("treadle")
 
 
 class App:
-    """Opens nothing until it is first used, so it is safe to create at import time and before a fork.
+    """The entry point to Treadle: one store, and the tasks, schedules and workers that use it.
 
-    The store is `url` or a redis-py client, else $TREADLE_URL, else sqlite:///treadle.db. Apps in different
-    namespaces can share a store unseen by each other. Workers import the modules in `include` to find their
-    tasks. `keep` bounds completed and cancelled jobs, by a duration or a `Keep`.
+    The store is `url` (a URL or a redis-py client), or else $TREADLE_URL, or else sqlite:///treadle.db. An app
+    opens nothing until it is first used, so it is safe to create one at import time and before a fork.
+
+    Apps with different values of `namespace` can share a store without seeing each other's data. Workers import the
+    modules in `include` to find their tasks. `keep` is a duration or a `Keep`, and bounds how long completed and
+    cancelled jobs are kept.
     """
 
     def __init__(
@@ -85,6 +88,7 @@ class App:
 
     @property
     def namespace(self) -> str:
+        """The name that keeps this app's data apart from that of other apps on the same store."""
         return self.client.namespace
 
     @property
@@ -94,7 +98,7 @@ class App:
 
     @property
     def location(self) -> "Location":
-        """The store, password and all, for a later `bind`. The path of a SQLite file is absolute."""
+        """The store's URL or client, including any password, to pass to `bind` later. A SQLite path is absolute."""
         return self.client.location
 
     def bind(self, url: "Location | None" = None, *, namespace: str | None = None) -> None:
@@ -113,7 +117,11 @@ class App:
     @overload
     def task(self, /, **options: Unpack[TaskOptions]) -> TaskDecorator: ...
     def task(self, function: Callable[..., Any] | None = None, /, **options: Unpack[TaskOptions]) -> Any:
-        """Make a function a task. With `isolate`, it runs in a child process, which a timeout kills."""
+        """Make a function a task, so that calls of it can be enqueued. Use it as `@app.task` or `@app.task(...)`.
+
+        By default the task is named `module.function`, uses the queue "default", and has three retries and no
+        timeout. With `isolate=True` each job runs in a child process, which a timeout kills.
+        """
         decorator = TaskDecorator(self.client, self.registry, options)
         return decorator if function is None else decorator(function)
 
@@ -137,7 +145,10 @@ class App:
         return decorator if function is None else decorator(function)
 
     def task_named(self, name: str) -> Enqueuer[..., Any]:
-        """A task that need not be defined here. If it is, its options and annotations apply."""
+        """Return a task by its name, to enqueue it without importing its code.
+
+        If the task is defined in this app, its options and annotations apply.
+        """
         if known := self.registry.tasks.get(limits.name("A task's name", name)):
             return Enqueuer(
                 self.client, known.signature, known.placement, None, Mode.PLAIN, bool(known.lane_limit)
@@ -163,14 +174,14 @@ class App:
         return declare
 
     def stream_named(self, name: str) -> Stream:
-        """One that this app declares. Raises StreamNotFound."""
+        """Return the stream that this app declares under this name. Raises StreamNotFound if there is none."""
         if name not in self._declared_streams:
             others = ", ".join(sorted(self._declared_streams)) or "none, so name the app that declares it"
             raise StreamNotFound(f"The app has no stream {name!r}. It has {others}.")
         return self._declared_streams[name]
 
     def _streams(self) -> Op[list[StreamInfo]]:
-        """How each stream that this app declares stands."""
+        """Return the state of each stream that this app declares."""
         found = []
         for _, stream in sorted(self._declared_streams.items()):
             found.append((yield from stream._info()))
@@ -202,21 +213,30 @@ class App:
         overlap: bool = False,
         catch_up: int = 1,
     ) -> str:
-        """Like `cron`, at a fixed interval from when a worker first saw it."""
+        """Enqueue `call` at a fixed interval, counted from when a worker first saw the schedule.
+
+        It returns the schedule's name, and has the same options as `cron`.
+        """
         return self.schedules.declare(name, rule_of(None, interval, None), call, overlap, catch_up)
 
     def lifespan(self, function: F) -> F:
-        """A generator function that sets up before its `yield` and tidies after, once in each worker process."""
+        """Register a generator function that sets up and tidies up each worker process.
+
+        The code before its `yield` runs when the process starts, and the code after it runs when the process stops.
+        """
         self.registry.lifespans.append(wrapping_hook("lifespan", function))
         return function
 
     def middleware(self, function: F) -> F:
-        """A generator function that takes the current job. Each attempt runs at its `yield`."""
+        """Register a generator function that wraps every attempt of every job.
+
+        The function takes the current job, and the attempt runs at its `yield`.
+        """
         self.registry.middleware.append(wrapping_hook("middleware", function))
         return function
 
     def on_failure(self, function: F) -> F:
-        """A function that is called with the `JobInfo` and the error when a job fails for good."""
+        """Register a function to be called with the `JobInfo` and the error whenever a job fails for good."""
         self.registry.failure_hooks.append(Hook(function, is_async(function)))
         return function
 
@@ -256,10 +276,14 @@ class App:
         group: str | None = None,
         report_interval: Duration | None = 1,
     ) -> "Worker":
-        """A worker for `queues`, or for all. Call `run()`, or use it in `with` or `async with`.
+        """Create a worker for `queues`, or for all queues. Call its `run()`, or use it in `with` or `async with`.
 
-        `concurrency` is 16, unless a `group` gives another default for it and for `queues`. With an `id` it stays
-        in `workers()` after it has stopped. With a `report_interval` of 0 or None it is never listed.
+        `concurrency` is how many jobs run at once. It is 16, unless `group` gives other defaults for it and for
+        `queues`. If the worker is silent for `lease`, other workers take over its jobs. When it is stopped, running
+        jobs get `grace` to finish.
+
+        With an `id`, the worker stays in `workers()` after it has stopped. With a `report_interval` of 0 or None,
+        it is never listed there.
         """
         from treadle.worker.settings import Settings
         from treadle.worker.telemetry.identity import Identity
@@ -271,12 +295,12 @@ class App:
 
     @property
     def fleet(self) -> Fleet:
-        """Stop, restart and scale workers, wherever they run."""
+        """The commands that stop, restart and scale workers, wherever they run."""
         return Fleet(self.client)
 
     @property
     def stats(self) -> Stats:
-        """Outcomes, run times and wait times, across all workers."""
+        """The statistics of outcomes, run times and wait times, across all workers."""
         return Stats(self.client)
 
     def events(
@@ -287,7 +311,11 @@ class App:
         queue: str | None = None,
         timeout: Duration | None = None,
     ) -> Events:
-        """What happens from now on, for `for` or `async for`. Iteration ends after `timeout` without an event."""
+        """Listen to what happens to jobs and workers from now on. Iterate over the result with `for` or `async
+        for`.
+
+        `kinds`, `task` and `queue` narrow what is heard. The iteration ends when `timeout` passes without an event.
+        """
         events = self.aevents(kinds, task=task, queue=queue, timeout=timeout)
         events.open()
         return events
@@ -300,17 +328,19 @@ class App:
         queue: str | None = None,
         timeout: Duration | None = None,
     ) -> Events:
-        """`events`, without blocking: it starts to listen at `async with`, or at the first step of `async for`."""
+        """The asyncio form of `events`. It starts to listen at `async with`, or at the first step of `async for`."""
         return Events(self.client.engine.feed, kinds, task, queue, timeout)
 
     def _workers(self) -> Op[list[WorkerInfo]]:
-        """Workers that are live, registered or just dead, as they last reported."""
+        """Return the last report of each worker that is live, was started with an id, or has just died."""
         return list_workers(self.client)
 
     def queue(self, name: str = DEFAULT_QUEUE) -> Queue:
+        """Return the queue of this name, to count, pause or purge its jobs. Queues need not be created first."""
         return Queue(self.client, name)
 
     def priority_queue(self, name: str) -> PriorityQueue:
+        """Return the priority queue of this name, which is a shared set of strings that are ordered by priority."""
         return PriorityQueue(self.client, name)
 
     def pipe(
@@ -322,23 +352,23 @@ class App:
         postfix: str | None = None,
         collector: str = COLLECTOR,
     ) -> Pipe:
-        """A pipe whose messages start in the state `collector`, and move through `states`."""
+        """Return the pipe of this name, whose messages start in the state `collector` and move through `states`."""
         return Pipe(self.client, PipeSettings.checked(name, states, prefix, postfix, collector))
 
     def _priority_queues(self) -> Op[list[str]]:
-        """The names of the priority queues that have items."""
+        """Return the names of the priority queues that have items."""
         return list_priority_queues(self.client)
 
     def _pipes(self) -> Op[list[Pipe]]:
-        """Every pipe that has been added to, with the settings of the last addition."""
+        """Return every pipe that has been added to, each with the settings that its last addition used."""
         return list_pipes(self.client)
 
     def _queues(self) -> Op[list[QueueInfo]]:
-        """Every queue that has jobs or is paused."""
+        """Return the size of every queue that has jobs or is paused."""
         return list_queues(self.client)
 
     def _job(self, job_id: str) -> Op[Job[Any]]:
-        """The job with this id. Raises JobNotFound."""
+        """Return a handle on the job that has this id. Raises JobNotFound if there is none."""
         key = yield from self.client.key_of(job_id)
         return Job(self.client, key, None if job_id == id_of(key) else job_id, created=False)
 
@@ -352,21 +382,21 @@ class App:
         sort: Sort = "created",
         order: Order = "desc",
     ) -> Op[Page[JobInfo]]:
-        """A page of the jobs that match, newest first unless told otherwise."""
+        """Return a page of the jobs that match the filters, newest first unless `sort` and `order` say otherwise."""
         return self.client.page(make_query(state, task, queue, sort, order), offset, limit)
 
     def _retry_jobs(
         self, state: States = State.FAILED, task: str | None = None, queue: str | None = None
     ) -> Op[int]:
-        """Retry every job that matches. Returns how many."""
+        """Retry every job that matches the filters, and return how many were retried."""
         return self.client.change_all("retry", make_query(state, task, queue))
 
     def _cancel_jobs(self, state: States, task: str | None = None, queue: str | None = None) -> Op[int]:
-        """Cancel every job that matches. Returns how many."""
+        """Cancel every job that matches the filters, and return how many were cancelled."""
         return self.client.change_all("cancel", make_query(state, task, queue))
 
     def _delete_jobs(self, state: States, task: str | None = None, queue: str | None = None) -> Op[int]:
-        """Delete every job that matches. Returns how many."""
+        """Delete every job that matches the filters, and return how many were deleted."""
         return self.client.change_all("delete", make_query(state, task, queue))
 
     streams, astreams = twins(_streams)

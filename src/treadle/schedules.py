@@ -43,12 +43,14 @@ def rule_of(cron: str | None, every: Duration | None, tz: str | tzinfo | None) -
 
 
 class Schedules:
+    """An app's periodic jobs, both those declared in code and those added while it runs. It is `app.schedules`."""
+
     def __init__(self, client: Client, registry: Registry) -> None:
         self._client = client
         self._registry = registry
 
     def declare(self, name: str | None, rule: Rule, call: Call[Any], overlap: bool, catch_up: int) -> str:
-        """What `app.cron` and `app.every` do. Workers store it when they start."""
+        """Declare a schedule in code, as `app.cron` and `app.every` do. Workers store it when they start."""
         plan, taken = self._plan(rule, call, overlap, catch_up, declared=True), self._registry.schedules
         if name is None:
             name = stem = f"{split_line(plan.placement.line)[1]}@{str(rule).removeprefix('@')}"
@@ -81,12 +83,12 @@ class Schedules:
         return self._change(name, replace)
 
     def _get(self, name: str) -> Op[ScheduleInfo]:
-        """Raises ScheduleNotFound."""
+        """Return the schedule of this name. Raises ScheduleNotFound if there is none."""
         row = yield from read_row(self._client.engine, _checked(name))
         return self._describe(row, self._entry(row))
 
     def _list(self) -> Op[builtins.list[ScheduleInfo]]:
-        """Every schedule, by name."""
+        """Return every schedule, sorted by name."""
         engine, rows = self._client.engine, dict[str, Row]()
         # A schedule that fires moves back in the store's order, and shifts the others forward.
         for offset in count(0, _PAGE - _PAGE_OVERLAP):
@@ -126,7 +128,7 @@ class Schedules:
         return self._change(name, fire)
 
     def _remove(self, name: str) -> Op[bool]:
-        """False if there was none. Jobs that it has enqueued stay."""
+        """Remove a schedule, but not the jobs that it has enqueued. Returns False if there was no such schedule."""
 
         def remove(row: Row) -> Op[bool]:
             yield from self._refuse_if_declared(name)

@@ -23,9 +23,10 @@ _QUICK, _SLOW = 0.005, 0.1
 
 
 class Events:
-    """An iterator, blocking or asyncio, for one reader. Use it in `with` or `async with`, or `close` it.
+    """An iterator of events for one reader, blocking or asyncio. `app.events()` returns one.
 
-    A reader that pauses for 30 s or falls 8 MiB behind gets a `missed` event, and goes on from there.
+    Use it in `with` or `async with`, or call `close`. A reader that pauses for 30 seconds or falls 8 MiB behind
+    gets a `missed` event, and goes on from there.
     """
 
     def __init__(

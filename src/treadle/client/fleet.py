@@ -76,9 +76,10 @@ def given_id(worker: WorkerInfo) -> str:
 
 
 class Fleet:
-    """Commands are for one worker or for every live worker of a `group`, and return the ids that they went to.
+    """Inspects and commands workers, wherever they run. It is `app.fleet`.
 
-    They do not wait: a worker picks them up within a second.
+    A command goes to one worker or to every live worker of a `group`, and returns the ids that it went to. It does
+    not wait: a worker picks it up within a second.
     """
 
     def __init__(self, client: Client) -> None:

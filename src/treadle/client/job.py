@@ -23,9 +23,10 @@ R = TypeVar("R")
 
 
 class Job(Struct, Generic[R], frozen=True, gc=False):
-    """It stays with this job even if its custom id is later given to another.
+    """A handle on a stored job, to wait for its result, inspect it, or cancel, retry or delete it.
 
-    `created` is true if the enqueue that returned this handle stored the job.
+    The handle stays with this job even if its custom id is later given to another. `created` is true if the enqueue
+    that returned the handle stored the job, and false if it found an existing one.
     """
 
     client: Client
@@ -35,6 +36,7 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
 
     @property
     def id(self) -> str:
+        """The job's id, which `app.job` takes: the custom id if it has one, or else a generated one."""
         return id_of(self.key, self.alias)
 
     def __repr__(self) -> str:
@@ -50,7 +52,7 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
         return hash(self.key)
 
     def _info(self) -> Op[JobInfo]:
-        """The job as it is now."""
+        """Return a snapshot of the job as it is now. Raises JobNotFound if the job has been deleted."""
         for _, info in (yield from self.client.read([self.key])):
             return info
         raise JobNotFound(self.id)
@@ -100,14 +102,14 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
         return ResultTimeout(f"Job {self.id} is still {record.state} after {patience:g} s.{hint}")
 
     def _logs(self) -> Op[list[LogLine]]:
-        """What its attempts logged through `logging`, oldest first: the last 256 KiB."""
+        """Return what the job's attempts logged through `logging`, oldest first. The last 256 KiB are kept."""
         for _, info in (yield from self.client.read([self.key], with_args=False)):
             ended = max((attempt.finished_at.timestamp() for attempt in info.history), default=0)
             return (yield from read_log(self.client.engine.journals, job_journal(self.key), ended))
         raise JobNotFound(self.id)
 
     def _workflow(self, limit: int = 200, *, with_results: bool = False) -> Op[list[JobInfo]]:
-        """The nearest `limit` jobs that are connected to this one, oldest first and without their arguments."""
+        """Return the nearest `limit` jobs that are connected to this one, oldest first and without their arguments."""
         limits.whole("limit", limit, 1, MAX_PAGE)
         found: dict[int, JobInfo] = {}
         seen, frontier = {self.key}, deque([self.key])
@@ -132,7 +134,7 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
         ]
 
     def _cancel(self) -> Op[bool]:
-        """Cancel the job, and tell it to stop if it is running. False if it had already finished."""
+        """Cancel the job, and tell it to stop if it is running. Returns False if it had already finished."""
         return self._change("cancel")
 
     def _retry(self) -> Op[bool]:
@@ -144,7 +146,7 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
         return self.client.retry(self.key)
 
     def _delete(self) -> Op[bool]:
-        """Remove the job, and tell it to stop if it is running. False if it was already gone."""
+        """Remove the job, and tell it to stop if it is running. Returns False if it was already gone."""
         return self._change("delete")
 
     def _change(self, action: Action) -> Op[bool]:

@@ -11,6 +11,8 @@ from treadle.model.jobs import UNSTARTED, QueueInfo, State
 
 
 class Queue:
+    """A named queue of jobs, which can be counted, paused and purged. `app.queue(name)` returns one."""
+
     def __init__(self, client: Client, name: str) -> None:
         self._client = client
         self.name = limits.name("queue", name)
@@ -19,17 +21,18 @@ class Queue:
         return f"<Queue {self.name}>"
 
     def _info(self) -> Op[QueueInfo]:
-        """As `app.queues()` gives it. One that has never been used is empty."""
+        """Return the queue's size and whether it is paused. A queue that has never been used is empty."""
         empty = QueueInfo(self.name, False, dict.fromkeys(State, 0), {}, {})
         return next(
             (each for each in (yield from list_queues(self._client)) if each.name == self.name), empty
         )
 
     def _counts(self) -> Op[dict[State, int]]:
-        """The number of jobs in each state."""
+        """Return the number of the queue's jobs in each state."""
         return self._client.counts(self.name)
 
     def _is_paused(self) -> Op[bool]:
+        """Return whether the queue is paused."""
         _, paused = yield from self._client.engine.tallies()
         return self.name in paused
 
@@ -38,6 +41,7 @@ class Queue:
         return self._client.engine.pause(self.name, True)
 
     def _resume(self) -> Op[None]:
+        """Let workers start this queue's jobs again after `pause`."""
         return self._client.engine.pause(self.name, False)
 
     def _purge(self, state: States = UNSTARTED) -> Op[int]:

@@ -16,6 +16,8 @@ _OLDEST_LOOKED_AT = 100
 
 
 class Stats:
+    """Statistics of jobs across all workers, about a second behind. It is `app.stats`."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
 

@@ -18,10 +18,12 @@ class TaskStatus(StrEnum):
 
     @classmethod
     def of(cls, state: State) -> "TaskStatus":
+        """Return the status of a job that is in this state."""
         return cls.PENDING if state in UNSTARTED else cls(state)
 
     @property
     def states(self) -> tuple[State, ...]:
+        """The states of the jobs that have this status."""
         return UNSTARTED if self is TaskStatus.PENDING else (State(self),)
 
 

@@ -32,6 +32,7 @@ class Task(Struct, frozen=True):
 
     @classmethod
     def of(cls, detail: Detail, callback: Callback | None) -> "Task":
+        """Make a task from the dict that `get_task_detail` returns."""
         fields: dict[str, Any] = {**detail, "status": TaskStatus(detail["status"])}
         return cls(**fields, callback=callback)
 

@@ -22,7 +22,7 @@ class WorkerGroup(Struct, frozen=True):
 
 
 class WorkerStatus(StrEnum):
-    """A `dead` worker stopped reporting without saying that it was stopping."""
+    """What a worker is doing. A `dead` worker stopped reporting without saying that it was stopping."""
 
     RUNNING = "running"
     STANDBY = "standby"
@@ -35,6 +35,7 @@ class WorkerStatus(StrEnum):
 
     @property
     def live(self) -> bool:
+        """Whether the worker is still there, that is, neither stopped nor dead."""
         return self not in (WorkerStatus.STOPPED, WorkerStatus.DEAD)
 
 
@@ -101,18 +102,22 @@ class WorkerInfo(Struct, frozen=True, kw_only=True):
 
     @property
     def rate(self) -> float:
+        """The jobs that the worker completed each second, as of its last report. It is 0 unless the worker is live."""
         return self.history[-1].rate if self.history and self.status.live else 0.0
 
     @property
     def busy(self) -> int:
+        """The number of jobs that are running in all of the worker's processes."""
         return sum(process.busy for process in self.processes)
 
     @property
     def jobs(self) -> list[RunningJob]:
+        """The jobs that are running, up to the hundred longest running in each process."""
         return [job for process in self.processes for job in process.jobs]
 
     @property
     def stopped_at(self) -> datetime | None:
+        """When a stopped or dead worker last reported, or None if the worker is live."""
         return None if self.status.live else self.reported_at
 
 
@@ -135,7 +140,10 @@ class LogLine(Struct, frozen=True):
 
 
 class EventKind(StrEnum):
-    """`retrying` is any end of an attempt after which the job will run again. `missed` marks a gap."""
+    """What an event reports.
+
+    `retrying` is any end of an attempt after which the job will run again. `missed` marks a gap in the events.
+    """
 
     ENQUEUED = "enqueued"
     STARTED = "started"
@@ -153,7 +161,7 @@ class EventKind(StrEnum):
 
 
 class Event(Struct, frozen=True):
-    """Fields that do not apply to its kind are None."""
+    """Something that happened to a job or a worker. Fields that do not apply to its `kind` are None."""
 
     kind: EventKind
     time: datetime

@@ -11,6 +11,12 @@ T = TypeVar("T")
 
 
 class State(StrEnum):
+    """Where a job is in its life.
+
+    A job is `scheduled` until its time comes, `waiting` until the jobs before it end, `pending` until a worker
+    claims it, and then `processing`. It ends as `completed`, `failed` or `cancelled`.
+    """
+
     SCHEDULED = "scheduled"
     WAITING = "waiting"
     PENDING = "pending"
@@ -24,6 +30,7 @@ class State(StrEnum):
 
     @property
     def finished(self) -> bool:
+        """Whether this is one of the final states: `completed`, `failed` or `cancelled`."""
         return self in FINISHED
 
 
@@ -45,12 +52,16 @@ class Outcome(StrEnum):
 
 
 class Progress(Struct, frozen=True):
+    """How far a job has come, as its task last reported. `total` is None if the task has not given one."""
+
     done: int | float
     total: int | float | None = None
     message: str | None = None
 
 
 class Attempt(Struct, frozen=True):
+    """One run of a job that has ended: who ran it, when, and with what outcome. `number` counts from 1."""
+
     number: int
     outcome: Outcome
     worker: str
@@ -94,7 +105,7 @@ class JobInfo(Struct, frozen=True, kw_only=True):
 
 
 class Page(Struct, Generic[T], frozen=True):
-    """Some of the `total` items that matched."""
+    """One page of a listing. Iterate over it for its `items`; `total` counts the matches on all pages."""
 
     items: list[T]
     total: int

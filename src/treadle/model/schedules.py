@@ -7,9 +7,10 @@ from msgspec import Struct
 
 
 class ScheduleInfo(Struct, frozen=True, kw_only=True):
-    """It has `cron` and `tz`, or `every` in seconds; `when` is either, as text.
+    """A schedule as it was when it was read.
 
-    `declared` ones come from code. `skipped` counts the ticks that found the last run unfinished.
+    It has either `cron` and `tz`, or `every` in seconds, and `when` gives that rule as text. `declared` is true if
+    the schedule comes from code. `skipped` counts the ticks at which the previous run was still unfinished.
     """
 
     name: str

@@ -14,10 +14,11 @@ _RATE = re.compile(r"(\d+) ?/ ?(\d+(?:\.\d+)?)? ?(ms|s|sec|second|m|min|minute|h
 
 
 class Limit(Struct, frozen=True, kw_only=True):
-    """Holds across all workers. `rate` is like "100/s", "5/10m" or `(count, period)`.
+    """A bound on how many of a task's jobs run at once, or how fast they start, across all workers.
 
-    Tasks whose limits have the same `name` share them. An `ordered` lane runs one job at a time, and waits
-    while that job retries.
+    Pass it to `@app.task` as `limit` or `lane_limit`. `rate` is like "100/s", "5/10m" or `(count, period)`. Tasks
+    whose limits have the same `name` share one limit. An `ordered` lane runs one job at a time, and waits while
+    that job retries.
     """
 
     running: int | None = None
@@ -47,6 +48,7 @@ class Limit(Struct, frozen=True, kw_only=True):
         return ", ".join(text for text, given in parts.items() if given)
 
     def starts_and_period(self) -> tuple[int, float] | tuple[None, None]:
+        """Return the rate as a number of starts and a period in seconds, or `(None, None)` if there is no rate."""
         match self.rate:
             case None:
                 return None, None

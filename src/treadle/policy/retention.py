@@ -9,7 +9,10 @@ from treadle.model.limits import Duration
 
 
 class Keep(Struct, frozen=True):
-    """The oldest go first when any bound is passed. `bytes` counts arguments and results."""
+    """Bounds on the completed and cancelled jobs that a store keeps, for `App(keep=...)`.
+
+    When any bound is passed, the oldest jobs are deleted first. `bytes` counts arguments and results.
+    """
 
     age: Duration = timedelta(hours=24)
     jobs: int = 1_000_000
@@ -22,4 +25,5 @@ class Keep(Struct, frozen=True):
 
     @property
     def seconds(self) -> float:
+        """The `age` bound as a number of seconds."""
         return limits.seconds("keep", self.age)

@@ -75,10 +75,11 @@ def _stored_settings(pipes: Pipes) -> Op[list[PipeSettings]]:
 
 
 class Pipe:
-    """Each id has a set of strings in each state. Members come back sorted.
+    """Collects messages under ids, and moves them through a series of states. `app.pipe(name)` returns one.
 
-    A change of up to 10,000 members and 16 MiB is atomic. A larger one is made in pieces, so that other clients are
-    not kept waiting, and they may see it half done.
+    Each id has a set of strings, its members, in each state. Members come back sorted. A change of up to 10,000
+    members and 16 MiB is atomic. A larger one is made in pieces, so that other clients are not kept waiting, and
+    they may see it half done.
     """
 
     def __init__(self, client: Client, settings: PipeSettings) -> None:
@@ -100,12 +101,16 @@ class Pipe:
         return list(self.settings.all_states)
 
     def next_state(self, state: str) -> str | None:
-        """Where `next` leads. None from the last state, and from `done` if `failed` follows it."""
+        """Return the state that `next` moves to.
+
+        It is None after the last state, and after `done` if `failed` follows.
+        """
         states = self.settings.all_states
         following = next(iter(states[states.index(self.settings.state(state)) + 1 :]), None)
         return None if (state, following) == (DONE, FAILED) else following
 
     def key(self, id: Id, state: str) -> str:
+        """Return the name of the key that holds an id's members in a state."""
         return self.settings.key(id_text(id), self.settings.state(state))
 
     def parse_key(self, key: str) -> PipeKey:
@@ -182,7 +187,10 @@ class Pipe:
         return _sorted([moved])
 
     def _next(self, id: Id, state: str) -> Op[list[str]]:
-        """`move` to the next state. If there is none, nothing moves."""
+        """Move an id's members from `state` to the next state, and return them.
+
+        If there is no next state, nothing moves.
+        """
         return self._move(id, state, self.next_state(state) or state)
 
     def _merge(self, id: Id, target: str, sources: Iterable[str]) -> Op[list[str]]:

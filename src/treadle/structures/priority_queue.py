@@ -119,11 +119,11 @@ class PriorityQueue:
         return False
 
     def _peek(self, count: int = 1, order: Order = "desc", offset: int = 0) -> Op[list[str]]:
-        """What `pop` would give, left in the queue."""
+        """Return the items that `pop` would return, and leave them in the queue."""
         return list((yield from self._read(count, order, offset, ranked=False)))
 
     def _items(self, count: int = 1, order: Order = "desc", offset: int = 0) -> Op[list[tuple[str, float]]]:
-        """`peek`, with each item's priority."""
+        """Return the same items as `peek`, each with its priority."""
         return list((yield from self._read(count, order, offset, ranked=True)).items())
 
     def _read(self, count: int, order: Order, offset: int, *, ranked: bool) -> Op[dict[str, float]]:

@@ -37,7 +37,10 @@ class KeyPage(Struct, frozen=True):
 
 
 class Store:
-    """Values are copied in and out, and come back equal and of the same type."""
+    """A key-value store that all of an app's processes share. It is `app.store`.
+
+    Values are copied in and out, and come back equal and of the same type.
+    """
 
     def __init__(self, client: Client, space: Space = "store") -> None:
         self._space = space
@@ -53,18 +56,19 @@ class Store:
     # In memory, a call costs a tenth of the whole, so `get` and `set` see to the usual key and value themselves.
 
     def get(self, key: str, default: Any = None) -> Any:
-        """The key's value, or `default` if it is missing or has expired."""
+        """Return the key's value, or `default` if the key is missing or has expired."""
         if not (type(key) is str and key and key.isascii() and len(key) <= MAX_NAME_BYTES):
             key = _checked(key)
         data = self._keyspace.read_now(key)
         return default if data is None else decode(data)
 
     async def aget(self, key: str, default: Any = None) -> Any:
+        """The asyncio form of `get`: return the key's value, or `default`."""
         (data,) = await arun(self._keyspace.read([_checked(key)]))
         return default if data is None else decode(data)
 
     def set(self, key: str, value: Any, ttl: Duration | None = None) -> None:
-        """Store a value for `ttl`. With none it never expires, whatever the key had before."""
+        """Store a value that expires after `ttl`. With no `ttl` it never expires, even if the key had a TTL before."""
         if not (type(key) is str and key and key.isascii() and len(key) <= MAX_NAME_BYTES):
             key = _checked(key)
         data = None
@@ -84,10 +88,11 @@ class Store:
         self._keyspace.write_now(key, data, None if ttl is None else _lifetime(ttl))
 
     async def aset(self, key: str, value: Any, ttl: Duration | None = None) -> None:
+        """The asyncio form of `set`: store a value that expires after `ttl`, or never."""
         await arun(self._keyspace.write([(_checked(key), encode(value), _lifetime(ttl))]))
 
     def _get_many(self, keys: Iterable[str]) -> Op[dict[str, Any]]:
-        """The values of those keys that exist."""
+        """Return a dict of the values of those keys that exist."""
         if isinstance(keys, str) or not isinstance(keys, Iterable):
             raise limits.refuse("keys", "a collection of keys", keys)
         found: dict[str, Any] = {}
@@ -118,6 +123,7 @@ class Store:
             yield from self._keyspace.write(piece)
 
     def _exists(self, key: str) -> Op[bool]:
+        """Return whether the key has a value that has not expired."""
         return (yield from self._ttl(key)) != MISSING
 
     def _delete(self, key: str) -> Op[bool]:
@@ -125,7 +131,10 @@ class Store:
         return self._keyspace.delete(_checked(key))
 
     def _ttl(self, key: str) -> Op[int]:
-        """Seconds left, rounded up; -1 if the key never expires, and -2 if it is missing."""
+        """Return the seconds that a key has left, rounded up.
+
+        It is -1 if the key never expires, and -2 if it is missing.
+        """
         (left,) = yield from self._keyspace.lifetimes([_checked(key)])
         return left if left < 0 else math.ceil(left / 1000)
 
@@ -138,7 +147,7 @@ class Store:
         return self._keyspace.swap(_checked(key), None, encode(value), _lifetime(ttl))
 
     def _compare_and_set(self, key: str, expected: Any, value: Any, ttl: Duration | None = None) -> Op[bool]:
-        """`set`, but only if `get` would give `expected`, which for a missing key is None. True if it did."""
+        """Store a value only if the key now holds `expected`, and return whether it did. A missing key holds None."""
         key, new, lifetime, wanted = _checked(key), encode(value), _lifetime(ttl), encode(expected)
         while True:
             (old,) = yield from self._keyspace.read([key])
@@ -159,7 +168,7 @@ class Store:
         return total
 
     def _keys(self, pattern: str = "*") -> Op[list[str]]:
-        """Every key that matches a glob, sorted."""
+        """Return every key that matches a glob pattern, sorted."""
         glob, found = Glob(pattern), list[str]()
         position: str | None = ""
         while position is not None:
@@ -192,7 +201,7 @@ class Store:
         )
 
     def _size(self) -> Op[int]:
-        """The number of keys. On Redis they are counted by a scan."""
+        """Return the number of keys. On Redis they are counted by a scan."""
         return self._keyspace.size()
 
     def _flush(self) -> Op[None]:

@@ -26,6 +26,7 @@ class Call(Flow[R], frozen=True, gc=False):
         return f"<Call of {split_line(self.placement.line)[1]}>"
 
     def enqueue(self) -> Job[R]:
+        """Store the call as a job, and return a handle on that job."""
         if len(self.placement.after) > MAX_PARENTS:
             return super().enqueue()
         if self.client.on_send is None:
@@ -37,6 +38,7 @@ class Call(Flow[R], frozen=True, gc=False):
         return Job(self.client, inserted.key, self.placement.alias, inserted.created)
 
     async def aenqueue(self) -> Job[R]:
+        """The asyncio form of `enqueue`: store the call as a job."""
         if len(self.placement.after) > MAX_PARENTS:
             return await super().aenqueue()
         if self.client.on_send is None:
@@ -50,9 +52,11 @@ class Call(Flow[R], frozen=True, gc=False):
         return Job(self.client, inserted.key, self.placement.alias, inserted.created)
 
     def owner(self) -> Client:
+        """Return the client of the app that prepared this call. It is internal."""
         return self.client
 
     def lay_out(self, plan: Plan, before: Output | None) -> Output:
+        """Add this call's job to a workflow's plan, after the jobs in `before`. It is internal."""
         _check_owner(self, plan)
         return plan.add(self.placement, self.body, before.jobs if before else ())
 

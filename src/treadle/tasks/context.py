@@ -57,7 +57,10 @@ class Host(Protocol):
 
 
 class CurrentJob(Struct, eq=False):
-    """The running job. In a plain call of a task it is a stand-in, with no `host`, that stores nothing."""
+    """The job that is running, as its task sees it. `treadle.current_job()` returns it.
+
+    When a task is called directly, the current job is a stand-in that stores nothing.
+    """
 
     key: int
     line: str
@@ -77,18 +80,22 @@ class CurrentJob(Struct, eq=False):
 
     @property
     def id(self) -> str:
+        """The job's id, or "direct-call" if the task was called directly."""
         return id_of(self.key, self.details.alias if self.details else None) if self.host else "direct-call"
 
     @property
     def queue(self) -> str:
+        """The name of the queue that the job came from."""
         return split_line(self.line)[0]
 
     @property
     def task(self) -> str:
+        """The name of the job's task."""
         return split_line(self.line)[1]
 
     @property
     def lane(self) -> str | None:
+        """The lane that the job was enqueued in, or None if it has none."""
         return self.details.lane if self.details else None
 
     @property
@@ -98,11 +105,12 @@ class CurrentJob(Struct, eq=False):
 
     @property
     def history(self) -> History:
+        """The record of the job's earlier attempts, with counts of its failures and crashes."""
         return History(self.details.history if self.details else "")
 
     @property
     def attempt(self) -> int:
-        """1 on the first run, and one more on each run after it, whatever ended the last."""
+        """The number of this run. It is 1 at first, and grows by one with each later run, whatever ended the last."""
         return self.history.attempts + 1 if self.details else 1
 
     @property
@@ -112,15 +120,17 @@ class CurrentJob(Struct, eq=False):
 
     @property
     def scheduled_for(self) -> datetime | None:
-        """When it was due. For a schedule's job that is the tick, on every attempt."""
+        """When the job was due, if it had a time. For a schedule's job that is the tick, on every attempt."""
         return moment_of((self.options or {}).get("tick", self.details.due)) if self.details else None
 
     @property
     def headers(self) -> dict[str, str]:
+        """The headers that the job was enqueued with."""
         headers: dict[str, str] = (self.options or {}).get("headers", {})
         return headers
 
     def raise_if_cancelled(self) -> None:
+        """Raise an exception if the job should stop. Call it now and then in long blocking code."""
         if self.stop_reason is not None:
             raise self.stop_reason
 
@@ -142,7 +152,7 @@ class CurrentJob(Struct, eq=False):
             self.host.progressed(self)
 
     def advance(self, amount: float = 1) -> None:
-        """Add to the progress so far."""
+        """Add `amount` to the progress that has been reported so far."""
         self.progress((self.last_progress.done if self.last_progress else 0) + _number(amount))
 
     def step(self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -166,6 +176,7 @@ class CurrentJob(Struct, eq=False):
     @overload
     async def astep(self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
     async def astep(self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """The asyncio form of `step`. The function may be `async def` or a plain function."""
         raise_if_asleep(self)
         step = self._next_step(name, function)
         if step and (saved := await arun(step.recall())):
@@ -221,6 +232,7 @@ def _number(value: float) -> float:
 
 
 def current_job() -> CurrentJob:
+    """Return the job that the calling code runs in. Raises NoCurrentJob outside a task."""
     try:
         return current.get()
     except LookupError:

@@ -39,7 +39,7 @@ class TakesOne(Protocol[A_contra, R]):
 
 
 class Enqueuer(Generic[P, R]):
-    """A task and the options to enqueue it with. `mode` says whether JSON-like arguments are converted."""
+    """A task together with the options to enqueue it with. `task.using` and `app.task_named` return one."""
 
     def __init__(
         self,
@@ -66,42 +66,51 @@ class Enqueuer(Generic[P, R]):
 
     @property
     def name(self) -> str:
+        """The task's name, by which workers find its function."""
         return split_line(self._placement.line)[1]
 
     @property
     def queue(self) -> str:
+        """The name of the queue that the jobs go to."""
         return split_line(self._placement.line)[0]
 
     @property
     def priority(self) -> int:
+        """The priority that the jobs get. A larger number runs first."""
         return self._placement.priority
 
     def __repr__(self) -> str:
         return f"<Task {self.name}>"
 
     def using(self, **using: Unpack[options.Using]) -> "Enqueuer[P, R]":
-        """The same task with other options. This one is left as it is."""
+        """Return the same task with other options, such as `queue`, `priority`, `delay`, `id` or `unique`.
+
+        This task is left as it is, so write `task.using(delay=60).enqueue(...)`.
+        """
         return self._but(*options.apply(using, self._placement, self._carried, self._client), self._mode)
 
     def converting(self, mode: Mode) -> "Enqueuer[..., R]":
-        """The same task, taking arguments as JSON or a command line gives them."""
+        """Return the same task, but one that converts arguments from the form that JSON or a command line gives."""
         return self._but(self._placement, self._carried, mode)
 
     def carrying(self, option: str, value: Any) -> "Enqueuer[P, R]":
-        """The same task, whose jobs carry a value for the registry's epilogue of this name."""
+        """Return the same task, but one whose jobs carry a value for the completion hook named `option`.
+
+        It is internal.
+        """
         return self._but(self._placement, {**(self._carried or {}), option: value}, self._mode)
 
     def _but(self, placement: Placement, carried: Options, mode: Mode) -> "Enqueuer[P, R]":
         return Enqueuer(self._client, self.signature, placement, carried, mode, self._needs_lane)
 
     def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[R]:
-        """The call, to enqueue later or with others."""
+        """Check and encode a call without storing it. Enqueue the call later, or use it in a workflow or a schedule."""
         if self._simple:
             return Call(self._client, self._placement, self.signature.encode(args, kwargs, self._carried))
         return Call(self._client, *self._encode(args, kwargs))
 
     def following(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Following[R]:
-        """A workflow's call of this task, with the result before it and then these arguments."""
+        """Prepare a workflow step that gets the previous result and then these arguments. `Flow.then` uses it."""
         self._check()
         rest = self.signature.conform(args, kwargs, self._mode, skipped=1)
 
@@ -111,24 +120,30 @@ class Enqueuer(Generic[P, R]):
         return Following(self._client, self._placement, encode)
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
-        """Store a job that will call the task with these arguments."""
+        """Store a job that will call the task with these arguments, and return a handle on that job."""
         return self.prepare(*args, **kwargs).enqueue()
 
     def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, Job[R]]:
+        """The asyncio form of `enqueue`: store a job, and return a handle on it."""
         return self.prepare(*args, **kwargs).aenqueue()
 
     def enqueue_many(self, calls: Iterable[Sequence[Any] | Call[R]]) -> list[Job[R]]:
-        """Store a job for each tuple of arguments or prepared call, in atomic chunks of up to 1,000."""
+        """Store a job for each tuple of arguments or prepared call, and return the jobs.
+
+        The jobs are stored in chunks of up to 1,000, and each chunk is atomic.
+        """
         return run(store_all(self._client, self._encoded(calls)))
 
     async def aenqueue_many(self, calls: Iterable[Sequence[Any] | Call[R]]) -> list[Job[R]]:
+        """The asyncio form of `enqueue_many`: store a job for each tuple of arguments or prepared call."""
         return await arun(store_all(self._client, self._encoded(calls)))
 
     def map(self: TakesOne[A, T], arguments: Iterable[A]) -> list[Job[T]]:
-        """Store a job for each single argument."""
+        """Store a job for each value, which becomes the task's one argument, and return the jobs."""
         return self.enqueue_many(zip(arguments))
 
     async def amap(self: TakesOne[A, T], arguments: Iterable[A]) -> list[Job[T]]:
+        """The asyncio form of `map`: store a job for each value."""
         return await self.aenqueue_many(zip(arguments))
 
     def _encoded(self, calls: Iterable[Sequence[Any] | Call[R]]) -> Iterator[tuple[Placement, bytes]]:
@@ -181,23 +196,27 @@ class _Defined(Enqueuer[P, R]):
 
 
 class Task(_Defined[P, R]):
+    """A function that `@app.task` has made a task. Call `enqueue` to have a worker run it, or call it directly."""
+
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        """Run it here and now."""
+        """Run the task's function in this process, without storing a job."""
         with StandIn(self._placement.line):
             return self.definition.function(*args, **kwargs)  # type: ignore[no-any-return]
 
 
 class AsyncTask(_Defined[P, R]):
+    """An `async def` function that `@app.task` has made a task. Enqueue it for a worker, or await it directly."""
+
     async def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        """Run it here and now."""
+        """Run the task's function in this process, without storing a job."""
         with StandIn(self._placement.line):
             return await self.definition.function(*args, **kwargs)  # type: ignore[no-any-return]
 
 
 class BatchTask(_Defined[[A], None], Generic[A, R]):
-    """Items are enqueued one by one, and the function gets lists of them."""
+    """A task that `@app.batch_task` has made. Items are enqueued one by one, and the function gets lists of them."""
 
     def __call__(self, items: list[A], /) -> R:
-        """Run it here and now."""
+        """Run the task's function on these items in this process, without storing a job."""
         with StandIn(self._placement.line):
             return self.definition.function(items)  # type: ignore[no-any-return]

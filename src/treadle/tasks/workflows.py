@@ -28,24 +28,32 @@ class Takes(Protocol[A_contra, P, R]):
 
 
 class Flow(Struct, Generic[R], frozen=True, gc=False):
-    """A prepared call, or several that are joined. Nothing is stored until it is enqueued."""
+    """A workflow: one prepared call, or several that are joined with `then` and `gather`.
+
+    Nothing is stored until it is enqueued.
+    """
 
     @overload
     def then(self, step: "Flow[T]", /) -> "Flow[T]": ...
     @overload
     def then(self, step: Takes[R, P, T], /, *args: P.args, **kwargs: P.kwargs) -> "Flow[T]": ...
     def then(self, step: Any, /, *args: Any, **kwargs: Any) -> "Flow[Any]":
-        """Run `step` next. A task gets this result, then `args`; a prepared call gets only its own arguments."""
+        """Return a workflow that runs `step` after this one.
+
+        If `step` is a task, it gets this workflow's result and then `args`. A prepared call gets only its own
+        arguments.
+        """
         if isinstance(step, Flow) and (args or kwargs):
             raise InvalidOption("A prepared call already has its arguments.")
         parts = self.parts if isinstance(self, Chain) else (self,)
         return Chain((*parts, _as_flow(step, args, kwargs)))
 
     def enqueue(self) -> Job[R]:
-        """Store all of it, or none. The job that is returned is the last, and has the workflow's result."""
+        """Store all of the workflow's jobs, or none of them. Returns the last job, whose result is the workflow's."""
         return run(self._store())
 
     async def aenqueue(self) -> Job[R]:
+        """The asyncio form of `enqueue`: store the workflow, and return its last job."""
         return await arun(self._store())
 
     def _store(self) -> Op[Job[R]]:
@@ -64,10 +72,11 @@ class Flow(Struct, Generic[R], frozen=True, gc=False):
         return plan
 
     def owner(self) -> Client | None:
+        """Return the client of the app that the workflow belongs to, or None if it has no calls. It is internal."""
         raise NotImplementedError
 
     def lay_out(self, plan: Plan, before: Output | None) -> Output:
-        """Add its jobs to the plan, after `before`."""
+        """Add the workflow's jobs to a plan, after the jobs in `before`. It is internal."""
         raise NotImplementedError
 
 
@@ -124,9 +133,9 @@ def gather(members: Iterable[Flow[R]], /, *, app: HasClient | None = None) -> Fl
 @overload
 def gather(members: Iterable[Any], /, *, app: HasClient | None = None) -> Flow[list[Any]]: ...
 def gather(members: Iterable[Any], /, *, app: HasClient | None = None) -> Flow[list[Any]]:
-    """Run these side by side. The result is the list of theirs, in order.
+    """Return a workflow that runs these side by side. Its result is the list of their results, in order.
 
-    After `then`, a member that is a task and not a prepared call gets the result before it.
+    After `then`, a member that is a task and not a prepared call gets the result of the previous step.
     """
     if not isinstance(members, Iterable):
         raise limits.refuse("What is gathered", "a list of prepared calls", members)

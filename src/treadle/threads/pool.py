@@ -174,6 +174,7 @@ class Worker(Pool[T]):
 
     @property
     def workers(self) -> tuple["Worker[T]", ...]:
+        """This worker alone, so that a worker can be used wherever a cluster can."""
         return (self,)
 
 
@@ -199,6 +200,7 @@ class Cluster(Pool[T]):
 
     @property
     def workers(self) -> tuple[Worker[T], ...]:
+        """The cluster's workers, in order."""
         return self._workers
 
     def _chooser(self, scheduler: Scheduler[T]) -> Callable[[T], Station[T]]:

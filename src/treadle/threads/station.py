@@ -17,6 +17,8 @@ log = logging.getLogger("treadle.threads")
 
 
 class Status(StrEnum):
+    """What a thread worker or a cluster is doing. It is `shutting` while it finishes its queue after `stop`."""
+
     RUNNING = "running"
     IDLE = "idle"
     SHUTTING = "shutting"

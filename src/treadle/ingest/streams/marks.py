@@ -6,9 +6,10 @@ from msgspec import Struct
 
 
 class Checkpoint(Struct, frozen=True, gc=False):
-    """Where to resume, stored in one step with the items before it.
+    """A stream yields one to record where it can resume. It is stored atomically with the items before it.
 
-    With `wait`, the generator goes on only once that is done, so that it can then acknowledge them.
+    With `wait`, the generator goes on only once those are stored, so that it can then acknowledge them to its
+    source.
     """
 
     cursor: Any
@@ -16,7 +17,7 @@ class Checkpoint(Struct, frozen=True, gc=False):
 
 
 class Malformed(Struct, frozen=True):
-    """Something that should have been an item. It is kept as a failed job."""
+    """A stream yields one in place of an item that it could not read. The data is kept as a failed job."""
 
     data: Any
     reason: str

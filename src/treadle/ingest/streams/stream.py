@@ -35,7 +35,10 @@ _SHOWN_AS = {State.PROCESSING: "running", State.CANCELLED: "stopped", State.FAIL
 
 
 class StreamInfo(Struct, frozen=True):
-    """`state` is "pending" until a worker takes it, "running", "stopped", "failed" or "finished"."""
+    """A stream as it was when it was read.
+
+    Its `state` is "pending" until a worker takes it, and then "running", "stopped", "failed" or "finished".
+    """
 
     name: str
     state: str
@@ -44,6 +47,8 @@ class StreamInfo(Struct, frozen=True):
 
 
 class Stream:
+    """A generator that one worker keeps running, and whose items become jobs. `@app.stream` makes one."""
+
     def __init__(
         self,
         client: Client,
@@ -81,28 +86,33 @@ class Stream:
         return f"<Stream {self.name}>"
 
     def __call__(self, *cursor: Any) -> Any:
-        """The source itself, to read here and now."""
+        """Call the generator function, to read the source in this process without storing anything."""
         return self._function(*cursor)
 
     @property
     def codec(self) -> Codec:
+        """The codec that stores the stream's cursor. It is internal."""
         return self._signature.codec
 
     @property
     def takes_cursor(self) -> bool:
+        """Whether the generator function takes a cursor to resume from."""
         return bool(self._signature.python.parameters)
 
     def open(self, cursor: Any) -> Any:
+        """Call the generator function, with the cursor if it takes one. It is internal."""
         return self._function(cursor) if self.takes_cursor else self._function()
 
     def cursor_at(self, position: Position) -> Any:
+        """Decode the cursor of a stored position, or return None if it has none. It is internal."""
         return None if position.cursor is None else self.codec.decode(position.cursor)
 
     def cursor_from(self, plain: Any) -> Any:
-        """A cursor that came as JSON, converted by the function's annotation."""
+        """Convert a cursor that came as JSON to the type that the generator function's annotation names."""
         return None if plain is None else self._signature.conform([plain], {}, Mode.PLAIN)[0][0]
 
     def _info(self) -> Op[StreamInfo]:
+        """Return the stream's state and how far it has read."""
         job, record = (yield from self.state.job()), (yield from self.state.record())
         position = (job and (yield from self.state.position(job.key))) or record.position
         if record.status is not Status.ACTIVE:
@@ -112,13 +122,16 @@ class Stream:
         return StreamInfo(self.name, state, self.cursor_at(position), position.jobs)
 
     def _stop(self) -> Op[None]:
-        """Stop it until `restart`, keeping its cursor. Cancelling its job does the same."""
+        """Stop the stream until `restart`, and keep its cursor. Cancelling the stream's job does the same."""
         if (yield from self.state.record()).status is Status.ACTIVE:
             yield from self.state.update(Status.STOPPED)
         yield from self._cancel_job()
 
     def _restart(self, cursor: Any = UNSET) -> Op[Job[None]]:
-        """Run it again, whatever its state: from its last checkpoint, or from `cursor`. None is the beginning."""
+        """Run the stream again, whatever its state, and return its new job.
+
+        It resumes from its last checkpoint, or from `cursor` if that is given. A `cursor` of None is the beginning.
+        """
         encoded = None if cursor is UNSET or cursor is None else self.codec.encode(cursor)
         if job := (yield from self._cancel_job()):  # first, so that the position moves no more
             yield from self.state.delete_job(job, list(State))

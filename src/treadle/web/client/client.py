@@ -28,11 +28,12 @@ from treadle.web.schemas import NewJob, NewJobs
 
 
 class Client:
-    """`url` includes any prefix that the API is mounted under.
+    """A client for an app's HTTP API, with the same method names as `App`.
 
-    `token` defaults to the one in `url`, if that is the link that `treadle serve` prints, or else to $TREADLE_TOKEN.
+    `url` includes any prefix that the API is mounted under. `token` defaults to the one in `url`, if that is the
+    link that `treadle serve` prints, or else to $TREADLE_TOKEN.
 
-    Errors are those of the Python API. A server that is down or silent for `timeout` raises StoreUnavailable.
+    Errors are those of the Python API. A server that is down, or silent for `timeout`, raises StoreUnavailable.
     """
 
     def __init__(
@@ -44,9 +45,11 @@ class Client:
         self.store = RemoteStore(self._connection)
 
     def close(self) -> None:
+        """Close the connections that blocking calls have opened. They open again if the client is used again."""
         self._connection.close()
 
     async def aclose(self) -> None:
+        """Close the connections of blocking calls, and those that this event loop has opened."""
         await self._connection.aclose()
 
     def __enter__(self) -> Self:
@@ -62,18 +65,21 @@ class Client:
         await self.aclose()
 
     def _enqueue(self, task: str | NewJob, /, *args: Any, **kwargs: Any) -> Op[RemoteJob]:
-        """Enqueue a task by name, or a `NewJob`, which can also carry options."""
+        """Store a job on the server, and return a handle on it.
+
+        Give a task's name and its arguments, or give a `NewJob`, which can also carry options.
+        """
         if isinstance(task, NewJob) and (args or kwargs):
             raise errors.InvalidArguments("A NewJob carries its own arguments.")
         job = task if isinstance(task, NewJob) else NewJob(task, list(args), kwargs)
         return job_made(self._connection, "/api/v1/jobs", job)
 
     def _enqueue_many(self, jobs: Iterable[NewJob]) -> Op[list[RemoteJob]]:
-        """Up to 10,000 jobs in one request."""
+        """Store up to 10,000 jobs in one request, and return handles on them in the same order."""
         return jobs_made(self._connection, "/api/v1/bulk/enqueue", NewJobs(list(jobs)))
 
     def _job(self, job_id: str) -> Op[RemoteJob]:
-        """Raises JobNotFound."""
+        """Look up a job by its id, and return a handle on it. Raises JobNotFound if the server has no such job."""
         job = RemoteJob(self._connection, job_id, created=False)
         yield from job._workflow(1)  # the lightest way to ask, since it leaves out arguments and results
         return job
@@ -88,6 +94,7 @@ class Client:
         sort: Sort = "created",
         order: Order = "desc",
     ) -> Op[Page[JobInfo]]:
+        """List one page of the jobs that have this state, task and queue. By default the newest come first."""
         if not (states := [each.value for each in make_query(state, task, queue).states]):
             return Page([], 0)
         query: dict[str, Any] = {"task": task, "queue": queue, "limit": limit, "offset": offset, "sort": sort}
@@ -100,33 +107,43 @@ class Client:
     def _retry_jobs(
         self, state: States = State.FAILED, task: str | None = None, queue: str | None = None
     ) -> Op[int]:
+        """Run the matching jobs again, by default the failed ones. Returns how many were retried."""
         return change_all(self._connection, "retry", state, task, queue)
 
     def _cancel_jobs(self, state: States, task: str | None = None, queue: str | None = None) -> Op[int]:
+        """Cancel the jobs that have this state, task and queue. Returns how many were cancelled."""
         return change_all(self._connection, "cancel", state, task, queue)
 
     def _delete_jobs(self, state: States, task: str | None = None, queue: str | None = None) -> Op[int]:
+        """Delete the jobs that have this state, task and queue. Returns how many were deleted."""
         return change_all(self._connection, "delete", state, task, queue)
 
     def queue(self, name: str = DEFAULT_QUEUE) -> RemoteQueue:
+        """Return a handle on a queue, to count, pause or purge its jobs. This makes no request."""
         return RemoteQueue(self._connection, name)
 
     def _queues(self) -> Op[list[QueueInfo]]:
+        """List the queues that have jobs or are paused, with their sizes."""
         return self._connection.request(list[QueueInfo], "GET", "/api/v1/queues")
 
     def stream_named(self, name: str) -> RemoteStream:
+        """Return a handle on a stream that the server's app declares. This makes no request."""
         return RemoteStream(self._connection, name)
 
     def _streams(self) -> Op[list[StreamInfo]]:
+        """List the streams that the server's app declares, with their states."""
         return self._connection.request(list[StreamInfo], "GET", "/api/v1/streams")
 
     def priority_queue(self, name: str) -> RemotePriorityQueue:
+        """Return a handle on a priority queue. This makes no request."""
         return RemotePriorityQueue(self._connection, name)
 
     def _priority_queues(self) -> Op[list[str]]:
+        """List the names of the priority queues that are not empty."""
         return self._connection.request(list[str], "GET", "/api/v1/priority-queues")
 
     def _workers(self) -> Op[list[WorkerInfo]]:
+        """List the workers on the server's store, as each of them last reported."""
         return self._connection.request(list[WorkerInfo], "GET", "/api/v1/fleet")
 
     def pipe(
@@ -138,7 +155,10 @@ class Client:
         postfix: str | None = None,
         collector: str | None = None,
     ) -> RemotePipe:
-        """What is left out is taken from the stored pipe of that name, or else is the default."""
+        """Return a handle on a pipe. This makes no request.
+
+        A setting that is left out is taken from the stored pipe of that name, or else has its default.
+        """
         listed = states if states is None or isinstance(states, str) else list(states)
         settings = {
             "states": listed,
@@ -149,6 +169,7 @@ class Client:
         return RemotePipe(self._connection, name, settings)
 
     def _pipes(self) -> Op[list[RemotePipe]]:
+        """Return a handle on each pipe that has been added to."""
         stored = yield from self._connection.request(list[PipeSettings], "GET", "/api/v1/pipes")
         return [self.pipe(**structs.asdict(each)) for each in stored]
 

@@ -8,21 +8,31 @@ from treadle.web.schemas import Commanded, Scale
 
 
 class RemoteFleet:
-    """Commands are for one worker or for every live worker of a `group`, and return the ids that they went to."""
+    """Inspects and commands workers over HTTP. It is `client.fleet`.
+
+    A command goes to one worker or to every live worker of a `group`, and returns the ids that it went to.
+    """
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
     def _worker(self, worker_id: str) -> Op[WorkerInfo]:
+        """Return a worker's last report. Raises WorkerNotFound if the id is unknown."""
         return self._connection.request(WorkerInfo, "GET", _path_of(worker_id))
 
     def _logs(self, worker_id: str) -> Op[list[LogLine]]:
+        """Return the latest log lines of a worker and its jobs, oldest first."""
         return self._connection.request(list[LogLine], "GET", f"{_path_of(worker_id)}/logs")
 
     def _stop(self, worker_id: str | None = None, *, group: str | None = None) -> Op[list[str]]:
+        """Ask a worker or a group to stop.
+
+        Running jobs get their grace period, and this call does not wait for them.
+        """
         return self._order("stop", worker_id, group)
 
     def _restart(self, worker_id: str | None = None, *, group: str | None = None) -> Op[list[str]]:
+        """Ask a worker or a group to replace its processes with new ones, which import the code again."""
         return self._order("restart", worker_id, group)
 
     def _scale(
@@ -33,9 +43,11 @@ class RemoteFleet:
         processes: int | None = None,
         concurrency: int | None = None,
     ) -> Op[list[str]]:
+        """Ask a worker or a group to change its number of processes, the jobs that each runs at once, or both."""
         return self._order("scale", worker_id, group, Scale(processes, concurrency))
 
     def _unregister(self, worker_id: str) -> Op[None]:
+        """Remove a stopped or dead worker from the list of workers, with its history and its log."""
         yield from self._connection.changed("DELETE", _path_of(worker_id))
 
     def _order(

@@ -16,7 +16,10 @@ from treadle.web.schemas import MAX_WAIT, Enqueued, Result, Selection
 
 
 class RemoteJob:
-    """Its methods are those of `Job`. Unlike that, it follows a custom id to whichever job has it."""
+    """A handle on a job over HTTP, with the methods of `Job`.
+
+    Unlike a `Job`, it refers to its job by id. If a custom id is given to a new job, the handle follows that job.
+    """
 
     def __init__(self, connection: Connection, id: str, created: bool) -> None:
         self.id, self.created = id, created
@@ -46,21 +49,27 @@ class RemoteJob:
                 raise errors.ResultTimeout(f"Job {self.id} is still {job.state} after {patience:g} s.")
 
     def _info(self) -> Op[JobInfo]:
+        """Fetch a snapshot of the job, with its state, arguments, result and attempts."""
         return self._connection.request(JobInfo, "GET", self._path)
 
     def _logs(self) -> Op[list[LogLine]]:
+        """Fetch the lines that the job's attempts logged, oldest first."""
         return self._connection.request(list[LogLine], "GET", f"{self._path}/logs")
 
     def _workflow(self, limit: int = 200) -> Op[list[JobInfo]]:
+        """Fetch up to `limit` of the jobs in this job's workflow, oldest first and without their arguments."""
         return self._connection.request(list[JobInfo], "GET", f"{self._path}/workflow", limit=limit)
 
     def _cancel(self) -> Op[bool]:
+        """Cancel the job, even if it is running. Returns False if it had already finished."""
         return self._connection.any_changed("POST", f"{self._path}/cancel")
 
     def _retry(self) -> Op[bool]:
+        """Run a failed, cancelled or scheduled job now. Returns False if nothing was changed."""
         return self._connection.any_changed("POST", f"{self._path}/retry")
 
     def _delete(self) -> Op[bool]:
+        """Delete the job, even if it is running. Returns False if there was no such job."""
         try:
             return (yield from self._connection.any_changed("DELETE", self._path))
         except errors.JobNotFound:

@@ -12,7 +12,7 @@ from treadle.web.schemas import Restart
 
 
 class RemoteStream:
-    """Its methods are those of `Stream`."""
+    """A stream over HTTP, with the methods of `Stream`. `client.stream_named(name)` returns one."""
 
     def __init__(self, connection: Connection, name: str) -> None:
         self.name = name
@@ -23,12 +23,18 @@ class RemoteStream:
         return f"<RemoteStream {self.name}>"
 
     def _info(self) -> Op[StreamInfo]:
+        """Fetch the stream's state and its position in the source."""
         return self._connection.request(StreamInfo, "GET", self._path)
 
     def _stop(self) -> Op[None]:
+        """Stop the stream and keep its cursor, so that `restart` can resume it."""
         yield from self._connection.request(StreamInfo, "POST", f"{self._path}/stop")
 
     def _restart(self, cursor: Any = UNSET) -> Op[RemoteJob]:
+        """Start the stream again from its last checkpoint or from `cursor`, and return its job.
+
+        None is the beginning.
+        """
         return job_made(self._connection, f"{self._path}/restart", Restart(cursor))
 
     info, ainfo = twins(_info)
