@@ -329,7 +329,7 @@ class App:
         timeout: Duration | None = None,
     ) -> Events:
         """The asyncio form of `events`. It starts to listen at `async with`, or at the first step of `async for`."""
-        return Events(self.client.engine.feed, kinds, task, queue, timeout)
+        return Events(self.client.engine.logs, kinds, task, queue, timeout)
 
     def _workers(self) -> Op[list[WorkerInfo]]:
         """Return the last report of each worker that is live, was started with an id, or has just died."""

@@ -8,8 +8,9 @@ import pytest
 
 import treadle
 from tests.support import advance, drain, eventually
+from treadle.client.events import publish
 from treadle.engines import ops
-from treadle.engines.reporting import Notice
+from treadle.engines.primitives import EVENTS, StoredEvent, WriteId
 
 
 def until(events, kind):
@@ -95,7 +96,7 @@ def test_nothing_is_written_while_nobody_listens(app):
         task.enqueue()
     task.enqueue().cancel()
     drain(app)
-    assert ops.run(app.client.engine.feed.read(0))[2] == []
+    assert ops.run(app.client.engine.logs.read({EVENTS: 0}))[1] == []
 
 
 def test_a_listener_that_was_away_or_too_slow_is_told_of_the_gap(app, monkeypatch):
@@ -105,8 +106,9 @@ def test_a_listener_that_was_away_or_too_slow_is_told_of_the_gap(app, monkeypatc
         advance(app, 60)
         task.enqueue()
         assert next(events).kind == "missed"
-        for _ in range(10):
-            ops.run(app.client.engine.feed.tell([Notice("worker_up", 0, error="x" * 2**20)]))
+        large = StoredEvent("worker_up", 0, error="x" * 2**20)
+        for number in range(10):
+            ops.run(publish(app.client.engine.logs, WriteId("sender", number + 1), [large]))
         job = task.enqueue()
         seen = until(events, "enqueued")
     assert (seen[0].kind, seen[-1].job_id) == ("missed", job.id)

@@ -68,7 +68,7 @@ def test_a_registered_worker_stays_until_it_is_unregistered(app):
         1,
         info.reported_at,
     )
-    assert len(ops.run(app.client.engine.roster.postings())[1]) == 1
+    assert len(ops.run(app.client.engine.maps.read("workers"))[1]) == 1
     with pytest.raises(treadle.WrongStatus, match="stopped"):
         app.fleet.stop("miner-1")
     with app.worker(id="miner-1"), pytest.raises(treadle.WrongStatus, match="Stop it before"):

@@ -10,7 +10,8 @@ import pytest
 import treadle
 from tests.support import advance, drain, eventually
 from treadle.engines import ops
-from treadle.engines.reporting import ALL_JOURNALS_BYTES, JOURNAL_BYTES, Leaf
+from treadle.engines.primitives import Chunk, WriteId
+from treadle.engines.records import MAX_BATCH_JOBS, MAX_LOG_BYTES
 from treadle.model.errors import StoreFull
 
 log = logging.getLogger("shop")
@@ -61,6 +62,40 @@ def test_records_carry_ids_and_logging_is_left_as_it_was(app, caplog):
     assert (ours.job_id, ours.job_attempt, ours.worker_id, theirs.job_id) == (job.id, 1, worker.id, 7)
 
 
+def test_logging_is_restored_when_the_last_worker_stops(app):
+    talk, original = app.task(name="talk")(lambda: log.info("hello")), logging.Logger.callHandlers
+    with app.worker():
+        drain(app)
+        (job := talk.enqueue()).result(15)
+        assert logging.Logger.callHandlers is not original
+    assert logging.Logger.callHandlers is original
+    assert messages(job.logs()) == ["hello"]
+
+
+def test_a_wrapper_that_another_library_adds_meanwhile_stays_and_no_line_is_doubled(app, monkeypatch):
+    def theirs(logger, record):
+        seen.append(record.msg)
+        ours(logger, record)
+
+    seen = []
+    monkeypatch.setattr(logging.Logger, "callHandlers", logging.Logger.callHandlers)  # so that it is put back
+    with app.worker():
+        ours, logging.Logger.callHandlers = logging.Logger.callHandlers, theirs
+    job = app.task(name="talk")(lambda: log.info("hello")).enqueue()
+    drain(app)
+    assert logging.Logger.callHandlers is theirs
+    assert (messages(job.logs()), seen.count("hello")) == (["hello"], 1)
+
+
+def test_a_log_of_more_chunks_than_one_page_is_read_whole(app):
+    job = app.task(name="talk")(lambda: log.info("hello")).enqueue()
+    drain(app)
+    logs, name = app.client.engine.logs, f"job:{job.key}"
+    (stored,) = ops.run(logs.read({name: 0}))[1]
+    ops.run(logs.append(WriteId("sender", 1), [Chunk(name, stored.text, 10**9)] * MAX_BATCH_JOBS))
+    assert messages(job.logs()) == ["hello"] * (MAX_BATCH_JOBS + 1)
+
+
 def test_what_filters_remove_or_redact_is_not_stored(app, monkeypatch):
     def redact(record):
         record.msg = record.msg.replace("hunter2", "***")
@@ -81,7 +116,7 @@ def test_lines_go_with_their_job_and_a_failure_keeps_them_longer(app):
     fine, failed, deleted = talk.map([False, True, False])
     drain(app)
     deleted.delete()
-    assert ops.run(app.client.engine.journals.read(f"job:{deleted.key}"))[1] == ""
+    assert ops.run(app.client.engine.logs.read({f"job:{deleted.key}": 0}))[1] == []
     with pytest.raises(treadle.JobNotFound):
         deleted.logs()
     advance(app, 2 * 86_400)
@@ -98,17 +133,8 @@ def test_a_chatty_job_keeps_its_last_lines(app):
     job = chatter.enqueue()
     drain(app)
     numbers = [int(message.split()[0]) for message in messages(job.logs())]
-    assert 400 < len(numbers) < JOURNAL_BYTES / 200
+    assert 400 < len(numbers) < MAX_LOG_BYTES / 200
     assert numbers == list(range(3000 - len(numbers), 3000))
-
-
-def test_past_the_budget_the_journals_that_expire_first_go(app):
-    journals, text = app.client.engine.journals, "x" * (JOURNAL_BYTES - 1) + "\n"
-    fitting = ALL_JOURNALS_BYTES // JOURNAL_BYTES
-    for n in range(fitting + 3):
-        ops.run(journals.append("sender", n + 1, [Leaf(str(n), text, 10**12 if n == 0 else 10**9)]))
-    assert [n for n in range(fitting + 3) if not ops.run(journals.read(str(n)))[1]] == [1, 2, 3]
-    ops.run(journals.remove([str(n) for n in range(fitting + 3)]))
 
 
 def test_a_full_store_stops_no_job_and_lines_past_a_bound_are_dropped(app, monkeypatch):
@@ -123,7 +149,7 @@ def test_a_full_store_stops_no_job_and_lines_past_a_bound_are_dropped(app, monke
     monkeypatch.setattr(logging.root, "handlers", [logging.NullHandler()])
     with app.worker() as worker:
         with monkeypatch.context() as patch:
-            patch.setattr(app.client.engine.journals, "append", refuse)
+            patch.setattr(app.client.engine.logs, "append", refuse)
             flood.enqueue().result(15)
         eventually(lambda: any("were not kept" in line.message for line in app.fleet.logs(worker.id)))
 

@@ -103,7 +103,7 @@ def test_history_has_no_gaps_and_keeps_a_day(app):
     task.enqueue(0)
     drain(app)
     assert completed(86_400) == 1
-    assert [len(ops.run(app.client.engine.ledgers.read(str(step)))[1]) for step in stats.SPANS] == [1, 1, 1]
+    assert [len(ops.run(app.client.engine.counters.read(str(step)))[1]) for step in stats.SPANS] == [1, 1, 1]
     assert app.stats.totals()[0].outcomes.completed == 11
     with pytest.raises(treadle.InvalidOption, match="at most a day"):
         app.stats.history(90_000)
@@ -118,7 +118,7 @@ def test_counts_that_the_store_refused_arrive_later_and_jobs_go_on(app, monkeypa
 
     task = app.task(name="task")(lambda n: n)
     with app.worker():
-        monkeypatch.setattr(app.client.engine.ledgers, "add", refuse)
+        monkeypatch.setattr(app.client.engine.counters, "add", refuse)
         task.enqueue(1).result(15)
         eventually(lambda: refusals)
         assert task.enqueue(2).result(15) == 2

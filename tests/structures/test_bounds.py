@@ -11,8 +11,8 @@ import treadle
 from benchmarks.harness import redis_server
 from tests.support import advance, drain
 from treadle.engines.ops import Sleep, run
-from treadle.engines.records import MAX_BATCH_BYTES
-from treadle.engines.reporting import JOURNAL_BYTES, Addition, Leaf
+from treadle.engines.primitives import Chunk, Increment, WriteId
+from treadle.engines.records import MAX_BATCH_BYTES, MAX_LOG_BYTES
 from treadle.moving import export_to
 
 MIB = MAX_BATCH_BYTES
@@ -313,19 +313,19 @@ def test_a_pipe_of_large_members_is_processed_and_dropped_a_piece_at_a_time(app)
 
 @in_a_file
 def test_sqlite_removes_long_logs_a_piece_at_a_time(app):
-    journals, names = app.client.engine.journals, SMALL[:24]
-    run(journals.append("sender", 1, [Leaf(name, "x" * JOURNAL_BYTES, 10**8) for name in names]))
-    watched = watch(journals.remove(names[:12]), lambda: rows(app, "journals"))
+    logs, names = app.client.engine.logs, SMALL[:24]
+    run(logs.append(WriteId("sender", 1), [Chunk(name, "x" * MAX_LOG_BYTES, 10**8) for name in names]))
+    watched = watch(logs.delete(names[:12]), lambda: rows(app, "journals"))
     assert (largest_change(watched), watched.levels[-1]) == (4, 12)
     advance(app, 101)
-    run(journals.remove([]))
+    run(logs.delete([]))
     assert rows(app, "journals") == 8
 
 
 def test_statistics_of_many_tasks_are_read_a_piece_at_a_time(app):
-    ledgers, names = app.client.engine.ledgers, SMALL[:2500]
-    run(ledgers.add("sender", 1, [Addition("totals", name, [1, 2], 10**9) for name in names]))
-    watched = watch(ledgers.read("totals"))
+    counters, names = app.client.engine.counters, SMALL[:2500]
+    run(counters.add(WriteId("sender", 1), [Increment("totals", name, [1, 2], 10**9) for name in names]))
+    watched = watch(counters.read("totals"))
     assert watched.result[1] == {name: [1, 2] for name in names}
     assert max(watched.replies) < sum(watched.replies) / 2
 

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from treadle.client.ids import key_in
 from treadle.client.info import describe_job
-from treadle.client.logs import job_journal
+from treadle.client.logs import job_log
 from treadle.client.profiles import read_profiles
 from treadle.client.results import Results
 from treadle.client.streams import streams_among
@@ -173,7 +173,7 @@ class Client:
             handled, changed = yield from self.engine.change(action, piece, states, note)
             if action == "delete" and changed == handled:  # Otherwise their logs are left to expire.
                 with suppress(StoreFull):
-                    yield from self.engine.journals.remove([job_journal(key) for key in piece[:handled]])
+                    yield from self.engine.logs.delete([job_log(key) for key in piece[:handled]])
             if handled < len(keys):
                 yield _gap_after(began)
             return handled, changed

@@ -1,25 +1,33 @@
-"""Listening to what happens to jobs and workers, in any process that uses the store."""
+"""Publishes and reads the events of jobs and workers, across all processes that use the store."""
 
 import math
 import secrets
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Self
+
+from msgspec import json
 
 from treadle.client.ids import id_of
 from treadle.client.info import moment
 from treadle.engines.ops import Op, Sleep, twins
+from treadle.engines.primitives import EVENTS, Chunk, Logs, StoredEvent, WriteId
 from treadle.engines.records import MICRO, split_line
-from treadle.engines.reporting import Feed, Notice
 from treadle.model import limits
 from treadle.model.errors import StoreError, StoreUnavailable
 from treadle.model.fleet import Event, EventKind
 from treadle.model.limits import Duration
 
 _LEASE, _RENEW_EVERY = 30, 2
-_QUICK, _SLOW = 0.005, 0.1
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 0.1
+_decode = json.Decoder(list[StoredEvent]).decode
+
+
+def publish(logs: Logs, write_id: WriteId, events: Sequence[StoredEvent]) -> Op[None]:
+    """Append events for whoever listens. The store discards them if nobody does."""
+    return logs.append(write_id, [Chunk(EVENTS, json.encode(events)[1:-1].decode(), 0)])
 
 
 class Events:
@@ -31,7 +39,7 @@ class Events:
 
     def __init__(
         self,
-        feed: Feed,
+        logs: Logs,
         kinds: str | Iterable[str] | None,
         task: str | None,
         queue: str | None,
@@ -42,17 +50,17 @@ class Events:
         self._task = None if task is None else limits.name("task", task)
         self._queue = None if queue is None else limits.name("queue", queue)
         self._timeout = None if timeout is None else limits.seconds("timeout", timeout)
-        self._feed = feed
+        self._logs = logs
         self._name = secrets.token_hex(8)
         self._position: int | None = None
         self._renew_at = 0.0
         self._closed = False
-        self._unread: deque[Notice] = deque()
+        self._unread: deque[StoredEvent] = deque()
 
     def _open(self) -> Op[None]:
-        """Start to listen, if it has not yet. Everything that happens after this is heard."""
+        """Start listening, so that every later event is delivered. Calling it again is harmless."""
         if not self._closed and (now := time.monotonic()) >= self._renew_at:
-            end, was_live = yield from self._feed.listen(self._name, _LEASE * MICRO)
+            end, was_live = yield from self._logs.listen(self._name, _LEASE * MICRO)
             if not was_live or self._position is None or end < self._position:
                 if self._position is not None:
                     self._note_gap()
@@ -62,13 +70,13 @@ class Events:
     def _close(self) -> Op[None]:
         """Stop listening. An iteration that is waiting ends."""
         self._closed = True
-        with suppress(StoreError):  # the lease then runs out by itself
-            yield from self._feed.listen(self._name, 0)
+        with suppress(StoreError):  # The lease then runs out by itself.
+            yield from self._logs.listen(self._name, 0)
 
     def _get(self, timeout: Duration | None = None) -> Op[Event | None]:
-        """The next event, or None after `timeout` or once closed. It waits out an outage of the store."""
+        """Return the next event, or None after `timeout` or once closed. It keeps waiting while the store is down."""
         deadline = time.monotonic() + (math.inf if timeout is None else limits.seconds("timeout", timeout))
-        pause = _QUICK
+        pause = _SHORTEST_PAUSE
         while not self._closed:
             try:
                 yield from self._open()
@@ -83,43 +91,45 @@ class Events:
             if (left := deadline - time.monotonic()) <= 0:
                 break
             yield Sleep(min(pause, left))
-            pause = min(max(_QUICK, pause * 1.2), _SLOW)
+            pause = min(max(_SHORTEST_PAUSE, pause * 1.2), _LONGEST_PAUSE)
         return None
 
     def _read(self) -> Op[bool]:
-        """Whether there was anything, wanted or not."""
+        """Read the next page of events and keep the wanted ones. Returns False if the page was empty."""
         assert self._position is not None
-        start, end, notices = yield from self._feed.read(self._position)
-        if start != self._position:
-            self._note_gap()
-        self._position = end
-        self._unread += filter(self._wanted, notices)
-        return bool(notices)
+        _, chunks = yield from self._logs.read({EVENTS: self._position})
+        for chunk in chunks:
+            if chunk.position - len(text := chunk.text.encode()) != self._position:
+                self._note_gap()
+            self._position = chunk.position
+            self._unread += filter(self._wanted, _decode(b"[%s]" % text))
+        return bool(chunks)
 
-    def _wanted(self, notice: Notice) -> bool:
-        queue, task = split_line(notice.line)
-        return notice.kind in self._kinds and self._task in (None, task) and self._queue in (None, queue)
+    def _wanted(self, stored: StoredEvent) -> bool:
+        queue, task = split_line(stored.line)
+        return stored.kind in self._kinds and self._task in (None, task) and self._queue in (None, queue)
 
     def _note_gap(self) -> None:
-        self._unread.append(Notice(EventKind.MISSED, time.time_ns() // 1000))
+        self._unread.append(StoredEvent(EventKind.MISSED, time.time_ns() // 1000))
 
     def _take(self) -> Event:
-        notice = self._unread[0]
-        queue, task = split_line(notice.line)
-        job_id = id_of(notice.key, notice.alias) if notice.line else None
-        notice.key, notice.count = notice.key + 1, notice.count - 1
-        if not notice.count:
+        """Remove and return the next event. One stored event may stand for several jobs."""
+        stored = self._unread[0]
+        queue, task = split_line(stored.line)
+        job_id = id_of(stored.key, stored.alias) if stored.line else None
+        stored.key, stored.count = stored.key + 1, stored.count - 1
+        if not stored.count:
             self._unread.popleft()
         return Event(
-            notice.kind,
-            moment(notice.time / MICRO),
+            stored.kind,
+            moment(stored.time / MICRO),
             job_id,
             task or None,
             queue or None,
-            notice.worker,
-            notice.attempt,
-            notice.error,
-            notice.progress,
+            stored.worker,
+            stored.attempt,
+            stored.error,
+            stored.progress,
         )
 
     open, aopen = twins(_open)

@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 from treadle.client.client import MAX_PAGE, Client
 from treadle.client.ids import id_of
 from treadle.client.info import describe_job
-from treadle.client.logs import job_journal, read_log
+from treadle.client.logs import job_log, read_log
 from treadle.codec.results import decode_success
 from treadle.engines.ops import Op, twins
 from treadle.engines.records import Action, Record, split_line
@@ -105,7 +105,7 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
         """Return what the job's attempts logged through `logging`, oldest first. The last 256 KiB are kept."""
         for _, info in (yield from self.client.read([self.key], with_args=False)):
             ended = max((attempt.finished_at.timestamp() for attempt in info.history), default=0)
-            return (yield from read_log(self.client.engine.journals, job_journal(self.key), ended))
+            return (yield from read_log(self.client.engine.logs, job_log(self.key), ended))
         raise JobNotFound(self.id)
 
     def _workflow(self, limit: int = 200, *, with_results: bool = False) -> Op[list[JobInfo]]:

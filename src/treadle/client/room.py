@@ -5,7 +5,7 @@ from collections.abc import Callable
 from statistics import fmean
 from typing import TypeVar
 
-from treadle.client.logs import job_journal
+from treadle.client.logs import job_log
 from treadle.codec.results import decode_head
 from treadle.engines.bounds import in_pieces
 from treadle.engines.keyspace import decode
@@ -52,7 +52,7 @@ def delete_oldest(engine: Engine) -> Op[bool]:
             doomed = [record.key for record in next(in_pieces(spare, (record.size for record in spare)))]
             handled, deleted = yield from engine.change("delete", doomed, [State.COMPLETED], "")
             if deleted == handled:
-                yield from engine.journals.remove([job_journal(key) for key in doomed[:handled]])
+                yield from engine.logs.delete([job_log(key) for key in doomed[:handled]])
             log.warning(
                 "%s is full, so %d of its oldest completed jobs were deleted", engine.address, deleted
             )

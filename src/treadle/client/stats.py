@@ -1,4 +1,4 @@
-"""Statistics across all workers. They are about a second behind."""
+"""Reads the statistics that all workers add to."""
 
 from collections.abc import Iterable
 
@@ -22,21 +22,22 @@ class Stats:
         self._client = client
 
     def _totals(self) -> Op[list[TaskStats]]:
-        """Outcomes, run times and wait times so far, by queue and task. They outlive the jobs."""
-        _, rows = yield from self._client.engine.ledgers.read(TOTALS)
+        """Return the outcomes, run times and wait times so far, by queue and task. They outlive the jobs."""
+        _, rows = yield from self._client.engine.counters.read(TOTALS)
         named = sorted((*split_line(line), row) for line, row in rows.items())
         return [TaskStats(queue, task, *read_row(row)) for queue, task, row in named]
 
     def _history(self, span: Duration = 900) -> Op[list[Period]]:
-        """The last `span`, up to a day, oldest first and with no gaps. The last period is still filling.
+        """Return the statistics of all tasks together over the last `span`, which is at most a day.
 
+        The periods come oldest first, with no gaps, and the last one is still filling.
         Periods last 5 s for a span of up to 15 minutes, 30 s up to an hour, and 5 minutes beyond.
         """
         wanted = limits.seconds("span", span, positive=True)
         step = next((step for step, kept in SPANS.items() if wanted <= kept), None)
         if step is None:
             raise limits.refuse("span", "at most a day", span)
-        now, rows = yield from self._client.engine.ledgers.read(str(step))
+        now, rows = yield from self._client.engine.counters.read(str(step))
         last, idle = now // MICRO // step * step, read_row(EMPTY)
         return [
             Period(moment(start), step, *(read_row(row) if (row := rows.get(str(start))) else idle))
@@ -44,7 +45,10 @@ class Stats:
         ]
 
     def _oldest_waits(self, queues: Iterable[str] | None = None) -> Op[dict[str, float]]:
-        """For each of `queues`, or of all, that has pending jobs: the seconds that one has been ready, at most."""
+        """Return, by queue, the longest time in seconds that a pending job has been ready to run.
+
+        It covers `queues`, or else all queues, and leaves out those that have no pending job.
+        """
         engine, named = self._client.engine, limits.queue_names(queues)
         if named is None:
             tallies, _ = yield from engine.tallies()
@@ -52,7 +56,8 @@ class Stats:
         since = {}
         for queue in named:
             oldest = yield from self._first_pending(queue, 1)
-            # A job that was delayed or put back has waited for less than its age, so a younger one may win.
+            # A job that was delayed or put back has waited for less than its age, so a younger job may have
+            # waited longer.
             if oldest and (oldest[0].details.due or oldest[0].details.history):
                 oldest = yield from self._first_pending(queue, _OLDEST_LOOKED_AT)
             if oldest:
@@ -64,7 +69,9 @@ class Stats:
                     )
                     for job in oldest
                 )
-        now, _ = yield from engine.ledgers.read("")
+        now, _ = yield from engine.counters.read(
+            "none"
+        )  # This reads only the time, since no table has that name.
         return {queue: max(0.0, now / MICRO - start) for queue, start in since.items()}
 
     def _first_pending(self, queue: str, count: int) -> Op[list[Record]]:

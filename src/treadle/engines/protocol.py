@@ -6,6 +6,7 @@ from typing import Protocol, runtime_checkable
 from treadle.engines.keyspace import Keyspace, Space
 from treadle.engines.ops import Meanwhile, Op
 from treadle.engines.pipes import Pipes
+from treadle.engines.primitives import Counters, Locks, Logs, Maps
 from treadle.engines.priority_queues import PriorityQueues
 from treadle.engines.records import (
     Action,
@@ -23,7 +24,6 @@ from treadle.engines.records import (
     StoredSchedule,
     Tally,
 )
-from treadle.engines.reporting import Feed, Journals, Ledgers, Roster
 from treadle.engines.signals import Signals
 from treadle.model.errors import StoreError
 from treadle.model.jobs import State
@@ -54,10 +54,10 @@ class Engine(Protocol):
     keyspaces: dict[Space, Keyspace]
     priority_queues: PriorityQueues
     pipes: Pipes
-    ledgers: Ledgers
-    roster: Roster
-    journals: Journals
-    feed: Feed
+    logs: Logs
+    counters: Counters
+    maps: Maps
+    locks: Locks
 
     def insert(self, groups: Sequence[Group], condition: Condition | None = None) -> Op[list[Inserted]]:
         """Store all of the jobs, along with `condition`, or none.

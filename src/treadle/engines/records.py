@@ -17,6 +17,9 @@ from treadle.model.jobs import State
 MICRO = 1_000_000
 MAX_BATCH_JOBS = 1000
 MAX_BATCH_BYTES = 2**20
+MAX_LOG_BYTES = 256 * 2**10
+MAX_ALL_LOGS_BYTES = 32 * 2**20
+MAX_EVENT_LOG_BYTES = 8 * 2**20
 MAX_CLAIM_BYTES = 16 * 2**20
 MAX_CLAIM_LINES = 200  # that one claim looks at, though it never stops in the middle of a queue
 MAX_PARENTS = 500

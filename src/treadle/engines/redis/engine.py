@@ -13,6 +13,7 @@ from treadle.engines.forks import reset_in_child
 from treadle.engines.keyspace import SPACES, Keyspace, Space
 from treadle.engines.ops import Meanwhile, Op
 from treadle.engines.pipes import Pipes
+from treadle.engines.primitives import Counters, Locks, Logs, Maps
 from treadle.engines.priority_queues import PriorityQueues
 from treadle.engines.records import (
     MAX_BATCH_BYTES,
@@ -44,12 +45,11 @@ from treadle.engines.redis.keyspace import RedisKeyspace
 from treadle.engines.redis.listener import listen
 from treadle.engines.redis.node import Command
 from treadle.engines.redis.pipes import RedisPipes
+from treadle.engines.redis.primitives import RedisCounters, RedisLocks, RedisLogs, RedisMaps
 from treadle.engines.redis.priority_queues import RedisPriorityQueues
-from treadle.engines.redis.reporting import RedisFeed, RedisJournals, RedisLedgers, RedisRoster
 from treadle.engines.redis.server import check_server
 from treadle.engines.redis.topology import Settings, topology_of
 from treadle.engines.redis.wire import Wire
-from treadle.engines.reporting import Feed, Journals, Ledgers, Roster
 from treadle.engines.signals import Signals
 from treadle.engines.urls import redact
 from treadle.model.errors import StoreFull
@@ -93,10 +93,10 @@ class RedisEngine:
         self.address = wire.address
         self.prefix = f"{{{namespace}}}:".encode()
         self.signals = Signals(partial(listen, wire.topology, self.prefix))
-        self.ledgers: Ledgers = RedisLedgers(self._script)
-        self.roster: Roster = RedisRoster(self._script)
-        self.journals: Journals = RedisJournals(self._script)
-        self.feed: Feed = RedisFeed(self._script)
+        self.logs: Logs = RedisLogs(self._script)
+        self.counters: Counters = RedisCounters(self._script)
+        self.maps: Maps = RedisMaps(self._script)
+        self.locks: Locks = RedisLocks(self._script)
         self.keyspaces: dict[Space, Keyspace] = {
             each: RedisKeyspace(wire, namespace, each) for each in SPACES
         }

@@ -37,7 +37,7 @@ from treadle.model.interrupts import pass_on_interrupt
 T = TypeVar("T")
 
 _APPLICATION_ID = int.from_bytes(b"Trdl")
-_SCHEMAS = ("schema", "reporting_schema", "structures")
+_SCHEMAS = ("schema", "primitives_schema", "structures")
 _PROCEDURES = (
     "lifecycle",
     "change",
@@ -45,7 +45,7 @@ _PROCEDURES = (
     "claim",
     "upkeep",
     "exchange",
-    "reporting",
+    "primitives",
     "structure_procedures",
     "restore",
 )

@@ -10,6 +10,7 @@ from msgspec import json, structs
 from treadle.engines.bounds import in_pieces, piece_by_piece
 from treadle.engines.ops import Blocking, Meanwhile, Op, Sleep
 from treadle.engines.pipes import Pipes
+from treadle.engines.primitives import Counters, Locks, Logs, Maps
 from treadle.engines.priority_queues import PriorityQueues
 from treadle.engines.records import (
     PEEKED_BYTES,
@@ -33,7 +34,6 @@ from treadle.engines.records import (
     Tally,
     add_up,
 )
-from treadle.engines.reporting import Feed, Journals, Ledgers, Roster
 from treadle.engines.signals import Signals
 from treadle.engines.sqlite import scripts
 from treadle.engines.sqlite.batches import insert_call, plain_call, spans, split
@@ -41,8 +41,8 @@ from treadle.engines.sqlite.database import Channel, Database, call, read
 from treadle.engines.sqlite.keyspace import keyspaces_in
 from treadle.engines.sqlite.listing import Listing
 from treadle.engines.sqlite.pipes import SQLitePipes
+from treadle.engines.sqlite.primitives import SQLiteCounters, SQLiteLocks, SQLiteLogs, SQLiteMaps
 from treadle.engines.sqlite.priority_queues import SQLitePriorityQueues
-from treadle.engines.sqlite.reporting import SQLiteFeed, SQLiteJournals, SQLiteLedgers, SQLiteRoster
 from treadle.engines.sqlite.space import shrink
 from treadle.engines.sqlite.statements import as_json
 from treadle.engines.sqlite.watcher import Watcher
@@ -66,10 +66,10 @@ class SQLiteEngine:
         self.address = database.address
         self._watcher = Watcher(database)
         self.signals = Signals(self._watcher.listen)
-        self.ledgers: Ledgers = SQLiteLedgers(database)
-        self.roster: Roster = SQLiteRoster(database)
-        self.journals: Journals = SQLiteJournals(database)
-        self.feed: Feed = SQLiteFeed(database)
+        self.logs: Logs = SQLiteLogs(database)
+        self.counters: Counters = SQLiteCounters(database)
+        self.maps: Maps = SQLiteMaps(database)
+        self.locks: Locks = SQLiteLocks(database)
         self.keyspaces = keyspaces_in(database)
         self.priority_queues: PriorityQueues = SQLitePriorityQueues(database)
         self.pipes: Pipes = SQLitePipes(database)

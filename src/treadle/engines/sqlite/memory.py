@@ -7,20 +7,20 @@ Nothing is called while a lock is held here, so a signal handler never finds the
 the reason.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from time import sleep, time_ns
 from typing import Any
 
 from treadle.engines.forks import reset_in_child
 from treadle.engines.mutex import Mutex
 from treadle.engines.ops import Blocking, Op
+from treadle.engines.primitives import StoredChunk
 from treadle.engines.records import MAX_BATCH_BYTES, Condition, Group, Inserted, Placement
-from treadle.engines.reporting import Notice
 from treadle.engines.sqlite.atomic import deferred
 from treadle.engines.sqlite.batches import plain_call
 from treadle.engines.sqlite.database import Channel, Database, call
 from treadle.engines.sqlite.engine import SQLiteEngine
-from treadle.engines.sqlite.reporting import SQLiteFeed
+from treadle.engines.sqlite.primitives import SQLiteLogs
 
 _MAX_JOBS = 5000
 _SHARE_EVERY, _LONGEST_SHARE = 128, 4800  # jobs, microseconds
@@ -28,8 +28,8 @@ _SHARE_EVERY, _LONGEST_SHARE = 128, 4800  # jobs, microseconds
 _KEY_DRIFT, _DRIFT_A_JOB = 1000, 5
 
 
-class _FeedBehindInbox(SQLiteFeed):
-    """A job is announced as it is stored, so listeners have the inbox stored first."""
+class _LogsBehindInbox(SQLiteLogs):
+    """Stores the inbox before events are read, because a job's `enqueued` event is written when the job is stored."""
 
     def __init__(self, database: Database, store_inbox: Blocking) -> None:
         super().__init__(database)
@@ -39,7 +39,7 @@ class _FeedBehindInbox(SQLiteFeed):
         yield self._store_inbox
         return (yield from super().listen(listener, lease))
 
-    def read(self, after: int) -> Op[tuple[int, int, list[Notice]]]:
+    def read(self, after: Mapping[str, int]) -> Op[tuple[int, list[StoredChunk]]]:
         yield self._store_inbox
         return (yield from super().read(after))
 
@@ -47,7 +47,7 @@ class _FeedBehindInbox(SQLiteFeed):
 class MemoryEngine(SQLiteEngine):
     def __init__(self, database: Database) -> None:
         super().__init__(database)
-        self.feed = _FeedBehindInbox(database, Blocking(self._store_inbox))
+        self.logs = _LogsBehindInbox(database, Blocking(self._store_inbox))
         self._inbox: list[Any] = []  # Each job is three items: its key, its placement and its body.
         # Totals since the engine was made. Its own lock guards the first pair, and the channel's lock the second.
         self._appended = self._appended_bytes = 0

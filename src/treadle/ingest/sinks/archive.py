@@ -21,7 +21,7 @@ from pymongo.database import Database
 
 from treadle.client.ids import id_of
 from treadle.client.info import describe_job
-from treadle.client.logs import job_journal
+from treadle.client.logs import job_log, read_logs
 from treadle.client.room import KEEP_AFTER
 from treadle.codec.jsonable import strictly_jsonable
 from treadle.codec.signature import Signature
@@ -47,7 +47,6 @@ _FIRST = 2**53
 _IN_ORDER = Limit(ordered=True)  # or a write that waited out an outage would undo a later one
 _MAX_FIELD = 3 * 2**20
 _USERS_FIELDS: Document = {"args": (), "kwargs": {}, "headers": {}, "result": None, "progress": None}
-_decode_log = msgspec.json.Decoder(LogLine).decode_lines
 
 
 class _Bookmark(Struct, frozen=True):
@@ -106,11 +105,11 @@ class MongoArchive:
 
     def _jobs(self, keys: list[int]) -> Iterator[Document]:
         engine = self._app.client.engine
-        journals = run(engine.journals.existing(list(map(job_journal, keys))))
         for start in range(0, len(keys), _FETCHED_AT_ONCE):
-            for record in run(engine.fetch(keys[start : start + _FETCHED_AT_ONCE])):
-                journal = job_journal(record.key)
-                lines = _decode_log(run(engine.journals.read(journal))[1]) if journal in journals else []
+            piece = keys[start : start + _FETCHED_AT_ONCE]
+            _, logs = run(read_logs(engine.logs, map(job_log, piece)))
+            for record in run(engine.fetch(piece)):
+                lines = logs[job_log(record.key)]
                 try:
                     document = self._job(record, self._app.client.signature_of(record), lines)
                 except UnstorableValue:  # without the task's classes, its models are read as they were stored

@@ -5,14 +5,15 @@ import math
 import time
 from contextlib import suppress
 
+from treadle.client.events import publish
 from treadle.engines import ops
+from treadle.engines.primitives import StoredEvent, WriteId
 from treadle.engines.protocol import Engine
-from treadle.engines.reporting import Notice
 from treadle.model.errors import StoreError
 from treadle.model.fleet import EventKind
 from treadle.model.jobs import Outcome
 from treadle.policy.history import Entry
-from treadle.worker.settings import Settings
+from treadle.worker.settings import Settings, new_session
 
 log = logging.getLogger("treadle")
 
@@ -22,9 +23,11 @@ def release(engine: Engine, session: str, note: str = "", *, if_expired: bool = 
     while not ops.run(engine.release(session, note, if_expired=if_expired)):
         pass
     if was_lost:  # so it has not said that it is down
-        notice = Notice(EventKind.WORKER_DOWN, time.time_ns() // 1000, worker=session, error="Worker lost.")
+        event = StoredEvent(
+            EventKind.WORKER_DOWN, time.time_ns() // 1000, worker=session, error="Worker lost."
+        )
         with suppress(StoreError):
-            ops.run(engine.feed.tell([notice]))
+            ops.run(publish(engine.logs, WriteId(new_session(), 1), [event]))
 
 
 def lost(session: str, now: float, reason: str) -> str:

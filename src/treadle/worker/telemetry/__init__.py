@@ -1,1 +1,1 @@
-"""What a worker tells about itself. It is gathered a batch at a time, and stored by a thread of its own."""
+"""Publishes a worker's heartbeat, logs, events and metrics. They are buffered, and stored by a background thread."""

@@ -1,23 +1,27 @@
-"""Sees the `logging` records made inside a worker, without adding a handler or changing a level.
+"""Captures the `logging` records made inside a worker, without adding a handler or changing a level.
 
-It wraps `Logger.callHandlers`. A handler on the root logger would turn the program's own `basicConfig` off.
-A record factory would see records before filters had redacted them, and would make `extra={"job_id": ...}` raise.
+It wraps `Logger.callHandlers` while a worker runs, because none of the supported hooks would do. A handler on the
+root logger would turn the program's own `basicConfig` off, and would miss loggers that do not propagate. A record
+factory would see records before filters had redacted them, and would make `extra={"job_id": ...}` raise.
 """
 
 import logging
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime
-from functools import cache
 from typing import Protocol
 
+from treadle.engines.forks import reset_in_child
 from treadle.model.fleet import LogLine
 from treadle.policy.history import describe, shorten
 from treadle.tasks.context import CurrentJob, current
 
 
 class Sink(Protocol):
+    """Receives the captured lines of the worker whose id is `session`."""
+
     @property
     def session(self) -> str: ...
     def add(self, line: LogLine, level: int, job: CurrentJob | None) -> None: ...
@@ -28,17 +32,17 @@ sink: ContextVar[Sink | None] = ContextVar("treadle.log_sink", default=None)
 
 @contextmanager
 def captured_by(receiver: Sink) -> Iterator[None]:
-    """For this context, and those that are copied from it."""
-    _wrap_logging()
-    token = sink.set(receiver)
-    try:
-        yield
-    finally:
-        sink.reset(token)
+    """Send `receiver` the records that are logged in this context, and in the contexts that are copied from it."""
+    with _hook:
+        token = sink.set(receiver)
+        try:
+            yield
+        finally:
+            sink.reset(token)
 
 
 def relay(line: LogLine, level: int, shown: bool) -> None:
-    """Take over a line from the child process that runs the current job."""
+    """Capture a line that an isolated job logged in its child process, and show it here unless the child has."""
     if not shown:
         record = logging.LogRecord(line.logger, level, "", 0, line.message, None, None)
         record.created, record.exc_text = line.time.timestamp(), line.traceback
@@ -47,27 +51,56 @@ def relay(line: LogLine, level: int, shown: bool) -> None:
         receiver.add(line, level, current.get())
 
 
-@cache
-def _wrap_logging() -> None:
-    call_handlers = logging.Logger.callHandlers
+class _Hook:
+    """Keeps `Logger.callHandlers` wrapped from when the first worker enters this context until the last one leaves."""
 
-    def stamp_and_capture(self: logging.Logger, record: logging.LogRecord) -> None:
-        if (receiver := sink.get()) is None:
-            return call_handlers(self, record)
-        job = job if (job := current.get(None)) and job.host else None
-        about = (job.id, job.task, job.attempt) if job else (None, None, None)
-        for name, value in zip(("job_id", "job_task", "job_attempt"), about, strict=True):
-            vars(record).setdefault(name, value)
-        vars(record).setdefault("worker_id", receiver.session)
-        call_handlers(self, record)
-        with suppress(Exception):  # such as a wrong format string, of which a handler has just complained
-            error = record.exc_info[1] if record.exc_info else None
-            traceback = shorten(record.exc_text) if record.exc_text else describe(error)[1] if error else None
-            time, message = datetime.fromtimestamp(record.created, UTC), shorten(record.getMessage())
-            line = LogLine(
-                time, record.levelname, shorten(record.name), message, traceback, receiver.session, *about
-            )
-            receiver.add(line, record.levelno, job)
-        return None
+    def __init__(self) -> None:
+        self._users = 0
+        reset_in_child(self, _Hook._new_lock)
 
-    logging.Logger.callHandlers = stamp_and_capture  # type: ignore[method-assign]
+    def _new_lock(self) -> None:
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._install()
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            # If another library has wrapped the method since, restoring the original would remove its wrapper too.
+            if not self._users and logging.Logger.callHandlers is self._wrapper:
+                logging.Logger.callHandlers = self._original  # type: ignore[method-assign]
+
+    def _install(self) -> None:
+        call_handlers = logging.Logger.callHandlers
+
+        def wrapper(logger: logging.Logger, record: logging.LogRecord) -> None:
+            # An earlier wrapper that could not be removed only passes records on, so none is captured twice.
+            if (receiver := sink.get()) is None or wrapper is not self._wrapper:
+                return call_handlers(logger, record)
+            job = job if (job := current.get(None)) and job.host else None
+            about = (job.id, job.task, job.attempt) if job else (None, None, None)
+            for name, value in zip(("job_id", "job_task", "job_attempt"), about, strict=True):
+                vars(record).setdefault(name, value)
+            vars(record).setdefault("worker_id", receiver.session)
+            call_handlers(logger, record)
+            with suppress(Exception):  # A handler has already reported such faults as a wrong format string.
+                receiver.add(LogLine(*_contents(record), receiver.session, *about), record.levelno, job)
+            return None
+
+        self._original, self._wrapper = call_handlers, wrapper
+        logging.Logger.callHandlers = wrapper  # type: ignore[method-assign, assignment]
+
+
+def _contents(record: logging.LogRecord) -> tuple[datetime, str, str, str, str | None]:
+    """Return a record's time, level, logger, message and traceback, each short enough to store."""
+    error = record.exc_info[1] if record.exc_info else None
+    traceback = shorten(record.exc_text) if record.exc_text else describe(error)[1] if error else None
+    time = datetime.fromtimestamp(record.created, UTC)
+    return time, record.levelname, shorten(record.name), shorten(record.getMessage()), traceback
+
+
+_hook = _Hook()

@@ -1,4 +1,4 @@
-"""A worker's place on the roster: it posts its reports there, and finds its orders."""
+"""Keeps a worker in the list of workers, and picks up the commands that `app.fleet` sends it."""
 
 import logging
 import math
@@ -14,23 +14,23 @@ from typing import Protocol
 import psutil
 from msgspec import json
 
-from treadle.client.fleet import Bulletin, read_roster, run_id_of
+from treadle.client.fleet import WorkerReport, read_runs, run_id_of
 from treadle.engines import ops
+from treadle.engines.primitives import WORKERS, Delete, Maps, Put
 from treadle.engines.records import MICRO
-from treadle.engines.reporting import Roster
 from treadle.model.fleet import ProcessInfo, Sample, WorkerInfo, WorkerStatus
 from treadle.worker.settings import Settings
 from treadle.worker.telemetry.identity import Identity
 
 log = logging.getLogger("treadle")
 
-_ORDERS_EVERY = 1.0
+_COMMANDS_EVERY = 1.0
 _SAMPLES = 60
 _LISTED_AS_DEAD_FOR = 60
 
 
 class Monitored(Protocol):
-    """What is reported on and commanded: a worker process alone, or a supervisor with its children."""
+    """What a heartbeat reports on and passes commands to: one worker process, or a supervisor with its children."""
 
     @property
     def settings(self) -> Settings: ...
@@ -41,25 +41,28 @@ class Monitored(Protocol):
 
 
 class Heartbeat:
-    """`name` is for this run alone, so orders that were left for an earlier run are never obeyed."""
+    """Stores a worker's report in its entry of the map of workers, and reads commands from that entry's fields.
+
+    The entry's `key` belongs to this run alone, so commands that were sent to an earlier run are never carried out.
+    """
 
     def __init__(
-        self, roster: Roster, name: str, identity: Identity, monitored: Monitored, *, supervised: bool
+        self, maps: Maps, key: str, identity: Identity, monitored: Monitored, *, supervised: bool
     ) -> None:
-        self._roster = roster
-        self._name = name
+        self._maps = maps
+        self._key = key
         self._identity = identity
         self._monitored = monitored
         self._supervised = supervised
         self._started, self._started_at = time.monotonic(), datetime.now(UTC)
-        self._post_at = 0.0
-        self._obeyed: dict[str, int] = {}
+        self._report_at = 0.0
+        self._handled: dict[str, int] = {}
         self._history: deque[Sample] = deque(maxlen=_SAMPLES)
-        self._last_seen: dict[str, tuple[int, float, float]] = {}  # each process's completed, uptime and rate
-        self._completed = self._failed = 0  # by processes that have exited
+        self._last_seen: dict[str, tuple[int, float, float]] = {}  # Each process's count, uptime and rate.
+        self._completed = self._failed = 0  # These count the jobs of processes that have exited.
 
     def beat(self) -> float:
-        """A callback."""
+        """Store a report if one is due, and carry out new commands. Returns the seconds until the next beat."""
         interval, now = self._identity.report_interval, time.monotonic()
         if not interval:
             return math.inf
@@ -67,34 +70,39 @@ class Heartbeat:
             self._started, self._started_at = now, datetime.now(UTC)
             if self._identity.id:
                 self._remove_earlier_runs()
-        due = now >= self._post_at
-        orders = self._post(None) if due else ops.run(self._roster.check_in(self._name, None, None))
-        if due:
-            self._post_at = now + 0.99 * interval
-        for order, value in orders.items() - self._obeyed.items():
-            log.info("Told to %s", order if order in ("stop", "restart") else f"scale {order} to {value}")
-            self._monitored.handle_command(order, value)
-            self._post_at = now + min(interval, _ORDERS_EVERY)
-        self._obeyed = orders
-        return min(self._post_at - now + 0.01 * interval, _ORDERS_EVERY)
+        if now >= self._report_at:
+            self._report(None)
+            self._report_at = now + 0.99 * interval
+        _, entries = ops.run(self._maps.read(WORKERS, self._key))
+        commands = entries[0].fields if entries else {}
+        for command, value in commands.items() - self._handled.items():
+            log.info(
+                "Told to %s", command if command in ("stop", "restart") else f"scale {command} to {value}"
+            )
+            self._monitored.handle_command(command, value)
+            self._report_at = now + min(interval, _COMMANDS_EVERY)
+        self._handled = commands
+        return min(self._report_at - now + 0.01 * interval, _COMMANDS_EVERY)
 
     def count_exited(self, process: ProcessInfo) -> None:
+        """Keep the counts of a process that has exited in the worker's totals."""
         self._completed += process.completed
         self._failed += process.failed
 
     def report_stopped(self) -> None:
+        """List a registered worker as stopped, or remove any other worker from the list."""
         if self._identity.id:
-            self._post(WorkerStatus.STOPPED)
+            self._report(WorkerStatus.STOPPED)
         elif self._identity.report_interval:
-            ops.run(self._roster.remove(self._name))
+            ops.run(self._maps.write(WORKERS, self._key, Delete()))
 
     def _remove_earlier_runs(self) -> None:
-        """Remove the postings of this id's runs that have ended, and warn of those that may still be running."""
-        for name, run in ops.run(read_roster(self._roster)).items():
-            if run.id != self._identity.id or name == self._name:
+        """Delete the entries of this id's runs that have ended, and warn of those that may still be running."""
+        for key, run in ops.run(read_runs(self._maps)).items():
+            if run.id != self._identity.id or key == self._key:
                 continue
             if not run.status.live or (run.host == socket.gethostname() and not psutil.pid_exists(run.pid)):
-                ops.run(self._roster.remove(name))
+                ops.run(self._maps.write(WORKERS, key, Delete()))
             else:
                 log.warning(
                     "This worker takes the id %s from the one on %s with pid %d. "
@@ -102,10 +110,10 @@ class Heartbeat:
                     run.id,
                     run.host,
                     run.pid,
-                    run_id_of(name, run),
+                    run_id_of(key, run),
                 )
 
-    def _post(self, final_status: WorkerStatus | None) -> dict[str, int]:
+    def _report(self, final_status: WorkerStatus | None) -> None:
         identity, settings, processes = (
             self._identity,
             self._monitored.settings,
@@ -121,7 +129,7 @@ class Heartbeat:
             else WorkerStatus.RUNNING
         )
         worker = WorkerInfo(
-            id=identity.id or self._name,
+            id=identity.id or self._key,
             name=identity.id or (group.name if group else ",".join(settings.queues or ["all queues"])),
             status=final_status or status,
             registered=identity.id is not None,
@@ -143,12 +151,14 @@ class Heartbeat:
         )
         patience = identity.report_interval + settings.lease
         keep = None if identity.id else round((patience + _LISTED_AS_DEAD_FOR) * MICRO)
-        return ops.run(
-            self._roster.check_in(self._name, json.encode(Bulletin(worker, patience)).decode(), keep)
-        )
+        report = json.encode(WorkerReport(worker, patience)).decode()
+        ops.run(self._maps.write(WORKERS, self._key, Put(report, keep)))
 
     def _sample(self, processes: list[ProcessInfo]) -> None:
-        """Each process is timed by its own clock, since what a child last said may be half a second old."""
+        """Add the worker's current rate, in jobs a second, to its history.
+
+        Each process's rate is measured by its own uptime, because a child's figures may be half a second old.
+        """
         seen = {}
         for process in processes:
             completed, uptime, rate = self._last_seen.get(process.id, (0, 0.0, 0.0))

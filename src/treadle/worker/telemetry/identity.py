@@ -1,4 +1,4 @@
-"""Who a worker is to the rest of the fleet."""
+"""The options that decide how a worker appears in the list of workers."""
 
 from collections.abc import Iterable
 
@@ -15,7 +15,11 @@ _SHORTEST_INTERVAL = 0.05
 
 
 class Identity(Struct, frozen=True):
-    """With an `id` it is registered. A process under a `supervisor`, named by its id, leaves reports to that."""
+    """A worker's id, group and heartbeat interval.
+
+    A worker with an `id` is registered, so it stays listed after it stops. In a supervised process, `supervisor` is
+    the id of the supervisor, which sends one heartbeat for all of its processes.
+    """
 
     id: str | None = None
     group: WorkerGroup | None = None
@@ -30,6 +34,7 @@ class Identity(Struct, frozen=True):
         group: str | None,
         report_interval: Duration | None,
     ) -> "Identity":
+        """Build an identity from a user's options. Raises InvalidOption."""
         if group is not None and limits.name("group", group) not in groups:
             declared = f"It has {', '.join(groups)}." if groups else "Declare one with app.group()."
             raise InvalidOption(f"The app has no group named {group!r}. {declared}")
@@ -47,13 +52,13 @@ class Identity(Struct, frozen=True):
         )
 
     def supervised(self) -> "Identity":
-        """The identity that a new supervisor shares with its children."""
+        """Return the identity that a new supervisor shares with its children."""
         return structs.replace(self, supervisor=self.id or new_session())
 
     def defaults_for(
         self, queues: Iterable[str] | None, concurrency: int | None
     ) -> tuple[Iterable[str] | None, int]:
-        """Whichever is None comes from the group."""
+        """Return the queues and the concurrency, taking the group's value for whichever is None."""
         if concurrency is None:
             concurrency = self.group.concurrency if self.group else _CONCURRENCY
         return self.group.queues if self.group and queues is None else queues, concurrency

@@ -1,4 +1,4 @@
-"""Holds a worker's log lines until they are stored, in its own journal and in those of their jobs."""
+"""Buffers a worker's log lines, and stores each in the worker's log and in the log of its job."""
 
 import logging
 import threading
@@ -9,98 +9,97 @@ from datetime import UTC, datetime
 
 from msgspec import json
 
-from treadle.client.logs import job_journal, worker_journal
+from treadle.client.logs import job_log, worker_log
 from treadle.engines import ops
 from treadle.engines.bounds import in_pieces
 from treadle.engines.forks import reset_in_child
-from treadle.engines.records import MICRO
-from treadle.engines.reporting import JOURNAL_BYTES, Journals, Leaf
+from treadle.engines.primitives import Chunk, Logs
+from treadle.engines.records import MAX_LOG_BYTES, MICRO
 from treadle.model.fleet import LogLine
 from treadle.tasks.context import CurrentJob
+from treadle.worker.telemetry.writes import WriteQueue
 
 _HOUR, _DAY, _WEEK = 3600, 86_400, 7 * 86_400
-_MAX_HELD_BYTES = 8 * 2**20
-_LEAF_BYTES = 16 * 2**10
-_LEAF_COST = 5 * 2**10  # Starting a leaf takes the store about as long as writing this many bytes.
-_GATHER_FOR = 0.02
-_TIDY_EVERY = 10.0
+_MAX_BUFFERED_BYTES = 8 * 2**20
+_CHUNK_BYTES = 16 * 2**10
+_CHUNK_COST = 5 * 2**10  # Each chunk takes the store about as long as writing this many bytes.
+_SHORTEST_GAP = 0.02
+_PRUNE_EVERY = 10.0
 
 
 class LogBuffer:
-    """A job's lines last as long as finished jobs do. With a warning among them, as after a failure, a week."""
+    """Holds captured lines until `flush` stores them. When the buffer is full, it drops new lines and counts them.
 
-    def __init__(self, journals: Journals, session: str, worker_id: str, keep: float) -> None:
+    A job's log is kept as long as finished jobs are, and at least an hour. If the log contains a warning, as it does
+    after a failure, it is kept for at least a week.
+    """
+
+    def __init__(self, logs: Logs, session: str, worker_id: str, keep: float) -> None:
         self.session = session
         self.on_first_line: Callable[[], None] = lambda: None
-        self._journals = journals
-        self._own = worker_journal(worker_id)
+        self._logs = logs
+        self._worker_log = worker_log(worker_id)
         self._keep = max(keep, _HOUR)
-        self._held: list[tuple[int | None, int, bytes]] = []
-        self._held_bytes = self._dropped = self._sent = 0
-        self._unsent: list[list[Leaf]] = []
+        self._buffer: list[tuple[int | None, int, bytes]] = []
+        self._buffered_bytes = self._dropped = 0
+        self._writes = WriteQueue[Chunk](f"{session}/logs", lambda *write: logs.append(*write))
         self._stored_at = 0.0
-        self._tidy_at = time.monotonic() + _TIDY_EVERY
+        self._prune_at = time.monotonic() + _PRUNE_EVERY
         reset_in_child(self, LogBuffer._new_lock)
 
     def _new_lock(self) -> None:
-        self._lock = threading.RLock()  # a signal handler may log
+        self._lock = threading.RLock()  # A signal handler may log while this thread holds the lock.
 
     def add(self, line: LogLine, level: int, job: CurrentJob | None) -> None:
         encoded = json.encode(line) + b"\n"
         with self._lock:
-            if self._held_bytes > _MAX_HELD_BYTES:
+            if self._buffered_bytes > _MAX_BUFFERED_BYTES:
                 self._dropped += 1
                 return
-            self._held.append((job.key if job else None, level, encoded))
-            self._held_bytes += len(encoded)
-            if len(self._held) == 1:
+            self._buffer.append((job.key if job else None, level, encoded))
+            self._buffered_bytes += len(encoded)
+            if len(self._buffer) == 1:
                 self.on_first_line()
 
     def flush(self) -> float:
-        """A callback."""
-        self._send()  # what an error left over goes first, unchanged, so that the store can know it again
-        if self._held:
-            time.sleep(max(0, self._stored_at + _GATHER_FOR - time.monotonic()))
+        """Store the buffered lines, and now and then delete expired logs. Returns the seconds until the next flush."""
+        self._writes.send()  # While the store refuses, new lines stay in the buffer, which is bounded.
+        if self._buffer:
+            time.sleep(max(0, self._stored_at + _SHORTEST_GAP - time.monotonic()))
             self._stored_at = time.monotonic()
-            leaves = list(self._take_leaves())
-            self._unsent = list(in_pieces(leaves, [len(leaf.lines) + _LEAF_COST for leaf in leaves]))
-            self._send()
-        if time.monotonic() >= self._tidy_at:
-            ops.run(self._journals.remove([]))
-            self._tidy_at = time.monotonic() + _TIDY_EVERY
-        return _TIDY_EVERY
+            chunks = list(self._take_chunks())
+            self._writes.batches += in_pieces(chunks, [len(chunk.text) + _CHUNK_COST for chunk in chunks])
+            self._writes.send()
+        if time.monotonic() >= self._prune_at:
+            ops.run(self._logs.delete([]))
+            self._prune_at = time.monotonic() + _PRUNE_EVERY
+        return _PRUNE_EVERY
 
-    def _take_leaves(self) -> Iterator[Leaf]:
+    def _take_chunks(self) -> Iterator[Chunk]:
         with self._lock:
-            held, dropped = self._held, self._dropped
-            self._held, self._held_bytes, self._dropped = [], 0, 0
+            buffered, dropped = self._buffer, self._dropped
+            self._buffer, self._buffered_bytes, self._dropped = [], 0, 0
         if dropped:
             message = f"{dropped:,} log lines were not kept, since the store did not take them fast enough."
             note = LogLine(
                 datetime.now(UTC), "WARNING", "treadle", message, None, self.session, None, None, None
             )
-            held.append((None, logging.WARNING, json.encode(note) + b"\n"))
+            buffered.append((None, logging.WARNING, json.encode(note) + b"\n"))
         by_job = defaultdict(list)
-        for key, _, encoded in held:
+        for key, _, encoded in buffered:
             by_job[key].append(encoded)
-        troubled = {key for key, level, _ in held if level >= logging.WARNING}
+        warned = {key for key, level, _ in buffered if level >= logging.WARNING}
         for key, lines in by_job.items():
             if key is not None:
-                yield from _leaves(job_journal(key), lines, max(self._keep, _WEEK * (key in troubled)))
-        yield from _leaves(self._own, [encoded for _, _, encoded in held], _DAY)
-
-    def _send(self) -> None:
-        while self._unsent:
-            ops.run(self._journals.append(f"{self.session}/logs", self._sent + 1, self._unsent[0]))
-            self._sent += 1
-            del self._unsent[0]
+                yield from _chunks(job_log(key), lines, max(self._keep, _WEEK * (key in warned)))
+        yield from _chunks(self._worker_log, [encoded for _, _, encoded in buffered], _DAY)
 
 
-def _leaves(journal: str, lines: list[bytes], keep: float) -> Iterator[Leaf]:
-    """Whole lines, leaving out those that the journal would drop at once."""
+def _chunks(log: str, lines: list[bytes], keep: float) -> Iterator[Chunk]:
+    """Group whole lines into chunks, leaving out the oldest lines if the log's cap would drop them at once."""
     text = b"".join(lines)
-    start = text.rfind(b"\n", 0, max(0, len(text) - JOURNAL_BYTES)) + 1
+    start = text.rfind(b"\n", 0, max(0, len(text) - MAX_LOG_BYTES)) + 1
     while start < len(text):
-        end = text.find(b"\n", start + _LEAF_BYTES) + 1 or len(text)
-        yield Leaf(journal, text[start:end].decode(), round(keep * MICRO))
+        end = text.find(b"\n", start + _CHUNK_BYTES) + 1 or len(text)
+        yield Chunk(log, text[start:end].decode(), round(keep * MICRO))
         start = end

@@ -1,4 +1,4 @@
-"""A thread that does each of its callbacks at that callback's own pace, and once more when it stops."""
+"""A background thread that calls several functions, each at its own interval."""
 
 import contextvars
 import logging
@@ -14,17 +14,20 @@ from treadle.model.errors import StoreError, StoreUnavailable
 log = logging.getLogger("treadle")
 
 Callback: TypeAlias = Callable[[], float]
-"""It returns the seconds until it should be done again."""
+"""A function to call periodically. It returns the seconds until its next call."""
 
 _RETRY_AFTER = 1.0
 _LONGEST_WAIT = 60.0
 
 
 class PeriodicThread:
-    """An error holds up only the callback that raised it. `on_stop` is the last thing that the thread does."""
+    """Calls each callback whenever it is due. When stopped, it calls each once more, and then calls `on_stop`.
+
+    A callback that raises is retried a second later, and does not delay the others.
+    """
 
     def __init__(self, callbacks: list[Callback], on_stop: Callable[[], None]) -> None:
-        self.ran_once = threading.Event()  # set after the first round
+        self.ran_once = threading.Event()  # This is set once every callback has been called.
         self._due = dict.fromkeys(callbacks, 0.0)
         self._on_stop = on_stop
         self._urgent: set[Callback] = set()
@@ -42,35 +45,37 @@ class PeriodicThread:
             self._thread.start()
 
     def run_soon(self, callback: Callback) -> None:
+        """Call `callback` without waiting for its interval, unless it is waiting to retry after an error."""
         if callback not in self._failing:
             self._urgent.add(callback)
             self._alarm.ring()
 
-    def stop(self, patience: float) -> None:
+    def stop(self, timeout: float) -> None:
+        """Stop the thread, and wait up to `timeout` seconds for its last calls."""
         self._stopping = True
         self._alarm.ring()
         if self._thread:
-            self._thread.join(patience)
+            self._thread.join(timeout)
 
     def _work(self) -> None:
         while not self._stopping:
             for callback, due in self._due.items():
                 if due <= (now := time.monotonic()) or callback in self._urgent:
                     self._urgent.discard(callback)
-                    self._due[callback] = now + self._do(callback)
+                    self._due[callback] = now + self._call(callback)
             self.ran_once.set()
             self._alarm.timeout = min(min(self._due.values()) - time.monotonic(), _LONGEST_WAIT)
             self._alarm.run()
         for callback in self._due:
-            self._do(callback)
+            self._call(callback)
         with suppress(StoreError):
             self._on_stop()
 
-    def _do(self, callback: Callback) -> float:
+    def _call(self, callback: Callback) -> float:
         try:
             pause = callback()
         except BaseException as error:
-            # The dispatcher tells of an outage.
+            # The dispatcher already logs an outage of the store.
             if not self._failing and not isinstance(error, StoreUnavailable):
                 log.warning("Reports are held up: %s", error, exc_info=not isinstance(error, StoreError))
             self._failing.add(callback)

@@ -1,4 +1,4 @@
-"""The one seam between a worker process and its reporting."""
+"""Connects a worker process to its heartbeat, logs, events, metrics and failover."""
 
 import heapq
 import os
@@ -35,7 +35,10 @@ _RELEASE_SPACE_EVERY, _SPACE_GAP = 10.0, 0.05
 
 
 class Reporter:
-    """It calls the store only from a thread of its own, which starts once the store has first answered."""
+    """Runs all of a worker process's telemetry.
+
+    It calls the store only from a background thread, which starts after the dispatcher's first exchange.
+    """
 
     def __init__(
         self, worker: "Worker", identity: Identity, engine: Engine, clock: StoreClock, dispatcher: Dispatcher
@@ -47,10 +50,10 @@ class Reporter:
         self._clock = clock
         self._dispatcher = dispatcher
         self._started = time.monotonic()
-        self._metrics = MetricsRecorder(engine.ledgers, session, clock)
+        self._metrics = MetricsRecorder(engine.counters, session, clock)
         self._events = EventPublisher(engine, session, clock, dispatcher.holdings)
         self._logs = LogBuffer(
-            engine.journals, session, identity.supervisor or identity.id or session, settings.keep.seconds
+            engine.logs, session, identity.supervisor or identity.id or session, settings.keep.seconds
         )
         self._failover: Failover | None = None
         callbacks: list[Callback] = [
@@ -61,37 +64,39 @@ class Reporter:
             self._release_space,
         ]
         if group and group.mode == "failover":
-            self._failover = Failover(engine.roster, group.name, session, settings, dispatcher)
+            self._failover = Failover(engine.locks, group.name, session, settings, dispatcher)
             callbacks.insert(0, self._failover.elect)
         if identity.supervisor:
             self._thread = PeriodicThread(callbacks, lambda: None)
         else:
-            heartbeat = Heartbeat(engine.roster, session, identity, worker, supervised=False)
+            heartbeat = Heartbeat(engine.maps, session, identity, worker, supervised=False)
             self._thread = PeriodicThread([*callbacks, heartbeat.beat], heartbeat.report_stopped)
         self._logs.on_first_line = lambda: self._thread.run_soon(self._logs.flush)
         self._up = False
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
-        """Logs are captured in this context, and in those that are copied from it."""
+        """Report for the length of the `with` block, capturing the logs of this context and of its copies."""
         self._started = time.monotonic()
         self._dispatcher.on_exchange = self._exchanged
-        try:
-            with captured_by(self._logs):
+        with captured_by(self._logs):
+            try:
                 yield
-        finally:
-            self._events.add_worker_event(EventKind.WORKER_DOWN)
-            self._thread.stop(0 if self._dispatcher.trouble else _TIME_TO_FINISH)
+            finally:
+                self._events.add_worker_event(EventKind.WORKER_DOWN)
+                self._thread.stop(0 if self._dispatcher.trouble else _TIME_TO_FINISH)
 
     def _release_space(self) -> float:
-        """A callback: it gives the room that retention has freed back to the system, a piece at a time."""
+        """Give some room that retention has freed back to the system. Returns the seconds until the next call."""
         return _SPACE_GAP if ops.run(self._engine.release_space()) else _RELEASE_SPACE_EVERY
 
     def wait_until_listed(self) -> None:
+        """Wait briefly for the first heartbeat, so that a worker that has just started is in `app.workers()`."""
         if self._up:
             self._thread.ran_once.wait(_TIME_TO_FINISH)
 
     def describe(self) -> ProcessInfo:
+        """Return this process's part of the heartbeat, with its longest-running jobs."""
         now, offset = time.monotonic(), self._clock.offset
         running = [
             run
@@ -122,8 +127,13 @@ class Reporter:
         )
 
     def _exchanged(self, report: Report, ended: Ended, reply: Reply) -> None:
-        """It runs on the dispatcher's thread, before the new claims start, so it must never wait for the store."""
-        if len(ended) > MANY:  # so many are counted while the dispatcher waits for the store
+        """Record the metrics and events of an exchange.
+
+        This runs on the dispatcher's thread before the newly claimed jobs start, so it must never wait for the store.
+        """
+        if (
+            len(ended) > MANY
+        ):  # The background thread counts a large batch while the dispatcher waits for the store.
             self._metrics.uncounted.append(ended)
             self._thread.run_soon(self._metrics.catch_up)
         elif ended:

@@ -1,4 +1,4 @@
-"""Reports a supervisor and its children as one worker, and passes orders on to it."""
+"""Reports a supervisor and its children as one worker, and passes commands on to the supervisor."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,26 +17,30 @@ _TIME_TO_FINISH = 1.0
 
 
 class SupervisorReporter:
-    """It works from outside the children's GIL, so a worker is listed and obeys whatever its jobs do."""
+    """Sends the heartbeat and stores the log of a supervisor.
+
+    It runs in the supervisor's process, so the worker stays listed and takes commands even if a job holds the GIL.
+    """
 
     def __init__(self, supervisor: Supervisor, identity: Identity, engine: Engine) -> None:
         assert identity.supervisor
         name = new_session() if identity.id else identity.supervisor
         self._supervisor = supervisor
-        self._logs = LogBuffer(engine.journals, name, identity.supervisor, self.settings.keep.seconds)
-        heartbeat = Heartbeat(engine.roster, name, identity, self, supervised=True)
+        self._logs = LogBuffer(engine.logs, name, identity.supervisor, self.settings.keep.seconds)
+        heartbeat = Heartbeat(engine.maps, name, identity, self, supervised=True)
         self._thread = PeriodicThread([self._logs.flush, heartbeat.beat], heartbeat.report_stopped)
         self._logs.on_first_line = lambda: self._thread.run_soon(self._logs.flush)
         supervisor.on_exit = heartbeat.count_exited
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
-        try:
-            with captured_by(self._logs):
+        """Capture logs and send heartbeats for the length of the `with` block."""
+        with captured_by(self._logs):
+            try:
                 self._thread.start()
                 yield
-        finally:
-            self._thread.stop(_TIME_TO_FINISH)
+            finally:
+                self._thread.stop(_TIME_TO_FINISH)
 
     @property
     def settings(self) -> Settings:

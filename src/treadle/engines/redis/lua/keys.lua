@@ -38,17 +38,18 @@
 --   schedules              hash  name -> msgpack text, last job
 --   ticks                  zset  schedules, by when they are due
 --   sent:<sender>          string  a client's last write and its reply, in case it is sent again
---   ledger:<name>          hash  row -> msgpack array of counters
---   ledgers                zset  ledger .. '\n' .. row, by when it expires
---   roster                 zset  workers' postings, by when they expire
---   posting:<name>         hash  posted, text
---   orders:<name>          hash  order -> value
---   leaders                hash  failover group -> session
---   journal:<name>         list  log lines, several to an item
---   journals               zset  their names, by when they expire
---   journal_sizes          hash  name -> bytes
+--   ledger:<table>         hash  counters: row -> msgpack array of numbers
+--   ledgers                zset  table .. '\n' .. row, by when the row expires
+--   roster<map>            zset  a map's keys, by when they expire; <map> is '' for the workers, or else name .. '\n'
+--   posting:<map><key>     hash  a map's entry: text (its value), posted (when it was put)
+--   orders:<map><key>      hash  that entry's fields: name -> number
+--   leaders                hash  lock -> the session that holds it
+--   journal:<name>         list  a log's chunks
+--   journals               zset  logs, by when they expire
+--   journal_sizes          hash  log -> bytes
+--   journal_dropped        hash  log -> how many chunks its cap has dropped
 --   listeners              zset  who listens to events, by when their lease ends
---   feed                   zset  position .. ' ' .. notices, by that position
+--   feed                   zset  the log of events: position .. ' ' .. chunk, by that position
 --
 -- KEYS[1] is `meta`. KEYS[2] never exists, so a cluster answers TRYAGAIN while the slot moves, before the
 -- script starts; otherwise it could fail halfway, on a key that had already left.
@@ -79,4 +80,4 @@ local function publish(channel, message)
   redis.pcall(KEYS[3] and 'SPUBLISH' or 'PUBLISH', PREFIX .. channel, message)
 end
 
---#include feed
+--#include events

@@ -8,7 +8,7 @@ from treadle.app import App
 from treadle.client.changes import GONE, Cutoff, change_each, change_matching, cutoff_now, why_none_changed
 from treadle.client.client import APPLIES_TO, PAST_TENSE, Order, make_query
 from treadle.client.ids import id_of, key_in
-from treadle.client.logs import job_journal, read_log
+from treadle.client.logs import job_log, read_log
 from treadle.engines.ops import run
 from treadle.engines.records import EXPIRED, Action, Record, Sort
 from treadle.model.errors import InvalidOption, JobNotFound
@@ -119,7 +119,7 @@ def job(app: App, id: str = "") -> View:
         "graph": lay_out(workflow, info.id) if len(workflow) > 1 else None,
         "cut_short": len(workflow) == _MOST_IN_A_GRAPH,
         # Not `handle.logs()`, which waits for late lines: the next refresh brings those.
-        "lines": run(read_log(app.client.engine.journals, job_journal(handle.key))),
+        "lines": run(read_log(app.client.engine.logs, job_log(handle.key))),
     }
 
 

@@ -25,7 +25,7 @@ class Command(Struct):
 
 @routes.page("/workers")
 def workers(app: App, offset: Count = 0) -> View:
-    runs = run(current_runs(app.client.engine.roster))
+    runs = run(current_runs(app.client.engine.maps))
     listed = sorted(runs.items(), key=lambda item: (not item[1].status.live, item[1].group or "", item[1].id))
     shared_ids = {given_id(each) for each in runs.values() if given_id(each) != each.id}
     return {"workers": listed, "shared_ids": shared_ids, "offset": offset, "sparkline": sparkline}
@@ -34,7 +34,7 @@ def workers(app: App, offset: Count = 0) -> View:
 @routes.page("/worker")
 def worker(app: App, id: Name) -> View:
     """`id` may also be that of one of its processes, as a job gives it."""
-    runs = run(current_runs(app.client.engine.roster))
+    runs = run(current_runs(app.client.engine.maps))
     run_id = find_run(runs, id)
     info = runs.pop(run_id)
     rates = Series("completed", "completed", [sample.rate for sample in info.history])
@@ -51,7 +51,7 @@ def worker(app: App, id: Name) -> View:
 @routes.action("/workers/change")
 def command_worker(app: App, form: Command) -> Done:
     """The form names one run, so the command cannot reach another worker that has since taken the same id."""
-    runs = run(current_runs(app.client.engine.roster))
+    runs = run(current_runs(app.client.engine.maps))
     try:
         chosen = runs.pop(find_run(runs, form.worker))
     except WorkerNotFound:

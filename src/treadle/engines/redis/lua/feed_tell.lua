@@ -1,5 +1,0 @@
-#!lua
--- ARGV: notices.
---#include keys
-
-if heard then tell(ARGV[1]) end
