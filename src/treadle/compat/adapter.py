@@ -77,13 +77,9 @@ class TaskAdapter:
     def id_status(self, task_id: str) -> Op[shapes.IdStatus]:
         if (task := (yield from self.status(task_id))) is None:
             return {"exists": False, "available": True}
-        finished = task["status"] not in (TaskStatus.PENDING, TaskStatus.PROCESSING)
-        return {
-            "exists": True,
-            "available": finished,
-            "status": task["status"],
-            "created_at": task["created_at"],
-        }
+        status, created_at = task["status"], task["created_at"]
+        finished = status not in (TaskStatus.PENDING, TaskStatus.PROCESSING)
+        return {"exists": True, "available": finished, "status": status, "created_at": created_at}
 
     def cancel(self, task_id: str) -> Op[bool | None]:
         """Cancel a task. Returns False if it had already finished, and None if it is unknown."""
@@ -94,9 +90,9 @@ class TaskAdapter:
         return bool(changed)
 
     def search(self, status: str | None, task_type: str | None, limit: int, offset: int) -> Op[shapes.Search]:
-        states = (
-            None if status is None else TaskStatus(limits.one_of("status", status, list(TaskStatus))).states
-        )
+        states = None
+        if status is not None:
+            states = TaskStatus(limits.one_of("status", status, list(TaskStatus))).states
         query = make_query(states, task_type, None)
         page = yield from self._client.page(query, offset, limit, with_args=False)
         return {"tasks": list(map(shapes.search_row, page)), **shapes.paged(page.total, limit, offset)}

@@ -77,6 +77,7 @@ class Callbacks:
             if time.monotonic() > next_sweep:
                 began = time.monotonic()
                 self._check(list(self.waiting))
+                # With very many callbacks, the sweeps are spaced out so that they take 5% of the time.
                 next_sweep = time.monotonic() + max(_SWEEP_EVERY, 20 * (time.monotonic() - began))
             self._alarm.timeout = _RECHECK_EVERY if self._to_check else _SWEEP_EVERY
             self._alarm.run()

@@ -43,23 +43,23 @@ class ManualClaims:
         self._registry = Registry(app.client, ())
         self._worker: Worker | None = None
         self._callers: deque[Future[CurrentJob]] = deque()
-        self._held: dict[
-            CurrentJob, Future[Any]
-        ] = {}  # Each job maps to the outcome that its caller will give.
+        # Each held job maps to the outcome that its caller will give.
+        self._held: dict[CurrentJob, Future[Any]] = {}
         self._lock = threading.RLock()
 
     def claim(self, timeout: Duration | None) -> CurrentJob | None:
         """Wait for the next job of any known task, and return it. Returns None if `timeout` passes first."""
         patience = math.inf if timeout is None else limits.seconds("timeout", timeout)
+        # Even with a timeout of 0, the caller expects to get a job that is already pending.
         if patience < _TIME_TO_CLAIM and run(self._app.client.counts())[State.PENDING]:
-            patience = (
-                _TIME_TO_CLAIM  # Even with a timeout of 0, the caller expects a job that is already pending.
-            )
-        deadline, caller = time.monotonic() + patience, Future[CurrentJob]()
+            patience = _TIME_TO_CLAIM
+        deadline, caller, known = time.monotonic() + patience, Future[CurrentJob](), None
         self._callers.append(caller)
         try:
             while True:
-                self._ask_for(self._catalog.names())
+                self._ensure_worker()
+                if (names := self._catalog.names()) != known:
+                    self._ask_for(known := names)
                 if wait([caller], _POLL).done or time.monotonic() >= deadline:
                     break
         except BaseException:
@@ -71,17 +71,15 @@ class ManualClaims:
     def finish(self, key: int, result: Any = None, error: Exception | None = None) -> bool:
         """Give a held job its outcome, and wait until the store has that. Returns False if the job is not held."""
         with self._lock:
-            job = next(
-                (job for job, outcome in self._held.items() if job.key == key and not outcome.done()), None
-            )
-            if job is None:
+            held = [job for job, outcome in self._held.items() if job.key == key and not outcome.done()]
+            if not held:
                 return False
             if error:
-                self._held[job].set_exception(error)
+                self._held[held[0]].set_exception(error)
             else:
-                self._held[job].set_result(result)
+                self._held[held[0]].set_result(result)
         deadline, pause = time.monotonic() + GRACE, 0.0005
-        while self._is_unreported(job) and time.monotonic() < deadline:
+        while self._is_unreported(held[0]) and time.monotonic() < deadline:
             time.sleep(pause := min(2 * pause, _POLL))
         return True
 
@@ -97,15 +95,21 @@ class ManualClaims:
         found = run(self._app.client.read([job.key], with_args=False))
         return any(info.state is State.PROCESSING and info.attempts == job.attempt for _, info in found)
 
-    def _ask_for(self, names: list[str]) -> None:
-        """Have the worker claim a job of any of these tasks for each waiting caller."""
+    def _ensure_worker(self) -> None:
         with self._lock:
             if self._worker is None or self._worker.stopping:
-                settings = Settings.checked(None, 1, 10, GRACE, self._app.keep)
+                settings = Settings.checked(None, self._slots_needed(), 10, GRACE, self._app.keep)
                 self._worker = Worker(self._app.client, self._registry, settings).__enter__()
-            if self._callers and self._registry.tasks.keys() != set(names):
-                self._registry._replace({name: self._holding_task(name) for name in names})
+
+    def _ask_for(self, names: list[str]) -> None:
+        """Have the worker claim jobs of these tasks. It looks for work at once whenever its tasks are replaced."""
+        with self._lock:
             self._resize()
+            if self._callers:
+                self._registry._replace({name: self._holding_task(name) for name in names})
+
+    def _slots_needed(self) -> int:
+        return max(1, len(self._held) + len(self._callers))
 
     def _holding_task(self, name: str) -> Definition:
         task = self._app.registry.tasks.get(name) or define(name, self._hold)
@@ -128,7 +132,7 @@ class ManualClaims:
         if not self._callers and self._registry.tasks:
             self._registry._replace({})
         if self._worker:
-            self._worker.scale(max(1, len(self._held) + len(self._callers)))
+            self._worker.scale(self._slots_needed())
 
     def _hold(self, *args: Any, **kwargs: Any) -> Any:
         """Run in place of a task's function: pass the job to the longest-waiting caller, and wait for its outcome."""

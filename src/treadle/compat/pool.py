@@ -35,9 +35,8 @@ def _takes_data(data: Any) -> Any: ...
 def define(task_type: str, function: Callable[..., Any]) -> Definition:
     """Define a task that takes one value and has the Service's retry policy."""
     placement = Placement(line_of(DEFAULT_QUEUE, task_type))
-    return Definition(
-        task_type, function, is_async(function), Signature(task_type, _takes_data), placement, _POLICY
-    )
+    signature = Signature(task_type, _takes_data)
+    return Definition(task_type, function, is_async(function), signature, placement, _POLICY)
 
 
 class _Slot(Struct):
@@ -143,10 +142,8 @@ class WorkerPool:
 
     def _leave(self, slot: _Slot, job: CurrentJob, succeeded: bool) -> None:
         if job.stop_reason is None:
-            if succeeded:
-                slot.processed += 1
-            else:
-                slot.failed += 1
+            slot.processed += succeeded
+            slot.failed += not succeeded
         slot.job = None
         self._free.append(slot)
         if job.key in self._callbacks.waiting:

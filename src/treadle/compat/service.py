@@ -93,7 +93,8 @@ class Service:
                 return
             try:
                 if self.enable_api:
-                    site = FullSite(self.app, self._access, self.worker_pool.problems, self._tasks)
+                    site = FullSite(self.app, self._access, self._tasks)
+                    site.problems = self.worker_pool.problems
                     self.api_server = Server(site, self.host, self.port)
                     self.port = self.api_server.port
                 self._tasks.started = time.monotonic()

@@ -17,9 +17,9 @@ class Site:
 
     extra_routes: tuple[Routes, ...] = ()
 
-    def __init__(self, app: App, access: Access, problems: Callable[[], list[str]] = list) -> None:
+    def __init__(self, app: App, access: Access) -> None:
         self.app = app
         self.access = access
         self.catalog = Catalog(app)
-        self.problems = problems
+        self.problems: Callable[[], list[str]] = list
         self.closing = False

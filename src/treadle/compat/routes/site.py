@@ -1,7 +1,5 @@
 """Adds the compatibility routes to a site."""
 
-from collections.abc import Callable
-
 from treadle.app import App
 from treadle.compat.adapter import TaskAdapter
 from treadle.compat.routes import dataminer, tasks
@@ -9,16 +7,10 @@ from treadle.web.access import Access
 
 
 class FullSite(tasks.TaskSite):
-    """A site that serves the compatibility routes too. A Service passes its own adapter as `tasks`."""
+    """A site that serves the compatibility routes too. A Service passes its own `adapter`."""
 
     extra_routes = (tasks.routes, tasks.system_routes, dataminer.routes)
 
-    def __init__(
-        self,
-        app: App,
-        access: Access,
-        problems: Callable[[], list[str]] = list,
-        tasks: TaskAdapter | None = None,
-    ) -> None:
-        super().__init__(app, access, problems)
-        self.tasks = tasks or TaskAdapter(app)
+    def __init__(self, app: App, access: Access, adapter: TaskAdapter | None = None) -> None:
+        super().__init__(app, access)
+        self.tasks = adapter or TaskAdapter(app)
