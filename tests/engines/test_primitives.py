@@ -8,7 +8,7 @@ import pytest
 import treadle
 from tests.support import advance, eventually
 from treadle.engines.ops import run
-from treadle.engines.primitives import EVENTS, WORKERS, Chunk, Delete, Increment, Put, SetFields, WriteId
+from treadle.engines.primitives import EVENTS, WORKERS, Chunk, Increment, Put, WriteId
 from treadle.engines.records import (
     MAX_ALL_LOGS_BYTES,
     MAX_BATCH_BYTES,
@@ -169,12 +169,12 @@ def test_a_write_that_redis_receives_twice_is_applied_once(redis_url, namespace)
 
 @pytest.mark.parametrize("name", [WORKERS, "limits"])
 def test_an_entry_has_a_value_and_fields_that_are_written_separately(engine, name):
-    for change in (SetFields({"early": 1}), Put("1", None), SetFields({"a": 1, "b": 2**52}), SetFields({})):
+    for change in ({"early": 1}, Put("1", None), {"a": 1, "b": 2**52}, {}):
         run(engine.maps.write(name, "key", change))
     run(engine.maps.write(name, "key", Put("twö", None)))
-    run(engine.maps.write(name, "key", SetFields({"a": 0})))
+    run(engine.maps.write(name, "key", {"a": 0}))
     assert entries(engine, name) == {"key": ("twö", {"a": 0, "b": 2**52})}
-    run(engine.maps.write(name, "key", Delete()))
+    run(engine.maps.write(name, "key", None))
     assert entries(engine, name) == {}
     run(engine.maps.write(name, "key", Put("", None)))
     assert entries(engine, name) == {"key": ("", {})}
@@ -194,7 +194,7 @@ def test_an_entry_expires_by_its_last_put(app, engine):
         run(engine.maps.write("map", key, Put("", keep)))
     advance(app, 2400)
     run(engine.maps.write("map", "renewed", Put("", HOUR)))
-    run(engine.maps.write("map", "brief", SetFields({"a": 1})))
+    run(engine.maps.write("map", "brief", {"a": 1}))
     advance(app, 2400)
     now, found = run(engine.maps.read("map"))
     assert {each.key: (now - each.written) // (2400 * MICRO) for each in found} == {

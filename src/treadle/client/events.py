@@ -120,17 +120,8 @@ class Events:
         stored.key, stored.count = stored.key + 1, stored.count - 1
         if not stored.count:
             self._unread.popleft()
-        return Event(
-            stored.kind,
-            moment(stored.time / MICRO),
-            job_id,
-            task or None,
-            queue or None,
-            stored.worker,
-            stored.attempt,
-            stored.error,
-            stored.progress,
-        )
+        details = (stored.worker, stored.attempt, stored.error, stored.progress)
+        return Event(stored.kind, moment(stored.time / MICRO), job_id, task or None, queue or None, *details)
 
     open, aopen = twins(_open)
     close, aclose = twins(_close)

@@ -8,7 +8,7 @@ from treadle.client.client import Client
 from treadle.client.info import moment
 from treadle.client.logs import read_log, worker_log
 from treadle.engines.ops import Op, twins
-from treadle.engines.primitives import WORKERS, Delete, Maps, SetFields
+from treadle.engines.primitives import WORKERS, Maps
 from treadle.engines.records import MICRO
 from treadle.model import limits
 from treadle.model.errors import InvalidOption, WorkerNotFound, WrongStatus
@@ -137,7 +137,7 @@ class Fleet:
             raise WrongStatus(f"Worker {worker.id} is {worker.status}. Stop it before you unregister it.")
         for name, run in (yield from read_runs(engine.maps)).items():
             if run.id == worker.id and not run.status.live:
-                yield from engine.maps.write(WORKERS, name, Delete())
+                yield from engine.maps.write(WORKERS, name, None)
         yield from engine.logs.delete([worker_log(worker.id)])
 
     def _send(self, worker_id: str | None, group: str | None, commands: dict[str, int]) -> Op[list[str]]:
@@ -146,9 +146,7 @@ class Fleet:
             raise InvalidOption("Name either one worker or one group.")
         runs = yield from current_runs(self._client.engine.maps)
         if worker_id is None:
-            chosen = {
-                run_id: each for run_id, each in runs.items() if each.status.live and each.group == group
-            }
+            chosen = {id: each for id, each in runs.items() if each.status.live and each.group == group}
             if not chosen:
                 raise WorkerNotFound(f"No live worker is in the group {group!r}.")
         else:
@@ -164,7 +162,7 @@ class Fleet:
                 )
         for run_id, worker in chosen.items():
             key = run_id.removeprefix(f"{given_id(worker)}@")
-            yield from self._client.engine.maps.write(WORKERS, key, SetFields(commands))
+            yield from self._client.engine.maps.write(WORKERS, key, commands)
         return [worker.id for worker in chosen.values()]
 
     worker, aworker = twins(_worker)

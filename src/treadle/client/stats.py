@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from treadle.client.client import Client
 from treadle.client.info import moment
 from treadle.engines.ops import Op, twins
-from treadle.engines.records import MICRO, Query, Record, created_at, split_line
+from treadle.engines.records import MICRO, Details, Query, Record, created_at, split_line
 from treadle.model import limits
 from treadle.model.jobs import State
 from treadle.model.limits import Duration
@@ -13,6 +13,11 @@ from treadle.model.stats import Period, TaskStats
 from treadle.policy.stats import EMPTY, SPANS, TOTALS, read_row, waiting_since
 
 _OLDEST_LOOKED_AT = 100
+
+
+def ready_since(key: int, details: Details) -> float:
+    """Return when a job's current wait began, in seconds on the store's clock."""
+    return waiting_since(created_at(key, details) / MICRO, (details.due or 0) / MICRO, details.history)
 
 
 class Stats:
@@ -61,17 +66,8 @@ class Stats:
             if oldest and (oldest[0].details.due or oldest[0].details.history):
                 oldest = yield from self._first_pending(queue, _OLDEST_LOOKED_AT)
             if oldest:
-                since[queue] = min(
-                    waiting_since(
-                        created_at(job.key, job.details) / MICRO,
-                        (job.details.due or 0) / MICRO,
-                        job.details.history,
-                    )
-                    for job in oldest
-                )
-        now, _ = yield from engine.counters.read(
-            "none"
-        )  # This reads only the time, since no table has that name.
+                since[queue] = min(ready_since(job.key, job.details) for job in oldest)
+        now, _ = yield from engine.counters.read("none")  # No table has this name, so only the time is read.
         return {queue: max(0.0, now / MICRO - start) for queue, start in since.items()}
 
     def _first_pending(self, queue: str, count: int) -> Op[list[Record]]:

@@ -138,16 +138,6 @@ class Put(Struct):
     keep: int | None
 
 
-class SetFields(Struct):
-    """Set some of an entry's fields, leaving the others and its expiry. It does nothing if the entry is missing."""
-
-    fields: dict[str, int]
-
-
-class Delete(Struct):
-    """Delete an entry and its fields."""
-
-
 class MapEntry(Struct, array_like=True):
     """One entry of a map. `written` is the time of its last `Put`."""
 
@@ -164,8 +154,12 @@ class Maps(Protocol):
     value while others set fields, and no write undoes another.
     """
 
-    def write(self, name: str, key: str, change: Put | SetFields | Delete) -> Op[None]:
-        """Change one entry of the map `name`, atomically."""
+    def write(self, name: str, key: str, change: Put | dict[str, int] | None) -> Op[None]:
+        """Change one entry of the map `name`, atomically.
+
+        A `Put` sets the entry's value, and None deletes the entry with its fields. A dict sets those fields, and
+        leaves the other fields and the expiry as they are. It does nothing if the entry is missing.
+        """
 
     def read(self, name: str, key: str | None = None) -> Op[tuple[int, list[MapEntry]]]:
         """Return the time, and the entries that have not expired, in any order. With a `key`, only that entry."""

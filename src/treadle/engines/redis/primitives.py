@@ -7,17 +7,7 @@ from typing import Any
 from msgspec import msgpack
 
 from treadle.engines.ops import Op
-from treadle.engines.primitives import (
-    Chunk,
-    Delete,
-    Increment,
-    MapEntry,
-    Put,
-    SetFields,
-    StoredChunk,
-    WriteId,
-    map_prefix,
-)
+from treadle.engines.primitives import Chunk, Increment, MapEntry, Put, StoredChunk, WriteId, map_prefix
 from treadle.engines.records import MAX_BATCH_JOBS
 
 
@@ -57,14 +47,12 @@ class RedisCounters(_Primitive):
 
 
 class RedisMaps(_Primitive):
-    def write(self, name: str, key: str, change: Put | SetFields | Delete) -> Op[None]:
-        match change:
-            case Put(value, keep):
-                action: list[object] = ["put", value, "" if keep is None else keep]
-            case SetFields(fields):
-                action = ["set_fields", *chain(*fields.items())]
-            case Delete():
-                action = ["delete"]
+    def write(self, name: str, key: str, change: Put | dict[str, int] | None) -> Op[None]:
+        action: list[object] = ["delete"]
+        if isinstance(change, Put):
+            action = ["put", change.value, "" if change.keep is None else change.keep]
+        elif change is not None:
+            action = ["set_fields", *chain(*change.items())]
         yield from self._script("map_write", map_prefix(name), key, *action, writes=True)
 
     def read(self, name: str, key: str | None = None) -> Op[tuple[int, list[MapEntry]]]:

@@ -9,17 +9,7 @@ from msgspec import json
 
 from treadle.engines.bounds import piece_by_piece
 from treadle.engines.ops import Op
-from treadle.engines.primitives import (
-    Chunk,
-    Delete,
-    Increment,
-    MapEntry,
-    Put,
-    SetFields,
-    StoredChunk,
-    WriteId,
-    map_prefix,
-)
+from treadle.engines.primitives import Chunk, Increment, MapEntry, Put, StoredChunk, WriteId, map_prefix
 from treadle.engines.records import MAX_BATCH_JOBS
 from treadle.engines.sqlite.bounds import BoundedStatements
 from treadle.engines.sqlite.database import Database
@@ -68,15 +58,14 @@ class SQLiteCounters(_Primitive):
 
 
 class SQLiteMaps(_Primitive):
-    def write(self, name: str, key: str, change: Put | SetFields | Delete) -> Op[None]:
+    def write(self, name: str, key: str, change: Put | dict[str, int] | None) -> Op[None]:
         key = map_prefix(name) + key
-        match change:
-            case Put(value, keep):
-                yield self._statements.call("put_map_entry", key, value, keep)
-            case SetFields(fields):
-                yield self._statements.call("set_map_fields", key, as_json(fields))
-            case Delete():
-                yield self._statements.call("delete_map_entry", key)
+        if change is None:
+            yield self._statements.call("delete_map_entry", key)
+        elif isinstance(change, Put):
+            yield self._statements.call("put_map_entry", key, change.value, change.keep)
+        else:
+            yield self._statements.call("set_map_fields", key, as_json(change))
 
     def read(self, name: str, key: str | None = None) -> Op[tuple[int, list[MapEntry]]]:
         now, entries = yield self._statements.read("map_entries", map_prefix(name), key)

@@ -33,12 +33,13 @@ sink: ContextVar[Sink | None] = ContextVar("treadle.log_sink", default=None)
 @contextmanager
 def captured_by(receiver: Sink) -> Iterator[None]:
     """Send `receiver` the records that are logged in this context, and in the contexts that are copied from it."""
-    with _hook:
-        token = sink.set(receiver)
-        try:
-            yield
-        finally:
-            sink.reset(token)
+    _hook.acquire()
+    token = sink.set(receiver)
+    try:
+        yield
+    finally:
+        _hook.release()
+        sink.reset(token)
 
 
 def relay(line: LogLine, level: int, shown: bool) -> None:
@@ -52,7 +53,7 @@ def relay(line: LogLine, level: int, shown: bool) -> None:
 
 
 class _Hook:
-    """Keeps `Logger.callHandlers` wrapped from when the first worker enters this context until the last one leaves."""
+    """Keeps `Logger.callHandlers` wrapped for as long as any worker in the process has acquired the hook."""
 
     def __init__(self) -> None:
         self._users = 0
@@ -61,13 +62,13 @@ class _Hook:
     def _new_lock(self) -> None:
         self._lock = threading.Lock()
 
-    def __enter__(self) -> None:
+    def acquire(self) -> None:
         with self._lock:
             if not self._users:
                 self._install()
             self._users += 1
 
-    def __exit__(self, *_: object) -> None:
+    def release(self) -> None:
         with self._lock:
             self._users -= 1
             # If another library has wrapped the method since, restoring the original would remove its wrapper too.
@@ -88,19 +89,15 @@ class _Hook:
             vars(record).setdefault("worker_id", receiver.session)
             call_handlers(logger, record)
             with suppress(Exception):  # A handler has already reported such faults as a wrong format string.
-                receiver.add(LogLine(*_contents(record), receiver.session, *about), record.levelno, job)
+                error, text = record.exc_info[1] if record.exc_info else None, record.exc_text
+                traceback = shorten(text) if text else describe(error)[1] if error else None
+                time, name = datetime.fromtimestamp(record.created, UTC), shorten(record.name)
+                contents = (time, record.levelname, name, shorten(record.getMessage()), traceback)
+                receiver.add(LogLine(*contents, receiver.session, *about), record.levelno, job)
             return None
 
         self._original, self._wrapper = call_handlers, wrapper
         logging.Logger.callHandlers = wrapper  # type: ignore[method-assign, assignment]
-
-
-def _contents(record: logging.LogRecord) -> tuple[datetime, str, str, str, str | None]:
-    """Return a record's time, level, logger, message and traceback, each short enough to store."""
-    error = record.exc_info[1] if record.exc_info else None
-    traceback = shorten(record.exc_text) if record.exc_text else describe(error)[1] if error else None
-    time = datetime.fromtimestamp(record.created, UTC)
-    return time, record.levelname, shorten(record.name), shorten(record.getMessage()), traceback
 
 
 _hook = _Hook()

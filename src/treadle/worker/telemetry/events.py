@@ -67,9 +67,8 @@ class EventPublisher:
             just_ended = {run.key: run for run, _, _ in ended}
             self._add_starts(just_ended.values())
             for key, progress in report.progress.items():
-                if (run := just_ended.get(key) or self._holdings.runs.get(key)) and not isinstance(
-                    run.stop_reason, Revoked
-                ):
+                run = just_ended.get(key) or self._holdings.runs.get(key)
+                if run and not isinstance(run.stop_reason, Revoked):
                     self._add_starts([run])
                     event = self._add(EventKind.PROGRESS, run, self._clock.now() - self._clock.offset)
                     event.progress = json.decode(progress, type=Progress)
@@ -85,20 +84,16 @@ class EventPublisher:
             if self.enabled:
                 self._add_starts(list(self._holdings.runs.values()))
             self._lost_some |= len(self._buffer) == _MAX_BUFFERED
-            events, to_check = (
-                [self._buffer.popleft() for _ in range(len(self._buffer))],
-                self._maybe_cancelled,
-            )
-            self._maybe_cancelled = set()
+            events = [self._buffer.popleft() for _ in range(len(self._buffer))]
+            to_check, self._maybe_cancelled = self._maybe_cancelled, set()
         if events:
             if self._lost_some:
                 events.insert(0, StoredEvent(EventKind.MISSED, events[0].time))
             self._lost_some = self.enabled  # If a call below fails, the next flush reports the gap.
             events = self._without_cancelled(events, to_check) if to_check else events
             for start in range(0, len(events), _EVENTS_AT_ONCE):
-                ops.run(
-                    publish(self._engine.logs, next(self._write_ids), events[start : start + _EVENTS_AT_ONCE])
-                )
+                batch = events[start : start + _EVENTS_AT_ONCE]
+                ops.run(publish(self._engine.logs, next(self._write_ids), batch))
             self._lost_some = False
         return _FLUSH_EVERY if self.enabled else math.inf
 
@@ -108,9 +103,8 @@ class EventPublisher:
         return [event for event in events if event.key not in cancelled]
 
     def _add_starts(self, runs: Iterable[Run]) -> None:
-        for run in sorted(
-            (run for run in runs if run.started and run not in self._seen_started), key=attrgetter("started")
-        ):
+        new = [run for run in runs if run.started and run not in self._seen_started]
+        for run in sorted(new, key=attrgetter("started")):
             self._seen_started.add(run)
             self._add(EventKind.STARTED, run, run.started)
 
@@ -130,7 +124,6 @@ class EventPublisher:
     def _add(self, kind: EventKind, run: Run, when: float) -> StoredEvent:
         time = round((when + self._clock.offset) * MICRO)
         alias, attempt = (run.details.alias, run.attempt) if run.details else (None, 1)
-        self._buffer.append(
-            event := StoredEvent(kind, time, run.line, run.key, 1, alias, self._session, attempt)
-        )
+        event = StoredEvent(kind, time, run.line, run.key, 1, alias, self._session, attempt)
+        self._buffer.append(event)
         return event

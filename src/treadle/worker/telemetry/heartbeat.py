@@ -16,7 +16,7 @@ from msgspec import json
 
 from treadle.client.fleet import WorkerReport, read_runs, run_id_of
 from treadle.engines import ops
-from treadle.engines.primitives import WORKERS, Delete, Maps, Put
+from treadle.engines.primitives import WORKERS, Maps, Put
 from treadle.engines.records import MICRO
 from treadle.model.fleet import ProcessInfo, Sample, WorkerInfo, WorkerStatus
 from treadle.worker.settings import Settings
@@ -27,6 +27,10 @@ log = logging.getLogger("treadle")
 _COMMANDS_EVERY = 1.0
 _SAMPLES = 60
 _LISTED_AS_DEAD_FOR = 60
+_ID_TAKEN = (
+    "This worker takes the id %s from the one on %s with pid %d. "
+    "If that one is still running, it is now listed as %s."
+)
 
 
 class Monitored(Protocol):
@@ -46,14 +50,11 @@ class Heartbeat:
     The entry's `key` belongs to this run alone, so commands that were sent to an earlier run are never carried out.
     """
 
-    def __init__(
-        self, maps: Maps, key: str, identity: Identity, monitored: Monitored, *, supervised: bool
-    ) -> None:
+    def __init__(self, maps: Maps, key: str, identity: Identity, monitored: Monitored) -> None:
         self._maps = maps
         self._key = key
         self._identity = identity
         self._monitored = monitored
-        self._supervised = supervised
         self._started, self._started_at = time.monotonic(), datetime.now(UTC)
         self._report_at = 0.0
         self._handled: dict[str, int] = {}
@@ -76,9 +77,8 @@ class Heartbeat:
         _, entries = ops.run(self._maps.read(WORKERS, self._key))
         commands = entries[0].fields if entries else {}
         for command, value in commands.items() - self._handled.items():
-            log.info(
-                "Told to %s", command if command in ("stop", "restart") else f"scale {command} to {value}"
-            )
+            action = command if command in ("stop", "restart") else f"scale {command} to {value}"
+            log.info("Told to %s", action)
             self._monitored.handle_command(command, value)
             self._report_at = now + min(interval, _COMMANDS_EVERY)
         self._handled = commands
@@ -94,7 +94,7 @@ class Heartbeat:
         if self._identity.id:
             self._report(WorkerStatus.STOPPED)
         elif self._identity.report_interval:
-            ops.run(self._maps.write(WORKERS, self._key, Delete()))
+            ops.run(self._maps.write(WORKERS, self._key, None))
 
     def _remove_earlier_runs(self) -> None:
         """Delete the entries of this id's runs that have ended, and warn of those that may still be running."""
@@ -102,38 +102,24 @@ class Heartbeat:
             if run.id != self._identity.id or key == self._key:
                 continue
             if not run.status.live or (run.host == socket.gethostname() and not psutil.pid_exists(run.pid)):
-                ops.run(self._maps.write(WORKERS, key, Delete()))
+                ops.run(self._maps.write(WORKERS, key, None))
             else:
-                log.warning(
-                    "This worker takes the id %s from the one on %s with pid %d. "
-                    "If that one is still running, it is now listed as %s.",
-                    run.id,
-                    run.host,
-                    run.pid,
-                    run_id_of(key, run),
-                )
+                log.warning(_ID_TAKEN, run.id, run.host, run.pid, run_id_of(key, run))
 
     def _report(self, final_status: WorkerStatus | None) -> None:
-        identity, settings, processes = (
-            self._identity,
-            self._monitored.settings,
-            list(self._monitored.describe()),
-        )
-        self._sample(processes)
-        group, standby = identity.group, processes and all(process.standby for process in processes)
-        status = (
-            WorkerStatus.STOPPING
-            if self._monitored.stopping
-            else WorkerStatus.STANDBY
-            if standby
-            else WorkerStatus.RUNNING
-        )
+        identity, group, settings = self._identity, self._identity.group, self._monitored.settings
+        self._sample(processes := list(self._monitored.describe()))
+        status = WorkerStatus.RUNNING
+        if self._monitored.stopping:
+            status = WorkerStatus.STOPPING
+        elif processes and all(process.standby for process in processes):
+            status = WorkerStatus.STANDBY
         worker = WorkerInfo(
             id=identity.id or self._key,
             name=identity.id or (group.name if group else ",".join(settings.queues or ["all queues"])),
             status=final_status or status,
             registered=identity.id is not None,
-            supervised=self._supervised,
+            supervised=identity.supervisor is not None,
             group=group.name if group else None,
             mode=group.mode if group else None,
             host=socket.gethostname(),

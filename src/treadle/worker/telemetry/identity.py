@@ -40,16 +40,12 @@ class Identity(Struct, frozen=True):
             raise InvalidOption(f"The app has no group named {group!r}. {declared}")
         interval = 0 if report_interval is None else limits.seconds("report_interval", report_interval)
         if 0 < interval < _SHORTEST_INTERVAL:
-            raise limits.refuse(
-                "report_interval", f"at least {_SHORTEST_INTERVAL} seconds, or 0 for none", interval
-            )
+            wanted = f"at least {_SHORTEST_INTERVAL} seconds, or 0 for none"
+            raise limits.refuse("report_interval", wanted, interval)
         if id is not None and not interval:
             raise limits.refuse("report_interval", "above 0 for a worker that has an id", report_interval)
-        return cls(
-            None if id is None else limits.name("A worker's id", id),
-            groups[group] if group else None,
-            interval,
-        )
+        checked_id = None if id is None else limits.name("A worker's id", id)
+        return cls(checked_id, groups[group] if group else None, interval)
 
     def supervised(self) -> "Identity":
         """Return the identity that a new supervisor shares with its children."""

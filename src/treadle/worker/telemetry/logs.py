@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from msgspec import json
@@ -17,6 +17,7 @@ from treadle.engines.primitives import Chunk, Logs
 from treadle.engines.records import MAX_LOG_BYTES, MICRO
 from treadle.model.fleet import LogLine
 from treadle.tasks.context import CurrentJob
+from treadle.worker.telemetry.periodic import PeriodicThread
 from treadle.worker.telemetry.writes import WriteQueue
 
 _HOUR, _DAY, _WEEK = 3600, 86_400, 7 * 86_400
@@ -28,15 +29,15 @@ _PRUNE_EVERY = 10.0
 
 
 class LogBuffer:
-    """Holds captured lines until `flush` stores them. When the buffer is full, it drops new lines and counts them.
+    """Holds captured lines until `thread` calls `flush`. When the buffer is full, it drops and counts new lines.
 
     A job's log is kept as long as finished jobs are, and at least an hour. If the log contains a warning, as it does
     after a failure, it is kept for at least a week.
     """
 
-    def __init__(self, logs: Logs, session: str, worker_id: str, keep: float) -> None:
+    def __init__(self, logs: Logs, thread: PeriodicThread, session: str, worker_id: str, keep: float) -> None:
         self.session = session
-        self.on_first_line: Callable[[], None] = lambda: None
+        self._thread = thread
         self._logs = logs
         self._worker_log = worker_log(worker_id)
         self._keep = max(keep, _HOUR)
@@ -59,7 +60,7 @@ class LogBuffer:
             self._buffer.append((job.key if job else None, level, encoded))
             self._buffered_bytes += len(encoded)
             if len(self._buffer) == 1:
-                self.on_first_line()
+                self._thread.run_soon(self.flush)
 
     def flush(self) -> float:
         """Store the buffered lines, and now and then delete expired logs. Returns the seconds until the next flush."""
@@ -81,9 +82,8 @@ class LogBuffer:
             self._buffer, self._buffered_bytes, self._dropped = [], 0, 0
         if dropped:
             message = f"{dropped:,} log lines were not kept, since the store did not take them fast enough."
-            note = LogLine(
-                datetime.now(UTC), "WARNING", "treadle", message, None, self.session, None, None, None
-            )
+            now = datetime.now(UTC)
+            note = LogLine(now, "WARNING", "treadle", message, None, self.session, None, None, None)
             buffered.append((None, logging.WARNING, json.encode(note) + b"\n"))
         by_job = defaultdict(list)
         for key, _, encoded in buffered:

@@ -4,8 +4,9 @@ import math
 import threading
 from collections import defaultdict, deque
 
+from treadle.client.stats import ready_since
 from treadle.engines.primitives import Counters, Increment
-from treadle.engines.records import MICRO, Settlement, created_at
+from treadle.engines.records import MICRO, Settlement
 from treadle.model.jobs import Outcome, State
 from treadle.policy import stats
 from treadle.policy.history import last_entry
@@ -70,9 +71,7 @@ class MetricsRecorder:
                 if (details := run.details) is None:
                     wait_times.append(run.started + offset - run.key * 1e-6)
                 else:
-                    created = created_at(run.key, details) / MICRO
-                    since = stats.waiting_since(created, (details.due or 0) / MICRO, details.history)
-                    wait_times.append(run.started + offset - since)
+                    wait_times.append(run.started + offset - ready_since(run.key, details))
             self.completed += completed
             self._unaggregated += len(ended)
             if self._unaggregated >= _AGGREGATE_AFTER * len(self._times):
@@ -99,16 +98,9 @@ class MetricsRecorder:
             rows, self._rows = self._rows, {}
         if rows:
             now, total = int(self._clock.now()), stats.add_rows(rows.values())
-            increments = [
-                *(
-                    Increment(str(step), str(now // step * step), total, span * MICRO)
-                    for step, span in stats.SPANS.items()
-                ),
-                *(
-                    Increment(stats.TOTALS, line, row, stats.TOTALS_KEPT * MICRO)
-                    for line, row in rows.items()
-                ),
-            ]
+            increments = [Increment(stats.TOTALS, *each, stats.TOTALS_KEPT * MICRO) for each in rows.items()]
+            for step, span in stats.SPANS.items():
+                increments.append(Increment(str(step), str(now // step * step), total, span * MICRO))
             for start in range(0, len(increments), _ROWS_AT_ONCE):
                 self._writes.batches.append(increments[start : start + _ROWS_AT_ONCE])
             self._writes.send()

@@ -6,14 +6,13 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeAlias
 
 from treadle.engines.ops import Alarm
 from treadle.model.errors import StoreError, StoreUnavailable
 
 log = logging.getLogger("treadle")
 
-Callback: TypeAlias = Callable[[], float]
+Callback = Callable[[], float]
 """A function to call periodically. It returns the seconds until its next call."""
 
 _RETRY_AFTER = 1.0
@@ -26,23 +25,24 @@ class PeriodicThread:
     A callback that raises is retried a second later, and does not delay the others.
     """
 
-    def __init__(self, callbacks: list[Callback], on_stop: Callable[[], None]) -> None:
+    def __init__(self) -> None:
         self.ran_once = threading.Event()  # This is set once every callback has been called.
-        self._due = dict.fromkeys(callbacks, 0.0)
-        self._on_stop = on_stop
+        self.on_stop: Callable[[], None] = lambda: None
+        self._due: dict[Callback, float] = {}
         self._urgent: set[Callback] = set()
         self._failing: set[Callback] = set()
         self._alarm = Alarm()
         self._stopping = False
         self._thread: threading.Thread | None = None
 
+    def add(self, *callbacks: Callback) -> None:
+        """Add callbacks, which are called in the order that they were added. The thread must not have started."""
+        self._due |= dict.fromkeys(callbacks, 0.0)
+
     def start(self) -> None:
-        if self._thread is None:
-            run = contextvars.copy_context().run
-            self._thread = threading.Thread(
-                target=run, args=(self._work,), name="treadle-reporter", daemon=True
-            )
-            self._thread.start()
+        run = contextvars.copy_context().run
+        self._thread = threading.Thread(target=run, args=(self._work,), name="treadle-reporter", daemon=True)
+        self._thread.start()
 
     def run_soon(self, callback: Callback) -> None:
         """Call `callback` without waiting for its interval, unless it is waiting to retry after an error."""
@@ -69,7 +69,7 @@ class PeriodicThread:
         for callback in self._due:
             self._call(callback)
         with suppress(StoreError):
-            self._on_stop()
+            self.on_stop()
 
     def _call(self, callback: Callback) -> float:
         try:

@@ -24,7 +24,7 @@ from treadle.worker.telemetry.heartbeat import Heartbeat
 from treadle.worker.telemetry.identity import Identity
 from treadle.worker.telemetry.logs import LogBuffer
 from treadle.worker.telemetry.metrics import MetricsRecorder
-from treadle.worker.telemetry.periodic import Callback, PeriodicThread
+from treadle.worker.telemetry.periodic import PeriodicThread
 
 if TYPE_CHECKING:
     from treadle.worker.worker import Worker
@@ -46,32 +46,24 @@ class Reporter:
         session, settings, group = worker.id, worker.settings, identity.group
         self._worker = worker
         self._engine = engine
-        self._session = session
         self._clock = clock
         self._dispatcher = dispatcher
         self._started = time.monotonic()
         self._metrics = MetricsRecorder(engine.counters, session, clock)
         self._events = EventPublisher(engine, session, clock, dispatcher.holdings)
-        self._logs = LogBuffer(
-            engine.logs, session, identity.supervisor or identity.id or session, settings.keep.seconds
-        )
+        self._thread = thread = PeriodicThread()
+        worker_id = identity.supervisor or identity.id or session
+        self._logs = LogBuffer(engine.logs, thread, session, worker_id, settings.keep.seconds)
         self._failover: Failover | None = None
-        callbacks: list[Callback] = [
-            self._logs.flush,
-            self._events.flush,
-            self._metrics.catch_up,
-            self._metrics.flush,
-            self._release_space,
-        ]
         if group and group.mode == "failover":
             self._failover = Failover(engine.locks, group.name, session, settings, dispatcher)
-            callbacks.insert(0, self._failover.elect)
-        if identity.supervisor:
-            self._thread = PeriodicThread(callbacks, lambda: None)
-        else:
-            heartbeat = Heartbeat(engine.maps, session, identity, worker, supervised=False)
-            self._thread = PeriodicThread([*callbacks, heartbeat.beat], heartbeat.report_stopped)
-        self._logs.on_first_line = lambda: self._thread.run_soon(self._logs.flush)
+            thread.add(self._failover.elect)
+        thread.add(self._logs.flush, self._events.flush, self._metrics.catch_up, self._metrics.flush)
+        thread.add(self._release_space)
+        if not identity.supervisor:
+            heartbeat = Heartbeat(engine.maps, session, identity, worker)
+            thread.add(heartbeat.beat)
+            thread.on_stop = heartbeat.report_stopped
         self._up = False
 
     @contextmanager
@@ -98,29 +90,20 @@ class Reporter:
     def describe(self) -> ProcessInfo:
         """Return this process's part of the heartbeat, with its longest-running jobs."""
         now, offset = time.monotonic(), self._clock.offset
-        running = [
-            run
-            for run in list(self._dispatcher.holdings.runs.values())
-            if run.started and run.phase < SETTLING
-        ]
+        claimed = list(self._dispatcher.holdings.runs.values())
+        running = [run for run in claimed if run.started and run.phase < SETTLING]
+        jobs = []
+        for run in heapq.nsmallest(_JOBS_LISTED, running, key=attrgetter("started")):
+            started, elapsed = moment(run.started + offset), max(0, now - run.started)
+            jobs.append(RunningJob(run.id, run.task, run.queue, started, elapsed, run.last_progress))
         return ProcessInfo(
-            id=self._session,
+            id=self._worker.id,
             pid=os.getpid(),
             uptime=now - self._started,
             concurrency=self._worker.settings.concurrency,
             standby=self._failover is not None and not self._failover.leading,
             busy=len(running),
-            jobs=[
-                RunningJob(
-                    run.id,
-                    run.task,
-                    run.queue,
-                    moment(run.started + offset),
-                    max(0, now - run.started),
-                    run.last_progress,
-                )
-                for run in heapq.nsmallest(_JOBS_LISTED, running, key=attrgetter("started"))
-            ],
+            jobs=jobs,
             completed=self._metrics.completed,
             failed=self._metrics.failed,
             problems=self._worker.problems() if self._worker.ready else [],
@@ -131,9 +114,7 @@ class Reporter:
 
         This runs on the dispatcher's thread before the newly claimed jobs start, so it must never wait for the store.
         """
-        if (
-            len(ended) > MANY
-        ):  # The background thread counts a large batch while the dispatcher waits for the store.
+        if len(ended) > MANY:  # A large batch is counted while the dispatcher waits for the store.
             self._metrics.uncounted.append(ended)
             self._thread.run_soon(self._metrics.catch_up)
         elif ended:

@@ -26,10 +26,11 @@ class SupervisorReporter:
         assert identity.supervisor
         name = new_session() if identity.id else identity.supervisor
         self._supervisor = supervisor
-        self._logs = LogBuffer(engine.logs, name, identity.supervisor, self.settings.keep.seconds)
-        heartbeat = Heartbeat(engine.maps, name, identity, self, supervised=True)
-        self._thread = PeriodicThread([self._logs.flush, heartbeat.beat], heartbeat.report_stopped)
-        self._logs.on_first_line = lambda: self._thread.run_soon(self._logs.flush)
+        self._thread = thread = PeriodicThread()
+        self._logs = LogBuffer(engine.logs, thread, name, identity.supervisor, self.settings.keep.seconds)
+        heartbeat = Heartbeat(engine.maps, name, identity, self)
+        thread.add(self._logs.flush, heartbeat.beat)
+        thread.on_stop = heartbeat.report_stopped
         supervisor.on_exit = heartbeat.count_exited
 
     @contextmanager

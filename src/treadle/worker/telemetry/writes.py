@@ -14,12 +14,11 @@ class WriteQueue(Generic[T]):
 
     def __init__(self, sender: str, write: Callable[[WriteId, list[T]], ops.Op[None]]) -> None:
         self.batches: list[list[T]] = []
-        self._next_id = WriteId(sender, 1)
-        self._write = write
+        self._sender, self._write, self._sent = sender, write, 0
 
     def send(self) -> None:
         """Write every waiting batch, or raise the store's error."""
         while self.batches:
-            ops.run(self._write(self._next_id, self.batches[0]))
-            self._next_id = WriteId(self._next_id.sender, self._next_id.number + 1)
+            ops.run(self._write(WriteId(self._sender, self._sent + 1), self.batches[0]))
+            self._sent += 1
             del self.batches[0]
