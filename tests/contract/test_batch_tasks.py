@@ -31,6 +31,13 @@ def test_a_batch_runs_when_it_is_full_or_old(app, ran):
     assert ran == [([Row(0), Row(1), Row(2)], [job.id for job in jobs[:3]]), ([Row(3)], [jobs[3].id])]
 
 
+def test_items_that_can_expire_still_fill_a_batch(app, ran):
+    save = app.batch_task(name="save", size=100)(lambda numbers: ran.append(len(numbers)))
+    save.using(expires=3600).map(range(300))
+    drain(app, concurrency=1)
+    assert ran == [100, 100, 100]
+
+
 @pytest.mark.parametrize("slots", [1, 16])
 def test_one_bad_item_fails_alone(app, ran, slots):
     failed = []

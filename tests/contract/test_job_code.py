@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from datetime import timedelta
 
 import pytest
@@ -44,8 +45,10 @@ def test_an_exit_in_a_job_spares_the_callers_loop(memory, how, wrap):
     assert asyncio.run(main()) is None
 
 
-def test_a_job_that_cancels_every_task_costs_the_others_no_retry(memory, ran):
+@pytest.mark.parametrize("wrap", [lambda function: function, hostile.passthrough], ids=["bare", "decorated"])
+def test_a_job_that_cancels_every_task_costs_the_others_no_retry(memory, ran, wrap):
     @memory.task(retries=0)
+    @wrap
     async def neighbour():
         ran.append("began")
         await asyncio.sleep(600 if len(ran) == 1 else 0)
@@ -186,6 +189,17 @@ def test_more_jobs_wait_for_results_than_there_are_slots(app, echo, awaited):
     with app.worker(concurrency=2) as worker:
         assert [job.result(30) for job in jobs] == list(range(20))
         eventually(lambda: worker._slots.free == 2)
+
+
+def test_a_lent_slot_is_filled_without_waiting_for_a_heartbeat(app, echo):
+    @app.task
+    def outer():
+        inner = echo.using(expires=3600).enqueue("inner")
+        time.sleep(0.1)  # so that the worker first tries to claim it with no slot free
+        return inner.result()
+
+    with app.worker(concurrency=1, lease=3600):
+        assert outer.enqueue().result(10) == "inner"
 
 
 def test_waiting_jobs_take_a_bounded_number_of_threads(memory, monkeypatch):

@@ -130,6 +130,33 @@ def test_nothing_revives_a_job_that_waits_for_a_deleted_one(app, echo, ran):
     assert (ran, last.info().state) == (["cancelled"], "cancelled")
 
 
+def test_a_retry_that_cannot_revive_its_job_runs_none_of_its_parents(app, echo, ran):
+    cancelled, deleted = echo.map(["cancelled", "deleted"])
+    last = echo.using(after=[deleted, cancelled]).enqueue("last")
+    cancelled.cancel()
+    deleted.delete()
+    assert last.retry() is False
+    drain(app)
+    assert ran == []
+
+
+def test_a_retry_needs_no_parent_that_completed_and_was_deleted(app, echo, ran):
+    done = echo.enqueue("done")
+    drain(app)
+    cancelled = echo.enqueue("cancelled")
+    last = echo.using(after=[done, cancelled]).enqueue("last")
+    cancelled.cancel()
+    done.delete()
+    assert last.retry() is True
+    drain(app)
+    assert ran == ["done", "cancelled", "last"]
+
+
+def test_a_bulk_change_counts_the_dependants_that_changed_with_their_parent(app, echo):
+    echo.using(after=[echo.enqueue("first")]).map(range(400))
+    assert (app.cancel_jobs(["pending", "waiting"]), app.retry_jobs("cancelled")) == (401, 401)
+
+
 def test_a_workflow_says_whether_its_last_job_is_new(echo):
     flow = echo.prepare().then(echo.using(id="last"))
     assert [flow.enqueue().created for _ in range(2)] == [True, False]

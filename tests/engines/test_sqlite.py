@@ -1,5 +1,6 @@
 """What is particular to SQLite: its file, and work that does not grow with the backlog."""
 
+import asyncio
 import random
 from contextlib import closing
 from threading import get_ident
@@ -152,3 +153,13 @@ def test_a_deep_page_is_the_same_however_it_is_found(monkeypatch, tasks):
     monkeypatch.setattr("treadle.engines.sqlite.listing._DEEP", 0)
     assert pages() == shallow
     assert len(shallow[0][0]) == 30
+
+
+async def test_a_first_write_to_a_locked_file_leaves_the_loop_running(tmp_path):
+    other = apsw.Connection(str(tmp_path / "jobs.db"))
+    other.execute("BEGIN IMMEDIATE")
+    app = treadle.App(f"sqlite:///{tmp_path}/jobs.db?timeout=5")
+    asyncio.get_running_loop().call_later(0.2, other.close)
+    job = await app.task_named("echo").aenqueue()
+    assert job.info().state == "pending"
+    app.close()

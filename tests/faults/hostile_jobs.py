@@ -1,5 +1,6 @@
 """An app with one task for each way of running a job. A job's argument says how it is to end."""
 
+import _thread
 import asyncio
 import atexit
 import logging.config
@@ -8,6 +9,7 @@ import os
 import subprocess
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import treadle
@@ -139,6 +141,26 @@ def await_another(depth):
     return 1 + app.task_named(name).enqueue(depth - 1).result(60) if depth else 0
 
 
+def wait_in_a_fork():
+    def wait():
+        with suppress(TimeoutError):
+            app.task_named("nobody").enqueue().result(0.2)
+        note("fork-ended")
+
+    fork = multiprocessing.get_context("fork").Process(target=wait)
+    fork.start()
+    fork.join()
+
+
+def time_itself_out():
+    threading.Timer(0.05, _thread.interrupt_main).start()
+    try:
+        while True:
+            time.sleep(0.01)
+    except KeyboardInterrupt:
+        return "gave up"
+
+
 def start_method():
     return multiprocessing.get_start_method(allow_none=True)
 
@@ -156,6 +178,9 @@ for function in (talk, wander, hand_on, await_another, start_method, leave_a_thr
     task(function)
 for function in (talk, wander, hand_on, await_another, start_method, leave_a_thread, grow):
     task(function, f"{function.__name__}_isolated", isolate=True)
+task(talk, "talk_at_a_rate", isolate=True, limit=treadle.Limit(rate="10/m"))
+task(time_itself_out, isolate=True)
+task(wait_in_a_fork)
 task(start_programs, isolate=True)
 task(crash_beside_a_fork, isolate=True)
 task(configure_logging)

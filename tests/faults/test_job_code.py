@@ -195,3 +195,27 @@ def test_a_job_that_changes_the_working_directory_makes_no_second_store(site, wa
 def test_jobs_that_wait_for_jobs_finish_on_one_slot(site, task, flags):
     start_worker(site, "-c", 1, *flags)
     assert site.enqueue(task, 2).result(PATIENCE) == 2
+
+
+def test_a_fork_that_waits_for_a_result_runs_none_of_the_workers_jobs(site):
+    for _ in range(3):
+        site.app.task_named("thread").map(["return"] * 300)
+        site.enqueue("wait_in_a_fork")
+    last = site.app.task_named("thread").map(["return"] * 100)[-1]
+    start_worker(site, "-c", 1)
+    last.result(PATIENCE)
+    eventually(lambda: len(site.ledger.lines("fork-ended")) == 3, PATIENCE)
+    eventually(lambda: site.counts().get("completed") == 1003, PATIENCE)
+    assert len(site.ledger.lines("start")) == 1000
+
+
+def test_an_isolated_job_can_interrupt_itself(site):
+    start_worker(site)
+    job = site.enqueue("time_itself_out")
+    assert (job.result(PATIENCE), outcomes(job)) == ("gave up", ["completed"])
+
+
+def test_a_job_that_went_back_for_its_rate_is_not_one_of_max_jobs(site):
+    start_worker(site, "--max-jobs", 1)
+    jobs = [site.enqueue("talk_at_a_rate", "hello") for _ in range(2)]
+    assert [job.result(PATIENCE) for job in jobs] == [None, None]

@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct, structs
 
-from treadle.client.client import APPLIES_TO, PAST_TENSE, Client, make_query
+from treadle.client.client import APPLIES_TO, PAST_TENSE, Client, applicable, make_query
 from treadle.client.ids import id_of
 from treadle.client.info import moment
 from treadle.engines.ops import Op
@@ -53,28 +53,12 @@ def _store_time(client: Client) -> Op[int]:
 
 def change_matching(client: Client, action: Action, query: Query, cutoff: Cutoff | None) -> Op[int]:
     """Change the jobs that match, except those that came to match after `cutoff`. Returns how many were changed."""
-    query = _narrowed(query, action)
-    if not query.states:
-        return 0
-    _, total = yield from client.engine.select(query, 0, 0)
-    selected, _ = yield from client.engine.select(query, 0, 2 * total)
-    keys = sorted({key for key in selected if cutoff is None or key <= cutoff.key})
+    query = applicable(query, action)
+    keys = [key for key in (yield from client.matching_keys(query)) if cutoff is None or key <= cutoff.key]
     # If every unfinished state matches, then a job matched before it started or ended as well.
     if cutoff and not set(query.states).issuperset(UNFINISHED):
         keys = yield from _in_their_state_at(client, keys, cutoff)
-    changed = yield from client.change(action, keys, query.states)
-    if action == "retry" and 0 < changed < len(keys):
-        # The store does not count a dependant that an earlier job's retry revived before its own turn came.
-        states = yield from _states_of(client, keys)
-        changed = max(changed, sum(state not in query.states for state in states.values()))
-    return changed
-
-
-def _narrowed(query: Query, action: Action) -> Query:
-    """The query for those of the matching jobs that the action applies to."""
-    states = tuple(state for state in query.states if state in APPLIES_TO[action])
-    # Newest first: workers take from the other end, so they cannot make the reading skip any.
-    return structs.replace(query, states=states, sort="created", descending=True)
+    return (yield from client.change_counted(action, keys, query.states))
 
 
 def _in_their_state_at(client: Client, keys: list[int], cutoff: Cutoff) -> Op[list[int]]:
@@ -106,7 +90,7 @@ def change_each(client: Client, action: Action, shown: Mapping[int, State | None
     A job that comes with a state is changed only while it is still in that state.
     """
     reasons: dict[int, str] = {}
-    before = yield from _states_of(client, list(shown))
+    before = yield from client.states_of(list(shown))
     changed_any = False
     # Cancelling or deleting a job cancels its dependants, so those go first.
     for key in sorted(shown, reverse=action != "retry"):
@@ -132,15 +116,6 @@ def _peek(client: Client, key: int) -> Op[Record | None]:
     return next(iter((yield from client.engine.peek([key]))), None)
 
 
-def _states_of(client: Client, keys: list[int]) -> Op[dict[int, State]]:
-    """The states of those jobs that exist, by key."""
-    states = {}
-    for start in range(0, len(keys), _READ_AT_ONCE):
-        for record in (yield from client.engine.peek(keys[start : start + _READ_AT_ONCE])):
-            states[record.key] = record.state
-    return states
-
-
 def _reason(action: Action, record: Record | None, states: list[State]) -> str:
     if record is None:
         return GONE
@@ -162,10 +137,10 @@ def applicability(action: Action) -> str:
 
 def why_none_changed(client: Client, action: Action, query: Query) -> Op[str]:
     """Explain why a change of all the jobs that match reached none of them."""
-    query = _narrowed(query, action)
+    query = applicable(query, action)
     if not query.states:
         return applicability(action)
-    keys, _ = yield from client.engine.select(structs.replace(query, descending=False), 0, 1)
+    keys, _ = yield from client.engine.select(structs.replace(query, sort="created", descending=False), 0, 1)
     oldest = (yield from _peek(client, keys[0])) if keys else None
     if oldest is None:
         return "No job matches."

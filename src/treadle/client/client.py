@@ -21,7 +21,7 @@ from treadle.engines import Location, anchored, open_engine
 from treadle.engines.bounds import piece_by_piece
 from treadle.engines.ops import Op, Sleep
 from treadle.engines.protocol import Engine
-from treadle.engines.records import EXPIRED, Action, Query, Record, Sort, split_line
+from treadle.engines.records import Action, Query, Record, Sort, split_line
 from treadle.model import limits
 from treadle.model.errors import JobNotFound, StoreFull
 from treadle.model.jobs import UNFINISHED, JobInfo, Page, State
@@ -57,6 +57,13 @@ def make_query(
         None if task is None else limits.name("task", task),
         "created" if limits.one_of("sort", sort, ("created", "priority")) == "created" else "priority",
         limits.one_of("order", order, ("asc", "desc")) == "desc",
+    )
+
+
+def applicable(query: Query, action: Action) -> Query:
+    """The query for those of the matching jobs that the action applies to."""
+    return structs.replace(
+        query, states=tuple(state for state in query.states if state in APPLIES_TO[action])
     )
 
 
@@ -193,29 +200,49 @@ class Client:
 
     def retry(self, key: int) -> Op[bool]:
         """Retry a job, and with it the failed and cancelled jobs that it waits for. False if that changed nothing."""
-        blocked, frontier = dict[int, Record](), [key]
+        blocked, frontier = set[int](), [key]
         while frontier:
-            found = [record for record in (yield from self.engine.peek(frontier)) if _blocks(record, key)]
-            blocked |= {record.key: record for record in found}
-            frontier = sorted(
-                {parent for record in found for parent in record.details.after or ()} - blocked.keys()
-            )
-        causes = {record.details.cause for record in blocked.values()} - {None, EXPIRED} - blocked.keys()
-        if len((yield from self.engine.peek(sorted(filter(None, causes))))) < len(causes):
-            return False  # It waits for a job that has been deleted, so it can never run.
+            records = yield from self.engine.peek(frontier)
+            if len(records) < len(frontier):
+                return False  # It waits for a job that has been deleted, so it can never run.
+            parents = set[int]()
+            for record in records:
+                if _blocks(record, key):
+                    blocked.add(record.key)
+                    parents.update((yield from self.engine.unmet(record.key)) if record.details.after else ())
+            frontier = sorted(parents - blocked)
         # Each is revived by the retry of the jobs before it, unless it had failed or was cancelled in its own right.
         return bool((yield from self.change("retry", sorted(blocked))))
 
     def change_all(self, action: Action, query: Query) -> Op[int]:
-        """Acts on the jobs that match now, so it ends however fast new ones come."""
-        states = tuple(state for state in query.states if state in APPLIES_TO[action])
-        keys = yield from self.matching_keys(structs.replace(query, states=states))
-        return (yield from self.change(action, keys, states))
+        """Change the jobs that match now, so that it ends however fast new ones come."""
+        query = applicable(query, action)
+        return (yield from self.change_counted(action, (yield from self.matching_keys(query)), query.states))
 
     def matching_keys(self, query: Query) -> Op[list[int]]:
-        """Return the keys of all the jobs that match now."""
+        """The keys of all the jobs that match, in order."""
+        if not query.states:
+            return []
         # Newest first: workers take from the other end, so they cannot make the reading skip any.
         query = structs.replace(query, sort="created", descending=True)
         _, total = yield from self.engine.select(query, 0, 0)
         keys, _ = yield from self.engine.select(query, 0, 2 * total)
         return sorted(set(keys))
+
+    def change_counted(self, action: Action, keys: Sequence[int], states: Sequence[State]) -> Op[int]:
+        """Like `change`, but it also counts the jobs that were changed along with a job that they wait for."""
+        changed = yield from self.change(action, keys, states)
+        if action == "delete" or not 0 < changed < len(keys):
+            return changed
+        now = (yield from self.states_of(keys)).values()
+        if action == "cancel":
+            return max(changed, sum(state is State.CANCELLED for state in now))
+        return max(changed, sum(state not in states for state in now))
+
+    def states_of(self, keys: Sequence[int]) -> Op[dict[int, State]]:
+        """The states of those jobs that exist, by key."""
+        states = {}
+        for start in range(0, len(keys), _CHANGED_AT_ONCE):
+            for record in (yield from self.engine.peek(keys[start : start + _CHANGED_AT_ONCE])):
+                states[record.key] = record.state
+        return states

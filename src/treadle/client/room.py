@@ -43,10 +43,17 @@ def delete_oldest(engine: Engine) -> Op[bool]:
     (stored,) = yield from engine.keyspaces["private"].read([KEEP_AFTER])
     offset, keep_after = 0, decode(stored) / MICRO if stored else None
     while keys := (yield from engine.select(_OLDEST_COMPLETED, offset, _LOOKED_AT_ONCE))[0]:
+        records = _larger_ones((yield from engine.peek(keys)))
+        archived = [
+            record
+            for record in records
+            if keep_after is None or decode_head(record.result).finished <= keep_after
+        ]
+        if records and not archived:
+            break  # The archive has not come this far, so it is unlikely to have read any newer job.
         spare = []
-        for record in _larger_ones((yield from engine.peek(keys))):
-            archived = keep_after is None or decode_head(record.result).finished <= keep_after
-            if archived and not (yield from _is_needed(engine, record.key)):
+        for record in archived:
+            if not (yield from _is_needed(engine, record.key)):
                 spare.append(record)
         if sum(record.size + _BYTES_A_JOB for record in spare) >= _WORTH_FREEING:
             doomed = [record.key for record in next(in_pieces(spare, (record.size for record in spare)))]

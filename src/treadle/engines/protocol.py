@@ -87,6 +87,9 @@ class Engine(Protocol):
     def dependants(self, key: int, limit: int) -> Op[list[int]]:
         """The oldest jobs that were enqueued after this one. Some may have been deleted."""
 
+    def unmet(self, key: int) -> Op[list[int]]:
+        """Those of the jobs that this one was enqueued after which never completed. Some may have been deleted."""
+
     def steps(self, key: int, name: str | None = None) -> Op[dict[str, bytes | None]]:
         """The steps that were saved with a job, which are dropped when it completes.
 

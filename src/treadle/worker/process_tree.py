@@ -12,6 +12,12 @@ import psutil
 
 from treadle.worker.forks import keep_from_forks
 
+# This asks a child to stop its job, and SIGINT stays the job's own. On Windows it kills the child.
+if sys.platform == "win32":
+    STOP_SIGNAL = signal.SIGTERM
+else:
+    STOP_SIGNAL = signal.SIGUSR2
+
 # The guard leads the process group. Its standard input ends when the worker dies, and it then kills the group.
 _GUARD = """
 import os, signal
@@ -53,10 +59,10 @@ class ProcessTree:
         return 0
 
     def interrupt(self) -> None:
-        """Send SIGINT to `process` alone. Windows has no such signal, so there it is killed."""
+        """Send `STOP_SIGNAL` to `process` alone."""
         with self._lock:
             self._find_descendants()  # Cleaning up may orphan some, and they could not be found later.
-            self.process.send_signal(signal.SIGTERM if sys.platform == "win32" else signal.SIGINT)
+            self.process.send_signal(STOP_SIGNAL)
 
     def kill(self) -> None:
         with self._lock:

@@ -325,8 +325,8 @@ class Worker:
         self._check_runners()
         if dispatcher.drained:
             self.stop()
-        elif dispatcher.spent and not self._slots.ready:
-            self.retire(f"it has taken {dispatcher.claimed:,} jobs")
+        elif dispatcher.has_begun_max_jobs:
+            self.retire(f"it has taken {self.settings.max_jobs:,} jobs")
         if self._stop_by is None:
             return True
         for run in self._running():

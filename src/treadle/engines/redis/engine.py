@@ -219,7 +219,13 @@ class RedisEngine:
         return records
 
     def dependants(self, key: int, limit: int) -> Op[list[int]]:
-        edges = self.prefix + b"edges"
+        return self._edges_from(key, self.prefix + b"edges", limit)
+
+    def unmet(self, key: int) -> Op[list[int]]:
+        return self._edges_from(key, self.prefix + b"unmet", -1)
+
+    def _edges_from(self, key: int, edges: bytes, limit: int) -> Op[list[int]]:
+        """An edge is two keys joined together, in a sorted set. This gives the second keys."""
         found = yield from self.wire.call(
             edges, ("ZRANGE", edges, f"({key}", f"({key}:", "BYLEX", "LIMIT", 0, limit)
         )

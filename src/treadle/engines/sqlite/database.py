@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 import apsw
 
 from treadle.engines.mutex import Mutex
-from treadle.engines.ops import TryLater, on_shared_thread, waiting_since
+from treadle.engines.ops import Blocking, Op, TryLater, on_shared_thread, waiting_since
 from treadle.engines.protocol import FORMAT, check_format
 from treadle.engines.sqlite import scripts
 from treadle.engines.sqlite.atomic import Atomic, Statement, only_row
@@ -161,13 +161,15 @@ class Database:
     def _full(self) -> StoreFull:
         return StoreFull(f"The disk that holds {self.path} is full. Free some space, or purge old jobs.")
 
-    def check_room(self, size: int) -> None:
-        """Call this before adding so many bytes. It raises StoreFull if they would take the room that deletes need."""
-        if not (reserve := self.reserve) or (now := time.monotonic()) < self._check_room_at:
-            return
+    def check_room(self, size: int) -> Op[None]:
+        """Do this before adding so many bytes. It raises StoreFull if they would take the room that deletes need."""
+        if self.reserve and time.monotonic() >= self._check_room_at:
+            yield Blocking(self._check_room, self.reserve, size)
+
+    def _check_room(self, reserve: Reserve, size: int) -> None:
         self.durable.use(read, "SELECT 1")  # Nothing is put beside a file until it is known to be ours.
         if reserve.spare_bytes() > _PLENTY_OF_ROOM:
-            self._check_room_at = now + _CHECK_ROOM_EVERY
+            self._check_room_at = time.monotonic() + _CHECK_ROOM_EVERY
             return
         reserve.top_up()
         if not self._has_room(reserve, size):

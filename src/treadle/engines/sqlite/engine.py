@@ -80,7 +80,7 @@ class SQLiteEngine:
         return self._insert(groups, repeat(None), condition)
 
     def insert_plain(self, placements: list[Placement], bodies: list[bytes]) -> Op[int]:
-        self.database.check_room(sum(map(len, bodies)))
+        yield from self.database.check_room(sum(map(len, bodies)))
         if len(bodies) > 1:
             return (yield from self._insert_plain(None, placements, bodies))
         key: int = yield self._write(
@@ -96,7 +96,7 @@ class SQLiteEngine:
         self, groups: Sequence[Group], first_keys: Iterable[int | None], condition: Condition | None
     ) -> Op[list[Inserted]]:
         if groups:
-            self.database.check_room(sum(len(body) for group in groups for body in group.bodies))
+            yield from self.database.check_room(sum(len(body) for group in groups for body in group.bodies))
         try:
             inserted = yield self._write(*insert_call(groups, first_keys, condition), "inserted")
         except apsw.ConstraintError as refusal:
@@ -159,6 +159,9 @@ class SQLiteEngine:
 
     def dependants(self, key: int, limit: int) -> Op[list[int]]:
         return json.decode((yield self._read("dependants", key, limit)), type=list[int])
+
+    def unmet(self, key: int) -> Op[list[int]]:
+        return json.decode((yield self._read("unmet", key)), type=list[int])
 
     def steps(self, key: int, name: str | None = None) -> Op[dict[str, bytes | None]]:
         text, joined = yield self._read("steps", key, name)

@@ -9,7 +9,7 @@ from msgspec import json
 from treadle.engines.bounds import piece_by_piece
 from treadle.engines.keyspace import SPACES, Entry, Keyspace, Space
 from treadle.engines.memory import MemoryKeyspace
-from treadle.engines.ops import Blocking, Op, Sleep
+from treadle.engines.ops import Blocking, Op, Sleep, run
 from treadle.engines.sqlite.batches import spans
 from treadle.engines.sqlite.bounds import BoundedStatements, unjoin
 from treadle.engines.sqlite.database import Database
@@ -110,7 +110,7 @@ class SQLiteKeyspace:
     def _check_room(self, values: Sequence[Any]) -> None:
         """Treadle's own keys are small, and some of them must be written before a job can be deleted."""
         if SPACES[self._space] == "store":
-            self._database.check_room(sum(len(value) for value in values if type(value) is bytes))
+            run(self._database.check_room(sum(len(value) for value in values if type(value) is bytes)))
 
     def _sweep(self) -> None:
         """Writers clear away expired keys, faster than they can add any."""

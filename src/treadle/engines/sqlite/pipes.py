@@ -35,7 +35,7 @@ class SQLitePipes(Pipes):
     def add(self, pipe: PipeRef, members: Mapping[str, Sequence[bytes]]) -> Op[int]:
         keys = sorted(members)  # so that each page is written once
         blobs = list(chain.from_iterable(map(members.__getitem__, keys)))
-        self._database.check_room(sum(map(len, blobs)))
+        yield from self._database.check_room(sum(map(len, blobs)))
         where = iter(spans(blobs))
         sets = as_json({key: list(islice(where, len(members[key]))) for key in keys})
         added: int = yield self._statements.call(

@@ -30,7 +30,7 @@ class SQLitePriorityQueues:
 
     def push(self, name: str, items: Sequence[Ranked]) -> Op[int]:
         blobs = [item for item, _ in items]
-        self._database.check_room(2 * sum(map(len, blobs)))  # Each item is in an index too.
+        yield from self._database.check_room(2 * sum(map(len, blobs)))  # Each item is in an index too.
         # JSON has no infinity, but SQLite reads a number that is too large as one.
         priorities = [each if math.isfinite(each) else _infinite(each) for _, each in items]
         rows = as_json(list(zip(spans(blobs), priorities, strict=True)))

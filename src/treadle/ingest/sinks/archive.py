@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 Document = dict[str, Any]
 
 _NAME = "treadle.archive"
+_KEEP_AFTER_LASTS = 7 * 24 * 3600
 _OVERLAP = 5  # seconds that each sweep goes over again, for reports that were on their way
 _FETCHED_AT_ONCE = 25  # each may hold 32 MiB
 _FIRST = 2**53
@@ -93,7 +94,8 @@ class MongoArchive:
         bookmark = _Bookmark(now, max(fresh, default=last.newest), zlib.compress(msgpack.encode(gaps)))
         app.private_store.set(_NAME, msgpack.encode(bookmark))
         app.registry.keep_after = max(0, round((now - _OVERLAP) * MICRO))
-        app.private_store.set(KEEP_AFTER, app.registry.keep_after)  # for producers that find the store full
+        # This tells producers that find the store full. It expires in case the archive is taken out of the app.
+        app.private_store.set(KEEP_AFTER, app.registry.keep_after, ttl=_KEEP_AFTER_LASTS)
 
     def _keys_after(self, newest: int) -> list[int]:
         limit = MAX_BATCH_JOBS

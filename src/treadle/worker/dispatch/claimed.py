@@ -24,6 +24,7 @@ from treadle.worker.execution.run import CRASHES_BEFORE_ISOLATION, Ended, Run
 from treadle.worker.execution.settler import Settler
 from treadle.worker.execution.slots import Slots
 
+_LONGEST_MIDDLEWARE = 2.0  # seconds
 MANY = 200  # jobs: enough that handling them takes longer than a trip to the store
 _SETTLEMENT_WEIGHT = 3  # in successes
 
@@ -45,6 +46,7 @@ class Holdings:
         self, slots: Slots, pace: Pace, margins: Margins, host: Host, batches: Batches, settler: Settler
     ) -> None:
         self.runs: dict[int, Run] = {}
+        self.handed_back = 0  # how many jobs went back without having started
         self.received: Delivery | None = None
         self._revoked: set[int] = set()
         # Jobs that were revoked and claimed again wait for their old runs, whose quotas they take over.
@@ -146,6 +148,13 @@ class Holdings:
         if late:
             self._pace.slow_down()
 
+    def may_hand_back(self, now: float) -> bool:
+        """Whether a job has yet to start, or has a rate and may still prove too late for it."""
+        return bool(self.waiting) or any(
+            run.counted_start and (not run.started or now < run.started + _LONGEST_MIDDLEWARE)
+            for run in list(self.runs.values())
+        )
+
     def report(self) -> tuple[Report, Ended]:
         """What has ended, up to one batch, and the latest progress."""
         completed: dict[str, Completions] = defaultdict(Completions)
@@ -160,6 +169,7 @@ class Holdings:
                 runs[key].claimed_at = time.monotonic()
                 self._slots.add(self._prepared([runs[key]]))
                 continue
+            self.handed_back += not run.started
             del runs[key]
             reported.append(each)
             if run.counted_start:

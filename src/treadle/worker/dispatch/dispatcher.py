@@ -86,12 +86,21 @@ class Dispatcher:
         self._summoned = False
         self._stirred = False  # whether work may have come up in queues that this round has passed
         self._more_to_claim = True
+        self._had_no_slot = False
         self._next_turn = self._gather_until = 0.0
 
     @property
     def spent(self) -> bool:
         """Whether it has claimed its `max_jobs`."""
-        return self._settings.max_jobs is not None and self.claimed >= self._settings.max_jobs
+        return self._jobs_allowed() <= 0
+
+    def _jobs_allowed(self) -> float:
+        return (self._settings.max_jobs or math.inf) - self.claimed + self.holdings.handed_back
+
+    @property
+    def has_begun_max_jobs(self) -> bool:
+        # `spent` is read again, because a job may have gone back while the others were looked at.
+        return self.spent and not self.holdings.may_hand_back(time.monotonic()) and self.spent
 
     @property
     def unreported(self) -> bool:
@@ -166,6 +175,8 @@ class Dispatcher:
         """How long until there is a reason for a turn."""
         if self._flights.out or not self._turns.in_step or (self._more_to_claim and self._wanted()):
             return 0
+        if self._had_no_slot and self.slots.any_lent and self.slots.free > self.holdings.waiting:
+            return 0  # Some jobs are claimed only for a free slot, and a waiting job has just lent one.
         if self.settler.ended or self._summoned:
             return self._gather_until - time.monotonic() if self.claiming else 0
         due = self._next_turn
@@ -177,15 +188,13 @@ class Dispatcher:
         """At most half of the claim-ahead at a time, so that one batch runs while the next is fetched."""
         if not self.claiming or time.monotonic() > self._claim_until:
             return 0
-        slots, ahead, limit = self.slots, self._pace.ahead, self._settings.max_jobs
+        slots, ahead = self.slots, self._pace.ahead
         room = min(
             slots.free + ahead - self.holdings.waiting,
             self._settings.concurrency + ahead // 2,
             max(slots.free, self._pace.most),
         )
-        return max(
-            0, min(room, MAX_BATCH_JOBS if limit is None else min(MAX_BATCH_JOBS, limit - self.claimed))
-        )
+        return int(max(0, min(room, MAX_BATCH_JOBS, self._jobs_allowed())))
 
     def _take_turn(self) -> None:
         if self.last_reply is None:
@@ -259,6 +268,7 @@ class Dispatcher:
         self._more_to_claim = (
             got >= demand.jobs or ended_early or (demand.until_queue is not None and self._stirred)
         )
+        self._had_no_slot = got >= demand.slots
         self._pace.claimed(got, cut=reply.cut)
         self._pace.exchanged(self.last_reply - flight.sent, got + len(flight.ended))
         self._note(reply)

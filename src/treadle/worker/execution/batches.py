@@ -43,9 +43,8 @@ class Batches:
     def split(self, batch: Run) -> list[Run]:
         """Try each half of a batch that has failed. Returns the members that must be handed back for that."""
         members = batch.members or []
-        if (
-            batch.definition.limit
-        ):  # Each half is another call, and must pass the limit in a claim of its own.
+        # Under a limit, each half is another call, and must pass the limit in a claim of its own.
+        if batch.definition.limit:
             self._suspects[batch.line] = len(members)
             return members
         wanted = [member for member in members if member.stop_reason is None]

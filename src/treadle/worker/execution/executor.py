@@ -19,6 +19,7 @@ from treadle.worker.clock import StoreClock
 from treadle.worker.execution import hooks
 from treadle.worker.execution.arguments import read_arguments, read_with_input
 from treadle.worker.execution.inputs import GATHER_TASK
+from treadle.worker.execution.job_task import JobTask
 from treadle.worker.execution.loop import Loop
 from treadle.worker.execution.run import Run
 from treadle.worker.execution.verdicts import Expired, NotStarted, Unrunnable, deciding_error
@@ -96,7 +97,7 @@ class Executor:
             raise run.stop_reason
         run.started = monotonic()
         arguments = read_arguments(run)
-        if run.details or run.counted_start:
+        if run.details or run.counted_start or run.members:
             self._check_start(run)
         if run.options or run.definition.timeout:
             self._start_timeout(run)
@@ -128,11 +129,16 @@ class Executor:
         return self._loop.call(self._await(run, value)) if hasattr(type(value), "__await__") else value
 
     async def _await(self, run: Run, awaitable: Awaitable[Any]) -> Any:
-        run.asyncio_task, run.interrupt = asyncio.current_task(), self._interrupt
+        task = asyncio.current_task()
+        assert isinstance(task, JobTask)
+        run.asyncio_task, run.interrupt = task, self._interrupt
         if run.stop_reason is not None:
             self._cancel_soon(run)
         try:
             return await awaitable
+        except BaseException as raised:
+            task.excuse_if_ended_from_outside(run, raised)
+            raise
         finally:
             run.asyncio_task = None
 

@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar, cast
 from msgspec import Struct
 
 from treadle.tasks.context import current
+from treadle.worker.execution.job_task import JobTask
 from treadle.worker.forks import exit_fork
 
 T = TypeVar("T")
@@ -50,6 +51,7 @@ class Loop:
         self._lock = threading.Lock()
         self._pid = os.getpid()
         self._closing = False
+        self._tasks: set[JobTask] = set()  # The loop itself keeps only weak references to its tasks.
         self._pinged_at: float | None = None
 
     @contextmanager
@@ -63,9 +65,8 @@ class Loop:
             in_job = (job := current.get(None)) is not None and job.host is not None
             guarded = _without_exits(coroutine) if in_job else coroutine
             task = usual(loop, guarded, **options) if usual else asyncio.Task(guarded, loop=loop, **options)
-            if (
-                in_job
-            ):  # A task that is cancelled before its first step would leave the coroutine never awaited.
+            # A task that is cancelled before its first step would leave the coroutine never awaited.
+            if in_job:
                 task.add_done_callback(lambda _: coroutine.close())
             return task
 
@@ -147,7 +148,12 @@ class Loop:
             if not future.done():
                 future.set_result(Awaited(None, asyncio.CancelledError()))
 
-        asyncio.run_coroutine_threadsafe(relay(), self.get()).add_done_callback(cancelled_early)
+        def start_task() -> None:
+            self._tasks.add(task := JobTask(relay()))
+            task.add_done_callback(self._tasks.discard)
+            task.add_done_callback(cancelled_early)
+
+        self.get().call_soon_threadsafe(start_task)
         return future
 
     def call(self, awaitable: Awaitable[T]) -> T:

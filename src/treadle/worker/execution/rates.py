@@ -22,9 +22,8 @@ class CountedStart(Struct):
 
     asked_at: float  # when the claim was sent, which is no later than when the start was counted
     margin: float
-    quotas: list[
-        tuple[str, int]
-    ]  # each rate's name in the store, and for how many microseconds the start counts
+    # Each rate's name in the store, and for how many microseconds the start counts.
+    quotas: list[tuple[str, int]]
     delay: float = 0  # from `asked_at` until the function was about to begin
 
     @classmethod

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from contextvars import Context, copy_context
 from functools import partial
 from queue import SimpleQueue
-from typing import Any
 
 from treadle.tasks.context import current
 from treadle.worker.execution.executor import Executor
+from treadle.worker.execution.job_task import JobTask
 from treadle.worker.execution.loop import Loop
-from treadle.worker.execution.run import Interrupted, Run
+from treadle.worker.execution.run import Run
 from treadle.worker.execution.settler import Settler
 from treadle.worker.execution.slots import Slots
 from treadle.worker.isolation.pool import Children
@@ -100,19 +100,6 @@ class Errands:
             self._left_over.popleft()()
 
 
-class _JobTask(asyncio.Task[None]):
-    """Remembers whether its own job cancelled it, which is a failure of that job, or something else did."""
-
-    cancelled_by_its_job = False
-
-    def cancel(self, msg: Any = None) -> bool:
-        job = current.get(None)
-        self.cancelled_by_its_job = (
-            isinstance(job, Run) and (job.asyncio_task or asyncio.current_task()) is self
-        )
-        return super().cancel(msg)
-
-
 class Tasks:
     """Runs async jobs, each in an asyncio task of its own, so that it has its own context and is cancelled alone."""
 
@@ -145,9 +132,9 @@ class Tasks:
         attempt, loop = self._attempt, asyncio.get_running_loop()
         for run in self._slots.take(True, _STARTED_AT_ONCE):  # It asks for another round if any are left.
             if sys.version_info >= (3, 12):  # A job that never waits then needs no turn of the loop.
-                task = _JobTask(attempt(run), loop=loop, name="treadle-job", eager_start=True)
+                task = JobTask(attempt(run), loop=loop, name="treadle-job", eager_start=True)
             else:
-                task = _JobTask(attempt(run), loop=loop, name="treadle-job")
+                task = JobTask(attempt(run), loop=loop, name="treadle-job")
             if not task.done():
                 run.asyncio_task = task
 
@@ -157,10 +144,8 @@ class Tasks:
         # Reference cycles are broken here and below, since collecting one costs more than a whole job.
         task, run.asyncio_task = run.asyncio_task, None
         try:
-            if not isinstance(outcome, bytes) and task and _ended_from_outside(task, outcome):
-                run.stop(
-                    Interrupted("Its asyncio task was cancelled by another job, or by the loop's shutdown.")
-                )
+            if not isinstance(outcome, bytes) and isinstance(task, JobTask):
+                task.excuse_if_ended_from_outside(run, outcome)
             if self._settler.may_block(run, outcome):
                 self._errands.run(partial(self._finish, run, outcome))
             else:
@@ -180,10 +165,3 @@ class Tasks:
             if (task := run.asyncio_task) and task.cancelled() and not run.started:
                 self._settler.hand_back(run)
                 self._slots.release(run)
-
-
-def _ended_from_outside(task: asyncio.Task[None], raised: BaseException) -> bool:
-    if isinstance(raised, GeneratorExit):  # Its loop has gone, and the coroutine is being collected.
-        return asyncio.current_task(task.get_loop()) is not task
-    by_its_job = isinstance(task, _JobTask) and task.cancelled_by_its_job
-    return isinstance(raised, asyncio.CancelledError) and task.cancelling() > 0 and not by_its_job

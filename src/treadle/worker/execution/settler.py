@@ -154,9 +154,8 @@ class Settler:
 
 def _log_failure(run: Run, verdict: Verdict) -> None:
     log.disabled = False  # `dictConfig` disables every logger that it does not name, whenever it is called.
-    with suppress(
-        Exception
-    ):  # A filter or handler that raises must not keep the failure from being recorded.
+    # A filter or handler that raises must not keep the failure from being recorded.
+    with suppress(Exception):
         if verdict.delay is not None:
             log.warning(
                 "Job %s (%s) will run again in %.3g s: %r", run.id, run.task, verdict.delay, verdict.error

@@ -8,6 +8,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from treadle.engines.forks import reset_in_child
 from treadle.worker.execution.run import RUNNING, Run
 
 log = logging.getLogger("treadle")
@@ -26,16 +27,20 @@ class Slots:
 
     def __init__(self, count: int, on_free: Callable[[], None]) -> None:
         self.count = self.free = count
-        self.ready: deque[Run] = deque()
         self.running: set[Run] = set()  # every run that a runner has, with a slot or without
         self.wake_runner: dict[bool, Callable[[], None]] = {}  # by `Run.on_loop`
         self.shortage: str | None = None  # why the last attempt to start a thread or process failed
         self._on_free = on_free
-        self._lock = threading.Lock()
         self._lenders: Counter[Run] = Counter()  # and how many results each waits for
         self._withheld = 0
         self._withheld_at = 0.0
         self._starved_since = math.inf
+        reset_in_child(self, Slots._start_empty)
+
+    def _start_empty(self) -> None:
+        """A job's fork gets no waiting jobs. It would run them a second time when it lent its slot."""
+        self._lock = threading.Lock()
+        self.ready: deque[Run] = deque()
 
     def add(self, runs: list[Run]) -> None:
         with self._lock:

@@ -44,6 +44,7 @@ from treadle.worker.isolation.messages import (
     receive,
     send,
 )
+from treadle.worker.process_tree import STOP_SIGNAL
 from treadle.worker.telemetry.capture import captured_by
 
 _PROGRESS_EVERY = 0.02
@@ -161,7 +162,8 @@ class _Child:
             self._worker.answer(answer)
 
     def _handle_signals(self) -> None:
-        handle_signal(signal.SIGINT, self._stop_job)
+        handle_signal(STOP_SIGNAL, self._stop_job)
+        handle_signal(signal.SIGINT, self._interrupt_job)
         # A service manager may send SIGTERM to every process, and the worker decides what that means for the job.
         handle_signal(signal.SIGTERM, lambda: None)
 
@@ -173,6 +175,14 @@ class _Child:
         run.stop_reason = run.timed_out() if overdue else Interrupted(f"Job {run.id} was told to stop.")
         if run.interrupt is None:
             raise run.stop_reason
+        run.interrupt(run)
+
+    def _interrupt_job(self) -> None:
+        """Do for the job what Ctrl-C does in a plain script. Some programs time themselves out that way."""
+        if (run := self._run) is None or run.phase is not RUNNING:
+            return
+        if run.interrupt is None:
+            raise KeyboardInterrupt
         run.interrupt(run)
 
     def _load(self, request: Load) -> Loaded:
@@ -247,10 +257,8 @@ class _Child:
     def _as_current(self, run: Run) -> Iterator[None]:
         current.set(run)
         self._worker.job = run
-        last_resort, logging.lastResort = (
-            logging.lastResort,
-            logging.NullHandler(),
-        )  # The worker shows its logs.
+        # The worker shows the job's logs, so this process must not print them too.
+        last_resort, logging.lastResort = logging.lastResort, logging.NullHandler()
         try:
             with captured_by(self._worker):
                 yield

@@ -197,7 +197,7 @@ class Children:
         if run.stop_reason is not None:  # Its processes end before it is settled, which frees its limits.
             child.close(max(0, run.stopped_at + TIME_TO_CLEAN_UP - monotonic()))
         if outcome is not None:
-            self._settler.settle(run, run.stop_reason or outcome if isinstance(outcome, bytes) else outcome)
+            self._settler.settle(run, (run.stop_reason or outcome) if isinstance(outcome, bytes) else outcome)
         run.interrupt = run.kill = None
         self._put_back(child, run)
         return outcome is not None

@@ -111,6 +111,7 @@ local function choose(claim, sources, horizon, demand)
       if holds ~= '' then claim.holds[#claim.holds + 1], claim.holds[#claim.holds + 2] = key, holds end
       if source.gate.batch and not source.peek then
         take_first(source, source.gate.batch)
+        claim.starting = count -- The whole batch needs only one slot.
         return false
       end
       take(source, key)
@@ -201,5 +202,5 @@ local function claim_jobs(name, demand)
   for i = 1, #keys do scratch[2 * i - 1], scratch[2 * i] = keys[i], since end
   call('HSET', session_key(name), unpack(scratch, 1, 2 * #keys))
   if claim.holds[1] then unusual().keep_holds(name, claim.holds) end
-  return read_claimed(name, keys, claim.lines, demand.slots)
+  return read_claimed(name, keys, claim.lines, claim.starting or demand.slots)
 end

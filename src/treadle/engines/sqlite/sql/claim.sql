@@ -1,6 +1,6 @@
 -- Choosing pending jobs for a worker.
 
--- A job that has a `timer` can expire.
+-- A job that has a `timer` could expire while it waited for a slot. The items of a batch share one, so they have none.
 CREATE TEMP TABLE claimed (key INTEGER, bytes INTEGER, timer INTEGER);
 
 -- Why the claim ended early, as in `Reply`.
@@ -140,7 +140,8 @@ PROCEDURE take_from (session, now, line, laned, priority, next_turn, most, gate)
   ORDER BY turn LIMIT max(0, NEW.most);
   INSERT INTO pass_quotas VALUES (NEW.session, NEW.now, NEW.line);
   INSERT INTO fill_batch VALUES (NEW.line, iif(NEW.laned, NULL, NEW.gate ->> 'batch'));
-  INSERT INTO claimed SELECT key, bytes + ifnull(octet_length(history), 0), timer FROM picks CROSS JOIN $jobs USING (key) ORDER BY number;
+  INSERT INTO claimed SELECT key, bytes + ifnull(octet_length(history), 0), iif(NEW.gate -> 'batch' IS NULL, timer, NULL)
+  FROM picks CROSS JOIN $jobs USING (key) ORDER BY number;
   UPDATE $jobs SET state = 3, session = NEW.session, since = NEW.now, special = iif(NEW.gate ->> '$.lane_limit.ordered', 1, special)
   WHERE key IN (SELECT key FROM picks);
   INSERT INTO rotate_lanes VALUES (

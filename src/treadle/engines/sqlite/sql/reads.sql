@@ -61,6 +61,9 @@ SELECT json_group_object(line, name) FROM $lines WHERE line IN (SELECT value FRO
 -- name: dependants
 SELECT json_group_array(child) FROM (SELECT child FROM $edges WHERE parent = ?1 ORDER BY child LIMIT ?2)
 
+-- name: unmet
+SELECT json_group_array(parent) FROM $edges WHERE child = ?1 AND met = 0
+
 -- name: steps
 SELECT json_group_object(name, length(value)), CAST(group_concat(value, '') AS BLOB) FROM (
   SELECT name, iif(?2 IS NOT NULL OR upto <= $MAX_BATCH_BYTES, (SELECT value FROM $steps WHERE rowid = number), NULL) AS value
