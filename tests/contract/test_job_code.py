@@ -171,6 +171,20 @@ def test_middleware_sees_a_sleep_as_a_normal_end(memory, ran, async_middleware):
     assert [job.info().state for job in jobs] == ["scheduled"] * 2
 
 
+def test_a_job_that_is_cancelled_during_middleware_is_not_called(memory, ran):
+    @memory.middleware
+    def slow(job):
+        ran.append("middleware")
+        eventually(lambda: job.cancelled)
+        yield
+
+    job = memory.task(name="charge")(lambda: ran.append("charged")).enqueue()
+    with memory.worker():
+        eventually(lambda: ran)
+        assert job.cancel()
+    assert ran == ["middleware"]
+
+
 def test_a_long_progress_message_is_marked_as_cut(memory):
     job = memory.task(name="talk")(lambda: treadle.current_job().progress(1, message="x" * 2000)).enqueue()
     drain(memory)

@@ -155,11 +155,15 @@ def test_a_deep_page_is_the_same_however_it_is_found(monkeypatch, tasks):
     assert len(shallow[0][0]) == 30
 
 
-async def test_a_first_write_to_a_locked_file_leaves_the_loop_running(tmp_path):
+def test_a_first_write_to_a_locked_file_leaves_the_loop_running(tmp_path):
     other = apsw.Connection(str(tmp_path / "jobs.db"))
     other.execute("BEGIN IMMEDIATE")
     app = treadle.App(f"sqlite:///{tmp_path}/jobs.db?timeout=5")
-    asyncio.get_running_loop().call_later(0.2, other.close)
-    job = await app.task_named("echo").aenqueue()
+
+    async def enqueue():
+        asyncio.get_running_loop().call_later(0.2, other.close)
+        return await app.task_named("echo").aenqueue()
+
+    job = asyncio.run(enqueue())
     assert job.info().state == "pending"
     app.close()

@@ -3,12 +3,15 @@
 import _thread
 import asyncio
 import atexit
+import contextvars
 import logging.config
 import multiprocessing
 import os
+import signal
 import subprocess
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -161,6 +164,32 @@ def time_itself_out():
         return "gave up"
 
 
+def wait_in_a_thread(with_context):
+    def wait():
+        return app.task_named("thread").enqueue("return").result(60)
+
+    with ThreadPoolExecutor() as pool:
+        (pool.submit(contextvars.copy_context().run, wait) if with_context else pool.submit(wait)).result()
+
+
+def run_checked_program():
+    subprocess.run(["sh", "-c", "echo $$ >> pids; exec sleep 600"], check=True)
+
+
+def leave_an_alarm():
+    signal.signal(signal.SIGALRM, lambda *_: _raise(TimeoutError("too slow")))
+    signal.setitimer(signal.ITIMER_REAL, 0.5)
+
+
+def keep_forking(seconds):
+    """Each fork lives on, as those of a process pool do."""
+    until = time.monotonic() + seconds
+    while time.monotonic() < until:
+        if not os.fork():
+            time.sleep(600)
+        time.sleep(0.005)
+
+
 def start_method():
     return multiprocessing.get_start_method(allow_none=True)
 
@@ -181,6 +210,10 @@ for function in (talk, wander, hand_on, await_another, start_method, leave_a_thr
 task(talk, "talk_at_a_rate", isolate=True, limit=treadle.Limit(rate="10/m"))
 task(time_itself_out, isolate=True)
 task(wait_in_a_fork)
+task(run_checked_program)
+task(wait_in_a_thread)
+task(leave_an_alarm, isolate=True)
+task(keep_forking)
 task(start_programs, isolate=True)
 task(crash_beside_a_fork, isolate=True)
 task(configure_logging)

@@ -219,3 +219,41 @@ def test_a_job_that_went_back_for_its_rate_is_not_one_of_max_jobs(site):
     start_worker(site, "--max-jobs", 1)
     jobs = [site.enqueue("talk_at_a_rate", "hello") for _ in range(2)]
     assert [job.result(PATIENCE) for job in jobs] == [None, None]
+
+
+def test_isolated_children_start_while_another_job_forks(site):
+    site.enqueue("keep_forking", 0.3)
+    jobs = [site.enqueue("talk_isolated", "hello", 0.5) for _ in range(6)]
+    start_worker(site)
+    assert [job.result(PATIENCE) for job in jobs] == [None] * 6
+
+
+def test_an_isolated_jobs_alarm_spares_the_next_job(site):
+    jobs = [site.enqueue("leave_an_alarm"), site.enqueue("talk_isolated", "hello", 1)]
+    start_worker(site, "-c", 1)
+    assert [job.result(PATIENCE) for job in jobs] == [None, None]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_to_every_process_costs_no_retry(site, number):
+    job, worker = site.enqueue("run_checked_program"), start_worker(site)
+    programs(site, 1)
+    worker.signal_all(number)
+    assert worker.process.wait(PATIENCE) == 0
+    assert (job.info().state, outcomes(job)) == ("pending", ["interrupted"])
+
+
+def test_a_dead_processs_programs_end_before_its_jobs_run_again(site):
+    site.enqueue("run_program")
+    start_worker(site)
+    (first,) = programs(site, 1)
+    psutil.Process(first).parent().kill()
+    programs(site, 2)
+    assert is_gone(first)
+
+
+def test_a_wait_in_a_jobs_thread_lends_the_slot_or_is_warned_of(site):
+    worker = start_worker(site, "-c", 1)
+    site.enqueue("wait_in_a_thread", True).result(PATIENCE)
+    site.enqueue("wait_in_a_thread", False)
+    eventually(lambda: "Every slot is taken" in worker.output(), PATIENCE)

@@ -236,7 +236,10 @@ def current_job() -> CurrentJob:
     try:
         return current.get()
     except LookupError:
-        raise NoCurrentJob("current_job() works only inside a task.") from None
+        raise NoCurrentJob(
+            "current_job() works only inside a task. A thread that a task starts gets the job only if its "
+            "function is run with contextvars.copy_context().run."
+        ) from None
 
 
 class StandIn:

@@ -16,6 +16,8 @@ from typing import IO, Any, NoReturn
 _usual_handlers: dict[signal.Signals, Any] = {}
 _private_pipes: weakref.WeakSet[IO[bytes]] = weakref.WeakSet()
 _forking = threading.local()
+# Hold this while starting a process. A fork made meanwhile would keep the pipe open on which `Popen` waits.
+no_forks = threading.RLock()
 
 
 def handle_signal(number: signal.Signals, handler: Callable[[], object]) -> Callable[[], None]:
@@ -56,6 +58,7 @@ def flush_output() -> None:
 
 
 def _before_fork() -> None:
+    no_forks.acquire()
     # A signal that came before the fork had its usual handler back would be lost, so it is held until then.
     _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _usual_handlers) if _usual_handlers else None
 
@@ -63,6 +66,7 @@ def _before_fork() -> None:
 def _after_fork() -> None:
     if _forking.mask is not None:
         signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
+    no_forks.release()
 
 
 def _in_fork() -> None:

@@ -1,6 +1,7 @@
 """A child process that can be ended together with every process that it has started."""
 
 import os
+import secrets
 import signal
 import subprocess
 import sys
@@ -17,6 +18,8 @@ if sys.platform == "win32":
     STOP_SIGNAL = signal.SIGTERM
 else:
     STOP_SIGNAL = signal.SIGUSR2
+
+_MARK = "_TREADLE_PROCESS"
 
 # The guard leads the process group. Its standard input ends when the worker dies, and it then kills the group.
 _GUARD = """
@@ -99,6 +102,21 @@ def kill_own_subprocesses() -> None:
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error, OSError):
             if sys.platform == "win32" or os.getpgid(process.pid) == os.getpgrp():
+                process.kill()
+
+
+def mark_new_processes() -> str:
+    """Put a new mark in the environment. Processes that start from now on inherit it, as do their descendants."""
+    os.environ[_MARK] = mark = secrets.token_hex(8)
+    return mark
+
+
+def kill_marked(mark: str) -> None:
+    """Kill the processes that carry the mark, except for those that have left this process group to be daemons."""
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            in_group = sys.platform == "win32" or os.getpgid(process.pid) == os.getpgrp()
+            if in_group and process.pid != os.getpid() and process.environ().get(_MARK) == mark:
                 process.kill()
 
 

@@ -25,7 +25,7 @@ from treadle.tasks.registry import Registry
 from treadle.worker.clock import StoreClock
 from treadle.worker.dispatch.dispatcher import Dispatcher
 from treadle.worker.execution import hooks
-from treadle.worker.execution.blocking import LoopWatch
+from treadle.worker.execution.blocking import HelperThreadWatch, LoopWatch
 from treadle.worker.execution.executor import Executor
 from treadle.worker.execution.loop import Loop
 from treadle.worker.execution.run import RUNNING, SETTLING, STUCK, Interrupted, Run
@@ -114,6 +114,10 @@ class Worker:
         self._wind_down_by(
             time.monotonic() + (self.settings.grace if grace is None else limits.seconds("grace", grace))
         )
+
+    def note_group_signal(self) -> None:
+        """Say that a signal such as Ctrl-C has reached the jobs' subprocesses too, so that it costs no job a retry."""
+        self._settler.signalled_at = time.monotonic()
 
     def retire(self, reason: str) -> None:
         """Claim no more, and stop once the running jobs have finished, however long they take."""
@@ -233,9 +237,8 @@ class Worker:
         """Stop at once, because a thread or loop that the worker needs has died. `run` or `with` raises the error."""
         if self._error is None:
             self._error = error
-            if (
-                self.ready
-            ):  # Until then, whoever starts the worker is still waiting, and gets the error at once.
+            # Until it is ready, whoever starts the worker is still waiting, and gets the error at once.
+            if self.ready:
                 log.error("The worker has failed, and hands its jobs back", exc_info=error)
         self.stop(0)
 
@@ -288,8 +291,12 @@ class Worker:
         tasks = Tasks(slots, executor, settler, self._loop, self._errands, self.fail)
         slots.wake_runner = {False: threads.wake, True: tasks.wake}
         loop_watch = LoopWatch(self._loop, dispatcher.holdings)
-        self._wait_guards.append(loop_watch.refuse_deadlock)
-        stack.callback(self._wait_guards.remove, loop_watch.refuse_deadlock)
+        guards = [loop_watch.refuse_deadlock]
+        if self.supervision:  # Otherwise a thread that has no job may be the host program's own.
+            guards.append(HelperThreadWatch(slots).warn_of_deadlock)
+        for guard in guards:
+            self._wait_guards.append(guard)
+            stack.callback(self._wait_guards.remove, guard)
         start_thread("treadle-heartbeat", dispatcher.heartbeat.keep, self.fail)
         stack.callback(dispatcher.heartbeat.close)
         dispatching = start_thread("treadle-dispatcher", dispatcher.run, self.fail)

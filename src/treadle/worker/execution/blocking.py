@@ -1,17 +1,22 @@
-"""Notices blocking calls on the event loop that runs a worker's async jobs."""
+"""Notices blocking calls that hold up a worker: on its event loop, or in a thread that a job has started."""
 
 import logging
 import sys
 import threading
+import time
 import traceback
 from types import CodeType
 
 from treadle.model.errors import LoopBlocked
+from treadle.tasks.context import current
 from treadle.worker.dispatch.claimed import Holdings
 from treadle.worker.execution.loop import Loop
 from treadle.worker.execution.run import SETTLING
+from treadle.worker.execution.slots import Slots
 
 log = logging.getLogger("treadle")
+
+_STALLED_AFTER = 5.0
 
 
 class LoopWatch:
@@ -41,4 +46,25 @@ class LoopWatch:
                 "The event loop has been blocked for over 1 s, which holds up other jobs. Await an async form "
                 "of this call, or make it in asyncio.to_thread or a plain `def` task:\n%s",
                 "".join(traceback.format_stack(frame)).rstrip(),
+            )
+
+
+class HelperThreadWatch:
+    """A thread does not inherit its job, so a job that waits for a result in another thread cannot lend its slot."""
+
+    def __init__(self, slots: Slots) -> None:
+        self._slots = slots
+        self._warned = False
+
+    def warn_of_deadlock(self, key: int) -> None:
+        """Called again and again by a thread that is blocked until this job ends."""
+        if self._warned or self._slots.free > 0 or current.get(None) is not None:
+            return
+        if all(run.started < time.monotonic() - _STALLED_AFTER for run in list(self._slots.running)):
+            self._warned = True
+            log.warning(
+                "Every slot is taken while the thread %r waits for a job's result, so that job may never start. "
+                "If a job started this thread, run the thread's function with contextvars.copy_context().run, "
+                "and the job will lend its slot while it waits.",
+                threading.current_thread().name,
             )

@@ -112,7 +112,8 @@ class Executor:
             self._on_deadline(run.deadline)
 
     def _check_start(self, run: Run) -> None:
-        """Refuse to begin if time has overtaken the claim: the start would break a rate, or the job has expired."""
+        """Refuse to call the function if the job was told to stop or has expired, or if it would break a rate."""
+        run.raise_if_cancelled()
         if start := run.counted_start:
             start.measure_delay()
             if start.late:

@@ -1,6 +1,7 @@
 """The one place where a run gets its outcome."""
 
 import logging
+import math
 from collections import deque
 from contextlib import suppress
 from time import monotonic
@@ -25,6 +26,7 @@ from treadle.worker.execution.verdicts import NotStarted, RaisedInChild, judge
 
 log = logging.getLogger("treadle")
 
+_SIGNAL_TAKES = 2.0  # seconds in which a job may fail because of a signal
 _MAY_BE_ONE_ITEM = (Outcome.FAILED, Outcome.TIMED_OUT, Outcome.CANCELLED)
 
 
@@ -44,6 +46,7 @@ class Settler:
         batches: Batches,
     ) -> None:
         self.ended: deque[tuple[Run, Ending, float]] = deque()
+        self.signalled_at = -math.inf  # when a signal last reached the worker's whole process group
         self._engine = engine
         self._registry = registry
         self._session = session
@@ -101,6 +104,11 @@ class Settler:
         verdict, error = judge(run, raised, now)
         if verdict.outcome is None:
             return self._handed_back(run, began=bool(run.started) and run.stop_reason is not None)
+        if (
+            verdict.outcome is Outcome.FAILED
+            and run.started < self.signalled_at > monotonic() - _SIGNAL_TAKES
+        ):
+            verdict = Verdict(Outcome.INTERRUPTED, 0)  # The signal has probably ended its subprocesses.
         history, started = run.history, run.started + self._clock.offset
         entry = Entry(verdict.outcome, self._session, started, now, verdict.error, verdict.traceback)
         entry.mismatched_since = verdict.mismatched_since

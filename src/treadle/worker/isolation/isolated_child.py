@@ -235,6 +235,8 @@ class _Child:
             self._run, self._deadline, self._error = run, start.deadline, None
             outcome = executor.call(run)
             run.phase = SETTLING
+            if sys.platform != "win32":
+                signal.alarm(0)  # An alarm that the job left set would go off in the next job.
             if isinstance(outcome, bytes):
                 return Finished(outcome, None, run.counted_start)
             verdict, self._error = judge(run, outcome, worker.now())

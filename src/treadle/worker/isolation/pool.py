@@ -22,7 +22,7 @@ from treadle.worker.execution.settler import Settler
 from treadle.worker.execution.slots import Slots
 from treadle.worker.execution.verdicts import RaisedInChild
 from treadle.worker.execution.watchdog import TIME_TO_CLEAN_UP
-from treadle.worker.forks import keep_from_forks
+from treadle.worker.forks import keep_from_forks, no_forks
 from treadle.worker.isolation.messages import (
     CallHooks,
     Finished,
@@ -207,7 +207,8 @@ class Children:
             while not (child := self._idle.pop()).alive:
                 child.close(0)
             return child
-        return _Child(self._folder, self._environment)
+        with no_forks:
+            return _Child(self._folder, self._environment)
 
     def _put_back(self, child: _Child, run: Run) -> None:
         too_large = self._max_memory and (memory := child.tree.memory) > self._max_memory

@@ -13,6 +13,7 @@ from multiprocessing import resource_tracker
 import psutil
 from msgspec import msgpack
 
+from treadle.worker.process_tree import mark_new_processes
 from treadle.worker.supervision import supervised
 from treadle.worker.supervision.supervised import Pulse, Resize, Stop
 from treadle.worker.worker import Worker
@@ -40,6 +41,7 @@ class Child:
             target=supervised.main, args=(make_worker, burst, theirs, self._deadline)
         )
         with _ctrl_c_held_back():
+            self.mark = mark_new_processes()  # It finds the jobs' subprocesses after the child has died.
             self.process.start()
         theirs.close()
         self.pulse = Pulse()

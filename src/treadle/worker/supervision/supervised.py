@@ -10,6 +10,7 @@ import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
@@ -64,12 +65,19 @@ class _Link:
     def serve(self, worker: Worker, burst: bool) -> None:
         self._worker = worker
         worker.supervision = self
-        handle_signal(signal.SIGTERM, worker.stop)
+        # The supervisor sends no signals, so these have most likely gone to the whole process group.
+        handle_signal(signal.SIGINT, worker.note_group_signal)
+        handle_signal(signal.SIGTERM, partial(self._terminate, worker))
         self.pulse()
         start_thread("treadle-pulse", lambda: self._listen(worker), worker.fail)
         worker.run(burst)
         self._finished = True
         self.pulse()
+
+    @staticmethod
+    def _terminate(worker: Worker) -> None:
+        worker.note_group_signal()
+        worker.stop()
 
     def pulse(self, error: str | None = None) -> None:
         with self._sending, suppress(OSError):

@@ -19,7 +19,7 @@ from treadle.model.jobs import Outcome
 from treadle.policy.history import Entry
 from treadle.worker.forks import handle_signal
 from treadle.worker.maintenance.reaper import lost
-from treadle.worker.process_tree import describe_exit
+from treadle.worker.process_tree import describe_exit, kill_marked
 from treadle.worker.settings import Settings
 from treadle.worker.supervision.children import Child
 from treadle.worker.supervision.leases import Leases
@@ -152,6 +152,10 @@ class Supervisor:
         if code is None:
             return
         self.children.remove(child)
+        if code:
+            kill_marked(
+                child.mark
+            )  # Its jobs are about to run again, and must not overlap their subprocesses.
         for process in child.pulse.described:
             self.on_exit(process)
         if session := child.pulse.session:
