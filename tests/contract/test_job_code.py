@@ -10,7 +10,7 @@ import pytest
 import treadle
 from benchmarks.chaos import hostile
 from tests.support import advance, drain, eventually
-from treadle.worker.dispatch.claimed import Holdings
+from treadle.worker.dispatch.claimed import ClaimedJobs
 from treadle.worker.execution.settler import Settler
 
 
@@ -289,7 +289,7 @@ def test_a_worker_with_no_thread_says_so_and_recovers(memory, refused, thread):
     assert outcomes(job) == ["completed"]
 
 
-@pytest.mark.parametrize(("owner", "method"), [(Settler, "_settlement"), (Holdings, "receive")])
+@pytest.mark.parametrize(("owner", "method"), [(Settler, "_settlement"), (ClaimedJobs, "start")])
 @pytest.mark.parametrize("awaited", [False, True])
 def test_a_worker_whose_own_code_fails_stops_and_hands_its_jobs_back(
     memory, monkeypatch, owner, method, awaited

@@ -40,7 +40,7 @@ def test_claims_of_any_size_come_in_running_order(app, seed):
         back = rng.sample(sorted(held), min(len(held), rng.choice([0, 0, 2])))
         pending.update({key: held.pop(key) for key in back})
         wanted, number = rng.choice([1, 2, 5, 40]), next(numbers)
-        turn = Exchange("w", number, 60 * MICRO, Demand(wanted, wanted, known), 3600 * MICRO, 10**6, 2**30)
+        turn = Exchange("w", number, 60 * MICRO, Demand(wanted, wanted, known))
         if number == 1:
             turn.holding, turn.profile = [], ""
         claims = run(

@@ -30,7 +30,7 @@ def feed(app, echo, cursors):
 
 
 def claim(app):
-    turn = Exchange("dead", 1, 600 * MICRO, Demand(1, 1, ["feed"]), 600 * MICRO, 99, 2**20, [], "{}")
+    turn = Exchange("dead", 1, 600 * MICRO, Demand(1, 1, ["feed"]), [], "{}")
     assert run(app.client.engine.exchange(turn, Report())).claims.keys
 
 

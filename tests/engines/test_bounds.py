@@ -15,9 +15,7 @@ MIB = 2**20
 
 def claim(app, jobs, slots, task="echo", **demand):
     """One exchange of a new worker."""
-    turn = Exchange(
-        uuid.uuid4().hex, 1, 60 * MICRO, Demand(jobs, slots, [task], **demand), 10**12, 10**6, 2**30
-    )
+    turn = Exchange(uuid.uuid4().hex, 1, 60 * MICRO, Demand(jobs, slots, [task], **demand))
     turn.holding, turn.profile = [], "{}"
     return run(app.client.engine.exchange(turn, Report()))
 
@@ -99,7 +97,7 @@ def test_a_claim_looks_at_a_bounded_number_of_queues(app, echo):
         job.result(10)
         echo.using(queue="a0300").enqueue().result(10)
         seen = set()  # An idle worker ends its round, and does not go round for ever.
-        eventually(lambda: seen.add(worker._dispatcher._more_to_claim) or False in seen)
+        eventually(lambda: seen.add(worker._dispatcher._store_has_more) or False in seen)
 
 
 def test_one_limited_task_drains_from_many_queues(app):

@@ -91,7 +91,7 @@ def test_a_long_listing_skips_no_job_when_others_come_and_go(app, monkeypatch, s
 
 def test_store_full_means_that_nothing_was_written(monkeypatch):
     with redis_server() as url:
-        app, send, lost = treadle.App(url), Node.read, []
+        app, send, lost = treadle.App(url), Node.send, []
         app.task_named("t").enqueue()
 
         def reply_lost(*args):
@@ -101,7 +101,7 @@ def test_store_full_means_that_nothing_was_written(monkeypatch):
                 raise redis.ConnectionError("lost")
             return answers
 
-        monkeypatch.setattr(Node, "read", reply_lost)
+        monkeypatch.setattr(Node, "send", reply_lost)
         with pytest.raises(treadle.OutcomeUnknown):
             app.task_named("t").enqueue()
 
@@ -111,7 +111,7 @@ def test_a_small_claim_looks_at_few_of_many_tasks():
         app, names = treadle.App(url), [f"task{number}" for number in range(300)]
         app.task_named("any").enqueue_many(app.task_named(name).prepare() for name in names * 2)
         server.config_resetstat()
-        turn = Exchange("w", 1, 60 * MICRO, Demand(2, 2, names), 3600 * MICRO, 10**6, 2**30, [], "")
+        turn = Exchange("w", 1, 60 * MICRO, Demand(2, 2, names), [], "")
         assert len(run(app.client.engine.exchange(turn, Report())).claims.keys) == 2
         assert sum(each["calls"] for each in server.info("commandstats").values()) < 100
         app.close()

@@ -93,7 +93,7 @@ def test_claims_and_listings_use_their_indexes():
         for name in ("unknown", "a", "b"):
             for options in ({}, {"priority": 3}, {"priority": -3}, {"delay": 600}):
                 app.task_named(name).using(**options).map(range(backlog))
-        turn = Exchange("w", 1, 60 * MICRO, Demand(20, 20, ["a", "b"]), 3600 * MICRO, 10**6, 2**30, [], "")
+        turn = Exchange("w", 1, 60 * MICRO, Demand(20, 20, ["a", "b"]), [], "")
         actions = {
             "claim": lambda: run(app.client.engine.exchange(turn, Report())),
             "enqueue": lambda: done.using(id="x").enqueue(1),

@@ -27,6 +27,7 @@ from treadle.engines.records import (
     Placement,
     Query,
     Report,
+    Retention,
     Settlement,
     line_of,
     split_line,
@@ -101,10 +102,11 @@ class Side:
             else:
                 history = None if ending is State.PENDING else f"turn {number}\n"
                 report.settled.append(Settlement(key, ending, DELAY * (ending is State.SCHEDULED), history))
-        turn = Exchange(session, number, lease, demand, KEEP_AGE, 10**6, 2**30)
+        turn = Exchange(session, number, lease, demand)
         if holding is not None:
             turn.holding, turn.profile = [self.keys[job] for job in holding], "profile"
         reply = run(self.engine.exchange(turn, report))
+        run(self.engine.prune(Retention(KEEP_AGE, 10**6, 2**30)))
         claims = reply.claims
         return {
             "claimed": self.numbers(claims.keys) if claims else [],

@@ -15,7 +15,7 @@ import redis
 import treadle
 from tests.faults.sites import DURABLE, LEASE, PATIENCE, outcomes
 from tests.support import drain, eventually
-from treadle.worker.dispatch.flights import Flights
+from treadle.worker.dispatch.session import Session
 
 
 @pytest.fixture
@@ -256,30 +256,26 @@ def test_workers_and_producers_outlast_a_busy_script(site, server):
 
 
 @pytest.mark.parametrize("fault", ["cut", "script flush", "cancel and retry"])
-def test_a_fault_with_two_exchanges_on_their_way_runs_nothing_twice(site, server, proxy, monkeypatch, fault):
+def test_a_fault_in_the_middle_of_a_drain_runs_nothing_twice(site, server, proxy, monkeypatch, fault):
     app, direct, ran, struck = site.connect(proxy.url), site.connect(server.url), [], []
     app.task(name="note")(lambda number: ran.append(number))
     jobs = direct.task_named("note").map(range(30_000))
-    land, again = Flights.land, set()
+    exchange, again = Session.exchange, set()
 
-    def struck_land(flights):
-        if len(flights.out) == 2 and len(struck) < 4:
-            struck.append(flights.out[1].turn.number)
+    def struck_exchange(session, *arguments):
+        if len(ran) > 1000 * (len(struck) + 1) and len(struck) < 4:
+            struck.append(len(ran))
             if fault == "cut":
-                proxy.cut()
+                threading.Timer(0.002, proxy.cut).start()
             elif fault == "script flush":
                 server.admin.script_flush()
             else:
                 number = len(ran) + 50
                 if jobs[number].cancel() and jobs[number].retry():
                     again.add(number)
-        return land(flights)
+        return exchange(session, *arguments)
 
-    monkeypatch.setattr(Flights, "land", struck_land)
-    monkeypatch.setattr(
-        "treadle.worker.dispatch.dispatcher.MANY", 1
-    )  # so that a slow machine overlaps them too
-    monkeypatch.setattr("treadle.worker.dispatch.claimed.MANY", 1)
+    monkeypatch.setattr(Session, "exchange", struck_exchange)
     proxy.delay = 0.002
     with app.worker():
         eventually(lambda: direct.queue().counts()["completed"] == len(jobs), PATIENCE)

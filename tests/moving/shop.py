@@ -80,7 +80,7 @@ class Shop:
 
 def claim(app, queue, jobs, lease=-1):
     """Claims jobs for a worker, which by default is dead already."""
-    turn = Exchange("w", 1, lease, Demand(jobs, jobs, ["echo"], queues=[queue]), 2**50, 10**9, 2**50, [], "")
+    turn = Exchange("w", 1, lease, Demand(jobs, jobs, ["echo"], queues=[queue]), [], "")
     return run(app.client.engine.exchange(turn, Report()))
 
 

@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Coroutine, Generator
 from contextvars import Context, ContextVar
-from typing import Any, Generic, ParamSpec, Protocol, TypeAlias, TypeVar, get_args
+from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar, get_args
 
 from treadle.model.errors import StoreUnavailable
 from treadle.model.interrupts import pass_on_interrupt
@@ -30,26 +30,12 @@ class Step(Protocol):
     async def arun(self) -> Any: ...
 
 
-class Early:
-    """A step that can be set going before its caller is ready to wait for it."""
-
-    __slots__ = ()
-
-    def begin(self, after: Step | None) -> bool:
-        """False if it cannot be, or not so that it takes effect after that step. An error is left for `run`."""
-        raise NotImplementedError
-
-    def abandon(self) -> None:
-        raise NotImplementedError
-
-
 Op: TypeAlias = Generator[Step, Any, T]
-Meanwhile: TypeAlias = Callable[[], None] | None
 
 
-def run(op: Op[T], first: Step | None = None) -> T:
+def run(op: Op[T]) -> T:
     try:
-        step = first or next(op)
+        step = next(op)
         while True:
             try:
                 value = step.run()
@@ -73,23 +59,6 @@ async def arun(op: Op[T]) -> T:
                 step = op.send(value)
     except StopIteration as end:
         return end.value  # type: ignore[no-any-return]
-
-
-class Begun(Generic[T]):
-    """An operation to be finished later. If its first step is `Early`, that is `under_way` meanwhile."""
-
-    def __init__(self, op: Op[T], after: "Begun[Any] | None" = None) -> None:
-        self._op = op
-        self._step = step = next(op)
-        self.under_way = isinstance(step, Early) and step.begin(after._step if after else None)
-
-    def finish(self) -> T:
-        return run(self._op, self._step)
-
-    def abandon(self) -> None:
-        if isinstance(self._step, Early):
-            self._step.abandon()
-        self._op.close()
 
 
 def twins(describe: Callable[P, Op[T]]) -> tuple[Callable[P, T], Callable[P, Coroutine[Any, Any, T]]]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
 
 from treadle.engines.keyspace import Keyspace, Space
-from treadle.engines.ops import Meanwhile, Op
+from treadle.engines.ops import Op
 from treadle.engines.pipes import Pipes
 from treadle.engines.primitives import Counters, Locks, Logs, Maps
 from treadle.engines.priority_queues import PriorityQueues
@@ -19,6 +19,7 @@ from treadle.engines.records import (
     Record,
     Reply,
     Report,
+    Retention,
     SaveStep,
     Session,
     StoredSchedule,
@@ -126,10 +127,16 @@ class Engine(Protocol):
 
     def pause(self, queue: str, paused: bool) -> Op[None]: ...
 
-    def exchange(self, turn: Exchange, report: Report, meanwhile: Meanwhile = None) -> Op[Reply]:
-        """It also fires timers, passes endings on to dependants, and prunes as many finished jobs as it can add.
+    def exchange(self, request: Exchange, report: Report) -> Op[Reply]:
+        """Report finished jobs, renew the worker's lease and claim new jobs, in one atomic call.
 
-        `meanwhile` is called when the store can get on without the GIL.
+        Before it claims, it fires a bounded number of timers, and tells some dependants how their parents ended.
+        """
+
+    def prune(self, retention: Retention) -> Op[bool]:
+        """Delete a bounded piece of the oldest finished jobs that are past retention. True if more are past it.
+
+        A completed job stays for as long as a dependant may need its result.
         """
 
     def sessions(self) -> Op[list[Session]]: ...

@@ -296,24 +296,27 @@ class Demand(Struct, omit_defaults=True):
 
 
 class Exchange(Struct, omit_defaults=True):
-    """One turn of a worker: renew its lease, settle what it finished, and claim more.
+    """A worker's request to renew its lease and to claim jobs. `number` goes up with each request of a session.
 
-    `holding` brings the two sides back in step: the engine releases the session's other jobs, and names
-    those of `holding` that are no longer the session's. It is sent, with `profile`, at first, after an
-    error, and after a reply that is `stale`. Jobs that finished after `keep_after` are kept, past any bound.
+    `holding` brings the two sides in sync: the engine releases the session's other jobs, and names those of `holding`
+    that are no longer the session's. It is sent, with `profile`, at first, after an error, and after a `stale` reply.
     """
 
     session: str
     number: int
     lease: int
     demand: Demand
-    keep_age: int
-    keep_jobs: int
-    keep_bytes: int
     holding: list[int] | None = None
     profile: str | None = None
+
+
+class Retention(Struct, omit_defaults=True):
+    """Bounds on the completed and cancelled jobs that are kept. Those that finished after `keep_after` always stay."""
+
+    age: int
+    jobs: int
+    bytes: int
     keep_after: int | None = None
-    tidy: bool = True  # whether it must prune, and name expired sessions
 
 
 class Claims(Struct):

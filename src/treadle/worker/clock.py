@@ -1,23 +1,26 @@
-"""The store's time, as one worker process knows it."""
+"""The two clocks that a worker goes by: its machine's monotonic clock, and the store's."""
 
 import time
+from collections.abc import Callable
 
 from treadle.engines.records import MICRO
 
 
-class StoreClock:
-    """Adding `offset` to this machine's monotonic time gives the store's time, in seconds."""
+class Clock:
+    """Adding `offset` to `monotonic()` gives the store's time, in seconds. Tests pass a `monotonic` of their own."""
 
-    def __init__(self) -> None:
-        self.offset = time.time() - time.monotonic()
+    def __init__(self, monotonic: Callable[[], float] = time.monotonic) -> None:
+        self.monotonic = monotonic
+        self.offset = time.time() - monotonic()
 
     def now(self) -> float:
-        return time.monotonic() + self.offset
+        """The store's time."""
+        return self.monotonic() + self.offset
 
     def adjust(self, store_time: int, sent: float) -> None:
         """Learn from a reply that has just come to a request that was `sent` at that monotonic time.
 
         The store read its clock at some point during the trip, so the offset moves only as far as that proves.
         """
-        earliest, latest = store_time / MICRO - time.monotonic(), store_time / MICRO + 0.001 - sent
+        earliest, latest = store_time / MICRO - self.monotonic(), store_time / MICRO + 0.001 - sent
         self.offset = min(max(self.offset, earliest), latest)

@@ -22,17 +22,22 @@ from treadle.model.errors import InvalidOption, WorkerFailed
 from treadle.model.fleet import ProcessInfo
 from treadle.model.limits import Duration
 from treadle.tasks.registry import Registry
-from treadle.worker.clock import StoreClock
-from treadle.worker.dispatch.dispatcher import Dispatcher
+from treadle.worker.clock import Clock
+from treadle.worker.dispatch.dispatcher import Dispatcher, Exchanged
 from treadle.worker.execution import hooks
+from treadle.worker.execution.batches import Batches
 from treadle.worker.execution.blocking import HelperThreadWatch, LoopWatch
 from treadle.worker.execution.executor import Executor
+from treadle.worker.execution.host import Host
 from treadle.worker.execution.loop import Loop
 from treadle.worker.execution.run import RUNNING, SETTLING, STUCK, Interrupted, Run
 from treadle.worker.execution.runners import Errands, Tasks, Threads
+from treadle.worker.execution.settler import Settler
+from treadle.worker.execution.slots import Slots
 from treadle.worker.execution.watchdog import TIME_TO_CLEAN_UP, Watchdog
 from treadle.worker.forks import handle_signal
 from treadle.worker.isolation import pool
+from treadle.worker.maintenance.maintenance import Maintenance
 from treadle.worker.settings import Settings, new_session
 from treadle.worker.telemetry.identity import ANONYMOUS, Identity
 from treadle.worker.telemetry.reporter import Reporter
@@ -83,13 +88,27 @@ class Worker:
         self.supervision: Supervision | None = None
         self._wait_guards = client.wait_guards
         self._registry = registry
-        self._clock = StoreClock()
+        self._clock = Clock()
         self._loop = Loop()
         self._alarm = Alarm()
-        self._dispatcher = Dispatcher(
-            client.engine, registry, settings, self.id, self._clock, self._loop, self._alarm.ring
+        self._engine, dispatcher_alarm = client.engine, Alarm()
+        self._slots = Slots(settings.concurrency, dispatcher_alarm.ring)
+        self._host = Host(self._engine, self.id, self._clock, self._slots, dispatcher_alarm.ring)
+        self._settler = Settler(
+            self._engine, registry, self.id, self._clock, self._loop, Batches(self._slots)
         )
-        self._slots, self._settler = self._dispatcher.slots, self._dispatcher.settler
+        self._dispatcher = Dispatcher(
+            self._engine,
+            registry,
+            settings,
+            self._clock,
+            dispatcher_alarm,
+            self._slots,
+            self._settler,
+            self._host,
+        )
+        self._session = self._dispatcher.session
+        self._dispatcher.listeners.append(self._after_exchange)
         self._watchdog = Watchdog(self._slots, self._alarm)
         self._errands = Errands(self.fail)
         self._reporter = Reporter(self, identity, client.engine, self._clock, self._dispatcher)
@@ -104,7 +123,7 @@ class Worker:
 
         With `burst`, return once nothing is due or running.
         """
-        self._dispatcher.burst = self._dispatcher.host.burst = burst
+        self._host.burst = burst
         with self._stopped_by_signals(), _room_for_running_jobs(self.settings.concurrency):
             self._serve()
         self._raise_error()
@@ -130,7 +149,7 @@ class Worker:
         """Change how many jobs run at once. Those that are running go on."""
         limits.whole("concurrency", concurrency, 1, limits.MAX_CONCURRENCY)
         self.settings = structs.replace(self.settings, concurrency=concurrency)
-        self._dispatcher.resize(concurrency)
+        self._slots.resize(concurrency)
 
     def handle_command(self, command: str, value: int) -> None:
         """Carry out a command from `app.fleet`."""
@@ -149,11 +168,11 @@ class Worker:
     @property
     def ready(self) -> bool:
         """Whether it has reached the store."""
-        return self._dispatcher.last_reply is not None
+        return self._session.last_reply is not None
 
     @property
     def claimed(self) -> int:
-        return self._dispatcher.claimed
+        return self._dispatcher.total_claimed
 
     @property
     def awaits_results(self) -> bool:
@@ -171,8 +190,8 @@ class Worker:
             found.append("its event loop is blocked")
         if self._slots.starved_for:
             found.append(f"it {self._slots.shortage}")
-        last_reply = self._dispatcher.last_reply
-        if error := self._error or self._dispatcher.trouble:
+        last_reply = self._session.last_reply
+        if error := self._error or self._session.error:
             found.append(str(error) or repr(error))
         elif last_reply is None or time.monotonic() > last_reply + 2 * self.settings.heartbeat + 0.5:
             found.append("the store has not answered")
@@ -212,11 +231,7 @@ class Worker:
             target=context.run, args=(self._serve,), name="treadle-worker", daemon=True
         )
         self._background.start()
-        while (
-            self._background.is_alive()
-            and self._dispatcher.last_reply is None
-            and not self._dispatcher.trouble
-        ):
+        while self._background.is_alive() and self._session.last_reply is None and not self._session.error:
             self._background.join(0.001)
         self._reporter.wait_until_listed()
         self._raise_error()
@@ -290,15 +305,23 @@ class Worker:
         stack.callback(threads.close)
         tasks = Tasks(slots, executor, settler, self._loop, self._errands, self.fail)
         slots.wake_runner = {False: threads.wake, True: tasks.wake}
-        loop_watch = LoopWatch(self._loop, dispatcher.holdings)
+        loop_watch = LoopWatch(self._loop, dispatcher.claimed.runs)
         guards = [loop_watch.refuse_deadlock]
         if self.supervision:  # Otherwise a thread that has no job may be the host program's own.
             guards.append(HelperThreadWatch(slots).warn_of_deadlock)
         for guard in guards:
             self._wait_guards.append(guard)
             stack.callback(self._wait_guards.remove, guard)
-        start_thread("treadle-heartbeat", dispatcher.heartbeat.keep, self.fail)
-        stack.callback(dispatcher.heartbeat.close)
+        start_thread("treadle-heartbeat", self._session.heartbeat.keep, self.fail)
+        stack.callback(self._session.heartbeat.close)
+        on_drained = self.stop if self._host.burst else None
+        maintenance = Maintenance(
+            self._engine, self._registry, self.settings, self.id, dispatcher, on_drained
+        )
+        dispatcher.listeners.append(maintenance.after_exchange)
+        maintaining = start_thread("treadle-maintenance", maintenance.run, self.fail)
+        stack.callback(lambda: maintaining.join(0 if self._session.error else _TIME_TO_REPORT))
+        stack.callback(maintenance.close)
         dispatching = start_thread("treadle-dispatcher", dispatcher.run, self.fail)
         try:
             while self._look(loop_watch, tasks):
@@ -310,6 +333,11 @@ class Worker:
             dispatching.join(_TIME_TO_REPORT)
             if self.supervision:
                 self.supervision.leaving()
+
+    def _after_exchange(self, exchanged: Exchanged) -> None:
+        """Have the worker look again if a job was told to stop, or if the worker may now be able to leave."""
+        if exchanged.reply.revoked or self.stopping or self.settings.max_jobs:
+            self._alarm.ring()
 
     def _expect(self, deadline: float) -> None:
         self._watchdog.expect(deadline)
@@ -330,9 +358,7 @@ class Worker:
             self._deal_with_stuck(run)
             self._slots.evict(run)  # Not sooner, or a worker that is about to retire would fill the slot.
         self._check_runners()
-        if dispatcher.drained:
-            self.stop()
-        elif dispatcher.has_begun_max_jobs:
+        if dispatcher.has_begun_max_jobs:
             self.retire(f"it has taken {self.settings.max_jobs:,} jobs")
         if self._stop_by is None:
             return True
@@ -364,10 +390,11 @@ class Worker:
 
     def _has_work_to_finish(self) -> bool:
         """Whether anything is worth waiting for, which a job that will not stop is not."""
-        unreported = self._dispatcher.unreported
         stuck = [run for run in self._watchdog.stuck if run.phase is STUCK and self.supervision]
-        held = set(self._dispatcher.holdings.runs.values())
-        return unreported or bool(held.difference(stuck, *(run.members or () for run in stuck)))
+        held = set(self._dispatcher.claimed.runs.values()).difference(
+            stuck, *(run.members or () for run in stuck)
+        )
+        return bool(held) or self._session.has_unconfirmed_outcomes
 
     def _hand_back_the_rest(self) -> None:
         """Stop the jobs that are still running, and settle those that do not stop in time."""

@@ -11,7 +11,7 @@ from msgspec import json, msgpack, structs
 from treadle.engines.bounds import in_pieces, piece_by_piece
 from treadle.engines.forks import reset_in_child
 from treadle.engines.keyspace import SPACES, Keyspace, Space
-from treadle.engines.ops import Meanwhile, Op
+from treadle.engines.ops import Op
 from treadle.engines.pipes import Pipes
 from treadle.engines.primitives import Counters, Locks, Logs, Maps
 from treadle.engines.priority_queues import PriorityQueues
@@ -31,6 +31,7 @@ from treadle.engines.records import (
     Record,
     Reply,
     Report,
+    Retention,
     SaveStep,
     Session,
     StoredSchedule,
@@ -288,7 +289,7 @@ class RedisEngine:
     def pause(self, queue: str, paused: bool) -> Op[None]:
         return self._script("pause", queue, int(paused), writes=True)
 
-    def exchange(self, turn: Exchange, report: Report, meanwhile: Meanwhile = None) -> Op[Reply]:
+    def exchange(self, request: Exchange, report: Report) -> Op[Reply]:
         done: list[int] = []
         results: list[bytes] = []
         lines, size = [], 0
@@ -300,10 +301,8 @@ class RedisEngine:
         size, blobs = size + sum(map(len, results)), None
         if size > INLINE_BYTES:
             results, blobs = yield from self._store_results(results)
-        header = _pack((turn, report.settled, report.progress, lines, size, blobs))
-        answer = yield from self._script(
-            "exchange", header, json.encode(done), *results, resend=False, meanwhile=meanwhile
-        )
+        header = _pack((request, report.settled, report.progress, lines, size, blobs))
+        answer = yield from self._script("exchange", header, json.encode(done), *results, resend=False)
         now, stale, more, throttled, due, tick, revoked, expired, keys, stored, detailed, heard, cut, stop = (
             answer
         )
@@ -342,6 +341,9 @@ class RedisEngine:
                 blobs[large[key]] if key in large else body for key, body in zip(keys, bodies, strict=True)
             ]
         return claims
+
+    def prune(self, retention: Retention) -> Op[bool]:
+        return bool((yield from self._script("prune", _pack(retention))))
 
     def sessions(self) -> Op[list[Session]]:
         rows = yield from self._script("list_sessions")

@@ -26,7 +26,6 @@ class Link:
         self.closed = False
         self.retired = False  # If so, it is closed after its current use.
         self.fresh_until = math.inf
-        self.unread = 0  # The requests whose replies have not been read.
 
     def connect(self) -> None:
         try:

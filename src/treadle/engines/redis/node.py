@@ -80,43 +80,31 @@ class Node:
 
     def send(self, request: bytes, replies: int, patience: float | None = None) -> list[Any]:
         """The replies to packed commands. An error reply is returned in its place, not raised."""
-        return self.read(self.write(request, self.new_link(patience) if patience else None), replies)
-
-    def write(self, request: bytes, link: Link | None = None) -> Link:
-        if link is None:
-            try:
-                link = self._idle_here().pop()
-            except IndexError as error:
-                pass_on_interrupt(error)
-            if link is None:
-                link = self.new_link()
-            # Finding out now that the server has hung up saves a write from an unknown outcome.
-            elif time.monotonic() > link.fresh_until and not link.is_sound():
-                self._drop(link, broken=True)
-                link = self.new_link()
+        link = self.new_link(patience) if patience else self._idle_link()
         try:
-            link.unread += 1
             link.write(request)
-        except BaseException as error:
-            self._drop(link, broken=isinstance(error, BROKEN))
-            raise
-        return link
-
-    def read(self, link: Link, replies: int) -> list[Any]:
-        """The replies to the link's oldest request."""
-        try:
             answers = [link.read()] if replies == 1 else [link.read() for _ in range(replies)]
         except BaseException as error:
             self._drop(link, broken=isinstance(error, BROKEN))
             raise
-        link.unread -= 1
-        if not link.unread:
-            if link.retired:
-                link.close()
-            else:
-                link.fresh_until = time.monotonic() + FRESH_FOR
-                link.pool.append(link)
+        if link.retired:
+            link.close()
+        else:
+            link.fresh_until = time.monotonic() + FRESH_FOR
+            link.pool.append(link)
         return answers
+
+    def _idle_link(self) -> Link:
+        link = None
+        try:
+            link = self._idle_here().pop()
+        except IndexError as error:
+            pass_on_interrupt(error)
+        # Finding out now that the server has hung up saves a write from an unknown outcome.
+        if link and time.monotonic() > link.fresh_until and not link.is_sound():
+            self._drop(link, broken=True)
+            link = None
+        return link or self.new_link()
 
     def _drop(self, link: Link, *, broken: bool) -> None:
         link.close()  # Otherwise its reply would go to the next caller.

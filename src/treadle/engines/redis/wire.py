@@ -1,15 +1,15 @@
 """Sends commands to the right server, tries again where that is safe, and names what went wrong."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
 from redis import exceptions
 
-from treadle.engines.ops import Blocking, Early, Meanwhile, Op, Sleep, Step, waiting_since
+from treadle.engines.ops import Blocking, Op, Sleep, waiting_since
 from treadle.engines.records import ConditionFailed, MissingParent
-from treadle.engines.redis.link import BROKEN, Link, NotSent
+from treadle.engines.redis.link import NotSent
 from treadle.engines.redis.node import Command, Node, pack
 from treadle.engines.redis.scripts import Script
 from treadle.engines.redis.topology import Topology
@@ -58,40 +58,6 @@ class Send(Struct, gc=False):
         return self.node.asend(self.request, self.replies, self.size, self.patience)
 
 
-class SendEarly(Early):
-    """A blocking send that another can follow on the same connection, before this one's reply is read."""
-
-    def __init__(self, node: Node, request: bytes, meanwhile: Callable[[], None]) -> None:
-        self._node, self._request, self._meanwhile = node, request, meanwhile
-        self._link: Link | None = None
-        self._error: Exception | None = None
-
-    def begin(self, after: Step | None) -> bool:
-        link = after._link if isinstance(after, SendEarly) and after._node is self._node else None
-        if after and not link:
-            return False
-        try:
-            self._link = self._node.write(self._request, link)
-        except (NotSent, *BROKEN) as error:
-            pass_on_interrupt(error)
-            self._error = error
-        return self._error is None
-
-    def run(self) -> list[Any]:
-        if self._error:
-            raise self._error
-        link = self._link or self._node.write(self._request)
-        self._meanwhile()
-        return self._node.read(link, 1)
-
-    async def arun(self) -> Any:
-        raise NotImplementedError
-
-    def abandon(self) -> None:
-        if self._link:
-            self._link.close()
-
-
 class Wire:
     def __init__(self, topology: Topology, address: str, timeout: float) -> None:
         self.topology = topology
@@ -109,14 +75,13 @@ class Wire:
         resend: bool = True,
         reply_bytes: int = 0,
         node: Node | None = None,
-        meanwhile: Meanwhile = None,
         since: float | None = None,
     ) -> Op[Any]:
         """The reply to `command`, sent to the server that holds `key`, or to `node`.
 
         With a `script`, the command is its EVALSHA. Commands in `before` go ahead of it in the same trip,
         and must be safe to repeat. Without `resend`, a command that may have run is never sent again.
-        `meanwhile` is for a blocking caller with nothing `before`. The timeout counts from `since`, or now.
+        The timeout counts from `since`, or now.
         """
         request = pack(command)
         if before:
@@ -137,8 +102,6 @@ class Wire:
                 if asked:
                     asked, each = None, [_ASKING + pack(part) for part in (*before, command)]
                     replies = yield Send(target, b"".join(each), 2 * len(each), size, patience)
-                elif meanwhile:
-                    replies = yield SendEarly(target, request, meanwhile)
                 else:
                     replies = yield Send(target, request, len(before) + 1, size, patience)
                 for reply in replies:

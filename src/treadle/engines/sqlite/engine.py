@@ -8,7 +8,7 @@ import apsw
 from msgspec import json, structs
 
 from treadle.engines.bounds import in_pieces, piece_by_piece
-from treadle.engines.ops import Blocking, Meanwhile, Op, Sleep
+from treadle.engines.ops import Blocking, Op, Sleep
 from treadle.engines.pipes import Pipes
 from treadle.engines.primitives import Counters, Locks, Logs, Maps
 from treadle.engines.priority_queues import PriorityQueues
@@ -28,6 +28,7 @@ from treadle.engines.records import (
     Record,
     Reply,
     Report,
+    Retention,
     SaveStep,
     Session,
     StoredSchedule,
@@ -203,7 +204,7 @@ class SQLiteEngine:
     def pause(self, queue: str, paused: bool) -> Op[None]:
         yield self._write("pause", (queue, paused))
 
-    def exchange(self, turn: Exchange, report: Report, meanwhile: Meanwhile = None) -> Op[Reply]:
+    def exchange(self, request: Exchange, report: Report) -> Op[Reply]:
         groups = report.completed.values()
         results = list(chain.from_iterable(group.results for group in groups))
         completed = dict(
@@ -214,21 +215,17 @@ class SQLiteEngine:
             for each in report.settled
         ]
         values = (
-            turn.session,
-            as_json(turn),
+            request.session,
+            as_json(request),
             as_json(completed),
             b"".join(results),
             as_json(settled),
             as_json(report.progress),
         )
-        keep = (turn.keep_age, turn.keep_jobs, turn.keep_bytes, turn.keep_after)
-
-        def take_turn(connection: apsw.Connection) -> Any:
-            if meanwhile:
-                meanwhile()
-            return call(connection, "exchange", values, self._queries["exchanged"], turn.session, *keep)
-
-        text, claims, bodies = yield Blocking(self._use, self.database.relaxed, take_turn)
+        query = (self._queries["exchanged"], request.session)
+        text, claims, bodies = yield Blocking(
+            self._use, self.database.relaxed, call, "exchange", values, *query
+        )
         self.database.trim_wal()
         if self.signals.listeners() > 1:  # a worker need not be told what it has done
             self._watcher.nudge()
@@ -240,6 +237,14 @@ class SQLiteEngine:
                 names |= json.decode((yield self._read("lines", as_json(unknown))), type=dict[int, str])
             reply.claims = Claims(keys, list(map(names.__getitem__, lines)), split(bodies, sizes), details)
         return reply
+
+    def prune(self, retention: Retention) -> Op[bool]:
+        """It looks first, because a read holds up no writer."""
+        bounds = structs.astuple(retention)
+        if not (yield self._read("past_retention", *bounds)):
+            return False
+        yield Blocking(self._call, self.database.relaxed, "prune", bounds)
+        return bool((yield self._read("past_retention", *bounds)))
 
     def sessions(self) -> Op[list[Session]]:
         return json.decode((yield self._read("sessions")), type=list[Session])

@@ -1,10 +1,7 @@
-"""The jobs that a worker holds, from their claim to their report."""
+"""The jobs that a worker holds, from their claim until their outcome goes into a report."""
 
-import time
 from collections import defaultdict
 from collections.abc import Iterable
-
-from msgspec import Struct
 
 from treadle.engines.records import (
     MAX_BATCH_BYTES,
@@ -16,8 +13,7 @@ from treadle.engines.records import (
     split_line,
 )
 from treadle.tasks.registry import Definition
-from treadle.worker.dispatch.prefetch import HAND_BACK_AFTER, Pace
-from treadle.worker.execution.batches import Batches
+from treadle.worker.dispatch.prefetch import HAND_BACK_AFTER, Prefetch
 from treadle.worker.execution.host import Host
 from treadle.worker.execution.rates import CountedStart, Margins
 from treadle.worker.execution.run import CRASHES_BEFORE_ISOLATION, Ended, Run
@@ -25,153 +21,123 @@ from treadle.worker.execution.settler import Settler
 from treadle.worker.execution.slots import Slots
 
 _LONGEST_MIDDLEWARE = 2.0  # seconds
-MANY = 200  # jobs: enough that handling them takes longer than a trip to the store
-_SETTLEMENT_WEIGHT = 3  # in successes
+_SETTLEMENT_WEIGHT = 3  # A settlement costs the store about as much as three completions.
 
 
-class Delivery(Struct):
-    """Claims that have just come, and the terms on which they were asked for."""
-
-    claims: Claims
-    tasks: dict[str, Definition]
-    gates: dict[str, Gate]
-    asked_at: float
-    received_at: float
-
-
-class Holdings:
-    """Only the dispatcher's thread changes `runs`."""
+class ClaimedJobs:
+    """Only the dispatcher's thread changes `runs`. Other threads may read it, through a copy."""
 
     def __init__(
-        self, slots: Slots, pace: Pace, margins: Margins, host: Host, batches: Batches, settler: Settler
+        self, slots: Slots, settler: Settler, host: Host, prefetch: Prefetch, margins: Margins
     ) -> None:
         self.runs: dict[int, Run] = {}
         self.handed_back = 0  # how many jobs went back without having started
-        self.received: Delivery | None = None
-        self._revoked: set[int] = set()
-        # Jobs that were revoked and claimed again wait for their old runs, whose quotas they take over.
-        self._successors: dict[int, Run] = {}
+        # A job that is cancelled and retried can be claimed again while its first run is still stopping here. Its
+        # second run waits in this dict, and the first run's outcome is never reported.
+        self._second_runs: dict[int, Run] = {}
         self._slots = slots
-        self._pace = pace
-        self._margins = margins
-        self._host = host
-        self._batches = batches
         self._settler = settler
+        self._host = host
+        self._prefetch = prefetch
+        self._margins = margins
 
     @property
-    def waiting(self) -> int:
-        """How many have yet to start."""
-        return len(self._slots.ready) + (len(self.received.claims.keys) if self.received else 0)
+    def outcome_count(self) -> int:
+        return len(self._settler.ended)
 
-    def has_revoked(self) -> bool:
-        """Such a job can be claimed again while it is still here, so every claim must be seen before it is reported."""
-        self._revoked = {key for key in self._revoked if key in self.runs}
-        return bool(self._revoked)
-
-    def receive(self, delivery: Delivery) -> None:
-        """A large claim is left for the next `admit`, so that this work and its jobs overlap the next exchange."""
-        self.admit()
-        self.received = delivery
-        if len(delivery.claims.keys) < MANY or not self.runs.keys().isdisjoint(delivery.claims.keys):
-            self.admit()
-
-    def admit(self) -> None:
-        if not (delivery := self.received):
-            return
-        self.received, claims, now = None, delivery.claims, delivery.received_at
-        by_line = {line: delivery.tasks[split_line(line)[1]] for line in set(claims.lines)}
-        host = self._host
-        runs = [
-            Run(key, line, body, host, definition=task, on_loop=task.is_async, claimed_at=now)
+    def start(
+        self,
+        claims: Claims,
+        tasks: dict[str, Definition],
+        gates: dict[str, Gate],
+        sent: float,
+        received: float,
+    ) -> None:
+        """Make a run of each job that an exchange has claimed under `gates`, and queue the runs for slots."""
+        host, by_line = self._host, {line: tasks[split_line(line)[1]] for line in set(claims.lines)}
+        runs = {
+            key: Run(key, line, body, host, definition=task, on_loop=task.is_async, claimed_at=received)
             for key, line, body, task in zip(
                 claims.keys, claims.lines, claims.bodies, map(by_line.__getitem__, claims.lines), strict=True
             )
-        ]
-        fresh = dict(zip(claims.keys, runs, strict=True))
+        }
         for key, details in claims.details.items():
-            fresh[key].details = details
+            runs[key].details = details
         if any(task.name in self._margins for task in by_line.values()):
-            self._note_counted_starts(runs, delivery)
-        for key in self.runs.keys() & fresh.keys():
-            self._successors[key] = fresh.pop(key)
-        self.runs |= fresh
-        runs = list(fresh.values())
-        if claims.details or any(task.isolate or task.batch for task in by_line.values()):
-            runs = self._prepared(runs)
-        self._slots.add(runs)
+            self._note_counted_starts(runs.values(), gates, sent)
+        for key in self.runs.keys() & runs.keys():
+            self._second_runs[key] = runs.pop(key)
+        self.runs |= runs
+        is_plain = not (claims.details or any(task.isolate or task.batch for task in by_line.values()))
+        self._slots.add(list(runs.values()) if is_plain else self._arranged(list(runs.values())))
 
-    def _note_counted_starts(self, runs: list[Run], delivery: Delivery) -> None:
-        batched: set[str] = (
-            set()
-        )  # A batch counts as one start, but each of its items that has a lane counts too.
+    def _note_counted_starts(self, runs: Iterable[Run], gates: dict[str, Gate], sent: float) -> None:
+        # A batch counts as one start, but each of its items that has a lane counts too.
+        batched: set[str] = set()
         for run in runs:
             task = run.definition
             if task.name in self._margins and (run.lane or run.line not in batched):
-                run.counted_start = CountedStart.of(
-                    task, delivery.gates[task.name], run.lane, delivery.asked_at
-                )
+                run.counted_start = CountedStart.of(task, gates[task.name], run.lane, sent)
                 if task.batch and not run.lane:
                     batched.add(run.line)
 
-    def _prepared(self, runs: list[Run]) -> list[Run]:
-        """Set crash suspects and isolated jobs apart, and join items into batches."""
+    def _arranged(self, runs: list[Run]) -> list[Run]:
+        """Mark the runs that need a child process, and join the items of batch tasks into batches."""
         for run in runs:
             if crashes := run.history.crashes if run.details and run.details.history else 0:
-                self._pace.slow_down()  # so that another crash takes few bystanders with it
+                self._prefetch.reset()  # If it crashes the worker again, few other jobs go down with it.
             if run.definition.isolate or (
                 crashes >= CRASHES_BEFORE_ISOLATION and not run.definition.standing
             ):
                 run.isolated, run.on_loop = True, False
         if any(run.definition.batch for run in runs):
-            runs, surplus = self._batches.form(runs)
-            for run in surplus:
-                self._settler.hand_back(run)
+            runs, surplus = self._settler.batches.form(runs)
+            self._hand_back(surplus)
         return runs
 
     def revoke(self, keys: Iterable[int]) -> None:
-        self.has_revoked()  # which forgets those that have gone
+        """Stop the runs of jobs that the store no longer counts as this worker's."""
         for key in keys:
-            self._successors.pop(key, None)
+            self._second_runs.pop(key, None)
             if run := self.runs.get(key):
-                self._revoked.add(key)
                 run.revoke()
 
-    def hand_back(self, *, everything: bool) -> None:
-        """Jobs that were claimed ahead and have not started in time go back to their places."""
-        late = (
-            self._slots.take_all()
-            if everything
-            else self._slots.take_back(time.monotonic() - HAND_BACK_AFTER)
-        )
-        for run in late:
+    def hand_back_late(self, now: float) -> None:
+        """Give up the prefetched jobs that have waited too long for a slot, so that other workers can have them."""
+        if late := self._slots.take_back(now - HAND_BACK_AFTER):
+            self._hand_back(late)
+            self._prefetch.reset()
+
+    def hand_back_unstarted(self) -> None:
+        self._hand_back(self._slots.take_all())
+
+    def _hand_back(self, runs: list[Run]) -> None:
+        for run in runs:
             self._settler.hand_back(run)
-        if late:
-            self._pace.slow_down()
 
     def may_hand_back(self, now: float) -> bool:
         """Whether a job has yet to start, or has a rate and may still prove too late for it."""
-        return bool(self.waiting) or any(
+        return bool(self._slots.ready) or any(
             run.counted_start and (not run.started or now < run.started + _LONGEST_MIDDLEWARE)
             for run in list(self.runs.values())
         )
 
-    def report(self) -> tuple[Report, Ended]:
-        """What has ended, up to one batch, and the latest progress."""
+    def take_outcomes(self) -> tuple[Report, Ended]:
+        """Let go of as many settled runs as fit in one report. Returns the report, and those runs."""
         completed: dict[str, Completions] = defaultdict(Completions)
-        report, ended, runs = Report(completed), self._settler.ended, self.runs
-        room, size, run_time, successors = MAX_BATCH_JOBS, 0, 0.0, self._successors
-        reported: Ended = []
-        while ended and room > 0 and size < MAX_BATCH_BYTES:
-            run, ending, took = each = ended.popleft()
+        report = Report(completed)
+        settled, runs, second_runs = self._settler.ended, self.runs, self._second_runs
+        room, size, run_time = MAX_BATCH_JOBS, 0, 0.0
+        ended: Ended = []
+        while settled and room > 0 and size < MAX_BATCH_BYTES:
+            run, ending, took = each = settled.popleft()
             key = run.key
-            if successors and key in successors:
-                runs[key] = successors.pop(key)
-                runs[key].claimed_at = time.monotonic()
-                self._slots.add(self._prepared([runs[key]]))
+            if second_runs and key in second_runs:
+                self._start_second_run(key)
                 continue
             self.handed_back += not run.started
             del runs[key]
-            reported.append(each)
+            ended.append(each)
             if run.counted_start:
                 self._margins.learn_from(run.definition, run.counted_start)
             if isinstance(ending, bytes):
@@ -187,6 +153,11 @@ class Holdings:
                 room -= _SETTLEMENT_WEIGHT
                 size += len(ending.history or "")
                 run_time += took if run.started else HAND_BACK_AFTER
-        self._pace.finished(len(reported), run_time)
-        report.progress = self._host.take_progress()  # last, so a job's progress goes no later than its end
-        return report, reported
+        self._prefetch.note_finished(len(ended), run_time)
+        # Progress is taken last, so that no job's progress follows its end.
+        report.progress = self._host.take_progress()
+        return report, ended
+
+    def _start_second_run(self, key: int) -> None:
+        self.runs[key] = self._second_runs.pop(key)
+        self._slots.add(self._arranged([self.runs[key]]))

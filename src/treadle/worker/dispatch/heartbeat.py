@@ -1,20 +1,21 @@
 """Keeps a worker's lease while its dispatcher is busy, as it is during the transfer of large arguments."""
 
 import threading
-import time
 from contextlib import suppress
 
 from treadle.engines import ops
 from treadle.engines.protocol import Engine
 from treadle.engines.records import MICRO
 from treadle.model.errors import StoreError
+from treadle.worker.clock import Clock
 from treadle.worker.settings import Settings
 
 
 class Heartbeat:
     """Each exchange renews the lease too, so `keep` calls the store only when the exchanges fall behind."""
 
-    def __init__(self, engine: Engine, session: str, settings: Settings) -> None:
+    def __init__(self, engine: Engine, session: str, settings: Settings, clock: Clock) -> None:
+        self._clock = clock
         self._engine = engine
         self._session = session
         self._lease = settings.lease
@@ -27,18 +28,18 @@ class Heartbeat:
     def renewed(self, sent: float) -> None:
         """Note that a request which was sent at this monotonic time has renewed the lease."""
         with self._lock:
-            if (now := time.monotonic()) > self._renewed_at + self._lease:
+            if (now := self._clock.monotonic()) > self._renewed_at + self._lease:
                 self._unbroken_since = now - self._lease
             self._renewed_at = max(self._renewed_at, sent)
 
     def has_held_since(self, sent: float) -> bool:
         """Whether the lease cannot have run out since the renewal that was sent at this time."""
-        return sent >= self._unbroken_since and time.monotonic() <= self._renewed_at + self._lease
+        return sent >= self._unbroken_since and self._clock.monotonic() <= self._renewed_at + self._lease
 
     def keep(self) -> None:
         """Run on a thread of its own until `close`."""
         while not self._closing.wait(self._interval):
-            if (sent := time.monotonic()) > self._renewed_at + 1.5 * self._interval:
+            if (sent := self._clock.monotonic()) > self._renewed_at + 1.5 * self._interval:
                 with suppress(StoreError):  # The dispatcher reports an outage.
                     ops.run(self._engine.renew([self._session], round(self._lease * MICRO)))
                     self.renewed(sent)

@@ -1,55 +1,74 @@
-"""How a worker spaces its exchanges, by what was just measured.
+"""Decides how many jobs a worker claims beyond its free slots, and how long it lets jobs collect between exchanges.
 
-It claims some milliseconds of work beyond its free slots. And where jobs trickle in faster than one an exchange,
-it lets some gather: for longer, the more the store or the machine is struggling.
+Both follow from what was just measured, so short jobs are claimed by the hundred and long ones only for free slots.
 """
 
 import math
-import time
 
-HAND_BACK_AFTER = 0.04
-TRICKLE = 64  # jobs in a claim
-_MAX_AHEAD = 2000
-_SHORTEST, _LONGEST = 0.01, 0.028
-_LEAST_GATHER, _MOST_GATHER = 0.0005, 0.01
+from treadle.worker.clock import Clock
+from treadle.worker.execution.slots import Slots
+
+HAND_BACK_AFTER = 0.04  # A prefetched job that has not started in this many seconds goes back to the store.
+_MOST_JOBS = 2000
+_LEAST_WORK, _MOST_WORK = 0.01, 0.028  # seconds of work to prefetch
+_SMALL_CLAIM = 64  # jobs
+_SHORTEST_DELAY, _LONGEST_DELAY = 0.0005, 0.01
 
 
-class Pace:
-    def __init__(self, slots: int) -> None:
-        self.ahead = 0
-        self.most = _MAX_AHEAD  # jobs to ask for, when that is more than the free slots
-        self.slots = slots
-        self.gather_for = _LEAST_GATHER
-        self._quickest = math.inf
-        self._horizon = _SHORTEST
-        self._since = time.monotonic()
-        self._finished = 0
-        self._busy = 0.0
+class Prefetch:
+    def __init__(self, slots: Slots, clock: Clock) -> None:
+        self._slots = slots
+        self._clock = clock
+        self._jobs = 0  # how many to hold beyond the free slots
+        self._work = _LEAST_WORK
+        self._largest_claim = _MOST_JOBS
+        self._delay = _SHORTEST_DELAY
+        self._quickest_exchange = math.inf
+        self._start_measuring()
 
-    def exchanged(self, took: float, jobs: int) -> None:
-        """Work is fetched half at a time, and each half should last through an exchange with time to spare."""
-        self._horizon = min(max(_SHORTEST, 4 * took), _LONGEST)
-        self._quickest = min(self._quickest, took)
-        if jobs < 2 * TRICKLE:  # a large exchange is slow with nothing struggling
-            delayed = min(_LEAST_GATHER + 4 * (took - self._quickest), _MOST_GATHER)
-            self.gather_for += (delayed - self.gather_for) / 4
+    def jobs_to_claim(self) -> int:
+        """A claim takes at most half of the prefetch, so that one half runs while the other is being fetched."""
+        slots = self._slots
+        room = slots.free + self._jobs - len(slots.ready)
+        return max(0, min(room, slots.count + self._jobs // 2, max(slots.free, self._largest_claim)))
 
-    def claimed(self, jobs: int, *, cut: bool) -> None:
-        """What the store cuts from a claim is wasted work for it, so after a cut the claims grow again only slowly."""
+    def batching_delay(self, claimed: int, *, in_vain: bool) -> float:
+        """How long to wait after an exchange that emptied the queues, so that the next one serves more jobs.
+
+        Waiting helps only if jobs arrive faster than one for each exchange, or if other workers get to them first.
+        """
+        return self._delay if in_vain or 1 < claimed < _SMALL_CLAIM else 0
+
+    def note_exchange(self, took: float, claimed: int, reported: int, *, cut: bool) -> None:
+        # Each half of the prefetch should last through an exchange, with time to spare.
+        self._work = min(max(_LEAST_WORK, 4 * took), _MOST_WORK)
+        # A small exchange that is slow shows that the store or the machine is overloaded, so the delay grows.
+        self._quickest_exchange = min(self._quickest_exchange, took)
+        if claimed + reported < 2 * _SMALL_CLAIM:
+            wanted = min(_SHORTEST_DELAY + 4 * (took - self._quickest_exchange), _LONGEST_DELAY)
+            self._delay += (wanted - self._delay) / 4
+        # What the store cuts from a claim is wasted work for it, so after a cut the claims grow again only slowly.
         if cut:
-            self.most = jobs
-        elif jobs >= self.most:
-            self.most = min(jobs + jobs // 2 + 1, _MAX_AHEAD)
+            self._largest_claim = claimed
+        elif claimed >= self._largest_claim:
+            self._largest_claim = min(claimed + claimed // 2 + 1, _MOST_JOBS)
 
-    def finished(self, count: int, run_time: float) -> None:
-        """Run times alone mislead when jobs share a core, and the rate alone when long jobs end together."""
-        self._finished += count
-        self._busy += run_time
-        now = time.monotonic()
-        if self._finished >= max(self.slots, self.ahead) or now > self._since + _LONGEST:
-            rate = self._finished / max(now - self._since, self._busy / self.slots, 1e-6)
-            self.ahead = min(int(rate * self._horizon), _MAX_AHEAD)
-            self._since, self._finished, self._busy = now, 0, 0.0
+    def note_finished(self, jobs: int, run_time: float) -> None:
+        """Measure the rate at which jobs finish, by the elapsed time or by their run times, whichever is slower.
 
-    def slow_down(self) -> None:
-        self.ahead, self._finished, self._busy = 0, 0, 0.0
+        Run times alone mislead when jobs share a core, and the elapsed time alone when long jobs end together.
+        """
+        self._finished += jobs
+        self._run_time += run_time
+        elapsed, slots = self._clock.monotonic() - self._since, self._slots.count
+        if self._finished >= max(slots, self._jobs) or elapsed > _MOST_WORK:
+            rate = self._finished / max(elapsed, self._run_time / slots, 1e-6)
+            self._jobs = min(int(rate * self._work), _MOST_JOBS)
+            self._start_measuring()
+
+    def reset(self) -> None:
+        """Claim only for free slots, until the rate has been measured again."""
+        self._jobs, self._finished, self._run_time = 0, 0, 0.0
+
+    def _start_measuring(self) -> None:
+        self._since, self._finished, self._run_time = self._clock.monotonic(), 0, 0.0

@@ -9,9 +9,8 @@ from types import CodeType
 
 from treadle.model.errors import LoopBlocked
 from treadle.tasks.context import current
-from treadle.worker.dispatch.claimed import Holdings
 from treadle.worker.execution.loop import Loop
-from treadle.worker.execution.run import SETTLING
+from treadle.worker.execution.run import SETTLING, Run
 from treadle.worker.execution.slots import Slots
 
 log = logging.getLogger("treadle")
@@ -20,16 +19,18 @@ _STALLED_AFTER = 5.0
 
 
 class LoopWatch:
-    def __init__(self, loop: Loop, holdings: Holdings) -> None:
+    """`claimed` is the dispatcher's live dict of runs, by their keys."""
+
+    def __init__(self, loop: Loop, claimed: dict[int, Run]) -> None:
         self._loop = loop
-        self._holdings = holdings
+        self._claimed = claimed
         self._reported: set[CodeType] = set()
 
     def refuse_deadlock(self, key: int) -> None:
         """Called by a thread that is about to block until this job ends."""
         if threading.get_ident() != self._loop.thread_id:
             return
-        if (run := self._holdings.runs.get(key)) and run.on_loop and run.phase < SETTLING:
+        if (run := self._claimed.get(key)) and run.on_loop and run.phase < SETTLING:
             raise LoopBlocked(
                 f"result() blocks the event loop that job {run.id} ({run.task}) needs, so it would never end. "
                 "Use `await job.aresult()`."
@@ -37,7 +38,7 @@ class LoopWatch:
 
     def look(self) -> None:
         """Ask the loop for a sign of life while there are jobs, and log where it is if the last one is overdue."""
-        if self._holdings.runs:
+        if self._claimed:
             self._loop.ping()
         frame = sys._current_frames().get(self._loop.thread_id or 0) if self._loop.blocked_for else None
         if frame and frame.f_code not in self._reported:

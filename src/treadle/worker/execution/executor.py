@@ -15,7 +15,7 @@ from treadle.engines.records import MICRO
 from treadle.tasks.context import raise_if_asleep
 from treadle.tasks.registry import Registry
 from treadle.tasks.steps import Asleep
-from treadle.worker.clock import StoreClock
+from treadle.worker.clock import Clock
 from treadle.worker.execution import hooks
 from treadle.worker.execution.arguments import read_arguments, read_with_input
 from treadle.worker.execution.inputs import GATHER_TASK
@@ -36,7 +36,7 @@ class Executor:
         self,
         registry: Registry,
         session: str,
-        clock: StoreClock,
+        clock: Clock,
         loop: Loop,
         on_deadline: Callable[[float], None],
     ) -> None:

@@ -11,7 +11,7 @@ from treadle.engines.protocol import Engine
 from treadle.engines.records import ConditionFailed, SaveStep
 from treadle.model.errors import StoreFull, StoreUnavailable
 from treadle.tasks.context import CurrentJob
-from treadle.worker.clock import StoreClock
+from treadle.worker.clock import Clock
 from treadle.worker.execution.run import Run
 from treadle.worker.execution.slots import Slots
 
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 class Host:
     def __init__(
-        self, engine: Engine, session: str, clock: StoreClock, slots: Slots, wake: Callable[[], None]
+        self, engine: Engine, session: str, clock: Clock, slots: Slots, wake: Callable[[], None]
     ) -> None:
         self.progress: dict[int, CurrentJob] = {}
         self.burst = False

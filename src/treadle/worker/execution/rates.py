@@ -48,10 +48,15 @@ class CountedStart(Struct):
 
 
 class Margins(dict[str, float]):
-    """The margin that the worker asks for now, for each task that has a rate. `changed` names the news."""
+    """The margin that the worker asks for now, for each task that has a rate."""
 
     def __init__(self) -> None:
-        self.changed: set[str] = set()
+        self._changed: set[str] = set()
+
+    def take_changes(self) -> set[str]:
+        """The tasks whose margins have changed since the last call."""
+        changed, self._changed = self._changed, set()
+        return changed
 
     def declare(self, task: Definition) -> None:
         if least := _least_margin(task):
@@ -67,7 +72,7 @@ class Margins(dict[str, float]):
             margin = max(_least_margin(task), _NARROW_BY * start.margin, min(start.margin, 2 * start.delay))
         if start.delay and not math.isclose(margin, self.get(task.name, margin), abs_tol=1e-5):
             self[task.name] = margin
-            self.changed.add(task.name)
+            self._changed.add(task.name)
 
 
 def _least_margin(task: Definition) -> float:

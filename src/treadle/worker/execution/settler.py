@@ -17,7 +17,7 @@ from treadle.model.text import printable_lines
 from treadle.policy.history import Entry
 from treadle.policy.retries import Verdict
 from treadle.tasks.registry import Registry
-from treadle.worker.clock import StoreClock
+from treadle.worker.clock import Clock
 from treadle.worker.execution import hooks
 from treadle.worker.execution.batches import Batches
 from treadle.worker.execution.loop import Loop
@@ -41,7 +41,7 @@ class Settler:
         engine: Engine,
         registry: Registry,
         session: str,
-        clock: StoreClock,
+        clock: Clock,
         loop: Loop,
         batches: Batches,
     ) -> None:
@@ -52,7 +52,7 @@ class Settler:
         self._session = session
         self._clock = clock
         self._loop = loop
-        self._batches = batches
+        self.batches = batches
 
     def settle(self, run: Run, outcome: bytes | BaseException) -> None:
         """Settle a run with its encoded result, or with what it raised. Calls after the first do nothing."""
@@ -91,7 +91,7 @@ class Settler:
         if not isinstance(outcome, bytes):
             verdict, outcome = judge(batch, outcome, self._clock.now())
             if verdict.outcome in _MAY_BE_ONE_ITEM or verdict.mismatched_since:
-                for member in self._batches.split(batch):
+                for member in self.batches.split(batch):
                     member.counted_start = None  # The call that failed has used its start.
                     self.hand_back(member)
                 return

@@ -20,7 +20,7 @@ from treadle.model.fleet import LogLine
 from treadle.policy.history import describe
 from treadle.tasks.context import CurrentJob, current
 from treadle.tasks.registry import Registry
-from treadle.worker.clock import StoreClock
+from treadle.worker.clock import Clock
 from treadle.worker.execution import hooks
 from treadle.worker.execution.executor import Executor
 from treadle.worker.execution.loop import Loop
@@ -66,7 +66,7 @@ class _Worker:
 
     def __init__(self, requests: IO[bytes], answers: IO[bytes]) -> None:
         self.session = ""
-        self.clock = StoreClock()
+        self.clock = Clock()
         self.now = self.clock.now
         self.job: CurrentJob | None = None  # The worker expects nothing from a thread that outlives its job.
         self._requests, self._answers = requests, answers

@@ -14,7 +14,7 @@ from treadle.engines import ops
 from treadle.engines.records import Details
 from treadle.model.errors import InvalidOption, JobCrashed, StoreError
 from treadle.tasks.registry import MAIN_MODULES, Registry, import_path, importable_name, module_of
-from treadle.worker.clock import StoreClock
+from treadle.worker.clock import Clock
 from treadle.worker.execution.arguments import read_with_input
 from treadle.worker.execution.executor import Executor
 from treadle.worker.execution.run import Run
@@ -140,7 +140,7 @@ class Children:
     def __init__(
         self,
         registry: Registry,
-        clock: StoreClock,
+        clock: Clock,
         executor: Executor,
         settler: Settler,
         slots: Slots,

@@ -1,7 +1,6 @@
-"""Gives the jobs of dead workers back to the living."""
+"""Puts the jobs of dead workers back in their queues."""
 
 import logging
-import math
 import time
 from contextlib import suppress
 
@@ -9,16 +8,18 @@ from treadle.client.events import publish
 from treadle.engines import ops
 from treadle.engines.primitives import StoredEvent, WriteId
 from treadle.engines.protocol import Engine
+from treadle.engines.records import MICRO, Reply
 from treadle.model.errors import StoreError
 from treadle.model.fleet import EventKind
 from treadle.model.jobs import Outcome
 from treadle.policy.history import Entry
-from treadle.worker.settings import Settings, new_session
+from treadle.worker.settings import new_session
 
 log = logging.getLogger("treadle")
 
 
 def release(engine: Engine, session: str, note: str = "", *, if_expired: bool = False) -> None:
+    """End a session, and make its jobs pending with `note` added to their histories."""
     was_lost = note and any(each.name == session for each in ops.run(engine.sessions()))
     while not ops.run(engine.release(session, note, if_expired=if_expired)):
         pass
@@ -36,41 +37,35 @@ def lost(session: str, now: float, reason: str) -> str:
 
 
 class Reaper:
-    """An outage ends every lease at once, so an expired lease is not yet proof of death.
+    """Decides when a worker is dead. An outage ends every lease at once, so an expired lease is not yet proof.
 
     A worker that saw the outage judges nobody for a whole lease. One that has just started cannot know
     of it, and leaves the others a moment to reconnect.
     """
 
-    def __init__(self, engine: Engine, session: str, settings: Settings) -> None:
+    def __init__(self, engine: Engine, session: str, lease: float) -> None:
         self._engine = engine
         self._session = session
-        self._lease = settings.lease
-        self._calm_from = time.monotonic() + min(1.0, settings.lease / 2)
-        self._last_contact = math.inf
+        self._lease = lease
+        self._settled_in_at = time.monotonic() + min(1.0, lease / 2)
         self._lease_ends: dict[str, int] = {}
 
-    def troubled(self) -> None:
-        self._calm_from = time.monotonic() + self._lease
-
-    def heard(self, expired: list[str], store_time: float) -> None:
-        now = time.monotonic()
-        # By the store's clock, which also shows a machine that slept, or a clock that was set forward.
-        if store_time > self._last_contact + self._lease / 2:
-            self.troubled()
-        self._last_contact = store_time
-        if now >= self._calm_from:
-            for session in expired:
-                self._lease_ends.setdefault(session, 0)
-                log.warning("Worker %s let its lease run out, so its jobs will run again", session)
-                release(
-                    self._engine, session, lost(session, store_time, "its lease ran out"), if_expired=True
-                )
+    def recover(self, reply: Reply, outage_at: float) -> bool:
+        """Give back the jobs of the sessions that the reply names as expired. True if it did so for any."""
+        if not reply.expired or time.monotonic() < max(self._settled_in_at, outage_at + self._lease):
+            return False
+        for session in reply.expired:
+            self._lease_ends.setdefault(session, 0)
+            log.warning("Worker %s let its lease run out, so its jobs will run again", session)
+            release(
+                self._engine, session, lost(session, reply.now / MICRO, "its lease ran out"), if_expired=True
+            )
+        return True
 
     def all_accounted_for(self) -> bool:
         """Whether every other worker that holds jobs has shown that it lives, by renewing its lease.
 
-        Not if one has just let go of its jobs, which may now be there to claim.
+        It is false if one of them has just let go of its jobs, since those may now be there to claim.
         """
         others = [
             each for each in ops.run(self._engine.sessions()) if each.holds and each.name != self._session

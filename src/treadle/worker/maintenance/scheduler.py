@@ -4,7 +4,6 @@ There is no leader. A tick is a compare-and-set, atomic with its job, so of all 
 """
 
 import logging
-import math
 import random
 import time
 from collections import deque
@@ -25,7 +24,7 @@ from treadle.tasks.sending import send_groups
 
 log = logging.getLogger("treadle")
 
-_AT_ONCE = 16  # between two exchanges, which must not wait long
+_AT_ONCE = 16  # schedules in one round of maintenance
 _DECLARE_EVERY = 30 * MICRO
 _ON_TIME = 5 * MICRO
 _UNREADABLE_FOR = 10 * MICRO
@@ -39,39 +38,41 @@ class Scheduler:
         self._engine = engine
         self._registry = registry
         self._plans: dict[str, Plan] = {}
-        self._versions: dict[str, str] = {}
         self._introduced: set[str] = set()
         self._to_declare: deque[Callable[[], Op[None]]] = deque()
         self._declare_at = 0
         self._resting_until = 0.0
 
-    def announce(self, *, afresh: bool) -> dict[str, str]:
-        """The schedules for the worker's profile. They are stored after it, or others would find them orphaned."""
-        if afresh:
-            self._plans, self._declare_at = dict(self._registry.schedules), 0
-            self._versions = {name: plan.version for name, plan in self._plans.items()}
-        return self._versions
+    def is_due(self, reply: Reply, plans: dict[str, Plan] | None) -> bool:
+        """Whether `attend` has anything to do.
 
-    def attend(self, reply: Reply) -> float:
-        """Do a little of what is due. Returns the seconds until the next exchange is needed."""
-        if reply.now >= self._declare_at:
-            self._declare_at = reply.now + _DECLARE_EVERY
+        `plans` are the schedules in the worker's stored profile, or None if that is out of date. A schedule is stored
+        only after a profile names it, or other workers would take it for abandoned.
+        """
+        if plans is None or time.monotonic() < self._resting_until:
+            return False
+        has_tick = reply.next_tick is not None and reply.next_tick <= reply.now
+        return has_tick or plans is not self._plans or bool(self._to_declare) or reply.now >= self._declare_at
+
+    def attend(self, reply: Reply, plans: dict[str, Plan] | None) -> bool:
+        """Do a little of what is due. True if that may have changed the store."""
+        if plans is None or not self.is_due(reply, plans):
+            return False
+        if plans is not self._plans or reply.now >= self._declare_at:
+            self._plans, self._declare_at = plans, reply.now + _DECLARE_EVERY
             self._to_declare = deque(task.standing for task in self._registry.tasks.values() if task.standing)
-            self._to_declare += (partial(self._declare, name) for name in self._plans)
-        until_tick = math.inf if reply.next_tick is None else (reply.next_tick - reply.now) / MICRO
-        if until_tick > 0 and not self._to_declare:
-            return until_tick
-        if (rest := self._resting_until - time.monotonic()) > 0:
-            return rest
+            self._to_declare += (partial(self._declare, name) for name in plans)
+        has_tick = reply.next_tick is not None and reply.next_tick <= reply.now
+        if not (has_tick or self._to_declare):
+            return False
         try:
-            if self._to_declare:
-                run(self._declare_some())
-            if until_tick <= 0 and not self._to_declare:  # so that no old version of ours fires
+            run(self._declare_some())
+            if has_tick and not self._to_declare:  # Otherwise an old version of one of ours could fire.
                 run(self._fire_some())
-        except StoreError as error:  # a full store, above all, needs the worker to go on with its jobs
+        except StoreError as error:  # Pruning must go on meanwhile, above all in a full store.
             log.warning("Schedules have to wait: %s", error)
             self._resting_until = time.monotonic() + _RETRY_AFTER
-        return 0
+        return True
 
     def _declare_some(self) -> Op[None]:
         for _ in range(min(_AT_ONCE, len(self._to_declare))):

@@ -18,8 +18,8 @@ from treadle.model.fleet import EventKind
 from treadle.model.jobs import Progress, State
 from treadle.model.text import cut
 from treadle.policy.history import last_entry
-from treadle.worker.clock import StoreClock
-from treadle.worker.dispatch.claimed import Holdings
+from treadle.worker.clock import Clock
+from treadle.worker.dispatch.claimed import ClaimedJobs
 from treadle.worker.execution.run import Ended, Ending, Revoked, Run
 
 _FLUSH_EVERY = 0.02
@@ -34,12 +34,12 @@ class EventPublisher:
     A job's outcome is published only after the store has recorded it, so a listener can read the result at once.
     """
 
-    def __init__(self, engine: Engine, session: str, clock: StoreClock, holdings: Holdings) -> None:
+    def __init__(self, engine: Engine, session: str, clock: Clock, claimed: ClaimedJobs) -> None:
         self.enabled = False
         self._engine = engine
         self._session = session
         self._clock = clock
-        self._holdings = holdings
+        self._claimed = claimed
         self._lock = threading.Lock()
         self._seen_started: set[Run] = set()
         self._buffer: deque[StoredEvent] = deque(maxlen=_MAX_BUFFERED)
@@ -51,7 +51,7 @@ class EventPublisher:
         """Record whether anybody listens. Jobs that have already started get no `started` event."""
         with self._lock:
             self.enabled = enabled
-            runs = (*self._holdings.runs.values(), *(run for run, _, _ in ended))
+            runs = (*self._claimed.runs.values(), *(run for run, _, _ in ended))
             self._seen_started = {run for run in runs if enabled and run.started}
 
     def add_worker_event(self, kind: EventKind) -> None:
@@ -67,7 +67,7 @@ class EventPublisher:
             just_ended = {run.key: run for run, _, _ in ended}
             self._add_starts(just_ended.values())
             for key, progress in report.progress.items():
-                run = just_ended.get(key) or self._holdings.runs.get(key)
+                run = just_ended.get(key) or self._claimed.runs.get(key)
                 if run and not isinstance(run.stop_reason, Revoked):
                     self._add_starts([run])
                     event = self._add(EventKind.PROGRESS, run, self._clock.now() - self._clock.offset)
@@ -82,7 +82,7 @@ class EventPublisher:
         """Publish the buffered events. Returns the seconds until the next flush."""
         with self._lock:
             if self.enabled:
-                self._add_starts(list(self._holdings.runs.values()))
+                self._add_starts(list(self._claimed.runs.values()))
             self._lost_some |= len(self._buffer) == _MAX_BUFFERED
             events = [self._buffer.popleft() for _ in range(len(self._buffer))]
             to_check, self._maybe_cancelled = self._maybe_cancelled, set()

@@ -37,7 +37,7 @@ class Failover:
         """Try to become or remain the leader. Returns the seconds until the next try."""
         sent, lease = time.monotonic(), self._settings.lease
         if not self.leading:
-            if self._dispatcher.trouble or sent > self._last_answer + lease / 2:
+            if self._dispatcher.session.error or sent > self._last_answer + lease / 2:
                 # An outage of the store ends every lease, so a standby gives the leader time to renew its own.
                 self._wait_until = sent + lease / 2
             if sent < self._wait_until or not self._dispatcher.claiming:

@@ -1,8 +1,7 @@
 """Counts and times a worker's attempts, and adds the figures to the store's counters."""
 
-import math
 import threading
-from collections import defaultdict, deque
+from collections import defaultdict
 
 from treadle.client.stats import ready_since
 from treadle.engines.primitives import Counters, Increment
@@ -11,7 +10,7 @@ from treadle.model.jobs import Outcome, State
 from treadle.policy import stats
 from treadle.policy.history import last_entry
 from treadle.policy.stats import Row
-from treadle.worker.clock import StoreClock
+from treadle.worker.clock import Clock
 from treadle.worker.execution.run import Ended
 from treadle.worker.telemetry.writes import WriteQueue
 
@@ -36,9 +35,8 @@ class MetricsRecorder:
     So its memory stays bounded while the store refuses writes, however many jobs run.
     """
 
-    def __init__(self, counters: Counters, session: str, clock: StoreClock) -> None:
+    def __init__(self, counters: Counters, session: str, clock: Clock) -> None:
         self.completed = self.failed = 0
-        self.uncounted = deque[Ended]()
         self._clock = clock
         self._lock = threading.Lock()
         self._times: dict[str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
@@ -46,12 +44,6 @@ class MetricsRecorder:
         self._unaggregated = 0
         self._rows: dict[str, Row] = {}
         self._writes = WriteQueue[Increment](session, lambda *write: counters.add(*write))
-
-    def catch_up(self) -> float:
-        """Count the batches that the dispatcher left in `uncounted`. It runs only on request."""
-        while self.uncounted:
-            self.count(self.uncounted.popleft())
-        return math.inf
 
     def count(self, ended: Ended) -> None:
         """Record the outcome, run time and wait time of each attempt. This is all that telemetry costs a plain job."""

@@ -11,12 +11,10 @@ from typing import TYPE_CHECKING
 from treadle.client.info import moment
 from treadle.engines import ops
 from treadle.engines.protocol import Engine
-from treadle.engines.records import Reply, Report
 from treadle.model.fleet import EventKind, ProcessInfo, RunningJob
-from treadle.worker.clock import StoreClock
-from treadle.worker.dispatch.claimed import MANY
-from treadle.worker.dispatch.dispatcher import Dispatcher
-from treadle.worker.execution.run import SETTLING, Ended
+from treadle.worker.clock import Clock
+from treadle.worker.dispatch.dispatcher import Dispatcher, Exchanged
+from treadle.worker.execution.run import SETTLING
 from treadle.worker.telemetry.capture import captured_by
 from treadle.worker.telemetry.events import EventPublisher
 from treadle.worker.telemetry.failover import Failover
@@ -41,7 +39,7 @@ class Reporter:
     """
 
     def __init__(
-        self, worker: "Worker", identity: Identity, engine: Engine, clock: StoreClock, dispatcher: Dispatcher
+        self, worker: "Worker", identity: Identity, engine: Engine, clock: Clock, dispatcher: Dispatcher
     ) -> None:
         session, settings, group = worker.id, worker.settings, identity.group
         self._worker = worker
@@ -50,7 +48,7 @@ class Reporter:
         self._dispatcher = dispatcher
         self._started = time.monotonic()
         self._metrics = MetricsRecorder(engine.counters, session, clock)
-        self._events = EventPublisher(engine, session, clock, dispatcher.holdings)
+        self._events = EventPublisher(engine, session, clock, dispatcher.claimed)
         self._thread = thread = PeriodicThread()
         worker_id = identity.supervisor or identity.id or session
         self._logs = LogBuffer(engine.logs, thread, session, worker_id, settings.keep.seconds)
@@ -58,7 +56,7 @@ class Reporter:
         if group and group.mode == "failover":
             self._failover = Failover(engine.locks, group.name, session, settings, dispatcher)
             thread.add(self._failover.elect)
-        thread.add(self._logs.flush, self._events.flush, self._metrics.catch_up, self._metrics.flush)
+        thread.add(self._logs.flush, self._events.flush, self._metrics.flush)
         thread.add(self._release_space)
         if not identity.supervisor:
             heartbeat = Heartbeat(engine.maps, session, identity, worker)
@@ -70,13 +68,13 @@ class Reporter:
     def reporting(self) -> Iterator[None]:
         """Report for the length of the `with` block, capturing the logs of this context and of its copies."""
         self._started = time.monotonic()
-        self._dispatcher.on_exchange = self._exchanged
+        self._dispatcher.listeners.append(self._exchanged)
         with captured_by(self._logs):
             try:
                 yield
             finally:
                 self._events.add_worker_event(EventKind.WORKER_DOWN)
-                self._thread.stop(0 if self._dispatcher.trouble else _TIME_TO_FINISH)
+                self._thread.stop(0 if self._dispatcher.session.error else _TIME_TO_FINISH)
 
     def _release_space(self) -> float:
         """Give some room that retention has freed back to the system. Returns the seconds until the next call."""
@@ -90,7 +88,7 @@ class Reporter:
     def describe(self) -> ProcessInfo:
         """Return this process's part of the heartbeat, with its longest-running jobs."""
         now, offset = time.monotonic(), self._clock.offset
-        claimed = list(self._dispatcher.holdings.runs.values())
+        claimed = list(self._dispatcher.claimed.runs.values())
         running = [run for run in claimed if run.started and run.phase < SETTLING]
         jobs = []
         for run in heapq.nsmallest(_JOBS_LISTED, running, key=attrgetter("started")):
@@ -109,15 +107,13 @@ class Reporter:
             problems=self._worker.problems() if self._worker.ready else [],
         )
 
-    def _exchanged(self, report: Report, ended: Ended, reply: Reply) -> None:
+    def _exchanged(self, exchanged: Exchanged) -> None:
         """Record the metrics and events of an exchange.
 
         This runs on the dispatcher's thread before the newly claimed jobs start, so it must never wait for the store.
         """
-        if len(ended) > MANY:  # A large batch is counted while the dispatcher waits for the store.
-            self._metrics.uncounted.append(ended)
-            self._thread.run_soon(self._metrics.catch_up)
-        elif ended:
+        report, ended, reply = exchanged.report, exchanged.ended, exchanged.reply
+        if ended:
             self._metrics.count(ended)
         if reply.heard != self._events.enabled:
             self._events.set_enabled(reply.heard, ended)

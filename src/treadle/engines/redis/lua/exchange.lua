@@ -84,8 +84,7 @@ local revoked = turn.holding and unusual().resync(turn.holding) or {}
 
 local timed = call('EXISTS', TIMERS, LANE_TIMERS, PREFIX .. 'ticks') > 0
 local timer, lane_timer = timed and first_time(TIMERS), timed and first_time(LANE_TIMERS)
-if math.min(timer or math.huge, lane_timer or math.huge) <= now then unusual().fire_timers(turn) end
-if turn.tidy ~= false and unusual().prune(turn) then outlook.more = true end
+if math.min(timer or math.huge, lane_timer or math.huge) <= now then unusual().fire_timers() end
 if (loaded or call('EXISTS', CHORES) == 1) and unusual().follow_up() then outlook.more = true end
 
 local keys, bodies, detailed = {}, {}, {}
@@ -97,7 +96,7 @@ end
 
 if lane_timer then try_again_at(lane_timer) end
 local next_due = math.min(timer or math.huge, outlook.time or math.huge)
-local expired = turn.tidy == false and {} or call('ZRANGE', SESSIONS, '-inf', '(' .. int(now), 'BYSCORE', 'LIMIT', '0', '100')
+local expired = call('ZRANGE', SESSIONS, '-inf', '(' .. int(now), 'BYSCORE', 'LIMIT', '0', '100')
 return {
   now, not synced, outlook.more or false, outlook.throttled or false, next_due < math.huge and next_due,
   timed and first_time(PREFIX .. 'ticks') or false, revoked, expired, table.concat(keys, ','), bodies, detailed, heard,

@@ -1,43 +1,21 @@
--- Work that rides on exchanges, a bounded piece at a time.
+-- Fires the timers that are due, a bounded number at a time.
 
-local MAX_FIRED, MAX_PRUNED = '400', 1000
+local MAX_FIRED = '400'
 
 local function due_in(timers)
   return call('ZRANGE', timers, '-inf', int(now), 'BYSCORE', 'LIMIT', '0', MAX_FIRED)
 end
 
--- Whether a dependant may still need this job's result. Edges to those that cannot are dropped on the way.
-local function is_pinned(job)
-  local edges = dependants_of(job.key, '', 20)
-  for _, edge in ipairs(edges) do
-    local key = string.sub(edge, #job.key + 1)
-    local line = string.match(call('HGET', BODIES, key) or '', '^[^\n]+')
-    if line and not call('ZSCORE', PREFIX .. 'completed:' .. line, key) then return true, false end
-    call('ZREM', EDGES, edge)
-  end
-  return #edges == 20, true
+-- Makes a job that was kept for a dependant the oldest of the finished again, so that the next prune looks at it.
+local function unpin(job)
+  job.details.pinned = nil
+  save(job)
+  call('LPUSH', FINISHED, pack(job.details.revived or 0, job.key))
+  count_kept(1, weigh({job}))
 end
 
--- Deletes finished jobs, but for those that are pinned, which are looked at again later.
-local function discard(jobs, turn)
-  local free = {}
-  for _, job in ipairs(jobs) do
-    local pinned, unsure = false, false
-    if job.details.awaited and job.state == 'completed' then pinned, unsure = is_pinned(job) end
-    if pinned then
-      if is_kept(job) then count_kept(-1, -weigh({job})) end
-      job.details.pinned = true
-      save(job)
-      set_timers({job.key}, unsure and now or now + math.max(5e6, math.min(turn.keep_age, 3.6e9)))
-    else
-      free[#free + 1] = job
-    end
-  end
-  forget(free)
-end
-
-local function fire_timers(turn)
-  local by_line, unpinned, due = {}, {}, due_in(TIMERS)
+local function fire_timers()
+  local by_line, due = {}, due_in(TIMERS)
   local jobs, handled = load_some(due, $MAX_BATCH_BYTES)
   if handled > 0 then call('ZREM', TIMERS, unpack(due, 1, handled)) end
   for _, job in ipairs(jobs) do
@@ -46,7 +24,7 @@ local function fire_timers(turn)
       by_line[job.line] = by_line[job.line] or {}
       table.insert(by_line[job.line], job.key)
     elseif probe(job, 'scheduled') and job.state == 'completed' then
-      unpinned[#unpinned + 1] = job
+      if details.pinned then unpin(job) end
     elseif UNSTARTED[job.state] and not details.history and (details.expires or math.huge) <= now then
       details.cause = 0
       transition(job, 'cancelled')
@@ -55,59 +33,7 @@ local function fire_timers(turn)
     end
   end
   for line, keys in pairs(by_line) do move(line, keys, 'scheduled', 'pending') end
-  discard(unpinned, turn)
   due = due_in(LANE_TIMERS)
   if due[1] then call('ZREM', LANE_TIMERS, unpack(due)) end
   for _, lane in ipairs(due) do offered[#offered + 1] = lane end
-end
-
--- Deletes jobs from the front of one entry of `finished`, as far as `excess` calls for. Returns how many
--- of its keys are dealt with. Jobs that were deleted or revived since then are only passed over.
-local function prune_keys(keys, time, excess, turn)
-  local doomed, jobs, handled = {}, load_some(keys, excess.room, blob_bytes)
-  if excess.bytes > 0 then weigh(jobs) end
-  for _, job in ipairs(jobs) do
-    if not excess.age and excess.jobs <= 0 and excess.bytes <= 0 then
-      while keys[handled] ~= job.key do handled = handled - 1 end
-      handled = handled - 1
-      break
-    end
-    excess.room = excess.room - #job.body - (next(job.details) and #(job.details.history or '') + blob_bytes(job) or 0)
-    if not next(job.details) then job.state = 'completed' elseif (job.details.revived or 0) <= time then probe(job, 'completed') end
-    if is_kept(job) then
-      doomed[#doomed + 1] = job
-      excess.jobs, excess.bytes = excess.jobs - 1, excess.bytes - (job.bytes or 0)
-    end
-  end
-  discard(doomed, turn)
-  return handled
-end
-
--- Deletes the oldest finished jobs that are past a bound. Returns whether more are.
-local function prune(turn)
-  local kept, room = call('HMGET', META, 'kept_jobs', 'kept_bytes'), MAX_PRUNED
-  local excess = {jobs = (kept[1] or 0) - turn.keep_jobs, bytes = (kept[2] or 0) - turn.keep_bytes, room = $MAX_CLAIM_BYTES}
-  while true do
-    local entry = call('LINDEX', FINISHED, '0')
-    if not entry then
-      if kept[1] then call('HDEL', META, 'kept_jobs', 'kept_bytes') end
-      return false
-    end
-    local time, joined = cmsgpack.unpack(entry)
-    if time > (turn.keep_after or time) then return false end
-    -- The list is bounded too, for when users delete jobs as fast as they finish.
-    excess.age = time <= now - turn.keep_age or call('LLEN', FINISHED) > 2 * turn.keep_jobs + 10000
-    if not excess.age and excess.jobs <= 0 and excess.bytes <= 0 then return false end
-    if room <= 0 or excess.room <= 0 then return true end
-
-    local keys, most = {}, (excess.age or excess.bytes > 0) and room or math.min(room, excess.jobs)
-    for key in string.gmatch(string.sub(joined, 1, most * KEY_WIDTH), '%d+') do keys[#keys + 1] = key end
-    local count = prune_keys(keys, time, excess, turn)
-    if count * KEY_WIDTH > #joined then
-      call('LPOP', FINISHED)
-    else
-      call('LSET', FINISHED, '0', pack(time, string.sub(joined, count * KEY_WIDTH + 1)))
-    end
-    room = room - count - 3
-  end
 end

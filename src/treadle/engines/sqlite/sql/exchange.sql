@@ -4,8 +4,6 @@
 CREATE TEMP VIEW held AS
 SELECT key, session FROM $jobs INDEXED BY $jobs_by_rank WHERE state = 3 UNION SELECT key, session FROM $holds;
 
-CREATE TEMP VIEW kept (jobs, bytes) AS SELECT total(jobs), total(bytes) FROM $tallies WHERE state = 4 OR state = 6;
-
 PROCEDURE free_quotas (session, completed) WHEN EXISTS (SELECT 1 FROM $holds WHERE session = NEW.session) BEGIN
   DELETE FROM $holds WHERE session = NEW.session AND key IN (SELECT CAST(key AS INTEGER) FROM json_each(NEW.completed));
   INSERT INTO ring_bell VALUES (true);
@@ -73,10 +71,6 @@ PROCEDURE take_turn (session, now, turn, completed, results, settled, progress) 
   INSERT INTO resync VALUES (NEW.session, NEW.turn -> 'holding', NEW.turn ->> 'profile');
   INSERT INTO fire_timers VALUES (NEW.now);
   INSERT INTO tidy_quotas VALUES (NEW.now);
-  INSERT INTO prune VALUES (
-    NEW.now, NEW.turn ->> 'keep_age', CAST((SELECT jobs FROM kept) - (NEW.turn ->> 'keep_jobs') AS INTEGER),
-    (SELECT bytes FROM kept) - (NEW.turn ->> 'keep_bytes'), ifnull(NEW.turn ->> 'keep_after', 1e18)
-  );
   INSERT INTO follow_up VALUES (500);
   INSERT INTO sweep_steps VALUES (1000);
   INSERT INTO claim VALUES (

@@ -20,10 +20,7 @@ SELECT
   json_object(
     'now', now,
     'stale', NOT ifnull((SELECT synced FROM $sessions WHERE name = ?1), false),
-    'more', EXISTS (
-      SELECT 1 FROM $jobs INDEXED BY $jobs_by_end WHERE (state = 4 OR state = 6)
-      AND since <= min(ifnull(?5, 1e18), iif((SELECT jobs > ?3 OR bytes > ?4 FROM kept), 1e18, now - ?2))
-    ) OR EXISTS (SELECT 1 FROM $chores) OR EXISTS (SELECT 1 FROM $discarded_steps),
+    'more', EXISTS (SELECT 1 FROM $chores) OR EXISTS (SELECT 1 FROM $discarded_steps),
     'cut', (SELECT cut FROM claim_end),
     'stopped_after', (SELECT stopped_after FROM claim_end),
     'throttled', EXISTS (SELECT 1 FROM outlook) OR EXISTS (SELECT 1 FROM $lanes WHERE timer IS NOT NULL),
@@ -54,6 +51,13 @@ FROM clock, (
     CAST(group_concat(body, '') AS BLOB)
   FROM claimed CROSS JOIN $jobs USING (key) LEFT JOIN $bodies USING (key)
 ) AS claims
+
+-- name: past_retention
+SELECT EXISTS (
+  SELECT 1 FROM $jobs INDEXED BY $jobs_by_end WHERE (state = 4 OR state = 6)
+  AND since <= min(ifnull(?4, 1e18), iif((SELECT jobs > ?2 OR bytes > ?3 FROM kept), 1e18, now - ?1))
+)
+FROM clock
 
 -- name: lines
 SELECT json_group_object(line, name) FROM $lines WHERE line IN (SELECT value FROM json_each(?1))

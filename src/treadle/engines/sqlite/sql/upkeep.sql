@@ -1,4 +1,4 @@
--- Work that rides on exchanges, a bounded piece at a time.
+-- Timers, expired rate counts and retention. Each call does a bounded piece of the work.
 
 CREATE TEMP TABLE doomed (key INTEGER PRIMARY KEY);
 
@@ -30,11 +30,16 @@ WHEN EXISTS (SELECT 1 FROM $lanes WHERE timer <= NEW.now) OR EXISTS (SELECT 1 FR
   DELETE FROM $starts WHERE (quota, number) IN (SELECT quota, number FROM $starts WHERE until <= NEW.now LIMIT 1000);
 END;
 
--- Deletes the oldest finished jobs that are past a bound. One that a dependant may need is set aside.
-PROCEDURE prune (now, age, extra_jobs, extra_bytes, latest)
-WHEN NEW.extra_jobs > 0 OR NEW.extra_bytes > 0
-  OR EXISTS (SELECT 1 FROM $jobs INDEXED BY $jobs_by_end WHERE (state = 4 OR state = 6) AND since <= NEW.now - NEW.age)
-BEGIN
+CREATE TEMP VIEW kept (jobs, bytes) AS SELECT total(jobs), total(bytes) FROM $tallies WHERE state = 4 OR state = 6;
+
+-- Takes the fields of a `Retention`, and deletes a piece of the oldest finished jobs that are past it.
+PROCEDURE prune (age, jobs, bytes, keep_after) BEGIN
+  INSERT INTO prune_excess
+  SELECT now, NEW.age, CAST(jobs - NEW.jobs AS INTEGER), bytes - NEW.bytes, ifnull(NEW.keep_after, 1e18) FROM clock, kept;
+END;
+
+-- A job that a dependant may still need is not deleted. It is set aside, with a timer to look at it again.
+PROCEDURE prune_excess (now, age, extra_jobs, extra_bytes, latest) BEGIN
   DELETE FROM doomed;
   INSERT INTO doomed
   SELECT key FROM (

@@ -1,0 +1,104 @@
+"""The thread on which a worker recovers dead workers' jobs, fires schedules and prunes finished jobs.
+
+These calls can be slow, so they are kept off the thread that feeds the worker and renews its lease. Each exchange
+says what is due, and this thread acts on the latest of them.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from msgspec import structs
+
+from treadle.engines import ops
+from treadle.engines.protocol import Engine
+from treadle.engines.records import Report
+from treadle.model.errors import StoreError, StoreUnavailable
+from treadle.tasks.registry import Registry
+from treadle.worker.dispatch.dispatcher import Dispatcher, Exchanged
+from treadle.worker.maintenance.pruner import Pruner
+from treadle.worker.maintenance.reaper import Reaper
+from treadle.worker.maintenance.scheduler import Scheduler
+from treadle.worker.settings import Settings
+
+log = logging.getLogger("treadle")
+
+_BURST_POLL = 0.05
+_RETRY_AFTER = 1.0
+_LONGEST_WAIT = 3600
+
+
+class Maintenance:
+    """In a burst, it calls `on_drained` once neither the dispatcher nor maintenance has anything left to do."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        registry: Registry,
+        settings: Settings,
+        session: str,
+        dispatcher: Dispatcher,
+        on_drained: Callable[[], None] | None,
+    ) -> None:
+        self._dispatcher = dispatcher
+        self._on_drained = on_drained
+        self._reaper = Reaper(engine, session, settings.lease)
+        self._scheduler = Scheduler(engine, registry)
+        self._pruner = Pruner(engine, registry, settings.keep)
+        self._alarm = ops.Alarm(_LONGEST_WAIT)
+        self._closing = threading.Event()
+        self._changed_at = 0.0
+        # The dispatcher's thread writes these two.
+        self._latest: Exchanged | None = None
+        self._finished = 0
+
+    def after_exchange(self, exchanged: Exchanged) -> None:
+        """Wake the thread if anything is due. Waking it for every exchange would cost as much as a job."""
+        reply = structs.replace(exchanged.reply, claims=None)  # Keeping any job would keep its arguments.
+        self._latest = structs.replace(exchanged, reply=reply, report=Report(), ended=[])
+        self._finished += len(exchanged.ended)
+        if (
+            reply.expired
+            or self._scheduler.is_due(reply, exchanged.schedules)
+            or self._pruner.is_due(self._finished, reply.now)
+            or (exchanged.idle and self._on_drained)
+        ):
+            self._alarm.ring()
+
+    def run(self) -> None:
+        while not self._closing.is_set():
+            if (self._pruner.has_more or self._alarm.run()) and self._latest and not self._closing.is_set():
+                try:
+                    self._maintain(self._latest)
+                except StoreError as error:
+                    if not isinstance(error, StoreUnavailable):  # The dispatcher logs an outage.
+                        log.warning("Maintenance has to wait: %s", error)
+                    self._closing.wait(_RETRY_AFTER)
+
+    def close(self) -> None:
+        self._closing.set()
+        self._alarm.ring()
+
+    def _maintain(self, exchanged: Exchanged) -> None:
+        reply, may_end_burst = exchanged.reply, exchanged.idle and self._on_drained is not None
+        changed = self._reaper.recover(reply, exchanged.outage_at)
+        if self._dispatcher.claiming:
+            changed |= self._scheduler.attend(reply, exchanged.schedules)
+        if changed:
+            self._changed_at = time.monotonic()
+            self._dispatcher.wake()
+        if self._pruner.has_more or self._pruner.is_due(self._finished, reply.now) or may_end_burst:
+            self._pruner.prune(self._finished, reply.now)
+        if may_end_burst and exchanged.sent > self._changed_at and not self._pruner.has_more:
+            self._try_to_end_burst(exchanged)
+
+    def _try_to_end_burst(self, exchanged: Exchanged) -> None:
+        """A burst leaves no dead worker's jobs behind, so it waits until each worker that holds any proves alive."""
+        assert self._on_drained
+        if not self._reaper.all_accounted_for():
+            self._closing.wait(_BURST_POLL)
+            self._changed_at = time.monotonic()
+            self._dispatcher.wake()
+        elif self._dispatcher.idle and self._latest is exchanged:
+            self._on_drained()

@@ -1,0 +1,33 @@
+"""Applies retention: deletes completed and cancelled jobs once they are past the app's `keep`."""
+
+from treadle.engines import ops
+from treadle.engines.protocol import Engine
+from treadle.engines.records import MAX_BATCH_JOBS, MICRO, Retention
+from treadle.policy.retention import Keep
+from treadle.tasks.registry import Registry
+
+_WHILE_BUSY, _WHILE_IDLE = MICRO // 4, 5 * MICRO
+
+
+class Pruner:
+    """It prunes after every thousand jobs, soon after any job, and every few seconds in any case."""
+
+    def __init__(self, engine: Engine, registry: Registry, keep: Keep) -> None:
+        self.has_more = False  # whether jobs that are past retention remain after the last piece
+        self._engine = engine
+        self._registry = registry
+        self._keep = keep
+        self._finished = self._pruned_at = 0
+
+    def is_due(self, finished: int, now: int) -> bool:
+        """`finished` counts all the jobs that the worker has reported, and `now` is the store's time."""
+        since = finished - self._finished
+        return since >= MAX_BATCH_JOBS or abs(now - self._pruned_at) >= (
+            _WHILE_BUSY if since else _WHILE_IDLE
+        )
+
+    def prune(self, finished: int, now: int) -> None:
+        """Delete one bounded piece."""
+        self._finished, self._pruned_at, self.has_more, keep = finished, now, False, self._keep
+        retention = Retention(round(keep.seconds * MICRO), keep.jobs, keep.bytes, self._registry.keep_after)
+        self.has_more = ops.run(self._engine.prune(retention))
