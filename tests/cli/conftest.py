@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pytest
 
 from treadle.cli import main
-from treadle.cli.target import load_app
+from treadle.cli.startup.target import load_app
 
 TASKS = """
 from dataclasses import dataclass

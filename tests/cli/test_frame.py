@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from treadle.cli.program import program
-from treadle.cli.target import load_app
+from treadle.cli.startup.target import load_app
 
 
 def test_python_dash_m_gives_the_version():
@@ -16,7 +16,9 @@ def test_python_dash_m_gives_the_version():
 
 
 def test_a_workers_child_loads_neither_click_nor_rich():
-    code = "import sys, treadle.__main__, treadle.cli.child; print({'click', 'rich'} & set(sys.modules))"
+    code = (
+        "import sys, treadle.__main__, treadle.cli.startup.child; print({'click', 'rich'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
@@ -119,12 +121,12 @@ def test_a_command_loads_only_what_it_needs(project, words):
     run = f"program({words.split()}, standalone_mode=False)"
     code = f"import sys; from treadle.cli.program import program; {run}; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert "treadle.cli.command" in loaded
+    assert "treadle.cli.framework.command" in loaded
     assert not loaded & {
         "rich",
         "pydantic",
         "starlette",
         "redis",
-        "treadle.cli.pipes",
+        "treadle.cli.commands.pipes",
         "treadle.ingest.files",
     }

@@ -142,7 +142,7 @@ def test_purge_leaves_jobs_that_arrive_during_its_question(cli, tasks, monkeypat
         tasks.add.using(id="late").enqueue(2)
 
     tasks.add.enqueue(1)
-    monkeypatch.setattr("treadle.cli.options.confirm", confirm)
+    monkeypatch.setattr("treadle.cli.framework.options.confirm", confirm)
     assert cli("queues", "purge", "tasks:app", "default").out == "Deleted 1 job from default.\n"
     assert questions == ["Delete 1 job from default?"] and states(tasks.app) == {"late": "pending"}
 

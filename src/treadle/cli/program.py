@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from treadle.cli import output
+from treadle.cli.framework import output
 from treadle.model.errors import TreadleError
 
 _COMMANDS = {
@@ -45,7 +45,7 @@ class _Program(click.Group):
         # Click suggests a spelling from the commands that are loaded.
         for name in [cmd_name] if cmd_name in _COMMANDS else _COMMANDS:
             module, attribute = _COMMANDS[name].split(".")
-            self.add_command(getattr(import_module(f"treadle.cli.{module}"), attribute), name)
+            self.add_command(getattr(import_module(f"treadle.cli.commands.{module}"), attribute), name)
         return super().get_command(ctx, cmd_name)
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -3,8 +3,8 @@
 import click
 
 from treadle.app import App
-from treadle.cli import options, output
-from treadle.cli.command import FirstByDefault
+from treadle.cli.framework import options, output
+from treadle.cli.framework.command import FirstByDefault
 
 _name = click.argument("name")
 

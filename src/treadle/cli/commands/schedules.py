@@ -5,9 +5,9 @@ from typing import Any
 import click
 
 from treadle.app import App
-from treadle.cli import calls, options, output
-from treadle.cli.command import FirstByDefault
-from treadle.cli.target import missing_database
+from treadle.cli.framework import calls, options, output
+from treadle.cli.framework.command import FirstByDefault
+from treadle.cli.startup.target import missing_database
 from treadle.model.errors import ScheduleNotFound
 from treadle.model.schedules import ScheduleInfo
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import click
 
 from treadle.app import App
-from treadle.cli import options, output
-from treadle.cli.command import FirstByDefault
+from treadle.cli.framework import options, output
+from treadle.cli.framework.command import FirstByDefault
 from treadle.model.fleet import WorkerInfo
 from treadle.model.text import memory
 

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from treadle.app import App
-from treadle.cli import calls, options, output
-from treadle.cli.command import Commands
+from treadle.cli.framework import calls, options, output
+from treadle.cli.framework.command import Commands
 from treadle.engines.ops import run
 from treadle.model.text import counted
 from treadle.structures.pipe import Pipe, find_pipe

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from treadle.app import App
-from treadle.cli.options import parse_json, split_pairs
+from treadle.cli.framework.options import parse_json, split_pairs
 from treadle.client.profiles import read_homes
 from treadle.codec.shapes import Mode
 from treadle.engines.ops import run

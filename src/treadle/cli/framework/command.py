@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from treadle.cli.target import app_exists, is_local, looks_like_an_app, open_store
+from treadle.cli.startup.target import app_exists, is_local, looks_like_an_app, open_store
 
 _ABOUT_APP = "APP is your app, as module:attribute, a module or a .py file; by default $TREADLE_APP."
 _FLAG = re.compile(r"-(?![\d.]|inf$).")

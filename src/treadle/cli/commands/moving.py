@@ -7,9 +7,9 @@ import click
 
 from treadle import moving
 from treadle.app import App
-from treadle.cli import options, output, screen
-from treadle.cli.command import AppCommand
-from treadle.cli.target import open_store
+from treadle.cli.framework import options, output, screen
+from treadle.cli.framework.command import AppCommand
+from treadle.cli.startup.target import open_store
 
 
 @click.command(cls=AppCommand)

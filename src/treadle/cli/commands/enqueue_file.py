@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from treadle.app import App
-from treadle.cli import output, screen
+from treadle.cli.framework import output, screen
 from treadle.ingest.files import Layout, Spool, read_calls
 from treadle.model import limits
 from treadle.model.errors import OutcomeUnknown, UnreadableFile

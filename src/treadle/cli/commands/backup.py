@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from treadle.app import App
-from treadle.cli import options, output
-from treadle.cli.command import AppCommand
+from treadle.cli.framework import options, output
+from treadle.cli.framework.command import AppCommand
 from treadle.engines.sqlite.backup import back_up
 from treadle.engines.sqlite.engine import SQLiteEngine
 from treadle.model.errors import InvalidOption

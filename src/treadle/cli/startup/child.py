@@ -4,8 +4,8 @@ import os
 
 from msgspec import Struct
 
-from treadle.cli.logs import LogFormat, set_up_logging
-from treadle.cli.target import load_app
+from treadle.cli.startup.logs import LogFormat, set_up_logging
+from treadle.cli.startup.target import load_app
 from treadle.worker.settings import Settings
 from treadle.worker.telemetry.identity import Identity
 from treadle.worker.worker import Worker

@@ -166,7 +166,7 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]], spare:
     """Nothing but the `spare` columns is ever cut."""
     table = Table(headings, rows, spare)
     if sys.stdout.isatty():
-        from treadle.cli import screen
+        from treadle.cli.framework import screen
 
         screen.show(table)
     else:  # Rich would take a millisecond a row

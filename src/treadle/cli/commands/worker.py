@@ -11,12 +11,12 @@ import click
 from msgspec import structs
 
 from treadle.app import App
-from treadle.cli import options, output
-from treadle.cli.burst import remark_on_leftovers, show_progress
-from treadle.cli.child import WorkerRecipe
-from treadle.cli.command import TargetCommand
-from treadle.cli.logs import LogFormat, set_up_logging
-from treadle.cli.target import load_app
+from treadle.cli.commands.burst import remark_on_leftovers, show_progress
+from treadle.cli.framework import options, output
+from treadle.cli.framework.command import TargetCommand
+from treadle.cli.startup.child import WorkerRecipe
+from treadle.cli.startup.logs import LogFormat, set_up_logging
+from treadle.cli.startup.target import load_app
 from treadle.model import limits
 from treadle.model.errors import InvalidOption, StoreError
 from treadle.worker.settings import Settings

@@ -11,9 +11,10 @@ from rich.live import Live
 from rich.text import Text
 
 from treadle.app import App
-from treadle.cli import options, output, queues, screen, workers
-from treadle.cli.command import AppCommand
-from treadle.cli.output import Cell, Table
+from treadle.cli.commands import queues, workers
+from treadle.cli.framework import options, output, screen
+from treadle.cli.framework.command import AppCommand
+from treadle.cli.framework.output import Cell, Table
 from treadle.model import limits
 from treadle.model.errors import StoreError
 from treadle.model.jobs import State

@@ -6,7 +6,7 @@ from urllib.parse import unquote, urlsplit
 import click
 from rich.progress import DownloadColumn, TransferSpeedColumn
 
-from treadle.cli import options, output, screen
+from treadle.cli.framework import options, output, screen
 from treadle.ingest.download import download as save
 from treadle.model.errors import InvalidOption
 from treadle.model.text import printable

@@ -7,8 +7,8 @@ from typing import Any, Literal, get_args
 import click
 
 from treadle.app import App
-from treadle.cli import calls, options, output
-from treadle.cli.command import AppCommand
+from treadle.cli.framework import calls, options, output
+from treadle.cli.framework.command import AppCommand
 from treadle.engines.records import Conflict
 from treadle.model import limits
 from treadle.model.text import counted
@@ -106,7 +106,7 @@ def enqueue(
         return
     if wait or (using["id"], args, kwargs) != (None, None, None):
         raise click.UsageError("--wait, --id, --args and --kwargs are for one job, not for --from.")
-    from treadle.cli.enqueue_file import enqueue_file
+    from treadle.cli.commands.enqueue_file import enqueue_file
     from treadle.ingest.files import Layout
 
     layout = Layout(format, encoding, delimiter, decimal, date_format, ignore_extra)

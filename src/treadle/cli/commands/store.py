@@ -5,8 +5,8 @@ from typing import NoReturn
 import click
 
 from treadle.app import App
-from treadle.cli import options, output
-from treadle.cli.command import Commands
+from treadle.cli.framework import options, output
+from treadle.cli.framework.command import Commands
 from treadle.model.text import counted
 
 _MISSING = object()

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from treadle.app import App
-from treadle.cli import calls, options, output
-from treadle.cli.command import Commands
+from treadle.cli.framework import calls, options, output
+from treadle.cli.framework.command import Commands
 from treadle.client.client import Order
 from treadle.model.limits import MAX_PRIORITY
 from treadle.model.text import counted

@@ -9,10 +9,10 @@ from contextlib import ExitStack
 import click
 
 from treadle.app import App
-from treadle.cli import options, output
-from treadle.cli.command import TargetCommand
-from treadle.cli.logs import LogFormat, set_up_logging
-from treadle.cli.target import load_app
+from treadle.cli.framework import options, output
+from treadle.cli.framework.command import TargetCommand
+from treadle.cli.startup.logs import LogFormat, set_up_logging
+from treadle.cli.startup.target import load_app
 from treadle.model.errors import StoreError
 
 

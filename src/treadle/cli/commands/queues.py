@@ -3,8 +3,8 @@
 import click
 
 from treadle.app import App
-from treadle.cli import options, output
-from treadle.cli.command import FirstByDefault
+from treadle.cli.framework import options, output
+from treadle.cli.framework.command import FirstByDefault
 from treadle.client import changes
 from treadle.client.client import make_query
 from treadle.engines import ops

@@ -5,8 +5,8 @@ import json
 import click
 
 from treadle.app import App
-from treadle.cli import calls, options, output
-from treadle.cli.command import AppCommand
+from treadle.cli.framework import calls, options, output
+from treadle.cli.framework.command import AppCommand
 from treadle.codec.jsonable import jsonable
 from treadle.model.fleet import EventKind
 

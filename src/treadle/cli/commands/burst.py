@@ -4,7 +4,7 @@ import threading
 from contextlib import suppress
 
 from treadle.app import App
-from treadle.cli import output
+from treadle.cli.framework import output
 from treadle.client.client import GATHER
 from treadle.model.errors import StoreError
 from treadle.model.jobs import FINISHED, State
@@ -15,7 +15,7 @@ from treadle.worker.settings import Settings
 def show_progress(app: App, settings: Settings, over: threading.Event) -> None:
     from rich import progress
 
-    from treadle.cli import screen
+    from treadle.cli.framework import screen
 
     def count(*states: State) -> int:
         served = (queue for queue in queues if settings.queues is None or queue.name in settings.queues)

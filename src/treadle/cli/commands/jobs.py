@@ -3,8 +3,8 @@
 import click
 
 from treadle.app import App
-from treadle.cli import calls, options, output
-from treadle.cli.command import FirstByDefault
+from treadle.cli.framework import calls, options, output
+from treadle.cli.framework.command import FirstByDefault
 from treadle.client import changes
 from treadle.client.client import APPLIES_TO, PAST_TENSE, Order, make_query
 from treadle.engines import ops

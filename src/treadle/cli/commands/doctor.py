@@ -10,10 +10,10 @@ from importlib.metadata import version
 import click
 
 from treadle.app import App
-from treadle.cli import options, output
-from treadle.cli.command import TargetCommand
-from treadle.cli.queues import unserved
-from treadle.cli.target import open_store
+from treadle.cli.commands.queues import unserved
+from treadle.cli.framework import options, output
+from treadle.cli.framework.command import TargetCommand
+from treadle.cli.startup.target import open_store
 from treadle.client.client import make_query
 from treadle.engines import ops
 from treadle.engines.protocol import Engine

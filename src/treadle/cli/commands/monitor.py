@@ -13,9 +13,9 @@ import click
 from rich.cells import cell_len
 
 from treadle.app import App
-from treadle.cli.command import TargetCommand
-from treadle.cli.options import parse_json
-from treadle.cli.target import open_store
+from treadle.cli.framework.command import TargetCommand
+from treadle.cli.framework.options import parse_json
+from treadle.cli.startup.target import open_store
 from treadle.engines.ops import run
 from treadle.model.text import printable
 
