@@ -1,0 +1,171 @@
+"""The dispatcher alone, one step at a time: the clock is fake, the engine follows a script, and no job runs."""
+
+from collections import deque
+
+import pytest
+from msgspec import structs
+
+import treadle
+from treadle.engines.ops import Alarm
+from treadle.engines.records import MICRO, Claims, Reply, line_of
+from treadle.model.jobs import State
+from treadle.worker.clock import Clock
+from treadle.worker.dispatch.dispatcher import Dispatcher
+from treadle.worker.execution.batches import Batches
+from treadle.worker.execution.host import Host
+from treadle.worker.execution.loop import Loop
+from treadle.worker.execution.run import Revoked
+from treadle.worker.execution.settler import Settler
+from treadle.worker.execution.slots import Slots
+
+LINE = line_of("default", "echo")
+
+
+class Rig:
+    """It stands in for the engine, and for the runners that would take jobs from the slots."""
+
+    def __init__(self, **settings):
+        self.app = treadle.App("memory://")
+        self.app.task(name="echo")(lambda: None)
+        self.now, self.script, self.sent, self.released = 100.0, deque(), [], False
+        self.settings = structs.replace(self.app.worker(concurrency=2).settings, **settings)
+        clock, alarm = Clock(lambda: self.now), Alarm()
+        self.slots = Slots(2, alarm.ring)
+        self.slots.wake_runner = {False: lambda: None}
+        self.settler = Settler(self, self.app.registry, "worker", clock, Loop(), Batches(self.slots))
+        host = Host(self, "worker", clock, self.slots, alarm.ring)
+        self.dispatcher = Dispatcher(
+            self, self.app.registry, self.settings, clock, alarm, self.slots, self.settler, host
+        )
+
+    def __getattr__(self, name):
+        return getattr(self.app.client.engine, name)
+
+    def exchange(self, request, report):
+        self.sent.append((request, report))
+        answer = self.script.popleft() if self.script else {}
+        if isinstance(answer, Exception):
+            raise answer
+        self.now += answer.pop("takes", 0)
+        keys = answer.pop("jobs", [])
+        claims = Claims(keys, [LINE] * len(keys), [b""] * len(keys)) if keys else None
+        yield from ()
+        return Reply(round(self.now * MICRO), claims=claims, **answer)
+
+    def release(self, session, note, *, if_expired):
+        self.released = True
+        yield from ()
+        return True
+
+    def settle_down(self, *answers):
+        """Take steps until the dispatcher would wait. Returns for how long, or None if it has ended."""
+        self.script += answers
+        for _ in range(20):
+            if (pause := self.dispatcher.step()) != 0:
+                return pause
+        raise AssertionError("The dispatcher never waits.")
+
+    def start(self):
+        runs = self.slots.take(False, 99)
+        for run in runs:
+            run.started = self.now
+        return runs
+
+    def finish(self, run):
+        self.settler.settle(run, b"result")
+        self.slots.release(run)
+
+    def reported(self):
+        return [key for _, report in self.sent for group in report.completed.values() for key in group.keys]
+
+    def handed_back(self):
+        return [each.key for _, report in self.sent for each in report.settled if each.state is State.PENDING]
+
+
+@pytest.fixture
+def rig():
+    return Rig()
+
+
+def test_an_idle_worker_exchanges_once_a_heartbeat(rig):
+    assert rig.settle_down() == pytest.approx(rig.settings.heartbeat)
+    assert [(request.holding, request.demand.jobs) for request, _ in rig.sent] == [([], 2)]
+    rig.now += rig.settings.heartbeat
+    rig.settle_down()
+    assert [request.holding for request, _ in rig.sent] == [[], None]
+
+
+def test_it_comes_back_when_the_next_job_is_due(rig):
+    assert rig.settle_down({"next_due": round(100.25 * MICRO)}) == pytest.approx(0.25)
+
+
+def test_an_outcome_goes_with_the_claim_for_its_slot(rig):
+    rig.settle_down({"jobs": [1, 2]})
+    first, _ = rig.start()
+    rig.finish(first)
+    rig.settle_down()
+    request, _ = rig.sent[1]
+    assert (rig.reported(), request.demand.slots, list(rig.dispatcher.claimed.runs)) == ([1], 1, [2])
+
+
+def test_a_report_whose_reply_was_lost_is_sent_again_with_the_held_jobs(rig):
+    rig.settle_down({"jobs": [1, 2]})
+    rig.finish(rig.start()[0])
+    rig.settle_down(treadle.StoreUnavailable("It is away."))
+    assert rig.dispatcher.session.error and rig.dispatcher.session.has_unconfirmed_outcomes
+    rig.settle_down()
+    assert (rig.reported(), rig.sent[2][0].holding, rig.dispatcher.session.error) == ([1, 1], [2], None)
+    assert [request.number for request, _ in rig.sent[:3]] == [1, 2, 3]
+
+
+def test_a_stale_reply_leads_to_a_sync_that_stops_the_cancelled_job(rig):
+    rig.settle_down({"jobs": [1, 2]})
+    cancelled, other = rig.start()
+    rig.dispatcher.wake()
+    rig.settle_down({"stale": True}, {"revoked": [1]})
+    assert rig.sent[-1][0].holding == [1, 2]
+    assert isinstance(cancelled.stop_reason, Revoked) and other.stop_reason is None
+
+
+def test_claims_that_arrive_after_the_lease_has_run_out_do_not_start(rig):
+    rig.settle_down({"jobs": [1], "takes": rig.settings.lease + 1})
+    assert (rig.start(), rig.sent[1][0].holding) == ([], [])
+
+
+def test_a_prefetched_job_goes_back_if_no_slot_comes_free(rig):
+    rig.settle_down({"jobs": [1, 2, 3]})
+    rig.start()
+    rig.now += 0.05
+    rig.settle_down()
+    assert rig.handed_back() == [3]
+
+
+def test_it_claims_no_more_than_max_jobs():
+    rig = Rig(max_jobs=3)
+    rig.settle_down({"jobs": [1, 2]})
+    for run in rig.start():
+        rig.finish(run)
+    rig.settle_down({"jobs": [3]})
+    assert not rig.dispatcher.has_begun_max_jobs
+    rig.start()
+    assert rig.dispatcher.has_begun_max_jobs
+    assert [request.demand.jobs for request, _ in rig.sent] == [2, 1]
+
+
+def test_leaving_reports_outcomes_and_hands_back_the_rest_before_it_closes_the_session(rig):
+    rig.settle_down({"jobs": [1, 2]})
+    (run,) = rig.slots.take(False, 1)
+    rig.finish(run)
+    rig.dispatcher.leave(rig.now + 1)
+    assert rig.settle_down() is None
+    assert (rig.reported(), rig.handed_back(), rig.sent[-1][0].demand.jobs, rig.released) == (
+        [1],
+        [2],
+        0,
+        True,
+    )
+
+
+def test_a_store_that_refuses_the_first_exchange_is_an_error(rig):
+    with pytest.raises(treadle.StoreError, match="password"):
+        rig.settle_down(treadle.StoreError("The password is wrong."))
