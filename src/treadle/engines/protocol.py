@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
 
+from treadle.engines.admin import Admin
 from treadle.engines.keyspace import Keyspace, Space
 from treadle.engines.ops import Op
 from treadle.engines.pipes import Pipes
@@ -50,6 +51,9 @@ class Inbox(Protocol):
 class Engine(Protocol):
     address: str
     """Where the store is, fit to show: it holds no password."""
+
+    shared: bool
+    """Whether other processes can reach the store."""
 
     signals: Signals
     keyspaces: dict[Space, Keyspace]
@@ -149,6 +153,8 @@ class Engine(Protocol):
 
     def advance_clock(self, by: int) -> Op[None]:
         """Move this namespace's time on, for tests. Leases move with it."""
+
+    def admin(self) -> Admin: ...
 
     def close(self) -> None:
         """Close connections. A later call opens them again."""

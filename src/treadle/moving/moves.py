@@ -149,13 +149,4 @@ def _packer(app: App) -> Packer:
 
 
 def _freight(app: App) -> Freight:
-    from treadle.engines.redis.engine import RedisEngine
-    from treadle.engines.redis.freight import RedisFreight
-    from treadle.engines.sqlite.engine import SQLiteEngine
-    from treadle.engines.sqlite.freight import SQLiteFreight
-
-    engine = app.client.engine
-    if isinstance(engine, SQLiteEngine):
-        return SQLiteFreight(engine)
-    assert isinstance(engine, RedisEngine)
-    return RedisFreight(engine, app.namespace)
+    return app.client.engine.admin().freight

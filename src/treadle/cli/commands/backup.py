@@ -7,9 +7,6 @@ import click
 from treadle.app import App
 from treadle.cli.framework import options, output
 from treadle.cli.framework.command import AppCommand
-from treadle.engines.sqlite.backup import back_up
-from treadle.engines.sqlite.engine import SQLiteEngine
-from treadle.model.errors import InvalidOption
 
 
 @click.command(cls=AppCommand)
@@ -17,8 +14,5 @@ from treadle.model.errors import InvalidOption
 @options.force
 def backup(app: App, file: Path, force: bool) -> None:
     """Copy a SQLite store while it is in use. The copy has all its namespaces."""
-    engine = app.client.engine
-    if not isinstance(engine, SQLiteEngine):
-        raise InvalidOption("This copies SQLite stores. Redis has its own way: redis-cli --rdb FILE.")
-    back_up(engine.database, file, replace=force)
-    output.say(f"Copied {engine.database.path} to {file.absolute()}.")
+    source = app.client.engine.admin().back_up(file, replace=force)
+    output.say(f"Copied {source} to {file.absolute()}.")

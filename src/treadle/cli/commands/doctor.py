@@ -16,7 +16,6 @@ from treadle.cli.framework.command import TargetCommand
 from treadle.cli.startup.target import open_store
 from treadle.client.client import make_query
 from treadle.engines import ops
-from treadle.engines.protocol import Engine
 from treadle.model import limits
 from treadle.model.errors import StoreError
 from treadle.model.findings import Finding
@@ -52,31 +51,15 @@ def doctor(
 
 
 def _store(app: App) -> Iterator[Finding]:
-    from treadle.engines.redis.checkup import examine_permissions
-    from treadle.engines.redis.engine import RedisEngine
-
     engine = app.client.engine
-    # This comes first, since a missing permission stops the other checks.
-    if isinstance(engine, RedisEngine):
-        yield examine_permissions(engine, app.namespace)
+    admin = engine.admin()
+    yield from admin.examine_access()  # This comes first, since a missing permission stops the other checks.
     ops.run(engine.tallies())  # connects, and refuses a store that is unfit
     began = time.perf_counter()
     ops.run(engine.tallies())
     took = 1000 * (time.perf_counter() - began)
     yield Finding("store", "ok", f"{app.address}, namespace {app.namespace}, answers in {took:.2f} ms")
-    yield from _examine(engine)
-
-
-def _examine(engine: Engine) -> Iterator[Finding]:
-    from treadle.engines.redis import checkup as redis
-    from treadle.engines.redis.engine import RedisEngine
-    from treadle.engines.sqlite import checkup as sqlite
-    from treadle.engines.sqlite.engine import SQLiteEngine
-
-    if isinstance(engine, SQLiteEngine):
-        yield from sqlite.examine(engine.database)
-    elif isinstance(engine, RedisEngine):
-        yield from redis.examine(engine)
+    yield from admin.examine()
 
 
 def _workers(app: App) -> Iterator[Finding]:

@@ -129,7 +129,7 @@ def _introduce(app: App, settings: Settings, processes: int) -> None:
     )
     if not app.registry.tasks:
         output.note("This app has no tasks. If they are in other modules, name those in App(include=[...]).")
-    if app.address == "memory://":
+    if not app.client.engine.shared:
         output.note("Each process has a memory:// store of its own, so it will see no jobs from elsewhere.")
 
 

@@ -39,7 +39,7 @@ def load_app(spec: str | None, url: str | None = None, namespace: str | None = N
 def open_store(spec: str | None, url: str | None, namespace: str | None, *, create: bool = False) -> App:
     """`load_app`, for a command that acts on what other processes share. Only `create` allows a new file."""
     app = load_app(spec, url, namespace)
-    if app.address == "memory://":
+    if not app.client.engine.shared:
         raise InvalidOption(
             "A memory:// store exists only inside the process that made it, so no command can reach it. "
             "Use sqlite:///treadle.db or a Redis to share jobs between processes."

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, cast
 
 from msgspec import json, msgpack, structs
 
+from treadle.engines.admin import Admin
 from treadle.engines.bounds import in_pieces, piece_by_piece
 from treadle.engines.forks import reset_in_child
 from treadle.engines.keyspace import SPACES, Keyspace, Space
@@ -92,6 +93,8 @@ class RedisEngine:
     def __init__(self, wire: Wire, namespace: str, *, allow_eviction: bool = False) -> None:
         self.wire = wire
         self.address = wire.address
+        self.shared = True
+        self._namespace = namespace
         self.prefix = f"{{{namespace}}}:".encode()
         self.signals = Signals(partial(listen, wire.topology, self.prefix))
         self.logs: Logs = RedisLogs(self._script)
@@ -362,6 +365,11 @@ class RedisEngine:
         yield from self._once("advance_clock", by)
         for keyspace in self.keyspaces.values():
             yield from keyspace.advance_clock(by)
+
+    def admin(self) -> Admin:
+        from treadle.engines.redis.admin import RedisAdmin
+
+        return RedisAdmin(self, self._namespace)
 
     def close(self) -> None:
         self.signals.stop_lingering()

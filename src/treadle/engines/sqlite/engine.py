@@ -7,6 +7,7 @@ from typing import Any
 import apsw
 from msgspec import json, structs
 
+from treadle.engines.admin import Admin
 from treadle.engines.bounds import in_pieces, piece_by_piece
 from treadle.engines.ops import Blocking, Op, Sleep
 from treadle.engines.pipes import Pipes
@@ -65,6 +66,7 @@ class SQLiteEngine:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.address = database.address
+        self.shared = bool(database.path)
         self._watcher = Watcher(database)
         self.signals = Signals(self._watcher.listen)
         self.logs: Logs = SQLiteLogs(database)
@@ -260,6 +262,11 @@ class SQLiteEngine:
         yield self._write("advance_clock", (by,))
         for keyspace in self.keyspaces.values():
             yield from keyspace.advance_clock(by)
+
+    def admin(self) -> Admin:
+        from treadle.engines.sqlite.admin import SQLiteAdmin
+
+        return SQLiteAdmin(self)
 
     def close(self) -> None:
         self.signals.stop_lingering()

@@ -198,7 +198,7 @@ class _Child:
                 )
             if self._registry is None:
                 _follow(owners[0].client, request)
-                if owners[0].client.engine.address == "memory://":
+                if not owners[0].client.engine.shared:
                     client = owners[0].client
                     client.engine = client.writer = client.results = cast(Any, _OutOfReach())
                 hooks.enter_lifespans(self._stack, owners[0].lifespans, self._loop, self._note_lifespan_end)

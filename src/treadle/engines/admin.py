@@ -1,0 +1,22 @@
+"""What an operator does to a whole store. An engine loads this part only when it is asked for."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Protocol
+
+from treadle.engines.freight import Freight
+from treadle.model.findings import Finding
+
+
+class Admin(Protocol):
+    freight: Freight
+    """Reads and writes everything in a namespace, for export, import and migration."""
+
+    def examine_access(self) -> Iterator[Finding]:
+        """Check the permissions that every other call needs."""
+
+    def examine(self) -> Iterator[Finding]:
+        """Check the settings and the room on which the store's safety depends."""
+
+    def back_up(self, target: Path, *, replace: bool) -> Path:
+        """Copy the store while it is in use. Returns the file that was copied, or raises InvalidOption."""

@@ -1,0 +1,27 @@
+"""Export and checks of a Redis store."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from treadle.engines.freight import Freight
+from treadle.engines.redis import checkup
+from treadle.engines.redis.engine import RedisEngine
+from treadle.engines.redis.freight import RedisFreight
+from treadle.model.errors import InvalidOption
+from treadle.model.findings import Finding
+
+
+class RedisAdmin:
+    def __init__(self, engine: RedisEngine, namespace: str) -> None:
+        self.freight: Freight = RedisFreight(engine, namespace)
+        self._engine = engine
+        self._namespace = namespace
+
+    def examine_access(self) -> Iterator[Finding]:
+        yield checkup.examine_permissions(self._engine, self._namespace)
+
+    def examine(self) -> Iterator[Finding]:
+        return checkup.examine(self._engine)
+
+    def back_up(self, target: Path, *, replace: bool) -> Path:
+        raise InvalidOption("This copies SQLite stores. Redis has its own way: redis-cli --rdb FILE.")
