@@ -80,7 +80,7 @@ def test_a_long_listing_skips_no_job_when_others_come_and_go(app, monkeypatch, s
 
     def with_a_delete(name, *args, **how):
         reply = yield from script(name, *args, **how)
-        if name == "select":
+        if name == "jobs/select":
             yield from app.client.change("delete", [next(doomed)])
         return reply
 

@@ -1,4 +1,4 @@
-"""Jobs in Redis. Each method is one script from `lua/`; `lua/keys.lua` has the key map."""
+"""Jobs in Redis. Each method is one script from `lua/`; `lua/lib/keys.lua` has the key map."""
 
 import secrets
 from collections.abc import Iterator, Sequence
@@ -107,7 +107,7 @@ class RedisEngine:
         homes = Homes(namespace, sharded=wire.topology.sharded)
         self.priority_queues: PriorityQueues = RedisPriorityQueues(wire, homes)
         self.pipes: Pipes = RedisPipes(wire, homes)
-        keys = [b"meta", b"absent", *([b"work"] if wire.topology.sharded else [])]  # See lua/keys.lua.
+        keys = [b"meta", b"absent", *([b"work"] if wire.topology.sharded else [])]  # See lua/lib/keys.lua.
         self._keys = (b"%d" % len(keys), *(self.prefix + key for key in keys))
         self._blobs = Blobs(wire, self.prefix)
         self._allow_eviction = allow_eviction
@@ -138,7 +138,9 @@ class RedisEngine:
         if isinstance(condition, SaveStep):
             stored.append(self._stage_step(condition, staging))
             condition = _without_value(condition)
-        reply = yield from self._once("insert", _pack(described) + _pack(condition), *stored, before=staging)
+        reply = yield from self._once(
+            "jobs/insert", _pack(described) + _pack(condition), *stored, before=staging
+        )
         return list(map(Inserted, reply[::2], map(bool, reply[1::2])))
 
     def save_step(self, step: SaveStep) -> Op[None]:
@@ -148,7 +150,7 @@ class RedisEngine:
             yield from _send_all(self.wire, staging)
         except StoreFull:
             value = b"v" + step.value  # A full server still takes it through the script.
-        yield from self._once("save_step", header, value)
+        yield from self._once("jobs/save_step", header, value)
 
     def _stage_step(self, step: SaveStep, staging: list[Command]) -> bytes:
         (value,), blobs = self._blobs.stage([step.value], staging)
@@ -158,7 +160,7 @@ class RedisEngine:
         first = placements[0]
         if len(bodies) == 1 and len(bodies[0]) <= INLINE_BYTES:
             line = first.line.encode()
-            return self._once("insert_one", line, b"%b\n%b" % (line, bodies[0]), -first.priority)
+            return self._once("jobs/insert_one", line, b"%b\n%b" % (line, bodies[0]), -first.priority)
         staging: list[Command] = []
         bodies, blobs = self._blobs.stage(bodies, staging)
         if placements.count(first) == len(placements):
@@ -168,10 +170,10 @@ class RedisEngine:
                 b"%b\n%b".__mod__, zip([each.line.encode() for each in placements], bodies, strict=True)
             )
         header = [each.line for each in placements], [str(-each.priority) for each in placements], blobs
-        return self._once("insert_plain", _pack(header), *stored, before=staging)
+        return self._once("jobs/insert_plain", _pack(header), *stored, before=staging)
 
     def find(self, alias: str, otherwise: int | None) -> Op[int | None]:
-        key = yield from self._script("find", alias, otherwise or "")
+        key = yield from self._script("jobs/find", alias, otherwise or "")
         return int(key) if key else None
 
     def fetch(self, keys: Sequence[int], with_bodies: bool = True) -> Op[list[Record]]:
@@ -181,11 +183,11 @@ class RedisEngine:
         return self._fetch(keys, with_bodies=False, whole_results=False)
 
     def watch(self, keys: Sequence[int]) -> Op[tuple[int, list[Record]]]:
-        handled, rows = yield from self._script("fetch", "watch", 1, *keys)
+        handled, rows = yield from self._script("jobs/fetch", "watch", 1, *keys)
         return handled, (yield from self._records(rows, with_bodies=False))
 
     def _fetch(self, keys: Sequence[int], with_bodies: bool, whole_results: bool = True) -> Op[list[Record]]:
-        pieces = yield from piece_by_piece(keys, lambda piece: self._script("fetch", "read", 0, *piece))
+        pieces = yield from piece_by_piece(keys, lambda piece: self._script("jobs/fetch", "read", 0, *piece))
         return (yield from self._records(list(chain.from_iterable(pieces)), with_bodies, whole_results))
 
     def _records(self, rows: list[Any], with_bodies: bool, whole_results: bool = True) -> Op[list[Record]]:
@@ -237,7 +239,7 @@ class RedisEngine:
 
     def steps(self, key: int, name: str | None = None) -> Op[dict[str, bytes | None]]:
         if name is None:
-            names, values = yield from self._script("steps", key, MAX_BATCH_BYTES)
+            names, values = yield from self._script("jobs/steps", key, MAX_BATCH_BYTES)
             inline = (value[1:] if value[:1] == b"v" else None for value in values)
             return dict(zip_longest(map(bytes.decode, names), inline))
         value = yield from self.wire.call(self.prefix, ("HGET", b"%bsteps:%d" % (self.prefix, key), name))
@@ -250,7 +252,7 @@ class RedisEngine:
     def schedules(
         self, name: str | None, due_only: bool, offset: int, limit: int
     ) -> Op[tuple[int, list[StoredSchedule]]]:
-        now, rows = yield from self._script("schedules", name or "", int(due_only), offset, limit)
+        now, rows = yield from self._script("jobs/schedules", name or "", int(due_only), offset, limit)
         return now, [StoredSchedule(name.decode(), text.decode(), due, job) for name, text, due, job in rows]
 
     def select(self, query: Query, offset: int, limit: int) -> Op[tuple[list[int], int]]:
@@ -260,7 +262,7 @@ class RedisEngine:
         while True:
             piece = min(limit - len(keys), 2 * MAX_BATCH_JOBS)
             found, total, score = yield from self._script(
-                "select", packed, 0 if last else offset, piece, *last
+                "jobs/select", packed, 0 if last else offset, piece, *last
             )
             keys += map(int, found)
             if len(keys) >= limit or len(found) < piece:
@@ -268,7 +270,7 @@ class RedisEngine:
             last = [score, found[-1]]
 
     def tallies(self) -> Op[tuple[list[Tally], list[str]]]:
-        rows, paused = yield from self._script("tallies", *_STATE_OF)
+        rows, paused = yield from self._script("jobs/tallies", *_STATE_OF)
         tallies = add_up((line.decode(), _STATE_OF[index], jobs) for line, index, jobs in rows)
         return tallies, [queue.decode() for queue in paused]
 
@@ -277,10 +279,10 @@ class RedisEngine:
     ) -> Op[tuple[int, int]]:
         while True:
             handled, changed, more = yield from self._once(
-                "change", action, " ".join(_indexes(states)), note, *keys
+                "jobs/change", action, " ".join(_indexes(states)), note, *keys
             )
             while more:
-                *_, more = yield from self._once("change", action, "", "")
+                *_, more = yield from self._once("jobs/change", action, "", "")
             if handled or not keys:
                 return handled, changed
 
@@ -290,7 +292,7 @@ class RedisEngine:
         return False
 
     def pause(self, queue: str, paused: bool) -> Op[None]:
-        return self._script("pause", queue, int(paused), writes=True)
+        return self._script("jobs/pause", queue, int(paused), writes=True)
 
     def exchange(self, request: Exchange, report: Report) -> Op[Reply]:
         done: list[int] = []
@@ -305,7 +307,9 @@ class RedisEngine:
         if size > INLINE_BYTES:
             results, blobs = yield from self._store_results(results)
         header = _pack((request, report.settled, report.progress, lines, size, blobs))
-        answer = yield from self._script("exchange", header, json.encode(done), *results, resend=False)
+        answer = yield from self._script(
+            "workers/exchange", header, json.encode(done), *results, resend=False
+        )
         now, stale, more, throttled, due, tick, revoked, expired, keys, stored, detailed, heard, cut, stop = (
             answer
         )
@@ -346,23 +350,23 @@ class RedisEngine:
         return claims
 
     def prune(self, retention: Retention) -> Op[bool]:
-        return bool((yield from self._script("prune", _pack(retention))))
+        return bool((yield from self._script("jobs/prune", _pack(retention))))
 
     def sessions(self) -> Op[list[Session]]:
-        rows = yield from self._script("list_sessions")
+        rows = yield from self._script("workers/list_sessions")
         return [
             Session(name.decode(), left, ends, holds, profile.decode())
             for name, left, ends, holds, profile in rows
         ]
 
     def renew(self, sessions: Sequence[str], lease: int) -> Op[None]:
-        return self._script("renew", lease, *sessions)
+        return self._script("workers/renew", lease, *sessions)
 
     def release(self, session: str, note: str, *, if_expired: bool) -> Op[bool]:
-        return bool((yield from self._script("release", session, note, int(if_expired))))
+        return bool((yield from self._script("workers/release", session, note, int(if_expired))))
 
     def advance_clock(self, by: int) -> Op[None]:
-        yield from self._once("advance_clock", by)
+        yield from self._once("jobs/advance_clock", by)
         for keyspace in self.keyspaces.values():
             yield from keyspace.advance_clock(by)
 

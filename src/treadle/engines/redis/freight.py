@@ -41,7 +41,7 @@ class RedisFreight:
             if not keys:
                 return
             pieces = run(
-                piece_by_piece(keys, lambda some: query(self._wire, "outline", self._job_keys, *some))
+                piece_by_piece(keys, lambda some: query(self._wire, "moving/outline", self._job_keys, *some))
             )
             yield [
                 Outline(key, size, unmet, heads and heads.decode(), bool(steps))
@@ -82,12 +82,12 @@ class RedisFreight:
     def restore_jobs(self, jobs: Sequence[MovedJob]) -> None:
         staging: list[Command] = []
         rows, words = zip(*[self._stored(job, staging) for job in jobs], strict=True)
-        self._restore("restore", staging, msgpack.encode(rows), *chain(*words))
+        self._restore("moving/restore", staging, msgpack.encode(rows), *chain(*words))
 
     def restore_steps(self, key: int, steps: Mapping[str, bytes]) -> None:
         staging: list[Command] = []
         stored, _ = self._stored_steps(steps, staging)
-        self._restore("restore_steps", staging, key, *chain(*zip(steps, stored, strict=True)))
+        self._restore("moving/restore_steps", staging, key, *chain(*zip(steps, stored, strict=True)))
 
     def _restore(self, name: str, staging: list[Command], *args: Any) -> None:
         script = scripts.load(name)
@@ -107,7 +107,7 @@ class RedisFreight:
         return stored, list(blobs.values())
 
     def _stored(self, job: MovedJob, staging: list[Command]) -> tuple[tuple[Any, ...], list[bytes]]:
-        """The job's row and its words, as `restore.lua` takes them."""
+        """The job's row and its words, as `lua/moving/restore.lua` takes them."""
         details = {name: value for name in _DETAILS if (value := getattr(job, name)) not in (None, "")}
         (body, result), staged = self._blobs.stage([job.body, job.result or b""], staging)
         steps, names = self._stored_steps(job.steps, staging) if job.steps else ([], [])
@@ -138,7 +138,11 @@ class RedisFreight:
         words = chain(
             *[(each.id, each.number, each.job or 0, len(each.members), *each.members) for each in claims]
         )
-        run(evaluate(self._wire, "pipe_restore", [*keys, home + STAGED], pipe.identity, *words, resend=True))
+        run(
+            evaluate(
+                self._wire, "moving/pipe_restore", [*keys, home + STAGED], pipe.identity, *words, resend=True
+            )
+        )
 
     def _staged(self, name: str, source: str) -> Any:
-        return run(query(self._wire, "staged", [self._homes.of(name.encode()) + STAGED], source))
+        return run(query(self._wire, "moving/staged", [self._homes.of(name.encode()) + STAGED], source))

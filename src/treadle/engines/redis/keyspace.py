@@ -41,7 +41,7 @@ class RedisKeyspace:
             names = next(in_pieces(names, (yield from self._sizes(names))))
         elif len(names) > 1:
             reply: list[bytes | None] | int = yield from query(
-                self._wire, "store_read", names, MAX_BATCH_BYTES
+                self._wire, "structures/store/read", names, MAX_BATCH_BYTES
             )
             if isinstance(reply, list):
                 return reply
@@ -63,7 +63,7 @@ class RedisKeyspace:
 
     def expire(self, key: str, lifetime: int | None) -> Op[bool]:
         found = yield from evaluate(
-            self._wire, "store_expire", [self._name(key)], lifetime or "", resend=True
+            self._wire, "structures/store/expire", [self._name(key)], lifetime or "", resend=True
         )
         return bool(found)
 
@@ -74,11 +74,17 @@ class RedisKeyspace:
         if old is None:
             return bool((yield from self._once(b"SET", key, new, b"NX", *_expiry(lifetime))))
         return bool(
-            (yield from evaluate(self._wire, "store_swap", [self._name(key)], old, new, *_expiry(lifetime)))
+            (
+                yield from evaluate(
+                    self._wire, "structures/store/swap", [self._name(key)], old, new, *_expiry(lifetime)
+                )
+            )
         )
 
     def incr(self, key: str, by: int, lifetime: int | None) -> Op[int | None]:
-        total = yield from evaluate(self._wire, "store_incr", [self._name(key)], by, *_expiry(lifetime))
+        total = yield from evaluate(
+            self._wire, "structures/store/incr", [self._name(key)], by, *_expiry(lifetime)
+        )
         return None if total is None else int(total)
 
     def scan(self, prefix: str, position: str, stride: int) -> Op[tuple[list[str], str | None]]:
@@ -113,12 +119,12 @@ class RedisKeyspace:
     def advance_clock(self, by: int) -> Op[None]:
         """The server's clock stays where it is, so each key ages instead."""
         for key in (yield from self._all()):
-            yield from evaluate(self._wire, "store_age", [self._name(key)], by // 1000)
+            yield from evaluate(self._wire, "structures/store/age", [self._name(key)], by // 1000)
 
     def _sizes(self, names: list[bytes]) -> Op[list[int]]:
         if self._wire.topology.sharded:  # where one command cannot name keys of different slots
             return for_each(self._wire, [(b"STRLEN", name) for name in names])
-        return query(self._wire, "store_sizes", names)
+        return query(self._wire, "structures/store/sizes", names)
 
     def _sizes_to_free(self, names: list[bytes]) -> Op[list[int]]:
         """Redis frees a string at once, even for UNLINK, and other clients wait longer the larger it is."""

@@ -30,36 +30,40 @@ class RedisPipes(Pipes):
         return [settings.decode() for settings in chain.from_iterable(found)]
 
     def forget(self, pipe: PipeRef) -> Op[None]:
-        return self._on_claims("pipe_forget", pipe, [_SETTINGS.decode()])
+        return self._on_claims("structures/pipe/forget", pipe, [_SETTINGS.decode()])
 
     def add(self, pipe: PipeRef, members: Mapping[str, Sequence[bytes]]) -> Op[int]:
         keys = self._keys(pipe, [_SETTINGS.decode(), *members])
         sizes = map(len, members.values())
         joined = chain.from_iterable(members.values())
-        return evaluate(self._wire, "pipe_add", keys, pipe.identity, pipe.settings, *sizes, *joined)
+        return evaluate(
+            self._wire, "structures/pipe/add", keys, pipe.identity, pipe.settings, *sizes, *joined
+        )
 
     def read(
         self, pipe: PipeRef, keys: Sequence[str], cursor: bytes | None, most: int, most_bytes: int
     ) -> Op[tuple[list[list[bytes]], bytes | None]]:
         names = self._keys(pipe, keys)
-        found, cursor = yield from query(self._wire, "pipe_read", names, cursor or b"0", most, most_bytes)
+        found, cursor = yield from query(
+            self._wire, "structures/pipe/read", names, cursor or b"0", most, most_bytes
+        )
         return found, None if cursor == b"0" else cursor
 
     def move(self, pipe: PipeRef, source: str, target: str) -> Op[list[bytes] | None]:
-        return evaluate(self._wire, "pipe_move", self._keys(pipe, [source, target]), *_LIMITS)
+        return evaluate(self._wire, "structures/pipe/move", self._keys(pipe, [source, target]), *_LIMITS)
 
     def move_piece(self, pipe: PipeRef, source: str, target: str) -> Op[list[bytes]]:
         keys = self._keys(pipe, [source, target])
-        return evaluate(self._wire, "pipe_move_piece", keys, MAX_BATCH_JOBS, MAX_BATCH_BYTES)
+        return evaluate(self._wire, "structures/pipe/move_piece", keys, MAX_BATCH_JOBS, MAX_BATCH_BYTES)
 
     def merge(self, pipe: PipeRef, target: str, sources: Sequence[str]) -> Op[Merged]:
         keys = self._keys(pipe, [target, *sources])
-        held = yield from evaluate(self._wire, "pipe_merge", keys, *_LIMITS, MAX_BATCH_BYTES)
+        held = yield from evaluate(self._wire, "structures/pipe/merge", keys, *_LIMITS, MAX_BATCH_BYTES)
         return Merged(held is not None, held if isinstance(held, list) else None)
 
     def clear(self, pipe: PipeRef, keys: Sequence[str]) -> Op[bool]:
         def clear_some(names: Sequence[bytes]) -> Op[tuple[int, int]]:
-            return evaluate(self._wire, "pipe_clear", names, MAX_BATCH_BYTES)
+            return evaluate(self._wire, "structures/pipe/clear", names, MAX_BATCH_BYTES)
 
         return any((yield from piece_by_piece(self._keys(pipe, keys), clear_some)))
 
@@ -76,11 +80,11 @@ class RedisPipes(Pipes):
     def stage(self, pipe: PipeRef, offers: Sequence[Offer]) -> Op[tuple[int, list[str]] | None]:
         keys = [key for offer in offers for key in (offer.source, offer.target)]
         words = chain.from_iterable((offer.id, len(offer.members), *offer.members) for offer in offers)
-        staged = yield from self._on_claims("pipe_stage", pipe, keys, *words)
+        staged = yield from self._on_claims("structures/pipe/stage", pipe, keys, *words)
         return staged and (staged[0], [id.decode() for id in staged[1]])
 
     def unstage(self, pipe: PipeRef, number: int, first_job: int) -> Op[None]:
-        return self._on_claims("pipe_unstage", pipe, [], number, first_job)
+        return self._on_claims("structures/pipe/unstage", pipe, [], number, first_job)
 
     def claims(self, pipe: PipeRef) -> Op[list[Claim]]:
         key, found, cursor = self._claim_keys(pipe)[0], dict[bytes, bytes](), b"0"
@@ -92,10 +96,10 @@ class RedisPipes(Pipes):
                 return [Claim(id, int(number), int(job) or None) for id, (number, job) in parts]
 
     def claimed(self, pipe: PipeRef, ids: Sequence[str]) -> Op[list[list[bytes]]]:
-        return self._on_claims("pipe_claimed", pipe, [], MAX_BATCH_BYTES, *ids)
+        return self._on_claims("structures/pipe/claimed", pipe, [], MAX_BATCH_BYTES, *ids)
 
     def settle(self, pipe: PipeRef, id: str, number: int, source: str, target: str) -> Op[None]:
-        return self._on_claims("pipe_settle", pipe, [source, target], id, number)
+        return self._on_claims("structures/pipe/settle", pipe, [source, target], id, number)
 
     def _keys(self, pipe: PipeRef, keys: Iterable[str]) -> list[bytes]:
         home = self._homes.of(pipe.name.encode())

@@ -18,29 +18,31 @@ class _Primitive:
 
 class RedisLogs(_Primitive):
     def append(self, write_id: WriteId, chunks: Sequence[Chunk]) -> Op[None]:
-        yield from self._script("log_append", *write_id, msgpack.encode(chunks))
+        yield from self._script("primitives/log_append", *write_id, msgpack.encode(chunks))
 
     def read(self, after: Mapping[str, int]) -> Op[tuple[int, list[StoredChunk]]]:
-        now, rows = yield from self._script("log_read", *chain(*after.items()))
+        now, rows = yield from self._script("primitives/log_read", *chain(*after.items()))
         return now, [StoredChunk(log.decode(), int(position), text.decode()) for log, position, text in rows]
 
     def delete(self, logs: Sequence[str]) -> Op[None]:
-        yield from self._script("log_delete", *logs)
+        yield from self._script("primitives/log_delete", *logs)
 
     def listen(self, listener: str, lease: int) -> Op[tuple[int, bool]]:
-        end, was_live = yield from self._script("events_listen", listener, lease)
+        end, was_live = yield from self._script("primitives/events_listen", listener, lease)
         return end, bool(was_live)
 
 
 class RedisCounters(_Primitive):
     def add(self, write_id: WriteId, increments: Sequence[Increment]) -> Op[None]:
-        yield from self._script("counter_add", *write_id, msgpack.encode(increments))
+        yield from self._script("primitives/counter_add", *write_id, msgpack.encode(increments))
 
     def read(self, table: str) -> Op[tuple[int, dict[str, list[float]]]]:
         rows: dict[str, list[float]] = {}
         cursor = b"0"
         while True:
-            now, cursor, words = yield from self._script("counter_read", table, cursor, MAX_BATCH_JOBS)
+            now, cursor, words = yield from self._script(
+                "primitives/counter_read", table, cursor, MAX_BATCH_JOBS
+            )
             rows |= _as_dict(words, msgpack.decode)
             if cursor == b"0":
                 return now, rows
@@ -53,10 +55,10 @@ class RedisMaps(_Primitive):
             action = ["put", change.value, "" if change.keep is None else change.keep]
         elif change is not None:
             action = ["set_fields", *chain(*change.items())]
-        yield from self._script("map_write", map_prefix(name), key, *action, writes=True)
+        yield from self._script("primitives/map_write", map_prefix(name), key, *action, writes=True)
 
     def read(self, name: str, key: str | None = None) -> Op[tuple[int, list[MapEntry]]]:
-        now, rows = yield from self._script("map_read", map_prefix(name), *([key] if key else []))
+        now, rows = yield from self._script("primitives/map_read", map_prefix(name), *([key] if key else []))
         return now, [
             MapEntry(found.decode(), value.decode(), int(written), _as_dict(fields, int))
             for found, value, written, fields in rows
@@ -65,7 +67,7 @@ class RedisMaps(_Primitive):
 
 class RedisLocks(_Primitive):
     def acquire(self, name: str, session: str) -> Op[tuple[str, int]]:
-        holder, lease_left = yield from self._script("lock_acquire", name, session)
+        holder, lease_left = yield from self._script("primitives/lock_acquire", name, session)
         return holder.decode(), lease_left
 
 

@@ -37,10 +37,12 @@ class RedisPriorityQueues:
         return [name.decode(errors="surrogateescape") for name in found]
 
     def push(self, name: str, items: Sequence[Ranked]) -> Op[int]:
-        return self._script("queue_push", name, *chain.from_iterable(map(reversed, items)))
+        return self._script("structures/queue/push", name, *chain.from_iterable(map(reversed, items)))
 
     def pop(self, name: str, count: int, descending: bool) -> Op[list[bytes]]:
-        return _words((yield from self._script("queue_pop", name, count, int(descending), _PIECE_BYTES)))
+        return _words(
+            (yield from self._script("structures/queue/pop", name, count, int(descending), _PIECE_BYTES))
+        )
 
     def peek(
         self,
@@ -57,7 +59,7 @@ class RedisPriorityQueues:
             command = b"ZREVRANGE" if descending else b"ZRANGE"
             return _ranked((yield from self._wire.call(key, (command, key, offset, offset, b"WITHSCORES"))))
         args = (name.encode(), count, int(descending), _PIECE_BYTES, offset, int(ranked))
-        words = _words((yield from query(self._wire, "queue_peek", self._keys(name), *args)))
+        words = _words((yield from query(self._wire, "structures/queue/peek", self._keys(name), *args)))
         return _ranked(words) if ranked else [(item, 0) for item in words]
 
     def count(self, name: str, low: float, high: float) -> Op[int]:
@@ -65,11 +67,11 @@ class RedisPriorityQueues:
         return self._wire.call(key, (b"ZCOUNT", key, low, high))
 
     def stage(self, name: str, items: Sequence[bytes]) -> Op[tuple[int, list[Ranked]] | None]:
-        staged = yield from self._script("queue_stage", name, *items, resend=True)
+        staged = yield from self._script("structures/queue/stage", name, *items, resend=True)
         return staged and (staged[0], _ranked(staged[1]))
 
     def unstage(self, name: str, number: int) -> Op[None]:
-        return self._script("queue_unstage", name, number, resend=True)
+        return self._script("structures/queue/unstage", name, number, resend=True)
 
     def _key(self, name: str) -> bytes:
         return self._homes.of(encoded := name.encode()) + encoded
@@ -83,7 +85,7 @@ class RedisPriorityQueues:
         return loaded, keys[0], (b"EVALSHA", loaded.sha, b"3", *keys, name.encode())
 
     def _keys(self, name: str) -> list[bytes]:
-        """The keys that `queue.lua` takes."""
+        """The keys that `lua/lib/structures/queue.lua` takes."""
         home = self._homes.of(encoded := name.encode())
         return [home + encoded, home + _NAMES, home + STAGED]
 

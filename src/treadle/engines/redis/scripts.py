@@ -1,4 +1,14 @@
-"""Loads the Lua scripts."""
+"""Loads the Lua scripts in `lua/`.
+
+Files under `lua/lib/` are included by other files. Every other file is a script, which Redis runs atomically.
+Redis scripts cannot import each other, so the loader expands three kinds of marker:
+
+- A line `--#include lib/keys` is replaced by that file, unless the script has included the file already. Each file
+  includes what it uses, and never relies on the variables of the file that includes it.
+- `$NAME` is replaced by the integer of that name in `treadle.engines.records`.
+- A line `--#scope` puts the rest of its file in a function of its own. Lua searches all the open locals whenever it
+  defines a function, so a script that defines many is a fifth quicker in a few short scopes than in one.
+"""
 
 import hashlib
 import re
@@ -8,31 +18,31 @@ from typing import NamedTuple
 
 from treadle.engines import records
 
-_FOLDER = Path(__file__).with_name("lua")
+FOLDER = Path(__file__).with_name("lua")
 
 _SCOPE = "--#scope"
 
 
 class Script(NamedTuple):
+    """A script's full text, and the digest by which EVALSHA calls it."""
+
     source: bytes
     sha: bytes
 
 
 @cache
 def load(name: str) -> Script:
-    source = _expand(name).encode()
+    """Load a script by its path under `lua/` without the suffix, such as "jobs/insert"."""
+    source = _expand(name, set()).encode()
     return Script(source, hashlib.sha1(source, usedforsecurity=False).hexdigest().encode())
 
 
-def _expand(name: str) -> str:
-    """The file's text, with each `--#include other` line replaced by that file, and each `$MAX_NAME` by the
-    bound of that name in `records`.
-
-    A `--#scope` line puts the rest in a function of its own. Lua makes a closure by searching all the locals
-    that are open, so a script that defines many is a fifth quicker in a few short scopes than in one.
-    """
-    text = (_FOLDER / f"{name}.lua").read_text(encoding="utf-8")
-    text = re.sub(r"\$(MAX_\w+)", lambda match: f"{getattr(records, match[1]):d}", text)
-    if _SCOPE in text:
-        text = text.replace(_SCOPE, "return (function()") + "end)()\n" * text.count(_SCOPE)
-    return re.sub(r"^--#include (\w+)$", lambda match: _expand(match[1]), text, flags=re.MULTILINE)
+def _expand(name: str, included: set[str]) -> str:
+    """Return a file's text with its markers expanded, or nothing if the file is already in `included`."""
+    if name in included:
+        return ""
+    included.add(name)
+    text = (FOLDER / f"{name}.lua").read_text(encoding="utf-8")
+    text = re.sub(r"\$([A-Z_]+)", lambda match: f"{getattr(records, match[1]):d}", text)
+    text = text.replace(_SCOPE, "return (function()") + "end)()\n" * text.count(_SCOPE)
+    return re.sub(r"^--#include (\S+)$", lambda match: _expand(match[1], included), text, flags=re.MULTILINE)

@@ -1,0 +1,48 @@
+#!lua flags=allow-oom
+-- Cancels, retries or deletes those of the jobs that are in one of the given states.
+-- ARGV: sender, number, action, states (joined by spaces), note for the history, keys...
+-- Reply: how many of the keys it has dealt with, how many jobs it has changed, and whether dependants are still to be
+-- told. A call with no keys tells some more.
+--#include lib/keys
+--#include lib/once
+--#include lib/jobs/records
+--#include lib/jobs/states
+--#include lib/jobs/propagate
+
+local action, states, note, jobs, seen = ARGV[3], ARGV[4], ARGV[5], {}, {}
+local keys = {unpack(ARGV, 6)}
+local loaded, handled = load_some(keys, $MAX_BATCH_BYTES, action == 'delete' and blob_bytes)
+for _, job in ipairs(loaded) do
+  if not seen[job.key] and probe(job) and string.find(states, job.state, 1, true) then
+    -- Deleting a completed job before all its dependants have heard of it would cancel the rest, so it must wait.
+    if action == 'delete' and job.state == 'completed' and job.details.awaited and call('HEXISTS', CHORES, job.key) == 1 then
+      handled = 0
+      while keys[handled + 1] ~= job.key do handled = handled + 1 end
+      break
+    end
+    jobs[#jobs + 1] = job
+  end
+  seen[job.key] = true
+end
+
+local changed = #jobs
+for _, job in ipairs(jobs) do
+  revoke(job)
+  if action == 'cancel' then
+    transition(job, 'cancelled')
+  elseif action == 'retry' and select(2, unmet_of(job)) then
+    changed = changed - 1
+  elseif action == 'retry' then
+    local details = job.details
+    call('ZREM', TIMERS, job.key)
+    details.history, details.due, details.expires, details.progress = (details.history or '') .. note, nil, nil, nil
+    place(job)
+  end
+end
+if action == 'delete' then
+  forget(jobs)
+  if collectgarbage('count') > 2048 then collectgarbage() end -- Redis 8 counts garbage toward maxmemory
+end
+local more = follow_up()
+wrap_up()
+return remembered({handled, changed, more and 1 or 0})

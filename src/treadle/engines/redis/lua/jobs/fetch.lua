@@ -1,0 +1,31 @@
+#!lua flags=allow-oom
+-- Reads jobs, as far as the one that takes it to a batch's bytes.
+-- ARGV: 'watch' to be told when they end, else 'read'; 1 to count the blobs that the caller will read; keys...
+-- Reply: how many of the keys it has dealt with, and a row for each job that exists: key, state, score, stored body,
+-- details, result, session, claim time.
+--#include lib/keys
+--#include lib/jobs/records
+
+local watching, with_blobs, reply, running = ARGV[1] == 'watch', ARGV[2] == '1', {}, {}
+local jobs, handled = load_some({unpack(ARGV, 3)}, $MAX_BATCH_BYTES, function(job)
+  job.result = call('HGET', RESULTS, job.key)
+  return #(job.result or '') + (with_blobs and job.details.result_bytes or 0)
+end)
+for _, job in ipairs(jobs) do
+  if probe(job) then
+    if watching and not ENDED[job.state] and not job.details.watched then
+      job.details.watched = true
+      save(job)
+    end
+    local row = {job.key, job.state, job.score, job.body, next(job.details) and pack(job.details) or false, job.result, false, false}
+    reply[#reply + 1] = row
+    if job.state == 'processing' then running[#running + 1], running[job.key] = job.key, row end
+  end
+end
+
+for _, name in ipairs(running[1] and call('ZRANGE', SESSIONS, 0, -1) or {}) do
+  for i, since in ipairs(call('HMGET', session_key(name), unpack(running))) do
+    if since then running[running[i]][7], running[running[i]][8] = name, since end
+  end
+end
+return {handled, reply}

@@ -1,0 +1,168 @@
+#!lua
+-- Stores groups of jobs, all or none. With no allow-oom flag, a full server refuses it before it starts.
+-- ARGV: sender, number, msgpack (groups, condition), bodies..., a step's value.
+--   groups: [placement, count, {position: [blob, bytes]} or nil]
+-- Reply: a first key and `created` (1 or 0) for each group.
+--#include lib/keys
+--#include lib/once
+--#include lib/events
+--#include lib/jobs/index
+--#include lib/jobs/records
+--#include lib/jobs/lanes
+--#include lib/jobs/states
+--#include lib/jobs/propagate
+--#include lib/jobs/conditions
+
+local groups, condition = cmsgpack.unpack(ARGV[3])
+local reply, position = {}, 3
+
+local function add(placement, count, state)
+  local first = math.max(now, last_key + 1)
+  local keys, words, scores = {}, {}, placement.priority and {}
+  local score = scores and int(-placement.priority)
+  for i = 1, count do
+    local key = format('%d', first + i - 1)
+    keys[i], words[2 * i - 1], words[2 * i] = key, key, ARGV[position + i]
+    if scores then scores[i] = score end
+  end
+  last_key = first + count - 1
+  call('HSET', BODIES, unpack(words))
+  enter(state, placement.line, keys, scores, true)
+  if heard then publish_job_event('enqueued', placement.line, first, count, placement.alias) end
+  reply[#reply + 1], reply[#reply + 2] = first, 1
+  return keys, scores
+end
+
+local function named(alias)
+  return find(alias and call('HGET', ALIASES, alias))
+end
+
+-- A script cannot be rolled back, so everything that can refuse the call comes first.
+local refusal = condition and refusal_of(condition)
+if refusal then return refusal end
+local taken = {}
+for _, group in ipairs(groups) do
+  local alias = group[1].alias
+  if group[1].on_conflict == 'error' and alias then
+    local job = named(alias)
+    if taken[alias] or (job and not ENDED[job.state]) then return redis.error_reply('DUPLICATE ' .. alias) end
+  end
+  if alias then taken[alias] = true end
+  for _, parent in ipairs(group[1].after or {}) do
+    if parent > 0 and call('HEXISTS', BODIES, int(parent)) == 0 then return redis.error_reply('NOTFOUND ' .. int(parent)) end
+  end
+  for _, blob in pairs(group[3] or {}) do
+    if call('EXISTS', PREFIX .. 'blob:' .. blob[1]) == 0 then return redis.error_reply('OOM evicted') end
+  end
+end
+
+local made = {} -- the key of each job of this call so far
+
+local function take_blob(details, blob)
+  details.body_blob, details.body_bytes = blob and blob[1], blob and blob[2]
+  if blob then call('PERSIST', PREFIX .. 'blob:' .. blob[1]) end
+end
+
+-- Makes `keys` wait for the jobs in `after`. Returns those jobs' keys, and whether all are still on their way.
+local function link(keys, after)
+  local parents, parent_keys, found, edges, unmet = {}, {}, {}, {}, {}
+  for i, reference in ipairs(after) do
+    parents[i] = reference < 0 and tonumber(made[-reference]) or reference
+    parent_keys[i] = int(parents[i])
+  end
+  local under_way, likely = true, 'waiting'
+  for _, parent in ipairs(load(parent_keys)) do
+    found[parent.key] = probe(parent, likely)
+    likely = parent.state
+  end
+  for _, parent_key in ipairs(parent_keys) do
+    local parent = found[parent_key]
+    for _, key in ipairs(keys) do
+      edges[#edges + 1] = parent_key .. key
+      if parent.state ~= 'completed' then unmet[#unmet + 1] = key .. parent_key end
+    end
+    if not parent.details.awaited then
+      parent.details.awaited = true
+      save(parent)
+    end
+    under_way = under_way and not ENDED[parent.state]
+  end
+  zadd(EDGES, edges, nil, '0')
+  if unmet[1] then zadd(UNMET, unmet, nil, '0') end
+  return parents, under_way
+end
+
+local function add_elaborate(placement, count, blobs)
+  local delay = placement.debounce and math.min(placement.debounce, placement.max_wait or placement.debounce)
+  local details = {alias = placement.alias, lane = placement.lane, unique = placement.unique, created = keys_are_ahead and now or nil}
+  details.due = (delay or placement.delay) and now + (delay or placement.delay) or placement.at
+  details.expires = placement.expires and math.max(now, details.due or now) + placement.expires
+  local state = placement.lane and 'laned' or 'pending'
+  if details.due and details.due > now then state = 'scheduled' end
+  if placement.after or placement.unique then state = 'waiting' end
+
+  local keys, scores = add(placement, count, state)
+  local placed, timer = not placement.unique, timer_for(state, details)
+  call('SADD', PREFIX .. 'lines', placement.line)
+  if timer then set_timers(keys, timer) end
+  if placement.alias then call('HSET', ALIASES, placement.alias, keys[1]) end
+  if placement.after then details.after, placed = link(keys, placement.after) end
+  if placement.unique then
+    local record = unique_record(placement.unique)
+    record.latest = keys[1]
+    save_unique(placement.unique, record)
+  end
+  if state == 'laned' then
+    zadd(lane_index(placement.line, placement.lane), keys, scores, '0')
+    offer(placement.line, placement.lane)
+  end
+  for i, key in ipairs(keys) do
+    made[#made + 1] = key
+    take_blob(details, blobs and blobs[i])
+    if next(details) then call('HSET', DETAILS, key, pack(details)) end
+    if not placed then place(find(key, state)) end
+  end
+end
+
+-- A later request takes over the job's arguments, and puts it off.
+local function debounce(job, placement, blob)
+  if job.details.body_blob then call('UNLINK', PREFIX .. 'blob:' .. job.details.body_blob) end
+  take_blob(job.details, blob)
+  local body = ARGV[position + 1]
+  call('HSET', BODIES, job.key, job.line .. string.sub(body, #placement.line + 1))
+  local created = math.min(job.details.created or tonumber(job.key), now)
+  job.details.due = math.min(now + placement.debounce, placement.max_wait and created + placement.max_wait or math.huge)
+  job.details.expires = placement.expires and math.max(now, job.details.due) + placement.expires
+  place(job)
+end
+
+-- The job that stands in for this request, if any. Otherwise it clears the way for a new one.
+local function existing(placement, blobs)
+  local job = named(placement.alias)
+  if job and not ENDED[job.state] and placement.on_conflict ~= 'replace' then return job end
+  if job then
+    job.details.alias = nil
+    if ENDED[job.state] then save(job) else cancel(job) end
+  end
+  job = placement.unique and find(unique_record(placement.unique).latest)
+  if job and UNSTARTED[job.state] and not job.details.history and (job.details.expires or math.huge) > now then
+    if placement.debounce then debounce(job, placement, blobs and blobs[1]) end
+    return job
+  end
+end
+
+for _, group in ipairs(groups) do
+  local placement, count, blobs = group[1], group[2], group[3]
+  local job = existing(placement, blobs)
+  if job then
+    made[#made + 1], reply[#reply + 1], reply[#reply + 2] = job.key, tonumber(job.key), 0
+  else
+    add_elaborate(placement, count, blobs)
+  end
+  position = position + count
+end
+if condition then apply_condition(condition, ARGV[position + 1], tonumber(made[1])) end
+if follow_up() then publish('work', '') end
+wrap_up()
+call('HSET', META, 'format', '1')
+return remembered(reply)

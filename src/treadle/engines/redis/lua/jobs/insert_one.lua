@@ -1,0 +1,20 @@
+#!lua
+-- The commonest write: one plain, small job. It defines nothing that it does not call.
+-- ARGV: sender, number, line, stored body, score. Reply: the job's key.
+--#include lib/keys
+--#include lib/once
+--#include lib/events
+
+local line, score, first = ARGV[3], ARGV[5], math.max(now, last_key + 1)
+local key = format('%d', first)
+call('HSET', BODIES, key, ARGV[4])
+call('HSET', META, 'last', key, 'format', '1')
+if score == '0' and call('ZRANK', PREFIX .. 'ready:' .. string.match(line, '^[^\t]*'), line) then
+  call('ZADD', PREFIX .. 'pending:' .. line, '0', key)
+else
+--#include lib/jobs/index
+  enter('pending', line, {key}, score ~= '0' and {score}, true)
+end
+if keys_are_ahead then call('HSET', PREFIX .. 'details', key, pack({created = now})) end
+if heard then publish_job_event('enqueued', line, first, 1) end
+return remembered(first)

@@ -1,0 +1,41 @@
+#!lua
+-- Stores plain jobs, all or none.
+-- ARGV: sender, number, msgpack [lines, scores, blobs], stored bodies...
+--   Lines and scores are each job's, or one for all. blobs: {position: [blob, bytes]} or nil
+-- Reply: the first key.
+--#include lib/keys
+--#include lib/once
+--#include lib/events
+--#include lib/jobs/index
+
+local lines, scores, blobs = unpack(cmsgpack.unpack(ARGV[3]), 1, 3)
+local blob_keys = {}
+for _, blob in pairs(blobs or {}) do blob_keys[#blob_keys + 1] = PREFIX .. 'blob:' .. blob[1] end
+if blobs and call('EXISTS', unpack(blob_keys)) < #blob_keys then return redis.error_reply('OOM evicted') end
+
+local first, count, by_line = math.max(now, last_key + 1), #ARGV - 3, {}
+for i = 1, count do
+  local key, line, score = format('%d', first + i - 1), lines[i] or lines[1], scores[i] or scores[1]
+  local jobs = by_line[line] or {keys = {}, scores = {}, count = 0}
+  local position = jobs.count + 1
+  by_line[line], jobs.count, jobs.keys[position], jobs.scores[position] = jobs, position, key, score
+  if score ~= '0' then jobs.ranked = true end
+  scratch[2 * i - 1], scratch[2 * i] = key, ARGV[3 + i]
+end
+call('HSET', BODIES, unpack(scratch, 1, 2 * count))
+for line, jobs in pairs(by_line) do enter('pending', line, jobs.keys, jobs.ranked and jobs.scores, true) end
+if blobs or keys_are_ahead then
+  local details, created = {}, keys_are_ahead and now or nil
+  for i = 1, count do
+    local blob = blobs and blobs[i]
+    if blob or created then
+      details[#details + 1] = int(first + i - 1)
+      details[#details + 1] = pack({body_blob = blob and blob[1], body_bytes = blob and blob[2], created = created})
+    end
+  end
+  call('HSET', PREFIX .. 'details', unpack(details))
+  for _, key in ipairs(blob_keys) do call('PERSIST', key) end
+end
+for i, line in ipairs(heard and lines or {}) do publish_job_event('enqueued', line, first + i - 1, count / #lines) end
+call('HSET', META, 'last', int(first + count - 1), 'format', '1')
+return remembered(first)

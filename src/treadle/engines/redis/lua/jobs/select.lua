@@ -1,0 +1,55 @@
+#!lua flags=no-writes
+-- Lists jobs. ARGV: query (msgpack), offset, limit, and perhaps the score and key of a job to start after.
+-- Reply: keys, how many jobs match, and the last job's score.
+--#include lib/keys
+--#include lib/jobs/merge
+
+local query, offset, limit = cmsgpack.unpack(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
+local by_priority = query.sort == 'priority'
+local reversed = query.descending ~= by_priority -- indexes run from the highest priority, and from the oldest
+local sources, total = {}, 0
+
+local sign = reversed and -1 or 1
+local start = ARGV[4] and {score = sign * ARGV[4], order = sign * ARGV[5]}
+
+local function add_source(index, rank, count)
+  local stop, high = rank + count, rank + count
+  while start and rank < high do
+    local middle = math.floor((rank + high) / 2)
+    local job = call(reversed and 'ZREVRANGE' or 'ZRANGE', index, int(middle), int(middle), 'WITHSCORES')
+    if precedes(start, {score = sign * job[2], order = sign * job[1]}) then high = middle else rank = middle + 1 end
+  end
+  if rank < stop then sources[#sources + 1] = {index = index, rank = rank, stop = stop} end
+end
+
+for _, line in ipairs(call('SMEMBERS', PREFIX .. 'lines')) do
+  local queue, task = string.match(line, '^(.-)\t(.*)$')
+  if (query.queue or queue) == queue and (query.task or task) == task then
+    for _, state in ipairs(query.states) do
+      local index, aged = PREFIX .. state .. ':' .. line, PREFIX .. 'aged:' .. state .. ':' .. line
+      local size = call('ZCARD', index)
+      local ranked = size > 0 and not by_priority and call('ZCARD', aged) or 0
+      local before = ranked > 0 and call('ZCOUNT', index, reversed and '(0' or '-inf', reversed and '+inf' or '(0')
+      add_source(index, before or 0, size - ranked)
+      add_source(aged, 0, ranked)
+      total = total + size
+    end
+  end
+end
+
+-- Passes over the offset in logarithmic time. A stride is safe while it cannot reach past the target.
+if offset >= total or limit == 0 then return {{}, total, 0} end
+while offset > 0 do
+  local stride = math.max(1, math.floor(offset / (2 * #sources)))
+  in_order(sources, reversed, stride, 1, function(_, step)
+    offset = offset - step
+    return offset > #sources * (stride - 1)
+  end)
+end
+
+local keys, score = {}, 0
+in_order(sources, reversed, 1, page_size(sources, limit), function(source)
+  keys[#keys + 1], score = source.key, source.score
+  return #keys < limit
+end)
+return {keys, total, int(sign * score)}

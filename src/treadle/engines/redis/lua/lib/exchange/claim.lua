@@ -1,0 +1,212 @@
+-- Choosing pending jobs for a worker.
+--#include lib/keys
+--#include lib/jobs/index
+--#include lib/jobs/records
+--#include lib/jobs/merge
+--#include lib/exchange/hints
+--#include lib/exchange/slow_path
+
+local MAX_REFUSALS, NO_GATE = 500, {}
+
+local function set_of(list)
+  local set = {}
+  for _, item in ipairs(list) do set[item] = true end
+  return set
+end
+
+-- The next queues to try, in a round that starts after `demand.after_queue`. It gives more than one claim may
+-- look at if the round has more.
+local function queues_in_turn(demand)
+  local after, most = demand.after_queue or '', $MAX_CLAIM_LINES
+  local last, wanted, queues = demand.until_queue or after, demand.queues and set_of(demand.queues), {}
+  local function add(from, to)
+    local limit = wanted and '-1' or int(most + 1 - #queues)
+    for _, queue in ipairs(call('ZRANGE', PREFIX .. 'ready', from, to, 'BYLEX', 'LIMIT', '0', limit)) do
+      if not wanted or wanted[queue] then queues[#queues + 1] = queue end
+    end
+  end
+  if demand.until_queue and call('ZLEXCOUNT', PREFIX .. 'ready', '(' .. after, '[' .. last) > 0 then
+    add('(' .. after, '[' .. last)
+  else
+    add('(' .. after, '+')
+    if last ~= '' then add('-', '[' .. last) end
+  end
+  return queues
+end
+
+-- A line gives up to two sources: its jobs with no lane, and its lanes. It is `placed` if its score among the
+-- ready is above 0.
+local function add_sources(sources, line, gate, placed)
+  local pending, turns = PREFIX .. 'pending:' .. line, not placed and PREFIX .. 'turns:' .. line
+  local size = gate == NO_GATE and not turns and math.huge or call('ZCARD', pending)
+  local has_lanes = turns and call('EXISTS', turns) == 1
+  if size == 0 and not has_lanes then
+    sources.empty[#sources.empty + 1] = line
+  elseif not (gate.limit and load_slow_path().used_up(gate.limit, gate.limit.name, line, '')) then
+    if size > 0 and (not gate.batch or load_slow_path().batch_is_due(gate, line, size)) then
+      local flat = not turns or not has_lanes and call('EXISTS', PREFIX .. 'aged:pending:' .. line) == 0
+      sources[#sources + 1] = {
+        index = pending, line = line, gate = gate, keys = {}, flat = flat, unplaced = turns, rank = 0, stop = size,
+        score = 0, order = 0, step = 0, key = false, page = false, page_start = 0, page_stop = 0,
+      }
+    end
+    if has_lanes then
+      sources[#sources + 1] = {
+        index = turns, line = line, gate = gate, keys = {}, peek = load_slow_path().peek_at_lanes, turns = {}, served = 0,
+      }
+    end
+  end
+end
+
+-- Lines come oldest first, so a claim of n jobs needs only n of the plain ones. Also returns the key that the
+-- others start from, if any were left out.
+local function sources_of(queue, known, gates, wanted)
+  local ready, sources, plain, rank, size = PREFIX .. 'ready:' .. queue, {empty = {}}, 0, 0, wanted + 1
+  local unplaced = call('ZCOUNT', ready, '0', '0')
+  repeat
+    local page = call('ZRANGE', ready, int(rank), int(rank + size - 1))
+    for i, line in ipairs(page) do
+      local task, placed = string.sub(line, #queue + 2), rank + i > unplaced
+      if known[task] then
+        if plain >= wanted then return sources, tonumber(call('ZSCORE', ready, line)) end
+        add_sources(sources, line, gates[task] or NO_GATE, placed)
+        if placed and not gates[task] then plain = plain + 1 end
+      end
+    end
+    local ended = #page < size
+    rank, size = rank + size, 2 * size
+  until ended
+  return sources
+end
+
+-- Adds to `claim` from one queue, in order. A source collects the `keys` that it gave.
+-- Returns false if the claim must end here.
+local function choose(claim, sources, horizon, demand)
+  local keys, lines, count, only = claim.keys, claim.lines, #claim.keys, #sources == 1 and not horizon and sources[1]
+  local function take(source, key)
+    count = count + 1
+    keys[count], lines[count], source.keys[#source.keys + 1] = key, source.line, key
+  end
+  local function take_first(source, most)
+    local first, line = call('ZRANGE', source.index, '0', int(most - 1)), source.line
+    for i = 1, #first do keys[count + i], lines[count + i] = first[i], line end
+    source.keys, source.rank, source.key, count = first, #first, first[#first], count + #first
+  end
+  if only and only.gate == NO_GATE and not only.peek then
+    take_first(only, demand.jobs - count)
+    return count < demand.jobs
+  end
+  local page, past_horizon = page_size(sources, demand.jobs - count), false
+  for _, source in ipairs(sources) do
+    if source.peek then source.page_size = math.min(page, demand.jobs - count) end
+  end
+  return not in_order(sources, false, 1, page, function(source)
+    if horizon and (source.score > 0 or source.score == 0 and source.order > horizon) then
+      past_horizon, source.rank = true, source.rank and source.rank - 1
+      return false
+    elseif source.gate == NO_GATE and not source.peek then
+      take(source, source.key)
+    elseif source.gate.unhurried and count >= demand.slots then
+      return false
+    else
+      local key, holds = load_slow_path().admit(source)
+      if not key then
+        claim.refusals = claim.refusals + 1
+        return claim.refusals < MAX_REFUSALS
+      end
+      if holds ~= '' then claim.holds[#claim.holds + 1], claim.holds[#claim.holds + 2] = key, holds end
+      if source.gate.batch and not source.peek then
+        take_first(source, source.gate.batch)
+        claim.starting = count -- The whole batch needs only one slot.
+        return false
+      end
+      take(source, key)
+    end
+    return count < demand.jobs
+  end) or past_horizon
+end
+
+-- Makes the chosen jobs `processing`. Lines that have run out leave the ready, and others move back among them,
+-- where that can spare a later claim some work.
+local function close_sources(queue, sources, horizon)
+  local lines, firsts = {}, {}
+  for _, source in ipairs(sources) do
+    if source.peek then load_slow_path().close_page(source) end
+    local state, first = source.peek and 'laned' or 'pending', not source.peek and source.gate == NO_GATE
+    if source.keys[1] then move(source.line, source.keys, state, 'processing', first, source.flat) end
+  end
+  for _, source in ipairs(sources) do
+    local line, unread = source.line, source.page and source.rank < source.page_stop
+    if not unread and call('EXISTS', PREFIX .. 'pending:' .. line, PREFIX .. 'turns:' .. line) == 0 then
+      withdraw(line)
+    elseif source.flat and source.gate == NO_GATE and (horizon or source.unplaced) then
+      lines[#lines + 1], firsts[#firsts + 1] = line, source.key
+    end
+  end
+  for _, line in ipairs(sources.empty) do withdraw(line) end
+  for at = 1, #lines, 1000 do
+    local last = math.min(at + 999, #lines)
+    zadd(PREFIX .. 'ready:' .. queue, {unpack(lines, at, last)}, {unpack(firsts, at, last)})
+  end
+end
+
+-- The details of the claimed jobs that have any, as key, details, key, details... Also how many of the jobs the
+-- claim may keep: it ends at the size of one reply, and at a job that could expire while it waited for a slot.
+local function read_details(keys, bodies, lines, slots)
+  local detailed, bytes = {}, 0
+  for first = 1, call('EXISTS', DETAILS) == 1 and #keys or 0, 100 do
+    for at, packed in ipairs(call('HMGET', DETAILS, unpack(keys, first, math.min(first + 99, #keys)))) do
+      local i = first + at - 1
+      if bytes > $MAX_CLAIM_BYTES then return detailed, i - 1 end
+      if packed then
+        local may_expire = i > slots and string.find(packed, 'expires', 1, true)
+        local details = (may_expire or #bodies[i] == #lines[i] + 1) and cmsgpack.unpack(packed)
+        if may_expire and details.expires and not details.history then return detailed, i - 1 end
+        detailed[#detailed + 1], detailed[#detailed + 2], bytes = keys[i], packed, bytes + #packed + (details and details.body_bytes or 0)
+      end
+    end
+  end
+  return detailed, #keys
+end
+
+-- The claimed jobs' keys, their stored bodies, and their details. Jobs that the claim may not keep go back.
+local function read_claimed(name, keys, lines, slots)
+  local bodies = call('HMGET', BODIES, unpack(keys))
+  for i = 1, #keys do
+    if not bodies[i] or string.find(bodies[i], lines[i], 1, true) ~= 1 then
+      bodies[i] = lines[i] .. '\n' -- lost or overwritten: it will fail as unreadable, where it can be seen
+      call('HSET', BODIES, keys[i], bodies[i])
+    end
+  end
+  local detailed, kept = read_details(keys, bodies, lines, slots)
+  if kept == #keys then return keys, bodies, detailed end
+  load_slow_path().cut_claim(name, {unpack(keys, kept + 1)})
+  hints.cut = true
+  return {unpack(keys, 1, kept)}, {unpack(bodies, 1, kept)}, detailed
+end
+
+local function claim_jobs(name, demand)
+  local claim, known = {keys = {}, lines = {}, holds = {}, refusals = 0}, set_of(demand.tasks)
+  if slow_path then slow_path.make_offers() end
+  local queues = queues_in_turn(demand)
+  for i, queue in ipairs(queues) do
+    if i > $MAX_CLAIM_LINES then
+      hints.stopped_after = queues[i - 1]
+      break
+    end
+    local go_on, again = true, call('SISMEMBER', PREFIX .. 'paused', queue) == 0
+    while go_on and again do
+      local sources, horizon = sources_of(queue, known, demand.gates or NO_GATE, demand.jobs - #claim.keys)
+      go_on, again = choose(claim, sources, horizon, demand), horizon
+      close_sources(queue, sources, horizon)
+    end
+    if not go_on then break end
+  end
+  if claim.refusals >= MAX_REFUSALS then hints.more = true end
+  local keys, since = claim.keys, int(now)
+  if #keys == 0 then return {}, {}, {} end
+  for i = 1, #keys do scratch[2 * i - 1], scratch[2 * i] = keys[i], since end
+  call('HSET', session_key(name), unpack(scratch, 1, 2 * #keys))
+  if claim.holds[1] then load_slow_path().keep_holds(name, claim.holds) end
+  return read_claimed(name, keys, claim.lines, claim.starting or demand.slots)
+end

@@ -1,0 +1,159 @@
+-- Whether a limited, laned or batched job may start.
+--#include lib/keys
+--#include lib/jobs/records
+--#include lib/jobs/cached
+--#include lib/jobs/lanes
+--#include lib/jobs/sessions
+--#include lib/exchange/hints
+
+local BATCH_POLL = 50000 -- nothing announces that a batch has filled up
+
+-- Whether the quota is used up. If it is, whatever asked is set to be woken.
+local function used_up(quota, name, line, lane)
+  local count = quota.running and get(running, name)
+  if count and tonumber(count) >= quota.running then
+    park(name, lane == '' and '' or line, lane) -- one entry serves all the jobs that have no lane
+    return true
+  end
+  local free_at = quota.rate and tonumber(call('LINDEX', PREFIX .. 'starts:' .. name, int(quota.rate - 1)))
+  if not free_at or free_at <= now then return false end
+  if lane == '' then try_again_at(free_at) else call('ZADD', LANE_TIMERS, int(free_at), line .. '\t' .. lane) end
+  return true
+end
+
+-- The starts that this script has counted, by job: each a quota's name, and when the start stops counting.
+local counted = {}
+
+local function forget_start(name, ends)
+  call('LREM', PREFIX .. 'starts:' .. name, '1', int(ends))
+end
+
+-- Counts a job against a quota. Returns what to note among the session's holds.
+local function spend(quota, name, key)
+  if quota.rate then
+    local starts, lifetime = PREFIX .. 'starts:' .. name, int(quota.period / 1000 + 1)
+    local length = call('LPUSH', starts, int(now + quota.period))
+    if length > quota.rate then call('LTRIM', starts, '0', int(quota.rate - 1)) end
+    call('PEXPIRE', starts, lifetime, length == 1 and 'NX' or 'GT') -- periods differ, since workers add a margin
+    counted[key] = counted[key] or {}
+    table.insert(counted[key], {name, now + quota.period})
+  end
+  if not quota.running then return '' end
+  local count = get(running, name)
+  set(running, name, count and int(count + 1) or '1')
+  return name .. '\n'
+end
+
+local function created_at(key)
+  local job = key and load({key})[1]
+  return job and (job.details.created or tonumber(key)) or now
+end
+
+local function batch_is_due(gate, line, size)
+  if size >= gate.batch then return true end
+  local plain = call('ZRANGE', PREFIX .. 'pending:' .. line, '0', '0', 'BYSCORE', 'LIMIT', '0', '1')[1]
+  local ranked = call('ZRANGE', PREFIX .. 'aged:pending:' .. line, '0', '0')[1]
+  local first, other = created_at(plain), created_at(ranked)
+  -- A job that was stored under a clock that ran fast has no known age, so it does not wait.
+  local due = math.max(first, other) > now + 1000000 and now or math.min(first, other) + (gate.every or 0)
+  if due > now then try_again_at(math.min(due, now + BATCH_POLL)) end
+  return due <= now
+end
+
+-- Takes the job that an ordered lane may run: its head, or if it has none its first job, which becomes the head.
+local function take_in_order(name, index, is_lane, key)
+  local head = call('HGET', HEADS, name)
+  key = head or key or call('ZRANGE', index, '0', '0')[1]
+  local job = not head and key and load({key})[1]
+  if job then
+    call('HSET', HEADS, name, key)
+    job.details.heads = name
+    save(job)
+  end
+  if key and is_lane then call('ZREM', index, key) end
+  return key
+end
+
+local function waits_for_head(name, index)
+  local head = call('HGET', HEADS, name)
+  return head and not call('ZSCORE', index, head)
+end
+
+-- Admits a source's next job, and returns its key and holds. A source that can give no more is closed.
+local function admit(source)
+  local gate, line, lane, key = source.gate, source.line, source.lane, source.key
+  local limit, quota = gate.limit, gate.lane_limit
+  if limit and used_up(limit, limit.name, line, '') then
+    source.closed = true
+    return
+  end
+  local index, name, lane_name = source.index, quota and (source.quota or quota.name .. '\t'), lane and line .. '\t' .. lane
+  if lane then
+    index, source.served = LANE .. lane_name, source.served + 1
+    set(turn_of, lane_name, false)
+  end
+  local behind_head = quota and quota.ordered and waits_for_head(name, index)
+  if behind_head then park(name, line, lane or '') end
+  if behind_head or quota and used_up(quota, name, line, lane or '') then
+    source.closed = not lane
+    return
+  end
+  if quota and quota.ordered then
+    key = take_in_order(name, index, lane, key)
+  elseif lane then
+    key = call('ZPOPMIN', index)[1]
+  end
+  if not key then return end
+  local holds = (quota and spend(quota, name, key) or '') .. (limit and spend(limit, limit.name, key) or '')
+  if not (quota and quota.running == 1) then
+    if lane then offer(line, lane) end
+  elseif lane then
+    return key, holds .. '\t' .. lane_name -- it can have no turn until this job ends, so the hold stands in for parking
+  else
+    park(name, line, '')
+  end
+  return key, holds
+end
+
+-- Takes away the turns of the lanes that were served, and gives new ones to those that were offered again.
+local function close_page(source)
+  if source.served > 0 then call('ZREM', source.index, unpack(source.turns, 1, source.served)) end
+  source.turns, source.served = {}, 0
+  make_offers()
+end
+
+-- A page has lanes of one priority, so a lane that is served and offered again comes after all of it.
+local function next_page(source)
+  close_page(source)
+  local score, quota = call('ZRANGE', source.index, '0', '0', 'WITHSCORES')[2], source.gate.lane_limit
+  if not score then return false end
+  source.score, source.quotas = tonumber(score), {}
+  source.turns = call('ZRANGE', source.index, score, score, 'BYSCORE', 'LIMIT', '0', int(source.page_size))
+  for i, turn in ipairs(quota and source.turns or {}) do source.quotas[i] = quota.name .. '\t' .. string.sub(turn, 17) end
+  preload(running, source.quotas)
+  return true
+end
+
+local function peek_at_lanes(source)
+  if source.served == #source.turns and not next_page(source) then return false end
+  local turn = source.turns[source.served + 1]
+  source.order, source.lane = tonumber(string.sub(turn, 1, 16)), string.sub(turn, 17)
+  source.quota = source.quotas[source.served + 1]
+  return true
+end
+
+-- Takes back the end of a claim that has just been made, with the starts that were counted for it.
+local function cut_claim(session, keys)
+  for _, key in ipairs(keys) do
+    for _, start in ipairs(counted[key] or {}) do forget_start(start[1], start[2]) end
+  end
+  give_back(session, keys, '')
+end
+
+-- A job that was revoked and is claimed again before its old run has ended must not leak that run's holds.
+local function keep_holds(session, holds)
+  local keys = {}
+  for i = 1, #holds, 2 do keys[#keys + 1] = holds[i] end
+  free_quotas(session, keys)
+  hset_many(PREFIX .. 'holds:' .. session, holds)
+end

@@ -1,0 +1,44 @@
+-- Fires the timers that are due, a bounded number at a time.
+--#include lib/keys
+--#include lib/jobs/index
+--#include lib/jobs/records
+--#include lib/jobs/lanes
+--#include lib/jobs/states
+
+local MAX_FIRED = '400'
+
+local function due_in(timers)
+  return call('ZRANGE', timers, '-inf', int(now), 'BYSCORE', 'LIMIT', '0', MAX_FIRED)
+end
+
+-- Makes a job that was kept for a dependant the oldest of the finished again, so that the next prune looks at it.
+local function unpin(job)
+  job.details.pinned = nil
+  save(job)
+  call('LPUSH', FINISHED, pack(job.details.revived or 0, job.key))
+  count_kept(1, weigh({job}))
+end
+
+local function fire_timers()
+  local by_line, due = {}, due_in(TIMERS)
+  local jobs, handled = load_some(due, $MAX_BATCH_BYTES)
+  if handled > 0 then call('ZREM', TIMERS, unpack(due, 1, handled)) end
+  for _, job in ipairs(jobs) do
+    local details = job.details
+    if not (details.lane or details.unique or details.expires or details.awaited) then
+      by_line[job.line] = by_line[job.line] or {}
+      table.insert(by_line[job.line], job.key)
+    elseif probe(job, 'scheduled') and job.state == 'completed' then
+      if details.pinned then unpin(job) end
+    elseif UNSTARTED[job.state] and not details.history and (details.expires or math.huge) <= now then
+      details.cause = 0
+      transition(job, 'cancelled')
+    elseif job.state == 'scheduled' then
+      place(job)
+    end
+  end
+  for line, keys in pairs(by_line) do move(line, keys, 'scheduled', 'pending') end
+  due = due_in(LANE_TIMERS)
+  if due[1] then call('ZREM', LANE_TIMERS, unpack(due)) end
+  for _, lane in ipairs(due) do offered[#offered + 1] = lane end
+end

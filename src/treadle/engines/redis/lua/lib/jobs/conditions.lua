@@ -1,0 +1,48 @@
+-- What can be written along with an insert: a running job's step, a schedule's next state, or a fence.
+--#include lib/keys
+--#include lib/jobs/records
+
+local SCHEDULES, TICKS, FENCES = PREFIX .. 'schedules', PREFIX .. 'ticks', PREFIX .. 'fences'
+
+local function stored_schedule(name)
+  local stored = call('HGET', SCHEDULES, name)
+  if stored then return cmsgpack.unpack(stored) end
+end
+
+-- The reply to give instead, if the condition does not hold.
+local function refusal_of(condition)
+  if condition.type == 'fence' then
+    local number, key = cmsgpack.unpack(call('HGET', FENCES, condition.source) or pack(0))
+    return number >= condition.number and {key, 0}
+  end
+  local holds = condition.type == 'schedule' and stored_schedule(condition.name) == condition.expected
+    or condition.type == 'step' and call('HEXISTS', session_key(condition.session), int(condition.key)) == 1
+  return not holds and redis.error_reply('CONDITION failed')
+end
+
+local function save_step(step, value)
+  local job, steps = load({int(step.key)})[1], PREFIX .. 'steps:' .. int(step.key)
+  local old = job.details.step_blobs and call('HGET', steps, step.name)
+  if old and string.sub(old, 1, 1) == 'b' then call('UNLINK', PREFIX .. 'blob:' .. string.sub(old, 2)) end
+  call('HSET', steps, step.name, value)
+  if string.sub(value, 1, 1) == 'b' then
+    call('PERSIST', PREFIX .. 'blob:' .. string.sub(value, 2))
+    job.details.step_blobs = true
+  end
+  job.details.steps = true
+  save(job)
+end
+
+local function apply_condition(condition, step_value, first_job)
+  if condition.type == 'fence' then return call('HSET', FENCES, condition.source, pack(condition.number, first_job)) end
+  if condition.type == 'step' then return save_step(condition, step_value) end
+  if condition.text then
+    local _, earlier_job = stored_schedule(condition.name)
+    call('HSET', SCHEDULES, condition.name, pack(condition.text, first_job or earlier_job))
+    call('ZADD', TICKS, int(condition.due), condition.name)
+  else
+    call('HDEL', SCHEDULES, condition.name)
+    call('ZREM', TICKS, condition.name)
+  end
+  publish('work', '')
+end

@@ -1,0 +1,127 @@
+-- Lanes take turns. One that waits for a quota is parked: it has no turn until the quota is freed.
+--#include lib/keys
+--#include lib/jobs/index
+--#include lib/jobs/cached
+
+local LANE, HEADS = PREFIX .. 'lane:', PREFIX .. 'heads'
+local turn_of, parked, running = cached('turn_of'), cached('parked'), cached('running')
+
+-- Quotas that jobs with no lane wait for, and that were freed in this script and not filled again.
+local freed = {}
+
+-- Lanes whose turns `make_offers` is to bring up to date, each as line .. '\t' .. lane.
+local offered = {}
+
+local function lane_index(line, lane)
+  return LANE .. line .. '\t' .. lane
+end
+
+local function offer(line, lane)
+  offered[#offered + 1] = line .. '\t' .. lane
+end
+
+-- The score of each offered lane's first job, or nil if it has none. Mostly all have jobs, and none has a priority.
+local function first_scores(line, names)
+  local indexes, scores = {}, {}
+  for i = 1, #names do indexes[i] = LANE .. names[i] end
+  local flat = #names > 2 and call('EXISTS', PREFIX .. 'aged:laned:' .. line) == 0
+  local full = flat and call('EXISTS', unpack(indexes)) == #names
+  for i = 1, #names do
+    if not flat then
+      scores[i] = call('ZRANGE', indexes[i], '0', '0', 'WITHSCORES')[2]
+    elseif full or call('EXISTS', indexes[i]) == 1 then
+      scores[i] = '0'
+    end
+  end
+  return scores
+end
+
+-- A lane keeps its turn, or else draws one as a job draws its key, so that the two compare.
+local function offer_all(line, names)
+  local scores, words, count = first_scores(line, names), {}, 0
+  for i = 1, #names do
+    local name, turn = names[i], turn_of.values[names[i]]
+    if scores[i] then
+      if not turn then
+        last_key = last_key < now and now or last_key + 1
+        turn = format('%d', last_key)
+        set(turn_of, name, turn)
+      end
+      words[count + 1], words[count + 2], count = scores[i], turn .. string.sub(name, #line + 2), count + 2
+    elseif turn then
+      call('ZREM', PREFIX .. 'turns:' .. line, turn .. string.sub(name, #line + 2))
+      set(turn_of, name, false)
+    end
+  end
+  in_pieces('ZADD', PREFIX .. 'turns:' .. line, words)
+  if count > 0 then announce(line) end
+end
+
+local function make_offers()
+  if not offered[1] then return end
+  preload(turn_of, offered)
+  local line, start, names = nil, nil, {}
+  for _, name in ipairs(offered) do
+    if not start or string.find(name, start, 1, true) ~= 1 then
+      if line then offer_all(line, names) end
+      line, names = string.match(name, '^(.*)\t'), {}
+      start = line .. '\t'
+    end
+    names[#names + 1] = name
+  end
+  offer_all(line, names)
+  offered = {}
+end
+
+-- `lane` is '' for jobs that have none. They are never set aside, but their workers need waking.
+local function park(quota, line, lane)
+  local entry, others = '\n' .. line .. '\t' .. lane .. '\n', get(parked, quota)
+  if not others then
+    set(parked, quota, entry)
+  elseif not string.find(others, entry, 1, true) then
+    set(parked, quota, others .. entry)
+  end
+  freed[quota] = nil
+end
+
+local function unpark(quota)
+  local entries, from = get(parked, quota), 2
+  if not entries then return end
+  set(parked, quota, false)
+  repeat
+    local stop = string.find(entries, '\n', from, true)
+    if string.byte(entries, stop - 1) == 9 then freed[quota] = true else offered[#offered + 1] = string.sub(entries, from, stop - 1) end
+    from = stop + 2
+  until from > #entries
+end
+
+-- Frees the quotas that a session holds for these jobs, whether or not the jobs are still its own.
+local function free_quotas(session, keys)
+  local holds, quotas = PREFIX .. 'holds:' .. session, {}
+  if #keys == 0 or call('EXISTS', holds) == 0 then return end
+  for _, held in ipairs(call('HMGET', holds, unpack(keys))) do
+    local from = 1
+    while held and from <= #held do
+      local stop = string.find(held, '\n', from, true)
+      if stop then quotas[#quotas + 1] = string.sub(held, from, stop - 1) else offered[#offered + 1] = string.sub(held, from + 1) end
+      from = (stop or #held) + 1
+    end
+  end
+  if not quotas[1] then return end
+  local any_parked = parked.changed[1] or call('EXISTS', parked.key) == 1
+  preload(running, quotas)
+  if any_parked then preload(parked, quotas) end
+  for i = 1, #quotas do
+    local count = running.values[quotas[i]]
+    set(running, quotas[i], count and count ~= '1' and int(count - 1))
+    if any_parked then unpark(quotas[i]) end
+  end
+  call('HDEL', holds, unpack(keys))
+end
+
+local function save_lanes()
+  make_offers()
+  flush(turn_of)
+  flush(parked)
+  flush(running)
+end

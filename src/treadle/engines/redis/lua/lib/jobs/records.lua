@@ -1,0 +1,87 @@
+-- Reading and saving jobs. A job is a table: key, line, body, details, and once probed, state and score.
+--#include lib/keys
+
+local DETAILS, RESULTS, SESSIONS = PREFIX .. 'details', PREFIX .. 'results', PREFIX .. 'sessions'
+local FINISHED, CHORES, TIMERS, LANE_TIMERS = PREFIX .. 'finished', PREFIX .. 'chores', PREFIX .. 'timers', PREFIX .. 'lane_timers'
+local LONG = string.rep(' ', 256) -- too long for a small hash's or sorted set's compact form
+local KEY_WIDTH = 17 -- in a list, with its separator
+local STATES = {'pending', 'processing', 'completed', 'scheduled', 'waiting', 'laned', 'failed', 'cancelled'}
+local ENDED = {completed = true, failed = true, cancelled = true}
+local UNSTARTED = {scheduled = true, waiting = true, pending = true, laned = true}
+
+local function session_key(name)
+  return PREFIX .. 'session:' .. name
+end
+
+-- Those of the jobs that exist, in order.
+local function load(keys)
+  if #keys == 0 then return {} end
+  local jobs, bodies, details = {}, call('HMGET', BODIES, unpack(keys)), call('HMGET', DETAILS, unpack(keys))
+  for i, body in ipairs(bodies) do
+    local stop = body and string.find(body, '\n', 1, true)
+    if stop then
+      jobs[#jobs + 1] = {
+        key = keys[i], line = string.sub(body, 1, stop - 1), body = body,
+        details = details[i] and cmsgpack.unpack(details[i]) or {},
+      }
+    end
+  end
+  return jobs
+end
+
+-- `load` for a list that may hold large jobs. It stops after the job that takes it to `room` bytes, counting each job's
+-- stored text and whatever `extra(job)` adds. Returns the jobs, and how many of the keys it has dealt with.
+local function load_some(keys, room, extra)
+  local jobs, first, page = {}, 1, 8
+  while first <= #keys do
+    local last = math.min(first + page - 1, #keys)
+    for _, job in ipairs(load({unpack(keys, first, last)})) do
+      jobs[#jobs + 1], room = job, room - #job.body - #(job.details.history or '') - (extra and extra(job) or 0)
+      if room <= 0 then
+        while keys[first] ~= job.key do first = first + 1 end
+        return jobs, first
+      end
+    end
+    first, page = last + 1, math.min(4 * page, 128)
+  end
+  return jobs, #keys
+end
+
+local function blob_bytes(job)
+  return (job.details.body_bytes or 0) + (job.details.result_bytes or 0)
+end
+
+-- A job's state is the index that holds it.
+local function probe(job, likely)
+  for i = likely and 0 or 1, #STATES do
+    local state = STATES[i] or likely
+    job.score = call('ZSCORE', PREFIX .. state .. ':' .. job.line, job.key)
+    if job.score then
+      job.state = state
+      return job
+    end
+  end
+end
+
+local function find(key, likely)
+  local job = key and load({key})[1]
+  return job and probe(job, likely)
+end
+
+local function save(job)
+  if next(job.details) then
+    call('HSET', DETAILS, job.key, pack(job.details))
+  else
+    call('HDEL', DETAILS, job.key)
+  end
+end
+
+local function count_kept(jobs, bytes)
+  call('HINCRBY', META, 'kept_jobs', int(jobs))
+  call('HINCRBY', META, 'kept_bytes', int(bytes))
+end
+
+local function retain(keys, bytes)
+  call('RPUSH', FINISHED, pack(now, table.concat(keys, ' ')))
+  count_kept(#keys, bytes)
+end

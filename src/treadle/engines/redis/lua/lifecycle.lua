@@ -1,4 +1,0 @@
--- What a script needs, after `index` and `jobs`, in order to change any job.
---#include lanes
---#include states
---#include follow_up

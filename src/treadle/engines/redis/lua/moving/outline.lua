@@ -1,0 +1,23 @@
+#!lua flags=no-writes
+-- ARGV: job keys. Reply: how many of the keys it has dealt with, and an `Outline` for each of those jobs that exists.
+--#include lib/keys
+--#include lib/jobs/records
+
+local MAX_EDGES = 5000
+
+local outlines, edges, handled = {}, 0, 0
+while handled < #ARGV and edges < MAX_EDGES do
+  handled = handled + 1
+  local job = load({ARGV[handled]})[1]
+  if job then
+    local key, details, unmet = job.key, job.details, {}
+    local size = #job.body + call('HSTRLEN', RESULTS, key) + call('HSTRLEN', DETAILS, key)
+      + (details.body_bytes or 0) + (details.result_bytes or 0)
+    for i, edge in ipairs(details.after and call('ZRANGE', PREFIX .. 'unmet', '[' .. key, '(' .. key .. ':', 'BYLEX') or {}) do
+      unmet[i] = tonumber(string.sub(edge, #key + 1))
+    end
+    edges = edges + #(details.after or {})
+    outlines[#outlines + 1] = {tonumber(key), size, unmet, details.heads or false, details.steps and 1 or 0}
+  end
+end
+return {handled, outlines}

@@ -1,0 +1,20 @@
+#!lua
+-- ARGV: then each claim's id, number, job or 0, number of members and members.
+--#include lib/structures/pipe_claims
+--#include lib/structures/staging
+
+local undelivered, position = {}, 2
+while ARGV[position] do
+  local id, number, job, count = unpack(ARGV, position, position + 3)
+  local members = {}
+  for i = 1, tonumber(count) do members[i] = ARGV[position + 3 + i] end
+  position = position + 4 + #members
+  if redis.call('HSETNX', CLAIMS, id, number .. ' ' .. job) == 1 then
+    redis.call('HSET', CLAIMED, id, cmsgpack.pack(members))
+    if job == '0' then undelivered[#undelivered + 1] = id end
+  end
+end
+if #undelivered == 0 then return end
+
+local claim = string.format('%d 0', stage(STAGED, SOURCE, undelivered)[1])
+for _, id in ipairs(undelivered) do redis.call('HSET', CLAIMS, id, claim) end

@@ -1,0 +1,93 @@
+#!lua
+-- Stores jobs from another store, but for those that are already here. States stay as they were, and workers
+-- catch up through the chores.
+-- ARGV: msgpack of [key, line, state, priority, details, unmet, steps' names, blobs] for each job in the order
+--   of keys; then each job's stored body, its result and its steps' stored values.
+--#include lib/keys
+--#include lib/jobs/index
+--#include lib/jobs/records
+--#include lib/jobs/lanes
+--#include lib/jobs/states
+--#include lib/jobs/propagate
+
+local rows = cmsgpack.unpack(ARGV[1])
+
+-- A script cannot be rolled back, so everything that can refuse the call comes first.
+for _, row in ipairs(rows) do
+  for _, blob in ipairs(row[8]) do
+    if call('EXISTS', PREFIX .. 'blob:' .. blob) == 0 then return redis.error_reply('OOM evicted') end
+  end
+end
+
+local function link(job, unmet)
+  local awaited = {}
+  for _, key in ipairs(unmet) do awaited[key] = true end
+  for _, key in ipairs(job.details.after) do
+    local parent_key = int(key)
+    local parent = find(parent_key)
+    if parent or awaited[key] then call('ZADD', EDGES, '0', parent_key .. job.key) end
+    if parent and not parent.details.awaited then
+      parent.details.awaited = true
+      save(parent)
+    end
+    if awaited[key] then
+      call('ZADD', UNMET, '0', job.key .. parent_key)
+      if not parent or ENDED[parent.state] or job.details.cause == key then call('HSET', CHORES, parent_key, '') end
+    end
+  end
+end
+
+local function join_namesakes(job, unmet)
+  local record = unique_record(job.details.unique)
+  record.latest = job.key
+  if ACTIVE[job.state] then record.holder = job.key end
+  if job.state == 'waiting' and not unmet[1] then record.waiters[job.key] = true end
+  save_unique(job.details.unique, record)
+end
+
+local function restore(job, result, unmet)
+  local key, details, line = job.key, job.details, job.line
+  if job.state == 'pending' and details.lane then job.state = 'laned' end
+  last_key = math.max(last_key, tonumber(key))
+  call('HSET', BODIES, key, job.body)
+  if job.state == 'completed' then call('HSET', RESULTS, key, result) end
+  enter(job.state, line, {key}, job.scores)
+  call('SADD', PREFIX .. 'lines', line)
+  if not next(details) then return end
+  save(job)
+  local timer = timer_for(job.state, details)
+  if timer then set_timers({key}, timer) end
+  if details.alias then call('HSET', ALIASES, details.alias, key) end
+  if details.heads then call('HSET', HEADS, details.heads, key) end
+  if details.after then link(job, unmet) end
+  if details.unique and not ENDED[job.state] then join_namesakes(job, unmet) end
+  if job.state == 'laned' then
+    zadd(lane_index(line, details.lane), {key}, job.scores, '0')
+    offer(line, details.lane)
+  end
+end
+
+local position, kept, kept_keys, latest_end = 2, {}, {}, 0
+for _, row in ipairs(rows) do
+  local key, line, state, priority, details, unmet, steps, blobs = unpack(row)
+  local job = {key = int(key), line = line, state = state, details = details, body = ARGV[position]}
+  if call('HEXISTS', BODIES, job.key) == 0 then
+    job.scores = priority ~= 0 and {int(-priority)} or nil
+    if is_kept(job) then
+      kept[#kept + 1], kept_keys[#kept + 1], latest_end = job, job.key, math.max(latest_end, details.finished or now)
+    end
+    if state == 'completed' then details.finished = nil end -- its result says when
+    for _, blob in ipairs(blobs) do call('PERSIST', PREFIX .. 'blob:' .. blob) end
+    for i, name in ipairs(steps) do call('HSET', PREFIX .. 'steps:' .. job.key, name, ARGV[position + 1 + i]) end
+    restore(job, ARGV[position + 1], unmet)
+  end
+  position = position + 2 + #steps
+end
+
+-- They age together from the last one's end, so none is pruned early.
+if kept[1] then
+  call('RPUSH', FINISHED, pack(math.min(latest_end, now), table.concat(kept_keys, ' ')))
+  count_kept(#kept, weigh(kept))
+end
+call('HSET', META, 'format', '1')
+wrap_up()

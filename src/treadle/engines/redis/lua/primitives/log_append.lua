@@ -1,0 +1,34 @@
+#!lua
+-- Appends chunks to logs, and then deletes some logs that have expired or do not fit.
+-- Takes: the sender, its number for this write, and the chunks (msgpack: [[log, text, keep or nil], ...]).
+-- Gives: 1.
+-- Guarantees: a write that is sent again is applied once, and no log is left above its cap.
+--#include lib/keys
+--#include lib/once
+--#include lib/events
+--#include lib/logs
+
+-- Counts `added` bytes towards a log's size, and drops its oldest chunks while it is above the cap.
+local function apply_cap(name, added)
+  local size = call('HINCRBY', SIZES, name, int(added))
+  while size > $MAX_LOG_BYTES do
+    local oldest = call('LPOP', PREFIX .. 'journal:' .. name)
+    local freed = oldest and #oldest or size
+    size, added = call('HINCRBY', SIZES, name, int(-freed)), added - freed
+    call('HINCRBY', DROPPED, name, 1)
+  end
+  call('HINCRBY', SIZES, '', int(added))
+end
+
+for _, chunk in ipairs(cmsgpack.unpack(ARGV[3])) do
+  local name, text, keep = unpack(chunk)
+  if name ~= 'events' then
+    call('RPUSH', PREFIX .. 'journal:' .. name, text)
+    call('ZADD', EXPIRIES, 'GT', keep and int(now + keep) or '+inf', name)
+    if keep then apply_cap(name, #text) end
+  elseif heard then
+    append_events(text)
+  end
+end
+evict_logs()
+return remembered(1)

@@ -1,0 +1,26 @@
+#!lua flags=allow-oom
+-- Changes one entry of a map. An entry's stored name is `posting`, and that of its fields is `orders`.
+-- Takes: the map's prefix, the entry's key, and then 'put', value, keep or ''; or 'set_fields', name, number...;
+-- or 'delete'. Gives: nothing.
+-- Guarantees: fields never outlive their entry. It works on a full server, whose workers would otherwise look dead.
+--#include lib/keys
+
+local prefix, key, action = unpack(ARGV, 1, 3)
+local EXPIRIES, ENTRY, FIELDS = PREFIX .. 'roster' .. prefix, PREFIX .. 'posting:' .. prefix, PREFIX .. 'orders:' .. prefix
+
+local function delete(doomed)
+  call('DEL', ENTRY .. doomed, FIELDS .. doomed)
+  call('ZREM', EXPIRIES, doomed)
+end
+
+if action == 'put' then
+  call('HSET', ENTRY .. key, 'posted', int(now), 'text', ARGV[4])
+  call('ZADD', EXPIRIES, ARGV[5] == '' and '+inf' or int(now + ARGV[5]), key)
+  for _, expired in ipairs(call('ZRANGE', EXPIRIES, '-inf', '(' .. int(now), 'BYSCORE', 'LIMIT', 0, 100)) do
+    delete(expired)
+  end
+elseif action == 'delete' then
+  delete(key)
+elseif ARGV[4] and call('EXISTS', ENTRY .. key) == 1 then
+  call('HSET', FIELDS .. key, unpack(ARGV, 4))
+end

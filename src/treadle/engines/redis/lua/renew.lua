@@ -1,5 +1,0 @@
-#!lua flags=allow-oom
--- ARGV: lease, sessions... A session that has been released stays gone.
---#include keys
-
-for i = 2, #ARGV do call('ZADD', PREFIX .. 'sessions', 'XX', int(now + ARGV[1]), ARGV[i]) end

@@ -1,0 +1,35 @@
+#!lua
+-- KEYS: then a source and a target for each offer. ARGV: then each offer's id, number of members and members.
+-- Reply: the staged batch's number and its ids, or nil.
+--#include lib/structures/pipe_claims
+--#include lib/structures/sets
+--#include lib/structures/staging
+
+local earlier = staged(STAGED, SOURCE)
+if earlier then return earlier end
+check_sets(4)
+
+local function holds_all(key, members)
+  for _, member in ipairs(members) do
+    if redis.call('SISMEMBER', key, member) == 0 then return false end
+  end
+  return true
+end
+
+local ids, position = {}, 2
+for i = 4, #KEYS, 2 do
+  local id, members = ARGV[position], {}
+  for j = 1, tonumber(ARGV[position + 1]) do members[j] = ARGV[position + 1 + j] end
+  position = position + 2 + #members
+  if redis.call('HEXISTS', CLAIMS, id) == 0 and holds_all(KEYS[i], members) then
+    redis.call('HSET', CLAIMED, id, cmsgpack.pack(members))
+    with_members('SADD', KEYS[i + 1], members, 1, #members)
+    with_members('SREM', KEYS[i], members, 1, #members)
+    ids[#ids + 1] = id
+  end
+end
+if #ids == 0 then return false end
+
+local reply = stage(STAGED, SOURCE, ids)
+for _, id in ipairs(ids) do redis.call('HSET', CLAIMS, id, string.format('%d 0', reply[1])) end
+return reply

@@ -1,0 +1,11 @@
+#!lua flags=allow-oom
+-- ARGV: then the batch's number, and its first job's key.
+--#include lib/structures/pipe_claims
+--#include lib/structures/staging
+
+local batch, number = staged(STAGED, SOURCE), ARGV[2]
+if not batch or batch[1] ~= tonumber(number) then return end
+for i, id in ipairs(batch[2]) do
+  if is_claimed(id, number) then redis.call('HSET', CLAIMS, id, string.format('%s %d', number, ARGV[3] + i - 1)) end
+end
+redis.call('HDEL', STAGED, SOURCE)

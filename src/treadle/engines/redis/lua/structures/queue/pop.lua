@@ -1,0 +1,14 @@
+#!lua flags=allow-oom
+-- ARGV: name, count, 1 for the highest first, most bytes.
+-- Reply: the items, as a list or joined by NUL.
+--#include lib/structures/queue
+--#include lib/structures/queue_piece
+
+local descending = ARGV[3] == '1'
+local items, count, joined = read_piece(0, tonumber(ARGV[2]), descending, tonumber(ARGV[4]))
+if count > 0 then
+  local first = descending and -count or 0
+  redis.call('ZREMRANGEBYRANK', QUEUE, string.format('%d', first), string.format('%d', first + count - 1))
+end
+unlist_if_empty()
+return joined or items

@@ -1,0 +1,91 @@
+#!lua flags=allow-oom
+-- A worker's turn. An outcome counts only if the session still holds the job.
+-- ARGV: msgpack [turn, settled, progress, lines, bytes, blobs], the completed keys as JSON, then their results.
+--   lines: [line, how many of those keys]; bytes: of their bodies and results; blobs: {position: [blob, bytes]}
+-- Reply: the fields of a `Reply` in order, with the three lists of `read_claimed` for its claims; keys are joined.
+--#include lib/keys
+--#include lib/jobs/index
+--#include lib/jobs/records
+--#include lib/exchange/hints
+--#include lib/exchange/slow_path
+--#include lib/exchange/claim
+
+local turn, settled, progress, lines, bytes, blobs = unpack(cmsgpack.unpack(ARGV[1]), 1, 6)
+local SESSION = session_key(turn.session)
+
+local number, synced = unpack(call('HMGET', SESSION, 'number', 'synced'))
+if number and tonumber(number) >= turn.number then return redis.error_reply('ERR overtaken by a later exchange') end
+call('HSET', SESSION, 'number', int(turn.number))
+call('ZADD', SESSIONS, int(now + turn.lease), turn.session)
+
+local function first_time(timers)
+  return tonumber(call('ZRANGE', timers, '0', '0', 'WITHSCORES')[2])
+end
+
+-- A small index is a list that each addition scans. One long member, there for a moment, makes it a real tree.
+local function before_filling(indexes)
+  if #indexes < 10 or call('EXISTS', unpack(indexes)) == #indexes then return {} end
+  for _, index in ipairs(indexes) do call('ZADD', index, '0', LONG) end
+  return indexes
+end
+
+local function complete()
+  local count, sub, listed, words = #ARGV - 2, string.sub, ARGV[2], ARGV
+  if count == 0 then return end
+  local keys, ranked, indexes = {}, {}, {}
+  for i = 1, count do keys[i] = sub(listed, KEY_WIDTH * (i - 1) + 2, KEY_WIDTH * i) end
+  local claims = call('HMGET', SESSION, unpack(keys))
+  local details = call('EXISTS', DETAILS) == 1 and call('HMGET', DETAILS, unpack(keys)) or {}
+  for i, group in ipairs(lines) do
+    ranked[i], indexes[i] = PREFIX .. 'aged:processing:' .. group[1], PREFIX .. 'completed:' .. group[1]
+  end
+  local padded = before_filling(indexes)
+  local flat, results, accepted, position = call('EXISTS', unpack(ranked)) == 0, {}, 0, 0
+  if call('EXISTS', PREFIX .. 'holds:' .. turn.session) == 1 then load_slow_path().free_quotas(turn.session, keys) end
+  for _, group in ipairs(lines) do
+    local line, before = group[1], accepted
+    for i = position + 1, position + group[2] do
+      if claims[i] then
+        local key = keys[i]
+        accepted = accepted + 1
+        keys[accepted], results[2 * accepted - 1], results[2 * accepted] = key, key, words[2 + i]
+        if details[i] or blobs and blobs[i] then load_slow_path().end_special(key, line, details[i], blobs and blobs[i]) end
+      end
+    end
+    position = position + group[2]
+    if accepted > before then move(line, {unpack(keys, before + 1, accepted)}, 'processing', 'completed', false, flat) end
+  end
+  for _, index in ipairs(padded) do call('ZREM', index, LONG) end
+  if accepted == 0 then return end
+  if accepted < count then keys = {unpack(keys, 1, accepted)} end
+  call('HDEL', SESSION, unpack(keys))
+  call('HSET', RESULTS, unpack(results))
+  retain(keys, accepted == count and bytes or load_slow_path().weigh(load(keys)))
+end
+
+if next(progress) then load_slow_path().note_progress(turn.session, progress) end
+complete()
+if settled[1] then load_slow_path().settle(turn.session, settled) end
+local revoked = {}
+if turn.holding then revoked, synced = load_slow_path().resync(turn.session, turn.holding, turn.profile) end
+
+local timed = call('EXISTS', TIMERS, LANE_TIMERS, PREFIX .. 'ticks') > 0
+local timer, lane_timer = timed and first_time(TIMERS), timed and first_time(LANE_TIMERS)
+if math.min(timer or math.huge, lane_timer or math.huge) <= now then load_slow_path().fire_timers() end
+if (slow_path or call('EXISTS', CHORES) == 1) and load_slow_path().follow_up() then hints.more = true end
+
+local keys, bodies, detailed = {}, {}, {}
+if synced and turn.demand.jobs > 0 then keys, bodies, detailed = claim_jobs(turn.session, turn.demand) end
+if slow_path then
+  slow_path.wrap_up()
+  timer, lane_timer = first_time(TIMERS), first_time(LANE_TIMERS)
+end
+
+if lane_timer then try_again_at(lane_timer) end
+local next_due = math.min(timer or math.huge, hints.time or math.huge)
+local expired = call('ZRANGE', SESSIONS, '-inf', '(' .. int(now), 'BYSCORE', 'LIMIT', '0', '100')
+return {
+  now, not synced, hints.more or false, hints.throttled or false, next_due < math.huge and next_due,
+  timed and first_time(PREFIX .. 'ticks') or false, revoked, expired, table.concat(keys, ','), bodies, detailed, heard,
+  hints.cut or false, hints.stopped_after or false,
+}
