@@ -13,6 +13,7 @@ from tests.support import drain
 from treadle.engines.ops import run
 from treadle.engines.protocol import FORMAT
 from treadle.engines.records import MICRO, Demand, Exchange, Query, Report
+from treadle.engines.sqlite.states import FROM_STORED
 
 
 @pytest.fixture
@@ -167,3 +168,17 @@ def test_a_first_write_to_a_locked_file_leaves_the_loop_running(tmp_path):
     job = asyncio.run(enqueue())
     assert job.info().state == "pending"
     app.close()
+
+
+def test_states_keep_the_numbers_that_released_files_hold():
+    assert FROM_STORED == {
+        -1: "pending",
+        0: "scheduled",
+        1: "waiting",
+        2: "pending",
+        3: "processing",
+        4: "completed",
+        5: "failed",
+        6: "cancelled",
+        7: "completed",
+    }

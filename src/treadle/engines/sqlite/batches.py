@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from msgspec import structs
 
 from treadle.engines.records import Condition, Group, Placement, SaveStep
+from treadle.engines.sqlite.constants import LINE_BITS, SPAN_BITS
 from treadle.engines.sqlite.statements import as_json
 
 Call: TypeAlias = tuple[str, tuple[Any, ...]]
@@ -14,9 +15,11 @@ Call: TypeAlias = tuple[str, tuple[Any, ...]]
 
 
 def spans(blobs: list[bytes]) -> list[int]:
-    """Where each is once they are joined: `start << 25 | length`."""
+    """Where each blob is once they are joined: `start << SPAN_BITS | length`."""
     sizes = list(map(len, blobs))
-    return [start << 25 | size for start, size in zip(accumulate(sizes, initial=0), sizes, strict=False)]
+    return [
+        start << SPAN_BITS | size for start, size in zip(accumulate(sizes, initial=0), sizes, strict=False)
+    ]
 
 
 def split(joined: bytes | None, sizes: Iterable[int]) -> list[bytes]:
@@ -37,7 +40,7 @@ def plain_call(
         line = lines.get(placement.line) or lines.setdefault(placement.line, [len(lines), 0, 0])
         line[1] += 1
         line[2] += len(body)
-        jobs[offset << 13 | line[0]] = placement.priority
+        jobs[offset << LINE_BITS | line[0]] = placement.priority
     placed = dict(zip(offsets, spans(bodies), strict=True))
     return "add_mixed", (first, offsets[-1], as_json(lines), as_json(jobs), as_json(placed), joined)
 

@@ -47,12 +47,10 @@ from treadle.engines.sqlite.primitives import SQLiteCounters, SQLiteLocks, SQLit
 from treadle.engines.sqlite.priority_queues import SQLitePriorityQueues
 from treadle.engines.sqlite.space import shrink
 from treadle.engines.sqlite.statements import as_json
+from treadle.engines.sqlite.states import FROM_STORED, TO_STORED
 from treadle.engines.sqlite.watcher import Watcher
 from treadle.model.errors import DuplicateJob
 from treadle.model.jobs import State
-
-_CODES = {state: code for code, state in enumerate(State)}
-_STATES = dict(enumerate(State)) | {-1: State.PENDING, 7: State.COMPLETED}
 
 _decode_inserted = json.Decoder(list[Inserted], strict=False).decode
 _decode_reply = json.Decoder(Reply, strict=False).decode
@@ -154,7 +152,9 @@ class SQLiteEngine:
         bodies = split(joined_bodies, (row[5] for row in rows))
         results = split(joined_results, (row[6] or 0 for row in rows))
         return [
-            Record(key, line, _STATES[state], priority, details, body, result or None, session, claimed, size)
+            Record(
+                key, line, FROM_STORED[state], priority, details, body, result or None, session, claimed, size
+            )
             for (key, line, state, priority, details, _, _, session, claimed, size), body, result in zip(
                 rows, bodies, results, strict=True
             )
@@ -183,7 +183,7 @@ class SQLiteEngine:
 
     def tallies(self) -> Op[tuple[list[Tally], list[str]]]:
         rows, paused = yield self._read("tallies")
-        tallies = add_up((line, _STATES[state], jobs) for line, state, jobs in json.decode(rows))
+        tallies = add_up((line, FROM_STORED[state], jobs) for line, state, jobs in json.decode(rows))
         return tallies, json.decode(paused)
 
     def change(
@@ -213,7 +213,7 @@ class SQLiteEngine:
             zip(chain.from_iterable(group.keys for group in groups), spans(results), strict=True)
         )
         settled = [
-            (each.key, _CODES[each.state], each.delay, each.history, each.unused_starts or ())
+            (each.key, TO_STORED[each.state], each.delay, each.history, each.unused_starts or ())
             for each in report.settled
         ]
         values = (
@@ -292,4 +292,4 @@ class SQLiteEngine:
 
 
 def _codes(states: Sequence[State]) -> str:
-    return as_json([code for code, state in _STATES.items() if state in states])
+    return as_json([code for code, state in FROM_STORED.items() if state in states])

@@ -19,10 +19,9 @@ from treadle.engines.sqlite.database import read
 from treadle.engines.sqlite.engine import SQLiteEngine
 from treadle.engines.sqlite.memory import MemoryEngine
 from treadle.engines.sqlite.statements import Statements, as_json, to_hex
+from treadle.engines.sqlite.states import TO_STORED, StoredState
 from treadle.model.jobs import State
 
-_CODES = {state: code for code, state in enumerate(State)}
-_LANED = -1
 _COLUMNS = ("key", "line", "state", "priority", "finished", "body", "result")
 _DETAILS = [field.name for field in structs.fields(MovedJob) if field.name not in _COLUMNS]
 _UNSET: tuple[object, ...] = (None, "", [], {})
@@ -106,7 +105,9 @@ class SQLiteFreight:
 
 
 def _code(job: MovedJob) -> int:
-    return _LANED if job.state is State.PENDING and job.lane is not None else _CODES[job.state]
+    if job.state is State.PENDING and job.lane is not None:
+        return StoredState.PENDING_IN_LANE
+    return TO_STORED[job.state]
 
 
 def _details(job: MovedJob) -> dict[str, object] | None:

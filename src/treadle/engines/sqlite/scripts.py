@@ -5,14 +5,22 @@ from functools import cache
 from pathlib import Path
 
 from treadle.engines import records
+from treadle.engines.sqlite import constants, states
 
 _FOLDER = Path(__file__).with_name("sql")
 _PROCEDURE = re.compile(r"^PROCEDURE (\w+) \(([^)]*)\)", re.MULTILINE)
+_CONSTANTS = {
+    **vars(records),
+    **vars(constants),
+    **{state.name: state.value for state in states.StoredState},
+    "EVERY_STATE": ", ".join(map(str, states.StoredState)),
+    "DELETED": states.DELETED,
+}
 
 
 @cache
 def load(name: str, namespace: str) -> str:
-    """The file's text, with `$table`, `PROCEDURE` and the `$MAX_NAME` bounds of `records` written out.
+    """The file's text, with each `$table`, `$CONSTANT` and `PROCEDURE` written out.
 
     SQLite has no stored procedures. `PROCEDURE f (x) BEGIN ... END` becomes a view with an INSTEAD OF
     trigger, so `INSERT INTO f VALUES (1)` calls it, and `INSERT INTO f SELECT ...` calls it for each row.
@@ -20,8 +28,17 @@ def load(name: str, namespace: str) -> str:
     prefix = re.sub("[A-Z]", r"^\g<0>", namespace)  # SQLite ignores the case of names, and we must not
     prefix = re.sub("^sqlite_", "~sqlite_", prefix)  # it keeps such names for itself
     text = (_FOLDER / f"{name}.sql").read_text(encoding="utf-8")
-    text = re.sub(r"\$(MAX_\w+)", lambda match: f"{getattr(records, match[1]):d}", text)
+    text = re.sub(r"\bIN \$([A-Z]\w*)", _test_for_states, text)
+    text = re.sub(r"\$([A-Z]\w*)", lambda match: str(_CONSTANTS[match[1]]), text)
     return _PROCEDURE.sub(_view_and_trigger, re.sub(r"\$(\w+)", rf'"{prefix}/\1"', text))
+
+
+def _test_for_states(match: re.Match[str]) -> str:
+    """Writes consecutive states as a range, because SQLite builds a table at each call for a list of three or more."""
+    members = sorted(states.SETS[match[1]])
+    if members == list(range(members[0], members[-1] + 1)):
+        return f"BETWEEN {members[0]} AND {members[-1]}"
+    return f"IN ({', '.join(map(str, members))})"
 
 
 def _view_and_trigger(match: re.Match[str]) -> str:

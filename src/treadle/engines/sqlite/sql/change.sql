@@ -7,8 +7,8 @@ END;
 
 PROCEDURE cancel_job (key, cause) BEGIN
   INSERT INTO revoke VALUES (NEW.key);
-  UPDATE $jobs SET state = 6, session = NULL, since = (SELECT now FROM clock), timer = NULL, cause = NEW.cause,
-      history = iif(state = 3, ifnull(history, '') || json_object(
+  UPDATE $jobs SET state = $CANCELLED, session = NULL, since = (SELECT now FROM clock), timer = NULL, cause = NEW.cause,
+      history = iif(state = $PROCESSING, ifnull(history, '') || json_object(
         'outcome', 'interrupted', 'worker', (SELECT name FROM $sessions AS holder WHERE holder.session = $jobs.session),
         'started', since / 1e6, 'finished', (SELECT now / 1e6 FROM clock)
       ) || char(10), history)
@@ -38,7 +38,7 @@ PROCEDURE change (action, keys, states, note) BEGIN
   -- Deleting a completed job before all its dependants have heard of it would cancel the rest, so it must wait.
   INSERT OR IGNORE INTO to_change
   SELECT wanted.key, job.key, iif(NEW.action = 'delete', bytes, 0) + ifnull(octet_length(history), 0),
-         NEW.action = 'delete' AND state IN (4, 7) AND EXISTS (SELECT 1 FROM $chores WHERE parent = job.key)
+         NEW.action = 'delete' AND state IN $SUCCEEDED AND EXISTS (SELECT 1 FROM $chores WHERE parent = job.key)
   FROM json_each(NEW.keys) AS wanted CROSS JOIN $jobs AS job ON job.key = wanted.value
   WHERE +state IN (SELECT value FROM json_each(NEW.states));
   UPDATE to_change SET left_over = true WHERE position >= (
@@ -49,8 +49,8 @@ PROCEDURE change (action, keys, states, note) BEGIN
   INSERT INTO cancel_job SELECT key, NULL FROM reply WHERE NEW.action = 'cancel';
   INSERT INTO delete_job SELECT key FROM reply WHERE NEW.action = 'delete';
   INSERT INTO retry_job SELECT key, NEW.note FROM to_change WHERE NOT left_over AND NEW.action = 'retry' ORDER BY position;
-  INSERT INTO follow_up VALUES (500);
-  INSERT INTO sweep_steps VALUES (1000);
+  INSERT INTO follow_up VALUES ($DEPENDANTS_AT_ONCE);
+  INSERT INTO sweep_steps VALUES ($ROWS_AT_ONCE);
   INSERT INTO ring_bell VALUES (true);
 END;
 

@@ -54,7 +54,7 @@ FROM needs;
 PROCEDURE look_at (line, laned) BEGIN
   DELETE FROM sources WHERE line = NEW.line AND laned = NEW.laned;
   INSERT INTO sources
-  SELECT line, 0, priority, key FROM $jobs INDEXED BY $jobs_by_rank WHERE NOT NEW.laned AND state = 2 AND line = NEW.line
+  SELECT line, 0, priority, key FROM $jobs INDEXED BY $jobs_by_rank WHERE NOT NEW.laned AND state = $PENDING AND line = NEW.line
   ORDER BY priority DESC, key LIMIT 1;
   INSERT INTO sources
   SELECT line, 1, priority, turn FROM $lanes INDEXED BY $lanes_by_turn WHERE NEW.laned AND line = NEW.line AND parked IS NULL
@@ -71,7 +71,7 @@ END;
 PROCEDURE follow_heads (line) WHEN (SELECT ordered FROM quotas WHERE line = NEW.line AND per_lane = 1) BEGIN
   UPDATE picks SET key = head.key
   FROM needs JOIN $heads AS head USING (quota) JOIN $jobs AS job ON job.key = head.key
-  WHERE needs.number = picks.number AND job.line = NEW.line AND job.state IN (-1, 2);
+  WHERE needs.number = picks.number AND job.line = NEW.line AND job.state IN $READY;
 END;
 
 PROCEDURE pass_quotas (session, now, line) WHEN EXISTS (SELECT 1 FROM quotas WHERE line = NEW.line) BEGIN
@@ -80,9 +80,9 @@ PROCEDURE pass_quotas (session, now, line) WHEN EXISTS (SELECT 1 FROM quotas WHE
   INSERT INTO $holds SELECT NEW.session, key, quota FROM needs WHERE line = NEW.line AND running IS NOT NULL AND key IS NOT NULL
   ON CONFLICT DO NOTHING;
   INSERT INTO $starts
-  SELECT quota, ifnull((SELECT max(number) FROM $starts WHERE quota = needs.quota), 0) + 1, NEW.now + 999 + period
+  SELECT quota, ifnull((SELECT max(number) FROM $starts WHERE quota = needs.quota), 0) + 1, NEW.now + $CLOCK_ROUNDING + period
   FROM needs WHERE line = NEW.line AND rate IS NOT NULL AND key IS NOT NULL;
-  INSERT INTO counted SELECT key, quota, NEW.now + 999 + period FROM needs WHERE line = NEW.line AND rate IS NOT NULL AND key IS NOT NULL;
+  INSERT INTO counted SELECT key, quota, NEW.now + $CLOCK_ROUNDING + period FROM needs WHERE line = NEW.line AND rate IS NOT NULL AND key IS NOT NULL;
   INSERT INTO $heads SELECT key, quota FROM needs WHERE line = NEW.line AND ordered AND key IS NOT NULL ON CONFLICT DO NOTHING;
 END;
 
@@ -99,7 +99,7 @@ END;
 
 PROCEDURE fill_batch (line, size) WHEN NEW.size IS NOT NULL AND EXISTS (SELECT 1 FROM picks) BEGIN
   INSERT INTO picks (line, lane, key)
-  SELECT line, '', key FROM $jobs INDEXED BY $jobs_by_rank WHERE state = 2 AND line = NEW.line
+  SELECT line, '', key FROM $jobs INDEXED BY $jobs_by_rank WHERE state = $PENDING AND line = NEW.line
   ORDER BY priority DESC, key LIMIT NEW.size - 1 OFFSET 1;
   INSERT INTO end_claim VALUES (true);
 END;
@@ -107,11 +107,11 @@ END;
 -- Each lane that has just been served goes to the back. One that allows a single job is parked at once.
 PROCEDURE rotate_lanes (line, turn, quota) WHEN NEW.line IS NOT NULL BEGIN
   DELETE FROM $lanes WHERE line = NEW.line AND lane IN (
-    SELECT lane FROM picks WHERE NOT EXISTS (SELECT 1 FROM $jobs WHERE state = -1 AND line = NEW.line AND lane = picks.lane)
+    SELECT lane FROM picks WHERE NOT EXISTS (SELECT 1 FROM $jobs WHERE state = $PENDING_IN_LANE AND line = NEW.line AND lane = picks.lane)
   );
   UPDATE $lanes AS served
   SET turn = NEW.turn + picks.number, parked = NEW.quota || char(9) || picks.lane, priority = (
-    SELECT max(priority) FROM $jobs INDEXED BY $jobs_by_lane WHERE state = -1 AND line = NEW.line AND lane = picks.lane
+    SELECT max(priority) FROM $jobs INDEXED BY $jobs_by_lane WHERE state = $PENDING_IN_LANE AND line = NEW.line AND lane = picks.lane
   )
   FROM picks WHERE served.line = picks.line AND served.lane = picks.lane;
   UPDATE $meta SET last_turn = NEW.turn + ifnull((SELECT max(number) FROM picks), 0);
@@ -128,11 +128,11 @@ PROCEDURE take_from (session, now, line, laned, priority, next_turn, most, gate)
   DELETE FROM picks;
   INSERT INTO picks (line, lane, key)
   SELECT line, '', key FROM $jobs INDEXED BY $jobs_by_rank
-  WHERE NOT NEW.laned AND state = 2 AND line = NEW.line AND priority = NEW.priority AND key <= NEW.next_turn
+  WHERE NOT NEW.laned AND state = $PENDING AND line = NEW.line AND priority = NEW.priority AND key <= NEW.next_turn
   ORDER BY key LIMIT max(0, iif(coalesce(NEW.gate -> 'lane_limit', NEW.gate -> 'batch') IS NULL, NEW.most, min(NEW.most, 1)));
   INSERT INTO picks (line, lane, key)
   SELECT line, lane, (
-    SELECT key FROM $jobs INDEXED BY $jobs_by_lane WHERE state = -1 AND line = NEW.line AND lane = waiting.lane
+    SELECT key FROM $jobs INDEXED BY $jobs_by_lane WHERE state = $PENDING_IN_LANE AND line = NEW.line AND lane = waiting.lane
     ORDER BY priority DESC, key LIMIT 1
   )
   FROM $lanes AS waiting INDEXED BY $lanes_by_turn
@@ -142,7 +142,7 @@ PROCEDURE take_from (session, now, line, laned, priority, next_turn, most, gate)
   INSERT INTO fill_batch VALUES (NEW.line, iif(NEW.laned, NULL, NEW.gate ->> 'batch'));
   INSERT INTO claimed SELECT key, bytes + ifnull(octet_length(history), 0), iif(NEW.gate -> 'batch' IS NULL, timer, NULL)
   FROM picks CROSS JOIN $jobs USING (key) ORDER BY number;
-  UPDATE $jobs SET state = 3, session = NEW.session, since = NEW.now, special = iif(NEW.gate ->> '$.lane_limit.ordered', 1, special)
+  UPDATE $jobs SET state = $PROCESSING, session = NEW.session, since = NEW.now, special = iif(NEW.gate ->> '$.lane_limit.ordered', 1, special)
   WHERE key IN (SELECT key FROM picks);
   INSERT INTO rotate_lanes VALUES (
     iif(NEW.laned, NEW.line, NULL), (SELECT max(NEW.now, last_key, last_turn) FROM $meta),
@@ -158,7 +158,7 @@ WHEN (SELECT count(*) FROM claimed) < NEW.wanted AND EXISTS (SELECT 1 FROM sourc
   INSERT INTO take_from
   SELECT
     NEW.session, NEW.now, line, best.laned, priority,
-    ifnull((SELECT turn FROM sources WHERE priority = best.priority AND rowid <> best.number ORDER BY turn LIMIT 1), 9e18),
+    ifnull((SELECT turn FROM sources WHERE priority = best.priority AND rowid <> best.number ORDER BY turn LIMIT 1), $NO_LIMIT),
     min(
       iif(gate ->> 'unhurried', min(NEW.slots, NEW.wanted), NEW.wanted) - (SELECT count(*) FROM claimed),
       iif(gate -> 'limit' IS NULL, NEW.wanted, 1)
@@ -180,8 +180,10 @@ WHEN (SELECT count(*) FROM claimed) < NEW.wanted AND EXISTS (SELECT 1 FROM offer
   INSERT INTO look_at
   SELECT line, 0 FROM offered WHERE queue = NEW.queue AND unlaned
   UNION ALL SELECT line, 1 FROM offered WHERE queue = NEW.queue AND laned;
-  INSERT INTO take_often VALUES (NEW.session, NEW.now, NEW.wanted, NEW.slots, 3);
-  INSERT INTO take_often VALUES (NEW.session, NEW.now, NEW.wanted, NEW.slots, iif((SELECT count(*) FROM claimed), 200, 10));
+  INSERT INTO take_often VALUES (NEW.session, NEW.now, NEW.wanted, NEW.slots, $FIRST_CLAIM_STEPS);
+  INSERT INTO take_often VALUES (
+    NEW.session, NEW.now, NEW.wanted, NEW.slots, iif((SELECT count(*) FROM claimed), $MORE_CLAIM_STEPS, $MORE_EMPTY_CLAIM_STEPS)
+  );
   INSERT INTO outlook SELECT 0 WHERE (SELECT count(*) FROM claimed) < NEW.wanted AND EXISTS (SELECT 1 FROM sources);
   INSERT INTO end_claim VALUES (EXISTS (SELECT 1 FROM sources));
   DELETE FROM offered WHERE queue = NEW.queue;
@@ -191,16 +193,16 @@ PROCEDURE claim_from (session, now, queue, wanted, slots) WHEN (SELECT count(*) 
   INSERT INTO claim_carefully VALUES (NEW.session, NEW.now, NEW.queue, NEW.wanted, NEW.slots);
   INSERT INTO claimed
   SELECT key, bytes + ifnull(octet_length(history), 0), timer FROM $jobs INDEXED BY $jobs_by_rank
-  WHERE state = 2 AND line IN (SELECT line FROM offered WHERE queue = NEW.queue)
+  WHERE state = $PENDING AND line IN (SELECT line FROM offered WHERE queue = NEW.queue)
   ORDER BY priority DESC, key LIMIT max(0, NEW.wanted - (SELECT count(*) FROM claimed));
 END;
 
 -- Holds a batch back until the older of two jobs is `every` old. A job that was stored under a clock that ran fast has
 -- no known age, so it does not wait. Nothing announces that a batch has filled up, so it is looked at within 50 ms.
 PROCEDURE hold_batch (line, now, every, first, other)
-WHEN min(NEW.first, NEW.other) + NEW.every > NEW.now AND max(NEW.first, NEW.other) <= NEW.now + 1000000 BEGIN
+WHEN min(NEW.first, NEW.other) + NEW.every > NEW.now AND max(NEW.first, NEW.other) <= NEW.now + $CLOCK_TOLERANCE BEGIN
   UPDATE offered SET unlaned = 0 WHERE line = NEW.line;
-  INSERT INTO outlook VALUES (min(min(NEW.first, NEW.other) + NEW.every, NEW.now + 50000));
+  INSERT INTO outlook VALUES (min(min(NEW.first, NEW.other) + NEW.every, NEW.now + $BATCH_POLL));
 END;
 
 -- Drops the lines that are held back as a whole, so that they cost the others nothing.
@@ -211,10 +213,10 @@ PROCEDURE close_gates (now) WHEN EXISTS (SELECT 1 FROM offered WHERE gate IS NOT
   INSERT INTO hold_batch
   SELECT line, NEW.now, ifnull(gate ->> 'every', 0),
     ifnull((SELECT time FROM creation WHERE key = (
-      SELECT min(key) FROM $jobs INDEXED BY $jobs_by_rank WHERE state = 2 AND line = offered.line AND priority = 0
+      SELECT min(key) FROM $jobs INDEXED BY $jobs_by_rank WHERE state = $PENDING AND line = offered.line AND priority = 0
     )), NEW.now),
     ifnull((SELECT time FROM creation WHERE key = (
-      SELECT min(key) FROM $jobs INDEXED BY $jobs_by_age WHERE state = 2 AND line = offered.line AND priority <> 0
+      SELECT min(key) FROM $jobs INDEXED BY $jobs_by_age WHERE state = $PENDING AND line = offered.line AND priority <> 0
     )), NEW.now)
   FROM offered WHERE unlaned > 0 AND unlaned < gate ->> 'batch';
   DELETE FROM offered WHERE NOT unlaned AND NOT laned;
@@ -224,7 +226,7 @@ END;
 PROCEDURE cut_claim (session, first) WHEN NEW.first IS NOT NULL BEGIN
   INSERT INTO forget_start SELECT quota, until FROM counted WHERE key IN (SELECT key FROM claimed WHERE rowid >= NEW.first);
   INSERT INTO give_back
-  SELECT NEW.session, key, '' FROM claimed CROSS JOIN $jobs USING (key) WHERE claimed.rowid >= NEW.first AND state = 3;
+  SELECT NEW.session, key, '' FROM claimed CROSS JOIN $jobs USING (key) WHERE claimed.rowid >= NEW.first AND state = $PROCESSING;
   DELETE FROM claimed WHERE rowid >= NEW.first;
   UPDATE claim_end SET cut = true;
 END;
@@ -251,7 +253,7 @@ END;
 CREATE TEMP VIEW active_lines AS
 SELECT line, queue, task, jobs, EXISTS (SELECT 1 FROM $lanes WHERE line = tally.line AND parked IS NULL) AS laned
 FROM $lines INDEXED BY $lines_by_queue CROSS JOIN $tallies AS tally USING (line)
-WHERE state = 2 AND (jobs > 0 OR laned) AND queue NOT IN $paused;
+WHERE state = $PENDING AND (jobs > 0 OR laned) AND queue NOT IN $paused;
 
 -- Offers the worker's lines in the queues after `after`, up to and including `last`, in whole queues, until there are
 -- more than one claim may look at.
@@ -263,7 +265,7 @@ PROCEDURE offer_lines (tasks, queues, after, last) WHEN NEW.last > NEW.after AND
   );
   INSERT INTO offered
   SELECT line, queue, task, gate IS NOT NULL OR laned, gate,
-         jobs - iif(gate IS NULL, 0, (SELECT count(*) FROM $jobs WHERE state = 3 AND line = active.line)), laned
+         jobs - iif(gate IS NULL, 0, (SELECT count(*) FROM $jobs WHERE state = $PROCESSING AND line = active.line)), laned
   FROM active_lines AS active LEFT JOIN gates USING (task)
   WHERE queue > NEW.after AND queue <= ifnull((SELECT stopped_after FROM claim_end), NEW.last)
     AND task IN (SELECT value FROM json_each(NEW.tasks))
@@ -289,5 +291,5 @@ PROCEDURE claim (session, now, demand, gates, queues) WHEN NEW.session IS NOT NU
   SELECT NEW.session, NEW.now, queue, NEW.demand ->> 'jobs', NEW.demand ->> 'slots' FROM offered
   GROUP BY queue ORDER BY queue <= NEW.demand ->> 'after_queue', queue;
   INSERT INTO trim_claim VALUES (NEW.session, NEW.demand ->> 'slots');
-  UPDATE $jobs SET state = 3, session = NEW.session, since = NEW.now WHERE key IN (SELECT key FROM claimed) AND +state = 2;
+  UPDATE $jobs SET state = $PROCESSING, session = NEW.session, since = NEW.now WHERE key IN (SELECT key FROM claimed) AND +state = $PENDING;
 END;

@@ -25,7 +25,7 @@ SELECT json_group_array(name) FROM (
 -- name: push
 -- ?2 is [[span, priority], ...], and ?3 the items joined.
 INSERT OR IGNORE INTO $items
-SELECT ?1, ifnull(substr(?3, (value ->> 0 >> 25) + 1, value ->> 0 & 0x1FFFFFF), x''), value ->> 1 FROM json_each(?2)
+SELECT ?1, ifnull(substr(?3, (value ->> 0 >> $SPAN_BITS) + 1, value ->> 0 & $SPAN_MASK), x''), value ->> 1 FROM json_each(?2)
 
 -- name: item_sizes
 SELECT length(item) AS size FROM $items WHERE queue = ?1 ORDER BY priority {order}, item {order}

@@ -2,7 +2,7 @@
 
 -- A session's jobs, and those that were taken from it but whose quotas it still has.
 CREATE TEMP VIEW held AS
-SELECT key, session FROM $jobs INDEXED BY $jobs_by_rank WHERE state = 3 UNION SELECT key, session FROM $holds;
+SELECT key, session FROM $jobs INDEXED BY $jobs_by_rank WHERE state = $PROCESSING UNION SELECT key, session FROM $holds;
 
 PROCEDURE free_quotas (session, completed) WHEN EXISTS (SELECT 1 FROM $holds WHERE session = NEW.session) BEGIN
   DELETE FROM $holds WHERE session = NEW.session AND key IN (SELECT CAST(key AS INTEGER) FROM json_each(NEW.completed));
@@ -12,8 +12,8 @@ END;
 -- completed: {key: span in results}.
 PROCEDURE complete (session, now, completed, results) WHEN NEW.completed <> '{}' BEGIN
   UPDATE $jobs AS job
-  SET state = 4, session = NULL, since = NEW.now, timer = NULL, bytes = bytes + (done.value & 0x1FFFFFF),
-      result = substr(NEW.results, (done.value >> 25) + 1, done.value & 0x1FFFFFF)
+  SET state = $COMPLETED, session = NULL, since = NEW.now, timer = NULL, bytes = bytes + (done.value & $SPAN_MASK),
+      result = substr(NEW.results, (done.value >> $SPAN_BITS) + 1, done.value & $SPAN_MASK)
   FROM json_each(NEW.completed) AS done
   WHERE job.key = CAST(done.key AS INTEGER) AND job.session = NEW.session;
   INSERT INTO free_quotas VALUES (NEW.session, NEW.completed);
@@ -22,12 +22,12 @@ END;
 PROCEDURE settle (session, now, key, state, delay, history) BEGIN
   DELETE FROM $holds WHERE session = NEW.session AND key = NEW.key;
   UPDATE $jobs
-  SET state = iif(NEW.state = 2 AND lane IS NOT NULL, -1, NEW.state), session = NULL,
-      since = iif(NEW.state >= 4, NEW.now, NULL), history = ifnull(NEW.history, history),
-      due = iif(NEW.state = 0, NEW.now + 999 + NEW.delay, due),
+  SET state = iif(NEW.state = $PENDING AND lane IS NOT NULL, $PENDING_IN_LANE, NEW.state), session = NULL,
+      since = iif(NEW.state IN $FINISHED, NEW.now, NULL), history = ifnull(NEW.history, history),
+      due = iif(NEW.state = $SCHEDULED, NEW.now + $CLOCK_ROUNDING + NEW.delay, due),
       timer = CASE NEW.state
-        WHEN 0 THEN NEW.now + 999 + NEW.delay
-        WHEN 2 THEN iif(ifnull(NEW.history, history) IS NULL, expires, NULL)
+        WHEN $SCHEDULED THEN NEW.now + $CLOCK_ROUNDING + NEW.delay
+        WHEN $PENDING THEN iif(ifnull(NEW.history, history) IS NULL, expires, NULL)
       END
   WHERE key = NEW.key AND session = NEW.session;
   INSERT INTO ring_bell VALUES (true);
@@ -36,14 +36,14 @@ END;
 -- Puts a running job back in its place, with `note` added to its history.
 PROCEDURE give_back (session, key, note) BEGIN
   INSERT INTO settle VALUES (
-    NEW.session, NULL, NEW.key, 2, NULL, (SELECT nullif(ifnull(history, '') || NEW.note, '') FROM $jobs WHERE key = NEW.key)
+    NEW.session, NULL, NEW.key, $PENDING, NULL, (SELECT nullif(ifnull(history, '') || NEW.note, '') FROM $jobs WHERE key = NEW.key)
   );
 END;
 
 -- settled: [[key, state, delay, history, [[quota, period], ...] of its unused starts], ...]
 PROCEDURE settle_all (session, now, settled) WHEN NEW.settled <> '[]' BEGIN
   INSERT INTO forget_start
-  SELECT start.value ->> 0, since + 999 + (start.value ->> 1)
+  SELECT start.value ->> 0, since + $CLOCK_ROUNDING + (start.value ->> 1)
   FROM json_each(NEW.settled) AS each CROSS JOIN json_each(each.value, '$[4]') AS start CROSS JOIN $jobs AS job
   WHERE job.key = each.value ->> 0 AND job.session = NEW.session;
   INSERT INTO settle
@@ -71,8 +71,8 @@ PROCEDURE take_turn (session, now, turn, completed, results, settled, progress) 
   INSERT INTO resync VALUES (NEW.session, NEW.turn -> 'holding', NEW.turn ->> 'profile');
   INSERT INTO fire_timers VALUES (NEW.now);
   INSERT INTO tidy_quotas VALUES (NEW.now);
-  INSERT INTO follow_up VALUES (500);
-  INSERT INTO sweep_steps VALUES (1000);
+  INSERT INTO follow_up VALUES ($DEPENDANTS_AT_ONCE);
+  INSERT INTO sweep_steps VALUES ($ROWS_AT_ONCE);
   INSERT INTO claim VALUES (
     (SELECT session FROM $sessions WHERE session = NEW.session AND synced), NEW.now,
     NEW.turn -> 'demand', NEW.turn -> '$.demand.gates', NEW.turn -> '$.demand.queues'
@@ -104,7 +104,7 @@ PROCEDURE release_jobs (name, note, if_expired) BEGIN
   INSERT INTO reply (key)
   SELECT session FROM $sessions, clock WHERE name = NEW.name AND (expires < now OR NOT NEW.if_expired);
   UPDATE $sessions SET synced = 0 WHERE session IN (SELECT key FROM reply);
-  INSERT INTO give_back SELECT session, key, NEW.note FROM held WHERE session IN (SELECT key FROM reply) LIMIT 1000;
+  INSERT INTO give_back SELECT session, key, NEW.note FROM held WHERE session IN (SELECT key FROM reply) LIMIT $ROWS_AT_ONCE;
   DELETE FROM $sessions WHERE session IN (SELECT key FROM reply) AND session NOT IN (SELECT session FROM held);
   DELETE FROM reply WHERE key NOT IN (SELECT session FROM $sessions);
 END;

@@ -9,7 +9,7 @@ PROCEDURE add_line (name) WHEN NOT EXISTS (SELECT 1 FROM $lines WHERE name = NEW
 END;
 
 -- Notes when these jobs were stored, if their keys are too far ahead of the clock to tell.
-PROCEDURE note_creation (first, last) WHEN NEW.first > (SELECT now FROM clock) + 1000000 BEGIN
+PROCEDURE note_creation (first, last) WHEN NEW.first > (SELECT now FROM clock) + $CLOCK_TOLERANCE BEGIN
   INSERT INTO $created SELECT key, now FROM $jobs, clock WHERE key BETWEEN NEW.first AND NEW.last;
   UPDATE $jobs SET special = 1 WHERE key BETWEEN NEW.first AND NEW.last;
 END;
@@ -19,9 +19,9 @@ CREATE TEMP VIEW creation AS SELECT key, ifnull(time, key) AS time FROM $jobs LE
 
 PROCEDURE store_jobs (position, first, line, state, priority, count, spans, bodies) BEGIN
   INSERT INTO $jobs (key, line, state, priority, bytes)
-  SELECT NEW.first + key, NEW.line, NEW.state, NEW.priority, value & 0x1FFFFFF FROM json_each(NEW.spans);
+  SELECT NEW.first + key, NEW.line, NEW.state, NEW.priority, value & $SPAN_MASK FROM json_each(NEW.spans);
   INSERT INTO $bodies
-  SELECT NEW.first + key, substr(NEW.bodies, (value >> 25) + 1, value & 0x1FFFFFF) FROM json_each(NEW.spans);
+  SELECT NEW.first + key, substr(NEW.bodies, (value >> $SPAN_BITS) + 1, value & $SPAN_MASK) FROM json_each(NEW.spans);
   UPDATE $tallies SET jobs = jobs + NEW.count, bytes = bytes + length(NEW.bodies)
   WHERE state = NEW.state AND line = NEW.line;
   UPDATE $meta SET last_key = max(last_key, NEW.first + NEW.count - 1), bell = bell + 1;
@@ -53,7 +53,7 @@ END;
 PROCEDURE link_to (parent, first, last) BEGIN
   SELECT RAISE(ABORT, 'NOTFOUND ' || NEW.parent) WHERE NOT EXISTS (SELECT 1 FROM $jobs WHERE key = NEW.parent);
   INSERT INTO $edges
-  SELECT NEW.parent, key, EXISTS (SELECT 1 FROM $jobs WHERE key = NEW.parent AND state IN (4, 7))
+  SELECT NEW.parent, key, EXISTS (SELECT 1 FROM $jobs WHERE key = NEW.parent AND state IN $SUCCEEDED)
   FROM $jobs WHERE key BETWEEN NEW.first AND NEW.last
   ON CONFLICT DO NOTHING;
   UPDATE $jobs SET special = 1 WHERE key = NEW.parent AND special IS NULL;
@@ -62,7 +62,7 @@ END;
 PROCEDURE add_details (first, count, placement, due, expires) BEGIN
   UPDATE $jobs
   SET lane = NEW.placement ->> 'lane', uniq = NEW.placement ->> 'unique', alias = NEW.placement ->> 'alias',
-      due = NEW.due, expires = NEW.expires, timer = iif(state = 0, NEW.due, NEW.expires),
+      due = NEW.due, expires = NEW.expires, timer = iif(state = $SCHEDULED, NEW.due, NEW.expires),
       special = iif(coalesce(NEW.placement -> 'lane', NEW.placement -> 'unique', NEW.placement -> 'after') IS NULL, special, 1)
   WHERE key BETWEEN NEW.first AND NEW.first + NEW.count - 1;
   INSERT INTO publish_job_event VALUES ('enqueued', NEW.first, NEW.count);
@@ -71,7 +71,7 @@ PROCEDURE add_details (first, count, placement, due, expires) BEGIN
   INSERT INTO place_waiting VALUES (NEW.first, NEW.count);
 END;
 
-PROCEDURE place_waiting (first, count) WHEN (SELECT state FROM $jobs WHERE key = NEW.first) = 1 BEGIN
+PROCEDURE place_waiting (first, count) WHEN (SELECT state FROM $jobs WHERE key = NEW.first) = $WAITING BEGIN
   INSERT INTO place SELECT key FROM $jobs WHERE key BETWEEN NEW.first AND NEW.first + NEW.count - 1;
 END;
 
@@ -80,9 +80,9 @@ WHEN NOT EXISTS (SELECT 1 FROM inserted WHERE position = NEW.position) BEGIN
   INSERT INTO add_jobs VALUES (
     NEW.position, NEW.first, NEW.placement ->> 'line',
     CASE
-      WHEN coalesce(NEW.placement -> 'after', NEW.placement -> 'unique') IS NOT NULL THEN 1
-      WHEN NEW.due > NEW.now THEN 0
-      ELSE iif(NEW.placement -> 'lane' IS NULL, 2, -1)
+      WHEN coalesce(NEW.placement -> 'after', NEW.placement -> 'unique') IS NOT NULL THEN $WAITING
+      WHEN NEW.due > NEW.now THEN $SCHEDULED
+      ELSE iif(NEW.placement -> 'lane' IS NULL, $PENDING, $PENDING_IN_LANE)
     END,
     ifnull(NEW.placement ->> 'priority', 0), NEW.count, NEW.spans, NEW.bodies
   );
@@ -95,19 +95,19 @@ END;
 -- Frees a custom id, unless an unfinished job is to keep it.
 PROCEDURE contest_alias (position, key, placement) WHEN NEW.key IS NOT NULL BEGIN
   SELECT RAISE(ABORT, 'DUPLICATE ' || alias) FROM $jobs
-  WHERE key = NEW.key AND state < 4 AND NEW.placement ->> 'on_conflict' = 'error';
+  WHERE key = NEW.key AND state IN $UNFINISHED AND NEW.placement ->> 'on_conflict' = 'error';
   INSERT INTO cancel_job
-  SELECT key, NULL FROM $jobs WHERE key = NEW.key AND state < 4 AND NEW.placement ->> 'on_conflict' = 'replace';
-  UPDATE $jobs SET alias = NULL WHERE key = NEW.key AND state >= 4;
-  INSERT INTO inserted SELECT NEW.position, key, 0 FROM $jobs WHERE key = NEW.key AND state < 4;
+  SELECT key, NULL FROM $jobs WHERE key = NEW.key AND state IN $UNFINISHED AND NEW.placement ->> 'on_conflict' = 'replace';
+  UPDATE $jobs SET alias = NULL WHERE key = NEW.key AND state IN $FINISHED;
+  INSERT INTO inserted SELECT NEW.position, key, 0 FROM $jobs WHERE key = NEW.key AND state IN $UNFINISHED;
 END;
 
 PROCEDURE merge_into (position, key, placement, now, body) WHEN NEW.key IS NOT NULL BEGIN
   INSERT INTO inserted VALUES (NEW.position, NEW.key, 0);
   INSERT INTO debounce VALUES (
     NEW.key, NEW.now, NEW.placement ->> 'expires', NEW.body,
-    min(NEW.now + 999 + (NEW.placement ->> 'debounce'), ifnull(
-      (SELECT min(time, NEW.now) FROM creation WHERE key = NEW.key) + (NEW.placement ->> 'max_wait'), 9e18
+    min(NEW.now + $CLOCK_ROUNDING + (NEW.placement ->> 'debounce'), ifnull(
+      (SELECT min(time, NEW.now) FROM creation WHERE key = NEW.key) + (NEW.placement ->> 'max_wait'), $NO_LIMIT
     ))
   );
 END;
@@ -126,13 +126,13 @@ PROCEDURE add_elaborate (position, first, placement, now, count, spans, bodies) 
   VALUES (NEW.position, (SELECT key FROM $jobs WHERE alias = NEW.placement ->> 'alias'), NEW.placement);
   INSERT INTO merge_into VALUES (NEW.position, (
     SELECT max(key) FROM $jobs
-    WHERE uniq = NEW.placement ->> 'unique' AND state < 3 AND history IS NULL AND ifnull(expires, 9e18) > NEW.now
+    WHERE uniq = NEW.placement ->> 'unique' AND state IN $UNCLAIMED AND history IS NULL AND ifnull(expires, $NO_LIMIT) > NEW.now
   ), NEW.placement, NEW.now, NEW.bodies);
   INSERT INTO add_new VALUES (
     NEW.position, NEW.first, NEW.placement, NEW.now,
     coalesce(  -- the clock drops microseconds, and early is wrong
-      NEW.now + 999 + min(NEW.placement ->> 'debounce', ifnull(NEW.placement ->> 'max_wait', 9e18)),
-      NEW.now + 999 + (NEW.placement ->> 'delay'),
+      NEW.now + $CLOCK_ROUNDING + min(NEW.placement ->> 'debounce', ifnull(NEW.placement ->> 'max_wait', $NO_LIMIT)),
+      NEW.now + $CLOCK_ROUNDING + (NEW.placement ->> 'delay'),
       NEW.placement ->> 'at'
     ),
     NEW.count, NEW.spans, NEW.bodies
@@ -140,7 +140,7 @@ PROCEDURE add_elaborate (position, first, placement, now, count, spans, bodies) 
 END;
 
 PROCEDURE add_plain (position, first, line, priority, count, spans, bodies) WHEN NEW.line IS NOT NULL BEGIN
-  INSERT INTO add_jobs VALUES (NEW.position, NEW.first, NEW.line, 2, NEW.priority, NEW.count, NEW.spans, NEW.bodies);
+  INSERT INTO add_jobs VALUES (NEW.position, NEW.first, NEW.line, $PENDING, NEW.priority, NEW.count, NEW.spans, NEW.bodies);
   INSERT INTO publish_job_event VALUES ('enqueued', (SELECT key FROM inserted WHERE position = NEW.position), NEW.count);
 END;
 
@@ -154,9 +154,9 @@ PROCEDURE add_one (name, priority, body) BEGIN
 END;
 
 PROCEDURE store_one (key, line, priority, body) BEGIN
-  INSERT INTO $jobs (key, line, state, priority, bytes) VALUES (NEW.key, NEW.line, 2, NEW.priority, length(NEW.body));
+  INSERT INTO $jobs (key, line, state, priority, bytes) VALUES (NEW.key, NEW.line, $PENDING, NEW.priority, length(NEW.body));
   INSERT INTO $bodies VALUES (NEW.key, NEW.body);
-  UPDATE $tallies SET jobs = jobs + 1, bytes = bytes + length(NEW.body) WHERE state = 2 AND line = NEW.line;
+  UPDATE $tallies SET jobs = jobs + 1, bytes = bytes + length(NEW.body) WHERE state = $PENDING AND line = NEW.line;
   UPDATE newest SET key = NEW.key;
   INSERT INTO note_creation VALUES (NEW.key, NEW.key);
   INSERT INTO publish_job_event VALUES ('enqueued', NEW.key, 1);
@@ -168,7 +168,7 @@ PROCEDURE number_line (number, name, count, bytes) BEGIN
   INSERT INTO add_line VALUES (NEW.name);
   INSERT INTO numbered_lines VALUES (NEW.number, (SELECT line FROM $lines WHERE name = NEW.name));
   UPDATE $tallies SET jobs = jobs + NEW.count, bytes = bytes + NEW.bytes
-  WHERE state = 2 AND line = (SELECT line FROM numbered_lines WHERE number = NEW.number);
+  WHERE state = $PENDING AND line = (SELECT line FROM numbered_lines WHERE number = NEW.number);
 END;
 
 PROCEDURE tell_of_each (first, last) WHEN EXISTS (SELECT 1 FROM $listeners) BEGIN
@@ -179,10 +179,11 @@ PROCEDURE store_mixed (first, last, lines, jobs, spans, bodies) BEGIN
   DELETE FROM numbered_lines;
   INSERT INTO number_line SELECT value ->> 0, key, value ->> 1, value ->> 2 FROM json_each(NEW.lines);
   INSERT INTO $bodies
-  SELECT NEW.first + key, substr(NEW.bodies, (value >> 25) + 1, value & 0x1FFFFFF) FROM json_each(NEW.spans);
+  SELECT NEW.first + key, substr(NEW.bodies, (value >> $SPAN_BITS) + 1, value & $SPAN_MASK) FROM json_each(NEW.spans);
   INSERT INTO $jobs (key, line, state, priority, bytes)
-  SELECT stored.key, line, 2, value, length(body) FROM json_each(NEW.jobs) AS job
-  CROSS JOIN numbered_lines ON number = job.key & 0x1FFF CROSS JOIN $bodies AS stored ON stored.key = NEW.first + (job.key >> 13);
+  SELECT stored.key, line, $PENDING, value, length(body) FROM json_each(NEW.jobs) AS job
+  CROSS JOIN numbered_lines ON number = job.key & $LINE_MASK
+  CROSS JOIN $bodies AS stored ON stored.key = NEW.first + (job.key >> $LINE_BITS);
   UPDATE $meta SET last_key = max(last_key, NEW.first + NEW.last), bell = bell + 1;
   DELETE FROM inserted;
   INSERT INTO inserted VALUES (1, NEW.first, 1);
@@ -191,7 +192,7 @@ PROCEDURE store_mixed (first, last, lines, jobs, spans, bodies) BEGIN
 END;
 
 -- Plain jobs of several lines or priorities, with no work for each group. Keys are offsets from `first`, up to `last`.
--- lines: {name: [number, jobs, bytes]}; jobs: {offset << 13 | line's number: priority}; spans: {offset: span}
+-- lines: {name: [number, jobs, bytes]}; jobs: {offset << LINE_BITS | line's number: priority}; spans: {offset: span}
 PROCEDURE add_mixed (first, last, lines, jobs, spans, bodies) BEGIN
   INSERT INTO store_mixed VALUES (
     ifnull(NEW.first, max((SELECT now FROM clock), (SELECT last_key + 1 FROM $meta))),
@@ -242,5 +243,5 @@ PROCEDURE add_groups (groups, bodies, condition, step_value) BEGIN
   WHERE position = 1 AND created AND NEW.condition ->> 'type' = 'fence';
   INSERT INTO save_step VALUES (NEW.condition, NEW.step_value);
   INSERT INTO swap_schedule VALUES (NEW.condition);
-  INSERT INTO follow_up VALUES (500);
+  INSERT INTO follow_up VALUES ($DEPENDANTS_AT_ONCE);
 END;

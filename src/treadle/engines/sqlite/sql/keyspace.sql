@@ -26,11 +26,11 @@ SELECT json_group_array(ifnull(length(value), 0)), CAST(group_concat(value, '') 
 -- name: write
 -- ?2 is [[key, span, lifetime], ...]. ?3 is the values joined.
 INSERT INTO put_entry
-SELECT ?1, value ->> 0, substr(?3, (value ->> 1 >> 25) + 1, value ->> 1 & 0x1FFFFFF), value ->> 2 FROM json_each(?2)
+SELECT ?1, value ->> 0, substr(?3, (value ->> 1 >> $SPAN_BITS) + 1, value ->> 1 & $SPAN_MASK), value ->> 2 FROM json_each(?2)
 
 -- name: lifetimes
 SELECT json_group_array(ifnull(
-  (SELECT ifnull((expires - now + 999) / 1000, -1) FROM live_entries WHERE space = ?1 AND key = wanted.value), -2
+  (SELECT ifnull((expires - now + $CLOCK_ROUNDING) / 1000, -1) FROM live_entries WHERE space = ?1 AND key = wanted.value), -2
 ))
 FROM clock, json_each(?2) AS wanted
 

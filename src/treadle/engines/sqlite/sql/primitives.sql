@@ -1,10 +1,10 @@
 -- The procedures that write counters, maps, locks and logs. `primitives_schema.sql` says what each table holds.
 -- Each call is atomic. A procedure gives nothing back unless its comment says so.
 
--- Adds to rows of counters, after deleting up to 500 expired rows. Takes JSON: [[table, row, numbers, keep], ...].
+-- Adds to rows of counters, after deleting a bounded number of expired rows. Takes JSON: [[table, row, numbers, keep], ...].
 PROCEDURE add_to_counters (increments) BEGIN
   DELETE FROM $ledgers
-  WHERE (ledger, name) IN (SELECT ledger, name FROM $ledgers WHERE expires < (SELECT now FROM clock) LIMIT 500);
+  WHERE (ledger, name) IN (SELECT ledger, name FROM $ledgers WHERE expires < (SELECT now FROM clock) LIMIT $COUNTERS_AT_ONCE);
   INSERT INTO $ledgers
   SELECT value ->> 0, value ->> 1, value -> 2, now + (value ->> 3) FROM json_each(NEW.increments), clock WHERE true
   ON CONFLICT DO UPDATE SET
@@ -37,13 +37,13 @@ PROCEDURE acquire_lock (name, session) BEGIN
   WHERE NOT EXISTS (SELECT 1 FROM $sessions AS live, clock WHERE live.name = $leaders.session AND expires >= now);
 END;
 
--- These triggers keep the total size of the logs that expire. A permanent log expires at infinity, which is 9e999.
-CREATE TEMP TRIGGER log_resized AFTER UPDATE OF bytes ON $journals WHEN NEW.expires < 9e999 BEGIN
+-- These triggers keep the total size of the logs that expire.
+CREATE TEMP TRIGGER log_resized AFTER UPDATE OF bytes ON $journals WHEN NEW.expires < $NEVER BEGIN
   UPDATE $journals_size SET bytes = bytes + NEW.bytes - OLD.bytes;
 END;
 
 CREATE TEMP TRIGGER log_deleted AFTER DELETE ON $journals BEGIN
-  UPDATE $journals_size SET bytes = bytes - OLD.bytes WHERE OLD.expires < 9e999;
+  UPDATE $journals_size SET bytes = bytes - OLD.bytes WHERE OLD.expires < $NEVER;
   DELETE FROM $leaves WHERE journal = OLD.name;
 END;
 
@@ -66,15 +66,15 @@ PROCEDURE append_chunk (log, text, expires) WHEN NEW.log <> 'events' BEGIN
   UPDATE $journals SET bytes = bytes + octet_length(NEW.text), expires = max(expires, NEW.expires) WHERE name = NEW.log;
   INSERT INTO $leaves (journal, lines) VALUES (NEW.log, NEW.text);
   INSERT INTO trim_log SELECT name, bytes - $MAX_LOG_BYTES FROM $journals
-  WHERE name = NEW.log AND bytes > $MAX_LOG_BYTES AND expires < 9e999;
+  WHERE name = NEW.log AND bytes > $MAX_LOG_BYTES AND expires < $NEVER;
 END;
 
--- Deletes up to 1,000 of the logs that expire before `until`, soonest first, until `excess` bytes are gone.
+-- Deletes a bounded number of the logs that expire before `until`, soonest first, until `excess` bytes are gone.
 PROCEDURE evict_logs (excess, until) WHEN NEW.excess > 0 BEGIN
   DELETE FROM $journals WHERE name IN (
     SELECT name FROM (
       SELECT name, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS bytes_before
-      FROM (SELECT name, bytes FROM $journals WHERE expires < NEW.until ORDER BY expires LIMIT 1000)
+      FROM (SELECT name, bytes FROM $journals WHERE expires < NEW.until ORDER BY expires LIMIT $ROWS_AT_ONCE)
     )
     WHERE bytes_before < NEW.excess
   );
@@ -84,12 +84,12 @@ END;
 PROCEDURE delete_logs (names) BEGIN
   DELETE FROM $journals WHERE name IN (SELECT value FROM json_each(NEW.names));
   INSERT INTO evict_logs SELECT $MAX_BATCH_BYTES, now FROM clock WHERE now > (SELECT min(expires) FROM $journals);
-  INSERT INTO evict_logs SELECT bytes - $MAX_ALL_LOGS_BYTES, 9e999 FROM $journals_size;
+  INSERT INTO evict_logs SELECT bytes - $MAX_ALL_LOGS_BYTES, $NEVER FROM $journals_size;
 END;
 
 -- Appends chunks in order, and keeps the logs within their bounds. Takes JSON: [[log, text, keep or null], ...].
 PROCEDURE append_chunks (chunks) BEGIN
-  INSERT INTO append_chunk SELECT value ->> 0, value ->> 1, ifnull(now + (value ->> 2), 9e999) FROM clock, json_each(NEW.chunks);
+  INSERT INTO append_chunk SELECT value ->> 0, value ->> 1, ifnull(now + (value ->> 2), $NEVER) FROM clock, json_each(NEW.chunks);
   INSERT INTO append_events SELECT value ->> 1 FROM json_each(NEW.chunks) WHERE value ->> 0 = 'events';
   INSERT INTO delete_logs VALUES ('[]');
 END;

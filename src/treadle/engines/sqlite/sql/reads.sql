@@ -54,8 +54,8 @@ FROM clock, (
 
 -- name: past_retention
 SELECT EXISTS (
-  SELECT 1 FROM $jobs INDEXED BY $jobs_by_end WHERE (state = 4 OR state = 6)
-  AND since <= min(ifnull(?4, 1e18), iif((SELECT jobs > ?2 OR bytes > ?3 FROM kept), 1e18, now - ?1))
+  SELECT 1 FROM $jobs INDEXED BY $jobs_by_end WHERE (state = $COMPLETED OR state = $CANCELLED)
+  AND since <= min(ifnull(?4, $NO_LIMIT), iif((SELECT jobs > ?2 OR bytes > ?3 FROM kept), $NO_LIMIT, now - ?1))
 )
 FROM clock
 
@@ -83,7 +83,7 @@ SELECT now, (
     SELECT * FROM $schedules WHERE name = ?1
     UNION ALL
     SELECT * FROM (
-      SELECT * FROM $schedules WHERE ?1 IS NULL AND due <= iif(?2, (SELECT now FROM clock), 9e18)
+      SELECT * FROM $schedules WHERE ?1 IS NULL AND due <= iif(?2, (SELECT now FROM clock), $NO_LIMIT)
       ORDER BY due, name LIMIT ?4 OFFSET ?3
     )
   )
@@ -99,10 +99,10 @@ SELECT
     job.key, lines.name, state, priority,
     json_object(
       'alias', alias, 'due', due, 'history', ifnull(history, ''), 'progress', progress,
-      'finished', iif(state >= 4, since, NULL), 'lane', lane, 'unique', uniq, 'expires', job.expires,
+      'finished', iif(state IN $FINISHED, since, NULL), 'lane', lane, 'unique', uniq, 'expires', job.expires,
       'after', json(parents), 'cause', cause, 'created', (SELECT time FROM $created WHERE key = job.key)
     ),
-    ifnull(length(body), 0), min(length(result), ifnull(?3, length(result))), sessions.name, iif(state = 3, since, NULL),
+    ifnull(length(body), 0), min(length(result), ifnull(?3, length(result))), sessions.name, iif(state = $PROCESSING, since, NULL),
     bytes
   )),
   CAST(group_concat(body, '') AS BLOB),
@@ -173,12 +173,12 @@ SELECT
 -- name: sessions
 SELECT json_group_array(json_array(name, expires - now, expires, ifnull(jobs, 0), profile))
 FROM clock, $sessions
-LEFT JOIN (SELECT session, count(*) AS jobs FROM $jobs WHERE state = 3 GROUP BY session) USING (session)
+LEFT JOIN (SELECT session, count(*) AS jobs FROM $jobs WHERE state = $PROCESSING GROUP BY session) USING (session)
 
 -- name: signals
 SELECT bell, (
   SELECT json_group_array(value) FROM json_each(?1)
-  WHERE NOT EXISTS (SELECT 1 FROM $jobs WHERE key = value AND state < 4)
+  WHERE NOT EXISTS (SELECT 1 FROM $jobs WHERE key = value AND state IN $UNFINISHED)
 )
 FROM $meta
 

@@ -6,7 +6,7 @@ PROCEDURE restore_edge (parent, child, met, cause) BEGIN
   ON CONFLICT DO NOTHING;
   UPDATE $jobs SET special = 1 WHERE key = NEW.parent AND special IS NULL;
   INSERT INTO $chores SELECT NEW.parent, 0
-  WHERE NOT NEW.met AND (NEW.cause = NEW.parent OR NOT EXISTS (SELECT 1 FROM $jobs WHERE key = NEW.parent AND state < 4))
+  WHERE NOT NEW.met AND (NEW.cause = NEW.parent OR NOT EXISTS (SELECT 1 FROM $jobs WHERE key = NEW.parent AND state IN $UNFINISHED))
   ON CONFLICT DO UPDATE SET told = 0;
 END;
 
@@ -20,8 +20,8 @@ PROCEDURE restore_details (key, job) WHEN NEW.job IS NOT NULL BEGIN
       )
   WHERE key = NEW.key;
   UPDATE $jobs SET timer = CASE
-    WHEN state = 0 THEN min(due, ifnull(iif(history IS NULL, expires, NULL), due))
-    WHEN state < 3 AND history IS NULL THEN expires
+    WHEN state = $SCHEDULED THEN min(due, ifnull(iif(history IS NULL, expires, NULL), due))
+    WHEN state IN $UNCLAIMED AND history IS NULL THEN expires
   END
   WHERE key = NEW.key;
   INSERT INTO restore_edge
@@ -51,15 +51,15 @@ END;
 PROCEDURE restore_jobs (jobs, blobs) BEGIN
   INSERT INTO restore_job
   SELECT value ->> 0, value ->> 1, value ->> 2, value ->> 3, value ->> 4,
-         ifnull(substr(NEW.blobs, (value ->> 5 >> 25) + 1, value ->> 5 & 0x1FFFFFF), x''),
-         nullif(substr(NEW.blobs, (value ->> 6 >> 25) + 1, value ->> 6 & 0x1FFFFFF), x''), value ->> 7
+         ifnull(substr(NEW.blobs, (value ->> 5 >> $SPAN_BITS) + 1, value ->> 5 & $SPAN_MASK), x''),
+         nullif(substr(NEW.blobs, (value ->> 6 >> $SPAN_BITS) + 1, value ->> 6 & $SPAN_MASK), x''), value ->> 7
   FROM json_each(NEW.jobs);
 END;
 
 -- spans: {name: span in `blobs`}
 PROCEDURE restore_steps (key, spans, blobs) WHEN EXISTS (SELECT 1 FROM $jobs WHERE key = NEW.key) BEGIN
   INSERT OR IGNORE INTO $steps
-  SELECT NEW.key, key, ifnull(substr(NEW.blobs, (value >> 25) + 1, value & 0x1FFFFFF), x'') FROM json_each(NEW.spans);
+  SELECT NEW.key, key, ifnull(substr(NEW.blobs, (value >> $SPAN_BITS) + 1, value & $SPAN_MASK), x'') FROM json_each(NEW.spans);
   UPDATE $jobs SET special = 1 WHERE key = NEW.key AND special IS NULL;
 END;
 

@@ -1,6 +1,5 @@
 -- The stored format. `$name` stands for the namespace's table of that name.
--- States: 0 scheduled, 1 waiting, 2 pending, 3 processing, 4 completed, 5 failed, 6 cancelled;
--- also -1, pending in a lane, and 7, completed and past retention, but kept for a dependant.
+-- `states.py` has the values of the `state` columns.
 
 CREATE TABLE IF NOT EXISTS $meta (
   only INTEGER PRIMARY KEY CHECK (only = 1),
@@ -53,10 +52,10 @@ CREATE TABLE IF NOT EXISTS $jobs (
 CREATE INDEX IF NOT EXISTS $jobs_by_rank ON $jobs (state DESC, line, priority DESC);
 -- Jobs of priority 0 are already in arrival order in the index above, so they need no second one.
 CREATE INDEX IF NOT EXISTS $jobs_by_age ON $jobs (state DESC, line) WHERE priority <> 0;
-CREATE INDEX IF NOT EXISTS $jobs_by_lane ON $jobs (line, lane, priority DESC) WHERE state = -1;
+CREATE INDEX IF NOT EXISTS $jobs_by_lane ON $jobs (line, lane, priority DESC) WHERE state = $PENDING_IN_LANE;
 CREATE INDEX IF NOT EXISTS $jobs_by_timer ON $jobs (timer) WHERE timer IS NOT NULL;
 CREATE INDEX IF NOT EXISTS $jobs_by_uniq ON $jobs (uniq, state) WHERE uniq IS NOT NULL;
-CREATE INDEX IF NOT EXISTS $jobs_by_end ON $jobs (since) WHERE state = 4 OR state = 6;
+CREATE INDEX IF NOT EXISTS $jobs_by_end ON $jobs (since) WHERE state = $COMPLETED OR state = $CANCELLED;
 CREATE UNIQUE INDEX IF NOT EXISTS $jobs_by_alias ON $jobs (alias) WHERE alias IS NOT NULL;
 
 -- Apart from the jobs, so that a change of state never copies a body.

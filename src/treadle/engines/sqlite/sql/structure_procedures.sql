@@ -11,10 +11,10 @@ END;
 
 PROCEDURE put_entry (space, key, value, lifetime) BEGIN
   DELETE FROM $large_values WHERE space = NEW.space AND key = NEW.key;
-  INSERT INTO $large_values SELECT NEW.space, NEW.key, NEW.value WHERE length(NEW.value) > 500;
+  INSERT INTO $large_values SELECT NEW.space, NEW.key, NEW.value WHERE length(NEW.value) > $LARGE_VALUE_BYTES;
   INSERT INTO $entries VALUES (
     NEW.space, NEW.key,
-    iif(NEW.lifetime, (SELECT now FROM clock) + 1000 * NEW.lifetime, NULL), iif(length(NEW.value) > 500, NULL, NEW.value)
+    iif(NEW.lifetime, (SELECT now FROM clock) + 1000 * NEW.lifetime, NULL), iif(length(NEW.value) > $LARGE_VALUE_BYTES, NULL, NEW.value)
   )
   ON CONFLICT DO UPDATE SET expires = excluded.expires, value = excluded.value;
 END;
@@ -68,7 +68,7 @@ WHEN NOT EXISTS (SELECT 1 FROM $staged WHERE kind = 'queue' AND name = NEW.queue
   DELETE FROM taken;
   INSERT INTO taken
   SELECT item, priority FROM json_each(NEW.spans) CROSS JOIN $items
-  ON queue = NEW.queue AND item = ifnull(substr(NEW.items, (value >> 25) + 1, value & 0x1FFFFFF), x'');
+  ON queue = NEW.queue AND item = ifnull(substr(NEW.items, (value >> $SPAN_BITS) + 1, value & $SPAN_MASK), x'');
   DELETE FROM $items WHERE queue = NEW.queue AND item IN (SELECT item FROM taken);
   INSERT INTO stage_batch SELECT 'queue', NEW.queue, json_group_array(json_array(hex(item), priority)) FROM taken;
 END;
@@ -77,7 +77,7 @@ END;
 PROCEDURE add_members (identity, settings, spans, members) BEGIN
   DELETE FROM reply;
   INSERT OR IGNORE INTO $members
-  SELECT sets.key, ifnull(substr(NEW.members, (span.value >> 25) + 1, span.value & 0x1FFFFFF), x'')
+  SELECT sets.key, ifnull(substr(NEW.members, (span.value >> $SPAN_BITS) + 1, span.value & $SPAN_MASK), x'')
   FROM json_each(NEW.spans) AS sets, json_each(sets.value) AS span;
   INSERT INTO reply (key) VALUES (changes());
   INSERT OR REPLACE INTO $pipes SELECT NEW.identity, NEW.settings

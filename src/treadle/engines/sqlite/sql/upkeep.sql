@@ -3,9 +3,9 @@
 CREATE TEMP TABLE doomed (key INTEGER PRIMARY KEY);
 
 PROCEDURE fire (key, state, expired) BEGIN
-  UPDATE $jobs SET timer = NULL, state = iif(state = 7, 4, state) WHERE key = NEW.key;
-  INSERT INTO cancel_job SELECT NEW.key, 0 WHERE NEW.expired;
-  INSERT INTO place VALUES (iif(NEW.state < 2 AND NOT NEW.expired, NEW.key, NULL));
+  UPDATE $jobs SET timer = NULL, state = iif(state = $RETAINED, $COMPLETED, state) WHERE key = NEW.key;
+  INSERT INTO cancel_job SELECT NEW.key, $EXPIRED WHERE NEW.expired;
+  INSERT INTO place VALUES (iif(NEW.state IN $UNCLAIMED AND NEW.state <> $PENDING AND NOT NEW.expired, NEW.key, NULL));
 END;
 
 PROCEDURE fire_timers (now) WHEN EXISTS (SELECT 1 FROM $jobs WHERE timer <= NEW.now) BEGIN
@@ -13,12 +13,12 @@ PROCEDURE fire_timers (now) WHEN EXISTS (SELECT 1 FROM $jobs WHERE timer <= NEW.
   INSERT INTO doomed
   SELECT key FROM (  -- A change of state writes the whole row again, history and result included.
     SELECT key, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS bytes_before
-    FROM (SELECT key, ifnull(octet_length(history), 0) + ifnull(length(result), 0) AS bytes FROM $jobs WHERE timer <= NEW.now ORDER BY timer LIMIT 500)
+    FROM (SELECT key, ifnull(octet_length(history), 0) + ifnull(length(result), 0) AS bytes FROM $jobs WHERE timer <= NEW.now ORDER BY timer LIMIT $TIMERS_AT_ONCE)
   )
   WHERE bytes_before < $MAX_BATCH_BYTES;
-  UPDATE $jobs SET state = 2, timer = NULL WHERE key IN doomed AND +state = 0 AND special IS NULL AND expires IS NULL;
+  UPDATE $jobs SET state = $PENDING, timer = NULL WHERE key IN doomed AND +state = $SCHEDULED AND special IS NULL AND expires IS NULL;
   INSERT INTO fire
-  SELECT key, state, state < 3 AND history IS NULL AND ifnull(expires <= NEW.now, false)
+  SELECT key, state, state IN $UNCLAIMED AND history IS NULL AND ifnull(expires <= NEW.now, false)
   FROM doomed CROSS JOIN $jobs USING (key) WHERE timer IS NOT NULL;
   INSERT INTO ring_bell VALUES (true);
 END;
@@ -26,16 +26,16 @@ END;
 PROCEDURE tidy_quotas (now)
 WHEN EXISTS (SELECT 1 FROM $lanes WHERE timer <= NEW.now) OR EXISTS (SELECT 1 FROM $starts WHERE until <= NEW.now) BEGIN
   UPDATE $lanes SET parked = NULL, timer = NULL
-  WHERE (line, lane) IN (SELECT line, lane FROM $lanes WHERE timer <= NEW.now LIMIT 1000);
-  DELETE FROM $starts WHERE (quota, number) IN (SELECT quota, number FROM $starts WHERE until <= NEW.now LIMIT 1000);
+  WHERE (line, lane) IN (SELECT line, lane FROM $lanes WHERE timer <= NEW.now LIMIT $ROWS_AT_ONCE);
+  DELETE FROM $starts WHERE (quota, number) IN (SELECT quota, number FROM $starts WHERE until <= NEW.now LIMIT $ROWS_AT_ONCE);
 END;
 
-CREATE TEMP VIEW kept (jobs, bytes) AS SELECT total(jobs), total(bytes) FROM $tallies WHERE state = 4 OR state = 6;
+CREATE TEMP VIEW kept (jobs, bytes) AS SELECT total(jobs), total(bytes) FROM $tallies WHERE state = $COMPLETED OR state = $CANCELLED;
 
 -- Takes the fields of a `Retention`, and deletes a piece of the oldest finished jobs that are past it.
 PROCEDURE prune (age, jobs, bytes, keep_after) BEGIN
   INSERT INTO prune_excess
-  SELECT now, NEW.age, CAST(jobs - NEW.jobs AS INTEGER), bytes - NEW.bytes, ifnull(NEW.keep_after, 1e18) FROM clock, kept;
+  SELECT now, NEW.age, CAST(jobs - NEW.jobs AS INTEGER), bytes - NEW.bytes, ifnull(NEW.keep_after, $NO_LIMIT) FROM clock, kept;
 END;
 
 -- A job that a dependant may still need is not deleted. It is set aside, with a timer to look at it again.
@@ -46,17 +46,17 @@ PROCEDURE prune_excess (now, age, extra_jobs, extra_bytes, latest) BEGIN
     SELECT key, since, row_number() OVER oldest AS number, sum(bytes) OVER oldest - bytes AS bytes_before
     FROM (
       SELECT key, since, bytes FROM $jobs INDEXED BY $jobs_by_end
-      WHERE (state = 4 OR state = 6)
-        AND since <= min(NEW.latest, iif(NEW.extra_jobs > 0 OR NEW.extra_bytes > 0, 1e18, NEW.now - NEW.age))
-      ORDER BY since LIMIT iif(NEW.extra_jobs > 0 AND NEW.extra_bytes <= 0, min(NEW.extra_jobs, 1000), 1000)
+      WHERE (state = $COMPLETED OR state = $CANCELLED)
+        AND since <= min(NEW.latest, iif(NEW.extra_jobs > 0 OR NEW.extra_bytes > 0, $NO_LIMIT, NEW.now - NEW.age))
+      ORDER BY since LIMIT iif(NEW.extra_jobs > 0 AND NEW.extra_bytes <= 0, min(NEW.extra_jobs, $ROWS_AT_ONCE), $ROWS_AT_ONCE)
     )
     WINDOW oldest AS (ROWS UNBOUNDED PRECEDING)
   )
   WHERE (since <= NEW.now - NEW.age OR number <= NEW.extra_jobs OR bytes_before < NEW.extra_bytes)
     AND bytes_before < $MAX_CLAIM_BYTES;
-  UPDATE $jobs AS job SET state = 7, timer = NEW.now + max(5000000, min(NEW.age, 3600000000))
-  WHERE key IN doomed AND special AND +state = 4 AND EXISTS (
-    SELECT 1 FROM $edges CROSS JOIN $jobs ON key = child WHERE parent = job.key AND state NOT IN (4, 7)
+  UPDATE $jobs AS job SET state = $RETAINED, timer = NEW.now + max($SOONEST_RECHECK, min(NEW.age, $LATEST_RECHECK))
+  WHERE key IN doomed AND special AND +state = $COMPLETED AND EXISTS (
+    SELECT 1 FROM $edges CROSS JOIN $jobs ON key = child WHERE parent = job.key AND state NOT IN $SUCCEEDED
   );
-  DELETE FROM $jobs WHERE key IN doomed AND +state <> 7;
+  DELETE FROM $jobs WHERE key IN doomed AND +state <> $RETAINED;
 END;
