@@ -1,8 +1,4 @@
-"""Connections to one SQLite database: opening, waiting for its lock, forks and errors.
-
-Every write is one autocommit statement. The driver gives up the GIL at each statement and row, so a
-longer transaction would hold the write lock while it queued behind CPU-bound threads.
-"""
+"""Connections to one SQLite database: opening, waiting for its lock, forks and errors."""
 
 import os
 import time
@@ -120,7 +116,7 @@ class Database:
         if not tables:
             connection.pragma("page_size", _PAGE_BYTES if self.path else _MEMORY_PAGE_BYTES)
         if self.path and connection.pragma("journal_mode") != "wal":
-            connection.let_go()  # The change needs the file to itself.
+            connection.release_locks()  # The change needs the file to itself.
             if not tables:
                 connection.pragma(
                     "auto_vacuum", "incremental"

@@ -58,18 +58,18 @@ class GuardedConnection(apsw.Connection):
                 pass_on_interrupt(error)
                 raise apsw.CantOpenError(error.strerror) from error
 
-    def let_go(self) -> None:
+    def release_locks(self) -> None:
         """A child must leave the locks alone, because it shares them with its parent."""
         while sys.platform == "linux" and self._descriptors and self._process == os.getpid():
             _lock(self._descriptors[-1], fcntl.F_OFD_SETLK, fcntl.F_UNLCK, _WHOLE_FILE)
             _spare.append(self._descriptors.pop())
 
     def close(self, force: bool = False) -> None:
-        self.let_go()  # Otherwise SQLite could not fold the log into the file when the last user leaves.
+        self.release_locks()  # Otherwise SQLite could not fold the log into the file when the last user leaves.
         super().close(force)
 
     def __del__(self) -> None:
-        self.let_go()
+        self.release_locks()
 
 
 def close_spare_descriptors(*, in_child: bool = False) -> None:

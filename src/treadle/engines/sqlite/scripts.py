@@ -1,4 +1,4 @@
-"""Loads the SQL files for one namespace."""
+"""Loads the SQL files for one namespace. The package's docstring explains their notation."""
 
 import re
 from functools import cache
@@ -20,11 +20,7 @@ _CONSTANTS = {
 
 @cache
 def load(name: str, namespace: str) -> str:
-    """The file's text, with each `$table`, `$CONSTANT` and `PROCEDURE` written out.
-
-    SQLite has no stored procedures. `PROCEDURE f (x) BEGIN ... END` becomes a view with an INSTEAD OF
-    trigger, so `INSERT INTO f VALUES (1)` calls it, and `INSERT INTO f SELECT ...` calls it for each row.
-    """
+    """The file's text, with each `$table`, `$CONSTANT` and `PROCEDURE` written out."""
     prefix = re.sub("[A-Z]", r"^\g<0>", namespace)  # SQLite ignores the case of names, and we must not
     prefix = re.sub("^sqlite_", "~sqlite_", prefix)  # it keeps such names for itself
     text = (_FOLDER / f"{name}.sql").read_text(encoding="utf-8")

@@ -24,16 +24,16 @@ class Watcher:
 
     def listen(self, signals: Signals) -> None:
         query = scripts.queries("reads", self._database.namespace)["signals"]
-        last_bell, last_event = None, time.monotonic()
+        last_wakeups, last_event = None, time.monotonic()
         while signals.wanted():
             started = time.thread_time()
             with suppress(StoreError):
-                bell, ended = self._database.reader.use(read, query, (str(signals.awaited()),))
-                if bell != last_bell or ended != "[]":
+                wakeups, ended = self._database.reader.use(read, query, (str(signals.awaited()),))
+                if wakeups != last_wakeups or ended != "[]":
                     last_event = time.monotonic()
                     signals.finished(msgspec.json.decode(ended))
-                if bell != last_bell:
-                    last_bell = bell
+                if wakeups != last_wakeups:
+                    last_wakeups = wakeups
                     signals.work()
             quiet = time.monotonic() - last_event
             rest = 10 * (time.thread_time() - started)  # with thousands of waiters, a poll is real work

@@ -1,15 +1,17 @@
--- A worker's turn, and the end of its session.
+-- A worker's request, which starts at `exchange`, and the end of its session.
 
--- A session's jobs, and those that were taken from it but whose quotas it still has.
+-- Each session's running jobs, and the jobs that were taken from the session but whose quotas it still holds.
 CREATE TEMP VIEW held AS
 SELECT key, session FROM $jobs INDEXED BY $jobs_by_rank WHERE state = $PROCESSING UNION SELECT key, session FROM $holds;
 
+-- Frees the quotas that the session holds for the jobs in `completed`, and notifies workers.
 PROCEDURE free_quotas (session, completed) WHEN EXISTS (SELECT 1 FROM $holds WHERE session = NEW.session) BEGIN
   DELETE FROM $holds WHERE session = NEW.session AND key IN (SELECT CAST(key AS INTEGER) FROM json_each(NEW.completed));
-  INSERT INTO ring_bell VALUES (true);
+  INSERT INTO notify_workers VALUES (true);
 END;
 
--- completed: {key: span in results}.
+-- Completes jobs and stores their results. `completed` is JSON: {key: span in `results`}. A job that the session no
+-- longer holds stays as it is, but its quotas are freed.
 PROCEDURE complete (session, now, completed, results) WHEN NEW.completed <> '{}' BEGIN
   UPDATE $jobs AS job
   SET state = $COMPLETED, session = NULL, since = NEW.now, timer = NULL, bytes = bytes + (done.value & $SPAN_MASK),
@@ -19,6 +21,8 @@ PROCEDURE complete (session, now, completed, results) WHEN NEW.completed <> '{}'
   INSERT INTO free_quotas VALUES (NEW.session, NEW.completed);
 END;
 
+-- Ends one claim in any way but success: it frees the job's quotas, and moves the job to `state` if the session still
+-- holds it. A scheduled job is due after `delay`. A NULL `history` keeps the stored one.
 PROCEDURE settle (session, now, key, state, delay, history) BEGIN
   DELETE FROM $holds WHERE session = NEW.session AND key = NEW.key;
   UPDATE $jobs
@@ -30,17 +34,18 @@ PROCEDURE settle (session, now, key, state, delay, history) BEGIN
         WHEN $PENDING THEN iif(ifnull(NEW.history, history) IS NULL, expires, NULL)
       END
   WHERE key = NEW.key AND session = NEW.session;
-  INSERT INTO ring_bell VALUES (true);
+  INSERT INTO notify_workers VALUES (true);
 END;
 
--- Puts a running job back in its place, with `note` added to its history.
-PROCEDURE give_back (session, key, note) BEGIN
+-- Makes a job that the session holds pending again, in its old position, with `note` added to its history.
+PROCEDURE requeue (session, key, note) BEGIN
   INSERT INTO settle VALUES (
     NEW.session, NULL, NEW.key, $PENDING, NULL, (SELECT nullif(ifnull(history, '') || NEW.note, '') FROM $jobs WHERE key = NEW.key)
   );
 END;
 
--- settled: [[key, state, delay, history, [[quota, period], ...] of its unused starts], ...]
+-- Settles each job in `settled`, and forgets the starts of those that never began. It takes JSON:
+--   [[key, state, delay, history, [[quota, period], ...] for the unused starts], ...]
 PROCEDURE settle_all (session, now, settled) WHEN NEW.settled <> '[]' BEGIN
   INSERT INTO forget_start
   SELECT start.value ->> 0, since + $CLOCK_ROUNDING + (start.value ->> 1)
@@ -50,13 +55,16 @@ PROCEDURE settle_all (session, now, settled) WHEN NEW.settled <> '[]' BEGIN
   SELECT NEW.session, NEW.now, value ->> 0, value ->> 1, value ->> 2, value ->> 3 FROM json_each(NEW.settled);
 END;
 
-PROCEDURE note_progress (session, progress) WHEN NEW.progress <> '{}' BEGIN
+-- Stores the progress of jobs that the session still holds. It takes JSON: {key: progress}.
+PROCEDURE save_progress (session, progress) WHEN NEW.progress <> '{}' BEGIN
   UPDATE $jobs AS job SET progress = note.value FROM json_each(NEW.progress) AS note
   WHERE job.key = CAST(note.key AS INTEGER) AND job.session = NEW.session;
 END;
 
+-- Takes the keys that the worker believes it holds, and makes both sides agree. It requeues the session's other jobs,
+-- and gives in `reply` the keys that the session has lost.
 PROCEDURE resync (session, holding, profile) WHEN NEW.holding IS NOT NULL BEGIN
-  INSERT INTO give_back
+  INSERT INTO requeue
   SELECT session, key, '' FROM held WHERE session = NEW.session AND key NOT IN (SELECT value FROM json_each(NEW.holding));
   INSERT INTO reply (key)
   SELECT value FROM json_each(NEW.holding)
@@ -64,47 +72,51 @@ PROCEDURE resync (session, holding, profile) WHEN NEW.holding IS NOT NULL BEGIN
   UPDATE $sessions SET synced = 1, profile = NEW.profile WHERE session = NEW.session;
 END;
 
-PROCEDURE take_turn (session, now, turn, completed, results, settled, progress) BEGIN
-  INSERT INTO note_progress VALUES (NEW.session, NEW.progress);
+-- Does the steps of `exchange` in order. A session that is not synced claims nothing.
+PROCEDURE handle_request (session, now, request, completed, results, settled, progress) BEGIN
+  INSERT INTO save_progress VALUES (NEW.session, NEW.progress);
   INSERT INTO complete VALUES (NEW.session, NEW.now, NEW.completed, NEW.results);
   INSERT INTO settle_all VALUES (NEW.session, NEW.now, NEW.settled);
-  INSERT INTO resync VALUES (NEW.session, NEW.turn -> 'holding', NEW.turn ->> 'profile');
+  INSERT INTO resync VALUES (NEW.session, NEW.request -> 'holding', NEW.request ->> 'profile');
   INSERT INTO fire_timers VALUES (NEW.now);
-  INSERT INTO tidy_quotas VALUES (NEW.now);
-  INSERT INTO follow_up VALUES ($DEPENDANTS_AT_ONCE);
+  INSERT INTO expire_quotas VALUES (NEW.now);
+  INSERT INTO resolve_dependants VALUES ($DEPENDANTS_AT_ONCE);
   INSERT INTO sweep_steps VALUES ($ROWS_AT_ONCE);
   INSERT INTO claim VALUES (
     (SELECT session FROM $sessions WHERE session = NEW.session AND synced), NEW.now,
-    NEW.turn -> 'demand', NEW.turn -> '$.demand.gates', NEW.turn -> '$.demand.queues'
+    NEW.request -> 'demand', NEW.request -> '$.demand.gates', NEW.request -> '$.demand.queues'
   );
 END;
 
--- Leaves the revoked keys in `reply` and the new claims in `claimed`.
-PROCEDURE exchange (name, turn, completed, results, settled, progress) BEGIN
+-- Renews or starts the named session, applies the worker's report, does some maintenance, and claims jobs. `request` is
+-- an `Exchange` as JSON. It gives the revoked keys in `reply` and the new jobs in `claimed`.
+PROCEDURE exchange (name, request, completed, results, settled, progress) BEGIN
   DELETE FROM reply;
   DELETE FROM claimed;
-  DELETE FROM outlook;
+  DELETE FROM wake_times;
   UPDATE claim_end SET cut = false, stopped_after = NULL;
-  INSERT INTO $sessions (name, expires) VALUES (NEW.name, (SELECT now FROM clock) + (NEW.turn ->> 'lease'))
+  INSERT INTO $sessions (name, expires) VALUES (NEW.name, (SELECT now FROM clock) + (NEW.request ->> 'lease'))
   ON CONFLICT (name) DO UPDATE SET expires = excluded.expires;
-  INSERT INTO take_turn VALUES (
+  INSERT INTO handle_request VALUES (
     (SELECT session FROM $sessions WHERE name = NEW.name), (SELECT now FROM clock),
-    NEW.turn, NEW.completed, NEW.results, NEW.settled, NEW.progress
+    NEW.request, NEW.completed, NEW.results, NEW.settled, NEW.progress
   );
 END;
 
+-- Renews the leases of the sessions in the JSON array `names`. It never creates a session.
 PROCEDURE renew (names, lease) BEGIN
   UPDATE $sessions SET expires = (SELECT now FROM clock) + NEW.lease
   WHERE name IN (SELECT value FROM json_each(NEW.names));
 END;
 
--- Leaves the session in `reply` if it has jobs left to release.
+-- Requeues a bounded number of the named session's jobs with `note`, and deletes the session once it holds none. With
+-- `if_expired`, it leaves a live session alone. It gives the session in `reply` if another call is needed.
 PROCEDURE release_jobs (name, note, if_expired) BEGIN
   DELETE FROM reply;
   INSERT INTO reply (key)
   SELECT session FROM $sessions, clock WHERE name = NEW.name AND (expires < now OR NOT NEW.if_expired);
   UPDATE $sessions SET synced = 0 WHERE session IN (SELECT key FROM reply);
-  INSERT INTO give_back SELECT session, key, NEW.note FROM held WHERE session IN (SELECT key FROM reply) LIMIT $ROWS_AT_ONCE;
+  INSERT INTO requeue SELECT session, key, NEW.note FROM held WHERE session IN (SELECT key FROM reply) LIMIT $ROWS_AT_ONCE;
   DELETE FROM $sessions WHERE session IN (SELECT key FROM reply) AND session NOT IN (SELECT session FROM held);
   DELETE FROM reply WHERE key NOT IN (SELECT session FROM $sessions);
 END;

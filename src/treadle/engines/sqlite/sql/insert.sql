@@ -1,15 +1,19 @@
--- Storing jobs. A span is `start << 25 | length` of one body in a blob of many.
+-- Storing jobs. The engine calls `add_one`, `add_plain`, `add_mixed`, `add_groups` and `save_step`.
+-- `bodies` is always the jobs' bodies joined into one blob, and `spans` says where each is (see `../constants.py`).
 
--- For each group: the position of its first job in the insert, that job's key, and whether it is new.
+-- The result of an insert. For each group, it has the position of the group's first job in the insert (counted from 1),
+-- that job's key, and whether the job is new.
 CREATE TEMP TABLE inserted (position INTEGER PRIMARY KEY, key INTEGER, created INTEGER);
 
+-- Creates the line with this name, which is a queue and a task joined by a tab, unless the line exists.
 PROCEDURE add_line (name) WHEN NOT EXISTS (SELECT 1 FROM $lines WHERE name = NEW.name) BEGIN
   INSERT INTO $lines (name, queue, task)
   VALUES (NEW.name, substr(NEW.name, 1, instr(NEW.name, char(9)) - 1), substr(NEW.name, instr(NEW.name, char(9)) + 1));
 END;
 
--- Notes when these jobs were stored, if their keys are too far ahead of the clock to tell.
-PROCEDURE note_creation (first, last) WHEN NEW.first > (SELECT now FROM clock) + $CLOCK_TOLERANCE BEGIN
+-- Records when the jobs with the keys `first` to `last` were stored, if their keys are too far ahead of the clock to
+-- say so.
+PROCEDURE record_creation (first, last) WHEN NEW.first > (SELECT now FROM clock) + $CLOCK_TOLERANCE BEGIN
   INSERT INTO $created SELECT key, now FROM $jobs, clock WHERE key BETWEEN NEW.first AND NEW.last;
   UPDATE $jobs SET special = 1 WHERE key BETWEEN NEW.first AND NEW.last;
 END;
@@ -17,6 +21,8 @@ END;
 -- When a job was stored.
 CREATE TEMP VIEW creation AS SELECT key, ifnull(time, key) AS time FROM $jobs LEFT JOIN $created USING (key);
 
+-- Writes `count` jobs and their bodies, with keys from `first` on. It updates the tally, notifies workers, and adds the
+-- group to `inserted`.
 PROCEDURE store_jobs (position, first, line, state, priority, count, spans, bodies) BEGIN
   INSERT INTO $jobs (key, line, state, priority, bytes)
   SELECT NEW.first + key, NEW.line, NEW.state, NEW.priority, value & $SPAN_MASK FROM json_each(NEW.spans);
@@ -26,10 +32,11 @@ PROCEDURE store_jobs (position, first, line, state, priority, count, spans, bodi
   WHERE state = NEW.state AND line = NEW.line;
   UPDATE $meta SET last_key = max(last_key, NEW.first + NEW.count - 1), bell = bell + 1;
   INSERT INTO inserted VALUES (NEW.position, NEW.first, 1);
-  INSERT INTO note_creation VALUES (NEW.first, NEW.first + NEW.count - 1);
+  INSERT INTO record_creation VALUES (NEW.first, NEW.first + NEW.count - 1);
 END;
 
--- `first` is given only by an engine that hands out keys itself.
+-- Takes a line's name, chooses the keys, and calls `store_jobs`. Keys always rise. `first` is NULL unless the engine
+-- hands out keys itself.
 PROCEDURE add_jobs (position, first, line, state, priority, count, spans, bodies) BEGIN
   DELETE FROM inserted WHERE position >= NEW.position;
   INSERT INTO add_line VALUES (NEW.line);
@@ -39,6 +46,8 @@ PROCEDURE add_jobs (position, first, line, state, priority, count, spans, bodies
   );
 END;
 
+-- Makes the jobs `first` to `last` depend on the parents in the JSON array `after`. Each parent is a key, or -n for the
+-- nth job of this insert.
 PROCEDURE link (first, last, after) WHEN NEW.after IS NOT NULL BEGIN
   UPDATE $jobs SET parents = (
     SELECT json_group_array(iif(value > 0, value, (
@@ -50,6 +59,8 @@ PROCEDURE link (first, last, after) WHEN NEW.after IS NOT NULL BEGIN
   INSERT INTO link_to SELECT value, NEW.first, NEW.last FROM $jobs AS job, json_each(parents) WHERE job.key = NEW.first;
 END;
 
+-- Adds an edge from one parent to each of the jobs `first` to `last`. It aborts the write with NOTFOUND if the parent
+-- does not exist.
 PROCEDURE link_to (parent, first, last) BEGIN
   SELECT RAISE(ABORT, 'NOTFOUND ' || NEW.parent) WHERE NOT EXISTS (SELECT 1 FROM $jobs WHERE key = NEW.parent);
   INSERT INTO $edges
@@ -59,6 +70,7 @@ PROCEDURE link_to (parent, first, last) BEGIN
   UPDATE $jobs SET special = 1 WHERE key = NEW.parent AND special IS NULL;
 END;
 
+-- Applies a `Placement` to `count` jobs that have just been stored, and publishes their event.
 PROCEDURE add_details (first, count, placement, due, expires) BEGIN
   UPDATE $jobs
   SET lane = NEW.placement ->> 'lane', uniq = NEW.placement ->> 'unique', alias = NEW.placement ->> 'alias',
@@ -67,14 +79,16 @@ PROCEDURE add_details (first, count, placement, due, expires) BEGIN
   WHERE key BETWEEN NEW.first AND NEW.first + NEW.count - 1;
   INSERT INTO publish_job_event VALUES ('enqueued', NEW.first, NEW.count);
   INSERT INTO link VALUES (NEW.first, NEW.first + NEW.count - 1, NEW.placement -> 'after');
-  INSERT INTO offer_lane VALUES ((SELECT line FROM $jobs WHERE key = NEW.first), NEW.placement ->> 'lane');
-  INSERT INTO place_waiting VALUES (NEW.first, NEW.count);
+  INSERT INTO refresh_lane VALUES ((SELECT line FROM $jobs WHERE key = NEW.first), NEW.placement ->> 'lane');
+  INSERT INTO assign_new_states VALUES (NEW.first, NEW.count);
 END;
 
-PROCEDURE place_waiting (first, count) WHEN (SELECT state FROM $jobs WHERE key = NEW.first) = $WAITING BEGIN
-  INSERT INTO place SELECT key FROM $jobs WHERE key BETWEEN NEW.first AND NEW.first + NEW.count - 1;
+-- Works out the true state of new jobs that were stored as waiting because they have parents or a unique name.
+PROCEDURE assign_new_states (first, count) WHEN (SELECT state FROM $jobs WHERE key = NEW.first) = $WAITING BEGIN
+  INSERT INTO assign_state SELECT key FROM $jobs WHERE key BETWEEN NEW.first AND NEW.first + NEW.count - 1;
 END;
 
+-- Stores a group that has options, unless an existing job already stands for the group in `inserted`.
 PROCEDURE add_new (position, first, placement, now, due, count, spans, bodies)
 WHEN NOT EXISTS (SELECT 1 FROM inserted WHERE position = NEW.position) BEGIN
   INSERT INTO add_jobs VALUES (
@@ -92,8 +106,10 @@ WHEN NOT EXISTS (SELECT 1 FROM inserted WHERE position = NEW.position) BEGIN
   );
 END;
 
--- Frees a custom id, unless an unfinished job is to keep it.
-PROCEDURE contest_alias (position, key, placement) WHEN NEW.key IS NOT NULL BEGIN
+-- Takes the job that already has a new job's custom id. A finished job gives up the id. An unfinished job is handled as
+-- `on_conflict` says: the write aborts with DUPLICATE, or the job is cancelled and gives up the id, or the job goes
+-- into `inserted` in place of the new one.
+PROCEDURE resolve_alias_conflict (position, key, placement) WHEN NEW.key IS NOT NULL BEGIN
   SELECT RAISE(ABORT, 'DUPLICATE ' || alias) FROM $jobs
   WHERE key = NEW.key AND state IN $UNFINISHED AND NEW.placement ->> 'on_conflict' = 'error';
   INSERT INTO cancel_job
@@ -102,6 +118,8 @@ PROCEDURE contest_alias (position, key, placement) WHEN NEW.key IS NOT NULL BEGI
   INSERT INTO inserted SELECT NEW.position, key, 0 FROM $jobs WHERE key = NEW.key AND state IN $UNFINISHED;
 END;
 
+-- Puts the existing unique job `key` into `inserted` in place of a new job, and debounces it if the placement asks for
+-- that.
 PROCEDURE merge_into (position, key, placement, now, body) WHEN NEW.key IS NOT NULL BEGIN
   INSERT INTO inserted VALUES (NEW.position, NEW.key, 0);
   INSERT INTO debounce VALUES (
@@ -112,17 +130,19 @@ PROCEDURE merge_into (position, key, placement, now, body) WHEN NEW.key IS NOT N
   );
 END;
 
--- A later request takes over the job's arguments, and puts it off.
+-- Gives a job the body of a later request, and postpones the job until `due`. It does nothing if `due` is NULL.
 PROCEDURE debounce (key, now, expires, body, due) WHEN NEW.due IS NOT NULL BEGIN
   UPDATE $bodies SET body = NEW.body WHERE key = NEW.key;
-  UPDATE $jobs  -- it sets the state so that the tallies see the new size
+  UPDATE $jobs  -- Setting the state makes the tallies see the new size.
   SET state = state, bytes = length(NEW.body), due = NEW.due, expires = max(NEW.now, NEW.due) + NEW.expires
   WHERE key = NEW.key;
-  INSERT INTO place VALUES (NEW.key);
+  INSERT INTO assign_state VALUES (NEW.key);
 END;
 
-PROCEDURE add_elaborate (position, first, placement, now, count, spans, bodies) WHEN NEW.placement IS NOT NULL BEGIN
-  INSERT INTO contest_alias
+-- Stores a group that has a `Placement`, unless its custom id or unique name leads to an existing job. Either way, the
+-- group gets one row in `inserted`.
+PROCEDURE add_with_options (position, first, placement, now, count, spans, bodies) WHEN NEW.placement IS NOT NULL BEGIN
+  INSERT INTO resolve_alias_conflict
   VALUES (NEW.position, (SELECT key FROM $jobs WHERE alias = NEW.placement ->> 'alias'), NEW.placement);
   INSERT INTO merge_into VALUES (NEW.position, (
     SELECT max(key) FROM $jobs
@@ -130,7 +150,7 @@ PROCEDURE add_elaborate (position, first, placement, now, count, spans, bodies) 
   ), NEW.placement, NEW.now, NEW.bodies);
   INSERT INTO add_new VALUES (
     NEW.position, NEW.first, NEW.placement, NEW.now,
-    coalesce(  -- the clock drops microseconds, and early is wrong
+    coalesce(
       NEW.now + $CLOCK_ROUNDING + min(NEW.placement ->> 'debounce', ifnull(NEW.placement ->> 'max_wait', $NO_LIMIT)),
       NEW.now + $CLOCK_ROUNDING + (NEW.placement ->> 'delay'),
       NEW.placement ->> 'at'
@@ -139,13 +159,18 @@ PROCEDURE add_elaborate (position, first, placement, now, count, spans, bodies) 
   );
 END;
 
+-- Stores `count` pending jobs that share a line and a priority and have no other options. It gives their first key in
+-- `inserted`.
 PROCEDURE add_plain (position, first, line, priority, count, spans, bodies) WHEN NEW.line IS NOT NULL BEGIN
   INSERT INTO add_jobs VALUES (NEW.position, NEW.first, NEW.line, $PENDING, NEW.priority, NEW.count, NEW.spans, NEW.bodies);
   INSERT INTO publish_job_event VALUES ('enqueued', (SELECT key FROM inserted WHERE position = NEW.position), NEW.count);
 END;
 
--- The commonest write, with no JSON to open. Its key is the one in `newest`.
+-- The key of the job that `add_one` stored last.
 CREATE TEMP TABLE newest AS SELECT 0 AS key;
+
+-- Stores one plain job in the named line, and gives its key in `newest`. This is the commonest write, so it parses no
+-- JSON.
 PROCEDURE add_one (name, priority, body) BEGIN
   INSERT INTO add_line VALUES (NEW.name);
   UPDATE $meta SET last_key = max((SELECT now FROM clock), last_key + 1), bell = bell + 1;
@@ -153,17 +178,20 @@ PROCEDURE add_one (name, priority, body) BEGIN
   VALUES ((SELECT last_key FROM $meta), (SELECT line FROM $lines WHERE name = NEW.name), NEW.priority, NEW.body);
 END;
 
+-- Writes the rows and the event of the job that `add_one` has chosen a key for.
 PROCEDURE store_one (key, line, priority, body) BEGIN
   INSERT INTO $jobs (key, line, state, priority, bytes) VALUES (NEW.key, NEW.line, $PENDING, NEW.priority, length(NEW.body));
   INSERT INTO $bodies VALUES (NEW.key, NEW.body);
   UPDATE $tallies SET jobs = jobs + 1, bytes = bytes + length(NEW.body) WHERE state = $PENDING AND line = NEW.line;
   UPDATE newest SET key = NEW.key;
-  INSERT INTO note_creation VALUES (NEW.key, NEW.key);
+  INSERT INTO record_creation VALUES (NEW.key, NEW.key);
   INSERT INTO publish_job_event VALUES ('enqueued', NEW.key, 1);
 END;
 
+-- The lines of a call to `add_mixed`, by the numbers that the call gives them.
 CREATE TEMP TABLE numbered_lines (number INTEGER PRIMARY KEY, line INTEGER);
 
+-- Adds the named line to `numbered_lines`, and adds its new jobs and their bytes to its tally.
 PROCEDURE number_line (number, name, count, bytes) BEGIN
   INSERT INTO add_line VALUES (NEW.name);
   INSERT INTO numbered_lines VALUES (NEW.number, (SELECT line FROM $lines WHERE name = NEW.name));
@@ -171,10 +199,12 @@ PROCEDURE number_line (number, name, count, bytes) BEGIN
   WHERE state = $PENDING AND line = (SELECT line FROM numbered_lines WHERE number = NEW.number);
 END;
 
-PROCEDURE tell_of_each (first, last) WHEN EXISTS (SELECT 1 FROM $listeners) BEGIN
+-- Publishes an `enqueued` event for each of the jobs `first` to `last`, if anybody listens.
+PROCEDURE publish_enqueued (first, last) WHEN EXISTS (SELECT 1 FROM $listeners) BEGIN
   INSERT INTO publish_job_event SELECT 'enqueued', key, 1 FROM $jobs WHERE key BETWEEN NEW.first AND NEW.last;
 END;
 
+-- Does the work of `add_mixed`, once the first key is known.
 PROCEDURE store_mixed (first, last, lines, jobs, spans, bodies) BEGIN
   DELETE FROM numbered_lines;
   INSERT INTO number_line SELECT value ->> 0, key, value ->> 1, value ->> 2 FROM json_each(NEW.lines);
@@ -187,12 +217,15 @@ PROCEDURE store_mixed (first, last, lines, jobs, spans, bodies) BEGIN
   UPDATE $meta SET last_key = max(last_key, NEW.first + NEW.last), bell = bell + 1;
   DELETE FROM inserted;
   INSERT INTO inserted VALUES (1, NEW.first, 1);
-  INSERT INTO note_creation VALUES (NEW.first, NEW.first + NEW.last);
-  INSERT INTO tell_of_each VALUES (NEW.first, NEW.first + NEW.last);
+  INSERT INTO record_creation VALUES (NEW.first, NEW.first + NEW.last);
+  INSERT INTO publish_enqueued VALUES (NEW.first, NEW.first + NEW.last);
 END;
 
--- Plain jobs of several lines or priorities, with no work for each group. Keys are offsets from `first`, up to `last`.
--- lines: {name: [number, jobs, bytes]}; jobs: {offset << LINE_BITS | line's number: priority}; spans: {offset: span}
+-- Stores plain jobs of several lines or priorities, and gives the first key in `inserted`. A job's key is `first` plus
+-- its offset, and `last` is the highest offset. The JSON arguments are:
+--   lines: {name: [number, jobs, bytes]}
+--   jobs: {offset << LINE_BITS | the line's number: priority}
+--   spans: {offset: span in `bodies`}
 PROCEDURE add_mixed (first, last, lines, jobs, spans, bodies) BEGIN
   INSERT INTO store_mixed VALUES (
     ifnull(NEW.first, max((SELECT now FROM clock), (SELECT last_key + 1 FROM $meta))),
@@ -200,15 +233,17 @@ PROCEDURE add_mixed (first, last, lines, jobs, spans, bodies) BEGIN
   );
 END;
 
--- A plain group has a line and a priority, and any other its placement.
+-- Stores one group of an insert. A plain group has a `line` and a `priority`, and any other group has a `placement`.
 PROCEDURE add_group (position, first, line, priority, placement, count, spans, bodies) BEGIN
   INSERT INTO add_plain VALUES (NEW.position, NEW.first, NEW.line, NEW.priority, NEW.count, NEW.spans, NEW.bodies);
-  INSERT INTO add_elaborate VALUES (
+  INSERT INTO add_with_options VALUES (
     NEW.position, NEW.first, NEW.placement, iif(NEW.line IS NULL, (SELECT now FROM clock), NULL),
     NEW.count, NEW.spans, NEW.bodies
   );
 END;
 
+-- Takes a `SaveStep` and saves `value` with its job. It aborts the write with CONDITION unless the session still holds
+-- the job.
 PROCEDURE save_step (step, value) WHEN NEW.step ->> 'type' = 'step' BEGIN
   SELECT RAISE(ABORT, 'CONDITION') WHERE NOT EXISTS (
     SELECT 1 FROM $jobs JOIN $sessions USING (session) WHERE key = NEW.step ->> 'key' AND name = NEW.step ->> 'session'
@@ -218,6 +253,8 @@ PROCEDURE save_step (step, value) WHEN NEW.step ->> 'type' = 'step' BEGIN
   UPDATE $jobs SET special = 1 WHERE key = NEW.step ->> 'key';
 END;
 
+-- Takes a `SwapSchedule`, and replaces or deletes the schedule. It aborts the write with CONDITION unless the schedule
+-- has the expected text.
 PROCEDURE swap_schedule (swap) WHEN NEW.swap ->> 'type' = 'schedule' BEGIN
   SELECT RAISE(ABORT, 'CONDITION')
   WHERE (SELECT text FROM $schedules WHERE name = NEW.swap ->> 'name') IS NOT NEW.swap ->> 'expected';
@@ -226,10 +263,12 @@ PROCEDURE swap_schedule (swap) WHEN NEW.swap ->> 'type' = 'schedule' BEGIN
   SELECT NEW.swap ->> 'name', NEW.swap ->> 'text', NEW.swap ->> 'due', (SELECT key FROM inserted WHERE position = 1)
   WHERE NEW.swap ->> 'text' IS NOT NULL
   ON CONFLICT DO UPDATE SET text = excluded.text, due = excluded.due, last_job = ifnull(excluded.last_job, last_job);
-  INSERT INTO ring_bell VALUES (true);
+  INSERT INTO notify_workers VALUES (true);
 END;
 
--- groups: the first seven arguments of `add_group` for each, then the start and length of its bodies.
+-- Stores all the groups of an insert or none, under an optional `Condition`, and gives their keys in `inserted`. A
+-- batch that has already passed its fence is not stored again. Each item of the JSON array `groups` has the first seven
+-- arguments of `add_group`, and then the start and length of the group's part of `bodies`.
 PROCEDURE add_groups (groups, bodies, condition, step_value) BEGIN
   DELETE FROM inserted;
   INSERT INTO inserted
@@ -243,5 +282,5 @@ PROCEDURE add_groups (groups, bodies, condition, step_value) BEGIN
   WHERE position = 1 AND created AND NEW.condition ->> 'type' = 'fence';
   INSERT INTO save_step VALUES (NEW.condition, NEW.step_value);
   INSERT INTO swap_schedule VALUES (NEW.condition);
-  INSERT INTO follow_up VALUES ($DEPENDANTS_AT_ONCE);
+  INSERT INTO resolve_dependants VALUES ($DEPENDANTS_AT_ONCE);
 END;

@@ -1,20 +1,21 @@
--- Every change of a job's state, and what follows from it. All of it is TEMP: code, not stored format.
---
--- `INSERT INTO procedure SELECT` builds a temporary table first. So a call that is made for every job
--- uses VALUES, and leaves the decision to the procedure's WHEN.
+-- Every change of a job's state, and what follows from it.
+-- `../__init__.py` explains PROCEDURE and the `$` names, for this file and all the others.
 
 PRAGMA recursive_triggers = ON;
 
+-- The store's time, in microseconds. SQLite's clock counts only whole milliseconds.
 CREATE TEMP VIEW clock (now) AS
 SELECT CAST(round(unixepoch('subsec') * 1000) AS INTEGER) * 1000 + clock_offset FROM $meta;
 
--- What a procedure has to say. It is read after the commit, when the write lock is free again.
+-- A procedure leaves its result here. The caller reads it after the commit, when the write lock is free again.
 CREATE TEMP TABLE reply (key INTEGER, flag INTEGER);
 
-PROCEDURE ring_bell (wanted) WHEN NEW.wanted BEGIN
+-- Makes idle workers look for jobs, if `wanted` is true. They poll the counter that this raises.
+PROCEDURE notify_workers (wanted) WHEN NEW.wanted BEGIN
   UPDATE $meta SET bell = bell + 1;
 END;
 
+-- Gives a new line a tally for every state, so that other code only ever updates tallies.
 CREATE TEMP TRIGGER line_added AFTER INSERT ON $lines BEGIN
   INSERT INTO $tallies SELECT value, NEW.line, 0, 0 FROM json_each(json_array($EVERY_STATE));
 END;
@@ -25,6 +26,7 @@ SELECT state, line, jobs + CASE WHEN state IN ($PENDING, $PROCESSING) THEN
   iif(state = $PROCESSING, 1, -1) * (SELECT count(*) FROM $jobs WHERE state = $PROCESSING AND line = tally.line) ELSE 0 END AS jobs
 FROM $tallies AS tally;
 
+-- This trigger and the next keep the tallies right. Processing jobs are tallied as pending, so a claim changes nothing.
 CREATE TEMP TRIGGER job_moved AFTER UPDATE OF state ON $jobs WHEN NEW.state <> $PROCESSING OR OLD.state <> $PENDING BEGIN
   UPDATE $tallies SET jobs = jobs - 1, bytes = bytes - OLD.bytes
   WHERE state = iif(OLD.state = $PROCESSING, $PENDING, OLD.state) AND line = OLD.line;
@@ -38,21 +40,23 @@ CREATE TEMP TRIGGER job_deleted AFTER DELETE ON $jobs BEGIN
   DELETE FROM $bodies WHERE key = OLD.key;
 END;
 
--- A claim is left out: it changes nothing here but the lane, which it sees to itself.
+-- This trigger and the next call `after_transition` for jobs that other rows may depend on. A claim is left out,
+-- because it affects only the job's lane, and it updates that lane itself.
 CREATE TEMP TRIGGER special_job_moved AFTER UPDATE OF state ON $jobs
 WHEN NEW.special AND NEW.state <> $PROCESSING AND NEW.state <> OLD.state BEGIN
-  INSERT INTO let_go VALUES (OLD.key, OLD.line, OLD.lane, OLD.uniq, OLD.state, NEW.state);
+  INSERT INTO after_transition VALUES (OLD.key, OLD.line, OLD.lane, OLD.uniq, OLD.state, NEW.state);
 END;
 
 CREATE TEMP TRIGGER special_job_deleted AFTER DELETE ON $jobs WHEN OLD.special BEGIN
   DELETE FROM $edges WHERE child = OLD.key;
   DELETE FROM $created WHERE key = OLD.key;
-  INSERT INTO let_go VALUES (OLD.key, OLD.line, OLD.lane, OLD.uniq, OLD.state, $DELETED);
+  INSERT INTO after_transition VALUES (OLD.key, OLD.line, OLD.lane, OLD.uniq, OLD.state, $DELETED);
 END;
 
--- Frees what a job may not keep in its new state, which is 8 once it is deleted. Every ending comes through here.
-PROCEDURE let_go (key, line, lane, uniq, was, state) BEGIN
-  INSERT INTO offer_lane VALUES (NEW.line, iif($PENDING_IN_LANE IN (NEW.was, NEW.state), NEW.lane, NULL));
+-- Takes a job that has gone from the state `was` to `state`, and frees what the job may no longer keep: its place in a
+-- lane, its unique name and its steps. If the job's dependants are affected, it queues them for `resolve_dependants`.
+PROCEDURE after_transition (key, line, lane, uniq, was, state) BEGIN
+  INSERT INTO refresh_lane VALUES (NEW.line, iif($PENDING_IN_LANE IN (NEW.was, NEW.state), NEW.lane, NULL));
   INSERT INTO wake_successor VALUES (iif(
     (NEW.was IN $READY OR NEW.was = $PROCESSING) AND NEW.state NOT IN $READY
       OR NEW.was = $SCHEDULED AND NEW.state NOT IN $UNFINISHED,
@@ -64,14 +68,15 @@ PROCEDURE let_go (key, line, lane, uniq, was, state) BEGIN
     AND EXISTS (SELECT 1 FROM $edges WHERE parent = NEW.key)
   ON CONFLICT DO UPDATE SET told = 0;
   DELETE FROM $heads WHERE key = NEW.key AND NEW.state NOT IN $UNFINISHED;
-  INSERT INTO drop_steps VALUES (NEW.key, NEW.state);
+  INSERT INTO discard_steps VALUES (NEW.key, NEW.state);
 END;
 
-PROCEDURE drop_steps (key, state) WHEN NEW.state IN ($COMPLETED, $DELETED) AND EXISTS (SELECT 1 FROM $steps WHERE key = NEW.key) BEGIN
+-- Queues a job's steps for `sweep_steps`, if the job has completed or been deleted.
+PROCEDURE discard_steps (key, state) WHEN NEW.state IN ($COMPLETED, $DELETED) AND EXISTS (SELECT 1 FROM $steps WHERE key = NEW.key) BEGIN
   INSERT OR IGNORE INTO $discarded_steps VALUES (NEW.key);
 END;
 
--- Deletes the steps of jobs that have no more use for them, a bounded piece at a time.
+-- Deletes up to `most` discarded steps, and stops early at the bound on bytes.
 PROCEDURE sweep_steps (most) WHEN EXISTS (SELECT 1 FROM $discarded_steps) BEGIN
   DELETE FROM $steps WHERE rowid IN (
     SELECT number FROM (
@@ -83,8 +88,8 @@ PROCEDURE sweep_steps (most) WHEN EXISTS (SELECT 1 FROM $discarded_steps) BEGIN
   DELETE FROM $discarded_steps WHERE NOT EXISTS (SELECT 1 FROM $steps AS step WHERE step.key = $discarded_steps.key);
 END;
 
--- Brings a lane up to date with its first job, and unparks it.
-PROCEDURE offer_lane (line, lane) WHEN NEW.lane IS NOT NULL BEGIN
+-- Makes a lane's row agree with the lane's first job, and unparks the lane. An empty lane loses its row.
+PROCEDURE refresh_lane (line, lane) WHEN NEW.lane IS NOT NULL BEGIN
   DELETE FROM $lanes WHERE line = NEW.line AND lane = NEW.lane
     AND NOT EXISTS (SELECT 1 FROM $jobs WHERE state = $PENDING_IN_LANE AND line = NEW.line AND lane = NEW.lane);
   INSERT INTO $lanes (line, lane, priority, turn)
@@ -94,32 +99,36 @@ PROCEDURE offer_lane (line, lane) WHEN NEW.lane IS NOT NULL BEGIN
   ON CONFLICT DO UPDATE SET priority = excluded.priority, parked = NULL, timer = NULL;
 END;
 
+-- This trigger and the next unpark the lanes that were waiting for a quota which has just been freed.
 CREATE TEMP TRIGGER hold_freed AFTER DELETE ON $holds BEGIN
   UPDATE $lanes SET parked = NULL, timer = NULL WHERE parked = OLD.quota;
 END;
 
 CREATE TEMP TRIGGER head_ended AFTER DELETE ON $heads BEGIN
   UPDATE $lanes SET parked = NULL, timer = NULL WHERE parked = OLD.quota;
-  INSERT INTO ring_bell VALUES (true);
+  INSERT INTO notify_workers VALUES (true);
 END;
 
--- Of the jobs with one unique name, only one may be pending or running. The head of an ordered lane
--- keeps the name while it backs off, or it and its successor would wait for each other.
+-- Lets the oldest waiting job with this unique name go ahead, if no other job has the name now. Only one job with a
+-- name may be pending or running. The head of an ordered lane keeps the name while it backs off, because otherwise the
+-- head and its successor would wait for each other.
 PROCEDURE wake_successor (uniq) WHEN NEW.uniq IS NOT NULL BEGIN
-  INSERT INTO place VALUES ((SELECT min(key) FROM $jobs WHERE uniq = NEW.uniq AND state = $WAITING));
+  INSERT INTO assign_state VALUES ((SELECT min(key) FROM $jobs WHERE uniq = NEW.uniq AND state = $WAITING));
 END;
 
--- The jobs that others still wait for, but that are failed, cancelled or gone.
+-- The parents that a job still waits for, but that have failed, been cancelled or been deleted.
 CREATE TEMP VIEW dead_parents AS
 SELECT parent, child FROM $edges LEFT JOIN $jobs ON key = parent WHERE met = 0 AND ifnull(state, $CANCELLED) IN $UNSUCCESSFUL;
 
--- Gives a job that is not running the state that the facts call for.
-PROCEDURE place (key) WHEN NEW.key IS NOT NULL BEGIN
-  INSERT INTO place_at VALUES (NEW.key, (SELECT now FROM clock), (SELECT parent FROM dead_parents WHERE child = NEW.key LIMIT 1));
-  INSERT INTO ring_bell VALUES (true);
+-- Takes a job that is not running, and sets its state and timer from its parents, its due time and its unique name. A
+-- job with a dead parent ends as that parent did. It notifies workers.
+PROCEDURE assign_state (key) WHEN NEW.key IS NOT NULL BEGIN
+  INSERT INTO assign_state_at VALUES (NEW.key, (SELECT now FROM clock), (SELECT parent FROM dead_parents WHERE child = NEW.key LIMIT 1));
+  INSERT INTO notify_workers VALUES (true);
 END;
 
-PROCEDURE place_at (key, now, dead_parent) BEGIN
+-- Does the work of `assign_state`, given the time and one of the job's dead parents, or NULL if it has none.
+PROCEDURE assign_state_at (key, now, dead_parent) BEGIN
   UPDATE $jobs AS job
   SET cause = NEW.dead_parent,
       since = iif(NEW.dead_parent, NEW.now, NULL),
@@ -145,10 +154,11 @@ PROCEDURE place_at (key, now, dead_parent) BEGIN
   VALUES (iif((SELECT state FROM $jobs WHERE key = NEW.dead_parent) = $FAILED, 'failed', 'cancelled'), iif(NEW.dead_parent, NEW.key, NULL), 1);
 END;
 
--- It acts on the parent's state as it is now (8 if deleted), so being told twice does no harm.
-PROCEDURE tell (parent, child, state) BEGIN
+-- Applies a parent's current `state` to one dependant, which may become ready, end, or go back to waiting. Applying the
+-- same state twice does no harm.
+PROCEDURE resolve_edge (parent, child, state) BEGIN
   UPDATE $edges SET met = 1 WHERE parent = NEW.parent AND child = NEW.child AND NEW.state IN $SUCCEEDED;
-  INSERT INTO place VALUES ((
+  INSERT INTO assign_state VALUES ((
     SELECT key FROM $jobs WHERE key = NEW.child AND iif(
       NEW.state IN $UNSUCCESSFUL OR NEW.state = $DELETED,
       state = $WAITING AND EXISTS (SELECT 1 FROM $edges WHERE parent = NEW.parent AND child = NEW.child AND met = 0),
@@ -157,16 +167,18 @@ PROCEDURE tell (parent, child, state) BEGIN
   ));
 END;
 
-CREATE TEMP TABLE told (parent INTEGER, child INTEGER);
+-- The edges that `resolve_dependants` is working on.
+CREATE TEMP TABLE edges_to_resolve (parent INTEGER, child INTEGER);
 
--- Tells up to `most` dependants how their parents ended. Those that end in turn tell theirs, while any of `most` is left.
-PROCEDURE follow_up (most) WHEN NEW.most > 0 AND EXISTS (SELECT 1 FROM $chores) BEGIN
-  DELETE FROM told;
-  INSERT INTO told
+-- Applies the states of the parents in the table `chores` to at most `most` of their dependants, and records how far it
+-- got. A dependant may end as a result, so it goes on to the next generation while any of `most` is left.
+PROCEDURE resolve_dependants (most) WHEN NEW.most > 0 AND EXISTS (SELECT 1 FROM $chores) BEGIN
+  DELETE FROM edges_to_resolve;
+  INSERT INTO edges_to_resolve
   SELECT parent, child FROM $chores CROSS JOIN $edges USING (parent) WHERE child > told
   ORDER BY parent, child LIMIT NEW.most;
-  UPDATE $chores SET told = (SELECT child FROM told ORDER BY rowid DESC LIMIT 1) WHERE parent = (SELECT max(parent) FROM told);
-  DELETE FROM $chores WHERE parent < iif((SELECT count(*) FROM told) < NEW.most, $NO_LIMIT, (SELECT max(parent) FROM told));
-  INSERT INTO tell SELECT parent, child, ifnull((SELECT state FROM $jobs WHERE key = parent), $DELETED) FROM told;
-  INSERT INTO follow_up VALUES (NEW.most - $GENERATION_COST - (SELECT count(*) FROM told));
+  UPDATE $chores SET told = (SELECT child FROM edges_to_resolve ORDER BY rowid DESC LIMIT 1) WHERE parent = (SELECT max(parent) FROM edges_to_resolve);
+  DELETE FROM $chores WHERE parent < iif((SELECT count(*) FROM edges_to_resolve) < NEW.most, $NO_LIMIT, (SELECT max(parent) FROM edges_to_resolve));
+  INSERT INTO resolve_edge SELECT parent, child, ifnull((SELECT state FROM $jobs WHERE key = parent), $DELETED) FROM edges_to_resolve;
+  INSERT INTO resolve_dependants VALUES (NEW.most - $GENERATION_COST - (SELECT count(*) FROM edges_to_resolve));
 END;

@@ -23,10 +23,10 @@ SELECT
     'more', EXISTS (SELECT 1 FROM $chores) OR EXISTS (SELECT 1 FROM $discarded_steps),
     'cut', (SELECT cut FROM claim_end),
     'stopped_after', (SELECT stopped_after FROM claim_end),
-    'throttled', EXISTS (SELECT 1 FROM outlook) OR EXISTS (SELECT 1 FROM $lanes WHERE timer IS NOT NULL),
+    'throttled', EXISTS (SELECT 1 FROM wake_times) OR EXISTS (SELECT 1 FROM $lanes WHERE timer IS NOT NULL),
     'next_due', (
       SELECT min(time) FROM (
-        SELECT time FROM outlook
+        SELECT time FROM wake_times
         UNION ALL SELECT min(timer) FROM $jobs WHERE timer IS NOT NULL
         UNION ALL SELECT min(timer) FROM $lanes WHERE timer IS NOT NULL
       )
@@ -55,7 +55,7 @@ FROM clock, (
 -- name: past_retention
 SELECT EXISTS (
   SELECT 1 FROM $jobs INDEXED BY $jobs_by_end WHERE (state = $COMPLETED OR state = $CANCELLED)
-  AND since <= min(ifnull(?4, $NO_LIMIT), iif((SELECT jobs > ?2 OR bytes > ?3 FROM kept), $NO_LIMIT, now - ?1))
+  AND since <= min(ifnull(?4, $NO_LIMIT), iif((SELECT jobs > ?2 OR bytes > ?3 FROM prunable_totals), $NO_LIMIT, now - ?1))
 )
 FROM clock
 

@@ -1,5 +1,7 @@
--- Storing what comes from another store. States stay as they were, and workers catch up through the chores.
+-- Storing what comes from another store. States stay as they were, and workers resolve the dependants later.
 
+-- Restores one dependency. If the parent may have changed since the dependant last saw it, the parent is queued for
+-- `resolve_dependants`.
 PROCEDURE restore_edge (parent, child, met, cause) BEGIN
   INSERT INTO $edges
   SELECT NEW.parent, NEW.child, NEW.met WHERE NOT NEW.met OR EXISTS (SELECT 1 FROM $jobs WHERE key = NEW.parent)
@@ -10,6 +12,7 @@ PROCEDURE restore_edge (parent, child, met, cause) BEGIN
   ON CONFLICT DO UPDATE SET told = 0;
 END;
 
+-- Takes the optional fields of a `MovedJob` as JSON, and restores them with the job's timer, edges, steps and lane.
 PROCEDURE restore_details (key, job) WHEN NEW.job IS NOT NULL BEGIN
   UPDATE $jobs
   SET lane = NEW.job ->> 'lane', uniq = NEW.job ->> 'unique', alias = NEW.job ->> 'alias', due = NEW.job ->> 'due',
@@ -30,9 +33,11 @@ PROCEDURE restore_details (key, job) WHEN NEW.job IS NOT NULL BEGIN
   INSERT INTO $created SELECT NEW.key, NEW.job ->> 'created' WHERE NEW.job -> 'created' IS NOT NULL;
   INSERT INTO $heads SELECT NEW.key, NEW.job ->> 'heads' WHERE NEW.job -> 'heads' IS NOT NULL;
   INSERT INTO $steps SELECT NEW.key, key, unhex(value) FROM json_each(NEW.job, '$.steps');
-  INSERT INTO offer_lane VALUES ((SELECT line FROM $jobs WHERE key = NEW.key), NEW.job ->> 'lane');
+  INSERT INTO refresh_lane VALUES ((SELECT line FROM $jobs WHERE key = NEW.key), NEW.job ->> 'lane');
 END;
 
+-- Stores one job under its old key and in its old state. It does nothing if the key exists, so an import can be
+-- repeated.
 PROCEDURE restore_job (key, line, state, priority, finished, body, result, details)
 WHEN NOT EXISTS (SELECT 1 FROM $jobs WHERE key = NEW.key) BEGIN
   INSERT INTO add_line VALUES (NEW.line);
@@ -47,7 +52,8 @@ WHEN NOT EXISTS (SELECT 1 FROM $jobs WHERE key = NEW.key) BEGIN
   INSERT INTO restore_details VALUES (NEW.key, NEW.details);
 END;
 
--- jobs: the arguments of `restore_job` for each, with a span in `blobs` for its body and its result.
+-- Restores each job in the JSON array `jobs`. An item has the arguments of `restore_job`, with spans in `blobs` for the
+-- body and the result.
 PROCEDURE restore_jobs (jobs, blobs) BEGIN
   INSERT INTO restore_job
   SELECT value ->> 0, value ->> 1, value ->> 2, value ->> 3, value ->> 4,
@@ -56,14 +62,15 @@ PROCEDURE restore_jobs (jobs, blobs) BEGIN
   FROM json_each(NEW.jobs);
 END;
 
--- spans: {name: span in `blobs`}
+-- Adds steps to a job that exists, and keeps those that the job already has. `spans` is JSON: {name: span in `blobs`}.
 PROCEDURE restore_steps (key, spans, blobs) WHEN EXISTS (SELECT 1 FROM $jobs WHERE key = NEW.key) BEGIN
   INSERT OR IGNORE INTO $steps
   SELECT NEW.key, key, ifnull(substr(NEW.blobs, (value >> $SPAN_BITS) + 1, value & $SPAN_MASK), x'') FROM json_each(NEW.spans);
   UPDATE $jobs SET special = 1 WHERE key = NEW.key AND special IS NULL;
 END;
 
--- claims: [[id, number, job, members], ...]
+-- Restores a pipe's claims, and stages those that have no job yet. It keeps existing claims. `claims` is JSON: [[id,
+-- number, job, members], ...].
 PROCEDURE restore_claims (pipe, claims) BEGIN
   INSERT INTO $pipe_claims
   SELECT NEW.pipe, value ->> 0, iif(value ->> 2, value ->> 1, 0), value ->> 2, value -> 3 FROM json_each(NEW.claims) WHERE true

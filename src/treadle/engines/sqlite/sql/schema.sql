@@ -1,6 +1,8 @@
--- The stored format. `$name` stands for the namespace's table of that name.
--- `states.py` has the values of the `state` columns.
+-- The stored format. Released files fix the names of these tables and columns. Times are in microseconds.
+-- `../states.py` has the values of the `state` columns.
 
+-- One row. `last_key` is the highest job key so far, and `last_turn` the highest turn of a lane. `clock_offset` is how
+-- far tests have moved the clock. `bell` is a counter that idle workers poll to learn of new work.
 CREATE TABLE IF NOT EXISTS $meta (
   only INTEGER PRIMARY KEY CHECK (only = 1),
   last_key INTEGER NOT NULL DEFAULT 0,
@@ -10,6 +12,7 @@ CREATE TABLE IF NOT EXISTS $meta (
 );
 INSERT OR IGNORE INTO $meta (only) VALUES (1);
 
+-- A line is one task's jobs in one queue.
 CREATE TABLE IF NOT EXISTS $lines (
   line INTEGER PRIMARY KEY,
   name TEXT NOT NULL UNIQUE,
@@ -18,7 +21,8 @@ CREATE TABLE IF NOT EXISTS $lines (
 );
 CREATE INDEX IF NOT EXISTS $lines_by_queue ON $lines (queue);
 
--- Processing jobs, which are few, are tallied with the pending. So a claim has nothing to count.
+-- The number and size of each line's jobs in each state. Processing jobs, which are few, are tallied as pending, so a
+-- claim updates no tally.
 CREATE TABLE IF NOT EXISTS $tallies (
   state INTEGER,
   line INTEGER,
@@ -27,6 +31,8 @@ CREATE TABLE IF NOT EXISTS $tallies (
   PRIMARY KEY (state, line)
 ) WITHOUT ROWID;
 
+-- `uniq` is a job's unique name, and `alias` is its custom id. `parents` is a JSON array of the keys that it depends
+-- on, and `cause` is as in `Details`.
 CREATE TABLE IF NOT EXISTS $jobs (
   key INTEGER PRIMARY KEY,
   line INTEGER NOT NULL,
@@ -58,9 +64,10 @@ CREATE INDEX IF NOT EXISTS $jobs_by_uniq ON $jobs (uniq, state) WHERE uniq IS NO
 CREATE INDEX IF NOT EXISTS $jobs_by_end ON $jobs (since) WHERE state = $COMPLETED OR state = $CANCELLED;
 CREATE UNIQUE INDEX IF NOT EXISTS $jobs_by_alias ON $jobs (alias) WHERE alias IS NOT NULL;
 
--- Apart from the jobs, so that a change of state never copies a body.
+-- Bodies are kept apart from the jobs, so that a change of state never copies a body.
 CREATE TABLE IF NOT EXISTS $bodies (key INTEGER PRIMARY KEY, body BLOB NOT NULL);
 
+-- A session is one worker process, and `expires` is the end of its lease.
 CREATE TABLE IF NOT EXISTS $sessions (
   session INTEGER PRIMARY KEY,
   name TEXT NOT NULL UNIQUE,
@@ -71,7 +78,8 @@ CREATE TABLE IF NOT EXISTS $sessions (
 
 CREATE TABLE IF NOT EXISTS $paused (queue TEXT PRIMARY KEY) WITHOUT ROWID;
 
--- Each lane that has pending jobs. One that waits for a quota is parked, and has no turn.
+-- Each lane that has pending jobs. Lanes are served in rotation, and `turn` is a lane's position in that rotation. A
+-- lane that waits for a quota is skipped: `parked` names the quota, and `timer` is when its rate allows a start.
 CREATE TABLE IF NOT EXISTS $lanes (
   line INTEGER,
   lane TEXT,
@@ -85,13 +93,15 @@ CREATE INDEX IF NOT EXISTS $lanes_by_turn ON $lanes (line, priority DESC, turn) 
 CREATE INDEX IF NOT EXISTS $lanes_by_quota ON $lanes (parked) WHERE parked IS NOT NULL;
 CREATE INDEX IF NOT EXISTS $lanes_by_timer ON $lanes (timer) WHERE timer IS NOT NULL;
 
--- A hold is the session's, not the job's: a cancelled job keeps its quotas until it has really stopped.
+-- A hold is one running job's share of a quota. It belongs to the session, so a cancelled job keeps its quotas until it
+-- has really stopped.
 CREATE TABLE IF NOT EXISTS $holds (
   session INTEGER, key INTEGER, quota TEXT, PRIMARY KEY (session, key, quota)
 ) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS $holds_by_quota ON $holds (quota);
 
--- Each start counts against its quota's rate `until` then.
+-- The recent starts under each quota, numbered without gaps. A start counts against the quota's rate until the time
+-- `until`.
 CREATE TABLE IF NOT EXISTS $starts (
   quota TEXT, number INTEGER, until INTEGER NOT NULL, PRIMARY KEY (quota, number)
 ) WITHOUT ROWID;
@@ -100,14 +110,17 @@ CREATE INDEX IF NOT EXISTS $starts_by_end ON $starts (until);
 -- The job that the rest of an ordered lane waits for.
 CREATE TABLE IF NOT EXISTS $heads (key INTEGER PRIMARY KEY, quota TEXT NOT NULL UNIQUE);
 
+-- Dependencies. `child` waits for `parent`, and `met` is set once the parent's success has been applied to the child.
 CREATE TABLE IF NOT EXISTS $edges (
   parent INTEGER, child INTEGER, met INTEGER NOT NULL, PRIMARY KEY (parent, child)
 ) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS $edges_by_child ON $edges (child, met);
 
--- Jobs whose dependants, past the one `told`, have yet to hear how they ended.
+-- The parents whose change of state has yet to be applied to all their dependants. `told` is the key of the last
+-- dependant that has been done.
 CREATE TABLE IF NOT EXISTS $chores (parent INTEGER PRIMARY KEY, told INTEGER NOT NULL);
 
+-- The saved results of each job's steps.
 CREATE TABLE IF NOT EXISTS $steps (key INTEGER, name TEXT, value BLOB NOT NULL, UNIQUE (key, name));
 
 CREATE TABLE IF NOT EXISTS $schedules (name TEXT PRIMARY KEY, text TEXT NOT NULL, due INTEGER NOT NULL, last_job INTEGER);

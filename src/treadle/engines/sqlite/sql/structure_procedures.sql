@@ -1,5 +1,6 @@
 -- Views and procedures for shared state.
 
+-- The entries that have not expired, each with its value, whether that is large or small.
 CREATE TEMP VIEW live_entries AS
 SELECT space, key, expires,
        ifnull(value, (SELECT value FROM $large_values WHERE space = entry.space AND key = entry.key)) AS value
@@ -9,6 +10,7 @@ CREATE TEMP TRIGGER large_entry_deleted AFTER DELETE ON $entries WHEN OLD.value 
   DELETE FROM $large_values WHERE space = OLD.space AND key = OLD.key;
 END;
 
+-- Creates or replaces an entry. `lifetime` is in milliseconds, and with NULL the entry never expires.
 PROCEDURE put_entry (space, key, value, lifetime) BEGIN
   DELETE FROM $large_values WHERE space = NEW.space AND key = NEW.key;
   INSERT INTO $large_values SELECT NEW.space, NEW.key, NEW.value WHERE length(NEW.value) > $LARGE_VALUE_BYTES;
@@ -19,14 +21,15 @@ PROCEDURE put_entry (space, key, value, lifetime) BEGIN
   ON CONFLICT DO UPDATE SET expires = excluded.expires, value = excluded.value;
 END;
 
--- Replies 1 if it wrote.
+-- Writes an entry only if its value is `old`, where NULL stands for no entry. It gives 1 in `reply` if it wrote.
 PROCEDURE swap_entry (space, key, old, value, lifetime) BEGIN
   DELETE FROM reply;
   INSERT INTO reply (key) SELECT 1 WHERE (SELECT value FROM live_entries WHERE space = NEW.space AND key = NEW.key) IS NEW.old;
   INSERT INTO put_entry SELECT NEW.space, NEW.key, NEW.value, NEW.lifetime FROM reply;
 END;
 
--- Replies the new count, or nothing. A sum that overflows becomes a real.
+-- Adds `amount` to a counter, which starts at 0 with this `lifetime`, and gives the new count in `reply`. It gives
+-- nothing and keeps the value if that is not an integer or the sum overflows. SQLite turns such a sum into a real.
 PROCEDURE incr (space, key, amount, lifetime) BEGIN
   DELETE FROM reply;
   DELETE FROM $entries WHERE space = NEW.space AND key = NEW.key AND expires <= (SELECT now FROM clock);
@@ -38,7 +41,7 @@ PROCEDURE incr (space, key, amount, lifetime) BEGIN
   WHERE space = NEW.space AND key = NEW.key AND EXISTS (SELECT 1 FROM reply);
 END;
 
--- Removes the first `count` keys. Replies 1 if any are left.
+-- Deletes the first `count` keys of a space. It gives 1 in `reply` if any keys are left, and otherwise 0.
 PROCEDURE clear_entries (space, count) BEGIN
   DELETE FROM $entries
   WHERE space = NEW.space AND key IN (SELECT key FROM $entries WHERE space = NEW.space ORDER BY key LIMIT (SELECT NEW.count));
@@ -46,14 +49,17 @@ PROCEDURE clear_entries (space, count) BEGIN
   INSERT INTO reply (key) SELECT EXISTS (SELECT 1 FROM $entries WHERE space = NEW.space);
 END;
 
--- Items or members that a procedure has to tell of, in rowid order.
+-- The items or members that a procedure has taken, in rowid order.
 CREATE TEMP TABLE taken (item, priority);
 
+-- Stores the JSON array `batch` as the source's staged batch, under a number above all its earlier ones. It ignores an
+-- empty batch.
 PROCEDURE stage_batch (kind, name, batch) WHEN NEW.batch <> '[]' BEGIN
   INSERT INTO $staged SELECT NEW.kind, NEW.name, now, NEW.batch FROM clock WHERE true
   ON CONFLICT DO UPDATE SET number = max(number + 1, excluded.number), batch = excluded.batch;
 END;
 
+-- Removes the first `count` items from one end of a priority queue, and gives them in `taken`.
 PROCEDURE pop_items (queue, count, descending) BEGIN
   DELETE FROM taken;
   INSERT INTO taken (item) SELECT item FROM $items WHERE queue = NEW.queue AND NEW.descending
@@ -63,6 +69,8 @@ PROCEDURE pop_items (queue, count, descending) BEGIN
   DELETE FROM $items WHERE queue = NEW.queue AND item IN (SELECT item FROM taken);
 END;
 
+-- Moves the given items, if they are still there, from a priority queue into its staged batch. It does nothing while an
+-- earlier batch is staged.
 PROCEDURE stage_items (queue, spans, items)
 WHEN NOT EXISTS (SELECT 1 FROM $staged WHERE kind = 'queue' AND name = NEW.queue AND batch IS NOT NULL) BEGIN
   DELETE FROM taken;
@@ -73,7 +81,8 @@ WHEN NOT EXISTS (SELECT 1 FROM $staged WHERE kind = 'queue' AND name = NEW.queue
   INSERT INTO stage_batch SELECT 'queue', NEW.queue, json_group_array(json_array(hex(item), priority)) FROM taken;
 END;
 
--- spans: {key: [span in `members`, ...]}. Replies how many were new.
+-- Adds members to a pipe's sets and saves the pipe's settings. It gives the number of new members in `reply`. `spans`
+-- is JSON: {key: [span in `members`, ...]}.
 PROCEDURE add_members (identity, settings, spans, members) BEGIN
   DELETE FROM reply;
   INSERT OR IGNORE INTO $members
@@ -84,19 +93,21 @@ PROCEDURE add_members (identity, settings, spans, members) BEGIN
   WHERE NEW.settings IS NOT (SELECT settings FROM $pipes WHERE identity = NEW.identity);
 END;
 
+-- Deletes a pipe's settings, claims and staged batch. The members stay, and so does the batch's number, which must keep
+-- rising.
 PROCEDURE forget_pipe (identity) BEGIN
   DELETE FROM $pipes WHERE identity = NEW.identity;
   DELETE FROM $pipe_claims WHERE pipe = NEW.identity;
   UPDATE $staged SET batch = NULL WHERE kind = 'pipe' AND name = NEW.identity;
 END;
 
--- Moves the members in `taken`.
+-- Moves the members in `taken` from the set `source` to the set `target`.
 PROCEDURE move_taken (source, target) BEGIN
   DELETE FROM $members WHERE key = NEW.source AND member IN (SELECT item FROM taken);
   INSERT OR IGNORE INTO $members SELECT NEW.target, item FROM taken;
 END;
 
--- Moves up to `count` members, or none if that is NULL. Replies `count`.
+-- Moves up to `count` members, or none if that is NULL. It gives the members in `taken`, and `count` in `reply`.
 PROCEDURE move_members (source, target, count) BEGIN
   DELETE FROM reply;
   INSERT INTO reply (key) VALUES (NEW.count);
@@ -105,7 +116,8 @@ PROCEDURE move_members (source, target, count) BEGIN
   INSERT INTO move_taken VALUES (NEW.source, NEW.target);
 END;
 
--- `listed` says whether to leave the target's members in `taken`. If it is NULL, nothing is copied. Replies `listed`.
+-- Copies the members of the sets in `sources` into `target`, unless `listed` is NULL. If `listed` is true, it gives the
+-- target's members in `taken`. It gives `listed` in `reply`.
 PROCEDURE merge_members (target, sources, listed) BEGIN
   DELETE FROM reply;
   INSERT INTO reply (key) VALUES (NEW.listed);
@@ -115,12 +127,13 @@ PROCEDURE merge_members (target, sources, listed) BEGIN
   INSERT INTO taken (item) SELECT member FROM $members WHERE NEW.listed AND key = NEW.target;
 END;
 
+-- Removes one member from one set.
 PROCEDURE remove_member (key, member) BEGIN
   DELETE FROM $members WHERE key = NEW.key AND member = NEW.member;
 END;
 
--- Removes the first `count` members of the keys, or all if that is NULL.
--- Replies whether there were any, and whether more may be left.
+-- Removes the first `count` members of the sets in `keys`, or all if `count` is NULL. It gives in `reply` whether there
+-- were any, and whether more may be left.
 PROCEDURE clear_members (keys, count) BEGIN
   DELETE FROM reply;
   DELETE FROM $members WHERE NEW.count IS NULL AND key IN (SELECT value FROM json_each(NEW.keys));
@@ -130,12 +143,15 @@ PROCEDURE clear_members (keys, count) BEGIN
   LIMIT (SELECT ifnull(NEW.count, 0));
 END;
 
+-- Takes a JSON array of members in hex, and gives in `taken` those that are in the set `source`.
 PROCEDURE take_members (source, members) BEGIN
   DELETE FROM taken;
   INSERT INTO taken (item)
   SELECT member FROM json_each(NEW.members) CROSS JOIN $members AS held ON held.key = NEW.source AND member = unhex(value);
 END;
 
+-- If all of an offer's members are in `taken`, moves them to `target`, records the claim, and adds `position` to
+-- `reply`.
 PROCEDURE claim_taken (pipe, position, id, source, target, members)
 WHEN (SELECT count(*) FROM taken) = json_array_length(NEW.members) BEGIN
   INSERT INTO move_taken VALUES (NEW.source, NEW.target);
@@ -143,13 +159,15 @@ WHEN (SELECT count(*) FROM taken) = json_array_length(NEW.members) BEGIN
   INSERT INTO reply (key) VALUES (NEW.position);
 END;
 
+-- Claims all the members of one offer or none of them. It does nothing if the id is already claimed.
 PROCEDURE claim_offer (pipe, position, id, source, target, members)
 WHEN NOT EXISTS (SELECT 1 FROM $pipe_claims WHERE pipe = NEW.pipe AND id = NEW.id) BEGIN
   INSERT INTO take_members VALUES (NEW.source, NEW.members);
   INSERT INTO claim_taken VALUES (NEW.pipe, NEW.position, NEW.id, NEW.source, NEW.target, NEW.members);
 END;
 
--- offers: [[id, source, target, members], ...]
+-- Claims each offer that it can, and stages their ids as one batch. It does nothing while an earlier batch is staged.
+-- `offers` is JSON: [[id, source, target, members], ...].
 PROCEDURE stage_offers (pipe, offers)
 WHEN NOT EXISTS (SELECT 1 FROM $staged WHERE kind = 'pipe' AND name = NEW.pipe AND batch IS NOT NULL) BEGIN
   DELETE FROM reply;
@@ -160,10 +178,13 @@ WHEN NOT EXISTS (SELECT 1 FROM $staged WHERE kind = 'pipe' AND name = NEW.pipe A
   WHERE pipe = NEW.pipe AND number = 0 AND id IN (SELECT value ->> 0 FROM json_each(NEW.offers));
 END;
 
+-- Records which job processes a claim, if the claim is still from the batch `number`.
 PROCEDURE assign_job (pipe, id, number, job) BEGIN
   UPDATE $pipe_claims SET job = NEW.job WHERE pipe = NEW.pipe AND id = NEW.id AND number = NEW.number;
 END;
 
+-- Gives the claims of the staged batch `number` their jobs, whose keys run from `first_job` on, and clears the batch.
+-- Repeating it does no harm.
 PROCEDURE unstage_offers (pipe, number, first_job) BEGIN
   INSERT INTO assign_job
   SELECT NEW.pipe, value, number, NEW.first_job + key FROM $staged, json_each(batch)
@@ -171,6 +192,8 @@ PROCEDURE unstage_offers (pipe, number, first_job) BEGIN
   UPDATE $staged SET batch = NULL WHERE kind = 'pipe' AND name = NEW.pipe AND number = NEW.number;
 END;
 
+-- Moves a claim's members from `source` to `target`, and deletes the claim. It does nothing unless the claim is from
+-- the batch `number`.
 PROCEDURE settle_claim (pipe, id, number, source, target)
 WHEN EXISTS (SELECT 1 FROM $pipe_claims WHERE pipe = NEW.pipe AND id = NEW.id AND number = NEW.number) BEGIN
   INSERT INTO take_members SELECT NEW.source, members FROM $pipe_claims WHERE pipe = NEW.pipe AND id = NEW.id;
