@@ -47,6 +47,7 @@ class Rig:
         if isinstance(answer, Exception):
             raise answer
         self.now += answer.pop("takes", 0)
+        answer.pop("meanwhile", lambda: None)()
         keys = answer.pop("jobs", [])
         claims = Claims(keys, [LINE] * len(keys), [b""] * len(keys)) if keys else None
         yield from ()
@@ -169,3 +170,38 @@ def test_leaving_reports_outcomes_and_hands_back_the_rest_before_it_closes_the_s
 def test_a_store_that_refuses_the_first_exchange_is_an_error(rig):
     with pytest.raises(treadle.StoreError, match="password"):
         rig.settle_down(treadle.StoreError("The password is wrong."))
+
+
+def test_jobs_whose_claim_was_on_its_way_at_the_stop_go_back_unstarted(rig):
+    rig.script.append({"jobs": [1, 2], "meanwhile": rig.dispatcher.stop_claiming})
+    rig.dispatcher.step()
+    started = rig.start()
+    rig.settle_down()
+    assert (started, rig.handed_back()) == ([], [1, 2])
+
+
+def test_a_job_that_ends_just_before_the_worker_leaves_is_reported(rig):
+    rig.settle_down({"jobs": [1]})
+    (run,) = rig.start()
+    time_until_exchange = rig.dispatcher._time_until_exchange
+
+    def overtaken():
+        pause = time_until_exchange()
+        rig.finish(run)
+        rig.dispatcher.leave(rig.now + 1)
+        return pause
+
+    rig.dispatcher._time_until_exchange = overtaken
+    rig.dispatcher.step()
+    del rig.dispatcher._time_until_exchange
+    if not rig.released:
+        rig.settle_down()
+    assert (rig.reported(), rig.released) == ([1], True)
+
+
+def test_new_work_during_every_exchange_does_not_keep_a_worker_from_leaving(rig):
+    rig.settle_down()
+    rig.dispatcher.wake()
+    rig.dispatcher.leave(rig.now + 1)
+    assert rig.settle_down(*({"meanwhile": rig.dispatcher.wake} for _ in range(30))) is None
+    assert rig.released

@@ -31,6 +31,7 @@ class ClaimedJobs:
         self, slots: Slots, settler: Settler, host: Host, prefetch: Prefetch, margins: Margins
     ) -> None:
         self.runs: dict[int, Run] = {}
+        self.may_start = True  # false once the worker is stopping
         self.handed_back = 0  # how many jobs went back without having started
         # A job that is cancelled and retried can be claimed again while its first run is still stopping here. Its
         # second run waits in this dict, and the first run's outcome is never reported.
@@ -69,7 +70,15 @@ class ClaimedJobs:
             self._second_runs[key] = runs.pop(key)
         self.runs |= runs
         is_plain = not (claims.details or any(task.isolate or task.batch for task in by_line.values()))
-        self._slots.add(list(runs.values()) if is_plain else self._arranged(list(runs.values())))
+        self._queue(list(runs.values()) if is_plain else self._arranged(list(runs.values())))
+
+    def _queue(self, runs: list[Run]) -> None:
+        # A worker that is stopping may have seen that it held no jobs, and would then not wait for these. So the runs
+        # must be in `self.runs` before this check: either the worker sees them there, or they go back.
+        if self.may_start:
+            self._slots.add(runs)
+        else:
+            self._hand_back(runs)
 
     def _note_counted_starts(self, runs: Iterable[Run], gates: dict[str, Gate], sent: float) -> None:
         # A batch counts as one start, but each of its items that has a lane counts too.
@@ -160,4 +169,4 @@ class ClaimedJobs:
 
     def _start_second_run(self, key: int) -> None:
         self.runs[key] = self._second_runs.pop(key)
-        self._slots.add(self._arranged([self.runs[key]]))
+        self._queue(self._arranged([self.runs[key]]))

@@ -100,7 +100,7 @@ class Dispatcher:
         self._alarm.ring()
 
     def stop_claiming(self) -> None:
-        self.claiming = False
+        self.claiming = self.claimed.may_start = False
         self._alarm.ring()
 
     def leave(self, by: float) -> None:
@@ -148,6 +148,9 @@ class Dispatcher:
 
     def step(self) -> float | None:
         """Do what is due. Returns the seconds until the next step, or None once the session is closed."""
+        leaving = (
+            self._leave_by is not None
+        )  # Read first, so that every outcome from before it is seen below.
         if self.claiming or self._jobs_allowed() <= 0:
             self.claimed.hand_back_late(self._clock.monotonic())
         else:
@@ -156,7 +159,7 @@ class Dispatcher:
             if (pause := self._time_until_exchange()) <= 0:
                 self._exchange()
                 return 0
-            if self._leave_by is not None:
+            if leaving:
                 self.session.close()
                 return None
         except StoreError as error:
@@ -165,7 +168,8 @@ class Dispatcher:
 
     def _time_until_exchange(self) -> float:
         has_room_for_more = self._store_has_more and self._jobs_wanted()
-        if self.claimed.outcome_count or self._woken or has_room_for_more or not self.session.in_sync:
+        woken = self._woken and self._leave_by is None  # Steady wake-ups must not keep the session open.
+        if self.claimed.outcome_count or woken or has_room_for_more or not self.session.in_sync:
             return 0
         if self._had_no_slot and self._slots.any_lent and self._slots.free > len(self._slots.ready):
             return 0  # Some jobs are claimed only for a free slot, and a waiting job has just lent one.

@@ -82,12 +82,12 @@ class Maintenance:
 
     def _maintain(self, exchanged: Exchanged) -> None:
         reply, may_end_burst = exchanged.reply, exchanged.idle and self._on_drained is not None
-        changed = self._reaper.recover(reply, exchanged.outage_at)
-        if self._dispatcher.claiming:
-            changed |= self._scheduler.attend(reply, exchanged.schedules)
-        if changed:
-            self._changed_at = time.monotonic()
-            self._dispatcher.wake()
+        if exchanged.sent >= self._changed_at:  # An older reply asks for what has been done since.
+            changed = self._reaper.recover(reply, exchanged.outage_at)
+            if self._dispatcher.claiming:
+                changed |= self._scheduler.attend(reply, exchanged.schedules)
+            if changed:
+                self._ask_for_exchange()
         if self._pruner.has_more or self._pruner.is_due(self._finished, reply.now) or may_end_burst:
             self._pruner.prune(self._finished, reply.now)
         if may_end_burst and exchanged.sent > self._changed_at and not self._pruner.has_more:
@@ -98,7 +98,11 @@ class Maintenance:
         assert self._on_drained
         if not self._reaper.all_accounted_for():
             self._closing.wait(_BURST_POLL)
-            self._changed_at = time.monotonic()
-            self._dispatcher.wake()
+            self._ask_for_exchange()
         elif self._dispatcher.idle and self._latest is exchanged:
             self._on_drained()
+
+    def _ask_for_exchange(self) -> None:
+        """Treat every reply so far as out of date, and have the dispatcher get a new one."""
+        self._changed_at = time.monotonic()
+        self._dispatcher.wake()

@@ -17,6 +17,8 @@ from treadle.worker.settings import new_session
 
 log = logging.getLogger("treadle")
 
+_RETRY_AFTER = 1.0
+
 
 def release(engine: Engine, session: str, note: str = "", *, if_expired: bool = False) -> None:
     """End a session, and make its jobs pending with `note` added to their histories."""
@@ -47,19 +49,23 @@ class Reaper:
         self._engine = engine
         self._session = session
         self._lease = lease
-        self._settled_in_at = time.monotonic() + min(1.0, lease / 2)
+        self._wait_until = time.monotonic() + min(1.0, lease / 2)
         self._lease_ends: dict[str, int] = {}
 
     def recover(self, reply: Reply, outage_at: float) -> bool:
-        """Give back the jobs of the sessions that the reply names as expired. True if it did so for any."""
-        if not reply.expired or time.monotonic() < max(self._settled_in_at, outage_at + self._lease):
+        """Give back the jobs of the sessions that the reply names as expired. True if it tried to."""
+        if not reply.expired or time.monotonic() < max(self._wait_until, outage_at + self._lease):
             return False
         for session in reply.expired:
             self._lease_ends.setdefault(session, 0)
             log.warning("Worker %s let its lease run out, so its jobs will run again", session)
-            release(
-                self._engine, session, lost(session, reply.now / MICRO, "its lease ran out"), if_expired=True
-            )
+            note = lost(session, reply.now / MICRO, "its lease ran out")
+            try:
+                release(self._engine, session, note, if_expired=True)
+            except StoreError as error:  # Schedules and pruning must go on, above all in a full store.
+                log.warning("The jobs of worker %s have to wait: %s", session, error)
+                self._wait_until = time.monotonic() + _RETRY_AFTER
+                break
         return True
 
     def all_accounted_for(self) -> bool:
