@@ -8,4 +8,4 @@ for _, name in ipairs(call('ZRANGE', PREFIX .. 'sessions', 0, -1)) do
   call('ZINCRBY', PREFIX .. 'sessions', ARGV[3], name)
 end
 publish('work', '')
-return remembered(1)
+return remember_reply(1)

@@ -13,9 +13,9 @@ local action, states, note, jobs, seen = ARGV[3], ARGV[4], ARGV[5], {}, {}
 local keys = {unpack(ARGV, 6)}
 local loaded, handled = load_some(keys, $MAX_BATCH_BYTES, action == 'delete' and blob_bytes)
 for _, job in ipairs(loaded) do
-  if not seen[job.key] and probe(job) and string.find(states, job.state, 1, true) then
+  if not seen[job.key] and read_state(job) and string.find(states, job.state, 1, true) then
     -- Deleting a completed job before all its dependants have heard of it would cancel the rest, so it must wait.
-    if action == 'delete' and job.state == 'completed' and job.details.awaited and call('HEXISTS', CHORES, job.key) == 1 then
+    if action == 'delete' and job.state == 'completed' and job.details.awaited and call('HEXISTS', CHANGED_PARENTS, job.key) == 1 then
       handled = 0
       while keys[handled + 1] ~= job.key do handled = handled + 1 end
       break
@@ -36,13 +36,13 @@ for _, job in ipairs(jobs) do
     local details = job.details
     call('ZREM', TIMERS, job.key)
     details.history, details.due, details.expires, details.progress = (details.history or '') .. note, nil, nil, nil
-    place(job)
+    resolve_state(job)
   end
 end
 if action == 'delete' then
-  forget(jobs)
+  delete_jobs(jobs)
   if collectgarbage('count') > 2048 then collectgarbage() end -- Redis 8 counts garbage toward maxmemory
 end
-local more = follow_up()
-wrap_up()
-return remembered({handled, changed, more and 1 or 0})
+local more = propagate_changes()
+flush_changes()
+return remember_reply({handled, changed, more and 1 or 0})

@@ -12,7 +12,7 @@ local jobs, handled = load_some({unpack(ARGV, 3)}, $MAX_BATCH_BYTES, function(jo
   return #(job.result or '') + (with_blobs and job.details.result_bytes or 0)
 end)
 for _, job in ipairs(jobs) do
-  if probe(job) then
+  if read_state(job) then
     if watching and not ENDED[job.state] and not job.details.watched then
       job.details.watched = true
       save(job)

@@ -27,24 +27,24 @@ local function add(placement, count, state)
   end
   last_key = first + count - 1
   call('HSET', BODIES, unpack(words))
-  enter(state, placement.line, keys, scores, true)
-  if heard then publish_job_event('enqueued', placement.line, first, count, placement.alias) end
+  add_to_index(state, placement.line, keys, scores, true)
+  if has_listeners then publish_job_event('enqueued', placement.line, first, count, placement.alias) end
   reply[#reply + 1], reply[#reply + 2] = first, 1
   return keys, scores
 end
 
-local function named(alias)
+local function find_by_alias(alias)
   return find(alias and call('HGET', ALIASES, alias))
 end
 
 -- A script cannot be rolled back, so everything that can refuse the call comes first.
-local refusal = condition and refusal_of(condition)
+local refusal = condition and check_condition(condition)
 if refusal then return refusal end
 local taken = {}
 for _, group in ipairs(groups) do
   local alias = group[1].alias
   if group[1].on_conflict == 'error' and alias then
-    local job = named(alias)
+    local job = find_by_alias(alias)
     if taken[alias] or (job and not ENDED[job.state]) then return redis.error_reply('DUPLICATE ' .. alias) end
   end
   if alias then taken[alias] = true end
@@ -56,7 +56,7 @@ for _, group in ipairs(groups) do
   end
 end
 
-local made = {} -- the key of each job of this call so far
+local job_keys = {} -- the key of each job of this call so far
 
 local function take_blob(details, blob)
   details.body_blob, details.body_bytes = blob and blob[1], blob and blob[2]
@@ -67,12 +67,12 @@ end
 local function link(keys, after)
   local parents, parent_keys, found, edges, unmet = {}, {}, {}, {}, {}
   for i, reference in ipairs(after) do
-    parents[i] = reference < 0 and tonumber(made[-reference]) or reference
+    parents[i] = reference < 0 and tonumber(job_keys[-reference]) or reference
     parent_keys[i] = int(parents[i])
   end
-  local under_way, likely = true, 'waiting'
+  local none_ended, likely = true, 'waiting'
   for _, parent in ipairs(load(parent_keys)) do
-    found[parent.key] = probe(parent, likely)
+    found[parent.key] = read_state(parent, likely)
     likely = parent.state
   end
   for _, parent_key in ipairs(parent_keys) do
@@ -85,14 +85,14 @@ local function link(keys, after)
       parent.details.awaited = true
       save(parent)
     end
-    under_way = under_way and not ENDED[parent.state]
+    none_ended = none_ended and not ENDED[parent.state]
   end
   zadd(EDGES, edges, nil, '0')
   if unmet[1] then zadd(UNMET, unmet, nil, '0') end
-  return parents, under_way
+  return parents, none_ended
 end
 
-local function add_elaborate(placement, count, blobs)
+local function add_group(placement, count, blobs)
   local delay = placement.debounce and math.min(placement.debounce, placement.max_wait or placement.debounce)
   local details = {alias = placement.alias, lane = placement.lane, unique = placement.unique, created = keys_are_ahead and now or nil}
   details.due = (delay or placement.delay) and now + (delay or placement.delay) or placement.at
@@ -102,11 +102,11 @@ local function add_elaborate(placement, count, blobs)
   if placement.after or placement.unique then state = 'waiting' end
 
   local keys, scores = add(placement, count, state)
-  local placed, timer = not placement.unique, timer_for(state, details)
+  local resolved, timer = not placement.unique, timer_for(state, details)
   call('SADD', PREFIX .. 'lines', placement.line)
   if timer then set_timers(keys, timer) end
   if placement.alias then call('HSET', ALIASES, placement.alias, keys[1]) end
-  if placement.after then details.after, placed = link(keys, placement.after) end
+  if placement.after then details.after, resolved = link(keys, placement.after) end
   if placement.unique then
     local record = unique_record(placement.unique)
     record.latest = keys[1]
@@ -114,13 +114,13 @@ local function add_elaborate(placement, count, blobs)
   end
   if state == 'laned' then
     zadd(lane_index(placement.line, placement.lane), keys, scores, '0')
-    offer(placement.line, placement.lane)
+    mark_lane_changed(placement.line, placement.lane)
   end
   for i, key in ipairs(keys) do
-    made[#made + 1] = key
+    job_keys[#job_keys + 1] = key
     take_blob(details, blobs and blobs[i])
     if next(details) then call('HSET', DETAILS, key, pack(details)) end
-    if not placed then place(find(key, state)) end
+    if not resolved then resolve_state(find(key, state)) end
   end
 end
 
@@ -133,12 +133,12 @@ local function debounce(job, placement, blob)
   local created = math.min(job.details.created or tonumber(job.key), now)
   job.details.due = math.min(now + placement.debounce, placement.max_wait and created + placement.max_wait or math.huge)
   job.details.expires = placement.expires and math.max(now, job.details.due) + placement.expires
-  place(job)
+  resolve_state(job)
 end
 
 -- The job that stands in for this request, if any. Otherwise it clears the way for a new one.
 local function existing(placement, blobs)
-  local job = named(placement.alias)
+  local job = find_by_alias(placement.alias)
   if job and not ENDED[job.state] and placement.on_conflict ~= 'replace' then return job end
   if job then
     job.details.alias = nil
@@ -155,14 +155,14 @@ for _, group in ipairs(groups) do
   local placement, count, blobs = group[1], group[2], group[3]
   local job = existing(placement, blobs)
   if job then
-    made[#made + 1], reply[#reply + 1], reply[#reply + 2] = job.key, tonumber(job.key), 0
+    job_keys[#job_keys + 1], reply[#reply + 1], reply[#reply + 2] = job.key, tonumber(job.key), 0
   else
-    add_elaborate(placement, count, blobs)
+    add_group(placement, count, blobs)
   end
   position = position + count
 end
-if condition then apply_condition(condition, ARGV[position + 1], tonumber(made[1])) end
-if follow_up() then publish('work', '') end
-wrap_up()
+if condition then apply_condition(condition, ARGV[position + 1], tonumber(job_keys[1])) end
+if propagate_changes() then publish('work', '') end
+flush_changes()
 call('HSET', META, 'format', '1')
-return remembered(reply)
+return remember_reply(reply)

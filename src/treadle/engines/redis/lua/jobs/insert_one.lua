@@ -13,8 +13,8 @@ if score == '0' and call('ZRANK', PREFIX .. 'ready:' .. string.match(line, '^[^\
   call('ZADD', PREFIX .. 'pending:' .. line, '0', key)
 else
 --#include lib/jobs/index
-  enter('pending', line, {key}, score ~= '0' and {score}, true)
+  add_to_index('pending', line, {key}, score ~= '0' and {score}, true)
 end
 if keys_are_ahead then call('HSET', PREFIX .. 'details', key, pack({created = now})) end
-if heard then publish_job_event('enqueued', line, first, 1) end
-return remembered(first)
+if has_listeners then publish_job_event('enqueued', line, first, 1) end
+return remember_reply(first)

@@ -19,11 +19,11 @@ for i = 1, count do
   local jobs = by_line[line] or {keys = {}, scores = {}, count = 0}
   local position = jobs.count + 1
   by_line[line], jobs.count, jobs.keys[position], jobs.scores[position] = jobs, position, key, score
-  if score ~= '0' then jobs.ranked = true end
+  if score ~= '0' then jobs.prioritized = true end
   scratch[2 * i - 1], scratch[2 * i] = key, ARGV[3 + i]
 end
 call('HSET', BODIES, unpack(scratch, 1, 2 * count))
-for line, jobs in pairs(by_line) do enter('pending', line, jobs.keys, jobs.ranked and jobs.scores, true) end
+for line, jobs in pairs(by_line) do add_to_index('pending', line, jobs.keys, jobs.prioritized and jobs.scores, true) end
 if blobs or keys_are_ahead then
   local details, created = {}, keys_are_ahead and now or nil
   for i = 1, count do
@@ -36,6 +36,6 @@ if blobs or keys_are_ahead then
   call('HSET', PREFIX .. 'details', unpack(details))
   for _, key in ipairs(blob_keys) do call('PERSIST', key) end
 end
-for i, line in ipairs(heard and lines or {}) do publish_job_event('enqueued', line, first + i - 1, count / #lines) end
+for i, line in ipairs(has_listeners and lines or {}) do publish_job_event('enqueued', line, first + i - 1, count / #lines) end
 call('HSET', META, 'last', int(first + count - 1), 'format', '1')
-return remembered(first)
+return remember_reply(first)

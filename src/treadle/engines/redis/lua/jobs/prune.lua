@@ -24,46 +24,46 @@ end
 local function discard(jobs)
   local free = {}
   for _, job in ipairs(jobs) do
-    local pinned, unsure = false, false
-    if job.details.awaited and job.state == 'completed' then pinned, unsure = is_pinned(job) end
+    local pinned, unchecked = false, false
+    if job.details.awaited and job.state == 'completed' then pinned, unchecked = is_pinned(job) end
     if pinned then
-      if is_kept(job) then count_kept(-1, -weigh({job})) end
+      if is_kept(job) then count_kept(-1, -measure_bytes({job})) end
       job.details.pinned = true
       save(job)
-      set_timers({job.key}, unsure and now or now + math.max(5e6, math.min(retention.age, 3.6e9)))
+      set_timers({job.key}, unchecked and now or now + math.max(5e6, math.min(retention.age, 3.6e9)))
     else
       free[#free + 1] = job
     end
   end
-  forget(free)
+  delete_jobs(free)
 end
 
 -- Deletes jobs from the front of one entry of `finished`, as far as `excess` calls for. Returns how many
 -- of its keys are dealt with. Jobs that were deleted or revived since then are only passed over.
 local function prune_keys(keys, time, excess)
-  local doomed, jobs, handled = {}, load_some(keys, excess.room, blob_bytes)
-  if excess.bytes > 0 then weigh(jobs) end
+  local to_delete, jobs, handled = {}, load_some(keys, excess.budget, blob_bytes)
+  if excess.bytes > 0 then measure_bytes(jobs) end
   for _, job in ipairs(jobs) do
     if not excess.age and excess.jobs <= 0 and excess.bytes <= 0 then
       while keys[handled] ~= job.key do handled = handled - 1 end
       handled = handled - 1
       break
     end
-    excess.room = excess.room - #job.body - (next(job.details) and #(job.details.history or '') + blob_bytes(job) or 0)
-    if not next(job.details) then job.state = 'completed' elseif (job.details.revived or 0) <= time then probe(job, 'completed') end
+    excess.budget = excess.budget - #job.body - (next(job.details) and #(job.details.history or '') + blob_bytes(job) or 0)
+    if not next(job.details) then job.state = 'completed' elseif (job.details.revived or 0) <= time then read_state(job, 'completed') end
     if is_kept(job) then
-      doomed[#doomed + 1] = job
+      to_delete[#to_delete + 1] = job
       excess.jobs, excess.bytes = excess.jobs - 1, excess.bytes - (job.bytes or 0)
     end
   end
-  discard(doomed)
+  discard(to_delete)
   return handled
 end
 
 -- Deletes the oldest finished jobs that are past a bound. Returns whether more are.
 local function prune()
-  local kept, room = call('HMGET', META, 'kept_jobs', 'kept_bytes'), MAX_PRUNED
-  local excess = {jobs = (kept[1] or 0) - retention.jobs, bytes = (kept[2] or 0) - retention.bytes, room = $MAX_CLAIM_BYTES}
+  local kept, budget = call('HMGET', META, 'kept_jobs', 'kept_bytes'), MAX_PRUNED
+  local excess = {jobs = (kept[1] or 0) - retention.jobs, bytes = (kept[2] or 0) - retention.bytes, budget = $MAX_CLAIM_BYTES}
   while true do
     local entry = call('LINDEX', FINISHED, '0')
     if not entry then
@@ -75,9 +75,9 @@ local function prune()
     -- The list is bounded too, for when users delete jobs as fast as they finish.
     excess.age = time <= now - retention.age or call('LLEN', FINISHED) > 2 * retention.jobs + 10000
     if not excess.age and excess.jobs <= 0 and excess.bytes <= 0 then return false end
-    if room <= 0 or excess.room <= 0 then return true end
+    if budget <= 0 or excess.budget <= 0 then return true end
 
-    local keys, most = {}, (excess.age or excess.bytes > 0) and room or math.min(room, excess.jobs)
+    local keys, most = {}, (excess.age or excess.bytes > 0) and budget or math.min(budget, excess.jobs)
     for key in string.gmatch(string.sub(joined, 1, most * KEY_WIDTH), '%d+') do keys[#keys + 1] = key end
     local count = prune_keys(keys, time, excess)
     if count * KEY_WIDTH > #joined then
@@ -85,11 +85,11 @@ local function prune()
     else
       call('LSET', FINISHED, '0', pack(time, string.sub(joined, count * KEY_WIDTH + 1)))
     end
-    room = room - count - 3
+    budget = budget - count - 3
   end
 end
 
 local more = prune()
-follow_up()
-wrap_up()
+propagate_changes()
+flush_changes()
 return more

@@ -7,7 +7,7 @@
 --#include lib/jobs/conditions
 
 local step = cmsgpack.unpack(ARGV[3])
-local refusal = refusal_of(step)
+local refusal = check_condition(step)
 if refusal then return refusal end
 save_step(step, ARGV[4])
-return remembered(1)
+return remember_reply(1)

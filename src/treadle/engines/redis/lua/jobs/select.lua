@@ -26,12 +26,12 @@ for _, line in ipairs(call('SMEMBERS', PREFIX .. 'lines')) do
   local queue, task = string.match(line, '^(.-)\t(.*)$')
   if (query.queue or queue) == queue and (query.task or task) == task then
     for _, state in ipairs(query.states) do
-      local index, aged = PREFIX .. state .. ':' .. line, PREFIX .. 'aged:' .. state .. ':' .. line
+      local index, by_age = PREFIX .. state .. ':' .. line, PREFIX .. 'aged:' .. state .. ':' .. line
       local size = call('ZCARD', index)
-      local ranked = size > 0 and not by_priority and call('ZCARD', aged) or 0
-      local before = ranked > 0 and call('ZCOUNT', index, reversed and '(0' or '-inf', reversed and '+inf' or '(0')
-      add_source(index, before or 0, size - ranked)
-      add_source(aged, 0, ranked)
+      local prioritized = size > 0 and not by_priority and call('ZCARD', by_age) or 0
+      local before = prioritized > 0 and call('ZCOUNT', index, reversed and '(0' or '-inf', reversed and '+inf' or '(0')
+      add_source(index, before or 0, size - prioritized)
+      add_source(by_age, 0, prioritized)
       total = total + size
     end
   end
@@ -41,14 +41,14 @@ end
 if offset >= total or limit == 0 then return {{}, total, 0} end
 while offset > 0 do
   local stride = math.max(1, math.floor(offset / (2 * #sources)))
-  in_order(sources, reversed, stride, 1, function(_, step)
+  merge_sources(sources, reversed, stride, 1, function(_, step)
     offset = offset - step
     return offset > #sources * (stride - 1)
   end)
 end
 
 local keys, score = {}, 0
-in_order(sources, reversed, 1, page_size(sources, limit), function(source)
+merge_sources(sources, reversed, 1, page_size(sources, limit), function(source)
   keys[#keys + 1], score = source.key, source.score
   return #keys < limit
 end)

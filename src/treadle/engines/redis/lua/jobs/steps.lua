@@ -4,11 +4,11 @@
 -- Reply: the name of every step, and the stored values of the first of them.
 --#include lib/keys
 
-local STEPS, room = PREFIX .. 'steps:' .. ARGV[1], tonumber(ARGV[2])
+local STEPS, budget = PREFIX .. 'steps:' .. ARGV[1], tonumber(ARGV[2])
 local names, values = call('HKEYS', STEPS), {}
 for i, name in ipairs(names) do
-  room = room - call('HSTRLEN', STEPS, name)
-  if room < 0 then break end
+  budget = budget - call('HSTRLEN', STEPS, name)
+  if budget < 0 then break end
   values[i] = call('HGET', STEPS, name)
 end
 return {names, values}

@@ -64,11 +64,11 @@ local function int(number)
   return format('%d', number)
 end
 
-local now, last_key, heard
+local now, last_key, has_listeners
 do
   local time, meta = call('TIME'), call('HMGET', META, 'offset', 'last', 'heard_until')
   now, last_key = time[1] * 1000000 + time[2] + (meta[1] or 0), tonumber(meta[2] or 0)
-  heard = meta[3] and tonumber(meta[3]) > now
+  has_listeners = meta[3] and tonumber(meta[3]) > now
 end
 
 -- Keys never go back, so after the clock has been set back they are ahead of it, and no longer tell the time.

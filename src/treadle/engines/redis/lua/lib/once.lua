@@ -10,7 +10,7 @@ do
   end
 end
 
-local function remembered(reply)
+local function remember_reply(reply)
   call('SET', SENT, pack(tonumber(ARGV[2]), reply), 'EX', '300')
   return reply
 end

@@ -32,12 +32,12 @@ local function link(job, unmet)
     end
     if awaited[key] then
       call('ZADD', UNMET, '0', job.key .. parent_key)
-      if not parent or ENDED[parent.state] or job.details.cause == key then call('HSET', CHORES, parent_key, '') end
+      if not parent or ENDED[parent.state] or job.details.cause == key then call('HSET', CHANGED_PARENTS, parent_key, '') end
     end
   end
 end
 
-local function join_namesakes(job, unmet)
+local function restore_unique(job, unmet)
   local record = unique_record(job.details.unique)
   record.latest = job.key
   if ACTIVE[job.state] then record.holder = job.key end
@@ -51,7 +51,7 @@ local function restore(job, result, unmet)
   last_key = math.max(last_key, tonumber(key))
   call('HSET', BODIES, key, job.body)
   if job.state == 'completed' then call('HSET', RESULTS, key, result) end
-  enter(job.state, line, {key}, job.scores)
+  add_to_index(job.state, line, {key}, job.scores)
   call('SADD', PREFIX .. 'lines', line)
   if not next(details) then return end
   save(job)
@@ -60,10 +60,10 @@ local function restore(job, result, unmet)
   if details.alias then call('HSET', ALIASES, details.alias, key) end
   if details.heads then call('HSET', HEADS, details.heads, key) end
   if details.after then link(job, unmet) end
-  if details.unique and not ENDED[job.state] then join_namesakes(job, unmet) end
+  if details.unique and not ENDED[job.state] then restore_unique(job, unmet) end
   if job.state == 'laned' then
     zadd(lane_index(line, details.lane), {key}, job.scores, '0')
-    offer(line, details.lane)
+    mark_lane_changed(line, details.lane)
   end
 end
 
@@ -87,7 +87,7 @@ end
 -- They age together from the last one's end, so none is pruned early.
 if kept[1] then
   call('RPUSH', FINISHED, pack(math.min(latest_end, now), table.concat(kept_keys, ' ')))
-  count_kept(#kept, weigh(kept))
+  count_kept(#kept, measure_bytes(kept))
 end
 call('HSET', META, 'format', '1')
-wrap_up()
+flush_changes()

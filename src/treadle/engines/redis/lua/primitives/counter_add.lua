@@ -21,4 +21,4 @@ for _, increment in ipairs(cmsgpack.unpack(ARGV[3])) do
   call('HSET', PREFIX .. 'ledger:' .. name, row, pack(numbers))
   call('ZADD', EXPIRIES, int(now + keep), name .. '\n' .. row)
 end
-return remembered(1)
+return remember_reply(1)

@@ -26,9 +26,9 @@ for _, chunk in ipairs(cmsgpack.unpack(ARGV[3])) do
     call('RPUSH', PREFIX .. 'journal:' .. name, text)
     call('ZADD', EXPIRIES, 'GT', keep and int(now + keep) or '+inf', name)
     if keep then apply_cap(name, #text) end
-  elseif heard then
+  elseif has_listeners then
     append_events(text)
   end
 end
 evict_logs()
-return remembered(1)
+return remember_reply(1)

@@ -8,9 +8,9 @@
 local prefix, key, action = unpack(ARGV, 1, 3)
 local EXPIRIES, ENTRY, FIELDS = PREFIX .. 'roster' .. prefix, PREFIX .. 'posting:' .. prefix, PREFIX .. 'orders:' .. prefix
 
-local function delete(doomed)
-  call('DEL', ENTRY .. doomed, FIELDS .. doomed)
-  call('ZREM', EXPIRIES, doomed)
+local function delete(entry_key)
+  call('DEL', ENTRY .. entry_key, FIELDS .. entry_key)
+  call('ZREM', EXPIRIES, entry_key)
 end
 
 if action == 'put' then

@@ -10,38 +10,38 @@
 --#include lib/exchange/slow_path
 --#include lib/exchange/claim
 
-local turn, settled, progress, lines, bytes, blobs = unpack(cmsgpack.unpack(ARGV[1]), 1, 6)
-local SESSION = session_key(turn.session)
+local request, settled, progress, lines, bytes, blobs = unpack(cmsgpack.unpack(ARGV[1]), 1, 6)
+local SESSION = session_key(request.session)
 
 local number, synced = unpack(call('HMGET', SESSION, 'number', 'synced'))
-if number and tonumber(number) >= turn.number then return redis.error_reply('ERR overtaken by a later exchange') end
-call('HSET', SESSION, 'number', int(turn.number))
-call('ZADD', SESSIONS, int(now + turn.lease), turn.session)
+if number and tonumber(number) >= request.number then return redis.error_reply('ERR overtaken by a later exchange') end
+call('HSET', SESSION, 'number', int(request.number))
+call('ZADD', SESSIONS, int(now + request.lease), request.session)
 
 local function first_time(timers)
   return tonumber(call('ZRANGE', timers, '0', '0', 'WITHSCORES')[2])
 end
 
 -- A small index is a list that each addition scans. One long member, there for a moment, makes it a real tree.
-local function before_filling(indexes)
+local function pad_indexes(indexes)
   if #indexes < 10 or call('EXISTS', unpack(indexes)) == #indexes then return {} end
-  for _, index in ipairs(indexes) do call('ZADD', index, '0', LONG) end
+  for _, index in ipairs(indexes) do call('ZADD', index, '0', PADDING) end
   return indexes
 end
 
 local function complete()
   local count, sub, listed, words = #ARGV - 2, string.sub, ARGV[2], ARGV
   if count == 0 then return end
-  local keys, ranked, indexes = {}, {}, {}
+  local keys, prioritized, indexes = {}, {}, {}
   for i = 1, count do keys[i] = sub(listed, KEY_WIDTH * (i - 1) + 2, KEY_WIDTH * i) end
   local claims = call('HMGET', SESSION, unpack(keys))
   local details = call('EXISTS', DETAILS) == 1 and call('HMGET', DETAILS, unpack(keys)) or {}
   for i, group in ipairs(lines) do
-    ranked[i], indexes[i] = PREFIX .. 'aged:processing:' .. group[1], PREFIX .. 'completed:' .. group[1]
+    prioritized[i], indexes[i] = PREFIX .. 'aged:processing:' .. group[1], PREFIX .. 'completed:' .. group[1]
   end
-  local padded = before_filling(indexes)
-  local flat, results, accepted, position = call('EXISTS', unpack(ranked)) == 0, {}, 0, 0
-  if call('EXISTS', PREFIX .. 'holds:' .. turn.session) == 1 then load_slow_path().free_quotas(turn.session, keys) end
+  local padded = pad_indexes(indexes)
+  local flat, results, accepted, position = call('EXISTS', unpack(prioritized)) == 0, {}, 0, 0
+  if call('EXISTS', PREFIX .. 'holds:' .. request.session) == 1 then load_slow_path().free_quotas(request.session, keys) end
   for _, group in ipairs(lines) do
     local line, before = group[1], accepted
     for i = position + 1, position + group[2] do
@@ -49,35 +49,35 @@ local function complete()
         local key = keys[i]
         accepted = accepted + 1
         keys[accepted], results[2 * accepted - 1], results[2 * accepted] = key, key, words[2 + i]
-        if details[i] or blobs and blobs[i] then load_slow_path().end_special(key, line, details[i], blobs and blobs[i]) end
+        if details[i] or blobs and blobs[i] then load_slow_path().complete_with_details(key, line, details[i], blobs and blobs[i]) end
       end
     end
     position = position + group[2]
-    if accepted > before then move(line, {unpack(keys, before + 1, accepted)}, 'processing', 'completed', false, flat) end
+    if accepted > before then move_jobs(line, {unpack(keys, before + 1, accepted)}, 'processing', 'completed', false, flat) end
   end
-  for _, index in ipairs(padded) do call('ZREM', index, LONG) end
+  for _, index in ipairs(padded) do call('ZREM', index, PADDING) end
   if accepted == 0 then return end
   if accepted < count then keys = {unpack(keys, 1, accepted)} end
   call('HDEL', SESSION, unpack(keys))
   call('HSET', RESULTS, unpack(results))
-  retain(keys, accepted == count and bytes or load_slow_path().weigh(load(keys)))
+  retain(keys, accepted == count and bytes or load_slow_path().measure_bytes(load(keys)))
 end
 
-if next(progress) then load_slow_path().note_progress(turn.session, progress) end
+if next(progress) then load_slow_path().save_progress(request.session, progress) end
 complete()
-if settled[1] then load_slow_path().settle(turn.session, settled) end
+if settled[1] then load_slow_path().settle(request.session, settled) end
 local revoked = {}
-if turn.holding then revoked, synced = load_slow_path().resync(turn.session, turn.holding, turn.profile) end
+if request.holding then revoked, synced = load_slow_path().resync(request.session, request.holding, request.profile) end
 
 local timed = call('EXISTS', TIMERS, LANE_TIMERS, PREFIX .. 'ticks') > 0
 local timer, lane_timer = timed and first_time(TIMERS), timed and first_time(LANE_TIMERS)
 if math.min(timer or math.huge, lane_timer or math.huge) <= now then load_slow_path().fire_timers() end
-if (slow_path or call('EXISTS', CHORES) == 1) and load_slow_path().follow_up() then hints.more = true end
+if (slow_path or call('EXISTS', CHANGED_PARENTS) == 1) and load_slow_path().propagate_changes() then hints.more = true end
 
 local keys, bodies, detailed = {}, {}, {}
-if synced and turn.demand.jobs > 0 then keys, bodies, detailed = claim_jobs(turn.session, turn.demand) end
+if synced and request.demand.jobs > 0 then keys, bodies, detailed = claim_jobs(request.session, request.demand) end
 if slow_path then
-  slow_path.wrap_up()
+  slow_path.flush_changes()
   timer, lane_timer = first_time(TIMERS), first_time(LANE_TIMERS)
 end
 
@@ -86,6 +86,6 @@ local next_due = math.min(timer or math.huge, hints.time or math.huge)
 local expired = call('ZRANGE', SESSIONS, '-inf', '(' .. int(now), 'BYSCORE', 'LIMIT', '0', '100')
 return {
   now, not synced, hints.more or false, hints.throttled or false, next_due < math.huge and next_due,
-  timed and first_time(PREFIX .. 'ticks') or false, revoked, expired, table.concat(keys, ','), bodies, detailed, heard,
+  timed and first_time(PREFIX .. 'ticks') or false, revoked, expired, table.concat(keys, ','), bodies, detailed, has_listeners,
   hints.cut or false, hints.stopped_after or false,
 }

@@ -12,9 +12,9 @@ if not expires or (if_expired and tonumber(expires) >= now) then return 1 end
 
 local keys = held_by(name)
 call('HDEL', session_key(name), 'synced')
-give_back(name, {unpack(keys, 1, math.min(#keys, MAX_GIVEN_BACK))}, note)
-wrap_up()
-if #keys > MAX_GIVEN_BACK then return 0 end
+requeue(name, {unpack(keys, 1, math.min(#keys, MAX_REQUEUED))}, note)
+flush_changes()
+if #keys > MAX_REQUEUED then return 0 end
 call('DEL', session_key(name))
 call('ZREM', SESSIONS, name)
 return 1

@@ -16,7 +16,7 @@ end
 
 -- The next queues to try, in a round that starts after `demand.after_queue`. It gives more than one claim may
 -- look at if the round has more.
-local function queues_in_turn(demand)
+local function next_queues(demand)
   local after, most = demand.after_queue or '', $MAX_CLAIM_LINES
   local last, wanted, queues = demand.until_queue or after, demand.queues and set_of(demand.queues), {}
   local function add(from, to)
@@ -36,17 +36,17 @@ end
 
 -- A line gives up to two sources: its jobs with no lane, and its lanes. It is `placed` if its score among the
 -- ready is above 0.
-local function add_sources(sources, line, gate, placed)
-  local pending, turns = PREFIX .. 'pending:' .. line, not placed and PREFIX .. 'turns:' .. line
+local function add_sources(sources, line, gate, scored)
+  local pending, turns = PREFIX .. 'pending:' .. line, not scored and PREFIX .. 'turns:' .. line
   local size = gate == NO_GATE and not turns and math.huge or call('ZCARD', pending)
   local has_lanes = turns and call('EXISTS', turns) == 1
   if size == 0 and not has_lanes then
     sources.empty[#sources.empty + 1] = line
-  elseif not (gate.limit and load_slow_path().used_up(gate.limit, gate.limit.name, line, '')) then
+  elseif not (gate.limit and load_slow_path().is_exhausted(gate.limit, gate.limit.name, line, '')) then
     if size > 0 and (not gate.batch or load_slow_path().batch_is_due(gate, line, size)) then
       local flat = not turns or not has_lanes and call('EXISTS', PREFIX .. 'aged:pending:' .. line) == 0
       sources[#sources + 1] = {
-        index = pending, line = line, gate = gate, keys = {}, flat = flat, unplaced = turns, rank = 0, stop = size,
+        index = pending, line = line, gate = gate, keys = {}, flat = flat, unscored = turns, rank = 0, stop = size,
         score = 0, order = 0, step = 0, key = false, page = false, page_start = 0, page_stop = 0,
       }
     end
@@ -62,15 +62,15 @@ end
 -- others start from, if any were left out.
 local function sources_of(queue, known, gates, wanted)
   local ready, sources, plain, rank, size = PREFIX .. 'ready:' .. queue, {empty = {}}, 0, 0, wanted + 1
-  local unplaced = call('ZCOUNT', ready, '0', '0')
+  local unscored = call('ZCOUNT', ready, '0', '0')
   repeat
     local page = call('ZRANGE', ready, int(rank), int(rank + size - 1))
     for i, line in ipairs(page) do
-      local task, placed = string.sub(line, #queue + 2), rank + i > unplaced
+      local task, scored = string.sub(line, #queue + 2), rank + i > unscored
       if known[task] then
         if plain >= wanted then return sources, tonumber(call('ZSCORE', ready, line)) end
-        add_sources(sources, line, gates[task] or NO_GATE, placed)
-        if placed and not gates[task] then plain = plain + 1 end
+        add_sources(sources, line, gates[task] or NO_GATE, scored)
+        if scored and not gates[task] then plain = plain + 1 end
       end
     end
     local ended = #page < size
@@ -81,8 +81,8 @@ end
 
 -- Adds to `claim` from one queue, in order. A source collects the `keys` that it gave.
 -- Returns false if the claim must end here.
-local function choose(claim, sources, horizon, demand)
-  local keys, lines, count, only = claim.keys, claim.lines, #claim.keys, #sources == 1 and not horizon and sources[1]
+local function choose(claim, sources, key_limit, demand)
+  local keys, lines, count, only = claim.keys, claim.lines, #claim.keys, #sources == 1 and not key_limit and sources[1]
   local function take(source, key)
     count = count + 1
     keys[count], lines[count], source.keys[#source.keys + 1] = key, source.line, key
@@ -96,13 +96,13 @@ local function choose(claim, sources, horizon, demand)
     take_first(only, demand.jobs - count)
     return count < demand.jobs
   end
-  local page, past_horizon = page_size(sources, demand.jobs - count), false
+  local page, past_key_limit = page_size(sources, demand.jobs - count), false
   for _, source in ipairs(sources) do
     if source.peek then source.page_size = math.min(page, demand.jobs - count) end
   end
-  return not in_order(sources, false, 1, page, function(source)
-    if horizon and (source.score > 0 or source.score == 0 and source.order > horizon) then
-      past_horizon, source.rank = true, source.rank and source.rank - 1
+  return not merge_sources(sources, false, 1, page, function(source)
+    if key_limit and (source.score > 0 or source.score == 0 and source.order > key_limit) then
+      past_key_limit, source.rank = true, source.rank and source.rank - 1
       return false
     elseif source.gate == NO_GATE and not source.peek then
       take(source, source.key)
@@ -123,27 +123,27 @@ local function choose(claim, sources, horizon, demand)
       take(source, key)
     end
     return count < demand.jobs
-  end) or past_horizon
+  end) or past_key_limit
 end
 
 -- Makes the chosen jobs `processing`. Lines that have run out leave the ready, and others move back among them,
 -- where that can spare a later claim some work.
-local function close_sources(queue, sources, horizon)
+local function close_sources(queue, sources, key_limit)
   local lines, firsts = {}, {}
   for _, source in ipairs(sources) do
     if source.peek then load_slow_path().close_page(source) end
     local state, first = source.peek and 'laned' or 'pending', not source.peek and source.gate == NO_GATE
-    if source.keys[1] then move(source.line, source.keys, state, 'processing', first, source.flat) end
+    if source.keys[1] then move_jobs(source.line, source.keys, state, 'processing', first, source.flat) end
   end
   for _, source in ipairs(sources) do
     local line, unread = source.line, source.page and source.rank < source.page_stop
     if not unread and call('EXISTS', PREFIX .. 'pending:' .. line, PREFIX .. 'turns:' .. line) == 0 then
-      withdraw(line)
-    elseif source.flat and source.gate == NO_GATE and (horizon or source.unplaced) then
+      unmark_ready(line)
+    elseif source.flat and source.gate == NO_GATE and (key_limit or source.unscored) then
       lines[#lines + 1], firsts[#firsts + 1] = line, source.key
     end
   end
-  for _, line in ipairs(sources.empty) do withdraw(line) end
+  for _, line in ipairs(sources.empty) do unmark_ready(line) end
   for at = 1, #lines, 1000 do
     local last = math.min(at + 999, #lines)
     zadd(PREFIX .. 'ready:' .. queue, {unpack(lines, at, last)}, {unpack(firsts, at, last)})
@@ -187,8 +187,8 @@ end
 
 local function claim_jobs(name, demand)
   local claim, known = {keys = {}, lines = {}, holds = {}, refusals = 0}, set_of(demand.tasks)
-  if slow_path then slow_path.make_offers() end
-  local queues = queues_in_turn(demand)
+  if slow_path then slow_path.update_turns() end
+  local queues = next_queues(demand)
   for i, queue in ipairs(queues) do
     if i > $MAX_CLAIM_LINES then
       hints.stopped_after = queues[i - 1]
@@ -196,9 +196,9 @@ local function claim_jobs(name, demand)
     end
     local go_on, again = true, call('SISMEMBER', PREFIX .. 'paused', queue) == 0
     while go_on and again do
-      local sources, horizon = sources_of(queue, known, demand.gates or NO_GATE, demand.jobs - #claim.keys)
-      go_on, again = choose(claim, sources, horizon, demand), horizon
-      close_sources(queue, sources, horizon)
+      local sources, key_limit = sources_of(queue, known, demand.gates or NO_GATE, demand.jobs - #claim.keys)
+      go_on, again = choose(claim, sources, key_limit, demand), key_limit
+      close_sources(queue, sources, key_limit)
     end
     if not go_on then break end
   end
@@ -207,6 +207,6 @@ local function claim_jobs(name, demand)
   if #keys == 0 then return {}, {}, {} end
   for i = 1, #keys do scratch[2 * i - 1], scratch[2 * i] = keys[i], since end
   call('HSET', session_key(name), unpack(scratch, 1, 2 * #keys))
-  if claim.holds[1] then load_slow_path().keep_holds(name, claim.holds) end
+  if claim.holds[1] then load_slow_path().save_holds(name, claim.holds) end
   return read_claimed(name, keys, claim.lines, claim.starting or demand.slots)
 end

@@ -9,7 +9,7 @@
 local BATCH_POLL = 50000 -- nothing announces that a batch has filled up
 
 -- Whether the quota is used up. If it is, whatever asked is set to be woken.
-local function used_up(quota, name, line, lane)
+local function is_exhausted(quota, name, line, lane)
   local count = quota.running and get(running, name)
   if count and tonumber(count) >= quota.running then
     park(name, lane == '' and '' or line, lane) -- one entry serves all the jobs that have no lane
@@ -22,21 +22,21 @@ local function used_up(quota, name, line, lane)
 end
 
 -- The starts that this script has counted, by job: each a quota's name, and when the start stops counting.
-local counted = {}
+local counted_starts = {}
 
-local function forget_start(name, ends)
+local function refund_start(name, ends)
   call('LREM', PREFIX .. 'starts:' .. name, '1', int(ends))
 end
 
 -- Counts a job against a quota. Returns what to note among the session's holds.
-local function spend(quota, name, key)
+local function acquire_quota(quota, name, key)
   if quota.rate then
     local starts, lifetime = PREFIX .. 'starts:' .. name, int(quota.period / 1000 + 1)
     local length = call('LPUSH', starts, int(now + quota.period))
     if length > quota.rate then call('LTRIM', starts, '0', int(quota.rate - 1)) end
     call('PEXPIRE', starts, lifetime, length == 1 and 'NX' or 'GT') -- periods differ, since workers add a margin
-    counted[key] = counted[key] or {}
-    table.insert(counted[key], {name, now + quota.period})
+    counted_starts[key] = counted_starts[key] or {}
+    table.insert(counted_starts[key], {name, now + quota.period})
   end
   if not quota.running then return '' end
   local count = get(running, name)
@@ -52,8 +52,8 @@ end
 local function batch_is_due(gate, line, size)
   if size >= gate.batch then return true end
   local plain = call('ZRANGE', PREFIX .. 'pending:' .. line, '0', '0', 'BYSCORE', 'LIMIT', '0', '1')[1]
-  local ranked = call('ZRANGE', PREFIX .. 'aged:pending:' .. line, '0', '0')[1]
-  local first, other = created_at(plain), created_at(ranked)
+  local prioritized = call('ZRANGE', PREFIX .. 'aged:pending:' .. line, '0', '0')[1]
+  local first, other = created_at(plain), created_at(prioritized)
   -- A job that was stored under a clock that ran fast has no known age, so it does not wait.
   local due = math.max(first, other) > now + 1000000 and now or math.min(first, other) + (gate.every or 0)
   if due > now then try_again_at(math.min(due, now + BATCH_POLL)) end
@@ -83,7 +83,7 @@ end
 local function admit(source)
   local gate, line, lane, key = source.gate, source.line, source.lane, source.key
   local limit, quota = gate.limit, gate.lane_limit
-  if limit and used_up(limit, limit.name, line, '') then
+  if limit and is_exhausted(limit, limit.name, line, '') then
     source.closed = true
     return
   end
@@ -94,7 +94,7 @@ local function admit(source)
   end
   local behind_head = quota and quota.ordered and waits_for_head(name, index)
   if behind_head then park(name, line, lane or '') end
-  if behind_head or quota and used_up(quota, name, line, lane or '') then
+  if behind_head or quota and is_exhausted(quota, name, line, lane or '') then
     source.closed = not lane
     return
   end
@@ -104,9 +104,9 @@ local function admit(source)
     key = call('ZPOPMIN', index)[1]
   end
   if not key then return end
-  local holds = (quota and spend(quota, name, key) or '') .. (limit and spend(limit, limit.name, key) or '')
+  local holds = (quota and acquire_quota(quota, name, key) or '') .. (limit and acquire_quota(limit, limit.name, key) or '')
   if not (quota and quota.running == 1) then
-    if lane then offer(line, lane) end
+    if lane then mark_lane_changed(line, lane) end
   elseif lane then
     return key, holds .. '\t' .. lane_name -- it can have no turn until this job ends, so the hold stands in for parking
   else
@@ -119,7 +119,7 @@ end
 local function close_page(source)
   if source.served > 0 then call('ZREM', source.index, unpack(source.turns, 1, source.served)) end
   source.turns, source.served = {}, 0
-  make_offers()
+  update_turns()
 end
 
 -- A page has lanes of one priority, so a lane that is served and offered again comes after all of it.
@@ -145,13 +145,13 @@ end
 -- Takes back the end of a claim that has just been made, with the starts that were counted for it.
 local function cut_claim(session, keys)
   for _, key in ipairs(keys) do
-    for _, start in ipairs(counted[key] or {}) do forget_start(start[1], start[2]) end
+    for _, start in ipairs(counted_starts[key] or {}) do refund_start(start[1], start[2]) end
   end
-  give_back(session, keys, '')
+  requeue(session, keys, '')
 end
 
 -- A job that was revoked and is claimed again before its old run has ended must not leak that run's holds.
-local function keep_holds(session, holds)
+local function save_holds(session, holds)
   local keys = {}
   for i = 1, #holds, 2 do keys[#keys + 1] = holds[i] end
   free_quotas(session, keys)

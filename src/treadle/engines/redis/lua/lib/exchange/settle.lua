@@ -8,12 +8,12 @@
 
 local ONLY_A_LANE = string.sub(pack({lane = ''}), 1, -2)
 
-local function end_special(key, line, packed, blob)
+local function complete_with_details(key, line, packed, blob)
   if not blob and string.sub(packed, 1, #ONLY_A_LANE) == ONLY_A_LANE then return end -- it has nothing to let go of
   local details = packed and cmsgpack.unpack(packed) or {}
   local job = {key = key, line = line, state = 'processing', details = details}
   local changes = blob or details.watched or details.heads or details.steps
-  let_go(job, 'completed')
+  release_resources(job, 'completed')
   if blob then
     call('PERSIST', PREFIX .. 'blob:' .. blob[1])
     details.result_blob, details.result_bytes = blob[1], blob[2]
@@ -29,23 +29,23 @@ local function settle(session, settled)
     by_key[keys[i]] = settlement
   end
   local dues, timed, soonest = {}, {}, math.huge
-  for _, job in ipairs(take_back(session, keys)) do
+  for _, job in ipairs(end_claims(session, keys)) do
     local details, state, delay = job.details, by_key[job.key].state, by_key[job.key].delay
     details.history = by_key[job.key].history or details.history
-    for _, start in ipairs(by_key[job.key].unused_starts or {}) do forget_start(start[1], job.claimed + start[2]) end
+    for _, start in ipairs(by_key[job.key].unused_starts or {}) do refund_start(start[1], job.claimed + start[2]) end
     if state == 'scheduled' then details.due = now + (delay or 0) end
     if ENDED[state] or details.lane or details.unique or details.expires or details.revived then
       transition(job, state)
     else
-      local alike = retries[state .. job.line] or {state = state, line = job.line}
-      retries[state .. job.line], alike[#alike + 1] = alike, job.key
+      local group = retries[state .. job.line] or {state = state, line = job.line}
+      retries[state .. job.line], group[#group + 1] = group, job.key
       if next(details) then saved[#saved + 1], saved[#saved + 2] = job.key, pack(details) end
       if state == 'scheduled' then
         timed[#timed + 1], dues[#timed + 1], soonest = job.key, int(details.due), math.min(soonest, details.due)
       end
     end
   end
-  for _, alike in pairs(retries) do move(alike.line, alike, 'processing', alike.state) end
+  for _, group in pairs(retries) do move_jobs(group.line, group, 'processing', group.state) end
   if saved[1] then call('HSET', DETAILS, unpack(saved)) end
   if timed[1] then set_timers(timed, soonest, dues) end
 end
@@ -57,17 +57,17 @@ local function resync(session, holding, profile)
     if call('HEXISTS', session_hash, int(key)) == 0 then revoked[#revoked + 1] = key end
   end
   for _, key in ipairs(held_by(session)) do
-    if not known[key] and #unknown < MAX_GIVEN_BACK then unknown[#unknown + 1] = key end
+    if not known[key] and #unknown < MAX_REQUEUED then unknown[#unknown + 1] = key end
   end
-  give_back(session, unknown, '')
+  requeue(session, unknown, '')
   -- A profile is over 64 bytes long, which also keeps the hash out of its slow, compact encoding.
   call('HSET', session_hash, 'profile', profile)
-  local synced = #unknown < MAX_GIVEN_BACK and call('HSET', session_hash, 'synced', '1')
+  local synced = #unknown < MAX_REQUEUED and call('HSET', session_hash, 'synced', '1')
   if not synced then call('HDEL', session_hash, 'synced') end
   return revoked, synced
 end
 
-local function note_progress(session, progress)
+local function save_progress(session, progress)
   local session_hash = session_key(session)
   for key, text in pairs(progress) do
     local job = call('HEXISTS', session_hash, int(key)) == 1 and load({int(key)})[1]

@@ -9,8 +9,8 @@
 --#include lib/exchange/settle
 
 return {
-  end_special = end_special, settle = settle, resync = resync, note_progress = note_progress, give_back = give_back,
-  weigh = weigh, fire_timers = fire_timers, follow_up = follow_up, wrap_up = wrap_up,
-  free_quotas = free_quotas, make_offers = make_offers, used_up = used_up, batch_is_due = batch_is_due, admit = admit,
-  peek_at_lanes = peek_at_lanes, close_page = close_page, keep_holds = keep_holds, cut_claim = cut_claim,
+  complete_with_details = complete_with_details, settle = settle, resync = resync, save_progress = save_progress, requeue = requeue,
+  measure_bytes = measure_bytes, fire_timers = fire_timers, propagate_changes = propagate_changes, flush_changes = flush_changes,
+  free_quotas = free_quotas, update_turns = update_turns, is_exhausted = is_exhausted, batch_is_due = batch_is_due, admit = admit,
+  peek_at_lanes = peek_at_lanes, close_page = close_page, save_holds = save_holds, cut_claim = cut_claim,
 }

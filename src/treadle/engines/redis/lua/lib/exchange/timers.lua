@@ -16,7 +16,7 @@ local function unpin(job)
   job.details.pinned = nil
   save(job)
   call('LPUSH', FINISHED, pack(job.details.revived or 0, job.key))
-  count_kept(1, weigh({job}))
+  count_kept(1, measure_bytes({job}))
 end
 
 local function fire_timers()
@@ -28,17 +28,17 @@ local function fire_timers()
     if not (details.lane or details.unique or details.expires or details.awaited) then
       by_line[job.line] = by_line[job.line] or {}
       table.insert(by_line[job.line], job.key)
-    elseif probe(job, 'scheduled') and job.state == 'completed' then
+    elseif read_state(job, 'scheduled') and job.state == 'completed' then
       if details.pinned then unpin(job) end
     elseif UNSTARTED[job.state] and not details.history and (details.expires or math.huge) <= now then
       details.cause = 0
       transition(job, 'cancelled')
     elseif job.state == 'scheduled' then
-      place(job)
+      resolve_state(job)
     end
   end
-  for line, keys in pairs(by_line) do move(line, keys, 'scheduled', 'pending') end
+  for line, keys in pairs(by_line) do move_jobs(line, keys, 'scheduled', 'pending') end
   due = due_in(LANE_TIMERS)
   if due[1] then call('ZREM', LANE_TIMERS, unpack(due)) end
-  for _, lane in ipairs(due) do offered[#offered + 1] = lane end
+  for _, lane in ipairs(due) do changed_lanes[#changed_lanes + 1] = lane end
 end

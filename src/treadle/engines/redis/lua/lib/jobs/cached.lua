@@ -9,7 +9,7 @@ end
 -- A small hash is a list that every access scans. One long value, there for a moment, makes it a real table.
 local function hset_many(key, words)
   local many = #words > 32
-  if many then call('HSET', key, '', LONG) end
+  if many then call('HSET', key, '', PADDING) end
   in_pieces('HSET', key, words)
   if many then call('HDEL', key, '') end
 end

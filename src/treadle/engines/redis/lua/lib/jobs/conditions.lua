@@ -10,7 +10,7 @@ local function stored_schedule(name)
 end
 
 -- The reply to give instead, if the condition does not hold.
-local function refusal_of(condition)
+local function check_condition(condition)
   if condition.type == 'fence' then
     local number, key = cmsgpack.unpack(call('HGET', FENCES, condition.source) or pack(0))
     return number >= condition.number and {key, 0}

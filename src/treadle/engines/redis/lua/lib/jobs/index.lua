@@ -15,7 +15,7 @@ local function zadd(index, keys, scores, same_score)
 end
 
 -- `first` is given for new jobs of priority 0. See `ready:<queue>` in the key map.
-local function announce(line, first)
+local function mark_ready(line, first)
   local queue = queue_of(line)
   if call('ZADD', PREFIX .. 'ready:' .. queue, 'LT', first or '0', line) == 1 then
     call('ZADD', PREFIX .. 'ready', '0', queue)
@@ -24,36 +24,36 @@ local function announce(line, first)
   end
 end
 
-local function enter(state, line, keys, scores, new)
+local function add_to_index(state, line, keys, scores, new)
   zadd(PREFIX .. state .. ':' .. line, keys, scores, '0')
   if scores then
-    local ranked = {}
+    local prioritized = {}
     for i = 1, #keys do
-      if scores[i] ~= '0' then ranked[#ranked + 1] = keys[i] end
+      if scores[i] ~= '0' then prioritized[#prioritized + 1] = keys[i] end
     end
-    if #ranked > 0 then zadd(PREFIX .. 'aged:' .. state .. ':' .. line, ranked, nil, '0') end
+    if #prioritized > 0 then zadd(PREFIX .. 'aged:' .. state .. ':' .. line, prioritized, nil, '0') end
   end
-  if state == 'pending' then announce(line, new and not scores and keys[1]) end
+  if state == 'pending' then mark_ready(line, new and not scores and keys[1]) end
 end
 
 -- Takes jobs out of an index and returns their scores. It is quicker if they are known to be the index's `first`,
 -- or the index to be `flat`: to have no priorities.
-local function leave(state, line, keys, first, flat)
-  local index, aged, scores = PREFIX .. state .. ':' .. line, not flat and PREFIX .. 'aged:' .. state .. ':' .. line, nil
-  if aged and call('EXISTS', aged) == 1 and call('ZREM', aged, unpack(keys)) > 0 then
+local function remove_from_index(state, line, keys, first, flat)
+  local index, by_age, scores = PREFIX .. state .. ':' .. line, not flat and PREFIX .. 'aged:' .. state .. ':' .. line, nil
+  if by_age and call('EXISTS', by_age) == 1 and call('ZREM', by_age, unpack(keys)) > 0 then
     scores = call('ZMSCORE', index, unpack(keys))
   end
   if first then call('ZREMRANGEBYRANK', index, '0', int(#keys - 1)) else call('ZREM', index, unpack(keys)) end
   return scores
 end
 
-local function move(line, keys, from, to, first, flat)
-  local scores = leave(from, line, keys, first, flat)
-  enter(to, line, keys, scores)
+local function move_jobs(line, keys, from, to, first, flat)
+  local scores = remove_from_index(from, line, keys, first, flat)
+  add_to_index(to, line, keys, scores)
   return scores
 end
 
-local function withdraw(line)
+local function unmark_ready(line)
   local queue = queue_of(line)
   call('ZREM', PREFIX .. 'ready:' .. queue, line)
   if call('EXISTS', PREFIX .. 'ready:' .. queue) == 0 then call('ZREM', PREFIX .. 'ready', queue) end

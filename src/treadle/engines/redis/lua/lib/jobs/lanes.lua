@@ -7,17 +7,17 @@ local LANE, HEADS = PREFIX .. 'lane:', PREFIX .. 'heads'
 local turn_of, parked, running = cached('turn_of'), cached('parked'), cached('running')
 
 -- Quotas that jobs with no lane wait for, and that were freed in this script and not filled again.
-local freed = {}
+local freed_quotas = {}
 
 -- Lanes whose turns `make_offers` is to bring up to date, each as line .. '\t' .. lane.
-local offered = {}
+local changed_lanes = {}
 
 local function lane_index(line, lane)
   return LANE .. line .. '\t' .. lane
 end
 
-local function offer(line, lane)
-  offered[#offered + 1] = line .. '\t' .. lane
+local function mark_lane_changed(line, lane)
+  changed_lanes[#changed_lanes + 1] = line .. '\t' .. lane
 end
 
 -- The score of each offered lane's first job, or nil if it has none. Mostly all have jobs, and none has a priority.
@@ -37,7 +37,7 @@ local function first_scores(line, names)
 end
 
 -- A lane keeps its turn, or else draws one as a job draws its key, so that the two compare.
-local function offer_all(line, names)
+local function update_turns_of_line(line, names)
   local scores, words, count = first_scores(line, names), {}, 0
   for i = 1, #names do
     local name, turn = names[i], turn_of.values[names[i]]
@@ -54,23 +54,23 @@ local function offer_all(line, names)
     end
   end
   in_pieces('ZADD', PREFIX .. 'turns:' .. line, words)
-  if count > 0 then announce(line) end
+  if count > 0 then mark_ready(line) end
 end
 
-local function make_offers()
-  if not offered[1] then return end
-  preload(turn_of, offered)
+local function update_turns()
+  if not changed_lanes[1] then return end
+  preload(turn_of, changed_lanes)
   local line, start, names = nil, nil, {}
-  for _, name in ipairs(offered) do
+  for _, name in ipairs(changed_lanes) do
     if not start or string.find(name, start, 1, true) ~= 1 then
-      if line then offer_all(line, names) end
+      if line then update_turns_of_line(line, names) end
       line, names = string.match(name, '^(.*)\t'), {}
       start = line .. '\t'
     end
     names[#names + 1] = name
   end
-  offer_all(line, names)
-  offered = {}
+  update_turns_of_line(line, names)
+  changed_lanes = {}
 end
 
 -- `lane` is '' for jobs that have none. They are never set aside, but their workers need waking.
@@ -81,7 +81,7 @@ local function park(quota, line, lane)
   elseif not string.find(others, entry, 1, true) then
     set(parked, quota, others .. entry)
   end
-  freed[quota] = nil
+  freed_quotas[quota] = nil
 end
 
 local function unpark(quota)
@@ -90,7 +90,7 @@ local function unpark(quota)
   set(parked, quota, false)
   repeat
     local stop = string.find(entries, '\n', from, true)
-    if string.byte(entries, stop - 1) == 9 then freed[quota] = true else offered[#offered + 1] = string.sub(entries, from, stop - 1) end
+    if string.byte(entries, stop - 1) == 9 then freed_quotas[quota] = true else changed_lanes[#changed_lanes + 1] = string.sub(entries, from, stop - 1) end
     from = stop + 2
   until from > #entries
 end
@@ -103,7 +103,7 @@ local function free_quotas(session, keys)
     local from = 1
     while held and from <= #held do
       local stop = string.find(held, '\n', from, true)
-      if stop then quotas[#quotas + 1] = string.sub(held, from, stop - 1) else offered[#offered + 1] = string.sub(held, from + 1) end
+      if stop then quotas[#quotas + 1] = string.sub(held, from, stop - 1) else changed_lanes[#changed_lanes + 1] = string.sub(held, from + 1) end
       from = (stop or #held) + 1
     end
   end
@@ -120,7 +120,7 @@ local function free_quotas(session, keys)
 end
 
 local function save_lanes()
-  make_offers()
+  update_turns()
   flush(turn_of)
   flush(parked)
   flush(running)

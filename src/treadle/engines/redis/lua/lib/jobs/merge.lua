@@ -30,16 +30,16 @@ end
 
 -- Calls `visit(source, step)` on the source whose next `stride` jobs end first, until that returns false.
 -- A source's first read is of `page` jobs, and with a stride of 1 each later one is twice as long.
-local function in_order(sources, reversed, stride, page, visit)
+local function merge_sources(sources, reversed, stride, page, visit)
   local sign, heap, first_page_end = reversed and -1 or 1, {}, int(page - 1)
-  local function turn_page(source, rank)
+  local function read_page(source, rank)
     local command, size = reversed and 'ZREVRANGE' or 'ZRANGE', stride == 1 and source.page and 2 * #source.page or page
     local first, last = rank == 0 and '0' or int(rank), rank == 0 and first_page_end or int(rank + size - 1)
     source.page = source.flat and call(command, source.index, first, last) or call(command, source.index, first, last, 'WITHSCORES')
     source.page_start, source.page_stop = rank, rank + #source.page / (source.flat and 1 or 2)
     if source.page_stop < rank + size then source.stop = math.min(source.stop, source.page_stop) end
   end
-  local function look(source)
+  local function advance(source)
     if source.closed then return false end
     if source.peek then return source.peek(source) end
     local key = source.flat and source.page and source.page[source.rank - source.page_start + 1]
@@ -50,7 +50,7 @@ local function in_order(sources, reversed, stride, page, visit)
     local step = source.stop - source.rank
     if step > stride then step = stride end
     local rank = source.rank + step - 1
-    if step > 0 and rank >= source.page_stop then turn_page(source, rank) end
+    if step > 0 and rank >= source.page_stop then read_page(source, rank) end
     if step <= 0 or rank >= source.stop then return false end
     local at = rank - source.page_start
     if source.flat then
@@ -63,14 +63,14 @@ local function in_order(sources, reversed, stride, page, visit)
   end
   for _, source in ipairs(sources) do
     source.page, source.page_stop = false, 0
-    if look(source) then heap[#heap + 1] = source end
+    if advance(source) then heap[#heap + 1] = source end
   end
   table.sort(heap, precedes)
   while heap[1] do
     local source = heap[1]
     if not source.peek then source.rank = source.rank + source.step end
     if not visit(source, source.step) then return true end
-    if not look(source) then source = table.remove(heap) end
+    if not advance(source) then source = table.remove(heap) end
     if heap[1] then replace_first(heap, source) end
   end
   return false

@@ -5,7 +5,7 @@
 --#include lib/jobs/lanes
 --#include lib/jobs/states
 
-local MAX_TOLD, stored_last_key = 300, last_key
+local PROPAGATION_BUDGET, stored_last_key = 300, last_key
 
 local function dependants_of(key, after, limit)
   return call('ZRANGE', EDGES, '(' .. key .. after, '(' .. key .. ':', 'BYLEX', 'LIMIT', '0', int(limit))
@@ -15,13 +15,13 @@ local function has_unmet(key)
   return call('ZRANGE', UNMET, '[' .. key, '(' .. key .. ':', 'BYLEX', 'LIMIT', '0', '1')[1] ~= nil
 end
 
-local function replace(child)
-  place(child)
+local function resolve_child(child)
+  resolve_state(child)
   return 1 + #child.details.after / 10
 end
 
 -- These three act on the parent's state as it is now, so being told twice does no harm. Each returns its cost.
-local function tell_of_success(parent, children)
+local function propagate_success(parent, children)
   local edges, free, by_line, cost = {}, {}, {}, #children / 4
   for i, key in ipairs(children) do edges[i] = key .. parent end
   if call('ZREM', UNMET, unpack(edges)) == 0 then return cost end
@@ -30,47 +30,47 @@ local function tell_of_success(parent, children)
   end
   for _, child in ipairs(load(free)) do
     local details = child.details
-    if probe(child, 'waiting') and (child.state == 'waiting' or details.cause == tonumber(parent)) then
+    if read_state(child, 'waiting') and (child.state == 'waiting' or details.cause == tonumber(parent)) then
       if details.cause or details.lane or details.unique or details.due or details.expires then
-        cost = cost + replace(child)
+        cost = cost + resolve_child(child)
       else
         by_line[child.line], cost = by_line[child.line] or {}, cost + 0.5
         table.insert(by_line[child.line], child.key)
       end
     end
   end
-  for line, keys in pairs(by_line) do move(line, keys, 'waiting', 'pending') end
+  for line, keys in pairs(by_line) do move_jobs(line, keys, 'waiting', 'pending') end
   return cost
 end
 
-local function tell_of_death(parent, key)
+local function propagate_failure(parent, key)
   local child = call('ZSCORE', UNMET, key .. parent) and find(key, 'waiting')
-  return child and child.state == 'waiting' and replace(child) or 1
+  return child and child.state == 'waiting' and resolve_child(child) or 1
 end
 
-local function tell_of_revival(parent, key)
+local function propagate_retry(parent, key)
   local child = find(key, 'failed')
-  return child and child.details.cause == tonumber(parent) and replace(child) or 1
+  return child and child.details.cause == tonumber(parent) and resolve_child(child) or 1
 end
 
 -- `parent` is nil if it has been deleted. Returns the room that is left.
-local function tell_dependants(key, parent, after, room)
-  local most, children, state = math.ceil(room), {}, parent and parent.state
+local function update_dependants(key, parent, after, budget)
+  local most, children, state = math.ceil(budget), {}, parent and parent.state
   for i, edge in ipairs(dependants_of(key, after, most)) do children[i] = string.sub(edge, #key + 1) end
-  local told = 0
+  local updated = 0
   if state == 'completed' and children[1] then
     if parent.details.revived then -- it may have run again before its dependants heard of the retry
-      for _, child in ipairs(children) do tell_of_revival(key, child) end
+      for _, child in ipairs(children) do propagate_retry(key, child) end
     end
-    room, told = room - tell_of_success(key, children), #children
+    budget, updated = budget - propagate_success(key, children), #children
   end
-  while told < #children and room > 0 do
-    told = told + 1
-    room = room - ((not state or ENDED[state]) and tell_of_death or tell_of_revival)(key, children[told])
-    if not parent then call('ZREM', EDGES, key .. children[told]) end -- it stays unmet, so nothing revives the child
+  while updated < #children and budget > 0 do
+    updated = updated + 1
+    budget = budget - ((not state or ENDED[state]) and propagate_failure or propagate_retry)(key, children[updated])
+    if not parent then call('ZREM', EDGES, key .. children[updated]) end -- it stays unmet, so nothing revives the child
   end
-  if told == #children and told < most then call('HDEL', CHORES, key) else call('HSET', CHORES, key, children[told]) end
-  return room - 0.25
+  if updated == #children and updated < most then call('HDEL', CHANGED_PARENTS, key) else call('HSET', CHANGED_PARENTS, key, children[updated]) end
+  return budget - 0.25
 end
 
 local function wake_successor(name)
@@ -83,28 +83,28 @@ local function wake_successor(name)
     record.waiters[oldest] = nil
     save_unique(name, record)
     local job = find(oldest, 'waiting')
-    if job and job.state == 'waiting' then place(job) end
+    if job and job.state == 'waiting' then resolve_state(job) end
     record = unique_record(name)
   end
 end
 
 -- Returns whether there is more to do.
-local function follow_up()
-  local room, chores = MAX_TOLD, call('HRANDFIELD', CHORES, '200')
-  while chores[1] and room > 0 do
-    for _, key in ipairs(chores) do
-      if room > 0 then room = tell_dependants(key, find(key, 'completed'), call('HGET', CHORES, key), room) end
+local function propagate_changes()
+  local budget, parents = PROPAGATION_BUDGET, call('HRANDFIELD', CHANGED_PARENTS, '200')
+  while parents[1] and budget > 0 do
+    for _, key in ipairs(parents) do
+      if budget > 0 then budget = update_dependants(key, find(key, 'completed'), call('HGET', CHANGED_PARENTS, key), budget) end
     end
-    chores = call('HRANDFIELD', CHORES, '200')
+    parents = call('HRANDFIELD', CHANGED_PARENTS, '200')
   end
-  for name in pairs(vacated) do wake_successor(name) end
-  vacated = {}
-  return chores[1] ~= nil
+  for name in pairs(freed_uniques) do wake_successor(name) end
+  freed_uniques = {}
+  return parents[1] ~= nil
 end
 
 -- The end of every script that changes jobs.
-local function wrap_up()
+local function flush_changes()
   save_lanes()
-  if next(freed) then publish('work', '') end
+  if next(freed_quotas) then publish('work', '') end
   if last_key > stored_last_key then call('HSET', META, 'last', int(last_key)) end
 end

@@ -2,8 +2,8 @@
 --#include lib/keys
 
 local DETAILS, RESULTS, SESSIONS = PREFIX .. 'details', PREFIX .. 'results', PREFIX .. 'sessions'
-local FINISHED, CHORES, TIMERS, LANE_TIMERS = PREFIX .. 'finished', PREFIX .. 'chores', PREFIX .. 'timers', PREFIX .. 'lane_timers'
-local LONG = string.rep(' ', 256) -- too long for a small hash's or sorted set's compact form
+local FINISHED, CHANGED_PARENTS, TIMERS, LANE_TIMERS = PREFIX .. 'finished', PREFIX .. 'chores', PREFIX .. 'timers', PREFIX .. 'lane_timers'
+local PADDING = string.rep(' ', 256) -- too long for a small hash's or sorted set's compact form
 local KEY_WIDTH = 17 -- in a list, with its separator
 local STATES = {'pending', 'processing', 'completed', 'scheduled', 'waiting', 'laned', 'failed', 'cancelled'}
 local ENDED = {completed = true, failed = true, cancelled = true}
@@ -31,13 +31,13 @@ end
 
 -- `load` for a list that may hold large jobs. It stops after the job that takes it to `room` bytes, counting each job's
 -- stored text and whatever `extra(job)` adds. Returns the jobs, and how many of the keys it has dealt with.
-local function load_some(keys, room, extra)
+local function load_some(keys, budget, extra)
   local jobs, first, page = {}, 1, 8
   while first <= #keys do
     local last = math.min(first + page - 1, #keys)
     for _, job in ipairs(load({unpack(keys, first, last)})) do
-      jobs[#jobs + 1], room = job, room - #job.body - #(job.details.history or '') - (extra and extra(job) or 0)
-      if room <= 0 then
+      jobs[#jobs + 1], budget = job, budget - #job.body - #(job.details.history or '') - (extra and extra(job) or 0)
+      if budget <= 0 then
         while keys[first] ~= job.key do first = first + 1 end
         return jobs, first
       end
@@ -52,7 +52,7 @@ local function blob_bytes(job)
 end
 
 -- A job's state is the index that holds it.
-local function probe(job, likely)
+local function read_state(job, likely)
   for i = likely and 0 or 1, #STATES do
     local state = STATES[i] or likely
     job.score = call('ZSCORE', PREFIX .. state .. ':' .. job.line, job.key)
@@ -65,7 +65,7 @@ end
 
 local function find(key, likely)
   local job = key and load({key})[1]
-  return job and probe(job, likely)
+  return job and read_state(job, likely)
 end
 
 local function save(job)

@@ -4,7 +4,7 @@
 --#include lib/jobs/lanes
 --#include lib/jobs/states
 
-local MAX_GIVEN_BACK = 400
+local MAX_REQUEUED = 400
 
 -- Its jobs, and those that were taken from it but whose quotas it still has.
 local function held_by(name)
@@ -18,7 +18,7 @@ local function held_by(name)
 end
 
 -- Ends the session's claim on those of the jobs that are still its own, and returns them.
-local function take_back(name, keys)
+local function end_claims(name, keys)
   if #keys == 0 then return {} end
   local own, claimed = {}, {}
   for i, since in ipairs(call('HMGET', session_key(name), unpack(keys))) do
@@ -32,8 +32,8 @@ local function take_back(name, keys)
 end
 
 -- Puts running jobs back in their places, with `note` added to their histories.
-local function give_back(name, keys, note)
-  for _, job in ipairs(take_back(name, keys)) do
+local function requeue(name, keys, note)
+  for _, job in ipairs(end_claims(name, keys)) do
     if note ~= '' then job.details.history = (job.details.history or '') .. note end
     transition(job, 'pending')
   end

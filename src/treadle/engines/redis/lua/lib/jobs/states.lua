@@ -10,7 +10,7 @@ local ALIASES, UNIQUES, EDGES, UNMET = PREFIX .. 'aliases', PREFIX .. 'uniques',
 local ACTIVE = {pending = true, laned = true, processing = true}
 
 -- Unique names whose holder has let go.
-local vacated = {}
+local freed_uniques = {}
 
 -- With `times`, each key has its own, and `time` is the soonest.
 local function set_timers(keys, time, times)
@@ -26,7 +26,7 @@ local function timer_for(state, details)
 end
 
 -- Gives each job its `bytes`, and returns their sum.
-local function weigh(jobs)
+local function measure_bytes(jobs)
   local keys, total = {}, 0
   for i, job in ipairs(jobs) do keys[i] = job.key end
   for i, result in ipairs(keys[1] and call('HMGET', RESULTS, unpack(keys)) or {}) do
@@ -64,23 +64,23 @@ local function drop_steps(job)
 end
 
 -- Frees what a job may not keep in `state`, which is nil when it is deleted. Every ending comes through here.
-local function let_go(job, state)
-  local key, details, over = job.key, job.details, ENDED[state] or not state
+local function release_resources(job, state)
+  local key, details, ending = job.key, job.details, ENDED[state] or not state
   if job.state == 'laned' then
     call('ZREM', lane_index(job.line, details.lane), key)
-    offer(job.line, details.lane)
+    mark_lane_changed(job.line, details.lane)
   end
   if details.due or details.expires then call('ZREM', TIMERS, key) end
   -- The head of an ordered lane keeps its name while it backs off, or it and its successor would wait for each other.
-  if details.unique and (over or not (ACTIVE[state] or details.heads)) and not ENDED[job.state] then
+  if details.unique and (ending or not (ACTIVE[state] or details.heads)) and not ENDED[job.state] then
     local record = unique_record(details.unique)
-    if record.holder == key then record.holder, vacated[details.unique] = nil, true end
-    if over then record.waiters[key] = nil end
-    if over and record.latest == key then record.latest = nil end
+    if record.holder == key then record.holder, freed_uniques[details.unique] = nil, true end
+    if ending then record.waiters[key] = nil end
+    if ending and record.latest == key then record.latest = nil end
     save_unique(details.unique, record)
   end
-  if details.awaited and (over or ENDED[job.state]) then call('HSET', CHORES, key, '') end
-  if not over then return end
+  if details.awaited and (ending or ENDED[job.state]) then call('HSET', CHANGED_PARENTS, key, '') end
+  if not ending then return end
   if details.watched then publish('finished', key) end
   if details.heads then
     call('HDEL', HEADS, details.heads)
@@ -93,26 +93,26 @@ end
 local function transition(job, state)
   local details = job.details
   if state == 'pending' and details.lane then state = 'laned' end
-  let_go(job, state)
-  if is_kept(job) then count_kept(-1, -weigh({job})) end
+  release_resources(job, state)
+  if is_kept(job) then count_kept(-1, -measure_bytes({job})) end
   -- Entries of `finished` from before `revived` are void. A job can end and be revived within one script.
   if ENDED[job.state] or details.revived then details.revived = ENDED[state] and now or now + 1 end
-  local scores = move(job.line, {job.key}, job.state, state)
+  local scores = move_jobs(job.line, {job.key}, job.state, state)
   job.state, details.finished = state, ENDED[state] and now or nil
   if state == 'laned' then
     zadd(lane_index(job.line, details.lane), {job.key}, scores, '0')
-    offer(job.line, details.lane)
+    mark_lane_changed(job.line, details.lane)
   end
   local timer = timer_for(state, details)
   if timer then set_timers({job.key}, timer) end
-  if heard and (state == 'cancelled' or state == 'failed' and details.cause) then -- no worker tells of these
+  if has_listeners and (state == 'cancelled' or state == 'failed' and details.cause) then -- no worker tells of these
     publish_job_event(state, job.line, job.key, 1, details.alias)
   end
-  if state == 'cancelled' then retain({job.key}, weigh({job})) end
+  if state == 'cancelled' then retain({job.key}, measure_bytes({job})) end
   save(job)
 end
 
-local function holds_unique(job)
+local function acquire_unique(job)
   local record = unique_record(job.details.unique)
   record.holder = record.holder or job.key
   record.waiters[job.key] = record.holder ~= job.key or nil
@@ -134,13 +134,13 @@ local function unmet_of(job)
 end
 
 -- Gives a job that is not running the state that the facts call for.
-local function place(job)
-  local details, unmet, dead_parent, fate = job.details, unmet_of(job)
-  details.cause = dead_parent
-  if dead_parent then return transition(job, fate) end
+local function resolve_state(job)
+  local details, unmet, failed_parent, parent_state = job.details, unmet_of(job)
+  details.cause = failed_parent
+  if failed_parent then return transition(job, parent_state) end
   if unmet[1] then return transition(job, 'waiting') end
   if details.due and details.due > now then return transition(job, 'scheduled') end
-  transition(job, details.unique and not holds_unique(job) and 'waiting' or 'pending')
+  transition(job, details.unique and not acquire_unique(job) and 'waiting' or 'pending')
 end
 
 local INTERRUPTED = '{"outcome":"interrupted","worker":%s,"started":%.6f,"finished":%.6f}\n'
@@ -166,12 +166,12 @@ local function drop_if_empty(line)
   for _, state in ipairs(STATES) do
     if call('EXISTS', PREFIX .. state .. ':' .. line) == 1 then return end
   end
-  withdraw(line)
+  unmark_ready(line)
   call('SREM', PREFIX .. 'lines', line)
 end
 
 -- Deletes jobs whose states are known.
-local function forget(jobs)
+local function delete_jobs(jobs)
   local keys, indexes, kept = {}, {}, {}
   for i, job in ipairs(jobs) do
     local name, details = job.state .. job.line, job.details
@@ -179,7 +179,7 @@ local function forget(jobs)
     table.insert(indexes[name], job.key)
     if is_kept(job) then kept[#kept + 1] = job end
     if next(details) then
-      let_go(job, nil)
+      release_resources(job, nil)
       if details.alias then call('HDEL', ALIASES, details.alias) end
       if details.body_blob then call('UNLINK', PREFIX .. 'blob:' .. details.body_blob) end
       if details.result_blob then call('UNLINK', PREFIX .. 'blob:' .. details.result_blob) end
@@ -188,10 +188,10 @@ local function forget(jobs)
     end
   end
   if #keys == 0 then return end
-  count_kept(-#kept, -weigh(kept))
+  count_kept(-#kept, -measure_bytes(kept))
   for _, hash in ipairs({BODIES, RESULTS, DETAILS}) do call('HDEL', hash, unpack(keys)) end
   for _, index in pairs(indexes) do
-    leave(index.state, index.line, index)
+    remove_from_index(index.state, index.line, index)
     drop_if_empty(index.line)
   end
 end

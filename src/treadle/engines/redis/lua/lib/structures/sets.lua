@@ -19,21 +19,21 @@ end
 --
 -- Redis cannot tell a member's size without copying the member. But a set is in the order of its hashes, so the
 -- members seen so far are a fair sample of it, and each fetch asks for at most as many again.
-local function gather(members, room, fetch)
+local function collect_members(members, budget, fetch)
   local seen, bytes, count = 0, 0, 1
   while true do
     local found, ended = fetch(count)
     local held, size = #members, 0
     for i = 1, #found do members[held + i], size = found[i], size + #found[i] end
-    seen, bytes, room.members, room.bytes = seen + #found, bytes + size, room.members - #found, room.bytes - size
-    if ended or room.members <= 0 or room.bytes <= 0 then return ended end
-    count = math.min(seen + 1, room.members, math.ceil(room.bytes * (seen + 1) / (bytes + 1)))
+    seen, bytes, budget.members, budget.bytes = seen + #found, bytes + size, budget.members - #found, budget.bytes - size
+    if ended or budget.members <= 0 or budget.bytes <= 0 then return ended end
+    count = math.min(seen + 1, budget.members, math.ceil(budget.bytes * (seen + 1) / (bytes + 1)))
   end
 end
 
 -- Gathers a set's members from a cursor of SSCAN on. Returns the next cursor, which is '0' at the set's end.
-local function scan_set(key, cursor, members, room)
-  gather(members, room, function(count)
+local function scan_set(key, cursor, members, budget)
+  collect_members(members, budget, function(count)
     local page = redis.call('SSCAN', key, cursor, 'COUNT', string.format('%d', count))
     cursor = page[1]
     return page[2], cursor == '0'
@@ -43,11 +43,11 @@ end
 
 -- All the members of KEYS[first] to KEYS[last], or false if they are more than `most` or `most_bytes`.
 local function all_members(first, last, most, most_bytes)
-  local members, count, room = {}, 0, {members = most + 1, bytes = most_bytes + 1}
+  local members, count, budget = {}, 0, {members = most + 1, bytes = most_bytes + 1}
   for i = first, last do count = count + redis.call('SCARD', KEYS[i]) end
-  if count >= room.members then return false end
+  if count >= budget.members then return false end
   for i = first, last do
-    if scan_set(KEYS[i], '0', members, room) ~= '0' or room.bytes <= 0 then return false end
+    if scan_set(KEYS[i], '0', members, budget) ~= '0' or budget.bytes <= 0 then return false end
   end
   return members
 end

@@ -4,7 +4,7 @@
 
 check_sets(1)
 local members = {}
-gather(members, {members = tonumber(ARGV[1]), bytes = tonumber(ARGV[2])}, function(count)
+collect_members(members, {members = tonumber(ARGV[1]), bytes = tonumber(ARGV[2])}, function(count)
   local taken = redis.call('SPOP', KEYS[1], string.format('%d', count))
   return taken, #taken < count
 end)
