@@ -1,5 +1,7 @@
 #!lua flags=allow-oom
--- ARGV: sender, number, microseconds.
+-- Moves the namespace's clock forward, for tests.
+-- KEYS is as in lib/keys.lua. ARGV starts with the sender and its call number. The number of microseconds follows.
+-- Returns 1. Leases move forward too, so no worker expires. A resent call is applied once.
 --#include lib/keys
 --#include lib/once
 

@@ -1,8 +1,10 @@
 #!lua flags=allow-oom
--- Cancels, retries or deletes those of the jobs that are in one of the given states.
--- ARGV: sender, number, action, states (joined by spaces), note for the history, keys...
--- Reply: how many of the keys it has dealt with, how many jobs it has changed, and whether dependants are still to be
--- told. A call with no keys tells some more.
+-- Cancels, retries or deletes jobs.
+-- KEYS is as in lib/keys.lua. ARGV starts with the sender and its call number. Then come the action, the allowed states
+-- joined by spaces, a note for the history of retried jobs, and the job keys.
+-- Returns how many of the keys it handled, how many jobs it changed, and 1 if some dependants still need updating. A
+-- call with no keys updates more of those dependants.
+-- A job changes only if it is in an allowed state, and a resent call is applied once.
 --#include lib/keys
 --#include lib/once
 --#include lib/jobs/records
@@ -14,7 +16,7 @@ local keys = {unpack(ARGV, 6)}
 local loaded, handled = load_some(keys, $MAX_BATCH_BYTES, action == 'delete' and blob_bytes)
 for _, job in ipairs(loaded) do
   if not seen[job.key] and read_state(job) and string.find(states, job.state, 1, true) then
-    -- Deleting a completed job before all its dependants have heard of it would cancel the rest, so it must wait.
+    -- Deleting a completed job would cancel the dependants that are not updated yet, so the caller must send it again.
     if action == 'delete' and job.state == 'completed' and job.details.awaited and call('HEXISTS', CHANGED_PARENTS, job.key) == 1 then
       handled = 0
       while keys[handled + 1] ~= job.key do handled = handled + 1 end
@@ -41,7 +43,8 @@ for _, job in ipairs(jobs) do
 end
 if action == 'delete' then
   delete_jobs(jobs)
-  if collectgarbage('count') > 2048 then collectgarbage() end -- Redis 8 counts garbage toward maxmemory
+  -- Redis 8 counts garbage towards maxmemory.
+  if collectgarbage('count') > 2048 then collectgarbage() end
 end
 local more = propagate_changes()
 flush_changes()

@@ -1,8 +1,10 @@
 #!lua flags=allow-oom
--- Reads jobs, as far as the one that takes it to a batch's bytes.
--- ARGV: 'watch' to be told when they end, else 'read'; 1 to count the blobs that the caller will read; keys...
--- Reply: how many of the keys it has dealt with, and a row for each job that exists: key, state, score, stored body,
--- details, result, session, claim time.
+-- Reads jobs, and stops after the one that brings the reply to the byte limit of a batch.
+-- KEYS is as in lib/keys.lua. ARGV[1] is 'read' or 'watch'. ARGV[2] is 1 if result blobs count towards the limit. The
+-- job keys follow.
+-- Returns how many of the keys it handled, and a row for each job that exists: key, state, score, stored body, details,
+-- result, session and claim time.
+-- With 'watch', each unfinished job is marked so that its key is published on the `finished` channel when it ends.
 --#include lib/keys
 --#include lib/jobs/records
 

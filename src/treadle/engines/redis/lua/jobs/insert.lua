@@ -1,8 +1,11 @@
 #!lua
--- Stores groups of jobs, all or none. With no allow-oom flag, a full server refuses it before it starts.
--- ARGV: sender, number, msgpack (groups, condition), bodies..., a step's value.
---   groups: [placement, count, {position: [blob, bytes]} or nil]
--- Reply: a first key and `created` (1 or 0) for each group.
+-- Stores groups of jobs with any options, and writes an optional condition along with them.
+-- KEYS is as in lib/keys.lua. ARGV starts with the sender and its call number. ARGV[3] holds the groups and then the
+-- condition, in msgpack. A group is [`Placement`, number of jobs, blobs], where blobs is {position: [blob, bytes]} or
+-- nil. Each job's stored body follows, and then the value of the step if the condition saves one.
+-- Returns two numbers for each group: its first key, and 1 if it was created or 0 if an existing job was kept.
+-- All the jobs are stored or none is, and a resent call is applied once. A full server refuses the call before it
+-- starts.
 --#include lib/keys
 --#include lib/once
 --#include lib/events
@@ -56,14 +59,15 @@ for _, group in ipairs(groups) do
   end
 end
 
-local job_keys = {} -- the key of each job of this call so far
+-- These are the keys of this call's jobs so far, which a negative entry of `after` refers to.
+local job_keys = {}
 
 local function take_blob(details, blob)
   details.body_blob, details.body_bytes = blob and blob[1], blob and blob[2]
   if blob then call('PERSIST', PREFIX .. 'blob:' .. blob[1]) end
 end
 
--- Makes `keys` wait for the jobs in `after`. Returns those jobs' keys, and whether all are still on their way.
+-- Makes `keys` wait for the jobs in `after`. Returns those parents' keys, and whether none of the parents has ended.
 local function link(keys, after)
   local parents, parent_keys, found, edges, unmet = {}, {}, {}, {}, {}
   for i, reference in ipairs(after) do
@@ -92,6 +96,7 @@ local function link(keys, after)
   return parents, none_ended
 end
 
+-- Stores one group of new jobs, in the state that their placement calls for.
 local function add_group(placement, count, blobs)
   local delay = placement.debounce and math.min(placement.debounce, placement.max_wait or placement.debounce)
   local details = {alias = placement.alias, lane = placement.lane, unique = placement.unique, created = keys_are_ahead and now or nil}
@@ -124,7 +129,7 @@ local function add_group(placement, count, blobs)
   end
 end
 
--- A later request takes over the job's arguments, and puts it off.
+-- Replaces an unstarted job's arguments with those of a later request, and delays the job again.
 local function debounce(job, placement, blob)
   if job.details.body_blob then call('UNLINK', PREFIX .. 'blob:' .. job.details.body_blob) end
   take_blob(job.details, blob)
@@ -136,7 +141,8 @@ local function debounce(job, placement, blob)
   resolve_state(job)
 end
 
--- The job that stands in for this request, if any. Otherwise it clears the way for a new one.
+-- Returns the existing job that satisfies a request, by custom id or unique name. If there is none, it frees the custom
+-- id for the new job, and cancels the job that is being replaced.
 local function existing(placement, blobs)
   local job = find_by_alias(placement.alias)
   if job and not ENDED[job.state] and placement.on_conflict ~= 'replace' then return job end

@@ -1,6 +1,8 @@
 #!lua
--- The commonest write: one plain, small job. It defines nothing that it does not call.
--- ARGV: sender, number, line, stored body, score. Reply: the job's key.
+-- Stores one small job that has no options. This is the commonest write, so it defines as few functions as it can.
+-- KEYS is as in lib/keys.lua. ARGV starts with the sender and its call number. The job's line, stored body and score
+-- follow.
+-- Returns the job's key. A resent call is applied once.
 --#include lib/keys
 --#include lib/once
 --#include lib/events

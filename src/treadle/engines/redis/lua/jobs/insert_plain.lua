@@ -1,8 +1,9 @@
 #!lua
--- Stores plain jobs, all or none.
--- ARGV: sender, number, msgpack [lines, scores, blobs], stored bodies...
---   Lines and scores are each job's, or one for all. blobs: {position: [blob, bytes]} or nil
--- Reply: the first key.
+-- Stores many jobs that have no options other than a priority.
+-- KEYS is as in lib/keys.lua. ARGV starts with the sender and its call number. ARGV[3] is [lines, scores, blobs] in
+-- msgpack, and each job's stored body follows. Lines and scores have one entry for each job, or one for all. Blobs is
+-- {position: [blob, bytes]} or nil.
+-- Returns the first job's key. All the jobs are stored or none is, and a resent call is applied once.
 --#include lib/keys
 --#include lib/once
 --#include lib/events

@@ -1,6 +1,7 @@
 #!lua flags=allow-oom
--- Deletes a bounded piece of the oldest completed and cancelled jobs that are past retention.
--- ARGV: a msgpack `Retention`. Reply: 1 if more jobs are past it.
+-- Deletes a limited number of the oldest completed and cancelled jobs that are past retention.
+-- KEYS is as in lib/keys.lua. ARGV[1] is a `Retention` in msgpack.
+-- Returns 1 if more jobs are past retention, or else nil. A job stays while a dependant may still need its result.
 --#include lib/keys
 --#include lib/jobs/records
 --#include lib/jobs/states
@@ -8,7 +9,8 @@
 
 local MAX_PRUNED, retention = 1000, cmsgpack.unpack(ARGV[1])
 
--- Whether a dependant may still need this job's result. Edges to those that cannot are dropped on the way.
+-- Returns whether a dependant may still need this job's result, and drops the edges to dependants that cannot. If the
+-- job is pinned only because it has too many edges to check at once, the second result is true.
 local function is_pinned(job)
   local edges = dependants_of(job.key, '', 20)
   for _, edge in ipairs(edges) do
@@ -20,7 +22,7 @@ local function is_pinned(job)
   return #edges == 20, true
 end
 
--- Deletes finished jobs, but for those that are pinned, which are looked at again later.
+-- Deletes finished jobs. A pinned job stays, with a timer to check it again.
 local function discard(jobs)
   local free = {}
   for _, job in ipairs(jobs) do
@@ -38,8 +40,8 @@ local function discard(jobs)
   delete_jobs(free)
 end
 
--- Deletes jobs from the front of one entry of `finished`, as far as `excess` calls for. Returns how many
--- of its keys are dealt with. Jobs that were deleted or revived since then are only passed over.
+-- Deletes jobs from the front of one entry of the finished list, as far as `excess` calls for. Returns how many of the
+-- keys it handled. It skips jobs that were deleted or retried after the entry was made.
 local function prune_keys(keys, time, excess)
   local to_delete, jobs, handled = {}, load_some(keys, excess.budget, blob_bytes)
   if excess.bytes > 0 then measure_bytes(jobs) end

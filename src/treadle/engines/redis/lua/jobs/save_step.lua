@@ -1,6 +1,9 @@
 #!lua flags=allow-oom
--- Saves a step of a running job. A full server accepts it, since the job could not finish otherwise.
--- ARGV: sender, number, msgpack step, its stored value.
+-- Saves one step of a running job.
+-- KEYS is as in lib/keys.lua. ARGV starts with the sender and its call number. A `SaveStep` in msgpack and the step's
+-- stored value follow.
+-- Returns 1, or a CONDITION error if the session no longer holds the job.
+-- A resent call is applied once. A full server accepts the call, since the job could not finish otherwise.
 --#include lib/keys
 --#include lib/once
 --#include lib/jobs/records

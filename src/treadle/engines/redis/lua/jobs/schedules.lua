@@ -1,6 +1,8 @@
 #!lua flags=no-writes
--- ARGV: a name or '', 1 for only those that are due, offset, limit.
--- Reply: the time, and [name, text, due, last job] for each schedule.
+-- Reads one schedule, or a page of schedules in the order that they are due.
+-- KEYS is as in lib/keys.lua. ARGV holds a name or '' for a page, 1 to list only those that are due, an offset and a
+-- limit.
+-- Returns the time, and [name, text, due time, last job] for each schedule. It writes nothing.
 --#include lib/keys
 
 local rows, TICKS = {}, PREFIX .. 'ticks'

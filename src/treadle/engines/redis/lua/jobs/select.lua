@@ -1,12 +1,15 @@
 #!lua flags=no-writes
--- Lists jobs. ARGV: query (msgpack), offset, limit, and perhaps the score and key of a job to start after.
--- Reply: keys, how many jobs match, and the last job's score.
+-- Lists one page of the jobs that match a query.
+-- KEYS is as in lib/keys.lua. ARGV holds a `Query` in msgpack, an offset and a limit. It may end with the score and key
+-- of a job to start after.
+-- Returns the page's keys, how many jobs match, and the score of the page's last job. It writes nothing.
 --#include lib/keys
 --#include lib/jobs/merge
 
 local query, offset, limit = cmsgpack.unpack(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
 local by_priority = query.sort == 'priority'
-local reversed = query.descending ~= by_priority -- indexes run from the highest priority, and from the oldest
+-- An index starts with the highest priority, and with the oldest job within a priority.
+local reversed = query.descending ~= by_priority
 local sources, total = {}, 0
 
 local sign = reversed and -1 or 1
@@ -37,7 +40,7 @@ for _, line in ipairs(call('SMEMBERS', PREFIX .. 'lines')) do
   end
 end
 
--- Passes over the offset in logarithmic time. A stride is safe while it cannot reach past the target.
+-- This skips the offset in logarithmic time. Each stride is short enough that no source can pass the first job wanted.
 if offset >= total or limit == 0 then return {{}, total, 0} end
 while offset > 0 do
   local stride = math.max(1, math.floor(offset / (2 * #sources)))

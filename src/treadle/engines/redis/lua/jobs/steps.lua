@@ -1,7 +1,7 @@
 #!lua flags=no-writes
--- Reads a job's saved steps, each as 'v' .. value or as 'b' .. blob.
--- ARGV: the job's key, and the bytes of values after which to stop.
--- Reply: the name of every step, and the stored values of the first of them.
+-- Reads a job's saved steps. Each is stored as 'v' .. value or as 'b' .. blob.
+-- KEYS is as in lib/keys.lua. ARGV holds the job's key, and the most bytes of values to return.
+-- Returns the names of all the steps, and the stored values of as many as fit, in the same order. It writes nothing.
 --#include lib/keys
 
 local STEPS, budget = PREFIX .. 'steps:' .. ARGV[1], tonumber(ARGV[2])

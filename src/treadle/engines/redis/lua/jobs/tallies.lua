@@ -1,5 +1,7 @@
 #!lua flags=no-writes
--- ARGV: the states. Reply: [line, state, jobs] for each index that has any, and the paused queues.
+-- Counts jobs by line and state.
+-- KEYS is as in lib/keys.lua. ARGV holds the states to count.
+-- Returns [line, state, count] for each index that has jobs, and the names of the paused queues. It writes nothing.
 --#include lib/keys
 
 local tallies = {}

@@ -1,5 +1,5 @@
--- Appends to the log of events, whose stored name is `feed`. Callers first check `heard`, which is true while
--- somebody listens.
+-- Defines `append_events` and `publish_job_event`, which append to the log of events. Callers first check
+-- `has_listeners`, since events are recorded only while somebody listens.
 --#include lib/keys
 
 -- Takes JSON objects joined by commas, and appends them as one chunk. The log keeps only its last

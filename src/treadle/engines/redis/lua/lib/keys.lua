@@ -1,69 +1,95 @@
--- The key map, and what every script needs. All of a namespace's job keys start with `{namespace}:`.
+-- The map of a namespace's keys, and the definitions that every script on those keys needs: `PREFIX`, `META`, `BODIES`,
+-- `now`, `last_key`, `keys_are_ahead`, `has_listeners`, `int`, `publish`, and short names for library functions.
 --
---   meta                   hash  format, last (job key), offset (of the clock), kept_jobs, kept_bytes,
---                                heard_until (when the last listener's lease ends), feed_end
---   bodies                 hash  job key -> line .. '\n' .. body
---   results                hash  job key -> result
---   details                hash  job key -> msgpack map; a plain job has none
---   blob:<name>            string  a body or result too large to pass through Lua
---   aliases                hash  custom id -> job key
---   <state>:<line>         zset  job keys, scored by minus their priority; a job is in exactly one
---                                (a pending job with a lane is in `laned`, not `pending`)
---   aged:<state>:<line>    zset  those of them whose priority is not 0, in key order
---   lines                  set   every line that has a job
---   ready                  zset  queues that may have pending jobs, in name order
---   ready:<queue>          zset  its lines that may. A score above 0 says that the line has no priorities and no
---                                lanes' turns, and no key below that score
---   paused                 set   queues
---   timers                 zset  job keys, by when they are due, expire or may be pruned
---   finished               list  msgpack time and keys of completed and cancelled jobs, oldest first
---   sessions               zset  workers, by when their lease ends
---   session:<name>         hash  number, synced, profile, and job key -> when it was claimed
---   fences                 hash  source -> msgpack of the last batch that it inserted, and its first job
---   lane:<line>\t<lane>    zset  a lane's pending jobs, scored like the indexes
---   turns:<line>           zset  turn .. lane for each lane that is not parked, scored like its first job
---   turn_of                hash  line .. '\t' .. lane -> turn
---   running                hash  quota -> how many jobs hold it
---   holds:<session>        hash  job key -> the quotas that it holds, each ending a line; then perhaps
---                                '\t' .. line .. '\t' .. lane, of a lane that gets a turn when they are freed
---   starts:<quota>         list  when each of its latest starts stops counting against the rate
---   heads                  hash  ordered quota -> the job that the others wait for
---   parked                 hash  quota -> the lanes that wait for it, one to a line
---   lane_timers            zset  line .. '\t' .. lane, by when its rate allows another start
---   uniques                hash  unique name -> msgpack {latest, holder, waiters}
---   edges                  zset  job key .. dependant's key
---   unmet                  zset  dependant's key .. job key, until that job completes
---   chores                 hash  job key -> the last dependant that has heard how it ended
---   steps:<key>            hash  step -> 'v' .. value, or 'b' .. blob
---   schedules              hash  name -> msgpack text, last job
---   ticks                  zset  schedules, by when they are due
---   sent:<sender>          string  a client's last write and its reply, in case it is sent again
---   ledger:<table>         hash  counters: row -> msgpack array of numbers
---   ledgers                zset  table .. '\n' .. row, by when the row expires
---   roster<map>            zset  a map's keys, by when they expire; <map> is '' for the workers, or else name .. '\n'
---   posting:<map><key>     hash  a map's entry: text (its value), posted (when it was put)
---   orders:<map><key>      hash  that entry's fields: name -> number
---   leaders                hash  lock -> the session that holds it
---   journal:<name>         list  a log's chunks
---   journals               zset  logs, by when they expire
---   journal_sizes          hash  log -> bytes
---   journal_dropped        hash  log -> how many chunks its cap has dropped
---   listeners              zset  who listens to events, by when their lease ends
---   feed                   zset  the log of events: position .. ' ' .. chunk, by that position
+-- KEYS[1] is the namespace's `meta` key. KEYS[2] is a key that never exists, which makes a cluster answer TRYAGAIN before
+-- the script starts if the slot is moving. Otherwise a script could fail halfway, on a key that had already moved.
+-- On a cluster, KEYS[3] is the `work` channel.
 --
--- KEYS[1] is `meta`. KEYS[2] never exists, so a cluster answers TRYAGAIN while the slot moves, before the
--- script starts; otherwise it could fail halfway, on a key that had already left.
+-- Every key starts with `{namespace}:`, and times are in microseconds. A line is one task's jobs in one queue, and a
+-- session is one worker process. Key names are part of the stored format, so some differ from the words in the code.
+--
+-- Jobs
+--   meta                   hash    format: the version of the stored format. last: the last job key.
+--                                  offset: how far tests have advanced the clock. kept_jobs, kept_bytes: the totals
+--                                  for retention. heard_until: when the last event listener's lease ends.
+--                                  feed_end: the position of the end of the log of events
+--   bodies                 hash    job key -> its stored body, which is line .. '\n' .. body
+--   results                hash    job key -> result
+--   details                hash    job key -> msgpack map; a plain job has none
+--   blob:<name>            string  a body, result or step that is too large to pass through Lua
+--   aliases                hash    custom id -> job key
+--   steps:<key>            hash    a job's saved steps: name -> 'v' .. value, or 'b' .. blob
+--   <state>:<line>         zset    an index: job keys, scored by minus their priority. A job is in exactly one index.
+--                                  A pending job that has a lane is in `laned`, not `pending`
+--   aged:<state>:<line>    zset    the jobs of that index whose priority is not 0, in order of age
+--   lines                  set     every line that has a job
+--   ready                  zset    queues that may have pending jobs, in name order
+--   ready:<queue>          zset    the queue's lines that may have pending jobs. A score above 0 means that the line has
+--                                  no priorities, no lane with a turn, and no key below that score
+--   paused                 set     the paused queues
+--   timers                 zset    job keys, by when they are due, expire or may be pruned
+--   finished               list    completed and cancelled jobs, oldest first: a time and the keys, in msgpack
+--
+-- Besides the fields of `Details` and the names and sizes of its blobs, a job's details may have these fields.
+--   awaited                other jobs depend on this one
+--   watched                a client waits to hear when it ends
+--   pinned                 it is past retention, but a dependant may still need its result
+--   revived                it was retried after it ended, and entries of `finished` from before this time do not count
+--   heads                  the ordered quota of which it is the head
+--   steps, step_blobs      it has saved steps, and some of those are blobs
+--
+-- Workers and clients
+--   sessions               zset    sessions, by when their lease ends
+--   session:<name>         hash    number (of its last exchange), synced, profile, and job key -> when it was claimed
+--   sent:<sender>          string  the number and reply of a client's last write, in case it is sent again
+--   fences                 hash    source -> the number of its last inserted batch and that batch's first job, in msgpack
+--
+-- Lanes and limits. A turn is a lane's place in the round robin, and a quota is a named limit on running jobs or starts.
+--   lane:<line>\t<lane>    zset    a lane's pending jobs, scored like an index
+--   turns:<line>           zset    turn .. lane for each lane that is not parked, scored like the lane's first job
+--   turn_of                hash    line .. '\t' .. lane -> turn
+--   running                hash    quota -> how many jobs hold it
+--   holds:<session>        hash    job key -> the quotas that the job holds, each followed by '\n'. It may end with
+--                                  '\t' .. line .. '\t' .. lane, for a lane that gets a turn when they are freed
+--   starts:<quota>         list    when each recent start stops counting against the rate
+--   heads                  hash    ordered quota -> its head, the job that must end before the next may start
+--   parked                 hash    quota -> the lanes that wait for it, each as '\n' .. line .. '\t' .. lane .. '\n'
+--   lane_timers            zset    line .. '\t' .. lane, by when the lane's rate allows another start
+--
+-- Dependencies, unique jobs and schedules
+--   edges                  zset    parent's key .. dependant's key
+--   unmet                  zset    dependant's key .. parent's key, until the parent completes
+--   chores                 hash    parents whose dependants need updating: parent's key -> the last dependant updated
+--   uniques                hash    unique name -> msgpack {latest, holder, waiters}
+--   schedules              hash    name -> the schedule's text and its last job, in msgpack
+--   ticks                  zset    schedules, by when they are next due
+--
+-- Counters, maps, locks and logs
+--   ledger:<table>         hash    a table of counters: row -> msgpack array of numbers
+--   ledgers                zset    rows of counters as table .. '\n' .. row, by when they expire
+--   roster<map>            zset    a map's keys, by when they expire. <map> is '' for the workers, or else name .. '\n'
+--   posting:<map><key>     hash    a map's entry: text (its value) and posted (when it was put)
+--   orders:<map><key>      hash    that entry's fields: name -> number
+--   leaders                hash    lock -> the session that holds it
+--   journal:<name>         list    a log's chunks
+--   journals               zset    logs, by when they expire
+--   journal_sizes          hash    log -> its size in bytes
+--   journal_dropped        hash    log -> how many chunks its cap has dropped
+--   listeners              zset    event listeners, by when their lease ends
+--   feed                   zset    the log of events: position .. ' ' .. chunk, scored by that position
 
 local call, unpack, format, pack = redis.call, unpack, string.format, cmsgpack.pack
 local META = KEYS[1]
 local PREFIX = string.sub(META, 1, -#'meta' - 1)
 local BODIES = PREFIX .. 'bodies'
 
--- Lua's own conversion keeps only 14 digits, and some servers write round numbers with an exponent.
+-- Formats an integer for Redis. Lua's own conversion keeps only 14 digits, and some servers write round numbers with an
+-- exponent.
 local function int(number)
   return format('%d', number)
 end
 
+-- Code that draws a job key or a turn raises `last_key`, and `flush_changes` stores it.
 local now, last_key, has_listeners
 do
   local time, meta = call('TIME'), call('HMGET', META, 'offset', 'last', 'heard_until')
@@ -71,11 +97,12 @@ do
   has_listeners = meta[3] and tonumber(meta[3]) > now
 end
 
--- Keys never go back, so after the clock has been set back they are ahead of it, and no longer tell the time.
+-- A job's key is normally its creation time. Keys never decrease, so after the server's clock is set back they are ahead
+-- of it, and new jobs must store their creation time in their details.
 local keys_are_ahead = last_key > now + 1000000
 
--- A cluster sends each PUBLISH to all of its nodes, and each SPUBLISH only to this shard. A client of a cluster
--- says so by naming its `work` channel as KEYS[3]. An ACL may deny channels, and wake-ups are only hints, hence pcall.
+-- Publishes a wake-up. A cluster sends PUBLISH to all its nodes but SPUBLISH only to this shard, so a cluster's client
+-- asks for SPUBLISH by passing KEYS[3]. It uses pcall because an ACL may deny channels, and wake-ups are only hints.
 local function publish(channel, message)
   redis.pcall(KEYS[3] and 'SPUBLISH' or 'PUBLISH', PREFIX .. channel, message)
 end

@@ -1,4 +1,4 @@
--- Deletes logs, for the scripts that write to them. A log's stored name is `journal`.
+-- Defines `delete_log` and `evict_logs`, and the keys that record each log's expiry, size and dropped chunks.
 --#include lib/keys
 
 -- In SIZES, the field '' is the sum of the others. A permanent log has no field there, and expires at infinity.

@@ -1,4 +1,6 @@
--- Makes a write safe to send again after a lost reply. ARGV[1] is the sender and ARGV[2] its call number.
+-- Makes a write safe to send again after a lost reply, and defines `remember_reply`.
+-- ARGV[1] must be the sender's name and ARGV[2] its call number. If that call was applied already, the script ends here
+-- with the earlier reply. Otherwise the script must end with `return remember_reply(reply)`.
 --#include lib/keys
 
 local SENT = PREFIX .. 'sent:' .. ARGV[1]

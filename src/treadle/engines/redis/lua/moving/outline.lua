@@ -1,5 +1,7 @@
 #!lua flags=no-writes
--- ARGV: job keys. Reply: how many of the keys it has dealt with, and an `Outline` for each of those jobs that exists.
+-- Describes jobs for an export, without returning their bodies or results.
+-- KEYS is as in lib/keys.lua. ARGV holds the job keys.
+-- Returns how many of the keys it handled, and an `Outline` for each of those jobs that exists. It writes nothing.
 --#include lib/keys
 --#include lib/jobs/records
 

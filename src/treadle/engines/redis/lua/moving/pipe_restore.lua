@@ -1,5 +1,8 @@
 #!lua
--- ARGV: then each claim's id, number, job or 0, number of members and members.
+-- Stores a pipe's claims that come from another store, and stages those that have no job yet.
+-- KEYS starts as in lib/structures/pipe_claims.lua, and ARGV starts with the pipe. Then come each claim's id, batch
+-- number, job key or 0, number of members, and members.
+-- Returns nothing. Claims that are already here are skipped, so it is safe to repeat.
 --#include lib/structures/pipe_claims
 --#include lib/structures/staging
 

@@ -1,8 +1,9 @@
 #!lua
--- Stores jobs from another store, but for those that are already here. States stay as they were, and workers
--- catch up through the chores.
--- ARGV: msgpack of [key, line, state, priority, details, unmet, steps' names, blobs] for each job in the order
---   of keys; then each job's stored body, its result and its steps' stored values.
+-- Stores jobs that come from another store, with their keys and states unchanged.
+-- KEYS is as in lib/keys.lua. ARGV[1] holds [key, line, state, priority, details, unmet parents, step names, blobs] for
+-- each job, in key order and in msgpack. Each job's stored body, result and stored step values follow.
+-- Returns nothing. Jobs that are already here are skipped, so it is safe to repeat. If a parent has already ended, a
+-- later script updates its dependants.
 --#include lib/keys
 --#include lib/jobs/index
 --#include lib/jobs/records
@@ -76,7 +77,8 @@ for _, row in ipairs(rows) do
     if is_kept(job) then
       kept[#kept + 1], kept_keys[#kept + 1], latest_end = job, job.key, math.max(latest_end, details.finished or now)
     end
-    if state == 'completed' then details.finished = nil end -- its result says when
+    -- A completed job's result records when it finished.
+    if state == 'completed' then details.finished = nil end
     for _, blob in ipairs(blobs) do call('PERSIST', PREFIX .. 'blob:' .. blob) end
     for i, name in ipairs(steps) do call('HSET', PREFIX .. 'steps:' .. job.key, name, ARGV[position + 1 + i]) end
     restore(job, ARGV[position + 1], unmet)
@@ -84,7 +86,7 @@ for _, row in ipairs(rows) do
   position = position + 2 + #steps
 end
 
--- They age together from the last one's end, so none is pruned early.
+-- The restored jobs share one entry of the finished list, with the latest of their times, so that none is pruned early.
 if kept[1] then
   call('RPUSH', FINISHED, pack(math.min(latest_end, now), table.concat(kept_keys, ' ')))
   count_kept(#kept, measure_bytes(kept))

@@ -1,6 +1,7 @@
 #!lua
--- Gives a restored job more of its steps, but for those that it already has.
--- ARGV: the job's key, then each step's name and stored value.
+-- Adds more steps to a job that has been restored.
+-- KEYS is as in lib/keys.lua. ARGV holds the job's key, and then each step's name and stored value.
+-- Returns nothing. Steps that the job already has are kept, so it is safe to repeat.
 --#include lib/keys
 --#include lib/jobs/records
 

@@ -1,8 +1,8 @@
 #!lua
 -- Adds to rows of counters, and deletes some rows that have expired.
--- Takes: the sender, its number for this write, and the increments (msgpack: [[table, row, numbers, keep], ...]).
--- Gives: 1.
--- Guarantees: a write that is sent again is applied once.
+-- KEYS is as in lib/keys.lua. ARGV starts with the sender and its call number. ARGV[3] holds [table, row, numbers,
+-- lifetime] for each increment, in msgpack.
+-- Returns 1. A resent call is applied once.
 --#include lib/keys
 --#include lib/once
 

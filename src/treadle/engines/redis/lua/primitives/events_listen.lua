@@ -1,8 +1,8 @@
 #!lua flags=allow-oom
 -- Starts, renews or ends a listener's lease on the log of events.
--- Takes: the listener's name, and the length of its lease (0 ends the lease).
--- Gives: the position of the log's end, and 1 if the listener's previous lease was still live.
--- Guarantees: events are recorded until the last lease ends. The log is deleted when its last listener leaves.
+-- KEYS is as in lib/keys.lua. ARGV holds the listener's name and the length of its lease, where 0 ends the lease.
+-- Returns the position of the log's end, and 1 if the listener's previous lease was still live.
+-- Events are recorded until the last lease ends. The log is deleted when its last listener leaves.
 --#include lib/keys
 
 local LISTENERS, lease = PREFIX .. 'listeners', tonumber(ARGV[2])

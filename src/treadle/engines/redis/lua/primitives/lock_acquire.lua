@@ -1,8 +1,8 @@
 #!lua flags=allow-oom
 -- Gives a lock to a session, unless a session with a live lease holds it.
--- Takes: the lock's name and the session.
--- Gives: the session that holds the lock now, and the time left on that session's lease.
--- Guarantees: a lock has one holder, and changes hands only after the holder's lease has ended.
+-- KEYS is as in lib/keys.lua. ARGV holds the lock's name and the session.
+-- Returns the session that holds the lock now, and the time left on that session's lease.
+-- A lock has one holder, and changes hands only after the holder's lease has ended.
 --#include lib/keys
 
 local function lease_left(session)

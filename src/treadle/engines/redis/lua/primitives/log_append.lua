@@ -1,8 +1,8 @@
 #!lua
 -- Appends chunks to logs, and then deletes some logs that have expired or do not fit.
--- Takes: the sender, its number for this write, and the chunks (msgpack: [[log, text, keep or nil], ...]).
--- Gives: 1.
--- Guarantees: a write that is sent again is applied once, and no log is left above its cap.
+-- KEYS is as in lib/keys.lua. ARGV starts with the sender and its call number. ARGV[3] holds [log, text, lifetime or
+-- nil] for each chunk, in msgpack.
+-- Returns 1. A resent call is applied once, and no log is left above its cap.
 --#include lib/keys
 --#include lib/once
 --#include lib/events

@@ -1,7 +1,7 @@
 #!lua flags=allow-oom
 -- Deletes the named logs, and some that have expired or do not fit.
--- Takes: the logs' names, if any. Gives: nothing.
--- Guarantees: it works on a full server, since it frees memory.
+-- KEYS is as in lib/keys.lua. ARGV holds the logs' names, if any.
+-- Returns nothing. It works on a full server, since it frees memory.
 --#include lib/keys
 --#include lib/logs
 

@@ -1,8 +1,8 @@
 #!lua flags=no-writes
 -- Reads one page of chunks from several logs.
--- Takes: a log and the position to read after, for each log.
--- Gives: the time, and [log, position, text] for each chunk.
--- Guarantees: a log's chunks are in order, and the page ends early only at the bound on chunks or on bytes.
+-- KEYS is as in lib/keys.lua. ARGV holds each log's name and the position to read after.
+-- Returns the time, and [log, position, text] for each chunk.
+-- A log's chunks are in order, and the page ends early only at the limit on chunks or on bytes.
 --#include lib/keys
 
 -- Gives the position and text of the first chunk after a position, or nothing. An event's chunk is stored with its

@@ -1,8 +1,7 @@
 #!lua flags=no-writes
 -- Reads a whole map, or one of its entries.
--- Takes: the map's prefix, and optionally a key.
--- Gives: the time, and [key, value, when it was put, [field, number, ...]] for each entry.
--- Guarantees: entries that have expired are left out.
+-- KEYS is as in lib/keys.lua. ARGV holds the map's prefix, and optionally an entry's key.
+-- Returns the time, and [key, value, when it was put, [field, number, ...]] for each entry that has not expired.
 --#include lib/keys
 
 local prefix, EXPIRIES, entries = ARGV[1], PREFIX .. 'roster' .. ARGV[1], {}

@@ -1,8 +1,9 @@
 #!lua flags=allow-oom
--- Changes one entry of a map. An entry's stored name is `posting`, and that of its fields is `orders`.
--- Takes: the map's prefix, the entry's key, and then 'put', value, keep or ''; or 'set_fields', name, number...;
--- or 'delete'. Gives: nothing.
--- Guarantees: fields never outlive their entry. It works on a full server, whose workers would otherwise look dead.
+-- Changes one entry of a map.
+-- KEYS is as in lib/keys.lua. ARGV holds the map's prefix, the entry's key and an action. The action is 'put' with a
+-- value and a lifetime or '', 'set_fields' with names and numbers, or 'delete'.
+-- Returns nothing. Fields never outlive their entry. It works on a full server, whose workers would otherwise look
+-- dead.
 --#include lib/keys
 
 local prefix, key, action = unpack(ARGV, 1, 3)

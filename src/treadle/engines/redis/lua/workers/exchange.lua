@@ -1,8 +1,13 @@
 #!lua flags=allow-oom
--- A worker's turn. An outcome counts only if the session still holds the job.
--- ARGV: msgpack [turn, settled, progress, lines, bytes, blobs], the completed keys as JSON, then their results.
---   lines: [line, how many of those keys]; bytes: of their bodies and results; blobs: {position: [blob, bytes]}
--- Reply: the fields of a `Reply` in order, with the three lists of `read_claimed` for its claims; keys are joined.
+-- Records a worker's finished jobs, renews its lease, fires due timers and claims new jobs, in one atomic call.
+-- KEYS is as in lib/keys.lua. ARGV[1] is [`Exchange`, settlements, progress, lines, bytes, blobs] in msgpack. ARGV[2]
+-- holds the keys of the completed jobs as JSON, and their results follow. Of those completed jobs, `lines` gives [line,
+-- number of jobs] in order, `bytes` is the size of their bodies and results, and `blobs` is {position: [blob, bytes]}
+-- or nil.
+-- Returns the fields of a `Reply` in order. Its claims are the three lists of `read_claimed`, with the keys joined by
+-- commas.
+-- An outcome counts only if the session still holds the job. A call is refused if the session has made a later one, and
+-- a session that is out of sync claims nothing.
 --#include lib/keys
 --#include lib/jobs/index
 --#include lib/jobs/records
@@ -18,17 +23,20 @@ if number and tonumber(number) >= request.number then return redis.error_reply('
 call('HSET', SESSION, 'number', int(request.number))
 call('ZADD', SESSIONS, int(now + request.lease), request.session)
 
+-- Returns the time of the earliest entry in a sorted set of timers, or nil.
 local function first_time(timers)
   return tonumber(call('ZRANGE', timers, '0', '0', 'WITHSCORES')[2])
 end
 
--- A small index is a list that each addition scans. One long member, there for a moment, makes it a real tree.
+-- Prepares many indexes for additions, and returns those from which the caller must remove `PADDING`. Redis stores a
+-- small sorted set as a list that each addition scans, and one long member makes Redis convert it to a skip list.
 local function pad_indexes(indexes)
   if #indexes < 10 or call('EXISTS', unpack(indexes)) == #indexes then return {} end
   for _, index in ipairs(indexes) do call('ZADD', index, '0', PADDING) end
   return indexes
 end
 
+-- Marks the reported jobs as completed and stores their results, if the session still holds them.
 local function complete()
   local count, sub, listed, words = #ARGV - 2, string.sub, ARGV[2], ARGV
   if count == 0 then return end

@@ -1,5 +1,7 @@
 #!lua flags=no-writes
--- Reply: [name, lease left, lease end, jobs held, profile] for each session.
+-- Lists the workers' sessions, including those whose lease has expired.
+-- KEYS is as in lib/keys.lua. It takes no ARGV.
+-- Returns [name, lease left, lease end, jobs held, profile] for each session. It writes nothing.
 --#include lib/keys
 
 local reply, leases = {}, call('ZRANGE', PREFIX .. 'sessions', 0, -1, 'WITHSCORES')

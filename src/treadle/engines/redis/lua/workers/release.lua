@@ -1,6 +1,8 @@
 #!lua flags=allow-oom
--- Ends a session, a piece at a time. ARGV: session, note for its jobs' histories, 1 to act only if it has expired.
--- Reply: 1 when there is nothing left to do.
+-- Ends a session and requeues its jobs, a limited number in each call.
+-- KEYS is as in lib/keys.lua. ARGV holds the session, a note for its jobs' histories, and 1 to act only if its lease
+-- has expired.
+-- Returns 1 when there is nothing left to do, or else 0. The session is deleted only when it holds no job and no quota.
 --#include lib/keys
 --#include lib/jobs/records
 --#include lib/jobs/propagate

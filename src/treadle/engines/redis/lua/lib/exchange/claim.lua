@@ -1,4 +1,4 @@
--- Choosing pending jobs for a worker.
+-- Defines `claim_jobs`, which chooses pending jobs for a worker and marks them as processing, and its helpers.
 --#include lib/keys
 --#include lib/jobs/index
 --#include lib/jobs/records
@@ -14,8 +14,8 @@ local function set_of(list)
   return set
 end
 
--- The next queues to try, in a round that starts after `demand.after_queue`. It gives more than one claim may
--- look at if the round has more.
+-- Returns the queues to try, in round-robin order after `demand.after_queue`. If the round has more queues than one
+-- claim may look at, the list is longer than that limit, so that the caller can tell.
 local function next_queues(demand)
   local after, most = demand.after_queue or '', $MAX_CLAIM_LINES
   local last, wanted, queues = demand.until_queue or after, demand.queues and set_of(demand.queues), {}
@@ -34,8 +34,8 @@ local function next_queues(demand)
   return queues
 end
 
--- A line gives up to two sources: its jobs with no lane, and its lanes. It is `placed` if its score among the
--- ready is above 0.
+-- Adds a line's sources for `merge_sources`: one for its jobs with no lane, and one for its lanes. The line is `scored`
+-- if its score in the ready list is above 0, which means that it has no priorities and no lanes.
 local function add_sources(sources, line, gate, scored)
   local pending, turns = PREFIX .. 'pending:' .. line, not scored and PREFIX .. 'turns:' .. line
   local size = gate == NO_GATE and not turns and math.huge or call('ZCARD', pending)
@@ -58,8 +58,8 @@ local function add_sources(sources, line, gate, scored)
   end
 end
 
--- Lines come oldest first, so a claim of n jobs needs only n of the plain ones. Also returns the key that the
--- others start from, if any were left out.
+-- Returns the sources of a queue. Scored lines are listed oldest first, so a claim of n jobs needs only n of those that
+-- have no gate. If it leaves lines out, it also returns a key limit, below which those lines have no job.
 local function sources_of(queue, known, gates, wanted)
   local ready, sources, plain, rank, size = PREFIX .. 'ready:' .. queue, {empty = {}}, 0, 0, wanted + 1
   local unscored = call('ZCOUNT', ready, '0', '0')
@@ -79,7 +79,7 @@ local function sources_of(queue, known, gates, wanted)
   return sources
 end
 
--- Adds to `claim` from one queue, in order. A source collects the `keys` that it gave.
+-- Adds one queue's jobs to `claim` in running order, up to the key limit. Each source records the `keys` taken from it.
 -- Returns false if the claim must end here.
 local function choose(claim, sources, key_limit, demand)
   local keys, lines, count, only = claim.keys, claim.lines, #claim.keys, #sources == 1 and not key_limit and sources[1]
@@ -126,8 +126,8 @@ local function choose(claim, sources, key_limit, demand)
   end) or past_key_limit
 end
 
--- Makes the chosen jobs `processing`. Lines that have run out leave the ready, and others move back among them,
--- where that can spare a later claim some work.
+-- Marks the chosen jobs as processing, and removes empty lines from the ready list. It also raises the scores of the
+-- other lines where that saves a later claim some work.
 local function close_sources(queue, sources, key_limit)
   local lines, firsts = {}, {}
   for _, source in ipairs(sources) do
@@ -150,8 +150,9 @@ local function close_sources(queue, sources, key_limit)
   end
 end
 
--- The details of the claimed jobs that have any, as key, details, key, details... Also how many of the jobs the
--- claim may keep: it ends at the size of one reply, and at a job that could expire while it waited for a slot.
+-- Returns the details of the claimed jobs that have any, as a flat list of keys and details. It also returns how many
+-- jobs the claim may keep. A claim ends at the byte limit of a reply, or at a job that could expire while it waits for
+-- a slot.
 local function read_details(keys, bodies, lines, slots)
   local detailed, bytes = {}, 0
   for first = 1, call('EXISTS', DETAILS) == 1 and #keys or 0, 100 do
@@ -169,12 +170,13 @@ local function read_details(keys, bodies, lines, slots)
   return detailed, #keys
 end
 
--- The claimed jobs' keys, their stored bodies, and their details. Jobs that the claim may not keep go back.
+-- Returns the claimed jobs' keys, stored bodies and details. Jobs that the claim may not keep are requeued.
 local function read_claimed(name, keys, lines, slots)
   local bodies = call('HMGET', BODIES, unpack(keys))
   for i = 1, #keys do
     if not bodies[i] or string.find(bodies[i], lines[i], 1, true) ~= 1 then
-      bodies[i] = lines[i] .. '\n' -- lost or overwritten: it will fail as unreadable, where it can be seen
+      -- The body was lost or overwritten. An empty body makes the job fail as unreadable, where users can see it.
+      bodies[i] = lines[i] .. '\n'
       call('HSET', BODIES, keys[i], bodies[i])
     end
   end
@@ -185,6 +187,7 @@ local function read_claimed(name, keys, lines, slots)
   return {unpack(keys, 1, kept)}, {unpack(bodies, 1, kept)}, detailed
 end
 
+-- Claims jobs for the session `name`, as its `Demand` asks. Returns the three lists of `read_claimed`.
 local function claim_jobs(name, demand)
   local claim, known = {keys = {}, lines = {}, holds = {}, refusals = 0}, set_of(demand.tasks)
   if slow_path then slow_path.update_turns() end

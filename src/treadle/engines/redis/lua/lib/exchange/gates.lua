@@ -1,4 +1,5 @@
--- Whether a limited, laned or batched job may start.
+-- Defines the functions that decide whether a job with a limit, a lane or a batch may start, such as `admit`,
+-- `is_exhausted` and `batch_is_due`. A task's `Gate` holds those constraints.
 --#include lib/keys
 --#include lib/jobs/records
 --#include lib/jobs/cached
@@ -6,13 +7,15 @@
 --#include lib/jobs/sessions
 --#include lib/exchange/hints
 
-local BATCH_POLL = 50000 -- nothing announces that a batch has filled up
+-- Nothing announces that a batch has filled up, so workers check this often, in microseconds.
+local BATCH_POLL = 50000
 
--- Whether the quota is used up. If it is, whatever asked is set to be woken.
+-- Returns whether a quota is used up. If it is, this arranges for the lane or line to be tried again later.
 local function is_exhausted(quota, name, line, lane)
   local count = quota.running and get(running, name)
   if count and tonumber(count) >= quota.running then
-    park(name, lane == '' and '' or line, lane) -- one entry serves all the jobs that have no lane
+    -- One entry stands for all the jobs that have no lane.
+    park(name, lane == '' and '' or line, lane)
     return true
   end
   local free_at = quota.rate and tonumber(call('LINDEX', PREFIX .. 'starts:' .. name, int(quota.rate - 1)))
@@ -21,20 +24,22 @@ local function is_exhausted(quota, name, line, lane)
   return true
 end
 
--- The starts that this script has counted, by job: each a quota's name, and when the start stops counting.
+-- This maps a job's key to the starts that this script counted for it, each as {quota, when the start stops counting}.
 local counted_starts = {}
 
+-- Removes a start that was counted against a rate, for a job that never began.
 local function refund_start(name, ends)
   call('LREM', PREFIX .. 'starts:' .. name, '1', int(ends))
 end
 
--- Counts a job against a quota. Returns what to note among the session's holds.
+-- Counts a job against a quota. Returns the text to add to the job's entry in the session's holds.
 local function acquire_quota(quota, name, key)
   if quota.rate then
     local starts, lifetime = PREFIX .. 'starts:' .. name, int(quota.period / 1000 + 1)
     local length = call('LPUSH', starts, int(now + quota.period))
     if length > quota.rate then call('LTRIM', starts, '0', int(quota.rate - 1)) end
-    call('PEXPIRE', starts, lifetime, length == 1 and 'NX' or 'GT') -- periods differ, since workers add a margin
+    -- The expiry is only ever extended, since workers add different margins to the period.
+    call('PEXPIRE', starts, lifetime, length == 1 and 'NX' or 'GT')
     counted_starts[key] = counted_starts[key] or {}
     table.insert(counted_starts[key], {name, now + quota.period})
   end
@@ -49,6 +54,7 @@ local function created_at(key)
   return job and (job.details.created or tonumber(key)) or now
 end
 
+-- Returns whether a line's batch is full, or its oldest job has waited long enough.
 local function batch_is_due(gate, line, size)
   if size >= gate.batch then return true end
   local plain = call('ZRANGE', PREFIX .. 'pending:' .. line, '0', '0', 'BYSCORE', 'LIMIT', '0', '1')[1]
@@ -60,7 +66,8 @@ local function batch_is_due(gate, line, size)
   return due <= now
 end
 
--- Takes the job that an ordered lane may run: its head, or if it has none its first job, which becomes the head.
+-- Returns the key of the job that an ordered lane may run, which is the lane's head. If the lane has no head, its first
+-- job becomes the head.
 local function take_in_order(name, index, is_lane, key)
   local head = call('HGET', HEADS, name)
   key = head or key or call('ZRANGE', index, '0', '0')[1]
@@ -74,12 +81,14 @@ local function take_in_order(name, index, is_lane, key)
   return key
 end
 
+-- Returns whether an ordered lane is blocked, because its head is running or waiting to be retried.
 local function waits_for_head(name, index)
   local head = call('HGET', HEADS, name)
   return head and not call('ZSCORE', index, head)
 end
 
--- Admits a source's next job, and returns its key and holds. A source that can give no more is closed.
+-- Takes a source's next job if its quotas allow, and returns the job's key and holds. Otherwise it returns nothing, and
+-- closes the source if the source can give no more.
 local function admit(source)
   local gate, line, lane, key = source.gate, source.line, source.lane, source.key
   local limit, quota = gate.limit, gate.lane_limit
@@ -108,21 +117,23 @@ local function admit(source)
   if not (quota and quota.running == 1) then
     if lane then mark_lane_changed(line, lane) end
   elseif lane then
-    return key, holds .. '\t' .. lane_name -- it can have no turn until this job ends, so the hold stands in for parking
+    -- The lane cannot run again until this job ends, so the hold names the lane instead of parking it.
+    return key, holds .. '\t' .. lane_name
   else
     park(name, line, '')
   end
   return key, holds
 end
 
--- Takes away the turns of the lanes that were served, and gives new ones to those that were offered again.
+-- Removes the turns of the lanes that were served, and gives new turns to those that may run again.
 local function close_page(source)
   if source.served > 0 then call('ZREM', source.index, unpack(source.turns, 1, source.served)) end
   source.turns, source.served = {}, 0
   update_turns()
 end
 
--- A page has lanes of one priority, so a lane that is served and offered again comes after all of it.
+-- Reads the next page of lanes. A page has lanes of one priority, so a served lane's new turn comes after the whole
+-- page.
 local function next_page(source)
   close_page(source)
   local score, quota = call('ZRANGE', source.index, '0', '0', 'WITHSCORES')[2], source.gate.lane_limit
@@ -134,6 +145,7 @@ local function next_page(source)
   return true
 end
 
+-- Points a source of lanes at its next lane, for `merge_sources`. Returns false if there is none.
 local function peek_at_lanes(source)
   if source.served == #source.turns and not next_page(source) then return false end
   local turn = source.turns[source.served + 1]
@@ -142,7 +154,7 @@ local function peek_at_lanes(source)
   return true
 end
 
--- Takes back the end of a claim that has just been made, with the starts that were counted for it.
+-- Requeues the last jobs of a claim that has just been made, and refunds the starts that were counted for them.
 local function cut_claim(session, keys)
   for _, key in ipairs(keys) do
     for _, start in ipairs(counted_starts[key] or {}) do refund_start(start[1], start[2]) end
@@ -150,7 +162,8 @@ local function cut_claim(session, keys)
   requeue(session, keys, '')
 end
 
--- A job that was revoked and is claimed again before its old run has ended must not leak that run's holds.
+-- Records the quotas that claimed jobs hold. It first frees any older holds of those jobs, since a revoked job can be
+-- claimed again before its old run has ended.
 local function save_holds(session, holds)
   local keys = {}
   for i = 1, #holds, 2 do keys[#keys + 1] = holds[i] end

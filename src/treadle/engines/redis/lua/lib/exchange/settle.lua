@@ -1,4 +1,5 @@
--- What a worker reports, other than plain successes.
+-- Defines the functions that apply what a worker reports, other than the success of a plain job:
+-- `complete_with_details`, `settle`, `resync` and `save_progress`.
 --#include lib/keys
 --#include lib/jobs/index
 --#include lib/jobs/records
@@ -8,8 +9,10 @@
 
 local ONLY_A_LANE = string.sub(pack({lane = ''}), 1, -2)
 
+-- Does the extra work for a completed job that has details or a result blob. The caller moves the job between indexes.
 local function complete_with_details(key, line, packed, blob)
-  if not blob and string.sub(packed, 1, #ONLY_A_LANE) == ONLY_A_LANE then return end -- it has nothing to let go of
+  -- A job whose only detail is its lane has nothing to release.
+  if not blob and string.sub(packed, 1, #ONLY_A_LANE) == ONLY_A_LANE then return end
   local details = packed and cmsgpack.unpack(packed) or {}
   local job = {key = key, line = line, state = 'processing', details = details}
   local changes = blob or details.watched or details.heads or details.steps
@@ -21,7 +24,8 @@ local function complete_with_details(key, line, packed, blob)
   if changes then save(job) end
 end
 
--- Retries of jobs that nothing else depends on are moved together.
+-- Applies a session's `Settlement`s, such as retries and failures. Jobs that only need moving between indexes are moved
+-- in bulk.
 local function settle(session, settled)
   local keys, by_key, retries, saved = {}, {}, {}, {}
   for i, settlement in ipairs(settled) do
@@ -50,6 +54,8 @@ local function settle(session, settled)
   if timed[1] then set_timers(timed, soonest, dues) end
 end
 
+-- Compares the jobs that a worker is `holding` with its session, and requeues a limited number that the worker does not
+-- know of. Returns the keys that the worker must stop, and whether the two sides are now in sync.
 local function resync(session, holding, profile)
   local session_hash, known, revoked, unknown = session_key(session), {}, {}, {}
   for _, key in ipairs(holding) do
@@ -67,6 +73,7 @@ local function resync(session, holding, profile)
   return revoked, synced
 end
 
+-- Saves the progress of the jobs that the session still holds.
 local function save_progress(session, progress)
   local session_hash = session_key(session)
   for key, text in pairs(progress) do

@@ -1,4 +1,5 @@
--- The parts of an exchange that plain jobs never need.
+-- Defines and returns the functions that an exchange of plain jobs never calls. It is the body of the loader in
+-- `slow_path.lua`.
 --#include lib/jobs/lanes
 --#include lib/jobs/states
 --#include lib/jobs/propagate

@@ -1,4 +1,4 @@
--- Fires the timers that are due, a bounded number at a time.
+-- Defines `fire_timers`, which acts on a limited number of the job timers and lane timers that are due.
 --#include lib/keys
 --#include lib/jobs/index
 --#include lib/jobs/records
@@ -11,7 +11,7 @@ local function due_in(timers)
   return call('ZRANGE', timers, '-inf', int(now), 'BYSCORE', 'LIMIT', '0', MAX_FIRED)
 end
 
--- Makes a job that was kept for a dependant the oldest of the finished again, so that the next prune looks at it.
+-- Puts a job that was kept for a dependant at the front of the finished list, so that the next prune checks it again.
 local function unpin(job)
   job.details.pinned = nil
   save(job)

@@ -1,4 +1,6 @@
--- A hash whose reads can be made in bulk, and whose writes all go out together at `flush`.
+-- Defines `cached`, a Redis hash with a cache that lasts for one script, and its functions `preload`, `get`, `set` and
+-- `flush`. Reads can be made in bulk, and all writes go out together at `flush`.
+-- It also defines `in_pieces` and `hset_many`, which send commands that have many arguments.
 --#include lib/keys
 --#include lib/jobs/records
 
@@ -6,7 +8,8 @@ local function in_pieces(command, key, words)
   for first = 1, #words, 2000 do call(command, key, unpack(words, first, math.min(first + 1999, #words))) end
 end
 
--- A small hash is a list that every access scans. One long value, there for a moment, makes it a real table.
+-- Sets many fields. Redis stores a small hash as a list that every access scans, so a long value is added for a moment
+-- to make Redis convert it to a hash table.
 local function hset_many(key, words)
   local many = #words > 32
   if many then call('HSET', key, '', PADDING) end
@@ -26,12 +29,13 @@ local function preload(hash, fields)
   end
 end
 
--- False if there is no such field.
+-- Returns a field's value, or false if there is no such field.
 local function get(hash, field)
   if hash.values[field] == nil then hash.values[field] = call('HGET', hash.key, field) end
   return hash.values[field]
 end
 
+-- Sets a field in the cache. A value of false deletes the field.
 local function set(hash, field, value)
   local changed = hash.changed
   hash.values[field], changed[#changed + 1] = value, field

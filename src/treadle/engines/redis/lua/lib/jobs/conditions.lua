@@ -1,4 +1,5 @@
--- What can be written along with an insert: a running job's step, a schedule's next state, or a fence.
+-- Defines `check_condition`, `apply_condition` and `save_step`. A condition is a write that is made atomically with an
+-- insert, and that can refuse the insert. It is a running job's step, a schedule's next state, or a fence.
 --#include lib/keys
 --#include lib/jobs/records
 
@@ -9,7 +10,7 @@ local function stored_schedule(name)
   if stored then return cmsgpack.unpack(stored) end
 end
 
--- The reply to give instead, if the condition does not hold.
+-- Returns a false value if the condition holds. Otherwise it returns the reply that the script must give.
 local function check_condition(condition)
   if condition.type == 'fence' then
     local number, key = cmsgpack.unpack(call('HGET', FENCES, condition.source) or pack(0))

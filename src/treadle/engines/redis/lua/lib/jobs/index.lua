@@ -1,11 +1,14 @@
--- Moving jobs into and out of indexes, many with one command. `scores` is nil when every priority is 0.
+-- Defines the functions that move jobs between indexes and keep the ready lists up to date, such as `move_jobs` and
+-- `mark_ready`. An index is the sorted set of one line's jobs in one state.
+-- They handle many jobs with one command. A `scores` argument is nil when every priority is 0.
 --#include lib/keys
 
 local function queue_of(line)
   return string.match(line, '^[^\t]*')
 end
 
-local scratch = {} -- kept between calls, since growing a table costs more than filling it
+-- This table is reused for the arguments of commands, since growing a table costs more than filling it.
+local scratch = {}
 
 local function zadd(index, keys, scores, same_score)
   for i = 1, #keys do
@@ -14,7 +17,8 @@ local function zadd(index, keys, scores, same_score)
   call('ZADD', index, unpack(scratch, 1, 2 * #keys))
 end
 
--- `first` is given for new jobs of priority 0. See `ready:<queue>` in the key map.
+-- Lists a line as having pending jobs, and wakes the workers if it was not listed. `first` is the lowest key, and is
+-- given only for new jobs of priority 0. See `ready:<queue>` in the key map.
 local function mark_ready(line, first)
   local queue = queue_of(line)
   if call('ZADD', PREFIX .. 'ready:' .. queue, 'LT', first or '0', line) == 1 then
@@ -24,6 +28,7 @@ local function mark_ready(line, first)
   end
 end
 
+-- Puts jobs into the index of a state. `new` says that they were only just stored.
 local function add_to_index(state, line, keys, scores, new)
   zadd(PREFIX .. state .. ':' .. line, keys, scores, '0')
   if scores then
@@ -36,8 +41,8 @@ local function add_to_index(state, line, keys, scores, new)
   if state == 'pending' then mark_ready(line, new and not scores and keys[1]) end
 end
 
--- Takes jobs out of an index and returns their scores. It is quicker if they are known to be the index's `first`,
--- or the index to be `flat`: to have no priorities.
+-- Takes jobs out of an index and returns their scores. It is quicker if the caller knows that they are the index's
+-- `first` jobs, or that the index is `flat`, which means that it has no priorities.
 local function remove_from_index(state, line, keys, first, flat)
   local index, by_age, scores = PREFIX .. state .. ':' .. line, not flat and PREFIX .. 'aged:' .. state .. ':' .. line, nil
   if by_age and call('EXISTS', by_age) == 1 and call('ZREM', by_age, unpack(keys)) > 0 then
@@ -53,6 +58,7 @@ local function move_jobs(line, keys, from, to, first, flat)
   return scores
 end
 
+-- Removes a line from the ready list, and its queue too if that was the queue's last line.
 local function unmark_ready(line)
   local queue = queue_of(line)
   call('ZREM', PREFIX .. 'ready:' .. queue, line)

@@ -1,4 +1,7 @@
--- Lanes take turns. One that waits for a quota is parked: it has no turn until the quota is freed.
+-- Defines the functions that keep lanes in round-robin order and free their quotas, such as `mark_lane_changed`,
+-- `park`, `free_quotas` and `save_lanes`.
+-- A lane's turn is its place in the round robin. A lane that waits for a quota is parked, and has no turn until that
+-- quota is freed. Changes are cached until `save_lanes` writes them.
 --#include lib/keys
 --#include lib/jobs/index
 --#include lib/jobs/cached
@@ -6,10 +9,10 @@
 local LANE, HEADS = PREFIX .. 'lane:', PREFIX .. 'heads'
 local turn_of, parked, running = cached('turn_of'), cached('parked'), cached('running')
 
--- Quotas that jobs with no lane wait for, and that were freed in this script and not filled again.
+-- These quotas were freed in this script and not used up again, and jobs with no lane wait for them.
 local freed_quotas = {}
 
--- Lanes whose turns `make_offers` is to bring up to date, each as line .. '\t' .. lane.
+-- These are the lanes whose turns `update_turns` must bring up to date, each as line .. '\t' .. lane.
 local changed_lanes = {}
 
 local function lane_index(line, lane)
@@ -20,7 +23,8 @@ local function mark_lane_changed(line, lane)
   changed_lanes[#changed_lanes + 1] = line .. '\t' .. lane
 end
 
--- The score of each offered lane's first job, or nil if it has none. Mostly all have jobs, and none has a priority.
+-- Returns the score of each lane's first job, or nil for an empty lane. It needs fewer commands in the usual case,
+-- where every lane has jobs and no job has a priority.
 local function first_scores(line, names)
   local indexes, scores = {}, {}
   for i = 1, #names do indexes[i] = LANE .. names[i] end
@@ -36,7 +40,9 @@ local function first_scores(line, names)
   return scores
 end
 
--- A lane keeps its turn, or else draws one as a job draws its key, so that the two compare.
+-- Gives a turn to each of these lanes that has jobs, and removes the turns of the empty ones. A lane keeps a turn that
+-- it has. New turns come from the same sequence as job keys, so that lanes and jobs with no lane can be ordered
+-- together.
 local function update_turns_of_line(line, names)
   local scores, words, count = first_scores(line, names), {}, 0
   for i = 1, #names do
@@ -57,6 +63,7 @@ local function update_turns_of_line(line, names)
   if count > 0 then mark_ready(line) end
 end
 
+-- Brings the turns of all the changed lanes up to date.
 local function update_turns()
   if not changed_lanes[1] then return end
   preload(turn_of, changed_lanes)
@@ -73,7 +80,8 @@ local function update_turns()
   changed_lanes = {}
 end
 
--- `lane` is '' for jobs that have none. They are never set aside, but their workers need waking.
+-- Records that a lane waits for a quota. `lane` is '' for jobs with no lane, which stay in their index and are recorded
+-- only so that workers are woken when the quota is freed.
 local function park(quota, line, lane)
   local entry, others = '\n' .. line .. '\t' .. lane .. '\n', get(parked, quota)
   if not others then
@@ -84,6 +92,7 @@ local function park(quota, line, lane)
   freed_quotas[quota] = nil
 end
 
+-- Lets everything that waits for a quota be tried again.
 local function unpark(quota)
   local entries, from = get(parked, quota), 2
   if not entries then return end

@@ -1,15 +1,17 @@
--- Reads several indexes as one, in order of score and then key.
--- A source is a range of ranks in one index: {index =, rank =, stop =}. Its `rank` moves on as it is read, and
--- its `stop` is lowered if the index ends sooner. One that is `flat` has only scores of 0, and is read
--- to its end with a stride of 1.
--- One that changes as it is read has a `peek` instead, which sets its score and order.
+-- Defines `merge_sources`, which reads several indexes as one in order of score and then key, and its helpers
+-- `precedes` and `page_size`.
+-- A source is a table that names a range of ranks in one index, with the fields `index`, `rank` and `stop`. Reading it
+-- raises `rank`, and lowers `stop` if the index ends sooner. A `flat` source has only scores of 0, and must be read to
+-- its end with a stride of 1. A source that changes while it is read has a `peek` function instead, which sets its
+-- `score` and `order`.
 --#include lib/keys
 
 local function precedes(a, b)
   return a.score < b.score or (a.score == b.score and a.order < b.order)
 end
 
--- Puts `source` in place of the heap's first. It mostly belongs near the bottom, so the search starts from there.
+-- Replaces the heap's first entry with `source`, and restores the heap's order. The source usually belongs near the
+-- bottom, so the search starts there.
 local function replace_first(heap, source)
   local at, child, size = 1, 2, #heap
   while child <= size do
@@ -28,8 +30,9 @@ local function replace_first(heap, source)
   heap[at] = source
 end
 
--- Calls `visit(source, step)` on the source whose next `stride` jobs end first, until that returns false.
--- A source's first read is of `page` jobs, and with a stride of 1 each later one is twice as long.
+-- Repeatedly calls `visit(source, step)` with the source whose next `stride` jobs come first, where `step` is how many
+-- jobs that is. Returns true if `visit` stopped it by returning false, or false if the sources ran out. A source's
+-- first read is of `page` jobs, and with a stride of 1 each later read is twice as long.
 local function merge_sources(sources, reversed, stride, page, visit)
   local sign, heap, first_page_end = reversed and -1 or 1, {}, int(page - 1)
   local function read_page(source, rank)
@@ -76,6 +79,7 @@ local function merge_sources(sources, reversed, stride, page, visit)
   return false
 end
 
+-- Returns how many jobs to read from each source at first, so that one read usually gives `count` in all.
 local function page_size(sources, count)
   return math.ceil(1.25 * count / math.max(#sources, 1)) + 2
 end

@@ -1,11 +1,14 @@
--- Passes changes on: to dependants, a bounded piece at a time, and to the next job with a unique name.
+-- Defines `propagate_changes`, which updates the jobs that wait for a changed parent or for a freed unique name, and
+-- `flush_changes`, which writes out what a script has cached.
 --#include lib/keys
 --#include lib/jobs/index
 --#include lib/jobs/records
 --#include lib/jobs/lanes
 --#include lib/jobs/states
 
-local PROPAGATION_BUDGET, stored_last_key = 300, last_key
+-- This limits the work of one script. Updating one dependant costs about 1.
+local PROPAGATION_BUDGET = 300
+local stored_last_key = last_key
 
 local function dependants_of(key, after, limit)
   return call('ZRANGE', EDGES, '(' .. key .. after, '(' .. key .. ':', 'BYLEX', 'LIMIT', '0', int(limit))
@@ -15,12 +18,14 @@ local function has_unmet(key)
   return call('ZRANGE', UNMET, '[' .. key, '(' .. key .. ':', 'BYLEX', 'LIMIT', '0', '1')[1] ~= nil
 end
 
+-- Works out a dependant's state again. Returns the cost of that work, in the units of `PROPAGATION_BUDGET`.
 local function resolve_child(child)
   resolve_state(child)
   return 1 + #child.details.after / 10
 end
 
--- These three act on the parent's state as it is now, so being told twice does no harm. Each returns its cost.
+-- Releases the dependants that waited only for this completed parent. This function and the next two act on the
+-- parent's current state, so repeating them does no harm. Each returns the cost of its work.
 local function propagate_success(parent, children)
   local edges, free, by_line, cost = {}, {}, {}, #children / 4
   for i, key in ipairs(children) do edges[i] = key .. parent end
@@ -43,23 +48,27 @@ local function propagate_success(parent, children)
   return cost
 end
 
+-- Ends a dependant that waits for a parent which has failed, been cancelled or been deleted.
 local function propagate_failure(parent, key)
   local child = call('ZSCORE', UNMET, key .. parent) and find(key, 'waiting')
   return child and child.state == 'waiting' and resolve_child(child) or 1
 end
 
+-- Brings back a dependant that ended only because of a parent which has now been retried.
 local function propagate_retry(parent, key)
   local child = find(key, 'failed')
   return child and child.details.cause == tonumber(parent) and resolve_child(child) or 1
 end
 
--- `parent` is nil if it has been deleted. Returns the room that is left.
+-- Updates a job's dependants whose keys come after `after`, as far as the budget allows, and records how far it got.
+-- `parent` is nil if the job has been deleted. Returns the budget that is left.
 local function update_dependants(key, parent, after, budget)
   local most, children, state = math.ceil(budget), {}, parent and parent.state
   for i, edge in ipairs(dependants_of(key, after, most)) do children[i] = string.sub(edge, #key + 1) end
   local updated = 0
   if state == 'completed' and children[1] then
-    if parent.details.revived then -- it may have run again before its dependants heard of the retry
+    -- The parent may have been retried and completed before its dependants were updated for the retry.
+    if parent.details.revived then
       for _, child in ipairs(children) do propagate_retry(key, child) end
     end
     budget, updated = budget - propagate_success(key, children), #children
@@ -67,12 +76,14 @@ local function update_dependants(key, parent, after, budget)
   while updated < #children and budget > 0 do
     updated = updated + 1
     budget = budget - ((not state or ENDED[state]) and propagate_failure or propagate_retry)(key, children[updated])
-    if not parent then call('ZREM', EDGES, key .. children[updated]) end -- it stays unmet, so nothing revives the child
+    -- The dependency on a deleted parent stays unmet, so nothing can bring the dependant back.
+    if not parent then call('ZREM', EDGES, key .. children[updated]) end
   end
   if updated == #children and updated < most then call('HDEL', CHANGED_PARENTS, key) else call('HSET', CHANGED_PARENTS, key, children[updated]) end
   return budget - 0.25
 end
 
+-- Passes a freed unique name to the oldest waiter that can take it.
 local function wake_successor(name)
   local record = unique_record(name)
   while not record.holder and next(record.waiters) do
@@ -88,7 +99,7 @@ local function wake_successor(name)
   end
 end
 
--- Returns whether there is more to do.
+-- Updates a limited number of dependants, and passes on all freed unique names. Returns whether dependants remain.
 local function propagate_changes()
   local budget, parents = PROPAGATION_BUDGET, call('HRANDFIELD', CHANGED_PARENTS, '200')
   while parents[1] and budget > 0 do
@@ -102,7 +113,7 @@ local function propagate_changes()
   return parents[1] ~= nil
 end
 
--- The end of every script that changes jobs.
+-- Writes out the cached lanes and the last key. Every script that may change a job's state must call it at its end.
 local function flush_changes()
   save_lanes()
   if next(freed_quotas) then publish('work', '') end

@@ -1,10 +1,14 @@
--- Reading and saving jobs. A job is a table: key, line, body, details, and once probed, state and score.
+-- Defines the job states, the keys that hold jobs, and the functions that read and save a job, such as `load`, `find`
+-- and `save`.
+-- A loaded job is a table with `key`, `line`, `body` and `details`. `read_state` adds its `state` and `score`.
 --#include lib/keys
 
 local DETAILS, RESULTS, SESSIONS = PREFIX .. 'details', PREFIX .. 'results', PREFIX .. 'sessions'
 local FINISHED, CHANGED_PARENTS, TIMERS, LANE_TIMERS = PREFIX .. 'finished', PREFIX .. 'chores', PREFIX .. 'timers', PREFIX .. 'lane_timers'
-local PADDING = string.rep(' ', 256) -- too long for a small hash's or sorted set's compact form
-local KEY_WIDTH = 17 -- in a list, with its separator
+-- This is too long for the compact encoding of a small hash or sorted set, so adding it converts them.
+local PADDING = string.rep(' ', 256)
+-- This is the length of a job's key in a list, including its separator.
+local KEY_WIDTH = 17
 local STATES = {'pending', 'processing', 'completed', 'scheduled', 'waiting', 'laned', 'failed', 'cancelled'}
 local ENDED = {completed = true, failed = true, cancelled = true}
 local UNSTARTED = {scheduled = true, waiting = true, pending = true, laned = true}
@@ -13,7 +17,7 @@ local function session_key(name)
   return PREFIX .. 'session:' .. name
 end
 
--- Those of the jobs that exist, in order.
+-- Returns the jobs that exist among `keys`, in order.
 local function load(keys)
   if #keys == 0 then return {} end
   local jobs, bodies, details = {}, call('HMGET', BODIES, unpack(keys)), call('HMGET', DETAILS, unpack(keys))
@@ -29,8 +33,8 @@ local function load(keys)
   return jobs
 end
 
--- `load` for a list that may hold large jobs. It stops after the job that takes it to `room` bytes, counting each job's
--- stored text and whatever `extra(job)` adds. Returns the jobs, and how many of the keys it has dealt with.
+-- Works like `load`, but stops after the job that uses up `budget` bytes. It counts each job's stored text and whatever
+-- `extra(job)` adds. Returns the jobs, and how many of the keys it handled.
 local function load_some(keys, budget, extra)
   local jobs, first, page = {}, 1, 8
   while first <= #keys do
@@ -51,7 +55,8 @@ local function blob_bytes(job)
   return (job.details.body_bytes or 0) + (job.details.result_bytes or 0)
 end
 
--- A job's state is the index that holds it.
+-- Sets a job's `state` and `score` by finding the index that holds it, trying the `likely` state first. Returns the
+-- job, or nil if no index holds it.
 local function read_state(job, likely)
   for i = likely and 0 or 1, #STATES do
     local state = STATES[i] or likely
@@ -76,11 +81,13 @@ local function save(job)
   end
 end
 
+-- Adjusts the totals of finished jobs and their bytes, which retention is measured against.
 local function count_kept(jobs, bytes)
   call('HINCRBY', META, 'kept_jobs', int(jobs))
   call('HINCRBY', META, 'kept_bytes', int(bytes))
 end
 
+-- Adds jobs that have just finished to the list that pruning works through.
 local function retain(keys, bytes)
   call('RPUSH', FINISHED, pack(now, table.concat(keys, ' ')))
   count_kept(#keys, bytes)

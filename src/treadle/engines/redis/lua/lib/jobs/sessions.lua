@@ -1,4 +1,4 @@
--- What a session holds.
+-- Defines `held_by`, `end_claims` and `requeue`, which list a session's jobs and take them away from it.
 --#include lib/keys
 --#include lib/jobs/records
 --#include lib/jobs/lanes
@@ -6,7 +6,7 @@
 
 local MAX_REQUEUED = 400
 
--- Its jobs, and those that were taken from it but whose quotas it still has.
+-- Returns the keys of a session's jobs, including revoked jobs whose quotas the session still holds.
 local function held_by(name)
   local keys, seen = {}, {}
   for _, hash in ipairs({session_key(name), PREFIX .. 'holds:' .. name}) do

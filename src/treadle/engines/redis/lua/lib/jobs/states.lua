@@ -1,5 +1,7 @@
--- Every change of a job's state. What it means for other jobs is only noted here, and done by `follow_up`,
--- so that no job changes under a caller that has already loaded it.
+-- Defines the changes of a job's state: `transition`, `resolve_state`, `revoke`, `cancel` and `delete_jobs`, and their
+-- helpers.
+-- These functions only record that other jobs are affected. `propagate_changes` updates those jobs afterwards, so that
+-- no job changes under a caller that has already loaded it.
 --#include lib/keys
 --#include lib/events
 --#include lib/jobs/index
@@ -9,23 +11,24 @@
 local ALIASES, UNIQUES, EDGES, UNMET = PREFIX .. 'aliases', PREFIX .. 'uniques', PREFIX .. 'edges', PREFIX .. 'unmet'
 local ACTIVE = {pending = true, laned = true, processing = true}
 
--- Unique names whose holder has let go.
+-- These are the unique names that were freed in this script.
 local freed_uniques = {}
 
--- With `times`, each key has its own, and `time` is the soonest.
+-- Sets the jobs' timers to `time`, and wakes the workers if no timer is sooner. If `times` is given, each job has its
+-- own time and `time` is the soonest of them.
 local function set_timers(keys, time, times)
   local first = call('ZRANGE', TIMERS, '0', '0', 'WITHSCORES')[2]
   zadd(TIMERS, keys, times, int(time))
   if not first or time < tonumber(first) then publish('work', '') end
 end
 
--- When the engine must next look at a job, if ever. Only a job that has never run can expire.
+-- Returns when a job in this state falls due or expires, or nil if never. Only a job that has never run can expire.
 local function timer_for(state, details)
   local expires = UNSTARTED[state] and not details.history and details.expires or nil
   return state == 'scheduled' and math.min(details.due, expires or details.due) or expires
 end
 
--- Gives each job its `bytes`, and returns their sum.
+-- Sets each job's `bytes` to the size of its body and result, and returns their sum.
 local function measure_bytes(jobs)
   local keys, total = {}, 0
   for i, job in ipairs(jobs) do keys[i] = job.key end
@@ -37,11 +40,13 @@ local function measure_bytes(jobs)
   return total
 end
 
+-- Returns whether the job counts towards the totals of retention.
 local function is_kept(job)
   return (job.state == 'completed' or job.state == 'cancelled') and not job.details.pinned
 end
 
--- Of the jobs with one unique name, only its `holder` may be pending or running.
+-- Returns the record of a unique name. Among the jobs with that name, only the `holder` may be pending or running. The
+-- `waiters` wait for the name, and `latest` is the job that a new request may merge into.
 local function unique_record(name)
   local stored = call('HGET', UNIQUES, name)
   return stored and cmsgpack.unpack(stored) or {waiters = {}}
@@ -63,7 +68,8 @@ local function drop_steps(job)
   job.details.steps, job.details.step_blobs = nil, nil
 end
 
--- Frees what a job may not keep in `state`, which is nil when it is deleted. Every ending comes through here.
+-- Frees whatever a job may not keep in its new `state`, which is nil when the job is being deleted. That covers its
+-- place in a lane, its timer, its unique name and its steps. It also records that its dependants need updating.
 local function release_resources(job, state)
   local key, details, ending = job.key, job.details, ENDED[state] or not state
   if job.state == 'laned' then
@@ -71,7 +77,8 @@ local function release_resources(job, state)
     mark_lane_changed(job.line, details.lane)
   end
   if details.due or details.expires then call('ZREM', TIMERS, key) end
-  -- The head of an ordered lane keeps its name while it backs off, or it and its successor would wait for each other.
+  -- The head of an ordered lane keeps its unique name while it waits for a retry. Otherwise the next job would take
+  -- the name, and the two would wait for each other.
   if details.unique and (ending or not (ACTIVE[state] or details.heads)) and not ENDED[job.state] then
     local record = unique_record(details.unique)
     if record.holder == key then record.holder, freed_uniques[details.unique] = nil, true end
@@ -90,12 +97,14 @@ local function release_resources(job, state)
   details.watched, details.heads = nil, nil
 end
 
+-- Moves a job from `job.state` to `state`, frees what it no longer needs, and saves it.
 local function transition(job, state)
   local details = job.details
   if state == 'pending' and details.lane then state = 'laned' end
   release_resources(job, state)
   if is_kept(job) then count_kept(-1, -measure_bytes({job})) end
-  -- Entries of `finished` from before `revived` are void. A job can end and be revived within one script.
+  -- Pruning ignores entries of the finished list from before `revived`. A job can end and be retried within one
+  -- script, when `now` does not change, so a retry adds 1.
   if ENDED[job.state] or details.revived then details.revived = ENDED[state] and now or now + 1 end
   local scores = move_jobs(job.line, {job.key}, job.state, state)
   job.state, details.finished = state, ENDED[state] and now or nil
@@ -105,13 +114,15 @@ local function transition(job, state)
   end
   local timer = timer_for(state, details)
   if timer then set_timers({job.key}, timer) end
-  if has_listeners and (state == 'cancelled' or state == 'failed' and details.cause) then -- no worker tells of these
+  -- Workers publish the events of other endings, but no worker sees these.
+  if has_listeners and (state == 'cancelled' or state == 'failed' and details.cause) then
     publish_job_event(state, job.line, job.key, 1, details.alias)
   end
   if state == 'cancelled' then retain({job.key}, measure_bytes({job})) end
   save(job)
 end
 
+-- Makes the job the holder of its unique name, or else a waiter. Returns whether it is the holder.
 local function acquire_unique(job)
   local record = unique_record(job.details.unique)
   record.holder = record.holder or job.key
@@ -120,7 +131,8 @@ local function acquire_unique(job)
   return record.holder == job.key
 end
 
--- The edges to the jobs that this one still waits for. If one of those will not complete, also its key and state.
+-- Returns the edges to the parents that a job still waits for. If one of those has failed, been cancelled or been
+-- deleted, it also returns that parent's key and the state that the job must take.
 local function unmet_of(job)
   local unmet = job.details.after and call('ZRANGE', UNMET, '[' .. job.key, '(' .. job.key .. ':', 'BYLEX') or {}
   for _, edge in ipairs(unmet) do
@@ -133,7 +145,7 @@ local function unmet_of(job)
   return unmet
 end
 
--- Gives a job that is not running the state that the facts call for.
+-- Moves a job that is not running to the state that its parents, due time and unique name call for.
 local function resolve_state(job)
   local details, unmet, failed_parent, parent_state = job.details, unmet_of(job)
   details.cause = failed_parent
@@ -145,7 +157,8 @@ end
 
 local INTERRUPTED = '{"outcome":"interrupted","worker":%s,"started":%.6f,"finished":%.6f}\n'
 
--- Takes a running job from its worker, which is told to stop it. The attempt goes into the job's history.
+-- Takes a running job from its session, and records the attempt in the job's history. The session is marked as out of
+-- sync, so its worker learns that it must stop the job.
 local function revoke(job)
   for _, name in ipairs(job.state == 'processing' and call('ZRANGE', SESSIONS, 0, -1) or {}) do
     local since = call('HGET', session_key(name), job.key)
@@ -170,7 +183,7 @@ local function drop_if_empty(line)
   call('SREM', PREFIX .. 'lines', line)
 end
 
--- Deletes jobs whose states are known.
+-- Deletes jobs and everything stored for them. Each job's `state` must have been read.
 local function delete_jobs(jobs)
   local keys, indexes, kept = {}, {}, {}
   for i, job in ipairs(jobs) do

@@ -1,12 +1,12 @@
--- Reading one piece of a priority queue.
---
--- Redis cannot tell an item's size without copying the item. So a queue that has had a large item pushed to it is
--- read one item at a time. Other programs do not mark their large items, so any other queue is read in strides that
--- grow with the number of items seen, and that would fit if the items went on as they began.
+-- Defines `read_piece`, which reads items of a priority queue up to a byte limit.
+-- Redis cannot give an item's size without copying the item. So a queue that is marked as having large items is read
+-- one item at a time. Other programs do not set that mark, so any other queue is read in growing strides, each sized by
+-- the items seen so far.
 --#include lib/structures/queue
 
--- Up to `count` items from the rank `first`, ending where they reach `most_bytes`. With `scored`, each item is
--- followed by its priority. Also gives those words joined by NUL if none holds one, which is quicker to send.
+-- Returns up to `count` items from the rank `first`, ending where they reach `most_bytes`, and how many items that is.
+-- With `scored`, each item is followed by its priority. The third result, if there is one, is the same list joined by
+-- NUL, which is quicker to send.
 local function read_piece(first, count, descending, most_bytes, scored)
   local command, width = descending and 'ZREVRANGE' or 'ZRANGE', scored and 2 or 1
   local growth = count > 1 and redis.call('HEXISTS', STAGED, HAS_LARGE) == 0 and 128 or 0

@@ -1,4 +1,5 @@
--- What the scripts of a pipe share.
+-- Defines the functions that read and write a pipe's sets in pieces of limited size: `check_sets`, `with_members`,
+-- `collect_members`, `scan_set` and `all_members`.
 
 -- A script cannot be rolled back, so a key of the wrong type must raise before anything is written.
 local function check_sets(first)
@@ -14,11 +15,10 @@ local function with_members(command, key, members, first, last)
   return changed
 end
 
--- Adds what `fetch(count)` gives to `members`, until it says that it has no more, or `room` has no members or no
--- bytes left. Lowers `room`, and returns whether there was no more.
---
--- Redis cannot tell a member's size without copying the member. But a set is in the order of its hashes, so the
--- members seen so far are a fair sample of it, and each fetch asks for at most as many again.
+-- Adds what `fetch(count)` returns to `members`, until `fetch` reports the end or `budget` runs out of members or
+-- bytes. It lowers `budget`, and returns whether it reached the end. Redis cannot give a member's size without copying
+-- it. But a set is in hash order, so the members seen so far are a fair sample, and each fetch asks for at most as many
+-- again.
 local function collect_members(members, budget, fetch)
   local seen, bytes, count = 0, 0, 1
   while true do
@@ -31,7 +31,7 @@ local function collect_members(members, budget, fetch)
   end
 end
 
--- Gathers a set's members from a cursor of SSCAN on. Returns the next cursor, which is '0' at the set's end.
+-- Collects a set's members, starting at a cursor of SSCAN. Returns the next cursor, which is '0' at the set's end.
 local function scan_set(key, cursor, members, budget)
   collect_members(members, budget, function(count)
     local page = redis.call('SSCAN', key, cursor, 'COUNT', string.format('%d', count))
@@ -41,7 +41,7 @@ local function scan_set(key, cursor, members, budget)
   return cursor
 end
 
--- All the members of KEYS[first] to KEYS[last], or false if they are more than `most` or `most_bytes`.
+-- Returns all the members of KEYS[first] to KEYS[last], or false if they exceed `most` or `most_bytes`.
 local function all_members(first, last, most, most_bytes)
   local members, count, budget = {}, 0, {members = most + 1, bytes = most_bytes + 1}
   for i = first, last do count = count + redis.call('SCARD', KEYS[i]) end

@@ -1,11 +1,14 @@
--- The one batch that a priority queue or a pipe has on its way to the jobs.
+-- Defines `staged` and `stage`, which read and write a source's staged batch. A source is a priority queue or a pipe,
+-- and it has at most one batch that is waiting to become jobs. `hash` holds the batches, with a field for each
+-- `source`.
 
 local function staged(hash, source)
   local stored = redis.call('HGET', hash, source)
   return stored and cmsgpack.unpack(stored)
 end
 
--- Numbers start from the time, so they stay above the source's fence even if this shard lost its data.
+-- Stages a batch, and returns its number and the batch. Numbers start from the time, so they stay above the source's
+-- fence even if this shard has lost its data.
 local function stage(hash, source, batch)
   local time = redis.call('TIME')
   local number = math.max(time[1] * 1000000 + time[2], (redis.call('HGET', hash, '') or 0) + 1)

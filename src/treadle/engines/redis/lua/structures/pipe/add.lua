@@ -1,6 +1,8 @@
 #!lua
--- KEYS: all pipes' settings, then sets. ARGV: the pipe, its settings, how many members each set gets, the members.
--- Reply: how many were new.
+-- Adds members to a pipe's sets, and saves the pipe's settings.
+-- KEYS holds the hash of all pipes' settings, and then the sets. ARGV holds the pipe, its settings, the number of
+-- members for each set, and then the members.
+-- Returns how many members were new. It writes nothing if one of the sets has the wrong type.
 --#include lib/structures/sets
 
 check_sets(2)

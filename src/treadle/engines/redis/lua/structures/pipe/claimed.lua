@@ -1,5 +1,8 @@
 #!lua flags=no-writes
--- ARGV: then the most bytes, and ids. Reply: the members of each one's claim, until they reach the most bytes.
+-- Reads the members of claims.
+-- KEYS starts as in lib/structures/pipe_claims.lua, and ARGV starts with the pipe. The byte limit and the claims' ids
+-- follow.
+-- Returns each claim's members, and stops after the claim that reaches the limit. It writes nothing.
 --#include lib/structures/pipe_claims
 
 local reply, budget = {}, tonumber(ARGV[2])

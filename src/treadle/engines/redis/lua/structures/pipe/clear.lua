@@ -1,8 +1,11 @@
 #!lua flags=allow-oom
--- KEYS: sets. ARGV: most bytes. Reply: how many of the keys it has dealt with, and how many of those existed.
+-- Deletes sets, and stops early once it has freed about as many bytes as the limit.
+-- KEYS holds the sets, and ARGV[1] is the byte limit.
+-- Returns how many of the keys it handled, and how many of those existed. It deletes nothing if a key is not a set.
 --#include lib/structures/sets
 
-local FREED_AT_ONCE = 64 -- UNLINK leaves a set with more members than this to a background thread
+-- UNLINK leaves a set with more members than this to a background thread.
+local FREED_AT_ONCE = 64
 
 check_sets(1)
 local existed, bytes = 0, 0

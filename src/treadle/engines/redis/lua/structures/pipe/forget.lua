@@ -1,5 +1,8 @@
 #!lua flags=allow-oom
--- KEYS: then all pipes' settings.
+-- Deletes a pipe's claims, staged batch and settings.
+-- KEYS starts as in lib/structures/pipe_claims.lua, and ARGV starts with the pipe. KEYS[4] is the hash of all pipes'
+-- settings.
+-- Returns nothing. The pipe's sets stay, and it is safe to repeat.
 --#include lib/structures/pipe_claims
 
 redis.call('UNLINK', CLAIMS, CLAIMED)

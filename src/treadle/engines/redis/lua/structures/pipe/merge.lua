@@ -1,6 +1,9 @@
 #!lua
--- KEYS: target, sources. ARGV: most members, most bytes to copy, most bytes of the target to list.
--- Reply: nil if there is too much to copy. Otherwise the target's members, perhaps with repeats, or 0 if it held too many.
+-- Copies the members of several sets into another.
+-- KEYS holds the target and then the sources. ARGV holds the member limit, the most bytes to copy, and the most bytes
+-- of the target to return.
+-- Returns the target's members, perhaps with repeats, or 0 if they are too many to return. If the sources exceed a
+-- limit, it copies nothing and returns nil.
 --#include lib/structures/sets
 
 local copied = all_members(2, #KEYS, ARGV[1], ARGV[2])

@@ -1,5 +1,7 @@
 #!lua flags=allow-oom
--- KEYS: source, target. ARGV: most members, most bytes. Reply: the members that moved, or nil if there are too many.
+-- Moves all the members of one set into another.
+-- KEYS holds the source and the target. ARGV holds the member limit and the byte limit.
+-- Returns the members that moved. If the source exceeds a limit, it moves nothing and returns nil.
 --#include lib/structures/sets
 
 local held, members = redis.call('SCARD', KEYS[2]), all_members(1, 1, ARGV[1], ARGV[2])

@@ -1,5 +1,7 @@
 #!lua flags=allow-oom
--- KEYS: source, target. ARGV: most members, most bytes. Reply: the members that moved.
+-- Moves some members of one set into another, for a set that is too large to move at once.
+-- KEYS holds the source and the target. ARGV holds the member limit and the byte limit.
+-- Returns the members that moved. No member is ever missing from both sets.
 --#include lib/structures/sets
 
 check_sets(1)

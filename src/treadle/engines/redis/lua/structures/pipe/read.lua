@@ -1,6 +1,7 @@
 #!lua flags=no-writes
--- KEYS: sets. ARGV: a cursor in the first, most members, most bytes.
--- Reply: the members of each set that was reached, and the cursor in the last of those.
+-- Reads one page of members from several sets.
+-- KEYS holds the sets. ARGV holds a cursor in the first set, the member limit and the byte limit.
+-- Returns the members of each set that it reached, and the cursor in the last of those sets. It writes nothing.
 --#include lib/structures/sets
 
 local found, cursor, budget = {}, ARGV[1], {members = tonumber(ARGV[2]), bytes = tonumber(ARGV[3])}

@@ -1,5 +1,8 @@
 #!lua flags=allow-oom
--- KEYS: then source, target. ARGV: then the id, and its claim's number.
+-- Ends a claim, and moves its members from one set to another.
+-- KEYS starts as in lib/structures/pipe_claims.lua, and ARGV starts with the pipe. KEYS goes on with the source and the
+-- target, and ARGV with the claim's id and batch number.
+-- Returns nothing. It does nothing unless the claim still has that number, so it is safe to repeat.
 --#include lib/structures/pipe_claims
 --#include lib/structures/sets
 

@@ -1,5 +1,8 @@
 #!lua flags=allow-oom
--- ARGV: then the batch's number, and its first job's key.
+-- Records which job each claim of the staged batch became, and deletes the batch.
+-- KEYS starts as in lib/structures/pipe_claims.lua, and ARGV starts with the pipe. The batch's number and its first
+-- job's key follow.
+-- Returns nothing. A batch with another number stays, so it is safe to repeat.
 --#include lib/structures/pipe_claims
 --#include lib/structures/staging
 

@@ -1,6 +1,8 @@
 #!lua flags=no-writes
--- ARGV: name, count, 1 for the highest first, most bytes, offset, 1 for priorities too.
--- Reply: the items, each followed by its priority if that was asked for, as a list or joined by NUL.
+-- Reads a page of a priority queue.
+-- KEYS is as in lib/structures/queue.lua. ARGV starts with the queue's name. Then come the count, 1 for the highest
+-- first, the byte limit, the offset, and 1 to include priorities.
+-- Returns the items, each followed by its priority if asked, as a list or joined by NUL. It writes nothing.
 --#include lib/structures/queue
 --#include lib/structures/queue_piece
 

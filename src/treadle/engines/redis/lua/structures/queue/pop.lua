@@ -1,6 +1,8 @@
 #!lua flags=allow-oom
--- ARGV: name, count, 1 for the highest first, most bytes.
--- Reply: the items, as a list or joined by NUL.
+-- Removes items from one end of a priority queue.
+-- KEYS is as in lib/structures/queue.lua. ARGV starts with the queue's name. Then come the count, 1 for the highest
+-- first, and the byte limit.
+-- Returns exactly the items that it removed, as a list or joined by NUL.
 --#include lib/structures/queue
 --#include lib/structures/queue_piece
 

@@ -1,5 +1,8 @@
 #!lua
--- ARGV: name, items. Reply: the staged batch's number, and its items with their priorities; or nil.
+-- Moves items from a priority queue into its staged batch, from which jobs will be made.
+-- KEYS is as in lib/structures/queue.lua. ARGV starts with the queue's name. The items follow.
+-- Returns the batch's number and its items with their priorities, or nil if none of the items is in the queue.
+-- If a batch is staged already, it returns that batch and changes nothing.
 --#include lib/structures/queue
 --#include lib/structures/staging
 

@@ -1,5 +1,7 @@
 #!lua flags=allow-oom
--- KEYS: the key. ARGV: its new lifetime in milliseconds, or '' for ever. Reply: whether it exists.
+-- Sets or removes a key's lifetime.
+-- KEYS[1] is the key, and ARGV[1] is its new lifetime in milliseconds, or '' to keep it for ever.
+-- Returns 1 if the key exists, or else 0. The value does not change.
 
 if ARGV[1] ~= '' then return redis.call('PEXPIRE', KEYS[1], ARGV[1]) end
 redis.call('PERSIST', KEYS[1])

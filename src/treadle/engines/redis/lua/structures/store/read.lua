@@ -1,6 +1,8 @@
 #!lua flags=no-writes
--- KEYS: keys. ARGV: most bytes. Reply: the keys' values if they are less than that in all. Otherwise the reply is how
--- many of the keys it takes to reach that, since Lua is slow to copy large values.
+-- Reads several values, if they are small enough to pass through Lua, which is slow to copy large ones.
+-- KEYS holds the keys, and ARGV[1] is the byte limit.
+-- Returns the values if they are under the limit together, or else how many of the keys it takes to reach the limit. It
+-- writes nothing.
 
 local budget = tonumber(ARGV[1])
 for i, key in ipairs(KEYS) do
