@@ -16,6 +16,8 @@
 --#include lib/jobs/propagate
 --#include lib/jobs/conditions
 
+local KEPT_EXISTING, CREATED = 0, 1
+
 local groups, condition = cmsgpack.unpack(ARGV[3])
 local reply, position = {}, 3
 
@@ -32,7 +34,7 @@ local function add(placement, count, state)
   call('HSET', BODIES, unpack(words))
   add_to_index(state, placement.line, keys, scores, true)
   if has_listeners then publish_job_event('enqueued', placement.line, first, count, placement.alias) end
-  reply[#reply + 1], reply[#reply + 2] = first, 1
+  reply[#reply + 1], reply[#reply + 2] = first, CREATED
   return keys, scores
 end
 
@@ -45,16 +47,17 @@ local refusal = condition and check_condition(condition)
 if refusal then return refusal end
 local taken = {}
 for _, group in ipairs(groups) do
-  local alias = group[1].alias
-  if group[1].on_conflict == 'error' and alias then
+  local placement, blobs = group[1], group[3]
+  local alias = placement.alias
+  if placement.on_conflict == 'error' and alias then
     local job = find_by_alias(alias)
     if taken[alias] or (job and not ENDED[job.state]) then return redis.error_reply('DUPLICATE ' .. alias) end
   end
   if alias then taken[alias] = true end
-  for _, parent in ipairs(group[1].after or {}) do
+  for _, parent in ipairs(placement.after or {}) do
     if parent > 0 and call('HEXISTS', BODIES, int(parent)) == 0 then return redis.error_reply('NOTFOUND ' .. int(parent)) end
   end
-  for _, blob in pairs(group[3] or {}) do
+  for _, blob in pairs(blobs or {}) do
     if call('EXISTS', PREFIX .. 'blob:' .. blob[1]) == 0 then return redis.error_reply('OOM evicted') end
   end
 end
@@ -161,7 +164,7 @@ for _, group in ipairs(groups) do
   local placement, count, blobs = group[1], group[2], group[3]
   local job = existing(placement, blobs)
   if job then
-    job_keys[#job_keys + 1], reply[#reply + 1], reply[#reply + 2] = job.key, tonumber(job.key), 0
+    job_keys[#job_keys + 1], reply[#reply + 1], reply[#reply + 2] = job.key, tonumber(job.key), KEPT_EXISTING
   else
     add_group(placement, count, blobs)
   end

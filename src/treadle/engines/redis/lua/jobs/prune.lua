@@ -7,19 +7,24 @@
 --#include lib/jobs/states
 --#include lib/jobs/propagate
 
-local MAX_PRUNED, retention = 1000, cmsgpack.unpack(ARGV[1])
+local MAX_PRUNED, MAX_EDGES = 1000, 20
+
+-- A pinned job is checked again after the retention age, but within these bounds of 5 seconds and an hour.
+local MIN_RECHECK, MAX_RECHECK = 5e6, 3.6e9
+
+local retention = cmsgpack.unpack(ARGV[1])
 
 -- Returns whether a dependant may still need this job's result, and drops the edges to dependants that cannot. If the
 -- job is pinned only because it has too many edges to check at once, the second result is true.
 local function is_pinned(job)
-  local edges = dependants_of(job.key, '', 20)
+  local edges = dependants_of(job.key, '', MAX_EDGES)
   for _, edge in ipairs(edges) do
     local key = string.sub(edge, #job.key + 1)
     local line = string.match(call('HGET', BODIES, key) or '', '^[^\n]+')
     if line and not call('ZSCORE', PREFIX .. 'completed:' .. line, key) then return true, false end
     call('ZREM', EDGES, edge)
   end
-  return #edges == 20, true
+  return #edges == MAX_EDGES, true
 end
 
 -- Deletes finished jobs. A pinned job stays, with a timer to check it again.
@@ -32,7 +37,7 @@ local function discard(jobs)
       if is_kept(job) then count_kept(-1, -measure_bytes({job})) end
       job.details.pinned = true
       save(job)
-      set_timers({job.key}, unchecked and now or now + math.max(5e6, math.min(retention.age, 3.6e9)))
+      set_timers({job.key}, unchecked and now or now + math.max(MIN_RECHECK, math.min(retention.age, MAX_RECHECK)))
     else
       free[#free + 1] = job
     end

@@ -14,10 +14,10 @@ while ARGV[position] do
   position = position + 4 + #members
   if redis.call('HSETNX', CLAIMS, id, number .. ' ' .. job) == 1 then
     redis.call('HSET', CLAIMED, id, cmsgpack.pack(members))
-    if job == '0' then undelivered[#undelivered + 1] = id end
+    if job == NO_JOB then undelivered[#undelivered + 1] = id end
   end
 end
 if #undelivered == 0 then return end
 
-local claim = string.format('%d 0', stage(STAGED, SOURCE, undelivered)[1])
+local claim = string.format('%d %s', stage(STAGED, SOURCE, undelivered)[1], NO_JOB)
 for _, id in ipairs(undelivered) do redis.call('HSET', CLAIMS, id, claim) end

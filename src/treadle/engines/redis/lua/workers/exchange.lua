@@ -71,17 +71,20 @@ local function complete()
   retain(keys, accepted == count and bytes or load_slow_path().measure_bytes(load(keys)))
 end
 
+-- First, apply what the worker reports.
 if next(progress) then load_slow_path().save_progress(request.session, progress) end
 complete()
 if settled[1] then load_slow_path().settle(request.session, settled) end
 local revoked = {}
 if request.holding then revoked, synced = load_slow_path().resync(request.session, request.holding, request.profile) end
 
+-- Next, release the jobs whose timers are due or whose parents have changed.
 local timed = call('EXISTS', TIMERS, LANE_TIMERS, PREFIX .. 'ticks') > 0
 local timer, lane_timer = timed and first_time(TIMERS), timed and first_time(LANE_TIMERS)
 if math.min(timer or math.huge, lane_timer or math.huge) <= now then load_slow_path().fire_timers() end
 if (slow_path or call('EXISTS', CHANGED_PARENTS) == 1) and load_slow_path().propagate_changes() then hints.more = true end
 
+-- Then claim new jobs. Only the slow path caches changes or sets timers.
 local keys, bodies, detailed = {}, {}, {}
 if synced and request.demand.jobs > 0 then keys, bodies, detailed = claim_jobs(request.session, request.demand) end
 if slow_path then
@@ -89,6 +92,7 @@ if slow_path then
   timer, lane_timer = first_time(TIMERS), first_time(LANE_TIMERS)
 end
 
+-- Last, work out when the worker should ask again, and list the sessions whose leases have expired.
 if lane_timer then try_again_at(lane_timer) end
 local next_due = math.min(timer or math.huge, hints.time or math.huge)
 local expired = call('ZRANGE', SESSIONS, '-inf', '(' .. int(now), 'BYSCORE', 'LIMIT', '0', '100')

@@ -10,6 +10,9 @@
 -- Nothing announces that a batch has filled up, so workers check this often, in microseconds.
 local BATCH_POLL = 50000
 
+-- A member of `turns:<line>` is a turn of this many digits, followed by the lane.
+local TURN_DIGITS = 16
+
 -- Returns whether a quota is used up. If it is, this arranges for the lane or line to be tried again later.
 local function is_exhausted(quota, name, line, lane)
   local count = quota.running and get(running, name)
@@ -140,7 +143,7 @@ local function next_page(source)
   if not score then return false end
   source.score, source.quotas = tonumber(score), {}
   source.turns = call('ZRANGE', source.index, score, score, 'BYSCORE', 'LIMIT', '0', int(source.page_size))
-  for i, turn in ipairs(quota and source.turns or {}) do source.quotas[i] = quota.name .. '\t' .. string.sub(turn, 17) end
+  for i, turn in ipairs(quota and source.turns or {}) do source.quotas[i] = quota.name .. '\t' .. string.sub(turn, TURN_DIGITS + 1) end
   preload(running, source.quotas)
   return true
 end
@@ -149,7 +152,7 @@ end
 local function peek_at_lanes(source)
   if source.served == #source.turns and not next_page(source) then return false end
   local turn = source.turns[source.served + 1]
-  source.order, source.lane = tonumber(string.sub(turn, 1, 16)), string.sub(turn, 17)
+  source.order, source.lane = tonumber(string.sub(turn, 1, TURN_DIGITS)), string.sub(turn, TURN_DIGITS + 1)
   source.quota = source.quotas[source.served + 1]
   return true
 end

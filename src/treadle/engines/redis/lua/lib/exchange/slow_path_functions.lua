@@ -10,8 +10,22 @@
 --#include lib/exchange/settle
 
 return {
-  complete_with_details = complete_with_details, settle = settle, resync = resync, save_progress = save_progress, requeue = requeue,
-  measure_bytes = measure_bytes, fire_timers = fire_timers, propagate_changes = propagate_changes, flush_changes = flush_changes,
-  free_quotas = free_quotas, update_turns = update_turns, is_exhausted = is_exhausted, batch_is_due = batch_is_due, admit = admit,
-  peek_at_lanes = peek_at_lanes, close_page = close_page, save_holds = save_holds, cut_claim = cut_claim,
+  admit = admit,
+  batch_is_due = batch_is_due,
+  close_page = close_page,
+  complete_with_details = complete_with_details,
+  cut_claim = cut_claim,
+  fire_timers = fire_timers,
+  flush_changes = flush_changes,
+  free_quotas = free_quotas,
+  is_exhausted = is_exhausted,
+  measure_bytes = measure_bytes,
+  peek_at_lanes = peek_at_lanes,
+  propagate_changes = propagate_changes,
+  requeue = requeue,
+  resync = resync,
+  save_holds = save_holds,
+  save_progress = save_progress,
+  settle = settle,
+  update_turns = update_turns,
 }

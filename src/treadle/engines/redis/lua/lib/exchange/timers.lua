@@ -31,7 +31,7 @@ local function fire_timers()
     elseif read_state(job, 'scheduled') and job.state == 'completed' then
       if details.pinned then unpin(job) end
     elseif UNSTARTED[job.state] and not details.history and (details.expires or math.huge) <= now then
-      details.cause = 0
+      details.cause = $EXPIRED
       transition(job, 'cancelled')
     elseif job.state == 'scheduled' then
       resolve_state(job)

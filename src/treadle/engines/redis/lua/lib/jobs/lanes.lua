@@ -6,6 +6,7 @@
 --#include lib/jobs/index
 --#include lib/jobs/cached
 
+local TAB_BYTE = 9
 local LANE, HEADS = PREFIX .. 'lane:', PREFIX .. 'heads'
 local turn_of, parked, running = cached('turn_of'), cached('parked'), cached('running')
 
@@ -99,7 +100,7 @@ local function unpark(quota)
   set(parked, quota, false)
   repeat
     local stop = string.find(entries, '\n', from, true)
-    if string.byte(entries, stop - 1) == 9 then freed_quotas[quota] = true else changed_lanes[#changed_lanes + 1] = string.sub(entries, from, stop - 1) end
+    if string.byte(entries, stop - 1) == TAB_BYTE then freed_quotas[quota] = true else changed_lanes[#changed_lanes + 1] = string.sub(entries, from, stop - 1) end
     from = stop + 2
   until from > #entries
 end

@@ -35,5 +35,5 @@ end
 if #ids == 0 then return false end
 
 local reply = stage(STAGED, SOURCE, ids)
-for _, id in ipairs(ids) do redis.call('HSET', CLAIMS, id, string.format('%d 0', reply[1])) end
+for _, id in ipairs(ids) do redis.call('HSET', CLAIMS, id, string.format('%d %s', reply[1], NO_JOB)) end
 return reply
