@@ -17,7 +17,8 @@ local loaded, handled = load_some(keys, $MAX_BATCH_BYTES, action == 'delete' and
 for _, job in ipairs(loaded) do
   if not seen[job.key] and read_state(job) and string.find(states, job.state, 1, true) then
     -- Deleting a completed job would cancel the dependants that are not updated yet, so the caller must send it again.
-    if action == 'delete' and job.state == 'completed' and job.details.awaited and call('HEXISTS', CHANGED_PARENTS, job.key) == 1 then
+    if action == 'delete' and job.state == 'completed' and job.details.awaited
+      and call('HEXISTS', CHANGED_PARENTS, job.key) == 1 then
       handled = 0
       while keys[handled + 1] ~= job.key do handled = handled + 1 end
       break

@@ -19,7 +19,10 @@ for _, job in ipairs(jobs) do
       job.details.watched = true
       save(job)
     end
-    local row = {job.key, job.state, job.score, job.body, next(job.details) and pack(job.details) or false, job.result, false, false}
+    local row = {
+      job.key, job.state, job.score, job.body, next(job.details) and pack(job.details) or false,
+      job.result, false, false,
+    }
     reply[#reply + 1] = row
     if job.state == 'processing' then running[#running + 1], running[job.key] = job.key, row end
   end

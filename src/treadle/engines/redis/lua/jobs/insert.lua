@@ -55,7 +55,9 @@ for _, group in ipairs(groups) do
   end
   if alias then taken[alias] = true end
   for _, parent in ipairs(placement.after or {}) do
-    if parent > 0 and call('HEXISTS', BODIES, int(parent)) == 0 then return redis.error_reply('NOTFOUND ' .. int(parent)) end
+    if parent > 0 and call('HEXISTS', BODIES, int(parent)) == 0 then
+      return redis.error_reply('NOTFOUND ' .. int(parent))
+    end
   end
   for _, blob in pairs(blobs or {}) do
     if call('EXISTS', PREFIX .. 'blob:' .. blob[1]) == 0 then return redis.error_reply('OOM evicted') end
@@ -102,7 +104,9 @@ end
 -- Stores one group of new jobs, in the state that their placement calls for.
 local function add_group(placement, count, blobs)
   local delay = placement.debounce and math.min(placement.debounce, placement.max_wait or placement.debounce)
-  local details = {alias = placement.alias, lane = placement.lane, unique = placement.unique, created = keys_are_ahead and now or nil}
+  local details = {
+    alias = placement.alias, lane = placement.lane, unique = placement.unique, created = keys_are_ahead and now or nil,
+  }
   details.due = (delay or placement.delay) and now + (delay or placement.delay) or placement.at
   details.expires = placement.expires and math.max(now, details.due or now) + placement.expires
   local state = placement.lane and 'laned' or 'pending'

@@ -37,6 +37,8 @@ if blobs or keys_are_ahead then
   call('HSET', PREFIX .. 'details', unpack(details))
   for _, key in ipairs(blob_keys) do call('PERSIST', key) end
 end
-for i, line in ipairs(has_listeners and lines or {}) do publish_job_event('enqueued', line, first + i - 1, count / #lines) end
+for i, line in ipairs(has_listeners and lines or {}) do
+  publish_job_event('enqueued', line, first + i - 1, count / #lines)
+end
 call('HSET', META, 'last', int(first + count - 1), 'format', '1')
 return remember_reply(first)

@@ -56,8 +56,13 @@ local function prune_keys(keys, time, excess)
       handled = handled - 1
       break
     end
-    excess.budget = excess.budget - #job.body - (next(job.details) and #(job.details.history or '') + blob_bytes(job) or 0)
-    if not next(job.details) then job.state = 'completed' elseif (job.details.revived or 0) <= time then read_state(job, 'completed') end
+    excess.budget = excess.budget - #job.body
+      - (next(job.details) and #(job.details.history or '') + blob_bytes(job) or 0)
+    if not next(job.details) then
+      job.state = 'completed'
+    elseif (job.details.revived or 0) <= time then
+      read_state(job, 'completed')
+    end
     if is_kept(job) then
       to_delete[#to_delete + 1] = job
       excess.jobs, excess.bytes = excess.jobs - 1, excess.bytes - (job.bytes or 0)
@@ -70,7 +75,9 @@ end
 -- Deletes the oldest finished jobs that are past a bound. Returns whether more are.
 local function prune()
   local kept, budget = call('HMGET', META, 'kept_jobs', 'kept_bytes'), MAX_PRUNED
-  local excess = {jobs = (kept[1] or 0) - retention.jobs, bytes = (kept[2] or 0) - retention.bytes, budget = $MAX_CLAIM_BYTES}
+  local excess = {
+    jobs = (kept[1] or 0) - retention.jobs, bytes = (kept[2] or 0) - retention.bytes, budget = $MAX_CLAIM_BYTES,
+  }
   while true do
     local entry = call('LINDEX', FINISHED, '0')
     if not entry then

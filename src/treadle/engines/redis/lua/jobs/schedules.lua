@@ -7,7 +7,8 @@
 
 local rows, TICKS = {}, PREFIX .. 'ticks'
 local latest = ARGV[2] == '1' and int(now) or '+inf'
-for _, name in ipairs(ARGV[1] ~= '' and {ARGV[1]} or call('ZRANGE', TICKS, '-inf', latest, 'BYSCORE', 'LIMIT', ARGV[3], ARGV[4])) do
+for _, name in ipairs(ARGV[1] ~= '' and {ARGV[1]}
+  or call('ZRANGE', TICKS, '-inf', latest, 'BYSCORE', 'LIMIT', ARGV[3], ARGV[4])) do
   local stored = call('HGET', PREFIX .. 'schedules', name)
   if stored then
     local text, last_job = cmsgpack.unpack(stored)

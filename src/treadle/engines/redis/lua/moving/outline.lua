@@ -15,7 +15,8 @@ while handled < #ARGV and edges < MAX_EDGES do
     local key, details, unmet = job.key, job.details, {}
     local size = #job.body + call('HSTRLEN', RESULTS, key) + call('HSTRLEN', DETAILS, key)
       + (details.body_bytes or 0) + (details.result_bytes or 0)
-    for i, edge in ipairs(details.after and call('ZRANGE', PREFIX .. 'unmet', '[' .. key, '(' .. key .. ':', 'BYLEX') or {}) do
+    local found = details.after and call('ZRANGE', PREFIX .. 'unmet', '[' .. key, '(' .. key .. ':', 'BYLEX')
+    for i, edge in ipairs(found or {}) do
       unmet[i] = tonumber(string.sub(edge, #key + 1))
     end
     edges = edges + #(details.after or {})

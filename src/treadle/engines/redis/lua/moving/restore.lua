@@ -33,7 +33,9 @@ local function link(job, unmet)
     end
     if awaited[key] then
       call('ZADD', UNMET, '0', job.key .. parent_key)
-      if not parent or ENDED[parent.state] or job.details.cause == key then call('HSET', CHANGED_PARENTS, parent_key, '') end
+      if not parent or ENDED[parent.state] or job.details.cause == key then
+        call('HSET', CHANGED_PARENTS, parent_key, '')
+      end
     end
   end
 end

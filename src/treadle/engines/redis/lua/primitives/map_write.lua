@@ -7,7 +7,8 @@
 --#include lib/keys
 
 local prefix, key, action = unpack(ARGV, 1, 3)
-local EXPIRIES, ENTRY, FIELDS = PREFIX .. 'roster' .. prefix, PREFIX .. 'posting:' .. prefix, PREFIX .. 'orders:' .. prefix
+local EXPIRIES = PREFIX .. 'roster' .. prefix
+local ENTRY, FIELDS = PREFIX .. 'posting:' .. prefix, PREFIX .. 'orders:' .. prefix
 
 local function delete(entry_key)
   call('DEL', ENTRY .. entry_key, FIELDS .. entry_key)

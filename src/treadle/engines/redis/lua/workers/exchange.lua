@@ -49,7 +49,9 @@ local function complete()
   end
   local padded = pad_indexes(indexes)
   local flat, results, accepted, position = call('EXISTS', unpack(prioritized)) == 0, {}, 0, 0
-  if call('EXISTS', PREFIX .. 'holds:' .. request.session) == 1 then load_slow_path().free_quotas(request.session, keys) end
+  if call('EXISTS', PREFIX .. 'holds:' .. request.session) == 1 then
+    load_slow_path().free_quotas(request.session, keys)
+  end
   for _, group in ipairs(lines) do
     local line, before = group[1], accepted
     for i = position + 1, position + group[2] do
@@ -57,11 +59,15 @@ local function complete()
         local key = keys[i]
         accepted = accepted + 1
         keys[accepted], results[2 * accepted - 1], results[2 * accepted] = key, key, words[2 + i]
-        if details[i] or blobs and blobs[i] then load_slow_path().complete_with_details(key, line, details[i], blobs and blobs[i]) end
+        if details[i] or blobs and blobs[i] then
+          load_slow_path().complete_with_details(key, line, details[i], blobs and blobs[i])
+        end
       end
     end
     position = position + group[2]
-    if accepted > before then move_jobs(line, {unpack(keys, before + 1, accepted)}, 'processing', 'completed', false, flat) end
+    if accepted > before then
+      move_jobs(line, {unpack(keys, before + 1, accepted)}, 'processing', 'completed', false, flat)
+    end
   end
   for _, index in ipairs(padded) do call('ZREM', index, PADDING) end
   if accepted == 0 then return end
@@ -82,7 +88,9 @@ if request.holding then revoked, synced = load_slow_path().resync(request.sessio
 local timed = call('EXISTS', TIMERS, LANE_TIMERS, PREFIX .. 'ticks') > 0
 local timer, lane_timer = timed and first_time(TIMERS), timed and first_time(LANE_TIMERS)
 if math.min(timer or math.huge, lane_timer or math.huge) <= now then load_slow_path().fire_timers() end
-if (slow_path or call('EXISTS', CHANGED_PARENTS) == 1) and load_slow_path().propagate_changes() then hints.more = true end
+if (slow_path or call('EXISTS', CHANGED_PARENTS) == 1) and load_slow_path().propagate_changes() then
+  hints.more = true
+end
 
 -- Then claim new jobs. Only the slow path caches changes or sets timers.
 local keys, bodies, detailed = {}, {}, {}
@@ -98,6 +106,7 @@ local next_due = math.min(timer or math.huge, hints.time or math.huge)
 local expired = call('ZRANGE', SESSIONS, '-inf', '(' .. int(now), 'BYSCORE', 'LIMIT', '0', '100')
 return {
   now, not synced, hints.more or false, hints.throttled or false, next_due < math.huge and next_due,
-  timed and first_time(PREFIX .. 'ticks') or false, revoked, expired, table.concat(keys, ','), bodies, detailed, has_listeners,
+  timed and first_time(PREFIX .. 'ticks') or false, revoked, expired,
+  table.concat(keys, ','), bodies, detailed, has_listeners,
   hints.cut or false, hints.stopped_after or false,
 }

@@ -52,7 +52,8 @@ local function add_sources(sources, line, gate, scored)
     end
     if has_lanes then
       sources[#sources + 1] = {
-        index = turns, line = line, gate = gate, keys = {}, peek = load_slow_path().peek_at_lanes, turns = {}, served = 0,
+        index = turns, line = line, gate = gate, keys = {}, peek = load_slow_path().peek_at_lanes,
+        turns = {}, served = 0,
       }
     end
   end
@@ -163,7 +164,8 @@ local function read_details(keys, bodies, lines, slots)
         local may_expire = i > slots and string.find(packed, 'expires', 1, true)
         local details = (may_expire or #bodies[i] == #lines[i] + 1) and cmsgpack.unpack(packed)
         if may_expire and details.expires and not details.history then return detailed, i - 1 end
-        detailed[#detailed + 1], detailed[#detailed + 2], bytes = keys[i], packed, bytes + #packed + (details and details.body_bytes or 0)
+        detailed[#detailed + 1], detailed[#detailed + 2], bytes =
+          keys[i], packed, bytes + #packed + (details and details.body_bytes or 0)
       end
     end
   end

@@ -99,7 +99,8 @@ local function admit(source)
     source.closed = true
     return
   end
-  local index, name, lane_name = source.index, quota and (source.quota or quota.name .. '\t'), lane and line .. '\t' .. lane
+  local index, name = source.index, quota and (source.quota or quota.name .. '\t')
+  local lane_name = lane and line .. '\t' .. lane
   if lane then
     index, source.served = LANE .. lane_name, source.served + 1
     set(turn_of, lane_name, false)
@@ -116,7 +117,8 @@ local function admit(source)
     key = call('ZPOPMIN', index)[1]
   end
   if not key then return end
-  local holds = (quota and acquire_quota(quota, name, key) or '') .. (limit and acquire_quota(limit, limit.name, key) or '')
+  local holds = (quota and acquire_quota(quota, name, key) or '')
+    .. (limit and acquire_quota(limit, limit.name, key) or '')
   if not (quota and quota.running == 1) then
     if lane then mark_lane_changed(line, lane) end
   elseif lane then
@@ -143,7 +145,9 @@ local function next_page(source)
   if not score then return false end
   source.score, source.quotas = tonumber(score), {}
   source.turns = call('ZRANGE', source.index, score, score, 'BYSCORE', 'LIMIT', '0', int(source.page_size))
-  for i, turn in ipairs(quota and source.turns or {}) do source.quotas[i] = quota.name .. '\t' .. string.sub(turn, TURN_DIGITS + 1) end
+  for i, turn in ipairs(quota and source.turns or {}) do
+    source.quotas[i] = quota.name .. '\t' .. string.sub(turn, TURN_DIGITS + 1)
+  end
   preload(running, source.quotas)
   return true
 end

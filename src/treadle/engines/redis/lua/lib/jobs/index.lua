@@ -44,7 +44,8 @@ end
 -- Takes jobs out of an index and returns their scores. It is quicker if the caller knows that they are the index's
 -- `first` jobs, or that the index is `flat`, which means that it has no priorities.
 local function remove_from_index(state, line, keys, first, flat)
-  local index, by_age, scores = PREFIX .. state .. ':' .. line, not flat and PREFIX .. 'aged:' .. state .. ':' .. line, nil
+  local index = PREFIX .. state .. ':' .. line
+  local by_age, scores = not flat and PREFIX .. 'aged:' .. state .. ':' .. line, nil
   if by_age and call('EXISTS', by_age) == 1 and call('ZREM', by_age, unpack(keys)) > 0 then
     scores = call('ZMSCORE', index, unpack(keys))
   end

@@ -100,7 +100,11 @@ local function unpark(quota)
   set(parked, quota, false)
   repeat
     local stop = string.find(entries, '\n', from, true)
-    if string.byte(entries, stop - 1) == TAB_BYTE then freed_quotas[quota] = true else changed_lanes[#changed_lanes + 1] = string.sub(entries, from, stop - 1) end
+    if string.byte(entries, stop - 1) == TAB_BYTE then
+      freed_quotas[quota] = true
+    else
+      changed_lanes[#changed_lanes + 1] = string.sub(entries, from, stop - 1)
+    end
     from = stop + 2
   until from > #entries
 end
@@ -113,7 +117,11 @@ local function free_quotas(session, keys)
     local from = 1
     while held and from <= #held do
       local stop = string.find(held, '\n', from, true)
-      if stop then quotas[#quotas + 1] = string.sub(held, from, stop - 1) else changed_lanes[#changed_lanes + 1] = string.sub(held, from + 1) end
+      if stop then
+        quotas[#quotas + 1] = string.sub(held, from, stop - 1)
+      else
+        changed_lanes[#changed_lanes + 1] = string.sub(held, from + 1)
+      end
       from = (stop or #held) + 1
     end
   end

@@ -18,7 +18,9 @@ local function replace_first(heap, source)
     local least, other = heap[child], heap[child + 1]
     if other then
       local score, other_score = least.score, other.score
-      if other_score == score and other.order < least.order or other_score < score then least, child = other, child + 1 end
+      if other_score == score and other.order < least.order or other_score < score then
+        least, child = other, child + 1
+      end
     end
     heap[at], at, child = least, child, 2 * child
   end
@@ -38,7 +40,8 @@ local function merge_sources(sources, reversed, stride, page, visit)
   local function read_page(source, rank)
     local command, size = reversed and 'ZREVRANGE' or 'ZRANGE', stride == 1 and source.page and 2 * #source.page or page
     local first, last = rank == 0 and '0' or int(rank), rank == 0 and first_page_end or int(rank + size - 1)
-    source.page = source.flat and call(command, source.index, first, last) or call(command, source.index, first, last, 'WITHSCORES')
+    source.page = source.flat and call(command, source.index, first, last)
+      or call(command, source.index, first, last, 'WITHSCORES')
     source.page_start, source.page_stop = rank, rank + #source.page / (source.flat and 1 or 2)
     if source.page_stop < rank + size then source.stop = math.min(source.stop, source.page_stop) end
   end

@@ -79,7 +79,11 @@ local function update_dependants(key, parent, after, budget)
     -- The dependency on a deleted parent stays unmet, so nothing can bring the dependant back.
     if not parent then call('ZREM', EDGES, key .. children[updated]) end
   end
-  if updated == #children and updated < most then call('HDEL', CHANGED_PARENTS, key) else call('HSET', CHANGED_PARENTS, key, children[updated]) end
+  if updated == #children and updated < most then
+    call('HDEL', CHANGED_PARENTS, key)
+  else
+    call('HSET', CHANGED_PARENTS, key, children[updated])
+  end
   return budget - 0.25
 end
 
@@ -104,7 +108,9 @@ local function propagate_changes()
   local budget, parents = PROPAGATION_BUDGET, call('HRANDFIELD', CHANGED_PARENTS, '200')
   while parents[1] and budget > 0 do
     for _, key in ipairs(parents) do
-      if budget > 0 then budget = update_dependants(key, find(key, 'completed'), call('HGET', CHANGED_PARENTS, key), budget) end
+      if budget > 0 then
+        budget = update_dependants(key, find(key, 'completed'), call('HGET', CHANGED_PARENTS, key), budget)
+      end
     end
     parents = call('HRANDFIELD', CHANGED_PARENTS, '200')
   end

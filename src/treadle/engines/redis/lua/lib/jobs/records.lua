@@ -4,7 +4,8 @@
 --#include lib/keys
 
 local DETAILS, RESULTS, SESSIONS = PREFIX .. 'details', PREFIX .. 'results', PREFIX .. 'sessions'
-local FINISHED, CHANGED_PARENTS, TIMERS, LANE_TIMERS = PREFIX .. 'finished', PREFIX .. 'chores', PREFIX .. 'timers', PREFIX .. 'lane_timers'
+local FINISHED, CHANGED_PARENTS = PREFIX .. 'finished', PREFIX .. 'chores'
+local TIMERS, LANE_TIMERS = PREFIX .. 'timers', PREFIX .. 'lane_timers'
 -- This is too long for the compact encoding of a small hash or sorted set, so adding it converts them.
 local PADDING = string.rep(' ', 256)
 -- This is the length of a job's key in a list, including its separator.

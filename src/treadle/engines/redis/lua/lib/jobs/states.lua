@@ -164,7 +164,8 @@ local function revoke(job)
     local since = call('HGET', session_key(name), job.key)
     if since then
       call('HDEL', session_key(name), job.key, 'synced')
-      job.details.history = (job.details.history or '') .. format(INTERRUPTED, cjson.encode(name), since / 1e6, now / 1e6)
+      job.details.history = (job.details.history or '')
+        .. format(INTERRUPTED, cjson.encode(name), since / 1e6, now / 1e6)
       return publish('work', '')
     end
   end

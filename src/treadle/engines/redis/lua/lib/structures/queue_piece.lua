@@ -13,7 +13,8 @@ local function read_piece(first, count, descending, most_bytes, scored)
   local words, seen, bytes, stride = {}, 0, 0, 1
   while true do
     local start, stop = string.format('%d', first + seen), string.format('%d', first + seen + stride - 1)
-    local found = scored and redis.call(command, QUEUE, start, stop, 'WITHSCORES') or redis.call(command, QUEUE, start, stop)
+    local found = scored and redis.call(command, QUEUE, start, stop, 'WITHSCORES')
+      or redis.call(command, QUEUE, start, stop)
     local held = seen * width
     for i = 1, #found, width do
       local item = found[i]

@@ -25,7 +25,8 @@ local function collect_members(members, budget, fetch)
     local found, ended = fetch(count)
     local held, size = #members, 0
     for i = 1, #found do members[held + i], size = found[i], size + #found[i] end
-    seen, bytes, budget.members, budget.bytes = seen + #found, bytes + size, budget.members - #found, budget.bytes - size
+    seen, bytes, budget.members, budget.bytes =
+      seen + #found, bytes + size, budget.members - #found, budget.bytes - size
     if ended or budget.members <= 0 or budget.bytes <= 0 then return ended end
     count = math.min(seen + 1, budget.members, math.ceil(budget.bytes * (seen + 1) / (bytes + 1)))
   end
