@@ -14,7 +14,7 @@ import apsw
 
 from treadle.engines.mutex import Mutex
 from treadle.engines.ops import Blocking, Op, TryLater, on_shared_thread, waiting_since
-from treadle.engines.protocol import FORMAT, check_format
+from treadle.engines.protocol import check_format
 from treadle.engines.sqlite import scripts
 from treadle.engines.sqlite.atomic import Atomic, Statement, only_row
 from treadle.engines.sqlite.files import check_location
@@ -24,6 +24,7 @@ from treadle.engines.sqlite.locks import (
     GuardedConnection,
     close_spare_descriptors,
 )
+from treadle.engines.sqlite.migrations import APPLICATION_ID, migrate
 from treadle.engines.sqlite.reserve import Reserve
 from treadle.engines.urls import options_of, split_query, timeout_of
 from treadle.model import limits
@@ -32,8 +33,6 @@ from treadle.model.interrupts import pass_on_interrupt
 
 T = TypeVar("T")
 
-_APPLICATION_ID = int.from_bytes(b"Trdl")
-_SCHEMAS = ("schema", "primitives_schema", "structures")
 _PROCEDURES = (
     "lifecycle",
     "change",
@@ -105,12 +104,12 @@ class Database:
         )
 
     def _adopt(self, connection: GuardedConnection) -> None:
-        """Check that the file is ours or empty before anything is written, then create what is missing."""
+        """Check that the file is ours or empty before anything is written, then migrate the namespace."""
         identity = scripts.queries("reads", self.namespace)["identity"]
         if self.path:
             connection.hold("", DATABASE_IN_USE)
-        owner, version, tables, ready = read(connection, identity)
-        if owner != _APPLICATION_ID and (owner or tables):
+        owner, version, tables = read(connection, identity)
+        if owner != APPLICATION_ID and (owner or tables):
             raise StoreError(f"{self.path} is another program's database. Give Treadle a file of its own.")
         check_format(version, str(self.path))
         if not tables:
@@ -129,12 +128,7 @@ class Database:
             read(connection, identity)  # The first read makes the log's index.
         if self.path:
             connection.hold("-shm", INDEX_IN_USE)
-        if not ready:
-            schema = "".join(scripts.load(name, self.namespace) for name in _SCHEMAS)
-            connection.execute(
-                f"BEGIN IMMEDIATE; PRAGMA application_id={_APPLICATION_ID}; PRAGMA user_version={FORMAT};"
-                f"{schema} COMMIT"
-            )
+        migrate(connection, self.namespace)
 
     def explain(self, error: apsw.Error) -> StoreError:
         if isinstance(error, apsw.BusyError):

@@ -12,12 +12,11 @@ from treadle.engines.freight import JOBS_AT_ONCE, MovedClaim, MovedJob, Outline
 from treadle.engines.pipes import PipeRef
 from treadle.engines.priority_queues import Ranked
 from treadle.engines.records import MAX_BATCH_JOBS, StoredSchedule
-from treadle.engines.sqlite import scripts
 from treadle.engines.sqlite.batches import spans
 from treadle.engines.sqlite.bounds import BoundedStatements, unjoin
-from treadle.engines.sqlite.database import read
 from treadle.engines.sqlite.engine import SQLiteEngine
 from treadle.engines.sqlite.memory import MemoryEngine
+from treadle.engines.sqlite.migrations import MIGRATIONS, missing_migrations
 from treadle.engines.sqlite.statements import Statements, as_json, to_hex
 from treadle.engines.sqlite.states import TO_STORED, StoredState
 from treadle.model.jobs import State
@@ -45,7 +44,7 @@ class SQLiteFreight:
         try:
             with closing(apsw.Connection(str(database.path))) as connection:
                 connection.set_busy_timeout(round(database.timeout * 1000))
-                return not read(connection, scripts.queries("reads", database.namespace)["identity"])[-1]
+                return missing_migrations(connection, database.namespace) == list(MIGRATIONS)
         except apsw.Error as error:
             raise database.explain(error) from error
 

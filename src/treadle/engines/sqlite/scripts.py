@@ -18,15 +18,21 @@ _CONSTANTS = {
 }
 
 
+def prefix(namespace: str) -> str:
+    """What the names of the namespace's tables and indexes start with."""
+    escaped = re.sub(
+        "[A-Z]", r"^\g<0>", namespace
+    )  # SQLite ignores the case of names, but namespaces do not.
+    return re.sub("^sqlite_", "~sqlite_", escaped) + "/"  # SQLite keeps such names for itself.
+
+
 @cache
 def load(name: str, namespace: str) -> str:
     """The file's text, with each `$table`, `$CONSTANT` and `PROCEDURE` written out."""
-    prefix = re.sub("[A-Z]", r"^\g<0>", namespace)  # SQLite ignores the case of names, and we must not
-    prefix = re.sub("^sqlite_", "~sqlite_", prefix)  # it keeps such names for itself
     text = (_FOLDER / f"{name}.sql").read_text(encoding="utf-8")
     text = re.sub(r"\bIN \$([A-Z]\w*)", _test_for_states, text)
     text = re.sub(r"\$([A-Z]\w*)", lambda match: str(_CONSTANTS[match[1]]), text)
-    return _PROCEDURE.sub(_view_and_trigger, re.sub(r"\$(\w+)", rf'"{prefix}/\1"', text))
+    return _PROCEDURE.sub(_view_and_trigger, re.sub(r"\$(\w+)", rf'"{prefix(namespace)}\1"', text))
 
 
 def _test_for_states(match: re.Match[str]) -> str:

@@ -183,6 +183,8 @@ SELECT bell, (
 FROM $meta
 
 -- name: identity
-SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema),
-       EXISTS (SELECT 1 FROM sqlite_schema WHERE '"' || name || '"' = '$discarded_steps')
+SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
 FROM pragma_application_id, pragma_user_version
+
+-- name: tables
+SELECT json_group_array(name) FROM sqlite_schema WHERE type = 'table'

@@ -1,5 +1,5 @@
 -- The stored format. Released files fix the names of these tables and columns. Times are in microseconds.
--- `../states.py` has the values of the `state` columns.
+-- `../states.py` has the values of the `state` columns, and `../migrations.py` lists the files with the other tables.
 
 -- One row. `last_key` is the highest job key so far, and `last_turn` the highest turn of a lane. `clock_offset` is how
 -- far tests have moved the clock. `bell` is a counter that idle workers poll to learn of new work.
@@ -125,9 +125,3 @@ CREATE TABLE IF NOT EXISTS $steps (key INTEGER, name TEXT, value BLOB NOT NULL, 
 
 CREATE TABLE IF NOT EXISTS $schedules (name TEXT PRIMARY KEY, text TEXT NOT NULL, due INTEGER NOT NULL, last_job INTEGER);
 CREATE INDEX IF NOT EXISTS $schedules_by_due ON $schedules (due, name);
-
--- When a job was stored, if its key is ahead of that. Keys never go back, even after the clock has been set back.
-CREATE TABLE IF NOT EXISTS $created (key INTEGER PRIMARY KEY, time INTEGER NOT NULL);
-
--- Jobs whose steps are no longer needed, but are too large to delete in one write.
-CREATE TABLE IF NOT EXISTS $discarded_steps (key INTEGER PRIMARY KEY);
