@@ -1,4 +1,4 @@
-"""Lets concurrent calls of one kind share trips to the store.
+"""Lets concurrent calls of one kind share round trips to the store.
 
 A call that finds no other in flight makes its own trip, and waits for nothing. Calls that arrive meanwhile are
 queued, and a background thread or task sends them in batches. So no caller ever carries another's request, and
@@ -25,11 +25,11 @@ Q = TypeVar("Q")
 A = TypeVar("A")
 
 _LINGER = 1.0
-_NEARLY = 0.9  # A request that has used this much of its timeout is not worth another trip.
+_OVERDUE_SHARE = 0.9  # A request that has used this much of its timeout is not worth another trip.
 
 
-class Trips(Protocol[Q, A]):
-    """How requests of one kind go to the store."""
+class Batchable(Protocol[Q, A]):
+    """An operation that can send one request of type Q, or many together, and gets an answer of type A for each."""
 
     def one(self, request: Q, /) -> Op[A]: ...
 
@@ -37,10 +37,12 @@ class Trips(Protocol[Q, A]):
         """How many of the first requests can share a trip. It is at least one."""
 
     def many(self, requests: list[Q], /) -> Op[list[A]]:
-        """The answers to the first of the requests, and at least one. The rest are offered again."""
+        """Send the requests, and return answers to one or more from the front. The others are sent again later."""
 
 
-class _Queued(Struct):
+class _QueuedCall(Struct):
+    """A request that waits for a batch, and later holds its answer or error for the caller."""
+
     request: Any
     arrived: float
     wake: Callable[[], object] | None  # None once its caller has given up.
@@ -62,13 +64,13 @@ class _Queued(Struct):
 class _Backlog:
     """Requests that wait for a trip. Any caller may append, and only the one sender removes."""
 
-    def __init__(self, trips: Trips[Any, Any]) -> None:
-        self._trips = trips
-        self.queued: list[_Queued] = []
+    def __init__(self, operation: Batchable[Any, Any]) -> None:
+        self._operation = operation
+        self.queued: list[_QueuedCall] = []
         self._failing_since: float | None = None
 
     def send_batch(self) -> Op[None]:
-        count = self._trips.fit(each.request for each in self.queued)
+        count = self._operation.fit(each.request for each in self.queued)
         batch, began = [each for each in self.queued[:count] if each.wake], time.monotonic()
         if batch and self._failing_since is not None:
             # Time spent behind other trips counts towards the timeout only while the store is failing.
@@ -76,7 +78,7 @@ class _Backlog:
         else:
             waiting_since.set(None)
         try:
-            answers = (yield from self._trips.many([each.request for each in batch])) if batch else []
+            answers = (yield from self._operation.many([each.request for each in batch])) if batch else []
         except BaseException as error:
             del self.queued[:count]
             self._fail(batch, error, began)
@@ -88,22 +90,22 @@ class _Backlog:
             for each, answer in zip(batch, answers, strict=False):
                 each.settle(answer)
 
-    def _fail(self, batch: list[_Queued], error: BaseException, began: float) -> None:
+    def _fail(self, batch: list[_QueuedCall], error: BaseException, began: float) -> None:
         if type(error) is StoreUnavailable:
             self.queued[:0] = batch[1:]  # Nothing was written, so those with time left can try again.
             del batch[1:]
         if isinstance(error, StoreUnavailable):
-            self.give_up(error, began)
+            self.fail_overdue(error, began)
         if not isinstance(error, Exception):
             error = OutcomeUnknown("The task that carried this call to the store was cancelled.")
         for each in batch:
             each.settle(None, error)
 
-    def give_up(self, error: StoreUnavailable, began: float) -> None:
-        """A trip has failed after its timeout, so fail the requests that have waited about as long."""
+    def fail_overdue(self, error: StoreUnavailable, began: float) -> None:
+        """Fail the requests that have waited about as long as the trip that began at `began` and has timed out."""
         if self._failing_since is None:
             self._failing_since = began
-        latest = began + (1 - _NEARLY) * (time.monotonic() - began)
+        latest = began + (1 - _OVERDUE_SHARE) * (time.monotonic() - began)
         overdue = list(takewhile(lambda each: each.arrived <= latest, self.queued))
         del self.queued[: len(overdue)]
         reason = str(error)
@@ -114,8 +116,10 @@ class _Backlog:
 
 
 class _ThreadBacklog(_Backlog):
-    def __init__(self, trips: Trips[Any, Any]) -> None:
-        super().__init__(trips)
+    """The backlog of blocking callers, with the thread that sends it."""
+
+    def __init__(self, operation: Batchable[Any, Any]) -> None:
+        super().__init__(operation)
         self.arrival = Alarm(_LINGER)
         self.sender = Background(self._send_until_idle, lambda: self.queued)
 
@@ -126,8 +130,10 @@ class _ThreadBacklog(_Backlog):
 
 
 class Batcher(Generic[Q, A]):
-    def __init__(self, trips: Trips[Q, A]) -> None:
-        self._trips = trips
+    """Makes calls of one operation. Threads share one backlog, and each event loop has its own."""
+
+    def __init__(self, operation: Batchable[Q, A]) -> None:
+        self._operation = operation
         self._threads: _ThreadBacklog | None = None
         reset_in_child(self, Batcher._reset)
 
@@ -141,33 +147,33 @@ class Batcher(Generic[Q, A]):
         self._senders: set[asyncio.Task[None]] = set()
 
     def call(self, request: Q) -> A:
-        # A signal handler runs on the main thread, which may hold any lock, so that never waits for another thread.
+        # The main thread never queues, since in a signal handler it may hold a lock that the sender needs.
         if self._in_flight and threading.get_ident() != threading.main_thread().ident:
             return self._wait_for_a_batch(request)
         try:
             self._in_flight = True
-            return run(self._trips.one(request))
+            return run(self._operation.one(request))
         finally:
             self._in_flight = False
 
     def _wait_for_a_batch(self, request: Q) -> A:
         if (backlog := self._threads) is None:
-            backlog = self._threads = _ThreadBacklog(self._trips)
+            backlog = self._threads = _ThreadBacklog(self._operation)
         if not backlog.sender.start():
-            return run(self._trips.one(request))
+            return run(self._operation.one(request))
         alarm = Alarm()
-        mine = _Queued(request, time.monotonic(), alarm.ring)
+        queued = _QueuedCall(request, time.monotonic(), alarm.ring)
         try:
-            backlog.queued.append(mine)
+            backlog.queued.append(queued)
             backlog.arrival.ring()
-            while not mine.done:
-                if mine.wake is None:
+            while not queued.done:
+                if queued.wake is None:
                     raise OutcomeUnknown("The process forked during this call, which its parent finishes.")
                 backlog.sender.start()
                 alarm.run()
         finally:
-            mine.wake = None
-        return mine.outcome()  # type: ignore[no-any-return]
+            queued.wake = None
+        return queued.outcome()  # type: ignore[no-any-return]
 
     async def acall(self, request: Q) -> A:
         import asyncio
@@ -175,21 +181,21 @@ class Batcher(Generic[Q, A]):
         loop = asyncio.get_running_loop()
         if (backlog := self._loops.get(loop)) is not None:
             woken: asyncio.Future[None] = loop.create_future()
-            mine = _Queued(
+            queued = _QueuedCall(
                 request, time.monotonic(), lambda: None if woken.done() else woken.set_result(None)
             )
             try:
-                backlog.queued.append(mine)
+                backlog.queued.append(queued)
                 await woken
             finally:
-                mine.wake = None
-            return mine.outcome()  # type: ignore[no-any-return]
-        backlog, began, loops = _Backlog(self._trips), time.monotonic(), self._loops
+                queued.wake = None
+            return queued.outcome()  # type: ignore[no-any-return]
+        backlog, began, loops = _Backlog(self._operation), time.monotonic(), self._loops
         try:
             loops[loop] = backlog
-            return await arun(self._trips.one(request))
+            return await arun(self._operation.one(request))
         except StoreUnavailable as error:
-            backlog.give_up(error, began)
+            backlog.fail_overdue(error, began)
             raise
         finally:
             del loops[loop]
@@ -197,8 +203,8 @@ class Batcher(Generic[Q, A]):
                 self._start_sender(loop, backlog)
 
     def _start_sender(self, loop: "asyncio.AbstractEventLoop", backlog: _Backlog) -> None:
-        def carry_on(sender: "asyncio.Task[None]") -> None:
-            """The host may have cancelled the task, even before it began, while callers still wait."""
+        def restart_if_needed(sender: "asyncio.Task[None]") -> None:
+            """Start another sender if callers still wait, since the application may have cancelled this one."""
             self._loops.pop(loop, None)
             self._senders.discard(sender)
             self._start_sender(loop, backlog)
@@ -206,7 +212,7 @@ class Batcher(Generic[Q, A]):
         if any(each.wake for each in backlog.queued) and not loop.is_closed():
             sender = loop.create_task(_send_until_empty(backlog))
             self._senders.add(sender)
-            sender.add_done_callback(carry_on)
+            sender.add_done_callback(restart_if_needed)
             self._loops[loop] = backlog
 
 
@@ -218,7 +224,7 @@ async def _send_until_empty(backlog: _Backlog) -> None:
         await asyncio.sleep(0)  # Callers that call again at once join the next trip.
 
 
-class Shared(Struct, gc=False):
+class BatchedCall(Struct, gc=False):
     """A step that makes one call through a batcher."""
 
     batcher: Batcher[Any, Any]

@@ -59,14 +59,15 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
 
     def _result(self, timeout: Duration | None = None) -> Op[R]:
         """Wait for the job's value. Raises JobFailed, JobCancelled, or TimeoutError after `timeout`."""
-        patience = float("inf") if timeout is None else limits.seconds("timeout", timeout)
-        if (record := (yield from self.client.results.wait(self.key, patience))) is None:
+        seconds = float("inf") if timeout is None else limits.seconds("timeout", timeout)
+        if (record := (yield from self.client.results.wait(self.key, seconds))) is None:
             raise JobNotFound(self.id)
         if not record.state.finished:
-            raise self._timed_out(record, patience)
+            raise self._timed_out(record, seconds)
         return (yield from self._value_of(record))
 
     def _value_of(self, record: Record) -> Op[R]:
+        """Return a finished job's result, or raise the error that says why it has none."""
         if record.state is State.COMPLETED:
             value: R = decode_success(self.client.signature_of(record).codec, record.result).value
             return value
@@ -79,14 +80,14 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
         raise JobCancelled(f"{subject} ({info.task}) was cancelled.{reason}")
 
     def _origin_of(self, record: Record) -> Op[Record]:
-        """In a workflow, the job where it went wrong."""
+        """Find the earlier job in the workflow whose failure or cancel ended this one, or else return this one."""
         while record.details.cause and (
             found := (yield from self.client.engine.peek([record.details.cause]))
         ):
             record = found[0]
         return record
 
-    def _timed_out(self, record: Record, patience: float) -> ResultTimeout:
+    def _timed_out(self, record: Record, seconds: float) -> ResultTimeout:
         queue, task = split_line(record.line)
         hint = ""
         if record.state is State.PENDING:
@@ -99,7 +100,7 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
             hint = " See its workflow() for the jobs before it, and `treadle queues` for any that no worker takes."
         elif error := describe_job(record).error:
             hint = f" Its last attempt ended with {error}"
-        return ResultTimeout(f"Job {self.id} is still {record.state} after {patience:g} s.{hint}")
+        return ResultTimeout(f"Job {self.id} is still {record.state} after {seconds:g} s.{hint}")
 
     def _logs(self) -> Op[list[LogLine]]:
         """Return what the job's attempts logged through `logging`, oldest first. The last 256 KiB are kept."""
@@ -150,6 +151,7 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
         return self._change("delete")
 
     def _change(self, action: Action) -> Op[bool]:
+        """Change the job in the store. `worker/dispatch/session.py` tells how a running job then comes to stop."""
         return bool((yield from self.client.change(action, [self.key])))
 
     info, ainfo = twins(_info)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import islice, takewhile
 
-from treadle.client.batching import Batcher, Shared
+from treadle.client.batching import BatchedCall, Batcher
 from treadle.client.current import current
 from treadle.engines.background import Background, predates_gevent
 from treadle.engines.bounds import piece_by_piece
@@ -15,15 +15,17 @@ from treadle.engines.records import Record
 from treadle.model.errors import StoreError, StoreUnavailable
 
 _POLL = 1.0
-_REST = 10  # With very many waiters, the poll rests for this many times as long as it worked.
+_POLL_PAUSE_FACTOR = 10  # With very many waiters, the poll pauses for this many times as long as it worked.
 _READ_AT_ONCE = 250
-_JOB_NAP, _THREAD_NAP, _TASK_NAP = 0.2, 1.0, 30.0
+_LONGEST_IN_JOB, _LONGEST_IN_THREAD, _LONGEST_ON_LOOP = 0.2, 1.0, 30.0
 
 
 class Results:
-    """A waiter reads its job once, and again when the engine's signals say that the job has ended.
+    """Does the waiting for `Job.result`.
 
-    Those signals can be lost, so a thread also polls for all of the awaited jobs together.
+    A waiter reads its job once, and again when the engine's signals say that the job has ended. Those signals can be
+    lost, so a thread also polls for all of the awaited jobs together. Before a thread blocks, it calls each of the
+    `guards`, with which a worker in this process refuses or warns of a wait that could never end.
     """
 
     def __init__(self, engine: Engine, guards: list[Callable[[int], None]]) -> None:
@@ -32,25 +34,25 @@ class Results:
         self._reads = Batcher(_Watches(engine))
         self._poller = Background(self._poll_while_awaited, lambda: engine.signals.awaited())
 
-    def wait(self, key: int, patience: float) -> Op[Record | None]:
-        """The job once it has ended, or as it is after `patience` seconds. None if there is no such job."""
-        signals, deadline = self._engine.signals, time.monotonic() + patience
+    def wait(self, key: int, timeout: float) -> Op[Record | None]:
+        """The job once it has ended, or as it is after `timeout` seconds. None if there is no such job."""
+        signals, deadline = self._engine.signals, time.monotonic() + timeout
         record: Record | None = None
-        wait, worth_a_look = _Wait(key, deadline, self._guards), True
+        wait, should_read = _Wait(key, deadline, self._guards), True
         try:
             while True:
-                signals.subscribe(key, wait.alarm.ring)  # Each time, since a signal or a fork ends it.
-                if worth_a_look:
+                signals.subscribe(key, wait.alarm.ring)  # A signal or a fork ends a subscription.
+                if should_read:
                     try:
-                        record = yield Shared(self._reads, key)
+                        record = yield BatchedCall(self._reads, key)
                     except StoreUnavailable:
-                        # A wait that has begun rides out an outage.
+                        # Once the job has been read, an outage is an error only if it outlasts the timeout.
                         if record is None or time.monotonic() > deadline:
                             raise
                     if record is None or record.state.finished or time.monotonic() >= deadline:
                         return record
                 polled = self._poller.start()
-                worth_a_look = (yield wait) or not polled or time.monotonic() >= deadline
+                should_read = (yield wait) or not polled or time.monotonic() >= deadline
         finally:
             signals.unsubscribe(key, wait.alarm.ring)
             wait.close()
@@ -60,14 +62,14 @@ class Results:
         while not predates_gevent() and (keys := self._engine.signals.awaited()):
             began = time.thread_time()
             try:
-                run(piece_by_piece(keys, self._signal_the_ended, _READ_AT_ONCE))
+                run(piece_by_piece(keys, self._signal_finished, _READ_AT_ONCE))
             except StoreUnavailable:
                 pass
             except StoreError:
                 self._engine.signals.finished(keys)  # Each waiter then meets the refusal, and raises it.
-            time.sleep(max(_POLL, _REST * (time.thread_time() - began)))
+            time.sleep(max(_POLL, _POLL_PAUSE_FACTOR * (time.thread_time() - began)))
 
-    def _signal_the_ended(self, keys: Sequence[int]) -> Op[tuple[int, None]]:
+    def _signal_finished(self, keys: Sequence[int]) -> Op[tuple[int, None]]:
         handled, records = yield from self._engine.watch(keys)
         unfinished = {record.key for record in records if not record.state.finished}
         self._engine.signals.finished(key for key in keys[:handled] if key not in unfinished)
@@ -83,34 +85,36 @@ class _Wait:
     def __init__(self, key: int, deadline: float, guards: list[Callable[[int], None]]) -> None:
         self._key, self._deadline, self._guards = key, deadline, guards
         self._job = current.get(None)
-        self._loan: ExitStack | None = None
+        self._lent_slot: ExitStack | None = None
         self.alarm = Alarm()
 
     def run(self) -> bool:
-        """It ends now and then, because a guard may object only later, or the waiting job be told to stop."""
+        """Block for a short while only, so that the guards and a cancel of the waiting job are checked again."""
         for guard in tuple(self._guards):
             guard(self._key)
         if self._job:
             self._job.raise_if_cancelled()
-        self._prepare(_JOB_NAP if self._job else _THREAD_NAP)
+        self._prepare(_LONGEST_IN_JOB if self._job else _LONGEST_IN_THREAD)
         return self.alarm.run()
 
     async def arun(self) -> bool:
-        self._prepare(_TASK_NAP)
+        self._prepare(_LONGEST_ON_LOOP)
         return await self.alarm.arun()
 
-    def _prepare(self, nap: float) -> None:
-        self.alarm.timeout = min(self._deadline - time.monotonic(), nap)
-        if self._job and self._job.host and self._loan is None:
-            self._loan = ExitStack()
-            self._loan.enter_context(self._job.host.waiting(self._job))
+    def _prepare(self, longest: float) -> None:
+        self.alarm.timeout = min(self._deadline - time.monotonic(), longest)
+        if self._job and self._job.host and self._lent_slot is None:
+            self._lent_slot = ExitStack()
+            self._lent_slot.enter_context(self._job.host.waiting(self._job))
 
     def close(self) -> None:
-        if self._loan:
-            self._loan.close()
+        if self._lent_slot:
+            self._lent_slot.close()
 
 
 class _Watches:
+    """Reading awaited jobs, as the `Batchable` operation of a batcher."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 

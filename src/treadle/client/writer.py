@@ -1,4 +1,4 @@
-"""Stores single jobs. Concurrent enqueues share trips, and each returns only when its own job is stored."""
+"""Stores single jobs. Concurrent enqueues share a round trip, and each returns only when its own job is stored."""
 
 from collections.abc import Iterator
 from typing import TypeAlias
@@ -14,6 +14,8 @@ _NewJob: TypeAlias = tuple[Placement, bytes]
 
 
 class Writer:
+    """Stores one job for `enqueue`. An engine with an inbox takes it at once, and otherwise it goes to a batcher."""
+
     def __init__(self, engine: Engine) -> None:
         self._inbox = engine if isinstance(engine, Inbox) else None
         self._batcher = Batcher(_Inserts(engine))
@@ -30,6 +32,8 @@ class Writer:
 
 
 class _Inserts:
+    """Inserting jobs, as the `Batchable` operation of a batcher."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 

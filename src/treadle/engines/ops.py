@@ -19,13 +19,15 @@ T = TypeVar("T")
 P = ParamSpec("P")
 
 waiting_since: ContextVar[float | None] = ContextVar("waiting_since", default=None)
-"""When the current call began, if it has waited for its turn. The store's timeout counts from then."""
+"""When the current call began, if it was queued behind others. The store's timeout counts from then."""
 
 on_shared_thread: ContextVar[bool] = ContextVar("on_shared_thread", default=False)
-"""Whether this is one of an event loop's threads, which its host uses too."""
+"""Whether this thread belongs to an event loop's default executor, which the application uses too."""
 
 
 class Step(Protocol):
+    """Something that an operation waits for, in a blocking form and an asyncio form."""
+
     def run(self) -> Any: ...
     async def arun(self) -> Any: ...
 
@@ -34,6 +36,7 @@ Op: TypeAlias = Generator[Step, Any, T]
 
 
 def run(op: Op[T]) -> T:
+    """Carry out an operation on this thread, and return its value."""
     try:
         step = next(op)
         while True:
@@ -48,6 +51,7 @@ def run(op: Op[T]) -> T:
 
 
 async def arun(op: Op[T]) -> T:
+    """Carry out an operation without blocking the event loop, and return its value."""
     try:
         step = next(op)
         while True:
@@ -61,38 +65,38 @@ async def arun(op: Op[T]) -> T:
         return end.value  # type: ignore[no-any-return]
 
 
-def twins(describe: Callable[P, Op[T]]) -> tuple[Callable[P, T], Callable[P, Coroutine[Any, Any, T]]]:
-    """An operation's blocking and asyncio forms: `get, aget = twins(_get)`."""
+def twins(operation: Callable[P, Op[T]]) -> tuple[Callable[P, T], Callable[P, Coroutine[Any, Any, T]]]:
+    """Make an operation's blocking and asyncio forms: `get, aget = twins(_get)`."""
 
-    @functools.wraps(describe)
+    @functools.wraps(operation)
     def blocking(*args: P.args, **kwargs: P.kwargs) -> T:
-        return run(describe(*args, **kwargs))
+        return run(operation(*args, **kwargs))
 
-    @functools.wraps(describe)
+    @functools.wraps(operation)
     async def awaitable(*args: P.args, **kwargs: P.kwargs) -> T:
-        return await arun(describe(*args, **kwargs))
+        return await arun(operation(*args, **kwargs))
 
-    _present(blocking, describe, "")
-    _present(awaitable, describe, "a")
+    _set_name_and_signature(blocking, operation, "")
+    _set_name_and_signature(awaitable, operation, "a")
     return blocking, awaitable
 
 
-def _present(twin: Any, describe: Callable[..., Any], prefix: str) -> None:
+def _set_name_and_signature(twin: Any, operation: Callable[..., Any], prefix: str) -> None:
     """Give a twin the name and the return type that `help` and editors should show."""
-    twin.__name__ = prefix + describe.__name__.lstrip("_")
-    twin.__qualname__ = describe.__qualname__.removesuffix(describe.__name__) + twin.__name__
-    signature = inspect.signature(describe)
+    twin.__name__ = prefix + operation.__name__.lstrip("_")
+    twin.__qualname__ = operation.__qualname__.removesuffix(operation.__name__) + twin.__name__
+    signature = inspect.signature(operation)
     returns = signature.return_annotation
     if isinstance(returns, str):
         returns = returns.removeprefix("Op[").removesuffix("]")
     elif arguments := get_args(returns):
         returns = None if arguments[-1] is type(None) else arguments[-1]
     twin.__signature__ = signature.replace(return_annotation=returns)
-    twin.__annotations__ = {**describe.__annotations__, "return": returns}
+    twin.__annotations__ = {**operation.__annotations__, "return": returns}
 
 
 class TryLater(StoreUnavailable):
-    """Raised on a shared thread in place of a long wait, so that the host's other work can have the thread."""
+    """Raised on a shared thread in place of a long wait, so that the application can use the thread meanwhile."""
 
     def __init__(self, seconds: float) -> None:
         super().__init__("The store is locked.")
@@ -100,9 +104,9 @@ class TryLater(StoreUnavailable):
 
 
 class Blocking:
-    """A call that blocks. An asyncio caller has it made on a thread, and made again after `TryLater`.
+    """A step that calls a blocking function. For an asyncio caller, the function runs on a thread.
 
-    So the function may make only one write that is not safe to repeat, and that must come last.
+    It is called again after `TryLater`, so it may make only one write that is unsafe to repeat, which must come last.
     """
 
     __slots__ = ("_args", "_function")
@@ -119,9 +123,8 @@ class Blocking:
 
         loop, began = asyncio.get_running_loop(), waiting_since.get() or time.monotonic()
         context = Context()
-        context.run(
-            waiting_since.set, began
-        )  # All of the loop's threads may be busy, and that wait counts too.
+        # All of the loop's threads may be busy, and the wait for one counts towards the timeout.
+        context.run(waiting_since.set, began)
         context.run(on_shared_thread.set, True)
         while True:
             try:
@@ -132,6 +135,8 @@ class Blocking:
 
 
 class Sleep:
+    """A step that waits for a fixed time."""
+
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
 
@@ -145,9 +150,10 @@ class Sleep:
 
 
 class Alarm:
-    """A step that waits until any thread rings it, or `timeout` passes. An early ring is not lost.
+    """A step that waits until any thread rings it, or `timeout` passes. It gives True if it was rung.
 
-    Each wait makes its own lock, so an alarm that was made before gevent patched the process still works after.
+    A ring that comes before the wait is not lost. Each wait makes its own lock, so an alarm that was made before
+    gevent patched the process still works after.
     """
 
     def __init__(self, timeout: float = 1) -> None:
@@ -166,11 +172,11 @@ class Alarm:
 
     def run(self) -> bool:
         if not self._rung:
-            silent = threading.Lock()
-            silent.acquire()
-            self._wake = silent.release
+            lock = threading.Lock()
+            lock.acquire()
+            self._wake = lock.release
             if not self._rung:
-                silent.acquire(timeout=max(self.timeout, 0))
+                lock.acquire(timeout=max(self.timeout, 0))
         return self._was_rung()
 
     async def arun(self) -> bool:

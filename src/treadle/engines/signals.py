@@ -9,12 +9,13 @@ from treadle.engines.background import Background, predates_gevent
 from treadle.engines.forks import reset_in_child
 from treadle.engines.mutex import Mutex
 
-_LINGER = 5.0
+_LINGER = 5.0  # seconds for which the listener outlives its last subscriber, since another often follows
 
 
 class Signals:
-    """Runs the engine's `listen` on one thread, for as long as somebody here waits.
+    """Passes an engine's wake-ups on to the subscribers in this process.
 
+    While there are subscribers, the engine's `listen` runs on one thread, and calls `work` and `finished`.
     Nothing is called while the lock is held, so neither a signal handler nor another greenlet can run then.
     """
 
@@ -26,10 +27,10 @@ class Signals:
         self._lock = Mutex()
         # The callbacks for each awaited job's key, and under None those for new work.
         self._callbacks: dict[int | None, dict[Callable[..., Any], None]] = {}
-        self._last_left = -_LINGER
+        self._last_unsubscribed = -_LINGER
 
     def on_work(self, callback: Callable[[str], None]) -> AbstractContextManager[None]:
-        """The callback gets the line that has work, or "" for anything else worth a look."""
+        """Subscribe to new work. The callback gets the line that has jobs, or "" for another change, like a cancel."""
         return self._subscribed(callback)
 
     @contextmanager
@@ -52,7 +53,7 @@ class Signals:
         self._listener.start()
 
     def unsubscribe(self, key: int | None, callback: Callable[..., None]) -> None:
-        self._last_left = time.monotonic()
+        self._last_unsubscribed = time.monotonic()
         _ = self._lock.take
         try:
             if key in self._callbacks and callback in self._callbacks[key]:
@@ -63,29 +64,33 @@ class Signals:
             self._lock.release()
 
     def wanted(self) -> bool:
-        """The listener asks before each wait, and must return once the answer is no."""
+        """Whether the listener is still needed. It must ask before each wait, and return if it is not."""
         return (
-            bool(self._callbacks) or time.monotonic() < self._last_left + _LINGER
+            bool(self._callbacks) or time.monotonic() < self._last_unsubscribed + _LINGER
         ) and not predates_gevent()
 
     def stop_lingering(self) -> None:
-        self._last_left = -_LINGER
+        self._last_unsubscribed = -_LINGER
 
     def awaited(self) -> list[int]:
+        """The keys of the jobs that somebody here waits for."""
         return [key for key in self._callbacks.copy() if key is not None]
 
     def listeners(self) -> int:
+        """The number of subscribers to new work, plus the number of awaited jobs."""
         return len(self._callbacks.get(None, ())) + len(self._callbacks) - (None in self._callbacks)
 
     def work(self, line: str = "") -> None:
+        """Wake the subscribers to new work."""
         if callbacks := self._callbacks.get(None):
             for callback in callbacks.copy():
                 callback(line)
 
     def finished(self, keys: Iterable[int]) -> None:
+        """Wake those who wait for these jobs, and end their subscriptions."""
         for key in keys:
             if key in self._callbacks:
-                self._last_left = time.monotonic()
+                self._last_unsubscribed = time.monotonic()
                 _ = self._lock.take
                 try:
                     callbacks = self._callbacks.pop(key, ())

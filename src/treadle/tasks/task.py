@@ -1,4 +1,8 @@
-"""A task: a function that can be called here or enqueued for a worker."""
+"""A task: a function that can be called here or enqueued for a worker.
+
+`enqueue` encodes the arguments into a `Call`, which the client's `Writer` stores. A job's *placement* holds the options
+that the store acts on, such as its queue. Its *job options* travel in its body, and only the worker reads them.
+"""
 
 import functools
 from collections.abc import Coroutine, Iterable, Iterator, Mapping, Sequence
@@ -46,18 +50,18 @@ class Enqueuer(Generic[P, R]):
         client: Client,
         signature: Signature,
         placement: Placement,
-        carried: Options = None,
+        job_options: Options = None,
         mode: Mode = Mode.EXACT,
         needs_lane: bool = False,
     ) -> None:
         self.signature = signature
         self._client = client
         self._placement = placement
-        self._carried = carried if signature.known else {**(carried or {}), UNCHECKED: True}
+        self._job_options = job_options if signature.known else {**(job_options or {}), UNCHECKED: True}
         self._mode = mode
         self._needs_lane = needs_lane
-        # Whether a call needs nothing but encoding.
-        self._simple = mode is Mode.EXACT and not (
+        # Most calls need no check, conversion or fingerprint, so they take a shorter path.
+        self._only_encodes = mode is Mode.EXACT and not (
             placement.unique
             or placement.debounce
             or placement.max_wait is not None
@@ -87,26 +91,28 @@ class Enqueuer(Generic[P, R]):
 
         This task is left as it is, so write `task.using(delay=60).enqueue(...)`.
         """
-        return self._but(*options.apply(using, self._placement, self._carried, self._client), self._mode)
+        return self._copy_with(
+            *options.apply(using, self._placement, self._job_options, self._client), self._mode
+        )
 
     def converting(self, mode: Mode) -> "Enqueuer[..., R]":
         """Return the same task, but one that converts arguments from the form that JSON or a command line gives."""
-        return self._but(self._placement, self._carried, mode)
+        return self._copy_with(self._placement, self._job_options, mode)
 
     def carrying(self, option: str, value: Any) -> "Enqueuer[P, R]":
         """Return the same task, but one whose jobs carry a value for the completion hook named `option`.
 
         It is internal.
         """
-        return self._but(self._placement, {**(self._carried or {}), option: value}, self._mode)
+        return self._copy_with(self._placement, {**(self._job_options or {}), option: value}, self._mode)
 
-    def _but(self, placement: Placement, carried: Options, mode: Mode) -> "Enqueuer[P, R]":
-        return Enqueuer(self._client, self.signature, placement, carried, mode, self._needs_lane)
+    def _copy_with(self, placement: Placement, job_options: Options, mode: Mode) -> "Enqueuer[P, R]":
+        return Enqueuer(self._client, self.signature, placement, job_options, mode, self._needs_lane)
 
     def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[R]:
         """Check and encode a call without storing it. Enqueue the call later, or use it in a workflow or a schedule."""
-        if self._simple:
-            return Call(self._client, self._placement, self.signature.encode(args, kwargs, self._carried))
+        if self._only_encodes:
+            return Call(self._client, self._placement, self.signature.encode(args, kwargs, self._job_options))
         return Call(self._client, *self._encode(args, kwargs))
 
     def following(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Following[R]:
@@ -115,7 +121,7 @@ class Enqueuer(Generic[P, R]):
         rest = self.signature.conform(args, kwargs, self._mode, skipped=1)
 
         def encode(source: Iterable[object]) -> bytes:
-            return self.signature.encode_rest(*rest, {**(self._carried or {}), "input": list(source)})
+            return self.signature.encode_rest(*rest, {**(self._job_options or {}), "input": list(source)})
 
         return Following(self._client, self._placement, encode)
 
@@ -147,11 +153,11 @@ class Enqueuer(Generic[P, R]):
         return await self.aenqueue_many(zip(arguments))
 
     def _encoded(self, calls: Iterable[Sequence[Any] | Call[R]]) -> Iterator[tuple[Placement, bytes]]:
-        placement, carried, encode = self._placement, self._carried, self.signature.encode
-        simple = self._simple and not placement.after
+        placement, job_options, encode = self._placement, self._job_options, self.signature.encode
+        simple = self._only_encodes and not placement.after
         for call in calls:
             if simple and type(call) is tuple:
-                yield placement, encode(call, _NO_KEYWORDS, carried)
+                yield placement, encode(call, _NO_KEYWORDS, job_options)
                 continue
             if isinstance(call, (tuple, list)):
                 call = Call(self._client, *self._encode(call, _NO_KEYWORDS))
@@ -178,15 +184,15 @@ class Enqueuer(Generic[P, R]):
         placement = self._placement
         if self._mode is not Mode.EXACT:
             args, kwargs = self.signature.conform(args, kwargs, self._mode)
-        body = self.signature.encode(args, kwargs, self._carried)
-        if placement.unique and placement.unique.endswith("\t"):
+        body = self.signature.encode(args, kwargs, self._job_options)
+        if placement.unique and placement.unique.endswith("\t"):  # The arguments complete such a key.
             placement = structs.replace(
                 placement, unique=placement.unique + fingerprint(self.signature, args, kwargs)
             )
         return placement, body
 
 
-class _Defined(Enqueuer[P, R]):
+class _DefinedTask(Enqueuer[P, R]):
     def __init__(self, client: Client, definition: Definition) -> None:
         functools.update_wrapper(self, definition.function, updated=())  # type: ignore[arg-type]
         super().__init__(
@@ -195,7 +201,7 @@ class _Defined(Enqueuer[P, R]):
         self.definition = definition
 
 
-class Task(_Defined[P, R]):
+class Task(_DefinedTask[P, R]):
     """A function that `@app.task` has made a task. Call `enqueue` to have a worker run it, or call it directly."""
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -204,7 +210,7 @@ class Task(_Defined[P, R]):
             return self.definition.function(*args, **kwargs)  # type: ignore[no-any-return]
 
 
-class AsyncTask(_Defined[P, R]):
+class AsyncTask(_DefinedTask[P, R]):
     """An `async def` function that `@app.task` has made a task. Enqueue it for a worker, or await it directly."""
 
     async def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -213,7 +219,7 @@ class AsyncTask(_Defined[P, R]):
             return await self.definition.function(*args, **kwargs)  # type: ignore[no-any-return]
 
 
-class BatchTask(_Defined[[A], None], Generic[A, R]):
+class BatchTask(_DefinedTask[[A], None], Generic[A, R]):
     """A task that `@app.batch_task` has made. Items are enqueued one by one, and the function gets lists of them."""
 
     def __call__(self, items: list[A], /) -> R:

@@ -7,7 +7,7 @@ from treadle.engines.records import MICRO
 
 
 class Clock:
-    """Adding `offset` to `monotonic()` gives the store's time, in seconds. Tests pass a `monotonic` of their own."""
+    """Estimates the store's time, in seconds, as `monotonic()` plus `offset`. Tests pass their own `monotonic`."""
 
     def __init__(self, monotonic: Callable[[], float] = time.monotonic) -> None:
         self.monotonic = monotonic

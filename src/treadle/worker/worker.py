@@ -1,4 +1,8 @@
-"""A worker's life: it starts, watches over its jobs and its own threads, and winds down."""
+"""A worker's life: it starts, watches over its jobs and its own threads, and shuts down.
+
+A job passes from the `Dispatcher`, which claims it, to `Slots`, where it waits for a thread (`Threads`) or an asyncio
+task (`Tasks`). The `Executor` calls its function, the `Settler` decides its outcome, and the dispatcher reports that.
+"""
 
 import asyncio
 import contextvars
@@ -31,7 +35,7 @@ from treadle.worker.execution.executor import Executor
 from treadle.worker.execution.host import Host
 from treadle.worker.execution.loop import Loop
 from treadle.worker.execution.run import RUNNING, SETTLING, STUCK, Interrupted, Run
-from treadle.worker.execution.runners import Errands, Tasks, Threads
+from treadle.worker.execution.runners import HookThreads, Tasks, Threads
 from treadle.worker.execution.settler import Settler
 from treadle.worker.execution.slots import Slots
 from treadle.worker.execution.watchdog import TIME_TO_CLEAN_UP, Watchdog
@@ -48,11 +52,11 @@ log = logging.getLogger("treadle")
 _TIME_TO_STOP = 0.25  # for interrupted jobs, once the grace period is over
 _TIME_TO_REPORT = 2.0
 _UNFIT_AFTER = 5.0  # seconds with a blocked loop, or with no thread or process to run jobs on
-_OBJECTS_A_JOB = 20
+_OBJECTS_PER_JOB = 20
 
 
 class Supervision(Protocol):
-    """What a worker tells its supervisor. A supervised worker's process ends with it, which ends stuck code too."""
+    """What a worker tells its supervisor. A supervised process ends with its worker, which ends stuck code too."""
 
     def retiring(self, reason: str) -> None: ...
 
@@ -67,10 +71,13 @@ class Supervision(Protocol):
 
 
 @contextmanager
-def _room_for_running_jobs(count: int) -> Iterator[None]:
-    """Their objects are no garbage, but would keep setting off the collector: a fifth of an async job's cost."""
+def _raised_gc_threshold(count: int) -> Iterator[None]:
+    """Make the garbage collector run less often while up to `count` jobs run at once.
+
+    Their live objects would keep setting it off, which would be a fifth of an async job's cost.
+    """
     usual = gc.get_threshold()
-    gc.set_threshold(usual[0] and max(usual[0], _OBJECTS_A_JOB * count), *usual[1:])
+    gc.set_threshold(usual[0] and max(usual[0], _OBJECTS_PER_JOB * count), *usual[1:])
     try:
         yield
     finally:
@@ -110,7 +117,7 @@ class Worker:
         self._session = self._dispatcher.session
         self._dispatcher.listeners.append(self._after_exchange)
         self._watchdog = Watchdog(self._slots, self._alarm)
-        self._errands = Errands(self.fail)
+        self._hook_threads = HookThreads(self.fail)
         self._reporter = Reporter(self, identity, client.engine, self._clock, self._dispatcher)
         self._stop_by: float | None = None
         self._error: BaseException | None = None
@@ -124,13 +131,13 @@ class Worker:
         With `burst`, return once nothing is due or running.
         """
         self._host.burst = burst
-        with self._stopped_by_signals(), _room_for_running_jobs(self.settings.concurrency):
+        with self._stopped_by_signals(), _raised_gc_threshold(self.settings.concurrency):
             self._serve()
         self._raise_error()
 
     def stop(self, grace: Duration | None = None) -> None:
         """Claim no more, give running jobs `grace` to finish, and hand back the rest. It does not wait."""
-        self._wind_down_by(
+        self._shut_down_by(
             time.monotonic() + (self.settings.grace if grace is None else limits.seconds("grace", grace))
         )
 
@@ -143,7 +150,7 @@ class Worker:
         if self._stop_by is None:
             if self.supervision:
                 self.supervision.retiring(reason)
-            self._wind_down_by(math.inf)
+            self._shut_down_by(math.inf)
 
     def scale(self, concurrency: int) -> None:
         """Change how many jobs run at once. Those that are running go on."""
@@ -167,7 +174,7 @@ class Worker:
 
     @property
     def ready(self) -> bool:
-        """Whether it has reached the store."""
+        """Whether the worker has reached the store."""
         return self._session.last_reply is not None
 
     @property
@@ -185,7 +192,9 @@ class Worker:
     def problems(self) -> list[str]:
         """What is wrong, if anything."""
         found = [f"job {run.id} ({run.task}) was asked to stop and has not" for run in self._watchdog.stuck]
-        found += (f"too many jobs of {task} are waiting for results" for task in self._slots.crowded_tasks())
+        found += (
+            f"too many jobs of {task} are waiting for results" for task in self._slots.tasks_at_wait_limit()
+        )
         if self._loop.blocked_for > _UNFIT_AFTER:
             found.append("its event loop is blocked")
         if self._slots.starved_for:
@@ -225,7 +234,7 @@ class Worker:
                 self.stop(0)
 
     def _start(self) -> None:
-        """Returns once the store has been tried, so that a wrong set-up is raised here."""
+        """Start the worker on a thread, and wait for its first call to the store, so that a wrong set-up raises."""
         context = contextvars.copy_context()
         self._background = threading.Thread(
             target=context.run, args=(self._serve,), name="treadle-worker", daemon=True
@@ -257,7 +266,7 @@ class Worker:
                 log.error("The worker has failed, and hands its jobs back", exc_info=error)
         self.stop(0)
 
-    def _wind_down_by(self, deadline: float) -> None:
+    def _shut_down_by(self, deadline: float) -> None:
         self._stop_by = deadline if self._stop_by is None else min(self._stop_by, deadline)
         self._dispatcher.stop_claiming()
         self._alarm.ring()
@@ -272,6 +281,7 @@ class Worker:
             yield
 
     def _serve(self) -> None:
+        """Do the worker's whole run inside its lifespans, and keep any error for `_raise_error`."""
         try:
             if self._used or pool.IN_CHILD:
                 raise InvalidOption(
@@ -295,15 +305,16 @@ class Worker:
             self._error = error
 
     def _work(self, stack: ExitStack) -> None:
+        """Start the runners and the worker's threads, and check on them until it is time to leave."""
         slots, settler, dispatcher = self._slots, self._settler, self._dispatcher
-        executor = Executor(self._registry, self.id, self._clock, self._loop, self._expect)
+        executor = Executor(self._registry, self.id, self._clock, self._loop, self._expect_deadline)
         children = pool.Children(
             self._registry, self._clock, executor, settler, slots, self.settings.max_memory
         )
         stack.callback(children.close)
         threads = Threads(slots, executor, children, settler, self.fail, daemon=self._loop.daemon)
         stack.callback(threads.close)
-        tasks = Tasks(slots, executor, settler, self._loop, self._errands, self.fail)
+        tasks = Tasks(slots, executor, settler, self._loop, self._hook_threads, self.fail)
         slots.wake_runner = {False: threads.wake, True: tasks.wake}
         loop_watch = LoopWatch(self._loop, dispatcher.claimed.runs)
         guards = [loop_watch.refuse_deadlock]
@@ -312,7 +323,7 @@ class Worker:
         for guard in guards:
             self._wait_guards.append(guard)
             stack.callback(self._wait_guards.remove, guard)
-        start_thread("treadle-heartbeat", self._session.heartbeat.keep, self.fail)
+        start_thread("treadle-heartbeat", self._session.heartbeat.run, self.fail)
         stack.callback(self._session.heartbeat.close)
         on_drained = self.stop if self._host.burst else None
         maintenance = Maintenance(
@@ -324,7 +335,7 @@ class Worker:
         stack.callback(maintenance.close)
         dispatching = start_thread("treadle-dispatcher", dispatcher.run, self.fail)
         try:
-            while self._look(loop_watch, tasks):
+            while self._check(loop_watch, tasks):
                 soon = math.inf if self._stop_by is None else min(self._stop_by, time.monotonic() + 0.05)
                 self._watchdog.wait(soon)
         finally:
@@ -335,11 +346,11 @@ class Worker:
                 self.supervision.leaving()
 
     def _after_exchange(self, exchanged: Exchanged) -> None:
-        """Have the worker look again if a job was told to stop, or if the worker may now be able to leave."""
+        """Have the worker make its checks again if a job was told to stop, or if it may now be able to leave."""
         if exchanged.reply.revoked or self.stopping or self.settings.max_jobs:
             self._alarm.ring()
 
-    def _expect(self, deadline: float) -> None:
+    def _expect_deadline(self, deadline: float) -> None:
         self._watchdog.expect(deadline)
         if self.supervision:
             self.supervision.expect(deadline)
@@ -348,13 +359,13 @@ class Worker:
         """The runs whose code has not returned, and that nobody has settled."""
         return [run for run in list(self._slots.running) if run.phase < SETTLING]
 
-    def _look(self, loop_watch: LoopWatch, tasks: Tasks) -> bool:
+    def _check(self, loop_watch: LoopWatch, tasks: Tasks) -> bool:
         """Make one round of checks. False once it is time to leave."""
         dispatcher = self._dispatcher
-        loop_watch.look()
+        loop_watch.check()
         tasks.collect_cancelled(self._running())
-        self._errands.catch_up()
-        for run in self._watchdog.look():
+        self._hook_threads.run_pending()
+        for run in self._watchdog.check():
             self._deal_with_stuck(run)
             self._slots.evict(run)  # Not sooner, or a worker that is about to retire would fill the slot.
         self._check_runners()
@@ -369,7 +380,7 @@ class Worker:
 
     def _deal_with_stuck(self, stuck: Run) -> None:
         if not self.supervision:
-            self._errands.run(partial(self._give_up_on, stuck))
+            self._hook_threads.run(partial(self._give_up_on, stuck))
             return
         # The job stays ours until the process ends, so that its retry cannot overlap it.
         self.retire(f"job {stuck.id} will not stop")
@@ -389,7 +400,7 @@ class Worker:
             self.retire(f"it {self._slots.shortage}")
 
     def _has_work_to_finish(self) -> bool:
-        """Whether anything is worth waiting for, which a job that will not stop is not."""
+        """Whether a shutdown has a job or a report to wait for. Under a supervisor, a stuck job does not count."""
         stuck = [run for run in self._watchdog.stuck if run.phase is STUCK and self.supervision]
         held = set(self._dispatcher.claimed.runs.values()).difference(
             stuck, *(run.members or () for run in stuck)
@@ -411,8 +422,8 @@ class Worker:
             self.supervision.abandoning()
         for run in abandoned:
             run.stop(Interrupted("The worker is shutting down."))
-            self._errands.run(partial(self._give_up_on, run))
-        self._errands.catch_up()
+            self._hook_threads.run(partial(self._give_up_on, run))
+        self._hook_threads.run_pending()
         # Failure hooks get the grace period, unless that is what has just run out.
         until = max(
             min(self._stop_by or began, began + self.settings.grace), time.monotonic() + _TIME_TO_STOP

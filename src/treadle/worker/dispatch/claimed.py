@@ -20,12 +20,15 @@ from treadle.worker.execution.run import CRASHES_BEFORE_ISOLATION, Ended, Run
 from treadle.worker.execution.settler import Settler
 from treadle.worker.execution.slots import Slots
 
-_LONGEST_MIDDLEWARE = 2.0  # seconds
+_LONGEST_MIDDLEWARE = 2.0  # seconds that middleware is assumed to take before the function begins
 _SETTLEMENT_WEIGHT = 3  # A settlement costs the store about as much as three completions.
 
 
 class ClaimedJobs:
-    """Only the dispatcher's thread changes `runs`. Other threads may read it, through a copy."""
+    """Turns claims into runs for the slots, and settled runs into reports.
+
+    Only the dispatcher's thread changes `runs`. Other threads may read it, through a copy.
+    """
 
     def __init__(
         self, slots: Slots, settler: Settler, host: Host, prefetch: Prefetch, margins: Margins
@@ -70,7 +73,7 @@ class ClaimedJobs:
             self._second_runs[key] = runs.pop(key)
         self.runs |= runs
         is_plain = not (claims.details or any(task.isolate or task.batch for task in by_line.values()))
-        self._queue(list(runs.values()) if is_plain else self._arranged(list(runs.values())))
+        self._queue(list(runs.values()) if is_plain else self._isolate_and_batch(list(runs.values())))
 
     def _queue(self, runs: list[Run]) -> None:
         # A worker that is stopping may have seen that it held no jobs, and would then not wait for these. So the runs
@@ -90,7 +93,7 @@ class ClaimedJobs:
                 if task.batch and not run.lane:
                     batched.add(run.line)
 
-    def _arranged(self, runs: list[Run]) -> list[Run]:
+    def _isolate_and_batch(self, runs: list[Run]) -> list[Run]:
         """Mark the runs that need a child process, and join the items of batch tasks into batches."""
         for run in runs:
             if crashes := run.history.crashes if run.details and run.details.history else 0:
@@ -113,7 +116,7 @@ class ClaimedJobs:
 
     def hand_back_late(self, now: float) -> None:
         """Give up the prefetched jobs that have waited too long for a slot, so that other workers can have them."""
-        if late := self._slots.take_back(now - HAND_BACK_AFTER):
+        if late := self._slots.take_late(now - HAND_BACK_AFTER):
             self._hand_back(late)
             self._prefetch.reset()
 
@@ -125,14 +128,14 @@ class ClaimedJobs:
             self._settler.hand_back(run)
 
     def may_hand_back(self, now: float) -> bool:
-        """Whether a job has yet to start, or has a rate and may still prove too late for it."""
+        """Whether any job may still go back, because it waits for a slot or may begin too late for its rate limit."""
         return bool(self._slots.ready) or any(
             run.counted_start and (not run.started or now < run.started + _LONGEST_MIDDLEWARE)
             for run in list(self.runs.values())
         )
 
     def take_outcomes(self) -> tuple[Report, Ended]:
-        """Let go of as many settled runs as fit in one report. Returns the report, and those runs."""
+        """Remove as many settled runs as fit in one report. Returns the report, and those runs."""
         completed: dict[str, Completions] = defaultdict(Completions)
         report = Report(completed)
         settled, runs, second_runs = self._settler.ended, self.runs, self._second_runs
@@ -169,4 +172,4 @@ class ClaimedJobs:
 
     def _start_second_run(self, key: int) -> None:
         self.runs[key] = self._second_runs.pop(key)
-        self._queue(self._arranged([self.runs[key]]))
+        self._queue(self._isolate_and_batch([self.runs[key]]))

@@ -39,7 +39,7 @@ class Demands:
         self._gates: dict[str, Gate] = {}
         self._after_queue = ""
         self._round_ends_at: str | None = None  # set while a round is part done
-        self._news_during_round = False
+        self._new_work_during_round = False
 
     def covers(self, line: str) -> bool:
         """Whether the worker would claim a job of this line. Any thread may ask."""
@@ -47,7 +47,7 @@ class Demands:
         return task in self.tasks and queue in (self._queues or (queue,))
 
     def follow_registry(self) -> bool:
-        """Take up the app's tasks if they have changed since the last call. True if they have."""
+        """Start to claim the app's current tasks. Returns whether they have changed since the last call."""
         if (declared := self._registry.tasks) is self._declared:
             return False
         self._declared, self.tasks = declared, declared | {GATHER_TASK.name: GATHER_TASK}
@@ -56,19 +56,21 @@ class Demands:
         self._names, self._gates = list(self.tasks), self._gates_of(self.tasks)
         return True
 
-    def next(self, jobs: int, *, news: bool) -> Demand:
-        """Ask for so many jobs. `news` says that jobs may have become ready since the last claim."""
+    def next(self, jobs: int, *, new_work: bool) -> Demand:
+        """Make a demand for this many jobs. `new_work` says that jobs may have become ready since the last claim."""
         if changed := self._margins.take_changes():
             self._gates = self._gates | self._gates_of(changed & self.tasks.keys())
-        self._news_during_round = self._round_ends_at is not None and (self._news_during_round or news)
-        crowded = self._slots.crowded_tasks()
-        tasks = [name for name in self._names if name not in crowded] if crowded else self._names
+        self._new_work_during_round = self._round_ends_at is not None and (
+            self._new_work_during_round or new_work
+        )
+        at_limit = self._slots.tasks_at_wait_limit()
+        tasks = [name for name in self._names if name not in at_limit] if at_limit else self._names
         can_start = max(0, self._slots.free - len(self._slots.ready))
         return Demand(
             jobs, can_start, tasks, self._gates, self._queues, self._after_queue, self._round_ends_at
         )
 
-    def answered(self, demand: Demand, reply: Reply) -> bool:
+    def note_reply(self, demand: Demand, reply: Reply) -> bool:
         """Move the round of queues on. Returns whether another claim, made at once, might get more jobs."""
         if reply.claims:
             self._after_queue, self._round_ends_at = split_line(reply.claims.lines[-1])[0], None
@@ -84,11 +86,11 @@ class Demands:
             return True
         if demand.jobs and self._round_ends_at is not None:
             self._after_queue, self._round_ends_at = self._round_ends_at, None
-            return self._news_during_round  # The news may concern a queue that the round had passed.
+            return self._new_work_during_round  # It may be in a queue that the round had passed.
         return not demand.jobs
 
     def profile(self, *, afresh: bool) -> Profile:
-        """What the store shows others of this worker. With `afresh`, its schedules are to be declared again."""
+        """Describe this worker for the store. With `afresh`, the scheduler will store the app's schedules again."""
         if afresh:
             self.schedules = dict(self._registry.schedules)
         return Profile(

@@ -49,7 +49,10 @@ class Exchanged(Struct, frozen=True):
 
 
 class Dispatcher:
-    """`alarm` ends the dispatcher's wait. Slots ring it when a job ends, and the host when a job reports progress."""
+    """Decides when a worker exchanges with the store, and passes the claimed jobs on to its slots.
+
+    `alarm` ends the dispatcher's wait. Slots ring it when a job ends, and the host when a job reports progress.
+    """
 
     def __init__(
         self,
@@ -85,9 +88,9 @@ class Dispatcher:
 
         # What the last exchange means for the next.
         self._store_has_more = True
-        self._had_no_slot = self._idle = False
-        self._due_at = 0.0
-        self._not_before = 0.0
+        self._filled_free_slots = self._idle = False
+        self._due_at = 0.0  # when to exchange if nothing happens sooner
+        self._not_before = 0.0  # the end of a pause that lets jobs collect, or that follows an error
 
     def wake(self) -> None:
         """Ask for an exchange soon, because the store may have something new."""
@@ -100,6 +103,7 @@ class Dispatcher:
         self._alarm.ring()
 
     def stop_claiming(self) -> None:
+        """Claim and start no more jobs. Exchanges go on, to report outcomes and renew the lease."""
         self.claiming = self.claimed.may_start = False
         self._alarm.ring()
 
@@ -115,6 +119,7 @@ class Dispatcher:
 
     @property
     def has_begun_max_jobs(self) -> bool:
+        """Whether the worker has claimed its `max_jobs`, and none of them can still go back unstarted."""
         if self._jobs_allowed() > 0 or self.claimed.may_hand_back(self._clock.monotonic()):
             return False
         return self._jobs_allowed() <= 0  # A job may have gone back while the others were looked at.
@@ -171,7 +176,7 @@ class Dispatcher:
         woken = self._woken and self._leave_by is None  # Steady wake-ups must not keep the session open.
         if self.claimed.outcome_count or woken or has_room_for_more or not self.session.in_sync:
             return 0
-        if self._had_no_slot and self._slots.any_lent and self._slots.free > len(self._slots.ready):
+        if self._filled_free_slots and self._slots.any_lent and self._slots.free > len(self._slots.ready):
             return 0  # Some jobs are claimed only for a free slot, and a waiting job has just lent one.
         due_at = self._due_at
         if self._host.progress:
@@ -189,15 +194,15 @@ class Dispatcher:
             ops.run(refuse_unfinished_move(self._engine))
         woken, self._idle, self._woken = self._woken, False, False
 
-        # Gather outcomes. Those that an exchange failed to deliver go again.
         if self._demands.follow_registry():
-            session.in_sync = False
+            session.in_sync = False  # Only a sync sends the store the new profile.
+        # A report that an exchange failed to deliver goes again before any new one.
         report, ended = session.unconfirmed = session.unconfirmed or claimed.take_outcomes()
         was_empty = not claimed.runs
 
-        # Exchange. Outcomes that did not fit in the report count against the claim, or claims could outrun reports.
+        # Outcomes that did not fit in the report make the claim smaller. Otherwise they could pile up without end.
         demand = self._demands.next(
-            max(0, self._jobs_wanted() - claimed.outcome_count), news=woken or bool(ended)
+            max(0, self._jobs_wanted() - claimed.outcome_count), new_work=woken or bool(ended)
         )
         sync = (
             (list(claimed.runs), self._demands.profile(afresh=not session.in_sync))
@@ -209,7 +214,7 @@ class Dispatcher:
         claimed.revoke(reply.revoked)
         jobs = len(reply.claims.keys) if reply.claims else 0
         self._plan_next_exchange(
-            demand, reply, sent, len(ended), in_vain=woken and was_empty and not (jobs or ended)
+            demand, reply, sent, len(ended), lost_race=woken and was_empty and not (jobs or ended)
         )
         self._idle = (
             was_empty
@@ -221,34 +226,41 @@ class Dispatcher:
         for listener in self.listeners:
             listener(exchanged)
 
-        # Start jobs.
+        # Jobs start last, so that listeners hear of a claim before its jobs run.
         if reply.claims:
             claimed.start(reply.claims, self._demands.tasks, demand.gates, sent, self._clock.monotonic())
             self.total_claimed += jobs
 
     def _plan_next_exchange(
-        self, demand: Demand, reply: Reply, sent: float, reported: int, *, in_vain: bool
+        self, demand: Demand, reply: Reply, sent: float, reported: int, *, lost_race: bool
     ) -> None:
-        """`in_vain` says that the worker was woken for a job that another worker has taken."""
+        """Work out from this reply when the next exchange is due.
+
+        `lost_race` says that the worker was woken for a job that another worker has taken.
+        """
         now, jobs = self._clock.monotonic(), len(reply.claims.keys) if reply.claims else 0
-        self._store_has_more = self._demands.answered(demand, reply)
-        self._had_no_slot = jobs >= demand.slots
+        self._store_has_more = self._demands.note_reply(demand, reply)
+        self._filled_free_slots = jobs >= demand.slots
         self._prefetch.note_exchange(now - sent, jobs, reported, cut=reply.cut)
         waits = self.claiming and not self._store_has_more
-        self._not_before = now + self._prefetch.batching_delay(jobs, in_vain=in_vain) if waits else 0
+        self._not_before = now + self._prefetch.batching_delay(jobs, lost_race=lost_race) if waits else 0
         # A tick that has passed is left out: maintenance is firing it, and asks for an exchange when it has.
         times = [reply.next_due, reply.next_tick if (reply.next_tick or 0) > reply.now else None]
         until_due = min(((time - reply.now) / MICRO for time in times if time is not None), default=math.inf)
         self._due_at = now if reply.more else now + min(until_due, self._settings.heartbeat)
 
     def _recover(self, error: StoreError) -> float | None:
-        """Wait for a store that is away or full. One that refuses the very first call is set up wrongly."""
+        """Deal with a failed call, and return what `step` should.
+
+        The worker waits for a store that is away or full. Any other error in the very first call is raised, since it
+        means that the worker is set up wrongly.
+        """
         self.session.in_sync = False
         with suppress(StoreError):
             if isinstance(error, StoreFull) and ops.run(delete_oldest(self._engine)):
                 return 0
-        may_pass = isinstance(error, StoreUnavailable | StoreFull) and not self._host.burst
-        if self.session.last_reply is None and not may_pass:
+        is_temporary = isinstance(error, StoreUnavailable | StoreFull) and not self._host.burst
+        if self.session.last_reply is None and not is_temporary:
             raise error
         self.session.note_outage(error)
         now = self._clock.monotonic()
@@ -259,5 +271,5 @@ class Dispatcher:
 
     @property
     def has_work(self) -> bool:
-        """Whether it holds a job, or an outcome that the store has yet to confirm."""
+        """Whether the worker holds a job, or an outcome that the store has yet to confirm."""
         return bool(self.claimed.runs) or self.session.has_unconfirmed_outcomes

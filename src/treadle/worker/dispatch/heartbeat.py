@@ -12,7 +12,7 @@ from treadle.worker.settings import Settings
 
 
 class Heartbeat:
-    """Each exchange renews the lease too, so `keep` calls the store only when the exchanges fall behind."""
+    """Renews the lease when exchanges, which also renew it, fall behind."""
 
     def __init__(self, engine: Engine, session: str, settings: Settings, clock: Clock) -> None:
         self._clock = clock
@@ -23,7 +23,7 @@ class Heartbeat:
         self._lock = threading.Lock()
         self._closing = threading.Event()
         self._renewed_at = -settings.lease  # when the last renewal that succeeded was sent
-        self._unbroken_since = 0.0
+        self._unbroken_since = 0.0  # The lease may have run out on any claim that was sent before this.
 
     def renewed(self, sent: float) -> None:
         """Note that a request which was sent at this monotonic time has renewed the lease."""
@@ -36,7 +36,7 @@ class Heartbeat:
         """Whether the lease cannot have run out since the renewal that was sent at this time."""
         return sent >= self._unbroken_since and self._clock.monotonic() <= self._renewed_at + self._lease
 
-    def keep(self) -> None:
+    def run(self) -> None:
         """Run on a thread of its own until `close`."""
         while not self._closing.wait(self._interval):
             if (sent := self._clock.monotonic()) > self._renewed_at + 1.5 * self._interval:

@@ -16,28 +16,33 @@ _SHORTEST_DELAY, _LONGEST_DELAY = 0.0005, 0.01
 
 
 class Prefetch:
+    """Sizes the next claim, from how quickly jobs have finished and how long exchanges have taken."""
+
     def __init__(self, slots: Slots, clock: Clock) -> None:
         self._slots = slots
         self._clock = clock
         self._jobs = 0  # how many to hold beyond the free slots
-        self._work = _LEAST_WORK
+        self._work = _LEAST_WORK  # for how many seconds those jobs should keep the slots busy
         self._largest_claim = _MOST_JOBS
         self._delay = _SHORTEST_DELAY
         self._quickest_exchange = math.inf
         self._start_measuring()
 
     def jobs_to_claim(self) -> int:
-        """A claim takes at most half of the prefetch, so that one half runs while the other is being fetched."""
+        """How many jobs the next claim should ask for.
+
+        It takes at most half of the prefetch, so that one half runs while the other is being fetched.
+        """
         slots = self._slots
         room = slots.free + self._jobs - len(slots.ready)
         return max(0, min(room, slots.count + self._jobs // 2, max(slots.free, self._largest_claim)))
 
-    def batching_delay(self, claimed: int, *, in_vain: bool) -> float:
+    def batching_delay(self, claimed: int, *, lost_race: bool) -> float:
         """How long to wait after an exchange that emptied the queues, so that the next one serves more jobs.
 
         Waiting helps only if jobs arrive faster than one for each exchange, or if other workers get to them first.
         """
-        return self._delay if in_vain or 1 < claimed < _SMALL_CLAIM else 0
+        return self._delay if lost_race or 1 < claimed < _SMALL_CLAIM else 0
 
     def note_exchange(self, took: float, claimed: int, reported: int, *, cut: bool) -> None:
         # Each half of the prefetch should last through an exchange, with time to spare.

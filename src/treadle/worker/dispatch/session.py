@@ -23,10 +23,14 @@ _SYNC_EVERY = 4  # heartbeats
 
 
 class Session:
-    """The two sides fall out of sync when a reply is lost, a lease runs out, or a running job is cancelled.
+    """Makes a worker's exchanges, and keeps track of whether the worker and the store agree on the jobs that it holds.
 
-    The next exchange then lists the jobs that the worker holds. The store takes back the session's other jobs, and
-    names those in the list that are no longer the session's.
+    They fall out of sync when a reply is lost, a lease runs out, or a running job is cancelled. The next exchange then
+    lists the jobs that the worker holds. The store takes back the session's other jobs, and names those in the list
+    that are no longer the session's.
+
+    So a cancel takes two exchanges. The first gets a `stale` reply, and the second gets the job's key in `revoked`.
+    `ClaimedJobs.revoke` then calls `Run.stop`, and whatever the job returns or raises after that is discarded.
     """
 
     def __init__(self, engine: Engine, name: str, settings: Settings, clock: Clock) -> None:
@@ -47,7 +51,10 @@ class Session:
 
     @property
     def sync_due(self) -> bool:
-        """A failover, or a restart from a snapshot, can undo exchanges with no error. So it also syncs now and then."""
+        """Whether the next exchange should list the held jobs.
+
+        It does so now and then even when in sync, since a failover or a restart from a snapshot can undo exchanges.
+        """
         return not self.in_sync or self._clock.monotonic() > self._sync_at
 
     @property
@@ -60,7 +67,7 @@ class Session:
     ) -> Reply:
         """Make one exchange. To bring the two sides in sync, give the keys of the held jobs and the worker's profile.
 
-        The reply has no claims if the lease may have run out on their way, since they may be another's by now.
+        Claims are dropped if the lease may have run out during the call, since another worker may have them by now.
         """
         self._number += 1
         request = Exchange(self._name, self._number, round(self._settings.lease * MICRO), demand)

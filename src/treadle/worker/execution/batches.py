@@ -9,7 +9,7 @@ from treadle.worker.execution.slots import Slots
 
 
 class Batches:
-    """A batch is a run of its own, with `members`. One item alone is run as any other job is."""
+    """Forms and splits batches. A batch is a run with `members`, and a single item runs as any other job does."""
 
     def __init__(self, slots: Slots) -> None:
         self._slots = slots
@@ -30,7 +30,7 @@ class Batches:
         return formed, surplus
 
     def _members_of_one_call(self, alike: list[Run]) -> list[Run]:
-        """A limit lets a claim make only one call, and is held in the name of that call's first item."""
+        """Choose the items for the one call that a limit allows in a claim. The first item holds the limit."""
         first, batching = alike[0], alike[0].definition.batch
         assert batching
         suspects = self._suspects.pop(first.line, 0)
@@ -83,5 +83,5 @@ def _batch_of(members: list[Run]) -> Run:
 
 
 def _can_join(run: Run) -> bool:
-    """A crash suspect runs alone, and so does a job that may get its item from another."""
+    """Whether the job may be batched. It may not if it is suspected of a crash, or may get its item from a parent."""
     return not (run.isolated or (run.details and run.details.after))

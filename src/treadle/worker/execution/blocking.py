@@ -19,7 +19,7 @@ _STALLED_AFTER = 5.0
 
 
 class LoopWatch:
-    """`claimed` is the dispatcher's live dict of runs, by their keys."""
+    """Notices calls that block the event loop. `claimed` is the dispatcher's live dict of runs, by their keys."""
 
     def __init__(self, loop: Loop, claimed: dict[int, Run]) -> None:
         self._loop = loop
@@ -27,7 +27,7 @@ class LoopWatch:
         self._reported: set[CodeType] = set()
 
     def refuse_deadlock(self, key: int) -> None:
-        """Called by a thread that is about to block until this job ends."""
+        """Raise if this thread is about to wait for a job that needs the event loop on this same thread."""
         if threading.get_ident() != self._loop.thread_id:
             return
         if (run := self._claimed.get(key)) and run.on_loop and run.phase < SETTLING:
@@ -36,7 +36,7 @@ class LoopWatch:
                 "Use `await job.aresult()`."
             )
 
-    def look(self) -> None:
+    def check(self) -> None:
         """Ask the loop for a sign of life while there are jobs, and log where it is if the last one is overdue."""
         if self._claimed:
             self._loop.ping()
@@ -51,14 +51,17 @@ class LoopWatch:
 
 
 class HelperThreadWatch:
-    """A thread does not inherit its job, so a job that waits for a result in another thread cannot lend its slot."""
+    """Warns of a job that waits for a result in a thread that it has started.
+
+    A thread does not inherit the current job, so that wait cannot lend the job's slot.
+    """
 
     def __init__(self, slots: Slots) -> None:
         self._slots = slots
         self._warned = False
 
     def warn_of_deadlock(self, key: int) -> None:
-        """Called again and again by a thread that is blocked until this job ends."""
+        """Warn once if every slot has been taken for a while. A thread calls this repeatedly as it waits for a job."""
         if self._warned or self._slots.free > 0 or current.get(None) is not None:
             return
         if all(run.started < time.monotonic() - _STALLED_AFTER for run in list(self._slots.running)):

@@ -27,9 +27,9 @@ from treadle.worker.forks import exit_fork
 
 
 class Executor:
-    """Both `call` and `acall` return the encoded result, or else whatever was raised. They settle nothing.
+    """Calls a job's function. `call` and `acall` return the encoded result, or else whatever was raised.
 
-    `on_deadline` is told the deadline of each attempt that has a timeout.
+    The caller passes that on to the settler. `on_deadline` is told the deadline of each attempt that has a timeout.
     """
 
     def __init__(
@@ -57,13 +57,13 @@ class Executor:
         try:
             args, kwargs = self.begin(run) or ops.run(read_with_input(self._registry.client, run))
             if self._registry.middleware and run.definition is not GATHER_TASK:
-                value, pause = None, _Pause()
+                value, deferred = None, _DeferredException()
                 with ExitStack() as stack:
                     hooks.enter_middleware(stack, self._registry.middleware, self._loop, run)
-                    with pause.hidden():
+                    with deferred.hidden():
                         self._check_start(run)
                         value = self._awaited(run, run.definition.function(*args, **kwargs))
-                pause.raise_again()
+                deferred.raise_again()
             else:
                 value = run.definition.function(*args, **kwargs)
                 if value is not None:
@@ -78,13 +78,13 @@ class Executor:
             run.interrupt = self._interrupt
             args, kwargs = self.begin(run) or await ops.arun(read_with_input(self._registry.client, run))
             if self._registry.middleware:
-                value, pause = None, _Pause()
+                value, deferred = None, _DeferredException()
                 async with AsyncExitStack() as stack:
                     await hooks.aenter_middleware(stack, self._registry.middleware, run)
-                    with pause.hidden():
+                    with deferred.hidden():
                         self._check_start(run)
                         value = await run.definition.function(*args, **kwargs)
-                pause.raise_again()
+                deferred.raise_again()
             else:
                 value = await run.definition.function(*args, **kwargs)
             return self._encode(run, value)
@@ -126,7 +126,7 @@ class Executor:
                     raise Expired("It expired before it could start.")
 
     def _awaited(self, run: Run, value: Any) -> Any:
-        """An async task that is isolated, or hidden behind a plain decorator, returns something to await."""
+        """Await the value if it is awaitable, as from an async task that is isolated or behind a plain decorator."""
         return self._loop.call(self._await(run, value)) if hasattr(type(value), "__await__") else value
 
     async def _await(self, run: Run, awaitable: Awaitable[Any]) -> Any:
@@ -138,7 +138,7 @@ class Executor:
         try:
             return await awaitable
         except BaseException as raised:
-            task.excuse_if_ended_from_outside(run, raised)
+            task.mark_if_interrupted(run, raised)
             raise
         finally:
             run.asyncio_task = None
@@ -166,8 +166,8 @@ class Executor:
             raise Unrunnable from error
 
 
-class _Pause:
-    """Carries a sleep, or a refused start, past the middleware, which must see a normal end.
+class _DeferredException:
+    """Holds back the exception for a sleep or a refused start until the middleware has seen a normal end.
 
     Middleware that opens a transaction would otherwise roll back the work of steps that are saved as done.
     """

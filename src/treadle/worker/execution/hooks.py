@@ -27,7 +27,7 @@ _WAIT_FOR_BLOCKED_LOOP = 2.0
 def enter_lifespans(
     stack: ExitStack, hooks: list[Hook], loop: Loop, on_early_end: Callable[[], None]
 ) -> None:
-    """An async lifespan can end before its worker does, as when a task in its task group fails."""
+    """Enter each lifespan. `on_early_end` is called if an async one ends early, as when its task group fails."""
     for hook in hooks:
         manager = hook.function()
         stack.enter_context(_on_loop(manager, loop, on_early_end) if hook.is_async else manager)

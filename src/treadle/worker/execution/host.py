@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 
 class Host:
+    """Serves running jobs: it collects their progress, saves their steps, and lends their slots while they wait."""
+
     def __init__(
         self, engine: Engine, session: str, clock: Clock, slots: Slots, wake: Callable[[], None]
     ) -> None:
@@ -46,12 +48,12 @@ class Host:
         return self._slots.lent_by(job)
 
     def load_steps(self, job: CurrentJob, name: str | None) -> Op[dict[str, bytes | None]]:
-        return _patiently(job, lambda: self._engine.steps(job.key, name))
+        return _retry_during_outage(job, lambda: self._engine.steps(job.key, name))
 
     def save_step(self, job: CurrentJob, name: str, value: bytes) -> Op[None]:
         assert isinstance(job, Run)
         try:
-            yield from _patiently(
+            yield from _retry_during_outage(
                 job, lambda: self._engine.save_step(SaveStep(self.session, job.key, name, value))
             )
         except ConditionFailed:
@@ -59,8 +61,8 @@ class Host:
             job.raise_if_cancelled()
 
 
-def _patiently(job: CurrentJob, operation: Callable[[], Op[T]]) -> Op[T]:
-    """An outage or a full disk is not the job's failure, so it waits for the store until it is told to stop."""
+def _retry_during_outage(job: CurrentJob, operation: Callable[[], Op[T]]) -> Op[T]:
+    """Retry until the operation works or the job is told to stop. An outage or a full disk is not the job's fault."""
     while True:
         try:
             return (yield from operation())

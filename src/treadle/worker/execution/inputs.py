@@ -40,7 +40,7 @@ GATHER_TASK = Definition(
 
 
 def read_input(client: Client, run: Run) -> Op[Input]:
-    """The results stay encoded, so a worker that lacks their classes passes them on unchanged."""
+    """Fetch the parents' results. They stay encoded, so a worker that lacks their classes can pass them on."""
     assert run.options
     kind, count = run.options["input"]
     parents = ((run.details and run.details.after) or [])[:count]

@@ -17,7 +17,7 @@ class JobTask(asyncio.Task[None]):
         )
         return super().cancel(msg)
 
-    def excuse_if_ended_from_outside(self, run: Run, raised: BaseException) -> None:
+    def mark_if_interrupted(self, run: Run, raised: BaseException) -> None:
         """Mark the run as interrupted, so that it spends no retry, unless its own code is the cause of `raised`."""
         if isinstance(raised, GeneratorExit):  # Its loop has gone, and the coroutine is being collected.
             from_outside = asyncio.current_task(self.get_loop()) is not self

@@ -78,7 +78,7 @@ class Loop:
                 loop.set_task_factory(usual)
 
     def get(self) -> asyncio.AbstractEventLoop:
-        """Raises RuntimeError if the loop's thread cannot be started. A later call tries again."""
+        """Return the loop. Raises RuntimeError if its thread cannot be started, and a later call tries again."""
         with self._lock:
             if self._loop is None:
                 loop = _new_loop()

@@ -65,7 +65,7 @@ class Margins(dict[str, float]):
             self.pop(task.name, None)
 
     def learn_from(self, task: Definition, start: CountedStart) -> None:
-        """One long stall widens the margin by only a step, since such a stall rarely repeats."""
+        """Fit the margin to this start's delay. One long stall widens it by only a step, since that rarely repeats."""
         if start.late:
             margin = min(_WIDEN_BY * start.margin, 2 * start.delay)
         else:

@@ -88,7 +88,8 @@ class Run(CurrentJob, kw_only=True):
     def stop(self, reason: Exception) -> None:
         """Ask the job's code to stop. Any thread may call this, any number of times.
 
-        The first reason stands, except that `Revoked` always counts: nothing is recorded for a job that is not ours.
+        An async or isolated job is interrupted, but a job on a thread stops only when it checks for a cancel.
+        The first reason is kept, except that `Revoked` replaces it: nothing is recorded for a job that is not ours.
         """
         with _changing_phase:
             first = self.stop_reason is None and self.phase < SETTLING

@@ -24,7 +24,7 @@ _STARTED_AT_ONCE = 1000  # so that the loop also gets to its other work
 class Threads:
     """Runs plain and isolated jobs.
 
-    It wakes one thread at a time, and that one wakes the next, so short jobs never start a stampede.
+    It wakes one thread at a time, and that one wakes the next, so that short jobs use only a few threads.
     """
 
     def __init__(
@@ -48,7 +48,7 @@ class Threads:
         self._waking = False
 
     def wake(self) -> None:
-        """Raises RuntimeError if it needs another thread, and the system refuses."""
+        """Have a thread take the next job. Raises RuntimeError if that needs a new one, and the system refuses."""
         if self._waking:
             return
         if self._idle:
@@ -67,11 +67,11 @@ class Threads:
                 run: Run | None = taken.pop()
                 while run:
                     context.copy().run(attempt, run)
-                    run = slots.pass_on(run)
+                    run = slots.release_and_take_next(run)
             if len(self._idle) >= slots.count:  # It was needed only while other jobs lent their slots.
                 return
             self._idle.append(None)
-        self._wake_ups.put(False)
+        self._wake_ups.put(False)  # Each thread that ends tells the next.
 
     def _attempt(self, run: Run) -> None:
         current.set(run)
@@ -82,23 +82,23 @@ class Threads:
         self._wake_ups.put(False)
 
 
-class Errands:
+class HookThreads:
     """Runs work that may block, such as a failure hook, for a caller that must not wait for it."""
 
     def __init__(self, on_death: OnDeath) -> None:
         self._on_death = on_death
-        self._left_over: deque[Callable[[], object]] = deque()
+        self._pending: deque[Callable[[], object]] = deque()
 
     def run(self, work: Callable[[], object]) -> None:
         try:
             start_thread("treadle-hook", work, self._on_death)
         except RuntimeError:
-            self._left_over.append(partial(copy_context().run, work))
+            self._pending.append(partial(copy_context().run, work))
 
-    def catch_up(self) -> None:
-        """Do on this thread what no thread could be started for."""
-        while self._left_over:
-            self._left_over.popleft()()
+    def run_pending(self) -> None:
+        """Do here any work for which the system refused a new thread."""
+        while self._pending:
+            self._pending.popleft()()
 
 
 class Tasks:
@@ -110,20 +110,20 @@ class Tasks:
         executor: Executor,
         settler: Settler,
         loop: Loop,
-        errands: Errands,
+        hook_threads: HookThreads,
         on_death: OnDeath,
     ) -> None:
         self._slots = slots
         self._executor = executor
         self._settler = settler
         self._loop = loop
-        self._errands = errands
+        self._hook_threads = hook_threads
         self._on_death = on_death
         self._context: Context = copy_context()
         self._waking = False
 
     def wake(self) -> None:
-        """Raises RuntimeError if the loop has closed, or if its thread cannot be started."""
+        """Have the loop take the next jobs. Raises RuntimeError if it has closed, or its thread cannot start."""
         if not self._waking:
             loop, self._waking = self._loop.get(), True
             loop.call_soon_threadsafe(self._start_ready, context=self._context.copy())
@@ -147,9 +147,9 @@ class Tasks:
         task, run.asyncio_task = run.asyncio_task, None
         try:
             if not isinstance(outcome, bytes) and isinstance(task, JobTask):
-                task.excuse_if_ended_from_outside(run, outcome)
+                task.mark_if_interrupted(run, outcome)
             if self._settler.may_block(run, outcome):
-                self._errands.run(partial(self._finish, run, outcome))
+                self._hook_threads.run(partial(self._finish, run, outcome))
             else:
                 self._settler.settle(run, outcome)
                 self._slots.release(run)

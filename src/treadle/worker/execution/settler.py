@@ -26,7 +26,7 @@ from treadle.worker.execution.verdicts import NotStarted, RaisedInChild, judge
 
 log = logging.getLogger("treadle")
 
-_SIGNAL_TAKES = 2.0  # seconds in which a job may fail because of a signal
+_SIGNAL_WINDOW = 2.0  # seconds in which a job may fail because of a signal
 _MAY_BE_ONE_ITEM = (Outcome.FAILED, Outcome.TIMED_OUT, Outcome.CANCELLED)
 
 
@@ -63,7 +63,7 @@ class Settler:
         else:
             ending = outcome if isinstance(outcome, bytes) else self._settlement(run, outcome)
             if run.options:
-                self._call_epilogues(run, ending)
+                self._call_completion_hooks(run, ending)
             self.ended.append((run, ending, monotonic() - run.started))
         run.phase = SETTLED
 
@@ -100,13 +100,14 @@ class Settler:
             self.settle(member, outcome)
 
     def _settlement(self, run: Run, raised: BaseException) -> Settlement:
+        """Decide what becomes of a run that has no result, add the attempt to its history, and call any hooks."""
         now = self._clock.now()
         verdict, error = judge(run, raised, now)
         if verdict.outcome is None:
             return self._handed_back(run, began=bool(run.started) and run.stop_reason is not None)
         if (
             verdict.outcome is Outcome.FAILED
-            and run.started < self.signalled_at > monotonic() - _SIGNAL_TAKES
+            and run.started < self.signalled_at > monotonic() - _SIGNAL_WINDOW
         ):
             verdict = Verdict(Outcome.INTERRUPTED, 0)  # The signal has probably ended its subprocesses.
         history, started = run.history, run.started + self._clock.offset
@@ -122,6 +123,7 @@ class Settler:
 
     @staticmethod
     def _handed_back(run: Run, *, began: bool) -> Settlement:
+        """Make the job pending with no attempt recorded. If it never began, its rate limits forget the start."""
         if began:
             return Settlement(run.key, State.PENDING)
         run.started = 0
@@ -143,7 +145,7 @@ class Settler:
         else:
             hooks.report_failure(self._registry.failure_hooks, self._loop, run, details, priority, error)
 
-    def _call_epilogues(self, run: Run, ending: Ending) -> None:
+    def _call_completion_hooks(self, run: Run, ending: Ending) -> None:
         """Tell what the job belongs to, such as a pipe, that the job is about to complete or to fail for good."""
         options, succeeded = run.options or {}, isinstance(ending, bytes)
         if not isinstance(ending, bytes) and ending.state is not State.FAILED:

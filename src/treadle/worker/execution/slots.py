@@ -20,8 +20,10 @@ _MOST_LENDERS = {False: 1000, True: 64}
 
 
 class Slots:
-    """Runners pull their work: a runner is woken when a slot is free and the next job is of its kind.
+    """Limits how many jobs run at once, and queues the others in `ready`.
 
+    A runner, which is `Threads` or `Tasks`, is woken when a slot is free and the next job is of its kind.
+    A lender is a job that has given up its slot while it waits for another job's result.
     `free` is negative while more jobs run than there are slots, as after a resize or when a lender resumes.
     `on_free` is called when a run has left its slot, so that the dispatcher reports it and claims more.
     """
@@ -39,7 +41,7 @@ class Slots:
         reset_in_child(self, Slots._start_empty)
 
     def _start_empty(self) -> None:
-        """A job's fork gets no waiting jobs. It would run them a second time when it lent its slot."""
+        """Start with no queued jobs, in a job's fork too. The fork would run them again when it lent its slot."""
         self._lock = threading.Lock()
         self.ready: deque[Run] = deque()
 
@@ -63,7 +65,7 @@ class Slots:
             time.sleep(0.0001)
 
     def take(self, on_loop: bool, most: int) -> list[Run]:
-        """The jobs of this kind that can start now. The caller must `release` each, or `pass_on` its slot."""
+        """Give slots to the jobs of this kind that can start now, and return them. The caller must release each."""
         runs: list[Run] = []
         ready = self.ready
         with self._lock:
@@ -84,8 +86,8 @@ class Slots:
             self._free_slot(run)
         self._on_free()
 
-    def pass_on(self, run: Run) -> Run | None:
-        """`release`, for a thread. If the next job is for a thread too, it gets the slot at once, and is returned."""
+    def release_and_take_next(self, run: Run) -> Run | None:
+        """Release a thread's run. If the next job is for a thread too, it gets the slot at once, and is returned."""
         ready = self.ready
         with self._lock:
             self.running.discard(run)
@@ -134,7 +136,7 @@ class Slots:
     def any_lent(self) -> bool:
         return bool(self._lenders)
 
-    def crowded_tasks(self) -> set[str]:
+    def tasks_at_wait_limit(self) -> set[str]:
         """The tasks that have so many jobs waiting for results that no more of them should be claimed."""
         if len(self._lenders) < _MOST_LENDERS[True]:
             return set()
@@ -168,7 +170,7 @@ class Slots:
         return max(0, time.monotonic() - self._starved_since) if self.shortage else 0
 
     def restore(self) -> None:
-        """Try the withheld slots again, if they have rested for long enough."""
+        """Use the withheld slots again, once enough time has passed since the last shortage."""
         with self._lock:
             if not self.shortage or time.monotonic() < self._withheld_at + _WITHHOLD_FOR:
                 return
@@ -179,8 +181,8 @@ class Slots:
             self._wake()
         self._on_free()
 
-    def take_back(self, claimed_before: float) -> list[Run]:
-        """The jobs that no free slot is about to start, if any of them was claimed before that time."""
+    def take_late(self, claimed_before: float) -> list[Run]:
+        """Remove and return the jobs that have no free slot, if any of them was claimed before that time."""
         with self._lock:
             surplus = len(self.ready) - max(self.free, 0)
             if surplus <= 0 or self.ready[-surplus].claimed_at >= claimed_before:
@@ -213,7 +215,7 @@ class Slots:
                 self._withhold(f"cannot start a thread ({error})")
 
     def _withhold(self, reason: str) -> None:
-        """With no slot free, the waiting jobs go to the threads that there are, or back to the store."""
+        """Set the free slots aside, so that queued jobs go to the existing threads or back to the store."""
         if not self.shortage:
             log.warning("The worker %s, so it runs fewer jobs at once for now", reason)
         spare = max(self.free, 0)

@@ -30,7 +30,10 @@ _LONGEST_WAIT = 3600
 
 
 class Maintenance:
-    """In a burst, it calls `on_drained` once neither the dispatcher nor maintenance has anything left to do."""
+    """Runs the reaper, the scheduler and the pruner whenever an exchange shows that one of them has work.
+
+    In a burst, it calls `on_drained` once neither the dispatcher nor maintenance has anything left to do.
+    """
 
     def __init__(
         self,
@@ -85,7 +88,7 @@ class Maintenance:
         if exchanged.sent >= self._changed_at:  # An older reply asks for what has been done since.
             changed = self._reaper.recover(reply, exchanged.outage_at)
             if self._dispatcher.claiming:
-                changed |= self._scheduler.attend(reply, exchanged.schedules)
+                changed |= self._scheduler.declare_and_fire(reply, exchanged.schedules)
             if changed:
                 self._ask_for_exchange()
         if self._pruner.has_more or self._pruner.is_due(self._finished, reply.now) or may_end_burst:
@@ -94,9 +97,9 @@ class Maintenance:
             self._try_to_end_burst(exchanged)
 
     def _try_to_end_burst(self, exchanged: Exchanged) -> None:
-        """A burst leaves no dead worker's jobs behind, so it waits until each worker that holds any proves alive."""
+        """End the burst once every other worker that holds jobs proves alive, so that no dead one's jobs are left."""
         assert self._on_drained
-        if not self._reaper.all_accounted_for():
+        if not self._reaper.others_proved_alive():
             self._closing.wait(_BURST_POLL)
             self._ask_for_exchange()
         elif self._dispatcher.idle and self._latest is exchanged:

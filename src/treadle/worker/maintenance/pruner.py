@@ -6,11 +6,11 @@ from treadle.engines.records import MAX_BATCH_JOBS, MICRO, Retention
 from treadle.policy.retention import Keep
 from treadle.tasks.registry import Registry
 
-_WHILE_BUSY, _WHILE_IDLE = MICRO // 4, 5 * MICRO
+_INTERVAL_WHILE_BUSY, _INTERVAL_WHILE_IDLE = MICRO // 4, 5 * MICRO
 
 
 class Pruner:
-    """It prunes after every thousand jobs, soon after any job, and every few seconds in any case."""
+    """Prunes after every thousand jobs, soon after any job, and every few seconds in any case."""
 
     def __init__(self, engine: Engine, registry: Registry, keep: Keep) -> None:
         self.has_more = False  # whether jobs that are past retention remain after the last piece
@@ -20,11 +20,10 @@ class Pruner:
         self._finished = self._pruned_at = 0
 
     def is_due(self, finished: int, now: int) -> bool:
-        """`finished` counts all the jobs that the worker has reported, and `now` is the store's time."""
+        """Whether to prune, given how many jobs the worker has reported in all, and the store's time."""
         since = finished - self._finished
-        return since >= MAX_BATCH_JOBS or abs(now - self._pruned_at) >= (
-            _WHILE_BUSY if since else _WHILE_IDLE
-        )
+        interval = _INTERVAL_WHILE_BUSY if since else _INTERVAL_WHILE_IDLE
+        return since >= MAX_BATCH_JOBS or abs(now - self._pruned_at) >= interval
 
     def prune(self, finished: int, now: int) -> None:
         """Delete one bounded piece."""

@@ -25,7 +25,7 @@ def release(engine: Engine, session: str, note: str = "", *, if_expired: bool = 
     was_lost = note and any(each.name == session for each in ops.run(engine.sessions()))
     while not ops.run(engine.release(session, note, if_expired=if_expired)):
         pass
-    if was_lost:  # so it has not said that it is down
+    if was_lost:  # A lost worker cannot publish this event itself.
         event = StoredEvent(
             EventKind.WORKER_DOWN, time.time_ns() // 1000, worker=session, error="Worker lost."
         )
@@ -41,8 +41,8 @@ def lost(session: str, now: float, reason: str) -> str:
 class Reaper:
     """Decides when a worker is dead. An outage ends every lease at once, so an expired lease is not yet proof.
 
-    A worker that saw the outage judges nobody for a whole lease. One that has just started cannot know
-    of it, and leaves the others a moment to reconnect.
+    A worker that saw an outage waits a whole lease before it takes another for dead. A worker that has just started
+    may have missed an outage, so it gives the others a moment to reconnect.
     """
 
     def __init__(self, engine: Engine, session: str, lease: float) -> None:
@@ -68,7 +68,7 @@ class Reaper:
                 break
         return True
 
-    def all_accounted_for(self) -> bool:
+    def others_proved_alive(self) -> bool:
         """Whether every other worker that holds jobs has shown that it lives, by renewing its lease.
 
         It is false if one of them has just let go of its jobs, since those may now be there to claim.

@@ -1,6 +1,6 @@
-"""A worker's part in schedules: it stores those in its code, with its streams' jobs, and fires any that are due.
+"""Stores the schedules and streams that a worker's code declares, and fires any schedule that is due.
 
-There is no leader. A tick is a compare-and-set, atomic with its job, so of all the workers that try one wins.
+There is no leader. A tick is a compare-and-set, atomic with its job, so only one of the workers that try it succeeds.
 """
 
 import logging
@@ -26,7 +26,7 @@ log = logging.getLogger("treadle")
 
 _AT_ONCE = 16  # schedules in one round of maintenance
 _DECLARE_EVERY = 30 * MICRO
-_ON_TIME = 5 * MICRO
+_ON_TIME = 5 * MICRO  # Without `catch_up`, a tick that is later than this is skipped.
 _UNREADABLE_FOR = 10 * MICRO
 _RETRY_AFTER = 1.0
 
@@ -34,28 +34,30 @@ Declarations = Callable[[], dict[str, set[str]]]
 
 
 class Scheduler:
+    """Does its work a few schedules at a time, so that other maintenance is not held up."""
+
     def __init__(self, engine: Engine, registry: Registry) -> None:
         self._engine = engine
         self._registry = registry
         self._plans: dict[str, Plan] = {}
-        self._introduced: set[str] = set()
+        self._declared_once: set[str] = set()
         self._to_declare: deque[Callable[[], Op[None]]] = deque()
         self._declare_at = 0
-        self._resting_until = 0.0
+        self._wait_until = 0.0
 
     def is_due(self, reply: Reply, plans: dict[str, Plan] | None) -> bool:
-        """Whether `attend` has anything to do.
+        """Whether `declare_and_fire` has anything to do.
 
         `plans` are the schedules in the worker's stored profile, or None if that is out of date. A schedule is stored
         only after a profile names it, or other workers would take it for abandoned.
         """
-        if plans is None or time.monotonic() < self._resting_until:
+        if plans is None or time.monotonic() < self._wait_until:
             return False
         has_tick = reply.next_tick is not None and reply.next_tick <= reply.now
         return has_tick or plans is not self._plans or bool(self._to_declare) or reply.now >= self._declare_at
 
-    def attend(self, reply: Reply, plans: dict[str, Plan] | None) -> bool:
-        """Do a little of what is due. True if that may have changed the store."""
+    def declare_and_fire(self, reply: Reply, plans: dict[str, Plan] | None) -> bool:
+        """Store or fire a few of the schedules that need it. Returns whether that may have changed the store."""
         if plans is None or not self.is_due(reply, plans):
             return False
         if plans is not self._plans or reply.now >= self._declare_at:
@@ -71,7 +73,7 @@ class Scheduler:
                 run(self._fire_some())
         except StoreError as error:  # Pruning must go on meanwhile, above all in a full store.
             log.warning("Schedules have to wait: %s", error)
-            self._resting_until = time.monotonic() + _RETRY_AFTER
+            self._wait_until = time.monotonic() + _RETRY_AFTER
         return True
 
     def _declare_some(self) -> Op[None]:
@@ -81,35 +83,39 @@ class Scheduler:
                 self._to_declare.popleft()
 
     def _declare(self, name: str) -> Op[None]:
-        """In a deploy, the version of the worker that started last stands for as long as a live worker has it."""
+        """Store this worker's version of a schedule.
+
+        In a deploy, the worker that started last wins. Older workers leave its version alone while a live one has it.
+        """
         plan, row = self._plans[name], (yield from read_row(self._engine, name))
         try:
             entry = row.entry()
         except UnreadableValue as error:
             log.error("%s", error)
             return
-        stands = entry and not entry.dormant_since and entry.plan
-        if stands != plan and not (
-            stands
-            and name in self._introduced
-            and stands.version in (yield from live_declarations(self._engine)).get(name, ())
+        stored = entry and not entry.dormant_since and entry.plan
+        if stored != plan and not (
+            stored
+            and name in self._declared_once
+            and stored.version in (yield from live_declarations(self._engine)).get(name, ())
         ):
             yield from row.write(row.following(plan))
-        self._introduced.add(name)
+        self._declared_once.add(name)
 
     def _fire_some(self) -> Op[None]:
         live = cache(lambda: run(live_declarations(self._engine)))
         rows = yield from read_rows(self._engine, 0, _AT_ONCE, due_only=True)
-        random.shuffle(rows)  # so that workers share them, and do not all race for the same one
+        random.shuffle(rows)  # Otherwise all workers would race for the same schedule.
         for row in rows:
             with suppress(ConditionFailed):
                 try:
-                    yield from self._visit(row, live)
+                    yield from self._fire_or_retire(row, live)
                 except (UnreadableValue, ZoneInfoNotFoundError) as error:
                     log.error("This worker cannot fire the schedule %r: %s", row.name, error)
                     yield from row.put_off(row.now + _UNREADABLE_FOR)
 
-    def _visit(self, row: Row, live: Declarations) -> Op[None]:
+    def _fire_or_retire(self, row: Row, live: Declarations) -> Op[None]:
+        """Fire a due schedule. One from code that no live worker has is made dormant instead, and later removed."""
         entry = row.entry()
         assert entry
         if not entry.plan.declared or row.name in self._plans or row.name in live():

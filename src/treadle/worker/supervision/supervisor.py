@@ -101,7 +101,7 @@ class Supervisor:
             handle_signal(number, self.stop)
         leases = Leases(self._engine, self.settings, self._fail)
         try:
-            while self._look(leases):
+            while self._check(leases):
                 ends = [end for child in self.children for end in (child.pipe, child.process.sentinel)]
                 pause = self._start_after - time.monotonic()
                 wait([self._woken, *ends], min(self.settings.heartbeat, pause if pause > 0 else 0.5))
@@ -117,7 +117,7 @@ class Supervisor:
         self._error = f"{type(error).__name__}: {error}"
         self.stop()
 
-    def _look(self, leases: Leases) -> bool:
+    def _check(self, leases: Leases) -> bool:
         """One round. False when there is nothing left to supervise."""
         self.last_look = time.monotonic()
         while self._woken.poll():
