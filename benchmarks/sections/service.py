@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Iterator
 from functools import partial
+from statistics import median
 
 import httpx2
 import uvloop
@@ -151,9 +152,8 @@ def over_http(line: str, body: object, target: float, plan: Plan) -> Iterator[Ro
 
 
 def in_process(what: str, trial, target: float, plan: Plan) -> Iterator[Row]:
-    """Each one's best round: Treadle's threads use both cores, so it loses most when the host takes one."""
     rounds = [[in_child(trial, system) for system in ("treadle", PEER)] for _ in range(2 * plan.rounds)]
-    mine, other = map(max, zip(*rounds, strict=True))
+    mine, other = map(median, zip(*rounds, strict=True))
     yield Row(f"{what}, tasks/s", mine, PEER, other, target)
 
 

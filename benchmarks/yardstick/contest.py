@@ -4,12 +4,12 @@ import subprocess
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from statistics import median
 
 from benchmarks.cases import Plan
 from benchmarks.rows import Row
 from benchmarks.yardstick.systems import RIVALS, System
 
-RATES = ("enqueue", "drain", "rate")
 CLOSE = 1.15  # a runner-up within this factor of the best stays in
 
 
@@ -42,8 +42,8 @@ class Contest:
                 self._left = [system for system in self._left if not system.is_peer or system in finalists]
 
     def figure(self, system: System, name: str) -> float:
-        """Its best round, since whatever else a machine does only ever makes a round worse."""
-        return (max if name in RATES else min)(sample[name] for sample in self._samples[system])
+        """The median of its rounds."""
+        return median(sample[name] for sample in self._samples[system])
 
     def row(self, what: str, ours: System, name: str, target: float | None, bound: str = "") -> Row:
         """Treadle beside the best peer."""
