@@ -7,16 +7,14 @@ The position is copied to the record before anything ends the job.
 
 from collections.abc import Sequence
 from enum import StrEnum
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from msgspec import Struct, msgpack
 
 from treadle.engines.ops import Op
+from treadle.engines.protocol import Engine
 from treadle.engines.records import Action, Record, split_line
 from treadle.model.jobs import State
-
-if TYPE_CHECKING:
-    from treadle.client.client import Client
 
 POSITION = "position"
 _PEEKED_AT_ONCE = 125
@@ -46,8 +44,14 @@ class StreamRecord(Struct, frozen=True):
     epoch: int = 0  # goes up at each restart, so that an older runner cannot undo it
 
 
+class HasEngine(Protocol):
+    """A client. Its engine is looked up at each call, because an app can be bound to another store."""
+
+    engine: Engine
+
+
 class StreamState:
-    def __init__(self, client: "Client", name: str) -> None:
+    def __init__(self, client: HasEngine, name: str) -> None:
         self.job_id = f"stream:{name}"
         self._client = client
 
@@ -116,7 +120,7 @@ class StreamState:
                 return
 
 
-def streams_among(client: "Client", keys: Sequence[int]) -> Op[list[tuple[StreamState, Record]]]:
+def streams_among(client: HasEngine, keys: Sequence[int]) -> Op[list[tuple[StreamState, Record]]]:
     """Those of the jobs that belong to streams. The streams need not be declared in this process."""
     if len(keys) > _PEEKED_AT_ONCE:  # it is then quicker to ask whether each task in the store is a stream
         tallies, _ = yield from client.engine.tallies()

@@ -344,6 +344,6 @@ class Reply(Struct):
     revoked: list[int] = []
     expired: list[str] = []
     claims: Claims | None = None
-    heard: bool = False  # somebody listens to events
+    has_listeners: bool = False  # whether anybody listens to events
     cut: bool = False
     stopped_after: str | None = None

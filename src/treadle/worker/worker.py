@@ -323,8 +323,8 @@ class Worker:
         for guard in guards:
             self._wait_guards.append(guard)
             stack.callback(self._wait_guards.remove, guard)
-        start_thread("treadle-heartbeat", self._session.heartbeat.run, self.fail)
-        stack.callback(self._session.heartbeat.close)
+        start_thread("treadle-heartbeat", self._session.lease.run, self.fail)
+        stack.callback(self._session.lease.close)
         on_drained = self.stop if self._host.burst else None
         maintenance = Maintenance(
             self._engine, self._registry, self.settings, self.id, dispatcher, on_drained

@@ -310,10 +310,10 @@ class RedisEngine:
         answer = yield from self._script(
             "workers/exchange", header, json.encode(done), *results, resend=False
         )
-        now, stale, more, throttled, due, tick, revoked, expired, keys, stored, detailed, heard, cut, stop = (
-            answer
-        )
-        reply = Reply(now, bool(stale), bool(more), bool(throttled), due, tick, revoked, heard=bool(heard))
+        now, stale, more, throttled, due, tick, revoked, expired = answer[:8]
+        keys, stored, detailed, has_listeners, cut, stop = answer[8:]
+        reply = Reply(now, bool(stale), bool(more), bool(throttled), due, tick, revoked)
+        reply.has_listeners = bool(has_listeners)
         reply.cut, reply.stopped_after = bool(cut), stop and stop.decode()
         reply.expired = list(map(bytes.decode, expired))
         if keys:

@@ -153,9 +153,8 @@ class Dispatcher:
 
     def step(self) -> float | None:
         """Do what is due. Returns the seconds until the next step, or None once the session is closed."""
-        leaving = (
-            self._leave_by is not None
-        )  # Read first, so that every outcome from before it is seen below.
+        # This is read first, so that the rest of the step sees every outcome from before the request to leave.
+        leaving = self._leave_by is not None
         if self.claiming or self._jobs_allowed() <= 0:
             self.claimed.hand_back_late(self._clock.monotonic())
         else:

@@ -12,7 +12,7 @@ from treadle.engines.records import MICRO, Demand, Exchange, Reply, Report
 from treadle.model.errors import StoreError
 from treadle.model.workers import Profile
 from treadle.worker.clock import Clock
-from treadle.worker.dispatch.heartbeat import Heartbeat
+from treadle.worker.dispatch.lease import Lease
 from treadle.worker.execution.run import Ended
 from treadle.worker.maintenance.reaper import lost, release
 from treadle.worker.settings import Settings
@@ -34,7 +34,7 @@ class Session:
     """
 
     def __init__(self, engine: Engine, name: str, settings: Settings, clock: Clock) -> None:
-        self.heartbeat = Heartbeat(engine, name, settings, clock)
+        self.lease = Lease(engine, name, settings, clock)
         self.in_sync = False
         # A report that is on its way, or that must be sent again.
         self.unconfirmed: tuple[Report, Ended] | None = None
@@ -78,14 +78,14 @@ class Session:
         self.unconfirmed = None
         self._note_contact(reply, sent)
         self.in_sync = not reply.stale and (self.in_sync or sync is not None)
-        if not self.heartbeat.has_held_since(sent):
+        if not self.lease.has_held_since(sent):
             self.in_sync, reply.claims = False, None
         return reply
 
     def _note_contact(self, reply: Reply, sent: float) -> None:
         self.last_reply = self._clock.monotonic()
         self._clock.adjust(reply.now, sent)
-        self.heartbeat.renewed(sent)
+        self.lease.renewed(sent)
         # A gap is measured by the store's clock, which also shows a machine that slept or a clock that was set forward.
         if reply.now > self._store_time + self._settings.lease / 2 * MICRO:
             self.outage_at = self.last_reply

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from operator import attrgetter
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from treadle.client.info import moment
 from treadle.engines import ops
@@ -18,18 +18,25 @@ from treadle.worker.execution.run import SETTLING
 from treadle.worker.telemetry.capture import captured_by
 from treadle.worker.telemetry.events import EventPublisher
 from treadle.worker.telemetry.failover import Failover
-from treadle.worker.telemetry.heartbeat import Heartbeat
+from treadle.worker.telemetry.heartbeat import Heartbeat, Monitored
 from treadle.worker.telemetry.identity import Identity
 from treadle.worker.telemetry.logs import LogBuffer
 from treadle.worker.telemetry.metrics import MetricsRecorder
 from treadle.worker.telemetry.periodic import PeriodicThread
 
-if TYPE_CHECKING:
-    from treadle.worker.worker import Worker
-
 _JOBS_LISTED = 100
 _TIME_TO_FINISH = 2.0
 _RELEASE_SPACE_EVERY, _SPACE_GAP = 10.0, 0.05
+
+
+class MonitoredProcess(Monitored, Protocol):
+    """What a reporter reads from its worker."""
+
+    id: str
+
+    @property
+    def ready(self) -> bool: ...
+    def problems(self) -> list[str]: ...
 
 
 class Reporter:
@@ -39,7 +46,12 @@ class Reporter:
     """
 
     def __init__(
-        self, worker: "Worker", identity: Identity, engine: Engine, clock: Clock, dispatcher: Dispatcher
+        self,
+        worker: MonitoredProcess,
+        identity: Identity,
+        engine: Engine,
+        clock: Clock,
+        dispatcher: Dispatcher,
     ) -> None:
         session, settings, group = worker.id, worker.settings, identity.group
         self._worker = worker
@@ -115,13 +127,13 @@ class Reporter:
         report, ended, reply = exchanged.report, exchanged.ended, exchanged.reply
         if ended:
             self._metrics.count(ended)
-        if reply.heard != self._events.enabled:
-            self._events.set_enabled(reply.heard, ended)
+        if reply.has_listeners != self._events.enabled:
+            self._events.set_enabled(reply.has_listeners, ended)
             self._thread.run_soon(self._events.flush)
-        if reply.heard:
+        if reply.has_listeners:
             self._events.exchanged(report, ended, reply.stale)
         if not self._up:
             self._up = True
-            if reply.heard:
+            if reply.has_listeners:
                 self._events.add_worker_event(EventKind.WORKER_UP)
             self._thread.start()

@@ -95,7 +95,7 @@ PROCEDURE append_chunks (chunks) BEGIN
 END;
 
 -- Whether anybody listens to events, and the position at which the log of events ends.
-CREATE TEMP VIEW heard (heard) AS SELECT EXISTS (SELECT 1 FROM $listeners WHERE expires > (SELECT now FROM clock));
+CREATE TEMP VIEW has_listeners (has_listeners) AS SELECT EXISTS (SELECT 1 FROM $listeners WHERE expires > (SELECT now FROM clock));
 CREATE TEMP VIEW events_end (position) AS SELECT ifnull((SELECT max(position) FROM $feed), 0);
 
 -- Starts or renews the named listener's lease, or ends it with 0. The events are deleted when the last listener leaves.
@@ -110,7 +110,7 @@ PROCEDURE listen (name, lease) BEGIN
 END;
 
 -- Appends JSON objects, joined by commas, to the log of events if anybody listens. It keeps that log within its cap.
-PROCEDURE append_events (text) WHEN (SELECT heard FROM heard) BEGIN
+PROCEDURE append_events (text) WHEN (SELECT has_listeners FROM has_listeners) BEGIN
   INSERT INTO $feed SELECT position + octet_length(NEW.text), NEW.text FROM events_end;
   DELETE FROM $feed WHERE position < (SELECT position FROM events_end) - $MAX_EVENT_LOG_BYTES;
 END;

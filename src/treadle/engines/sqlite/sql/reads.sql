@@ -31,7 +31,7 @@ SELECT
         UNION ALL SELECT min(timer) FROM $lanes WHERE timer IS NOT NULL
       )
     ),
-    'heard', (SELECT heard FROM heard),
+    'has_listeners', (SELECT has_listeners FROM has_listeners),
     'next_tick', (SELECT min(due) FROM $schedules),
     'revoked', json((SELECT json_group_array(key) FROM reply)),
     'expired', json((SELECT json_group_array(name) FROM $sessions WHERE expires < now))

@@ -11,7 +11,7 @@ from treadle.worker.clock import Clock
 from treadle.worker.settings import Settings
 
 
-class Heartbeat:
+class Lease:
     """Renews the lease when exchanges, which also renew it, fall behind."""
 
     def __init__(self, engine: Engine, session: str, settings: Settings, clock: Clock) -> None:
