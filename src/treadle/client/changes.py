@@ -90,7 +90,7 @@ def change_each(client: Client, action: Action, shown: Mapping[int, State | None
     A job that comes with a state is changed only while it is still in that state.
     """
     reasons: dict[int, str] = {}
-    before = yield from client.states_of(list(shown))
+    before = yield from client.states(list(shown))
     changed_any = False
     # Cancelling or deleting a job cancels its dependants, so those go first.
     for key in sorted(shown, reverse=action != "retry"):

@@ -133,7 +133,11 @@ class Client:
 
     def states(self, keys: Sequence[int]) -> Op[dict[int, State]]:
         """Return the state of each of these jobs that exists, by key."""
-        return {record.key: record.state for record in (yield from self.engine.peek(keys))}
+        states = {}
+        for start in range(0, len(keys), _CHANGED_AT_ONCE):
+            for record in (yield from self.engine.peek(keys[start : start + _CHANGED_AT_ONCE])):
+                states[record.key] = record.state
+        return states
 
     def counts(self, queue: str | None = None) -> Op[dict[State, int]]:
         """Return the number of jobs in each state, in one queue or in all of them."""
@@ -234,15 +238,7 @@ class Client:
         changed = yield from self.change(action, keys, states)
         if action == "delete" or not 0 < changed < len(keys):
             return changed
-        now = (yield from self.states_of(keys)).values()
+        now = (yield from self.states(keys)).values()
         if action == "cancel":
             return max(changed, sum(state is State.CANCELLED for state in now))
         return max(changed, sum(state not in states for state in now))
-
-    def states_of(self, keys: Sequence[int]) -> Op[dict[int, State]]:
-        """The states of those jobs that exist, by key."""
-        states = {}
-        for start in range(0, len(keys), _CHANGED_AT_ONCE):
-            for record in (yield from self.engine.peek(keys[start : start + _CHANGED_AT_ONCE])):
-                states[record.key] = record.state
-        return states
