@@ -205,3 +205,11 @@ def test_new_work_during_every_exchange_does_not_keep_a_worker_from_leaving(rig)
     rig.dispatcher.leave(rig.now + 1)
     assert rig.settle_down(*({"meanwhile": rig.dispatcher.wake} for _ in range(30))) is None
     assert rig.released
+
+
+def test_it_claims_nothing_during_a_pause_and_carries_on_after_it(rig):
+    rig.dispatcher.pause_claiming(2)
+    rig.settle_down()
+    rig.now += 2
+    rig.settle_down()
+    assert [request.demand.jobs for request, _ in rig.sent] == [0, 2]

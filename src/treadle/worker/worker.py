@@ -52,6 +52,7 @@ log = logging.getLogger("treadle")
 _TIME_TO_STOP = 0.25  # for interrupted jobs, once the grace period is over
 _TIME_TO_REPORT = 2.0
 _UNFIT_AFTER = 5.0  # seconds with a blocked loop, or with no thread or process to run jobs on
+_TIME_TO_HEAR_OF_STOP = 2.0
 _OBJECTS_PER_JOB = 20
 
 
@@ -143,6 +144,8 @@ class Worker:
 
     def note_group_signal(self) -> None:
         """Say that a signal such as Ctrl-C has reached the jobs' subprocesses too, so that it costs no job a retry."""
+        # Otherwise it could claim such a job again before the supervisor's request to stop arrives.
+        self._dispatcher.pause_claiming(_TIME_TO_HEAR_OF_STOP)
         self._settler.signalled_at = time.monotonic()
 
     def retire(self, reason: str) -> None:

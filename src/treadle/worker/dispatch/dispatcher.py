@@ -82,7 +82,7 @@ class Dispatcher:
 
         # What other threads have asked for.
         self.claiming = True
-        self._claim_until = math.inf
+        self._claim_from, self._claim_until = -math.inf, math.inf
         self._leave_by: float | None = None
         self._woken = False
 
@@ -101,6 +101,9 @@ class Dispatcher:
         """Claim jobs only until this monotonic time, unless a later call moves it."""
         self._claim_until = deadline
         self._alarm.ring()
+
+    def pause_claiming(self, seconds: float) -> None:
+        self._claim_from = self._clock.monotonic() + seconds
 
     def stop_claiming(self) -> None:
         """Claim and start no more jobs. Exchanges go on, to report outcomes and renew the lease."""
@@ -183,7 +186,7 @@ class Dispatcher:
         return due_at - self._clock.monotonic()
 
     def _jobs_wanted(self) -> int:
-        if not self.claiming or self._clock.monotonic() > self._claim_until:
+        if not self.claiming or not self._claim_from <= self._clock.monotonic() <= self._claim_until:
             return 0
         return int(min(self._prefetch.jobs_to_claim(), MAX_BATCH_JOBS, self._jobs_allowed()))
 
