@@ -4,7 +4,9 @@ import logging
 import math
 from collections import deque
 from contextlib import suppress
-from time import monotonic
+from signal import SIGINT, SIGTERM
+from subprocess import CalledProcessError
+from time import monotonic, sleep
 
 from msgspec import structs
 
@@ -26,6 +28,7 @@ from treadle.worker.execution.verdicts import NotStarted, RaisedInChild, judge
 
 log = logging.getLogger("treadle")
 
+_TIME_TO_HANDLE_SIGNAL = 0.5
 _SIGNAL_WINDOW = 2.0  # seconds in which a job may fail because of a signal
 _MAY_BE_ONE_ITEM = (Outcome.FAILED, Outcome.TIMED_OUT, Outcome.CANCELLED)
 
@@ -105,10 +108,7 @@ class Settler:
         verdict, error = judge(run, raised, now)
         if verdict.outcome is None:
             return self._handed_back(run, began=bool(run.started) and run.stop_reason is not None)
-        if (
-            verdict.outcome is Outcome.FAILED
-            and run.started < self.signalled_at > monotonic() - _SIGNAL_WINDOW
-        ):
+        if verdict.outcome is Outcome.FAILED and self._follows_group_signal(run, error):
             verdict = Verdict(Outcome.INTERRUPTED, 0)  # The signal has probably ended its subprocesses.
         history, started = run.history, run.started + self._clock.offset
         entry = Entry(verdict.outcome, self._session, started, now, verdict.error, verdict.traceback)
@@ -120,6 +120,13 @@ class Settler:
         if settlement.state is State.FAILED and self._registry.failure_hooks:
             self._call_failure_hooks(run, settlement, error)
         return settlement
+
+    def _follows_group_signal(self, run: Run, error: BaseException) -> bool:
+        if isinstance(error, CalledProcessError) and error.returncode in (-SIGINT, -SIGTERM):
+            sleep(
+                _TIME_TO_HANDLE_SIGNAL
+            )  # The subprocess can die before our main thread has run its handler.
+        return run.started < self.signalled_at > monotonic() - _SIGNAL_WINDOW
 
     @staticmethod
     def _handed_back(run: Run, *, began: bool) -> Settlement:
