@@ -7,7 +7,7 @@ from treadle.client.events import Events
 from treadle.client.job import Job
 from treadle.client.queues import Queue
 from treadle.ingest.download import adownload, download
-from treadle.ingest.streams.marks import Checkpoint, Malformed
+from treadle.ingest.streams.items import Checkpoint, Malformed
 from treadle.ingest.streams.stream import Stream, StreamInfo
 from treadle.model.errors import (
     CannotListen,

@@ -20,7 +20,8 @@ from treadle.codec.signature import Signature
 from treadle.engines import Location
 from treadle.engines.ops import Op, twins
 from treadle.engines.records import Placement, Sort, line_of
-from treadle.ingest.streams.stream import RECONNECT_BACKOFF, SourceFunction, Stream, StreamInfo, Targets
+from treadle.ingest.streams.definition import SourceFunction
+from treadle.ingest.streams.stream import RECONNECT_BACKOFF, Stream, StreamInfo, Targets
 from treadle.model import limits
 from treadle.model.errors import InvalidOption, StreamNotFound
 from treadle.model.fleet import GroupMode, WorkerGroup, WorkerInfo

@@ -12,7 +12,15 @@ from treadle.client.client import Client
 from treadle.client.ids import id_of
 from treadle.client.info import moment_of
 from treadle.client.job import Job
-from treadle.client.timetable import NEVER, Entry, Plan, Row, live_declarations, read_row, read_rows
+from treadle.client.timetable import (
+    NEVER,
+    Row,
+    ScheduleDefinition,
+    ScheduleState,
+    live_declarations,
+    read_row,
+    read_rows,
+)
 from treadle.codec.signature import Signature
 from treadle.engines.ops import Op, twins
 from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, MICRO, ConditionFailed, split_line
@@ -153,11 +161,11 @@ class Schedules:
             with suppress(ConditionFailed):
                 return (yield from change((yield from read_row(self._client.engine, _checked(name)))))
 
-    def _save(self, row: Row, entry: Entry) -> Op[ScheduleInfo]:
+    def _save(self, row: Row, entry: ScheduleState) -> Op[ScheduleInfo]:
         yield from row.write(entry)
         return self._describe(row, entry)
 
-    def _entry(self, row: Row) -> Entry:
+    def _entry(self, row: Row) -> ScheduleState:
         """One that this app declares exists even before a worker has stored it."""
         if (entry := row.entry()) and not entry.dormant_since:
             return entry
@@ -172,7 +180,9 @@ class Schedules:
                 "Pause it, or change the code."
             )
 
-    def _plan(self, rule: Rule, call: Call[Any], overlap: bool, catch_up: int, *, declared: bool) -> Plan:
+    def _plan(
+        self, rule: Rule, call: Call[Any], overlap: bool, catch_up: int, *, declared: bool
+    ) -> ScheduleDefinition:
         if not isinstance(call, Call):
             raise limits.refuse("What a schedule runs", "one prepared call, such as report.prepare()", call)
         if call.client is not self._client:
@@ -193,9 +203,9 @@ class Schedules:
             raise InvalidOption(
                 "Missed ticks are enqueued together, so a catch_up above 1 needs overlap=True."
             )
-        return Plan(rule, placement, call.body, overlap, catch_up, declared)
+        return ScheduleDefinition(rule, placement, call.body, overlap, catch_up, declared)
 
-    def _describe(self, row: Row, entry: Entry) -> ScheduleInfo:
+    def _describe(self, row: Row, entry: ScheduleState) -> ScheduleInfo:
         plan, rule = entry.plan, entry.plan.rule
         queue, task = split_line(plan.placement.line)
         args, kwargs = builtins.list[Any](), None

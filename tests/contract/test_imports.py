@@ -1,8 +1,10 @@
-"""What `import treadle` costs a program that only enqueues."""
+"""What `import treadle` costs a program that only enqueues, and that no modules import each other."""
 
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 
+import grimp
 import pytest
 
 HEAVY = {
@@ -18,3 +20,23 @@ def test_no_web_cli_asyncio_or_redis_code_is_loaded(use, tmp_path):
     loaded = set(subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True).split())
     assert "treadle.app" in loaded
     assert loaded & HEAVY == set()
+
+
+# Each of these imports closes a cycle that has yet to be broken. Add no others.
+TOLERATED = {
+    "treadle.client.client": {"treadle.tasks.sending"},
+    "treadle.client.current": {"treadle.tasks.context"},
+    "treadle.engines.redis.engine": {"treadle.engines.redis.admin"},
+    "treadle.engines.sqlite.engine": {"treadle.engines.sqlite.admin"},
+}
+
+
+def test_no_modules_import_each_other():
+    """Imports inside functions and under TYPE_CHECKING count too. A failure lists the modules of one cycle."""
+    graph = grimp.build_graph("treadle", cache_dir=None)
+    imports = {
+        module: graph.find_modules_directly_imported_by(module) - TOLERATED.get(module, set())
+        for module in graph.modules
+    }
+    order = list(TopologicalSorter(imports).static_order())
+    assert order.index("treadle.model.errors") < order.index("treadle.app")

@@ -4,7 +4,7 @@ from msgspec import json
 
 from treadle.engines.ops import Op
 from treadle.engines.protocol import Engine
-from treadle.model.workers import Home, Profile
+from treadle.model.workers import Profile, TaskDefaults
 
 
 def read_profiles(engine: Engine, *, live_only: bool = True) -> Op[list[Profile]]:
@@ -14,7 +14,7 @@ def read_profiles(engine: Engine, *, live_only: bool = True) -> Op[list[Profile]
     return sorted((json.decode(text, type=Profile) for text in texts), key=lambda profile: profile.started)
 
 
-def read_homes(engine: Engine) -> Op[dict[str, Home]]:
+def read_task_defaults(engine: Engine) -> Op[dict[str, TaskDefaults]]:
     """For a producer that lacks the tasks' code. Where workers disagree, the newest is believed."""
     profiles = yield from read_profiles(engine, live_only=False)
-    return {task: home for profile in profiles for task, home in profile.homes.items()}
+    return {task: defaults for profile in profiles for task, defaults in profile.task_defaults.items()}

@@ -17,7 +17,7 @@ NEVER = 2**53 - 1
 _KEPT_DORMANT = 30 * 86_400 * MICRO
 
 
-class Plan(Struct, frozen=True):
+class ScheduleDefinition(Struct, frozen=True):
     """What to run, and when."""
 
     rule: Rule
@@ -38,10 +38,10 @@ class Plan(Struct, frozen=True):
         return Group(structs.replace(self.placement, at=tick), [body])
 
 
-class Entry(Struct, omit_defaults=True):
+class ScheduleState(Struct, omit_defaults=True):
     """A plan, and how far it has got. It is dormant from when it fell due with no live worker declaring it."""
 
-    plan: Plan
+    plan: ScheduleDefinition
     tick: int
     paused: bool = False
     dormant_since: int | None = None
@@ -68,13 +68,13 @@ class Row(Struct):
     now: int
     stored: StoredSchedule | None
 
-    def entry(self) -> Entry | None:
+    def entry(self) -> ScheduleState | None:
         try:
-            return json.decode(self.stored.text, type=Entry) if self.stored else None
+            return json.decode(self.stored.text, type=ScheduleState) if self.stored else None
         except DecodeError as error:
             raise UnreadableValue(f"The stored schedule {self.name!r} cannot be read: {error}.") from None
 
-    def following(self, plan: Plan) -> Entry:
+    def following(self, plan: ScheduleDefinition) -> ScheduleState:
         """The entry with this plan. It stays paused if it was, and keeps its next tick unless the rule is new."""
         entry = self.entry()
         if entry is None or entry.plan.rule != plan.rule:
@@ -82,7 +82,9 @@ class Row(Struct):
         else:
             tick = entry.tick
         return (
-            structs.replace(entry, plan=plan, tick=tick, dormant_since=None) if entry else Entry(plan, tick)
+            structs.replace(entry, plan=plan, tick=tick, dormant_since=None)
+            if entry
+            else ScheduleState(plan, tick)
         )
 
     def unfinished_run(self) -> Op[int | None]:
@@ -92,11 +94,11 @@ class Row(Struct):
                     return record.key
         return None
 
-    def write(self, entry: Entry) -> Op[list[Inserted]]:
+    def write(self, entry: ScheduleState) -> Op[list[Inserted]]:
         """Raises ConditionFailed."""
         return insert(self.engine, *self.firing(entry, ()))
 
-    def firing(self, entry: Entry, ticks: Sequence[int]) -> tuple[list[Group], SwapSchedule]:
+    def firing(self, entry: ScheduleState, ticks: Sequence[int]) -> tuple[list[Group], SwapSchedule]:
         """What to insert, to store the entry along with a job for each tick."""
         if ticks:
             entry.last_run, entry.runs = ticks[-1], entry.runs + len(ticks)

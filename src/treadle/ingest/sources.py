@@ -9,8 +9,8 @@ from typing import Any
 import httpx2
 import msgspec
 
-from treadle.ingest.download.source import Setback, Source
-from treadle.ingest.streams.marks import Checkpoint, Malformed
+from treadle.ingest.download.source import HttpResource, TransientError
+from treadle.ingest.streams.items import Checkpoint, Malformed
 from treadle.model import limits
 from treadle.model.errors import DownloadFailed, InvalidOption
 from treadle.model.limits import MAX_VALUE_BYTES, Duration
@@ -126,12 +126,12 @@ def _parse(data: Any, parse: Callable[[Any], Any] = msgspec.json.decode) -> Any:
 async def _get(url: str, headers: Mapping[str, str], timeout: Duration) -> AsyncIterator[httpx2.Response]:
     try:
         async with (
-            Source(url, headers, limits.seconds("timeout", timeout, positive=True)) as source,
+            HttpResource(url, headers, limits.seconds("timeout", timeout, positive=True)) as source,
             source.get({}) as response,
         ):
             yield response
-    except Setback as setback:
-        raise Retry(str(setback), delay=max(setback.retry_after, 0)) from None
+    except TransientError as transient:
+        raise Retry(str(transient), delay=max(transient.retry_after, 0)) from None
 
 
 async def _lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[list[bytes | Malformed]]:

@@ -1,9 +1,9 @@
 """What a worker process says about itself."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 
-class Home(Struct, frozen=True, array_like=True):
+class TaskDefaults(Struct, frozen=True, array_like=True):
     """Where a task's jobs go unless they are told otherwise."""
 
     queue: str
@@ -19,7 +19,7 @@ class Profile(Struct, frozen=True):
     tasks: list[str]
     schedules: dict[str, str] = {}  # the version of each that its code declares
     limits: dict[str, str] = {}  # by task, in words
-    homes: dict[str, Home] = {}  # by task
+    task_defaults: dict[str, TaskDefaults] = field(default={}, name="homes")  # by task
 
     def serves(self, queue: str, task: str) -> bool:
         return task in self.tasks and (self.queues is None or queue in self.queues)

@@ -13,13 +13,13 @@ from typing import Any, ClassVar
 from msgspec import Struct
 
 from treadle.client.client import Client
-from treadle.client.timetable import Plan
+from treadle.client.timetable import ScheduleDefinition
 from treadle.codec.signature import Signature
 from treadle.engines.ops import Op
 from treadle.engines.records import Placement, split_line
 from treadle.model import limits
 from treadle.model.errors import InvalidOption
-from treadle.model.workers import Home
+from treadle.model.workers import TaskDefaults
 from treadle.policy.limits import Limit
 from treadle.policy.retries import RetryPolicy
 
@@ -49,8 +49,8 @@ class Definition(Struct, frozen=True):
     standing: Callable[[], Op[None]] | None = None
 
     @property
-    def home(self) -> Home:
-        return Home(split_line(self.placement.line)[0], self.placement.priority)
+    def defaults(self) -> TaskDefaults:
+        return TaskDefaults(split_line(self.placement.line)[0], self.placement.priority)
 
 
 class Hook(Struct, frozen=True):
@@ -112,7 +112,7 @@ class Registry:
             limits.name("include", name) for name in ([include] if isinstance(include, str) else include)
         ]
         self.tasks: dict[str, Definition] = {}
-        self.schedules: dict[str, Plan] = {}
+        self.schedules: dict[str, ScheduleDefinition] = {}
         self.lifespans: list[Hook] = []
         self.middleware: list[Hook] = []
         self.failure_hooks: list[Hook] = []
@@ -137,7 +137,7 @@ class Registry:
     def remove(self, name: str) -> None:
         self._replace({other: task for other, task in self.tasks.items() if other != name})
 
-    def declare(self, name: str, schedule: Plan) -> None:
+    def declare(self, name: str, schedule: ScheduleDefinition) -> None:
         self.schedules[name] = schedule
         self._replace(dict(self.tasks))
 

@@ -21,7 +21,7 @@ from treadle.engines.ops import Blocking, Op, twins
 from treadle.model import limits
 from treadle.model.errors import InvalidOption
 from treadle.web.schemas import checked_token
-from treadle.web.sessions import Sessions
+from treadle.web.sessions import LoginSessions
 
 log = logging.getLogger("treadle")
 
@@ -71,7 +71,7 @@ class Access:
             token = os.environ.get("TREADLE_TOKEN") or None
         self._app = app
         self._token = None if token is None else checked_token(token)
-        self._sessions: Sessions | None = None
+        self._sessions: LoginSessions | None = None
         self.auth = auth
         self.exposed = bound_to is None or not is_loopback(bound_to)
         self._always_ask = self.exposed or token is not None or auth is not None
@@ -126,10 +126,10 @@ class Access:
         headers = dict(scope["headers"])
         return not (self.auth or self.trusts(scope, headers) or await self.admits(scope, headers))
 
-    async def sessions(self) -> Sessions:
+    async def sessions(self) -> LoginSessions:
         token = await self.atoken()
         if self._sessions is None:
-            self._sessions = Sessions(self._app, token)
+            self._sessions = LoginSessions(self._app, token)
         return self._sessions
 
     def _the_token(self) -> Op[str]:

@@ -12,7 +12,7 @@ from starlette.types import Receive, Scope, Send
 
 from treadle.model.errors import TreadleError
 from treadle.web import dashboard, openapi
-from treadle.web.gate import Gate
+from treadle.web.middleware import AccessMiddleware
 from treadle.web.paths import EscapedPaths, url_of
 from treadle.web.replies import explain
 from treadle.web.routes import (
@@ -60,7 +60,7 @@ def route_groups(extra: Iterable[Routes]) -> list[Routes]:
 def assemble(site: Site) -> Starlette:
     web = Starlette(
         routes=bind(site, route_groups(site.extra_routes)),
-        middleware=[Middleware(EscapedPaths), Middleware(Gate, site.access)],
+        middleware=[Middleware(EscapedPaths), Middleware(AccessMiddleware, site.access)],
         exception_handlers=dict.fromkeys((HTTPException, TreadleError, ClientDisconnect, Exception), explain),
     )
     web.router.redirect_slashes = False

@@ -5,11 +5,11 @@ import time
 from typing import Any
 
 from treadle.app import App
-from treadle.client.profiles import read_homes
+from treadle.client.profiles import read_task_defaults
 from treadle.engines.ops import Op, twins
 from treadle.engines.records import split_line
 from treadle.model.errors import UnknownTask
-from treadle.model.workers import Home
+from treadle.model.workers import TaskDefaults
 from treadle.tasks.task import Enqueuer
 
 _BELIEVED_FOR = 5
@@ -20,7 +20,7 @@ class Catalog:
 
     def __init__(self, app: App) -> None:
         self._app = app
-        self._elsewhere: dict[str, Home | None] = {}
+        self._elsewhere: dict[str, TaskDefaults | None] = {}
         self._stale_at = 0.0
 
     def _names(self) -> Op[list[str]]:
@@ -28,7 +28,7 @@ class Catalog:
         engine = self._app.client.engine
         tallies, _ = yield from engine.tallies()
         stored = dict.fromkeys(split_line(tally.line)[1] for tally in tallies)
-        self._elsewhere = stored | (yield from read_homes(engine))
+        self._elsewhere = stored | (yield from read_task_defaults(engine))
         self._stale_at = time.monotonic() + _BELIEVED_FOR
         return sorted({*self._elsewhere, *self._app.registry.tasks})
 
@@ -43,8 +43,8 @@ class Catalog:
                 close = difflib.get_close_matches(name, known, 1)
                 hint = f"Did you mean {close[0]!r}?" if close else "Define it, or start a worker that has it."
                 raise UnknownTask(f"Unknown task type {name!r}. {hint}")
-        home = self._elsewhere.get(name)
-        return task.using(queue=home.queue, priority=home.priority) if home else task
+        defaults = self._elsewhere.get(name)
+        return task.using(queue=defaults.queue, priority=defaults.priority) if defaults else task
 
     names, anames = twins(_names)
     task, atask = twins(_task)

@@ -77,20 +77,20 @@ class _Bridge:
         self._loop = Loop()
 
     def respond(self, request: HttpRequest, scope: Scope) -> Any:
-        exchange = _Exchange(self._web, self._loop, scope, request.read(MAX_BODY_BYTES + 1))
-        start = self._loop.call(exchange.next())
+        call = _AsgiCall(self._web, self._loop, scope, request.read(MAX_BODY_BYTES + 1))
+        start = self._loop.call(call.next())
         headers = [(name.decode(), value.decode("latin-1")) for name, value in start["headers"]]
         if "content-length" in dict(headers):
-            response = HttpResponse(b"".join(exchange.chunks()), status=start["status"])
+            response = HttpResponse(b"".join(call.chunks()), status=start["status"])
         else:
-            chunks = exchange.achunks() if hasattr(request, "scope") else exchange.chunks()
+            chunks = call.achunks() if hasattr(request, "scope") else call.chunks()
             response = StreamingHttpResponse(chunks, status=start["status"])
         for name, value in headers:
             response[name] = value
         return response
 
 
-class _Exchange:
+class _AsgiCall:
     """One request on the loop. Its messages are handed over one at a time, so a slow reader holds it back."""
 
     def __init__(self, web: ASGIApp, loop: Loop, scope: Scope, body: bytes) -> None:

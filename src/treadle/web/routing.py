@@ -15,7 +15,7 @@ deletion.
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
 import msgspec
@@ -27,9 +27,6 @@ from starlette.types import Receive, Scope, Send
 
 from treadle.web.bodies import FORM, MAX_FORM_BYTES, Fields, expect_type, header, parse_json, read_body
 from treadle.web.replies import to_json
-
-if TYPE_CHECKING:
-    from treadle.web.site import Site
 
 Handler = Callable[..., Awaitable[Any]]
 H = TypeVar("H", bound=Handler)
@@ -61,7 +58,7 @@ class Endpoint:
         )
         self.query = Fields(query, "query", keep_empty=self._strict) if rest or self._strict else None
 
-    async def call(self, site: "Site", scope: Scope, receive: Receive) -> Any:
+    async def call(self, site: object, scope: Scope, receive: Receive) -> Any:
         given = {name: _unescape(scope["path_params"][name]) for name in self.in_path}
         if self.query:
             query = self.query.parse(scope["query_string"])
@@ -129,7 +126,7 @@ class Routes:
 class _Resource:
     """The ASGI app behind one path."""
 
-    def __init__(self, site: "Site", endpoints: dict[str, Endpoint]) -> None:
+    def __init__(self, site: object, endpoints: dict[str, Endpoint]) -> None:
         self._site = site
         self._endpoints = endpoints
 
@@ -144,7 +141,7 @@ class _Resource:
         return await send({"type": "http.response.body", "body": body})
 
 
-def bind(site: "Site", groups: Iterable[Routes]) -> list[Route]:
+def bind(site: object, groups: Iterable[Routes]) -> list[Route]:
     by_path: dict[str, dict[str, Endpoint]] = {}
     for group in groups:
         for endpoint in group.endpoints:

@@ -17,7 +17,7 @@ SESSION_SECONDS = 7 * 86_400
 _LOCAL_SESSION_SECONDS = 3600
 
 
-class Sessions:
+class LoginSessions:
     """The sessions that were started with one token. A browser's cookie holds the random id of its session."""
 
     def __init__(self, app: App, token: str) -> None:

@@ -13,6 +13,7 @@ from treadle.app import App
 from treadle.cli.commands.queues import unserved
 from treadle.cli.framework import options, output
 from treadle.cli.framework.command import TargetCommand
+from treadle.cli.framework.tables import cell
 from treadle.cli.startup.target import open_store
 from treadle.client.client import make_query
 from treadle.engines import ops
@@ -45,7 +46,7 @@ def doctor(
     if as_json:
         output.show_json(findings)
     else:
-        rows = [[each.check, output.cell(each.level, _STYLES[each.level]), each.detail] for each in findings]
+        rows = [[each.check, cell(each.level, _STYLES[each.level]), each.detail] for each in findings]
         output.show_table(["", "", ""], rows)
     raise SystemExit(1 if any(finding.level == "problem" for finding in findings) else 0)
 

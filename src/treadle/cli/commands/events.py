@@ -7,6 +7,7 @@ import click
 from treadle.app import App
 from treadle.cli.framework import calls, options, output
 from treadle.cli.framework.command import AppCommand
+from treadle.cli.framework.tables import cell
 from treadle.codec.jsonable import jsonable
 from treadle.model.fleet import EventKind
 
@@ -50,4 +51,4 @@ def events(
                 event.error,
                 event.progress,
             )
-            output.say(" ".join(output.cell(part).text for part in parts if part))
+            output.say(" ".join(cell(part).text for part in parts if part))

@@ -5,6 +5,7 @@ import click
 from treadle.app import App
 from treadle.cli.framework import calls, options, output
 from treadle.cli.framework.command import FirstByDefault
+from treadle.cli.framework.tables import cell
 from treadle.client import changes
 from treadle.client.client import APPLIES_TO, PAST_TENSE, Order, make_query
 from treadle.engines import ops
@@ -233,9 +234,9 @@ def _summary(job: JobInfo) -> str | None:
         case State.COMPLETED:
             return None if job.result is None else _cut(output.brief(job.result))
         case State.PROCESSING if job.progress:
-            return _cut(output.cell(job.progress).text)
+            return _cut(cell(job.progress).text)
         case State.SCHEDULED if not job.error:
-            return f"for {output.cell(job.scheduled_for).text}"
+            return f"for {cell(job.scheduled_for).text}"
     return _cut(job.error)
 
 

@@ -7,6 +7,7 @@ import click
 from treadle.app import App
 from treadle.cli.framework import calls, options, output
 from treadle.cli.framework.command import FirstByDefault
+from treadle.cli.framework.tables import cell
 from treadle.cli.startup.target import missing_database
 from treadle.model.errors import ScheduleNotFound
 from treadle.model.schedules import ScheduleInfo
@@ -126,4 +127,4 @@ def remove(app: App, name: str) -> None:
 
 
 def _outlook(schedule: ScheduleInfo) -> str:
-    return "It is paused." if schedule.paused else f"It runs next at {output.cell(schedule.next_run).text}."
+    return "It is paused." if schedule.paused else f"It runs next at {cell(schedule.next_run).text}."

@@ -14,7 +14,7 @@ from treadle.app import App
 from treadle.cli.commands import queues, workers
 from treadle.cli.framework import options, output, screen
 from treadle.cli.framework.command import AppCommand
-from treadle.cli.framework.output import Cell, Table
+from treadle.cli.framework.tables import Cell, Table, cell
 from treadle.model import limits
 from treadle.model.errors import StoreError
 from treadle.model.jobs import State
@@ -44,13 +44,13 @@ def top(app: App, interval: float, once: bool) -> None:
             try:
                 view = _View(app)
             except StoreError as error:
-                view.summary[1] = output.cell(error, "red")
+                view.summary[1] = cell(error, "red")
 
 
 class _View:
     def __init__(self, app: App) -> None:
         fleet = sorted(app.workers(), key=lambda worker: not worker.status.live)
-        self.summary = [output.cell(f"{app.namespace} on {app.address}", "bold"), _throughput(app)]
+        self.summary = [cell(f"{app.namespace} on {app.address}", "bold"), _throughput(app)]
         running = sorted(
             ((job, worker) for worker in fleet for job in worker.jobs), key=lambda each: -each[0].seconds
         )

@@ -7,6 +7,7 @@ import click
 from treadle.app import App
 from treadle.cli.framework import options, output
 from treadle.cli.framework.command import FirstByDefault
+from treadle.cli.framework.tables import cell
 from treadle.model.fleet import WorkerInfo
 from treadle.model.text import memory
 
@@ -25,7 +26,7 @@ commands = FirstByDefault(help="List the workers; read a log; stop, restart or s
 def row_of(worker: WorkerInfo) -> Sequence[object]:
     return [
         worker.id,
-        output.cell(worker.status, _STYLES[worker.status]),
+        cell(worker.status, _STYLES[worker.status]),
         worker.group,
         ",".join(worker.queues or ["all"]),
         f"{worker.busy}/{sum(process.concurrency for process in worker.processes)}",

@@ -8,7 +8,7 @@ import click
 
 from treadle.app import App
 from treadle.cli.framework.options import parse_json, split_pairs
-from treadle.client.profiles import read_homes
+from treadle.client.profiles import read_task_defaults
 from treadle.codec.shapes import Mode
 from treadle.engines.ops import run
 from treadle.model import limits
@@ -46,8 +46,8 @@ def task_called(app: App, name: str) -> Enqueuer[..., Any]:
         hint = nearest(name, known) or f" It has: {', '.join(sorted(known))}."
         raise UnknownTask(f"The app has no task {name!r}.{hint}")
     task = app.task_named(name)
-    home = run(read_homes(app.client.engine)).get(name)
-    return task.using(queue=home.queue, priority=home.priority) if home else task
+    defaults = run(read_task_defaults(app.client.engine)).get(name)
+    return task.using(queue=defaults.queue, priority=defaults.priority) if defaults else task
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, ProgressColumn, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
-from treadle.cli.framework.output import Table
+from treadle.cli.framework.tables import Table
 
 _LEAST_TO_WRAP_IN = 30
 

@@ -208,7 +208,7 @@ class _Discovered(Topology):
         return list(self._nodes.copy().values())
 
 
-class Sentinel(_Discovered):
+class SentinelTopology(_Discovered):
     """It asks again even when nothing fails: a replaced primary goes on taking writes, which are then lost."""
 
     _ask_again_at = 0.0
@@ -234,7 +234,7 @@ class Sentinel(_Discovered):
         self._known = [self._primary]
 
 
-class Cluster(_Discovered):
+class ClusterTopology(_Discovered):
     sharded = True
 
     def node_for(self, key: bytes) -> Node | None:
@@ -256,7 +256,9 @@ class Cluster(_Discovered):
 
 def topology_of(settings: Settings) -> Topology:
     if settings.kind:
-        topology: Topology = Sentinel(settings) if settings.kind == "sentinel" else Cluster(settings)
+        topology: Topology = (
+            SentinelTopology(settings) if settings.kind == "sentinel" else ClusterTopology(settings)
+        )
     else:
         topology = Topology(settings.node(settings.addresses[0], settings.login))
     if hasattr(provider := settings.login.get("credential_provider"), "is_streaming"):

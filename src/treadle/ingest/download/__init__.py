@@ -31,7 +31,7 @@ async def adownload(
     """`download` for asyncio. Cancelling it leaves the download ready to resume."""
     # Imported here so that `import treadle` loads no HTTP client.
     from treadle.ingest.download.partial import Checksum, PartialFile
-    from treadle.ingest.download.source import Source
+    from treadle.ingest.download.source import HttpResource
     from treadle.ingest.download.transfer import Transfer
 
     whole("parts", parts, 1, MAX_PARTS)
@@ -39,7 +39,7 @@ async def adownload(
     if progress is not None and (not callable(progress) or inspect.iscoroutinefunction(progress)):
         raise refuse("progress", "a function (done, total) that is not async", progress)
     file = PartialFile(path, None if checksum is None else Checksum.parse(checksum))
-    source = Source(url, headers or {}, seconds("timeout", timeout, positive=True))
+    source = HttpResource(url, headers or {}, seconds("timeout", timeout, positive=True))
     async with file, source:
         await Transfer(source, file, parts, retries, progress or _report_to_job).run()
     return file.target

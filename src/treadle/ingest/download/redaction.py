@@ -38,7 +38,7 @@ def unlogged() -> Iterator[None]:
         _silenced.reset(token)
 
 
-def place(url: httpx2.URL) -> str:
+def redacted(url: httpx2.URL) -> str:
     """The URL without the parts that may hold secrets."""
     return str(url.copy_with(userinfo=b"", query=None, fragment=None))
 

@@ -13,20 +13,25 @@ from typing import Self
 import httpx2
 
 from treadle.ingest.download.ranges import http_date
-from treadle.ingest.download.redaction import place, reason_for, unlogged
+from treadle.ingest.download.redaction import reason_for, redacted, unlogged
 from treadle.model.errors import DownloadFailed, InvalidOption
 
 log = logging.getLogger("treadle")
 
 MAX_REDIRECTS = 20
 MAX_RETRY_AFTER = 300
-PASSING_STATUSES = {408, 425, 429, 500, 502, 503, 504}
-PASSING_ERRORS = (httpx2.TimeoutException, httpx2.NetworkError, httpx2.RemoteProtocolError, httpx2.ProxyError)
+TRANSIENT_STATUSES = {408, 425, 429, 500, 502, 503, 504}
+TRANSIENT_ERRORS = (
+    httpx2.TimeoutException,
+    httpx2.NetworkError,
+    httpx2.RemoteProtocolError,
+    httpx2.ProxyError,
+)
 OWN_HEADERS = {"accept-encoding", "range", "if-range"}
 HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
-class Setback(Exception):
+class TransientError(Exception):
     """A failure that may pass."""
 
     def __init__(self, reason: str, status: int | None = None, retry_after: float = 0) -> None:
@@ -34,7 +39,7 @@ class Setback(Exception):
         self.status, self.retry_after = status, retry_after
 
 
-class Source:
+class HttpResource:
     def __init__(self, url: str, headers: Mapping[str, str], timeout: float) -> None:
         address = _checked_url(url)
         self._headers = _checked_headers(headers)
@@ -56,7 +61,7 @@ class Source:
         await self._client.aclose()
 
     def failure(self, reason: str, status: int | None = None) -> DownloadFailed:
-        return DownloadFailed(f"Could not download {place(self.url)}: {reason}.", status)
+        return DownloadFailed(f"Could not download {redacted(self.url)}: {reason}.", status)
 
     @contextlib.asynccontextmanager
     async def get(self, range_headers: Mapping[str, str]) -> AsyncIterator[httpx2.Response]:
@@ -66,15 +71,15 @@ class Source:
             async with contextlib.aclosing(await self._follow(range_headers)) as response:
                 status = response.status_code
                 reason = f"the server answered {status} {httpx2.codes.get_reason_phrase(status)}".strip()
-                if status in PASSING_STATUSES:
-                    raise Setback(reason, status, _retry_after(response.headers))
+                if status in TRANSIENT_STATUSES:
+                    raise TransientError(reason, status, _retry_after(response.headers))
                 if status not in expected:
                     raise self.failure(reason, status)
                 yield response
         except (httpx2.RequestError, ssl.SSLError) as error:
             # The client's errors are left out of the traceback, since they may quote a secret.
-            if isinstance(error, (*PASSING_ERRORS, ssl.SSLError)) and not _bad_certificate(error):
-                raise Setback(reason_for(error)) from None
+            if isinstance(error, (*TRANSIENT_ERRORS, ssl.SSLError)) and not _bad_certificate(error):
+                raise TransientError(reason_for(error)) from None
             raise self.failure(reason_for(error)) from None
 
     async def _follow(self, range_headers: Mapping[str, str]) -> httpx2.Response:
@@ -85,13 +90,13 @@ class Source:
             request = self._client.build_request("GET", url, headers=headers)
             with unlogged():
                 response = await self._client.send(request, stream=True)
-            log.debug("GET %s answered %d", place(url), response.status_code)
+            log.debug("GET %s answered %d", redacted(url), response.status_code)
             if response.next_request is None:
                 return response
             await response.aclose()
             previous, url = url, response.next_request.url
             if not _fetchable(url) or (previous.scheme, url.scheme) == ("https", "http"):
-                raise self.failure(f"it redirects to {place(url)}, which is not safe to follow")
+                raise self.failure(f"it redirects to {redacted(url)}, which is not safe to follow")
         raise self.failure(f"it redirects more than {MAX_REDIRECTS} times")
 
     def _trusts(self, url: httpx2.URL) -> bool:

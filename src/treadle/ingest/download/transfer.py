@@ -13,8 +13,8 @@ import httpx2
 
 from treadle.ingest.download.partial import PartialFile
 from treadle.ingest.download.ranges import SMALLEST_PART, Span, Version, is_part_of, sent_range, version_in
-from treadle.ingest.download.redaction import place
-from treadle.ingest.download.source import Setback, Source
+from treadle.ingest.download.redaction import redacted
+from treadle.ingest.download.source import HttpResource, TransientError
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ class NotJoinable(Exception):
 class Transfer:
     def __init__(
         self,
-        source: Source,
+        source: HttpResource,
         file: PartialFile,
         parts: int,
         retries: int,
@@ -61,7 +61,7 @@ class Transfer:
                 self._progress(0, 0)
                 return None
             sent, size = _range_in(response)
-            if version := version_in(place(response.url), size, response.headers):
+            if version := version_in(redacted(response.url), size, response.headers):
                 await self._begin_parts(version, 1 if len(sent) == size else self._parts)
                 if self._file.gaps == [Span(0, size)] == [sent]:
                     await self._copy(response, self._file.gaps[0], size, size)
@@ -70,7 +70,7 @@ class Transfer:
                 return await self._save_whole(response, size)
         # The server honours ranges but named no version. Some name it only when they send the whole file.
         async with self._source.get({}) as response:
-            version = version_in(place(response.url), size, response.headers)
+            version = version_in(redacted(response.url), size, response.headers)
             if version and _length_of(response) == size:
                 return await self._begin_parts(version, self._parts)
             return await self._save_whole(response, _length_of(response))
@@ -86,7 +86,7 @@ class Transfer:
         if size is None:
             self._progress(self._file.done, self._file.done)
         elif self._file.done < size:
-            raise Setback("the server ended the file early")
+            raise TransientError("the server ended the file early")
 
     async def _begin_parts(self, version: Version, parts: int) -> None:
         await self._file.resume(str(self._source.url), version, parts)
@@ -117,11 +117,11 @@ class Transfer:
         async with self._source.get(headers) as response:
             sent, size = _range_in(response)
             fits = sent.start == gap.start and sent.end <= gap.end
-            if not (fits and is_part_of(version, place(response.url), size, response.headers)):
+            if not (fits and is_part_of(version, redacted(response.url), size, response.headers)):
                 raise NotJoinable
             await self._copy(response, gap, sent.end, version.size)
             if gap.start < sent.end:
-                raise Setback("the server ended a part early")
+                raise TransientError("the server ended a part early")
 
     async def _copy(self, response: httpx2.Response, gap: Span, end: int, total: int | None) -> None:
         async with contextlib.aclosing(response.aiter_raw()) as chunks:
@@ -139,12 +139,12 @@ class Transfer:
                 await asyncio.sleep(pause)
             try:
                 return await attempt()
-            except Setback as setback:
+            except TransientError as transient:
                 if self._file.done > furthest:
                     failures, furthest = 0, self._file.done
                 if failures == self._retries:
-                    raise self._source.failure(str(setback), setback.status) from None
-                self._paused_until = max(self._paused_until, time.monotonic() + setback.retry_after)
+                    raise self._source.failure(str(transient), transient.status) from None
+                self._paused_until = max(self._paused_until, time.monotonic() + transient.retry_after)
             await asyncio.sleep(
                 min(FIRST_PAUSE * 2 ** min(failures, 16), LONGEST_PAUSE) * random.uniform(0.5, 1)
             )

@@ -11,8 +11,8 @@ from types import NoneType, UnionType
 from typing import Any, TypeAlias
 
 from treadle.codec.shapes import Mode, Shapes
+from treadle.ingest.files.ambiguity import AmbiguousCell, AssumedValue
 from treadle.ingest.files.dates import Dates
-from treadle.ingest.files.doubts import Doubt, Presumption
 from treadle.ingest.files.layout import Layout
 from treadle.model.errors import InvalidArguments
 
@@ -59,8 +59,8 @@ class Numbers:
             question = f"in {text}, is {either[1]!r} the decimal mark? Give --decimal . or --decimal ,"
             # Spreadsheets save semicolons where the comma is the decimal mark, and 1.234 is then over a thousand.
             if either[1] == "." and self._delimiter != ";":
-                raise Presumption(question, build(text), lambda: self._mark != ",")
-            raise Doubt(question, lambda: self._mark is not None)
+                raise AssumedValue(question, build(text), lambda: self._mark != ",")
+            raise AmbiguousCell(question, lambda: self._mark is not None)
         for mark in self._mark or ".,":
             if form := _FORMS[mark].fullmatch(text):
                 group = form["group"] or ""

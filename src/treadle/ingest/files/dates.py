@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from dateutil import parser
 
-from treadle.ingest.files.doubts import Doubt
+from treadle.ingest.files.ambiguity import AmbiguousCell
 from treadle.model.errors import InvalidArguments
 
 _DAY_FIRST, _MONTH_FIRST = "day", "month"
@@ -41,7 +41,7 @@ class Dates:
         if len(set(readings.values())) == 1 < len(readings):
             return readings[_DAY_FIRST]
         if self._order is None and len(readings) > 1:
-            raise Doubt(
+            raise AmbiguousCell(
                 f"no date in the column shows whether {reprlib.repr(text)} has the day or the month first. "
                 "Give --date-format, such as %d/%m/%Y or %m/%d/%Y",
                 lambda: self._order is not None,

@@ -20,7 +20,9 @@ def calls_in_json_lines(
     lines: Iterable[str], parameters: Parameters, layout: Layout, faults: Faults
 ) -> Iterator[Call[Any]]:
     prepare, decode = parameters.task.converting(Mode.PLAIN).prepare, msgspec.json.Decoder().decode
-    decimals = {name for name in parameters.named if parameters.slot(name).hint in (Decimal, Decimal | None)}
+    decimals = {
+        name for name in parameters.named if parameters.input_for(name).hint in (Decimal, Decimal | None)
+    }
     for number, line in enumerate(lines, 1):
         if line.isspace() or not line:
             continue
@@ -36,7 +38,7 @@ def calls_in_json_lines(
             if type(value) is dict:
                 named: dict[str, Any] = {}
                 for key, item in value.items():
-                    if (name := parameters.claim(key, named, layout.ignore_extra)) is not None:
+                    if (name := parameters.name_for(key, named, layout.ignore_extra)) is not None:
                         named[name] = (
                             _exactly(line)[key] if name in decimals and type(item) is float else item
                         )

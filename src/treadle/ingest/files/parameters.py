@@ -14,7 +14,7 @@ from treadle.model.errors import InvalidArguments
 from treadle.tasks.task import Enqueuer
 
 
-class Slot(NamedTuple):
+class Input(NamedTuple):
     """What a column can fill. A field has the `key` under which its model takes it."""
 
     hint: Any
@@ -26,7 +26,7 @@ def _folded(name: str) -> str:
     return re.sub(r"[\s_-]+", "", name).casefold()
 
 
-def _fields_of(hint: Any) -> dict[str, Slot]:
+def _fields_of(hint: Any) -> dict[str, Input]:
     cls = typing.get_origin(hint) or hint
     if not (isinstance(cls, type) and (model := model_of(cls))):
         return {}
@@ -35,7 +35,7 @@ def _fields_of(hint: Any) -> dict[str, Slot]:
         name: each.validation_alias for name, each in described.items() if type(each.validation_alias) is str
     }
     return {
-        name: Slot(hints.get(name, Any), name in model.required, aliases.get(name, name))
+        name: Input(hints.get(name, Any), name in model.required, aliases.get(name, name))
         for name in model.fields
     }
 
@@ -51,37 +51,39 @@ class Parameters:
         every, hint = task.signature.python.parameters.values(), task.signature.hint
         declared = [each for each in every if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
         self.rest = next(
-            (Slot(hint(each.name), True) for each in every if each.kind is each.VAR_KEYWORD), None
+            (Input(hint(each.name), True) for each in every if each.kind is each.VAR_KEYWORD), None
         )
         self._positional = [each for each in declared if each.kind is not each.KEYWORD_ONLY]
-        self._own = {each.name: Slot(hint(each.name), each.default is Parameter.empty) for each in declared}
-        models = [name for name, slot in self._own.items() if name not in constants and _fields_of(slot.hint)]
+        self._own = {each.name: Input(hint(each.name), each.default is Parameter.empty) for each in declared}
+        models = [
+            name for name, target in self._own.items() if name not in constants and _fields_of(target.hint)
+        ]
         self.whole = models[0] if len(models) == 1 and not self.rest else ""
         self._model = Shapes().of(hint(self.whole) if self.whole else Any)
         fields = _fields_of(hint(self.whole)) if self.whole else {}
         self._fields = {
-            name: slot for name, slot in fields.items() if name == self.whole or name not in self._own
+            name: target for name, target in fields.items() if name == self.whole or name not in self._own
         }
-        self._slots = self._own | self._fields
-        self.named = [name for name in self._slots if name not in constants]
-        if not self.rest and (unknown := constants.keys() - self._slots):
+        self._inputs = self._own | self._fields
+        self.named = [name for name in self._inputs if name not in constants]
+        if not self.rest and (unknown := constants.keys() - self._inputs):
             raise InvalidArguments(f"{task.name} has no parameter {min(unknown)!r}.")
         self.constants = {
-            name: Shapes().of(self.slot(name).hint).conform(text, Mode.TEXT, name)
+            name: Shapes().of(self.input_for(name).hint).conform(text, Mode.TEXT, name)
             for name, text in constants.items()
         }
-        self._aliases = {slot.key: name for name, slot in self._fields.items() if slot.key}
+        self._aliases = {target.key: name for name, target in self._fields.items() if target.key}
         self.match = lru_cache(1024)(self._match)
 
-    def slot(self, name: str) -> Slot:
-        return self._slots.get(name, self.rest or Slot(Any, True))
+    def input_for(self, name: str) -> Input:
+        return self._inputs.get(name, self.rest or Input(Any, True))
 
     def missing(self, columns: Collection[str]) -> list[str]:
         given = {*columns, *self.constants}
-        slots = self._own
+        inputs = self._own
         if self._is_by_fields(given):
-            slots = {name: slot for name, slot in slots.items() if name != self.whole} | self._fields
-        return [name for name, slot in slots.items() if slot.required and name not in given]
+            inputs = {name: target for name, target in inputs.items() if name != self.whole} | self._fields
+        return [name for name, target in inputs.items() if target.required and name not in given]
 
     def _is_by_fields(self, given: Collection[str]) -> bool:
         if any(name in self._fields for name in given):
@@ -90,13 +92,13 @@ class Parameters:
 
     def _match(self, heading: str) -> str | None:
         """The parameter or field that a heading names, whatever its case, padding, spaces and hyphens."""
-        names = self._aliases | {name: name for name in self._slots}
+        names = self._aliases | {name: name for name in self._inputs}
         if heading.strip() in names:
             return names[heading.strip()]
         alike = {name for spelling, name in names.items() if _folded(spelling) == _folded(heading)}
         return alike.pop() if len(alike) == 1 else None
 
-    def claim(self, heading: str, taken: Collection[str], ignore_extra: bool) -> str | None:
+    def name_for(self, heading: str, taken: Collection[str], ignore_extra: bool) -> str | None:
         """The name to pass a column under, or None to leave it out."""
         name = self.match(heading) or (heading.strip() if self.rest else None)
         if name is None and not ignore_extra:
@@ -114,7 +116,7 @@ class Parameters:
         keywords, args = values | self.constants, []
         if self.whole and self._is_by_fields(keywords):
             content = {
-                slot.key: keywords.pop(name) for name, slot in self._fields.items() if name in keywords
+                target.key: keywords.pop(name) for name, target in self._fields.items() if name in keywords
             }
             if self.whole in keywords:
                 raise InvalidArguments(f"{self.whole} is given both whole and by its fields")

@@ -7,8 +7,8 @@ from contextlib import ExitStack, suppress
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
+from treadle.ingest.files.ambiguity import AmbiguousCell, AssumedValue, LookaheadRows, Row
 from treadle.ingest.files.cells import USE_DEFAULT, Cells, Converter
-from treadle.ingest.files.doubts import Doubt, Presumption, Row, Rows
 from treadle.ingest.files.layout import Faults, Layout
 from treadle.ingest.files.parameters import Parameters
 from treadle.ingest.files.totals import Totals
@@ -49,21 +49,21 @@ def calls_in_table(
             with suppress(InvalidArguments):  # it is reported when the row's turn comes
                 convert(row[place])
 
-    presumed = None
+    assumed = None
     with ExitStack() as files:
-        rows = Rows(_rows(chain(head[header.line :], lines), header, layout, faults), learn, files)
+        rows = LookaheadRows(_rows(chain(head[header.line :], lines), header, layout, faults), learn, files)
         for line, row in rows:
             values, sound = {}, True
             for place, name, convert in columns:
                 try:
                     try:
                         value = convert(row[place])
-                    except Doubt as doubt:
-                        value = rows.resolve(doubt, convert, row, place)
-                    except Presumption as presumption:
-                        value, presumed = (
-                            presumption.value,
-                            presumed or (line, header.label(place), presumption),
+                    except AmbiguousCell as ambiguity:
+                        value = rows.resolve(ambiguity, convert, row, place)
+                    except AssumedValue as assumption:
+                        value, assumed = (
+                            assumption.value,
+                            assumed or (line, header.label(place), assumption),
                         )
                     if value is not USE_DEFAULT:
                         values[name] = value
@@ -76,8 +76,8 @@ def calls_in_table(
                     yield parameters.task.prepare(*args, **keywords)
                 except (InvalidArguments, UnstorableValue) as error:
                     faults.add(line, None, error)
-    if presumed and not presumed[2].holds():
-        faults.add(*presumed)
+    if assumed and not assumed[2].holds():
+        faults.add(*assumed)
 
 
 def _find_header(head: Sequence[str], delimiters: str, parameters: Parameters, faults: Faults) -> _Header:
@@ -105,9 +105,9 @@ def _columns(
     columns: dict[str, _Column] = {}
     for place, heading in enumerate(each.strip(' "') for each in header.headings):
         try:
-            if heading.strip() and (name := parameters.claim(heading, columns, layout.ignore_extra)):
-                slot = parameters.slot(name)
-                columns[name] = _Column(place, name, cells.converter(slot.hint, not slot.required))
+            if heading.strip() and (name := parameters.name_for(heading, columns, layout.ignore_extra)):
+                target = parameters.input_for(name)
+                columns[name] = _Column(place, name, cells.converter(target.hint, not target.required))
         except InvalidArguments as error:
             faults.add(header.line, header.label(place), error)
     if missing := parameters.missing(columns):

@@ -16,7 +16,7 @@ NewJob: TypeAlias = tuple[Placement, bytes]
 WAIT_FOR_CHECKPOINT = 0.05
 
 
-class Parcel(Struct):
+class PendingWrite(Struct):
     """What one insert stores. `cursor` is encoded, and `checkpoints` counts those that it passes."""
 
     jobs: list[NewJob]
@@ -25,13 +25,13 @@ class Parcel(Struct):
 
 
 class Buffer:
-    """The source fills it from any thread while the last parcel is being stored.
+    """The source fills it from any thread while the last write is being stored.
 
-    A parcel ends at a checkpoint where it can. The first waits `patience` for one.
+    A write ends at a checkpoint where it can. The first waits `patience` for one.
     """
 
     def __init__(self, capacity: int, patience: float, on_change: Callable[[], None]) -> None:
-        self.moved = Alarm()  # wakes the source
+        self.changed = Alarm()  # wakes the source
         self.closing = False
         self.checkpoints = self.checkpoints_stored = 0
         self._capacity = capacity
@@ -62,7 +62,7 @@ class Buffer:
             self._bytes += len(job[1])
             return True
 
-    def mark(self, cursor: bytes) -> None:
+    def add_checkpoint(self, cursor: bytes) -> None:
         with self._lock:
             if self._cursor is None:
                 self._on_change()
@@ -72,19 +72,19 @@ class Buffer:
     def until_ready(self) -> float:
         return 0 if self._cursor is not None else self._overdue_at - time.monotonic()
 
-    def take(self) -> Parcel | None:
+    def take(self) -> PendingWrite | None:
         with self._lock:
             if self._cursor is None and not self._jobs:
                 return None
             end = len(self._jobs) if self._cursor is None else self._covered
-            parcel = Parcel(self._jobs[:end], self._cursor, self.checkpoints)
+            write = PendingWrite(self._jobs[:end], self._cursor, self.checkpoints)
             self._jobs, self._cursor = self._jobs[end:], None
             self._bytes = sum(len(body) for _, body in self._jobs)
             self._patience = WAIT_FOR_CHECKPOINT
             self._overdue_at = time.monotonic() + self._patience if self._jobs else math.inf
-        self.moved.ring()
-        return parcel
+        self.changed.ring()
+        return write
 
-    def stored(self, parcel: Parcel) -> None:
-        self.checkpoints_stored = parcel.checkpoints
-        self.moved.ring()
+    def stored(self, write: PendingWrite) -> None:
+        self.checkpoints_stored = write.checkpoints
+        self.changed.ring()

@@ -10,27 +10,29 @@ from typing import Any
 from treadle.codec.values import Codec
 from treadle.engines.ops import Op, arun, run
 from treadle.ingest.streams.buffer import Buffer, NewJob
-from treadle.ingest.streams.marks import Checkpoint
-from treadle.ingest.streams.outlets import Outlets
+from treadle.ingest.streams.items import Checkpoint
+from treadle.ingest.streams.targets import TargetTasks
 from treadle.policy.retries import Fail
 from treadle.tasks.context import current_job
 
-_TO_NEXT_CHECKPOINT = 0.1
-_TO_TIDY_UP = 0.5
+_TIME_TO_REACH_A_CHECKPOINT = 0.1
+_TIME_TO_CLEAN_UP = 0.5
 
 
-class _Dismissed(Exception):
+class _StopReading(Exception):
     """Nothing more is wanted from the source."""
 
 
 class Reader:
     """`error` is what ended the source. It is None if the source returned."""
 
-    def __init__(self, buffer: Buffer, outlets: Outlets, codec: Codec, on_end: Callable[[], None]) -> None:
+    def __init__(
+        self, buffer: Buffer, targets: TargetTasks, codec: Codec, on_end: Callable[[], None]
+    ) -> None:
         self.ended = False
         self.error: BaseException | None = None
         self._buffer = buffer
-        self._outlets = outlets
+        self._targets = targets
         self._codec = codec
         self._on_end = on_end
         self._loop = asyncio.get_running_loop()
@@ -46,14 +48,14 @@ class Reader:
     async def close(self) -> None:
         """A busy source stops at a checkpoint, so that nothing is read twice. A blocked thread ends when it wakes."""
         self._buffer.closing = True
-        self._buffer.moved.ring()
-        deadline = self._loop.time() + _TO_NEXT_CHECKPOINT
+        self._buffer.changed.ring()
+        deadline = self._loop.time() + _TIME_TO_REACH_A_CHECKPOINT
         while not self.ended and self._loop.time() < deadline:
             await asyncio.sleep(0.002)
         self._closed = True
-        self._buffer.moved.ring()
+        self._buffer.changed.ring()
         if self._task and self._task.cancel():
-            await asyncio.wait([self._task], timeout=_TO_TIDY_UP)
+            await asyncio.wait([self._task], timeout=_TIME_TO_CLEAN_UP)
 
     def _read(self, open_source: Callable[[], Any], resumable: bool) -> None:
         try:
@@ -69,7 +71,7 @@ class Reader:
                 for item in source:
                     if self._closed and not resumable and type(item) is not Checkpoint:
                         run(
-                            self._outlets.enqueue(item)
+                            self._targets.enqueue(item)
                         )  # it was blocked till now, and nobody will get this again
                     if wait := self._accept(item):
                         run(wait)
@@ -100,7 +102,7 @@ class Reader:
     def _end(self) -> None:
         # It may have returned only because it was told to.
         if self.error is None and (self._closed or current_job().cancelled):
-            self.error = _Dismissed()
+            self.error = _StopReading()
         self.ended = True
         with suppress(RuntimeError):  # the loop has closed
             self._on_end()
@@ -108,25 +110,25 @@ class Reader:
     def _accept(self, item: Any) -> Op[None] | None:
         """What the source must wait for before it goes on, if anything."""
         if self._closed:
-            raise _Dismissed
+            raise _StopReading
         if type(item) is Checkpoint:
-            self._buffer.mark(self._codec.encode(item.cursor))
+            self._buffer.add_checkpoint(self._codec.encode(item.cursor))
             return self._await_commit() if item.wait or self._buffer.closing else None
-        jobs = self._outlets.jobs_for(item)
+        jobs = self._targets.jobs_for(item)
         for index, job in enumerate(jobs):
             if not self._buffer.add(job):
                 return self._await_room(jobs[index:])
         if self._buffer.closing and self._buffer.overflowing:
-            raise _Dismissed
+            raise _StopReading
         return None
 
     def _await_commit(self) -> Op[None]:
         while self._buffer.checkpoints_stored < self._buffer.checkpoints:
             if self._buffer.closing:
-                raise _Dismissed
-            yield self._buffer.moved
+                raise _StopReading
+            yield self._buffer.changed
 
     def _await_room(self, jobs: list[NewJob]) -> Op[None]:
         for job in jobs:
             while not self._buffer.add(job):
-                yield self._buffer.moved
+                yield self._buffer.changed

@@ -7,7 +7,6 @@ import re
 import time
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
 
 from msgspec import msgpack, structs
 
@@ -15,19 +14,17 @@ from treadle.client.chunk import in_chunks
 from treadle.client.streams import POSITION, Position, Status
 from treadle.engines.ops import Alarm, arun
 from treadle.engines.records import MAX_BATCH_JOBS, ConditionFailed, SaveStep
-from treadle.ingest.streams.buffer import WAIT_FOR_CHECKPOINT, Buffer, NewJob, Parcel
-from treadle.ingest.streams.outlets import Outlets
+from treadle.ingest.streams.buffer import WAIT_FOR_CHECKPOINT, Buffer, NewJob, PendingWrite
+from treadle.ingest.streams.deduplication import Deduplicator
+from treadle.ingest.streams.definition import StreamDefinition
 from treadle.ingest.streams.reader import Reader
-from treadle.ingest.streams.repeats import Repeats
+from treadle.ingest.streams.targets import TargetTasks
 from treadle.model import limits
 from treadle.model.errors import JobCancelled, StoreError
 from treadle.policy.history import describe
 from treadle.policy.retries import Fail, Retry
 from treadle.tasks.context import CurrentJob
 from treadle.tasks.sending import send_groups
-
-if TYPE_CHECKING:
-    from treadle.ingest.streams.stream import Stream
 
 log = logging.getLogger("treadle")
 
@@ -44,24 +41,24 @@ _QUERY = re.compile(r"(/[^\s?/]*\?)\S*[^\s'\"]")
 
 
 class Runner:
-    def __init__(self, stream: "Stream", job: CurrentJob, outlets: Outlets) -> None:
+    def __init__(self, stream: StreamDefinition, job: CurrentJob, targets: TargetTasks) -> None:
         self._stream = stream
         self._job = job
-        self._outlets = outlets
+        self._targets = targets
         self._alarm = Alarm()
         self._position = Position()
         self._crashes = job.history.crashes
         self._stopped = False
         self._room = 0
         self._reported = 0.0
-        self._stir()
+        self._note_activity()
 
     @property
     def _stopping(self) -> bool:
         self._stopped = self._stopped or time.monotonic() > self._quiet_at
         return self._stopped
 
-    def _stir(self) -> None:
+    def _note_activity(self) -> None:
         """A burst cannot know that a stream is endless, so it stays for as long as the stream gets on."""
         in_burst = self._job.host and self._job.host.burst
         self._quiet_at = time.monotonic() + _QUIET_ENDS_BURST if in_burst else math.inf
@@ -120,22 +117,22 @@ class Runner:
             log.warning("The stream %s reconnects in %.3g s: %r", self._stream.name, delay, summary)
             log.debug("%s", trace)
             self._report(f"reconnecting after {summary}")
-            await self._rest(delay)
+            await self._sleep(delay)
         return False
 
     async def _connect(self) -> BaseException | None:
         """Returns what ended the source, once all that it gave is stored. None if it returned."""
         stream, healthy_at = self._stream, time.monotonic() + _HEALTHY_AFTER
-        repeats, unsure = Repeats(), self._position.ahead and not self._position.cursor
+        deduplicator, unsure = Deduplicator(), self._position.ahead and not self._position.cursor
         patience = _WAIT_FOR_FIRST_CHECKPOINT if unsure else WAIT_FOR_CHECKPOINT
         buffer = Buffer(min(MAX_BATCH_JOBS, stream.max_pending), patience, self._alarm.ring)
-        reader = Reader(buffer, self._outlets, stream.codec, self._alarm.ring)
+        reader = Reader(buffer, self._targets, stream.signature.codec, self._alarm.ring)
         reader.start(partial(stream.open, stream.cursor_at(self._position)), resumable=stream.takes_cursor)
         try:
             while not (reader.ended or self._stopping):
-                if (wait := buffer.until_ready()) <= 0 and (parcel := buffer.take()):
-                    await self._store(parcel, repeats)
-                    buffer.stored(parcel)
+                if (wait := buffer.until_ready()) <= 0 and (write := buffer.take()):
+                    await self._store(write, deduplicator)
+                    buffer.stored(write)
                 elif self._position.crashes != self._crashes and time.monotonic() > healthy_at:
                     await self._commit([], structs.replace(self._position, crashes=self._crashes))
                 else:
@@ -146,20 +143,22 @@ class Runner:
         finally:
             await reader.close()
         error = reader.error if reader.ended else JobCancelled()
-        while parcel := buffer.take():
-            await self._store(parcel, repeats)
+        while write := buffer.take():
+            await self._store(write, deduplicator)
         self._report("running")
         return error
 
-    async def _store(self, parcel: Parcel, repeats: Repeats) -> None:
+    async def _store(self, write: PendingWrite, deduplicator: Deduplicator) -> None:
         last = self._position
-        jobs, ahead = repeats.sift(parcel, last) if self._stream.takes_cursor else (parcel.jobs, b"")
-        cursor = parcel.cursor or last.cursor
+        jobs, ahead = (
+            deduplicator.drop_duplicates(write, last) if self._stream.takes_cursor else (write.jobs, b"")
+        )
+        cursor = write.cursor or last.cursor
         crashes = last.crashes if cursor == last.cursor else self._crashes
         if (position := Position(cursor, last.jobs + len(jobs), crashes, ahead)) != last:
             await self._commit(jobs, position)
-        if parcel.jobs or cursor != last.cursor:
-            self._stir()
+        if write.jobs or cursor != last.cursor:
+            self._note_activity()
 
     async def _commit(self, jobs: list[NewJob], position: Position) -> None:
         """Rides out an outage with the items in hand, since a live source may not give them again."""
@@ -176,24 +175,24 @@ class Runner:
                 self._position, self._room = position, self._room - len(jobs)
                 return
             except StoreError as error:
-                self._stir()
+                self._note_activity()
                 if self._stopping:
                     raise
                 if not in_doubt:
                     log.warning("The stream %s waits for the store: %s", self._stream.name, error)
                 in_doubt = True
-                await self._rest(_STORE_RETRY)
+                await self._sleep(_STORE_RETRY)
 
     async def _wait_for_room(self, jobs: int) -> None:
         pause = 0.0
         while self._room < min(jobs, self._stream.max_pending) and not self._stopping:
-            await self._rest(pause)
-            room, self._room = self._room, self._stream.max_pending - await arun(self._outlets.backlog())
+            await self._sleep(pause)
+            room, self._room = self._room, self._stream.max_pending - await arun(self._targets.backlog())
             if room != self._room:
-                self._stir()
+                self._note_activity()
             pause = min(2 * pause + 0.002, 0.1)
 
-    async def _rest(self, seconds: float) -> None:
+    async def _sleep(self, seconds: float) -> None:
         until = time.monotonic() + seconds
         while not self._stopping and (left := min(until, self._quiet_at) - time.monotonic()) > 0:
             self._alarm.timeout = left

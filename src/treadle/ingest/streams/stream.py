@@ -1,7 +1,7 @@
 """What `@app.stream` makes: a source, its one job, and the means to stop and restart it."""
 
 import inspect
-from collections.abc import AsyncIterable, Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from msgspec import UNSET, Struct, structs
@@ -12,10 +12,10 @@ from treadle.client.job import Job
 from treadle.client.streams import Position, Status, StreamState
 from treadle.codec.shapes import Mode
 from treadle.codec.signature import Signature
-from treadle.codec.values import Codec
 from treadle.engines.ops import Op, twins
 from treadle.engines.records import Conflict, Group, Placement, Record, line_of
-from treadle.ingest.streams.outlets import Outlets
+from treadle.ingest.streams.definition import SourceFunction, StreamDefinition
+from treadle.ingest.streams.targets import TargetTasks
 from treadle.model import limits
 from treadle.model.errors import InvalidOption
 from treadle.model.jobs import UNFINISHED, State
@@ -26,7 +26,6 @@ from treadle.tasks.decorator import default_name
 from treadle.tasks.registry import Definition, Registry, is_async
 from treadle.tasks.task import Enqueuer
 
-SourceFunction: TypeAlias = Callable[..., Iterable[Any] | AsyncIterable[Any]]
 Targets: TypeAlias = Enqueuer[..., Any] | Sequence[Enqueuer[..., Any]]
 
 RECONNECT_BACKOFF = exponential(1, cap=60)
@@ -67,49 +66,35 @@ class Stream:
             raise limits.refuse("into", "a task, or a list of tasks", into)
         self.name = limits.name("A stream's name", default_name(function) if name is None else name)
         self.client = client
-        self.backoff = backoff
-        self.max_pending = limits.whole("max_pending", max_pending, 1)
         self.state = StreamState(client, self.name)
-        self._function = function
-        self._signature = Signature(self.name, function)
-        if len(self._signature.python.parameters) > 1:
+        signature, max_pending = Signature(self.name, function), limits.whole("max_pending", max_pending, 1)
+        self._definition = StreamDefinition(
+            self.name, function, signature, backoff, max_pending, client, self.state
+        )
+        if len(signature.python.parameters) > 1:
             raise InvalidOption(f"The stream {self.name} must take one argument, the cursor, or none.")
         self._registry = registry
         self._queue = limits.name("queue", queue)
         self._task = self._define(
             self.name, self._run, RetryPolicy(_WITHOUT_END, backoff, Exception), self._ensure
         )
-        rejects = self._define(f"{self.name}.malformed", _malformed, RetryPolicy(0, backoff, Exception))
-        self._rejects: Enqueuer[..., Any] = Enqueuer(client, rejects.signature, rejects.placement)
+        malformed_task = self._define(
+            f"{self.name}.malformed", _malformed, RetryPolicy(0, backoff, Exception)
+        )
+        self._malformed_task: Enqueuer[..., Any] = Enqueuer(
+            client, malformed_task.signature, malformed_task.placement
+        )
 
     def __repr__(self) -> str:
         return f"<Stream {self.name}>"
 
     def __call__(self, *cursor: Any) -> Any:
         """Call the generator function, to read the source in this process without storing anything."""
-        return self._function(*cursor)
-
-    @property
-    def codec(self) -> Codec:
-        """The codec that stores the stream's cursor. It is internal."""
-        return self._signature.codec
-
-    @property
-    def takes_cursor(self) -> bool:
-        """Whether the generator function takes a cursor to resume from."""
-        return bool(self._signature.python.parameters)
-
-    def open(self, cursor: Any) -> Any:
-        """Call the generator function, with the cursor if it takes one. It is internal."""
-        return self._function(cursor) if self.takes_cursor else self._function()
-
-    def cursor_at(self, position: Position) -> Any:
-        """Decode the cursor of a stored position, or return None if it has none. It is internal."""
-        return None if position.cursor is None else self.codec.decode(position.cursor)
+        return self._definition.function(*cursor)
 
     def cursor_from(self, plain: Any) -> Any:
         """Convert a cursor that came as JSON to the type that the generator function's annotation names."""
-        return None if plain is None else self._signature.conform([plain], {}, Mode.PLAIN)[0][0]
+        return None if plain is None else self._definition.signature.conform([plain], {}, Mode.PLAIN)[0][0]
 
     def _info(self) -> Op[StreamInfo]:
         """Return the stream's state and how far it has read."""
@@ -119,7 +104,7 @@ class Stream:
             state = record.status.value
         else:
             state = _SHOWN_AS.get(job.state, "pending") if job else "pending"
-        return StreamInfo(self.name, state, self.cursor_at(position), position.jobs)
+        return StreamInfo(self.name, state, self._definition.cursor_at(position), position.jobs)
 
     def _stop(self) -> Op[None]:
         """Stop the stream until `restart`, and keep its cursor. Cancelling the stream's job does the same."""
@@ -132,7 +117,9 @@ class Stream:
 
         It resumes from its last checkpoint, or from `cursor` if that is given. A `cursor` of None is the beginning.
         """
-        encoded = None if cursor is UNSET or cursor is None else self.codec.encode(cursor)
+        encoded = (
+            None if cursor is UNSET or cursor is None else self._definition.signature.codec.encode(cursor)
+        )
         if job := (yield from self._cancel_job()):  # first, so that the position moves no more
             yield from self.state.delete_job(job, list(State))
         last = (yield from self.state.record()).position
@@ -164,11 +151,13 @@ class Stream:
         return Job(self.client, inserted.key, placement.alias, inserted.created)
 
     async def _run(self) -> None:
-        from treadle.ingest.streams.runner import Runner
+        from treadle.ingest.streams.runner import Runner  # It loads asyncio, which producers do not need.
 
         if (job := current_job()).id != self.state.job_id:
             raise Fail(f"{self.name} is a stream, which has one job of its own. Use its restart().")
-        await Runner(self, job, Outlets(self.client, self._targets, self._rejects)).run()
+        await Runner(
+            self._definition, job, TargetTasks(self.client, self._targets, self._malformed_task)
+        ).run()
 
     def _define(
         self,

@@ -17,8 +17,8 @@ from treadle.app import App
 from treadle.client.info import moment
 from treadle.client.job import Job
 from treadle.engines.records import MICRO
-from treadle.integrations.django.catalog import TASK_OPTIONS, Catalog, TreadleTask
 from treadle.integrations.django.database import after_commits, open_transactions
+from treadle.integrations.django.registrar import TASK_OPTIONS, Registrar, TreadleTask
 from treadle.integrations.django.results import PRIORITY, RUN_AFTER, as_json, project_time, result_of
 from treadle.model.errors import InvalidOption, JobNotFound, StoreError
 
@@ -26,7 +26,7 @@ PROJECT = "treadle.integrations.django.project"
 
 _OPTIONS = ("url", "namespace", "keep", "include", "on_commit", *TASK_OPTIONS)
 # Django makes a backend for each thread. They share an app, for as long as their settings are the same.
-_catalogs: list[tuple[str, dict[str, Any], Catalog]] = []
+_registrars: list[tuple[str, dict[str, Any], Registrar]] = []
 _opening = threading.Lock()
 
 
@@ -39,13 +39,13 @@ class Backend(BaseTaskBackend):
 
     def __init__(self, alias: str, params: dict[str, Any]) -> None:
         super().__init__(alias, params)
-        self.catalog = _catalog_for(alias, type(self), dict(self.options))
-        self.app = self.catalog.app
+        self.registrar = _registrar_for(alias, type(self), dict(self.options))
+        self.app = self.registrar.app
 
     def validate_task(self, task: Task) -> None:
         """Django calls it whenever a Task is made, which is how the app comes to know them."""
         super().validate_task(task)
-        self.catalog.add(task)
+        self.registrar.add(task)
 
     def enqueue(self, task: Task, args: Sequence[Any], kwargs: Mapping[str, Any]) -> TaskResult:
         """Inside `atomic`, the arguments are checked now and the job is stored after the commit."""
@@ -56,7 +56,7 @@ class Backend(BaseTaskBackend):
             headers[RUN_AFTER], at = at.isoformat(), at if timezone.is_aware(at) else timezone.make_aware(at)
         transactions = open_transactions() if self.options.get("on_commit", True) else []
         job_id = uuid.uuid4().hex if transactions else None
-        enqueuer = self.catalog.add(task).using(
+        enqueuer = self.registrar.add(task).using(
             queue=task.queue_name, priority=int(task.priority), at=at, id=job_id, headers=headers or None
         )
         call = enqueuer.prepare(*args, **kwargs)
@@ -89,11 +89,11 @@ class Backend(BaseTaskBackend):
             job = self.app.job(str(result_id)).info()
         except JobNotFound:
             raise TaskResultDoesNotExist(result_id) from None
-        if job.task not in self.catalog.declared:
+        if job.task not in self.registrar.declared:
             self.app.registry.import_includes()
-        if job.task not in self.catalog.declared:
+        if job.task not in self.registrar.declared:
             raise TaskResultDoesNotExist(f"{result_id} is a job of {job.task}, which is no Django task here.")
-        return result_of(job, self.catalog.declared[job.task], self.alias)
+        return result_of(job, self.registrar.declared[job.task], self.alias)
 
 
 def get_app(alias: str = "default") -> App:
@@ -106,11 +106,11 @@ def get_app(alias: str = "default") -> App:
     return backend.app
 
 
-def _catalog_for(alias: str, sender: type, options: dict[str, Any]) -> Catalog:
+def _registrar_for(alias: str, sender: type, options: dict[str, Any]) -> Registrar:
     with _opening:
-        for known_alias, known_options, catalog in _catalogs:
+        for known_alias, known_options, registrar in _registrars:
             if (known_alias, known_options) == (alias, options):
-                return catalog
+                return registrar
         if unknown := options.keys() - set(_OPTIONS):
             raise InvalidOption(
                 f'TASKS["{alias}"]["OPTIONS"] has no option {min(unknown)!r}. It takes: {", ".join(_OPTIONS)}.'
@@ -122,9 +122,11 @@ def _catalog_for(alias: str, sender: type, options: dict[str, Any]) -> Catalog:
             keep=options.get("keep"),
         )
         app.registry.include.insert(0, PROJECT)
-        catalog = Catalog(app, alias, sender, {key: options[key] for key in TASK_OPTIONS if key in options})
-        _catalogs.append((alias, options, catalog))
-        return catalog
+        registrar = Registrar(
+            app, alias, sender, {key: options[key] for key in TASK_OPTIONS if key in options}
+        )
+        _registrars.append((alias, options, registrar))
+        return registrar
 
 
 def _created_at(job: Job[Any]) -> datetime:

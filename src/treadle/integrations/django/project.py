@@ -32,7 +32,7 @@ def _load() -> None:
         if isinstance(backend, Backend):
             globals()[backend.alias.replace("-", "_")] = backend.app
             for task in tasks:  # `using(backend=)` can send any of them to any backend
-                backend.catalog.add(task)
+                backend.registrar.add(task)
 
 
 _load()

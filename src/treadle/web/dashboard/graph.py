@@ -74,8 +74,8 @@ def _edge(parent: Node, child: Node, columns: list[list[Node]]) -> str:
     skipped = columns[parent.x // _ACROSS + 1 : child.x // _ACROSS]
     if not skipped:
         return f"M{x1},{y1}C{x1 + bend},{y1} {x2 - bend},{y2} {x2},{y2}"
-    lane = max(column[-1].y for column in skipped) + (HEIGHT + _DOWN) / 2
+    detour = max(column[-1].y for column in skipped) + (HEIGHT + _DOWN) / 2
     return (
-        f"M{x1},{y1}C{x1 + bend},{y1} {x1 + bend},{lane} {x1 + 2 * bend},{lane}"
-        f"H{x2 - 2 * bend}C{x2 - bend},{lane} {x2 - bend},{y2} {x2},{y2}"
+        f"M{x1},{y1}C{x1 + bend},{y1} {x1 + bend},{detour} {x1 + 2 * bend},{detour}"
+        f"H{x2 - 2 * bend}C{x2 - bend},{detour} {x2 - bend},{y2} {x2},{y2}"
     )

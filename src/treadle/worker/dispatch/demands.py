@@ -5,7 +5,7 @@ import socket
 import time
 from collections.abc import Iterable
 
-from treadle.client.timetable import Plan
+from treadle.client.timetable import ScheduleDefinition
 from treadle.engines.records import Demand, Gate, Reply, split_line
 from treadle.model.workers import Profile
 from treadle.tasks.gates import describe_limits, gate_of
@@ -27,7 +27,7 @@ class Demands:
         self, registry: Registry, queues: list[str] | None, slots: Slots, host: Host, margins: Margins
     ) -> None:
         self.tasks: dict[str, Definition] = {}
-        self.schedules: dict[str, Plan] = {}  # as the last profile gave them
+        self.schedules: dict[str, ScheduleDefinition] = {}  # as the last profile gave them
         self._registry = registry
         self._queues = queues
         self._slots = slots
@@ -102,7 +102,7 @@ class Demands:
             self._names,
             {name: plan.version for name, plan in self.schedules.items()},
             {name: words for name, task in self.tasks.items() if (words := describe_limits(task))},
-            {name: task.home for name, task in self.tasks.items()},
+            {name: task.defaults for name, task in self.tasks.items()},
         )
 
     def _gates_of(self, names: Iterable[str]) -> dict[str, Gate]:

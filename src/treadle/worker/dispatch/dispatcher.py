@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from treadle.client.moves import refuse_unfinished_move
 from treadle.client.room import delete_oldest
-from treadle.client.timetable import Plan
+from treadle.client.timetable import ScheduleDefinition
 from treadle.engines import ops
 from treadle.engines.protocol import Engine
 from treadle.engines.records import MAX_BATCH_JOBS, MICRO, Demand, Reply, Report
@@ -44,7 +44,9 @@ class Exchanged(Struct, frozen=True):
     reply: Reply
     sent: float
     outage_at: float  # when the worker was last out of touch with the store
-    schedules: dict[str, Plan] | None  # those that the store knows the worker to declare, if in sync
+    schedules: (
+        dict[str, ScheduleDefinition] | None
+    )  # those that the store knows the worker to declare, if in sync
     idle: bool  # whether the worker holds no job, and the store has none for it
 
 

@@ -55,7 +55,7 @@ class OneChange(Struct):
     state: State | None = None
 
 
-class Row(Struct):
+class JobRow(Struct):
     """A job, with what its buttons and its tick need to know."""
 
     record: Record
@@ -92,7 +92,7 @@ def jobs(app: App, query: Listing) -> View:
     wanted = make_query(query.state, query.task, query.queue, query.sort, query.order)
     cutoff = run(cutoff_now(app.client))  # before the count, so that it covers no job that is not counted
     keys, total = run(app.client.engine.select(wanted, query.offset, PAGE_SIZE))
-    rows = [Row(*each) for each in run(app.client.read(keys, with_args=False))]
+    rows = [JobRow(*each) for each in run(app.client.read(keys, with_args=False))]
     return {
         "query": query,
         "page": Page([row for row in rows if row.job.state in wanted.states], total),
@@ -109,7 +109,7 @@ def job(app: App, id: str = "") -> View:
     handle = app.job(id)
     if not (found := run(app.client.read([handle.key]))):
         raise JobNotFound(id)
-    row = Row(*found[0])
+    row = JobRow(*found[0])
     info, workflow = row.job, handle.workflow(_MOST_IN_A_GRAPH)
     return {
         "row": row,

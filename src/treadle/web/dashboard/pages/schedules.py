@@ -74,5 +74,5 @@ def _form_fields(schedule: ScheduleInfo) -> dict[str, str]:
 
 def _version(schedule: ScheduleInfo) -> str:
     """A digest of what the schedule runs, and when."""
-    plan = [schedule.task, schedule.queue, schedule.when, schedule.args, schedule.kwargs]
-    return sha256(to_json(plan)).hexdigest()[:16]
+    definition = [schedule.task, schedule.queue, schedule.when, schedule.args, schedule.kwargs]
+    return sha256(to_json(definition)).hexdigest()[:16]

@@ -4,26 +4,26 @@ from hashlib import blake2b
 
 from treadle.client.streams import Position
 from treadle.engines.records import MAX_BATCH_JOBS
-from treadle.ingest.streams.buffer import NewJob, Parcel
+from treadle.ingest.streams.buffer import NewJob, PendingWrite
 
 _DIGEST_BYTES = 8
 _MOST_AHEAD = 100_000
 
 
-class Repeats:
+class Deduplicator:
     """Follows one connection. A job is a repeat only if it and all before it are those that were stored, in order."""
 
     def __init__(self) -> None:
         self._passed = 0  # bytes of the position's `ahead`
 
-    def sift(self, parcel: Parcel, last: Position) -> tuple[list[NewJob], bytes]:
-        """The parcel's new jobs, and the position's `ahead` once they are stored."""
-        jobs, ahead = parcel.jobs, last.ahead
+    def drop_duplicates(self, write: PendingWrite, last: Position) -> tuple[list[NewJob], bytes]:
+        """The write's new jobs, and the position's `ahead` once they are stored."""
+        jobs, ahead = write.jobs, last.ahead
         # Only a checkpoint shows that the source goes back. Another source's equal items are new ones.
-        resumes = bool(parcel.cursor or last.cursor)
+        resumes = bool(write.cursor or last.cursor)
         known = self._count_known(jobs, ahead) if resumes else 0
         fresh, start = jobs[known:], self._passed + known * _DIGEST_BYTES
-        if parcel.cursor:
+        if write.cursor:
             self._passed = 0
             return fresh, b"" if fresh else ahead[start:]
         self._passed += len(jobs) * _DIGEST_BYTES

@@ -10,7 +10,7 @@ from treadle.codec.shapes import Mode
 from treadle.engines.ops import Op
 from treadle.engines.records import line_of
 from treadle.ingest.streams.buffer import NewJob
-from treadle.ingest.streams.marks import Malformed
+from treadle.ingest.streams.items import Malformed
 from treadle.model.errors import TreadleError, UnstorableValue
 from treadle.model.jobs import UNSTARTED
 from treadle.policy.history import shorten
@@ -21,14 +21,14 @@ _PREVIEW = reprlib.Repr()
 _PREVIEW.maxstring = _PREVIEW.maxother = 1000
 
 
-class Outlets:
+class TargetTasks:
     def __init__(
-        self, client: Client, targets: Sequence[Enqueuer[..., Any]], rejects: Enqueuer[..., Any]
+        self, client: Client, targets: Sequence[Enqueuer[..., Any]], malformed_task: Enqueuer[..., Any]
     ) -> None:
         self._client = client
         self._targets = list(targets)
         self._lenient = [target.converting(Mode.PLAIN) for target in targets]
-        self._rejects = rejects
+        self._malformed_task = malformed_task
         self._lines = {line_of(target.queue, target.name) for target in targets}
 
     def jobs_for(self, item: Any) -> list[NewJob]:
@@ -60,13 +60,13 @@ class Outlets:
         """A failed job that holds the whole item, as it is or in its JSON form. If neither fits, its error says so."""
         reason = shorten(reason)
         try:
-            call = self._rejects.prepare(data, reason)
+            call = self._malformed_task.prepare(data, reason)
         except UnstorableValue:
             try:
-                call = self._rejects.prepare(strictly_jsonable(data), reason)
+                call = self._malformed_task.prepare(strictly_jsonable(data), reason)
             except (UnstorableValue, RecursionError):
                 preview = shorten(_PREVIEW.repr(data))
-                call = self._rejects.prepare(
+                call = self._malformed_task.prepare(
                     None, f"{reason} The item could not be kept. It was like {preview}"
                 )
         return call.placement, call.body

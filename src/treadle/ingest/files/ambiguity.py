@@ -12,7 +12,7 @@ from treadle.model.errors import InvalidArguments
 Row: TypeAlias = tuple[int, list[str]]
 
 
-class Doubt(InvalidArguments):
+class AmbiguousCell(InvalidArguments):
     """A cell that later cells may settle. `is_settled` tells whether they have."""
 
     def __init__(self, message: str, is_settled: Callable[[], bool]) -> None:
@@ -20,7 +20,7 @@ class Doubt(InvalidArguments):
         self.is_settled = is_settled
 
 
-class Presumption(InvalidArguments):
+class AssumedValue(InvalidArguments):
     """A cell that is taken to mean `value`. It is a fault if `holds` is false once the whole table has been read."""
 
     def __init__(self, message: str, value: Any, holds: Callable[[], bool]) -> None:
@@ -29,7 +29,7 @@ class Presumption(InvalidArguments):
         self.holds = holds
 
 
-class Rows:
+class LookaheadRows:
     """A table's rows, with a way to read ahead. Rows that were read ahead wait on disk, so memory stays flat."""
 
     def __init__(self, rows: Iterator[Row], learn: Callable[[list[str]], None], files: ExitStack) -> None:
@@ -42,17 +42,19 @@ class Rows:
         while row := next(self._rows, None):
             yield row
 
-    def resolve(self, doubt: Doubt, convert: Callable[[str], Any], row: list[str], place: int) -> Any:
-        """Read ahead until the doubt about a cell is settled, and then convert the cell."""
+    def resolve(
+        self, ambiguity: AmbiguousCell, convert: Callable[[str], Any], row: list[str], place: int
+    ) -> Any:
+        """Read ahead until the ambiguity about a cell is settled, and then convert the cell."""
         if self._all_seen:
-            raise doubt
+            raise ambiguity
         self._learn(row)
-        self._read_ahead(doubt)
+        self._read_ahead(ambiguity)
         return convert(row[place])
 
-    def _read_ahead(self, doubt: Doubt) -> None:
+    def _read_ahead(self, ambiguity: AmbiguousCell) -> None:
         file = self._files.enter_context(tempfile.TemporaryFile("w+", encoding="ascii"))  # noqa: SIM115
-        while not doubt.is_settled():
+        while not ambiguity.is_settled():
             if not (row := next(self._rows, None)):
                 self._all_seen = True
                 break

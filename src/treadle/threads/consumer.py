@@ -25,8 +25,8 @@ class Status(StrEnum):
     SHUTDOWN = "shutdown"
 
 
-class Signals:
-    """The lock that a cluster's stations share, and what callers wait for under it."""
+class SharedConditions:
+    """The lock that a cluster's consumers share, and what callers wait for under it."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -35,10 +35,10 @@ class Signals:
         self.room_wanted = False
         self._blocked: dict[threading.Thread | None, list[threading.Thread | None]] = {}
 
-    def wait_for_room(self, full: Sequence["Station[Any]"]) -> None:
+    def wait_for_room(self, full: Sequence["Consumer[Any]"]) -> None:
         """Wait with no timeout, unless jobs that add jobs would then wait for each other for ever."""
         caller = threading.current_thread()
-        self._blocked[caller] = [station.thread for station in full]
+        self._blocked[caller] = [consumer.thread for consumer in full]
         try:
             if self._deadlocked(caller):
                 raise QueueFull(
@@ -67,26 +67,26 @@ class Signals:
         self.room.notify_all()
 
 
-class Station(Generic[T]):
-    """Callers hold `signals.lock`. Only the thread takes jobs without it, which a deque allows."""
+class Consumer(Generic[T]):
+    """Callers hold `conditions.lock`. Only the thread takes jobs without it, which a deque allows."""
 
     def __init__(
         self,
         fn: Callable[[T], object],
         size: int,
         on_error: Callable[[T, BaseException], object] | None,
-        signals: Signals,
+        conditions: SharedConditions,
     ) -> None:
         self.jobs: deque[T] = deque()
         self.capacity = size  # 0 while jobs are refused, so that adding one needs a single test
         self.active = False
         self.asleep = False
         self.thread: threading.Thread | None = None
-        self.signals = signals
+        self.conditions = conditions
         self._fn, self._size, self._on_error = fn, size, on_error
-        self._in_hand = False
-        self._alarm = threading.Lock()
-        self._alarm.acquire()
+        self._busy = False
+        self._wakeup = threading.Lock()
+        self._wakeup.acquire()
 
     @property
     def status(self) -> Status:
@@ -98,7 +98,7 @@ class Station(Generic[T]):
 
     @property
     def load(self) -> int:
-        return len(self.jobs) + self._in_hand
+        return len(self.jobs) + self._busy
 
     @property
     def quiet(self) -> bool:
@@ -116,7 +116,7 @@ class Station(Generic[T]):
     def close(self) -> None:
         """Refuse new jobs. The thread ends when its queue is empty."""
         self.capacity = 0
-        self.signals.announce_room()
+        self.conditions.announce_room()
         if self.asleep:
             self.wake()
 
@@ -126,7 +126,7 @@ class Station(Generic[T]):
 
     def wake(self) -> None:
         self.asleep = False
-        self._alarm.release()
+        self._wakeup.release()
 
     def _run(self) -> None:
         while self._wait_for_jobs():
@@ -134,33 +134,33 @@ class Station(Generic[T]):
 
     def _wait_for_jobs(self) -> bool:
         while True:
-            with self.signals.lock:
+            with self.conditions.lock:
                 if self.active and self.jobs:
                     return True
-                self.signals.quiet.notify_all()
+                self.conditions.quiet.notify_all()
                 if not self.capacity:
                     self.deactivate()
                     self.thread = None
                     return False
                 self.asleep = True
-            self._alarm.acquire()
+            self._wakeup.acquire()
 
     def _work(self) -> None:
-        jobs, fn, signals = self.jobs, self._fn, self.signals
-        self._in_hand = True
+        jobs, fn, conditions = self.jobs, self._fn, self.conditions
+        self._busy = True
         while self.active and jobs:
             try:
                 job = jobs.popleft()
             except IndexError:  # next_job() took it
                 break
-            if signals.room_wanted:
-                with signals.lock:
-                    signals.announce_room()
+            if conditions.room_wanted:
+                with conditions.lock:
+                    conditions.announce_room()
             try:
                 fn(job)
             except BaseException as error:  # also SystemExit, which would end the thread in silence
                 self._report(job, error)
-        self._in_hand = False
+        self._busy = False
 
     def _report(self, job: T, error: BaseException) -> None:
         if self._on_error is None:
@@ -172,15 +172,15 @@ class Station(Generic[T]):
             log.exception("A job failed, and so did on_error")
 
 
-_active: set[Station[Any]] = set()
+_active: set[Consumer[Any]] = set()
 
 
 @atexit.register
 def _finish_queued_jobs() -> None:
     """The threads are daemons, so that idle ones let the program end; busy ones are waited for here."""
-    while busy := [station for station in _active.copy() if not station.quiet]:
-        with busy[0].signals.lock:
-            busy[0].signals.quiet.wait_for(lambda: busy[0].quiet)
+    while busy := [consumer for consumer in _active.copy() if not consumer.quiet]:
+        with busy[0].conditions.lock:
+            busy[0].conditions.quiet.wait_for(lambda: busy[0].quiet)
 
 
 if hasattr(os, "register_at_fork"):

@@ -26,7 +26,7 @@ _FOR_PAGES = [*_FOR_ALL, (b"content-security-policy", _POLICY), (b"referrer-poli
 _NOT_STORED = [(b"cache-control", b"no-store")]
 
 
-class Gate:
+class AccessMiddleware:
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app = app
         self._access = access

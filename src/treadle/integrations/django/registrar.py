@@ -40,7 +40,7 @@ class TreadleTask(Task):
     isolate: bool | None = None
 
 
-class Catalog:
+class Registrar:
     """`sender` is the backend's class, and `defaults` are task options."""
 
     def __init__(self, app: App, alias: str, sender: type, defaults: dict[str, Any]) -> None:
