@@ -5,7 +5,7 @@ from typing import Literal
 
 from treadle.engines import ops
 from treadle.engines.redis.engine import RedisEngine
-from treadle.engines.redis.homes import DEFAULT_NAMESPACE
+from treadle.engines.redis.prefixes import DEFAULT_NAMESPACE
 from treadle.engines.redis.server import read_info
 from treadle.engines.redis.wire import lacks_permission
 from treadle.model.errors import StoreError

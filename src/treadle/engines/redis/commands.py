@@ -25,6 +25,12 @@ def evaluate(wire: Wire, name: str, keys: Sequence[bytes], *args: Any, resend: b
     return wire.call(keys[0], command, script=script, writes=True, resend=resend)
 
 
+def query(wire: Wire, name: str, keys: Sequence[bytes], *args: Any) -> Op[Any]:
+    """Run a script that only reads, and so may be sent again. Its keys must share a slot."""
+    script = scripts.load(name)
+    return wire.call(keys[0], (b"EVALSHA", script.sha, len(keys), *keys, *args), script=script)
+
+
 def for_each(wire: Wire, commands: Sequence[Any], *, writes: bool = False) -> Op[list[Any]]:
     """Replies to commands that are safe to repeat, each with its one key second. One trip a shard.
 

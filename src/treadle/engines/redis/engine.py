@@ -42,11 +42,11 @@ from treadle.engines.records import (
 from treadle.engines.redis import scripts
 from treadle.engines.redis.blobs import INLINE_BYTES, Blobs
 from treadle.engines.redis.clients import settings_of
-from treadle.engines.redis.homes import Homes
 from treadle.engines.redis.keyspace import RedisKeyspace
 from treadle.engines.redis.listener import listen
 from treadle.engines.redis.node import Command
 from treadle.engines.redis.pipes import RedisPipes
+from treadle.engines.redis.prefixes import KeyPrefixes
 from treadle.engines.redis.primitives import RedisCounters, RedisLocks, RedisLogs, RedisMaps
 from treadle.engines.redis.priority_queues import RedisPriorityQueues
 from treadle.engines.redis.server import check_server
@@ -104,9 +104,9 @@ class RedisEngine:
         self.keyspaces: dict[Space, Keyspace] = {
             each: RedisKeyspace(wire, namespace, each) for each in SPACES
         }
-        homes = Homes(namespace, sharded=wire.topology.sharded)
-        self.priority_queues: PriorityQueues = RedisPriorityQueues(wire, homes)
-        self.pipes: Pipes = RedisPipes(wire, homes)
+        prefixes = KeyPrefixes(namespace, sharded=wire.topology.sharded)
+        self.priority_queues: PriorityQueues = RedisPriorityQueues(wire, prefixes)
+        self.pipes: Pipes = RedisPipes(wire, prefixes)
         keys = [b"meta", b"absent", *([b"work"] if wire.topology.sharded else [])]  # See lua/lib/keys.lua.
         self._keys = (b"%d" % len(keys), *(self.prefix + key for key in keys))
         self._blobs = Blobs(wire, self.prefix)

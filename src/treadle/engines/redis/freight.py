@@ -14,11 +14,10 @@ from treadle.engines.priority_queues import Ranked
 from treadle.engines.records import Details, Query, StoredSchedule
 from treadle.engines.redis import scripts
 from treadle.engines.redis.blobs import Blobs
-from treadle.engines.redis.commands import evaluate, for_each
+from treadle.engines.redis.commands import evaluate, for_each, query
 from treadle.engines.redis.engine import RedisEngine
-from treadle.engines.redis.homes import STAGED, Homes
 from treadle.engines.redis.node import Command
-from treadle.engines.redis.reads import query
+from treadle.engines.redis.prefixes import STAGED, KeyPrefixes
 
 _DETAILS = [field.name for field in structs.fields(Details)] + ["heads"]
 _STEPS_AT_ONCE = 500  # A step that is not a blob holds up to 2 KiB.
@@ -28,7 +27,7 @@ class RedisFreight:
     def __init__(self, engine: RedisEngine, namespace: str) -> None:
         self._engine = engine
         self._wire = engine.wire
-        self._homes = Homes(namespace, sharded=engine.wire.topology.sharded)
+        self._prefixes = KeyPrefixes(namespace, sharded=engine.wire.topology.sharded)
         self._blobs = Blobs(engine.wire, engine.prefix)
         self._job_keys = (engine.prefix + b"meta", engine.prefix + b"absent")
 
@@ -133,16 +132,21 @@ class RedisFreight:
         run(for_each(self._wire, commands, writes=True))
 
     def restore_claims(self, pipe: PipeRef, claims: Sequence[MovedClaim]) -> None:
-        home = self._homes.of(pipe.name.encode())
-        keys = [home + f"treadle|{part}|{pipe.identity}".encode() for part in ("claims", "claimed")]
+        prefix = self._prefixes.of(pipe.name.encode())
+        keys = [prefix + f"treadle|{part}|{pipe.identity}".encode() for part in ("claims", "claimed")]
         words = chain(
             *[(each.id, each.number, each.job or 0, len(each.members), *each.members) for each in claims]
         )
         run(
             evaluate(
-                self._wire, "moving/pipe_restore", [*keys, home + STAGED], pipe.identity, *words, resend=True
+                self._wire,
+                "moving/pipe_restore",
+                [*keys, prefix + STAGED],
+                pipe.identity,
+                *words,
+                resend=True,
             )
         )
 
     def _staged(self, name: str, source: str) -> Any:
-        return run(query(self._wire, "moving/staged", [self._homes.of(name.encode()) + STAGED], source))
+        return run(query(self._wire, "moving/staged", [self._prefixes.of(name.encode()) + STAGED], source))

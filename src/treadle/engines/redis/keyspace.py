@@ -11,8 +11,7 @@ from treadle.engines.bounds import in_pieces
 from treadle.engines.keyspace import Entry, Space
 from treadle.engines.ops import Op, run
 from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS
-from treadle.engines.redis.commands import MAX_STRIDE, evaluate, for_each, scan_command
-from treadle.engines.redis.reads import query
+from treadle.engines.redis.commands import MAX_STRIDE, evaluate, for_each, query, scan_command
 from treadle.engines.redis.wire import Wire
 from treadle.model import limits
 from treadle.model.errors import WrongType

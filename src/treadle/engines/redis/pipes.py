@@ -1,4 +1,4 @@
-"""Pipes in Redis, as RPipe keeps them. `homes.py` has the key map.
+"""Pipes in Redis, as RPipe keeps them. `prefixes.py` has the key map.
 
 RPipe has no index of ids, so they are found by SCAN, which also finds those that it wrote.
 """
@@ -11,9 +11,8 @@ from treadle.engines.bounds import piece_by_piece
 from treadle.engines.ops import Op
 from treadle.engines.pipes import MAX_MEMBER_BYTES, MAX_MEMBERS, Claim, Merged, Offer, PipeRef, Pipes
 from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS
-from treadle.engines.redis.commands import MAX_STRIDE, evaluate, for_each, scan_command
-from treadle.engines.redis.homes import STAGED, Homes
-from treadle.engines.redis.reads import query
+from treadle.engines.redis.commands import MAX_STRIDE, evaluate, for_each, query, scan_command
+from treadle.engines.redis.prefixes import STAGED, KeyPrefixes
 from treadle.engines.redis.wire import Wire
 
 _SETTINGS = b"treadle|pipes"
@@ -21,12 +20,14 @@ _LIMITS = (MAX_MEMBERS, MAX_MEMBER_BYTES)
 
 
 class RedisPipes(Pipes):
-    def __init__(self, wire: Wire, homes: Homes) -> None:
+    def __init__(self, wire: Wire, prefixes: KeyPrefixes) -> None:
         self._wire = wire
-        self._homes = homes
+        self._prefixes = prefixes
 
     def settings(self) -> Op[list[str]]:
-        found = yield from for_each(self._wire, [(b"HVALS", home + _SETTINGS) for home in self._homes.all])
+        found = yield from for_each(
+            self._wire, [(b"HVALS", prefix + _SETTINGS) for prefix in self._prefixes.all]
+        )
         return [settings.decode() for settings in chain.from_iterable(found)]
 
     def forget(self, pipe: PipeRef) -> Op[None]:
@@ -68,10 +69,10 @@ class RedisPipes(Pipes):
         return any((yield from piece_by_piece(self._keys(pipe, keys), clear_some)))
 
     def scan(self, pipe: PipeRef, prefix: str, cursor: str | None) -> Op[tuple[list[str], str | None]]:
-        home, start = self._keys(pipe, ["", prefix])
+        base, start = self._keys(pipe, ["", prefix])
         command = (*scan_command(start, int(cursor or 0), MAX_STRIDE), b"TYPE", b"set")
         following, names = yield from self._wire.call(start, command)
-        keys = [name[len(home) :].decode(errors="surrogateescape") for name in names]
+        keys = [name[len(base) :].decode(errors="surrogateescape") for name in names]
         return keys, None if following == b"0" else following.decode()
 
     def sizes(self, pipe: PipeRef, keys: Sequence[str]) -> Op[list[int]]:
@@ -102,8 +103,8 @@ class RedisPipes(Pipes):
         return self._on_claims("structures/pipe/settle", pipe, [source, target], id, number)
 
     def _keys(self, pipe: PipeRef, keys: Iterable[str]) -> list[bytes]:
-        home = self._homes.of(pipe.name.encode())
-        return [home + key.encode("utf-8", "surrogateescape") for key in keys]
+        prefix = self._prefixes.of(pipe.name.encode())
+        return [prefix + key.encode("utf-8", "surrogateescape") for key in keys]
 
     def _claim_keys(self, pipe: PipeRef) -> list[bytes]:
         return self._keys(

@@ -1,4 +1,4 @@
-"""Priority queues in Redis, as rpq keeps them. `homes.py` has the key map."""
+"""Priority queues in Redis, as rpq keeps them. `prefixes.py` has the key map."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -9,10 +9,9 @@ from treadle.engines.ops import Op
 from treadle.engines.priority_queues import Ranked
 from treadle.engines.records import MAX_BATCH_BYTES
 from treadle.engines.redis import scripts
-from treadle.engines.redis.commands import MAX_STRIDE, for_each
-from treadle.engines.redis.homes import STAGED, Homes
+from treadle.engines.redis.commands import MAX_STRIDE, for_each, query
 from treadle.engines.redis.node import Command
-from treadle.engines.redis.reads import query
+from treadle.engines.redis.prefixes import STAGED, KeyPrefixes
 from treadle.engines.redis.scripts import Script
 from treadle.engines.redis.wire import Wire
 
@@ -21,14 +20,14 @@ _PIECE_BYTES = b"%d" % MAX_BATCH_BYTES
 
 
 class RedisPriorityQueues:
-    def __init__(self, wire: Wire, homes: Homes) -> None:
+    def __init__(self, wire: Wire, prefixes: KeyPrefixes) -> None:
         self._wire = wire
-        self._homes = homes
+        self._prefixes = prefixes
         self._opening = lru_cache(1024)(self._opening_words)
 
     def names(self) -> Op[list[str]]:
         found: set[bytes] = set()
-        cursors = {home + _NAMES: b"0" for home in self._homes.all}
+        cursors = {prefix + _NAMES: b"0" for prefix in self._prefixes.all}
         while cursors:
             commands = [(b"SSCAN", key, cursor, b"COUNT", MAX_STRIDE) for key, cursor in cursors.items()]
             pages = dict(zip(cursors, (yield from for_each(self._wire, commands)), strict=True))
@@ -74,7 +73,7 @@ class RedisPriorityQueues:
         return self._script("structures/queue/unstage", name, number, resend=True)
 
     def _key(self, name: str) -> bytes:
-        return self._homes.of(encoded := name.encode()) + encoded
+        return self._prefixes.of(encoded := name.encode()) + encoded
 
     def _script(self, script: str, name: str, *args: Any, resend: bool = False) -> Op[Any]:
         loaded, key, words = self._opening(script, name)
@@ -86,8 +85,8 @@ class RedisPriorityQueues:
 
     def _keys(self, name: str) -> list[bytes]:
         """The keys that `lua/lib/structures/queue.lua` takes."""
-        home = self._homes.of(encoded := name.encode())
-        return [home + encoded, home + _NAMES, home + STAGED]
+        prefix = self._prefixes.of(encoded := name.encode())
+        return [prefix + encoded, prefix + _NAMES, prefix + STAGED]
 
 
 def _words(reply: list[bytes] | bytes) -> list[bytes]:
