@@ -7,9 +7,9 @@ import treadle
 from benchmarks.harness import redis_server
 from tests.support import advance, drain
 from treadle.engines.ops import run
-from treadle.engines.protocol import FORMAT
 from treadle.engines.records import MICRO, Demand, Exchange, Query, Report
 from treadle.engines.redis.node import Node
+from treadle.engines.redis.scripts import FORMAT
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ import pytest
 import treadle
 from tests.support import drain
 from treadle.engines.ops import run
-from treadle.engines.protocol import FORMAT
 from treadle.engines.records import MICRO, Demand, Exchange, Query, Report
+from treadle.engines.sqlite.migrations import FORMAT
 from treadle.engines.sqlite.states import FROM_STORED
 
 

@@ -32,11 +32,6 @@ def release(request):
     return request.param
 
 
-@pytest.fixture(params=["sqlite", "redis"])
-def engine(request):
-    return request.param
-
-
 @pytest.fixture(params=["store", "export"])
 def source(request):
     """Whether the test opens the old store itself, or imports the other engine's export into an empty one."""

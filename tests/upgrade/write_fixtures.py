@@ -4,6 +4,8 @@ The fixtures go in a folder named for the release, and are never written again. 
 install it and pydantic in an empty environment, and run this from the project's root:
 
     python -m tests.upgrade.write_fixtures
+
+`0.1.0/code.tar.xz` is that release's package, without the folders `web`, `cli` and `integrations`.
 """
 
 import gzip

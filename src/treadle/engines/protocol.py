@@ -27,17 +27,7 @@ from treadle.engines.records import (
     Tally,
 )
 from treadle.engines.signals import Signals
-from treadle.model.errors import StoreError
 from treadle.model.jobs import State
-
-FORMAT = 1
-
-
-def check_format(found: int, where: str) -> None:
-    if found > FORMAT:
-        raise StoreError(
-            f"{where} holds data in format {found}, and this Treadle reads up to {FORMAT}. Upgrade it."
-        )
 
 
 @runtime_checkable

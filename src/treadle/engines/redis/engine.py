@@ -44,6 +44,7 @@ from treadle.engines.redis.blobs import INLINE_BYTES, Blobs
 from treadle.engines.redis.clients import settings_of
 from treadle.engines.redis.keyspace import RedisKeyspace
 from treadle.engines.redis.listener import listen
+from treadle.engines.redis.migrations import migrate
 from treadle.engines.redis.node import Command
 from treadle.engines.redis.pipes import RedisPipes
 from treadle.engines.redis.prefixes import KeyPrefixes
@@ -109,6 +110,7 @@ class RedisEngine:
         self.pipes: Pipes = RedisPipes(wire, prefixes)
         keys = [b"meta", b"absent", *([b"work"] if wire.topology.sharded else [])]  # See lua/lib/keys.lua.
         self._keys = (b"%d" % len(keys), *(self.prefix + key for key in keys))
+        wire.migrate = partial(migrate, wire, self._keys)
         self._blobs = Blobs(wire, self.prefix)
         self._allow_eviction = allow_eviction
         self._checked = False

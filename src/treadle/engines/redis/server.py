@@ -2,8 +2,9 @@
 
 import logging
 
+from treadle.engines.formats import check_format
 from treadle.engines.ops import Op
-from treadle.engines.protocol import check_format
+from treadle.engines.redis import scripts
 from treadle.engines.redis.wire import UNDECLARED_KEYS, Wire, lacks_permission
 from treadle.model.errors import StoreError, StoreUnavailable
 
@@ -24,7 +25,8 @@ def read_info(wire: Wire, key: bytes) -> Op[dict[str, str]]:
 
 
 def check_server(wire: Wire, meta_key: bytes, *, allow_eviction: bool) -> Op[None]:
-    check_format(int((yield from wire.call(meta_key, ("HGET", meta_key, "format"))) or 0), wire.address)
+    found = yield from wire.call(meta_key, ("HGET", meta_key, "format"))
+    check_format(int(found or 1), scripts.FORMAT, wire.address)
     info = yield from read_info(wire, meta_key)
     version, policy = info.get("redis_version", "7"), info.get("maxmemory_policy", "")
     if info.get("cluster_enabled") == "1" and not wire.topology.sharded:

@@ -1,17 +1,18 @@
 """Sends commands to the right server, tries again where that is safe, and names what went wrong."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from msgspec import Struct
 from redis import exceptions
 
+from treadle.engines.formats import NewerFormat, check_format
 from treadle.engines.ops import Blocking, Op, Sleep, waiting_since
 from treadle.engines.records import ConditionFailed, MissingParent
+from treadle.engines.redis import scripts
 from treadle.engines.redis.link import NotSent
 from treadle.engines.redis.node import Command, Node, pack
-from treadle.engines.redis.scripts import Script
 from treadle.engines.redis.topology import Topology
 from treadle.model.errors import (
     DuplicateJob,
@@ -59,6 +60,9 @@ class Send(Struct, gc=False):
 
 
 class Wire:
+    migrate: Callable[[], Op[None]]
+    """What to do when a script finds its namespace in an older format. The engine sets it."""
+
     def __init__(self, topology: Topology, address: str, timeout: float) -> None:
         self.topology = topology
         self.address = address
@@ -69,7 +73,7 @@ class Wire:
         key: bytes,
         command: Command,
         *,
-        script: Script | None = None,
+        script: scripts.Script | None = None,
         before: Sequence[Command] = (),
         writes: bool = False,
         resend: bool = True,
@@ -123,6 +127,9 @@ class Wire:
                 self._raise_if_final(failure, in_doubt and writes)
             except (exceptions.RedisError, OSError) as error:
                 pass_on_interrupt(error)
+                if str(error).startswith("MIGRATE "):
+                    yield from self.migrate()
+                    continue
                 if isinstance(error, exceptions.AuthenticationError) and not logged_out:
                     logged_out = (
                         True  # The connection's token may have expired, and a new one logs in afresh.
@@ -150,10 +157,8 @@ class Wire:
         try:
             self._explain(error)
         except StoreError as refusal:
-            if may_have_written and type(refusal) in (
-                StoreFull,
-                StoreError,
-            ):  # it says nothing of the first try
+            # Such a refusal says nothing of what the first try did.
+            if may_have_written and type(refusal) in (StoreFull, StoreError, NewerFormat):
                 raise self._unavailable(refusal, True) from error
             raise
 
@@ -178,6 +183,8 @@ class Wire:
             ) from error
         if text.startswith("WRONGTYPE "):
             raise WrongType(f"A key on {self.address} holds another type of data: {text}") from None
+        if text.startswith("NEWER "):
+            check_format(int(text.removeprefix("NEWER ")), scripts.FORMAT, self.address)
         if text.startswith("CONDITION "):
             raise ConditionFailed from None
         if text.startswith("NOTFOUND "):

@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 
 import apsw
 
+from treadle.engines.formats import check_format
 from treadle.engines.mutex import Mutex
 from treadle.engines.ops import Blocking, Op, TryLater, on_shared_thread, waiting_since
-from treadle.engines.protocol import check_format
-from treadle.engines.sqlite import scripts
+from treadle.engines.sqlite import migrations, scripts
 from treadle.engines.sqlite.atomic import Atomic, Statement, only_row
 from treadle.engines.sqlite.files import check_location
 from treadle.engines.sqlite.locks import (
@@ -24,7 +24,6 @@ from treadle.engines.sqlite.locks import (
     GuardedConnection,
     close_spare_descriptors,
 )
-from treadle.engines.sqlite.migrations import APPLICATION_ID, migrate
 from treadle.engines.sqlite.reserve import Reserve
 from treadle.engines.urls import options_of, split_query, timeout_of
 from treadle.model import limits
@@ -109,9 +108,9 @@ class Database:
         if self.path:
             connection.hold("", DATABASE_IN_USE)
         owner, version, tables = read(connection, identity)
-        if owner != APPLICATION_ID and (owner or tables):
+        if owner != migrations.APPLICATION_ID and (owner or tables):
             raise StoreError(f"{self.path} is another program's database. Give Treadle a file of its own.")
-        check_format(version, str(self.path))
+        check_format(version, migrations.FORMAT, str(self.path))
         if not tables:
             connection.pragma("page_size", _PAGE_BYTES if self.path else _MEMORY_PAGE_BYTES)
         if self.path and connection.pragma("journal_mode") != "wal":
@@ -128,7 +127,7 @@ class Database:
             read(connection, identity)  # The first read makes the log's index.
         if self.path:
             connection.hold("-shm", INDEX_IN_USE)
-        migrate(connection, self.namespace)
+        migrations.migrate(connection, self.namespace)
 
     def explain(self, error: apsw.Error) -> StoreError:
         if isinstance(error, apsw.BusyError):
@@ -250,6 +249,9 @@ class Channel:
             except apsw.ConstraintError:
                 raise
             except apsw.Error as error:
+                if isinstance(error, apsw.SQLError) and connection:  # A later release may have locked us out.
+                    found = self.use(read, "PRAGMA user_version")
+                    check_format(found, migrations.FORMAT, str(self._database.path))
                 failure = self._database.explain(error)
                 if not (isinstance(failure, StoreFull) and self._database.free_some_disk()):
                     raise failure from error

@@ -16,7 +16,7 @@ from treadle.engines.sqlite.batches import spans
 from treadle.engines.sqlite.bounds import BoundedStatements, unjoin
 from treadle.engines.sqlite.engine import SQLiteEngine
 from treadle.engines.sqlite.memory import MemoryEngine
-from treadle.engines.sqlite.migrations import MIGRATIONS, missing_migrations
+from treadle.engines.sqlite.migrations import MIGRATIONS, missing_migrations, read_schema
 from treadle.engines.sqlite.statements import Statements, as_json, to_hex
 from treadle.engines.sqlite.states import TO_STORED, StoredState
 from treadle.model.jobs import State
@@ -44,7 +44,9 @@ class SQLiteFreight:
         try:
             with closing(apsw.Connection(str(database.path))) as connection:
                 connection.set_busy_timeout(round(database.timeout * 1000))
-                return missing_migrations(connection, database.namespace) == list(MIGRATIONS)
+                return len(missing_migrations(read_schema(connection)[2], database.namespace)) == len(
+                    MIGRATIONS
+                )
         except apsw.Error as error:
             raise database.explain(error) from error
 

@@ -5,22 +5,24 @@ format number is a separate matter. A release refuses a file with a higher numbe
 only for a change that older releases cannot work beside. No migration so far is such a change.
 """
 
+from itertools import product
 from typing import NamedTuple
 
 import apsw
 from msgspec import json
 
-from treadle.engines.protocol import FORMAT
+from treadle.engines.formats import check_format
 from treadle.engines.sqlite import scripts
 
 APPLICATION_ID = int.from_bytes(b"Trdl")
+FORMAT = 1
+
+# Every release must agree on this name. `_lock_out_older_releases` explains it.
+_GUARD = "this file is now in format {}, which only a newer Treadle can write. Upgrade Treadle"
 
 
 class Migration(NamedTuple):
-    """The SQL files to run, and one table that they create, which shows that they have run.
-
-    Two processes may both find a migration missing, so running it a second time must change nothing.
-    """
+    """The SQL files to run, and one table that they create, which shows that they have run."""
 
     files: tuple[str, ...]
     table: str
@@ -32,22 +34,55 @@ MIGRATIONS = {
 }
 
 
-def missing_migrations(connection: apsw.Connection, namespace: str) -> list[int]:
-    """The numbers of the migrations that the namespace still needs, in order. A new namespace needs them all."""
-    ((names,),) = connection.execute(scripts.queries("reads", namespace)["tables"])
-    tables = json.decode(names, type=set[str])
-    return [
-        number for number, each in MIGRATIONS.items() if scripts.prefix(namespace) + each.table not in tables
-    ]
+def missing_migrations(tables: list[str], namespace: str) -> list[Migration]:
+    """The migrations that the namespace still needs, in order. A new namespace needs them all."""
+    return [each for each in MIGRATIONS.values() if scripts.prefix(namespace) + each.table not in tables]
+
+
+def read_schema(connection: apsw.Connection) -> tuple[int, int, list[str]]:
+    """The file's format, SQLite's count of the changes to its schema, and the names of its tables."""
+    ((found, changes, tables),) = connection.execute(scripts.queries("reads", "")["schema"])
+    return found, changes, json.decode(tables)
 
 
 def migrate(connection: apsw.Connection, namespace: str) -> None:
-    """Apply the missing migrations in one transaction. After an error, close the connection to roll it back."""
-    files = [
-        name for number in missing_migrations(connection, namespace) for name in MIGRATIONS[number].files
-    ]
-    if files:
+    """Apply the missing migrations in one transaction. After an error, close the connection to roll it back.
+
+    The transaction is planned first, so that no Python code runs while it holds the write lock. If another process has
+    changed the schema meanwhile, it is planned again. So no migration runs twice.
+    """
+    for number in range(2, FORMAT + 1):
+        connection.create_scalar_function(_GUARD.format(number), lambda *_: None)
+    while True:
+        found, changes, tables = read_schema(connection)
+        check_format(found, FORMAT, connection.filename)
+        files = [name for each in missing_migrations(tables, namespace) for name in each.files]
         script = "".join(scripts.load(name, namespace) for name in files)
-        connection.execute(
-            f"BEGIN IMMEDIATE; PRAGMA application_id={APPLICATION_ID}; PRAGMA user_version={FORMAT}; {script} COMMIT"
-        )
+        if found < FORMAT:
+            script += _lock_out_older_releases(tables)
+        if not script:
+            return
+        try:
+            connection.execute(
+                "BEGIN IMMEDIATE; CREATE TEMP TABLE planned (same CONSTRAINT same_schema CHECK (same));"
+                f"INSERT OR ROLLBACK INTO planned SELECT schema_version = {changes} FROM pragma_schema_version;"
+                f"DROP TABLE planned; PRAGMA application_id={APPLICATION_ID}; PRAGMA user_version={FORMAT};"
+                f"{script} COMMIT"
+            )
+            return
+        except apsw.ConstraintError as error:
+            if "same_schema" not in str(error):
+                raise
+
+
+def _lock_out_older_releases(tables: list[str]) -> str:
+    """The SQL that stops older releases from writing to these tables, even on connections that are already open.
+
+    Each table gets triggers that never run, but that name a function which only this release and later ones define.
+    So an older release cannot compile any write. SQLite's error quotes the function's name, which gives the reason.
+    """
+    return "".join(
+        f'DROP TRIGGER IF EXISTS "{table}/{write}"; CREATE TRIGGER "{table}/{write}" AFTER {write} ON "{table}" '
+        f'WHEN false BEGIN SELECT "{_GUARD.format(FORMAT)}"(); END;'
+        for table, write in product(tables, ("INSERT", "UPDATE", "DELETE"))
+    )

@@ -16,6 +16,7 @@ from treadle.client.moves import refuse_unfinished_move
 from treadle.client.room import delete_oldest
 from treadle.client.timetable import ScheduleDefinition
 from treadle.engines import ops
+from treadle.engines.formats import NewerFormat
 from treadle.engines.protocol import Engine
 from treadle.engines.records import MAX_BATCH_JOBS, MICRO, Demand, Reply, Report
 from treadle.model.errors import StoreError, StoreFull, StoreUnavailable
@@ -257,14 +258,14 @@ class Dispatcher:
         """Deal with a failed call, and return what `step` should.
 
         The worker waits for a store that is away or full. Any other error in the very first call is raised, since it
-        means that the worker is set up wrongly.
+        means that the worker is set up wrongly. So is a newer format, at any time.
         """
         self.session.in_sync = False
         with suppress(StoreError):
             if isinstance(error, StoreFull) and ops.run(delete_oldest(self._engine)):
                 return 0
         is_temporary = isinstance(error, StoreUnavailable | StoreFull) and not self._host.burst
-        if self.session.last_reply is None and not is_temporary:
+        if isinstance(error, NewerFormat) or (self.session.last_reply is None and not is_temporary):
             raise error
         self.session.note_outage(error)
         now = self._clock.monotonic()

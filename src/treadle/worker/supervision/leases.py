@@ -2,9 +2,9 @@
 
 import time
 from collections import deque
-from contextlib import suppress
 
 from treadle.engines import ops
+from treadle.engines.formats import NewerFormat
 from treadle.engines.protocol import Engine
 from treadle.engines.records import MICRO
 from treadle.model.errors import StoreError
@@ -38,10 +38,14 @@ class Leases:
 
     def _keep(self) -> None:
         while not self._closing:
-            with suppress(StoreError):  # the children report an outage
+            try:
                 while self._dead:
                     release(self._engine, *self._dead[0])
                     self._dead.popleft()
                 if self.living:
                     ops.run(self._engine.renew(self.living, round(self._settings.lease * MICRO)))
+            except NewerFormat:
+                raise  # This stops the supervisor, since no child that it starts could work.
+            except StoreError:
+                pass  # The children report an outage.
             self._alarm.run()

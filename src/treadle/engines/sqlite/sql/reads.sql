@@ -186,5 +186,7 @@ FROM $meta
 SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
 FROM pragma_application_id, pragma_user_version
 
--- name: tables
-SELECT json_group_array(name) FROM sqlite_schema WHERE type = 'table'
+-- name: schema
+-- Every table of Treadle's has a slash in its name, after its namespace.
+SELECT user_version, schema_version, (SELECT json_group_array(name) FROM sqlite_schema WHERE type = 'table' AND name GLOB '*/*')
+FROM pragma_user_version, pragma_schema_version

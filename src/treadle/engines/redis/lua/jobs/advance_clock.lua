@@ -5,7 +5,7 @@
 --#include lib/keys
 --#include lib/once
 
-call('HINCRBY', META, 'offset', ARGV[3])
+call('HINCRBY', META, CLOCK_OFFSET, ARGV[3])
 for _, name in ipairs(call('ZRANGE', PREFIX .. 'sessions', 0, -1)) do
   call('ZINCRBY', PREFIX .. 'sessions', ARGV[3], name)
 end

@@ -177,5 +177,4 @@ end
 if condition then apply_condition(condition, ARGV[position + 1], tonumber(job_keys[1])) end
 if propagate_changes() then publish('work', '') end
 flush_changes()
-call('HSET', META, 'format', '1')
 return remember_reply(reply)

@@ -10,7 +10,7 @@
 local line, score, first = ARGV[3], ARGV[5], math.max(now, last_key + 1)
 local key = format('%d', first)
 call('HSET', BODIES, key, ARGV[4])
-call('HSET', META, 'last', key, 'format', '1')
+call('HSET', META, 'last', key)
 if score == '0' and call('ZRANK', PREFIX .. 'ready:' .. string.match(line, '^[^\t]*'), line) then
   call('ZADD', PREFIX .. 'pending:' .. line, '0', key)
 else

@@ -40,5 +40,5 @@ end
 for i, line in ipairs(has_listeners and lines or {}) do
   publish_job_event('enqueued', line, first + i - 1, count / #lines)
 end
-call('HSET', META, 'last', int(first + count - 1), 'format', '1')
+call('HSET', META, 'last', int(first + count - 1))
 return remember_reply(first)

@@ -1,5 +1,6 @@
 -- The map of a namespace's keys, and the definitions that every script on those keys needs: `PREFIX`, `META`, `BODIES`,
--- `now`, `last_key`, `keys_are_ahead`, `has_listeners`, `int`, `publish`, and short names for library functions.
+-- `now`, `last_key`, `keys_are_ahead`, `has_listeners`, `CLOCK_OFFSET`, `int`, `publish`, and short names for library
+-- functions. It ends the script, before anything is written, unless the namespace is in this release's format.
 --
 -- KEYS[1] is the namespace's `meta` key. KEYS[2] is a key that never exists, which makes a cluster answer TRYAGAIN before
 -- the script starts if the slot is moving. Otherwise a script could fail halfway, on a key that had already moved.
@@ -9,7 +10,8 @@
 -- session is one worker process. Key names are part of the stored format, so some differ from the words in the code.
 --
 -- Jobs
---   meta                   hash    format: the version of the stored format. last: the last job key.
+--   meta                   hash    format: the number of the stored format, which is 1 if it is absent.
+--                                  migrating: how far an unfinished migration has come. last: the last job key.
 --                                  offset: how far tests have advanced the clock. kept_jobs, kept_bytes: the totals
 --                                  for retention. heard_until: when the last event listener's lease ends.
 --                                  feed_end: the position of the end of the log of events
@@ -82,6 +84,7 @@ local call, unpack, format, pack = redis.call, unpack, string.format, cmsgpack.p
 local META = KEYS[1]
 local PREFIX = string.sub(META, 1, -#'meta' - 1)
 local BODIES = PREFIX .. 'bodies'
+local CLOCK_OFFSET = $FORMAT == 1 and 'offset' or 'clock_offset' -- lib/migration.lua says why the field is renamed.
 
 -- Formats an integer for Redis. Lua's own conversion keeps only 14 digits, and some servers write round numbers with an
 -- exponent.
@@ -92,7 +95,10 @@ end
 -- Code that draws a job key or a turn raises `last_key`, and `flush_changes` stores it.
 local now, last_key, has_listeners
 do
-  local time, meta = call('TIME'), call('HMGET', META, 'offset', 'last', 'heard_until')
+  local time, meta = call('TIME'), call('HMGET', META, CLOCK_OFFSET, 'last', 'heard_until', 'format', 'migrating')
+  if (meta[4] or '1') ~= '$FORMAT' or meta[5] then
+    return redis.error_reply(tonumber(meta[4] or 1) > $FORMAT and 'NEWER ' .. meta[4] or 'MIGRATE first')
+  end
   now, last_key = time[1] * 1000000 + time[2] + (meta[1] or 0), tonumber(meta[2] or 0)
   has_listeners = meta[3] and tonumber(meta[3]) > now
 end

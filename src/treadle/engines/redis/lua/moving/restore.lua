@@ -93,5 +93,4 @@ if kept[1] then
   call('RPUSH', FINISHED, pack(math.min(latest_end, now), table.concat(kept_keys, ' ')))
   count_kept(#kept, measure_bytes(kept))
 end
-call('HSET', META, 'format', '1')
 flush_changes()
