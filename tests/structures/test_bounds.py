@@ -1,7 +1,8 @@
 """No call to the store carries more than a piece, whatever the number or size of the values."""
 
 import tracemalloc
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 from typing import NamedTuple
 
 import pytest
@@ -10,6 +11,7 @@ import redis
 import treadle
 from benchmarks.harness import redis_server
 from tests.support import advance, drain
+from treadle.engines.bounds import page_by_page
 from treadle.engines.ops import Sleep, run
 from treadle.engines.primitives import Chunk, Increment, WriteId
 from treadle.engines.records import MAX_BATCH_BYTES, MAX_LOG_BYTES
@@ -77,6 +79,10 @@ def rows(app, table):
 
 def messages(id, kinds):
     return [{"receiver": {"name": "", "id": id}, "action": {"type": kind}} for kind in kinds]
+
+
+def claims_of(pipe, with_members=False):
+    return page_by_page(partial(pipe._pipes.claims, pipe.settings.ref, with_members=with_members))
 
 
 def fill(pipe, id, state, members):
@@ -198,9 +204,9 @@ def test_many_queues_ids_and_claims_are_all_listed(app):
     pipe.register_messages(message for id in names for message in messages(id, "a"))
     assert app.priority_queues() == pipe.ids() == names
     assert len(pipe.process(task)) == 1100
-    assert sorted(claim.id for claim in run(pipe._pipes.claims(pipe.settings.ref))) == names
+    assert sorted(claim.id for claim in chain(*run(claims_of(pipe)))) == names
     pipe.drop()
-    assert (pipe.ids(), run(pipe._pipes.claims(pipe.settings.ref))) == ([], [])
+    assert (pipe.ids(), run(claims_of(pipe))) == ([], [[]])
 
 
 def test_members_are_read_a_piece_at_a_time(app):
@@ -305,6 +311,9 @@ def test_a_pipe_of_large_members_is_processed_and_dropped_a_piece_at_a_time(app)
         pipe.add(id, "collector", id + LARGE[0] * 4)
     watched = watch(pipe._process(app.task(name="count")(lambda id, members: len(members[0]))))
     assert max(watched.replies) < 9 * MIB
+    assert max(watch(claims_of(pipe)).replies) < 1000
+    pages = run(claims_of(pipe, with_members=True))
+    assert {claim.id: claim.members[0][:5].decode() for claim in chain(*pages)} == {id: id for id in ids}
     drain(app)
     assert [job.result(0) for job in watched.result] == [4 * MIB + 5] * 6
     watched = watch(pipe._drop(), lambda: pipe.counts()["done"])

@@ -10,6 +10,7 @@ import pytest
 import treadle
 from tests.support import drain, eventually
 from treadle.engines.ops import run
+from treadle.engines.pipes import Offer
 
 
 def stalled(op, steps):
@@ -65,6 +66,22 @@ def test_a_caller_may_stall_at_any_step_while_another_finishes_and_the_jobs_vani
     rounds = check(collect, lambda: pipe._process(handle), lambda: pipe.process(handle))
     assert rounds >= 5
     assert pipe.counts() == {"collector": 0, "processing": 0, "done": 2 * rounds + 3, "failed": 0}
+
+
+def test_each_claim_records_the_job_that_it_is_given_whatever_the_keys_are(app):
+    pipe, pipes = app.pipe("p"), app.client.engine.pipes
+    ref, jobs = pipe.settings.ref, {"": 2**53 - 1, 'a"b': 7, "c": 900}
+    for id in jobs:
+        pipe.add(id, "collector", id)
+    offers = [Offer(id, pipe.key(id, "collector"), pipe.key(id, "processing"), [id.encode()]) for id in jobs]
+    batch = run(pipes.stage(ref, offers))
+    assert batch.members == {id: [id.encode()] for id in jobs}
+    run(pipes.unstage(ref, batch.number - 1, dict.fromkeys(jobs, 1)))
+    assert run(pipes.stage(ref, [])) == batch
+    run(pipes.unstage(ref, batch.number, jobs))
+    run(pipes.unstage(ref, batch.number, dict.fromkeys(jobs, 1)))
+    claims, _ = run(pipes.claims(ref, None, with_members=False))
+    assert ({claim.id: claim.job for claim in claims}, run(pipes.stage(ref, []))) == (jobs, None)
 
 
 def test_rivals_share_the_work(app):

@@ -1,14 +1,16 @@
-"""What a store must do for pipes: sets of members under keys, and claims on those that jobs are working on."""
+"""What an engine must do for pipes. `structures/pipe.py` and `structures/pipe_jobs.py` build on it.
+
+A pipe keeps sets of members under keys. While a job works on some of an id's members, the id has a claim, which records
+those members. `structures/handover.py` explains how a staged batch of claims becomes jobs, and `bounds.py` explains
+what a piece is.
+"""
 
 from collections.abc import Mapping, Sequence
-from itertools import chain
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
-from treadle.engines.bounds import piece_by_piece
 from treadle.engines.ops import Op
-from treadle.engines.records import MAX_BATCH_BYTES
 from treadle.model.limits import MAX_VALUE_BYTES
 
 MAX_MEMBERS, MAX_MEMBER_BYTES = 10_000, MAX_VALUE_BYTES
@@ -16,7 +18,7 @@ MAX_MEMBERS, MAX_MEMBER_BYTES = 10_000, MAX_VALUE_BYTES
 
 
 class PipeRef(NamedTuple):
-    """`identity` tells apart pipes of one name. `settings` are opaque, and kept by each `add`."""
+    """Names a pipe to an engine. Pipes can share a `name`, but not an `identity`. The `settings` are opaque."""
 
     name: str
     identity: str
@@ -43,81 +45,77 @@ class Merged(NamedTuple):
 
 
 class Claim(Struct, array_like=True):
-    """An id that has members with a job. `job` is None while the batch of this `number` is staged."""
+    """Members of one id that a job is working on. `job` is None while the batch with this `number` is staged."""
 
     id: str
     number: int
     job: int | None
+    members: list[bytes]
+
+
+class Batch(NamedTuple):
+    """The staged claims that are about to become jobs, as each id's members. An id whose claim has ended has none."""
+
+    number: int
+    members: dict[str, list[bytes]]
 
 
 class Pipes(Protocol):
-    """Every change but `clear` and `forget` is atomic."""
+    """The pipes of one namespace. Every change is atomic, except for `clear` and `forget`.
+
+    A cursor is None for the first page of a listing, and a listing gives None as its next cursor after the last page.
+    Whatever exists throughout a listing is on some page, and may be on more than one.
+    """
 
     def settings(self) -> Op[list[str]]:
-        """Those of every pipe that has been added to."""
+        """Return the settings of every pipe that has been added to."""
 
     def forget(self, pipe: PipeRef) -> Op[None]:
-        """Remove its settings and claims."""
+        """Delete the pipe's settings, claims and staged batch. Its members stay."""
 
     def add(self, pipe: PipeRef, members: Mapping[str, Sequence[bytes]]) -> Op[int]:
-        """Add members to each key; returns how many were new."""
+        """Add members to each key, and save the pipe's settings. Returns how many members were new."""
 
     def read(
         self, pipe: PipeRef, keys: Sequence[str], cursor: bytes | None, most: int, most_bytes: int
     ) -> Op[tuple[list[list[bytes]], bytes | None]]:
         """Read the keys in turn, the first from `cursor`, up to about `most` members or `most_bytes` in all.
 
-        Gives the members of each key that it reached, and a cursor if the last of those keys may have more.
-        A member that is there throughout is given at least once.
+        Returns the members of each key that it reached, and a cursor if the last of those keys may have more.
         """
 
-    def sample_some(
-        self, pipe: PipeRef, keys: Sequence[str], most: int, most_bytes: int = MAX_BATCH_BYTES
-    ) -> Op[tuple[int, list[list[bytes]]]]:
-        """Up to `most` members, and about `most_bytes`, of each of the first keys, as `piece_by_piece` asks."""
-        found, cursor = yield from self.read(pipe, keys, None, most, most_bytes)
-        if cursor is not None and len(found) > 1:
-            found.pop()  # The keys before it used up its share, so it goes first in the next call.
-        return len(found), [members[:most] for members in found]
+    def scan(self, pipe: PipeRef, prefix: str, cursor: str | None) -> Op[tuple[list[str], str | None]]:
+        """Return a page of the keys that start with `prefix`, and the next cursor."""
 
-    def samples(self, pipe: PipeRef, keys: Sequence[str], most: int) -> Op[list[list[bytes]]]:
-        """Up to `most` members, and about 1 MiB, of each key."""
-        pieces = yield from piece_by_piece(keys, lambda some: self.sample_some(pipe, some, most))
-        return list(chain.from_iterable(pieces))
+    def sizes(self, pipe: PipeRef, keys: Sequence[str]) -> Op[list[int]]:
+        """Return the number of members in each key."""
 
-    def move(self, pipe: PipeRef, source: str, target: str) -> Op[list[bytes] | None]:
-        """Move all the members to a different key and return them.
+    def move(self, pipe: PipeRef, source: str, target: str, *, whole: bool) -> Op[tuple[list[bytes], bool]]:
+        """Move a piece of the members to a different key. Returns them, and whether `source` has more.
 
-        If they are too many for one atomic change, it moves nothing and returns None.
+        With `whole`, it moves all of them, provided that they are within MAX_MEMBERS and MAX_MEMBER_BYTES.
         """
-
-    def move_piece(self, pipe: PipeRef, source: str, target: str) -> Op[list[bytes]]:
-        """Move one piece of the members and return it. Unless that piece is full, none are left."""
 
     def merge(self, pipe: PipeRef, target: str, sources: Sequence[str]) -> Op[Merged]:
         """Copy the members of other keys to the target, unless they are too many for one atomic change."""
 
     def clear(self, pipe: PipeRef, keys: Sequence[str]) -> Op[bool]:
-        """Whether they held anything. It is atomic for one key that is within the limits of a move."""
+        """Delete the keys, and return whether any had members. It is atomic for one key that could be moved whole."""
 
-    def scan(self, pipe: PipeRef, prefix: str, cursor: str | None) -> Op[tuple[list[str], str | None]]:
-        """A page of the keys that start with `prefix`, as `page_by_page` asks. A key may come twice."""
+    def stage(self, pipe: PipeRef, offers: Sequence[Offer]) -> Op[Batch | None]:
+        """Return the pipe's staged batch. If it has none, first try to make one from the offers.
 
-    def sizes(self, pipe: PipeRef, keys: Sequence[str]) -> Op[list[int]]: ...
-
-    def stage(self, pipe: PipeRef, offers: Sequence[Offer]) -> Op[tuple[int, list[str]] | None]:
-        """The ids that are on their way to become jobs, and that batch's number, which is above all earlier ones.
-
-        If there is none yet, each offer whose id is unclaimed and whose members are all there is moved and claimed.
+        An offer is accepted if its id has no claim and its source holds all of its members. They are then moved and
+        claimed. A new batch's number is above all earlier ones. If no offer is accepted, there is no batch.
         """
 
-    def unstage(self, pipe: PipeRef, number: int, first_job: int) -> Op[None]:
-        """If the batch is still this one, give its claims the jobs with keys from `first_job` on, and forget it."""
+    def unstage(self, pipe: PipeRef, number: int, jobs: Mapping[str, int]) -> Op[None]:
+        """If the staged batch has this number, record the key of each id's job in its claim, and delete the batch."""
 
-    def claims(self, pipe: PipeRef) -> Op[list[Claim]]: ...
-
-    def claimed(self, pipe: PipeRef, ids: Sequence[str]) -> Op[list[list[bytes]]]:
-        """The members of each id's claim, or none if it has no claim, for as many of the ids as fit in one piece."""
+    def claims(
+        self, pipe: PipeRef, cursor: str | None, *, with_members: bool
+    ) -> Op[tuple[list[Claim], str | None]]:
+        """Return about one piece of the claims, and the next cursor. Without `with_members`, members are left out."""
 
     def settle(self, pipe: PipeRef, id: str, number: int, source: str, target: str) -> Op[None]:
         """End the id's claim, if it has this number, and move those of its members that `source` still holds."""

@@ -37,7 +37,6 @@ _DETAILS = len(structs.fields(Details))
 _EDGE_BYTES = 500  # so that a crate's dependencies hold a store only briefly too
 _SCHEDULES_AT_ONCE = 100
 _SETS_AT_ONCE = 500
-_CLAIMS_AT_ONCE = 100
 
 _decode_success = msgpack.Decoder(tuple[float, float, Raw, Raw]).decode
 
@@ -183,17 +182,20 @@ class Packer:
         number, first_job = self._freight.fence(f"pipe {pipe.identity}")
         if (batch := self._freight.staged_ids(pipe)) and batch[0] <= number:
             delivered = dict(zip(batch[1], count(first_job)))
-        claims, staged = run(self._engine.pipes.claims(pipe)), []
-        start = 0
-        while piece := claims[start : start + _CLAIMS_AT_ONCE]:
-            claimed = run(self._engine.pipes.claimed(pipe, [claim.id for claim in piece]))
-            start += len(claimed)
+        cursor, seen, staged = None, set[str](), list[MovedClaim]()
+        while True:
+            claims, cursor = run(self._engine.pipes.claims(pipe, cursor, with_members=True))
             moved = [
-                MovedClaim(claim.id, claim.number, claim.job or delivered.get(claim.id), members)
-                for claim, members in zip(piece, claimed, strict=False)
+                MovedClaim(claim.id, claim.number, claim.job or delivered.get(claim.id), claim.members)
+                for claim in claims
+                if claim.id not in seen
             ]
+            seen.update(claim.id for claim in claims)
             staged += [claim for claim in moved if not claim.job]
-            yield Claims(settings, [claim for claim in moved if claim.job])
+            for piece in in_pieces(moved, [sum(map(len, claim.members)) for claim in moved]):
+                yield Claims(settings, [claim for claim in piece if claim.job])
+            if cursor is None:
+                break
         if staged:
             yield Claims(settings, staged)
 

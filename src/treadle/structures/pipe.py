@@ -10,12 +10,12 @@ from msgspec import json, structs
 
 from treadle.client.client import Client
 from treadle.client.job import Job
-from treadle.engines.bounds import in_pieces, is_full, page_by_page
+from treadle.engines.bounds import in_pieces, page_by_page
 from treadle.engines.ops import Op, twins
 from treadle.engines.pipes import MAX_MEMBER_BYTES, MAX_MEMBERS, PipeRef, Pipes
 from treadle.engines.records import MAX_BATCH_BYTES
 from treadle.model import limits
-from treadle.model.errors import InvalidMessage, InvalidOption, OutcomeUnknown, StoreError, UnstorableValue
+from treadle.model.errors import InvalidMessage, InvalidOption, UnstorableValue
 from treadle.structures import text
 from treadle.structures.messages import read_message
 from treadle.structures.pipe_jobs import PipeJobs
@@ -29,6 +29,7 @@ from treadle.structures.pipe_settings import (
     PipeSettings,
     id_text,
 )
+from treadle.structures.taking import stop_at_refusal
 from treadle.tasks.task import Enqueuer
 
 R = TypeVar("R")
@@ -68,6 +69,12 @@ def add_in_pieces(pipes: Pipes, pipe: PipeRef, members: list[tuple[str, bytes]])
             by_key[key].append(member)
         added += yield from pipes.add(pipe, by_key)
     return added
+
+
+def sample_members(pipes: Pipes, pipe: PipeRef, key: str, most: int) -> Op[list[str]]:
+    """Return some of a key's members, sorted: up to `most` of them, and about 1 MiB."""
+    (members,), _ = yield from pipes.read(pipe, [key], None, most, MAX_BATCH_BYTES)
+    return sorted(text.decode_all(members[:most]))
 
 
 def _stored_settings(pipes: Pipes) -> Op[list[PipeSettings]]:
@@ -166,24 +173,18 @@ class Pipe:
         keys = self.key(id, source), self.key(id, target)
         if source == target:
             return []
-        if (moved := (yield from self._pipes.move(self._ref, *keys))) is None:
-            return (yield from self._move_in_pieces(*keys))
-        return sorted(text.decode_all(moved))
-
-    def _move_in_pieces(self, source: str, target: str) -> Op[list[str]]:
-        (held,) = yield from self._pipes.sizes(self._ref, [source])
-        moved: list[str] = []
-        # The call must end even if others add members faster than it moves them.
-        while len(moved) < 2 * held:
-            try:
-                piece = yield from self._pipes.move_piece(self._ref, source, target)
-            except StoreError as error:
-                if not moved or isinstance(error, OutcomeUnknown):
-                    raise
-                break  # The earlier pieces have moved, and no later call would return them.
-            moved += text.decode_all(piece)
-            if not is_full(list(map(len, piece))):
-                break
+        piece, more = yield from self._pipes.move(self._ref, *keys, whole=True)
+        moved = text.decode_all(piece)
+        if not more:
+            return sorted(moved)
+        with stop_at_refusal(moved):
+            (left,) = yield from self._pipes.sizes(self._ref, keys[:1])
+            enough = 2 * (
+                len(moved) + left
+            )  # The call must end even if others add members faster than it moves them.
+            while more and len(moved) < enough:
+                piece, more = yield from self._pipes.move(self._ref, *keys, whole=False)
+                moved += text.decode_all(piece)
         return _sorted([moved])
 
     def _next(self, id: Id, state: str) -> Op[list[str]]:

@@ -15,9 +15,10 @@ from treadle.engines.ops import Op, Sleep, twins
 from treadle.engines.priority_queues import PriorityQueues, Ranked
 from treadle.engines.records import MAX_BATCH_JOBS, Fence
 from treadle.model import limits
-from treadle.model.errors import InvalidOption, OutcomeUnknown, StoreError, UnstorableValue
+from treadle.model.errors import InvalidOption, UnstorableValue
 from treadle.model.limits import MAX_PRIORITY, Duration
 from treadle.structures import handover, text
+from treadle.structures.taking import stop_at_refusal
 from treadle.tasks.calls import Call
 from treadle.tasks.task import Enqueuer
 
@@ -96,16 +97,12 @@ class PriorityQueue:
 
     def _pop_pieces(self, count: int, descending: bool) -> Op[list[str]]:
         items: list[str] = []
-        while wanted := min(count - len(items), MAX_BATCH_JOBS):
-            try:
+        with stop_at_refusal(items):
+            while wanted := min(count - len(items), MAX_BATCH_JOBS):
                 piece = yield from self._queues.pop(self.name, wanted, descending)
-            except StoreError as error:
-                if not items or isinstance(error, OutcomeUnknown):
-                    raise
-                break  # The earlier pieces have left the queue, so raising would lose them.
-            items += text.decode_all(piece)
-            if len(items) < count and not is_full(list(map(len, piece))):
-                break
+                items += text.decode_all(piece)
+                if len(items) < count and not is_full(list(map(len, piece))):
+                    break
         return items
 
     def _await_items(self, deadline: float) -> Op[bool]:

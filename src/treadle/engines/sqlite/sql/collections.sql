@@ -74,11 +74,12 @@ SELECT length(member) AS size FROM json_each(?1) AS wanted CROSS JOIN $members A
 SELECT length(member) AS size FROM $members WHERE key = ?2
 
 -- name: move
--- In this and the statements that follow, ?1 is a JSON array of keys, ?3 the most members and ?4 the most bytes.
-INSERT INTO move_members VALUES (?1 ->> 0, ?2, iif(EXCEEDS(?4, source_sizes, ?3), NULL, ?3))
-
--- name: move_piece
-INSERT INTO move_members VALUES (?1 ->> 0, ?2, ifnull(ROWS_TO_REACH(?4, source_sizes, ?3), ?3))
+-- Moves members from the one key in ?1 to the key ?2. It moves all of them if ?5 is true and they are within ?3 members
+-- and ?4 bytes, and otherwise one piece.
+INSERT INTO move_members VALUES (?1 ->> 0, ?2, iif(
+  ?5 AND NOT EXCEEDS(?4, source_sizes, ?3), ?3,
+  ifnull(ROWS_TO_REACH(PIECE_BYTES, source_sizes, $MAX_BATCH_JOBS), $MAX_BATCH_JOBS)
+))
 
 -- name: merge
 INSERT INTO merge_members
@@ -103,23 +104,28 @@ SELECT json_group_array(name) FROM found WHERE name IS NOT NULL
 -- name: sizes
 SELECT json_group_array((SELECT count(*) FROM $members WHERE key = wanted.value)) FROM json_each(?1) AS wanted
 
--- name: claims
--- The first ?3 claims from the id ?2 on.
-SELECT json_group_array(json_array(id, number, job))
-FROM (SELECT id, number, job FROM $pipe_claims WHERE pipe = ?1 AND id >= ?2 ORDER BY id LIMIT ?3)
-
--- name: claimed_sizes
-SELECT ifnull((SELECT octet_length(members) / 2 FROM $pipe_claims WHERE pipe = ?1 AND id = wanted.value), 0) AS size
-FROM json_each(?2) AS wanted
-
--- name: claimed
-SELECT '[' || group_concat(ifnull((SELECT members FROM $pipe_claims WHERE pipe = ?1 AND id = wanted.value), '[]')) || ']'
-FROM (SELECT value FROM json_each(?2) LIMIT ifnull(ROWS_TO_REACH(PIECE_BYTES, claimed_sizes, ?3), ?3)) AS wanted
+-- name: staged_claims
+-- Gives the number of the pipe ?1's staged batch, or NULL if it has none, and the batch as JSON: [[id, members], ...].
+SELECT max(staged.number), '[' || group_concat('[' || json_quote(listed.value) || ',' || ifnull(members, '[]') || ']') || ']'
+FROM $staged AS staged CROSS JOIN json_each(batch) AS listed
+LEFT JOIN $pipe_claims AS claim ON pipe = ?1 AND claim.id = listed.value
+WHERE kind = 'pipe' AND name = ?1
 
 -- name: claim_sizes
-SELECT octet_length(members) AS size FROM $pipe_claims WHERE pipe = ?1 ORDER BY id
+-- The size of each claim of the pipe ?1, from the id ?2 on. Its members are stored in hex, at two characters a byte.
+SELECT octet_length(members) / 2 AS size FROM $pipe_claims WHERE pipe = ?1 AND id >= ?2 ORDER BY id
+
+-- name: claims
+-- Gives up to ?3 claims of the pipe ?1, from the id ?2 on, as JSON: [[id, number, job, members], ...]. The members are
+-- included only if ?4 is true, and the claims then end where they fill a piece.
+SELECT json_group_array(json_array(id, number, job, json(members))) FROM (
+  SELECT id, number, job, iif(?4, members, '[]') AS members FROM $pipe_claims WHERE pipe = ?1 AND id >= ?2 ORDER BY id
+  LIMIT iif(?4, ifnull(ROWS_TO_REACH(PIECE_BYTES, claim_sizes, ?3), ?3), ?3)
+)
 
 -- name: forget_claims
+-- Deletes one piece of the claims of the pipe ?1: at most ?3 of them, from the id ?2 on.
 DELETE FROM $pipe_claims WHERE rowid IN (
-  SELECT rowid FROM $pipe_claims WHERE pipe = ?1 ORDER BY id LIMIT ifnull(ROWS_TO_REACH(PIECE_BYTES, claim_sizes, ?2), ?2)
+  SELECT rowid FROM $pipe_claims WHERE pipe = ?1 AND id >= ?2 ORDER BY id
+  LIMIT ifnull(ROWS_TO_REACH(PIECE_BYTES, claim_sizes, ?3), ?3)
 )

@@ -107,13 +107,13 @@ PROCEDURE move_taken (source, target) BEGIN
   INSERT OR IGNORE INTO $members SELECT NEW.target, item FROM taken;
 END;
 
--- Moves up to `count` members, or none if that is NULL. It gives the members in `taken`, and `count` in `reply`.
+-- Moves up to `count` members. It gives them in `taken`, and in `reply` whether the source has more.
 PROCEDURE move_members (source, target, count) BEGIN
-  DELETE FROM reply;
-  INSERT INTO reply (key) VALUES (NEW.count);
   DELETE FROM taken;
-  INSERT INTO taken (item) SELECT member FROM $members WHERE key = NEW.source LIMIT (SELECT ifnull(NEW.count, 0));
+  INSERT INTO taken (item) SELECT member FROM $members WHERE key = NEW.source LIMIT (SELECT NEW.count);
   INSERT INTO move_taken VALUES (NEW.source, NEW.target);
+  DELETE FROM reply;
+  INSERT INTO reply (key) VALUES (EXISTS (SELECT 1 FROM $members WHERE key = NEW.source));
 END;
 
 -- Copies the members of the sets in `sources` into `target`, unless `listed` is NULL. If `listed` is true, it gives the
@@ -183,13 +183,12 @@ PROCEDURE assign_job (pipe, id, number, job) BEGIN
   UPDATE $pipe_claims SET job = NEW.job WHERE pipe = NEW.pipe AND id = NEW.id AND number = NEW.number;
 END;
 
--- Gives the claims of the staged batch `number` their jobs, whose keys run from `first_job` on, and clears the batch.
--- Repeating it does no harm.
-PROCEDURE unstage_offers (pipe, number, first_job) BEGIN
-  INSERT INTO assign_job
-  SELECT NEW.pipe, value, number, NEW.first_job + key FROM $staged, json_each(batch)
-  WHERE kind = 'pipe' AND name = NEW.pipe AND number = NEW.number;
-  UPDATE $staged SET batch = NULL WHERE kind = 'pipe' AND name = NEW.pipe AND number = NEW.number;
+-- Gives the claims of the staged batch `number` their jobs, and clears the batch. It does nothing if that batch is no
+-- longer staged. `jobs` is JSON: [[id, key], ...].
+PROCEDURE unstage_offers (pipe, number, jobs)
+WHEN EXISTS (SELECT 1 FROM $staged WHERE kind = 'pipe' AND name = NEW.pipe AND number = NEW.number AND batch IS NOT NULL) BEGIN
+  INSERT INTO assign_job SELECT NEW.pipe, value ->> 0, NEW.number, value ->> 1 FROM json_each(NEW.jobs);
+  UPDATE $staged SET batch = NULL WHERE kind = 'pipe' AND name = NEW.pipe;
 END;
 
 -- Moves a claim's members from `source` to `target`, and deletes the claim. It does nothing unless the claim is from

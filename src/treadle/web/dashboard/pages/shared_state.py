@@ -6,8 +6,7 @@ from treadle.app import App
 from treadle.client.client import Order
 from treadle.engines.keyspace import MISSING
 from treadle.engines.ops import run
-from treadle.structures import text
-from treadle.structures.pipe import Pipe
+from treadle.structures.pipe import Pipe, sample_members
 from treadle.web.dashboard.views import PAGE_SIZE, Done, View, Views, unchanged
 from treadle.web.schemas import Count, Name
 
@@ -79,9 +78,10 @@ def pipe(app: App, query: PipeChoice) -> View:
 def pipe_members(app: App, query: PipeChoice) -> View:
     chosen = _find_pipe(app, query)
     counts = chosen.counts(query.id)
-    keys = [chosen.key(query.id, state) for state in counts]
-    samples = run(app.client.engine.pipes.samples(chosen.settings.ref, keys, PAGE_SIZE))
-    members = {state: text.decode_all(sorted(each)) for state, each in zip(counts, samples, strict=True)}
+    pipes, ref = app.client.engine.pipes, chosen.settings.ref
+    members = {
+        state: run(sample_members(pipes, ref, chosen.key(query.id, state), PAGE_SIZE)) for state in counts
+    }
     return {"pipe": chosen.settings, "id": query.id, "counts": counts, "members": members}
 
 

@@ -1,5 +1,5 @@
 -- Defines the functions that read and write a pipe's sets in pieces of limited size: `check_sets`, `with_members`,
--- `collect_members`, `scan_set` and `all_members`.
+-- `collect_members`, `scan` and `all_members`.
 
 -- A script cannot be rolled back, so a key of the wrong type must raise before anything is written.
 local function check_sets(first)
@@ -32,10 +32,10 @@ local function collect_members(members, budget, fetch)
   end
 end
 
--- Collects a set's members, starting at a cursor of SSCAN. Returns the next cursor, which is '0' at the set's end.
-local function scan_set(key, cursor, members, budget)
+-- Collects what `command`, which is SSCAN or HSCAN, gives from a cursor on. Returns the next cursor, or '0' at the end.
+local function scan(command, key, cursor, members, budget)
   collect_members(members, budget, function(count)
-    local page = redis.call('SSCAN', key, cursor, 'COUNT', string.format('%d', count))
+    local page = redis.call(command, key, cursor, 'COUNT', string.format('%d', count))
     cursor = page[1]
     return page[2], cursor == '0'
   end)
@@ -48,7 +48,7 @@ local function all_members(first, last, most, most_bytes)
   for i = first, last do count = count + redis.call('SCARD', KEYS[i]) end
   if count >= budget.members then return false end
   for i = first, last do
-    if scan_set(KEYS[i], '0', members, budget) ~= '0' or budget.bytes <= 0 then return false end
+    if scan('SSCAN', KEYS[i], '0', members, budget) ~= '0' or budget.bytes <= 0 then return false end
   end
   return members
 end

@@ -2,15 +2,24 @@
 -- Claims members of a pipe for new jobs, and stages the ids of those claims as a batch.
 -- KEYS starts as in lib/structures/pipe_claims.lua, and ARGV starts with the pipe. KEYS goes on with each offer's
 -- source and target, and ARGV with each offer's id, number of members, and members.
--- Returns the batch's number and its ids, or nil if it accepted no offer.
+-- Returns the batch's number, its ids and each id's members, or nil if it accepted no offer.
 -- An offer is accepted only if its id has no claim and its source has all its members, which then move to its target.
 -- If a batch is staged already, it returns that batch and changes nothing.
 --#include lib/structures/pipe_claims
 --#include lib/structures/sets
 --#include lib/structures/staging
 
+local function with_claimed_members(batch)
+  local claimed = {}
+  for i, id in ipairs(batch[2]) do
+    local members = redis.call('HGET', CLAIMED, id)
+    claimed[i] = members and cmsgpack.unpack(members) or {}
+  end
+  return {batch[1], batch[2], claimed}
+end
+
 local earlier = staged(STAGED, SOURCE)
-if earlier then return earlier end
+if earlier then return with_claimed_members(earlier) end
 check_sets(4)
 
 local function holds_all(key, members)
@@ -34,6 +43,6 @@ for i = 4, #KEYS, 2 do
 end
 if #ids == 0 then return false end
 
-local reply = stage(STAGED, SOURCE, ids)
-for _, id in ipairs(ids) do redis.call('HSET', CLAIMS, id, string.format('%d %s', reply[1], NO_JOB)) end
-return reply
+local batch = stage(STAGED, SOURCE, ids)
+for _, id in ipairs(ids) do redis.call('HSET', CLAIMS, id, string.format('%d %s', batch[1], NO_JOB)) end
+return with_claimed_members(batch)
