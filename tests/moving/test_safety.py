@@ -153,7 +153,7 @@ def test_time_in_a_file_counts_against_a_ttl(new_app, tmp_path, monkeypatch):
     advance(old, 2)
     assert export_to(old, tmp_path / "out") == {"expiring keys": 2}
     now = time.time_ns() // 10**6
-    monkeypatch.setattr("treadle.moving.unpacking._now", lambda: now + 100_000)
+    monkeypatch.setattr("treadle.moving.importer._now", lambda: now + 100_000)
     import_from(new, tmp_path / "out")
     assert new.store.keys() == ["long"] and 400 < new.store.ttl("long") <= 500
 

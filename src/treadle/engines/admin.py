@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
-from treadle.engines.freight import Freight
+from treadle.engines.transfer import Transfer
 from treadle.model.findings import Finding
 
 
 class Admin(Protocol):
-    freight: Freight
+    transfer: Transfer
     """Reads and writes everything in a namespace, for export, import and migration."""
 
     def examine_access(self) -> Iterator[Finding]:

@@ -1,5 +1,5 @@
 """Moves all that a namespace holds to another store, directly or through a file."""
 
-from treadle.moving.moves import export_to, import_from, migrate
+from treadle.moving.operations import export_to, import_from, migrate
 
 __all__ = ["export_to", "import_from", "migrate"]

@@ -1,4 +1,4 @@
-"""The export file: a line of JSON for its start, for each crate and for its end. Gzip if it is named .gz."""
+"""The export file: a line of JSON for its start, for each chunk and for its end. Gzip if it is named .gz."""
 
 import gzip
 import hashlib
@@ -16,7 +16,7 @@ from msgspec import DecodeError, Struct, json
 
 from treadle.ingest.folders import sync_folder
 from treadle.model.errors import MoveFailed, TreadleError
-from treadle.moving.crates import Counts, Crate
+from treadle.moving.chunks import Chunk, Counts
 
 VERSION = 1
 _MAX_START = 2048
@@ -35,10 +35,10 @@ class End(Struct, tag="end"):
     sha256: str
 
 
-_decode_line = json.Decoder(Crate | End).decode
+_decode_line = json.Decoder(Chunk | End).decode
 
 
-def write(path: Path, namespace: str, crates: Iterable[Crate]) -> Counts:
+def write(path: Path, namespace: str, chunks: Iterable[Chunk]) -> Counts:
     """The file appears whole or not at all, and only its owner can read it."""
     counts: Counts = Counter()
     digest = hashlib.sha256()
@@ -47,7 +47,7 @@ def write(path: Path, namespace: str, crates: Iterable[Crate]) -> Counts:
         draft.touch(0o600)
         with draft.open("wb") as raw:
             with gzip.GzipFile(None, "wb", 1, raw) if path.suffix == ".gz" else nullcontext(raw) as file:
-                for each in chain([Start(VERSION, namespace)], crates):
+                for each in chain([Start(VERSION, namespace)], chunks):
                     line = json.encode(each) + b"\n"
                     if len(line) > _MAX_LINE:
                         raise MoveFailed(
@@ -73,10 +73,10 @@ class ExportFile:
         self._path = path
         self._file = file
         self.end = End({}, "")
-        for _ in self.crates():
+        for _ in self.chunks():
             pass
 
-    def crates(self) -> Iterator[Crate]:
+    def chunks(self) -> Iterator[Chunk]:
         counts: Counts = Counter()
         with _explained(self._path):
             self._file.seek(0)
@@ -84,17 +84,17 @@ class ExportFile:
             while line := self._file.readline(_MAX_LINE):
                 number += 1
                 try:
-                    crate: Crate | End = _decode_line(line)
+                    chunk: Chunk | End = _decode_line(line)
                 except (DecodeError, UnicodeDecodeError) as error:
                     raise self._refusal(f"is damaged or cut short at line {number} ({error})") from None
-                if isinstance(crate, End):
-                    if crate != End(counts, digest.hexdigest()) or self._file.read(1):
+                if isinstance(chunk, End):
+                    if chunk != End(counts, digest.hexdigest()) or self._file.read(1):
                         raise self._refusal("has been changed since it was written")
-                    self.end = crate
+                    self.end = chunk
                     return
                 digest.update(line)
-                counts += crate.counts()
-                yield crate
+                counts += chunk.counts()
+                yield chunk
         raise self._refusal("is cut short: it has no end record")
 
     def _start(self) -> bytes:

@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from treadle.engines.freight import Freight
 from treadle.engines.redis import checkup
 from treadle.engines.redis.engine import RedisEngine
-from treadle.engines.redis.freight import RedisFreight
+from treadle.engines.redis.transfer import RedisTransfer
+from treadle.engines.transfer import Transfer
 from treadle.model.errors import InvalidOption
 from treadle.model.findings import Finding
 
 
 class RedisAdmin:
     def __init__(self, engine: RedisEngine, namespace: str) -> None:
-        self.freight: Freight = RedisFreight(engine, namespace)
+        self.transfer: Transfer = RedisTransfer(engine, namespace)
         self._engine = engine
         self._namespace = namespace
 

@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from treadle.engines.freight import Freight
 from treadle.engines.sqlite import backup, checkup
 from treadle.engines.sqlite.engine import SQLiteEngine
-from treadle.engines.sqlite.freight import SQLiteFreight
+from treadle.engines.sqlite.transfer import SQLiteTransfer
+from treadle.engines.transfer import Transfer
 from treadle.model.findings import Finding
 
 
 class SQLiteAdmin:
     def __init__(self, engine: SQLiteEngine) -> None:
-        self.freight: Freight = SQLiteFreight(engine)
+        self.transfer: Transfer = SQLiteTransfer(engine)
         self._database = engine.database
 
     def examine_access(self) -> Iterator[Finding]:

@@ -41,7 +41,7 @@ _PROCEDURES = (
     "exchange",
     "primitives",
     "structure_procedures",
-    "restore",
+    "import",
 )
 _BUSY_SLICE_MS = 10  # SQLite's own back-off grows to 100 ms, and would lose every race to a busy writer
 _LONG_LOCKED = 0.1

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from treadle.client.moves import refuse_unfinished_move
+from treadle.client.imports import refuse_unfinished_import
 from treadle.client.room import delete_oldest
 from treadle.client.timetable import ScheduleDefinition
 from treadle.engines import ops
@@ -196,7 +196,7 @@ class Dispatcher:
     def _exchange(self) -> None:
         session, claimed = self.session, self.claimed
         if session.last_reply is None:
-            ops.run(refuse_unfinished_move(self._engine))
+            ops.run(refuse_unfinished_import(self._engine))
         woken, self._idle, self._woken = self._woken, False, False
 
         if self._demands.follow_registry():

@@ -1,6 +1,6 @@
 -- Named statements for moving data. `bounds.py` explains ROWS_TO_REACH.
 
--- name: outlines
+-- name: summaries
 SELECT json_group_array(json_array(
   key,
   bytes + ifnull(octet_length(history), 0) + ifnull(octet_length(progress), 0),
@@ -23,5 +23,5 @@ SELECT json_group_array(name), json_group_array(length(value)), CAST(group_conca
 -- name: fence
 SELECT number, key FROM $fences WHERE source = ?1
 
--- name: restore_schedules
+-- name: import_schedules
 INSERT OR REPLACE INTO $schedules SELECT value ->> 0, value ->> 1, value ->> 2, value ->> 3 FROM json_each(?1)

@@ -2,7 +2,7 @@
 
 -- Restores one dependency. If the parent may have changed since the dependant last saw it, the parent is queued for
 -- `resolve_dependants`.
-PROCEDURE restore_edge (parent, child, met, cause) BEGIN
+PROCEDURE import_edge (parent, child, met, cause) BEGIN
   INSERT INTO $edges
   SELECT NEW.parent, NEW.child, NEW.met WHERE NOT NEW.met OR EXISTS (SELECT 1 FROM $jobs WHERE key = NEW.parent)
   ON CONFLICT DO NOTHING;
@@ -12,8 +12,8 @@ PROCEDURE restore_edge (parent, child, met, cause) BEGIN
   ON CONFLICT DO UPDATE SET told = 0;
 END;
 
--- Takes the optional fields of a `MovedJob` as JSON, and restores them with the job's timer, edges, steps and lane.
-PROCEDURE restore_details (key, job) WHEN NEW.job IS NOT NULL BEGIN
+-- Takes the optional fields of a `ExportedJob` as JSON, and restores them with the job's timer, edges, steps and lane.
+PROCEDURE import_details (key, job) WHEN NEW.job IS NOT NULL BEGIN
   UPDATE $jobs
   SET lane = NEW.job ->> 'lane', uniq = NEW.job ->> 'unique', alias = NEW.job ->> 'alias', due = NEW.job ->> 'due',
       expires = NEW.job ->> 'expires', parents = NEW.job -> 'after', cause = NEW.job ->> 'cause',
@@ -27,7 +27,7 @@ PROCEDURE restore_details (key, job) WHEN NEW.job IS NOT NULL BEGIN
     WHEN state IN $UNCLAIMED AND history IS NULL THEN expires
   END
   WHERE key = NEW.key;
-  INSERT INTO restore_edge
+  INSERT INTO import_edge
   SELECT value, NEW.key, value NOT IN (SELECT value FROM json_each(NEW.job, '$.unmet')), NEW.job ->> 'cause'
   FROM json_each(NEW.job, '$.after');
   INSERT INTO $created SELECT NEW.key, NEW.job ->> 'created' WHERE NEW.job -> 'created' IS NOT NULL;
@@ -38,7 +38,7 @@ END;
 
 -- Stores one job under its old key and in its old state. It does nothing if the key exists, so an import can be
 -- repeated.
-PROCEDURE restore_job (key, line, state, priority, finished, body, result, details)
+PROCEDURE import_job (key, line, state, priority, finished, body, result, details)
 WHEN NOT EXISTS (SELECT 1 FROM $jobs WHERE key = NEW.key) BEGIN
   INSERT INTO add_line VALUES (NEW.line);
   INSERT INTO $jobs (key, line, state, priority, bytes, since, result) VALUES (
@@ -49,13 +49,13 @@ WHEN NOT EXISTS (SELECT 1 FROM $jobs WHERE key = NEW.key) BEGIN
   UPDATE $tallies SET jobs = jobs + 1, bytes = bytes + length(NEW.body) + ifnull(length(NEW.result), 0)
   WHERE state = NEW.state AND line = (SELECT line FROM $lines WHERE name = NEW.line);
   UPDATE $meta SET last_key = max(last_key, NEW.key), bell = bell + 1;
-  INSERT INTO restore_details VALUES (NEW.key, NEW.details);
+  INSERT INTO import_details VALUES (NEW.key, NEW.details);
 END;
 
--- Restores each job in the JSON array `jobs`. An item has the arguments of `restore_job`, with spans in `blobs` for the
+-- Restores each job in the JSON array `jobs`. An item has the arguments of `import_job`, with spans in `blobs` for the
 -- body and the result.
-PROCEDURE restore_jobs (jobs, blobs) BEGIN
-  INSERT INTO restore_job
+PROCEDURE import_jobs (jobs, blobs) BEGIN
+  INSERT INTO import_job
   SELECT value ->> 0, value ->> 1, value ->> 2, value ->> 3, value ->> 4,
          ifnull(substr(NEW.blobs, (value ->> 5 >> $SPAN_BITS) + 1, value ->> 5 & $SPAN_MASK), x''),
          nullif(substr(NEW.blobs, (value ->> 6 >> $SPAN_BITS) + 1, value ->> 6 & $SPAN_MASK), x''), value ->> 7
@@ -63,7 +63,7 @@ PROCEDURE restore_jobs (jobs, blobs) BEGIN
 END;
 
 -- Adds steps to a job that exists, and keeps those that the job already has. `spans` is JSON: {name: span in `blobs`}.
-PROCEDURE restore_steps (key, spans, blobs) WHEN EXISTS (SELECT 1 FROM $jobs WHERE key = NEW.key) BEGIN
+PROCEDURE import_steps (key, spans, blobs) WHEN EXISTS (SELECT 1 FROM $jobs WHERE key = NEW.key) BEGIN
   INSERT OR IGNORE INTO $steps
   SELECT NEW.key, key, ifnull(substr(NEW.blobs, (value >> $SPAN_BITS) + 1, value & $SPAN_MASK), x'') FROM json_each(NEW.spans);
   UPDATE $jobs SET special = 1 WHERE key = NEW.key AND special IS NULL;
@@ -71,7 +71,7 @@ END;
 
 -- Restores a pipe's claims, and stages those that have no job yet. It keeps existing claims. `claims` is JSON: [[id,
 -- number, job, members], ...].
-PROCEDURE restore_claims (pipe, claims) BEGIN
+PROCEDURE import_claims (pipe, claims) BEGIN
   INSERT INTO $pipe_claims
   SELECT NEW.pipe, value ->> 0, iif(value ->> 2, value ->> 1, 0), value ->> 2, value -> 3 FROM json_each(NEW.claims) WHERE true
   ON CONFLICT DO NOTHING;

@@ -40,7 +40,7 @@ local function link(job, unmet)
   end
 end
 
-local function restore_unique(job, unmet)
+local function import_unique(job, unmet)
   local record = unique_record(job.details.unique)
   record.latest = job.key
   if ACTIVE[job.state] then record.holder = job.key end
@@ -63,7 +63,7 @@ local function restore(job, result, unmet)
   if details.alias then call('HSET', ALIASES, details.alias, key) end
   if details.heads then call('HSET', HEADS, details.heads, key) end
   if details.after then link(job, unmet) end
-  if details.unique and not ENDED[job.state] then restore_unique(job, unmet) end
+  if details.unique and not ENDED[job.state] then import_unique(job, unmet) end
   if job.state == 'laned' then
     zadd(lane_index(line, details.lane), {key}, job.scores, '0')
     mark_lane_changed(line, details.lane)

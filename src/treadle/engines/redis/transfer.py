@@ -7,7 +7,6 @@ from typing import Any
 from msgspec import convert, msgpack, structs
 
 from treadle.engines.bounds import in_pieces, piece_by_piece
-from treadle.engines.freight import JOBS_AT_ONCE, MovedClaim, MovedJob, Outline
 from treadle.engines.ops import run
 from treadle.engines.pipes import PipeRef
 from treadle.engines.priority_queues import Ranked
@@ -18,12 +17,13 @@ from treadle.engines.redis.commands import evaluate, for_each, query
 from treadle.engines.redis.engine import RedisEngine
 from treadle.engines.redis.node import Command
 from treadle.engines.redis.prefixes import STAGED, KeyPrefixes
+from treadle.engines.transfer import JOBS_AT_ONCE, ExportedJob, JobSummary, MovedClaim
 
 _DETAILS = [field.name for field in structs.fields(Details)] + ["heads"]
 _STEPS_AT_ONCE = 500  # A step that is not a blob holds up to 2 KiB.
 
 
-class RedisFreight:
+class RedisTransfer:
     def __init__(self, engine: RedisEngine, namespace: str) -> None:
         self._engine = engine
         self._wire = engine.wire
@@ -34,16 +34,18 @@ class RedisFreight:
     def is_absent(self) -> bool:
         return False
 
-    def outlines(self) -> Iterator[list[Outline]]:
+    def summaries(self) -> Iterator[list[JobSummary]]:
         for offset in count(0, JOBS_AT_ONCE):
             keys, _ = run(self._engine.select(Query(descending=False), offset, JOBS_AT_ONCE))
             if not keys:
                 return
             pieces = run(
-                piece_by_piece(keys, lambda some: query(self._wire, "moving/outline", self._job_keys, *some))
+                piece_by_piece(
+                    keys, lambda some: query(self._wire, "transfer/summaries", self._job_keys, *some)
+                )
             )
             yield [
-                Outline(key, size, unmet, heads and heads.decode(), bool(steps))
+                JobSummary(key, size, unmet, heads and heads.decode(), bool(steps))
                 for key, size, unmet, heads, steps in chain.from_iterable(pieces)
             ]
 
@@ -78,15 +80,15 @@ class RedisFreight:
         pair = msgpack.decode(b"\x92" + stored) if stored else (0, 0)  # two values in a row, read as an array
         return convert(pair, tuple[int, int], strict=False)
 
-    def restore_jobs(self, jobs: Sequence[MovedJob]) -> None:
+    def import_jobs(self, jobs: Sequence[ExportedJob]) -> None:
         staging: list[Command] = []
         rows, words = zip(*[self._stored(job, staging) for job in jobs], strict=True)
-        self._restore("moving/restore", staging, msgpack.encode(rows), *chain(*words))
+        self._restore("transfer/import_jobs", staging, msgpack.encode(rows), *chain(*words))
 
-    def restore_steps(self, key: int, steps: Mapping[str, bytes]) -> None:
+    def import_steps(self, key: int, steps: Mapping[str, bytes]) -> None:
         staging: list[Command] = []
         stored, _ = self._stored_steps(steps, staging)
-        self._restore("moving/restore_steps", staging, key, *chain(*zip(steps, stored, strict=True)))
+        self._restore("transfer/import_steps", staging, key, *chain(*zip(steps, stored, strict=True)))
 
     def _restore(self, name: str, staging: list[Command], *args: Any) -> None:
         script = scripts.load(name)
@@ -105,8 +107,8 @@ class RedisFreight:
         ]
         return stored, list(blobs.values())
 
-    def _stored(self, job: MovedJob, staging: list[Command]) -> tuple[tuple[Any, ...], list[bytes]]:
-        """The job's row and its words, as `lua/moving/restore.lua` takes them."""
+    def _stored(self, job: ExportedJob, staging: list[Command]) -> tuple[tuple[Any, ...], list[bytes]]:
+        """The job's row and its words, as `lua/transfer/import_jobs.lua` takes them."""
         details = {name: value for name in _DETAILS if (value := getattr(job, name)) not in (None, "")}
         (body, result), staged = self._blobs.stage([job.body, job.result or b""], staging)
         steps, names = self._stored_steps(job.steps, staging) if job.steps else ([], [])
@@ -121,7 +123,7 @@ class RedisFreight:
         row = (job.key, job.line, job.state, job.priority, details, job.unmet, list(job.steps), names)
         return row, [f"{job.line}\n".encode() + body, result, *steps]
 
-    def restore_schedules(self, schedules: Sequence[StoredSchedule]) -> None:
+    def import_schedules(self, schedules: Sequence[StoredSchedule]) -> None:
         prefix, pack = self._engine.prefix, msgpack.encode
         commands: list[Command] = []
         for each in schedules:
@@ -131,7 +133,7 @@ class RedisFreight:
             commands.append((b"ZADD", prefix + b"ticks", each.due, each.name))
         run(for_each(self._wire, commands, writes=True))
 
-    def restore_claims(self, pipe: PipeRef, claims: Sequence[MovedClaim]) -> None:
+    def import_claims(self, pipe: PipeRef, claims: Sequence[MovedClaim]) -> None:
         prefix = self._prefixes.of(pipe.name.encode())
         keys = [prefix + f"treadle|{part}|{pipe.identity}".encode() for part in ("claims", "claimed")]
         words = chain(
@@ -140,7 +142,7 @@ class RedisFreight:
         run(
             evaluate(
                 self._wire,
-                "moving/pipe_restore",
+                "transfer/import_claims",
                 [*keys, prefix + STAGED],
                 pipe.identity,
                 *words,
@@ -149,4 +151,4 @@ class RedisFreight:
         )
 
     def _staged(self, name: str, source: str) -> Any:
-        return run(query(self._wire, "moving/staged", [self._prefixes.of(name.encode()) + STAGED], source))
+        return run(query(self._wire, "transfer/staged", [self._prefixes.of(name.encode()) + STAGED], source))

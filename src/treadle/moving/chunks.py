@@ -5,9 +5,9 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from treadle.engines.freight import MovedClaim, MovedJob
 from treadle.engines.keyspace import Space
 from treadle.engines.records import StoredSchedule
+from treadle.engines.transfer import ExportedJob, MovedClaim
 from treadle.structures.pipe_settings import PipeSettings
 
 Counts: TypeAlias = Counter[str]
@@ -16,14 +16,14 @@ EXPIRING = "expiring keys"
 
 
 class Jobs(Struct, tag="jobs"):
-    jobs: list[MovedJob]
+    jobs: list[ExportedJob]
 
     def counts(self) -> Counts:
         return Counter(f"{job.state} jobs" for job in self.jobs)
 
 
 class Steps(Struct, tag="steps"):
-    """More steps of a job in an earlier crate, which had no room for them all."""
+    """More steps of a job in an earlier chunk, which had no room for them all."""
 
     key: int
     steps: dict[str, bytes]
@@ -85,7 +85,7 @@ class Members(Struct, tag="members"):
 
 
 class Claims(Struct, tag="claims"):
-    """A pipe's staged claims all come in one crate."""
+    """A pipe's staged claims all come in one chunk."""
 
     settings: PipeSettings
     claims: list[MovedClaim]
@@ -94,4 +94,4 @@ class Claims(Struct, tag="claims"):
         return Counter("pipe claims" if claim.job else "staged pipe claims" for claim in self.claims)
 
 
-Crate: TypeAlias = Jobs | Steps | Paused | Schedules | Entries | Items | Pipe | Members | Claims
+Chunk: TypeAlias = Jobs | Steps | Paused | Schedules | Entries | Items | Pipe | Members | Claims

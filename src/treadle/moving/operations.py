@@ -9,15 +9,15 @@ from pathlib import Path
 from msgspec import json
 
 from treadle.app import App
-from treadle.client.moves import UNFINISHED_MOVE, refuse_unfinished_move
-from treadle.engines.freight import Freight
+from treadle.client.imports import UNFINISHED_IMPORT, refuse_unfinished_import
 from treadle.engines.ops import run
 from treadle.engines.records import Query
+from treadle.engines.transfer import Transfer
 from treadle.model.errors import MoveFailed
 from treadle.moving import file
-from treadle.moving.crates import EXPIRING, Counts, Crate
-from treadle.moving.packing import Packer
-from treadle.moving.unpacking import unpack
+from treadle.moving.chunks import EXPIRING, Chunk, Counts
+from treadle.moving.exporter import Exporter
+from treadle.moving.importer import unpack
 
 Progress = Callable[[int], object]
 
@@ -36,7 +36,7 @@ def export_to(
         if not replace:
             raise MoveFailed(f"{path} exists. Choose another name, or replace it with --force.")
     _check_source(source)
-    return dict(file.write(path, source.namespace, _telling(progress, _crates_of(source))))
+    return dict(file.write(path, source.namespace, _telling(progress, _chunks_of(source))))
 
 
 def import_from(
@@ -44,23 +44,23 @@ def import_from(
 ) -> dict[str, int]:
     """Check a whole export file, then store it in an empty namespace. Repeat it if it is interrupted."""
     with file.checked(Path(path)) as export:
-        return _fill(target, export.end.sha256, _telling(progress, export.crates()))
+        return _fill(target, export.end.sha256, _telling(progress, export.chunks()))
 
 
 def migrate(source: App, target: App, *, progress: Progress | None = None) -> dict[str, int]:
     """Copy all that one namespace holds to an empty one. Repeat it if it is interrupted."""
     _check_source(source)
-    return _fill(target, _fingerprint(source), _telling(progress, _crates_of(source)))
+    return _fill(target, _fingerprint(source), _telling(progress, _chunks_of(source)))
 
 
-def _crates_of(source: App) -> Iterator[Crate]:
-    packer, read = _packer(source), Counter[str]()
+def _chunks_of(source: App) -> Iterator[Chunk]:
+    exporter, read = _exporter(source), Counter[str]()
     before = _fingerprint(source)
-    for crate in packer.crates():
-        read += crate.counts()
-        yield crate
+    for chunk in exporter.chunks():
+        read += chunk.counts()
+        yield chunk
     _check_idle(source)
-    differences = _differences(read, packer.census())
+    differences = _differences(read, exporter.census())
     if differences or _fingerprint(source) != before:
         raise MoveFailed(
             f"{_named(source)} changed while it was being read ({differences or 'its jobs are not the same'}). "
@@ -68,33 +68,33 @@ def _crates_of(source: App) -> Iterator[Crate]:
         )
 
 
-def _fill(target: App, origin: str, crates: Iterable[Crate]) -> dict[str, int]:
+def _fill(target: App, origin: str, chunks: Iterable[Chunk]) -> dict[str, int]:
     _check_target(target, origin)
-    target.private_store.set(UNFINISHED_MOVE, origin)
-    freight, sent = _freight(target), Counter[str]()
-    for crate in crates:
-        unpack(crate, target.client.engine, freight)
-        sent += crate.counts()
-    if differences := _differences(sent, _packer(target).census()):
+    target.private_store.set(UNFINISHED_IMPORT, origin)
+    transfer, sent = _transfer(target), Counter[str]()
+    for chunk in chunks:
+        unpack(chunk, target.client.engine, transfer)
+        sent += chunk.counts()
+    if differences := _differences(sent, _exporter(target).census()):
         raise MoveFailed(
             f"{_named(target)} does not hold what was sent ({differences}). "
             "Stop everything that uses it, and start again with an empty target."
         )
-    target.private_store.delete(UNFINISHED_MOVE)
+    target.private_store.delete(UNFINISHED_IMPORT)
     return dict(sent)
 
 
 def _check_source(source: App) -> None:
-    if _freight(source).is_absent():
+    if _transfer(source).is_absent():
         raise MoveFailed(f"{_named(source)} does not exist. Check the URL and --namespace.")
     _check_idle(source)
-    run(refuse_unfinished_move(source.client.engine))
+    run(refuse_unfinished_import(source.client.engine))
 
 
 def _check_target(target: App, origin: str) -> None:
     _check_idle(target)
-    unfinished = target.private_store.get(UNFINISHED_MOVE)
-    if unfinished != origin and (held := _packer(target).census()):
+    unfinished = target.private_store.get(UNFINISHED_IMPORT)
+    if unfinished != origin and (held := _exporter(target).census()):
         what = ", ".join(f"{name}: {number:,}" for name, number in held.items())
         whose = (
             " It holds part of a move from other data, or from a source that has changed."
@@ -128,11 +128,11 @@ def _differences(expected: Counts, found: Counts) -> str:
     )
 
 
-def _telling(progress: Progress | None, crates: Iterable[Crate]) -> Iterator[Crate]:
-    for crate in crates:
-        yield crate
+def _telling(progress: Progress | None, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    for chunk in chunks:
+        yield chunk
         if progress:
-            progress(crate.counts().total())
+            progress(chunk.counts().total())
 
 
 def _is_part_of(app: App, path: Path) -> bool:
@@ -144,9 +144,9 @@ def _named(app: App) -> str:
     return f"The namespace {app.namespace} on {app.address}"
 
 
-def _packer(app: App) -> Packer:
-    return Packer(app.client.engine, _freight(app))
+def _exporter(app: App) -> Exporter:
+    return Exporter(app.client.engine, _transfer(app))
 
 
-def _freight(app: App) -> Freight:
-    return app.client.engine.admin().freight
+def _transfer(app: App) -> Transfer:
+    return app.client.engine.admin().transfer

@@ -1,4 +1,4 @@
-"""Reads a namespace as crates, and counts what it holds. Nothing here writes to it."""
+"""Reads a namespace as chunks, and counts what it holds. Nothing here writes to it."""
 
 import time
 from collections import Counter
@@ -8,18 +8,18 @@ from itertools import chain, count, islice
 from msgspec import DecodeError, Raw, json, msgpack, structs
 
 from treadle.engines.bounds import in_pieces, is_full
-from treadle.engines.freight import Freight, MovedClaim, MovedJob, Outline
 from treadle.engines.keyspace import FOREVER, MISSING, SPACES, Space
 from treadle.engines.ops import run
 from treadle.engines.priority_queues import Ranked
 from treadle.engines.protocol import Engine
 from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, MICRO, Details, Record
+from treadle.engines.transfer import ExportedJob, JobSummary, MovedClaim, Transfer
 from treadle.model.errors import MoveFailed
 from treadle.model.jobs import Outcome, State
-from treadle.moving.crates import (
+from treadle.moving.chunks import (
+    Chunk,
     Claims,
     Counts,
-    Crate,
     Entries,
     Items,
     Jobs,
@@ -34,19 +34,19 @@ from treadle.structures.pipe_settings import PipeSettings
 from treadle.structures.text import require_utf8
 
 _DETAILS = len(structs.fields(Details))
-_EDGE_BYTES = 500  # so that a crate's dependencies hold a store only briefly too
+_EDGE_BYTES = 500  # so that a chunk's dependencies hold a store only briefly too
 _SCHEDULES_AT_ONCE = 100
 _SETS_AT_ONCE = 500
 
 _decode_success = msgpack.Decoder(tuple[float, float, Raw, Raw]).decode
 
 
-class Packer:
-    def __init__(self, engine: Engine, freight: Freight) -> None:
+class Exporter:
+    def __init__(self, engine: Engine, transfer: Transfer) -> None:
         self._engine = engine
-        self._freight = freight
+        self._transfer = transfer
 
-    def crates(self) -> Iterator[Crate]:
+    def chunks(self) -> Iterator[Chunk]:
         """Jobs come first, since claims and schedules refer to them."""
         run(self._engine.tallies())  # at which memory:// stores its inbox
         yield from self._jobs()
@@ -57,11 +57,11 @@ class Packer:
         counts: Counts = Counter()
         for tally in run(self._engine.tallies())[0]:
             counts[f"{_at_rest(tally.state)} jobs"] += tally.jobs
-        for crate in self._all_but_jobs():
-            counts += crate.counts()
+        for chunk in self._all_but_jobs():
+            counts += chunk.counts()
         return counts
 
-    def _all_but_jobs(self) -> Iterator[Crate]:
+    def _all_but_jobs(self) -> Iterator[Chunk]:
         if paused := run(self._engine.tallies())[1]:
             yield Paused(sorted(paused))
         yield from self._schedules()
@@ -77,32 +77,32 @@ class Packer:
             yield from self._claims(settings)
 
     def _jobs(self) -> Iterator[Jobs | Steps]:
-        for page in self._freight.outlines():
+        for page in self._transfer.summaries():
             for piece in in_pieces(page, [each.size + _EDGE_BYTES * len(each.unmet) for each in page]):
-                outlines = {each.key: each for each in piece}
-                records = run(self._engine.fetch(list(outlines)))
-                jobs = (self._job(record, outlines[record.key]) for record in records)
+                summaries = {each.key: each for each in piece}
+                records = run(self._engine.fetch(list(summaries)))
+                jobs = (self._job(record, summaries[record.key]) for record in records)
                 yield from self._with_steps(jobs, {each.key for each in piece if each.has_steps})
 
-    def _with_steps(self, jobs: Iterator[MovedJob], stepped: set[int]) -> Iterator[Jobs | Steps]:
-        """A job carries its first piece of steps, and the rest follow it. A crate ends once its steps fill a piece."""
-        crate, sizes = Jobs([]), list[int]()
+    def _with_steps(self, jobs: Iterator[ExportedJob], stepped: set[int]) -> Iterator[Jobs | Steps]:
+        """A job carries its first piece of steps, and the rest follow it. A chunk ends once its steps fill a piece."""
+        chunk, sizes = Jobs([]), list[int]()
         for job in jobs:
-            crate.jobs.append(job)
+            chunk.jobs.append(job)
             if job.key in stepped:
-                pieces = self._freight.steps(job.key)
+                pieces = self._transfer.steps(job.key)
                 job.steps = next(pieces, {})
                 sizes += map(len, job.steps.values())
                 second = list(islice(pieces, 1))
                 if second or is_full(sizes):
-                    yield crate
+                    yield chunk
                     yield from (Steps(job.key, steps) for steps in chain(second, pieces))
-                    crate, sizes = Jobs([]), []
-        if crate.jobs:
-            yield crate
+                    chunk, sizes = Jobs([]), []
+        if chunk.jobs:
+            yield chunk
 
-    def _job(self, record: Record, outline: Outline) -> MovedJob:
-        job = MovedJob(
+    def _job(self, record: Record, summary: JobSummary) -> ExportedJob:
+        job = ExportedJob(
             *structs.astuple(record.details)[:_DETAILS],
             key=record.key,
             line=record.line,
@@ -110,8 +110,8 @@ class Packer:
             body=record.body,
             priority=record.priority,
             result=record.result,
-            unmet=outline.unmet,
-            heads=outline.heads,
+            unmet=summary.unmet,
+            heads=summary.heads,
         )
         if record.state is State.PROCESSING:
             started = record.claimed and record.claimed / MICRO
@@ -148,8 +148,8 @@ class Packer:
 
     def _items(self, queue: str) -> Iterator[Items]:
         """A staged batch that has passed its fence is jobs already."""
-        staged = self._freight.staged_items(queue)
-        if staged and staged[0] > self._freight.fence(f"queue {queue}")[0]:
+        staged = self._transfer.staged_items(queue)
+        if staged and staged[0] > self._transfer.fence(f"queue {queue}")[0]:
             yield Items(queue, _spelt(staged[1]), staged=True)
         offset, last = 0, None
         while piece := run(self._engine.priority_queues.peek(queue, offset, MAX_BATCH_JOBS, False, last)):
@@ -179,8 +179,8 @@ class Packer:
     def _claims(self, settings: PipeSettings) -> Iterator[Claims]:
         """A staged batch that has passed its fence gets its jobs here, as `unstage` would give them."""
         pipe, delivered = settings.ref, {}
-        number, first_job = self._freight.fence(f"pipe {pipe.identity}")
-        if (batch := self._freight.staged_ids(pipe)) and batch[0] <= number:
+        number, first_job = self._transfer.fence(f"pipe {pipe.identity}")
+        if (batch := self._transfer.staged_ids(pipe)) and batch[0] <= number:
             delivered = dict(zip(batch[1], count(first_job)))
         cursor, seen, staged = None, set[str](), list[MovedClaim]()
         while True:

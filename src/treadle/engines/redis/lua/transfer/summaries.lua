@@ -1,13 +1,13 @@
 #!lua flags=no-writes
 -- Describes jobs for an export, without returning their bodies or results.
 -- KEYS is as in lib/keys.lua. ARGV holds the job keys.
--- Returns how many of the keys it handled, and an `Outline` for each of those jobs that exists. It writes nothing.
+-- Returns how many of the keys it handled, and an `JobSummary` for each of those jobs that exists. It writes nothing.
 --#include lib/keys
 --#include lib/jobs/records
 
 local MAX_EDGES = 5000
 
-local outlines, edges, handled = {}, 0, 0
+local summaries, edges, handled = {}, 0, 0
 while handled < #ARGV and edges < MAX_EDGES do
   handled = handled + 1
   local job = load({ARGV[handled]})[1]
@@ -20,7 +20,7 @@ while handled < #ARGV and edges < MAX_EDGES do
       unmet[i] = tonumber(string.sub(edge, #key + 1))
     end
     edges = edges + #(details.after or {})
-    outlines[#outlines + 1] = {tonumber(key), size, unmet, details.heads or false, details.steps and 1 or 0}
+    summaries[#summaries + 1] = {tonumber(key), size, unmet, details.heads or false, details.steps and 1 or 0}
   end
 end
-return {handled, outlines}
+return {handled, summaries}

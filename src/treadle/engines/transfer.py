@@ -13,7 +13,7 @@ from treadle.model.jobs import State
 JOBS_AT_ONCE = 500
 
 
-class Outline(Struct, array_like=True, gc=False):
+class JobSummary(Struct, array_like=True, gc=False):
     """What a job's `Record` leaves out. `size` is about how many bytes there are to fetch, without its steps."""
 
     key: int
@@ -23,7 +23,7 @@ class Outline(Struct, array_like=True, gc=False):
     has_steps: bool
 
 
-class MovedJob(Details, kw_only=True, omit_defaults=True, gc=False):
+class ExportedJob(Details, kw_only=True, omit_defaults=True, gc=False):
     """A job at rest, so never processing.
 
     `unmet` holds those of `after` that it still waits for. `heads` is the ordered lane that waits for it.
@@ -49,13 +49,13 @@ class MovedClaim(Struct, array_like=True):
     members: list[bytes]
 
 
-class Freight(Protocol):
+class Transfer(Protocol):
     """Each iterator gives bounded pages. Each restore is safe to repeat."""
 
     def is_absent(self) -> bool:
         """Whether any other call would first have to create the namespace."""
 
-    def outlines(self) -> Iterator[list[Outline]]:
+    def summaries(self) -> Iterator[list[JobSummary]]:
         """Every job, in the order of keys."""
 
     def steps(self, key: int) -> Iterator[dict[str, bytes]]:
@@ -68,13 +68,13 @@ class Freight(Protocol):
     def fence(self, source: str) -> tuple[int, int]:
         """The number of the last batch that the source inserted, and its first job; or zeros."""
 
-    def restore_jobs(self, jobs: Sequence[MovedJob]) -> None:
+    def import_jobs(self, jobs: Sequence[ExportedJob]) -> None:
         """Store those whose keys are new, in the states that they have. Jobs must come in the order of keys."""
 
-    def restore_steps(self, key: int, steps: Mapping[str, bytes]) -> None:
+    def import_steps(self, key: int, steps: Mapping[str, bytes]) -> None:
         """Give a job that has been restored one more piece of its steps."""
 
-    def restore_schedules(self, schedules: Sequence[StoredSchedule]) -> None: ...
+    def import_schedules(self, schedules: Sequence[StoredSchedule]) -> None: ...
 
-    def restore_claims(self, pipe: PipeRef, claims: Sequence[MovedClaim]) -> None:
+    def import_claims(self, pipe: PipeRef, claims: Sequence[MovedClaim]) -> None:
         """Store those whose ids are unclaimed. Those with no job become the staged batch, under a new number."""

@@ -1,4 +1,4 @@
-"""Moving data out of SQLite and into it, with `sql/freight.sql` and `sql/restore.sql`."""
+"""Moving data out of SQLite and into it, with `sql/export.sql` and `sql/import.sql`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
@@ -8,7 +8,6 @@ import apsw
 from msgspec import json, structs
 
 from treadle.engines.bounds import is_full
-from treadle.engines.freight import JOBS_AT_ONCE, MovedClaim, MovedJob, Outline
 from treadle.engines.pipes import PipeRef
 from treadle.engines.priority_queues import Ranked
 from treadle.engines.records import MAX_BATCH_JOBS, StoredSchedule
@@ -19,20 +18,21 @@ from treadle.engines.sqlite.memory import MemoryEngine
 from treadle.engines.sqlite.migrations import MIGRATIONS, missing_migrations, read_schema
 from treadle.engines.sqlite.statements import Statements, as_json, to_hex
 from treadle.engines.sqlite.states import TO_STORED, StoredState
+from treadle.engines.transfer import JOBS_AT_ONCE, ExportedJob, JobSummary, MovedClaim
 from treadle.model.jobs import State
 
 _COLUMNS = ("key", "line", "state", "priority", "finished", "body", "result")
-_DETAILS = [field.name for field in structs.fields(MovedJob) if field.name not in _COLUMNS]
+_DETAILS = [field.name for field in structs.fields(ExportedJob) if field.name not in _COLUMNS]
 _UNSET: tuple[object, ...] = (None, "", [], {})
 
-_decode_outlines = json.Decoder(list[Outline], strict=False).decode
+_decode_summaries = json.Decoder(list[JobSummary], strict=False).decode
 _decode_batch = json.Decoder(float_hook=float).decode
 
 
-class SQLiteFreight:
+class SQLiteTransfer:
     def __init__(self, engine: SQLiteEngine) -> None:
         self._engine = engine
-        self._statements = BoundedStatements(engine.database, "freight")
+        self._statements = BoundedStatements(engine.database, "export")
         self._collections = Statements(engine.database, "collections")
 
     def is_absent(self) -> bool:
@@ -50,9 +50,9 @@ class SQLiteFreight:
         except apsw.Error as error:
             raise database.explain(error) from error
 
-    def outlines(self) -> Iterator[list[Outline]]:
+    def summaries(self) -> Iterator[list[JobSummary]]:
         last = 0
-        while page := _decode_outlines(self._statements.read("outlines", last, JOBS_AT_ONCE).run()):
+        while page := _decode_summaries(self._statements.read("summaries", last, JOBS_AT_ONCE).run()):
             yield page
             last = page[-1].key
 
@@ -77,7 +77,7 @@ class SQLiteFreight:
     def fence(self, source: str) -> tuple[int, int]:
         return self._statements.read("fence", source).run() or (0, 0)
 
-    def restore_jobs(self, jobs: Sequence[MovedJob]) -> None:
+    def import_jobs(self, jobs: Sequence[ExportedJob]) -> None:
         blobs = [blob for job in jobs for blob in (job.body, job.result or b"")]
         where = spans(blobs)
         rows = [
@@ -86,32 +86,32 @@ class SQLiteFreight:
         ]
         if isinstance(self._engine, MemoryEngine):
             self._engine.skip_keys(jobs[-1].key)
-        self._statements.call("restore_jobs", as_json(rows), b"".join(blobs)).run()
+        self._statements.call("import_jobs", as_json(rows), b"".join(blobs)).run()
 
-    def restore_steps(self, key: int, steps: Mapping[str, bytes]) -> None:
+    def import_steps(self, key: int, steps: Mapping[str, bytes]) -> None:
         values = list(steps.values())
         where = dict(zip(steps, spans(values), strict=True))
-        self._statements.call("restore_steps", key, as_json(where), b"".join(values)).run()
+        self._statements.call("import_steps", key, as_json(where), b"".join(values)).run()
 
-    def restore_schedules(self, schedules: Sequence[StoredSchedule]) -> None:
-        self._statements.change("restore_schedules", as_json(schedules)).run()
+    def import_schedules(self, schedules: Sequence[StoredSchedule]) -> None:
+        self._statements.change("import_schedules", as_json(schedules)).run()
 
-    def restore_claims(self, pipe: PipeRef, claims: Sequence[MovedClaim]) -> None:
+    def import_claims(self, pipe: PipeRef, claims: Sequence[MovedClaim]) -> None:
         rows = [(claim.id, claim.number, claim.job, to_hex(claim.members)) for claim in claims]
-        self._statements.call("restore_claims", pipe.identity, as_json(rows)).run()
+        self._statements.call("import_claims", pipe.identity, as_json(rows)).run()
 
     def _staged(self, kind: str, name: str) -> tuple[int, Any] | None:
         staged = self._collections.read("staged", kind, name).run()
         return (staged[0], _decode_batch(staged[1])) if staged else None
 
 
-def _code(job: MovedJob) -> int:
+def _code(job: ExportedJob) -> int:
     if job.state is State.PENDING and job.lane is not None:
         return StoredState.PENDING_IN_LANE
     return TO_STORED[job.state]
 
 
-def _details(job: MovedJob) -> dict[str, object] | None:
+def _details(job: ExportedJob) -> dict[str, object] | None:
     details = {name: value for name in _DETAILS if (value := getattr(job, name)) not in _UNSET}
     if job.steps:
         details["steps"] = {name: value.hex() for name, value in job.steps.items()}
