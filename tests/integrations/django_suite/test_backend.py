@@ -235,15 +235,18 @@ def test_connections_are_closed_after_jobs(treadle_jobs):
     assert [connection.connection for connection in set(seen)] == [None] * 3
 
 
-def test_an_enqueue_that_stored_its_job_does_not_fail_on_reading_it_back(treadle_jobs, monkeypatch):
-    def away(job):
-        raise treadle.StoreUnavailable("The store is away.")
-
-    treadle_jobs.advance(3600)
+def test_the_time_of_an_enqueue_needs_no_read_and_does_not_come_from_the_key(treadle_jobs, monkeypatch):
+    treadle_jobs.advance(3600)  # Keys follow the store's clock, so they are now an hour ahead.
     with monkeypatch.context() as patch:
-        patch.setattr(treadle.Job, "info", away)
-        result = echo.enqueue()
+        patch.delattr(treadle.Job, "info")
+        before, result, after = timezone.now(), echo.enqueue(), timezone.now()
+    assert before <= result.enqueued_at <= after
     assert echo.get_result(result.id) == result
+
+
+def test_a_job_from_another_producer_was_enqueued_when_the_store_took_it(treadle_jobs):
+    job = get_app().task_named(echo.module_path).enqueue()
+    assert echo.get_result(job.id).enqueued_at == job.info().created_at
 
 
 @pytest.fixture

@@ -3,8 +3,7 @@
 import threading
 import uuid
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Any
 
 from django.tasks import Task, TaskResult, TaskResultStatus, task_backends
@@ -14,13 +13,16 @@ from django.tasks.signals import task_enqueued
 from django.utils import timezone
 
 from treadle.app import App
-from treadle.client.info import moment
-from treadle.client.job import Job
-from treadle.engines.records import MICRO
 from treadle.integrations.django.database import after_commits, open_transactions
 from treadle.integrations.django.registrar import TASK_OPTIONS, Registrar, TreadleTask
-from treadle.integrations.django.results import PRIORITY, RUN_AFTER, as_json, project_time, result_of
-from treadle.model.errors import InvalidOption, JobNotFound, StoreError
+from treadle.integrations.django.results import (
+    PRIORITY,
+    RUN_AFTER,
+    as_json,
+    project_time,
+    result_of,
+)
+from treadle.model.errors import InvalidOption, JobNotFound
 
 PROJECT = "treadle.integrations.django.project"
 
@@ -57,9 +59,12 @@ class Backend(BaseTaskBackend):
         transactions = open_transactions() if self.options.get("on_commit", True) else []
         job_id = uuid.uuid4().hex if transactions else None
         enqueuer = self.registrar.add(task).using(
-            queue=task.queue_name, priority=int(task.priority), at=at, id=job_id, headers=headers or None
+            queue=task.queue_name, priority=int(task.priority), at=at, id=job_id
         )
-        call = enqueuer.prepare(*args, **kwargs)
+        if transactions:
+            enqueuer.prepare(
+                *args, **kwargs
+            )  # Wrong arguments must raise while a rollback is still possible.
         result = TaskResult(
             task=task,
             id=job_id,
@@ -76,9 +81,9 @@ class Backend(BaseTaskBackend):
         )
 
         def store() -> None:
-            job = call.enqueue()
+            job = prepare(now := datetime.now(UTC)).enqueue()
             object.__setattr__(result, "id", job.id)
-            object.__setattr__(result, "enqueued_at", project_time(_created_at(job)))
+            object.__setattr__(result, "enqueued_at", project_time(now))
             task_enqueued.send(type(self), task_result=result)
 
         after_commits(transactions, store)
@@ -127,12 +132,3 @@ def _registrar_for(alias: str, sender: type, options: dict[str, Any]) -> Registr
         )
         _registrars.append((alias, options, registrar))
         return registrar
-
-
-def _created_at(job: Job[Any]) -> datetime:
-    """When the store took the job. That is its key, unless the store's clock has been set back."""
-    keyed = moment(job.key / MICRO)
-    if keyed > datetime.now(UTC) + timedelta(seconds=1):
-        with suppress(StoreError, JobNotFound):  # The job was stored, so its enqueue must not raise.
-            return job.info().created_at
-    return keyed

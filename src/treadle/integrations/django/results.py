@@ -14,8 +14,8 @@ from django.utils.json import normalize_json
 
 from treadle.model.jobs import Attempt, JobInfo, Outcome, State
 
-# A running job does not know its priority, and a retry moves the time when it is due.
-PRIORITY, RUN_AFTER = "django.priority", "django.run_after"
+# These are kept in a job's headers, so that a TaskResult has the same values whoever builds it, and whenever.
+PRIORITY, RUN_AFTER, ENQUEUED_AT = "django.priority", "django.run_after", "django.enqueued_at"
 
 _STATUSES = {
     State.PROCESSING: TaskResultStatus.RUNNING,
@@ -31,7 +31,7 @@ def as_json(value: Any) -> Any:
 
 
 def result_of(job: JobInfo, declared: Task, alias: str) -> TaskResult:
-    run_after = job.headers.get(RUN_AFTER)
+    run_after, enqueued_at = job.headers.get(RUN_AFTER), job.headers.get(ENQUEUED_AT)
     task = replace(
         declared,
         backend=alias,
@@ -48,7 +48,7 @@ def result_of(job: JobInfo, declared: Task, alias: str) -> TaskResult:
         task=task,
         id=job.id,
         status=_STATUSES.get(job.state, TaskResultStatus.READY),
-        enqueued_at=project_time(job.created_at),
+        enqueued_at=project_time(datetime.fromisoformat(enqueued_at) if enqueued_at else job.created_at),
         started_at=project_time((job.history and job.history[0].started_at) or job.started_at),
         last_attempted_at=project_time(job.started_at),
         finished_at=project_time(job.finished_at),
