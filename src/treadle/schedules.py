@@ -8,19 +8,12 @@ from datetime import tzinfo
 from itertools import count
 from typing import Any, TypeVar
 
+from treadle.client import timetable
 from treadle.client.client import Client
 from treadle.client.ids import id_of
 from treadle.client.info import moment_of
 from treadle.client.job import Job
-from treadle.client.timetable import (
-    NEVER,
-    Row,
-    ScheduleDefinition,
-    ScheduleState,
-    live_declarations,
-    read_row,
-    read_rows,
-)
+from treadle.client.timetable import NEVER, Row, ScheduleSpec, ScheduleState
 from treadle.codec.signature import Signature
 from treadle.engines.ops import Op, twins
 from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, MICRO, ConditionFailed, split_line
@@ -59,15 +52,15 @@ class Schedules:
 
     def declare(self, name: str | None, rule: Rule, call: Call[Any], overlap: bool, catch_up: int) -> str:
         """Declare a schedule in code, as `app.cron` and `app.every` do. Workers store it when they start."""
-        plan, taken = self._plan(rule, call, overlap, catch_up, declared=True), self._registry.schedules
+        spec, taken = self._spec(rule, call, overlap, catch_up, declared=True), self._registry.schedules
         if name is None:
-            name = stem = f"{split_line(plan.placement.line)[1]}@{str(rule).removeprefix('@')}"
+            name = stem = f"{split_line(spec.placement.line)[1]}@{str(rule).removeprefix('@')}"
             repeats = count(2)
             while name in taken:
                 name = f"{stem}#{next(repeats)}"
         if _checked(name) in taken:
             raise InvalidOption(f"The schedule name {name!r} is used twice. Give one of them another name=.")
-        self._registry.declare(name, plan)
+        self._registry.declare(name, spec)
         return name
 
     def _add(
@@ -82,34 +75,34 @@ class Schedules:
         catch_up: int = 1,
     ) -> Op[ScheduleInfo]:
         """Store a schedule that lasts until it is removed. It replaces an earlier one of this name."""
-        plan = self._plan(rule_of(cron, every, tz), call, overlap, catch_up, declared=False)
+        spec = self._spec(rule_of(cron, every, tz), call, overlap, catch_up, declared=False)
 
         def replace(row: Row) -> Op[ScheduleInfo]:
             yield from self._refuse_if_declared(name)
-            return (yield from self._save(row, row.following(plan)))
+            return (yield from self._save(row, row.following(spec)))
 
         return self._change(name, replace)
 
     def _get(self, name: str) -> Op[ScheduleInfo]:
         """Return the schedule of this name. Raises ScheduleNotFound if there is none."""
-        row = yield from read_row(self._client.engine, _checked(name))
-        return self._describe(row, self._entry(row))
+        row = yield from timetable.read_row(self._client.engine, _checked(name))
+        return self._describe(row, self._state_of(row))
 
     def _list(self) -> Op[builtins.list[ScheduleInfo]]:
         """Return every schedule, sorted by name."""
         engine, rows = self._client.engine, dict[str, Row]()
         # A schedule that fires moves back in the store's order, and shifts the others forward.
         for offset in count(0, _PAGE - _PAGE_OVERLAP):
-            page = yield from read_rows(engine, offset, _PAGE, due_only=False)
+            page = yield from timetable.read_rows(engine, offset, _PAGE, due_only=False)
             rows |= {row.name: row for row in page}
             if len(page) < _PAGE:
                 break
         for name in self._registry.schedules.keys() - rows.keys():
-            rows[name] = yield from read_row(engine, name)
+            rows[name] = yield from timetable.read_row(engine, name)
         found = []
         for name in sorted(rows):
             with suppress(ScheduleNotFound):
-                found.append(self._describe(rows[name], self._entry(rows[name])))
+                found.append(self._describe(rows[name], self._state_of(rows[name])))
         return found
 
     def _pause(self, name: str) -> Op[ScheduleInfo]:
@@ -127,10 +120,10 @@ class Schedules:
         """
 
         def fire(row: Row) -> Op[Job[Any]]:
-            entry = self._entry(row)
-            if not entry.plan.overlap and (key := (yield from row.unfinished_run())):
+            state = self._state_of(row)
+            if not state.plan.overlap and (key := (yield from row.unfinished_run())):
                 return Job(self._client, key, created=False)
-            (inserted,) = yield from send_groups(self._client, *row.firing(entry, [row.now]))
+            (inserted,) = yield from send_groups(self._client, *row.firing(state, [row.now]))
             return Job(self._client, inserted.key, created=inserted.created)
 
         return self._change(name, fire)
@@ -148,41 +141,45 @@ class Schedules:
 
     def _set_paused(self, name: str, paused: bool) -> Op[ScheduleInfo]:
         def switch(row: Row) -> Op[ScheduleInfo]:
-            entry = self._entry(row)
-            if entry.paused:
-                entry.move_past(row.now)
-            entry.paused = paused
-            return self._save(row, entry)
+            state = self._state_of(row)
+            if state.paused:
+                state.move_past(row.now)
+            state.paused = paused
+            return self._save(row, state)
 
         return self._change(name, switch)
 
     def _change(self, name: str, change: Callable[[Row], Op[T]]) -> Op[T]:
         while True:
             with suppress(ConditionFailed):
-                return (yield from change((yield from read_row(self._client.engine, _checked(name)))))
+                return (
+                    yield from change((yield from timetable.read_row(self._client.engine, _checked(name))))
+                )
 
-    def _save(self, row: Row, entry: ScheduleState) -> Op[ScheduleInfo]:
-        yield from row.write(entry)
-        return self._describe(row, entry)
+    def _save(self, row: Row, state: ScheduleState) -> Op[ScheduleInfo]:
+        yield from row.write(state)
+        return self._describe(row, state)
 
-    def _entry(self, row: Row) -> ScheduleState:
+    def _state_of(self, row: Row) -> ScheduleState:
         """One that this app declares exists even before a worker has stored it."""
-        if (entry := row.entry()) and not entry.dormant_since:
-            return entry
-        if plan := self._registry.schedules.get(row.name):
-            return row.following(plan)
+        if (state := row.entry()) and not state.dormant_since:
+            return state
+        if spec := self._registry.schedules.get(row.name):
+            return row.following(spec)
         raise ScheduleNotFound(row.name)
 
     def _refuse_if_declared(self, name: str) -> Op[None]:
-        if name in self._registry.schedules or name in (yield from live_declarations(self._client.engine)):
+        if name in self._registry.schedules or name in (
+            yield from timetable.live_declarations(self._client.engine)
+        ):
             raise InvalidOption(
                 f"The schedule {name!r} is declared in code, so workers would put it back. "
                 "Pause it, or change the code."
             )
 
-    def _plan(
+    def _spec(
         self, rule: Rule, call: Call[Any], overlap: bool, catch_up: int, *, declared: bool
-    ) -> ScheduleDefinition:
+    ) -> ScheduleSpec:
         if not isinstance(call, Call):
             raise limits.refuse("What a schedule runs", "one prepared call, such as report.prepare()", call)
         if call.client is not self._client:
@@ -203,14 +200,14 @@ class Schedules:
             raise InvalidOption(
                 "Missed ticks are enqueued together, so a catch_up above 1 needs overlap=True."
             )
-        return ScheduleDefinition(rule, placement, call.body, overlap, catch_up, declared)
+        return ScheduleSpec(rule, placement, call.body, overlap, catch_up, declared)
 
-    def _describe(self, row: Row, entry: ScheduleState) -> ScheduleInfo:
-        plan, rule = entry.plan, entry.plan.rule
-        queue, task = split_line(plan.placement.line)
+    def _describe(self, row: Row, state: ScheduleState) -> ScheduleInfo:
+        spec, rule = state.plan, state.plan.rule
+        queue, task = split_line(spec.placement.line)
         args, kwargs = builtins.list[Any](), None
         with suppress(TreadleError):
-            args, kwargs, _ = (self._client.signatures.get(task) or Signature(task)).read(plan.body)
+            args, kwargs, _ = (self._client.signatures.get(task) or Signature(task)).read(spec.body)
         return ScheduleInfo(
             name=row.name,
             task=task,
@@ -221,15 +218,15 @@ class Schedules:
             cron=rule.expression if isinstance(rule, Cron) else None,
             tz=rule.zone if isinstance(rule, Cron) else None,
             every=rule.interval / MICRO if isinstance(rule, Every) else None,
-            overlap=plan.overlap,
-            catch_up=plan.catch_up,
-            declared=plan.declared,
-            paused=entry.paused,
-            next_run=None if entry.due == NEVER else moment_of(entry.tick),
-            last_run=moment_of(entry.last_run),
+            overlap=spec.overlap,
+            catch_up=spec.catch_up,
+            declared=spec.declared,
+            paused=state.paused,
+            next_run=None if state.due == NEVER else moment_of(state.tick),
+            last_run=moment_of(state.last_run),
             last_job=id_of(row.stored.last_job) if row.stored and row.stored.last_job else None,
-            runs=entry.runs,
-            skipped=entry.skipped,
+            runs=state.runs,
+            skipped=state.skipped,
         )
 
     add, aadd = twins(_add)

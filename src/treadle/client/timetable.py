@@ -17,7 +17,7 @@ NEVER = 2**53 - 1
 _KEPT_DORMANT = 30 * 86_400 * MICRO
 
 
-class ScheduleDefinition(Struct, frozen=True):
+class ScheduleSpec(Struct, frozen=True):
     """What to run, and when."""
 
     rule: Rule
@@ -41,7 +41,7 @@ class ScheduleDefinition(Struct, frozen=True):
 class ScheduleState(Struct, omit_defaults=True):
     """A plan, and how far it has got. It is dormant from when it fell due with no live worker declaring it."""
 
-    plan: ScheduleDefinition
+    plan: ScheduleSpec
     tick: int
     paused: bool = False
     dormant_since: int | None = None
@@ -74,7 +74,7 @@ class Row(Struct):
         except DecodeError as error:
             raise UnreadableValue(f"The stored schedule {self.name!r} cannot be read: {error}.") from None
 
-    def following(self, plan: ScheduleDefinition) -> ScheduleState:
+    def following(self, plan: ScheduleSpec) -> ScheduleState:
         """The entry with this plan. It stays paused if it was, and keeps its next tick unless the rule is new."""
         entry = self.entry()
         if entry is None or entry.plan.rule != plan.rule:

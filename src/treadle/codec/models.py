@@ -215,15 +215,11 @@ class PydanticModel(Model):
             return [tagger.tag(text, depth)]
 
     def _lossless_json(self, value: Any) -> str | None:
-        try:
+        with suppress(ValueError):
             text: str = value.model_dump_json(round_trip=True, by_alias=True, exclude_unset=True)
-            return (
-                text
-                if repr(copy := self.cls.model_validate_json(text)) == repr(value) and copy == value
-                else None
-            )
-        except ValueError:
-            return None
+            if repr(copy := self.cls.model_validate_json(text)) == repr(value) and copy == value:
+                return text
+        return None
 
     def rebuild(self, content: Any, unset: Collection[str] = (), private: Any = None) -> Any:
         """As unpickling does, since validators and model_post_init have already had their say."""

@@ -99,17 +99,18 @@ class Callbacks:
         """Call the callbacks of those of these jobs that have ended. Returns the jobs that are still running."""
         running = []
         try:
-            for start in range(0, len(keys), _READ_AT_ONCE):
-                piece = keys[start : start + _READ_AT_ONCE]
-                states = ops.run(self._app.client.states(piece))
-                running += [key for key, state in states.items() if state is State.PROCESSING]
-                for key in piece:
-                    if states.get(key, State.CANCELLED) is State.CANCELLED:
-                        self.waiting.pop(key, None)
-                if ended := [key for key in states if states[key] in (State.COMPLETED, State.FAILED)]:
-                    for key, detail in ops.run(read_details(self._app, ended)).items():
-                        if callback := self.waiting.pop(key, None):
-                            _call(callback, Task.of(detail, callback))
+            states = ops.run(self._app.client.states(keys))
+            running = [key for key, state in states.items() if state is State.PROCESSING]
+            for key in keys:
+                if states.get(key, State.CANCELLED) is State.CANCELLED:
+                    self.waiting.pop(key, None)
+            ended = [key for key in states if states[key] in (State.COMPLETED, State.FAILED)]
+            for start in range(0, len(ended), _READ_AT_ONCE):
+                for key, detail in ops.run(
+                    read_details(self._app, ended[start : start + _READ_AT_ONCE])
+                ).items():
+                    if callback := self.waiting.pop(key, None):
+                        _call(callback, Task.of(detail, callback))
         except TreadleError as error:
             log.debug("Callbacks wait for the store: %s", error)
         return running

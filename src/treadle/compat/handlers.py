@@ -53,14 +53,11 @@ def math(data: Any, task: RunningTask) -> dict[str, Any]:
     As in decentral-service, bad input does not fail the task: its result is `{"error": cause}`.
     """
     fields = data if isinstance(data, dict) else {}
-    operation, values = fields.get("operation"), fields.get("values")
+    operation, values = fields.get("operation"), fields.get("values", ())
     if not isinstance(operation, str) or operation not in _OPERATIONS:
         return {"error": f"operation must be one of {', '.join(_OPERATIONS)}"}
-    if (
-        not isinstance(values, list | tuple)
-        or len(values) < 2
-        or not {int, float}.issuperset(map(type, values))
-    ):
+    are_numbers = isinstance(values, list | tuple) and {int, float}.issuperset(map(type, values))
+    if not are_numbers or len(values) < 2:
         return {"error": "values must be a list of two or more numbers"}
     if operation == "multiply" and sum(v.bit_length() for v in values if type(v) is int) > _MAX_PRODUCT_BITS:
         return {"error": "the product is too large"}

@@ -52,9 +52,8 @@ async def json_lines(
             for line in lines:
                 item = line if isinstance(line, Malformed) else _parse(line)
                 try:
-                    mark = (
-                        Checkpoint(checkpoint(item)) if checkpoint and type(item) is not Malformed else None
-                    )
+                    has_cursor = type(item) is not Malformed
+                    mark = Checkpoint(checkpoint(item)) if checkpoint and has_cursor else None
                 except (LookupError, TypeError) as error:
                     item, mark = Malformed(item, f"It has no cursor: {error!r}."), None
                 yield item

@@ -1,7 +1,6 @@
 """Send and process spans, by OpenTelemetry's conventions for messaging."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -32,13 +31,9 @@ def instrument(app: App, tracer_provider: TracerProvider | None = None) -> None:
         if force_flush := getattr(tracer_provider or trace.get_tracer_provider(), "force_flush", None):
             force_flush()
 
-    def process(job: Run) -> Iterator[None]:
-        with _processing(tracer, job):
-            yield
-
     app.client.on_send = partial(_Send, tracer)
     app.registry.lifespans.insert(0, wrapping_hook("lifespan", flush))
-    app.registry.middleware.insert(0, wrapping_hook("middleware", process))
+    app.registry.middleware.insert(0, wrapping_hook("middleware", partial(_processing, tracer)))
 
 
 class _Send:
@@ -89,7 +84,6 @@ def _parent_of_a_send() -> context.Context | None:
     return context.Context() if isinstance(job, Run) and job.definition.standing else None
 
 
-@contextmanager
 def _processing(tracer: Tracer, job: Run) -> Iterator[None]:
     """A job continues its sender's trace. A batch has many senders, so it starts a trace and links to them."""
     senders = [propagate.extract(each.headers, context.Context()) for each in job.members or [job]]

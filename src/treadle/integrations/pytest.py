@@ -177,9 +177,8 @@ def _by_name(
 
 
 def _call(task: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
-    return (
-        f"{task}({', '.join([*map(repr, args), *(f'{name}={value!r}' for name, value in kwargs.items())])})"
-    )
+    keywords = (f"{name}={value!r}" for name, value in kwargs.items())
+    return f"{task}({', '.join([*map(repr, args), *keywords])})"
 
 
 def _listing(jobs: list[JobInfo]) -> str:

@@ -40,12 +40,20 @@ class UnreadableValue(TreadleError, ValueError):
     """Stored bytes that cannot be turned back into a value."""
 
 
-class DuplicateJob(TreadleError, ValueError):
-    """An unfinished job already has this id."""
-
+class _AboutAJob(TreadleError):
     def __init__(self, job_id: str) -> None:
         super().__init__(job_id)
         self.job_id = job_id
+
+
+class _WithHttpStatus(TreadleError):
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class DuplicateJob(_AboutAJob, ValueError):
+    """An unfinished job already has the id in `job_id`."""
 
     def _message(self) -> str:
         return (
@@ -54,12 +62,8 @@ class DuplicateJob(TreadleError, ValueError):
         )
 
 
-class JobNotFound(TreadleError, LookupError):
-    """No job has this id."""
-
-    def __init__(self, job_id: str) -> None:
-        super().__init__(job_id)
-        self.job_id = job_id
+class JobNotFound(_AboutAJob, LookupError):
+    """No job has the id in `job_id`."""
 
     def _message(self) -> str:
         return f"No job has the id {self.job_id!r}. It may have been deleted, or be past retention."
@@ -162,12 +166,8 @@ class WrongStatus(TreadleError, RuntimeError):
     """A call that a worker or cluster cannot take in its present status."""
 
 
-class DownloadFailed(TreadleError):
-    """The file was not saved. `status` is the HTTP status, where that was the cause."""
-
-    def __init__(self, message: str, status: int | None = None) -> None:
-        super().__init__(message)
-        self.status = status
+class DownloadFailed(_WithHttpStatus):
+    """A download failed, and the file was not saved. `status` is the HTTP status, if that was the cause."""
 
 
 class ChecksumMismatch(DownloadFailed):
@@ -182,9 +182,5 @@ class CannotListen(TreadleError, OSError):
     """The HTTP server's port is taken, or its address is not this machine's."""
 
 
-class RequestRefused(TreadleError):
-    """The HTTP API turned a request down with this `status`."""
-
-    def __init__(self, message: str, status: int | None = None) -> None:
-        super().__init__(message)
-        self.status = status
+class RequestRefused(_WithHttpStatus):
+    """The HTTP API refused a request. `status` is the HTTP status of its answer."""

@@ -1,12 +1,11 @@
 """What users see of running workers: their state, their logs and their events."""
 
 from datetime import datetime
-from enum import StrEnum
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from treadle.model.jobs import Progress
+from treadle.model.jobs import Progress, TextEnum
 
 GroupMode: TypeAlias = Literal["balanced", "failover"]
 
@@ -21,7 +20,7 @@ class WorkerGroup(Struct, frozen=True):
     processes: int
 
 
-class WorkerStatus(StrEnum):
+class WorkerStatus(TextEnum):
     """What a worker is doing. A `dead` worker stopped reporting without saying that it was stopping."""
 
     RUNNING = "running"
@@ -29,9 +28,6 @@ class WorkerStatus(StrEnum):
     STOPPING = "stopping"
     STOPPED = "stopped"
     DEAD = "dead"
-
-    def __repr__(self) -> str:
-        return repr(self.value)
 
     @property
     def live(self) -> bool:
@@ -139,7 +135,7 @@ class LogLine(Struct, frozen=True):
         return f"{text}\n{self.traceback}" if self.traceback else text
 
 
-class EventKind(StrEnum):
+class EventKind(TextEnum):
     """What an event reports.
 
     `retrying` is any end of an attempt after which the job will run again. `missed` marks a gap in the events.
@@ -155,9 +151,6 @@ class EventKind(StrEnum):
     WORKER_UP = "worker_up"
     WORKER_DOWN = "worker_down"
     MISSED = "missed"
-
-    def __repr__(self) -> str:
-        return repr(self.value)
 
 
 class Event(Struct, frozen=True):

@@ -10,7 +10,14 @@ from msgspec import Struct
 T = TypeVar("T")
 
 
-class State(StrEnum):
+class TextEnum(StrEnum):
+    """An enum whose members print as plain strings, also inside lists and dicts."""
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+class State(TextEnum):
     """Where a job is in its life.
 
     A job is `scheduled` until its time comes, `waiting` until the jobs before it end, `pending` until a worker
@@ -24,9 +31,6 @@ class State(StrEnum):
     COMPLETED = "completed"
     FAILED = "failed"
     CANCELLED = "cancelled"
-
-    def __repr__(self) -> str:
-        return repr(self.value)
 
     @property
     def finished(self) -> bool:

@@ -16,10 +16,8 @@ from treadle.model.jobs import Outcome
 _KEPT_ENTRIES = 25
 _MAX_TEXT = 16_000
 _MAX_FORMATTED = 256
-_OUR_FRAMES = (
-    "treadle.worker.execution.executor",
-    "treadle.worker.execution.loop",
-)  # They call tasks, and tracebacks leave them out.
+# These modules call tasks, and stored tracebacks leave their frames out.
+_OUR_FRAMES = ("treadle.worker.execution.executor", "treadle.worker.execution.loop")
 _formatted: dict[tuple[object, ...], str] = {}
 _HEADING = "Traceback (most recent call last):\n"
 _ELABORATED = (SyntaxError, NameError, AttributeError, ImportError)  # Python adds places and hints to these

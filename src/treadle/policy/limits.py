@@ -59,6 +59,5 @@ class Limit(Struct, frozen=True, kw_only=True):
                 starts, period = int(found[1]), float(found[2] or 1) * unit
             case _:
                 raise limits.refuse("rate", "like '100/s', '5/10m' or (count, period)", self.rate)
-        return limits.whole("A rate's count", starts, 1, _MAX_RATE), limits.seconds(
-            "A rate's period", period, positive=True
-        )
+        count = limits.whole("A rate's count", starts, 1, _MAX_RATE)
+        return count, limits.seconds("A rate's period", period, positive=True)

@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 from msgspec import Struct
 
 from treadle.client.client import Client
-from treadle.client.timetable import ScheduleDefinition
+from treadle.client.timetable import ScheduleSpec
 from treadle.codec.signature import Signature
 from treadle.engines.ops import Op
 from treadle.engines.records import Placement, split_line
@@ -112,7 +112,7 @@ class Registry:
             limits.name("include", name) for name in ([include] if isinstance(include, str) else include)
         ]
         self.tasks: dict[str, Definition] = {}
-        self.schedules: dict[str, ScheduleDefinition] = {}
+        self.schedules: dict[str, ScheduleSpec] = {}
         self.lifespans: list[Hook] = []
         self.middleware: list[Hook] = []
         self.failure_hooks: list[Hook] = []
@@ -137,7 +137,7 @@ class Registry:
     def remove(self, name: str) -> None:
         self._replace({other: task for other, task in self.tasks.items() if other != name})
 
-    def declare(self, name: str, schedule: ScheduleDefinition) -> None:
+    def declare(self, name: str, schedule: ScheduleSpec) -> None:
         self.schedules[name] = schedule
         self._replace(dict(self.tasks))
 

@@ -5,6 +5,7 @@ import itertools
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Generic, Self, TypeAlias, TypeVar
 
 from treadle.model.errors import QueueFull, WrongStatus
@@ -108,12 +109,10 @@ class Pool(Generic[T]):
         """Take a queued job away without running it: `(job, True)`, or `(None, False)` if there is none."""
         with self._lock:
             for consumer in self._consumers:
-                try:
+                with suppress(IndexError):  # The queue is empty.
                     job = consumer.jobs.popleft()
-                except IndexError:
-                    continue
-                self._conditions.announce_room()
-                return job, True
+                    self._conditions.announce_room()
+                    return job, True
         return None, False
 
     def _wait_for_room(self, chosen: Consumer[T], timeout: float | None) -> Consumer[T]:

@@ -34,22 +34,8 @@ from treadle.web.routing import Routes, bind
 from treadle.web.site import Site
 
 _about = Routes()
-_GROUPS = [
-    jobs.routes,
-    queues.routes,
-    schedules.routes,
-    streams.routes,
-    priority_queues.routes,
-    pipes.routes,
-    workers.routes,
-    events.routes,
-    stats.routes,
-    system.routes,
-    metrics.routes,
-    *dashboard.GROUPS,
-    login.routes,
-    _about,
-]
+_API = (jobs, queues, schedules, streams, priority_queues, pipes, workers, events, stats, system, metrics)
+_GROUPS = [*(module.routes for module in _API), *dashboard.GROUPS, login.routes, _about]
 
 
 def route_groups(extra: Iterable[Routes]) -> list[Routes]:

@@ -4,6 +4,7 @@ from typing import Any, get_origin
 from urllib.parse import parse_qsl
 
 import msgspec
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope
@@ -16,21 +17,14 @@ FORM = "application/x-www-form-urlencoded"
 _MAX_FIELDS = 2000
 
 
-def header(scope: Scope, name: bytes) -> str:
-    for key, value in scope["headers"]:
-        if key == name:
-            return value.decode("latin-1")  # type: ignore[no-any-return]
-    return ""
-
-
 def expect_type(scope: Scope, expected: str) -> None:
-    given = header(scope, b"content-type")
+    given = Headers(scope=scope).get("content-type")
     if given and given.partition(";")[0].strip().lower() != expected:
         raise HTTPException(415, f"The Content-Type must be {expected}, not {given[:100]!r}.")
 
 
 async def read_body(scope: Scope, receive: Receive, limit: int = MAX_BODY_BYTES) -> bytes:
-    declared = header(scope, b"content-length")
+    declared = Headers(scope=scope).get("content-length", "")
     chunks, size = [], 0
     while max(size, float(declared) if declared.isdecimal() else 0) <= limit:
         message = await receive()

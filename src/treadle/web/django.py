@@ -78,7 +78,7 @@ class _Bridge:
 
     def respond(self, request: HttpRequest, scope: Scope) -> Any:
         call = _AsgiCall(self._web, self._loop, scope, request.read(MAX_BODY_BYTES + 1))
-        start = self._loop.call(call.next())
+        start = self._loop.call(call.sent.get())
         headers = [(name.decode(), value.decode("latin-1")) for name, value in start["headers"]]
         if "content-length" in dict(headers):
             response = HttpResponse(b"".join(call.chunks()), status=start["status"])
@@ -96,26 +96,22 @@ class _AsgiCall:
     def __init__(self, web: ASGIApp, loop: Loop, scope: Scope, body: bytes) -> None:
         self._loop = loop
         self._unread = [{"type": "http.request", "body": body}]
-        self._sent: asyncio.Queue[Message] = asyncio.Queue(1)
+        self.sent: asyncio.Queue[Message] = asyncio.Queue(1)
         self._running = asyncio.run_coroutine_threadsafe(self._run(web, scope), loop.get())
 
     async def _run(self, web: ASGIApp, scope: Scope) -> None:
         try:
-            await web(scope, self._receive, self._sent.put)
+            await web(scope, self._receive, self.sent.put)
         except Exception:
             logging.getLogger("treadle").exception("A request to the HTTP API raised")
-        await self._sent.put({})
+        await self.sent.put({})
 
     async def _receive(self) -> Message:
         return self._unread.pop() if self._unread else await asyncio.Future()
 
-    async def next(self) -> Message:
-        """Empty after the last."""
-        return await self._sent.get()
-
     def chunks(self) -> Iterator[bytes]:
         try:
-            while message := self._loop.call(self.next()):
+            while message := self._loop.call(self.sent.get()):
                 yield message.get("body", b"")
         finally:
             self._running.cancel()
@@ -123,7 +119,7 @@ class _AsgiCall:
     async def achunks(self) -> AsyncIterator[bytes]:
         try:
             while message := await asyncio.wrap_future(
-                asyncio.run_coroutine_threadsafe(self.next(), self._loop.get())
+                asyncio.run_coroutine_threadsafe(self.sent.get(), self._loop.get())
             ):
                 yield message.get("body", b"")
         finally:

@@ -65,7 +65,7 @@ def _operation(endpoint: Endpoint, schemas: _Schemas) -> dict[str, Any]:
         {"name": name, "in": "path", "required": True, "schema": schemas.of(kind)}
         for name, kind in endpoint.in_path.items()
     ]
-    for field in msgspec.structs.fields(endpoint.query.kind) if endpoint.query else ():
+    for field in msgspec.structs.fields(endpoint.fields.kind) if endpoint.fields else ():
         default = {} if field.default in (msgspec.NODEFAULT, None) else {"default": field.default}
         schema = schemas.of(_without_none(field.type), **default)
         parameters.append({"name": field.name, "in": "query", "required": field.required, "schema": schema})

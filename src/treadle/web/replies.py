@@ -24,6 +24,7 @@ _STATUSES: dict[type[Exception], int] = {
     errors.StoreError: 503,
     errors.TreadleError: 400,
 }
+JSON_TYPE = (b"content-type", b"application/json")
 _dump = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
 
 

@@ -15,27 +15,27 @@ deletion.
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
 import msgspec
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route, compile_path
 from starlette.types import Receive, Scope, Send
 
-from treadle.web.bodies import FORM, MAX_FORM_BYTES, Fields, expect_type, header, parse_json, read_body
-from treadle.web.replies import to_json
+from treadle.web.bodies import FORM, MAX_FORM_BYTES, Fields, expect_type, parse_json, read_body
+from treadle.web.replies import JSON_TYPE, to_json
 
 Handler = Callable[..., Awaitable[Any]]
 H = TypeVar("H", bound=Handler)
 
-_JSON = (b"content-type", b"application/json")
-
 
 class Endpoint:
-    def __init__(self, method: str, path: str, handler: Handler) -> None:
+    def __init__(self, method: str, path: str, handler: Handler, source: str) -> None:
         self.method, self.path, self.handler = method, path, handler
         signature = inspect.signature(handler, eval_str=True)
         _, *parameters = signature.parameters.values()
@@ -45,27 +45,26 @@ class Endpoint:
         self.returns = signature.return_annotation
         self._takes_request = bool(by_name.pop("request", None))
         self.body = msgspec.json.Decoder(by_name.pop("body").annotation) if "body" in by_name else None
-        self.form = Fields(by_name.pop("form").annotation, "form") if "form" in by_name else None
         rest = [
             (name, each.annotation, msgspec.NODEFAULT if each.default is each.empty else each.default)
             for name, each in by_name.items()
         ]
-        self._takes_query, self._strict = "query" in by_name, path.startswith("/api/v1/")
-        query = (
-            by_name["query"].annotation
-            if self._takes_query
-            else msgspec.defstruct("Query", rest, kw_only=True, forbid_unknown_fields=self._strict)
-        )
-        self.query = Fields(query, "query", keep_empty=self._strict) if rest or self._strict else None
+        self._source, self._takes_struct = source, source in by_name
+        self._strict = path.startswith("/api/v1/")
+        if self._takes_struct:
+            kind = by_name[source].annotation
+        else:
+            kind = msgspec.defstruct("Query", rest, kw_only=True, forbid_unknown_fields=self._strict)
+        reads_fields = rest or self._strict or source == "form"
+        self.fields = Fields(kind, source, keep_empty=self._strict) if reads_fields else None
 
     async def call(self, site: object, scope: Scope, receive: Receive) -> Any:
         given = {name: _unescape(scope["path_params"][name]) for name in self.in_path}
-        if self.query:
-            query = self.query.parse(scope["query_string"])
-            given |= {"query": query} if self._takes_query else msgspec.structs.asdict(query)
-        if self.form:
-            given["form"] = self.form.parse(await _read_form(scope, receive))
-        elif self.method != "GET":
+        is_form = self._source == "form"
+        if self.fields:
+            fields = self.fields.parse(await _read_form(scope, receive) if is_form else scope["query_string"])
+            given |= {self._source: fields} if self._takes_struct else msgspec.structs.asdict(fields)
+        if self.method != "GET" and not is_form:
             expect_type(scope, "application/json")
         if self.body:
             given["body"] = parse_json(await read_body(scope, receive), self.body)
@@ -78,7 +77,7 @@ class Endpoint:
 
 async def _read_form(scope: Scope, receive: Receive) -> bytes:
     """The gate has refused a foreign Origin, and every browser sends one with a form."""
-    if not header(scope, b"origin"):
+    if not Headers(scope=scope).get("origin"):
         raise HTTPException(403, "A form needs an Origin header. Programs use the JSON API.")
     expect_type(scope, FORM)
     return await read_body(scope, receive, MAX_FORM_BYTES)
@@ -102,25 +101,15 @@ class Routes:
     def __init__(self, title: str | None = None) -> None:
         self.title = title
         self.endpoints: list[Endpoint] = []
+        self.get, self.post = partial(self.add, "GET"), partial(self.add, "POST")
+        self.put, self.delete = partial(self.add, "PUT"), partial(self.add, "DELETE")
 
-    def add(self, method: str, path: str) -> Callable[[H], H]:
+    def add(self, method: str, path: str, source: str = "query") -> Callable[[H], H]:
         def declare(handler: H) -> H:
-            self.endpoints.append(Endpoint(method, path, handler))
+            self.endpoints.append(Endpoint(method, path, handler, source))
             return handler
 
         return declare
-
-    def get(self, path: str) -> Callable[[H], H]:
-        return self.add("GET", path)
-
-    def post(self, path: str) -> Callable[[H], H]:
-        return self.add("POST", path)
-
-    def put(self, path: str) -> Callable[[H], H]:
-        return self.add("PUT", path)
-
-    def delete(self, path: str) -> Callable[[H], H]:
-        return self.add("DELETE", path)
 
 
 class _Resource:
@@ -136,7 +125,7 @@ class _Resource:
         if isinstance(answer, Response):
             return await answer(scope, receive, send)
         body = to_json(answer)
-        headers = [_JSON, (b"content-length", b"%d" % len(body))]
+        headers = [JSON_TYPE, (b"content-length", b"%d" % len(body))]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         return await send({"type": "http.response.body", "body": body})
 

@@ -44,14 +44,17 @@ class Body(Struct, forbid_unknown_fields=True, omit_defaults=True):
     pass
 
 
-class NewJob(Body):
-    """A call of a task. The other fields are the options of `using`."""
-
+class _TaskCall(Body):
     task: Name
     args: list[Any] = []
     kwargs: dict[str, Any] = {}
     queue: Name | None = None
     priority: Priority | None = None
+
+
+class NewJob(_TaskCall):
+    """A job to enqueue: a task's name and its arguments. The other fields are the options of `using`."""
+
     delay: Seconds | None = None
     at: Annotated[datetime, Meta(tz=True)] | None = None
     id: Name | None = None
@@ -71,14 +74,9 @@ class NewJobs(Body):
     jobs: Annotated[list[NewJob], Meta(max_length=10 * MAX_BATCH_JOBS)]
 
 
-class NewSchedule(Body):
-    """A call of a task, with either `cron` and perhaps `tz`, or `every`."""
+class NewSchedule(_TaskCall):
+    """A schedule to store: a task's name and its arguments, with either `cron` and perhaps `tz`, or `every`."""
 
-    task: Name
-    args: list[Any] = []
-    kwargs: dict[str, Any] = {}
-    queue: Name | None = None
-    priority: Priority | None = None
     cron: Name | None = None
     tz: Name | None = None
     every: Seconds | None = None

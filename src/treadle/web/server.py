@@ -14,9 +14,8 @@ from treadle.web.site import Site
 
 DEFAULT_PORT = 8379
 _TIME_TO_ANSWER = 5
-_KEEP_ALIVE = (
-    75  # longer than clients and proxies keep an idle connection, so none sends on one as we close it
-)
+# This is longer than clients and proxies keep an idle connection, so none sends on one as the server closes it.
+_KEEP_ALIVE = 75
 
 
 class _Unlogged(HttpToolsProtocol):

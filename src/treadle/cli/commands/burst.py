@@ -13,24 +13,19 @@ from treadle.worker.settings import Settings
 
 
 def show_progress(app: App, settings: Settings, over: threading.Event) -> None:
-    from rich import progress
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
     from treadle.cli.framework import screen
 
     def count(*states: State) -> int:
-        served = (queue for queue in queues if settings.queues is None or queue.name in settings.queues)
-        known = (
-            counts for queue in served for task, counts in queue.tasks.items() if task in app.registry.tasks
-        )
+        served = [queue for queue in queues if settings.queues is None or queue.name in settings.queues]
+        known = [
+            counts for each in served for task, counts in each.tasks.items() if task in app.registry.tasks
+        ]
         return sum(counts[state] for counts in known for state in states)
 
-    columns = (
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        progress.TimeElapsedColumn(),
-        "{task.description}",
-    )
-    with progress.Progress(*columns, console=screen.console(stderr=True)) as display, suppress(StoreError):
+    columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), "{task.description}"
+    with Progress(*columns, console=screen.console(stderr=True)) as display, suppress(StoreError):
         bar, queues = display.add_task(""), app.queues()
         finished_before, failed_before, last_round = count(*FINISHED), count(State.FAILED), False
         while not last_round:
@@ -38,9 +33,8 @@ def show_progress(app: App, settings: Settings, over: threading.Event) -> None:
             queues = app.queues()
             done, failed = max(0, count(*FINISHED) - finished_before), count(State.FAILED) - failed_before
             total = done + count(State.PENDING, State.PROCESSING, State.WAITING)
-            display.update(
-                bar, completed=done, total=total, description=f"{failed:,} failed" if failed > 0 else ""
-            )
+            failures = f"{failed:,} failed" if failed > 0 else ""
+            display.update(bar, completed=done, total=total, description=failures)
 
 
 def remark_on_leftovers(app: App, settings: Settings) -> None:

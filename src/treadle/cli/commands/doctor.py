@@ -14,7 +14,7 @@ from treadle.cli.commands.queues import unserved
 from treadle.cli.framework import options, output
 from treadle.cli.framework.command import TargetCommand
 from treadle.cli.framework.tables import cell
-from treadle.cli.startup.target import open_store
+from treadle.cli.startup.target import Target, open_store
 from treadle.client.client import make_query
 from treadle.engines import ops
 from treadle.model import limits
@@ -30,17 +30,14 @@ _OLDEST_RUNNING = 1000
 @click.command(cls=TargetCommand)
 @options.seconds("--stuck-after", "Warn of jobs that have been running for this long.", 3600)
 @options.as_json
-def doctor(
-    target: str | None, url: str | None, namespace: str | None, stuck_after: float, as_json: bool
-) -> None:
+def doctor(target: Target, stuck_after: float, as_json: bool) -> None:
     """Check the store, workers and jobs. Exits with 1 on a problem."""
     limits.seconds("--stuck-after", stuck_after)
     findings = [Finding("treadle", "ok", f"{version('treadle')} on Python {platform.python_version()}")]
     try:
-        app = open_store(target, url, namespace)
+        app = open_store(*target)
         for check in (_store(app), _workers(app), _queues(app), _running_jobs(app, stuck_after)):
-            for finding in check:
-                findings.append(finding)
+            findings.extend(check)
     except StoreError as error:
         findings.append(Finding("store", "problem", str(error)))
     if as_json:
@@ -66,11 +63,8 @@ def _store(app: App) -> Iterator[Finding]:
 def _workers(app: App) -> Iterator[Finding]:
     sessions = ops.run(app.client.engine.sessions())
     live = sum(session.live for session in sessions)
-    yield Finding(
-        "workers",
-        "ok" if live else "warning",
-        f"{counted(live, 'worker process', 'worker processes')} running",
-    )
+    running = counted(live, "worker process", "worker processes")
+    yield Finding("workers", "ok" if live else "warning", f"{running} running")
     for session in sessions:
         if not session.live and session.holds:
             held = counted(session.holds, "job")
@@ -94,10 +88,8 @@ def _queues(app: App) -> Iterator[Finding]:
 
 def _running_jobs(app: App, stuck_after: float) -> Iterator[Finding]:
     oldest_first = make_query(State.PROCESSING, None, None, order="asc")
-    running, now = (
-        ops.run(app.client.page(oldest_first, 0, _OLDEST_RUNNING, with_args=False)),
-        datetime.now(UTC),
-    )
+    running = ops.run(app.client.page(oldest_first, 0, _OLDEST_RUNNING, with_args=False))
+    now = datetime.now(UTC)
     slow = [job for job in running if job.started_at and (now - job.started_at).total_seconds() > stuck_after]
     examples = {job.task: job.id for job in reversed(slow)}
     for task, jobs in Counter(job.task for job in slow).items():

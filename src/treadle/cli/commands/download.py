@@ -1,6 +1,7 @@
 """`treadle download`: save a URL as a file, with a progress bar."""
 
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import click
@@ -20,15 +21,7 @@ from treadle.model.text import printable
 @click.option("--header", "-H", metavar="'NAME: VALUE'", multiple=True, help="Repeatable.")
 @click.option("--retries", metavar="N", default=5, help="More tries while it gets no further.")
 @options.seconds("--timeout", "The silence after which a connection is given up.", 30)
-def download(
-    url: str,
-    path: Path | None,
-    parts: int,
-    checksum: str | None,
-    header: tuple[str, ...],
-    retries: int,
-    timeout: float,
-) -> None:
+def download(url: str, path: Path | None, header: tuple[str, ...], **settings: Any) -> None:
     """Save a URL as a file, in parallel parts. Run it again to resume.
 
     PATH is a file, or a folder to put it in.
@@ -40,16 +33,8 @@ def download(
         path = _new_file_for(url, path or Path())
     with screen.progress(DownloadColumn(), TransferSpeedColumn()) as bars:
         bar = bars.add_task(printable(path.name), total=None)
-        saved = save(
-            url,
-            path,
-            parts,
-            checksum=checksum,
-            headers=headers,
-            retries=retries,
-            timeout=timeout,
-            progress=lambda done, total: bars.update(bar, completed=done, total=total),
-        )
+        settings["progress"] = lambda done, total: bars.update(bar, completed=done, total=total)
+        saved = save(url, path, headers=headers, **settings)
     output.say(str(saved))
 
 

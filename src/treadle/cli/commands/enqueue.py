@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import click
 
@@ -14,6 +14,8 @@ from treadle.model import limits
 from treadle.model.text import counted
 from treadle.tasks.calls import Call
 from treadle.tasks.task import Enqueuer
+
+_LAYOUT_OPTIONS = ("format", "encoding", "delimiter", "decimal", "date_format", "ignore_extra")
 
 
 @click.command(cls=AppCommand, create=True)
@@ -70,12 +72,6 @@ def enqueue(
     wait: bool,
     wait_timeout: float | None,
     file: Path | None,
-    format: Literal["csv", "tsv", "jsonl"] | None,
-    encoding: str,
-    delimiter: str | None,
-    decimal: Literal[".", ","] | None,
-    date_format: str | None,
-    ignore_extra: bool,
     skip: int,
     as_json: bool,
     **using: Any,
@@ -92,8 +88,9 @@ def enqueue(
         raise click.UsageError("Give --unique or --unique-args, not both.")
     if unique is not None and file is not None:
         raise click.UsageError("--unique would merge every row into one job. Use --unique-args.")
+    layout = {option: using.pop(option) for option in _LAYOUT_OPTIONS}
     task = calls.task_called(app, name).using(
-        at=None if at is None else _moment(at),
+        at=None if at is None else _parse_time(at),
         headers=options.split_pairs("--header", headers) or None,
         unique=unique_args or unique,
         after=[app.job(each) for each in after],
@@ -107,20 +104,17 @@ def enqueue(
     if wait or (using["id"], args, kwargs) != (None, None, None):
         raise click.UsageError("--wait, --id, --args and --kwargs are for one job, not for --from.")
     from treadle.cli.commands.enqueue_file import enqueue_file
-    from treadle.ingest.files import Layout
 
-    layout = Layout(format, encoding, delimiter, decimal, date_format, ignore_extra)
-    stored = enqueue_file(
-        app, task, file, layout, options.split_pairs("With --from, an argument", values), skip
-    )
+    constants = options.split_pairs("With --from, an argument", values)
+    stored = enqueue_file(app, task, file, layout, constants, skip)
     if as_json:
         output.show_json({"enqueued": stored})
     else:
         output.say(f"Enqueued {counted(stored, 'job')} of {task.name}.")
-    _remark_if_unserved(app, task)
+    _note_if_unserved(app, task)
 
 
-def _moment(text: str) -> datetime:
+def _parse_time(text: str) -> datetime:
     """With no offset it is local, like the times that commands show."""
     try:
         return datetime.fromisoformat(text).astimezone()
@@ -129,7 +123,7 @@ def _moment(text: str) -> datetime:
 
 
 def _enqueue_one(
-    app: App, task: Enqueuer[..., Any], call: Call[Any], wait: bool, patience: float | None, as_json: bool
+    app: App, task: Enqueuer[..., Any], call: Call[Any], wait: bool, timeout: float | None, as_json: bool
 ) -> None:
     job = call.enqueue()
     report: dict[str, Any] = {"id": job.id, "created": job.created}
@@ -140,16 +134,16 @@ def _enqueue_one(
         output.note(f"Waiting for {job.id}.")
     elif not as_json:
         output.say(job.id)
-    _remark_if_unserved(app, task)
+    _note_if_unserved(app, task)
     if wait:
-        report["result"] = job.result(patience)
+        report["result"] = job.result(timeout)
     if as_json:
         output.show_json(report)
     elif wait:
         output.show_value(report["result"])
 
 
-def _remark_if_unserved(app: App, task: Enqueuer[..., Any]) -> None:
+def _note_if_unserved(app: App, task: Enqueuer[..., Any]) -> None:
     for queue in app.queues():
         if queue.name == task.queue and queue.paused:
             output.note(f"The queue {queue.name} is paused.")

@@ -15,8 +15,17 @@ from treadle.tasks.task import Enqueuer
 
 
 def enqueue_file(
-    app: App, task: Enqueuer[..., Any], file: Path, layout: Layout, constants: dict[str, str], skip: int
+    app: App,
+    task: Enqueuer[..., Any],
+    file: Path,
+    layout: dict[str, Any],
+    constants: dict[str, str],
+    skip: int,
 ) -> int:
+    """Check a whole file, then enqueue a job for each row. Returns how many jobs were stored.
+
+    `layout` has the fields of a `Layout`, and `constants` are arguments that every job gets.
+    """
     limits.whole("--skip", skip, 0)
     with ExitStack() as stack:
         spool, bars = stack.enter_context(Spool(app.client)), stack.enter_context(screen.progress())
@@ -27,7 +36,7 @@ def enqueue_file(
                 source, name = stack.enter_context(file.open("rb")), str(file)
             size = file.stat().st_size if source.seekable() and source is not sys.stdin.buffer else None
             checking = bars.add_task("Checking", total=size, detail="")
-            for jobs in spool.fill(read_calls(source, name, task, layout, constants), skip):
+            for jobs in spool.fill(read_calls(source, name, task, Layout(**layout), constants), skip):
                 bars.update(checking, completed=source.tell() if size else 0, detail=f"{jobs:,} rows")
         except OSError as error:
             raise UnreadableFile(f"Cannot read {file}, or spool its jobs: {error.strerror}.") from None

@@ -13,15 +13,7 @@ from treadle.model.fleet import EventKind
 
 
 @click.command(cls=AppCommand)
-@click.option(
-    "--kind",
-    "-k",
-    "kinds",
-    type=click.Choice([kind.value for kind in EventKind]),
-    metavar="KIND",
-    multiple=True,
-    help=f"Only these: {', '.join(EventKind)}. Repeatable.",
-)
+@options.some_of(EventKind, "--kind", "-k", "kinds", about="Only these:")
 @options.only_task
 @options.only_queue
 @options.seconds("--timeout", "End after this long without an event.")
@@ -35,20 +27,13 @@ def events(
     as_json: bool,
 ) -> None:
     """Print what happens to jobs and workers from now on, a line for each event."""
-    with app.events(
-        kinds or None, task=calls.full_name(app, task), queue=queue, timeout=timeout
-    ) as happening:
+    task = calls.full_name(app, task)
+    with app.events(kinds or None, task=task, queue=queue, timeout=timeout) as listener:
         output.note(f"Listening to the namespace {app.namespace} of {app.address}.")
-        for event in happening:
+        for event in listener:
             if as_json:
                 print(json.dumps(jsonable(event)), flush=True)
                 continue
-            parts = (
-                event.time,
-                event.kind,
-                event.job_id or event.worker,
-                event.task,
-                event.error,
-                event.progress,
-            )
+            subject = event.job_id or event.worker
+            parts = event.time, event.kind, subject, event.task, event.error, event.progress
             output.say(" ".join(cell(part).text for part in parts if part))

@@ -14,6 +14,7 @@ from treadle.model.errors import JobNotFound
 from treadle.model.jobs import JobInfo, State
 from treadle.model.text import counted
 
+_COLUMNS = ["id", "task", "queue", "state", "priority", "attempts", "created", "outcome"]
 _SUMMARY_WIDTH = 60
 _IDS_SHOWN = 3
 _id = click.argument("id")
@@ -50,23 +51,7 @@ def list_jobs(
         output.show_json(page)
         return
     if page.items:
-        output.show_table(
-            ["id", "task", "queue", "state", "priority", "attempts", "created", "outcome"],
-            [
-                [
-                    job.id,
-                    job.task,
-                    job.queue,
-                    job.state,
-                    job.priority,
-                    job.attempts,
-                    job.created_at,
-                    _summary(job),
-                ]
-                for job in page
-            ],
-            spare=["priority", "attempts", "queue", "created"],
-        )
+        output.show_table(_COLUMNS, map(_row_of, page), spare=["priority", "attempts", "queue", "created"])
     more = f" For more, add --offset {offset + len(page)}." if offset + len(page) < page.total else ""
     output.note(f"{len(page):,} of {counted(page.total, 'job')}.{more}")
 
@@ -81,29 +66,27 @@ def show(app: App, id: str, as_json: bool) -> None:
         output.show_json(job)
         return
     output.show_fields(
-        {
-            "id": job.id,
-            "task": job.task,
-            "queue": job.queue,
-            "state": job.state,
-            "priority": job.priority,
-            "lane": job.lane,
-            "unique": job.unique,
-            "after": _some(job.after),
-            "args": output.brief(job.args) if job.args else None,
-            "kwargs": output.brief(job.kwargs) if job.kwargs else None,
-            "headers": output.brief(job.headers) if job.headers else None,
-            "progress": job.progress,
-            "result": output.brief(job.result) if job.state is State.COMPLETED else None,
-            "error": job.error,
-            "attempts": job.attempts,
-            "worker": job.worker,
-            "created": job.created_at,
-            "scheduled for": job.scheduled_for,
-            "expires": job.expires_at,
-            "started": job.started_at,
-            "finished": job.finished_at,
-        }
+        id=job.id,
+        task=job.task,
+        queue=job.queue,
+        state=job.state,
+        priority=job.priority,
+        lane=job.lane,
+        unique=job.unique,
+        after=_some(job.after),
+        args=output.brief(job.args) if job.args else None,
+        kwargs=output.brief(job.kwargs) if job.kwargs else None,
+        headers=output.brief(job.headers) if job.headers else None,
+        progress=job.progress,
+        result=output.brief(job.result) if job.state is State.COMPLETED else None,
+        error=job.error,
+        attempts=job.attempts,
+        worker=job.worker,
+        created=job.created_at,
+        scheduled_for=job.scheduled_for,
+        expires=job.expires_at,
+        started=job.started_at,
+        finished=job.finished_at,
     )
     if job.history:
         output.say("")
@@ -154,8 +137,8 @@ def workflow(app: App, id: str, limit: int, as_json: bool) -> None:
         output.note(f"These are the nearest {limit:,}. For any others, raise --limit.")
 
 
-def _add_changing_command(action: Action, unless_told: tuple[State, ...], about: str) -> None:
-    """`unless_told` are the states that a filter covers when it names none."""
+def _add_changing_command(action: Action, default_states: tuple[State, ...], about: str) -> None:
+    """`default_states` are the states that a filter covers when it names none."""
 
     @commands.command(action, help=about)
     @click.argument("ids", nargs=-1, metavar="[ID]...")
@@ -183,9 +166,8 @@ def _add_changing_command(action: Action, unless_told: tuple[State, ...], about:
         if wrong := [each for each in states if each not in APPLIES_TO[action]]:
             raise click.UsageError(f"Cannot {action} a {wrong[0]} job. {changes.applicability(action)}")
         if in_bulk:
-            query = make_query(states or unless_told, calls.full_name(app, task), queue)
-            changed, refusals = _change_matching(app, action, query, yes=yes), list[str]()
-            why = "" if changed else ops.run(changes.why_none_changed(app.client, action, query))
+            query = make_query(states or default_states, calls.full_name(app, task), queue)
+            (changed, why), refusals = change_matching(app, action, query, yes=yes), list[str]()
         else:
             (changed, refusals), why = _change_by_id(app, action, ids), ""
         if as_json:
@@ -208,12 +190,16 @@ _add_changing_command(
 _add_changing_command("delete", APPLIES_TO["delete"], "Remove jobs for good. Running ones are told to stop.")
 
 
-def _change_matching(app: App, action: Action, query: Query, *, yes: bool) -> int:
-    """Jobs that arrive while the person considers the question are left alone."""
+def change_matching(app: App, action: Action, query: Query, where: str = "", *, yes: bool) -> tuple[int, str]:
+    """Ask for confirmation, and change the jobs that match. Returns how many were changed and, if none, why.
+
+    Jobs that arrive while the user considers the question are left alone. `where` is added to the question.
+    """
     cutoff = None if yes else ops.run(changes.cutoff_now(app.client))
     matching = ops.run(app.client.page(query, 0, 0)).total
-    options.confirm(f"{action.capitalize()} {counted(matching, 'job')}?", unless=yes or not matching)
-    return ops.run(changes.change_matching(app.client, action, query, cutoff))
+    options.confirm(f"{action.capitalize()} {counted(matching, 'job')}{where}?", unless=yes or not matching)
+    changed = ops.run(changes.change_matching(app.client, action, query, cutoff))
+    return changed, "" if changed else ops.run(changes.why_none_changed(app.client, action, query))
 
 
 def _change_by_id(app: App, action: Action, ids: tuple[str, ...]) -> tuple[int, list[str]]:
@@ -227,6 +213,10 @@ def _change_by_id(app: App, action: Action, ids: tuple[str, ...]) -> tuple[int, 
     reasons = ops.run(changes.change_each(app.client, action, dict.fromkeys(ids_by_key)))
     refusals = [f"Cannot {action} {ids_by_key[key]}. {reason}" for key, reason in reasons.items()]
     return len(ids_by_key) - len(reasons), refusals + unknown
+
+
+def _row_of(job: JobInfo) -> list[object]:
+    return [job.id, job.task, job.queue, job.state, job.priority, job.attempts, job.created_at, _summary(job)]
 
 
 def _summary(job: JobInfo) -> str | None:

@@ -6,7 +6,7 @@ import os
 import sys
 import time
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import click
@@ -15,7 +15,7 @@ from rich.cells import cell_len
 from treadle.app import App
 from treadle.cli.framework.command import TargetCommand
 from treadle.cli.framework.options import parse_json
-from treadle.cli.startup.target import open_store
+from treadle.cli.startup.target import Target, open_store
 from treadle.engines.ops import run
 from treadle.model.text import printable
 
@@ -50,36 +50,24 @@ _DEFAULT_BANDS = [Band("Up to 100", -math.inf, 100), Band("From 101", math.nexta
 @click.option(
     "--interval", type=click.FloatRange(0.01), metavar="SECONDS", default=1, help="The pause for --watch."
 )
-def monitor(
-    target: str | None,
-    url: str | None,
-    namespace: str | None,
-    host: str | None,
-    port: int | None,
-    auth: str | None,
-    dbnum: int | None,
-    groups: str | None,
-    out: str,
-    watch: bool,
-    interval: float,
-) -> None:
+def monitor(target: Target, groups: str | None, out: str, watch: bool, interval: float, **redis: Any) -> None:
     """Count each priority queue's items, by priority.
 
     With no store named, it reads $TREADLE_URL, else ./treadle.db if that exists, else the local Redis.
     """
-    names_a_redis = any(flag is not None for flag in (host, port, auth, dbnum))
+    spec, url, namespace = target
+    names_a_redis = any(flag is not None for flag in redis.values())
     if names_a_redis and url is not None:
         raise click.UsageError("Give --url, or -H, -p, -a and -n, but not both.")
-    if names_a_redis or not (url or target or os.environ.get("TREADLE_URL") or Path("treadle.db").exists()):
-        url = _redis_url(host or "127.0.0.1", 6379 if port is None else port, auth, dbnum or 0)
+    if names_a_redis or not (url or spec or os.environ.get("TREADLE_URL") or Path("treadle.db").exists()):
+        url = _redis_url(**redis)
     bands = [_TOTAL, *(_DEFAULT_BANDS if groups is None else _bands(groups))]
-    app = open_store(target, url, namespace)
+    app = open_store(spec, url, namespace)
     while True:
         rows = _count(app, bands)
         if out == "csv":
-            csv.writer(sys.stdout, lineterminator="\n").writerows(
-                [_inert(name), *counts] for name, counts in rows
-            )
+            writer = csv.writer(sys.stdout, lineterminator="\n")
+            writer.writerows([_escape_formula(name), *counts] for name, counts in rows)
         else:
             if watch:
                 click.clear()
@@ -90,9 +78,10 @@ def monitor(
         time.sleep(interval)
 
 
-def _redis_url(host: str, port: int, auth: str | None, db: int) -> str:
+def _redis_url(host: str | None, port: int | None, auth: str | None, dbnum: int | None) -> str:
+    host, port = host or "127.0.0.1", 6379 if port is None else port
     login = f":{quote(auth, safe='')}@" if auth else ""
-    return f"redis://{login}{f'[{host}]' if ':' in host else host}:{port}/{db}"
+    return f"redis://{login}{f'[{host}]' if ':' in host else host}:{port}/{dbnum or 0}"
 
 
 def _bands(text: str) -> list[Band]:
@@ -121,7 +110,7 @@ def _count(app: App, bands: list[Band]) -> list[tuple[str, list[int]]]:
     ]
 
 
-def _inert(name: str) -> str:
+def _escape_formula(name: str) -> str:
     """A spreadsheet must not take a name for a formula."""
     return f"'{name}" if name.startswith(_FORMULA_STARTS) else name
 

@@ -1,14 +1,13 @@
 """`treadle pipe`: look into pipes, and move their members."""
 
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import click
 
 from treadle.app import App
 from treadle.cli.framework import calls, options, output
-from treadle.cli.framework.command import Commands
+from treadle.cli.framework.command import AppCommand, Commands
 from treadle.engines.ops import run
 from treadle.model.text import counted
 from treadle.structures.pipe import Pipe, find_pipe
@@ -18,30 +17,33 @@ _state = click.argument("state")
 _any_id = click.argument("id", required=False)
 _any_state = click.argument("state", required=False)
 
+_PIPE_PARAMETERS = [
+    click.Argument(["name"], metavar="PIPE"),
+    click.Option(["--states"], metavar="A,B", help="Its states. All four default to the stored pipe's."),
+    click.Option(["--prefix"], metavar="TEXT", help="The start of its keys."),
+    click.Option(["--postfix"], metavar="TEXT", help="The end of its keys."),
+    click.Option(["--collector"], metavar="STATE", help="Its first state."),
+]
+
+
+class _PipeCommand(AppCommand):
+    """A command that acts on one pipe. Its function takes the pipe's parameters as `**pipe`, to pass to `_find`."""
+
+    def __init__(self, *args: Any, params: list[click.Parameter], **kwargs: Any) -> None:
+        super().__init__(*args, params=[*_PIPE_PARAMETERS, *params], **kwargs)
+
+
 commands = Commands(help="Look into pipes, and move their members.")
-
-
-def _names_a_pipe(command: Callable[..., None]) -> Callable[..., None]:
-    """The command takes these as `**pipe`, for `_find`."""
-    for parameter in (
-        click.option("--collector", metavar="STATE", help="Its first state."),
-        click.option("--postfix", metavar="TEXT", help="The end of its keys."),
-        click.option("--prefix", metavar="TEXT", help="The start of its keys."),
-        click.option("--states", metavar="A,B", help="Its states. All four default to the stored pipe's."),
-        click.argument("name", metavar="PIPE"),
-    ):
-        command = parameter(command)
-    return command
+commands.command_class = _PipeCommand
 
 
 def _find(app: App, name: str, states: str | None, **others: str | None) -> Pipe:
     given = {"states": None if states is None else states.split(","), **others}
-    return run(
-        find_pipe(app.client, name, {option: value for option, value in given.items() if value is not None})
-    )
+    settings = {option: value for option, value in given.items() if value is not None}
+    return run(find_pipe(app.client, name, settings))
 
 
-@commands.command("list")
+@commands.command("list", cls=AppCommand)
 @options.as_json
 def list_pipes(app: App, as_json: bool) -> None:
     """List the pipes, with their keys and states."""
@@ -54,7 +56,6 @@ def list_pipes(app: App, as_json: bool) -> None:
 
 
 @commands.command(create=True)
-@_names_a_pipe
 def register_messages(app: App, **pipe: Any) -> None:
     """Register the messages on standard input, a JSON array or one a line. Prints how many were new."""
     data = sys.stdin.buffer.read()
@@ -67,7 +68,6 @@ def register_messages(app: App, **pipe: Any) -> None:
 
 
 @commands.command(create=True)
-@_names_a_pipe
 @_id
 @_state
 @click.argument("member")
@@ -77,7 +77,6 @@ def add(app: App, id: str, state: str, member: str, **pipe: Any) -> None:
 
 
 @commands.command()
-@_names_a_pipe
 @_any_state
 @options.as_json
 def ids(app: App, state: str | None, as_json: bool, **pipe: Any) -> None:
@@ -86,7 +85,6 @@ def ids(app: App, state: str | None, as_json: bool, **pipe: Any) -> None:
 
 
 @commands.command()
-@_names_a_pipe
 @_any_id
 @options.as_json
 def counts(app: App, id: str | None, as_json: bool, **pipe: Any) -> None:
@@ -99,7 +97,6 @@ def counts(app: App, id: str | None, as_json: bool, **pipe: Any) -> None:
 
 
 @commands.command()
-@_names_a_pipe
 @_id
 @_any_state
 @options.as_json
@@ -109,7 +106,6 @@ def members(app: App, id: str, state: str | None, as_json: bool, **pipe: Any) ->
 
 
 @commands.command()
-@_names_a_pipe
 @_id
 @click.argument("source")
 @click.argument("to", metavar="TARGET")
@@ -120,7 +116,6 @@ def move(app: App, id: str, source: str, to: str, as_json: bool, **pipe: Any) ->
 
 
 @commands.command("next")
-@_names_a_pipe
 @_id
 @_state
 @options.as_json
@@ -130,7 +125,6 @@ def move_on(app: App, id: str, state: str, as_json: bool, **pipe: Any) -> None:
 
 
 @commands.command()
-@_names_a_pipe
 @_id
 @click.argument("to", metavar="TARGET")
 @click.argument("sources", metavar="SOURCE[,SOURCE]...")
@@ -141,7 +135,6 @@ def merge(app: App, id: str, to: str, sources: str, as_json: bool, **pipe: Any) 
 
 
 @commands.command()
-@_names_a_pipe
 @_id
 @_state
 def clear(app: App, id: str, state: str, **pipe: Any) -> None:
@@ -150,7 +143,6 @@ def clear(app: App, id: str, state: str, **pipe: Any) -> None:
 
 
 @commands.command()
-@_names_a_pipe
 @options.yes
 def drop(app: App, yes: bool, **pipe: Any) -> None:
     """Remove a whole pipe."""
@@ -162,7 +154,6 @@ def drop(app: App, yes: bool, **pipe: Any) -> None:
 
 
 @commands.command()
-@_names_a_pipe
 @click.argument("task")
 @click.option("--id", metavar="ID", help="Only this id's.")
 def process(app: App, task: str, id: str | None, **pipe: Any) -> None:

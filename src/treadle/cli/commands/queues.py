@@ -3,11 +3,10 @@
 import click
 
 from treadle.app import App
+from treadle.cli.commands.jobs import change_matching
 from treadle.cli.framework import options, output
 from treadle.cli.framework.command import FirstByDefault
-from treadle.client import changes
 from treadle.client.client import make_query
-from treadle.engines import ops
 from treadle.model.jobs import UNSTARTED, QueueInfo, State
 from treadle.model.text import counted
 
@@ -72,11 +71,7 @@ def resume(app: App, name: str) -> None:
 def purge(app: App, name: str, states: tuple[str, ...], yes: bool) -> None:
     """Delete a queue's jobs that have not started, or those in --state."""
     query = make_query(states or UNSTARTED, None, name)
-    # Jobs that arrive while the person considers the question are left alone.
-    cutoff = None if yes else ops.run(changes.cutoff_now(app.client))
-    doomed = ops.run(app.client.page(query, 0, 0)).total
-    options.confirm(f"Delete {counted(doomed, 'job')} from {name}?", unless=yes or not doomed)
-    if deleted := ops.run(changes.change_matching(app.client, "delete", query, cutoff)):
-        output.say(f"Deleted {counted(deleted, 'job')} from {name}.")
-    else:
-        output.say(f"Nothing was changed. {ops.run(changes.why_none_changed(app.client, 'delete', query))}")
+    deleted, why = change_matching(app, "delete", query, f" from {name}", yes=yes)
+    output.say(
+        f"Deleted {counted(deleted, 'job')} from {name}." if deleted else f"Nothing was changed. {why}"
+    )

@@ -49,15 +49,13 @@ def show(app: App, name: str, as_json: bool) -> None:
         output.show_json(schedule)
         return
     output.show_fields(
-        dict(zip(_COLUMNS, _row_of(schedule), strict=True))
-        | {
-            "last job": schedule.last_job,
-            "queue": schedule.queue,
-            "args": output.brief(schedule.args) if schedule.args else None,
-            "kwargs": output.brief(schedule.kwargs) if schedule.kwargs else None,
-            "overlap": schedule.overlap,
-            "catch up": schedule.catch_up,
-        }
+        **dict(zip(_COLUMNS, _row_of(schedule), strict=True)),
+        last_job=schedule.last_job,
+        queue=schedule.queue,
+        args=output.brief(schedule.args) if schedule.args else None,
+        kwargs=output.brief(schedule.kwargs) if schedule.kwargs else None,
+        overlap=schedule.overlap,
+        catch_up=schedule.catch_up,
     )
 
 
@@ -86,10 +84,9 @@ def add(
     **timing: Any,
 ) -> None:
     """Add a schedule, or replace the one of that name. Values are converted as in `treadle enqueue`."""
-    call = calls.prepare(
-        calls.task_called(app, task).using(queue=queue, priority=priority), values, args, kwargs
-    )
-    output.say(f"Added {name}. {_outlook(app.schedules.add(name, call, **timing))}")
+    enqueuer = calls.task_called(app, task).using(queue=queue, priority=priority)
+    call = calls.prepare(enqueuer, values, args, kwargs)
+    output.say(f"Added {name}. {_next_run(app.schedules.add(name, call, **timing))}")
 
 
 @commands.command()
@@ -104,7 +101,7 @@ def pause(app: App, name: str) -> None:
 @_name
 def resume(app: App, name: str) -> None:
     """Let a paused schedule go on from its next tick."""
-    output.say(f"Resumed {name}. {_outlook(app.schedules.resume(name))}")
+    output.say(f"Resumed {name}. {_next_run(app.schedules.resume(name))}")
 
 
 @commands.command()
@@ -126,5 +123,5 @@ def remove(app: App, name: str) -> None:
     output.say(f"Removed {name}.")
 
 
-def _outlook(schedule: ScheduleInfo) -> str:
+def _next_run(schedule: ScheduleInfo) -> str:
     return "It is paused." if schedule.paused else f"It runs next at {cell(schedule.next_run).text}."

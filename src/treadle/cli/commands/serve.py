@@ -12,7 +12,7 @@ from treadle.app import App
 from treadle.cli.framework import options, output
 from treadle.cli.framework.command import TargetCommand
 from treadle.cli.startup.logs import LogFormat, set_up_logging
-from treadle.cli.startup.target import load_app
+from treadle.cli.startup.target import Target, load_app
 from treadle.model.errors import StoreError
 
 
@@ -46,9 +46,7 @@ from treadle.model.errors import StoreError
 @options.log_level
 @options.log_format
 def serve(
-    target: str | None,
-    url: str | None,
-    namespace: str | None,
+    target: Target,
     host: str,
     port: int,
     workers: int,
@@ -68,7 +66,7 @@ def serve(
         raise click.UsageError("--no-token cannot be used with --token or $TREADLE_TOKEN.")
     if no_token and not is_loopback(host):
         raise click.UsageError(f"--no-token is only for loopback, and other machines can reach {host}.")
-    app = load_app(target, url, namespace)
+    app = load_app(*target)
     set_up_logging(log_level, log_format)
     logging.getLogger("uvicorn").setLevel(logging.WARNING)
     # A token that the user has set is never printed, since output often ends up in shared logs.
@@ -80,7 +78,7 @@ def serve(
     with ExitStack() as stack:
         for number in (signal.SIGINT, signal.SIGTERM):
             stack.callback(signal.signal, number, signal.signal(number, lambda *_: stopping.set()))
-        if workers and target is None:
+        if workers and target.spec is None:
             from treadle.service import Service
 
             service = Service(host, port, workers, app=app, token=token, allowed_hosts=allowed_hosts)

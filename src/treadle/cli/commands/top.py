@@ -3,6 +3,7 @@
 import signal
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 import click
@@ -20,6 +21,7 @@ from treadle.model.errors import StoreError
 from treadle.model.jobs import State
 
 _BARS = "▁▂▃▄▅▆▇█"
+_JOB_COLUMNS = ["job", "task", "worker", "running", "progress"]
 _STATES = (State.SCHEDULED, State.PENDING, State.PROCESSING, State.FAILED)
 
 
@@ -51,21 +53,15 @@ class _View:
     def __init__(self, app: App) -> None:
         fleet = sorted(app.workers(), key=lambda worker: not worker.status.live)
         self.summary = [cell(f"{app.namespace} on {app.address}", "bold"), _throughput(app)]
-        running = sorted(
-            ((job, worker) for worker in fleet for job in worker.jobs), key=lambda each: -each[0].seconds
-        )
+        running = [(job, worker) for worker in fleet for job in worker.jobs]
         jobs = [
             [job.id, job.task, worker.id, output.duration(job.seconds), job.progress]
-            for job, worker in running
+            for job, worker in sorted(running, key=lambda each: -each[0].seconds)
         ]
         self.tables = [
             _queues(app),
-            Table(workers.COLUMNS, map(workers.row_of, fleet), workers.SPARE)
-            if fleet
-            else Table([""], [["No worker reports."]]),
-            Table(["job", "task", "worker", "running", "progress"], jobs, ["worker", "job"])
-            if jobs
-            else Table([""], [["No job is running."]]),
+            _table(workers.COLUMNS, list(map(workers.row_of, fleet)), workers.SPARE, "No worker reports."),
+            _table(_JOB_COLUMNS, jobs, ["worker", "job"], "No job is running."),
         ]
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
@@ -83,6 +79,10 @@ class _View:
                 yield Text(f"and {len(table.lines) - shown:,} more", "dim")
 
 
+def _table(headings: list[str], rows: Sequence[Sequence[object]], spare: list[str], if_empty: str) -> Table:
+    return Table(headings, rows, spare) if rows else Table([""], [[if_empty]])
+
+
 def _queues(app: App) -> Table:
     waits = app.stats.oldest_waits()
     busiest = sorted(
@@ -97,7 +97,7 @@ def _queues(app: App) -> Table:
         for each in busiest
     ]
     headings = ["queue", *(state.value for state in _STATES), "oldest wait"]
-    return Table(headings, rows, ["scheduled"]) if rows else Table([""], [["There are no jobs."]])
+    return _table(headings, rows, ["scheduled"], "There are no jobs.")
 
 
 def _throughput(app: App) -> Cell:

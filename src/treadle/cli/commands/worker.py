@@ -16,7 +16,7 @@ from treadle.cli.framework import options, output
 from treadle.cli.framework.command import TargetCommand
 from treadle.cli.startup.child import WorkerRecipe
 from treadle.cli.startup.logs import LogFormat, set_up_logging
-from treadle.cli.startup.target import load_app
+from treadle.cli.startup.target import Target, load_app
 from treadle.model import limits
 from treadle.model.errors import InvalidOption, StoreError
 from treadle.worker.settings import Settings
@@ -51,9 +51,7 @@ from treadle.worker.telemetry.supervisor_reporter import SupervisorReporter
 @options.log_level
 @options.log_format
 def worker(
-    target: str | None,
-    url: str | None,
-    namespace: str | None,
+    target: Target,
     queues: tuple[str, ...],
     concurrency: int | None,
     processes: int | None,
@@ -72,10 +70,10 @@ def worker(
     log_format: LogFormat,
 ) -> None:
     """Run jobs. SIGTERM or Ctrl-C lets running jobs finish, and a second one hands them back at once."""
-    if target is None:
+    if target.spec is None:
         raise click.UsageError("Name the app whose tasks to run, as in `treadle worker tasks:app`.")
     folder = str(Path.cwd())
-    app = load_app(target, url, namespace)
+    app = load_app(*target)
     set_up_logging(log_level, log_format)
     identity = Identity.checked(id, app.groups, group, report_interval).supervised()
     if processes is None:
@@ -89,15 +87,14 @@ def worker(
     limits.whole("--processes", processes, 1, limits.MAX_PROCESSES)
     if log_format == "text":
         _introduce(app, settings, processes)
-    recipe = WorkerRecipe(folder, target, url, namespace, log_level, log_format, settings, identity)
+    recipe = WorkerRecipe(folder, target, log_level, log_format, settings, identity)
     supervisor = Supervisor(recipe, app.client.engine, settings, processes, burst=burst, patient=reload)
     with ExitStack() as stack:
         if health_port is not None:
             from treadle.worker.supervision.health import serve_health
 
-            stack.enter_context(
-                serve_health(supervisor, health_host, limits.whole("--health-port", health_port, 1, 65535))
-            )
+            port = limits.whole("--health-port", health_port, 1, 65535)
+            stack.enter_context(serve_health(supervisor, health_host, port))
         if reload:
             stack.enter_context(_in_background(_reloader(supervisor.restart)))
         if burst and sys.stderr.isatty():
@@ -117,15 +114,13 @@ def _size(text: str) -> int:
 
 
 def _introduce(app: App, settings: Settings, processes: int) -> None:
+    each = f" in each of {processes} processes" if processes > 1 else ""
     output.show_fields(
-        {
-            "store": app.address,
-            "namespace": app.namespace,
-            "queues": ", ".join(settings.queues or ["all"]),
-            "tasks": ", ".join(sorted(app.registry.tasks)) or "none",
-            "concurrency": f"{settings.concurrency}"
-            + (f" in each of {processes} processes" if processes > 1 else ""),
-        }
+        store=app.address,
+        namespace=app.namespace,
+        queues=", ".join(settings.queues or ["all"]),
+        tasks=", ".join(sorted(app.registry.tasks)) or "none",
+        concurrency=f"{settings.concurrency}{each}",
     )
     if not app.registry.tasks:
         output.note("This app has no tasks. If they are in other modules, name those in App(include=[...]).")

@@ -69,16 +69,14 @@ def show(app: App, id: str, as_json: bool) -> None:
         output.show_json(worker)
         return
     fields = dict(zip(COLUMNS, row_of(worker), strict=True))
-    output.show_fields(fields | {"host": worker.host, "pid": str(worker.pid), "reported": worker.reported_at})
+    output.show_fields(**fields, host=worker.host, pid=str(worker.pid), reported=worker.reported_at)
     if worker.processes:
+        rows = [
+            [each.id, each.busy, each.completed, each.failed, output.duration(each.uptime)]
+            for each in worker.processes
+        ]
         output.say("")
-        output.show_table(
-            ["process", "busy", "completed", "failed", "uptime"],
-            (
-                [each.id, each.busy, each.completed, each.failed, output.duration(each.uptime)]
-                for each in worker.processes
-            ),
-        )
+        output.show_table(["process", "busy", "completed", "failed", "uptime"], rows)
     _show_problems(worker)
 
 
@@ -111,12 +109,9 @@ def restart(app: App, id: str | None, group: str | None) -> None:
 @_group
 @click.option("--processes", "-p", type=int, metavar="N", help="Processes of each worker.")
 @click.option("--concurrency", "-c", type=int, metavar="N", help="Jobs at once in each process.")
-def scale(
-    app: App, id: str | None, group: str | None, processes: int | None, concurrency: int | None
-) -> None:
+def scale(app: App, id: str | None, group: str | None, **sizes: int | None) -> None:
     """Change a running worker's processes or concurrency."""
-    told = app.fleet.scale(_checked(id, group), group=group, processes=processes, concurrency=concurrency)
-    _report("scale", told)
+    _report("scale", app.fleet.scale(_checked(id, group), group=group, **sizes))
 
 
 @commands.command()

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from treadle.cli.startup.target import app_exists, is_local, looks_like_an_app, open_store
+from treadle.cli.startup.target import Target, app_exists, is_local, looks_like_an_app, open_store
 
 _ABOUT_APP = "APP is your app, as module:attribute, a module or a .py file; by default $TREADLE_APP."
 _FLAG = re.compile(r"-(?![\d.]|inf$).")
@@ -43,7 +43,9 @@ class TargetCommand(click.Command):
         _, words, _ = click.Command(None, params=[*options]).make_parser(ctx).parse_args(list(args))
         if not (words and self._starts_with_the_app(words)):
             args = [os.environ.get("TREADLE_APP", ""), *args]
-        return super().parse_args(ctx, args)
+        rest = super().parse_args(ctx, args)
+        ctx.params["target"] = Target(*map(ctx.params.pop, ("target", "url", "namespace")))
+        return rest
 
     def _starts_with_the_app(self, words: list[str]) -> bool:
         """Ids, keys and names such as `order:new` look like apps too, so the number of words comes first."""
@@ -68,15 +70,14 @@ class AppCommand(TargetCommand):
         self._create = create
 
     def invoke(self, ctx: click.Context) -> Any:
-        target, url, namespace = map(ctx.params.pop, ("target", "url", "namespace"))
-        ctx.params["app"] = open_store(target, url, namespace, create=self._create)
+        ctx.params["app"] = open_store(*ctx.params.pop("target"), create=self._create)
         return super().invoke(ctx)
 
 
 class Commands(click.Group):
     """A group of `AppCommand`s, listed in the order that they were written."""
 
-    command_class = AppCommand
+    command_class: type[click.Command] = AppCommand
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Iterable
+from enum import StrEnum
 from typing import Any, TypeVar
 
 import click
@@ -12,21 +13,20 @@ from treadle.model.jobs import State
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+
+def some_of(choices: type[StrEnum], flag: str, *names: str, about: str) -> Callable[[F], F]:
+    """Make a repeatable option that takes the values of an enum. Its help is `about`, followed by those values."""
+    kind, help = click.Choice([each.value for each in choices]), f"{about} {', '.join(choices)}. Repeatable."
+    return click.option(flag, *names, type=kind, metavar=flag[2:].upper(), multiple=True, help=help)
+
+
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 yes = click.option("--yes", "-y", is_flag=True, help="Do not ask first. Only a terminal is ever asked.")
 force = click.option("--force", is_flag=True, help="Replace FILE if it exists.")
 order = click.option("--order", type=click.Choice(["desc", "asc"]), default="desc", help="Which way.")
 only_task = click.option("--task", "-t", metavar="TASK", help="Only this task's jobs.")
 only_queue = click.option("--queue", "-q", metavar="NAME", help="Only this queue's jobs.")
-only_states = click.option(
-    "--state",
-    "-s",
-    "states",
-    type=click.Choice([state.value for state in State]),
-    metavar="STATE",
-    multiple=True,
-    help=f"Only jobs that are {', '.join(State)}. Repeatable.",
-)
+only_states = some_of(State, "--state", "-s", "states", about="Only jobs that are")
 log_level = click.option(
     "--log-level",
     type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),

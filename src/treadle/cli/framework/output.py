@@ -91,12 +91,12 @@ def show_log(whose: str, lines: list[LogLine], *, as_json: bool) -> None:
         note(f"{whose} has logged nothing.")
 
 
-def show_fields(fields: dict[str, object]) -> None:
+def show_fields(**fields: object) -> None:
     """One thing's names and values, leaving out those that are None."""
     width = max(map(len, fields)) + 2
     for name, value in fields.items():
         if value is not None:
-            print(_painted(Cell(name.ljust(width), "bold"), sys.stdout), end="")
+            print(_painted(Cell(name.replace("_", " ").ljust(width), "bold"), sys.stdout), end="")
             say(value)
 
 

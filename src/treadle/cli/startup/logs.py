@@ -29,18 +29,11 @@ class _Json(logging.Formatter):
         fields = {
             name: value for name, value in vars(record).items() if name not in _STANDARD and value is not None
         }
-        if record.exc_info or record.exc_text:
-            fields["traceback"] = (
-                self.formatException(record.exc_info) if record.exc_info else record.exc_text
-            )
-        time = datetime.fromtimestamp(record.created, UTC).isoformat()
-        fixed = {
-            "time": time,
-            "level": record.levelname,
-            "logger": record.name,
-            "message": record.getMessage(),
-        }
-        return json.dumps({**fixed, **fields} | fixed, default=str, skipkeys=True)
+        if traceback := self.formatException(record.exc_info) if record.exc_info else record.exc_text:
+            fields["traceback"] = traceback
+        time, message = datetime.fromtimestamp(record.created, UTC).isoformat(), record.getMessage()
+        fixed = {"time": time, "level": record.levelname, "logger": record.name, "message": message}
+        return json.dumps(fixed | fields | fixed, default=str, skipkeys=True)  # These come first, and win.
 
 
 def set_up_logging(level: str, form: LogFormat) -> None:

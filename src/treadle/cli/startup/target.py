@@ -8,6 +8,7 @@ import traceback
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
 from treadle.app import App
 from treadle.model.errors import AppNotLoaded, InvalidOption, StoreError
@@ -15,6 +16,14 @@ from treadle.tasks.registry import module_at
 
 _DOTTED = r"[^\W\d]\w*(\.[^\W\d]\w*)*"
 _SPEC = re.compile(rf"(?P<module>.+\.py|[\w-]+(\.[\w-]+)*)(:(?P<attribute>{_DOTTED}))?")
+
+
+class Target(NamedTuple):
+    """The app and the store that a command line names: the arguments of `load_app` and `open_store`."""
+
+    spec: str | None
+    url: str | None
+    namespace: str | None
 
 
 def load_app(spec: str | None, url: str | None = None, namespace: str | None = None) -> App:
@@ -66,18 +75,16 @@ def looks_like_an_app(word: str) -> bool:
 def app_exists(spec: str) -> bool:
     """Whether its module is here or installed. Nothing is imported."""
     package = spec.partition(":")[0].partition(".")[0]
-    return is_local(spec) or (
-        package.isidentifier() and package not in sys.stdlib_module_names and bool(find_spec(package))
-    )
+    may_be_installed = package.isidentifier() and package not in sys.stdlib_module_names
+    return is_local(spec) or (may_be_installed and bool(find_spec(package)))
 
 
 def is_local(spec: str) -> bool:
     if not (parts := _SPEC.fullmatch(spec)):
         return False
     name, folder = parts["module"], parts["module"].replace(".", "/")
-    return any(
-        map(os.path.isfile, [name] if name.endswith(".py") else [f"{folder}.py", f"{folder}/__init__.py"])
-    )
+    files = [name] if name.endswith(".py") else [f"{folder}.py", f"{folder}/__init__.py"]
+    return any(map(os.path.isfile, files))
 
 
 def _search_first(folder: Path) -> None:
@@ -118,10 +125,8 @@ def _app_in(module: ModuleType, attribute: str | None) -> App:
     if isinstance(found, App):
         return found
     where = f"{module.__name__} ({getattr(module, '__file__', None) or 'a folder'})"
+    missing = f"has no treadle.App at {attribute!r}" if attribute else "has no treadle.App"
     if not apps:
-        raise AppNotLoaded(
-            f"The module {where} has no treadle.App{f' at {attribute!r}' if attribute else ''}."
-        )
+        raise AppNotLoaded(f"The module {where} {missing}.")
     choices = " or ".join(f"{module.__name__}:{name}" for name in apps.values())
-    problem = f"has no treadle.App at {attribute!r}" if attribute else "has several apps"
-    raise AppNotLoaded(f"The module {where} {problem}. Use {choices}.")
+    raise AppNotLoaded(f"The module {where} {missing if attribute else 'has several apps'}. Use {choices}.")

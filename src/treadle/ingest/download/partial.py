@@ -85,24 +85,24 @@ class PartialFile:
 
     async def resume(self, url: str, version: Version, parts: int) -> None:
         """Set `gaps` to what is missing of this version, keeping what an earlier run saved of it."""
-        await self._on_disk(lambda: self._resume(hashlib.sha256(url.encode()).hexdigest(), version, parts))
+        await self._on_disk(self._resume, hashlib.sha256(url.encode()).hexdigest(), version, parts)
 
     async def restart(self, size: int | None) -> None:
         """Begin from nothing, with no journal: one stream cannot be resumed."""
-        await self._on_disk(lambda: self._restart(size))
+        await self._on_disk(self._restart, size)
 
     async def write(self, gap: Span, chunk: bytes) -> None:
         """Put the chunk at the start of the gap, and narrow the gap."""
-        await self._on_disk(lambda: self._write(gap, chunk))
+        await self._on_disk(self._write, gap, chunk)
 
     async def finish(self) -> None:
         await self._on_disk(self._verify)
         await self._on_disk(self._publish)
 
-    def _on_disk(self, work: Callable[[], object]) -> asyncio.Future[None]:
+    def _on_disk(self, work: Callable[..., object], *args: object) -> asyncio.Future[None]:
         def attempt() -> None:
             try:
-                work()
+                work(*args)
             except OSError as error:
                 raise DownloadFailed(f"Could not write {self.target}: {error.strerror}.") from error
 

@@ -20,13 +20,8 @@ log = logging.getLogger("treadle")
 
 MAX_REDIRECTS = 20
 MAX_RETRY_AFTER = 300
-TRANSIENT_STATUSES = {408, 425, 429, 500, 502, 503, 504}
-TRANSIENT_ERRORS = (
-    httpx2.TimeoutException,
-    httpx2.NetworkError,
-    httpx2.RemoteProtocolError,
-    httpx2.ProxyError,
-)
+RETRIED_STATUSES = {408, 425, 429, 500, 502, 503, 504}
+RETRIED_ERRORS = (httpx2.TimeoutException, httpx2.NetworkError, httpx2.RemoteProtocolError, httpx2.ProxyError)
 OWN_HEADERS = {"accept-encoding", "range", "if-range"}
 HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
@@ -71,14 +66,14 @@ class HttpResource:
             async with contextlib.aclosing(await self._follow(range_headers)) as response:
                 status = response.status_code
                 reason = f"the server answered {status} {httpx2.codes.get_reason_phrase(status)}".strip()
-                if status in TRANSIENT_STATUSES:
+                if status in RETRIED_STATUSES:
                     raise TransientError(reason, status, _retry_after(response.headers))
                 if status not in expected:
                     raise self.failure(reason, status)
                 yield response
         except (httpx2.RequestError, ssl.SSLError) as error:
             # The client's errors are left out of the traceback, since they may quote a secret.
-            if isinstance(error, (*TRANSIENT_ERRORS, ssl.SSLError)) and not _bad_certificate(error):
+            if isinstance(error, (*RETRIED_ERRORS, ssl.SSLError)) and not _bad_certificate(error):
                 raise TransientError(reason_for(error)) from None
             raise self.failure(reason_for(error)) from None
 

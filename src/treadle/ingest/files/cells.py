@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
+from functools import partial
 from types import NoneType, UnionType
 from typing import Any, TypeAlias
 
@@ -19,16 +20,7 @@ from treadle.model.errors import InvalidArguments
 Converter: TypeAlias = Callable[[str], Any]
 
 USE_DEFAULT = object()
-_TRUTHS = {
-    "true": True,
-    "yes": True,
-    "y": True,
-    "1": True,
-    "false": False,
-    "no": False,
-    "n": False,
-    "0": False,
-}
+_TRUTHS = dict.fromkeys(["true", "yes", "y", "1"], True) | dict.fromkeys(["false", "no", "n", "0"], False)
 _SPACES = " \xa0\u202f'\u2019"
 _AS_IN_ACCOUNTS = re.compile(r"\((\d.*)\)|(\d.*)-")
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
@@ -49,7 +41,7 @@ class Numbers:
         self._mark = mark
         self._delimiter = delimiter
 
-    def read(self, text: str, build: Converter) -> Any:
+    def read(self, build: Converter, text: str) -> Any:
         if text.isdigit() and text.isascii():
             return build(text)
         text = text.replace("\u2212", "-")
@@ -120,20 +112,13 @@ class Cells:
         return convert
 
     def _parser(self, hint: Any, kinds: set[Any]) -> Converter:
-        read = self._numbers.read
-        parsers: list[tuple[set[Any], Converter]] = [
-            ({int}, lambda text: read(text, _whole)),
-            ({float}, lambda text: read(text, float)),
-            (
-                {int, float},
-                lambda text: read(text, lambda plain: int(plain) if plain.isdigit() else float(plain)),
-            ),
-            ({Decimal}, lambda text: read(text, Decimal)),
-            ({bool}, _truth),
-            ({date}, Dates(self._date_format).day),
-            ({datetime}, Dates(self._date_format).moment),
-        ]
+        builders: dict[Any, Converter] = {int: _whole, float: float, Decimal: Decimal}
+        if kinds == {int, float}:
+            return partial(self._numbers.read, lambda plain: int(plain) if plain.isdigit() else float(plain))
+        if len(kinds) == 1 and (build := builders.get(*kinds)):
+            return partial(self._numbers.read, build)
+        if kinds in ({date}, {datetime}):
+            dates = Dates(self._date_format)
+            return dates.day if date in kinds else dates.moment
         fit = Shapes().of(hint).fit
-        return next(
-            (parse for allowed, parse in parsers if allowed == kinds), lambda text: fit(text, Mode.TEXT)
-        )
+        return _truth if kinds == {bool} else lambda text: fit(text, Mode.TEXT)

@@ -39,9 +39,8 @@ def calls_in_json_lines(
                 named: dict[str, Any] = {}
                 for key, item in value.items():
                     if (name := parameters.name_for(key, named, layout.ignore_extra)) is not None:
-                        named[name] = (
-                            _exactly(line)[key] if name in decimals and type(item) is float else item
-                        )
+                        lost_digits = name in decimals and type(item) is float
+                        named[name] = _exactly(line)[key] if lost_digits else item
                 key = None
                 args, keywords = parameters.arranged(named)
             elif type(value) is list and _are_rows(value, parameters):

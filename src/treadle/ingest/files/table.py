@@ -61,10 +61,8 @@ def calls_in_table(
                     except AmbiguousCell as ambiguity:
                         value = rows.resolve(ambiguity, convert, row, place)
                     except AssumedValue as assumption:
-                        value, assumed = (
-                            assumption.value,
-                            assumed or (line, header.label(place), assumption),
-                        )
+                        value = assumption.value
+                        assumed = assumed or (line, header.label(place), assumption)
                     if value is not USE_DEFAULT:
                         values[name] = value
                 except InvalidArguments as error:
@@ -144,11 +142,8 @@ def _rows(lines: Iterator[str], header: _Header, layout: Layout, faults: Faults)
                 outside = chain(unnamed, range(len(headings), len(row)))
                 if stray := [place for place in outside if place < len(row) and row[place].strip()]:
                     advice = f"If {header.delimiter!r} belongs in a value, quote the value"
-                    faults.add(
-                        line,
-                        header.label(stray[0]),
-                        f"{reprlib.repr(row[stray[0]])} has no heading. {advice}",
-                    )
+                    shown = reprlib.repr(row[stray[0]])
+                    faults.add(line, header.label(stray[0]), f"{shown} has no heading. {advice}")
                     continue
             yield line, row
     except csv.Error as error:

@@ -36,11 +36,8 @@ class Totals:
         if _LABEL.search(label) and (self._count or self._recent):
             self._add_up(len(self._recent))
             adds_up = self._sums_in(row, _ROUNDING)
-            if (
-                (adds_up or self._is_sparse(row))
-                if _is_only_a_label(label)
-                else (adds_up and self._count > 1)
-            ):
+            only_a_label = _is_only_a_label(label)
+            if (adds_up or self._is_sparse(row)) if only_a_label else (adds_up and self._count > 1):
                 self._subtotalled = dict(self._sums)
                 self._recent.append([])
                 return True

@@ -70,9 +70,8 @@ class Reader:
             try:
                 for item in source:
                     if self._closed and not resumable and type(item) is not Checkpoint:
-                        run(
-                            self._targets.enqueue(item)
-                        )  # it was blocked till now, and nobody will get this again
+                        # The source was blocked until after the close, and cannot give this item again.
+                        run(self._targets.enqueue(item))
                     if wait := self._accept(item):
                         run(wait)
             finally:

@@ -78,12 +78,8 @@ class Stream:
         self._task = self._define(
             self.name, self._run, RetryPolicy(_WITHOUT_END, backoff, Exception), self._ensure
         )
-        malformed_task = self._define(
-            f"{self.name}.malformed", _malformed, RetryPolicy(0, backoff, Exception)
-        )
-        self._malformed_task: Enqueuer[..., Any] = Enqueuer(
-            client, malformed_task.signature, malformed_task.placement
-        )
+        rejects = self._define(f"{self.name}.malformed", _malformed, RetryPolicy(0, backoff, Exception))
+        self._rejects: Enqueuer[..., Any] = Enqueuer(client, rejects.signature, rejects.placement)
 
     def __repr__(self) -> str:
         return f"<Stream {self.name}>"
@@ -155,9 +151,7 @@ class Stream:
 
         if (job := current_job()).id != self.state.job_id:
             raise Fail(f"{self.name} is a stream, which has one job of its own. Use its restart().")
-        await Runner(
-            self._definition, job, TargetTasks(self.client, self._targets, self._malformed_task)
-        ).run()
+        await Runner(self._definition, job, TargetTasks(self.client, self._targets, self._rejects)).run()
 
     def _define(
         self,

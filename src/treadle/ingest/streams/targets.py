@@ -23,12 +23,12 @@ _PREVIEW.maxstring = _PREVIEW.maxother = 1000
 
 class TargetTasks:
     def __init__(
-        self, client: Client, targets: Sequence[Enqueuer[..., Any]], malformed_task: Enqueuer[..., Any]
+        self, client: Client, targets: Sequence[Enqueuer[..., Any]], rejects: Enqueuer[..., Any]
     ) -> None:
         self._client = client
         self._targets = list(targets)
         self._lenient = [target.converting(Mode.PLAIN) for target in targets]
-        self._malformed_task = malformed_task
+        self._rejects = rejects
         self._lines = {line_of(target.queue, target.name) for target in targets}
 
     def jobs_for(self, item: Any) -> list[NewJob]:
@@ -60,13 +60,13 @@ class TargetTasks:
         """A failed job that holds the whole item, as it is or in its JSON form. If neither fits, its error says so."""
         reason = shorten(reason)
         try:
-            call = self._malformed_task.prepare(data, reason)
+            call = self._rejects.prepare(data, reason)
         except UnstorableValue:
             try:
-                call = self._malformed_task.prepare(strictly_jsonable(data), reason)
+                call = self._rejects.prepare(strictly_jsonable(data), reason)
             except (UnstorableValue, RecursionError):
                 preview = shorten(_PREVIEW.repr(data))
-                call = self._malformed_task.prepare(
+                call = self._rejects.prepare(
                     None, f"{reason} The item could not be kept. It was like {preview}"
                 )
         return call.placement, call.body

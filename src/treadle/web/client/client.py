@@ -97,12 +97,9 @@ class Client:
         """List one page of the jobs that have this state, task and queue. By default the newest come first."""
         if not (states := [each.value for each in make_query(state, task, queue).states]):
             return Page([], 0)
-        query: dict[str, Any] = {"task": task, "queue": queue, "limit": limit, "offset": offset, "sort": sort}
-        return (
-            yield from self._connection.request(
-                Page[JobInfo], "GET", "/api/v1/search", state=states, order=order, **query
-            )
-        )
+        query: dict[str, Any] = {"state": states, "task": task, "queue": queue}
+        query |= {"limit": limit, "offset": offset, "sort": sort, "order": order}
+        return (yield from self._connection.request(Page[JobInfo], "GET", "/api/v1/search", **query))
 
     def _retry_jobs(
         self, state: States = State.FAILED, task: str | None = None, queue: str | None = None
@@ -160,13 +157,8 @@ class Client:
         A setting that is left out is taken from the stored pipe of that name, or else has its default.
         """
         listed = states if states is None or isinstance(states, str) else list(states)
-        settings = {
-            "states": listed,
-            "prefix": prefix or None,
-            "postfix": postfix or None,
-            "collector": collector,
-        }
-        return RemotePipe(self._connection, name, settings)
+        affixes = {"prefix": prefix or None, "postfix": postfix or None}
+        return RemotePipe(self._connection, name, {"states": listed, "collector": collector, **affixes})
 
     def _pipes(self) -> Op[list[RemotePipe]]:
         """Return a handle on each pipe that has been added to."""

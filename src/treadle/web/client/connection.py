@@ -38,11 +38,12 @@ class Connection:
         link = _checked_url(url)
         # httpx2 logs the URL of each request, so the parts that can hold a secret are kept out of it.
         self._url = link.copy_with(username="", password="", query=None, fragment=None)
-        self._auth = (link.username, link.password) if link.userinfo else None
+        auth = (link.username, link.password) if link.userinfo else None
         self._timeout = limits.seconds("timeout", timeout, positive=True)
-        self._headers = {"content-type": "application/json"}
+        headers = {"content-type": "application/json"}
         if token := token or link.params.get("token") or os.environ.get("TREADLE_TOKEN"):
-            self._headers["authorization"] = f"Bearer {checked_token(token)}"
+            headers["authorization"] = f"Bearer {checked_token(token)}"
+        self._options: dict[str, Any] = {"base_url": self._url, "auth": auth, "headers": headers}
         reset_in_child(self, Connection._reset)
 
     def _reset(self) -> None:
@@ -53,21 +54,15 @@ class Connection:
     def blocking(self) -> httpx2.Client:
         with self._lock:
             if self._blocking is None:
-                self._blocking = httpx2.Client(
-                    base_url=self._url, auth=self._auth, headers=self._headers, limits=_LIMITS
-                )
+                self._blocking = httpx2.Client(**self._options, limits=_LIMITS)
             return self._blocking
 
     def on_this_loop(self) -> httpx2.AsyncClient:
         """A connection works only on the loop that opened it."""
         with self._lock:
             if (loop := asyncio.get_running_loop()) not in self._by_loop:
-                self._by_loop = {
-                    other: each for other, each in self._by_loop.items() if not other.is_closed()
-                }
-                self._by_loop[loop] = httpx2.AsyncClient(
-                    base_url=self._url, auth=self._auth, headers=self._headers, limits=_LIMITS
-                )
+                self._by_loop = {old: each for old, each in self._by_loop.items() if not old.is_closed()}
+                self._by_loop[loop] = httpx2.AsyncClient(**self._options, limits=_LIMITS)
             return self._by_loop[loop]
 
     def close(self) -> None:
@@ -93,10 +88,9 @@ class Connection:
         except httpx2.RequestError as error:
             harmless = method == "GET" or isinstance(error, _NEVER_SENT)
             raise self._no_answer(str(error) or type(error).__name__, harmless) from error
-        if response.status_code in _FROM_A_GATEWAY and ERROR_HEADER not in response.headers:
-            raise self._no_answer(
-                f"a proxy says {response.status_code} {response.reason_phrase}", method == "GET"
-            )
+        status = response.status_code
+        if status in _FROM_A_GATEWAY and ERROR_HEADER not in response.headers:
+            raise self._no_answer(f"a proxy says {status} {response.reason_phrase}", method == "GET")
         if not response.is_success:
             raise _error_in(response)
         if reason := response.headers.get(REASON_HEADER):
@@ -104,9 +98,7 @@ class Connection:
         try:
             return msgspec.convert(response.json(), kind)
         except ValueError as error:
-            raise errors.RequestRefused(
-                f"The answer is not Treadle's: {error}", response.status_code
-            ) from None
+            raise errors.RequestRefused(f"The answer is not Treadle's: {error}", status) from None
 
     def _no_answer(self, why: str, harmless: bool) -> errors.StoreUnavailable:
         kind = errors.StoreUnavailable if harmless else errors.OutcomeUnknown
@@ -117,6 +109,20 @@ class Connection:
 
     def any_changed(self, method: str, path: str, body: object = None, **query: Any) -> Op[bool]:
         return bool((yield from self.changed(method, path, body, **query)))
+
+
+class NamedResource:
+    """The base of the handles on things that the server knows by name. `_collection` is the path above them."""
+
+    _collection: str
+
+    def __init__(self, connection: Connection, name: str) -> None:
+        self.name = name
+        self._connection = connection
+        self._path = f"{self._collection}/{escape(name)}"
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}>"
 
 
 class _Send(msgspec.Struct):

@@ -5,22 +5,19 @@ from typing import Any
 
 from treadle.engines.ops import Op, twins
 from treadle.structures.pipe_settings import Id, id_text
-from treadle.web.client.connection import Connection, escape
+from treadle.web.client.connection import Connection, NamedResource, escape
 from treadle.web.client.jobs import RemoteJob, jobs_made
 from treadle.web.schemas import Member, Merge, Messages, Move, Next, Process
 
 
-class RemotePipe:
+class RemotePipe(NamedResource):
     """A pipe over HTTP, with the methods of `Pipe`. `client.pipe(name)` returns one."""
 
-    def __init__(self, connection: Connection, name: str, settings: dict[str, Any]) -> None:
-        self.name = name
-        self._connection = connection
-        self._path = f"/api/v1/pipes/{escape(name)}"
-        self._settings = settings
+    _collection = "/api/v1/pipes"
 
-    def __repr__(self) -> str:
-        return f"<RemotePipe {self.name}>"
+    def __init__(self, connection: Connection, name: str, settings: dict[str, Any]) -> None:
+        super().__init__(connection, name)
+        self._settings = settings
 
     def _register_messages(self, messages: Iterable[Mapping[str, Any]]) -> Op[int]:
         """Add each message's action to the collector, under its receiver's id. Returns how many were new."""
@@ -75,9 +72,8 @@ class RemotePipe:
         return jobs_made(self._connection, f"{self._path}/process", body, **self._settings)
 
     def _post(self, id: Id, verb: str, body: object) -> Op[list[str]]:
-        return self._connection.request(
-            list[str], "POST", f"{self._path_of(id)}/{verb}", body, **self._settings
-        )
+        path = f"{self._path_of(id)}/{verb}"
+        return self._connection.request(list[str], "POST", path, body, **self._settings)
 
     def _set(self, id: Id, state: str) -> str:
         return f"{self._path_of(id)}/states/{escape(state)}"

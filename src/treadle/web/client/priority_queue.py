@@ -7,21 +7,15 @@ from treadle.client.client import Order
 from treadle.engines.ops import Op, twins
 from treadle.model import limits
 from treadle.structures.priority_queue import DEFAULT_PRIORITY
-from treadle.web.client.connection import Connection, escape
+from treadle.web.client.connection import NamedResource
 from treadle.web.client.jobs import RemoteJob, jobs_made
 from treadle.web.schemas import Feed, Item, Pop, Push, Size
 
 
-class RemotePriorityQueue:
+class RemotePriorityQueue(NamedResource):
     """A priority queue over HTTP, with the methods of `PriorityQueue`. `client.priority_queue(name)` returns one."""
 
-    def __init__(self, connection: Connection, name: str) -> None:
-        self.name = name
-        self._connection = connection
-        self._path = f"/api/v1/priority-queues/{escape(name)}"
-
-    def __repr__(self) -> str:
-        return f"<RemotePriorityQueue {self.name}>"
+    _collection = "/api/v1/priority-queues"
 
     def _push(self, item: str, priority: int = DEFAULT_PRIORITY) -> Op[bool]:
         """Add an item with a priority.
@@ -49,10 +43,8 @@ class RemotePriorityQueue:
 
     def _items(self, count: int = 1, order: Order = "desc", offset: int = 0) -> Op[list[tuple[str, float]]]:
         """Return what `peek` returns, as pairs of an item and its priority."""
-        path = f"{self._path}/items"
-        found = yield from self._connection.request(
-            list[Item], "GET", path, count=count, order=order, offset=offset
-        )
+        query: dict[str, Any] = {"count": count, "order": order, "offset": offset}
+        found = yield from self._connection.request(list[Item], "GET", f"{self._path}/items", **query)
         return [(each.item, each.priority) for each in found]
 
     def _count(self, min_priority: float | None = None, max_priority: float | None = None) -> Op[int]:

@@ -3,20 +3,14 @@
 from treadle.client.client import States
 from treadle.engines.ops import Op, twins
 from treadle.model.jobs import UNSTARTED, QueueInfo, State
-from treadle.web.client.connection import Connection, escape
+from treadle.web.client.connection import NamedResource
 from treadle.web.client.jobs import change_all
 
 
-class RemoteQueue:
+class RemoteQueue(NamedResource):
     """A queue over HTTP, with the methods of `Queue`. `client.queue(name)` returns one."""
 
-    def __init__(self, connection: Connection, name: str) -> None:
-        self.name = name
-        self._connection = connection
-        self._path = f"/api/v1/queues/{escape(name)}"
-
-    def __repr__(self) -> str:
-        return f"<RemoteQueue {self.name}>"
+    _collection = "/api/v1/queues"
 
     def _info(self) -> Op[QueueInfo]:
         """Fetch the queue's counts of jobs, in total and by task, and whether it is paused."""

@@ -6,9 +6,7 @@ from treadle.engines.ops import Op, twins
 from treadle.model.schedules import ScheduleInfo
 from treadle.web.client.connection import Connection, escape
 from treadle.web.client.jobs import RemoteJob, job_made
-from treadle.web.schemas import (
-    NewSchedule,
-)
+from treadle.web.schemas import NewSchedule
 
 
 class RemoteSchedules:

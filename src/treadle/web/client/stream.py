@@ -6,21 +6,15 @@ from msgspec import UNSET
 
 from treadle.engines.ops import Op, twins
 from treadle.ingest.streams.stream import StreamInfo
-from treadle.web.client.connection import Connection, escape
+from treadle.web.client.connection import NamedResource
 from treadle.web.client.jobs import RemoteJob, job_made
 from treadle.web.schemas import Restart
 
 
-class RemoteStream:
+class RemoteStream(NamedResource):
     """A stream over HTTP, with the methods of `Stream`. `client.stream_named(name)` returns one."""
 
-    def __init__(self, connection: Connection, name: str) -> None:
-        self.name = name
-        self._connection = connection
-        self._path = f"/api/v1/streams/{escape(name)}"
-
-    def __repr__(self) -> str:
-        return f"<RemoteStream {self.name}>"
+    _collection = "/api/v1/streams"
 
     def _info(self) -> Op[StreamInfo]:
         """Fetch the stream's state and its position in the source."""

@@ -16,20 +16,20 @@ _TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
 @cache
-def _files() -> dict[str, bytes]:
+def files() -> dict[str, bytes]:
     found = sorted(Path(__file__).with_name("static").iterdir())
     return {file.name: file.read_bytes() for file in found if file.suffix in _TYPES}
 
 
 @cache
 def version() -> str:
-    return sha256(b"".join(_files().values())).hexdigest()[:10]
+    return sha256(b"".join(files().values())).hexdigest()[:10]
 
 
 @routes.get("/assets/{wanted}/{name}")
 async def asset(site: Site, wanted: str, name: str) -> Response:
-    if name not in _files():
+    if name not in files():
         raise HTTPException(404, "The dashboard has no such file.")
     # During a rolling upgrade, another server's page may ask this one for files that it does not have.
     caching = "private, max-age=31536000, immutable" if wanted == version() else "no-store"
-    return Response(_files()[name], 200, {"cache-control": caching}, _TYPES[Path(name).suffix])
+    return Response(files()[name], 200, {"cache-control": caching}, _TYPES[Path(name).suffix])

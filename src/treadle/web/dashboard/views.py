@@ -37,7 +37,7 @@ View: TypeAlias = dict[str, Any]
 
 PAGE_SIZE = 50
 
-_templates = jinja2.Environment(
+templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
@@ -45,8 +45,8 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.filters |= {"pretty": values.pretty, "pretty_call": values.pretty_call, **wording.FILTERS}
-_templates.globals |= {"State": State, "PAGE_SIZE": PAGE_SIZE, "CONSEQUENCES": wording.CONSEQUENCES}
+templates.filters |= {"pretty": values.pretty, "pretty_call": values.pretty_call, **wording.FILTERS}
+templates.globals |= {"State": State, "PAGE_SIZE": PAGE_SIZE, "CONSEQUENCES": wording.CONSEQUENCES}
 
 
 class Done(Struct):
@@ -76,7 +76,7 @@ class Views(Routes):
         own = inspect.signature(function)
         request = inspect.Parameter("request", inspect.Parameter.KEYWORD_ONLY, annotation=Request)
         handler.__signature__ = own.replace(parameters=[*own.parameters.values(), request])  # type: ignore[attr-defined]
-        self.add(method, path)(handler)
+        self.add(method, path, "query" if method == "GET" else "form")(handler)
         return function
 
 
@@ -99,7 +99,7 @@ def _render(page: Callable[..., View], site: Site, request: Request, given: dict
     def here(**changes: object) -> str:
         return "?" + link("", **query | changes).partition("?")[2]
 
-    html = _templates.get_template(f"{name}.html").render(
+    html = templates.get_template(f"{name}.html").render(
         view,
         link=link,
         here=here,

@@ -12,14 +12,7 @@ from treadle.client.changes import change_each, change_matching, why_none_change
 from treadle.client.client import Order, make_query
 from treadle.engines.ops import arun
 from treadle.engines.records import Action, Sort
-from treadle.model.errors import (
-    InvalidOption,
-    JobCancelled,
-    JobFailed,
-    JobNotFound,
-    ResultTimeout,
-    TreadleError,
-)
+from treadle.model import errors
 from treadle.model.fleet import LogLine
 from treadle.model.jobs import JobInfo, Page, State
 from treadle.tasks.calls import Call
@@ -53,8 +46,8 @@ async def _prepare(site: Site, job: NewJob) -> Call[Any]:
     if job.after:
         try:
             options["after"] = [await site.app.ajob(each) for each in job.after]
-        except JobNotFound as error:
-            raise InvalidOption(f"after: {error}") from None
+        except errors.JobNotFound as error:
+            raise errors.InvalidOption(f"after: {error}") from None
     return (task.using(**options) if options else task).prepare(*args, **kwargs)
 
 
@@ -72,7 +65,7 @@ async def enqueue_many(site: Site, body: NewJobs) -> list[Enqueued]:
     for index, each in enumerate(body.jobs):
         try:
             calls.append(await _prepare(site, each))
-        except TreadleError as error:
+        except errors.TreadleError as error:
             raise type(error)(f"jobs[{index}]: {error}") from None
     jobs = await arun(store_all(site.app.client, ((call.placement, call.body) for call in calls)))
     return [Enqueued(job.id, job.created) for job in jobs]
@@ -107,9 +100,9 @@ async def wait_for_result(
 ) -> Annotated[Response, Result, 202]:
     """Wait up to `timeout` seconds for a job to end. The status is 202 if it has not."""
     job, deadline = await site.app.ajob(id), time.monotonic() + timeout
-    with suppress(JobFailed, JobCancelled):
+    with suppress(errors.JobFailed, errors.JobCancelled):
         while (left := deadline - time.monotonic()) > 0 and not site.closing:
-            with suppress(ResultTimeout):
+            with suppress(errors.ResultTimeout):
                 value = await job.aresult(min(left, _WAIT_SLICE))
                 return json_response(Result(id, State.COMPLETED, value, None, None))
             if await request.is_disconnected():

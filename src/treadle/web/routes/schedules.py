@@ -24,15 +24,8 @@ async def get_schedule(site: Site, name: Name) -> ScheduleInfo:
 async def add_schedule(site: Site, name: Name, body: NewSchedule) -> ScheduleInfo:
     """Add a schedule, or replace the one of this name."""
     task = (await site.catalog.atask(body.task)).using(queue=body.queue, priority=body.priority)
-    return await site.app.schedules.aadd(
-        name,
-        task.prepare(*body.args, **body.kwargs),
-        cron=body.cron,
-        every=body.every,
-        tz=body.tz,
-        overlap=body.overlap,
-        catch_up=body.catch_up,
-    )
+    timing = {option: getattr(body, option) for option in ("cron", "every", "tz", "overlap", "catch_up")}
+    return await site.app.schedules.aadd(name, task.prepare(*body.args, **body.kwargs), **timing)
 
 
 @routes.post("/api/v1/schedules/{name}/pause")

@@ -1,5 +1,7 @@
 """Watching the fleet and commanding it."""
 
+from msgspec.structs import asdict
+
 from treadle.model.fleet import LogLine, WorkerInfo
 from treadle.web.routing import Routes
 from treadle.web.schemas import Changed, Commanded, Name, Scale
@@ -48,7 +50,7 @@ async def restart_worker(site: Site, id: Name) -> Commanded:
 @routes.post("/api/v1/workers/{id}/scale")
 async def scale_worker(site: Site, id: Name, body: Scale) -> Commanded:
     """Set a worker's number of processes, the jobs that each runs at once, or both."""
-    return Commanded(await site.app.fleet.ascale(id, processes=body.processes, concurrency=body.concurrency))
+    return Commanded(await site.app.fleet.ascale(id, **asdict(body)))
 
 
 @routes.post("/api/v1/groups/{name}/stop")
@@ -66,6 +68,4 @@ async def restart_group(site: Site, name: Name) -> Commanded:
 @routes.post("/api/v1/groups/{name}/scale")
 async def scale_group(site: Site, name: Name, body: Scale) -> Commanded:
     """Scale every worker of a group."""
-    return Commanded(
-        await site.app.fleet.ascale(group=name, processes=body.processes, concurrency=body.concurrency)
-    )
+    return Commanded(await site.app.fleet.ascale(group=name, **asdict(body)))

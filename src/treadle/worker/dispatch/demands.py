@@ -5,7 +5,7 @@ import socket
 import time
 from collections.abc import Iterable
 
-from treadle.client.timetable import ScheduleDefinition
+from treadle.client.timetable import ScheduleSpec
 from treadle.engines.records import Demand, Gate, Reply, split_line
 from treadle.model.workers import Profile
 from treadle.tasks.gates import describe_limits, gate_of
@@ -27,7 +27,7 @@ class Demands:
         self, registry: Registry, queues: list[str] | None, slots: Slots, host: Host, margins: Margins
     ) -> None:
         self.tasks: dict[str, Definition] = {}
-        self.schedules: dict[str, ScheduleDefinition] = {}  # as the last profile gave them
+        self.schedules: dict[str, ScheduleSpec] = {}  # as the last profile gave them
         self._registry = registry
         self._queues = queues
         self._slots = slots

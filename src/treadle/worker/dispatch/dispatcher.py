@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from treadle.client.imports import refuse_unfinished_import
 from treadle.client.room import delete_oldest
-from treadle.client.timetable import ScheduleDefinition
+from treadle.client.timetable import ScheduleSpec
 from treadle.engines import ops
 from treadle.engines.formats import NewerFormat
 from treadle.engines.protocol import Engine
@@ -45,9 +45,7 @@ class Exchanged(Struct, frozen=True):
     reply: Reply
     sent: float
     outage_at: float  # when the worker was last out of touch with the store
-    schedules: (
-        dict[str, ScheduleDefinition] | None
-    )  # those that the store knows the worker to declare, if in sync
+    schedules: dict[str, ScheduleSpec] | None  # those that the store knows the worker to declare, if in sync
     idle: bool  # whether the worker holds no job, and the store has none for it
 
 

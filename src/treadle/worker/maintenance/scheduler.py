@@ -13,14 +13,7 @@ from functools import cache, partial
 from zoneinfo import ZoneInfoNotFoundError
 
 from treadle.client.client import Client
-from treadle.client.timetable import (
-    Row,
-    ScheduleDefinition,
-    ScheduleState,
-    live_declarations,
-    read_row,
-    read_rows,
-)
+from treadle.client.timetable import Row, ScheduleSpec, ScheduleState, live_declarations, read_row, read_rows
 from treadle.engines.ops import Op, run
 from treadle.engines.protocol import Engine
 from treadle.engines.records import MICRO, ConditionFailed, Reply
@@ -46,13 +39,13 @@ class Scheduler:
     def __init__(self, engine: Engine, registry: Registry) -> None:
         self._engine = engine
         self._registry = registry
-        self._plans: dict[str, ScheduleDefinition] = {}
+        self._plans: dict[str, ScheduleSpec] = {}
         self._declared_once: set[str] = set()
         self._to_declare: deque[Callable[[], Op[None]]] = deque()
         self._declare_at = 0
         self._wait_until = 0.0
 
-    def is_due(self, reply: Reply, plans: dict[str, ScheduleDefinition] | None) -> bool:
+    def is_due(self, reply: Reply, plans: dict[str, ScheduleSpec] | None) -> bool:
         """Whether `declare_and_fire` has anything to do.
 
         `plans` are the schedules in the worker's stored profile, or None if that is out of date. A schedule is stored
@@ -63,7 +56,7 @@ class Scheduler:
         has_tick = reply.next_tick is not None and reply.next_tick <= reply.now
         return has_tick or plans is not self._plans or bool(self._to_declare) or reply.now >= self._declare_at
 
-    def declare_and_fire(self, reply: Reply, plans: dict[str, ScheduleDefinition] | None) -> bool:
+    def declare_and_fire(self, reply: Reply, plans: dict[str, ScheduleSpec] | None) -> bool:
         """Store or fire a few of the schedules that need it. Returns whether that may have changed the store."""
         if plans is None or not self.is_due(reply, plans):
             return False

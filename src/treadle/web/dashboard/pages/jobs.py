@@ -14,9 +14,9 @@ from treadle.engines.records import EXPIRED, Action, Record, Sort
 from treadle.model.errors import InvalidOption, JobNotFound
 from treadle.model.jobs import JobInfo, Page, State
 from treadle.model.text import counted
-from treadle.web.dashboard import wording
 from treadle.web.dashboard.graph import lay_out
 from treadle.web.dashboard.views import PAGE_SIZE, Done, View, Views, unchanged
+from treadle.web.dashboard.wording import cut, relative
 from treadle.web.schemas import Count, Name
 
 routes = Views()
@@ -49,12 +49,6 @@ class Change(Filter):
     cutoff: str | None = None
 
 
-class OneChange(Struct):
-    verb: Action
-    job: Name
-    state: State | None = None
-
-
 class JobRow(Struct):
     """A job, with what its buttons and its tick need to know."""
 
@@ -75,7 +69,7 @@ class JobRow(Struct):
         """What a retry would do beyond running a failed job again, if anything."""
         details = self.record.details
         if self.job.state is State.SCHEDULED and self.job.scheduled_for:
-            return f"It will run now, instead of {wording.relative(self.job.scheduled_for)}."
+            return f"It will run now, instead of {relative(self.job.scheduled_for)}."
         if details.cause == EXPIRED:
             return "It will run although it has expired."
         # A job that someone cancelled has no cause, although the jobs before it may have failed since.
@@ -133,33 +127,27 @@ def change_jobs(app: App, form: Change) -> Done:
     states: list[State | None] = [*form.states] or [form.state] * len(form.ids)
     if len(states) != len(form.ids):
         raise InvalidOption("The form must have one state for each job.")
-    shown = {
-        id: form.state or _required_state(form.verb, state)
-        for id, state in zip(form.ids, states, strict=True)
-    }
+    if not form.ids:
+        return unchanged("No job is ticked.")
+    required = (form.state or _required_state(form.verb, state) for state in states)
+    shown = dict(zip(form.ids, required, strict=True))
     reasons = _change(app, form.verb, shown)
+    done = f"{PAST_TENSE[form.verb]} {counted(len(shown) - len(reasons), 'job')}."
     if not reasons:
-        return (
-            Done(f"{PAST_TENSE[form.verb]} {counted(len(shown), 'job')}.")
-            if shown
-            else unchanged("No job is ticked.")
-        )
+        return Done(done)
     id, reason = next(iter(reasons.items()))
     with suppress(JobNotFound):
         id = app.job(id).info().id
-    left = (
-        f"Left {len(reasons):,} alone{', such as' if len(reasons) > 1 else ':'} {wording.cut(id)}. {reason}"
-    )
-    if len(reasons) == len(shown):
-        return unchanged(left)
-    return Done(f"{PAST_TENSE[form.verb]} {counted(len(shown) - len(reasons), 'job')}. {left}")
+    left = f"Left {len(reasons):,} alone{', such as' if len(reasons) > 1 else ':'} {cut(id)}. {reason}"
+    return unchanged(left) if len(reasons) == len(shown) else Done(f"{done} {left}")
 
 
 @routes.action("/job/change")
-def change_job(app: App, form: OneChange) -> Done:
-    if reasons := _change(app, form.verb, {form.job: _required_state(form.verb, form.state)}):
-        return unchanged(reasons[form.job])
-    return Done(f"{PAST_TENSE[form.verb]} the job.", "/jobs" if form.verb == "delete" else None)
+def change_job(app: App, verb: Action, job: Name, state: State | None = None) -> Done:
+    """Retry, cancel or delete one job. `state` is the state that the job was shown in."""
+    if reasons := _change(app, verb, {job: _required_state(verb, state)}):
+        return unchanged(reasons[job])
+    return Done(f"{PAST_TENSE[verb]} the job.", "/jobs" if verb == "delete" else None)
 
 
 def _change_all(app: App, form: Change) -> Done:

@@ -54,9 +54,8 @@ def _points(periods: list[Period], joined: int) -> list[_Point]:
     """The last period is still filling, so it counts only the seconds that have passed, once they are enough."""
     last = periods[-1]
     passed = min(int((datetime.now(UTC) - last.start).total_seconds()), last.seconds)
-    periods = periods[:-1] + (
-        [structs.replace(last, seconds=passed)] if passed >= _SECONDS_FOR_A_RATE else []
-    )
+    current = [structs.replace(last, seconds=passed)] if passed >= _SECONDS_FOR_A_RATE else []
+    periods = periods[:-1] + current
     runs = groupby(periods, key=lambda period: period.start.timestamp() // (joined * last.seconds))
     return [list(point) for _, point in runs]
 

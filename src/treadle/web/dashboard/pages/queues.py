@@ -2,8 +2,6 @@
 
 from typing import Literal
 
-from msgspec import Struct
-
 from treadle.app import App
 from treadle.client.changes import Cutoff, change_matching, cutoff_now, why_none_changed
 from treadle.client.client import make_query
@@ -16,12 +14,7 @@ from treadle.web.schemas import Count, Name
 routes = Views()
 
 
-class Change(Struct):
-    """A purge leaves the jobs that have arrived since the page's `cutoff`."""
-
-    verb: Literal["pause", "resume", "purge"]
-    queue: Name
-    cutoff: str | None = None
+Verb = Literal["pause", "resume", "purge"]
 
 
 @routes.page("/queues")
@@ -43,21 +36,22 @@ def queue(app: App, name: Name, offset: Count = 0) -> View:
 
 
 @routes.action("/queues/change")
-def change_queue(app: App, form: Change) -> Done:
-    chosen = app.queue(form.queue)
-    match form.verb:
+def change_queue(app: App, verb: Verb, queue: Name, cutoff: str | None = None) -> Done:
+    """Pause, resume or purge a queue. A purge leaves the jobs that have arrived since the page's `cutoff`."""
+    chosen = app.queue(queue)
+    match verb:
         case "pause":
             if chosen.is_paused():
-                return unchanged(f"{chosen.name} was already paused.")
+                return unchanged(f"{queue} was already paused.")
             chosen.pause()
-            return Done(f"Paused {chosen.name}. Its running jobs will finish.")
+            return Done(f"Paused {queue}. Its running jobs will finish.")
         case "resume":
             if not chosen.is_paused():
-                return unchanged(f"{chosen.name} was not paused.")
+                return unchanged(f"{queue} was not paused.")
             chosen.resume()
-            return Done(f"Resumed {chosen.name}.")
+            return Done(f"Resumed {queue}.")
         case "purge":
-            query, cutoff = make_query(UNSTARTED, None, chosen.name), Cutoff.parse(form.cutoff)
-            if not (deleted := run(change_matching(app.client, "delete", query, cutoff))):
+            query = make_query(UNSTARTED, None, queue)
+            if not (deleted := run(change_matching(app.client, "delete", query, Cutoff.parse(cutoff)))):
                 return unchanged(run(why_none_changed(app.client, "delete", query)))
-            return Done(f"Deleted {counted(deleted, 'job')} from {chosen.name}.")
+            return Done(f"Deleted {counted(deleted, 'job')} from {queue}.")

@@ -13,10 +13,6 @@ from treadle.web.schemas import Count, Name
 routes = Views()
 
 
-class Key(Struct):
-    key: Name
-
-
 class PipeChoice(Struct):
     name: Name
     prefix: str = ""
@@ -40,8 +36,8 @@ def key(app: App, name: Name) -> View:
 
 
 @routes.action("/key/delete")
-def delete_key(app: App, form: Key) -> Done:
-    if not app.store.delete(form.key):
+def delete_key(app: App, key: Name) -> Done:
+    if not app.store.delete(key):
         return unchanged("The key was already gone.", "/store")
     return Done("Deleted the key.", "/store")
 
@@ -88,6 +84,5 @@ def pipe_members(app: App, query: PipeChoice) -> View:
 def _find_pipe(app: App, choice: PipeChoice) -> Pipe:
     """One that has never been added to is empty, with the default states."""
     unused = app.pipe(choice.name, prefix=choice.prefix, postfix=choice.postfix)
-    return next(
-        (each for each in app.pipes() if each.settings.ref.identity == unused.settings.ref.identity), unused
-    )
+    identity = unused.settings.ref.identity
+    return next((each for each in app.pipes() if each.settings.ref.identity == identity), unused)

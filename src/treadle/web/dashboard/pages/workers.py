@@ -2,8 +2,6 @@
 
 from typing import Literal
 
-from msgspec import Struct
-
 from treadle.app import App
 from treadle.client.fleet import current_runs, find_run, given_id
 from treadle.engines.ops import run
@@ -16,11 +14,7 @@ from treadle.web.schemas import Count, Name
 routes = Views()
 
 
-class Command(Struct):
-    verb: Literal["restart", "stop", "scale", "unregister"]
-    worker: str
-    processes: int | None = None
-    concurrency: int | None = None
+Verb = Literal["restart", "stop", "scale", "unregister"]
 
 
 @routes.page("/workers")
@@ -49,24 +43,26 @@ def worker(app: App, id: Name) -> View:
 
 
 @routes.action("/workers/change")
-def command_worker(app: App, form: Command) -> Done:
+def command_worker(
+    app: App, verb: Verb, worker: str, processes: int | None = None, concurrency: int | None = None
+) -> Done:
     """The form names one run, so the command cannot reach another worker that has since taken the same id."""
     runs = run(current_runs(app.client.engine.maps))
     try:
-        chosen = runs.pop(find_run(runs, form.worker))
+        chosen = runs.pop(find_run(runs, worker))
     except WorkerNotFound:
         return unchanged("That worker has stopped, or has been started again, since it was shown.")
-    match form.verb:
+    match verb:
         case "restart":
-            app.fleet.restart(form.worker)
+            app.fleet.restart(worker)
         case "stop":
-            app.fleet.stop(form.worker)
+            app.fleet.stop(worker)
             if any(given_id(other) == given_id(chosen) for other in runs.values()):
                 # This page would otherwise go on to show the other worker, as if nothing had stopped.
                 return Done(f"Told {chosen.id} to stop.", "/workers")
         case "scale":
-            app.fleet.scale(form.worker, processes=form.processes, concurrency=form.concurrency)
+            app.fleet.scale(worker, processes=processes, concurrency=concurrency)
         case "unregister":
-            app.fleet.unregister(form.worker)
+            app.fleet.unregister(worker)
             return Done(f"Unregistered {chosen.id}.", "/workers")
-    return Done(f"Told {chosen.id} to {form.verb}.")
+    return Done(f"Told {chosen.id} to {verb}.")
