@@ -258,7 +258,7 @@ def test_memory_frees_expired_keys_unasked():
     app = treadle.App("memory://")
     app.store.set("k", 1, ttl=5)
     advance(app, 10)
-    eventually(lambda: not app.client.engine.keyspaces["store"]._entries)
+    eventually(lambda: not app.client.engine.keyspaces["store"]._keys)
 
 
 def test_sqlite_writers_clear_away_expired_keys(tmp_path):

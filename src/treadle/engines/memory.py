@@ -11,9 +11,10 @@ from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 from treadle.engines.background import Background
 from treadle.engines.forks import reset_in_child
-from treadle.engines.keyspace import COUNTERS, FOREVER, MISSING, Entry, encode, is_counter
+from treadle.engines.keyspace import COUNTERS, FOREVER, MISSING, KeyValue, encode, is_counter
 from treadle.engines.mutex import Mutex
 from treadle.engines.ops import Op
+from treadle.engines.records import MICRO
 from treadle.model import limits
 
 P = ParamSpec("P")
@@ -28,7 +29,7 @@ _ANYTHING: Any = object()
 
 
 def _operation(method: Callable[P, T]) -> Callable[P, Op[T]]:
-    """An operation that has nothing to wait for."""
+    """Turn a method that never waits into an operation."""
 
     @wraps(method)
     def operation(*args: P.args, **kwargs: P.kwargs) -> Op[T]:
@@ -39,16 +40,19 @@ def _operation(method: Callable[P, T]) -> Callable[P, Op[T]]:
 
 
 class MemoryKeyspace:
-    """Every change is one compare-and-set, which is tried again if a thread or a signal handler came first.
+    """A keyspace that threads and signal handlers can share.
 
-    Nothing is called while the lock is held, and Python runs signal handlers only at calls and loops.
+    Every change is one compare-and-set, which is tried again if a thread or a signal handler came first. Python runs
+    signal handlers only at calls and loops, so nothing is called while the lock is held, and no handler finds it held.
     """
 
     def __init__(self) -> None:
-        self._entries: dict[str, Any] = {}
+        self._keys: dict[str, Any] = {}
         self._due: dict[float, dict[str, None]] = {}  # The keys that expire in each second.
         self._offset = 0.0
-        reference = weakref.ref(self)  # So that the keys can be freed with their app.
+        reference = weakref.ref(
+            self
+        )  # The sweeper's thread must not keep the keys alive after their app has gone.
         self._sweeper = Background(partial(_sweep_later, reference), partial(_has_keys_to_expire, reference))
         reset_in_child(self, MemoryKeyspace._reset)
 
@@ -56,31 +60,31 @@ class MemoryKeyspace:
         self._lock = Mutex()
 
     def read_now(self, key: str) -> bytes | None:
-        entry = self._entries.get(key)
-        if type(entry) is tuple:
-            return entry[0] if entry[1] > self._now() else None
-        return entry
+        held = self._keys.get(key)
+        if type(held) is tuple:
+            return held[0] if held[1] > self._now() else None
+        return held
 
     def write_now(self, key: str, data: bytes, lifetime: int | None) -> None:
         # The GIL changes hands only at a call or a loop, so nothing comes between this test and its store.
         if not (lifetime or self._due or _NO_GIL):
-            self._entries[key] = data
+            self._keys[key] = data
         else:
-            self._replace(key, _ANYTHING, self._entry(data, lifetime))
+            self._replace(key, _ANYTHING, self._to_hold(data, lifetime))
 
     @_operation
     def read(self, keys: Sequence[str]) -> list[bytes | None]:
         return list(map(self.read_now, keys))
 
     @_operation
-    def write(self, entries: Sequence[Entry]) -> None:
-        for entry in entries:
-            self.write_now(*entry)
+    def write(self, values: Sequence[KeyValue]) -> None:
+        for value in values:
+            self.write_now(*value)
 
     @_operation
     def lifetimes(self, keys: Sequence[str]) -> list[int]:
         now = self._now()
-        deadlines = (now if held is None else _deadline(held) for held in map(self._entries.get, keys))
+        deadlines = (now if held is None else _deadline(held) for held in map(self._keys.get, keys))
         return [
             FOREVER if end is None else math.ceil((end - now) * 1000) if end > now else MISSING
             for end in deadlines
@@ -88,48 +92,55 @@ class MemoryKeyspace:
 
     @_operation
     def expire(self, key: str, lifetime: int | None) -> bool:
-        while (data := self._value(held := self._entries.get(key))) is not None:
-            if self._replace(key, held, self._entry(data, lifetime)):
+        while (data := self._value(held := self._keys.get(key))) is not None:
+            if self._replace(key, held, self._to_hold(data, lifetime)):
                 return True
         return False
 
-    @_operation
-    def delete(self, key: str) -> bool:
-        while not self._replace(key, held := self._entries.get(key), None):
-            pass
-        return self._value(held) is not None
+    def delete(self, keys: Sequence[str]) -> Op[int]:
+        yield from ()  # This does what `_operation` does, whose extra call would slow a delete by a tenth.
+        existed = 0
+        for key in keys:
+            while not self._replace(key, held := self._keys.get(key), None):
+                pass
+            existed += self._value(held) is not None
+        return existed
 
     @_operation
     def swap(self, key: str, old: bytes | None, new: bytes, lifetime: int | None) -> bool:
-        while self._value(held := self._entries.get(key)) == old:
-            if self._replace(key, held, self._entry(new, lifetime)):
+        while self._value(held := self._keys.get(key)) == old:
+            if self._replace(key, held, self._to_hold(new, lifetime)):
                 return True
         return False
 
     @_operation
     def incr(self, key: str, by: int, lifetime: int | None) -> int | None:
         while True:
-            if (data := self._value(held := self._entries.get(key))) is None:
-                total, entry = by, self._entry(encode(by), lifetime)
+            if (data := self._value(held := self._keys.get(key))) is None:
+                total, new = by, self._to_hold(encode(by), lifetime)
             elif not is_counter(data) or (total := int(data) + by) not in COUNTERS:
                 return None
             else:
-                entry = (encode(total), deadline) if (deadline := _deadline(held)) else encode(total)
-            if self._replace(key, held, entry):
+                new = (encode(total), deadline) if (deadline := _deadline(held)) else encode(total)
+            if self._replace(key, held, new):
                 return total
 
     @_operation
     def scan(self, prefix: str, position: str, stride: int) -> tuple[list[str], str | None]:
-        """From the newest key to the oldest: a deletion moves keys only towards those yet to be read."""
+        """Scan from the newest key to the oldest. A position is the number of older keys that are still unread.
+
+        A deletion can then only bring a key that was read back among the unread, so no key is missed.
+        """
         if position and not position.isdecimal():
             raise limits.refuse("The cursor's position", "one that this store gave", position)
         size, size_when_read = 0, -1
         while size != size_when_read:
-            size = len(entries := self._entries)
+            size = len(stored := self._keys)
             unread = min(int(position or size), size)
-            newest_first = chain.from_iterable(map(reversed, [entries]))  # It begins only under the lock.
+            # These iterators are lazy. They look at the dict only when they are unpacked, which is under the lock.
+            newest_first = chain.from_iterable(map(reversed, [stored]))
             pending: Any = chain(
-                map(len, [entries]), islice(newest_first, size - unread, size - unread + stride)
+                map(len, [stored]), islice(newest_first, size - unread, size - unread + stride)
             )
             _ = self._lock.take
             try:
@@ -137,44 +148,44 @@ class MemoryKeyspace:
             finally:
                 self._lock.release()
         found = [key for key in keys if key.startswith(prefix)]
-        return list(filter(self._live, found) if self._due else found), (
+        return list(filter(self.read_now, found) if self._due else found), (
             str(unread - stride) if unread > stride else None
         )
 
     @_operation
     def size(self) -> int:
         self.sweep(including_this_second=True)
-        return len(self._entries)
+        return len(self._keys)
 
     @_operation
     def clear(self) -> None:
         _ = self._lock.take
         try:
-            self._entries, self._due = {}, {}
+            self._keys, self._due = {}, {}
         finally:
             self._lock.release()
 
-    @_operation
     def advance_clock(self, by: int) -> None:
-        self._offset += by / 1e6
+        """Move this keyspace's clock on by so many microseconds, for tests."""
+        self._offset += by / MICRO
 
     def sweep(self, *, including_this_second: bool = False) -> None:
         """Drop expired keys."""
         last = self._now() - (not including_this_second)
         for second, keys in self._due.copy().items():
             for key in keys.copy() if second <= last else ():
-                if self._value(held := self._entries.get(key)) is None:
+                if self._value(held := self._keys.get(key)) is None:
                     self._replace(key, held, None)
 
     def has_keys_to_expire(self) -> bool:
         return bool(self._due)
 
     def _replace(self, key: str, expected: _Held, new: Any) -> bool:
-        """Give the key a new entry, or none, if it still holds the very one that is expected."""
+        """Make the key hold `new`, if it still holds the very object that is expected. Returns whether it did."""
         _ = self._lock.take
         try:
-            entries, due = self._entries, self._due
-            held: Any = entries[key] if key in entries else None  # noqa: SIM401 - `get` would be a call
+            stored, due = self._keys, self._due
+            held: Any = stored[key] if key in stored else None  # noqa: SIM401 - `get` would be a call
             if held is not expected and expected is not _ANYTHING:
                 return False
             if held.__class__ is tuple:
@@ -182,9 +193,9 @@ class MemoryKeyspace:
                 if not due[second]:
                     del due[second]
             if new is not None:
-                entries[key] = new
+                stored[key] = new
             elif held is not None:
-                del entries[key]
+                del stored[key]
             if new.__class__ is not tuple:
                 return True
             if (second := new[1] // 1) not in due:
@@ -195,16 +206,13 @@ class MemoryKeyspace:
         self._sweeper.start()
         return True
 
-    def _entry(self, data: bytes, lifetime: int | None) -> _Held:
+    def _to_hold(self, data: bytes, lifetime: int | None) -> _Held:
         return (data, self._now() + lifetime / 1000) if lifetime else data
 
     def _value(self, held: _Held) -> bytes | None:
         if isinstance(held, tuple):
             return held[0] if held[1] > self._now() else None
         return held
-
-    def _live(self, key: str) -> bool:
-        return self.read_now(key) is not None
 
     def _now(self) -> float:
         return time.time() + self._offset

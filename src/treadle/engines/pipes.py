@@ -44,13 +44,13 @@ class Merged(NamedTuple):
     held: list[bytes] | None
 
 
-class Claim(Struct, array_like=True):
+class Claim(Struct, gc=False):
     """Members of one id that a job is working on. `job` is None while the batch with this `number` is staged."""
 
     id: str
     number: int
     job: int | None
-    members: list[bytes]
+    members: Sequence[bytes]
 
 
 class Batch(NamedTuple):

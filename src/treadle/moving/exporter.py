@@ -186,7 +186,7 @@ class Exporter:
         while True:
             claims, cursor = run(self._engine.pipes.claims(pipe, cursor, with_members=True))
             moved = [
-                MovedClaim(claim.id, claim.number, claim.job or delivered.get(claim.id), claim.members)
+                MovedClaim(claim.id, claim.number, claim.job or delivered.get(claim.id), [*claim.members])
                 for claim in claims
                 if claim.id not in seen
             ]

@@ -12,7 +12,7 @@ from msgspec import DecodeError, Struct, msgpack
 from treadle.client.client import Client
 from treadle.codec.values import FEW, SCALARS, pack
 from treadle.engines.bounds import in_pieces, piece_by_piece
-from treadle.engines.keyspace import COUNTERS, MISSING, Space, decode, encode
+from treadle.engines.keyspace import COUNTERS, MISSING, Space, decode, encode, find_keys
 from treadle.engines.ops import Op, arun, twins
 from treadle.engines.protocol import Engine
 from treadle.model import limits
@@ -22,8 +22,9 @@ from treadle.structures import text
 from treadle.structures.globs import Glob
 
 MAX_PAGE = 10_000
-_MAX_HELD_BYTES = 32 * 2**20
-_EVERYTHING = 2**40
+_MAX_HELD_BYTES = (
+    32 * 2**20
+)  # `set_many` keeps at most this much of its encoded values while it checks the rest.
 _PAGE_SECONDS = 0.03
 _MAX_STRIDE = 20_000
 _MAX_CARRIED = 4
@@ -53,7 +54,8 @@ class Store:
     def __repr__(self) -> str:
         return f"<Store on {self._address}>"
 
-    # In memory, a call costs a tenth of the whole, so `get` and `set` see to the usual key and value themselves.
+    # In memory, each function call adds a tenth to a `get` or a `set`. So they check the usual key, and encode the
+    # usual value, without calling the helpers that the other methods use.
 
     def get(self, key: str, default: Any = None) -> Any:
         """Return the key's value, or `default` if the key is missing or has expired."""
@@ -110,13 +112,13 @@ class Store:
         if not isinstance(values, Mapping):
             raise limits.refuse("values", "a mapping of keys to values", values)
         lifetime = _lifetime(ttl)
-        entries, sizes, total = [], [], 0
+        encoded, sizes, total = [], [], 0
         for key, value in values.items():
             sizes.append(size := len(data := encode(value)))
             total += size
-            entries.append((_checked(key), data if total <= _MAX_HELD_BYTES else b"", lifetime))
+            encoded.append((_checked(key), data if total <= _MAX_HELD_BYTES else b"", lifetime))
         originals = iter(values.values())
-        for piece in in_pieces(entries, sizes):
+        for piece in in_pieces(encoded, sizes):
             if total > _MAX_HELD_BYTES:
                 # Each value is encoded again now, so that memory never holds a copy of them all.
                 piece[:] = [(key, encode(next(originals)), lifetime) for key, _, _ in piece]
@@ -128,7 +130,7 @@ class Store:
 
     def _delete(self, key: str) -> Op[bool]:
         """Remove a key. False if it was missing."""
-        return self._keyspace.delete(_checked(key))
+        return bool((yield from self._keyspace.delete([_checked(key)])))
 
     def _ttl(self, key: str) -> Op[int]:
         """Return the seconds that a key has left, rounded up.
@@ -169,15 +171,14 @@ class Store:
 
     def _keys(self, pattern: str = "*") -> Op[list[str]]:
         """Return every key that matches a glob pattern, sorted."""
-        glob, found = Glob(pattern), list[str]()
-        position: str | None = ""
-        while position is not None:
-            keys, position = yield from self._keyspace.scan(glob.prefix, position, _EVERYTHING)
-            found += glob.select(text.readable(keys))
+        glob = Glob(pattern)
+        found = yield from find_keys(
+            self._keyspace, glob.prefix, lambda keys: glob.select(text.readable(keys))
+        )
         return sorted(dict.fromkeys(found))
 
     def _scan(self, pattern: str = "*", cursor: str | None = None, limit: int = 100) -> Op[KeyPage]:
-        """Up to `limit` keys that match, in a few hundredths of a second however large the store is.
+        """Return up to `limit` keys that match, in a few hundredths of a second however large the store is.
 
         A page may be short, or empty, and not be the last. A key that exists throughout is on some page.
         """
@@ -187,7 +188,8 @@ class Store:
         while position is not None and len(found) < limit:
             keys, following = yield from self._keyspace.scan(glob.prefix, position, stride)
             keys = list(glob.select(text.readable(keys)))
-            # Redis may give a few more than were asked for. They ride in the cursor.
+            # Redis may give more keys than were asked for. The cursor carries a few of those to the next page. If
+            # there are more than that, the same position is read again with a shorter stride.
             if len(found) + len(keys) > limit + _MAX_CARRIED and stride > 1:
                 stride = max(1, min(stride // 2, stride * (limit - len(found)) // len(keys)))
                 continue
@@ -224,7 +226,7 @@ class Store:
 
 
 def _checked(key: str) -> str:
-    """Unlike a name, a key may hold any character."""
+    """Return a valid key as a plain string. Unlike a name, a key may hold any character."""
     try:
         if isinstance(key, str) and 0 < len(key.encode()) <= MAX_NAME_BYTES:
             return str.__str__(key)

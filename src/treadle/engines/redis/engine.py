@@ -369,8 +369,8 @@ class RedisEngine:
 
     def advance_clock(self, by: int) -> Op[None]:
         yield from self._once("jobs/advance_clock", by)
-        for keyspace in self.keyspaces.values():
-            yield from keyspace.advance_clock(by)
+        for space in SPACES:
+            yield from RedisKeyspace(self.wire, self._namespace, space).advance_clock(by)
 
     def admin(self) -> Admin:
         from treadle.engines.redis.admin import RedisAdmin

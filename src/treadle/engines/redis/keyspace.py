@@ -8,37 +8,38 @@ from collections.abc import Sequence
 from typing import Any
 
 from treadle.engines.bounds import in_pieces
-from treadle.engines.keyspace import Entry, Space
+from treadle.engines.keyspace import Keyspace, KeyValue, Space, find_keys
 from treadle.engines.ops import Op, run
-from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS
-from treadle.engines.redis.commands import MAX_STRIDE, evaluate, for_each, query, scan_command
+from treadle.engines.records import MAX_BATCH_BYTES
+from treadle.engines.redis.commands import evaluate, for_each, query, scan_command
 from treadle.engines.redis.wire import Wire
 from treadle.model import limits
 from treadle.model.errors import WrongType
-from treadle.model.limits import MAX_VALUE_BYTES
 
 _FREED_QUICKLY = 16  # Redis frees this many of the largest values in about 10 ms.
 
 
-class RedisKeyspace:
+class RedisKeyspace(Keyspace):
     def __init__(self, wire: Wire, namespace: str, space: Space) -> None:
         self._wire = wire
         self._prefix = f"{{}}{namespace}/{space}/".encode()
 
     def read_now(self, key: str) -> bytes | None:
         name = self._prefix + key.encode()
-        data: bytes | None = run(self._wire.call(name, (b"GET", name), reply_bytes=MAX_VALUE_BYTES))
+        data: bytes | None = run(self._wire.call(name, (b"GET", name)))
         return data
 
     def write_now(self, key: str, data: bytes, lifetime: int | None) -> None:
-        name = self._prefix + key.encode()
-        run(self._wire.call(name, (b"SET", name, data, *_expiry(lifetime)), writes=True))
+        run(self._write_one(key, data, lifetime))
 
     def read(self, keys: Sequence[str]) -> Op[list[bytes | None]]:
+        if len(keys) == 1:
+            name = self._name(keys[0])
+            return [(yield from self._wire.call(name, (b"GET", name)))]
         names = list(map(self._name, keys))
-        if len(names) > 1 and self._wire.topology.sharded:
+        if self._wire.topology.sharded:
             names = next(in_pieces(names, (yield from self._sizes(names))))
-        elif len(names) > 1:
+        else:
             reply: list[bytes | None] | int = yield from query(
                 self._wire, "structures/store/read", names, MAX_BATCH_BYTES
             )
@@ -47,8 +48,15 @@ class RedisKeyspace:
             names = names[:reply]
         return (yield from for_each(self._wire, [(b"GET", name) for name in names]))
 
-    def write(self, entries: Sequence[Entry]) -> Op[None]:
-        named = [(self._prefix + key.encode(), data, lifetime) for key, data, lifetime in entries]
+    def write(self, values: Sequence[KeyValue]) -> Op[None]:
+        return self._write_one(*values[0]) if len(values) == 1 else self._write_many(values)
+
+    def _write_one(self, key: str, data: bytes, lifetime: int | None) -> Op[None]:
+        name = self._prefix + key.encode()
+        return self._wire.call(name, (b"SET", name, data, *_expiry(lifetime)), writes=True)
+
+    def _write_many(self, values: Sequence[KeyValue]) -> Op[None]:
+        named = [(self._prefix + key.encode(), data, lifetime) for key, data, lifetime in values]
         for piece in in_pieces(named, (yield from self._sizes_to_free([name for name, _, _ in named]))):
             if self._wire.topology.sharded or any(lifetime for _, _, lifetime in piece):
                 commands = [(b"SET", name, data, *_expiry(lifetime)) for name, data, lifetime in piece]
@@ -56,9 +64,21 @@ class RedisKeyspace:
                 commands = [(b"MSET", *[word for name, data, _ in piece for word in (name, data)])]
             yield from for_each(self._wire, commands, writes=True)
 
+    def delete(self, keys: Sequence[str]) -> Op[int]:
+        return self._once(b"UNLINK", keys[0]) if len(keys) == 1 else self._delete_many(keys)
+
+    def _delete_many(self, keys: Sequence[str]) -> Op[int]:
+        names, existed = list(map(self._name, keys)), 0
+        for piece in in_pieces(names, (yield from self._sizes_to_free(names))):
+            together = [[name] for name in piece] if self._wire.topology.sharded else [piece]
+            existed += sum(
+                (yield from for_each(self._wire, [(b"UNLINK", *each) for each in together], writes=True))
+            )
+        return existed
+
     def lifetimes(self, keys: Sequence[str]) -> Op[list[int]]:
         lifetimes = yield from for_each(self._wire, [(b"PTTL", self._name(key)) for key in keys])
-        return [left or 1 for left in lifetimes]
+        return [left or 1 for left in lifetimes]  # A key in its last millisecond still exists.
 
     def expire(self, key: str, lifetime: int | None) -> Op[bool]:
         found = yield from evaluate(
@@ -66,23 +86,15 @@ class RedisKeyspace:
         )
         return bool(found)
 
-    def delete(self, key: str) -> Op[bool]:
-        return bool((yield from self._once(b"UNLINK", key)))
-
     def swap(self, key: str, old: bytes | None, new: bytes, lifetime: int | None) -> Op[bool]:
         if old is None:
             return bool((yield from self._once(b"SET", key, new, b"NX", *_expiry(lifetime))))
-        return bool(
-            (
-                yield from evaluate(
-                    self._wire, "structures/store/swap", [self._name(key)], old, new, *_expiry(lifetime)
-                )
-            )
-        )
+        args = (old, new, *_expiry(lifetime))
+        return bool((yield from evaluate(self._wire, "structures/store/swap", [self._name(key)], *args)))
 
     def incr(self, key: str, by: int, lifetime: int | None) -> Op[int | None]:
         total = yield from evaluate(
-            self._wire, "structures/store/incr", [self._name(key)], by, *_expiry(lifetime)
+            self._wire, "structures/store/incr", [self._name(key)], b"%d" % by, *_expiry(lifetime)
         )
         return None if total is None else int(total)
 
@@ -91,7 +103,7 @@ class RedisKeyspace:
         if not (parts := re.fullmatch(r"(\d{1,5}):(\d{1,20})", position or "0:0")):
             raise limits.refuse("The cursor's position", "one that this store gave", position)
         while not (shards := self._wire.topology.primaries()):
-            yield from self._wire.call(self._prefix, (b"PING",))  # which finds them
+            yield from self._wire.call(self._prefix, (b"PING",))  # The first call discovers the shards.
         shard, cursor = map(int, parts.groups())
         node = shards[shard % len(shards)] if self._wire.topology.sharded else None
         command = scan_command(self._name(prefix), cursor, stride)
@@ -102,31 +114,21 @@ class RedisKeyspace:
             return keys, f"{shard}:{int(following)}"
         return keys, f"{shard + 1}:0" if shard + 1 < len(shards) else None
 
-    def size(self) -> Op[int]:
-        return len((yield from self._all()))
-
-    def clear(self) -> Op[None]:
-        position: str | None = ""
-        while position is not None:
-            keys, position = yield from self.scan("", position, MAX_STRIDE)
-            for start in range(0, len(keys), MAX_BATCH_JOBS):
-                names = list(map(self._name, keys[start : start + MAX_BATCH_JOBS]))
-                for piece in in_pieces(names, (yield from self._sizes_to_free(names))):
-                    together = [[name] for name in piece] if self._wire.topology.sharded else [piece]
-                    yield from for_each(self._wire, [(b"UNLINK", *each) for each in together], writes=True)
-
     def advance_clock(self, by: int) -> Op[None]:
-        """The server's clock stays where it is, so each key ages instead."""
-        for key in (yield from self._all()):
+        """Take so many microseconds off every key's lifetime, for tests, since the server's clock cannot be moved."""
+        for key in set((yield from find_keys(self))):
             yield from evaluate(self._wire, "structures/store/age", [self._name(key)], by // 1000)
 
     def _sizes(self, names: list[bytes]) -> Op[list[int]]:
-        if self._wire.topology.sharded:  # where one command cannot name keys of different slots
+        if self._wire.topology.sharded:  # On a cluster, one command cannot name keys of different slots.
             return for_each(self._wire, [(b"STRLEN", name) for name in names])
         return query(self._wire, "structures/store/sizes", names)
 
     def _sizes_to_free(self, names: list[bytes]) -> Op[list[int]]:
-        """Redis frees a string at once, even for UNLINK, and other clients wait longer the larger it is."""
+        """Return the sizes by which to split a write or a delete of these keys.
+
+        Redis frees a string at once, even for UNLINK, and other clients wait longer the larger the string is.
+        """
         if len(names) <= _FREED_QUICKLY:
             return [0] * len(names)
         try:
@@ -134,21 +136,14 @@ class RedisKeyspace:
         except WrongType:  # Another program's key has no such size, but it can still be replaced.
             return [MAX_BATCH_BYTES] * len(names)
 
-    def _all(self) -> Op[set[str]]:
-        found: set[str] = set()
-        position: str | None = ""
-        while position is not None:
-            keys, position = yield from self.scan("", position, MAX_STRIDE)
-            found.update(keys)
-        return found
-
     def _name(self, key: str) -> bytes:
         return self._prefix + key.encode("utf-8", "surrogateescape")
 
     def _once(self, command: bytes, key: str, *args: Any) -> Op[Any]:
+        """Send a write that must not be sent again, because a second try would give a different reply."""
         name = self._name(key)
         return self._wire.call(name, (command, name, *args), writes=True, resend=False)
 
 
-def _expiry(lifetime: int | None) -> tuple[bytes | int, ...]:
-    return (b"PX", lifetime) if lifetime else ()
+def _expiry(lifetime: int | None) -> tuple[bytes, ...]:
+    return (b"PX", b"%d" % lifetime) if lifetime else ()

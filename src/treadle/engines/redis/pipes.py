@@ -4,7 +4,7 @@ RPipe has no index of ids, so they are found by SCAN, which also finds those tha
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any
 
 from treadle.engines.bounds import piece_by_piece
@@ -89,10 +89,11 @@ class RedisPipes:
         self, pipe: PipeRef, cursor: str | None, *, with_members: bool
     ) -> Op[tuple[list[Claim], str | None]]:
         args = (pipe.identity, cursor or 0, int(with_members))
-        following, rows = yield from query(
+        following, words, members = yield from query(
             self._wire, "structures/pipe/claims", self._claim_keys(pipe), *args
         )
-        return [_claim(*row) for row in rows], _next_cursor(following)
+        claims = map(_claim, words[::2], words[1::2], members or repeat(()))
+        return list(claims), _next_cursor(following)
 
     def settle(self, pipe: PipeRef, id: str, number: int, source: str, target: str) -> Op[None]:
         return self._on_claims("structures/pipe/settle", pipe, [source, target], id, number)
@@ -111,7 +112,7 @@ class RedisPipes:
         return evaluate(self._wire, script, self._claim_keys(pipe, *keys), pipe.identity, *args, resend=True)
 
 
-def _claim(id: bytes, stored: bytes, members: list[bytes]) -> Claim:
+def _claim(id: bytes, stored: bytes, members: Sequence[bytes]) -> Claim:
     number, job = stored.split()
     return Claim(id.decode(), int(number), int(job) or None, members)
 

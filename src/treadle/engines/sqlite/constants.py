@@ -8,6 +8,8 @@ SPAN_MASK = 2**SPAN_BITS - 1
 LINE_BITS = 13
 LINE_MASK = 2**LINE_BITS - 1
 
+MILLISECOND = 1000
+
 # SQLite's clock drops the microseconds. Adding the most that it can drop keeps a delay from ending early.
 CLOCK_ROUNDING = 999
 # A key or a creation time that is further ahead of the clock than this shows that the clock has been set back.

@@ -9,6 +9,7 @@ from msgspec import json, structs
 
 from treadle.engines.admin import Admin
 from treadle.engines.bounds import in_pieces, piece_by_piece
+from treadle.engines.keyspace import SPACES, Keyspace, Space
 from treadle.engines.ops import Blocking, Op, Sleep
 from treadle.engines.pipes import Pipes
 from treadle.engines.primitives import Counters, Locks, Logs, Maps
@@ -40,7 +41,7 @@ from treadle.engines.signals import Signals
 from treadle.engines.sqlite import scripts
 from treadle.engines.sqlite.batches import insert_call, plain_call, spans, split
 from treadle.engines.sqlite.database import Channel, Database, call, read
-from treadle.engines.sqlite.keyspace import keyspaces_in
+from treadle.engines.sqlite.keyspace import SQLiteKeyspace
 from treadle.engines.sqlite.listing import Listing
 from treadle.engines.sqlite.pipes import SQLitePipes
 from treadle.engines.sqlite.primitives import SQLiteCounters, SQLiteLocks, SQLiteLogs, SQLiteMaps
@@ -71,7 +72,7 @@ class SQLiteEngine:
         self.counters: Counters = SQLiteCounters(database)
         self.maps: Maps = SQLiteMaps(database)
         self.locks: Locks = SQLiteLocks(database)
-        self.keyspaces = keyspaces_in(database)
+        self.keyspaces: dict[Space, Keyspace] = {each: SQLiteKeyspace(database, each) for each in SPACES}
         self.priority_queues: PriorityQueues = SQLitePriorityQueues(database)
         self.pipes: Pipes = SQLitePipes(database)
         self._queries = scripts.queries("reads", database.namespace)
@@ -260,8 +261,6 @@ class SQLiteEngine:
 
     def advance_clock(self, by: int) -> Op[None]:
         yield self._write("advance_clock", (by,))
-        for keyspace in self.keyspaces.values():
-            yield from keyspace.advance_clock(by)
 
     def admin(self) -> Admin:
         from treadle.engines.sqlite.admin import SQLiteAdmin

@@ -7,24 +7,19 @@ from typing import Any
 from msgspec import json
 
 from treadle.engines.bounds import piece_by_piece
-from treadle.engines.keyspace import SPACES, Entry, Keyspace, Space
-from treadle.engines.memory import MemoryKeyspace
-from treadle.engines.ops import Blocking, Op, Sleep, run
+from treadle.engines.keyspace import SPACES, Keyspace, KeyValue, Space
+from treadle.engines.ops import Blocking, Op, run
 from treadle.engines.sqlite.batches import spans
 from treadle.engines.sqlite.bounds import BoundedStatements, unjoin
 from treadle.engines.sqlite.database import Database
 from treadle.engines.sqlite.statements import as_json, changes
 
-_DELETED_AT_ONCE = 2000
+_SWEPT_AT_ONCE = 2000
 _SCANNED_AT_ONCE = 5000
 _SWEEP_EVERY = 0.01
 
 
-def keyspaces_in(database: Database) -> dict[Space, Keyspace]:
-    return {space: SQLiteKeyspace(database, space) if database.path else MemoryKeyspace() for space in SPACES}
-
-
-class SQLiteKeyspace:
+class SQLiteKeyspace(Keyspace):
     def __init__(self, database: Database, space: Space) -> None:
         self._database = database
         self._space = SPACES.index(space)
@@ -44,29 +39,35 @@ class SQLiteKeyspace:
             return [(yield self._read("get", keys[0]))]
         return [data or None for data in unjoin(*(yield self._read("read", as_json(keys), len(keys))))]
 
-    def write(self, entries: Sequence[Entry]) -> Op[None]:
-        yield from piece_by_piece(entries, self._write_some)
+    def write(self, values: Sequence[KeyValue]) -> Op[None]:
+        yield from piece_by_piece(values, self._write_some)
 
-    def _write_some(self, entries: Sequence[Entry]) -> Op[tuple[int, None]]:
+    def _write_some(self, values: Sequence[KeyValue]) -> Op[tuple[int, None]]:
         """Replacing a large value takes as long as deleting it, so the old values count towards the bound."""
-        if len(entries) == 1:
-            yield Blocking(self._change, "set", *entries[0])
+        if len(values) == 1:
+            yield Blocking(self._change, "set", *values[0])
             return 1, None
-        keys, values, lifetimes = zip(*entries, strict=True)
+        keys, blobs, lifetimes = zip(*values, strict=True)
         count = yield self._read("fitting", as_json(keys), len(keys))
-        taken = list(values[:count])
+        taken = list(blobs[:count])
         rows = list(zip(keys, spans(taken), lifetimes, strict=False))
         yield Blocking(self._change, "write", as_json(rows), b"".join(taken))
         return count, None
+
+    def delete(self, keys: Sequence[str]) -> Op[int]:
+        if len(keys) == 1:  # A single value needs no bound, and this statement is quicker.
+            return int((yield Blocking(self._change, "delete", keys[0])))
+        return sum((yield from piece_by_piece(keys, self._delete_some, len(keys))))
+
+    def _delete_some(self, keys: Sequence[str]) -> Op[tuple[int, int]]:
+        count = yield self._read("fitting", as_json(keys), len(keys))
+        return count, (yield Blocking(self._change, "delete_many", as_json(keys[:count])))
 
     def lifetimes(self, keys: Sequence[str]) -> Op[list[int]]:
         return json.decode((yield self._read("lifetimes", as_json(keys))), type=list[int])
 
     def expire(self, key: str, lifetime: int | None) -> Op[bool]:
         return bool((yield Blocking(self._change, "expire", key, lifetime)))
-
-    def delete(self, key: str) -> Op[bool]:
-        return bool((yield Blocking(self._change, "delete", key)))
 
     def swap(self, key: str, old: bytes | None, new: bytes, lifetime: int | None) -> Op[bool]:
         return bool((yield Blocking(self._call, "swap_entry", key, old, new, lifetime)))
@@ -84,15 +85,6 @@ class SQLiteKeyspace:
         size: int = yield self._read("size")
         return size
 
-    def clear(self) -> Op[None]:
-        while (
-            yield self._statements.change_and_read("clear", self._space, _DELETED_AT_ONCE, answer="counted")
-        ):
-            yield Sleep(0.001)  # other writers poll for a gap
-
-    def advance_clock(self, by: int) -> Op[None]:
-        yield from ()  # its statements read that clock
-
     def _read(self, query: str, *values: Any) -> Blocking:
         return self._statements.read(query, self._space, *values)
 
@@ -108,12 +100,15 @@ class SQLiteKeyspace:
         return self._statements.call(procedure, self._space, *values, answer=["counted"]).run()
 
     def _check_room(self, values: Sequence[Any]) -> None:
-        """Treadle's own keys are small, and some of them must be written before a job can be deleted."""
+        """Refuse users' values if the disk is nearly full.
+
+        Treadle's own keys are exempt. They are small, and some of them must be written before a job can be deleted.
+        """
         if SPACES[self._space] == "store":
             run(self._database.check_room(sum(len(value) for value in values if type(value) is bytes)))
 
     def _sweep(self) -> None:
-        """Writers clear away expired keys, faster than they can add any."""
+        """Delete a piece of the expired keys. While any are left every write does this, so they cannot pile up."""
         if time.monotonic() > self._sweep_at:
-            swept = self._database.relaxed.use(changes, self._sql["sweep"], (_DELETED_AT_ONCE,))
+            swept = self._database.relaxed.use(changes, self._sql["sweep"], (_SWEPT_AT_ONCE,))
             self._sweep_at = 0 if swept else time.monotonic() + _SWEEP_EVERY

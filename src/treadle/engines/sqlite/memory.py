@@ -12,6 +12,8 @@ from time import sleep, time_ns
 from typing import Any
 
 from treadle.engines.forks import reset_in_child
+from treadle.engines.keyspace import SPACES
+from treadle.engines.memory import MemoryKeyspace
 from treadle.engines.mutex import Mutex
 from treadle.engines.ops import Blocking, Op
 from treadle.engines.primitives import StoredChunk
@@ -48,6 +50,8 @@ class MemoryEngine(SQLiteEngine):
     def __init__(self, database: Database) -> None:
         super().__init__(database)
         self.logs = _LogsBehindInbox(database, Blocking(self._store_inbox))
+        self._keyspaces = {space: MemoryKeyspace() for space in SPACES}
+        self.keyspaces.update(self._keyspaces)
         self._inbox: list[Any] = []  # Each job is three items: its key, its placement and its body.
         # Totals since the engine was made. Its own lock guards the first pair, and the channel's lock the second.
         self._appended = self._appended_bytes = 0
@@ -121,6 +125,8 @@ class MemoryEngine(SQLiteEngine):
     def advance_clock(self, by: int) -> Op[None]:
         yield from super().advance_clock(by)
         self._clock_offset += by
+        for keyspace in self._keyspaces.values():
+            keyspace.advance_clock(by)
 
     def _use(self, channel: Channel, action: Callable[..., Any], *args: Any) -> Any:
         if self._inbox:

@@ -101,7 +101,10 @@ class SQLitePipes:
         rows = yield self._statements.read(
             "claims", pipe.identity, cursor or "", MAX_BATCH_JOBS, with_members
         )
-        claims = [Claim(id, number, job, from_hex(members)) for id, number, job, members in json.decode(rows)]
+        claims = [
+            Claim(id, number, job, from_hex(held) if held else ())
+            for id, number, job, held in json.decode(rows)
+        ]
         return claims, f"{claims[-1].id}\0" if claims else None
 
     def settle(self, pipe: PipeRef, id: str, number: int, source: str, target: str) -> Op[None]:

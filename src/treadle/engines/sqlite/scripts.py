@@ -4,7 +4,7 @@ import re
 from functools import cache
 from pathlib import Path
 
-from treadle.engines import records
+from treadle.engines import keyspace, records
 from treadle.engines.sqlite import constants, states
 
 _FOLDER = Path(__file__).with_name("sql")
@@ -15,6 +15,9 @@ _CONSTANTS = {
     **{state.name: state.value for state in states.StoredState},
     "EVERY_STATE": ", ".join(map(str, states.StoredState)),
     "DELETED": states.DELETED,
+    "EVERY_SPACE": ", ".join(map(str, range(len(keyspace.SPACES)))),
+    "FOREVER": keyspace.FOREVER,
+    "MISSING": keyspace.MISSING,
 }
 
 

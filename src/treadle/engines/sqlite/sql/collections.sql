@@ -117,9 +117,9 @@ SELECT octet_length(members) / 2 AS size FROM $pipe_claims WHERE pipe = ?1 AND i
 
 -- name: claims
 -- Gives up to ?3 claims of the pipe ?1, from the id ?2 on, as JSON: [[id, number, job, members], ...]. The members are
--- included only if ?4 is true, and the claims then end where they fill a piece.
+-- null unless ?4 is true. With their members, the claims end where they fill a piece.
 SELECT json_group_array(json_array(id, number, job, json(members))) FROM (
-  SELECT id, number, job, iif(?4, members, '[]') AS members FROM $pipe_claims WHERE pipe = ?1 AND id >= ?2 ORDER BY id
+  SELECT id, number, job, iif(?4, members, NULL) AS members FROM $pipe_claims WHERE pipe = ?1 AND id >= ?2 ORDER BY id
   LIMIT iif(?4, ifnull(ROWS_TO_REACH(PIECE_BYTES, claim_sizes, ?3), ?3), ?3)
 )
 

@@ -16,7 +16,8 @@ PROCEDURE put_entry (space, key, value, lifetime) BEGIN
   INSERT INTO $large_values SELECT NEW.space, NEW.key, NEW.value WHERE length(NEW.value) > $LARGE_VALUE_BYTES;
   INSERT INTO $entries VALUES (
     NEW.space, NEW.key,
-    iif(NEW.lifetime, (SELECT now FROM clock) + 1000 * NEW.lifetime, NULL), iif(length(NEW.value) > $LARGE_VALUE_BYTES, NULL, NEW.value)
+    iif(NEW.lifetime, (SELECT now FROM clock) + NEW.lifetime * $MILLISECOND, NULL),
+    iif(length(NEW.value) > $LARGE_VALUE_BYTES, NULL, NEW.value)
   )
   ON CONFLICT DO UPDATE SET expires = excluded.expires, value = excluded.value;
 END;
@@ -30,23 +31,16 @@ END;
 
 -- Adds `amount` to a counter, which starts at 0 with this `lifetime`, and gives the new count in `reply`. It gives
 -- nothing and keeps the value if that is not an integer or the sum overflows. SQLite turns such a sum into a real.
+-- The comparison with x'80' is `is_counter` from `engines/keyspace.py`.
 PROCEDURE incr (space, key, amount, lifetime) BEGIN
   DELETE FROM reply;
   DELETE FROM $entries WHERE space = NEW.space AND key = NEW.key AND expires <= (SELECT now FROM clock);
-  INSERT OR IGNORE INTO $entries SELECT NEW.space, NEW.key, now + 1000 * NEW.lifetime, x'30' FROM clock;
+  INSERT OR IGNORE INTO $entries SELECT NEW.space, NEW.key, now + NEW.lifetime * $MILLISECOND, CAST('0' AS BLOB) FROM clock;
   INSERT INTO reply (key)
   SELECT CAST(value AS INTEGER) + NEW.amount FROM $entries
   WHERE space = NEW.space AND key = NEW.key AND value < x'80' AND typeof(CAST(value AS INTEGER) + NEW.amount) = 'integer';
   UPDATE $entries SET value = CAST((SELECT key FROM reply) AS BLOB)
   WHERE space = NEW.space AND key = NEW.key AND EXISTS (SELECT 1 FROM reply);
-END;
-
--- Deletes the first `count` keys of a space. It gives 1 in `reply` if any keys are left, and otherwise 0.
-PROCEDURE clear_entries (space, count) BEGIN
-  DELETE FROM $entries
-  WHERE space = NEW.space AND key IN (SELECT key FROM $entries WHERE space = NEW.space ORDER BY key LIMIT (SELECT NEW.count));
-  DELETE FROM reply;
-  INSERT INTO reply (key) SELECT EXISTS (SELECT 1 FROM $entries WHERE space = NEW.space);
 END;
 
 -- The items or members that a procedure has taken, in rowid order.

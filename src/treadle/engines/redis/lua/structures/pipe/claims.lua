@@ -2,16 +2,18 @@
 -- Reads one piece of a pipe's claims.
 -- KEYS starts as in lib/structures/pipe_claims.lua, and ARGV starts with the pipe. Then come a cursor of HSCAN, and 1
 -- to include the members.
--- Returns the next cursor, and for each claim its id, its stored value and its members. It writes nothing.
+-- Returns the next cursor, a list of each id followed by its claim, and each claim's members if they were asked for. It
+-- writes nothing.
 --#include lib/structures/pipe_claims
 --#include lib/structures/sets
 
+local found, budget = {}, {members = 2 * $MAX_BATCH_JOBS, bytes = $MAX_BATCH_BYTES}
+if ARGV[3] ~= '1' then return {scan('HSCAN', CLAIMS, ARGV[2], found, budget), found, {}} end
+
 -- Scanning the hash that holds the members makes their size count towards the piece.
-local members_too, found, claims = ARGV[3] == '1', {}, {}
-local budget = {members = 2 * $MAX_BATCH_JOBS, bytes = $MAX_BATCH_BYTES}
-local cursor = scan('HSCAN', members_too and CLAIMED or CLAIMS, ARGV[2], found, budget)
-for i = 1, #found, 2 do
-  local id, value = found[i], found[i + 1]
-  claims[#claims + 1] = members_too and {id, redis.call('HGET', CLAIMS, id), cmsgpack.unpack(value)} or {id, value, {}}
+local cursor, members = scan('HSCAN', CLAIMED, ARGV[2], found, budget), {}
+for i = 2, #found, 2 do
+  members[i / 2] = cmsgpack.unpack(found[i])
+  found[i] = redis.call('HGET', CLAIMS, found[i - 1])
 end
-return {cursor, claims}
+return {cursor, found, members}
