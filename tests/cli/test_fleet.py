@@ -115,8 +115,10 @@ def test_a_standby_takes_over_from_a_killed_leader(app, start):
     eventually(lambda: statuses() == {"first": "running", "second": "standby"})
     (child,) = app.fleet.worker("first").processes
     with app.events("worker_down", timeout=15) as events:
-        leader.kill()
+        # They die as with their machine, so neither may have the time to react to the other's death.
+        psutil.Process(leader.pid).suspend()
         psutil.Process(child.pid).kill()
+        leader.kill()
         job = parse.enqueue("after")
         job.result(15)
         assert next(events).worker == child.id

@@ -91,17 +91,17 @@ def test_a_long_listing_skips_no_job_when_others_come_and_go(app, monkeypatch, s
 
 def test_store_full_means_that_nothing_was_written(monkeypatch):
     with redis_server() as url:
-        app, send, lost = treadle.App(url), Node.send, []
+        app, read, lost = treadle.App(url), Node.read, []
         app.task_named("t").enqueue()
 
         def reply_lost(*args):
-            answers = send(*args)
+            answers = read(*args)
             if not lost:
                 lost.append(redis.Redis.from_url(url).config_set("maxmemory", 1))
                 raise redis.ConnectionError("lost")
             return answers
 
-        monkeypatch.setattr(Node, "send", reply_lost)
+        monkeypatch.setattr(Node, "read", reply_lost)
         with pytest.raises(treadle.OutcomeUnknown):
             app.task_named("t").enqueue()
 

@@ -6,7 +6,7 @@ import pytest
 from msgspec import structs
 
 import treadle
-from treadle.engines.ops import Alarm
+from treadle.engines.ops import Alarm, Sleep
 from treadle.engines.records import MICRO, Claims, Reply, line_of
 from treadle.model.jobs import State
 from treadle.worker.clock import Clock
@@ -28,6 +28,7 @@ class Rig:
         self.app = treadle.App("memory://")
         self.app.task(name="echo")(lambda: None)
         self.now, self.script, self.sent, self.released = 100.0, deque(), [], False
+        self.queued_at_send = []
         self.settings = structs.replace(self.app.worker(concurrency=2).settings, **settings)
         clock, alarm = Clock(lambda: self.now), Alarm()
         self.slots = Slots(2, alarm.ring)
@@ -43,6 +44,8 @@ class Rig:
 
     def exchange(self, request, report):
         self.sent.append((request, report))
+        self.queued_at_send.append(len(self.slots.ready))
+        yield Sleep(0)
         answer = self.script.popleft() if self.script else {}
         if isinstance(answer, Exception):
             raise answer
@@ -50,7 +53,6 @@ class Rig:
         answer.pop("meanwhile", lambda: None)()
         keys = answer.pop("jobs", [])
         claims = Claims(keys, [LINE] * len(keys), [b""] * len(keys)) if keys else None
-        yield from ()
         return Reply(round(self.now * MICRO), claims=claims, **answer)
 
     def release(self, session, note, *, if_expired):
@@ -114,6 +116,7 @@ def test_a_report_whose_reply_was_lost_is_sent_again_with_the_held_jobs(rig):
     rig.finish(rig.start()[0])
     rig.settle_down(treadle.StoreUnavailable("It is away."))
     assert rig.dispatcher.session.error and rig.dispatcher.session.has_unconfirmed_outcomes
+    rig.now += 0.2
     rig.settle_down()
     assert (rig.reported(), rig.sent[2][0].holding, rig.dispatcher.session.error) == ([1, 1], [2], None)
     assert [request.number for request, _ in rig.sent[:3]] == [1, 2, 3]
@@ -139,6 +142,27 @@ def test_a_prefetched_job_goes_back_if_no_slot_comes_free(rig):
     rig.now += 0.05
     rig.settle_down()
     assert rig.handed_back() == [3]
+
+
+def test_the_next_exchange_is_sent_before_claimed_jobs_start_and_counts_them(rig):
+    rig.settle_down({"jobs": [1, 2], "stale": True})
+    request, _ = rig.sent[1]
+    assert (rig.queued_at_send, request.holding, request.demand.jobs) == ([0, 0], [1, 2], 0)
+    assert [run.key for run in rig.start()] == [1, 2]
+
+
+def test_claimed_jobs_start_even_if_the_next_exchange_fails(rig):
+    rig.settle_down({"jobs": [1], "more": True}, treadle.StoreUnavailable("It is away."))
+    assert [run.key for run in rig.start()] == [1]
+
+
+def test_the_outcome_of_a_first_run_is_never_reported_for_a_second_claim(rig):
+    rig.settle_down({"jobs": [1]})
+    (first,) = rig.start()
+    rig.dispatcher.wake()
+    rig.settle_down({"jobs": [1], "meanwhile": lambda: rig.finish(first)})
+    (second,) = rig.start()
+    assert (rig.reported(), second is first) == ([], False)
 
 
 def test_it_claims_no_more_than_max_jobs():

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import treadle
 from tests.support import eventually
 from treadle.engines.records import MICRO, Reply, Report
+from treadle.worker.dispatch.claimed import Outcomes
 from treadle.worker.dispatch.dispatcher import Exchanged
 from treadle.worker.maintenance.maintenance import Maintenance
 
@@ -29,7 +30,9 @@ def maintaining(app, monkeypatch, **reply):
         )
     reply = Reply(round(time.time() * MICRO), **reply)
     schedules = dict(app.registry.schedules)
-    maintenance.after_exchange(Exchanged(Report(), [], reply, time.monotonic(), -math.inf, schedules, False))
+    maintenance.after_exchange(
+        Exchanged(Outcomes(Report(), [], []), reply, time.monotonic(), -math.inf, schedules, False)
+    )
     thread = threading.Thread(target=maintenance.run)
     thread.start()
     try:

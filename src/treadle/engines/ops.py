@@ -12,6 +12,8 @@ from collections.abc import Callable, Coroutine, Generator
 from contextvars import Context, ContextVar
 from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar, get_args
 
+from msgspec import Struct
+
 from treadle.model.errors import StoreUnavailable
 from treadle.model.interrupts import pass_on_interrupt
 
@@ -32,13 +34,32 @@ class Step(Protocol):
     async def arun(self) -> Any: ...
 
 
+class Request(Struct, gc=False):
+    """A step that can send its request to a server before it waits for the reply."""
+
+    def send(self) -> None:
+        """Send the request now. Any error is kept for `run` to raise."""
+        raise NotImplementedError
+
+
 Op: TypeAlias = Generator[Step, Any, T]
 
 
-def run(op: Op[T]) -> T:
-    """Carry out an operation on this thread, and return its value."""
+def start(op: Op[T]) -> Callable[[], T]:
+    """Begin an operation that has at least one step. Returns a function that finishes it and gives its value.
+
+    If the first step is a request, a server works on it while the caller does something else.
+    """
+    step = next(op)
+    if isinstance(step, Request):
+        step.send()
+    return functools.partial(run, op, step)
+
+
+def run(op: Op[T], step: Step | None = None) -> T:
+    """Carry out an operation on this thread, and return its value. If it has begun, give its pending `step`."""
     try:
-        step = next(op)
+        step = step or next(op)
         while True:
             try:
                 value = step.run()

@@ -182,7 +182,7 @@ class Worker:
 
     @property
     def claimed(self) -> int:
-        return self._dispatcher.total_claimed
+        return self._dispatcher.claimed.total
 
     @property
     def awaits_results(self) -> bool:

@@ -85,6 +85,16 @@ def _without_value(step: SaveStep) -> SaveStep:
     return structs.replace(step, value="")
 
 
+def _lines_and_bodies(stored: list[bytes]) -> tuple[list[str], list[bytes]]:
+    """Split stored bodies, each of which starts with its job's line. Jobs of one line share one string for it."""
+    prefix = stored[0][: stored[0].index(b"\n") + 1]
+    if min(stored).startswith(prefix) and max(stored).startswith(prefix):  # Then so do all the others.
+        return [prefix[:-1].decode()] * len(stored), list(map(bytes.removeprefix, stored, repeat(prefix)))
+    parts = list(chain.from_iterable(map(bytes.partition, stored, repeat(b"\n"))))
+    names = {line: line.decode() for line in set(parts[::3])}
+    return list(map(names.__getitem__, parts[::3])), parts[2::3]
+
+
 def _send_all(wire: Wire, staging: list[Command]) -> Op[None]:
     if staging:
         yield from wire.call(cast(bytes, staging[0][1]), staging[-1], before=staging[:-1])
@@ -309,9 +319,8 @@ class RedisEngine:
         if size > INLINE_BYTES:
             results, blobs = yield from self._store_results(results)
         header = _pack((request, report.settled, report.progress, lines, size, blobs))
-        answer = yield from self._script(
-            "workers/exchange", header, json.encode(done), *results, resend=False
-        )
+        quoted_keys = b'["%b"]' % json.encode(done)[1:-1].replace(b",", b'","')
+        answer = yield from self._script("workers/exchange", header, quoted_keys, *results, resend=False)
         now, stale, more, throttled, due, tick, revoked, expired = answer[:8]
         keys, stored, detailed, has_listeners, cut, stop = answer[8:]
         reply = Reply(now, bool(stale), bool(more), bool(throttled), due, tick, revoked)
@@ -336,10 +345,7 @@ class RedisEngine:
         return inline, blobs
 
     def _claims(self, keys: list[int], stored: list[bytes], detailed: list[bytes]) -> Op[Claims]:
-        parts = list(chain.from_iterable(map(bytes.partition, stored, repeat(b"\n"))))
-        lines, bodies = parts[::3], parts[2::3]
-        names = {line: line.decode() for line in set(lines)}
-        claims = Claims(keys, list(map(names.__getitem__, lines)), bodies)
+        claims = Claims(keys, *_lines_and_bodies(stored))
         if not detailed:
             return claims
         details = dict(zip(map(int, detailed[::2]), map(_unpack_details, detailed[1::2]), strict=True))
@@ -347,7 +353,8 @@ class RedisEngine:
         if large := {key: each.body_blob for key, each in details.items() if each.body_blob}:
             blobs = yield from self._blobs.read(list(large.values()))
             claims.bodies = [
-                blobs[large[key]] if key in large else body for key, body in zip(keys, bodies, strict=True)
+                blobs[large[key]] if key in large else body
+                for key, body in zip(keys, claims.bodies, strict=True)
             ]
         return claims
 

@@ -79,10 +79,21 @@ class Node:
             return self._idle.setdefault(owner, [])
 
     def send(self, request: bytes, replies: int, patience: float | None = None) -> list[Any]:
-        """The replies to packed commands. An error reply is returned in its place, not raised."""
+        """Send packed commands and return their replies. An error reply is returned in its place, not raised."""
+        return self.read(self.write(request, patience), replies)
+
+    def write(self, request: bytes, patience: float | None) -> Link:
+        """Do the first half of `send`. The link belongs to the caller until it is passed to `read`."""
         link = self.new_link(patience) if patience else self._idle_link()
         try:
             link.write(request)
+        except BaseException as error:
+            self._drop(link, broken=isinstance(error, BROKEN))
+            raise
+        return link
+
+    def read(self, link: Link, replies: int) -> list[Any]:
+        try:
             answers = [link.read()] if replies == 1 else [link.read() for _ in range(replies)]
         except BaseException as error:
             self._drop(link, broken=isinstance(error, BROKEN))

@@ -4,14 +4,13 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from msgspec import Struct
 from redis import exceptions
 
 from treadle.engines.formats import NewerFormat, check_format
-from treadle.engines.ops import Blocking, Op, Sleep, waiting_since
+from treadle.engines.ops import Blocking, Op, Request, Sleep, waiting_since
 from treadle.engines.records import ConditionFailed, MissingParent
 from treadle.engines.redis import scripts
-from treadle.engines.redis.link import NotSent
+from treadle.engines.redis.link import Link, NotSent
 from treadle.engines.redis.node import Command, Node, pack
 from treadle.engines.redis.topology import Topology
 from treadle.model.errors import (
@@ -45,15 +44,26 @@ UNDECLARED_KEYS = (
 )
 
 
-class Send(Struct, gc=False):
+class Send(Request):
+    """A step that sends packed commands to one server, and gives their replies."""
+
     node: Node
     request: bytes
     replies: int
     size: int
     patience: float | None = None
+    sent: Link | Exception | None = None
+
+    def send(self) -> None:
+        try:
+            self.sent = self.node.write(self.request, self.patience)
+        except Exception as error:
+            self.sent = error
 
     def run(self) -> list[Any]:
-        return self.node.send(self.request, self.replies, self.patience)
+        if isinstance(self.sent, Exception):
+            raise self.sent
+        return self.node.read(self.sent or self.node.write(self.request, self.patience), self.replies)
 
     def arun(self) -> Any:
         return self.node.asend(self.request, self.replies, self.size, self.patience)

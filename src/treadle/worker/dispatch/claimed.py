@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from msgspec import Struct, structs
+
 from treadle.engines.records import (
     MAX_BATCH_BYTES,
     MAX_BATCH_JOBS,
@@ -24,6 +26,24 @@ _LONGEST_MIDDLEWARE = 2.0  # seconds that middleware is assumed to take before t
 _SETTLEMENT_WEIGHT = 3  # A settlement costs the store about as much as three completions.
 
 
+class Claimed(Struct, frozen=True):
+    """The jobs from one exchange, with the tasks and gates that it asked for, and when it was sent and answered."""
+
+    claims: Claims
+    tasks: dict[str, Definition]
+    gates: dict[str, Gate]
+    sent: float
+    received: float
+
+
+class Outcomes(Struct, frozen=True):
+    """A report, with the runs that it says have ended and those whose progress it holds."""
+
+    report: Report
+    ended: Ended
+    progressed: list[Run]
+
+
 class ClaimedJobs:
     """Turns claims into runs for the slots, and settled runs into reports.
 
@@ -35,10 +55,13 @@ class ClaimedJobs:
     ) -> None:
         self.runs: dict[int, Run] = {}
         self.may_start = True  # false once the worker is stopping
-        self.handed_back = 0  # how many jobs went back without having started
+        self.total = self.handed_back = (
+            0  # how many jobs have been claimed, and how many of those never started
+        )
         # A job that is cancelled and retried can be claimed again while its first run is still stopping here. Its
         # second run waits in this dict, and the first run's outcome is never reported.
         self._second_runs: dict[int, Run] = {}
+        self._incoming: Claimed | None = None  # between `receive` and `start_incoming`
         self._slots = slots
         self._settler = settler
         self._host = host
@@ -49,15 +72,22 @@ class ClaimedJobs:
     def outcome_count(self) -> int:
         return len(self._settler.ended)
 
-    def start(
-        self,
-        claims: Claims,
-        tasks: dict[str, Definition],
-        gates: dict[str, Gate],
-        sent: float,
-        received: float,
-    ) -> None:
-        """Make a run of each job that an exchange has claimed under `gates`, and queue the runs for slots."""
+    @property
+    def incoming_keys(self) -> list[int]:
+        """The jobs that have been received, and are not in `runs` yet."""
+        return self._incoming.claims.keys if self._incoming else []
+
+    def receive(self, claimed: Claimed) -> None:
+        """Keep the jobs for `start_incoming`, so that the next exchange can be sent before that work is done."""
+        self._incoming = claimed
+        if not self.runs.keys().isdisjoint(claimed.claims.keys):
+            self.start_incoming()  # Otherwise that exchange could report a first run's outcome as the second's.
+
+    def start_incoming(self) -> None:
+        """Make a run of each job that has been received, and queue the runs for slots."""
+        if self._incoming is None:
+            return
+        (claims, tasks, gates, sent, received), self._incoming = structs.astuple(self._incoming), None
         host, by_line = self._host, {line: tasks[split_line(line)[1]] for line in set(claims.lines)}
         runs = {
             key: Run(key, line, body, host, definition=task, on_loop=task.is_async, claimed_at=received)
@@ -74,6 +104,7 @@ class ClaimedJobs:
         self.runs |= runs
         is_plain = not (claims.details or any(task.isolate or task.batch for task in by_line.values()))
         self._queue(list(runs.values()) if is_plain else self._isolate_and_batch(list(runs.values())))
+        self.total += len(claims.keys)
 
     def _queue(self, runs: list[Run]) -> None:
         # A worker that is stopping may have seen that it held no jobs, and would then not wait for these. So the runs
@@ -134,8 +165,8 @@ class ClaimedJobs:
             for run in list(self.runs.values())
         )
 
-    def take_outcomes(self) -> tuple[Report, Ended]:
-        """Remove as many settled runs as fit in one report. Returns the report, and those runs."""
+    def take_outcomes(self) -> Outcomes:
+        """Remove as many settled runs as fit in one report."""
         completed: dict[str, Completions] = defaultdict(Completions)
         report = Report(completed)
         settled, runs, second_runs = self._settler.ended, self.runs, self._second_runs
@@ -147,7 +178,6 @@ class ClaimedJobs:
             if second_runs and key in second_runs:
                 self._start_second_run(key)
                 continue
-            self.handed_back += not run.started
             del runs[key]
             ended.append(each)
             if run.counted_start:
@@ -165,10 +195,12 @@ class ClaimedJobs:
                 room -= _SETTLEMENT_WEIGHT
                 size += len(ending.history or "")
                 run_time += took if run.started else HAND_BACK_AFTER
+                self.handed_back += not run.started
         self._prefetch.note_finished(len(ended), run_time)
         # Progress is taken last, so that no job's progress follows its end.
         report.progress = self._host.take_progress()
-        return report, ended
+        known = runs | {run.key: run for run, _, _ in ended} if report.progress else {}
+        return Outcomes(report, ended, [known[key] for key in report.progress if key in known])
 
     def _start_second_run(self, key: int) -> None:
         self.runs[key] = self._second_runs.pop(key)

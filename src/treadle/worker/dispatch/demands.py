@@ -16,12 +16,39 @@ from treadle.worker.execution.rates import Margins
 from treadle.worker.execution.slots import Slots
 
 
-class Demands:
-    """Makes the demand of each exchange.
+class QueueRotation:
+    """Lets queues take turns: each claim starts after the queue that was served last.
 
-    Queues take turns: each claim starts after the queue that was served last. One claim looks at only so many queues,
-    so a round of them all may take several claims.
+    One claim looks at only so many queues. If none of them has a job, the next claim carries the round on.
     """
+
+    def __init__(self) -> None:
+        self.after = ""
+        self.round_ends_at: str | None = None  # set while a round is part done
+        self._may_have_missed_work = False
+
+    def note_new_work(self) -> None:
+        """Say that jobs may have become ready, perhaps in a queue that the round has passed."""
+        self._may_have_missed_work = self.round_ends_at is not None
+
+    def advance(self, reply: Reply) -> bool:
+        """Move on after a claim. Returns whether any queue may have a job that the round has not seen."""
+        began_at, missed = self.round_ends_at, self._may_have_missed_work
+        if reply.stopped_after is not None and not reply.claims:
+            self.round_ends_at = self.after if began_at is None else began_at
+            self.after = reply.stopped_after
+            return True
+        self.round_ends_at, self._may_have_missed_work = None, False
+        if reply.claims:
+            self.after = split_line(reply.claims.lines[-1])[0]
+            return began_at is not None or reply.stopped_after is not None
+        if began_at is not None:
+            self.after = began_at
+        return missed
+
+
+class Demands:
+    """Makes the demand of each exchange, and the profile that a sync sends."""
 
     def __init__(
         self, registry: Registry, queues: list[str] | None, slots: Slots, host: Host, margins: Margins
@@ -37,9 +64,7 @@ class Demands:
         self._declared: dict[str, Definition] | None = None
         self._names: list[str] = []
         self._gates: dict[str, Gate] = {}
-        self._after_queue = ""
-        self._round_ends_at: str | None = None  # set while a round is part done
-        self._new_work_during_round = False
+        self._rotation = QueueRotation()
 
     def covers(self, line: str) -> bool:
         """Whether the worker would claim a job of this line. Any thread may ask."""
@@ -56,38 +81,25 @@ class Demands:
         self._names, self._gates = list(self.tasks), self._gates_of(self.tasks)
         return True
 
-    def next(self, jobs: int, *, new_work: bool) -> Demand:
+    def next(self, jobs: int, free_slots: int, *, new_work: bool) -> Demand:
         """Make a demand for this many jobs. `new_work` says that jobs may have become ready since the last claim."""
         if changed := self._margins.take_changes():
             self._gates = self._gates | self._gates_of(changed & self.tasks.keys())
-        self._new_work_during_round = self._round_ends_at is not None and (
-            self._new_work_during_round or new_work
-        )
+        if new_work:
+            self._rotation.note_new_work()
         at_limit = self._slots.tasks_at_wait_limit()
         tasks = [name for name in self._names if name not in at_limit] if at_limit else self._names
-        can_start = max(0, self._slots.free - len(self._slots.ready))
-        return Demand(
-            jobs, can_start, tasks, self._gates, self._queues, self._after_queue, self._round_ends_at
-        )
+        after, until = self._rotation.after, self._rotation.round_ends_at
+        return Demand(jobs, free_slots, tasks, self._gates, self._queues, after, until)
 
     def note_reply(self, demand: Demand, reply: Reply) -> bool:
-        """Move the round of queues on. Returns whether another claim, made at once, might get more jobs."""
-        if reply.claims:
-            self._after_queue, self._round_ends_at = split_line(reply.claims.lines[-1])[0], None
-            may_have_ended_early = bool(demand.gates) or reply.cut or reply.stopped_after is not None
-            return (
-                len(reply.claims.keys) >= demand.jobs
-                or may_have_ended_early
-                or demand.until_queue is not None
-            )
-        if reply.stopped_after is not None:
-            self._round_ends_at = self._after_queue if self._round_ends_at is None else self._round_ends_at
-            self._after_queue = reply.stopped_after
+        """Take note of what a demand got. Returns whether another claim, made at once, might get more jobs."""
+        if not demand.jobs or self._rotation.advance(reply):
             return True
-        if demand.jobs and self._round_ends_at is not None:
-            self._after_queue, self._round_ends_at = self._round_ends_at, None
-            return self._new_work_during_round  # It may be in a queue that the round had passed.
-        return not demand.jobs
+        if reply.claims is None:
+            return False
+        # A claim can stop short of the demand at a limit or a batch, or because its jobs are large.
+        return len(reply.claims.keys) >= demand.jobs or bool(demand.gates) or reply.cut
 
     def profile(self, *, afresh: bool) -> Profile:
         """Describe this worker for the store. With `afresh`, the scheduler will store the app's schedules again."""

@@ -1,8 +1,8 @@
 """The loop that feeds a worker: it gathers outcomes, exchanges them with the store for new jobs, and starts those.
 
 The dispatcher has a thread of its own, and only that thread changes its state and that of its parts. Other threads
-leave it requests through `wake`, `claim_until`, `stop_claiming` and `leave`. Because it prefetches, the jobs from one
-exchange run while the next exchange is with the store.
+leave it requests through `wake`, `claim_until`, `stop_claiming` and `leave`. The jobs from one exchange are started
+just after the next exchange has been sent, so that the worker and the store work at the same time.
 """
 
 import math
@@ -18,17 +18,16 @@ from treadle.client.timetable import ScheduleSpec
 from treadle.engines import ops
 from treadle.engines.formats import NewerFormat
 from treadle.engines.protocol import Engine
-from treadle.engines.records import MAX_BATCH_JOBS, MICRO, Demand, Reply, Report
+from treadle.engines.records import MAX_BATCH_JOBS, MICRO, Demand, Reply
 from treadle.model.errors import StoreError, StoreFull, StoreUnavailable
 from treadle.tasks.registry import Registry
 from treadle.worker.clock import Clock
-from treadle.worker.dispatch.claimed import ClaimedJobs
+from treadle.worker.dispatch.claimed import Claimed, ClaimedJobs, Outcomes
 from treadle.worker.dispatch.demands import Demands
 from treadle.worker.dispatch.prefetch import HAND_BACK_AFTER, Prefetch
 from treadle.worker.dispatch.session import Session
 from treadle.worker.execution.host import Host
 from treadle.worker.execution.rates import Margins
-from treadle.worker.execution.run import Ended
 from treadle.worker.execution.settler import Settler
 from treadle.worker.execution.slots import Slots
 from treadle.worker.settings import Settings
@@ -37,11 +36,21 @@ _PROGRESS_EVERY = 0.05
 _RETRY_AFTER = 0.1
 
 
+class _InFlight(Struct, frozen=True):
+    """An exchange that has been sent."""
+
+    demand: Demand
+    outcomes: Outcomes
+    sent: float
+    was_woken: bool
+    was_empty: bool  # whether the worker held no other job
+    wait_for_reply: Callable[[], Reply]
+
+
 class Exchanged(Struct, frozen=True):
     """What the dispatcher's listeners are told after each exchange. They must not wait for the store."""
 
-    report: Report
-    ended: Ended  # the runs whose outcomes are in the report
+    outcomes: Outcomes
     reply: Reply
     sent: float
     outage_at: float  # when the worker was last out of touch with the store
@@ -79,7 +88,8 @@ class Dispatcher:
         self.session = Session(engine, host.session, settings, clock)
         self.claimed = ClaimedJobs(slots, settler, host, self._prefetch, margins)
         self.listeners: list[Callable[[Exchanged], None]] = []
-        self.total_claimed = 0
+        self._last_sent = 0.0
+        self._unannounced: Exchanged | None = None
 
         # What other threads have asked for.
         self.claiming = True
@@ -89,7 +99,7 @@ class Dispatcher:
 
         # What the last exchange means for the next.
         self._store_has_more = True
-        self._filled_free_slots = self._idle = False
+        self._filled_free_slots = False
         self._due_at = 0.0  # when to exchange if nothing happens sooner
         self._not_before = 0.0  # the end of a pause that lets jobs collect, or that follows an error
 
@@ -116,10 +126,9 @@ class Dispatcher:
         self._leave_by = by
         self.stop_claiming()
 
-    @property
-    def idle(self) -> bool:
-        """Whether the last exchange found nothing to do, and nothing has come up since."""
-        return self._idle and not self._woken
+    def is_up_to_date(self, exchanged: Exchanged) -> bool:
+        """Whether no exchange has been asked for or sent since this one."""
+        return not self._woken and exchanged.sent == self._last_sent
 
     @property
     def has_begun_max_jobs(self) -> bool:
@@ -129,7 +138,7 @@ class Dispatcher:
         return self._jobs_allowed() <= 0  # A job may have gone back while the others were looked at.
 
     def _jobs_allowed(self) -> float:
-        return (self._settings.max_jobs or math.inf) - self.total_claimed + self.claimed.handed_back
+        return (self._settings.max_jobs or math.inf) - self.claimed.total + self.claimed.handed_back
 
     def run(self) -> None:
         """Dispatch until the session is closed."""
@@ -149,9 +158,11 @@ class Dispatcher:
             self.wake()
 
     def _wait(self, pause: float) -> None:
-        if (delay := self._not_before - self._clock.monotonic()) > 0:
-            time.sleep(delay)  # The alarm is ignored, since every job that ends or arrives would ring it.
-        elif pause > 0:
+        if pause <= 0:
+            return
+        if self._clock.monotonic() < self._not_before:
+            time.sleep(pause)  # The alarm is ignored, since every job that ends or arrives would ring it.
+        else:
             self._alarm.timeout = pause
             self._alarm.run()
 
@@ -164,10 +175,14 @@ class Dispatcher:
         else:
             self.claimed.hand_back_unstarted()
         try:
-            if (pause := self._time_until_exchange()) <= 0:
-                self._exchange()
+            in_flight = self._send() if self._time_until_exchange() <= 0 else None
+            self._announce()  # This comes first, so that listeners hear of a claim before its jobs run.
+            self.claimed.start_incoming()
+            if in_flight:
+                self._receive(in_flight)
                 return 0
-            if leaving:
+            pause = self._time_until_exchange()
+            if leaving and pause > 0:
                 self.session.close()
                 return None
         except StoreError as error:
@@ -175,76 +190,84 @@ class Dispatcher:
         return min(pause, HAND_BACK_AFTER / 4) if self._slots.ready else pause
 
     def _time_until_exchange(self) -> float:
+        if self.claiming and (delay := self._not_before - self._clock.monotonic()) > 0:
+            return delay
         has_room_for_more = self._store_has_more and self._jobs_wanted()
         woken = self._woken and self._leave_by is None  # Steady wake-ups must not keep the session open.
         if self.claimed.outcome_count or woken or has_room_for_more or not self.session.in_sync:
             return 0
-        if self._filled_free_slots and self._slots.any_lent and self._slots.free > len(self._slots.ready):
+        if self._filled_free_slots and self._slots.any_lent and self._slots.free > self._waiting:
             return 0  # Some jobs are claimed only for a free slot, and a waiting job has just lent one.
         due_at = self._due_at
         if self._host.progress:
             due_at = min(due_at, (self.session.last_reply or 0) + _PROGRESS_EVERY)
         return due_at - self._clock.monotonic()
 
+    @property
+    def _waiting(self) -> int:
+        """How many claimed jobs have no slot yet."""
+        return len(self._slots.ready) + len(self.claimed.incoming_keys)
+
     def _jobs_wanted(self) -> int:
         if not self.claiming or not self._claim_from <= self._clock.monotonic() <= self._claim_until:
             return 0
-        return int(min(self._prefetch.jobs_to_claim(), MAX_BATCH_JOBS, self._jobs_allowed()))
+        allowed = self._jobs_allowed() - len(self.claimed.incoming_keys)
+        return int(min(self._prefetch.jobs_to_claim(self._waiting), MAX_BATCH_JOBS, allowed))
 
-    def _exchange(self) -> None:
+    def _send(self) -> _InFlight:
+        """Gather the outcomes, work out what to claim, and send both to the store."""
         session, claimed = self.session, self.claimed
         if session.last_reply is None:
             ops.run(refuse_unfinished_import(self._engine))
-        woken, self._idle, self._woken = self._woken, False, False
-
+        sent = self._last_sent = self._clock.monotonic()
+        woken, self._woken = self._woken, False
         if self._demands.follow_registry():
             session.in_sync = False  # Only a sync sends the store the new profile.
-        # A report that an exchange failed to deliver goes again before any new one.
-        report, ended = session.unconfirmed = session.unconfirmed or claimed.take_outcomes()
-        was_empty = not claimed.runs
 
-        # Outcomes that did not fit in the report make the claim smaller. Otherwise they could pile up without end.
-        demand = self._demands.next(
-            max(0, self._jobs_wanted() - claimed.outcome_count), new_work=woken or bool(ended)
-        )
-        sync = (
-            (list(claimed.runs), self._demands.profile(afresh=not session.in_sync))
-            if session.sync_due
-            else None
-        )
-        sent = self._clock.monotonic()
-        reply = session.exchange(demand, report, sync, sent)
-        claimed.revoke(reply.revoked)
-        jobs = len(reply.claims.keys) if reply.claims else 0
-        self._plan_next_exchange(
-            demand, reply, sent, len(ended), lost_race=woken and was_empty and not (jobs or ended)
-        )
-        self._idle = (
-            was_empty
-            and session.in_sync
-            and not (jobs or self._store_has_more or reply.throttled or reply.more)
-        )
-        schedules = self._demands.schedules if session.in_sync else None
-        exchanged = Exchanged(report, ended, reply, sent, session.outage_at, schedules, self._idle)
-        for listener in self.listeners:
-            listener(exchanged)
+        # Outcomes that an exchange failed to deliver go again before any new ones.
+        outcomes = session.unconfirmed or claimed.take_outcomes()
+        # Those that did not fit in the report make the claim smaller. Otherwise they could pile up without end.
+        jobs = max(0, self._jobs_wanted() - claimed.outcome_count)
+        free_slots = max(0, self._slots.free - self._waiting)
+        demand = self._demands.next(jobs, free_slots, new_work=woken or bool(outcomes.ended))
+        sync = None
+        if session.sync_due:
+            sync = [*claimed.runs, *claimed.incoming_keys], self._demands.profile(afresh=not session.in_sync)
+        was_empty = not (claimed.runs or claimed.incoming_keys)
+        wait_for_reply = ops.start(session.exchange(demand, outcomes, sync, sent))
+        return _InFlight(demand, outcomes, sent, woken, was_empty, wait_for_reply)
 
-        # Jobs start last, so that listeners hear of a claim before its jobs run.
+    def _receive(self, request: _InFlight) -> None:
+        """Wait for the reply, and do only what the next exchange depends on. The next step does the rest."""
+        session, reply = self.session, request.wait_for_reply()
+        self.claimed.revoke(reply.revoked)
         if reply.claims:
-            claimed.start(reply.claims, self._demands.tasks, demand.gates, sent, self._clock.monotonic())
-            self.total_claimed += jobs
+            tasks, now = self._demands.tasks, self._clock.monotonic()
+            self.claimed.receive(Claimed(reply.claims, tasks, request.demand.gates, request.sent, now))
+        self._plan_next_exchange(request, reply)
+        expects_jobs = reply.claims or self._store_has_more or reply.throttled or reply.more
+        idle = request.was_empty and session.in_sync and not expects_jobs
+        schedules = self._demands.schedules if session.in_sync else None
+        self._unannounced = Exchanged(
+            request.outcomes, reply, request.sent, session.outage_at, schedules, idle
+        )
 
-    def _plan_next_exchange(
-        self, demand: Demand, reply: Reply, sent: float, reported: int, *, lost_race: bool
-    ) -> None:
-        """Work out from this reply when the next exchange is due.
+    def _announce(self) -> None:
+        """Tell the listeners of the last exchange, unless they have heard of it."""
+        exchanged, self._unannounced = self._unannounced, None
+        if exchanged:
+            for listener in self.listeners:
+                listener(exchanged)
 
-        `lost_race` says that the worker was woken for a job that another worker has taken.
-        """
-        now, jobs = self._clock.monotonic(), len(reply.claims.keys) if reply.claims else 0
-        self._store_has_more = self._demands.note_reply(demand, reply)
-        self._filled_free_slots = jobs >= demand.slots
-        self._prefetch.note_exchange(now - sent, jobs, reported, cut=reply.cut)
+    def _plan_next_exchange(self, request: _InFlight, reply: Reply) -> None:
+        """Work out from this reply when the next exchange is due."""
+        now, reported = self._clock.monotonic(), len(request.outcomes.ended)
+        jobs = len(reply.claims.keys) if reply.claims else 0
+        self._store_has_more = self._demands.note_reply(request.demand, reply)
+        self._filled_free_slots = jobs >= request.demand.slots
+        self._prefetch.note_exchange(now - request.sent, jobs, reported, cut=reply.cut)
+        # A worker that was woken for nothing has lost the job to another worker.
+        lost_race = request.was_woken and request.was_empty and not (jobs or reported)
         waits = self.claiming and not self._store_has_more
         self._not_before = now + self._prefetch.batching_delay(jobs, lost_race=lost_race) if waits else 0
         # A tick that has passed is left out: maintenance is firing it, and asks for an exchange when it has.

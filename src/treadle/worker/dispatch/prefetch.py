@@ -28,13 +28,13 @@ class Prefetch:
         self._quickest_exchange = math.inf
         self._start_measuring()
 
-    def jobs_to_claim(self) -> int:
-        """How many jobs the next claim should ask for.
+    def jobs_to_claim(self, waiting: int) -> int:
+        """How many jobs the next claim should ask for, when so many claimed jobs are waiting for a slot.
 
         It takes at most half of the prefetch, so that one half runs while the other is being fetched.
         """
         slots = self._slots
-        room = slots.free + self._jobs - len(slots.ready)
+        room = slots.free + self._jobs - waiting
         return max(0, min(room, slots.count + self._jobs // 2, max(slots.free, self._largest_claim)))
 
     def batching_delay(self, claimed: int, *, lost_race: bool) -> float:

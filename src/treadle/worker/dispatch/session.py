@@ -8,12 +8,12 @@ from msgspec import json
 
 from treadle.engines import ops
 from treadle.engines.protocol import Engine
-from treadle.engines.records import MICRO, Demand, Exchange, Reply, Report
+from treadle.engines.records import MICRO, Demand, Exchange, Reply
 from treadle.model.errors import StoreError
 from treadle.model.workers import Profile
 from treadle.worker.clock import Clock
+from treadle.worker.dispatch.claimed import Outcomes
 from treadle.worker.dispatch.lease import Lease
-from treadle.worker.execution.run import Ended
 from treadle.worker.maintenance.reaper import lost, release
 from treadle.worker.settings import Settings
 
@@ -36,8 +36,7 @@ class Session:
     def __init__(self, engine: Engine, name: str, settings: Settings, clock: Clock) -> None:
         self.lease = Lease(engine, name, settings, clock)
         self.in_sync = False
-        # A report that is on its way, or that must be sent again.
-        self.unconfirmed: tuple[Report, Ended] | None = None
+        self.unconfirmed: Outcomes | None = None  # those that are on their way, or that must be sent again
         self.last_reply: float | None = None
         self.error: StoreError | None = None  # why the store cannot be reached, until it can
         self.outage_at = -math.inf
@@ -60,21 +59,22 @@ class Session:
     @property
     def has_unconfirmed_outcomes(self) -> bool:
         unconfirmed = self.unconfirmed
-        return bool(unconfirmed and unconfirmed[1])
+        return bool(unconfirmed and unconfirmed.ended)
 
     def exchange(
-        self, demand: Demand, report: Report, sync: tuple[list[int], Profile] | None, sent: float
-    ) -> Reply:
+        self, demand: Demand, outcomes: Outcomes, sync: tuple[list[int], Profile] | None, sent: float
+    ) -> ops.Op[Reply]:
         """Make one exchange. To bring the two sides in sync, give the keys of the held jobs and the worker's profile.
 
         Claims are dropped if the lease may have run out during the call, since another worker may have them by now.
         """
+        self.unconfirmed = outcomes
         self._number += 1
         request = Exchange(self._name, self._number, round(self._settings.lease * MICRO), demand)
         if sync:
             request.holding, request.profile = sync[0], json.encode(sync[1]).decode()
             self._sync_at = sent + _SYNC_EVERY * self._settings.heartbeat
-        reply = ops.run(self._engine.exchange(request, report))
+        reply = yield from self._engine.exchange(request, outcomes.report)
         self.unconfirmed = None
         self._note_contact(reply, sent)
         self.in_sync = not reply.stale and (self.in_sync or sync is not None)

@@ -61,7 +61,6 @@ class Threads:
     def _work(self) -> None:
         slots, context, attempt = self._slots, self._context, self._attempt
         while self._wake_ups.get():
-            slots.let_dispatcher_go_first()
             self._waking = False
             while taken := slots.take(False, 1):
                 run: Run | None = taken.pop()
@@ -129,7 +128,6 @@ class Tasks:
             loop.call_soon_threadsafe(self._start_ready, context=self._context.copy())
 
     def _start_ready(self) -> None:
-        self._slots.let_dispatcher_go_first()
         self._waking = False
         attempt, loop = self._attempt, asyncio.get_running_loop()
         for run in self._slots.take(True, _STARTED_AT_ONCE):  # It asks for another round if any are left.

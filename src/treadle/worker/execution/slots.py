@@ -13,7 +13,6 @@ from treadle.worker.execution.run import RUNNING, Run
 
 log = logging.getLogger("treadle")
 
-_LARGE_CLAIM = 200  # jobs
 _WITHHOLD_FOR = 1.0
 # How many jobs of one task may wait for results at once, by `Run.isolated`. Each keeps a thread or a process.
 _MOST_LENDERS = {False: 1000, True: 64}
@@ -54,15 +53,6 @@ class Slots:
         with self._lock:
             self.ready.extendleft(reversed(runs))
             self._wake()
-
-    def let_dispatcher_go_first(self) -> None:
-        """Pause for an instant before starting on a large claim, so that its jobs run during the next exchange.
-
-        The dispatcher lets go of the GIL just before it sends. A runner that took the GIL then would keep it until the
-        claim was done, with the store idle all that time. On Redis, this pause makes a drain 1.4 times as fast.
-        """
-        if len(self.ready) > _LARGE_CLAIM and self.free == self.count:
-            time.sleep(0.0001)
 
     def take(self, on_loop: bool, most: int) -> list[Run]:
         """Give slots to the jobs of this kind that can start now, and return them. The caller must release each."""

@@ -16,6 +16,7 @@ from treadle.engines.protocol import Engine
 from treadle.engines.records import Report
 from treadle.model.errors import StoreError, StoreUnavailable
 from treadle.tasks.registry import Registry
+from treadle.worker.dispatch.claimed import Outcomes
 from treadle.worker.dispatch.dispatcher import Dispatcher, Exchanged
 from treadle.worker.maintenance.pruner import Pruner
 from treadle.worker.maintenance.reaper import Reaper
@@ -59,8 +60,8 @@ class Maintenance:
     def after_exchange(self, exchanged: Exchanged) -> None:
         """Wake the thread if anything is due. Waking it for every exchange would cost as much as a job."""
         reply = structs.replace(exchanged.reply, claims=None)  # Keeping any job would keep its arguments.
-        self._latest = structs.replace(exchanged, reply=reply, report=Report(), ended=[])
-        self._finished += len(exchanged.ended)
+        self._latest = structs.replace(exchanged, reply=reply, outcomes=Outcomes(Report(), [], []))
+        self._finished += len(exchanged.outcomes.ended)
         if (
             reply.expired
             or self._scheduler.is_due(reply, exchanged.schedules)
@@ -102,7 +103,7 @@ class Maintenance:
         if not self._reaper.others_proved_alive():
             self._closing.wait(_BURST_POLL)
             self._ask_for_exchange()
-        elif self._dispatcher.idle and self._latest is exchanged:
+        elif self._dispatcher.is_up_to_date(exchanged):
             self._on_drained()
 
     def _ask_for_exchange(self) -> None:

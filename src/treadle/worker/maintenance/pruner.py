@@ -2,7 +2,7 @@
 
 from treadle.engines import ops
 from treadle.engines.protocol import Engine
-from treadle.engines.records import MAX_BATCH_JOBS, MICRO, Retention
+from treadle.engines.records import MICRO, Retention
 from treadle.policy.retention import Keep
 from treadle.tasks.registry import Registry
 
@@ -10,7 +10,7 @@ _INTERVAL_WHILE_BUSY, _INTERVAL_WHILE_IDLE = MICRO // 4, 5 * MICRO
 
 
 class Pruner:
-    """Prunes after every thousand jobs, soon after any job, and every few seconds in any case."""
+    """Prunes soon after any job has finished, and every few seconds in any case."""
 
     def __init__(self, engine: Engine, registry: Registry, keep: Keep) -> None:
         self.has_more = False  # whether jobs that are past retention remain after the last piece
@@ -21,9 +21,8 @@ class Pruner:
 
     def is_due(self, finished: int, now: int) -> bool:
         """Whether to prune, given how many jobs the worker has reported in all, and the store's time."""
-        since = finished - self._finished
-        interval = _INTERVAL_WHILE_BUSY if since else _INTERVAL_WHILE_IDLE
-        return since >= MAX_BATCH_JOBS or abs(now - self._pruned_at) >= interval
+        interval = _INTERVAL_WHILE_BUSY if finished > self._finished else _INTERVAL_WHILE_IDLE
+        return abs(now - self._pruned_at) >= interval
 
     def prune(self, finished: int, now: int) -> None:
         """Delete one bounded piece."""

@@ -13,13 +13,13 @@ from treadle.client.events import publish
 from treadle.engines import ops
 from treadle.engines.primitives import StoredEvent, WriteId
 from treadle.engines.protocol import Engine
-from treadle.engines.records import MICRO, Report, Settlement
+from treadle.engines.records import MICRO, Settlement
 from treadle.model.fleet import EventKind
 from treadle.model.jobs import Progress, State
 from treadle.model.text import cut
 from treadle.policy.history import last_entry
 from treadle.worker.clock import Clock
-from treadle.worker.dispatch.claimed import ClaimedJobs
+from treadle.worker.dispatch.claimed import ClaimedJobs, Outcomes
 from treadle.worker.execution.run import Ended, Ending, Revoked, Run
 
 _FLUSH_EVERY = 0.02
@@ -57,22 +57,21 @@ class EventPublisher:
     def add_worker_event(self, kind: EventKind) -> None:
         self._buffer.append(StoredEvent(kind, round(self._clock.now() * MICRO), worker=self._session))
 
-    def exchanged(self, report: Report, ended: Ended, stale: bool) -> None:
+    def exchanged(self, outcomes: Outcomes, stale: bool) -> None:
         """Buffer the events of the progress and outcomes that an exchange has just stored.
 
         In a `stale` exchange or the next one, the store may have ignored an outcome because the job had been
         cancelled. `flush` checks those jobs before it publishes their events.
         """
         with self._lock:
-            just_ended = {run.key: run for run, _, _ in ended}
+            just_ended = {run.key: run for run, _, _ in outcomes.ended}
             self._add_starts(just_ended.values())
-            for key, progress in report.progress.items():
-                run = just_ended.get(key) or self._claimed.runs.get(key)
-                if run and not isinstance(run.stop_reason, Revoked):
+            for run in outcomes.progressed:
+                if not isinstance(run.stop_reason, Revoked):
                     self._add_starts([run])
                     event = self._add(EventKind.PROGRESS, run, self._clock.now() - self._clock.offset)
-                    event.progress = json.decode(progress, type=Progress)
-            for run, ending, took in ended:
+                    event.progress = json.decode(outcomes.report.progress[run.key], type=Progress)
+            for run, ending, took in outcomes.ended:
                 self._add_outcome(run, ending, took)
             if stale or self._was_stale:
                 self._maybe_cancelled.update(just_ended)

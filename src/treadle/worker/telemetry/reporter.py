@@ -94,7 +94,7 @@ class Reporter:
 
     def wait_until_listed(self) -> None:
         """Wait briefly for the first heartbeat, so that a worker that has just started is in `app.workers()`."""
-        if self._up:
+        if self._worker.ready:
             self._thread.ran_once.wait(_TIME_TO_FINISH)
 
     def describe(self) -> ProcessInfo:
@@ -124,14 +124,14 @@ class Reporter:
 
         This runs on the dispatcher's thread before the newly claimed jobs start, so it must never wait for the store.
         """
-        report, ended, reply = exchanged.report, exchanged.ended, exchanged.reply
+        ended, reply = exchanged.outcomes.ended, exchanged.reply
         if ended:
             self._metrics.count(ended)
         if reply.has_listeners != self._events.enabled:
             self._events.set_enabled(reply.has_listeners, ended)
             self._thread.run_soon(self._events.flush)
         if reply.has_listeners:
-            self._events.exchanged(report, ended, reply.stale)
+            self._events.exchanged(exchanged.outcomes, reply.stale)
         if not self._up:
             self._up = True
             if reply.has_listeners:

@@ -1,7 +1,7 @@
 #!lua flags=allow-oom
 -- Records a worker's finished jobs, renews its lease, fires due timers and claims new jobs, in one atomic call.
 -- KEYS is as in lib/keys.lua. ARGV[1] is [`Exchange`, settlements, progress, lines, bytes, blobs] in msgpack. ARGV[2]
--- holds the keys of the completed jobs as JSON, and their results follow. Of those completed jobs, `lines` gives [line,
+-- holds the keys of the completed jobs as JSON strings, and their results follow. Of those completed jobs, `lines` gives [line,
 -- number of jobs] in order, `bytes` is the size of their bodies and results, and `blobs` is {position: [blob, bytes]}
 -- or nil.
 -- Returns the fields of a `Reply` in order. Its claims are the three lists of `read_claimed`, with the keys joined by
@@ -38,10 +38,9 @@ end
 
 -- Marks the reported jobs as completed and stores their results, if the session still holds them.
 local function complete()
-  local count, sub, listed, words = #ARGV - 2, string.sub, ARGV[2], ARGV
+  local count, words = #ARGV - 2, ARGV
   if count == 0 then return end
-  local keys, prioritized, indexes = {}, {}, {}
-  for i = 1, count do keys[i] = sub(listed, KEY_WIDTH * (i - 1) + 2, KEY_WIDTH * i) end
+  local keys, prioritized, indexes = cjson.decode(ARGV[2]), {}, {}
   local claims = call('HMGET', SESSION, unpack(keys))
   local details = call('EXISTS', DETAILS) == 1 and call('HMGET', DETAILS, unpack(keys)) or {}
   for i, group in ipairs(lines) do

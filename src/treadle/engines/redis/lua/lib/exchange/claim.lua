@@ -174,9 +174,9 @@ end
 
 -- Returns the claimed jobs' keys, stored bodies and details. Jobs that the claim may not keep are requeued.
 local function read_claimed(name, keys, lines, slots)
-  local bodies = call('HMGET', BODIES, unpack(keys))
+  local bodies, find_text = call('HMGET', BODIES, unpack(keys)), string.find
   for i = 1, #keys do
-    if not bodies[i] or string.find(bodies[i], lines[i], 1, true) ~= 1 then
+    if not bodies[i] or find_text(bodies[i], lines[i], 1, true) ~= 1 then
       -- The body was lost or overwritten. An empty body makes the job fail as unreadable, where users can see it.
       bodies[i] = lines[i] .. '\n'
       call('HSET', BODIES, keys[i], bodies[i])
