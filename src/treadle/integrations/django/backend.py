@@ -16,6 +16,7 @@ from treadle.app import App
 from treadle.integrations.django.database import after_commits, open_transactions
 from treadle.integrations.django.registrar import TASK_OPTIONS, Registrar, TreadleTask
 from treadle.integrations.django.results import (
+    ENQUEUED_AT,
     PRIORITY,
     RUN_AFTER,
     as_json,
@@ -23,6 +24,7 @@ from treadle.integrations.django.results import (
     result_of,
 )
 from treadle.model.errors import InvalidOption, JobNotFound
+from treadle.tasks.calls import Call
 
 PROJECT = "treadle.integrations.django.project"
 
@@ -58,13 +60,15 @@ class Backend(BaseTaskBackend):
             headers[RUN_AFTER], at = at.isoformat(), at if timezone.is_aware(at) else timezone.make_aware(at)
         transactions = open_transactions() if self.options.get("on_commit", True) else []
         job_id = uuid.uuid4().hex if transactions else None
-        enqueuer = self.registrar.add(task).using(
-            queue=task.queue_name, priority=int(task.priority), at=at, id=job_id
-        )
+        options: dict[str, Any] = {"queue": task.queue_name, "priority": int(task.priority), "at": at}
+
+        def prepare(now: datetime) -> Call[Any]:
+            headers[ENQUEUED_AT] = now.isoformat()
+            enqueuer = self.registrar.add(task).using(id=job_id, headers=headers, **options)
+            return enqueuer.prepare(*args, **kwargs)
+
         if transactions:
-            enqueuer.prepare(
-                *args, **kwargs
-            )  # Wrong arguments must raise while a rollback is still possible.
+            prepare(datetime.now(UTC))  # Wrong arguments must raise while a rollback is still possible.
         result = TaskResult(
             task=task,
             id=job_id,
