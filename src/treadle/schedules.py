@@ -24,7 +24,7 @@ from treadle.model.schedules import ScheduleInfo
 from treadle.policy.cron import Cron, Every, Rule
 from treadle.tasks.calls import Call
 from treadle.tasks.registry import Registry
-from treadle.tasks.sending import send_groups
+from treadle.tasks.sending import send_jobs
 
 T = TypeVar("T")
 
@@ -123,8 +123,8 @@ class Schedules:
             state = self._state_of(row)
             if not state.plan.overlap and (key := (yield from row.unfinished_run())):
                 return Job(self._client, key, created=False)
-            (inserted,) = yield from send_groups(self._client, *row.firing(state, [row.now]))
-            return Job(self._client, inserted.key, created=inserted.created)
+            inserted = yield from send_jobs(self._client, *row.firing(state, [row.now]))
+            return Job(self._client, inserted.keys[0], created=inserted.new[0])
 
         return self._change(name, fire)
 

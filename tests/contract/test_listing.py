@@ -8,8 +8,9 @@ from msgspec import structs
 
 from tests.support import drain
 from treadle.client.client import make_query
+from treadle.client.reads import read_jobs
 from treadle.engines.ops import run
-from treadle.engines.records import PEEKED_BYTES
+from treadle.engines.records import SUMMARY_BYTES
 
 
 @pytest.fixture
@@ -128,4 +129,4 @@ def test_a_listing_without_arguments_reads_only_the_front_of_each_result(app, ec
     assert run(app.client.page(query, 0, 10, with_args=False)).items == expected
     assert jobs[-1].workflow() == expected[-1:]
     assert jobs[-1].workflow(with_results=True)[0].result == bytes(100_000)
-    assert len(run(app.client.engine.peek([jobs[-1].key]))[0].result) == PEEKED_BYTES
+    assert len(run(read_jobs(app.client.engine, [jobs[-1].key]))[0].result) == SUMMARY_BYTES

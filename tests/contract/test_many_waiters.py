@@ -19,14 +19,15 @@ def echo(app):
 def reads(app, monkeypatch):
     """The records that each read for a waiter has returned."""
     engine, seen = app.client.engine, []
-    watch = engine.watch
+    read = engine.read
 
-    def recorded(keys):
-        handled, records = yield from watch(keys)
-        seen.append(records)
+    def recorded(keys, detail, *, watch=False):
+        handled, records = yield from read(keys, detail, watch=watch)
+        if watch:
+            seen.append(records)
         return handled, records
 
-    monkeypatch.setattr(engine, "watch", recorded)
+    monkeypatch.setattr(engine, "read", recorded)
     return seen
 
 

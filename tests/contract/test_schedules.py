@@ -11,7 +11,7 @@ import treadle
 from tests.support import advance, drain, eventually
 from treadle.client.timetable import read_row
 from treadle.engines import ops
-from treadle.engines.records import ConditionFailed, SwapSchedule
+from treadle.engines.records import ConditionFailed, NewJobs, SwapSchedule
 
 HOUR, DAY = 3600, 86_400
 
@@ -220,7 +220,7 @@ def test_more_schedules_than_a_turn_or_a_page_holds(app, note, ticks):
 
 
 def test_an_unreadable_schedule_holds_up_no_other(app, note, ticks):
-    ops.run(app.client.engine.insert([], SwapSchedule("damaged", None, "{", 1)))
+    ops.run(app.client.engine.insert(NewJobs(), SwapSchedule("damaged", None, "{", 1)))
     app.schedules.add("sound", note.prepare(), every=HOUR)
     later(app, HOUR)
     assert len(ticks) == 1 and app.schedules.remove("damaged")

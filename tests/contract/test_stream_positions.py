@@ -8,7 +8,7 @@ from msgspec import msgpack
 import treadle
 from tests.support import advance, drain, eventually
 from treadle.engines.ops import run
-from treadle.engines.records import MICRO, Demand, Exchange, Report, SaveStep
+from treadle.engines.records import MICRO, Demand, Exchange, NewJobs, Report, SaveStep
 from treadle.model.jobs import Outcome
 from treadle.policy.history import Entry
 
@@ -25,7 +25,7 @@ def feed(app, echo, cursors):
     job = feed.restart(2717)
     claim(app)
     position = msgpack.encode({"cursor": msgpack.encode(2768), "jobs": 51, "crashes": 0, "ahead": b""})
-    run(app.client.engine.insert([], SaveStep("dead", job.key, "position", position)))
+    run(app.client.engine.insert(NewJobs(), SaveStep("dead", job.key, "position", position)))
     return feed
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import advance
+from treadle.client.reads import read_jobs
 from treadle.engines.ops import run
 from treadle.engines.records import (
     MICRO,
@@ -94,7 +95,7 @@ def test_transition(app, cause, sources, target):
         scene = Scene(app, state)
         key = run(app.client.key_of(scene.job.id))
         CAUSES[cause](scene)
-        found[state] = next((record.state for record in run(scene.engine.peek([key]))), "gone")
+        found[state] = next((record.state for record in run(read_jobs(scene.engine, [key]))), "gone")
         expected[state] = target if f"`{state}`" in sources else state
         app.delete_jobs(list(State))
         run(scene.engine.release("worker", "", if_expired=False))

@@ -6,6 +6,7 @@ import pytest
 
 import treadle
 from tests.support import advance, drain, eventually
+from treadle.client.reads import read_jobs
 from treadle.engines.ops import run
 from treadle.engines.records import MAX_BATCH_BYTES, MAX_CLAIM_LINES, MICRO, Demand, Exchange, Report
 from treadle.model.jobs import State
@@ -40,7 +41,7 @@ def test_a_change_counts_long_histories(app):
     drain(app)
     handled, changed = run(app.client.engine.change("retry", keys, [State.FAILED], ""))
     assert 20 < handled == changed < 50
-    assert len(run(app.client.engine.peek(keys))) == 100
+    assert len(run(read_jobs(app.client.engine, keys))) == 100
     assert app.retry_jobs() == 100 - changed
 
 

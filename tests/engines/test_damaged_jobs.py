@@ -5,7 +5,7 @@ from msgspec import msgpack
 
 from tests.support import drain
 from treadle.engines.ops import run
-from treadle.engines.records import Group, Placement, line_of
+from treadle.engines.records import NewJobs, Placement, line_of
 
 BODIES = {
     "empty": b"",
@@ -27,7 +27,7 @@ def test_an_unreadable_body(app, body):
     app.on_failure(lambda job, error: heard.append(job.id))
     echo = app.task(name="echo")(lambda value: value)
     before = echo.enqueue(1)
-    run(app.client.engine.insert([Group(Placement(line_of("default", "echo"), alias="bad"), [body])]))
+    run(app.client.engine.insert(NewJobs([Placement(line_of("default", "echo"), alias="bad")], [body])))
     after = echo.enqueue(2)
     assert [info.id for info in app.jobs()] == [after.id, "bad", before.id]
 

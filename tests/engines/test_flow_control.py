@@ -12,8 +12,9 @@ import redis
 
 from tests.engines.test_state_machine import DELAY, KEEP_AGE, LEASE, TICK, Side
 from treadle.client.client import APPLIES_TO
+from treadle.client.reads import read_jobs
 from treadle.engines.ops import run
-from treadle.engines.records import Demand, Gate, Group, Placement, Quota, line_of, split_line
+from treadle.engines.records import Demand, Detail, Gate, Placement, Quota, line_of, split_line
 from treadle.model.jobs import State
 
 SEEDS = [*range(24), 58, 271]  # the last two reach rare states
@@ -50,7 +51,7 @@ def jobs_of(side):
             "unique": record.details.unique,
             "after": [number[key] for key in record.details.after or ()],
         }
-        for record in run(side.engine.fetch(side.keys))
+        for record in run(read_jobs(side.engine, side.keys, Detail.FULL))
     }
 
 
@@ -120,7 +121,7 @@ class Trial:
         bodies = [b"%d" % self.count] * (chance.randint(1, 4) if self.ties and "unique" not in options else 1)
         self.on_each(
             lambda side: side.insert(
-                [Group(Placement(line, after=tuple(side.keys[n] for n in after), **options), bodies)]
+                [(Placement(line, after=tuple(side.keys[n] for n in after), **options), bodies)]
             ),
             *("insert", len(self.sides[0].keys), line, options, after),
         )

@@ -15,15 +15,17 @@ from hypothesis.stateful import (
 )
 
 from treadle.client.client import APPLIES_TO
+from treadle.client.inserts import together
+from treadle.client.reads import read_jobs
 from treadle.engines import open_engine
 from treadle.engines.ops import run
 from treadle.engines.records import (
     MICRO,
     Completions,
     Demand,
+    Detail,
     Exchange,
     Gate,
-    Group,
     Placement,
     Query,
     Report,
@@ -80,14 +82,16 @@ class Side:
 
     def insert(self, groups):
         try:
-            inserted = run(self.engine.insert(groups))
+            inserted = run(
+                self.engine.insert(together((where, body) for where, bodies in groups for body in bodies))
+            )
         except DuplicateJob as error:
             return error.job_id
-        for group, first in zip(groups, inserted, strict=True):
-            if first.created:
-                assert first.key > max(self.keys, default=0)
-                self.keys += range(first.key, first.key + len(group.bodies))
-        return [(self.keys.index(first.key), first.created) for first in inserted]
+        for key, new in zip(inserted.keys, inserted.new, strict=True):
+            if new:
+                assert key > max(self.keys, default=0)
+                self.keys.append(key)
+        return list(zip(self.numbers(inserted.keys), inserted.new, strict=True))
 
     def exchange(self, session, number, lease, demand, holding, endings, result):
         report = Report()
@@ -131,7 +135,7 @@ class Side:
                 "progress": record.details.progress,
                 "has_due": record.details.due is not None,
             }
-            for record in run(self.engine.fetch(self.keys))
+            for record in run(read_jobs(self.engine, self.keys, Detail.FULL))
         }
 
 
@@ -162,7 +166,7 @@ class Engines(RuleBasedStateMachine):
         )
     )
     def insert(self, wanted):
-        groups = [Group(where, bodies[:1] if where.single else bodies) for where, bodies in wanted]
+        groups = [(where, bodies[:1] if where.single else bodies) for where, bodies in wanted]
         if isinstance(self.agreed(lambda side: side.insert(groups)), str):
             assert self.agreed(Side.jobs) == self.jobs
 

@@ -52,7 +52,7 @@ class Rig:
         self.now += answer.pop("takes", 0)
         answer.pop("meanwhile", lambda: None)()
         keys = answer.pop("jobs", [])
-        claims = Claims(keys, [LINE] * len(keys), [b""] * len(keys)) if keys else None
+        claims = Claims(keys, [LINE] * len(keys), [b""] * len(keys), keys) if keys else None
         return Reply(round(self.now * MICRO), claims=claims, **answer)
 
     def release(self, session, note, *, if_expired):

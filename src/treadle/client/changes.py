@@ -13,6 +13,7 @@ from msgspec import Struct, structs
 from treadle.client.client import APPLIES_TO, PAST_TENSE, Client, applicable, make_query
 from treadle.client.ids import id_of
 from treadle.client.info import moment
+from treadle.client.reads import read_job
 from treadle.engines.ops import Op
 from treadle.engines.records import EXPIRED, MICRO, Action, Query, Record
 from treadle.model import limits
@@ -24,7 +25,10 @@ _CLOCK_SLACK = timedelta(minutes=1)
 
 
 class Cutoff(Struct, frozen=True):
-    """The moment when a person was shown some jobs: the newest job's key, and the store's time in microseconds."""
+    """The moment when a person was shown some jobs: the newest job's key, and the store's time in microseconds.
+
+    A job with a higher key was enqueued later, so a change that the person then asks for leaves that job alone.
+    """
 
     key: int
     time: int
@@ -99,7 +103,7 @@ def change_each(client: Client, action: Action, shown: Mapping[int, State | None
         if applied and (yield from _change_one(client, action, key, states)):
             changed_any = True
             continue
-        record = yield from _peek(client, key)
+        record = yield from read_job(client.engine, key)
         if action == "retry" and applied and changed_any and record and record.state not in states:
             continue  # The retry of another job in its workflow has revived it.
         reasons[key] = _reason(action, record, states)
@@ -110,10 +114,6 @@ def _change_one(client: Client, action: Action, key: int, states: list[State]) -
     if action != "retry":
         return bool((yield from client.change(action, [key], states)))
     return (yield from client.retry(key))
-
-
-def _peek(client: Client, key: int) -> Op[Record | None]:
-    return next(iter((yield from client.engine.peek([key]))), None)
 
 
 def _reason(action: Action, record: Record | None, states: list[State]) -> str:
@@ -141,7 +141,7 @@ def why_none_changed(client: Client, action: Action, query: Query) -> Op[str]:
     if not query.states:
         return applicability(action)
     keys, _ = yield from client.engine.select(structs.replace(query, sort="created", descending=False), 0, 1)
-    oldest = (yield from _peek(client, keys[0])) if keys else None
+    oldest = (yield from read_job(client.engine, keys[0])) if keys else None
     if oldest is None:
         return "No job matches."
     if action == "retry" and oldest.details.after:

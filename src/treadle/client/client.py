@@ -12,6 +12,7 @@ from treadle.client.ids import key_in
 from treadle.client.info import describe_job
 from treadle.client.logs import job_log
 from treadle.client.profiles import read_profiles
+from treadle.client.reads import read_jobs
 from treadle.client.results import Results
 from treadle.client.streams import streams_among
 from treadle.client.writer import Writer
@@ -21,7 +22,7 @@ from treadle.engines import Location, anchored, open_engine
 from treadle.engines.bounds import piece_by_piece
 from treadle.engines.ops import Op, Sleep
 from treadle.engines.protocol import Engine
-from treadle.engines.records import Action, Query, Record, Sort, split_line
+from treadle.engines.records import Action, Detail, Query, Record, Sort, split_line
 from treadle.model import limits
 from treadle.model.errors import JobNotFound, StoreFull
 from treadle.model.jobs import UNFINISHED, JobInfo, Page, State
@@ -127,15 +128,15 @@ class Client:
     ) -> Op[list[tuple[Record, JobInfo]]]:
         """Without arguments, results too are left out unless they are asked for."""
         if not (with_args or with_results):
-            return [(record, describe_job(record)) for record in (yield from self.engine.peek(keys))]
-        records = yield from self.engine.fetch(keys, with_args)
+            return [(record, describe_job(record)) for record in (yield from read_jobs(self.engine, keys))]
+        records = yield from read_jobs(self.engine, keys, Detail.FULL if with_args else Detail.RESULT)
         return [(record, describe_job(record, self.signature_of(record))) for record in records]
 
     def states(self, keys: Sequence[int]) -> Op[dict[int, State]]:
         """Return the state of each of these jobs that exists, by key."""
         states = {}
         for start in range(0, len(keys), _CHANGED_AT_ONCE):
-            for record in (yield from self.engine.peek(keys[start : start + _CHANGED_AT_ONCE])):
+            for record in (yield from read_jobs(self.engine, keys[start : start + _CHANGED_AT_ONCE])):
                 states[record.key] = record.state
         return states
 
@@ -206,7 +207,7 @@ class Client:
         """Retry a job, and with it the failed and cancelled jobs that it waits for. False if that changed nothing."""
         blocked, frontier = set[int](), [key]
         while frontier:
-            records = yield from self.engine.peek(frontier)
+            records = yield from read_jobs(self.engine, frontier)
             if len(records) < len(frontier):
                 return False  # It waits for a job that has been deleted, so it can never run.
             parents = set[int]()

@@ -7,7 +7,7 @@ import msgspec
 from treadle.client.ids import id_of
 from treadle.codec.results import decode_head, decode_success
 from treadle.codec.signature import Signature
-from treadle.engines.records import EXPIRED, MICRO, Record, created_at, split_line
+from treadle.engines.records import EXPIRED, MICRO, Record, split_line
 from treadle.model.errors import TreadleError
 from treadle.model.jobs import Attempt, JobInfo, Outcome, Progress, State
 from treadle.policy.history import Entry, History
@@ -24,7 +24,7 @@ def moment_of(micros: int | None) -> datetime | None:
 def describe_job(record: Record, signature: Signature | None = None) -> JobInfo:
     """A job whose body or result is unreadable is still shown, without them.
 
-    With no `signature` they are left out, and the record may be one from `Engine.peek`.
+    With no `signature` they are left out, and the record may be one that was read as a summary.
     """
     details, history = record.details, History(record.details.history)
     args, kwargs, options, result, error = list[object](), None, None, None, None
@@ -61,7 +61,7 @@ def describe_job(record: Record, signature: Signature | None = None) -> JobInfo:
         result=result,
         progress=msgspec.json.decode(details.progress, type=Progress) if details.progress else None,
         worker=record.session or (last.worker if last else None),
-        created_at=moment(created_at(record.key, details) / MICRO),
+        created_at=moment(record.created / MICRO),
         scheduled_for=moment_of(details.due),
         started_at=moment_of(record.claimed) or (last.started_at if last else None),
         finished_at=last.finished_at if last and completed else moment_of(details.finished),

@@ -1,22 +1,52 @@
-"""The engine's two ways of storing jobs, with what every producer needs around them."""
+"""Stores new jobs, with what every producer needs around the engine's `insert`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 
 from treadle.client.ids import id_of
-from treadle.client.room import making_room
+from treadle.client.room import delete_oldest
 from treadle.engines.ops import Op
 from treadle.engines.protocol import Engine
-from treadle.engines.records import Condition, Group, Inserted, MissingParent, Placement
-from treadle.model.errors import JobNotFound
+from treadle.engines.records import (
+    MAX_BATCH_BYTES,
+    MAX_BATCH_JOBS,
+    Condition,
+    Inserted,
+    MissingParent,
+    NewJobs,
+    Placement,
+)
+from treadle.model.errors import JobNotFound, StoreFull
 
 
-def insert(engine: Engine, groups: Sequence[Group], condition: Condition | None = None) -> Op[list[Inserted]]:
-    """Raises JobNotFound if a job is to wait for one that is gone, since nobody can tell how that one ended."""
-    try:
-        return (yield from making_room(engine, lambda: engine.insert(groups, condition)))
-    except MissingParent as missing:
-        raise JobNotFound(id_of(missing.key)) from None
+def insert(engine: Engine, jobs: NewJobs, condition: Condition | None = None) -> Op[Inserted]:
+    """Store the jobs in one write. If the store is full, delete its oldest completed jobs to make room.
+
+    Raises JobNotFound if a job is to wait for one that is gone, since nobody can tell how that one ended.
+    """
+    while True:
+        try:
+            return (yield from engine.insert(jobs, condition))
+        except MissingParent as missing:
+            raise JobNotFound(id_of(missing.key)) from None
+        except StoreFull:
+            if not (yield from delete_oldest(engine)):
+                raise
 
 
-def insert_plain(engine: Engine, placements: list[Placement], bodies: list[bytes]) -> Op[int]:
-    return making_room(engine, lambda: engine.insert_plain(placements, bodies))
+def together(calls: Iterable[tuple[Placement, bytes]]) -> NewJobs:
+    """Collect pairs of a placement and a body for one write."""
+    return NewJobs(*map(list, zip(*calls, strict=True)))
+
+
+def in_chunks(calls: Iterable[tuple[Placement, bytes]]) -> Iterator[NewJobs]:
+    """Collect such pairs for writes of a bounded size. A job's parents are as much work as jobs, so they count too."""
+    chunk, jobs, size = NewJobs(), 0, 0
+    for placement, body in calls:
+        chunk.placements.append(placement)
+        chunk.bodies.append(body)
+        jobs, size = jobs + 1 + len(placement.after), size + len(body)
+        if jobs >= MAX_BATCH_JOBS or size >= MAX_BATCH_BYTES:
+            yield chunk
+            chunk, jobs, size = NewJobs(), 0, 0
+    if jobs:
+        yield chunk

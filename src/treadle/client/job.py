@@ -10,6 +10,7 @@ from treadle.client.client import MAX_PAGE, Client
 from treadle.client.ids import id_of
 from treadle.client.info import describe_job
 from treadle.client.logs import job_log, read_log
+from treadle.client.reads import read_job
 from treadle.codec.results import decode_success
 from treadle.engines.ops import Op, twins
 from treadle.engines.records import Action, Record, split_line
@@ -82,9 +83,9 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
     def _origin_of(self, record: Record) -> Op[Record]:
         """Find the earlier job in the workflow whose failure or cancel ended this one, or else return this one."""
         while record.details.cause and (
-            found := (yield from self.client.engine.peek([record.details.cause]))
+            cause := (yield from read_job(self.client.engine, record.details.cause))
         ):
-            record = found[0]
+            record = cause
         return record
 
     def _timed_out(self, record: Record, seconds: float) -> ResultTimeout:

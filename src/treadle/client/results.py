@@ -11,7 +11,7 @@ from treadle.engines.background import Background, predates_gevent
 from treadle.engines.bounds import piece_by_piece
 from treadle.engines.ops import Alarm, Op, run
 from treadle.engines.protocol import Engine
-from treadle.engines.records import Record
+from treadle.engines.records import Detail, Record
 from treadle.model.errors import StoreError, StoreUnavailable
 
 _POLL = 1.0
@@ -70,7 +70,7 @@ class Results:
             time.sleep(max(_POLL, _POLL_PAUSE_FACTOR * (time.thread_time() - began)))
 
     def _signal_finished(self, keys: Sequence[int]) -> Op[tuple[int, None]]:
-        handled, records = yield from self._engine.watch(keys)
+        handled, records = yield from self._engine.read(keys, Detail.SUMMARY, watch=True)
         unfinished = {record.key for record in records if not record.state.finished}
         self._engine.signals.finished(key for key in keys[:handled] if key not in unfinished)
         return handled, None
@@ -126,7 +126,7 @@ class _Watches:
 
     def many(self, keys: list[int]) -> Op[list[Record | None]]:
         distinct = list(dict.fromkeys(keys))
-        handled, records = yield from self._engine.watch(distinct)
+        handled, records = yield from self._engine.read(distinct, Detail.RESULT, watch=True)
         found: dict[int, Record | None] = dict.fromkeys(distinct[:handled])
         found.update((record.key, record) for record in records)
         return [found[key] for key in takewhile(found.__contains__, keys)]

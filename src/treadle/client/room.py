@@ -1,21 +1,17 @@
 """Makes room in a full store, by deleting completed jobs before their retention is over."""
 
 import logging
-from collections.abc import Callable
 from statistics import fmean
-from typing import TypeVar
 
 from treadle.client.logs import job_log
+from treadle.client.reads import read_jobs
 from treadle.codec.results import decode_head
 from treadle.engines.bounds import in_pieces
 from treadle.engines.keyspace import decode
 from treadle.engines.ops import Op
 from treadle.engines.protocol import Engine
 from treadle.engines.records import MICRO, Query, Record
-from treadle.model.errors import StoreFull
 from treadle.model.jobs import State
-
-T = TypeVar("T")
 
 log = logging.getLogger("treadle")
 
@@ -28,22 +24,12 @@ _WORTH_FREEING = 16 * 2**10
 _DEPENDANTS_LOOKED_AT = 1000
 
 
-def making_room(engine: Engine, write: Callable[[], Op[T]]) -> Op[T]:
-    """Make a write. While the store is too full for it, delete some of the oldest completed jobs and try again."""
-    while True:
-        try:
-            return (yield from write())
-        except StoreFull:
-            if not (yield from delete_oldest(engine)):
-                raise
-
-
 def delete_oldest(engine: Engine) -> Op[bool]:
     """Delete a piece of the oldest completed jobs. False if there are none whose deletion could help."""
     (stored,) = yield from engine.keyspaces["private"].read([KEEP_AFTER])
     offset, keep_after = 0, decode(stored) / MICRO if stored else None
     while keys := (yield from engine.select(_OLDEST_COMPLETED, offset, _LOOKED_AT_ONCE))[0]:
-        records = _larger_ones((yield from engine.peek(keys)))
+        records = _larger_ones((yield from read_jobs(engine, keys)))
         archived = [
             record
             for record in records
@@ -80,4 +66,4 @@ def _is_needed(engine: Engine, key: int) -> Op[bool]:
     dependants = yield from engine.dependants(key, _DEPENDANTS_LOOKED_AT)
     if len(dependants) == _DEPENDANTS_LOOKED_AT:
         return True
-    return any(record.state is not State.COMPLETED for record in (yield from engine.peek(dependants)))
+    return any(record.state is not State.COMPLETED for record in (yield from read_jobs(engine, dependants)))

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 
 from treadle.client.client import Client
 from treadle.client.info import moment
+from treadle.client.reads import read_jobs
 from treadle.engines.ops import Op, twins
-from treadle.engines.records import MICRO, Details, Query, Record, created_at, split_line
+from treadle.engines.records import MICRO, Details, Query, Record, split_line
 from treadle.model import limits
 from treadle.model.jobs import State
 from treadle.model.limits import Duration
@@ -15,9 +16,9 @@ from treadle.policy.stats import EMPTY, SPANS, TOTALS, read_row, waiting_since
 _OLDEST_LOOKED_AT = 100
 
 
-def ready_since(key: int, details: Details) -> float:
+def ready_since(created: int, details: Details) -> float:
     """Return when a job's current wait began, in seconds on the store's clock."""
-    return waiting_since(created_at(key, details) / MICRO, (details.due or 0) / MICRO, details.history)
+    return waiting_since(created / MICRO, (details.due or 0) / MICRO, details.history)
 
 
 class Stats:
@@ -66,14 +67,14 @@ class Stats:
             if oldest and (oldest[0].details.due or oldest[0].details.history):
                 oldest = yield from self._first_pending(queue, _OLDEST_LOOKED_AT)
             if oldest:
-                since[queue] = min(ready_since(job.key, job.details) for job in oldest)
+                since[queue] = min(ready_since(job.created, job.details) for job in oldest)
         now, _ = yield from engine.counters.read("none")  # No table has this name, so only the time is read.
         return {queue: max(0.0, now / MICRO - start) for queue, start in since.items()}
 
     def _first_pending(self, queue: str, count: int) -> Op[list[Record]]:
         engine = self._client.engine
         keys, _ = yield from engine.select(Query((State.PENDING,), queue, descending=False), 0, count)
-        return (yield from engine.peek(keys))
+        return (yield from read_jobs(engine, keys))
 
     totals, atotals = twins(_totals)
     history, ahistory = twins(_history)

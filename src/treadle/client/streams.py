@@ -11,9 +11,10 @@ from typing import Protocol
 
 from msgspec import Struct, msgpack
 
+from treadle.client.reads import read_job, read_jobs
 from treadle.engines.ops import Op
 from treadle.engines.protocol import Engine
-from treadle.engines.records import Action, Record, split_line
+from treadle.engines.records import Action, Detail, Record, split_line
 from treadle.model.jobs import State
 
 POSITION = "position"
@@ -57,8 +58,7 @@ class StreamState:
 
     def job(self) -> Op[Record | None]:
         key = yield from self._client.engine.find(self.job_id, None)
-        found = (yield from self._client.engine.fetch([key], with_bodies=False)) if key else []
-        return found[0] if found else None
+        return (yield from read_job(self._client.engine, key, Detail.RESULT)) if key else None
 
     def position(self, key: int) -> Op[Position | None]:
         saved = (yield from self._client.engine.steps(key, POSITION)).get(POSITION)
@@ -128,7 +128,7 @@ def streams_among(client: HasEngine, keys: Sequence[int]) -> Op[list[tuple[Strea
         for task in {split_line(tally.line)[1] for tally in tallies}:
             candidates.add((yield from client.engine.find(StreamState(client, task).job_id, None)))
         keys = [key for key in keys if key in candidates]
-    jobs = (yield from client.engine.peek(keys)) if keys else []
+    jobs = yield from read_jobs(client.engine, keys)
     pairs = ((StreamState(client, split_line(job.line)[1]), job) for job in jobs)
     return [(stream, job) for stream, job in pairs if job.details.alias == stream.job_id]
 

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 from msgspec import DecodeError, Raw, Struct, json, msgpack, structs
 
-from treadle.client.inserts import insert
+from treadle.client.inserts import insert, together
 from treadle.client.profiles import read_profiles
+from treadle.client.reads import read_job
 from treadle.engines.ops import Op
 from treadle.engines.protocol import Engine
-from treadle.engines.records import MICRO, Group, Inserted, Placement, StoredSchedule, SwapSchedule
+from treadle.engines.records import MICRO, Inserted, NewJobs, Placement, StoredSchedule, SwapSchedule
 from treadle.model.errors import UnreadableValue
 from treadle.policy.cron import Rule
 
@@ -31,11 +32,11 @@ class ScheduleSpec(Struct, frozen=True):
     def version(self) -> str:
         return hashlib.blake2b(json.encode(self), digest_size=8).hexdigest()
 
-    def job_for(self, tick: int) -> Group:
+    def job_for(self, tick: int) -> tuple[Placement, bytes]:
         """The tick goes in the body too, since a retry moves the time when the job is due."""
         args, kwargs, options = msgpack.decode(self.body, type=tuple[Raw, Raw, dict[str, Raw] | None])
         body = msgpack.encode((args, kwargs, {**(options or {}), "tick": tick}))
-        return Group(structs.replace(self.placement, at=tick), [body])
+        return structs.replace(self.placement, at=tick), body
 
 
 class ScheduleState(Struct, omit_defaults=True):
@@ -88,28 +89,27 @@ class Row(Struct):
         )
 
     def unfinished_run(self) -> Op[int | None]:
-        if self.stored and self.stored.last_job:
-            for record in (yield from self.engine.peek([self.stored.last_job])):
-                if not record.state.finished:
-                    return record.key
-        return None
+        last = (
+            self.stored and self.stored.last_job and (yield from read_job(self.engine, self.stored.last_job))
+        )
+        return last.key if last and not last.state.finished else None
 
-    def write(self, entry: ScheduleState) -> Op[list[Inserted]]:
+    def write(self, entry: ScheduleState) -> Op[Inserted]:
         """Raises ConditionFailed."""
         return insert(self.engine, *self.firing(entry, ()))
 
-    def firing(self, entry: ScheduleState, ticks: Sequence[int]) -> tuple[list[Group], SwapSchedule]:
+    def firing(self, entry: ScheduleState, ticks: Sequence[int]) -> tuple[NewJobs, SwapSchedule]:
         """What to insert, to store the entry along with a job for each tick."""
         if ticks:
             entry.last_run, entry.runs = ticks[-1], entry.runs + len(ticks)
         swap = self._swap(json.encode(entry).decode(), entry.due)
-        return [entry.plan.job_for(tick) for tick in ticks], swap
+        return together(map(entry.plan.job_for, ticks)), swap
 
-    def put_off(self, until: int) -> Op[list[Inserted]]:
-        return insert(self.engine, [], self._swap(self.stored.text if self.stored else None, until))
+    def put_off(self, until: int) -> Op[Inserted]:
+        return insert(self.engine, NewJobs(), self._swap(self.stored.text if self.stored else None, until))
 
-    def remove(self) -> Op[list[Inserted]]:
-        return insert(self.engine, [], self._swap(None, 0))
+    def remove(self) -> Op[Inserted]:
+        return insert(self.engine, NewJobs(), self._swap(None, 0))
 
     def _swap(self, text: str | None, due: int) -> SwapSchedule:
         return SwapSchedule(self.name, self.stored.text if self.stored else None, text, due)

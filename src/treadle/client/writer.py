@@ -4,30 +4,30 @@ from collections.abc import Iterator
 from typing import TypeAlias
 
 from treadle.client.batching import Batcher
-from treadle.client.chunk import Chunk
-from treadle.client.inserts import insert, insert_plain
+from treadle.client.inserts import insert, together
 from treadle.engines.ops import Op
-from treadle.engines.protocol import Engine, Inbox
-from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, Group, Inserted, Placement
+from treadle.engines.protocol import Engine
+from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, NewJobs, Placement
 
 _NewJob: TypeAlias = tuple[Placement, bytes]
+_Stored: TypeAlias = tuple[int, bool]  # a job's key, and whether the job is new
 
 
 class Writer:
-    """Stores one job for `enqueue`. An engine with an inbox takes it at once, and otherwise it goes to a batcher."""
+    """Stores one job for `enqueue`. It goes to a batcher, unless the engine can take it without waiting."""
 
     def __init__(self, engine: Engine) -> None:
-        self._inbox = engine if isinstance(engine, Inbox) else None
+        self._enqueue_now = engine.enqueue_now
         self._batcher = Batcher(_Inserts(engine))
 
-    def write(self, placement: Placement, body: bytes) -> Inserted:
-        if self._inbox and (key := self._inbox.append(placement, body)):
-            return Inserted(key, True)
+    def write(self, placement: Placement, body: bytes) -> _Stored:
+        if self._enqueue_now and (key := self._enqueue_now(placement, body)):
+            return key, True
         return self._batcher.call((placement, body))
 
-    async def awrite(self, placement: Placement, body: bytes) -> Inserted:
-        if self._inbox and (key := self._inbox.append(placement, body)):
-            return Inserted(key, True)
+    async def awrite(self, placement: Placement, body: bytes) -> _Stored:
+        if self._enqueue_now and (key := self._enqueue_now(placement, body)):
+            return key, True
         return await self._batcher.acall((placement, body))
 
 
@@ -37,11 +37,9 @@ class _Inserts:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
-    def one(self, job: _NewJob) -> Op[Inserted]:
-        placement, body = job
-        if placement.plain:
-            return Inserted((yield from insert_plain(self._engine, [placement], [body])), True)
-        return (yield from insert(self._engine, [Group(placement, [body])]))[0]
+    def one(self, job: _NewJob) -> Op[_Stored]:
+        inserted = yield from insert(self._engine, NewJobs([job[0]], [job[1]]))
+        return inserted.keys[0], inserted.new[0]
 
     def fit(self, jobs: Iterator[_NewJob]) -> int:
         count = size = 0
@@ -53,6 +51,6 @@ class _Inserts:
                 break
         return count
 
-    def many(self, jobs: list[_NewJob]) -> Op[list[Inserted]]:
-        chunk = Chunk([placement for placement, _ in jobs], [body for _, body in jobs])
-        return list(map(Inserted, *(yield from chunk.store(self._engine))))
+    def many(self, jobs: list[_NewJob]) -> Op[list[_Stored]]:
+        inserted = yield from insert(self._engine, together(jobs))
+        return list(zip(inserted.keys, inserted.new, strict=True))

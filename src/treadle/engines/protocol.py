@@ -1,7 +1,7 @@
 """What a store must do for jobs. Each operation is small and atomic; policy lives above."""
 
-from collections.abc import Sequence
-from typing import Protocol, runtime_checkable
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
 from treadle.engines.admin import Admin
 from treadle.engines.keyspace import Keyspace, Space
@@ -12,9 +12,10 @@ from treadle.engines.priority_queues import PriorityQueues
 from treadle.engines.records import (
     Action,
     Condition,
+    Detail,
     Exchange,
-    Group,
     Inserted,
+    NewJobs,
     Placement,
     Query,
     Record,
@@ -30,53 +31,25 @@ from treadle.engines.signals import Signals
 from treadle.model.jobs import State
 
 
-@runtime_checkable
-class Inbox(Protocol):
-    """An engine that can take a job without waiting for anything."""
+class JobStore(Protocol):
+    """The jobs of one namespace. docs/engines.md gives their states, and the duties that all of these calls share."""
 
-    def append(self, placement: Placement, body: bytes) -> int | None:
-        """The new job's key, or None if this one must be inserted."""
-
-
-class Engine(Protocol):
-    address: str
-    """Where the store is, fit to show: it holds no password."""
-
-    shared: bool
-    """Whether other processes can reach the store."""
-
-    signals: Signals
-    keyspaces: dict[Space, Keyspace]
-    priority_queues: PriorityQueues
-    pipes: Pipes
-    logs: Logs
-    counters: Counters
-    maps: Maps
-    locks: Locks
-
-    def insert(self, groups: Sequence[Group], condition: Condition | None = None) -> Op[list[Inserted]]:
+    def insert(self, jobs: NewJobs, condition: Condition | None = None) -> Op[Inserted]:
         """Store all of the jobs, along with `condition`, or none.
 
         Raises DuplicateJob, ConditionFailed or MissingParent.
         """
 
-    def insert_plain(self, placements: list[Placement], bodies: list[bytes]) -> Op[int]:
-        """A shorter way for plain jobs. They have the keys from the one returned on."""
-
     def find(self, alias: str, otherwise: int | None) -> Op[int | None]:
         """The key of the job with this custom id, or else `otherwise` if a job has that key."""
 
-    def fetch(self, keys: Sequence[int], with_bodies: bool = True) -> Op[list[Record]]:
-        """Those of the jobs that exist, in the order of `keys`."""
+    def read(
+        self, keys: Sequence[int], detail: Detail, *, watch: bool = False
+    ) -> Op[tuple[int, list[Record]]]:
+        """Read jobs in the order of `keys`, stopping after the one that takes it to MAX_BATCH_BYTES.
 
-    def peek(self, keys: Sequence[int]) -> Op[list[Record]]:
-        """`fetch` at a cost that size does not change: no bodies, and results may stop after PEEKED_BYTES."""
-
-    def watch(self, keys: Sequence[int]) -> Op[tuple[int, list[Record]]]:
-        """Read jobs for callers who wait on them, and have `signals` tell when the unfinished ones end.
-
-        It stops after the job that takes it to MAX_BATCH_BYTES. Returns how many keys it has dealt with, and
-        those of their jobs that exist, without their bodies.
+        Returns how many keys it has dealt with, and those of their jobs that exist. With `watch`, `signals` will tell
+        when the unfinished ones end.
         """
 
     def dependants(self, key: int, limit: int) -> Op[list[int]]:
@@ -116,10 +89,8 @@ class Engine(Protocol):
         interrupted attempt to its history. It works on a full store.
         """
 
-    def release_space(self) -> Op[bool]:
-        """Give a bounded piece of the room that deletes have freed back to the system. True if there is more."""
-
-    def pause(self, queue: str, paused: bool) -> Op[None]: ...
+    def pause(self, queue: str, paused: bool) -> Op[None]:
+        """Stop or resume claims from a queue."""
 
     def exchange(self, request: Exchange, report: Report) -> Op[Reply]:
         """Report finished jobs, renew the worker's lease and claim new jobs, in one atomic call.
@@ -133,13 +104,39 @@ class Engine(Protocol):
         A completed job stays for as long as a dependant may need its result.
         """
 
-    def sessions(self) -> Op[list[Session]]: ...
+    def sessions(self) -> Op[list[Session]]:
+        """Every session that has not been released, whether or not its lease has run out."""
 
     def renew(self, sessions: Sequence[str], lease: int) -> Op[None]:
         """Extend the leases of those sessions that still exist."""
 
     def release(self, session: str, note: str, *, if_expired: bool) -> Op[bool]:
         """Make some of a session's jobs pending, adding `note` to their histories. True once it is gone."""
+
+
+class Engine(JobStore, Protocol):
+    """A store: its jobs, the shared state beside them, and its upkeep."""
+
+    address: str
+    """Where the store is, fit to show: it holds no password."""
+
+    shared: bool
+    """Whether other processes can reach the store."""
+
+    signals: Signals
+    keyspaces: dict[Space, Keyspace]
+    priority_queues: PriorityQueues
+    pipes: Pipes
+    logs: Logs
+    counters: Counters
+    maps: Maps
+    locks: Locks
+
+    enqueue_now: Callable[[Placement, bytes], int | None] | None
+    """Stores one job without waiting for anything, if the engine can. It gives the key, or None if it declines."""
+
+    def release_space(self) -> Op[bool]:
+        """Give a bounded piece of the room that deletes have freed back to the system. True if there is more."""
 
     def advance_clock(self, by: int) -> Op[None]:
         """Move this namespace's time on, for tests. Leases move with it."""

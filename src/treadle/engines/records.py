@@ -1,12 +1,13 @@
 """What goes into and comes out of an engine.
 
-Times and durations are whole microseconds on the store's clock. A job's key is the time when it was
-stored, moved on just enough to be unique, so keys give arrival order and are never reused. Bodies,
-results, progress and profiles are opaque to engines, and an engine only ever adds a line to a history.
+Times and durations are whole microseconds on the store's clock. A job's key is a positive number below 2**52 that is
+never used again. Of two jobs, the one that was enqueued later has the higher key, and nothing else can be read from a
+key. Bodies, results, progress and profiles are opaque to engines, and an engine only ever adds a line to a history.
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from enum import IntEnum
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -23,7 +24,7 @@ MAX_EVENT_LOG_BYTES = 8 * 2**20
 MAX_CLAIM_BYTES = 16 * 2**20
 MAX_CLAIM_LINES = 200  # that one claim looks at, though it never stops in the middle of a queue
 MAX_PARENTS = 500
-PEEKED_BYTES = 300
+SUMMARY_BYTES = 300
 EXPIRED = 0
 
 Action: TypeAlias = Literal["cancel", "retry", "delete"]
@@ -105,7 +106,8 @@ class SwapSchedule(Struct, tag="schedule"):
 class Fence(Struct, frozen=True, tag="fence"):
     """Lets each numbered batch of a source in once, and none after a later one.
 
-    An insert that it keeps out is no error: its one reply is the first key of the last batch that passed.
+    An insert that it keeps out is no error. Its jobs are not `new`, and if it repeats the last batch that passed, it
+    gives that batch's keys.
     """
 
     source: str
@@ -136,16 +138,26 @@ class StoredSchedule(Struct, array_like=True):
     last_job: int | None
 
 
-class Group(Struct, gc=False):
-    placement: Placement
-    bodies: list[bytes]
+class NewJobs(Struct):
+    """Jobs to store in one write, as parallel lists."""
+
+    placements: list[Placement] = []
+    bodies: list[bytes] = []
+
+    @property
+    def plain(self) -> bool:
+        """Whether there are jobs, and none of them has an option but its queue and priority."""
+        placements = self.placements
+        if placements and placements.count(placements[0]) == len(placements):
+            return placements[0].plain
+        return bool(placements) and all(placement.plain for placement in placements)
 
 
-class Inserted(Struct, array_like=True, gc=False):
-    """A group's jobs have the keys from `key` on."""
+class Inserted(Struct, gc=False):
+    """The key of each job of an insert, and whether the job is `new`, or an existing one that stands for it."""
 
-    key: int
-    created: bool
+    keys: Sequence[int]
+    new: Sequence[bool]
 
 
 class Details(Struct, gc=False):
@@ -161,12 +173,15 @@ class Details(Struct, gc=False):
     expires: int | None = None
     after: list[int] | None = None
     cause: int | None = None
-    created: int | None = None  # only if its key is ahead of the time when it was stored; see `created_at`
+    created: int | None = None  # Only engines and export files use this; see `keys.created_at`.
 
 
-def created_at(key: int, details: Details | None) -> int:
-    """When a job was stored. That is its key, unless the clock had been set back: keys never go back."""
-    return (details and details.created) or key
+class Detail(IntEnum):
+    """How much of a job to read."""
+
+    SUMMARY = 0  # No body, and a result may stop after SUMMARY_BYTES. So the cost does not grow with the job's size.
+    RESULT = 1  # No body, and the whole result.
+    FULL = 2
 
 
 class Record(Struct):
@@ -179,6 +194,7 @@ class Record(Struct):
     line: str
     state: State
     priority: int
+    created: int
     details: Details
     body: bytes
     result: bytes | None
@@ -320,11 +336,12 @@ class Retention(Struct, omit_defaults=True):
 
 
 class Claims(Struct):
-    """Claimed jobs in running order, as parallel lists."""
+    """Claimed jobs in running order, as parallel lists. `details` has only those jobs that have any."""
 
     keys: list[int] = []
     lines: list[str] = []
     bodies: list[bytes] = []
+    created: list[int] = []
     details: dict[int, Details] = {}
 
 

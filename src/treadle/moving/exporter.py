@@ -7,12 +7,13 @@ from itertools import chain, count, islice
 
 from msgspec import DecodeError, Raw, json, msgpack, structs
 
+from treadle.client.reads import read_jobs
 from treadle.engines.bounds import in_pieces, is_full
 from treadle.engines.keyspace import FOREVER, MISSING, SPACES, Space
 from treadle.engines.ops import run
 from treadle.engines.priority_queues import Ranked
 from treadle.engines.protocol import Engine
-from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, MICRO, Details, Record
+from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, MICRO, Detail, Details, Record
 from treadle.engines.transfer import ExportedJob, JobSummary, MovedClaim, Transfer
 from treadle.model.errors import MoveFailed
 from treadle.model.jobs import Outcome, State
@@ -80,7 +81,7 @@ class Exporter:
         for page in self._transfer.summaries():
             for piece in in_pieces(page, [each.size + _EDGE_BYTES * len(each.unmet) for each in page]):
                 summaries = {each.key: each for each in piece}
-                records = run(self._engine.fetch(list(summaries)))
+                records = run(read_jobs(self._engine, list(summaries), Detail.FULL))
                 jobs = (self._job(record, summaries[record.key]) for record in records)
                 yield from self._with_steps(jobs, {each.key for each in piece if each.has_steps})
 

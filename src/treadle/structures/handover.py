@@ -8,17 +8,17 @@ Whoever finds a batch staged takes the last two steps, whether its maker died or
 """
 
 from collections.abc import Sequence
-from itertools import groupby, repeat
 from typing import Any
 
 from treadle.client.client import Client
+from treadle.client.inserts import together
 from treadle.client.job import Job
 from treadle.engines.ops import Op
-from treadle.engines.records import Fence, Group
+from treadle.engines.records import Fence
 from treadle.model import limits
 from treadle.model.errors import InvalidOption
 from treadle.tasks.calls import Call
-from treadle.tasks.sending import send_groups
+from treadle.tasks.sending import send_jobs
 from treadle.tasks.task import Enqueuer
 
 
@@ -37,15 +37,9 @@ def check_call(client: Client, call: Call[Any]) -> Call[Any]:
     return call
 
 
-def insert_once(client: Client, fence: Fence, calls: Sequence[Call[Any]]) -> Op[tuple[int, list[Job[Any]]]]:
-    """The first job's key, and the jobs, unless someone else had already stored them."""
-    groups = [
-        Group(placement, [call.body for call in alike])
-        for placement, alike in groupby(calls, lambda call: call.placement)
-    ]
-    inserted = yield from send_groups(client, groups, fence)
-    jobs: list[Job[Any]] = []
-    if inserted[0].created:
-        for group, first in zip(groups, inserted, strict=True):
-            jobs += map(Job, repeat(client), range(first.key, first.key + len(group.bodies)))
-    return inserted[0].key, jobs
+def insert_once(
+    client: Client, fence: Fence, calls: Sequence[Call[Any]]
+) -> Op[tuple[Sequence[int], list[Job[Any]]]]:
+    """Store a job for each call. Returns their keys, and handles on them unless someone else had stored them."""
+    inserted = yield from send_jobs(client, together((call.placement, call.body) for call in calls), fence)
+    return inserted.keys, [Job(client, key) for key in inserted.keys] if inserted.new[0] else []

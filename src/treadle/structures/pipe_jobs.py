@@ -10,6 +10,7 @@ from msgspec import json
 
 from treadle.client.client import Client
 from treadle.client.job import Job
+from treadle.client.reads import read_jobs
 from treadle.engines.bounds import in_pieces, page_by_page, piece_by_piece
 from treadle.engines.ops import Op
 from treadle.engines.pipes import MAX_MEMBERS, Batch, Offer
@@ -96,7 +97,7 @@ class PipeJobs:
         busy = {claim.id for claim in claims}
         for start in range(0, len(claims), _IDS_AT_ONCE):
             by_job = {claim.job: claim for claim in claims[start : start + _IDS_AT_ONCE] if claim.job}
-            records = (yield from self._client.engine.peek(list(by_job))) if by_job else []
+            records = (yield from read_jobs(self._client.engine, list(by_job))) if by_job else []
             states = {record.key: record.state for record in records}
             for job, claim in by_job.items():
                 if (state := states.get(job, State.CANCELLED)).finished:
@@ -113,8 +114,7 @@ class PipeJobs:
             return []
         calls = [self._call(task, id, staged.number, members) for id, members in staged.members.items()]
         fence = Fence(f"pipe {self._ref.identity}", staged.number)
-        first, jobs = yield from handover.insert_once(self._client, fence, calls)
-        keys = range(first, first + len(calls))
+        keys, jobs = yield from handover.insert_once(self._client, fence, calls)
         yield from self._pipes.unstage(self._ref, staged.number, dict(zip(staged.members, keys, strict=True)))
         return jobs
 

@@ -30,26 +30,26 @@ class Call(Flow[R], frozen=True, gc=False):
         if len(self.placement.after) > MAX_PARENTS:
             return super().enqueue()
         if self.client.on_send is None:
-            inserted = self.client.writer.write(self.placement, self.body)
+            key, new = self.client.writer.write(self.placement, self.body)
         else:
             with self.client.on_send() as send:
-                inserted = self.client.writer.write(self.placement, stamp(send, self.placement, self.body))
-                send.stored_as(id_of(inserted.key, self.placement.alias))
-        return Job(self.client, inserted.key, self.placement.alias, inserted.created)
+                key, new = self.client.writer.write(self.placement, stamp(send, self.placement, self.body))
+                send.stored_as(id_of(key, self.placement.alias))
+        return Job(self.client, key, self.placement.alias, new)
 
     async def aenqueue(self) -> Job[R]:
         """The asyncio form of `enqueue`: store the call as a job."""
         if len(self.placement.after) > MAX_PARENTS:
             return await super().aenqueue()
         if self.client.on_send is None:
-            inserted = await self.client.writer.awrite(self.placement, self.body)
+            key, new = await self.client.writer.awrite(self.placement, self.body)
         else:
             with self.client.on_send() as send:
-                inserted = await self.client.writer.awrite(
+                key, new = await self.client.writer.awrite(
                     self.placement, stamp(send, self.placement, self.body)
                 )
-                send.stored_as(id_of(inserted.key, self.placement.alias))
-        return Job(self.client, inserted.key, self.placement.alias, inserted.created)
+                send.stored_as(id_of(key, self.placement.alias))
+        return Job(self.client, key, self.placement.alias, new)
 
     def owner(self) -> Client:
         """Return the client of the app that prepared this call. It is internal."""

@@ -5,18 +5,20 @@ from itertools import repeat
 from operator import attrgetter
 from typing import Any
 
-from treadle.client.chunk import Chunk, in_chunks
 from treadle.client.client import Client
+from treadle.client.inserts import in_chunks, insert
 from treadle.client.job import Job
 from treadle.engines.ops import Op
-from treadle.engines.records import Placement
+from treadle.engines.records import NewJobs, Placement
 from treadle.model.errors import TreadleError, how_many_stored
 from treadle.tasks.sending import stamp_all
 
 
-def store_chunk(client: Client, chunk: Chunk) -> Op[list[Job[Any]]]:
-    keys, created = yield from chunk.store(client.engine)
-    return list(map(Job, repeat(client), keys, map(attrgetter("alias"), chunk.placements), created))
+def store_chunk(client: Client, chunk: NewJobs) -> Op[list[Job[Any]]]:
+    inserted = yield from insert(client.engine, chunk)
+    return list(
+        map(Job, repeat(client), inserted.keys, map(attrgetter("alias"), chunk.placements), inserted.new)
+    )
 
 
 def store_all(client: Client, calls: Iterable[tuple[Placement, bytes]]) -> Op[list[Job[Any]]]:

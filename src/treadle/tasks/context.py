@@ -65,6 +65,7 @@ class CurrentJob(Struct, eq=False):
     key: int
     line: str
     body: bytes = b""
+    created: int = 0  # when the job was stored, in microseconds
     host: Host | None = None
     details: Details | None = None
     options: Options = None

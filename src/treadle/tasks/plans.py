@@ -7,12 +7,11 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct, structs
 
-from treadle.client.chunk import Chunk, in_chunks
 from treadle.client.client import GATHER, Client
-from treadle.client.inserts import insert
+from treadle.client.inserts import in_chunks, insert
 from treadle.codec.values import pack
 from treadle.engines.ops import Op
-from treadle.engines.records import MAX_PARENTS, MICRO, Group, Inserted, Placement, line_of, split_line
+from treadle.engines.records import MAX_PARENTS, MICRO, Inserted, NewJobs, Placement, line_of, split_line
 from treadle.model.errors import InvalidOption, StoreError
 from treadle.model.jobs import State
 from treadle.tasks.sending import stamp_all
@@ -64,7 +63,7 @@ class Plan:
         return -len(self.calls)
 
     def store(self) -> Op[Inserted]:
-        """Stores every job, and tells of the last."""
+        """Store every job. Returns what the last write gave, which ends with the workflow's last job."""
         if self.client.on_send is None:
             return (yield from self._store())
         with self.client.on_send() as send:
@@ -74,30 +73,29 @@ class Plan:
     def _store(self) -> Op[Inserted]:
         chunks = list(in_chunks(self.calls))
         if len(chunks) == 1:
-            keys, created = yield from chunks[0].store(self.client.engine)
-            return Inserted(keys[-1], created[-1])
+            return (yield from insert(self.client.engine, chunks[0]))
         return (yield from self._store_sealed())
 
     def _store_sealed(self) -> Op[Inserted]:
         """Too large for one write, so all of it waits for a seal, which expires if its writer dies."""
         engine, queue = self.client.engine, split_line(self.calls[0][0].line)[0]
         seal_placement = Placement(line_of(queue, GATHER), delay=_TIME_TO_SEAL, expires=0)
-        seal = (yield from insert(engine, [Group(seal_placement, [pack(([], None, None))])]))[0].key
+        seal = (yield from insert(engine, NewJobs([seal_placement], [pack(([], None, None))]))).keys[0]
         keys: list[int] = []
         try:
             for chunk in in_chunks(self.calls):
                 rebased = cache(partial(_rebased, stored=keys, seal=seal))
-                stored, created = yield from Chunk(list(map(rebased, chunk.placements)), chunk.bodies).store(
-                    engine
+                inserted = yield from insert(
+                    engine, NewJobs(list(map(rebased, chunk.placements)), chunk.bodies)
                 )
-                keys += stored
+                keys += inserted.keys
         except Exception:
             with suppress(StoreError):
                 yield from self.client.change("cancel", [seal])
             raise
         if not (yield from self.client.change("retry", [seal], [State.SCHEDULED])):
             raise StoreError("The workflow was cancelled or deleted while it was being stored.")
-        return Inserted(keys[-1], created[-1])
+        return inserted
 
 
 def _rebased(placement: Placement, stored: list[int], seal: int) -> Placement:

@@ -1,7 +1,8 @@
 """Where a tracer sees an enqueue, of one job or of many, and adds headers to its jobs."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Protocol, TypeAlias
 
 from msgspec import Raw, msgpack
@@ -10,7 +11,7 @@ from treadle.client.client import Client
 from treadle.client.ids import id_of
 from treadle.client.inserts import insert
 from treadle.engines.ops import Op
-from treadle.engines.records import Condition, Group, Inserted, Placement
+from treadle.engines.records import Condition, Inserted, NewJobs, Placement
 from treadle.model.limits import MAX_VALUE_BYTES
 
 _split = msgpack.Decoder(tuple[Raw, Raw, dict[str, Raw] | None]).decode
@@ -41,17 +42,12 @@ def stamp_all(send: Send, calls: Iterable[tuple[Placement, bytes]]) -> Iterator[
     return ((placement, stamp(send, placement, body)) for placement, body in calls)
 
 
-def send_groups(
-    client: Client, groups: Sequence[Group], condition: Condition | None = None
-) -> Op[list[Inserted]]:
-    """The engine's `insert`, as one enqueue in a tracer's eyes."""
-    if client.on_send is None or not groups:
-        return (yield from insert(client.engine, groups, condition))
+def send_jobs(client: Client, jobs: NewJobs, condition: Condition | None = None) -> Op[Inserted]:
+    """Store the jobs in one write, which a tracer sees as one enqueue."""
+    if client.on_send is None or not jobs.bodies:
+        return (yield from insert(client.engine, jobs, condition))
     with client.on_send() as send:
-        stamped = [
-            Group(each.placement, [stamp(send, each.placement, body) for body in each.bodies])
-            for each in groups
-        ]
-        inserted = yield from insert(client.engine, stamped, condition)
-        send.stored_as(id_of(inserted[0].key, groups[0].placement.alias))
+        stamped = list(map(partial(stamp, send), jobs.placements, jobs.bodies))
+        inserted = yield from insert(client.engine, NewJobs(jobs.placements, stamped), condition)
+        send.stored_as(id_of(inserted.keys[0], jobs.placements[0].alias))
     return inserted

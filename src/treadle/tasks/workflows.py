@@ -62,7 +62,7 @@ class Flow(Struct, Generic[R], frozen=True, gc=False):
         except RecursionError:
             raise InvalidOption("The workflow is nested too deeply. Gather its calls in one list.") from None
         last = yield from plan.store()
-        return Job(plan.client, last.key, plan.calls[-1][0].alias, last.created)
+        return Job(plan.client, last.keys[-1], plan.calls[-1][0].alias, last.new[-1])
 
     def _plan(self) -> Plan:
         if (client := self.owner()) is None:

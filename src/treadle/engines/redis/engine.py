@@ -1,7 +1,7 @@
 """Jobs in Redis. Each method is one script from `lua/`; `lua/lib/keys.lua` has the key map."""
 
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain, count, repeat, zip_longest
 from typing import Any, TypeAlias, cast
@@ -9,8 +9,9 @@ from typing import Any, TypeAlias, cast
 from msgspec import json, msgpack, structs
 
 from treadle.engines.admin import Admin
-from treadle.engines.bounds import in_pieces, piece_by_piece
+from treadle.engines.bounds import in_pieces
 from treadle.engines.forks import reset_in_child
+from treadle.engines.keys import consecutive, created_at, creation_times, from_groups, in_groups
 from treadle.engines.keyspace import SPACES, Keyspace, Space
 from treadle.engines.ops import Op
 from treadle.engines.pipes import Pipes
@@ -19,14 +20,15 @@ from treadle.engines.priority_queues import PriorityQueues
 from treadle.engines.records import (
     MAX_BATCH_BYTES,
     MAX_BATCH_JOBS,
-    PEEKED_BYTES,
+    SUMMARY_BYTES,
     Action,
     Claims,
     Condition,
+    Detail,
     Details,
     Exchange,
-    Group,
     Inserted,
+    NewJobs,
     Placement,
     Query,
     Record,
@@ -58,7 +60,7 @@ from treadle.engines.urls import redact
 from treadle.model.errors import StoreFull
 from treadle.model.jobs import State
 
-Sender: TypeAlias = tuple[str, Iterator[int]]
+Sender: TypeAlias = tuple[bytes, Iterator[int]]
 
 
 class _StoredDetails(Details, gc=False):
@@ -101,6 +103,8 @@ def _send_all(wire: Wire, staging: list[Command]) -> Op[None]:
 
 
 class RedisEngine:
+    enqueue_now: Callable[[Placement, bytes], int | None] | None = None
+
     def __init__(self, wire: Wire, namespace: str, *, allow_eviction: bool = False) -> None:
         self.wire = wire
         self.address = wire.address
@@ -140,8 +144,13 @@ class RedisEngine:
         settings, address = settings_of(client)
         return cls(Wire(topology_of(settings), address, settings.timeout), namespace)
 
-    def insert(self, groups: Sequence[Group], condition: Condition | None = None) -> Op[list[Inserted]]:
-        described, stored = [], list[bytes]()
+    def insert(self, jobs: NewJobs, condition: Condition | None = None) -> Op[Inserted]:
+        if condition or not jobs.plain:
+            return (yield from self._insert_groups(jobs, condition))
+        return consecutive((yield from self._insert_plain(jobs.placements, jobs.bodies)), len(jobs.bodies))
+
+    def _insert_groups(self, jobs: NewJobs, condition: Condition | None) -> Op[Inserted]:
+        groups, described, stored = in_groups(jobs), [], list[bytes]()
         staging: list[Command] = []
         for group in groups:
             bodies, blobs = self._blobs.stage(group.bodies, staging)
@@ -153,7 +162,7 @@ class RedisEngine:
         reply = yield from self._once(
             "jobs/insert", _pack(described) + _pack(condition), *stored, before=staging
         )
-        return list(map(Inserted, reply[::2], map(bool, reply[1::2])))
+        return from_groups(groups, zip(reply[::2], reply[1::2], strict=True))
 
     def save_step(self, step: SaveStep) -> Op[None]:
         staging: list[Command] = []
@@ -168,11 +177,12 @@ class RedisEngine:
         (value,), blobs = self._blobs.stage([step.value], staging)
         return b"b" + blobs[1][0].encode() if blobs else b"v" + value
 
-    def insert_plain(self, placements: list[Placement], bodies: list[bytes]) -> Op[int]:
+    def _insert_plain(self, placements: list[Placement], bodies: list[bytes]) -> Op[int]:
+        """Store plain jobs with a shorter script, and return the first key."""
         first = placements[0]
         if len(bodies) == 1 and len(bodies[0]) <= INLINE_BYTES:
             line = first.line.encode()
-            return self._once("jobs/insert_one", line, b"%b\n%b" % (line, bodies[0]), -first.priority)
+            return self._once("jobs/insert_one", line, b"%b\n%b" % (line, bodies[0]), b"%d" % -first.priority)
         staging: list[Command] = []
         bodies, blobs = self._blobs.stage(bodies, staging)
         if placements.count(first) == len(placements):
@@ -188,21 +198,11 @@ class RedisEngine:
         key = yield from self._script("jobs/find", alias, otherwise or "")
         return int(key) if key else None
 
-    def fetch(self, keys: Sequence[int], with_bodies: bool = True) -> Op[list[Record]]:
-        return self._fetch(keys, with_bodies)
-
-    def peek(self, keys: Sequence[int]) -> Op[list[Record]]:
-        return self._fetch(keys, with_bodies=False, whole_results=False)
-
-    def watch(self, keys: Sequence[int]) -> Op[tuple[int, list[Record]]]:
-        handled, rows = yield from self._script("jobs/fetch", "watch", 1, *keys)
-        return handled, (yield from self._records(rows, with_bodies=False))
-
-    def _fetch(self, keys: Sequence[int], with_bodies: bool, whole_results: bool = True) -> Op[list[Record]]:
-        pieces = yield from piece_by_piece(keys, lambda piece: self._script("jobs/fetch", "read", 0, *piece))
-        return (yield from self._records(list(chain.from_iterable(pieces)), with_bodies, whole_results))
-
-    def _records(self, rows: list[Any], with_bodies: bool, whole_results: bool = True) -> Op[list[Record]]:
+    def read(
+        self, keys: Sequence[int], detail: Detail, *, watch: bool = False
+    ) -> Op[tuple[int, list[Record]]]:
+        with_bodies, whole_results = detail is Detail.FULL, detail is not Detail.SUMMARY
+        handled, rows = yield from self._script("jobs/read", int(watch), int(whole_results), *keys)
         records, unread, sizes = [], {}, []
         for key, state, score, stored, packed, result, session, since in rows:
             line, _, body = stored.partition(b"\n")
@@ -217,6 +217,7 @@ class RedisEngine:
                 line.decode(),
                 _STATE_OF[state],
                 priority,
+                created_at(int(key), details),
                 details,
                 body,
                 result,
@@ -229,12 +230,12 @@ class RedisEngine:
                 record.body = b""
             if details.result_blob:
                 unread[details.result_blob] = record
-                sizes.append(details.result_bytes if whole_results else PEEKED_BYTES)
+                sizes.append(details.result_bytes if whole_results else SUMMARY_BYTES)
         for names in in_pieces(list(unread), sizes):
-            read = self._blobs.read(names) if whole_results else self._blobs.heads(names, PEEKED_BYTES)
+            read = self._blobs.read(names) if whole_results else self._blobs.heads(names, SUMMARY_BYTES)
             for name, result in (yield from read).items():
                 unread[name].result = result
-        return records
+        return handled, records
 
     def dependants(self, key: int, limit: int) -> Op[list[int]]:
         return self._edges_from(key, self.prefix + b"edges", limit)
@@ -345,11 +346,12 @@ class RedisEngine:
         return inline, blobs
 
     def _claims(self, keys: list[int], stored: list[bytes], detailed: list[bytes]) -> Op[Claims]:
-        claims = Claims(keys, *_lines_and_bodies(stored))
+        claims = Claims(keys, *_lines_and_bodies(stored), keys)
         if not detailed:
             return claims
         details = dict(zip(map(int, detailed[::2]), map(_unpack_details, detailed[1::2]), strict=True))
         claims.details |= details
+        claims.created = creation_times(keys, details)
         if large := {key: each.body_blob for key, each in details.items() if each.body_blob}:
             blobs = yield from self._blobs.read(list(large.values()))
             claims.bodies = [
@@ -404,10 +406,12 @@ class RedisEngine:
         try:
             sender = senders.pop()
         except IndexError:
-            sender = (secrets.token_hex(8), count(1))
+            sender = (secrets.token_hex(8).encode(), count(1))
         try:
             return (
-                yield from self._script(name, sender[0], next(sender[1]), *args, before=before, writes=True)
+                yield from self._script(
+                    name, sender[0], b"%d" % next(sender[1]), *args, before=before, writes=True
+                )
             )
         finally:
             senders.append(sender)

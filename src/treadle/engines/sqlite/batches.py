@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 
 from msgspec import structs
 
-from treadle.engines.records import Condition, Group, Placement, SaveStep
+from treadle.engines.keys import Group
+from treadle.engines.records import Condition, Placement, SaveStep
 from treadle.engines.sqlite.constants import LINE_BITS, SPAN_BITS
 from treadle.engines.sqlite.statements import as_json
 

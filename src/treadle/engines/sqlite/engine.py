@@ -1,30 +1,32 @@
 """Jobs in SQLite. Each method is one procedure or query from `sql/`."""
 
-from collections.abc import Callable, Iterable, Sequence
-from itertools import chain, repeat
+from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
 import apsw
 from msgspec import json, structs
 
 from treadle.engines.admin import Admin
-from treadle.engines.bounds import in_pieces, piece_by_piece
+from treadle.engines.bounds import in_pieces
+from treadle.engines.keys import Group, consecutive, created_at, creation_times, from_groups, in_groups
 from treadle.engines.keyspace import SPACES, Keyspace, Space
 from treadle.engines.ops import Blocking, Op, Sleep
 from treadle.engines.pipes import Pipes
 from treadle.engines.primitives import Counters, Locks, Logs, Maps
 from treadle.engines.priority_queues import PriorityQueues
 from treadle.engines.records import (
-    PEEKED_BYTES,
+    SUMMARY_BYTES,
     Action,
     Claims,
     Condition,
     ConditionFailed,
+    Detail,
     Details,
     Exchange,
-    Group,
     Inserted,
     MissingParent,
+    NewJobs,
     Placement,
     Query,
     Record,
@@ -53,7 +55,7 @@ from treadle.engines.sqlite.watcher import Watcher
 from treadle.model.errors import DuplicateJob
 from treadle.model.jobs import State
 
-_decode_inserted = json.Decoder(list[Inserted], strict=False).decode
+_decode_inserted = json.Decoder(list[tuple[int, int]]).decode
 _decode_reply = json.Decoder(Reply, strict=False).decode
 _decode_claims = json.Decoder(tuple[list[int], list[int], list[int], dict[int, Details]]).decode
 _decode_records = json.Decoder(
@@ -62,6 +64,8 @@ _decode_records = json.Decoder(
 
 
 class SQLiteEngine:
+    enqueue_now: Callable[[Placement, bytes], int | None] | None = None
+
     def __init__(self, database: Database) -> None:
         self.database = database
         self.address = database.address
@@ -78,27 +82,28 @@ class SQLiteEngine:
         self._queries = scripts.queries("reads", database.namespace)
         self._line_names: dict[int, str] = {}
 
-    def insert(self, groups: Sequence[Group], condition: Condition | None = None) -> Op[list[Inserted]]:
-        return self._insert(groups, repeat(None), condition)
-
-    def insert_plain(self, placements: list[Placement], bodies: list[bytes]) -> Op[int]:
-        yield from self.database.check_room(sum(map(len, bodies)))
-        if len(bodies) > 1:
-            return (yield from self._insert_plain(None, placements, bodies))
-        key: int = yield self._write(
-            "add_one", (placements[0].line, placements[0].priority, *bodies), "newest"
+    def insert(self, jobs: NewJobs, condition: Condition | None = None) -> Op[Inserted]:
+        if jobs.bodies:
+            yield from self.database.check_room(sum(map(len, jobs.bodies)))
+        if condition or not jobs.plain:
+            return (yield from self._insert_groups(in_groups(jobs), condition))
+        count, only = len(jobs.bodies), jobs.placements[0]
+        first = self._draw_keys(count)
+        if count == 1 and first is None:
+            return consecutive(
+                (yield self._write("add_one", (only.line, only.priority, *jobs.bodies), "newest")), 1
+            )
+        inserted = yield self._write(
+            *plain_call(first, range(count), jobs.placements, jobs.bodies), "inserted"
         )
-        return key
+        return consecutive(_decode_inserted(inserted)[0][0], count)
 
-    def _insert_plain(self, first: int | None, placements: list[Placement], bodies: list[bytes]) -> Op[int]:
-        inserted = yield self._write(*plain_call(first, range(len(bodies)), placements, bodies), "inserted")
-        return _decode_inserted(inserted)[0].key
+    def _draw_keys(self, count: int) -> int | None:
+        """Return the first of so many new keys, or None to let the database choose them."""
+        return None
 
-    def _insert(
-        self, groups: Sequence[Group], first_keys: Iterable[int | None], condition: Condition | None
-    ) -> Op[list[Inserted]]:
-        if groups:
-            yield from self.database.check_room(sum(len(body) for group in groups for body in group.bodies))
+    def _insert_groups(self, groups: list[Group], condition: Condition | None) -> Op[Inserted]:
+        first_keys = [self._draw_keys(len(group.bodies)) for group in groups]
         try:
             inserted = yield self._write(*insert_call(groups, first_keys, condition), "inserted")
         except apsw.ConstraintError as refusal:
@@ -108,7 +113,7 @@ class SQLiteEngine:
                 case "NOTFOUND", _, key:
                     raise MissingParent(int(key)) from None
             raise ConditionFailed from None
-        return _decode_inserted(inserted)
+        return from_groups(groups, _decode_inserted(inserted))
 
     def save_step(self, step: SaveStep) -> Op[None]:
         try:
@@ -120,26 +125,11 @@ class SQLiteEngine:
         key: int | None = yield self._read("find", alias, otherwise)
         return key
 
-    def fetch(self, keys: Sequence[int], with_bodies: bool = True) -> Op[list[Record]]:
-        return self._fetch_all(keys, with_bodies, None)
-
-    def peek(self, keys: Sequence[int]) -> Op[list[Record]]:
-        return self._fetch_all(keys, False, PEEKED_BYTES)
-
-    def watch(self, keys: Sequence[int]) -> Op[tuple[int, list[Record]]]:
-        return self._fetch_some(keys, False, None)
-
-    def _fetch_all(
-        self, keys: Sequence[int], with_bodies: bool, result_bytes: int | None
-    ) -> Op[list[Record]]:
-        pieces = yield from piece_by_piece(
-            keys, lambda piece: self._fetch_some(piece, with_bodies, result_bytes)
-        )
-        return list(chain.from_iterable(pieces))
-
-    def _fetch_some(
-        self, keys: Sequence[int], with_bodies: bool, result_bytes: int | None
+    def read(
+        self, keys: Sequence[int], detail: Detail, *, watch: bool = False
     ) -> Op[tuple[int, list[Record]]]:
+        """There is nothing to do for `watch`, since the watcher notices the end of any job that is awaited."""
+        with_bodies, result_bytes = detail is Detail.FULL, SUMMARY_BYTES if detail is Detail.SUMMARY else None
         if len(keys) > 1:
             sizes = yield self._read("fetch_sizes", as_json(keys), with_bodies, result_bytes)
             keys = next(in_pieces(list(keys), json.decode(sizes, type=list[int])))
@@ -152,14 +142,12 @@ class SQLiteEngine:
         rows = _decode_records(text)
         bodies = split(joined_bodies, (row[5] for row in rows))
         results = split(joined_results, (row[6] or 0 for row in rows))
-        return [
-            Record(
-                key, line, FROM_STORED[state], priority, details, body, result or None, session, claimed, size
-            )
-            for (key, line, state, priority, details, _, _, session, claimed, size), body, result in zip(
-                rows, bodies, results, strict=True
-            )
-        ]
+        records = []
+        for row, body, result in zip(rows, bodies, results, strict=True):
+            key, line, state, priority, details, _, _, session, claimed, size = row
+            head = key, line, FROM_STORED[state], priority, created_at(key, details)
+            records.append(Record(*head, details, body, result or None, session, claimed, size))
+        return records
 
     def dependants(self, key: int, limit: int) -> Op[list[int]]:
         return json.decode((yield self._read("dependants", key, limit)), type=list[int])
@@ -233,12 +221,13 @@ class SQLiteEngine:
         if self.signals.listeners() > 1:  # a worker need not be told what it has done
             self._watcher.nudge()
         reply = _decode_reply(text)
-        keys, lines, sizes, details = _decode_claims(claims)
+        keys, numbers, sizes, details = _decode_claims(claims)
         if keys:
             names = self._line_names
-            if unknown := set(lines).difference(names):
+            if unknown := set(numbers).difference(names):
                 names |= json.decode((yield self._read("lines", as_json(unknown))), type=dict[int, str])
-            reply.claims = Claims(keys, list(map(names.__getitem__, lines)), split(bodies, sizes), details)
+            lines, created = list(map(names.__getitem__, numbers)), creation_times(keys, details)
+            reply.claims = Claims(keys, lines, split(bodies, sizes), created, details)
         return reply
 
     def prune(self, retention: Retention) -> Op[bool]:

@@ -7,7 +7,7 @@ Nothing is called while a lock is held here, so a signal handler never finds the
 the reason.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from time import sleep, time_ns
 from typing import Any
 
@@ -17,7 +17,7 @@ from treadle.engines.memory import MemoryKeyspace
 from treadle.engines.mutex import Mutex
 from treadle.engines.ops import Blocking, Op
 from treadle.engines.primitives import StoredChunk
-from treadle.engines.records import MAX_BATCH_BYTES, Condition, Group, Inserted, Placement
+from treadle.engines.records import MAX_BATCH_BYTES, Placement
 from treadle.engines.sqlite.atomic import deferred
 from treadle.engines.sqlite.batches import plain_call
 from treadle.engines.sqlite.database import Channel, Database, call
@@ -52,6 +52,7 @@ class MemoryEngine(SQLiteEngine):
         self.logs = _LogsBehindInbox(database, Blocking(self._store_inbox))
         self._keyspaces = {space: MemoryKeyspace() for space in SPACES}
         self.keyspaces.update(self._keyspaces)
+        self.enqueue_now = self._append
         self._inbox: list[Any] = []  # Each job is three items: its key, its placement and its body.
         # Totals since the engine was made. Its own lock guards the first pair, and the channel's lock the second.
         self._appended = self._appended_bytes = 0
@@ -63,12 +64,6 @@ class MemoryEngine(SQLiteEngine):
     def _reset(self) -> None:
         self._lock = Mutex()
 
-    def insert(self, groups: Sequence[Group], condition: Condition | None = None) -> Op[list[Inserted]]:
-        return self._insert(groups, [self._draw_keys(len(group.bodies)) for group in groups], condition)
-
-    def insert_plain(self, placements: list[Placement], bodies: list[bytes]) -> Op[int]:
-        return self._insert_plain(self._draw_keys(len(bodies)), placements, bodies)
-
     def _draw_keys(self, count: int) -> int:
         now = self._now()
         _ = self._lock.take
@@ -79,7 +74,7 @@ class MemoryEngine(SQLiteEngine):
             self._lock.release()
         return first
 
-    def append(self, placement: Placement, body: bytes) -> int | None:
+    def _append(self, placement: Placement, body: bytes) -> int | None:
         if placement is not self._plain:
             if not placement.plain:
                 return None

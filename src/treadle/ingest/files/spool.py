@@ -9,12 +9,12 @@ from typing import Any, Self
 
 from msgspec import msgpack
 
-from treadle.client.chunk import in_chunks
 from treadle.client.client import Client
+from treadle.client.inserts import in_chunks
 from treadle.engines import ops
-from treadle.engines.records import Group
+from treadle.engines.records import NewJobs
 from treadle.tasks.calls import Call
-from treadle.tasks.sending import send_groups
+from treadle.tasks.sending import send_jobs
 
 _SIZE_BYTES = 4
 
@@ -35,7 +35,7 @@ class Spool:
 
     def fill(self, calls: Iterable[Call[Any]], skip: int = 0) -> Iterator[int]:
         for chunk in in_chunks(map(attrgetter("placement", "body"), islice(calls, skip, None))):
-            packed = msgpack.encode(chunk.groups())
+            packed = msgpack.encode(chunk)
             self._file.write(len(packed).to_bytes(_SIZE_BYTES) + packed)
             self.jobs += len(chunk.bodies)
             yield self.jobs
@@ -45,11 +45,9 @@ class Spool:
         with ThreadPoolExecutor(1) as thread:  # where Ctrl-C cannot come between a write and its count
             thread.submit(int).result()  # one that is interrupted as it starts is not waited for
             while size := int.from_bytes(self._file.read(_SIZE_BYTES)):
-                yield thread.submit(
-                    self._send, msgpack.decode(self._file.read(size), type=list[Group])
-                ).result()
+                yield thread.submit(self._send, msgpack.decode(self._file.read(size), type=NewJobs)).result()
 
-    def _send(self, groups: list[Group]) -> int:
-        ops.run(send_groups(self._client, groups))
-        self.stored += sum(len(group.bodies) for group in groups)
+    def _send(self, chunk: NewJobs) -> int:
+        ops.run(send_jobs(self._client, chunk))
+        self.stored += len(chunk.bodies)
         return self.stored

@@ -22,11 +22,12 @@ from pymongo.database import Database
 from treadle.client.ids import id_of
 from treadle.client.info import describe_job
 from treadle.client.logs import job_log, read_logs
+from treadle.client.reads import read_jobs
 from treadle.client.room import KEEP_AFTER
 from treadle.codec.jsonable import strictly_jsonable
 from treadle.codec.signature import Signature
 from treadle.engines.ops import run
-from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, MICRO, Query, Record, split_line
+from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, MICRO, Detail, Query, Record, split_line
 from treadle.ingest.sinks.mongo import upsert
 from treadle.model.errors import UnstorableValue, WorkerNotFound
 from treadle.model.fleet import LogLine
@@ -84,7 +85,7 @@ class MongoArchive:
         fresh, watched = self._keys_after(last.newest), list[int]()
         keys = iter([*accumulate(msgpack.decode(zlib.decompress(last.watched))), *fresh])
         while piece := list(islice(keys, MAX_BATCH_JOBS // 2)):
-            records = list(filter(_is_users, run(app.client.engine.peek(piece))))
+            records = list(filter(_is_users, run(read_jobs(app.client.engine, piece))))
             watched += (each.key for each in records if each.state is not State.COMPLETED)
             self._stage(
                 "jobs", self._jobs([each.key for each in records if _has_ended(each, since, last.newest)])
@@ -110,7 +111,7 @@ class MongoArchive:
         for start in range(0, len(keys), _FETCHED_AT_ONCE):
             piece = keys[start : start + _FETCHED_AT_ONCE]
             _, logs = run(read_logs(engine.logs, map(job_log, piece)))
-            for record in run(engine.fetch(piece)):
+            for record in run(read_jobs(engine, piece, Detail.FULL)):
                 lines = logs[job_log(record.key)]
                 try:
                     document = self._job(record, self._app.client.signature_of(record), lines)

@@ -10,7 +10,7 @@ from functools import partial
 
 from msgspec import msgpack, structs
 
-from treadle.client.chunk import in_chunks
+from treadle.client.inserts import together
 from treadle.client.streams import POSITION, Position, Status
 from treadle.engines.ops import Alarm, arun
 from treadle.engines.records import MAX_BATCH_JOBS, ConditionFailed, SaveStep
@@ -24,7 +24,7 @@ from treadle.model.errors import JobCancelled, StoreError
 from treadle.policy.history import describe
 from treadle.policy.retries import Fail, Retry
 from treadle.tasks.context import CurrentJob
-from treadle.tasks.sending import send_groups
+from treadle.tasks.sending import send_jobs
 
 log = logging.getLogger("treadle")
 
@@ -166,12 +166,12 @@ class Runner:
         assert job.host
         step = SaveStep(job.host.session, job.key, POSITION, msgpack.encode(position))
         by_line = sorted(jobs, key=lambda each: each[0].line)
-        groups, in_doubt = [group for chunk in in_chunks(by_line) for group in chunk.groups()], False
+        new_jobs, in_doubt = together(by_line), False
         while True:
             try:
                 if not (in_doubt and await arun(self._stream.state.position(job.key)) == position):
                     await self._wait_for_room(len(jobs))
-                    await arun(send_groups(self._stream.client, groups, step))
+                    await arun(send_jobs(self._stream.client, new_jobs, step))
                 self._position, self._room = position, self._room - len(jobs)
                 return
             except StoreError as error:

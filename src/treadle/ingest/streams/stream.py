@@ -13,7 +13,7 @@ from treadle.client.streams import Position, Status, StreamState
 from treadle.codec.shapes import Mode
 from treadle.codec.signature import Signature
 from treadle.engines.ops import Op, twins
-from treadle.engines.records import Conflict, Group, Placement, Record, line_of
+from treadle.engines.records import Conflict, NewJobs, Placement, Record, line_of
 from treadle.ingest.streams.definition import SourceFunction, StreamDefinition
 from treadle.ingest.streams.targets import TargetTasks
 from treadle.model import limits
@@ -141,10 +141,10 @@ class Stream:
 
     def _enqueue(self, on_conflict: Conflict) -> Op[Job[None]]:
         placement = structs.replace(self._task.placement, alias=self.state.job_id, on_conflict=on_conflict)
-        (inserted,) = yield from insert(
-            self.client.engine, [Group(placement, [self._task.signature.encode((), {})])]
+        inserted = yield from insert(
+            self.client.engine, NewJobs([placement], [self._task.signature.encode((), {})])
         )
-        return Job(self.client, inserted.key, placement.alias, inserted.created)
+        return Job(self.client, inserted.keys[0], placement.alias, inserted.new[0])
 
     async def _run(self) -> None:
         from treadle.ingest.streams.runner import Runner  # It loads asyncio, which producers do not need.

@@ -95,7 +95,9 @@ class Registrar:
         """From what the worker already has, which saves a trip to the store."""
         job = current_job()
         worker, details, now = getattr(job.host, "session", ""), job.details or Details(), time.time() * MICRO
-        record = Record(job.key, job.line, State.PROCESSING, 0, details, job.body, None, worker, round(now))
+        record = Record(
+            job.key, job.line, State.PROCESSING, 0, job.created, details, job.body, None, worker, round(now)
+        )
         return result_of(describe_job(record, self.app.client.signature_of(record)), task, self._alias)
 
     def _announce_failure(self, job: JobInfo, error: BaseException) -> None:

@@ -89,10 +89,13 @@ class ClaimedJobs:
             return
         (claims, tasks, gates, sent, received), self._incoming = structs.astuple(self._incoming), None
         host, by_line = self._host, {line: tasks[split_line(line)[1]] for line in set(claims.lines)}
+        jobs = zip(claims.keys, claims.lines, claims.bodies, claims.created, strict=True)
         runs = {
-            key: Run(key, line, body, host, definition=task, on_loop=task.is_async, claimed_at=received)
-            for key, line, body, task in zip(
-                claims.keys, claims.lines, claims.bodies, map(by_line.__getitem__, claims.lines), strict=True
+            key: Run(
+                key, line, body, created, host, definition=task, on_loop=task.is_async, claimed_at=received
+            )
+            for (key, line, body, created), task in zip(
+                jobs, map(by_line.__getitem__, claims.lines), strict=True
             )
         }
         for key, details in claims.details.items():

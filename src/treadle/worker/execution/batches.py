@@ -72,6 +72,7 @@ def _batch_of(members: list[Run]) -> Run:
         first.key,
         first.line,
         b"",
+        first.created,
         first.host,
         first.details,
         definition=first.definition,

@@ -93,7 +93,9 @@ def report_failure(
 
     It blocks, so it is for threads. A hook's own error is logged, and changes nothing.
     """
-    record = Record(run.key, run.line, State.FAILED, priority, details, run.body, None, None, None)
+    record = Record(
+        run.key, run.line, State.FAILED, priority, run.created, details, run.body, None, None, None
+    )
     job = structs.replace(describe_job(record, run.definition.signature), progress=run.last_progress)
     for hook in hooks:
         try:

@@ -7,11 +7,12 @@ from msgspec import Raw, msgpack
 
 from treadle.client.client import GATHER, Client
 from treadle.client.ids import id_of
+from treadle.client.reads import read_jobs
 from treadle.codec.results import Encoded
 from treadle.codec.signature import Signature
 from treadle.codec.values import Codec, pack
 from treadle.engines.ops import Op
-from treadle.engines.records import Placement, line_of, split_line
+from treadle.engines.records import Detail, Placement, line_of, split_line
 from treadle.model.errors import JobNotFound, StoreUnavailable, UnstorableValue
 from treadle.model.limits import MAX_VALUE_BYTES
 from treadle.policy.backoff import DEFAULT_BACKOFF
@@ -49,7 +50,7 @@ def read_input(client: Client, run: Run) -> Op[Input]:
     try:
         for at in range(0, len(parents), _READ_AT_ONCE):
             for record in (
-                yield from client.engine.fetch(parents[at : at + _READ_AT_ONCE], with_bodies=False)
+                yield from read_jobs(client.engine, parents[at : at + _READ_AT_ONCE], Detail.RESULT)
             ):
                 if record.result:
                     results[record.key], task = _decode_success(record.result)[3], split_line(record.line)[1]

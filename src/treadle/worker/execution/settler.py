@@ -10,6 +10,7 @@ from time import monotonic, sleep
 
 from msgspec import structs
 
+from treadle.client.reads import read_job
 from treadle.engines import ops
 from treadle.engines.protocol import Engine
 from treadle.engines.records import MICRO, Details, Record, Settlement
@@ -165,8 +166,8 @@ class Settler:
                 log.exception("The %s of job %s was not told that the job has ended", name, run.id)
 
     def _if_still_ours(self, run: Run) -> Record | None:
-        records = ops.run(self._engine.peek([run.key]))
-        return records[0] if records and records[0].session == self._session else None
+        record = ops.run(read_job(self._engine, run.key))
+        return record if record and record.session == self._session else None
 
 
 def _log_failure(run: Run, verdict: Verdict) -> None:

@@ -221,6 +221,7 @@ class _Child:
             start.key,
             start.line,
             start.body,
+            start.created,
             worker,
             start.details,
             definition=self._registry.tasks[split_line(start.line)[1]],

@@ -33,6 +33,7 @@ class Start(Struct, tag=True):
     key: int
     line: str
     body: bytes
+    created: int
     details: Details | None
     session: str
     clock_offset: float

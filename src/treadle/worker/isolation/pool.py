@@ -237,7 +237,7 @@ class Children:
         if not self._executor.begin(run):  # The timeout starts only now, when the child is ready.
             ops.run(read_with_input(self._registry.client, run))
         assert run.host
-        job = (run.key, run.line, run.body, run.details)
+        job = (run.key, run.line, run.body, run.created, run.details)
         start = Start(*job, run.host.session, self._clock.offset, run.input, run.deadline, run.counted_start)
         finished = child.ask(start, run)
         assert isinstance(finished, Finished)

@@ -20,7 +20,7 @@ from treadle.engines.records import MICRO, ConditionFailed, Reply
 from treadle.model.errors import StoreError, UnreadableValue
 from treadle.policy.cron import latest_ticks
 from treadle.tasks.registry import Registry
-from treadle.tasks.sending import send_groups
+from treadle.tasks.sending import send_jobs
 
 log = logging.getLogger("treadle")
 
@@ -137,4 +137,4 @@ def _fire(client: Client, row: Row, entry: ScheduleState) -> Op[None]:
     if ticks and not plan.overlap and (yield from row.unfinished_run()):
         ticks, entry.skipped = [], entry.skipped + 1
     entry.move_past(row.now)
-    yield from send_groups(client, *row.firing(entry, ticks))
+    yield from send_jobs(client, *row.firing(entry, ticks))

@@ -10,6 +10,7 @@ from operator import attrgetter
 from msgspec import json
 
 from treadle.client.events import publish
+from treadle.client.reads import read_jobs
 from treadle.engines import ops
 from treadle.engines.primitives import StoredEvent, WriteId
 from treadle.engines.protocol import Engine
@@ -97,7 +98,7 @@ class EventPublisher:
         return _FLUSH_EVERY if self.enabled else math.inf
 
     def _without_cancelled(self, events: list[StoredEvent], keys: set[int]) -> list[StoredEvent]:
-        records = ops.run(self._engine.peek(list(keys)))
+        records = ops.run(read_jobs(self._engine, list(keys)))
         cancelled = {record.key for record in records if record.state is State.CANCELLED}
         return [event for event in events if event.key not in cancelled]
 

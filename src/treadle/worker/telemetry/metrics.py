@@ -61,9 +61,9 @@ class MetricsRecorder:
                     self._other_outcomes[line].append(outcome_of(ending))
                 run_times.append(took)
                 if (details := run.details) is None:
-                    wait_times.append(run.started + offset - run.key * 1e-6)
+                    wait_times.append(run.started + offset - run.created * 1e-6)
                 else:
-                    wait_times.append(run.started + offset - ready_since(run.key, details))
+                    wait_times.append(run.started + offset - ready_since(run.created, details))
             self.completed += completed
             self._unaggregated += len(ended)
             if self._unaggregated >= _AGGREGATE_AFTER * len(self._times):

@@ -1,14 +1,14 @@
 #!lua flags=allow-oom
 -- Reads jobs, and stops after the one that brings the reply to the byte limit of a batch.
--- KEYS is as in lib/keys.lua. ARGV[1] is 'read' or 'watch'. ARGV[2] is 1 if result blobs count towards the limit. The
+-- KEYS is as in lib/keys.lua. ARGV[1] is 1 to watch the jobs. ARGV[2] is 1 if result blobs count towards the limit. The
 -- job keys follow.
 -- Returns how many of the keys it handled, and a row for each job that exists: key, state, score, stored body, details,
 -- result, session and claim time.
--- With 'watch', each unfinished job is marked so that its key is published on the `finished` channel when it ends.
+-- When watching, each unfinished job is marked so that its key is published on the `finished` channel when it ends.
 --#include lib/keys
 --#include lib/jobs/records
 
-local watching, with_blobs, reply, running = ARGV[1] == 'watch', ARGV[2] == '1', {}, {}
+local watching, with_blobs, reply, running = ARGV[1] == '1', ARGV[2] == '1', {}, {}
 local jobs, handled = load_some({unpack(ARGV, 3)}, $MAX_BATCH_BYTES, function(job)
   job.result = call('HGET', RESULTS, job.key)
   return #(job.result or '') + (with_blobs and job.details.result_bytes or 0)
