@@ -1,14 +1,17 @@
-"""The mark that a namespace bears while data is being moved into it."""
+"""Keeps workers away from a namespace until an import into it has finished."""
 
 from treadle.engines.ops import Op
 from treadle.engines.protocol import Engine
 from treadle.model.errors import MoveFailed
 
-UNFINISHED_IMPORT = "unfinished move"  # a private key, which says what is on its way
+UNFINISHED_IMPORT = "unfinished move"  # The private key that identifies the data being imported.
 
 
 def refuse_unfinished_import(engine: Engine) -> Op[None]:
-    """Jobs would run without their keys, pauses and schedules, and the move could no longer be finished."""
+    """Raise MoveFailed if an import is under way or was interrupted.
+
+    Jobs would run without their keys, pauses and schedules, and the import could no longer be finished.
+    """
     if any((yield from engine.keyspaces["private"].read([UNFINISHED_IMPORT]))):
         raise MoveFailed(
             f"This namespace on {engine.address} holds part of a move that was interrupted or is under way. "

@@ -10,7 +10,9 @@ from treadle.model.findings import Finding
 
 class Admin(Protocol):
     transfer: Transfer
-    """Reads and writes everything in a namespace, for export, import and migration."""
+
+    def exists(self) -> bool:
+        """Whether the namespace can be read without first being created. Asking creates nothing."""
 
     def examine_access(self) -> Iterator[Finding]:
         """Check the permissions that every other call needs."""

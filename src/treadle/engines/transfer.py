@@ -1,11 +1,12 @@
-"""What a store must do so that all it holds can be moved to another. Calls block, and reads change nothing."""
+"""What an engine must do so that its data can be exported, imported and archived, beyond its everyday calls."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Protocol
 
 from msgspec import Struct, field
 
-from treadle.engines.pipes import PipeRef
+from treadle.engines.ops import Op
+from treadle.engines.pipes import Claim, PipeRef
 from treadle.engines.priority_queues import Ranked
 from treadle.engines.records import Details, StoredSchedule
 from treadle.model.jobs import State
@@ -14,7 +15,10 @@ JOBS_AT_ONCE = 500
 
 
 class JobSummary(Struct, array_like=True, gc=False):
-    """What a job's `Record` leaves out. `size` is about how many bytes there are to fetch, without its steps."""
+    """What an export needs to know of a job besides its `Record`. `unmet` and `heads` are as in `ExportedJob`.
+
+    `size` is about how many bytes it takes to read the job, without its steps.
+    """
 
     key: int
     size: int
@@ -24,9 +28,9 @@ class JobSummary(Struct, array_like=True, gc=False):
 
 
 class ExportedJob(Details, kw_only=True, omit_defaults=True, gc=False):
-    """A job at rest, so never processing.
+    """A job as an export file holds it. Its state is never `processing`.
 
-    `unmet` holds those of `after` that it still waits for. `heads` is the ordered lane that waits for it.
+    `unmet` lists the parents that the job still waits for. `heads` names the ordered lane whose head it is.
     """
 
     key: int
@@ -40,41 +44,32 @@ class ExportedJob(Details, kw_only=True, omit_defaults=True, gc=False):
     steps: dict[str, bytes] = field(default_factory=dict)
 
 
-class MovedClaim(Struct, array_like=True):
-    """A pipe's claim with its members. One with no `job` is staged."""
-
-    id: str
-    number: int
-    job: int | None
-    members: list[bytes]
-
-
 class Transfer(Protocol):
-    """Each iterator gives bounded pages. Each restore is safe to repeat."""
+    """The reads change nothing, and work on a full store. Each import is safe to repeat."""
 
-    def is_absent(self) -> bool:
-        """Whether any other call would first have to create the namespace."""
+    def list_jobs(self, cursor: int | None) -> Op[tuple[list[JobSummary], int | None]]:
+        """Return a page of the jobs in the order of their keys, and the next page's cursor or None at the end."""
 
-    def summaries(self) -> Iterator[list[JobSummary]]:
-        """Every job, in the order of keys."""
+    def finished_since(self, time: int) -> Op[dict[int, int]]:
+        """Map the key of each job that was completed or cancelled at or after `time` to when the store recorded that.
 
-    def steps(self, key: int) -> Iterator[dict[str, bytes]]:
-        """A job's saved steps."""
+        It may add other keys, and may leave out jobs that are past retention.
+        """
 
-    def staged_items(self, queue: str) -> tuple[int, list[Ranked]] | None: ...
+    def staged_items(self, queue: str) -> Op[list[Ranked]]:
+        """Return the priority queue's staged batch, unless that batch has already become jobs."""
 
-    def staged_ids(self, pipe: PipeRef) -> tuple[int, list[str]] | None: ...
+    def staged_jobs(self, pipe: PipeRef) -> Op[dict[str, int]]:
+        """If the pipe's staged batch has already become jobs, map each id in the batch to the key of its job."""
 
-    def fence(self, source: str) -> tuple[int, int]:
-        """The number of the last batch that the source inserted, and its first job; or zeros."""
+    def import_jobs(self, jobs: Sequence[ExportedJob]) -> Op[None]:
+        """Store these jobs with their keys and states. A job that is there already only gains the steps that it lacks.
 
-    def import_jobs(self, jobs: Sequence[ExportedJob]) -> None:
-        """Store those whose keys are new, in the states that they have. Jobs must come in the order of keys."""
+        The jobs are in the order of their keys, and a job comes after its parents.
+        """
 
-    def import_steps(self, key: int, steps: Mapping[str, bytes]) -> None:
-        """Give a job that has been restored one more piece of its steps."""
+    def import_schedules(self, schedules: Sequence[StoredSchedule]) -> Op[None]:
+        """Store these schedules as they are, in place of any with the same names."""
 
-    def import_schedules(self, schedules: Sequence[StoredSchedule]) -> None: ...
-
-    def import_claims(self, pipe: PipeRef, claims: Sequence[MovedClaim]) -> None:
-        """Store those whose ids are unclaimed. Those with no job become the staged batch, under a new number."""
+    def import_claims(self, pipe: PipeRef, claims: Sequence[Claim]) -> Op[None]:
+        """Store each claim whose id has none. Claims that have no job become the staged batch, under a new number."""

@@ -1,4 +1,4 @@
-"""Moves all that a namespace holds to another store, directly or through a file."""
+"""Copies all that a namespace holds to another store, directly or through a file."""
 
 from treadle.moving.operations import export_to, import_from, migrate
 

@@ -1,4 +1,7 @@
-"""The bounded pieces in which data travels, and how they are counted."""
+"""The bounded chunks in which data is exported. Each is one line of an export file, so their fields must not change.
+
+A chunk's `counts` says how many things of each kind it holds, in the words that users see.
+"""
 
 from collections import Counter
 from typing import TypeAlias
@@ -6,8 +9,9 @@ from typing import TypeAlias
 from msgspec import Struct
 
 from treadle.engines.keyspace import Space
+from treadle.engines.pipes import Claim
 from treadle.engines.records import StoredSchedule
-from treadle.engines.transfer import ExportedJob, MovedClaim
+from treadle.engines.transfer import ExportedJob
 from treadle.structures.pipe_settings import PipeSettings
 
 Counts: TypeAlias = Counter[str]
@@ -23,7 +27,7 @@ class Jobs(Struct, tag="jobs"):
 
 
 class Steps(Struct, tag="steps"):
-    """More steps of a job in an earlier chunk, which had no room for them all."""
+    """More steps of the last job in the latest `Jobs` chunk, which had no room for them all."""
 
     key: int
     steps: dict[str, bytes]
@@ -47,7 +51,7 @@ class Schedules(Struct, tag="schedules"):
 
 
 class Entries(Struct, tag="entries"):
-    """Keys, values, and when each expires in Unix milliseconds, so that time in a file counts too."""
+    """Keys with their values and expiry times. These are in Unix milliseconds, so a key also ages while in a file."""
 
     space: Space
     entries: list[tuple[str, bytes, int | None]]
@@ -59,7 +63,10 @@ class Entries(Struct, tag="entries"):
 
 
 class Items(Struct, tag="items"):
-    """Priorities are text, since JSON has no infinity. A `staged` batch comes before the rest of its queue."""
+    """Items of a priority queue, with their priorities as text, since JSON has no infinity.
+
+    A `staged` batch comes before the rest of its queue.
+    """
 
     queue: str
     items: list[tuple[bytes, str]]
@@ -85,10 +92,10 @@ class Members(Struct, tag="members"):
 
 
 class Claims(Struct, tag="claims"):
-    """A pipe's staged claims all come in one chunk."""
+    """Claims of a pipe. Those that are staged all come in one chunk, since they are one batch."""
 
     settings: PipeSettings
-    claims: list[MovedClaim]
+    claims: list[Claim]
 
     def counts(self) -> Counts:
         return Counter("pipe claims" if claim.job else "staged pipe claims" for claim in self.claims)

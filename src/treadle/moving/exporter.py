@@ -2,19 +2,22 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain, count, islice
+from typing import TypeVar
 
 from msgspec import DecodeError, Raw, json, msgpack, structs
 
 from treadle.client.reads import read_jobs
 from treadle.engines.bounds import in_pieces, is_full
 from treadle.engines.keyspace import FOREVER, MISSING, SPACES, Space
-from treadle.engines.ops import run
+from treadle.engines.ops import Op, run
+from treadle.engines.pipes import Claim
 from treadle.engines.priority_queues import Ranked
 from treadle.engines.protocol import Engine
 from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, MICRO, Detail, Details, Record
-from treadle.engines.transfer import ExportedJob, JobSummary, MovedClaim, Transfer
+from treadle.engines.transfer import ExportedJob, JobSummary
 from treadle.model.errors import MoveFailed
 from treadle.model.jobs import Outcome, State
 from treadle.moving.chunks import (
@@ -34,8 +37,13 @@ from treadle.policy.history import Entry
 from treadle.structures.pipe_settings import PipeSettings
 from treadle.structures.text import require_utf8
 
+P = TypeVar("P")
+C = TypeVar("C")
+
 _DETAILS = len(structs.fields(Details))
-_EDGE_BYTES = 500  # so that a chunk's dependencies hold a store only briefly too
+_EDGE_BYTES = (
+    500  # what each dependency adds to a job's size, so that a chunk with many is still quick to import
+)
 _SCHEDULES_AT_ONCE = 100
 _SETS_AT_ONCE = 500
 
@@ -43,21 +51,21 @@ _decode_success = msgpack.Decoder(tuple[float, float, Raw, Raw]).decode
 
 
 class Exporter:
-    def __init__(self, engine: Engine, transfer: Transfer) -> None:
+    def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._transfer = transfer
+        self._transfer = engine.admin().transfer
 
     def chunks(self) -> Iterator[Chunk]:
-        """Jobs come first, since claims and schedules refer to them."""
-        run(self._engine.tallies())  # at which memory:// stores its inbox
+        """Everything in the namespace. Jobs come first, since claims and schedules refer to them."""
+        run(self._engine.tallies())  # This makes memory:// store the jobs that are still in its inbox.
         yield from self._jobs()
         yield from self._all_but_jobs()
 
-    def census(self) -> Counts:
-        """Jobs are counted by the store's own tallies, so a fault in reading them cannot hide."""
+    def counts(self) -> Counts:
+        """Count what the namespace holds. Jobs are counted by the store, so a job that `chunks` missed is noticed."""
         counts: Counts = Counter()
         for tally in run(self._engine.tallies())[0]:
-            counts[f"{_at_rest(tally.state)} jobs"] += tally.jobs
+            counts[f"{_exported_state(tally.state)} jobs"] += tally.jobs
         for chunk in self._all_but_jobs():
             counts += chunk.counts()
         return counts
@@ -78,7 +86,7 @@ class Exporter:
             yield from self._claims(settings)
 
     def _jobs(self) -> Iterator[Jobs | Steps]:
-        for page in self._transfer.summaries():
+        for page in _pages(self._transfer.list_jobs):
             for piece in in_pieces(page, [each.size + _EDGE_BYTES * len(each.unmet) for each in page]):
                 summaries = {each.key: each for each in piece}
                 records = run(read_jobs(self._engine, list(summaries), Detail.FULL))
@@ -86,12 +94,12 @@ class Exporter:
                 yield from self._with_steps(jobs, {each.key for each in piece if each.has_steps})
 
     def _with_steps(self, jobs: Iterator[ExportedJob], stepped: set[int]) -> Iterator[Jobs | Steps]:
-        """A job carries its first piece of steps, and the rest follow it. A chunk ends once its steps fill a piece."""
+        """Group jobs into chunks, with the steps of those in `stepped`. Steps that do not fit follow their job."""
         chunk, sizes = Jobs([]), list[int]()
         for job in jobs:
             chunk.jobs.append(job)
             if job.key in stepped:
-                pieces = self._transfer.steps(job.key)
+                pieces = self._steps(job.key)
                 job.steps = next(pieces, {})
                 sizes += map(len, job.steps.values())
                 second = list(islice(pieces, 1))
@@ -102,12 +110,24 @@ class Exporter:
         if chunk.jobs:
             yield chunk
 
+    def _steps(self, key: int) -> Iterator[dict[str, bytes]]:
+        """A job's saved steps, in pieces."""
+        piece, size = dict[str, bytes](), 0
+        for name, value in run(self._engine.steps(key)).items():
+            piece[name] = value or run(self._engine.steps(key, name)).get(name) or b""
+            size += len(piece[name])
+            if size >= MAX_BATCH_BYTES or len(piece) >= MAX_BATCH_JOBS:
+                yield piece
+                piece, size = {}, 0
+        if piece:
+            yield piece
+
     def _job(self, record: Record, summary: JobSummary) -> ExportedJob:
         job = ExportedJob(
             *structs.astuple(record.details)[:_DETAILS],
             key=record.key,
             line=record.line,
-            state=_at_rest(record.state),
+            state=_exported_state(record.state),
             body=record.body,
             priority=record.priority,
             result=record.result,
@@ -119,7 +139,7 @@ class Exporter:
             reason = "Worker lost: it had gone when the store was moved."
             job.history += Entry(Outcome.LOST, record.session or "", started, time.time(), reason).line()
         elif record.state is State.COMPLETED and job.finished is None:
-            job.finished = _end_of(record)
+            job.finished = _finish_time(record)
         return job
 
     def _schedules(self) -> Iterator[Schedules]:
@@ -148,23 +168,17 @@ class Exporter:
                     yield Entries(space, piece)
 
     def _items(self, queue: str) -> Iterator[Items]:
-        """A staged batch that has passed its fence is jobs already."""
-        staged = self._transfer.staged_items(queue)
-        if staged and staged[0] > self._transfer.fence(f"queue {queue}")[0]:
-            yield Items(queue, _spelt(staged[1]), staged=True)
+        if staged := run(self._transfer.staged_items(queue)):
+            yield Items(queue, _with_text_priorities(staged), staged=True)
         offset, last = 0, None
         while piece := run(self._engine.priority_queues.peek(queue, offset, MAX_BATCH_JOBS, False, last)):
-            yield Items(queue, _spelt(piece))
+            yield Items(queue, _with_text_priorities(piece))
             offset, last = offset + len(piece), piece[-1]
 
     def _members(self, settings: PipeSettings) -> Iterator[Members]:
-        position = None
-        while True:
-            keys, position = run(self._engine.pipes.scan(settings.ref, settings.head, position))
+        for keys in _pages(partial(self._engine.pipes.scan, settings.ref, settings.head)):
             own = [key for key in keys if _belongs_to(settings, key)]
             yield from self._members_of(settings, require_utf8("The pipe's key", own, MoveFailed))
-            if position is None:
-                return
 
     def _members_of(self, settings: PipeSettings, keys: list[str]) -> Iterator[Members]:
         cursor = None
@@ -178,45 +192,47 @@ class Exporter:
             keys = keys[len(found) if cursor is None else len(found) - 1 :]
 
     def _claims(self, settings: PipeSettings) -> Iterator[Claims]:
-        """A staged batch that has passed its fence gets its jobs here, as `unstage` would give them."""
-        pipe, delivered = settings.ref, {}
-        number, first_job = self._transfer.fence(f"pipe {pipe.identity}")
-        if (batch := self._transfer.staged_ids(pipe)) and batch[0] <= number:
-            delivered = dict(zip(batch[1], count(first_job)))
-        cursor, seen, staged = None, set[str](), list[MovedClaim]()
-        while True:
-            claims, cursor = run(self._engine.pipes.claims(pipe, cursor, with_members=True))
-            moved = [
-                MovedClaim(claim.id, claim.number, claim.job or delivered.get(claim.id), [*claim.members])
-                for claim in claims
-                if claim.id not in seen
+        """A pipe's claims. If its staged batch has become jobs, the batch's claims get those jobs' keys."""
+        jobs, seen, staged = run(self._transfer.staged_jobs(settings.ref)), set[str](), list[Claim]()
+        for page in _pages(partial(self._engine.pipes.claims, settings.ref, with_members=True)):
+            claims = [
+                structs.replace(each, job=each.job or jobs.get(each.id))
+                for each in page
+                if each.id not in seen
             ]
             seen.update(claim.id for claim in claims)
-            staged += [claim for claim in moved if not claim.job]
-            for piece in in_pieces(moved, [sum(map(len, claim.members)) for claim in moved]):
+            staged += [claim for claim in claims if not claim.job]
+            for piece in in_pieces(claims, [sum(map(len, claim.members)) for claim in claims]):
                 yield Claims(settings, [claim for claim in piece if claim.job])
-            if cursor is None:
-                break
         if staged:
             yield Claims(settings, staged)
 
 
-def _at_rest(state: State) -> State:
+def _pages(read: Callable[[C | None], Op[tuple[P, C | None]]]) -> Iterator[P]:
+    """Each page of a listing that takes a cursor and gives the next one."""
+    page, cursor = run(read(None))
+    yield page
+    while cursor is not None:
+        page, cursor = run(read(cursor))
+        yield page
+
+
+def _exported_state(state: State) -> State:
     return State.PENDING if state is State.PROCESSING else state
 
 
-def _end_of(completed: Record) -> int:
+def _finish_time(completed: Record) -> int:
     try:
         return round(_decode_success(completed.result or b"")[1] * MICRO)
-    except DecodeError:  # a damaged job moves too
-        return completed.key
+    except DecodeError:  # A damaged job is exported too, and its retention starts now.
+        return time.time_ns() // 1000
 
 
-def _spelt(items: list[Ranked]) -> list[tuple[bytes, str]]:
+def _with_text_priorities(items: list[Ranked]) -> list[tuple[bytes, str]]:
     return [(item, repr(priority)) for item, priority in items]
 
 
 def _belongs_to(settings: PipeSettings, key: str) -> bool:
-    """Whatever its state: the pipe may have had others when the key was written."""
+    """Whether the key is one of the pipe's. Any state counts, since the pipe may once have had other states."""
     state = key.rpartition(":state:")[2].partition(":")[0]
     return structs.replace(settings, collector=state).parse(key) is not None

@@ -1,4 +1,4 @@
-"""The export file: a line of JSON for its start, for each chunk and for its end. Gzip if it is named .gz."""
+"""The export file. It has one line of JSON for its start, for each chunk and for its end. A .gz file is compressed."""
 
 import gzip
 import hashlib
@@ -29,7 +29,7 @@ class Start(Struct, tag="treadle export"):
 
 
 class End(Struct, tag="end"):
-    """`sha256` is of all the lines before this one."""
+    """The last line of a file. `sha256` is the digest of all the lines before it."""
 
     counts: dict[str, int]
     sha256: str
@@ -39,7 +39,7 @@ _decode_line = json.Decoder(Chunk | End).decode
 
 
 def write(path: Path, namespace: str, chunks: Iterable[Chunk]) -> Counts:
-    """The file appears whole or not at all, and only its owner can read it."""
+    """Write an export file, and return its counts. It appears whole or not at all, and only its owner can read it."""
     counts: Counts = Counter()
     digest = hashlib.sha256()
     with _explained(path), tempfile.TemporaryDirectory(dir=path.parent, prefix=".treadle-export-") as folder:
@@ -67,7 +67,10 @@ def write(path: Path, namespace: str, chunks: Iterable[Chunk]) -> Counts:
 
 
 class ExportFile:
-    """It stays open, so that what is imported is what was checked, even if another takes its name."""
+    """An export file that has been read once and found sound.
+
+    It stays open, so the import reads what was checked even if another file takes its name.
+    """
 
     def __init__(self, path: Path, file: BufferedIOBase) -> None:
         self._path = path
@@ -117,7 +120,7 @@ class ExportFile:
 
 @contextmanager
 def checked(path: Path) -> Iterator[ExportFile]:
-    """The file, once all of it has been read and found sound."""
+    """Open an export file and check all of it."""
     with _explained(path), gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
         yield ExportFile(path, file)
 
@@ -126,7 +129,7 @@ def checked(path: Path) -> Iterator[ExportFile]:
 def _explained(path: Path) -> Iterator[None]:
     try:
         yield
-    except TreadleError:  # StoreUnavailable is an OSError too
+    except TreadleError:  # StoreUnavailable is an OSError too, but is no fault of the file.
         raise
     except (OSError, EOFError, zlib.error) as error:
         raise MoveFailed(f"{path} cannot be used: {getattr(error, 'strerror', None) or error}.") from None

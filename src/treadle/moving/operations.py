@@ -12,12 +12,11 @@ from treadle.app import App
 from treadle.client.imports import UNFINISHED_IMPORT, refuse_unfinished_import
 from treadle.engines.ops import run
 from treadle.engines.records import Query
-from treadle.engines.transfer import Transfer
 from treadle.model.errors import MoveFailed
 from treadle.moving import file
 from treadle.moving.chunks import EXPIRING, Chunk, Counts
 from treadle.moving.exporter import Exporter
-from treadle.moving.importer import unpack
+from treadle.moving.importer import Importer
 
 Progress = Callable[[int], object]
 
@@ -27,16 +26,16 @@ def export_to(
 ) -> dict[str, int]:
     """Write all that the app's namespace holds to a file. Returns how many there were of each thing.
 
-    `progress` is called with the number of things in each piece.
+    `progress` is called with the number of things in each chunk.
     """
     path = Path(path)
     if path.exists():
-        if not path.is_file() or _is_part_of(source, path):
+        if not path.is_file() or _is_store_file(source, path):
             raise MoveFailed(f"{path} is not a file that an export can replace. Choose another name.")
         if not replace:
             raise MoveFailed(f"{path} exists. Choose another name, or replace it with --force.")
     _check_source(source)
-    return dict(file.write(path, source.namespace, _telling(progress, _chunks_of(source))))
+    return dict(file.write(path, source.namespace, _with_progress(progress, _export(source))))
 
 
 def import_from(
@@ -44,40 +43,42 @@ def import_from(
 ) -> dict[str, int]:
     """Check a whole export file, then store it in an empty namespace. Repeat it if it is interrupted."""
     with file.checked(Path(path)) as export:
-        return _fill(target, export.end.sha256, _telling(progress, export.chunks()))
+        return _import(target, export.end.sha256, _with_progress(progress, export.chunks()))
 
 
 def migrate(source: App, target: App, *, progress: Progress | None = None) -> dict[str, int]:
     """Copy all that one namespace holds to an empty one. Repeat it if it is interrupted."""
     _check_source(source)
-    return _fill(target, _fingerprint(source), _telling(progress, _chunks_of(source)))
+    return _import(target, _fingerprint(source), _with_progress(progress, _export(source)))
 
 
-def _chunks_of(source: App) -> Iterator[Chunk]:
-    exporter, read = _exporter(source), Counter[str]()
+def _export(source: App) -> Iterator[Chunk]:
+    """The source's chunks. After the last one, it raises MoveFailed if the source has changed meanwhile."""
+    exporter, read = Exporter(source.client.engine), Counter[str]()
     before = _fingerprint(source)
     for chunk in exporter.chunks():
         read += chunk.counts()
         yield chunk
     _check_idle(source)
-    differences = _differences(read, exporter.census())
+    differences = _differences(read, exporter.counts())
     if differences or _fingerprint(source) != before:
         raise MoveFailed(
-            f"{_named(source)} changed while it was being read ({differences or 'its jobs are not the same'}). "
+            f"{_describe(source)} changed while it was being read ({differences or 'its jobs are not the same'}). "
             "Stop everything that writes to it, and start again with an empty target."
         )
 
 
-def _fill(target: App, origin: str, chunks: Iterable[Chunk]) -> dict[str, int]:
+def _import(target: App, origin: str, chunks: Iterable[Chunk]) -> dict[str, int]:
+    """Write the chunks and check the result. `origin` identifies the data, so only the same import can resume."""
     _check_target(target, origin)
     target.private_store.set(UNFINISHED_IMPORT, origin)
-    transfer, sent = _transfer(target), Counter[str]()
+    importer, sent = Importer(target.client.engine), Counter[str]()
     for chunk in chunks:
-        unpack(chunk, target.client.engine, transfer)
+        importer.write(chunk)
         sent += chunk.counts()
-    if differences := _differences(sent, _exporter(target).census()):
+    if differences := _differences(sent, Exporter(target.client.engine).counts()):
         raise MoveFailed(
-            f"{_named(target)} does not hold what was sent ({differences}). "
+            f"{_describe(target)} does not hold what was sent ({differences}). "
             "Stop everything that uses it, and start again with an empty target."
         )
     target.private_store.delete(UNFINISHED_IMPORT)
@@ -85,8 +86,8 @@ def _fill(target: App, origin: str, chunks: Iterable[Chunk]) -> dict[str, int]:
 
 
 def _check_source(source: App) -> None:
-    if _transfer(source).is_absent():
-        raise MoveFailed(f"{_named(source)} does not exist. Check the URL and --namespace.")
+    if not source.client.engine.admin().exists():
+        raise MoveFailed(f"{_describe(source)} does not exist. Check the URL and --namespace.")
     _check_idle(source)
     run(refuse_unfinished_import(source.client.engine))
 
@@ -94,26 +95,28 @@ def _check_source(source: App) -> None:
 def _check_target(target: App, origin: str) -> None:
     _check_idle(target)
     unfinished = target.private_store.get(UNFINISHED_IMPORT)
-    if unfinished != origin and (held := _exporter(target).census()):
+    if unfinished != origin and (held := Exporter(target.client.engine).counts()):
         what = ", ".join(f"{name}: {number:,}" for name, number in held.items())
         whose = (
             " It holds part of a move from other data, or from a source that has changed."
             if unfinished
             else ""
         )
-        raise MoveFailed(f"{_named(target)} is not empty ({what}).{whose} Choose another store or namespace.")
+        raise MoveFailed(
+            f"{_describe(target)} is not empty ({what}).{whose} Choose another store or namespace."
+        )
 
 
 def _check_idle(app: App) -> None:
     if live := [each.name for each in run(app.client.engine.sessions()) if each.live]:
         raise MoveFailed(
-            f"{_named(app)} has live workers, such as {live[0]}. Stop them first. "
+            f"{_describe(app)} has live workers, such as {live[0]}. Stop them first. "
             "One that was killed counts until its lease ends."
         )
 
 
 def _fingerprint(source: App) -> str:
-    """It changes when a job is added or deleted, or ends up in another state."""
+    """A digest of the store's address, its numbers of jobs in each line and state, and its first key in a listing."""
     engine = source.client.engine
     tallies = sorted(map(json.encode, run(engine.tallies())[0]))
     newest = run(engine.select(Query(), 0, 1))
@@ -128,25 +131,17 @@ def _differences(expected: Counts, found: Counts) -> str:
     )
 
 
-def _telling(progress: Progress | None, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+def _with_progress(progress: Progress | None, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
     for chunk in chunks:
         yield chunk
         if progress:
             progress(chunk.counts().total())
 
 
-def _is_part_of(app: App, path: Path) -> bool:
+def _is_store_file(app: App, path: Path) -> bool:
     database = Path(app.address.removeprefix("sqlite:///")).resolve()
     return str(path.resolve()) in (f"{database}{suffix}" for suffix in ("", "-wal", "-shm"))
 
 
-def _named(app: App) -> str:
+def _describe(app: App) -> str:
     return f"The namespace {app.namespace} on {app.address}"
-
-
-def _exporter(app: App) -> Exporter:
-    return Exporter(app.client.engine, _transfer(app))
-
-
-def _transfer(app: App) -> Transfer:
-    return app.client.engine.admin().transfer

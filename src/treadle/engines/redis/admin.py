@@ -17,6 +17,9 @@ class RedisAdmin:
         self._engine = engine
         self._namespace = namespace
 
+    def exists(self) -> bool:
+        return True
+
     def examine_access(self) -> Iterator[Finding]:
         yield checkup.examine_permissions(self._engine, self._namespace)
 

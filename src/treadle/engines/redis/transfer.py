@@ -1,26 +1,27 @@
-"""Moving data out of Redis and into it."""
+"""Exports from Redis and imports into it, with the scripts in `lua/transfer/`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from itertools import chain, count
 from typing import Any
 
 from msgspec import convert, msgpack, structs
 
-from treadle.engines.bounds import in_pieces, piece_by_piece
-from treadle.engines.ops import run
-from treadle.engines.pipes import PipeRef
+from treadle.engines.ops import Op
+from treadle.engines.pipes import Claim, PipeRef
 from treadle.engines.priority_queues import Ranked
-from treadle.engines.records import Details, Query, StoredSchedule
+from treadle.engines.records import MAX_BATCH_JOBS, Details, Query, StoredSchedule
 from treadle.engines.redis import scripts
 from treadle.engines.redis.blobs import Blobs
-from treadle.engines.redis.commands import evaluate, for_each, query
+from treadle.engines.redis.commands import evaluate, query
 from treadle.engines.redis.engine import RedisEngine
 from treadle.engines.redis.node import Command
 from treadle.engines.redis.prefixes import STAGED, KeyPrefixes
-from treadle.engines.transfer import JOBS_AT_ONCE, ExportedJob, JobSummary, MovedClaim
+from treadle.engines.transfer import JOBS_AT_ONCE, ExportedJob, JobSummary
 
 _DETAILS = [field.name for field in structs.fields(Details)] + ["heads"]
-_STEPS_AT_ONCE = 500  # A step that is not a blob holds up to 2 KiB.
+_PAIR = (
+    b"\x92"  # Lua packs two values one after the other. With this in front, they read as a MessagePack array.
+)
 
 
 class RedisTransfer:
@@ -31,124 +32,80 @@ class RedisTransfer:
         self._blobs = Blobs(engine.wire, engine.prefix)
         self._job_keys = (engine.prefix + b"meta", engine.prefix + b"absent")
 
-    def is_absent(self) -> bool:
-        return False
-
-    def summaries(self) -> Iterator[list[JobSummary]]:
-        for offset in count(0, JOBS_AT_ONCE):
-            keys, _ = run(self._engine.select(Query(descending=False), offset, JOBS_AT_ONCE))
-            if not keys:
-                return
-            pieces = run(
-                piece_by_piece(
-                    keys, lambda some: query(self._wire, "transfer/summaries", self._job_keys, *some)
-                )
-            )
-            yield [
-                JobSummary(key, size, unmet, heads and heads.decode(), bool(steps))
-                for key, size, unmet, heads, steps in chain.from_iterable(pieces)
-            ]
-
-    def steps(self, key: int) -> Iterator[dict[str, bytes]]:
-        steps, cursor = b"%bsteps:%d" % (self._engine.prefix, key), None
-        while cursor != b"0":
-            command = (b"HSCAN", steps, cursor or 0, b"COUNT", _STEPS_AT_ONCE)
-            cursor, words = run(self._wire.call(steps, command))
-            stored = dict(zip(map(bytes.decode, words[::2]), words[1::2], strict=True))
-            blobs = {name: value[1:] for name, value in stored.items() if value.startswith(b"b")}
-            commands = [(b"STRLEN", self._engine.prefix + b"blob:" + blob) for blob in blobs.values()]
-            sizes = dict(zip(blobs, run(for_each(self._wire, commands)), strict=True))
-            for names in in_pieces(
-                list(stored), [sizes.get(name, len(value)) for name, value in stored.items()]
-            ):
-                found = run(self._blobs.read([blobs[name].decode() for name in names if name in blobs]))
-                yield {
-                    name: found[blobs[name].decode()] if name in blobs else stored[name][1:] for name in names
-                }
-
-    def staged_items(self, queue: str) -> tuple[int, list[Ranked]] | None:
-        staged = self._staged(queue, f"queue {queue}")
-        return staged and (staged[0], list(zip(staged[1][::2], map(float, staged[1][1::2]), strict=True)))
-
-    def staged_ids(self, pipe: PipeRef) -> tuple[int, list[str]] | None:
-        staged = self._staged(pipe.name, f"pipe {pipe.identity}")
-        return staged and (staged[0], [id.decode() for id in staged[1]])
-
-    def fence(self, source: str) -> tuple[int, int]:
-        fences = self._engine.prefix + b"fences"
-        stored = run(self._wire.call(fences, (b"HGET", fences, source)))
-        pair = msgpack.decode(b"\x92" + stored) if stored else (0, 0)  # two values in a row, read as an array
-        return convert(pair, tuple[int, int], strict=False)
-
-    def import_jobs(self, jobs: Sequence[ExportedJob]) -> None:
-        staging: list[Command] = []
-        rows, words = zip(*[self._stored(job, staging) for job in jobs], strict=True)
-        self._restore("transfer/import_jobs", staging, msgpack.encode(rows), *chain(*words))
-
-    def import_steps(self, key: int, steps: Mapping[str, bytes]) -> None:
-        staging: list[Command] = []
-        stored, _ = self._stored_steps(steps, staging)
-        self._restore("transfer/import_steps", staging, key, *chain(*zip(steps, stored, strict=True)))
-
-    def _restore(self, name: str, staging: list[Command], *args: Any) -> None:
-        script = scripts.load(name)
-        command: Command = (b"EVALSHA", script.sha, 2, *self._job_keys, *args)
-        run(self._wire.call(self._engine.prefix, command, script=script, before=staging, writes=True))
-
-    def _stored_steps(
-        self, steps: Mapping[str, bytes], staging: list[Command]
-    ) -> tuple[list[bytes], list[str]]:
-        """Each step's value as it is stored, and the names of the blobs among them."""
-        inline, staged = self._blobs.stage(list(steps.values()), staging)
-        blobs = {position: name for position, (name, _) in (staged or {}).items()}
-        stored = [
-            b"b" + blobs[position].encode() if position in blobs else b"v" + value
-            for position, value in enumerate(inline, 1)
+    def list_jobs(self, cursor: int | None) -> Op[tuple[list[JobSummary], int | None]]:
+        offset = cursor or 0
+        keys, _ = yield from self._engine.select(Query(descending=False), offset, JOBS_AT_ONCE)
+        handled, rows = yield from query(self._wire, "transfer/summaries", self._job_keys, *keys)
+        summaries = [
+            JobSummary(key, size, unmet, heads and heads.decode(), bool(steps))
+            for key, size, unmet, heads, steps in rows
         ]
-        return stored, list(blobs.values())
+        return summaries, offset + handled if keys else None
 
-    def _stored(self, job: ExportedJob, staging: list[Command]) -> tuple[tuple[Any, ...], list[bytes]]:
-        """The job's row and its words, as `lua/transfer/import_jobs.lua` takes them."""
+    def finished_since(self, time: int) -> Op[dict[int, int]]:
+        """Read the list of finished jobs from its end. If the list grows meanwhile, some entries are read twice."""
+        name, found, read = self._engine.prefix + b"finished", dict[int, int](), 0
+        while entries := (
+            yield from self._wire.call(
+                name, (b"LRANGE", name, -read - 8 - min(read, MAX_BATCH_JOBS), -read - 1)
+            )
+        ):
+            for entry in reversed(entries):
+                finished, keys = msgpack.decode(_PAIR + entry)
+                if finished < time:
+                    return found
+                for key in keys.split():
+                    found.setdefault(int(key), int(finished))
+            read += len(entries)
+        return found
+
+    def staged_items(self, queue: str) -> Op[list[Ranked]]:
+        words, first_job = yield from self._staged(queue, f"queue {queue}")
+        return [] if first_job else list(zip(words[::2], map(float, words[1::2]), strict=True))
+
+    def staged_jobs(self, pipe: PipeRef) -> Op[dict[str, int]]:
+        ids, first_job = yield from self._staged(pipe.name, f"pipe {pipe.identity}")
+        return dict(zip(map(bytes.decode, ids), count(first_job))) if first_job else {}
+
+    def _staged(self, name: str, source: str) -> Op[tuple[list[bytes], int | None]]:
+        """The source's staged batch, and the key of its first job if the batch has passed its fence."""
+        batches, fences = self._prefixes.of(name.encode()) + STAGED, self._engine.prefix + b"fences"
+        staged = yield from query(self._wire, "transfer/staged", [batches], source)
+        if not staged:
+            return [], None
+        fence = yield from self._wire.call(fences, (b"HGET", fences, source))
+        passed, key = convert(msgpack.decode(_PAIR + fence), list[int], strict=False) if fence else (0, 0)
+        return staged[1], key if passed >= staged[0] else None
+
+    def import_jobs(self, jobs: Sequence[ExportedJob]) -> Op[None]:
+        staging: list[Command] = []
+        rows, words = zip(*[self._arguments_for(job, staging) for job in jobs], strict=True)
+        script = scripts.load("transfer/import_jobs")
+        command: Command = (b"EVALSHA", script.sha, 2, *self._job_keys, msgpack.encode(rows), *chain(*words))
+        return self._wire.call(self._engine.prefix, command, script=script, before=staging, writes=True)
+
+    def _arguments_for(self, job: ExportedJob, staging: list[Command]) -> tuple[tuple[Any, ...], list[bytes]]:
+        """The job's row and values, as `import_jobs.lua` takes them. The writes of its blobs are added to `staging`."""
         details = {name: value for name in _DETAILS if (value := getattr(job, name)) not in (None, "")}
-        (body, result), staged = self._blobs.stage([job.body, job.result or b""], staging)
-        steps, names = self._stored_steps(job.steps, staging) if job.steps else ([], [])
-        if steps:
-            details["steps"] = True
-        if names:
-            details["step_blobs"] = True
+        values, staged = self._blobs.stage([job.body, job.result or b"", *job.steps.values()], staging)
+        body, result, steps, blobs = values[0], values[1], [b"v" + value for value in values[2:]], []
         for position, (name, size) in (staged or {}).items():
-            part = "body" if position == 1 else "result"
-            details |= {f"{part}_blob": name, f"{part}_bytes": size}
-            names.append(name)
-        row = (job.key, job.line, job.state, job.priority, details, job.unmet, list(job.steps), names)
+            blobs.append(name)
+            if position > 2:
+                steps[position - 3] = b"b" + name.encode()
+            else:
+                part = "body" if position == 1 else "result"
+                details |= {f"{part}_blob": name, f"{part}_bytes": size}
+        row = (job.key, job.line, job.state, job.priority, details, job.unmet, list(job.steps), blobs)
         return row, [f"{job.line}\n".encode() + body, result, *steps]
 
-    def import_schedules(self, schedules: Sequence[StoredSchedule]) -> None:
-        prefix, pack = self._engine.prefix, msgpack.encode
-        commands: list[Command] = []
-        for each in schedules:
-            commands.append(
-                (b"HSET", prefix + b"schedules", each.name, pack(each.text) + pack(each.last_job))
-            )
-            commands.append((b"ZADD", prefix + b"ticks", each.due, each.name))
-        run(for_each(self._wire, commands, writes=True))
+    def import_schedules(self, schedules: Sequence[StoredSchedule]) -> Op[None]:
+        rows = msgpack.encode(schedules)
+        return evaluate(self._wire, "transfer/import_schedules", self._job_keys, rows, resend=True)
 
-    def import_claims(self, pipe: PipeRef, claims: Sequence[MovedClaim]) -> None:
+    def import_claims(self, pipe: PipeRef, claims: Sequence[Claim]) -> Op[None]:
         prefix = self._prefixes.of(pipe.name.encode())
         keys = [prefix + f"treadle|{part}|{pipe.identity}".encode() for part in ("claims", "claimed")]
-        words = chain(
-            *[(each.id, each.number, each.job or 0, len(each.members), *each.members) for each in claims]
-        )
-        run(
-            evaluate(
-                self._wire,
-                "transfer/import_claims",
-                [*keys, prefix + STAGED],
-                pipe.identity,
-                *words,
-                resend=True,
-            )
-        )
-
-    def _staged(self, name: str, source: str) -> Any:
-        return run(query(self._wire, "transfer/staged", [self._prefixes.of(name.encode()) + STAGED], source))
+        keys.append(prefix + STAGED)
+        rows = [(each.id, each.number, each.job or 0, len(each.members), *each.members) for each in claims]
+        return evaluate(self._wire, "transfer/import_claims", keys, pipe.identity, *chain(*rows), resend=True)

@@ -34,11 +34,6 @@ MIGRATIONS = {
 }
 
 
-def missing_migrations(tables: list[str], namespace: str) -> list[Migration]:
-    """The migrations that the namespace still needs, in order. A new namespace needs them all."""
-    return [each for each in MIGRATIONS.values() if scripts.prefix(namespace) + each.table not in tables]
-
-
 def read_schema(connection: apsw.Connection) -> tuple[int, int, list[str]]:
     """The file's format, SQLite's count of the changes to its schema, and the names of its tables."""
     ((found, changes, tables),) = connection.execute(scripts.queries("reads", "")["schema"])
@@ -56,8 +51,10 @@ def migrate(connection: apsw.Connection, namespace: str) -> None:
     while True:
         found, changes, tables = read_schema(connection)
         check_format(found, FORMAT, connection.filename)
-        files = [name for each in missing_migrations(tables, namespace) for name in each.files]
-        script = "".join(scripts.load(name, namespace) for name in files)
+        missing = [
+            each for each in MIGRATIONS.values() if scripts.prefix(namespace) + each.table not in tables
+        ]
+        script = "".join(scripts.load(name, namespace) for each in missing for name in each.files)
         if found < FORMAT:
             script += _lock_out_older_releases(tables)
         if not script:

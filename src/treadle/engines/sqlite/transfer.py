@@ -1,29 +1,25 @@
-"""Moving data out of SQLite and into it, with `sql/export.sql` and `sql/import.sql`."""
+"""Exports from SQLite and imports into it, with `sql/export.sql` and `sql/import.sql`."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
-from typing import Any
+from collections.abc import Sequence
+from itertools import islice
 
-import apsw
 from msgspec import json, structs
 
-from treadle.engines.bounds import is_full
-from treadle.engines.pipes import PipeRef
+from treadle.engines.ops import Op
+from treadle.engines.pipes import Claim, PipeRef
 from treadle.engines.priority_queues import Ranked
-from treadle.engines.records import MAX_BATCH_JOBS, StoredSchedule
+from treadle.engines.records import StoredSchedule
 from treadle.engines.sqlite.batches import spans
-from treadle.engines.sqlite.bounds import BoundedStatements, unjoin
 from treadle.engines.sqlite.engine import SQLiteEngine
 from treadle.engines.sqlite.memory import MemoryEngine
-from treadle.engines.sqlite.migrations import MIGRATIONS, missing_migrations, read_schema
 from treadle.engines.sqlite.statements import Statements, as_json, to_hex
 from treadle.engines.sqlite.states import TO_STORED, StoredState
-from treadle.engines.transfer import JOBS_AT_ONCE, ExportedJob, JobSummary, MovedClaim
+from treadle.engines.transfer import JOBS_AT_ONCE, ExportedJob, JobSummary
 from treadle.model.jobs import State
 
-_COLUMNS = ("key", "line", "state", "priority", "finished", "body", "result")
+_COLUMNS = ("key", "line", "state", "priority", "finished", "body", "result", "steps")
 _DETAILS = [field.name for field in structs.fields(ExportedJob) if field.name not in _COLUMNS]
-_UNSET: tuple[object, ...] = (None, "", [], {})
+_UNSET: tuple[object, ...] = (None, "", [])
 
 _decode_summaries = json.Decoder(list[JobSummary], strict=False).decode
 _decode_batch = json.Decoder(float_hook=float).decode
@@ -32,87 +28,46 @@ _decode_batch = json.Decoder(float_hook=float).decode
 class SQLiteTransfer:
     def __init__(self, engine: SQLiteEngine) -> None:
         self._engine = engine
-        self._statements = BoundedStatements(engine.database, "export")
-        self._collections = Statements(engine.database, "collections")
+        self._statements = Statements(engine.database, "export")
 
-    def is_absent(self) -> bool:
-        database = self._engine.database
-        if not database.path:
-            return False
-        if not database.path.exists():
-            return True
-        try:
-            with closing(apsw.Connection(str(database.path))) as connection:
-                connection.set_busy_timeout(round(database.timeout * 1000))
-                return len(missing_migrations(read_schema(connection)[2], database.namespace)) == len(
-                    MIGRATIONS
-                )
-        except apsw.Error as error:
-            raise database.explain(error) from error
+    def list_jobs(self, cursor: int | None) -> Op[tuple[list[JobSummary], int | None]]:
+        page = _decode_summaries((yield self._statements.read("summaries", cursor or 0, JOBS_AT_ONCE)))
+        return page, page[-1].key if page else None
 
-    def summaries(self) -> Iterator[list[JobSummary]]:
-        last = 0
-        while page := _decode_summaries(self._statements.read("summaries", last, JOBS_AT_ONCE).run()):
-            yield page
-            last = page[-1].key
+    def finished_since(self, time: int) -> Op[dict[int, int]]:
+        return json.decode((yield self._statements.read("finished_since", time)), type=dict[int, int])
 
-    def steps(self, key: int) -> Iterator[dict[str, bytes]]:
-        first = ""
-        while True:
-            listed, *found = self._statements.read("steps", key, first, MAX_BATCH_JOBS).run()
-            names, values = json.decode(listed), unjoin(*found)
-            if names:
-                yield dict(zip(names, values, strict=True))
-            if not is_full(list(map(len, values))):
-                return
-            first = names[-1] + "\0"  # the first name that sorts after it
+    def staged_items(self, queue: str) -> Op[list[Ranked]]:
+        batch = yield self._statements.read("staged_items", queue)
+        return [(bytes.fromhex(item), priority) for item, priority in _decode_batch(batch or "[]")]
 
-    def staged_items(self, queue: str) -> tuple[int, list[Ranked]] | None:
-        staged = self._staged("queue", queue)
-        return staged and (staged[0], [(bytes.fromhex(item), priority) for item, priority in staged[1]])
+    def staged_jobs(self, pipe: PipeRef) -> Op[dict[str, int]]:
+        return json.decode((yield self._statements.read("staged_jobs", pipe.identity)), type=dict[str, int])
 
-    def staged_ids(self, pipe: PipeRef) -> tuple[int, list[str]] | None:
-        return self._staged("pipe", pipe.identity)
-
-    def fence(self, source: str) -> tuple[int, int]:
-        return self._statements.read("fence", source).run() or (0, 0)
-
-    def import_jobs(self, jobs: Sequence[ExportedJob]) -> None:
-        blobs = [blob for job in jobs for blob in (job.body, job.result or b"")]
-        where = spans(blobs)
-        rows = [
-            (job.key, job.line, _code(job), job.priority, job.finished, body, result, _details(job))
-            for job, body, result in zip(jobs, where[::2], where[1::2], strict=True)
-        ]
+    def import_jobs(self, jobs: Sequence[ExportedJob]) -> Op[None]:
+        blobs = [blob for job in jobs for blob in (job.body, job.result or b"", *job.steps.values())]
+        where, rows, steps = iter(spans(blobs)), [], list[tuple[int, str, int]]()
+        for job in jobs:
+            columns = (job.key, job.line, _stored_state(job), job.priority, job.finished)
+            rows.append((*columns, *islice(where, 2), _details(job)))
+            steps += ((job.key, name, next(where)) for name in job.steps)
         if isinstance(self._engine, MemoryEngine):
             self._engine.skip_keys(jobs[-1].key)
-        self._statements.call("import_jobs", as_json(rows), b"".join(blobs)).run()
+        yield self._statements.call("import_jobs", as_json(rows), as_json(steps), b"".join(blobs))
 
-    def import_steps(self, key: int, steps: Mapping[str, bytes]) -> None:
-        values = list(steps.values())
-        where = dict(zip(steps, spans(values), strict=True))
-        self._statements.call("import_steps", key, as_json(where), b"".join(values)).run()
+    def import_schedules(self, schedules: Sequence[StoredSchedule]) -> Op[None]:
+        yield self._statements.call("import_schedules", as_json(schedules))
 
-    def import_schedules(self, schedules: Sequence[StoredSchedule]) -> None:
-        self._statements.change("import_schedules", as_json(schedules)).run()
-
-    def import_claims(self, pipe: PipeRef, claims: Sequence[MovedClaim]) -> None:
+    def import_claims(self, pipe: PipeRef, claims: Sequence[Claim]) -> Op[None]:
         rows = [(claim.id, claim.number, claim.job, to_hex(claim.members)) for claim in claims]
-        self._statements.call("import_claims", pipe.identity, as_json(rows)).run()
-
-    def _staged(self, kind: str, name: str) -> tuple[int, Any] | None:
-        staged = self._collections.read("staged", kind, name).run()
-        return (staged[0], _decode_batch(staged[1])) if staged else None
+        yield self._statements.call("import_claims", pipe.identity, as_json(rows))
 
 
-def _code(job: ExportedJob) -> int:
+def _stored_state(job: ExportedJob) -> int:
     if job.state is State.PENDING and job.lane is not None:
         return StoredState.PENDING_IN_LANE
     return TO_STORED[job.state]
 
 
 def _details(job: ExportedJob) -> dict[str, object] | None:
-    details = {name: value for name in _DETAILS if (value := getattr(job, name)) not in _UNSET}
-    if job.steps:
-        details["steps"] = {name: value.hex() for name, value in job.steps.items()}
-    return details or None
+    return {name: value for name in _DETAILS if (value := getattr(job, name)) not in _UNSET} or None

@@ -1,6 +1,7 @@
--- Named statements for moving data. `bounds.py` explains ROWS_TO_REACH.
+-- The queries of an export or an archive.
 
 -- name: summaries
+-- A `JobSummary` for each of the first ?2 jobs after the key ?1.
 SELECT json_group_array(json_array(
   key,
   bytes + ifnull(octet_length(history), 0) + ifnull(octet_length(progress), 0),
@@ -10,18 +11,16 @@ SELECT json_group_array(json_array(
 ))
 FROM (SELECT key, bytes, history, progress, special, parents FROM $jobs WHERE key > ?1 ORDER BY key LIMIT ?2) AS job
 
--- name: step_sizes
-SELECT length(value) AS size FROM $steps WHERE key = ?1 AND name >= ?2 ORDER BY name
+-- name: finished_since
+SELECT json_group_object(key, since) FROM $jobs INDEXED BY $jobs_by_end
+WHERE (state = $COMPLETED OR state = $CANCELLED) AND since >= ?1
 
--- name: steps
--- Up to ?3 of a job's steps, from the name ?2 on.
-SELECT json_group_array(name), json_group_array(length(value)), CAST(group_concat(value, '') AS BLOB) FROM (
-  SELECT name, value FROM $steps WHERE key = ?1 AND name >= ?2 ORDER BY name
-  LIMIT ifnull(ROWS_TO_REACH(PIECE_BYTES, step_sizes, ?3), ?3)
-)
+-- name: staged_items
+SELECT batch FROM $staged LEFT JOIN $fences AS fence ON source = 'queue ' || name
+WHERE kind = 'queue' AND name = ?1 AND $staged.number > ifnull(fence.number, 0)
 
--- name: fence
-SELECT number, key FROM $fences WHERE source = ?1
-
--- name: import_schedules
-INSERT OR REPLACE INTO $schedules SELECT value ->> 0, value ->> 1, value ->> 2, value ->> 3 FROM json_each(?1)
+-- name: staged_jobs
+-- The jobs of one batch have consecutive keys, and the fence holds the first.
+SELECT json_group_object(id.value, fence.key + id.key)
+FROM $staged JOIN $fences AS fence ON source = 'pipe ' || name, json_each(batch) AS id
+WHERE kind = 'pipe' AND name = ?1 AND $staged.number <= fence.number

@@ -1,6 +1,6 @@
--- Storing what comes from another store. States stay as they were, and workers resolve the dependants later.
+-- Stores what comes from another store. States stay as they were, and workers resolve the dependants later.
 
--- Restores one dependency. If the parent may have changed since the dependant last saw it, the parent is queued for
+-- Imports one dependency. If the parent may have changed since the dependant last saw it, the parent is queued for
 -- `resolve_dependants`.
 PROCEDURE import_edge (parent, child, met, cause) BEGIN
   INSERT INTO $edges
@@ -12,14 +12,14 @@ PROCEDURE import_edge (parent, child, met, cause) BEGIN
   ON CONFLICT DO UPDATE SET told = 0;
 END;
 
--- Takes the optional fields of a `ExportedJob` as JSON, and restores them with the job's timer, edges, steps and lane.
+-- Takes the optional fields of an `ExportedJob` as JSON, and stores them with the job's timer, edges and lane.
 PROCEDURE import_details (key, job) WHEN NEW.job IS NOT NULL BEGIN
   UPDATE $jobs
   SET lane = NEW.job ->> 'lane', uniq = NEW.job ->> 'unique', alias = NEW.job ->> 'alias', due = NEW.job ->> 'due',
       expires = NEW.job ->> 'expires', parents = NEW.job -> 'after', cause = NEW.job ->> 'cause',
       history = NEW.job ->> 'history', progress = NEW.job ->> 'progress',
       special = iif(
-        coalesce(NEW.job -> 'lane', NEW.job -> 'unique', NEW.job -> 'after', NEW.job -> 'heads', NEW.job -> 'steps', NEW.job -> 'created') IS NULL, NULL, 1
+        coalesce(NEW.job -> 'lane', NEW.job -> 'unique', NEW.job -> 'after', NEW.job -> 'heads', NEW.job -> 'created') IS NULL, NULL, 1
       )
   WHERE key = NEW.key;
   UPDATE $jobs SET timer = CASE
@@ -32,7 +32,6 @@ PROCEDURE import_details (key, job) WHEN NEW.job IS NOT NULL BEGIN
   FROM json_each(NEW.job, '$.after');
   INSERT INTO $created SELECT NEW.key, NEW.job ->> 'created' WHERE NEW.job -> 'created' IS NOT NULL;
   INSERT INTO $heads SELECT NEW.key, NEW.job ->> 'heads' WHERE NEW.job -> 'heads' IS NOT NULL;
-  INSERT INTO $steps SELECT NEW.key, key, unhex(value) FROM json_each(NEW.job, '$.steps');
   INSERT INTO refresh_lane VALUES ((SELECT line FROM $jobs WHERE key = NEW.key), NEW.job ->> 'lane');
 END;
 
@@ -52,24 +51,26 @@ WHEN NOT EXISTS (SELECT 1 FROM $jobs WHERE key = NEW.key) BEGIN
   INSERT INTO import_details VALUES (NEW.key, NEW.details);
 END;
 
--- Restores each job in the JSON array `jobs`. An item has the arguments of `import_job`, with spans in `blobs` for the
--- body and the result.
-PROCEDURE import_jobs (jobs, blobs) BEGIN
+-- Imports each job in the JSON array `jobs`. An item has the arguments of `import_job`, with spans in `blobs` for the
+-- body and the result. Then it adds the steps that are missing. `steps` is JSON: [[key, name, span in `blobs`], ...].
+PROCEDURE import_jobs (jobs, steps, blobs) BEGIN
   INSERT INTO import_job
   SELECT value ->> 0, value ->> 1, value ->> 2, value ->> 3, value ->> 4,
          ifnull(substr(NEW.blobs, (value ->> 5 >> $SPAN_BITS) + 1, value ->> 5 & $SPAN_MASK), x''),
          nullif(substr(NEW.blobs, (value ->> 6 >> $SPAN_BITS) + 1, value ->> 6 & $SPAN_MASK), x''), value ->> 7
   FROM json_each(NEW.jobs);
-END;
-
--- Adds steps to a job that exists, and keeps those that the job already has. `spans` is JSON: {name: span in `blobs`}.
-PROCEDURE import_steps (key, spans, blobs) WHEN EXISTS (SELECT 1 FROM $jobs WHERE key = NEW.key) BEGIN
   INSERT OR IGNORE INTO $steps
-  SELECT NEW.key, key, ifnull(substr(NEW.blobs, (value >> $SPAN_BITS) + 1, value & $SPAN_MASK), x'') FROM json_each(NEW.spans);
-  UPDATE $jobs SET special = 1 WHERE key = NEW.key AND special IS NULL;
+  SELECT value ->> 0, value ->> 1, ifnull(substr(NEW.blobs, (value ->> 2 >> $SPAN_BITS) + 1, value ->> 2 & $SPAN_MASK), x'')
+  FROM json_each(NEW.steps);
+  UPDATE $jobs SET special = 1 WHERE key IN (SELECT value ->> 0 FROM json_each(NEW.steps)) AND special IS NULL;
 END;
 
--- Restores a pipe's claims, and stages those that have no job yet. It keeps existing claims. `claims` is JSON: [[id,
+-- Takes a JSON array of `StoredSchedule`, and stores each.
+PROCEDURE import_schedules (schedules) BEGIN
+  INSERT OR REPLACE INTO $schedules SELECT value ->> 0, value ->> 1, value ->> 2, value ->> 3 FROM json_each(NEW.schedules);
+END;
+
+-- Imports a pipe's claims, and stages those that have no job yet. It keeps existing claims. `claims` is JSON: [[id,
 -- number, job, members], ...].
 PROCEDURE import_claims (pipe, claims) BEGIN
   INSERT INTO $pipe_claims

@@ -2,8 +2,8 @@
 -- Stores jobs that come from another store, with their keys and states unchanged.
 -- KEYS is as in lib/keys.lua. ARGV[1] holds [key, line, state, priority, details, unmet parents, step names, blobs] for
 -- each job, in key order and in msgpack. Each job's stored body, result and stored step values follow.
--- Returns nothing. Jobs that are already here are skipped, so it is safe to repeat. If a parent has already ended, a
--- later script updates its dependants.
+-- Returns nothing. A job that is already here only gains the steps that it lacks, so it is safe to repeat. If a parent
+-- has already ended, a later script updates its dependants.
 --#include lib/keys
 --#include lib/jobs/index
 --#include lib/jobs/records
@@ -48,7 +48,7 @@ local function import_unique(job, unmet)
   save_unique(job.details.unique, record)
 end
 
-local function restore(job, result, unmet)
+local function import_job(job, result, unmet)
   local key, details, line = job.key, job.details, job.line
   if job.state == 'pending' and details.lane then job.state = 'laned' end
   last_key = math.max(last_key, tonumber(key))
@@ -70,9 +70,23 @@ local function restore(job, result, unmet)
   end
 end
 
+-- `first` is where the stored values of the steps start in ARGV. The blob of a step that is not needed expires.
+local function import_steps(job, names, first)
+  local steps = PREFIX .. 'steps:' .. job.key
+  for i, name in ipairs(names) do
+    local value = ARGV[first + i - 1]
+    if call('HSETNX', steps, name, value) == 1 and string.sub(value, 1, 1) == 'b' then
+      call('PERSIST', PREFIX .. 'blob:' .. string.sub(value, 2))
+      job.details.step_blobs = true
+    end
+  end
+  job.details.steps = true
+  save(job)
+end
+
 local position, kept, kept_keys, latest_end = 2, {}, {}, 0
 for _, row in ipairs(rows) do
-  local key, line, state, priority, details, unmet, steps, blobs = unpack(row)
+  local key, line, state, priority, details, unmet, steps = unpack(row)
   local job = {key = int(key), line = line, state = state, details = details, body = ARGV[position]}
   if call('HEXISTS', BODIES, job.key) == 0 then
     job.scores = priority ~= 0 and {int(-priority)} or nil
@@ -81,16 +95,19 @@ for _, row in ipairs(rows) do
     end
     -- A completed job's result records when it finished.
     if state == 'completed' then details.finished = nil end
-    for _, blob in ipairs(blobs) do call('PERSIST', PREFIX .. 'blob:' .. blob) end
-    for i, name in ipairs(steps) do call('HSET', PREFIX .. 'steps:' .. job.key, name, ARGV[position + 1 + i]) end
-    restore(job, ARGV[position + 1], unmet)
+    if details.body_blob then call('PERSIST', PREFIX .. 'blob:' .. details.body_blob) end
+    if details.result_blob then call('PERSIST', PREFIX .. 'blob:' .. details.result_blob) end
+    import_job(job, ARGV[position + 1], unmet)
   end
+  if steps[1] then import_steps(find(job.key), steps, position + 2) end
   position = position + 2 + #steps
 end
 
--- The restored jobs share one entry of the finished list, with the latest of their times, so that none is pruned early.
+-- The imported jobs share one entry of the finished list, with the latest of their times, so that none is pruned early.
+-- The entry is no earlier than the one before it, since the list must stay in order.
 if kept[1] then
-  call('RPUSH', FINISHED, pack(math.min(latest_end, now), table.concat(kept_keys, ' ')))
+  local before = cmsgpack.unpack(call('LINDEX', FINISHED, '-1') or pack(0))
+  call('RPUSH', FINISHED, pack(math.max(before, math.min(latest_end, now)), table.concat(kept_keys, ' ')))
   count_kept(#kept, measure_bytes(kept))
 end
 flush_changes()
