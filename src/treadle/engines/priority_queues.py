@@ -1,4 +1,8 @@
-"""What a store must do for priority queues: sets of items, ordered by priority and then by their bytes."""
+"""What an engine must do for priority queues. `structures/priority_queue.py` builds on it.
+
+A queue is a set of items, ordered by priority and then by their bytes. `structures/handover.py` explains how a staged
+batch of items becomes jobs, and `bounds.py` explains what a piece is.
+"""
 
 from collections.abc import Sequence
 from typing import Protocol, TypeAlias
@@ -10,14 +14,16 @@ Ranked: TypeAlias = tuple[bytes, float]
 
 
 class PriorityQueues(Protocol):
+    """The priority queues of one namespace. Every change is atomic."""
+
     def names(self) -> Op[list[str]]:
-        """The queues that have items, staged ones included."""
+        """Return the names of the queues that have items or a staged batch."""
 
     def push(self, name: str, items: Sequence[Ranked]) -> Op[int]:
-        """Add those that are not there yet; returns how many."""
+        """Add the items that are not in the queue yet, and return how many that was."""
 
     def pop(self, name: str, count: int, descending: bool) -> Op[list[bytes]]:
-        """Remove one piece: the first `count` items, or fewer if they reach MAX_BATCH_BYTES sooner."""
+        """Remove and return the first `count` items, or fewer if they reach MAX_BATCH_BYTES sooner."""
 
     def peek(
         self,
@@ -29,19 +35,21 @@ class PriorityQueues(Protocol):
         *,
         ranked: bool = True,
     ) -> Op[list[Ranked]]:
-        """Read one piece, which ends as that of `pop` does.
+        """Return `count` items from `offset` on, or fewer if they reach MAX_BATCH_BYTES sooner.
 
         `after` is the item before `offset`, if the caller has it. An engine may start from either.
         If `ranked` is false, the caller does not need the priorities, so an engine may give 0 for each.
         """
 
-    def count(self, name: str, low: float, high: float) -> Op[int]: ...
+    def count(self, name: str, low: float, high: float) -> Op[int]:
+        """Return the number of items whose priority is from `low` to `high`, inclusive."""
 
     def stage(self, name: str, items: Sequence[bytes]) -> Op[tuple[int, list[Ranked]] | None]:
-        """The batch that is on its way to become jobs, and its number, which is above all earlier ones.
+        """Return the number and the items of the queue's staged batch. If it has none, first try to make one.
 
-        If there is none yet, those of `items` that are still in the queue leave it and become the batch.
+        Those of `items` that are still in the queue leave it and become the batch, under a number above all earlier
+        ones. If none of them is still there, there is no batch.
         """
 
     def unstage(self, name: str, number: int) -> Op[None]:
-        """Forget the batch, if it is still this one."""
+        """Delete the staged batch, if it has this number."""

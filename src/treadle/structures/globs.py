@@ -10,7 +10,7 @@ _SET_OR_ESCAPE = re.compile(r"\[\^?[^\]]+\]|\\.")
 
 
 class Glob:
-    """Engines narrow a search by `prefix`, and `select` does the rest."""
+    """A key pattern. An engine finds the keys that start with its `prefix`, and `select` applies the rest of it."""
 
     def __init__(self, pattern: str) -> None:
         if pattern != "":
@@ -21,7 +21,7 @@ class Glob:
         self._matches = re.compile(fnmatch.translate(_SET_OR_ESCAPE.sub(_for_fnmatch, pattern))).match
 
     def select(self, keys: list[str]) -> Iterable[str]:
-        """Those that match, of keys that have the prefix."""
+        """Return the keys that match. All of the given keys must start with the prefix."""
         return keys if self._takes_all else filter(self._matches, keys)
 
 

@@ -35,7 +35,6 @@ from treadle.tasks.task import Enqueuer
 R = TypeVar("R")
 
 MAX_MESSAGES, MAX_MESSAGE_BYTES = 1_000_000, 256 * 2**20
-_KEYS_AT_ONCE = 1000
 
 
 def list_pipes(client: Client) -> Op[list["Pipe"]]:
@@ -46,7 +45,10 @@ def list_pipes(client: Client) -> Op[list["Pipe"]]:
 
 
 def find_pipe(client: Client, name: str, given: Mapping[str, Any]) -> Op["Pipe"]:
-    """The pipe with these settings. Those left out come from the stored pipe that fits, or else are the defaults."""
+    """Return the pipe with this name and the given settings.
+
+    A setting that is not given comes from the stored pipe that matches, or is the default if no stored pipe does.
+    """
     prefix, postfix = given.get("prefix"), given.get("postfix")
     fitting = [
         each
@@ -104,7 +106,7 @@ class Pipe:
         return self._client.engine.pipes
 
     def states(self) -> list[str]:
-        """Every state in order, the collector first."""
+        """Return every state in order, the collector first."""
         return list(self.settings.all_states)
 
     def next_state(self, state: str) -> str | None:
@@ -121,7 +123,7 @@ class Pipe:
         return self.settings.key(id_text(id), self.settings.state(state))
 
     def parse_key(self, key: str) -> PipeKey:
-        """The id and state in one of this pipe's keys."""
+        """Return the id and state in one of this pipe's keys."""
         if not isinstance(key, str) or not (parts := self.settings.parse(key)):
             raise limits.refuse("key", f"of the form {self.settings.key('<id>', '<state>')}", key)
         return parts
@@ -134,7 +136,8 @@ class Pipe:
         if isinstance(messages, str | Mapping) or not isinstance(messages, Iterable):
             raise limits.refuse("messages", "a list of messages", messages)
         by_id: defaultdict[str, list[bytes]] = defaultdict(list)
-        by_given_id: dict[tuple[Id, type], list[bytes]] = {}  # 1e21 equals an int that is spelt otherwise
+        # This saves turning an id into text again. It includes the type, because 1e21 equals an int with other text.
+        by_given_id: dict[tuple[Id, type], list[bytes]] = {}
         size = 0
         for index, message in enumerate(messages):
             try:
@@ -164,7 +167,7 @@ class Pipe:
         )
 
     def _members(self, id: Id, state: str | None = None) -> Op[list[str]]:
-        """What an id holds in a state, by default the collector."""
+        """Return what an id holds in a state, by default the collector."""
         key = self.key(id, self.collector if state is None else state)
         return _sorted((yield from self._each_page(key, _decoded)))
 
@@ -219,12 +222,12 @@ class Pipe:
     def _drop(self) -> Op[None]:
         """Remove the whole pipe, in pieces. Jobs that were made from it stay."""
         keys = list((yield from self._keys()))
-        for start in range(0, len(keys), _KEYS_AT_ONCE):
-            yield from self._pipes.clear(self._ref, keys[start : start + _KEYS_AT_ONCE])
+        for piece in in_pieces(keys, map(len, keys)):
+            yield from self._pipes.clear(self._ref, piece)
         yield from self._pipes.forget(self._ref)
 
     def _ids(self, state: str | None = None) -> Op[list[str]]:
-        """The ids that have members, in any state or in one. On Redis they are found by a scan."""
+        """Return the ids that have members, in any state or in one. On Redis they are found by a scan."""
         states = self.settings.all_states if state is None else [self.settings.state(state)]
         return text.readable((yield from self._stored_ids(states)))
 
@@ -232,15 +235,13 @@ class Pipe:
         return sorted({parts.id for parts in (yield from self._keys()).values() if parts.state in states})
 
     def _counts(self, id: Id | None = None) -> Op[dict[str, int]]:
-        """The number of members in each state, of one id or of all."""
+        """Return the number of members in each state, of one id or of all."""
         counts = dict.fromkeys(self.settings.all_states, 0)
         if id is None:
             states = {key: parts.state for key, parts in (yield from self._keys()).items()}
         else:
             states = {self.key(id, state): state for state in counts}
-        keys = list(states)
-        for start in range(0, len(keys), _KEYS_AT_ONCE):
-            piece = keys[start : start + _KEYS_AT_ONCE]
+        for piece in in_pieces(list(states), map(len, states)):
             for key, size in zip(piece, (yield from self._pipes.sizes(self._ref, piece)), strict=True):
                 counts[states[key]] += size
         return counts
@@ -254,7 +255,7 @@ class Pipe:
         jobs = PipeJobs(self._client, self.settings)
         ids = (yield from self._stored_ids([self.collector])) if id is None else [id_text(id)]
         text.require_utf8(f"In the pipe {self.name}, the id", ids, UnstorableValue)
-        if ids:  # RPipe may be its only writer, and a move must find its claims
+        if ids:  # If only RPipe has written to the pipe, its settings are not saved yet. An export needs them.
             yield from self._pipes.add(self._ref, {})
         return (yield from jobs.start(task, ids))
 
@@ -270,7 +271,10 @@ class Pipe:
         return page_by_page(read)
 
     def _keys(self) -> Op[dict[str, PipeKey]]:
-        """The keys of a pipe `a:b` also read as those of `a`, with ids that start with `b:`. They are left out."""
+        """Return each of this pipe's keys, with its id and state.
+
+        The keys of a pipe `a:b` look like keys of the pipe `a` whose ids start with `b:`. Those are left out.
+        """
         head = self.settings.head
         keys = set(chain.from_iterable((yield from page_by_page(partial(self._pipes.scan, self._ref, head)))))
         for other in (yield from _stored_settings(self._pipes)):
@@ -297,5 +301,5 @@ def _decoded(members: list[bytes]) -> Op[list[str]]:
 
 
 def _sorted(pages: list[list[str]]) -> list[str]:
-    """The members of all the pages, once each, since a set that changes meanwhile can give a member twice."""
+    """Sort the members of all the pages, and drop repeats. A set that changes meanwhile can give a member twice."""
     return sorted(dict.fromkeys(chain.from_iterable(pages)))

@@ -58,7 +58,7 @@ class PipeSettings(Struct, frozen=True, dict=True):
 
     @lazy
     def head(self) -> str:
-        """What each of its keys starts with."""
+        """The text that each of the pipe's keys starts with."""
         return f"{self.prefix}:{self.name}:" if self.prefix else f"{self.name}:"
 
     @lazy
@@ -76,7 +76,10 @@ class PipeSettings(Struct, frozen=True, dict=True):
         return f"{self.head}{id}{_MARK}{state}{self._tail}"
 
     def parse(self, key: str) -> PipeKey | None:
-        """States hold no colon, so an id may hold any number."""
+        """Return the id and state in a key, or None if it is not one of this pipe's.
+
+        A state's name has no colon, so the last `:state:` ends the id, whatever colons the id has.
+        """
         if not (key.startswith(self.head) and key.endswith(self._tail)):
             return None
         id, mark, state = key[len(self.head) : len(key) - len(self._tail)].rpartition(_MARK)
@@ -84,7 +87,7 @@ class PipeSettings(Struct, frozen=True, dict=True):
 
 
 def id_text(id: Id) -> str:
-    """Numbers become text as they do in JavaScript, so 1, 1.0 and "1" are one id."""
+    """Return an id as it appears in a key. Numbers become text as they do in JavaScript, so 1, 1.0 and "1" are one id."""
     if isinstance(id, float) and math.isfinite(id):
         return number_text(float(id))
     if isinstance(id, int) and not isinstance(id, bool) and id.bit_length() < 3 * limits.MAX_NAME_BYTES:

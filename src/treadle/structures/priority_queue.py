@@ -25,13 +25,15 @@ from treadle.tasks.task import Enqueuer
 R = TypeVar("R")
 
 DEFAULT_PRIORITY = 100
-_RESERVED = ("rpq|names", "treadle|", "{treadle}:", "{}")  # on Redis, a queue's name is its key
+# On Redis a queue's name is its key, so a name must not start as the keys of other data do.
+_RESERVED = ("rpq|names", "treadle|", "{treadle}:", "{}")
 _FED_AT_ONCE = 500
 _MAX_HELD_CHARACTERS = 64 * 2**20
 _QUICK_POLL, _SLOW_POLL = 0.001, 0.02
 
 
 def list_priority_queues(client: Client) -> Op[list[str]]:
+    """Return the names of the queues that have items, sorted."""
     return sorted(text.readable((yield from client.engine.priority_queues.names())))
 
 
@@ -106,7 +108,11 @@ class PriorityQueue:
         return items
 
     def _await_items(self, deadline: float) -> Op[bool]:
-        """It polls, since other clients announce nothing, and by reading, so that a wait can be cancelled safely."""
+        """Wait until the queue has an item, and return whether it had one before the deadline.
+
+        It polls, because other Redis clients do not announce their pushes. It only reads, so cancelling the wait
+        cannot lose an item.
+        """
         pause = _QUICK_POLL
         while (left := deadline - time.monotonic()) > 0:
             yield Sleep(min(pause, left))
@@ -137,7 +143,7 @@ class PriorityQueue:
         return found
 
     def _count(self, min_priority: float | None = None, max_priority: float | None = None) -> Op[int]:
-        """The number of items, or of those within the bounds, which are inclusive."""
+        """Return the number of items, or of those within the bounds, which are inclusive."""
         low = _bound("min_priority", min_priority, -math.inf)
         high = _bound("max_priority", max_priority, math.inf)
         return self._queues.count(self.name, low, high)
@@ -167,11 +173,12 @@ class PriorityQueue:
             wanted = min(left, _FED_AT_ONCE)
             if wanted <= 0 or not (head := (yield from self._queues.peek(self.name, 0, wanted, descending))):
                 return jobs
-            self._calls(task, head, descending)  # items that the task refuses must stay in the queue
+            self._calls(task, head, descending)  # If the task refuses an item, this raises while the item is still queued.
             staged = yield from self._queues.stage(self.name, [item for item, _ in head])
             left -= len(staged[1]) if staged else 0
 
     def _calls(self, task: Enqueuer[..., R], items: list[Ranked], descending: bool) -> list[Call[R]]:
+        """Prepare a call for each item, with the item's priority unless the task has one of its own."""
         calls = list(map(task.prepare, text.decode_all([item for item, _ in items])))
         placement = handover.check_call(self._client, calls[0]).placement
         if placement.priority:
@@ -201,7 +208,7 @@ def _ranked(item: Any, priority: Any) -> Ranked:
 
 
 def _checked_pieces(pairs: list[Sequence[Any]]) -> Iterable[list[Ranked]]:
-    """Checks every item and priority, and gives them encoded, in pieces."""
+    """Check every item and priority, and then yield them encoded, in pieces."""
     lengths = [len(item) if isinstance(item, str) else 0 for item, _ in pairs]
     parts = [pairs]
     if sum(lengths) > _MAX_HELD_CHARACTERS:
@@ -214,7 +221,11 @@ def _checked_pieces(pairs: list[Sequence[Any]]) -> Iterable[list[Ranked]]:
 
 
 def _all_ranked(pairs: Sequence[Sequence[Any]]) -> list[Ranked]:
-    """In order of priority if that changes nothing, since a large queue takes neighbours much faster."""
+    """Check and encode the pairs.
+
+    They are sorted by priority, because a large queue takes neighbouring items much faster. If an item comes twice they
+    are not sorted, because its first priority must win.
+    """
     items, priorities = text.encode_all("An item", [pair[0] for pair in pairs]), [pair[1] for pair in pairs]
     if not all(items) or set(map(type, priorities)) != {int} or max(map(abs, priorities)) > MAX_PRIORITY:
         return [_ranked(*pair) for pair in pairs]

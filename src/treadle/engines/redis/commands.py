@@ -15,7 +15,7 @@ from treadle.engines.redis.node import Command, Node, pack
 from treadle.engines.redis.wire import Send, Wire
 from treadle.model.interrupts import pass_on_interrupt
 
-MAX_STRIDE = 5000  # a few milliseconds of the server's time
+MAX_STRIDE = 5000  # A SCAN of this many keys takes a few milliseconds of the server's time.
 
 
 def evaluate(wire: Wire, name: str, keys: Sequence[bytes], *args: Any, resend: bool = False) -> Op[Any]:
@@ -32,16 +32,21 @@ def query(wire: Wire, name: str, keys: Sequence[bytes], *args: Any) -> Op[Any]:
 
 
 def for_each(wire: Wire, commands: Sequence[Any], *, writes: bool = False) -> Op[list[Any]]:
-    """Replies to commands that are safe to repeat, each with its one key second. One trip a shard.
+    """Return the replies to commands that are safe to repeat, in about one round trip for each shard.
 
-    Whatever goes wrong is left to `wire.call`, which gets each command that has no good reply.
+    Each command's second word is its key. A command that gets no good reply is sent again by `wire.call`, which deals
+    with whatever went wrong.
     """
-    replies: list[Any] = [NotSent()] * len(commands)
+    if not commands:
+        return []
+    # The first command goes alone, because that call discovers the shards.
+    replies: list[Any] = [(yield from wire.call(commands[0][1], commands[0], writes=writes))]
+    if len(commands) == 1:
+        return replies
+    replies += [NotSent()] * (len(commands) - 1)
     by_node: defaultdict[Node | None, list[int]] = defaultdict(list)
-    if len(commands) > 1:
-        replies[0] = yield from wire.call(commands[0][1], commands[0], writes=writes)  # finds the shards
-        for index in range(1, len(commands)):
-            by_node[wire.topology.node_for(commands[index][1])].append(index)
+    for index in range(1, len(commands)):
+        by_node[wire.topology.node_for(commands[index][1])].append(index)
     for node, indexes in by_node.items():
         request = b"".join([pack(commands[index]) for index in indexes])
         began = time.monotonic()

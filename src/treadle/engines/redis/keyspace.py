@@ -33,13 +33,10 @@ class RedisKeyspace(Keyspace):
         run(self._write_one(key, data, lifetime))
 
     def read(self, keys: Sequence[str]) -> Op[list[bytes | None]]:
-        if len(keys) == 1:
-            name = self._name(keys[0])
-            return [(yield from self._wire.call(name, (b"GET", name)))]
         names = list(map(self._name, keys))
-        if self._wire.topology.sharded:
+        if len(names) > 1 and self._wire.topology.sharded:
             names = next(in_pieces(names, (yield from self._sizes(names))))
-        else:
+        elif len(names) > 1:
             reply: list[bytes | None] | int = yield from query(
                 self._wire, "structures/store/read", names, MAX_BATCH_BYTES
             )

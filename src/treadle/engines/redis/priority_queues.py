@@ -76,6 +76,7 @@ class RedisPriorityQueues:
         return self._prefixes.of(encoded := name.encode()) + encoded
 
     def _script(self, script: str, name: str, *args: Any, resend: bool = False) -> Op[Any]:
+        """Run a script that changes the queue. This is `evaluate`, with the start of the command cached for speed."""
         loaded, key, words = self._opening(script, name)
         return self._wire.call(key, words + args, script=loaded, writes=True, resend=resend)
 
@@ -90,10 +91,12 @@ class RedisPriorityQueues:
 
 
 def _words(reply: list[bytes] | bytes) -> list[bytes]:
+    """Return a script's reply as a list. The script joins the list by NUL when it can, which is quicker to send."""
     return reply.split(b"\0") if isinstance(reply, bytes) else reply
 
 
 def _ranked(words: list[bytes]) -> list[Ranked]:
+    """Pair each item with the score that follows it."""
     scores = map(float, words[1::2])
     return [
         (item, int(score) if score.is_integer() else score)

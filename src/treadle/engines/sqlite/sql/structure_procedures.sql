@@ -1,4 +1,4 @@
--- Views and procedures for shared state.
+-- Views and procedures for the key-value store, priority queues and pipes. An entry is a row of the key-value store.
 
 -- The entries that have not expired, each with its value, whether that is large or small.
 CREATE TEMP VIEW live_entries AS
@@ -6,6 +6,7 @@ SELECT space, key, expires,
        ifnull(value, (SELECT value FROM $large_values WHERE space = entry.space AND key = entry.key)) AS value
 FROM $entries AS entry WHERE expires IS NULL OR expires > (SELECT now FROM clock);
 
+-- Deleting an entry also deletes its large value.
 CREATE TEMP TRIGGER large_entry_deleted AFTER DELETE ON $entries WHEN OLD.value IS NULL BEGIN
   DELETE FROM $large_values WHERE space = OLD.space AND key = OLD.key;
 END;
@@ -145,7 +146,7 @@ PROCEDURE take_members (source, members) BEGIN
 END;
 
 -- If all of an offer's members are in `taken`, moves them to `target`, records the claim, and adds `position` to
--- `reply`.
+-- `reply`. The claim's number is 0 until `stage_offers` has numbered the batch.
 PROCEDURE claim_taken (pipe, position, id, source, target, members)
 WHEN (SELECT count(*) FROM taken) = json_array_length(NEW.members) BEGIN
   INSERT INTO move_taken VALUES (NEW.source, NEW.target);

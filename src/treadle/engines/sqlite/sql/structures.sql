@@ -1,13 +1,13 @@
 -- The stored format of shared state. Times are microseconds on the namespace's clock.
 
 CREATE TABLE IF NOT EXISTS $entries (
-  space INTEGER NOT NULL,  -- 0 for users, 1 for Treadle's own
+  space INTEGER NOT NULL,  -- the space's position in SPACES: 0 for users' keys, and 1 for Treadle's own
   key TEXT NOT NULL,
   expires INTEGER,
   value BLOB,  -- NULL if it is large
   PRIMARY KEY (space, key)
 ) WITHOUT ROWID;
--- Apart, since a search of the table above reads the whole of each row that it passes.
+-- Large values have a table of their own, because a search of the table above reads the whole of each row that it passes.
 CREATE TABLE IF NOT EXISTS $large_values (space INTEGER NOT NULL, key TEXT NOT NULL, value BLOB NOT NULL, UNIQUE (space, key));
 CREATE INDEX IF NOT EXISTS $entries_by_end ON $entries (expires) WHERE expires IS NOT NULL;
 
@@ -35,7 +35,7 @@ CREATE TABLE IF NOT EXISTS $staged (
   kind TEXT NOT NULL,
   name TEXT NOT NULL,
   number INTEGER NOT NULL,
-  batch TEXT,  -- JSON; NULL once it has arrived
+  batch TEXT,  -- JSON; NULL once its jobs are stored
   UNIQUE (kind, name)
 );
 
