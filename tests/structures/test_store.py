@@ -16,7 +16,9 @@ import redis
 
 import treadle
 from tests.support import advance, eventually
+from treadle.engines.keyspace import Keyspace
 from treadle.engines.ops import run
+from treadle.structures.store import Store
 
 VALUES = [
     *(None, True, 0, 49, -1, 2**63 - 1, 2**63, -(2**70), 1.0, "", "7", "é\0", b"", b"12"),
@@ -245,6 +247,27 @@ def test_the_protocol_can_copy_keys_with_their_ttls(app):
     )
     assert copy.store.get_many(keys) == {"brief": [1], "lasting": 2}
     assert (copy.store.ttl("brief") > 90, copy.store.ttl("lasting")) == (True, -1)
+
+
+def test_a_keyspace_needs_only_the_methods_that_have_no_default(app):
+    class Minimal(Keyspace): ...
+
+    engine, minimal = app.client.engine, Minimal()
+    for name in ("read", "write", "delete", "lifetimes", "expire", "swap", "incr", "scan"):
+        setattr(minimal, name, getattr(engine.keyspaces["store"], name))
+    engine.keyspaces["store"] = minimal
+    store = Store(app.client)
+    store.set("k", [1], ttl=100)
+    store.set_many({str(number): number for number in range(2500)})
+    assert (store.get("k"), store.get("missing"), store.ttl("k") > 90, store.size()) == (
+        [1],
+        None,
+        True,
+        2501,
+    )
+    assert run(minimal.delete(["1", "missing", "2"])) == 2
+    store.flush()
+    assert app.store.size() == 0
 
 
 def test_the_store_follows_bind(tmp_path):

@@ -20,7 +20,7 @@ _encode = json.Encoder().encode
 
 
 def read_message(message: Any) -> tuple[str | float, bytes]:
-    """The receiver's id, and the member that stands for the action."""
+    """Check a message. Returns the receiver's id, and the member that stands for the action."""
     if not isinstance(message, dict):
         raise _invalid("it", "a dict", message)
     receiver, action = message.get("receiver"), message.get("action")
@@ -43,7 +43,7 @@ def read_message(message: Any) -> tuple[str | float, bytes]:
             member = _with_surrogates(prepared)
     except InvalidMessage:
         raise
-    except ValueError as error:  # an int of thousands of digits
+    except ValueError as error:  # Python refuses to write an int of thousands of digits.
         raise InvalidMessage(f"its action cannot be written as JSON ({error}).") from None
     if len(member) > limits.MAX_VALUE_BYTES:
         raise InvalidMessage("its action is over the limit of 16 MiB.")
@@ -51,7 +51,7 @@ def read_message(message: Any) -> tuple[str | float, bytes]:
 
 
 def number_text(number: float) -> str:
-    """ECMAScript's Number::toString. Its digits are those of `repr`; only the notation differs."""
+    """Write a number as JavaScript does. The digits are those of `repr`, and only the notation differs."""
     if not number:
         return "0"
     digits = Decimal(repr(number))

@@ -255,7 +255,9 @@ class Pipe:
         jobs = PipeJobs(self._client, self.settings)
         ids = (yield from self._stored_ids([self.collector])) if id is None else [id_text(id)]
         text.require_utf8(f"In the pipe {self.name}, the id", ids, UnstorableValue)
-        if ids:  # If only RPipe has written to the pipe, its settings are not saved yet. An export needs them.
+        if (
+            ids
+        ):  # If only RPipe has written to the pipe, its settings are not saved yet. An export needs them.
             yield from self._pipes.add(self._ref, {})
         return (yield from jobs.start(task, ids))
 

@@ -87,7 +87,10 @@ class PipeSettings(Struct, frozen=True, dict=True):
 
 
 def id_text(id: Id) -> str:
-    """Return an id as it appears in a key. Numbers become text as they do in JavaScript, so 1, 1.0 and "1" are one id."""
+    """Return an id as it appears in a key.
+
+    Numbers become text as they do in JavaScript, so 1, 1.0 and "1" are one id.
+    """
     if isinstance(id, float) and math.isfinite(id):
         return number_text(float(id))
     if isinstance(id, int) and not isinstance(id, bool) and id.bit_length() < 3 * limits.MAX_NAME_BYTES:
