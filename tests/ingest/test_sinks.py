@@ -6,9 +6,10 @@ import re
 import shutil
 import socket
 import warnings
+import zlib
 from array import array
 from collections import deque
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from types import MappingProxyType, SimpleNamespace
@@ -26,9 +27,12 @@ import treadle
 from benchmarks.harness import running
 from examples import pipeline
 from tests.support import advance, drain, eventually
+from treadle.engines.ops import run
+from treadle.engines.transfer import ExportedJob
 from treadle.ingest.sinks.archive import MongoArchive
 from treadle.ingest.sinks.jsonl import JsonLinesSink
 from treadle.ingest.sinks.mongo import MongoSink
+from treadle.moving import migrate
 
 
 @dataclass
@@ -42,9 +46,10 @@ def mongo(request, tmp_path_factory):
     if request.param == "mongomock":
         warnings.warn("There is no mongod on PATH, so the MongoDB tests run on mongomock.", stacklevel=1)
         builder = mongomock.collection.BulkOperationBuilder
-        add_replace = builder.add_replace
         with pytest.MonkeyPatch.context() as patch:  # it predates pymongo's `sort`
-            patch.setattr(builder, "add_replace", lambda *args, sort=None, **rest: add_replace(*args, **rest))
+            for name in ("add_replace", "add_update"):
+                add = getattr(builder, name)
+                patch.setattr(builder, name, lambda *args, add=add, sort=None, **rest: add(*args, **rest))
             yield mongomock.MongoClient()
         return
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -191,6 +196,97 @@ def test_retention_waits_for_the_archive(url, namespace, database, keep):
     drain(app)
     assert archive.jobs.count_documents({}) == 21 and app.jobs(task="echo").total <= 3
     app.close()
+
+
+def sweep(app, archive):
+    """Run a sweep, and return each archived job's result."""
+    app.schedules.run_now("treadle.archive")
+    drain(app)
+    return sorted(each["result"] for each in archive.jobs.find())
+
+
+def test_a_job_that_appears_late_under_a_low_key_is_archived(app, database):
+    archive, echo = MongoArchive(app, database, every=3600), app.task(name="echo")(lambda value: value)
+    echo.enqueue("early")
+    drain(app)
+    advance(app, 60)
+    assert sweep(app, archive) == ["early"]
+    call = echo.prepare("late")
+    late = ExportedJob(key=10**15, line=call.placement.line, state=treadle.State.PENDING, body=call.body)
+    run(app.client.engine.admin().transfer.import_jobs([late]))
+    drain(app)
+    advance(app, 60)
+    assert sweep(app, archive) == ["early", "late"]
+
+
+def test_a_sweep_reads_no_job_that_is_unfinished_or_archived(app, database, monkeypatch):
+    archive, echo = MongoArchive(app, database, every=3600), app.task(name="echo")(lambda value: value)
+    echo.using(queue="elsewhere", delay=3000).map(range(50))
+    echo.map(range(30))
+    drain(app, concurrency=1)
+    assert sweep(app, archive) == list(range(30))
+    read, summaries = [], archive._summaries
+    monkeypatch.setattr(
+        archive, "_summaries", lambda keys: (read.append(each) or each for each in summaries(keys))
+    )
+    for number, pause in ((30, 0), (31, 60), (32, 60)):
+        advance(app, pause)
+        echo.enqueue(number)
+        drain(app)
+        assert sweep(app, archive) == list(range(number + 1))
+    assert sum(record.line.endswith("echo") for record in read) == 3
+
+
+def test_a_bookmark_of_the_first_release_says_where_to_carry_on(app, database):
+    archive, echo = MongoArchive(app, database, every=3600), app.task(name="echo")(lambda value: value)
+    watched, archived = echo.using(delay=100).enqueue("watched"), echo.enqueue("archived")
+    drain(app)
+    advance(app, 60)
+    bookmark = {
+        "time": int(archived.id, 16) / 1e6 + 50,
+        "newest": int(archived.id, 16),
+        "watched": zlib.compress(msgspec.msgpack.encode([int(watched.id, 16)])),
+    }
+    app.private_store.set("treadle.archive", msgspec.msgpack.encode(bookmark))
+    echo.enqueue("new")
+    advance(app, 60)
+    drain(app)
+    assert sweep(app, archive) == ["new", "watched"]
+
+
+@pytest.mark.parametrize("later", [0, 700])
+def test_jobs_that_finish_after_the_clock_is_set_back_are_archived(app, database, later):
+    archive, echo = MongoArchive(app, database, every=3600), app.task(name="echo")(lambda value: value)
+    advance(app, 600)
+    assert sweep(app, archive) == []
+    advance(app, -600)
+    echo.enqueue("after")
+    drain(app)
+    if later:  # The clock catches up by itself before the next sweep.
+        advance(app, later)
+        archive._clock_offset += later
+    assert sweep(app, archive) == ["after"]
+
+
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+def test_the_archive_carries_on_in_another_store_and_keeps_its_logs(app, database, redis_url):
+    def define(app):
+        shout = app.task(name="shout")(lambda text: logging.getLogger("shop").warning(text) or text)
+        return MongoArchive(app, database, every=3600), shout
+
+    archive, shout = define(app)
+    shout.using(delay=100).enqueue("a")
+    shout.map(["b"] * 600)
+    drain(app)
+    advance(app, 60)
+    assert len(sweep(app, archive)) == 600
+    advance(app, 60)
+    drain(app)
+    with closing(treadle.App(redis_url, namespace=app.namespace)) as new:
+        advance(new, 120)
+        migrate(app, new)
+        assert sweep(new, define(new)[0]) == ["a"] + ["b"] * 600
+    assert archive.jobs.count_documents({"logs.message": "b"}) == 600
 
 
 def test_a_sweep_does_not_wait_behind_a_backlog(app, database):

@@ -134,6 +134,8 @@ class Exporter:
             unmet=summary.unmet,
             heads=summary.heads,
         )
+        # In the file, a job with no time of creation was created at the time that its key gives.
+        job.created = None if record.created == record.key else record.created
         if record.state is State.PROCESSING:
             started = record.claimed and record.claimed / MICRO
             reason = "Worker lost: it had gone when the store was moved."

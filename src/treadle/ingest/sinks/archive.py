@@ -1,22 +1,25 @@
 """An archive in MongoDB of finished jobs, their logs, and workers' history. It needs the extra `mongo`.
 
-A scheduled sweep turns what is new into documents and enqueues them, and other jobs write those. Retention takes
-nothing that no sweep has seen, and never a job that waits, so MongoDB can be away for as long as it likes.
+A scheduled sweep turns the jobs that have finished since the last sweep into documents, and enqueues other jobs to
+write them. Retention waits for the sweep, and never deletes those other jobs while they wait, so MongoDB can be away
+for any length of time. A sweep goes by when jobs finished. Their keys say nothing of which ones are new.
 """
 
 import hashlib
 import json
+import math
+import time
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
-from itertools import accumulate, islice, pairwise
 from typing import TYPE_CHECKING, Any
 
 import bson
 import msgspec
 from bson.errors import InvalidDocument
 from msgspec import Struct, msgpack, structs
+from pymongo import UpdateOne
 from pymongo.database import Database
 
 from treadle.client.ids import id_of
@@ -28,7 +31,7 @@ from treadle.codec.jsonable import strictly_jsonable
 from treadle.codec.signature import Signature
 from treadle.engines.ops import run
 from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, MICRO, Detail, Query, Record, split_line
-from treadle.ingest.sinks.mongo import upsert
+from treadle.ingest.sinks.mongo import write_in_order
 from treadle.model.errors import UnstorableValue, WorkerNotFound
 from treadle.model.fleet import LogLine
 from treadle.model.jobs import State
@@ -42,21 +45,23 @@ if TYPE_CHECKING:
 Document = dict[str, Any]
 
 _NAME = "treadle.archive"
+_BOOKMARK = (
+    f"{_NAME}.bookmark"  # Version 0.1.0 keeps its own under `_NAME`, of which only the time is read here.
+)
 _KEEP_AFTER_LASTS = 7 * 24 * 3600
 _OVERLAP = 5  # seconds that each sweep goes over again, for reports that were on their way
 _FETCHED_AT_ONCE = 25  # each may hold 32 MiB
-_FIRST = 2**53
-_IN_ORDER = Limit(ordered=True)  # or a write that waited out an outage would undo a later one
+_HIGHEST_PRIORITY = _NO_LIMIT = 2**53
+_IN_ORDER = Limit(ordered=True)  # Otherwise a write that waited through an outage would undo a later one.
 _MAX_FIELD = 3 * 2**20
 _USERS_FIELDS: Document = {"args": (), "kwargs": {}, "headers": {}, "result": None, "progress": None}
 
 
 class _Bookmark(Struct, frozen=True):
-    """`watched` packs the keys up to `newest` that may yet end, or be retried and end again."""
+    """When the last sweep began. `seen` packs the key and finish time of each job that it found in the overlap."""
 
     time: float = 0
-    newest: int = 0
-    watched: bytes = zlib.compress(msgpack.encode([]))
+    seen: bytes = zlib.compress(msgpack.encode({}))
 
 
 class MongoArchive:
@@ -69,42 +74,57 @@ class MongoArchive:
         self.parts = database["parts"]
         self._app = app
         self._database = database
+        self._clock_offset = -math.inf
         self._writer = app.task(name=f"{_NAME}.write", queue=queue, lane_limit=_IN_ORDER)(self._write)
-        self.sweep = app.task(name=f"{_NAME}.sweep", queue=queue, priority=_FIRST, retries=0)(self._sweep)
-        app.registry.keep_after = 0  # so only workers that have swept prune, and only as far as they swept
+        self.sweep = app.task(name=f"{_NAME}.sweep", queue=queue, priority=_HIGHEST_PRIORITY, retries=0)(
+            self._sweep
+        )
+        app.registry.keep_after = (
+            0  # A worker prunes nothing until it has swept, and then only what it has swept.
+        )
         app.every(every, self.sweep.prepare(), name=_NAME)
 
     def _write(self, collection: str, documents: bytes) -> None:
-        upsert(self._database[collection], bson.decode_all(documents))
+        write_in_order(self._database[collection], list(map(_update_for, bson.decode_all(documents))))
 
     def _sweep(self) -> None:
         app, host = self._app, current_job().host
-        stored = app.private_store.get(_NAME)
+        stored = app.private_store.get(_BOOKMARK) or app.private_store.get(_NAME)
         last = msgpack.decode(stored, type=_Bookmark) if stored else _Bookmark()
-        now, since = host.now() if host else last.time, last.time - _OVERLAP
-        fresh, watched = self._keys_after(last.newest), list[int]()
-        keys = iter([*accumulate(msgpack.decode(zlib.decompress(last.watched))), *fresh])
-        while piece := list(islice(keys, MAX_BATCH_JOBS // 2)):
-            records = list(filter(_is_users, run(read_jobs(app.client.engine, piece))))
-            watched += (each.key for each in records if each.state is not State.COMPLETED)
-            self._stage(
-                "jobs", self._jobs([each.key for each in records if _has_ended(each, since, last.newest)])
-            )
-        self._stage_workers(since)
-        gaps = [key - before for before, key in pairwise([0, *watched])]
-        bookmark = _Bookmark(now, max(fresh, default=last.newest), zlib.compress(msgpack.encode(gaps)))
-        app.private_store.set(_NAME, msgpack.encode(bookmark))
-        app.registry.keep_after = max(0, round((now - _OVERLAP) * MICRO))
-        # This tells producers that find the store full. It expires in case the archive is taken out of the app.
-        app.private_store.set(KEEP_AFTER, app.registry.keep_after, ttl=_KEEP_AFTER_LASTS)
+        now = host.now() if host else last.time
+        # After the store's clock is set back, new jobs seem to have finished before the last sweep, so it starts over.
+        offset = now - time.monotonic()
+        was_set_back = now < last.time - _OVERLAP or offset < self._clock_offset - _OVERLAP
+        since = 0 if was_set_back else max(0, last.time - _OVERLAP)
 
-    def _keys_after(self, newest: int) -> list[int]:
-        limit = MAX_BATCH_JOBS
-        while True:
-            keys, _ = run(self._app.client.engine.select(Query(), 0, limit))
-            if len(keys) < limit or keys[-1] <= newest:
-                return sorted({key for key in keys if key > newest})
-            limit *= 4
+        finished = self._finished_since(round(since * MICRO))
+        seen = msgpack.decode(zlib.decompress(last.seen))
+        new = self._summaries([key for key, at in finished.items() if seen.get(key) != at])
+        self._stage("jobs", self._jobs([each.key for each in new if each.state.finished and _is_users(each)]))
+        self._stage_workers(since)
+
+        swept_until = max(0, round((now - _OVERLAP) * MICRO))
+        seen = {key: at for key, at in finished.items() if at >= swept_until}
+        app.private_store.set(_BOOKMARK, msgpack.encode(_Bookmark(now, zlib.compress(msgpack.encode(seen)))))
+        self._clock_offset, app.registry.keep_after = offset, swept_until
+        # This tells producers that find the store full. It expires in case the archive is taken out of the app.
+        app.private_store.set(KEEP_AFTER, swept_until, ttl=_KEEP_AFTER_LASTS)
+
+    def _finished_since(self, since: int) -> dict[int, int]:
+        """Map the key of each job that has finished since then to its finish time."""
+        engine = self._app.client.engine
+        # The engine's list leaves out failed jobs, and old jobs that are kept only for their dependants.
+        unlisted = Query((State.FAILED,) if since else (State.FAILED, State.COMPLETED))
+        keys, _ = run(engine.select(unlisted, 0, _NO_LIMIT))
+        times = ((each.key, each.details.finished or 0) for each in self._summaries(keys))
+        found = {key: at for key, at in times if at >= since}
+        for key, at in run(engine.admin().transfer.finished_since(since)).items():
+            found[key] = max(at, found.get(key, 0))  # A job that was retried has finished more than once.
+        return found
+
+    def _summaries(self, keys: list[int]) -> Iterator[Record]:
+        for start in range(0, len(keys), MAX_BATCH_JOBS // 2):
+            yield from run(read_jobs(self._app.client.engine, keys[start : start + MAX_BATCH_JOBS // 2]))
 
     def _jobs(self, keys: list[int]) -> Iterator[Document]:
         engine = self._app.client.engine
@@ -155,11 +175,12 @@ class MongoArchive:
                 self._stage("logs", map(self._named, map(_plain, lines)))
 
     def _named(self, document: Document) -> Document:
-        """By its content, so that it can be written twice."""
+        """Give a document an id that comes from its content, so that writing it twice adds nothing."""
         document["namespace"] = self._app.namespace
         return document | {"_id": hashlib.blake2b(msgpack.encode(document), digest_size=16).hexdigest()}
 
     def _stage(self, collection: str, documents: Iterable[Document]) -> None:
+        """Enqueue jobs that write the documents, each with about 1 MiB of them."""
         chunk, writer = bytearray(), self._writer.using(lane=collection)
         for document in documents:
             chunk += bson.encode(document)
@@ -174,10 +195,11 @@ def _is_users(record: Record) -> bool:
     return not split_line(record.line)[1].startswith(f"{_NAME}.")
 
 
-def _has_ended(record: Record, since: float, newest: int) -> bool:
-    """Whether it has an end that the last sweep did not see."""
-    seen = record.key <= newest and record.state is not State.COMPLETED
-    return record.state.finished and not (seen and (record.details.finished or 0) < since * MICRO)
+def _update_for(document: Document) -> UpdateOne:
+    """A job may be archived again after the store has dropped its logs, so having none does not erase earlier ones."""
+    selector = {"_id": document.pop("_id")}
+    defaults = {"$setOnInsert": {"logs": document.pop("logs")}} if document.get("logs") == [] else {}
+    return UpdateOne(selector, {"$set": document} | defaults, upsert=True)
 
 
 def _plain(value: object) -> Any:

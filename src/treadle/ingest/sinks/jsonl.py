@@ -15,7 +15,10 @@ from treadle.ingest.sinks.outage import postponed
 
 
 class JsonLinesSink:
-    """Several processes can share the file. It is opened for each batch, so it can be rotated at any time."""
+    """Appends items to a JSON Lines file, which several processes can share.
+
+    The file is opened for each batch, so it can be rotated at any time.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).absolute()

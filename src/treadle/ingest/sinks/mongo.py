@@ -4,7 +4,7 @@ import re
 import uuid
 from array import array
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from contextvars import copy_context
 from datetime import datetime
@@ -13,7 +13,7 @@ from typing import Any
 
 import bson
 import msgspec
-from pymongo import ReplaceOne
+from pymongo import ReplaceOne, UpdateOne
 from pymongo.collection import Collection
 from pymongo.errors import BulkWriteError, ConnectionFailure, PyMongoError
 
@@ -46,7 +46,10 @@ _IMPOSSIBLE_WRITE_CONCERNS = {79, 100}
 
 
 class MongoSink:
-    """A document's `_id` is its field `key`, else its own `_id`, else its item's id. So a rerun adds nothing."""
+    """Writes items to a MongoDB collection, in such a way that running a batch again adds nothing.
+
+    A document's `_id` is the field that `key` names. By default it is the item's own `_id`, or its id in the batch.
+    """
 
     def __init__(self, collection: Collection[Any], *, key: str = "_id") -> None:
         self.collection = collection
@@ -69,14 +72,15 @@ class MongoSink:
                 each | {"_id": id} if each.get("_id") is None else each
                 for id, each in zip(ids, documents, strict=True)
             ]
-        yield Blocking(copy_context().run, upsert, self.collection, documents)
+        writes = [ReplaceOne({"_id": _literal(each["_id"])}, each, upsert=True) for each in documents]
+        yield Blocking(copy_context().run, write_in_order, self.collection, writes)
 
     write, awrite = twins(_write)
 
 
-def upsert(collection: Collection[Any], documents: Iterable[dict[str, Any]]) -> None:
-    """In order, so that the last of two with one id stays."""
-    if not (writes := [ReplaceOne({"_id": _literal(each["_id"])}, each, upsert=True) for each in documents]):
+def write_in_order(collection: Collection[Any], writes: Sequence[ReplaceOne[Any] | UpdateOne]) -> None:
+    """Make the writes, so that the last of two with one id stays. If MongoDB is away, the job is postponed."""
+    if not writes:
         return
     try:
         collection.bulk_write(writes)
@@ -95,7 +99,7 @@ def _is_outage(error: PyMongoError) -> bool:
 
 
 def _literal(document_id: Any) -> Any:
-    """An id goes into a filter, where an operator would match other documents."""
+    """Refuse an id that a filter would read as an operator, since it would match other documents."""
     if isinstance(document_id, dict) and any(str(name).startswith("$") for name in document_id):
         raise InvalidArguments("A document's id cannot have a field that starts with $.")
     if isinstance(document_id, re.Pattern | bson.Regex):

@@ -12,7 +12,7 @@ _BACKOFF = exponential(1, cap=30)
 
 
 def postponed(destination: str, error: Exception) -> Retry:
-    """It puts the whole batch back, unsplit, and spends no retry."""
+    """The error to raise while a destination is away. It puts the whole batch back, and spends no retry."""
     job = current.get(None)
     retry = Retry(f"Cannot write to {destination}: {error}", delay=_BACKOFF(job.attempt if job else 1))
     log.warning("%s. The items wait.", retry)
