@@ -31,7 +31,7 @@ from treadle.policy.backoff import Backoff
 from treadle.policy.retention import Keep
 from treadle.schedules import Schedules, rule_of
 from treadle.structures.pipe import Pipe, list_pipes
-from treadle.structures.pipe_jobs import EPILOGUE, end_pipe_job
+from treadle.structures.pipe_jobs import COMPLETION_HOOK, end_pipe_job
 from treadle.structures.pipe_settings import COLLECTOR, DEFAULT_STATES, PipeSettings
 from treadle.structures.priority_queue import PriorityQueue, list_priority_queues
 from treadle.structures.store import Store
@@ -77,7 +77,7 @@ class App:
         url = os.environ.get("TREADLE_URL") or None if url is None else url
         self.client = Client(_default_url() if url is None else url, _checked_namespace(namespace))
         self.registry = Registry(self.client, include)
-        self.registry.epilogues[EPILOGUE] = partial(end_pipe_job, self.client)
+        self.registry.completion_hooks[COMPLETION_HOOK] = partial(end_pipe_job, self.client)
         self.schedules = Schedules(self.client, self.registry)
         self.store = Store(self.client)
         self.private_store = Store(self.client, "private")  # Treadle's own keys, which `store` cannot reach
@@ -312,8 +312,7 @@ class App:
         queue: str | None = None,
         timeout: Duration | None = None,
     ) -> Events:
-        """Listen to what happens to jobs and workers from now on. Iterate over the result with `for` or `async
-        for`.
+        """Listen to what happens to jobs and workers from now on, by iterating over the result.
 
         `kinds`, `task` and `queue` narrow what is heard. The iteration ends when `timeout` passes without an event.
         """

@@ -57,7 +57,7 @@ demands = st.builds(
     jobs=st.sampled_from([3, 1, 0, 8]),
     slots=st.integers(0, 3),
     tasks=st.sampled_from([TASKS, TASKS, ["s"]]),
-    gates=st.sampled_from([{}, {}, {"t": Gate(unhurried=True)}]),
+    gates=st.sampled_from([{}, {}, {"t": Gate(no_prefetch=True)}]),
     queues=st.sampled_from([None, None, ["b"]]),
     after_queue=st.sampled_from(["", *QUEUES]),
 )
@@ -217,12 +217,12 @@ class Engines(RuleBasedStateMachine):
             lines = [line_of(queue, task) for task in demand.tasks]
             offered = [job for job in waiting if jobs[job]["line"] in lines]
             in_turn += sorted(offered, key=lambda job: (-jobs[job]["priority"], job))
-        unhurried = (
+        no_prefetch = (
             place
             for place, job in enumerate(in_turn)
             if place >= demand.slots and split_line(jobs[job]["line"])[1] in demand.gates
         )
-        assert claimed == in_turn[: min(demand.jobs, next(unhurried, demand.jobs))]
+        assert claimed == in_turn[: min(demand.jobs, next(no_prefetch, demand.jobs))]
 
     @rule(session=sessions, if_expired=st.booleans(), note=st.sampled_from(["", "lost\n"]))
     def release(self, session, if_expired, note):

@@ -70,10 +70,12 @@ class _Backlog:
         self._failing_since: float | None = None
 
     def send_batch(self) -> Op[None]:
+        """Send as many queued requests as fit in one trip, and give their callers the answers or the error."""
         count = self._operation.fit(each.request for each in self.queued)
         batch, began = [each for each in self.queued[:count] if each.wake], time.monotonic()
+        # While the store answers, each trip gets the whole timeout, however long its requests were queued. During an
+        # outage their wait counts too, or a caller would have to sit through the timeout of every trip before its own.
         if batch and self._failing_since is not None:
-            # Time spent behind other trips counts towards the timeout only while the store is failing.
             waiting_since.set(began := max(batch[0].arrived, self._failing_since))
         else:
             waiting_since.set(None)
@@ -91,8 +93,10 @@ class _Backlog:
                 each.settle(answer)
 
     def _fail(self, batch: list[_QueuedCall], error: BaseException, began: float) -> None:
+        """Give a failed trip's error to its callers, and to any queued callers whose time has run out meanwhile."""
         if type(error) is StoreUnavailable:
-            self.queued[:0] = batch[1:]  # Nothing was written, so those with time left can try again.
+            # Nothing was written. The timeout was the first request's, so the others are queued again.
+            self.queued[:0] = batch[1:]
             del batch[1:]
         if isinstance(error, StoreUnavailable):
             self.fail_overdue(error, began)

@@ -79,6 +79,8 @@ def _blocks(record: Record, retried: int) -> bool:
 
 
 class Client:
+    """The engine that an app is bound to, with the reads and changes of jobs that every interface shares."""
+
     def __init__(self, location: Location, namespace: str) -> None:
         self.signatures: dict[str, Signature] = {}
         # From this process's workers: each raises if a blocking wait for the job with this key cannot end.
@@ -126,7 +128,7 @@ class Client:
     def read(
         self, keys: Sequence[int], *, with_args: bool = True, with_results: bool = False
     ) -> Op[list[tuple[Record, JobInfo]]]:
-        """Without arguments, results too are left out unless they are asked for."""
+        """Return each job's record and description. `with_args` includes the results as well."""
         if not (with_args or with_results):
             return [(record, describe_job(record)) for record in (yield from read_jobs(self.engine, keys))]
         records = yield from read_jobs(self.engine, keys, Detail.FULL if with_args else Detail.RESULT)

@@ -113,7 +113,7 @@ class ManualClaims:
 
     def _holding_task(self, name: str) -> Definition:
         task = self._app.registry.tasks.get(name) or define(name, self._hold)
-        task = structs.replace(task, is_async=False, isolate=False, batch=None, standing=None)
+        task = structs.replace(task, is_async=False, isolate=False, batch=None, singleton=None)
         return structs.replace(task, function=self._hold, limit=task.limit or _NO_PREFETCH)
 
     def _stop_waiting(self, caller: Future[CurrentJob]) -> CurrentJob | None:

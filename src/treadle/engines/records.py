@@ -284,11 +284,11 @@ class Quota(Struct, frozen=True, omit_defaults=True):
 class Gate(Struct, frozen=True, omit_defaults=True):
     """How a task's jobs may be claimed.
 
-    `unhurried` ones are taken only if they can start at once. A `batch` is taken whole, once it is full
-    or its oldest job is `every` old. A job keeps its quotas until its session reports it or ends.
+    With `no_prefetch`, a job is claimed only if it can start at once. A `batch` is claimed whole, once it has that
+    many jobs or its oldest job is `every` old. A job keeps its quotas until its session reports it or ends.
     """
 
-    unhurried: bool = False
+    no_prefetch: bool = False
     limit: Quota | None = None
     lane_limit: Quota | None = None
     batch: int | None = None

@@ -81,7 +81,7 @@ class _Send:
 def _parent_of_a_send() -> context.Context | None:
     """None is the current span. A stream's lasts for ever, and would gather all its items in one trace."""
     job = current.get(None)
-    return context.Context() if isinstance(job, Run) and job.definition.standing else None
+    return context.Context() if isinstance(job, Run) and job.definition.singleton else None
 
 
 def _processing(tracer: Tracer, job: Run) -> Iterator[None]:

@@ -138,7 +138,7 @@ class Jobs:
                 lane_limit=_without_rate(task.lane_limit),
             )
             for name, task in registry.tasks.items()
-            if not task.standing
+            if not task.singleton
         }
         return app
 

@@ -25,7 +25,7 @@ from treadle.tasks.task import Enqueuer
 
 R = TypeVar("R")
 
-EPILOGUE = "pipe"
+COMPLETION_HOOK = "pipe"
 _MAX_BYTES_A_JOB = MAX_VALUE_BYTES // 2  # The other half leaves room for the members' encoding.
 _BYTES_A_MEMBER = MAX_BATCH_BYTES // 2000  # Even the smallest member costs the store as much as this.
 _IDS_AT_ONCE = 100
@@ -119,7 +119,7 @@ class PipeJobs:
         return jobs
 
     def _call(self, task: Enqueuer[..., R], id: str, number: int, members: list[bytes]) -> Call[R]:
-        carrying = task.carrying(EPILOGUE, [self._ref.settings, id, number])
+        carrying = task.carrying(COMPLETION_HOOK, [self._ref.settings, id, number])
         return handover.check_call(self._client, carrying.prepare(id, text.decode_all(members)))
 
 

@@ -6,15 +6,18 @@ from treadle.tasks.registry import Definition
 
 
 def gate_of(task: Definition, margin: float, *, burst: bool) -> Gate | None:
-    """Each start counts against the task's rates for `margin` seconds longer than their periods."""
+    """Return the task's gate, or None if its jobs may be claimed freely.
+
+    Each start counts against the task's rates for `margin` seconds longer than their periods.
+    """
     limit, lane_limit = (
         _quota("task", task, task.limit, margin),
         _quota("lane", task, task.lane_limit, margin),
     )
     gate = Gate(
-        # A lane's only slot may be taken a few milliseconds early: that delays no other lane.
-        unhurried=bool(
-            task.isolate or task.standing or task.batch or limit or (lane_limit and lane_limit.rate)
+        # A lane's limit on running jobs allows prefetch, since claiming its job a little early delays no other lane.
+        no_prefetch=bool(
+            task.isolate or task.singleton or task.batch or limit or (lane_limit and lane_limit.rate)
         ),
         limit=limit,
         lane_limit=lane_limit,

@@ -27,6 +27,8 @@ MAIN_MODULES = ("__main__", "__mp_main__")
 
 
 class Batching(Struct, frozen=True):
+    """The most items in one call of a batch task, and the most seconds that an item waits for a call."""
+
     size: int
     every: float
 
@@ -45,8 +47,9 @@ class Definition(Struct, frozen=True):
     limit: Limit | None = None
     lane_limit: Limit | None = None
     batch: Batching | None = None
-    # A standing task has one job, which this keeps in the store. It takes no slot, and no grace at shutdown.
-    standing: Callable[[], Op[None]] | None = None
+    # A singleton task, such as a stream, has one job that runs for good. That job takes no slot, and gets no grace at
+    # shutdown. The value is the operation that enqueues the job if it is missing.
+    singleton: Callable[[], Op[None]] | None = None
 
     @property
     def defaults(self) -> TaskDefaults:
@@ -93,7 +96,7 @@ def import_path() -> list[str]:
 
 
 def wrapping_hook(kind: str, function: Callable[..., Any]) -> Hook:
-    """A generator function, as a context manager. It may have been made one already."""
+    """Make a hook that is a context manager, from a generator function or from one that is already decorated."""
     original = inspect.unwrap(function)
     if inspect.isasyncgenfunction(original):
         return Hook(asynccontextmanager(function) if inspect.isasyncgenfunction(function) else function, True)
@@ -103,7 +106,9 @@ def wrapping_hook(kind: str, function: Callable[..., Any]) -> Hook:
 
 
 class Registry:
-    # Where a child process looks for a task.
+    """What an app has declared for its workers: tasks, schedules and hooks."""
+
+    # Every registry in this process, so that an isolated job's process can find its task.
     everywhere: ClassVar["weakref.WeakSet[Registry]"] = weakref.WeakSet()
 
     def __init__(self, client: Client, include: Iterable[str]) -> None:
@@ -116,9 +121,10 @@ class Registry:
         self.lifespans: list[Hook] = []
         self.middleware: list[Hook] = []
         self.failure_hooks: list[Hook] = []
-        # By the option that a job carries. Each gets its value, and whether the job is about to complete or fail.
-        self.epilogues: dict[str, Callable[[Any, bool], Op[None]]] = {}
-        # An archive's: jobs that finished after this time of the store's are not to be pruned yet.
+        # A job that carries an option of one of these names calls that hook just before it completes or fails for
+        # good. The hook gets the option's value, and whether the job succeeded.
+        self.completion_hooks: dict[str, Callable[[Any, bool], Op[None]]] = {}
+        # An archive sets this to the store's time up to which it has read. Jobs that finished later are not pruned.
         self.keep_after: int | None = None
         self.on_change: list[Callable[[], None]] = []
         Registry.everywhere.add(self)
@@ -142,7 +148,7 @@ class Registry:
         self._replace(dict(self.tasks))
 
     def _replace(self, tasks: dict[str, Definition]) -> None:
-        """Running workers read the old dict undisturbed, and notice a change by its identity."""
+        """Swap in a new dict of tasks. A running worker may be reading the old one, and notices the swap."""
         self.tasks = tasks
         for notify in list(self.on_change):
             notify()

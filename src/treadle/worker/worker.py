@@ -12,7 +12,7 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Protocol, Self
@@ -34,11 +34,12 @@ from treadle.worker.execution.blocking import HelperThreadWatch, LoopWatch
 from treadle.worker.execution.executor import Executor
 from treadle.worker.execution.host import Host
 from treadle.worker.execution.loop import Loop
-from treadle.worker.execution.run import RUNNING, SETTLING, STUCK, Interrupted, Run
+from treadle.worker.execution.run import STUCK, Run
 from treadle.worker.execution.runners import HookThreads, Tasks, Threads
+from treadle.worker.execution.running import SHUTTING_DOWN, RunningJobs
 from treadle.worker.execution.settler import Settler
 from treadle.worker.execution.slots import Slots
-from treadle.worker.execution.watchdog import TIME_TO_CLEAN_UP, Watchdog
+from treadle.worker.execution.watchdog import Watchdog
 from treadle.worker.forks import handle_signal
 from treadle.worker.isolation import pool
 from treadle.worker.maintenance.maintenance import Maintenance
@@ -49,7 +50,6 @@ from treadle.worker.threads import start_thread
 
 log = logging.getLogger("treadle")
 
-_TIME_TO_STOP = 0.25  # for interrupted jobs, once the grace period is over
 _TIME_TO_REPORT = 2.0
 _UNFIT_AFTER = 5.0  # seconds with a blocked loop, or with no thread or process to run jobs on
 _TIME_TO_HEAR_OF_STOP = 2.0
@@ -119,6 +119,7 @@ class Worker:
         self._dispatcher.listeners.append(self._after_exchange)
         self._watchdog = Watchdog(self._slots, self._alarm)
         self._hook_threads = HookThreads(self.fail)
+        self._running = RunningJobs(self._slots, self._settler, self._hook_threads)
         self._reporter = Reporter(self, identity, client.engine, self._clock, self._dispatcher)
         self._stop_by: float | None = None
         self._error: BaseException | None = None
@@ -190,7 +191,7 @@ class Worker:
         return self._slots.any_lent
 
     def earliest_deadline(self) -> float:
-        return min((run.deadline for run in self._running()), default=math.inf)
+        return min((run.deadline for run in self._running.snapshot()), default=math.inf)
 
     def problems(self) -> list[str]:
         """What is wrong, if anything."""
@@ -200,8 +201,8 @@ class Worker:
         )
         if self._loop.blocked_for > _UNFIT_AFTER:
             found.append("its event loop is blocked")
-        if self._slots.starved_for:
-            found.append(f"it {self._slots.shortage}")
+        if self._slots.shortage.starved_for:
+            found.append(f"it {self._slots.shortage.reason}")
         last_reply = self._session.last_reply
         if error := self._error or self._session.error:
             found.append(str(error) or repr(error))
@@ -358,15 +359,11 @@ class Worker:
         if self.supervision:
             self.supervision.expect(deadline)
 
-    def _running(self) -> list[Run]:
-        """The runs whose code has not returned, and that nobody has settled."""
-        return [run for run in list(self._slots.running) if run.phase < SETTLING]
-
     def _check(self, loop_watch: LoopWatch, tasks: Tasks) -> bool:
         """Make one round of checks. False once it is time to leave."""
         dispatcher = self._dispatcher
         loop_watch.check()
-        tasks.collect_cancelled(self._running())
+        tasks.collect_cancelled(self._running.snapshot())
         self._hook_threads.run_pending()
         for run in self._watchdog.check():
             self._deal_with_stuck(run)
@@ -376,31 +373,27 @@ class Worker:
             self.retire(f"it has taken {self.settings.max_jobs:,} jobs")
         if self._stop_by is None:
             return True
-        for run in self._running():
-            if run.definition.standing:
-                run.stop(Interrupted("The worker is shutting down."))
+        self._running.interrupt(SHUTTING_DOWN, only=lambda run: run.definition.singleton)
         return time.monotonic() < self._stop_by and self._has_work_to_finish()
 
     def _deal_with_stuck(self, stuck: Run) -> None:
+        """Have the supervisor replace this process, which ends the job's code. Without one, the code has to run on."""
         if not self.supervision:
-            self._hook_threads.run(partial(self._give_up_on, stuck))
+            self._running.give_up_on(stuck)
             return
         # The job stays ours until the process ends, so that its retry cannot overlap it.
         self.retire(f"job {stuck.id} will not stop")
-        for run in self._running() if self._loop.blocked_for else ():
-            if run.on_loop or run.asyncio_task:
-                run.stop(Interrupted("Another job has blocked the event loop."))
-
-    def _give_up_on(self, run: Run) -> None:
-        self._settler.give_up_on(run)
-        self._slots.evict(run)
+        if self._loop.blocked_for:
+            self._running.interrupt(
+                "Another job has blocked the event loop.", only=lambda run: run.on_loop or run.asyncio_task
+            )
 
     def _check_runners(self) -> None:
         if self._loop.dead:
             self.fail(WorkerFailed("The event loop that ran the worker's async jobs has closed."))
         self._slots.restore()
-        if self.supervision and self._slots.starved_for > _UNFIT_AFTER:
-            self.retire(f"it {self._slots.shortage}")
+        if self.supervision and self._slots.shortage.starved_for > _UNFIT_AFTER:
+            self.retire(f"it {self._slots.shortage.reason}")
 
     def _has_work_to_finish(self) -> bool:
         """Whether a shutdown has a job or a report to wait for. Under a supervisor, a stuck job does not count."""
@@ -413,27 +406,10 @@ class Worker:
     def _hand_back_the_rest(self) -> None:
         """Stop the jobs that are still running, and settle those that do not stop in time."""
         self._dispatcher.stop_claiming()
-        began = time.monotonic()
-        for run in self._running():
-            run.stop(Interrupted("The worker is shutting down."))
-        self._wait_while(lambda: any(run.phase is RUNNING for run in self._running()), began + _TIME_TO_STOP)
-        self._wait_while(lambda: any(run.kill for run in self._running()), began + TIME_TO_CLEAN_UP)
-        for kill in [run.kill for run in self._running() if run.kill]:
-            kill()
-        abandoned = self._running()
-        if abandoned and self.supervision:
+        now = time.monotonic()
+        grace_ends = min(
+            self._stop_by or now, now + self.settings.grace
+        )  # A worker that retires has no deadline.
+        if (unstopped := self._running.stop_all()) and self.supervision:
             self.supervision.abandoning()
-        for run in abandoned:
-            run.stop(Interrupted("The worker is shutting down."))
-            self._hook_threads.run(partial(self._give_up_on, run))
-        self._hook_threads.run_pending()
-        # Failure hooks get the grace period, unless that is what has just run out.
-        until = max(
-            min(self._stop_by or began, began + self.settings.grace), time.monotonic() + _TIME_TO_STOP
-        )
-        self._wait_while(lambda: any(run.phase <= SETTLING for run in abandoned), until)
-
-    @staticmethod
-    def _wait_while(condition: Callable[[], bool], until: float) -> None:
-        while condition() and time.monotonic() < until:
-            time.sleep(0.005)
+        self._running.abandon(unstopped, grace_ends)

@@ -161,7 +161,7 @@ class Stream:
         ensure: Callable[[], Op[None]] | None = None,
     ) -> Definition:
         signature, placement = Signature(name, function), Placement(line_of(self._queue, name))
-        task = Definition(name, function, is_async(function), signature, placement, policy, standing=ensure)
+        task = Definition(name, function, is_async(function), signature, placement, policy, singleton=ensure)
         self._registry.add(task)
         return task
 

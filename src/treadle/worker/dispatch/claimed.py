@@ -133,7 +133,7 @@ class ClaimedJobs:
             if crashes := run.history.crashes if run.details and run.details.history else 0:
                 self._prefetch.reset()  # If it crashes the worker again, few other jobs go down with it.
             if run.definition.isolate or (
-                crashes >= CRASHES_BEFORE_ISOLATION and not run.definition.standing
+                crashes >= CRASHES_BEFORE_ISOLATION and not run.definition.singleton
             ):
                 run.isolated, run.on_loop = True, False
         if any(run.definition.batch for run in runs):

@@ -75,7 +75,7 @@ class Settler:
         """Whether settling may call hooks or the store, which must not happen on the event loop."""
         if self._registry.failure_hooks and not isinstance(outcome, bytes):
             return True
-        return bool(run.options and not run.options.keys().isdisjoint(self._registry.epilogues))
+        return bool(run.options and not run.options.keys().isdisjoint(self._registry.completion_hooks))
 
     def hand_back(self, run: Run) -> None:
         """Return a job that has not started to its place in the queue."""
@@ -123,11 +123,11 @@ class Settler:
         return settlement
 
     def _follows_group_signal(self, run: Run, error: BaseException) -> bool:
+        """Whether the job has failed just after a signal reached the worker's whole process group."""
         if isinstance(error, CalledProcessError) and error.returncode in (-SIGINT, -SIGTERM):
-            sleep(
-                _TIME_TO_HANDLE_SIGNAL
-            )  # The subprocess can die before our main thread has run its handler.
-        return run.started < self.signalled_at > monotonic() - _SIGNAL_WINDOW
+            # The subprocess can die before our main thread has run its handler.
+            sleep(_TIME_TO_HANDLE_SIGNAL)
+        return self.signalled_at > max(run.started, monotonic() - _SIGNAL_WINDOW)
 
     @staticmethod
     def _handed_back(run: Run, *, began: bool) -> Settlement:
@@ -158,10 +158,10 @@ class Settler:
         options, succeeded = run.options or {}, isinstance(ending, bytes)
         if not isinstance(ending, bytes) and ending.state is not State.FAILED:
             return
-        for name in options.keys() & self._registry.epilogues.keys():
+        for name in options.keys() & self._registry.completion_hooks.keys():
             try:
                 if self._if_still_ours(run):
-                    ops.run(self._registry.epilogues[name](options[name], succeeded))
+                    ops.run(self._registry.completion_hooks[name](options[name], succeeded))
             except Exception:
                 log.exception("The %s of job %s was not told that the job has ended", name, run.id)
 

@@ -1,19 +1,15 @@
 """A worker's slots, which threads and asyncio tasks share, and the claimed jobs that wait for one."""
 
-import logging
 import math
 import threading
-import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from treadle.engines.forks import reset_in_child
 from treadle.worker.execution.run import RUNNING, Run
+from treadle.worker.execution.shortage import Shortage
 
-log = logging.getLogger("treadle")
-
-_WITHHOLD_FOR = 1.0
 # How many jobs of one task may wait for results at once, by `Run.isolated`. Each keeps a thread or a process.
 _MOST_LENDERS = {False: 1000, True: 64}
 
@@ -31,12 +27,9 @@ class Slots:
         self.count = self.free = count
         self.running: set[Run] = set()  # every run that a runner has, with a slot or without
         self.wake_runner: dict[bool, Callable[[], None]] = {}  # by `Run.on_loop`
-        self.shortage: str | None = None  # why the last attempt to start a thread or process failed
+        self.shortage = Shortage()
         self._on_free = on_free
         self._lenders: Counter[Run] = Counter()  # and how many results each waits for
-        self._withheld = 0
-        self._withheld_at = 0.0
-        self._starved_since = math.inf
         reset_in_child(self, Slots._start_empty)
 
     def _start_empty(self) -> None:
@@ -62,7 +55,7 @@ class Slots:
             while self.free > 0 and ready and ready[0].on_loop is on_loop and len(runs) < most:
                 runs.append(run := ready.popleft())
                 run.phase = RUNNING
-                if not run.definition.standing:
+                if not run.definition.singleton:
                     run.has_slot = True
                     self.free -= 1
             self.running.update(runs)
@@ -82,7 +75,7 @@ class Slots:
         with self._lock:
             self.running.discard(run)
             following = ready[0] if ready and run.has_slot and self.free >= 0 else None
-            if following and not (following.on_loop or following.definition.standing):
+            if following and not (following.on_loop or following.definition.singleton):
                 self.running.add(ready.popleft())
                 run.has_slot, following.has_slot, following.phase = False, True, RUNNING
                 if ready and ready[0].on_loop:
@@ -154,25 +147,19 @@ class Slots:
             run.has_slot = False
             self._withhold(reason)
 
-    @property
-    def starved_for(self) -> float:
-        """For how many seconds a shortage has kept any job at all from running."""
-        return max(0, time.monotonic() - self._starved_since) if self.shortage else 0
-
     def restore(self) -> None:
-        """Use the withheld slots again, once enough time has passed since the last shortage."""
-        with self._lock:
-            if not self.shortage or time.monotonic() < self._withheld_at + _WITHHOLD_FOR:
-                return
-            if not self._withheld:  # They were given back last time, and nothing has failed since.
-                self.shortage, self._starved_since = None, math.inf
-            self.free, self._withheld = self.free + self._withheld, 0
-            self._withheld_at = time.monotonic()
-            self._wake()
-        self._on_free()
+        """Use the withheld slots again, once enough time has passed since the last refusal."""
+        if self.shortage.reason:
+            with self._lock:
+                self.free += self.shortage.slots_to_try_again()
+                self._wake()
+            self._on_free()
 
     def take_late(self, claimed_before: float) -> list[Run]:
-        """Remove and return the jobs that have no free slot, if any of them was claimed before that time."""
+        """Remove and return the jobs that have no free slot, if any of them was claimed before that time.
+
+        A run whose `claimed_at` is infinite must not go back, so it stays, as do those ahead of it.
+        """
         with self._lock:
             surplus = len(self.ready) - max(self.free, 0)
             if surplus <= 0 or self.ready[-surplus].claimed_at >= claimed_before:
@@ -206,9 +193,6 @@ class Slots:
 
     def _withhold(self, reason: str) -> None:
         """Set the free slots aside, so that queued jobs go to the existing threads or back to the store."""
-        if not self.shortage:
-            log.warning("The worker %s, so it runs fewer jobs at once for now", reason)
         spare = max(self.free, 0)
-        self.free, self._withheld = self.free - spare, self._withheld + spare
-        self.shortage, self._withheld_at = reason, time.monotonic()
-        self._starved_since = math.inf if self.running else min(self._starved_since, self._withheld_at)
+        self.free -= spare
+        self.shortage.note_refusal(reason, spare, any_running=bool(self.running))

@@ -41,7 +41,7 @@ class Watchdog:
         now = time.monotonic()
         newly_stuck, next_check = [], now + _CHECK_EVERY
         for run in list(self._slots.running):
-            if run.phase is not RUNNING or run.definition.standing:
+            if run.phase is not RUNNING or run.definition.singleton:
                 continue
             if now >= run.deadline:
                 run.stop(run.timed_out())

@@ -62,7 +62,9 @@ class Scheduler:
             return False
         if plans is not self._plans or reply.now >= self._declare_at:
             self._plans, self._declare_at = plans, reply.now + _DECLARE_EVERY
-            self._to_declare = deque(task.standing for task in self._registry.tasks.values() if task.standing)
+            self._to_declare = deque(
+                task.singleton for task in self._registry.tasks.values() if task.singleton
+            )
             self._to_declare += (partial(self._declare, name) for name in plans)
         has_tick = reply.next_tick is not None and reply.next_tick <= reply.now
         if not (has_tick or self._to_declare):

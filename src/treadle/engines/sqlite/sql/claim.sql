@@ -179,7 +179,7 @@ WHEN (SELECT count(*) FROM claimed) < NEW.wanted AND EXISTS (SELECT 1 FROM sourc
     NEW.session, NEW.now, line, best.laned, priority,
     ifnull((SELECT turn FROM sources WHERE priority = best.priority AND rowid <> best.number ORDER BY turn LIMIT 1), $NO_LIMIT),
     min(
-      iif(gate ->> 'unhurried', min(NEW.slots, NEW.wanted), NEW.wanted) - (SELECT count(*) FROM claimed),
+      iif(gate ->> 'no_prefetch', min(NEW.slots, NEW.wanted), NEW.wanted) - (SELECT count(*) FROM claimed),
       iif(gate -> 'limit' IS NULL, NEW.wanted, 1)
     ),
     gate

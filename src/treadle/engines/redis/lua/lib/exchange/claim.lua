@@ -107,7 +107,7 @@ local function choose(claim, sources, key_limit, demand)
       return false
     elseif source.gate == NO_GATE and not source.peek then
       take(source, source.key)
-    elseif source.gate.unhurried and count >= demand.slots then
+    elseif source.gate.no_prefetch and count >= demand.slots then
       return false
     else
       local key, holds = load_slow_path().admit(source)
