@@ -27,6 +27,7 @@ import treadle
 from benchmarks.harness import running
 from examples import pipeline
 from tests.support import advance, drain, eventually
+from treadle.client.ids import key_in
 from treadle.engines.ops import run
 from treadle.engines.transfer import ExportedJob
 from treadle.ingest.sinks.archive import MongoArchive
@@ -243,9 +244,9 @@ def test_a_bookmark_of_the_first_release_says_where_to_carry_on(app, database):
     drain(app)
     advance(app, 60)
     bookmark = {
-        "time": int(archived.id, 16) / 1e6 + 50,
-        "newest": int(archived.id, 16),
-        "watched": zlib.compress(msgspec.msgpack.encode([int(watched.id, 16)])),
+        "time": key_in(archived.id) / 1e6 + 50,
+        "newest": key_in(archived.id),
+        "watched": zlib.compress(msgspec.msgpack.encode([key_in(watched.id)])),
     }
     app.private_store.set("treadle.archive", msgspec.msgpack.encode(bookmark))
     echo.enqueue("new")

@@ -114,10 +114,12 @@ class MongoArchive:
         """Map the key of each job that has finished since then to its finish time."""
         engine = self._app.client.engine
         # The engine's list leaves out failed jobs, and old jobs that are kept only for their dependants.
-        unlisted = Query((State.FAILED,) if since else (State.FAILED, State.COMPLETED))
-        keys, _ = run(engine.select(unlisted, 0, _NO_LIMIT))
-        times = ((each.key, each.details.finished or 0) for each in self._summaries(keys))
-        found = {key: at for key, at in times if at >= since}
+        found = (
+            {} if since else dict.fromkeys(run(engine.select(Query((State.COMPLETED,)), 0, _NO_LIMIT))[0], 0)
+        )
+        for failed in self._summaries(run(engine.select(Query((State.FAILED,)), 0, _NO_LIMIT))[0]):
+            if (at := failed.details.finished or 0) >= since:
+                found[failed.key] = at
         for key, at in run(engine.admin().transfer.finished_since(since)).items():
             found[key] = max(at, found.get(key, 0))  # A job that was retried has finished more than once.
         return found
