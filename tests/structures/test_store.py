@@ -265,7 +265,7 @@ def test_a_keyspace_needs_only_the_methods_that_have_no_default(app):
         True,
         2501,
     )
-    assert run(minimal.delete(["1", "missing", "2"])) == 2
+    assert [run(minimal.delete(["1", "missing", "2"])) for _ in range(2)] == [True, False]
     store.flush()
     assert app.store.size() == 0
 

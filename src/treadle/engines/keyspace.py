@@ -56,10 +56,10 @@ class Keyspace(Protocol):
     def write(self, values: Sequence[KeyValue]) -> Op[None]:
         """Write one piece. The engine splits it further if the values that it replaces are large."""
 
-    def delete(self, keys: Sequence[str]) -> Op[int]:
-        """Delete the keys, in several steps if their values are large. Returns how many existed.
+    def delete(self, keys: Sequence[str]) -> Op[bool]:
+        """Delete the keys, in several steps if their values are large. Returns whether any existed.
 
-        A delete of one key is never sent twice, so its count is exact.
+        A delete of one key is never sent twice, so its answer is exact.
         """
 
     def lifetimes(self, keys: Sequence[str]) -> Op[list[int]]:

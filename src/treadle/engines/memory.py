@@ -97,13 +97,13 @@ class MemoryKeyspace:
                 return True
         return False
 
-    def delete(self, keys: Sequence[str]) -> Op[int]:
+    def delete(self, keys: Sequence[str]) -> Op[bool]:
         yield from ()  # This does what `_operation` does, whose extra call would slow a delete by a tenth.
-        existed = 0
+        existed = False
         for key in keys:
             while not self._replace(key, held := self._keys.get(key), None):
                 pass
-            existed += self._value(held) is not None
+            existed |= self._value(held) is not None
         return existed
 
     @_operation

@@ -130,7 +130,7 @@ class Store:
 
     def _delete(self, key: str) -> Op[bool]:
         """Remove a key. False if it was missing."""
-        return bool((yield from self._keyspace.delete([_checked(key)])))
+        return self._keyspace.delete([_checked(key)])
 
     def _ttl(self, key: str) -> Op[int]:
         """Return the seconds that a key has left, rounded up.

@@ -61,17 +61,15 @@ class RedisKeyspace(Keyspace):
                 commands = [(b"MSET", *[word for name, data, _ in piece for word in (name, data)])]
             yield from for_each(self._wire, commands, writes=True)
 
-    def delete(self, keys: Sequence[str]) -> Op[int]:
-        return self._once(b"UNLINK", keys[0]) if len(keys) == 1 else self._delete_many(keys)
-
-    def _delete_many(self, keys: Sequence[str]) -> Op[int]:
+    def delete(self, keys: Sequence[str]) -> Op[bool]:
+        if len(keys) == 1:
+            return bool((yield from self._once(b"UNLINK", keys[0])))
         names, existed = list(map(self._name, keys)), 0
         for piece in in_pieces(names, (yield from self._sizes_to_free(names))):
             together = [[name] for name in piece] if self._wire.topology.sharded else [piece]
-            existed += sum(
-                (yield from for_each(self._wire, [(b"UNLINK", *each) for each in together], writes=True))
-            )
-        return existed
+            commands = [(b"UNLINK", *each) for each in together]
+            existed += sum((yield from for_each(self._wire, commands, writes=True)))
+        return existed > 0
 
     def lifetimes(self, keys: Sequence[str]) -> Op[list[int]]:
         lifetimes = yield from for_each(self._wire, [(b"PTTL", self._name(key)) for key in keys])

@@ -54,10 +54,10 @@ class SQLiteKeyspace(Keyspace):
         yield Blocking(self._change, "write", as_json(rows), b"".join(taken))
         return count, None
 
-    def delete(self, keys: Sequence[str]) -> Op[int]:
+    def delete(self, keys: Sequence[str]) -> Op[bool]:
         if len(keys) == 1:  # A single value needs no bound, and this statement is quicker.
-            return int((yield Blocking(self._change, "delete", keys[0])))
-        return sum((yield from piece_by_piece(keys, self._delete_some, len(keys))))
+            return bool((yield Blocking(self._change, "delete", keys[0])))
+        return any((yield from piece_by_piece(keys, self._delete_some, len(keys))))
 
     def _delete_some(self, keys: Sequence[str]) -> Op[tuple[int, int]]:
         count = yield self._read("fitting", as_json(keys), len(keys))
