@@ -34,6 +34,7 @@ _PAGE_OVERLAP = 50
 
 
 def rule_of(cron: str | None, every: Duration | None, tz: str | tzinfo | None) -> Rule:
+    """Check the options that say when a schedule ticks, and return the rule that they give."""
     if (cron is None) == (every is None):
         raise InvalidOption("A schedule needs either a cron expression or an interval.")
     if cron is not None:
@@ -74,7 +75,12 @@ class Schedules:
         overlap: bool = False,
         catch_up: int = 1,
     ) -> Op[ScheduleInfo]:
-        """Store a schedule that lasts until it is removed. It replaces an earlier one of this name."""
+        """Store a schedule that enqueues the prepared `call` until it is removed, and return it.
+
+        Give either `cron`, perhaps with `tz`, or `every`. Unless `overlap` is true, a tick is skipped while the
+        last run is unfinished. `catch_up` is how many missed ticks to run. An earlier schedule of this name is
+        replaced.
+        """
         spec = self._spec(rule_of(cron, every, tz), call, overlap, catch_up, declared=False)
 
         def replace(row: Row) -> Op[ScheduleInfo]:
@@ -106,17 +112,17 @@ class Schedules:
         return found
 
     def _pause(self, name: str) -> Op[ScheduleInfo]:
-        """Enqueue nothing until it is resumed. That lasts through restarts and deploys."""
+        """Stop a schedule from enqueueing jobs, and return it. The pause lasts through restarts and deploys."""
         return self._set_paused(name, True)
 
     def _resume(self, name: str) -> Op[ScheduleInfo]:
-        """Go on from the next tick. Those that passed during the pause are not caught up."""
+        """Let a paused schedule go on from its next tick, and return it. Missed ticks are not caught up."""
         return self._set_paused(name, False)
 
     def _run_now(self, name: str) -> Op[Job[Any]]:
-        """Enqueue an extra run, even if it is paused.
+        """Enqueue an extra run of a schedule, even a paused one, and return its job.
 
-        If that would be a forbidden overlap, the unfinished run is returned instead, with `created` false.
+        If runs must not overlap and one is unfinished, that run is returned instead, with `created` false.
         """
 
         def fire(row: Row) -> Op[Job[Any]]:
@@ -150,6 +156,7 @@ class Schedules:
         return self._change(name, switch)
 
     def _change(self, name: str, change: Callable[[Row], Op[T]]) -> Op[T]:
+        """Read a schedule and apply `change` to it. If another writer got there first, read it and try again."""
         while True:
             with suppress(ConditionFailed):
                 return (
@@ -161,7 +168,10 @@ class Schedules:
         return self._describe(row, state)
 
     def _state_of(self, row: Row) -> ScheduleState:
-        """One that this app declares exists even before a worker has stored it."""
+        """Return a row's schedule, or raise ScheduleNotFound.
+
+        A schedule that this app declares exists even before a worker has stored it.
+        """
         if (state := row.entry()) and not state.dormant_since:
             return state
         if spec := self._registry.schedules.get(row.name):
@@ -180,6 +190,7 @@ class Schedules:
     def _spec(
         self, rule: Rule, call: Call[Any], overlap: bool, catch_up: int, *, declared: bool
     ) -> ScheduleSpec:
+        """Check a schedule's call and options, and return them as its specification."""
         if not isinstance(call, Call):
             raise limits.refuse("What a schedule runs", "one prepared call, such as report.prepare()", call)
         if call.client is not self._client:

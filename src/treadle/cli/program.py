@@ -36,7 +36,7 @@ _INTERRUPTED = 130
 
 
 class _Program(click.Group):
-    """Only the command that runs is imported."""
+    """The top-level group. It imports only the command that runs, which keeps the start quick."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)

@@ -49,7 +49,7 @@ def signature_of(function: Callable[..., Any]) -> inspect.Signature:
 
 
 def _struct_signature(cls: type[msgspec.Struct]) -> inspect.Signature:
-    """The signature that msgspec itself gives needs every annotation of the class to be defined."""
+    """Build a Struct's signature. The one that msgspec gives needs every annotation to be defined."""
     annotations = {name: hint for base in cls.__mro__[::-1] for name, hint in _own_annotations(base).items()}
     defaults = dict(zip(cls.__struct_fields__[::-1], cls.__struct_defaults__[::-1], strict=False))
     parameters = []

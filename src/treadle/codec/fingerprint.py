@@ -1,4 +1,4 @@
-"""A name for a call's arguments that is the same however they were spelt, and in every process."""
+"""Hashes a call's arguments, so that equal calls get the same hash however they were written, in any process."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -26,7 +26,7 @@ def fingerprint(signature: Signature, args: Sequence[Any], kwargs: Mapping[str, 
 
 
 def _canonical(stored: Any) -> bytes:
-    """The stored form, with the items of every dict and set in order."""
+    """Encode a stored value again, with the items of every dict and set in sorted order."""
     if isinstance(stored, list):
         return pack(["list", *map(_canonical, stored)])
     if isinstance(stored, dict):

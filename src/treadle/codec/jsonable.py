@@ -1,4 +1,4 @@
-"""Values as data that strict JSON can hold, for people, for other languages and for the sinks."""
+"""Converts values to data that strict JSON can hold, for display, for other languages and for the sinks."""
 
 import json
 import math
@@ -41,7 +41,7 @@ _WRITTEN_AS_TEXT = {
 
 
 def jsonable(value: Any) -> Any:
-    """A value as JSON data to show. A type that has no JSON form is shown as its `str()`.
+    """Convert a value to JSON data for display. A type that has no JSON form is shown as its `str()`.
 
     Bytes become base64, times ISO 8601, models objects, and sets and tuples arrays.
     Text may hold lone surrogates, which `json.dumps` escapes and msgspec refuses.
@@ -50,7 +50,7 @@ def jsonable(value: Any) -> Any:
 
 
 def strictly_jsonable(value: Any) -> Any:
-    """A value as JSON data to store. A type that has no JSON form raises `UnstorableValue`."""
+    """Convert a value to JSON data for storage. A type that has no JSON form raises `UnstorableValue`."""
     return _convert(value, _refuse)
 
 
@@ -65,7 +65,7 @@ def fields_of(model: Model, value: Any) -> dict[str, Any]:
 
 
 def json_object(pairs: list[list[Any]]) -> Any:
-    """An object whose keys are text. If two keys would then be the same, the pairs stay, so that none is lost."""
+    """Make a JSON object from pairs. If two keys would become the same text, return the pairs, so that none is lost."""
     named = {key if isinstance(key, str) else json.dumps(key): item for key, item in pairs}
     return named if len(named) == len(pairs) else pairs
 
@@ -134,7 +134,10 @@ def _is_written_as_text(kind: type) -> bool:
 
 
 def is_plain_numpy(value: Any) -> bool:
-    """Whether it is a numpy value that `tolist` keeps whole, which is not so for times, records or long doubles."""
+    """Return whether a value is a numpy value that `tolist` converts without loss.
+
+    Times, records and long doubles would lose something.
+    """
     numpy = sys.modules.get("numpy")
     if numpy is None or not isinstance(value, numpy.ndarray | numpy.generic):
         return False

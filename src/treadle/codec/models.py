@@ -1,4 +1,4 @@
-"""Users' own classes, taken apart and rebuilt: enums, dataclasses, named tuples, attrs, msgspec, pydantic."""
+"""Takes users' objects apart and rebuilds them: enums, dataclasses, named tuples, attrs, msgspec and pydantic."""
 
 import dataclasses
 import inspect
@@ -30,7 +30,10 @@ class Tagger(Protocol):
 
 
 class Model:
-    """One class. It is stored under its own name, with no module, so that it can move between modules."""
+    """Describes how the instances of one class are stored and rebuilt.
+
+    The class is stored under its name alone, so that it can move between modules.
+    """
 
     fields: Collection[str] = ()
     required: Collection[str] = ()
@@ -41,15 +44,15 @@ class Model:
         self.name = cls.__name__
 
     def parts(self, value: Any, tagger: Tagger, depth: int) -> list[Any]:
-        """What `rebuild` takes, tagged. A reader that lacks the class sees only the first."""
+        """Return the tagged arguments that `rebuild` will get. A reader that lacks the class sees only the first."""
         raise NotImplementedError
 
     def rebuild(self, content: Any) -> Any:
-        """The very value that `content` was taken from."""
+        """Return a value that equals the one that `parts` took apart."""
         raise NotImplementedError
 
     def parse(self, plain: Any) -> Any:
-        """A value from data that a producer without the class sent."""
+        """Build and validate an instance from plain data, which a producer without the class sent."""
         return self.rebuild(plain)
 
     def check_fields(self, given: Collection[str], required: Collection[str], known: Collection[str]) -> None:
@@ -70,7 +73,7 @@ class EnumModel(Model):
 
 
 class RecordModel(Model):
-    """A class whose constructor takes its fields. `parameters` gives each field's name there."""
+    """A class whose constructor takes its fields. `parameters` maps each field to its name in the constructor."""
 
     _assign: Callable[[Any, str, Any], None] = staticmethod(object.__setattr__)
 
@@ -106,7 +109,7 @@ class RecordModel(Model):
         tagger.tag_fields(content, depth)
         for name, attribute in getattr(value, "__dict__", {}).items():
             if name not in content and not self._is_cache(name):
-                # Such as a lock or a parent: the constructor makes those again.
+                # An attribute that cannot be stored, such as a lock, is left for the constructor to make.
                 with suppress(UnstorableType):
                     attributes[name] = tagger.without_models().tag(attribute, depth - 1)
         return [content, attributes] if attributes else [content]
@@ -121,7 +124,11 @@ class RecordModel(Model):
         return self.cls(**{name: plain[field] for field, name in self._parameters.items() if field in plain})
 
     def rebuild(self, content: Any, attributes: dict[str, Any] | None = None) -> Any:
-        """The constructor has seen these fields once, so whatever it does to them now is undone."""
+        """Rebuild an instance with exactly the stored fields.
+
+        The fields have already been through the constructor once, so any change that it makes to them now is
+        undone.
+        """
         if self._bare and [*content] == self._order and not attributes:
             _set(value := _new(self.cls), "__dict__", content)
             return value
@@ -135,7 +142,7 @@ class RecordModel(Model):
         return value
 
     def _construct(self, content: Any) -> tuple[Any, Any]:
-        """An instance, and the fields that its constructor was given."""
+        """Return a new instance, and the fields that its constructor was given."""
         given = content
         if self._may_mutate:
             with suppress(TypeError):  # a field's own attributes cannot be copied
@@ -149,7 +156,7 @@ class RecordModel(Model):
 
 
 def _only_assigns(cls: type[Any]) -> bool:
-    """Whether it is a dataclass whose own constructor does nothing but put its fields in the instance's dict."""
+    """Return whether a class is a dataclass whose constructor only puts its fields in the instance's dict."""
     return (
         dataclasses.is_dataclass(cls)
         and getattr(getattr(cls.__init__, "__code__", None), "co_qualname", "").startswith("__create_fn__.")
@@ -163,7 +170,7 @@ def _only_assigns(cls: type[Any]) -> bool:
 
 
 class StructModel(RecordModel):
-    """A Struct cannot be made without its constructor, so that must take the fields a second time."""
+    """A msgspec Struct. It can be made only by its constructor, which must therefore accept its own output."""
 
     _assign = staticmethod(msgspec.structs.force_setattr)
 
@@ -222,7 +229,7 @@ class PydanticModel(Model):
         return None
 
     def rebuild(self, content: Any, unset: Collection[str] = (), private: Any = None) -> Any:
-        """As unpickling does, since validators and model_post_init have already had their say."""
+        """Restore an instance's state as unpickling does, since its validators and hooks have already run."""
         if isinstance(content, str):
             return self.cls.model_validate_json(content)
         fields, extra = content, {}
@@ -231,7 +238,7 @@ class PydanticModel(Model):
             fields = {name: content[name] for name in self.fields if name in content}
             extra = {name: item for name, item in content.items() if name not in self.fields}
             if len(fields) < len(self.fields) or self._private - (private or {}).keys():
-                fresh = self.cls.model_construct(**deepcopy(content))  # for what the class has gained since
+                fresh = self.cls.model_construct(**deepcopy(content))  # This fills in newer fields.
                 fields = vars(fresh) | fields
                 private = fresh.__pydantic_private__ and fresh.__pydantic_private__ | (private or {})
         given, value = content.keys() - unset if unset else {*content}, _new(self.cls)
@@ -251,6 +258,7 @@ class PydanticModel(Model):
 
 
 def model_of(cls: type[Any]) -> Model | None:
+    """Return the model for a class, or None if instances of that class cannot be stored."""
     if issubclass(cls, Enum):
         return EnumModel(cls)
     if hasattr(cls, "model_construct"):

@@ -1,4 +1,4 @@
-"""A successful attempt, as stored: `[started, finished, worker, value]`."""
+"""Encodes and decodes a successful attempt, which is stored as `[started, finished, worker, value]`."""
 
 from typing import Any, NamedTuple
 
@@ -38,7 +38,10 @@ def decode_success(codec: Codec, stored: bytes | None) -> Success:
 
 
 def decode_head(stored: bytes | None) -> Success:
-    """Without the value, so the front of a stored result is enough. A worker's name is under 256 bytes."""
+    """Decode a stored result without its value, for which the first few hundred bytes are enough.
+
+    This relies on a worker's name being under 256 bytes.
+    """
     head = stored or b""
     kind, size = head[_WORKER_AT : _WORKER_AT + 2].ljust(2, b"\0")
     end = _WORKER_AT + (2 + size if kind == _LONG_TEXT else 1 + (kind & _SHORT_TEXT_SIZE))

@@ -70,7 +70,11 @@ def _enclosing_functions(owner: Any) -> list[tuple[str, str]]:
 
 
 def _types_among(variables: Mapping[str, Any]) -> dict[str, Any]:
-    """Other values are left out, so that none is kept alive and a field's default hides no type of its name."""
+    """Return the variables that hold types or modules.
+
+    Other values are left out, so that none is kept alive, and a field's default cannot hide a type of the same
+    name.
+    """
     return {
         name: value
         for name, value in variables.items()

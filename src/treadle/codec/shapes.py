@@ -22,6 +22,8 @@ _ALSO_ACCEPTS: dict[type, tuple[type, ...]] = {float: (int,), complex: (int, flo
 
 
 class Mode(Enum):
+    """How far a value may be converted to fit an annotation."""
+
     EXACT = auto()  # the value must already be of the type
     PLAIN = auto()  # JSON-like stand-ins are converted: a dict for a dataclass, text for a date
     TEXT = auto()  # as typed on a command line: "5" for an int, JSON for a list
@@ -31,9 +33,10 @@ _EXACT, _PLAIN, _TEXT = Mode  # looking up a member costs as much as checking a 
 
 
 class Shape:
-    """One annotation. A value whose type is in `types` fits with no closer look.
+    """The compiled check for one annotation. `fit` checks a value, and returns it converted if the mode allows.
 
-    One whose type is in `models` has its fields checked when it is sent, and is taken as it is when it arrives.
+    A value whose type is in `types` fits without a check. A value whose type is in `models` has its fields checked
+    when it is sent, and is accepted unchecked when it arrives.
     """
 
     def __init__(
@@ -47,7 +50,7 @@ class Shape:
         self.models = models
 
     def conform(self, value: Any, mode: Mode, where: str | int) -> Any:
-        """The value, converted if `mode` allows. An error names `where` it stood: a name, or an item's index."""
+        """Check a value, and return it converted if `mode` allows. An error names `where`: a name or an index."""
         if type(value) in self.types and mode is not _TEXT:
             return value
         try:
@@ -56,7 +59,7 @@ class Shape:
             raise InvalidArguments(f"{'item ' * (type(where) is int)}{where}: {error}") from None
 
     def admit(self, value: Any, mode: Mode, where: str) -> Any:
-        """Like `conform`, but a value that fits as it is goes through untouched."""
+        """Do what `conform` does, but return the very same object if it already fits."""
         if mode is not _TEXT:
             try:
                 if type(value) not in self.types:
@@ -93,7 +96,7 @@ def field_hints(
 
 
 def _specialised(hint: Any, generic: Any, arguments: tuple[Any, ...]) -> Any:
-    """A hint from inside `generic`, as it reads in `generic[arguments]`."""
+    """Return a hint from inside `generic`, with its type variables replaced as in `generic[arguments]`."""
     given = dict(zip(getattr(generic, "__parameters__", ()), arguments, strict=False))
     if isinstance(hint, typing.TypeVar):
         return given.get(hint, hint)
@@ -154,7 +157,7 @@ class Shapes:
         return _leaf(cls)
 
     def _recursive(self, hint: Any, build: Callable[[], Shape]) -> Shape:
-        """Register the shape before it is built, since it may refer to itself."""
+        """Build the shape of a hint once. It is registered before it is built, since it may refer to itself."""
         for known, shape in self._named:
             if known == hint:
                 return shape

@@ -1,6 +1,7 @@
-"""A task's signature: checks a call against it, and stores the call as a job's body.
+"""Checks a call against a task's signature, and encodes the call as a job's body.
 
-A body is `[args, kwargs, options]`; the last two are nil when empty. Options are what only the worker reads.
+A body is `[args, kwargs, options]`, and the last two are nil when they are empty. Only the worker reads the
+options.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -37,23 +38,29 @@ def _takes_anything(*args: Any, **kwargs: Any) -> Any: ...
 
 
 def _form(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Form:
+    """Return a call's form: its arguments' types and its keywords, which is the key for remembered checks."""
     return (*map(type, args), *kwargs, *map(type, kwargs.values()))
 
 
 class Signature:
+    """A task's parameters and annotations, which check, encode and decode its calls.
+
+    Without a `function`, it accepts any call. That serves a producer that knows a task only by its name.
+    """
+
     def __init__(self, name: str, function: Callable[..., Any] = _takes_anything) -> None:
         self._name = name
         self._annotations = Annotations(function)
         self.known = function is not _takes_anything
         self.python = self._annotations.signature
         self._bindings: dict[tuple[Any, ...], list[_Parameter]] = {}
-        # Forms of call whose types alone show that they fit, so that most calls need just one look-up.
-        self._fitting: dict[Form, bool] = {}  # and whether those types are all scalars
-        self._arriving: set[Form] = set()  # the same for a worker
+        # These forms of call are known to fit from their types alone, so most calls need just one look-up.
+        self._valid_to_send: dict[Form, bool] = {}  # The value says whether all the types are scalars.
+        self._valid_to_run: set[Form] = set()
 
     @lazy
     def _compiled(self) -> _Compiled:
-        """Compiled at first use, when the classes that annotations refer to ahead have been defined."""
+        """Compile the annotations. This waits for the first use, when forward references can be resolved."""
         shapes = Shapes(self._annotations.local_types)
         by_name = {name: shapes.of(self.hint(name)) for name in self.python.parameters}
         shapes.of(self._annotations.result())
@@ -65,41 +72,43 @@ class Signature:
 
     @lazy
     def _unpack(self) -> Callable[[bytes], Body]:
-        return self.codec.unpacker(tuple[list[Any], Any, Options])  # keywords may come tagged
+        return self.codec.unpacker(tuple[list[Any], Any, Options])  # The keywords may be a tagged dict.
 
     def hint(self, parameter: str) -> Any:
-        """A parameter's annotation, evaluated; Any if it has none."""
+        """Return a parameter's evaluated annotation, or Any if it has none."""
         return self._annotations.parameter(parameter)
 
     def encode(self, args: Sequence[Any], kwargs: dict[str, Any], options: Options = None) -> bytes:
-        scalars = self._fitting.get(_form(args, kwargs) if kwargs else tuple(map(type, args)))
-        try:  # before the annotations' checks, which have no limits of their own
+        """Check a call, and return it as a job's body."""
+        scalars = self._valid_to_send.get(_form(args, kwargs) if kwargs else tuple(map(type, args)))
+        try:  # Encoding comes first, because only it limits the size and depth of a value.
             body = self.codec.encode_call(args, kwargs, options, scalars)
         except UnstorableType:
-            self.conform(args, kwargs, Mode.EXACT)  # which can say what was expected
+            self.conform(args, kwargs, Mode.EXACT)  # Its error is better, since it says what was expected.
             raise
         if scalars is None:
             self.conform(args, kwargs, _EXACT)
         return body
 
     def encode_rest(self, args: Sequence[Any], kwargs: dict[str, Any], options: Options) -> bytes:
-        """The body of a call whose first argument is still to come."""
+        """Check and encode a call whose first argument will be added later, as a workflow does."""
         self.conform(args, kwargs, Mode.EXACT, skipped=1)
         return self.codec.encode_call(args, kwargs, options)
 
     def arguments(self, args: Sequence[Any], kwargs: dict[str, Any] | None) -> Arguments:
-        """What to call the task with. A producer that lacks the task may have sent anything."""
-        if (_form(args, kwargs) if kwargs else tuple(map(type, args))) in self._arriving:
+        """Check and convert stored arguments for the task, since a producer without its code may send anything."""
+        if (_form(args, kwargs) if kwargs else tuple(map(type, args))) in self._valid_to_run:
             return args, kwargs or {}
         return self.conform(args, kwargs or {}, Mode.PLAIN)
 
     def read(self, body: bytes) -> Body:
+        """Decode a body into its arguments, keyword arguments and options, without checking them."""
         try:
             call = self._unpack(body)
             if call[1] is None or type(call[1]) is dict:
                 return call
         except ValidationError:
-            self.codec.decode(body)  # which raises if the fault is in a value
+            self.codec.decode(body)  # This raises a better error if one of the values is at fault.
         except Exception as error:
             raise unreadable(error) from error
         raise UnreadableValue("The stored job does not hold a call.")
@@ -107,26 +116,31 @@ class Signature:
     def conform(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], mode: Mode, skipped: int = 0
     ) -> Arguments:
-        values, doubts = [*args, *kwargs.values()], []
+        """Check a call's arguments, convert them as far as `mode` allows, and return them.
+
+        `skipped` is the number of leading arguments that will be added later. If the types alone prove that the
+        call fits, its form is remembered, and later calls of that form skip this check.
+        """
+        values, inspected = [*args, *kwargs.values()], []
         try:
             positional = skipped + len(args)
             parameters = self._bindings.get((positional, *kwargs)) or self._bind(positional, *kwargs)
             for index, value in enumerate(values):
                 name, shape = parameters[skipped + index]
                 if type(value) not in shape.types:
-                    doubts.append(type(value) not in shape.models)
+                    inspected.append(type(value) not in shape.models)
                 values[index] = shape.admit(value, mode, name)
         except TypeError as error:
             raise InvalidArguments(f"Wrong arguments for {self._name}: {error}.") from None
         except RecursionError:
             raise InvalidArguments(f"An argument of {self._name} is nested too deeply.") from None
         if (
-            not (skipped or (doubts and (mode is _EXACT or any(doubts))))
-            and len(self._arriving) < _MAX_REMEMBERED
+            not (skipped or (inspected and (mode is _EXACT or any(inspected))))
+            and len(self._valid_to_run) < _MAX_REMEMBERED
         ):
-            self._arriving.add(form := _form(args, kwargs))
-            if not doubts:
-                self._fitting[form] = SCALARS.issuperset(map(type, (*args, *kwargs.values())))
+            self._valid_to_run.add(form := _form(args, kwargs))
+            if not inspected:
+                self._valid_to_send[form] = SCALARS.issuperset(map(type, (*args, *kwargs.values())))
         return (
             (values[: len(args)], dict(zip(kwargs, values[len(args) :], strict=True)))
             if kwargs
@@ -134,7 +148,7 @@ class Signature:
         )
 
     def _bind(self, positional: int, *keywords: str) -> list[_Parameter]:
-        """The parameter that each argument of such a call goes to."""
+        """Return the parameter that each argument goes to, in a call with these positional and keyword arguments."""
         call = (positional, *keywords)
         numbers = {keyword: positional + index for index, keyword in enumerate(keywords)}
         self.python.bind_partial(*range(positional), **numbers)  # so that a misspelt name is reported first
@@ -151,7 +165,7 @@ class Signature:
 
 
 class ItemSignature(Signature):
-    """That of one item of a function that takes a list of them."""
+    """The signature of one item of a batch task, whose function takes a list of such items."""
 
     def hint(self, parameter: str) -> Any:
         items = super().hint(parameter)

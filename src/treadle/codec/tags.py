@@ -40,7 +40,11 @@ def _zone_to_plain(zone: tzinfo | None) -> Any:
 
 
 def _never_changes(zone: tzinfo, offset: timedelta) -> bool:
-    """Some zones with summer time give their winter offset when asked with no date."""
+    """Return whether a zone has this offset all year.
+
+    The offset alone does not tell, since some zones with summer time give their winter offset when asked with no
+    date.
+    """
     return all(season.replace(tzinfo=zone).utcoffset() == offset for season in _SEASONS)
 
 
@@ -63,7 +67,7 @@ def _with_zone(kind: Callable[..., Any]) -> Callable[[list[Any]], Any]:
     return lambda parts: kind(*parts[:-2], tzinfo=_zone(parts[-2]), fold=parts[-1])
 
 
-# Their items may need tags too. A dict is tagged only when one of its keys is.
+# The items of these containers may need tags too. A dict is tagged only if one of its keys needs a tag.
 CONTAINERS: dict[type, Tag] = {
     tuple: Tag(1, iter, tuple),
     set: Tag(2, iter, set),

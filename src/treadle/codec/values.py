@@ -19,7 +19,7 @@ SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 LEAF_TYPES = SCALARS.union(tags.LEAVES)
 _PLAIN = SCALARS | {list, dict}
 _NEVER_TAGGED = frozenset({type(None), bool, float})
-FEW = 16  # parts of a value: with no more, a loop over them beats any set-up
+FEW = 16  # For a value with this few parts, a plain loop is quicker than any set-up.
 _WORTH_REMEMBERING = 1000
 _TOO_LARGE = "The value is over the limit of 16 MiB. Store the data elsewhere and pass its address."
 _TOO_DEEP = f"The value is nested over {MAX_DEPTH} levels deep, or contains itself."
@@ -42,7 +42,7 @@ class Codec:
         self.unpack = self.unpacker(Any)
 
     def unpacker(self, outline: Any) -> Callable[[bytes | memoryview], Any]:
-        """`decode` for values of this outline, with errors that have yet to be made `unreadable`."""
+        """Return a decoder for values of the type `outline`. Its caller must pass any error through `unreadable`."""
         return msgpack.Decoder(outline, ext_hook=self._untag).decode
 
     def encode(self, value: object) -> bytes:
@@ -59,7 +59,10 @@ class Codec:
     def encode_call(
         self, args: Sequence[Any], kwargs: dict[str, Any], options: object, scalars: bool | None = None
     ) -> bytes:
-        """`[args, kwargs or None, options]`, whose own levels are not held against the user."""
+        """Encode `[args, kwargs or None, options]`. This wrapper does not count towards the limit on nesting.
+
+        `scalars` is true if the caller knows that every argument is a scalar.
+        """
         try:
             plain = scalars or are_plain((*args, *kwargs.values()) if kwargs else args)
             data = pack((args, kwargs or None, options)) if plain else None
@@ -90,6 +93,7 @@ class Codec:
 
 
 def unreadable(error: Exception) -> TreadleError:
+    """Return the error to raise for an exception that came from decoding."""
     pass_on_interrupt(error)
     if isinstance(error, TreadleError):
         return error
@@ -97,7 +101,7 @@ def unreadable(error: Exception) -> TreadleError:
 
 
 def are_plain(values: Sequence[Any]) -> bool:
-    """Whether MessagePack keeps every type in them."""
+    """Return whether MessagePack keeps every type in these values, so that none of them needs a tag."""
     parts = [*values]
     for part in parts:
         if (kind := type(part)) not in SCALARS:
@@ -105,12 +109,12 @@ def are_plain(values: Sequence[Any]) -> bool:
                 return False
             if len(parts) + len(part) > 2 * FEW:
                 return _are_plain_by_levels(values)
-            parts += gc.get_referents(part)  # items, keys and values, less the keys if all are str
+            parts += gc.get_referents(part)  # This gives items, values, and keys unless all are str.
     return True
 
 
 def _are_plain_by_levels(level: Sequence[Any]) -> bool:
-    """The same for large values, with the loops in C."""
+    """Do the check of `are_plain` for large values, one level of nesting at a time, with the loops in C."""
     size = 0
     for _ in range(MAX_DEPTH):
         if not _PLAIN.issuperset(map(type, level)):
@@ -125,13 +129,16 @@ def _are_plain_by_levels(level: Sequence[Any]) -> bool:
 
 
 class _Tagger:
-    """Copies one value with tags in place. It counts as it goes, so an absurd value is refused early."""
+    """Copies a value, replacing each type that MessagePack lacks by its tagged form.
+
+    It adds up the size as it goes, so a huge value is refused early.
+    """
 
     def __init__(self, models: dict[type, Model], unresolved: Collection[str] = ()) -> None:
         self._unresolved = unresolved
         self._models = models
         self._size = 0
-        # Large parts by identity and depth, since one that is shared at each level would take for ever.
+        # Large parts are cached by identity and depth. A part shared at every level would take exponential time.
         self._done: dict[tuple[int, int], tuple[Any, int, Any]] = {}
 
     def tag(self, value: Any, depth: int) -> Any:
@@ -165,7 +172,7 @@ class _Tagger:
         return Ext(leaf.code, data)
 
     def tag_fields(self, fields: dict[str, Any], depth: int) -> dict[str, Any]:
-        """As `tag`, but in place, for a dict whose keys need no tags."""
+        """Tag the values of a dict in place, and return the dict. Its keys must need no tags."""
         size = 0
         for name, item in fields.items():
             kind = type(item)

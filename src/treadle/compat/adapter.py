@@ -42,7 +42,11 @@ class TaskAdapter:
         overwrite: bool,
         retries: int | None = None,
     ) -> Op[Job[Any]]:
-        """Enqueue a task. It replaces an unfinished task with its id only after a refusal, so as to count that one."""
+        """Enqueue a task, and return its job.
+
+        If an unfinished task has the id, the first try is refused. Only then is that task replaced, so that it can
+        be counted as cancelled.
+        """
         if task_id is not None:
             task = task.using(id=task_id, on_conflict="error")
         if priority is not None or retries is not None:

@@ -11,7 +11,10 @@ _HAS_FLOCK = find_spec("fcntl") is not None
 
 @contextmanager
 def locked(file: io.FileIO, *, wait: bool) -> Iterator[None]:
-    """Hold the file's lock, even once the file is closed. Unless it may `wait`, it can raise BlockingIOError."""
+    """Hold a file's lock during the block, even if the file is closed meanwhile.
+
+    If another writer has the lock and `wait` is false, it raises BlockingIOError.
+    """
     with ExitStack() as stack:
         if _HAS_FLOCK:
             # filelock is not used here, since it adds hooks that can make the program's own forks fail.

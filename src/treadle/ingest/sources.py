@@ -1,4 +1,4 @@
-"""Ready-made sources. A stream's function returns one."""
+"""Ready-made sources for streams. A stream's function can return any of them."""
 
 import re
 import secrets
@@ -43,9 +43,10 @@ async def json_lines(
     reconnect: bool = False,
     timeout: Duration = 90,
 ) -> AsyncIterator[Any]:
-    """The JSON value on each line of a response. `checkpoint` gives the cursor that follows an item.
+    """Yield the JSON value on each line of an HTTP response, as a source for a stream.
 
-    The end of the response finishes the stream, unless `reconnect`. Silence for `timeout` is an error.
+    `checkpoint(item)` returns the cursor to resume from after that item. The end of the response finishes the
+    stream, unless `reconnect` is true. If the server is silent for `timeout`, the stream reconnects.
     """
     async with _get(url, headers or {}, timeout) as response:
         async for lines in _lines(response.aiter_bytes()):
@@ -72,9 +73,11 @@ async def server_sent_events(
     parse: Callable[[str], Any] = msgspec.json.decode,
     timeout: Duration = 90,
 ) -> AsyncIterator[Any]:
-    """The data of each event, or of those named in `events`. Ids are checkpoints, sent back as Last-Event-ID.
+    """Yield the parsed data of each server-sent event, as a source for a stream.
 
-    As in a browser, the end of a response means reconnect, and the status 204 means finished.
+    `events` limits it to events of those names. Each event's id is a checkpoint, and `cursor` is sent as
+    Last-Event-ID. As in a browser, the end of a response means reconnect, and the status 204 means that the stream
+    is finished.
     """
     sent = {"Accept": "text/event-stream", **(headers or {})} | ({"Last-Event-ID": cursor} if cursor else {})
     wanted, pause = [events] if isinstance(events, str) else events, 0
@@ -93,7 +96,10 @@ async def server_sent_events(
 
 
 def redis_list(url: str, key: str, cursor: str | None) -> Iterator[Any]:
-    """The JSON items that producers RPUSH to a plain list. Each leaves Redis only once its job is stored."""
+    """Yield the JSON items that producers RPUSH to the Redis list `key`, as a source for a stream.
+
+    Pass on the stream's `cursor`. An item is removed from Redis only after its job has been stored.
+    """
     import redis
 
     keys = [limits.name("key", key), f"{key}:moving" if re.search(r"\{.+\}", key) else f"{{{key}}}:moving"]
@@ -105,13 +111,13 @@ def redis_list(url: str, key: str, cursor: str | None) -> Iterator[Any]:
         ) from None
     with server:
         take = server.register_script(_TAKE)
-        yield Checkpoint(cursor)  # which shows from the start that it resumes
+        yield Checkpoint(cursor)  # This tells the runner from the start that the source can resume.
         while True:
             if batch := take(keys, [cursor or "", secrets.token_hex(8)]):
                 yield from map(_parse, batch[1:])
                 yield Checkpoint(cursor := batch[0].decode(), wait=True)
-            elif server.blmove(key, key, 1, "LEFT", "LEFT") is None:  # it waits, and moves nothing
-                yield Checkpoint(cursor)  # so that a stream that was stopped meanwhile lets go
+            elif server.blmove(key, key, 1, "LEFT", "LEFT") is None:  # This only waits for an item.
+                yield Checkpoint(cursor)  # This lets the reader end if the stream has been stopped.
 
 
 def _parse(data: Any, parse: Callable[[Any], Any] = msgspec.json.decode) -> Any:
@@ -134,7 +140,7 @@ async def _get(url: str, headers: Mapping[str, str], timeout: Duration) -> Async
 
 
 async def _lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[list[bytes | Malformed]]:
-    """The lines that each chunk completes, without blank ones. Only LF ends one: JSON may hold U+2028."""
+    """Yield the lines that each chunk completes, without blank lines. Only LF ends a line, as JSON may hold U+2028."""
     begun = bytearray()
 
     def finish() -> bytes | Malformed:

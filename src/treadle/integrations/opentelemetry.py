@@ -1,4 +1,4 @@
-"""Send and process spans, by OpenTelemetry's conventions for messaging."""
+"""Traces enqueues and attempts, following OpenTelemetry's conventions for messaging."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -20,13 +20,16 @@ _NO_FAILURES = (Retry, Asleep, JobCancelled)
 
 
 def instrument(app: App, tracer_provider: TracerProvider | None = None) -> None:
-    """Trace the app's enqueues and attempts. Call it where the app is made, so that workers do too."""
+    """Trace the app's enqueues and attempts, with `tracer_provider` or else the global provider.
+
+    Call it in the module that creates the app, so that workers are traced too. A second call does nothing.
+    """
     if app.client.on_send:
         return
     tracer = trace.get_tracer("treadle", tracer_provider=tracer_provider)
 
     def flush() -> Iterator[None]:
-        """A worker's process may end without running the SDK's exit handler."""
+        """Export the spans when a worker stops, since its process may end without running exit handlers."""
         yield
         if force_flush := getattr(tracer_provider or trace.get_tracer_provider(), "force_flush", None):
             force_flush()
@@ -37,7 +40,7 @@ def instrument(app: App, tracer_provider: TracerProvider | None = None) -> None:
 
 
 class _Send:
-    """One span for the whole enqueue. It starts with the first job, which tells it the queue."""
+    """The span of one enqueue, of one job or of many. It starts at the first job, whose queue gives it its name."""
 
     def __init__(self, tracer: Tracer) -> None:
         self._tracer = tracer
@@ -79,13 +82,19 @@ class _Send:
 
 
 def _parent_of_a_send() -> context.Context | None:
-    """None is the current span. A stream's lasts for ever, and would gather all its items in one trace."""
+    """Return the context for a send span, where None means the current context.
+
+    Inside a stream each send starts a new trace, because the stream's own span never ends.
+    """
     job = current.get(None)
     return context.Context() if isinstance(job, Run) and job.definition.singleton else None
 
 
 def _processing(tracer: Tracer, job: Run) -> Iterator[None]:
-    """A job continues its sender's trace. A batch has many senders, so it starts a trace and links to them."""
+    """Middleware that traces one attempt.
+
+    A job continues its sender's trace. A batch has many senders, so it starts a new trace with links to them.
+    """
     senders = [propagate.extract(each.headers, context.Context()) for each in job.members or [job]]
     sends = [trace.get_current_span(sender).get_span_context() for sender in senders]
     attributes = _operation("process")

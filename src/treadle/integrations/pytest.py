@@ -28,7 +28,7 @@ _SHOWN = 20
 
 @contextmanager
 def sandbox(app: App) -> Iterator["Jobs"]:
-    """Binds the app to an empty store in memory, and back to its own afterwards."""
+    """Bind the app to an empty store in memory during the block, and back to its own store afterwards."""
     if not isinstance(app, App):
         raise limits.refuse("The app under test", "a treadle.App", app)
     location, namespace = app.location, app.namespace
@@ -40,7 +40,10 @@ def sandbox(app: App) -> Iterator["Jobs"]:
 
 
 class Jobs:
-    """Nothing runs until `drain` or `run_for` is called."""
+    """The `treadle_jobs` fixture, which lets a test inspect an app's jobs, run them and move the clock.
+
+    No job runs until the test calls `drain` or `run_for`.
+    """
 
     def __init__(self, app: App) -> None:
         self.app = app
@@ -48,7 +51,10 @@ class Jobs:
         self._drained_at = 0.0
 
     def enqueued(self, task: Enqueuer[..., Any], /, *args: Any, **kwargs: Any) -> list[JobInfo]:
-        """The task's jobs in any state, oldest first, that have these arguments. Others may be anything."""
+        """Return the task's jobs that have these arguments, in any state and oldest first.
+
+        Arguments that are not given here may have any value.
+        """
         if not isinstance(task, Enqueuer):
             raise limits.refuse("task", "a task, or app.task_named(name)", task)
         try:
@@ -59,7 +65,7 @@ class Jobs:
         return [job for job in jobs if wanted <= _by_name(task, job.args, job.kwargs, defaults=True).items()]
 
     def assert_enqueued(self, task: Enqueuer[..., Any], /, *args: Any, **kwargs: Any) -> JobInfo:
-        """Returns the newest job that matches."""
+        """Assert that the task has a job with these arguments, and return the newest such job."""
         __tracebackhide__ = True
         if found := self.enqueued(task, *args, **kwargs):
             return found[-1]
@@ -67,6 +73,7 @@ class Jobs:
         raise AssertionError(f"{_call(task.name, args, kwargs)} was not enqueued. {_listing(there)}")
 
     def assert_not_enqueued(self, task: Enqueuer[..., Any], /, *args: Any, **kwargs: Any) -> None:
+        """Assert that the task has no job with these arguments."""
         __tracebackhide__ = True
         if found := self.enqueued(task, *args, **kwargs):
             raise AssertionError(f"{_call(task.name, args, kwargs)} was enqueued. {_listing(found)}")
@@ -80,7 +87,7 @@ class Jobs:
         errors: list[BaseException] = []
         self._drained_at = self._now()
         worker = self._watched(errors.append).worker(concurrency=concurrency)
-        with ThreadPoolExecutor(1) as thread:  # on the main one, the worker would keep Ctrl-C from pytest
+        with ThreadPoolExecutor(1) as thread:  # On the main thread, the worker would take Ctrl-C from pytest.
             try:
                 thread.submit(copy_context().run, worker.run, burst=True).result()
             finally:
@@ -91,7 +98,7 @@ class Jobs:
             raise errors[0]
 
     def advance(self, duration: Duration) -> None:
-        """Move the store's clock on, in one jump. Nothing runs."""
+        """Move the store's clock forward in one jump, without running any job."""
         seconds = limits.seconds("duration", duration)
         for schedule in self.app.schedules.list():
             if schedule.declared and not schedule.paused:
@@ -114,16 +121,20 @@ class Jobs:
         return time.time() + self._ahead
 
     def _next_due(self) -> float:
-        """Only times to come: a job that is due and still there has no task here, or a paused queue."""
+        """Return when the next job or schedule falls due.
+
+        Past times are ignored: a job that is still due after a drain has no task here, or is in a paused queue.
+        """
         times = [job.scheduled_for for job in self.app.jobs(State.SCHEDULED, limit=_ALL)]
         times += [schedule.next_run for schedule in self.app.schedules.list() if not schedule.paused]
         ahead = (each.timestamp() for each in times if each and each.timestamp() > self._drained_at)
         return min(ahead, default=float("inf"))
 
     def _watched(self, note: Callable[[BaseException], None]) -> App:
-        """A copy of the app that notes failures, and whose burst ends promptly: no streams and no rates.
+        """Return a copy of the app that passes each failure to `note`.
 
-        It isolates nothing, since a child would use the app's real store.
+        The copy has no streams or rates, so that a burst ends promptly. It isolates no task, since a child process
+        would use the app's real store.
         """
         self.app.registry.import_includes()
         app = copy.copy(self.app)
@@ -144,7 +155,7 @@ class Jobs:
 
 
 class _NotingPolicy(RetryPolicy, frozen=True):
-    """Notes the failures that will be retried, which no failure hook hears of."""
+    """A retry policy that also notes the failures that will be retried, which failure hooks are not told of."""
 
     note: Callable[[BaseException], None]
 
@@ -162,7 +173,7 @@ def _without_rate(limit: Limit | None) -> Limit | None:
 def _by_name(
     task: Enqueuer[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], *, defaults: bool
 ) -> dict[object, Any]:
-    """So that an argument matches whether it was given by position, by keyword or by default."""
+    """Return a call's arguments by name, so that they match whether given by position, by keyword or by default."""
     bound = task.signature.python.bind_partial(*args, **kwargs)
     if defaults:
         bound.apply_defaults()

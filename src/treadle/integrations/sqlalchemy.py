@@ -1,4 +1,4 @@
-"""Enqueueing when a SQLAlchemy session commits, and never when it rolls back."""
+"""Enqueues jobs when a SQLAlchemy session commits, and drops them if it rolls back."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -42,7 +42,7 @@ def _innermost(session: Session) -> SessionTransaction | None:
 
 
 class _Held:
-    """A session's calls, by the transaction or savepoint that they share their fate with."""
+    """The calls that wait for a session to commit, grouped by the transaction or savepoint that they belong to."""
 
     def __init__(self, session: Session) -> None:
         self._calls: dict[SessionTransaction, list[tuple[Flow[Any], bool]]] = {}
@@ -54,10 +54,14 @@ class _Held:
         self._calls.setdefault(transaction, []).append((call, is_async))
 
     def _note_commit(self, session: Session) -> None:
-        """It fires for savepoints too. An error raised this early would leave the session unusable."""
+        """Remember which transaction or savepoint has committed.
+
+        Nothing is enqueued yet, because an error raised this early would leave the session unusable.
+        """
         self._committed = _innermost(session)
 
     def _settle(self, session: Session, transaction: SessionTransaction) -> None:
+        """Handle the end of a transaction: drop its calls, pass them to the outer transaction, or enqueue them."""
         calls = self._calls.pop(transaction, [])
         if transaction is not self._committed:
             return
@@ -69,7 +73,7 @@ class _Held:
 
 
 def _enqueue_each(calls: list[tuple[Flow[Any], bool]]) -> None:
-    """One that is refused does not cost the others their jobs."""
+    """Enqueue every call, even if some of them fail, and then raise the first error."""
     errors: list[TreadleError] = []
     for call, is_async in calls:
         try:

@@ -8,7 +8,10 @@ def how_many_stored(jobs: int) -> str:
 
 
 class TreadleError(Exception):
-    """The base of all of Treadle's errors. From a bulk enqueue, `stored` counts the jobs stored before it."""
+    """The base class of all Treadle's errors.
+
+    If a bulk enqueue raised the error, `stored` is the number of jobs that were stored before it.
+    """
 
     stored: int | None = None
 
@@ -21,23 +24,23 @@ class TreadleError(Exception):
 
 
 class InvalidOption(TreadleError, ValueError):
-    """An option, name or URL that makes no sense. Nothing was written."""
+    """An option, name or URL is not valid. Nothing was written."""
 
 
 class InvalidArguments(TreadleError, TypeError, ValueError):
-    """Arguments or a result that do not fit the task's signature."""
+    """The arguments or the result do not fit the task's signature."""
 
 
 class UnstorableValue(TreadleError, TypeError, ValueError):
-    """A value that would not arrive as it was sent, or is past a limit. Nothing was written."""
+    """A value is too large or too deep, or would not come back as it was sent. Nothing was written."""
 
 
 class InvalidMessage(UnstorableValue):
-    """A message that a pipe cannot take. Nothing was written."""
+    """A message does not have the form that a pipe needs. Nothing was written."""
 
 
 class UnreadableValue(TreadleError, ValueError):
-    """Stored bytes that cannot be turned back into a value."""
+    """Stored bytes cannot be decoded into a value."""
 
 
 class _AboutAJob(TreadleError):
@@ -89,7 +92,7 @@ class WorkerNotFound(TreadleError, LookupError):
 
 
 class JobFailed(TreadleError):
-    """The job ended as failed. `traceback` is that of its last attempt."""
+    """The job failed, and will not be retried. `traceback` is the traceback of its last attempt."""
 
     def __init__(self, message: str, traceback: str = "") -> None:
         super().__init__(message)
@@ -99,7 +102,7 @@ class JobFailed(TreadleError):
 
 
 class JobCancelled(TreadleError):
-    """The job was cancelled. Inside a job: it must stop."""
+    """The job was cancelled. When this is raised inside a job, the job should let it propagate and end."""
 
 
 class JobTimedOut(TreadleError, TimeoutError):
@@ -111,7 +114,7 @@ class JobCrashed(TreadleError):
 
 
 class ResultTimeout(TreadleError, TimeoutError):
-    """The job did not finish while its caller waited. It is still on its way."""
+    """The job did not finish before the caller's timeout. The job itself is not affected."""
 
 
 class LoopBlocked(TreadleError, RuntimeError):
@@ -131,7 +134,7 @@ class WorkerFailed(TreadleError):
 
 
 class UnreadableFile(TreadleError, ValueError):
-    """A file of jobs that is wrong or ambiguous. Nothing was enqueued."""
+    """A file of jobs is wrong or ambiguous. Nothing was enqueued."""
 
 
 class MoveFailed(TreadleError):
@@ -163,7 +166,7 @@ class QueueFull(TreadleError, queue.Full):
 
 
 class WrongStatus(TreadleError, RuntimeError):
-    """A call that a worker or cluster cannot take in its present status."""
+    """A worker or cluster cannot accept this call in its current status."""
 
 
 class DownloadFailed(_WithHttpStatus):
@@ -171,11 +174,11 @@ class DownloadFailed(_WithHttpStatus):
 
 
 class ChecksumMismatch(DownloadFailed):
-    """The downloaded bytes are not the expected ones, and were thrown away."""
+    """The downloaded bytes do not match the checksum, and have been deleted."""
 
 
 class UnknownTask(InvalidOption):
-    """A task's name that no app, worker or stored job knows. Nothing was written."""
+    """No app, worker or stored job knows a task of this name. Nothing was written."""
 
 
 class CannotListen(TreadleError, OSError):

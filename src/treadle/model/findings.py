@@ -6,7 +6,7 @@ from msgspec import Struct
 
 
 class Finding(Struct, frozen=True):
-    """A `problem` needs someone now. A `warning` is a risk that may have been chosen."""
+    """The result of one check. A `problem` needs action now, and a `warning` is a risk that may be deliberate."""
 
     check: str
     level: Literal["ok", "warning", "problem"]

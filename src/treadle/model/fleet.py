@@ -11,7 +11,11 @@ GroupMode: TypeAlias = Literal["balanced", "failover"]
 
 
 class WorkerGroup(Struct, frozen=True):
-    """A named way to start workers. In a `balanced` group all of them work; in a `failover` group, one process."""
+    """A named set of defaults for starting workers.
+
+    In a `balanced` group, every worker runs jobs. In a `failover` group, one process runs jobs and the others stand
+    by.
+    """
 
     name: str
     mode: GroupMode
@@ -36,6 +40,8 @@ class WorkerStatus(TextEnum):
 
 
 class RunningJob(Struct, frozen=True):
+    """A job that a worker was running at its last report. `seconds` is how long the job had then run."""
+
     id: str
     task: str
     queue: str
@@ -47,7 +53,7 @@ class RunningJob(Struct, frozen=True):
 class ProcessInfo(Struct, frozen=True):
     """One process that runs jobs. Its `id` is the `worker` of its jobs, log lines and events.
 
-    `jobs` has the hundred longest running of its `busy` ones. `failed` counts jobs that failed for good.
+    `busy` counts its running jobs, and `jobs` lists the hundred that have run longest. `failed` counts final failures.
     """
 
     id: str
@@ -63,7 +69,7 @@ class ProcessInfo(Struct, frozen=True):
 
 
 class Sample(Struct, frozen=True):
-    """Completed jobs a second, between the report before and the one at `time`."""
+    """A worker's throughput: the jobs that it completed per second, between its report at `time` and the one before."""
 
     time: datetime
     rate: float
@@ -72,7 +78,7 @@ class Sample(Struct, frozen=True):
 class WorkerInfo(Struct, frozen=True, kw_only=True):
     """A worker at its last report: one `treadle worker` with its processes, or one `app.worker()`.
 
-    `memory` is the resident bytes of all of its processes, and `concurrency` is that of each.
+    `memory` is the resident bytes of all its processes together, while `concurrency` applies to each process.
     Only a `supervised` worker can be restarted, or given more processes.
     """
 

@@ -23,6 +23,7 @@ def pass_on_interrupt(error: BaseException) -> None:
 
 
 def _was_given(callee: FrameType, caller: FrameType) -> bool:
+    """Return whether a frame got its caller's frame as an argument, as a signal handler does."""
     return any(
         value is caller or (type(value) is tuple and any(item is caller for item in value[-2:]))
         for value in list(callee.f_locals.values())

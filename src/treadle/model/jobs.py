@@ -122,9 +122,10 @@ class Page(Struct, Generic[T], frozen=True):
 
 
 class QueueInfo(Struct, frozen=True):
-    """A queue's size. `unserved` counts, by task, the pending jobs that no live worker would take.
+    """A snapshot of a queue. `counts` has its jobs by state, and `tasks` has the same counts for each task.
 
-    `limits` has, in words, those that live workers apply to the queue's tasks.
+    `unserved` counts, by task, the pending jobs that no live worker would take. `limits` describes, by task, the
+    limits that live workers apply.
     """
 
     name: str

@@ -7,7 +7,11 @@ T = TypeVar("T")
 
 
 class lazy(Generic[T]):
-    """`functools.cached_property` without the lock that it has on Python 3.11, which a fork can copy while held."""
+    """A cached property that takes no lock.
+
+    On Python 3.11, `functools.cached_property` takes a lock, and a forked child could inherit that lock while it is
+    held.
+    """
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
         self._compute = compute

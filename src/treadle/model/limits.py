@@ -1,4 +1,7 @@
-"""The stated limits, and the checks that hold users' options to them."""
+"""The limits on sizes and names, and the checks of users' options.
+
+Each check takes the option's name and its value. It returns the value in its plain form, or raises InvalidOption.
+"""
 
 import reprlib
 from collections.abc import Collection, Iterable
@@ -19,6 +22,7 @@ Duration: TypeAlias = float | timedelta
 
 
 def refuse(option: str, expected: str, value: object) -> InvalidOption:
+    """Return the error for an option whose value is not what was expected."""
     return InvalidOption(f"{option} must be {expected}, not {reprlib.repr(value)}.")
 
 
@@ -32,7 +36,7 @@ def seconds(option: str, value: object, *, positive: bool = False) -> float:
 
 
 def wait(option: str, value: object) -> float:
-    """Check a wait that a running job asks for. One that is worked out from a time just past is no wait at all."""
+    """Check a delay that a running job asks for. A negative delay means none, since its time may just have passed."""
     number = value.total_seconds() if isinstance(value, timedelta) else value
     return 0.0 if isinstance(number, int | float) and number < 0 else seconds(option, value)
 

@@ -10,7 +10,11 @@ BOUNDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60
 
 
 class OutcomeCounts(Struct, frozen=True):
-    """How attempts ended. `failed` is for good; `interrupted` is by a cancel or a shutdown."""
+    """The number of attempts that ended in each way.
+
+    `failed` counts only final failures, and `retried` the others. `interrupted` attempts met a cancel or a
+    shutdown.
+    """
 
     completed: int = 0
     retried: int = 0
@@ -20,7 +24,10 @@ class OutcomeCounts(Struct, frozen=True):
 
 
 class Histogram(Struct, frozen=True):
-    """`at_most[i]` of the `count` values were no larger than `BOUNDS[i]`, as Prometheus counts them."""
+    """A distribution of durations, with cumulative buckets as in Prometheus.
+
+    There were `count` values, which add up to `sum`. `at_most[i]` of them were no larger than `BOUNDS[i]`.
+    """
 
     at_most: tuple[int, ...]
     count: int
@@ -28,10 +35,14 @@ class Histogram(Struct, frozen=True):
 
     @property
     def mean(self) -> float | None:
+        """The average value, or None if there are no values."""
         return self.sum / self.count if self.count else None
 
     def quantile(self, share: float) -> float | None:
-        """An estimate, which takes values to be spread evenly within their bucket."""
+        """Estimate the value that this share of the values lie below, such as 0.95. Returns None if there are none.
+
+        The estimate assumes that values are spread evenly within their bucket.
+        """
         if not self.count:
             return None
         rank = max(share * self.count, 1e-9)
@@ -42,7 +53,10 @@ class Histogram(Struct, frozen=True):
 
 
 class TaskStats(Struct, frozen=True):
-    """Every attempt so far at one task in one queue. An attempt waits from when it is due until it starts."""
+    """The statistics of all attempts so far at one task in one queue.
+
+    An attempt's wait is the time from when it was due until it started.
+    """
 
     queue: str
     task: str
@@ -52,7 +66,7 @@ class TaskStats(Struct, frozen=True):
 
 
 class Period(Struct, frozen=True):
-    """The attempts, of all tasks, that ended in the `seconds` from `start`."""
+    """The statistics of the attempts, of all tasks, that ended within `seconds` after `start`."""
 
     start: datetime
     seconds: int
@@ -62,5 +76,5 @@ class Period(Struct, frozen=True):
 
     @property
     def throughput(self) -> float:
-        """Completed jobs a second."""
+        """The number of jobs that were completed per second."""
         return self.outcomes.completed / self.seconds

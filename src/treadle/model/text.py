@@ -1,10 +1,10 @@
-"""Text to show to people: users' own, made safe for a terminal, and counts in words."""
+"""Formats text for people: it makes users' text safe for a terminal, and puts counts and sizes into words."""
 
 import re
 
 
 def printable(text: str) -> str:
-    """The text on one line, with control characters spelt out."""
+    """Return the text on one line, with control characters spelt out."""
     if text.isprintable():
         return text
     return re.sub(
@@ -13,7 +13,7 @@ def printable(text: str) -> str:
 
 
 def printable_lines(text: str) -> str:
-    """`printable`, for text that is meant to have several lines, such as a traceback."""
+    """Do what `printable` does, but keep line breaks and tabs, as a traceback needs."""
     return re.sub(r"[^\t\n]+", lambda found: printable(found[0]), text)
 
 
@@ -26,5 +26,5 @@ def counted(count: int, noun: str, plural: str = "") -> str:
 
 
 def cut(text: str, most: int) -> str:
-    """The text in at most so many characters. If it had to be cut, its end says so."""
+    """Return the text in at most `most` characters. If it had to be cut, it ends in "[...]"."""
     return text if len(text) <= most else f"{text[: most - 5]}[...]"

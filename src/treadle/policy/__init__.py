@@ -1,1 +1,1 @@
-"""Decisions, as pure functions: time is passed in."""
+"""The rules for retries, limits, schedules, retention and statistics. None of them touches a store."""

@@ -10,7 +10,7 @@ from treadle.model import limits
 from treadle.model.limits import Duration
 
 Backoff: TypeAlias = Callable[[int], Duration]
-"""Takes the number of failures so far, from 1, and gives the wait."""
+"""A function that takes the number of failures so far, starting from 1, and returns the time to wait."""
 
 
 class _Curve(Struct, frozen=True):
@@ -44,17 +44,26 @@ def _curve(first: Duration, step: Duration, factor: float, cap: Duration | None,
 def exponential(
     base: Duration = 1, *, factor: float = 2, cap: Duration | None = 3600, jitter: float = 0.1
 ) -> Backoff:
-    """Waits `base`, then `factor` times longer after each failure, up to `cap`."""
+    """Return a backoff that waits `base`, and then `factor` times longer after each failure, up to `cap`.
+
+    `jitter` is the fraction by which each wait may vary at random. Pass the result to `@app.task` as `backoff`.
+    """
     return _curve(base, 0, factor, cap, jitter)
 
 
 def linear(step: Duration = 1, *, cap: Duration | None = None, jitter: float = 0) -> Backoff:
-    """Waits `step`, then twice that, then three times, up to `cap`."""
+    """Return a backoff that waits `step`, then twice that, then three times that, and so on up to `cap`.
+
+    `jitter` is the fraction by which each wait may vary at random. Pass the result to `@app.task` as `backoff`.
+    """
     return _curve(step, step, 1, cap, jitter)
 
 
 def constant(delay: Duration = 1, *, jitter: float = 0) -> Backoff:
-    """Waits `delay` every time."""
+    """Return a backoff that waits `delay` after every failure.
+
+    `jitter` is the fraction by which each wait may vary at random. Pass the result to `@app.task` as `backoff`.
+    """
     return _curve(delay, 0, 1, None, jitter)
 
 

@@ -33,6 +33,8 @@ _RANGE = re.compile(r"(\w+)-(\w+)(?:/([1-9]\d?))?", re.ASCII)
 
 
 class Every(Struct, frozen=True, tag="every"):
+    """A rule that ticks at a fixed interval, given in microseconds."""
+
     interval: int
 
     @classmethod
@@ -45,12 +47,16 @@ class Every(Struct, frozen=True, tag="every"):
         return f"every {self.interval / _SECOND:.15g}s"
 
     def after(self, moment: int, origin: int) -> Iterator[int]:
-        """The ticks later than `moment`, in step with `origin`."""
+        """Yield the ticks later than `moment`, which are whole intervals away from `origin`."""
         return iter(range(moment + self.interval - (moment - origin) % self.interval, 2**63, self.interval))
 
 
 class Cron(Struct, frozen=True, tag="cron"):
-    """cronsim matches the wall clock, and knows nothing of the zone: changes of the clock are dealt with here."""
+    """A rule that ticks when a cron expression matches the clock in a time zone.
+
+    cronsim only matches wall-clock times. Changes of the clock, such as for summer time, are handled in this
+    module.
+    """
 
     expression: str
     zone: str
@@ -74,7 +80,7 @@ class Cron(Struct, frozen=True, tag="cron"):
         return self.expression if self.zone == "UTC" else f"{self.expression} {self.zone}"
 
     def after(self, moment: int, origin: int) -> Iterator[int]:
-        """The ticks later than `moment`."""
+        """Yield the ticks later than `moment`."""
         expression = _for_cronsim(self.expression)
         seconds = sorted(CronSim(expression, datetime.min).seconds)
         for minute in _minutes(expression.split()[-5:], ZoneInfo(self.zone), moment // _SECOND - 60):
@@ -87,7 +93,10 @@ Rule: TypeAlias = Cron | Every
 
 
 def latest_ticks(rule: Rule, first: int, now: int, count: int) -> list[int]:
-    """The last `count` ticks from `first` to `now`. Looking back in doubling windows keeps a long outage cheap."""
+    """Return the last `count` ticks from `first` to `now`.
+
+    It looks back over a window that doubles each time, so a long outage costs little.
+    """
     window = _SECOND
     while True:
         start = max(first - 1, now - window)
@@ -107,7 +116,10 @@ def _for_cronsim(expression: str) -> str:
 
 
 def _unwrapped(term: str, names: tuple[str, ...]) -> str:
-    """Turn a range such as SAT-SUN or NOV-FEB into a list. A range such as 5-1 may be a slip, and stays wrong."""
+    """Turn a range that wraps around, such as SAT-SUN or NOV-FEB, into a list.
+
+    A numeric range such as 5-1 may be a mistake, so it is left for cronsim to refuse.
+    """
     if not (found := _RANGE.fullmatch(term)):
         return term
     first, last, step = found.groups("1")
@@ -121,7 +133,7 @@ def _unwrapped(term: str, names: tuple[str, ...]) -> str:
 
 
 def _minutes(fields: list[str], zone: tzinfo, start: int) -> Iterator[int]:
-    """Matching minutes in Unix seconds, in order, from `start` or a little before it. Some come twice.
+    """Yield the matching minutes in Unix seconds, in order, from `start` or a little before it. Some are repeated.
 
     As in Debian's cron, a fixed time of day runs once whatever the clock does, and a wildcard in the minute or
     hour follows real time: through both passes of a repeated hour, and not in a skipped one.
@@ -137,7 +149,7 @@ def _minutes(fields: list[str], zone: tzinfo, start: int) -> Iterator[int]:
 
 
 def _passes(wall: datetime, zone: tzinfo) -> tuple[int, int] | None:
-    """When the clock first and last shows this time. None if it skips it."""
+    """Return the first and the last moment at which the clock shows this time, or None if the clock skips it."""
     early, late = (int(wall.replace(tzinfo=zone, fold=fold).timestamp()) for fold in (0, 1))
     return (early, late) if early <= late else None
 

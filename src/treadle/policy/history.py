@@ -25,7 +25,7 @@ _SPENDS_A_RETRY = (Outcome.FAILED, Outcome.TIMED_OUT)
 
 
 class Entry(Struct, omit_defaults=True):
-    """One attempt. `replayed` marks a manual retry, which restores the job's retries."""
+    """One line of a job's history: an attempt, or a manual retry, whose `mark` is "replayed"."""
 
     outcome: Outcome | None = None
     worker: str = ""
@@ -34,9 +34,9 @@ class Entry(Struct, omit_defaults=True):
     error: str | None = None
     traceback: str | None = None
     mark: Literal["replayed"] | None = None
-    # When a worker first found that the arguments do not fit its version of the task, if they still do not.
+    # While the arguments do not fit the workers' version of the task, this is when that was first found.
     mismatched_since: float | None = None
-    # The counts up to here, which outlive the trimming of older entries.
+    # The attempts, failures and crashes so far. They are stored because older entries get trimmed.
     totals: tuple[int, int, int] | None = None
 
     def line(self) -> str:
@@ -44,6 +44,7 @@ class Entry(Struct, omit_defaults=True):
 
 
 def replayed(now: float) -> str:
+    """Return the line that records a manual retry, which gives the job all its retries back."""
     return Entry(finished=now, mark="replayed").line()
 
 
@@ -63,7 +64,10 @@ def last_entry(stored: str) -> Entry:
 
 
 class History:
-    """`failures` and `crashes` count since the last manual retry; `attempts` counts them all."""
+    """A job's history, with counts.
+
+    `attempts` counts all attempts. `failures` and `crashes` count only those since the last manual retry.
+    """
 
     def __init__(self, stored: str = "") -> None:
         self.attempts = self.failures = self.crashes = 0
@@ -88,7 +92,7 @@ class History:
 
 
 def describe(error: BaseException) -> tuple[str, str]:
-    """The error's one-line summary and its traceback, both cut to a size worth storing."""
+    """Return an error's one-line summary and its traceback, both shortened for storage."""
     try:
         message = str(error)
     except BaseException:
@@ -101,7 +105,11 @@ def describe(error: BaseException) -> tuple[str, str]:
 
 
 def _traceback_of(error: BaseException, summary: str) -> str:
-    """Formatting frames costs more than a whole job, and jobs tend to fail in the same places."""
+    """Format an error's traceback without Treadle's own frames.
+
+    Formatted frames are cached, because formatting costs more than a whole job and jobs tend to fail in the same
+    places.
+    """
     frames = error.__traceback__
     while frames and frames.tb_next and frames.tb_frame.f_globals.get("__name__") in _OUR_FRAMES:
         frames = frames.tb_next
@@ -124,6 +132,7 @@ def _places(frames: TracebackType | None) -> Iterator[tuple[object, ...]]:
 
 
 def shorten(text: str) -> str:
+    """Cut the middle out of a very long text, and escape any lone surrogates, so that it can be stored."""
     if len(text) > _MAX_TEXT:
         text = f"{text[: _MAX_TEXT // 2]}\n[...]\n{text[-_MAX_TEXT // 2 :]}"
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()

@@ -17,7 +17,7 @@ _UNCALLED: tuple[object, ...] = (exponential, linear, constant)
 
 
 class Retry(TreadleError):
-    """Raise it in a task to run again after `delay`. It spends no retry."""
+    """Raise this in a task to run the job again after `delay`. It does not use up one of the job's retries."""
 
     def __init__(self, message: str = "", *, delay: Duration = 1) -> None:
         super().__init__(message)
@@ -25,14 +25,14 @@ class Retry(TreadleError):
 
 
 class Fail(TreadleError):
-    """Raise it in a task to fail now, whatever retries are left."""
+    """Raise this in a task to fail the job at once, even if it has retries left."""
 
 
 class Verdict(Struct, frozen=True):
     """How an attempt that gave no result is recorded, and what becomes of its job."""
 
-    outcome: Outcome | None  # None: it does not count as an attempt
-    delay: float | None  # until the job runs again; None: it never does
+    outcome: Outcome | None  # None if the run does not count as an attempt
+    delay: float | None  # the seconds until the job runs again, or None if it has ended
     error: str | None = None
     traceback: str | None = None
     mismatched_since: float | None = None
@@ -45,6 +45,8 @@ class Verdict(Struct, frozen=True):
 
 
 class RetryPolicy(Struct, frozen=True):
+    """A task's rules for retries: how many it gets, how long each waits, and which errors are retried."""
+
     retries: int
     backoff: Backoff
     retry_on: RetryOn
@@ -59,6 +61,7 @@ class RetryPolicy(Struct, frozen=True):
             )
 
     def judge(self, error: BaseException, earlier_failures: int) -> Verdict:
+        """Decide whether and when a job runs again after this error."""
         if isinstance(error, Retry):
             return Verdict(Outcome.POSTPONED, error.delay)
         outcome = Outcome.TIMED_OUT if isinstance(error, JobTimedOut) else Outcome.FAILED
@@ -67,7 +70,7 @@ class RetryPolicy(Struct, frozen=True):
         return Verdict(outcome, limits.wait("The backoff", self.backoff(earlier_failures + 1)))
 
     def _covers(self, error: BaseException) -> bool:
-        """An exception group is covered if any error in it is."""
+        """Return whether `retry_on` matches an error. An exception group matches if any error in it does."""
         if isinstance(self.retry_on, type | tuple):
             return any(isinstance(each, self.retry_on) for each in (error, *leaves_of(error)))
         return any(map(self.retry_on, leaves_of(error)))

@@ -1,4 +1,4 @@
-"""How statistics are stored: as rows of numbers that add up, in ledgers of several resolutions.
+"""How statistics are stored: as rows of counters that add up, for periods of several lengths.
 
 A row is the outcome counts, then the histogram of run times, then that of wait times.
 """
@@ -15,7 +15,7 @@ Row: TypeAlias = list[float]
 
 OUTCOMES = OutcomeCounts.__struct_fields__
 TOTALS = "totals"
-TOTALS_KEPT = 30 * 86_400  # since a task last ran, so that passing queue names do not pile up
+TOTALS_KEPT = 30 * 86_400  # seconds after a task last ran, so that short-lived queues do not pile up
 SPANS = {5: 900, 30: 3600, 300: 86_400}
 """For each length of period in the history, how far back it is kept."""
 
@@ -48,5 +48,5 @@ def read_row(row: Row) -> tuple[OutcomeCounts, Histogram, Histogram]:
 
 
 def waiting_since(created: float, due: float, history: str) -> float:
-    """When a job last became ready to run: it was stored, came due, or was put back."""
+    """Return when a job last became ready to run: when it was stored, came due or was put back."""
     return max(created, due, last_entry(history).finished if history else 0)

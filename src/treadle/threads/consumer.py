@@ -1,4 +1,4 @@
-"""One thread and its bounded queue."""
+"""A thread that consumes a bounded queue, which is what each thread worker runs on."""
 
 import atexit
 import logging
@@ -26,7 +26,10 @@ class Status(StrEnum):
 
 
 class SharedConditions:
-    """The lock that a cluster's consumers share, and what callers wait for under it."""
+    """The lock that a cluster's consumers share, and the conditions that callers wait for under it.
+
+    `room` is notified when a queue may have space, and `quiet` when a consumer has nothing left to run.
+    """
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -36,7 +39,7 @@ class SharedConditions:
         self._blocked: dict[threading.Thread | None, list[threading.Thread | None]] = {}
 
     def wait_for_room(self, full: Sequence["Consumer[Any]"]) -> None:
-        """Wait with no timeout, unless jobs that add jobs would then wait for each other for ever."""
+        """Wait for room with no timeout. Raises QueueFull if jobs that add jobs would deadlock."""
         caller = threading.current_thread()
         self._blocked[caller] = [consumer.thread for consumer in full]
         try:
@@ -50,6 +53,7 @@ class SharedConditions:
             self._blocked.pop(caller, None)
 
     def _deadlocked(self, caller: threading.Thread) -> bool:
+        """Return whether every thread that could make room for the caller is itself waiting for room."""
         seen: set[threading.Thread | None] = {caller}
         awaited = list(self._blocked[caller])
         while awaited:
@@ -68,7 +72,10 @@ class SharedConditions:
 
 
 class Consumer(Generic[T]):
-    """Callers hold `conditions.lock`. Only the thread takes jobs without it, which a deque allows."""
+    """One thread and its bounded queue of jobs.
+
+    Callers must hold `conditions.lock`. The thread itself takes jobs without that lock, which is safe with a deque.
+    """
 
     def __init__(
         self,
@@ -177,7 +184,7 @@ _active: set[Consumer[Any]] = set()
 
 @atexit.register
 def _finish_queued_jobs() -> None:
-    """The threads are daemons, so that idle ones let the program end; busy ones are waited for here."""
+    """At exit, wait for the busy threads. All the threads are daemons, so idle ones let the program end."""
     while busy := [consumer for consumer in _active.copy() if not consumer.quiet]:
         with busy[0].conditions.lock:
             busy[0].conditions.quiet.wait_for(lambda: busy[0].quiet)

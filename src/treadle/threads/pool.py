@@ -1,4 +1,4 @@
-"""Worker and Cluster: adding jobs to consumers, and starting and stopping them."""
+"""The public `Worker` and `Cluster`, which queue jobs for consumer threads and start and stop those threads."""
 
 import inspect
 import itertools
@@ -20,7 +20,7 @@ MAX_THREADS = 10_000
 
 
 class Pool(Generic[T]):
-    """What a worker and a cluster both do. A worker is a pool of one."""
+    """The methods that `Worker` and `Cluster` share. A worker is a pool of one consumer."""
 
     def __init__(
         self, consumers: Sequence[Consumer[T]], choose: Callable[[T], Consumer[T]] | None = None
@@ -42,7 +42,7 @@ class Pool(Generic[T]):
 
     @property
     def status(self) -> Status:
-        """`running`, `shutting` or `shutdown`. Only a worker is ever `idle`."""
+        """The current status: `running`, `shutting` or `shutdown`. Only a single worker is ever `idle`."""
         with self._lock:
             statuses = {consumer.status for consumer in self._consumers}
         if statuses & {Status.RUNNING, Status.IDLE}:
@@ -51,11 +51,11 @@ class Pool(Generic[T]):
 
     @property
     def queue_count(self) -> int:
-        """How many jobs are waiting, not counting any in hand."""
+        """The number of jobs that are waiting, not counting any that are running."""
         return sum(len(consumer.jobs) for consumer in self._consumers)
 
     def start(self) -> Self:
-        """Begin to run jobs, also after `stop` or `kill`."""
+        """Start running jobs, and return this object. It can be called again after `stop` or `kill`."""
         with self._lock:
             stopped = [consumer for consumer in self._consumers if not consumer.active]
             if not stopped or any(consumer.status is Status.SHUTTING for consumer in self._consumers):
@@ -65,7 +65,7 @@ class Pool(Generic[T]):
         return self
 
     def stop(self) -> Self:
-        """Refuse new jobs, run the queued ones and wait for them. Called from a job, it does not wait."""
+        """Refuse new jobs, run the queued jobs, and wait for them. When a job calls it, it does not wait."""
         with self._lock:
             for consumer in self._consumers:
                 consumer.close()
@@ -74,7 +74,7 @@ class Pool(Generic[T]):
         return self
 
     def kill(self) -> Self:
-        """Start no more jobs, and return at once. Queued jobs stay; a job in hand runs to its end."""
+        """Start no more jobs, and return at once. Queued jobs stay queued, and a running job runs to its end."""
         with self._lock:
             for consumer in self._consumers:
                 consumer.deactivate()
@@ -82,7 +82,7 @@ class Pool(Generic[T]):
         return self
 
     def join(self, timeout: Duration | None = None) -> bool:
-        """Wait until no job is running or about to. Return False if the timeout came first."""
+        """Wait until every queued job has run, and leave the threads running. Returns False if `timeout` came first."""
         patience = None if timeout is None else seconds("timeout", timeout)
         with self._lock:
             if self._called_from_job():
@@ -94,7 +94,11 @@ class Pool(Generic[T]):
             return self._conditions.quiet.wait_for(self._quiet, patience)
 
     def add_job(self, job: T, block: bool = True, timeout: Duration | None = None) -> None:
-        """Queue a job, waiting for room. With `block=False`, or after `timeout`, raise `QueueFull`."""
+        """Queue a job, and wait for room if the queue is full.
+
+        With `block=False`, or after `timeout`, it raises QueueFull instead. After `stop` or `kill`, it raises
+        WrongStatus.
+        """
         if timeout is not None:
             timeout = seconds("timeout", timeout)
         consumer = next(self._round_robin) if self._choose is None else self._choose(job)
@@ -106,7 +110,7 @@ class Pool(Generic[T]):
                 consumer.wake()
 
     def next_job(self) -> tuple[T, bool] | tuple[None, bool]:
-        """Take a queued job away without running it: `(job, True)`, or `(None, False)` if there is none."""
+        """Remove a queued job without running it. Returns `(job, True)`, or `(None, False)` if there is none."""
         with self._lock:
             for consumer in self._consumers:
                 with suppress(IndexError):  # The queue is empty.
@@ -116,11 +120,15 @@ class Pool(Generic[T]):
         return None, False
 
     def _wait_for_room(self, chosen: Consumer[T], timeout: float | None) -> Consumer[T]:
-        """A scheduler's choice stands. Round robin passes over full queues, so a slow job stalls no other."""
+        """Wait until a consumer has room for a job, and return that consumer.
+
+        If a scheduler chose the consumer, no other will do. Round robin takes any with room, so a slow job holds up
+        no others.
+        """
         candidates = self._consumers if self._choose is None else (chosen,)
         deadline = None if timeout is None else time.monotonic() + timeout
         while True:
-            # Set before looking: threads take jobs without the lock, and read this afterwards.
+            # This is set before the check, because consumers take a job without the lock and then read it.
             self._conditions.room_wanted = True
             accepting = [consumer for consumer in candidates if consumer.capacity]
             if not accepting:
@@ -146,7 +154,13 @@ class Pool(Generic[T]):
 
 
 class Worker(Pool[T]):
-    """One thread that calls `fn(job)` for each job, in the order added."""
+    """A thread that calls `fn(job)` for each job, in the order that the jobs were added.
+
+    Use it in a `with` block, or call `start` and `stop`. Up to `queue_size` jobs can wait. If `fn` raises, the
+    error is logged, or passed to `on_error(job, error)`, and the next job runs.
+
+    Jobs are plain objects in this process. For jobs that are stored and retried, use `App.worker` instead.
+    """
 
     def __init__(
         self,
@@ -166,13 +180,13 @@ class Worker(Pool[T]):
 
     @property
     def status(self) -> Status:
-        """`running`, `idle`, `shutting` or `shutdown`."""
+        """The current status: `running`, `idle`, `shutting` or `shutdown`."""
         with self._lock:
             return self._consumer.status
 
     @property
     def load(self) -> int:
-        """The queued jobs plus the one in hand."""
+        """The number of queued jobs, plus one if a job is running."""
         return self._consumer.load
 
     @property
@@ -182,7 +196,11 @@ class Worker(Pool[T]):
 
 
 class Cluster(Pool[T]):
-    """`n` workers, each with its own queue. They take turns, unless a scheduler chooses among them."""
+    """A group of `n` workers that all call `fn(job)`, each with its own thread and a queue of `queue_size` jobs.
+
+    It has the same methods as a `Worker`. Jobs go to the workers in turn, unless `scheduler(workers, job)` returns
+    the worker for each. `on_error(job, error)` is called if `fn` raises.
+    """
 
     def __init__(
         self,

@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 def least_loaded(workers: Sequence[Worker[T]], job: T) -> Worker[T]:
-    """Choose the worker with the fewest jobs, counting the one in hand."""
+    """Choose the worker that has the fewest jobs, counting a job that it is running."""
     return min(workers, key=attrgetter("load"))
 
 
@@ -21,7 +21,7 @@ def by_key(key: Callable[[T], Hashable]) -> Scheduler[T]:
         raise refuse("key", "a function that takes a job", key)
 
     def choose(workers: Sequence[Worker[T]], job: T) -> Worker[T]:
-        # An int is its own hash; a tuple mixes it, so that ids in steps of len(workers) still spread.
+        # An int is its own hash. A tuple mixes the bits, so ids in steps of len(workers) still spread out.
         return workers[hash((key(job),)) % len(workers)]
 
     return choose

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        """It is loaded when first asked for, so that `treadle.web.client` brings no server with it."""
+        """Import `create_app` at its first use, so that importing `treadle.web.client` loads no server code."""
         if name != "create_app":
             raise AttributeError(f"module 'treadle.web' has no attribute {name!r}")
         from treadle.asgi import create_app

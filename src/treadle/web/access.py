@@ -55,7 +55,11 @@ def _name_in(host: str) -> str | None:
 
 
 class Access:
-    """`bound_to` is the address that our own server listens on. A mounted app cannot know who reaches its host."""
+    """Decides which requests a server answers.
+
+    `bound_to` is the address that Treadle's own server listens on. It is None for a mounted app, which cannot know
+    who reaches its host and so always asks for proof.
+    """
 
     def __init__(
         self,
@@ -80,7 +84,11 @@ class Access:
         self.allows_host = lru_cache(256)(self._allows_host)
 
     def _allows_host(self, host: bytes) -> bool:
-        """A page on a foreign name can point that name here. It cannot do so with an IP address."""
+        """Return whether a request may have this Host header.
+
+        Unknown names are refused, because another site can point its own name at this server (DNS rebinding). It
+        cannot do that with an IP address.
+        """
         name = _name_in(host.decode("latin-1"))
         if name is None:
             return False
@@ -93,7 +101,7 @@ class Access:
         return any(name == each or (each[:2] == "*." and name.endswith(each[1:])) for each in self._named)
 
     def allows_origin(self, origin: bytes, host: bytes) -> bool:
-        """Our own, or that of a proxy in front of us which rewrites the Host."""
+        """Return whether an Origin is this server's own, or that of an allowed proxy which rewrites the Host."""
         scheme, _, authority = origin.lower().partition(b"://")
         name = _name_in(authority.decode("latin-1"))
         if scheme not in (b"http", b"https") or name is None:
@@ -101,13 +109,15 @@ class Access:
         return authority == host.lower() or (name in self._named and authority == name.encode())
 
     def trusts(self, scope: Scope, headers: Headers) -> bool:
-        """Whether it needs no proof: we listen on loopback, nothing was asked for, and no proxy passed it on.
+        """Return whether a request needs no token.
 
-        Unless told otherwise, nginx adds no header, but has long spoken HTTP/1.0 to the servers behind it.
+        That is so if the server listens on loopback, no token or `auth` was given, and no proxy passed the request
+        on. By default nginx adds no header, so it is recognised by its use of HTTP/1.0.
         """
         return not self._always_ask and scope["http_version"] != "1.0" and _FROM_A_PROXY.isdisjoint(headers)
 
     async def admits(self, scope: Scope, headers: Headers) -> bool:
+        """Return whether a request passes `auth`, or else has the token or the cookie of a login session."""
         if self.auth:
             request = Request(scope)
             is_async = inspect.iscoroutinefunction(self.auth)
@@ -133,7 +143,7 @@ class Access:
         return self._sessions
 
     def _the_token(self) -> Op[str]:
-        """The token that was set, or else one that every server on this store shares."""
+        """Return the token that was set, or else the one that every server on this store shares."""
         if self._token is None:
             self._token = yield Blocking(stored_token, self._app)
             log.warning("The HTTP API and the dashboard ask for this token: %s", self._token)
@@ -147,13 +157,14 @@ def new_token() -> str:
 
 
 def stored_token(app: App) -> str:
-    """The token of all servers on the app's store that have none set. The first server to ask creates it."""
+    """Return the token that servers on this store use if none was set. The first server to ask creates it."""
     while (token := app.private_store.get(_TOKEN_KEY)) is None:
         app.private_store.add(_TOKEN_KEY, new_token())
     return str(token)
 
 
 def _patterns(hosts: Iterable[str]) -> list[str]:
+    """Check the allowed hosts, and return them as lower-case names or wildcards without ports."""
     patterns = []
     for host in [hosts] if isinstance(hosts, str) else hosts:
         wildcard = "*." if limits.name("An allowed host", host).startswith("*.") else ""

@@ -44,6 +44,7 @@ def route_groups(extra: Iterable[Routes]) -> list[Routes]:
 
 
 def assemble(site: Site) -> Starlette:
+    """Build the Starlette app that serves a site."""
     web = Starlette(
         routes=bind(site, route_groups(site.extra_routes)),
         middleware=[Middleware(EscapedPaths), Middleware(AccessMiddleware, site.access)],

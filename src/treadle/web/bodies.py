@@ -60,7 +60,10 @@ class Fields:
         self._lists = {field.name for field in msgspec.structs.fields(kind) if get_origin(field.type) is list}
 
     def parse(self, encoded: bytes) -> msgspec.Struct:
-        """Unless it is kept, an empty field counts as absent: that is how a form sends one that was left alone."""
+        """Parse and check the fields, or raise a 400.
+
+        An empty field counts as absent unless `keep_empty` is set, because a form sends untouched fields as empty.
+        """
         given: dict[str, Any] = {}
         try:
             for name, value in parse_qsl(

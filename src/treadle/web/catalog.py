@@ -12,11 +12,11 @@ from treadle.model.errors import UnknownTask
 from treadle.model.workers import TaskDefaults
 from treadle.tasks.task import Enqueuer
 
-_BELIEVED_FOR = 5
+_CACHED_FOR = 5
 
 
 class Catalog:
-    """A mistyped name would make a job that waits for ever, so a name must be known to someone."""
+    """Finds a task by its name, and refuses unknown names, since a job with a mistyped name would never run."""
 
     def __init__(self, app: App) -> None:
         self._app = app
@@ -24,16 +24,19 @@ class Catalog:
         self._stale_at = 0.0
 
     def _names(self) -> Op[list[str]]:
-        """Those defined here, served by a worker, or borne by a stored job."""
+        """Return the names of the tasks that this app defines, that a worker serves, or that a stored job has."""
         engine = self._app.client.engine
         tallies, _ = yield from engine.tallies()
         stored = dict.fromkeys(split_line(tally.line)[1] for tally in tallies)
         self._elsewhere = stored | (yield from read_task_defaults(engine))
-        self._stale_at = time.monotonic() + _BELIEVED_FOR
+        self._stale_at = time.monotonic() + _CACHED_FOR
         return sorted({*self._elsewhere, *self._app.registry.tasks})
 
     def _task(self, name: str) -> Op[Enqueuer[..., Any]]:
-        """One that is not defined here takes the queue and priority that workers give it. Raises UnknownTask."""
+        """Return the task of this name, or raise UnknownTask.
+
+        A task that this app does not define gets the queue and priority that workers have for it.
+        """
         task = self._app.task_named(name)
         if name in self._app.registry.tasks:
             return task

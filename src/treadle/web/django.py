@@ -28,7 +28,11 @@ def urls(
     token: str | None = None,
     allowed_hosts: Iterable[str] | None = None,
 ) -> list[Any]:
-    """As `create_app`, but `auth` is given Django's request. The Origin check takes the place of CSRF tokens."""
+    """Return Django URL patterns that serve the HTTP API and the dashboard of `app`.
+
+    The options are those of `create_app`, except that `auth` is given Django's request and cannot be async. Treadle
+    checks each request's Origin, so its views need no CSRF tokens.
+    """
 
     async def verdict(request: Any) -> bool:
         return bool(request.scope[_VERDICT])
@@ -46,7 +50,10 @@ def urls(
 
 
 def _scope(request: HttpRequest, rest: str) -> dict[str, Any]:
-    """WSGI has no standard for the path as it was sent: Gunicorn and uWSGI each give it under a name of their own."""
+    """Describe a Django request as an ASGI scope.
+
+    WSGI has no standard name for the raw path, so the names that Gunicorn and uWSGI use are both tried.
+    """
     meta = request.META
     sent = (meta.get("RAW_URI") or meta.get("REQUEST_URI") or "").partition("?")[0].encode("latin-1")
     return {
@@ -91,7 +98,11 @@ class _Bridge:
 
 
 class _AsgiCall:
-    """One request on the loop. Its messages are handed over one at a time, so a slow reader holds it back."""
+    """One request to the ASGI app, running on the bridge's event loop.
+
+    `sent` holds one message of the response at a time, so a slow reader slows the app. An empty message is the
+    last.
+    """
 
     def __init__(self, web: ASGIApp, loop: Loop, scope: Scope, body: bytes) -> None:
         self._loop = loop

@@ -26,6 +26,8 @@ _NOT_STORED = [(b"cache-control", b"no-store")]
 
 
 class AccessMiddleware:
+    """Refuses the requests that `Access` does not allow, and adds security headers to every response."""
+
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app = app
         self._access = access
@@ -77,6 +79,7 @@ class AccessMiddleware:
         return None
 
     async def _if_unauthorized(self, scope: Scope, headers: Headers) -> Response | None:
+        """Return a refusal or the login page, or None if the request may go on."""
         path = own_path(scope)
         is_open = path == "/health" or (path in OPEN_TO_ALL and not self._access.auth)
         if is_open or await self._access.admits(scope, headers):
@@ -95,7 +98,10 @@ class AccessMiddleware:
 
 
 async def _cannot_check(scope: Scope, headers: Headers, error: StoreError) -> Response:
-    """The error may name the store's address, which a caller who is not yet known must not learn."""
+    """Answer a request whose login could not be checked because the store failed.
+
+    The error is only logged, since it may name the store's address and the caller is not yet known.
+    """
     log.warning("A login could not be checked: %s", error)
     cause = "Your login cannot be checked, because the store does not answer. Try again shortly."
     if _wants_a_page(headers):

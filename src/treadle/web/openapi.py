@@ -88,6 +88,6 @@ def _operation(endpoint: Endpoint, schemas: _Schemas) -> dict[str, Any]:
 
 
 def _without_none(kind: Any) -> Any:
-    """A query has no null: the parameter is just left out."""
+    """Remove None from an optional type. A query string has no null, so such a parameter is just left out."""
     parts = get_args(kind)
     return parts[0] if parts[1:] == (type(None),) else kind

@@ -1,4 +1,4 @@
-"""Paths under whatever prefix the app is mounted, and as they were sent."""
+"""Works out paths when the app is mounted under a prefix, and keeps the escapes in them for routing."""
 
 from collections.abc import Awaitable
 from urllib.parse import quote, unquote
@@ -8,19 +8,19 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 
 def own_path(scope: Scope) -> str:
-    """The path below the point where the app is mounted."""
+    """Return the request's path below the point where the app is mounted."""
     root: str = scope.get("root_path", "")
     path: str = scope["path"]
     return path[len(root) :] if f"{path}/".startswith(f"{root}/") else path
 
 
 def url_of(request: Request, path: str) -> str:
-    """A link to one of our paths, under whatever prefix the app is mounted."""
+    """Return a link to one of the app's paths, under whatever prefix the app is mounted."""
     return quote(request.scope.get("root_path", "")) + path
 
 
 class EscapedPaths:
-    """Has routes matched against the path as it was sent, so that a name in it may hold any character."""
+    """Middleware that has routes matched against the path with its escapes, so that a name may hold any character."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -34,7 +34,10 @@ class EscapedPaths:
 
 
 def _as_sent(own: str, raw: str) -> str:
-    """The end of `raw` that decodes to `own`. A server that rewrites paths, or keeps no raw one, has none."""
+    """Return the end of the raw path that decodes to `own`.
+
+    Some servers rewrite paths or keep no raw path. The result is then `own` with fresh escapes.
+    """
     segments, slashes = raw.split("/"), own.count("/")
     start = len(segments)
     while start > 1 and slashes > 0:

@@ -29,7 +29,7 @@ _dump = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=
 
 
 def to_json(value: object) -> bytes:
-    """msgspec's own encoder would turn NaN into null, and refuses lone surrogates."""
+    """Encode a value as JSON. msgspec's own encoder would turn NaN into null and refuse lone surrogates."""
     try:
         return _dump(msgspec.to_builtins(value, enc_hook=jsonable)).encode()
     except (TypeError, ValueError):
@@ -53,6 +53,7 @@ def status_of(error: errors.TreadleError) -> int:
 
 
 async def explain(request: Request, error: Exception) -> Response:
+    """Turn any exception into a JSON response that names its cause."""
     match error:
         case HTTPException():
             return refusal(error.status_code, error.detail, error.headers)

@@ -1,16 +1,17 @@
-"""Routes declared as typed functions. The same types check each request and describe it in OpenAPI.
+"""Declares routes as typed functions. The same types check each request and describe it in OpenAPI.
 
     routes = Routes("Jobs")
 
     @routes.get("/api/v1/jobs/{id}")
     async def get_job(site: Site, id: str, full: bool = False) -> JobInfo: ...
 
-After the `Site`, a handler's parameters are filled by name: those in the path from the path, `body` from
-JSON, `form` from a browser's form, `request` with Starlette's Request, and the rest from the query string
-(or all of that as one Struct, named `query`). It returns a value to send as JSON, or a Response.
+A handler's first parameter is the `Site`. The others are filled by name: those in the path come from the path, `body`
+comes from JSON, and `request` is Starlette's Request. The rest are fields of the query string, or of a browser's form
+if the route takes one. A handler can also take all the fields as one Struct, in a parameter named `query` or `form`.
+It returns a Response, or a value to send as JSON.
 
-Under /api/v1, input that a handler does not take is refused: ignored, a misspelt or empty filter would widen a
-deletion.
+Under /api/v1, input that a handler does not take is refused. If a misspelt or empty filter were ignored, a deletion
+would reach more jobs than the caller meant.
 """
 
 import inspect
@@ -35,6 +36,8 @@ H = TypeVar("H", bound=Handler)
 
 
 class Endpoint:
+    """One method on one path: its handler, and how to fill the handler's parameters from a request."""
+
     def __init__(self, method: str, path: str, handler: Handler, source: str) -> None:
         self.method, self.path, self.handler = method, path, handler
         signature = inspect.signature(handler, eval_str=True)
@@ -59,6 +62,7 @@ class Endpoint:
         self.fields = Fields(kind, source, keep_empty=self._strict) if reads_fields else None
 
     async def call(self, site: object, scope: Scope, receive: Receive) -> Any:
+        """Check a request, call the handler with what the request holds, and return the handler's answer."""
         given = {name: _unescape(scope["path_params"][name]) for name in self.in_path}
         is_form = self._source == "form"
         if self.fields:
@@ -76,7 +80,10 @@ class Endpoint:
 
 
 async def _read_form(scope: Scope, receive: Receive) -> bytes:
-    """The gate has refused a foreign Origin, and every browser sends one with a form."""
+    """Read a form's body, and refuse a form that has no Origin header.
+
+    Browsers send that header with every form, and `AccessMiddleware` has already refused a foreign one.
+    """
     if not Headers(scope=scope).get("origin"):
         raise HTTPException(403, "A form needs an Origin header. Programs use the JSON API.")
     expect_type(scope, FORM)
@@ -96,7 +103,7 @@ def _unescape(part: str) -> Any:
 
 
 class Routes:
-    """One group of routes. `title` heads it in OpenAPI; a group with none is left out."""
+    """A group of routes. `title` is its heading in OpenAPI, and a group with no title is left out of OpenAPI."""
 
     def __init__(self, title: str | None = None) -> None:
         self.title = title
@@ -105,6 +112,8 @@ class Routes:
         self.put, self.delete = partial(self.add, "PUT"), partial(self.add, "DELETE")
 
     def add(self, method: str, path: str, source: str = "query") -> Callable[[H], H]:
+        """Return a decorator that declares a handler. `source` is "form" if a browser's form holds its fields."""
+
         def declare(handler: H) -> H:
             self.endpoints.append(Endpoint(method, path, handler, source))
             return handler
@@ -131,6 +140,7 @@ class _Resource:
 
 
 def bind(site: object, groups: Iterable[Routes]) -> list[Route]:
+    """Make Starlette's routes for these groups. Every handler gets `site` as its first argument."""
     by_path: dict[str, dict[str, Endpoint]] = {}
     for group in groups:
         for endpoint in group.endpoints:

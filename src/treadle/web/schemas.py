@@ -41,7 +41,7 @@ class Error(Struct, omit_defaults=True):
 
 
 class Body(Struct, forbid_unknown_fields=True, omit_defaults=True):
-    pass
+    """The base of request bodies, which refuse fields that they do not know."""
 
 
 class _TaskCall(Body):
@@ -85,7 +85,10 @@ class NewSchedule(_TaskCall):
 
 
 class Enqueued(Struct, frozen=True):
-    """`created` is false if an unfinished job already had the id, or the request was merged into one."""
+    """The job that an enqueue made or found.
+
+    `created` is false if an unfinished job already had the id, or if the request was merged into an existing job.
+    """
 
     id: str
     created: bool
@@ -100,7 +103,7 @@ class Result(Struct, frozen=True):
 
 
 class Selection(Body):
-    """Every job in one of the states, narrowed by task and queue."""
+    """Selects every job that is in one of these states, and has this task and queue if they are given."""
 
     state: State | Annotated[list[State], Meta(min_length=1)]
     task: Name | None = None
@@ -108,25 +111,25 @@ class Selection(Body):
 
 
 class Retrial(Selection):
-    """By default, the failed jobs."""
+    """Selects the jobs to retry. By default those are the failed jobs."""
 
     state: State | Annotated[list[State], Meta(min_length=1)] = State.FAILED
 
 
 class Restart(Body):
-    """With no `cursor`, from the last checkpoint. Null is the beginning."""
+    """Says where a stream resumes. With no `cursor` that is its last checkpoint, and null means the beginning."""
 
     cursor: Any = UNSET
 
 
 class Changed(Struct, frozen=True):
-    """How many jobs, items or members the action applied to. If no job, the Treadle-Reason header says why."""
+    """How many jobs, items or members were changed. If no job was, the Treadle-Reason header says why."""
 
     changed: int
 
 
 class Push(Body):
-    """Items that all take `priority`, or an object of items and their priorities."""
+    """The items to add: a list of items that all get `priority`, or an object that gives each item's priority."""
 
     items: list[str] | dict[str, Priority]
     priority: Priority = DEFAULT_PRIORITY
@@ -138,7 +141,7 @@ class Pop(Body):
 
 
 class Feed(Body):
-    """With no `count`, every item."""
+    """Names the task that gets the items, and how many items to take. With no `count`, all are taken."""
 
     task: Name
     count: Count | None = None
@@ -155,7 +158,7 @@ class Item(Struct, frozen=True):
 
 
 class Messages(Body):
-    """Each has `receiver.name`, `receiver.id` and `action.type`."""
+    """The messages to register. Each must have `receiver.name`, `receiver.id` and `action.type`."""
 
     messages: list[dict[str, Any]]
 
@@ -179,7 +182,7 @@ class Merge(Body):
 
 
 class Process(Body):
-    """With no `id`, every id that has collected members."""
+    """Names the task that gets the collected members. With no `id`, each id that has any members gets a job."""
 
     task: Name
     id: Name | None = None
@@ -191,6 +194,6 @@ class Scale(Body):
 
 
 class Commanded(Struct):
-    """The workers that the command went to. They act on it within a second."""
+    """The workers that a command was sent to. They act on it within a second."""
 
     workers: list[str]

@@ -19,7 +19,7 @@ _KEEP_ALIVE = 75
 
 
 class _Unlogged(HttpToolsProtocol):
-    """Uvicorn's own `access_log=False` would silence every uvicorn in the process."""
+    """The HTTP protocol without its access log. Uvicorn's `access_log=False` would silence the whole process."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -27,6 +27,7 @@ class _Unlogged(HttpToolsProtocol):
 
 
 def listen(host: str, port: int) -> socket.socket:
+    """Open a listening socket, or raise CannotListen."""
     try:
         listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
@@ -35,13 +36,16 @@ def listen(host: str, port: int) -> socket.socket:
         code = getattr(error, "errno", None) or 0
         cause = os.strerror(code) if code > 0 else error
         raise CannotListen(f"Cannot listen on {host}, port {port}: {cause}. Choose another.") from None
-    # Connections inherit it. Plain asyncio sets it only on sockets of its own making.
+    # Accepted connections inherit this option. Plain asyncio sets it only on sockets that it creates itself.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
 
 class Server:
-    """It holds its port from the moment it is made, so a taken one is an error at once. Port 0 is any free one."""
+    """An HTTP server for one site, which runs on a thread of its own.
+
+    It binds its port as soon as it is created, so a port that is taken raises at once. Port 0 picks any free port.
+    """
 
     def __init__(self, site: Site, host: str, port: int) -> None:
         self.app = assemble(site)

@@ -54,7 +54,10 @@ class LoginSessions:
                 raise
 
     def _key(self, session_id: str) -> str:
-        """The key is a digest, so an export holds no usable cookie, and a new token ends every session."""
+        """Return the key under which a session is stored.
+
+        The key is a digest, so an export holds no usable cookie, and a new token ends every session.
+        """
         return "http-session:" + self._digest(f"session {session_id}")
 
     def _digest(self, text: str) -> str:

@@ -1,4 +1,4 @@
-"""What every route is given."""
+"""The state that one server's routes share."""
 
 from collections.abc import Callable
 

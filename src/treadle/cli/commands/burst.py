@@ -13,6 +13,7 @@ from treadle.worker.settings import Settings
 
 
 def show_progress(app: App, settings: Settings, over: threading.Event) -> None:
+    """Draw a bar of the jobs that this worker serves, until `over` is set."""
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
     from treadle.cli.framework import screen
@@ -37,8 +38,11 @@ def show_progress(app: App, settings: Settings, over: threading.Event) -> None:
             display.update(bar, completed=done, total=total, description=failures)
 
 
-def remark_on_leftovers(app: App, settings: Settings) -> None:
-    """A burst that ends at once over a misspelt task or queue would otherwise look like success."""
+def note_leftovers(app: App, settings: Settings) -> None:
+    """Tell the user about pending jobs that this worker could not take.
+
+    A burst that ends at once because of a misspelt task or queue would otherwise look like a success.
+    """
     for queue in app.queues():
         for task, jobs in queue.unserved.items():
             left = f"Left {counted(jobs, 'job')} of {task} on {queue.name}"

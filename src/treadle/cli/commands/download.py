@@ -39,7 +39,7 @@ def download(url: str, path: Path | None, header: tuple[str, ...], **settings: A
 
 
 def _new_file_for(url: str, folder: Path) -> Path:
-    """A name that the user did not choose never hides a file or replaces one."""
+    """Choose a file's name from its URL. The user did not choose it, so a hidden or existing name is refused."""
     try:
         name = Path(unquote(urlsplit(url).path)).name
     except ValueError:

@@ -115,7 +115,7 @@ def enqueue(
 
 
 def _parse_time(text: str) -> datetime:
-    """With no offset it is local, like the times that commands show."""
+    """Parse the value of --at. A time with no offset is local, like the times that commands show."""
     try:
         return datetime.fromisoformat(text).astimezone()
     except (ValueError, OverflowError):

@@ -138,7 +138,7 @@ def workflow(app: App, id: str, limit: int, as_json: bool) -> None:
 
 
 def _add_changing_command(action: Action, default_states: tuple[State, ...], about: str) -> None:
-    """`default_states` are the states that a filter covers when it names none."""
+    """Add the command for one action. A filter that names no state covers `default_states`."""
 
     @commands.command(action, help=about)
     @click.argument("ids", nargs=-1, metavar="[ID]...")

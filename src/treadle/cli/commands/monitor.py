@@ -23,6 +23,8 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 class Band(NamedTuple):
+    """A range of priorities, which is one column of the table."""
+
     title: str
     low: float
     high: float
@@ -102,7 +104,10 @@ def _title(low: float, high: float) -> str:
 
 
 def _count(app: App, bands: list[Band]) -> list[tuple[str, list[int]]]:
-    """Through the engine, since other clients may have used names that Treadle would refuse."""
+    """Count each queue's items in each band.
+
+    It calls the engine directly, since other clients may have used names that Treadle's own API would refuse.
+    """
     queues = app.client.engine.priority_queues
     return [
         (printable(name), [run(queues.count(name, band.low, band.high)) for band in bands])
@@ -111,7 +116,7 @@ def _count(app: App, bands: list[Band]) -> list[tuple[str, list[int]]]:
 
 
 def _escape_formula(name: str) -> str:
-    """A spreadsheet must not take a name for a formula."""
+    """Put a quote before a name that a spreadsheet would otherwise run as a formula."""
     return f"'{name}" if name.startswith(_FORMULA_STARTS) else name
 
 

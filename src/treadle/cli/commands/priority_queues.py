@@ -107,7 +107,7 @@ for _alias, _original in {"list": peek, "view": peek, "size": count}.items():
 
 
 def _how_many(order: str, count: int | None) -> tuple[int, Any]:
-    """The count and the order. Either may be left out."""
+    """Return the count and the order that the operands give. Either operand may have been left out."""
     if count is None and order.removeprefix("-").isdecimal():
         order, count = "desc", int(order)
     return 1 if count is None else MAX_PRIORITY if count < 0 else count, order

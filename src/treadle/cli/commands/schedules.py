@@ -29,7 +29,7 @@ def list_schedules(app: App, as_json: bool) -> None:
     """List the schedules. This is also what plain `treadle schedules` does."""
     address = app.address
     if missing_database(app):
-        app.bind("memory://")  # those in the code can be listed without making one
+        app.bind("memory://")  # This lists the declared schedules without creating a database.
     schedules = app.schedules.list()
     if as_json:
         output.show_json(schedules)

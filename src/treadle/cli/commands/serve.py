@@ -100,7 +100,10 @@ def serve(
 
 
 def _generated_token(app: App) -> str:
-    """The store's own token. The dashboard is needed most when the store is full or away, so it starts anyway."""
+    """Return the token that is kept in the store, or a temporary token if the store fails.
+
+    The dashboard is needed most when the store is full or unreachable, so the server must start even then.
+    """
     from treadle.web.access import new_token, stored_token
 
     try:

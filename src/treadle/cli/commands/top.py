@@ -50,6 +50,8 @@ def top(app: App, interval: float, once: bool) -> None:
 
 
 class _View:
+    """One refresh of the screen: two lines of summary, and the tables of queues, workers and running jobs."""
+
     def __init__(self, app: App) -> None:
         fleet = sorted(app.workers(), key=lambda worker: not worker.status.live)
         self.summary = [cell(f"{app.namespace} on {app.address}", "bold"), _throughput(app)]
@@ -65,7 +67,7 @@ class _View:
         ]
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        """The tables share the screen's height, and a short one leaves its room to the others."""
+        """Draw the view. The tables share the screen's height, and a short table leaves its room to the others."""
         yield from (Text(*line, no_wrap=True, overflow="ellipsis") for line in self.summary)
         room, heights = console.height - len(self.summary) - len(self.tables), {}
         for served, table in enumerate(sorted(self.tables, key=lambda table: len(table.lines))):

@@ -11,7 +11,7 @@ import click
 from msgspec import structs
 
 from treadle.app import App
-from treadle.cli.commands.burst import remark_on_leftovers, show_progress
+from treadle.cli.commands.burst import note_leftovers, show_progress
 from treadle.cli.framework import options, output
 from treadle.cli.framework.command import TargetCommand
 from treadle.cli.startup.child import WorkerRecipe
@@ -103,7 +103,7 @@ def worker(
         supervisor.run()
     if burst and log_format == "text":
         with suppress(StoreError):
-            remark_on_leftovers(app, settings)
+            note_leftovers(app, settings)
 
 
 def _size(text: str) -> int:
@@ -130,7 +130,7 @@ def _introduce(app: App, settings: Settings, processes: int) -> None:
 
 @contextmanager
 def _in_background(work: Callable[[threading.Event], None]) -> Iterator[None]:
-    """`work` is given an event that is set when it should return."""
+    """Run `work` on a thread during the block. `work` gets an event that is set when it should return."""
     over = threading.Event()
     thread = threading.Thread(target=work, args=(over,), daemon=True)
     thread.start()

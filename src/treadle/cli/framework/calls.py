@@ -1,4 +1,4 @@
-"""A task and its arguments, as a command line writes them."""
+"""Reads a task's name and its arguments from a command line."""
 
 import difflib
 from collections.abc import Iterable, Sequence
@@ -33,12 +33,15 @@ def _tasks_called(app: App, name: str) -> list[str]:
 
 
 def full_name(app: App, task: str | None) -> str | None:
-    """For a filter. A name that the app lacks is left as it is, since jobs outlive their tasks."""
+    """Expand a task's short name for use in a filter. An unknown name is kept, since jobs outlive their tasks."""
     return task and next(iter(_tasks_called(app, task)), task)
 
 
 def task_called(app: App, name: str) -> Enqueuer[..., Any]:
-    """An app that defines no tasks is a producer, which may name any. Workers then tell its queue and priority."""
+    """Return the task that a full or short name means, or raise UnknownTask.
+
+    An app that defines no tasks may name any task, which then gets the queue and priority that workers have for it.
+    """
     known = app.registry.tasks
     if meant := _tasks_called(app, name):
         return app.task_named(meant[0])
@@ -51,6 +54,7 @@ def task_called(app: App, name: str) -> Enqueuer[..., Any]:
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
+    """Return a sentence that suggests the known name closest to a misspelt one, or "" if none is close."""
     spellings = {(each if "." in name else each.rpartition(".")[2]): each for each in known}
     return "".join(
         f" Did you mean {spellings[near]}?" for near in difflib.get_close_matches(name, spellings, 1)
@@ -60,6 +64,7 @@ def nearest(name: str, known: Iterable[str]) -> str:
 def prepare(
     task: Enqueuer[..., Any], values: Sequence[str], args: str | None, kwargs: str | None
 ) -> Call[Any]:
+    """Prepare a call from the words of a command line, or from the JSON of --args and --kwargs."""
     if args is None and kwargs is None:
         named = [value for value in values if "=" in value and value.partition("=")[0].isidentifier()]
         positional = [value for value in values if value not in named]

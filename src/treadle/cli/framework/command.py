@@ -15,7 +15,7 @@ _FLAG = re.compile(r"-(?![\d.]|inf$).")
 
 
 class TargetCommand(click.Command):
-    """Its function is given `target`, `url` and `namespace`."""
+    """A command that takes APP, --url and --namespace. Its function gets them as one `target`."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -37,7 +37,7 @@ class TargetCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
         known = {name for option in options for name in option.opts}
-        # So -5 is an operand, while a misspelt option is still an error.
+        # This lets a negative number be an operand, while a misspelt option is still an error.
         flags = filter(_FLAG.match, takewhile("--".__ne__, args))
         ctx.ignore_unknown_options = all(flag.partition("=")[0] in known for flag in flags)
         _, words, _ = click.Command(None, params=[*options]).make_parser(ctx).parse_args(list(args))
@@ -48,7 +48,10 @@ class TargetCommand(click.Command):
         return rest
 
     def _starts_with_the_app(self, words: list[str]) -> bool:
-        """Ids, keys and names such as `order:new` look like apps too, so the number of words comes first."""
+        """Return whether the first operand is APP, which is optional.
+
+        Ids, keys and names such as `order:new` look like apps too, so the number of operands is considered first.
+        """
         first = words[0]
         least = sum(each.required for each in self._operands)
         most = math.inf if any(each.nargs < 0 for each in self._operands) else len(self._operands)
@@ -63,7 +66,7 @@ class TargetCommand(click.Command):
 
 
 class AppCommand(TargetCommand):
-    """Its function is given the `app`. Only with `create` may that be on a database that does not exist yet."""
+    """A command whose function gets the loaded `app`. A missing SQLite file is an error unless `create` is true."""
 
     def __init__(self, *args: Any, create: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

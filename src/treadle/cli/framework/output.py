@@ -21,7 +21,7 @@ def duration(seconds: float) -> str:
 
 
 def brief(value: object) -> str:
-    """The value as Python writes it, cut short where it is large."""
+    """Format a value as Python writes it, and shorten it if it is large."""
     short = reprlib.Repr()
     short.maxstring = short.maxother = short.maxlong = 400
     short.maxlist = short.maxtuple = short.maxdict = short.maxset = short.maxfrozenset = 20
@@ -47,7 +47,7 @@ def say(value: object, style: str = "", *, stderr: bool = False) -> None:
 
 
 def note(line: str) -> None:
-    """A remark for the person, kept out of what a pipe reads."""
+    """Print a remark for the user on stderr, so that it stays out of what a pipe reads."""
     say(line, "dim", stderr=True)
 
 
@@ -66,7 +66,7 @@ def show_json(value: object) -> None:
 
 
 def show_value(value: object, *, as_json: bool = False) -> None:
-    """As JSON, unless it is text."""
+    """Print text as it is, and any other value as JSON. With `as_json`, text is printed as JSON too."""
     if isinstance(plain := jsonable(value), str) and not as_json:
         say_lines(plain)
     else:
@@ -74,7 +74,7 @@ def show_value(value: object, *, as_json: bool = False) -> None:
 
 
 def show_strings(strings: list[str], *, as_json: bool) -> None:
-    """One a line, with control characters spelt out; JSON gives them exactly."""
+    """Print each string on a line, with control characters spelt out. JSON gives the strings exactly."""
     if as_json:
         show_json(strings)
     elif strings:
@@ -82,7 +82,7 @@ def show_strings(strings: list[str], *, as_json: bool) -> None:
 
 
 def show_log(whose: str, lines: list[LogLine], *, as_json: bool) -> None:
-    """A record's later lines are indented, so that no text can pass for a record of its own."""
+    """Print log records. Later lines are indented, so that no message can pass for a record of its own."""
     if as_json:
         show_json(lines)
     elif lines:
@@ -92,7 +92,7 @@ def show_log(whose: str, lines: list[LogLine], *, as_json: bool) -> None:
 
 
 def show_fields(**fields: object) -> None:
-    """One thing's names and values, leaving out those that are None."""
+    """Print each field's name and value on a line, and leave out the fields that are None."""
     width = max(map(len, fields)) + 2
     for name, value in fields.items():
         if value is not None:
@@ -101,7 +101,7 @@ def show_fields(**fields: object) -> None:
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]], spare: Sequence[str] = ()) -> None:
-    """Nothing but the `spare` columns is ever cut."""
+    """Print a table. A narrow terminal may lose the `spare` columns, but no other text is ever cut."""
     table = Table(headings, rows, spare)
     if sys.stdout.isatty():
         from treadle.cli.framework import screen

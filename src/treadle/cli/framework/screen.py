@@ -1,4 +1,4 @@
-"""What needs Rich: tables fitted to a terminal, and progress bars. It is imported only where it is used."""
+"""Draws tables and progress bars on a terminal. It needs Rich, which is slow to load, so import it only to draw."""
 
 import sys
 
@@ -17,7 +17,10 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def fitted(table: Table, width: int, lines: int | None = None) -> rich.table.Table:
-    """Without the spare columns that do not fit. The last column wraps, unless there is room for only `lines`."""
+    """Build a Rich table for this width, leaving out the spare columns that do not fit.
+
+    The last column wraps. If `lines` is given, only that many lines are shown, and long cells are cut instead.
+    """
     kept = list(range(len(table.widths)))
 
     def needed() -> int:
@@ -52,7 +55,10 @@ def show(table: Table) -> None:
 
 
 def progress(*amounts: ProgressColumn) -> Progress:
-    """Bars on stderr, if that is a terminal. With no `amounts`, each bar shows its `detail` field."""
+    """Make progress bars that show on stderr if it is a terminal.
+
+    `amounts` are the columns after each bar. By default there is one, which shows the task's `detail` field.
+    """
     return Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),

@@ -26,7 +26,7 @@ class Cell(NamedTuple):
 
 
 def cell(value: object, style: str = "") -> Cell:
-    """Any value, fit to show. Times are local."""
+    """Format any value as a cell, with control characters spelt out and times in the local zone."""
     match value:
         case Cell():
             return value
@@ -45,7 +45,10 @@ def cell(value: object, style: str = "") -> Cell:
 
 
 class Table:
-    """Columns of numbers are set to the right. A narrow terminal loses the `spare` columns, first to last."""
+    """Rows of cells with the widths of their columns. `str()` gives plain text, with numbers aligned right.
+
+    On a terminal that is too narrow, the `spare` columns are left out, in the order that they are listed.
+    """
 
     def __init__(
         self, headings: Sequence[str], rows: Iterable[Sequence[object]], spare: Sequence[str] = ()

@@ -1,4 +1,4 @@
-"""What each process of `treadle worker` is started from. It loads no Click or Rich."""
+"""Builds the worker in each process of `treadle worker`. It loads no Click or Rich."""
 
 import os
 
@@ -12,6 +12,8 @@ from treadle.worker.worker import Worker
 
 
 class WorkerRecipe(Struct, frozen=True):
+    """All that a child process needs to build its worker. The supervisor sends it, and the child calls it."""
+
     folder: str
     target: Target
     log_level: str
@@ -20,7 +22,7 @@ class WorkerRecipe(Struct, frozen=True):
     identity: Identity
 
     def __call__(self) -> Worker:
-        os.chdir(self.folder)  # The supervisor's own import of the app may have left another.
+        os.chdir(self.folder)  # The supervisor's own import of the app may have changed the directory.
         app = load_app(*self.target)
         set_up_logging(self.log_level, self.log_format)
         return Worker(app.client, app.registry, self.settings, self.identity)

@@ -1,4 +1,4 @@
-"""How `treadle worker` and `serve` print logs. Children use this, so it loads no Click or Rich."""
+"""Formats the logs of `treadle worker` and `serve`. Worker processes import this, so it loads no Click or Rich."""
 
 import json
 import logging
@@ -14,7 +14,7 @@ LogFormat: TypeAlias = Literal["text", "json"]
 
 class _Text(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        """Later lines are indented, so that no text can pass for a record of its own."""
+        """Format a record, and indent its later lines so that no message can pass for a record of its own."""
         return printable_lines(super().format(record).rstrip("\n")).replace("\n", "\n  ")
 
     def formatMessage(self, record: logging.LogRecord) -> str:
@@ -23,7 +23,7 @@ class _Text(logging.Formatter):
 
 
 class _Json(logging.Formatter):
-    """One object a line, with the record's ids and whatever was passed as `extra`."""
+    """Formats each record as one line of JSON, with its job's ids and whatever was passed as `extra`."""
 
     def format(self, record: logging.LogRecord) -> str:
         fields = {
@@ -33,11 +33,14 @@ class _Json(logging.Formatter):
             fields["traceback"] = traceback
         time, message = datetime.fromtimestamp(record.created, UTC).isoformat(), record.getMessage()
         fixed = {"time": time, "level": record.levelname, "logger": record.name, "message": message}
-        return json.dumps(fixed | fields | fixed, default=str, skipkeys=True)  # These come first, and win.
+        return json.dumps(fixed | fields | fixed, default=str, skipkeys=True)  # `extra` cannot replace these.
 
 
 def set_up_logging(level: str, form: LogFormat) -> None:
-    """An app that has set logging up its own way keeps its handlers. JSON then applies to those on a stream."""
+    """Send logs to standard error at this level and in this format.
+
+    An app that has set up logging itself keeps its handlers. The JSON format then applies to its stream handlers.
+    """
     handler = logging.StreamHandler()
     handler.setFormatter(_Json() if form == "json" else _Text())
     if form == "json":

@@ -1,4 +1,4 @@
-"""Finds the app or store that a command line names. Workers' children use it, so it loads no Click or Rich."""
+"""Finds the app or store that a command line names. Worker processes import this, so it loads no Click or Rich."""
 
 import importlib
 import os
@@ -27,7 +27,10 @@ class Target(NamedTuple):
 
 
 def load_app(spec: str | None, url: str | None = None, namespace: str | None = None) -> App:
-    """The app at `module:attribute`, in a module or in a .py file. With no `spec`, one that has no tasks."""
+    """Import the app that `spec` names, as `module:attribute`, a module or a .py file.
+
+    With no `spec`, it returns an app that has no tasks. `url` and `namespace` override those of the app.
+    """
     if spec is None:
         return App(url) if namespace is None else App(url, namespace=namespace)
     if not (parts := _SPEC.fullmatch(spec)):
@@ -46,7 +49,10 @@ def load_app(spec: str | None, url: str | None = None, namespace: str | None = N
 
 
 def open_store(spec: str | None, url: str | None, namespace: str | None, *, create: bool = False) -> App:
-    """`load_app`, for a command that acts on what other processes share. Only `create` allows a new file."""
+    """Load the app for a command that acts on a shared store.
+
+    It refuses a store in memory, and a SQLite file that does not exist unless `create` is true.
+    """
     app = load_app(spec, url, namespace)
     if not app.client.engine.shared:
         raise InvalidOption(
@@ -62,24 +68,26 @@ def open_store(spec: str | None, url: str | None, namespace: str | None, *, crea
 
 
 def missing_database(app: App) -> str | None:
+    """Return the path of the app's SQLite file if that file does not exist, and otherwise None."""
     file = app.address.removeprefix("sqlite:///")
     return file if file != app.address and not Path(file).exists() else None
 
 
 def looks_like_an_app(word: str) -> bool:
-    """Whether it is written as `module:attribute` or as a .py file."""
+    """Return whether a word is written as `module:attribute` or as the name of a .py file."""
     parts = _SPEC.fullmatch(word)
     return parts is not None and bool(parts["attribute"] or word.endswith(".py"))
 
 
 def app_exists(spec: str) -> bool:
-    """Whether its module is here or installed. Nothing is imported."""
+    """Return whether the app's module is in this directory or is installed, without importing it."""
     package = spec.partition(":")[0].partition(".")[0]
     may_be_installed = package.isidentifier() and package not in sys.stdlib_module_names
     return is_local(spec) or (may_be_installed and bool(find_spec(package)))
 
 
 def is_local(spec: str) -> bool:
+    """Return whether the app's module is a file under the current directory."""
     if not (parts := _SPEC.fullmatch(spec)):
         return False
     name, folder = parts["module"], parts["module"].replace(".", "/")
@@ -93,7 +101,10 @@ def _search_first(folder: Path) -> None:
 
 
 def _module_at(file: Path) -> str:
-    """The name under which producers would import the file, since its tasks are named after that."""
+    """Make a file importable, and return its module's name.
+
+    That must be the name under which producers import the file, since its tasks are named after the module.
+    """
     if not file.is_file():
         raise AppNotLoaded(f"There is no file {file.absolute()}. Check the path and the directory.")
     root, name = module_at(file)

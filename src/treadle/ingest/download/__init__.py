@@ -28,7 +28,7 @@ async def adownload(
     timeout: Duration = 30,
     progress: Callable[[int, int | None], object] | None = None,
 ) -> Path:
-    """`download` for asyncio. Cancelling it leaves the download ready to resume."""
+    """Do what `download` does, without blocking the event loop. If it is cancelled, a later call resumes."""
     # Imported here so that `import treadle` loads no HTTP client.
     from treadle.ingest.download.partial import Checksum, PartialFile
     from treadle.ingest.download.source import HttpResource
@@ -85,5 +85,5 @@ def download(
         loop = None
     if loop is None:
         return run()
-    with ThreadPoolExecutor(1) as thread:  # as in a notebook: loops do not nest
+    with ThreadPoolExecutor(1) as thread:  # A loop is running here, as in a notebook, and loops cannot nest.
         return thread.submit(contextvars.copy_context().run, run).result()

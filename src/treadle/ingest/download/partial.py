@@ -42,17 +42,22 @@ class Checksum(NamedTuple):
 
 
 class Journal(msgspec.Struct):
+    """The record that lets a download resume: which file it is, and which byte ranges are still missing."""
+
     url_hash: str  # hashed, since a query may hold a secret
     version: Version
     gaps: list[Span]
 
     def seal(self) -> str:
-        """Stored beside the journal, to show up one that a power cut left half written."""
+        """Return a checksum, which is stored with the journal to detect one that a power cut left half written."""
         return hashlib.sha256(msgspec.json.encode(self)).hexdigest()
 
 
 class PartialFile:
-    """All disk work runs in order on one thread, so even a cancelled write lands before what follows it."""
+    """The file that a download writes to, which replaces the target only when it is complete.
+
+    All disk work runs in order on one thread, so even a cancelled write finishes before the next step begins.
+    """
 
     def __init__(self, path: str | os.PathLike[str], checksum: Checksum | None) -> None:
         if not isinstance(path, str | os.PathLike) or "\0" in str(path) or str(path).endswith((os.sep, "/")):
@@ -88,7 +93,7 @@ class PartialFile:
         await self._on_disk(self._resume, hashlib.sha256(url.encode()).hexdigest(), version, parts)
 
     async def restart(self, size: int | None) -> None:
-        """Begin from nothing, with no journal: one stream cannot be resumed."""
+        """Empty the file and drop its journal, for a download that comes in one piece and cannot be resumed."""
         await self._on_disk(self._restart, size)
 
     async def write(self, gap: Span, chunk: bytes) -> None:
@@ -112,7 +117,7 @@ class PartialFile:
         if self.target.exists() and not self.target.is_file():
             raise refuse("path", "a regular file, or not exist yet", str(self.target))
         self.target.parent.mkdir(parents=True, exist_ok=True)
-        mode = self.target.stat().st_mode | 0o600 if self.target.exists() else 0o666  # private stays private
+        mode = self.target.stat().st_mode | 0o600 if self.target.exists() else 0o666  # Keep a file private.
         self._file = self._cleanup.enter_context(_open_or_create(self._part, mode & 0o777))
         self._identity = os.fstat(self._file.fileno())
         with contextlib.suppress(BlockingIOError):
@@ -123,7 +128,10 @@ class PartialFile:
         raise DownloadFailed(f"Another download is writing {self.target}.")
 
     def _is_ours(self) -> bool:
-        """False once the file has been published or removed, by us or by the lock's last holder."""
+        """Return whether the open file still has the partial file's name.
+
+        It does not once it has been published or removed, whether by this download or by the lock's last holder.
+        """
         try:
             return os.path.samestat(self._identity, self._part.stat())
         except FileNotFoundError:

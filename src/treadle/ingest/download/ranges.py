@@ -14,7 +14,7 @@ STRONG_ETAG = re.compile(r'"[!#-~]*"')
 
 
 class Version(msgspec.Struct, frozen=True):
-    """One content of a file. Bytes may be joined only if their versions are equal."""
+    """Identifies one version of a remote file. Parts may be joined only if their versions are equal."""
 
     place: str  # where redirects led: a validator means nothing at another address
     validator: str

@@ -39,11 +39,11 @@ def unlogged() -> Iterator[None]:
 
 
 def redacted(url: httpx2.URL) -> str:
-    """The URL without the parts that may hold secrets."""
+    """Return the URL without the parts that may hold secrets."""
     return str(url.copy_with(userinfo=b"", query=None, fragment=None))
 
 
 def reason_for(error: Exception) -> str:
-    """Describe a failed request. A protocol error quotes the bytes at fault, which may be a URL or a header."""
+    """Describe a failed request. Bytes that a protocol error quotes are left out, as they may hold a secret."""
     message = _QUOTATION.sub("", str(error)) if isinstance(error, httpx2.ProtocolError) else str(error)
     return f"{type(error).__name__}: {message}".rstrip(":. ")

@@ -27,7 +27,7 @@ HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
 class TransientError(Exception):
-    """A failure that may pass."""
+    """A failure that is worth another try."""
 
     def __init__(self, reason: str, status: int | None = None, retry_after: float = 0) -> None:
         super().__init__(reason)
@@ -35,6 +35,8 @@ class TransientError(Exception):
 
 
 class HttpResource:
+    """Sends the requests for one URL, and keeps its credentials from other hosts and out of errors."""
+
     def __init__(self, url: str, headers: Mapping[str, str], timeout: float) -> None:
         address = _checked_url(url)
         self._headers = _checked_headers(headers)
@@ -78,7 +80,11 @@ class HttpResource:
             raise self.failure(reason_for(error)) from None
 
     async def _follow(self, range_headers: Mapping[str, str]) -> httpx2.Response:
-        """The client's own redirects would read each body into memory, and pass API keys to other hosts."""
+        """Send a request and follow its redirects.
+
+        The HTTP client's own redirects are not used, since they read each body into memory and pass API keys to
+        other hosts.
+        """
         url = self.url
         for _ in range(MAX_REDIRECTS + 1):
             headers = {**(self._headers if self._trusts(url) else {}), **range_headers}
@@ -95,7 +101,7 @@ class HttpResource:
         raise self.failure(f"it redirects more than {MAX_REDIRECTS} times")
 
     def _trusts(self, url: httpx2.URL) -> bool:
-        """The same server, perhaps moved from http to https on the standard ports."""
+        """Return whether a URL is on the original server, perhaps moved from http to https on the standard ports."""
         return (url.host, url.port) == (self.url.host, self.url.port)
 
 

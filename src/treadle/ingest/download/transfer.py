@@ -27,6 +27,8 @@ class NotJoinable(Exception):
 
 
 class Transfer:
+    """Copies one URL into a partial file: in parallel parts if the server allows that, or else in one piece."""
+
     def __init__(
         self,
         source: HttpResource,
@@ -132,7 +134,7 @@ class Transfer:
                 self._progress(self._file.done, total)
 
     async def _retrying(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        """Give up only after `retries` further tries during which the download got no further."""
+        """Call `attempt` until it succeeds. It gives up after `retries` more tries that bring no new bytes."""
         failures, furthest = 0, self._file.done
         while True:
             while (pause := self._paused_until - time.monotonic()) > 0:

@@ -1,4 +1,4 @@
-"""Cells that can be read in two ways until other cells show which is meant."""
+"""Handles cells that can be read in two ways, such as 01/02/2030, until other cells show which way is meant."""
 
 import json
 import tempfile
@@ -13,7 +13,7 @@ Row: TypeAlias = tuple[int, list[str]]
 
 
 class AmbiguousCell(InvalidArguments):
-    """A cell that later cells may settle. `is_settled` tells whether they have."""
+    """Raised for a cell that cannot be read until later cells show how. `is_settled` says whether they have."""
 
     def __init__(self, message: str, is_settled: Callable[[], bool]) -> None:
         super().__init__(message)
@@ -21,7 +21,10 @@ class AmbiguousCell(InvalidArguments):
 
 
 class AssumedValue(InvalidArguments):
-    """A cell that is taken to mean `value`. It is a fault if `holds` is false once the whole table has been read."""
+    """Raised for a cell that most likely means `value`, which is used for now.
+
+    The cell is a fault if `holds` returns false once the whole table has been read.
+    """
 
     def __init__(self, message: str, value: Any, holds: Callable[[], bool]) -> None:
         super().__init__(message)
@@ -45,7 +48,7 @@ class LookaheadRows:
     def resolve(
         self, ambiguity: AmbiguousCell, convert: Callable[[str], Any], row: list[str], place: int
     ) -> Any:
-        """Read ahead until the ambiguity about a cell is settled, and then convert the cell."""
+        """Read ahead until the ambiguity of a cell is settled, and then convert the cell."""
         if self._all_seen:
             raise ambiguity
         self._learn(row)

@@ -1,4 +1,4 @@
-"""A table's cells, converted by annotations. What could be read in two ways is refused."""
+"""Converts a table's cells by the task's annotations. A cell that could be read in two ways is refused."""
 
 import re
 import reprlib
@@ -35,7 +35,7 @@ _FORMS = {
 
 
 class Numbers:
-    """Learns a file's decimal mark from its numbers, and holds the rest to it."""
+    """Reads a file's numbers. It learns the decimal mark from them, and requires later numbers to use that mark."""
 
     def __init__(self, mark: str | None, delimiter: str) -> None:
         self._mark = mark
@@ -90,12 +90,18 @@ def _kinds(hint: Any) -> set[Any]:
 
 
 class Cells:
+    """Makes the function that converts each column's cells."""
+
     def __init__(self, layout: Layout, delimiter: str) -> None:
         self._numbers = Numbers(layout.decimal, delimiter)
         self._date_format = layout.date_format
 
     def converter(self, hint: Any, has_default: bool) -> Converter:
-        """An empty cell gives the default, else None where that is allowed, else empty text."""
+        """Return the function that converts a cell to the type `hint`.
+
+        An empty cell gives the parameter's default if it has one, or else None if that is allowed, or else empty
+        text.
+        """
         kinds = _kinds(hint)
         is_text = bool(kinds & {str, Any, object})
         parse = str if is_text else self._parser(hint, kinds - {NoneType})

@@ -18,7 +18,7 @@ _ENGLISH = parser.parserinfo()
 
 
 class Dates:
-    """Reads one column of dates. It learns whether the day or the month comes first, and holds the rest to it."""
+    """Reads one column of dates. It learns whether the day or the month comes first, and requires that order."""
 
     def __init__(self, date_format: str | None) -> None:
         self._format = date_format

@@ -1,4 +1,7 @@
-"""JSON Lines: an object gives a job's arguments by name, an array in order, and any other value the only one."""
+"""Reads calls from JSON Lines.
+
+An object gives a job's arguments by name, an array gives them in order, and any other value is the only argument.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -53,6 +56,9 @@ def calls_in_json_lines(
 
 
 def _are_rows(values: list[Any], parameters: Parameters) -> bool:
-    """One object alone may be a model, given as the only argument."""
+    """Return whether an array holds several rows, and not the arguments of one job.
+
+    An array with a single object is not rows if the task takes a model, since the object may be that model.
+    """
     rows = (type(each) is dict and each and all(map(parameters.match, each)) for each in values)
     return len(values) > bool(parameters.whole) and all(rows)

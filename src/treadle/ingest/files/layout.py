@@ -1,4 +1,4 @@
-"""What the user says about a file, and what turns out to be wrong with it."""
+"""The options that describe a file's format, and the collection of faults that are found in the file."""
 
 from typing import Literal, NoReturn
 
@@ -11,7 +11,7 @@ _MOST_FAULTS = 20
 
 
 class Layout(Struct, frozen=True):
-    """None leaves it to the file to show."""
+    """The user's options for reading a file. An option that is None is detected from the file."""
 
     format: Literal["csv", "tsv", "jsonl"] | None = None
     encoding: str = "utf-8"
@@ -32,7 +32,7 @@ class Layout(Struct, frozen=True):
 
 
 class Faults:
-    """Gathers several, so that one run shows what there is to mend."""
+    """Collects a file's faults, so that one run can report several of them."""
 
     def __init__(self, file: str) -> None:
         self._file = file
@@ -45,7 +45,7 @@ class Faults:
             self._raise(f"The first {_MOST_FAULTS} faults are above.")
 
     def stop(self, line: int, column: str | None, reason: object) -> NoReturn:
-        """A fault that leaves the rest unreadable."""
+        """Add a fault that makes the rest of the file unreadable, and raise all the faults so far."""
         self.add(line, column, reason)
         self._raise()
 

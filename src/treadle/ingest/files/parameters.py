@@ -1,4 +1,4 @@
-"""A task's parameters, and the fields of its one model, as a file's columns or keys name them."""
+"""Matches a file's columns or keys to a task's parameters, or to the fields of the one model that it takes."""
 
 import difflib
 import re
@@ -15,7 +15,7 @@ from treadle.tasks.task import Enqueuer
 
 
 class Input(NamedTuple):
-    """What a column can fill. A field has the `key` under which its model takes it."""
+    """A parameter or a model's field, which a column can fill. For a field, `key` is the name that its model takes."""
 
     hint: Any
     required: bool
@@ -41,9 +41,10 @@ def _fields_of(hint: Any) -> dict[str, Input]:
 
 
 class Parameters:
-    """`named` are those that a file can fill: all but the constants, which every row gets.
+    """The parameters and fields that a file can fill for one task.
 
-    `whole` is the parameter that its model's fields can fill, if there is just one.
+    `named` lists them, leaving out the constants that every row gets. If exactly one parameter is a model, `whole`
+    is its name, and columns can fill that model's fields. `rest` stands for `**kwargs`, if the task has that.
     """
 
     def __init__(self, task: Enqueuer[..., Any], constants: Mapping[str, str]) -> None:
@@ -99,7 +100,7 @@ class Parameters:
         return alike.pop() if len(alike) == 1 else None
 
     def name_for(self, heading: str, taken: Collection[str], ignore_extra: bool) -> str | None:
-        """The name to pass a column under, or None to leave it out."""
+        """Return the name to pass a column under, or None to leave the column out."""
         name = self.match(heading) or (heading.strip() if self.rest else None)
         if name is None and not ignore_extra:
             near = difflib.get_close_matches(heading.strip().lower(), self.named, 1)
@@ -112,7 +113,10 @@ class Parameters:
         return name
 
     def arranged(self, values: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-        """Positional as far as they go, which is the quickest form to store and to run."""
+        """Turn a row's values into arguments and keyword arguments.
+
+        As many as possible are positional, since that form is the quickest to store and to run.
+        """
         keywords, args = values | self.constants, []
         if self.whole and self._is_by_fields(keywords):
             content = {

@@ -31,7 +31,10 @@ _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 def read_calls(
     source: IO[bytes], name: str, task: Enqueuer[..., Any], layout: Layout, constants: Mapping[str, str]
 ) -> Iterator[Call[Any]]:
-    """A call for each row, with `constants` in every one. Faults are raised last, so act on none till then."""
+    """Yield a call for each row of a file, with `constants` added to its arguments.
+
+    Faults in the file are raised only at the end, so the caller must not enqueue any call before then.
+    """
     suffix, faults = PurePath(name).suffix.lower(), Faults(name)
     if suffix in _WORKBOOKS:
         raise UnreadableFile(f"{name} is a workbook. Save its sheet as CSV UTF-8.")

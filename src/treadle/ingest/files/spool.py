@@ -20,7 +20,10 @@ _SIZE_BYTES = 4
 
 
 class Spool:
-    """`fill` and `store` each yield the number of jobs so far, after every chunk."""
+    """A temporary file of checked jobs. `fill` writes them to it, and `store` enqueues them.
+
+    Both are generators, which yield the number of jobs so far after each chunk.
+    """
 
     def __init__(self, client: Client) -> None:
         self.jobs = self.stored = 0
@@ -42,8 +45,8 @@ class Spool:
         self._file.seek(0)
 
     def store(self) -> Iterator[int]:
-        with ThreadPoolExecutor(1) as thread:  # where Ctrl-C cannot come between a write and its count
-            thread.submit(int).result()  # one that is interrupted as it starts is not waited for
+        with ThreadPoolExecutor(1) as thread:  # so Ctrl-C cannot come between a write and its count
+            thread.submit(int).result()  # Start the thread now: one interrupted while starting is not joined.
             while size := int.from_bytes(self._file.read(_SIZE_BYTES)):
                 yield thread.submit(self._send, msgpack.decode(self._file.read(size), type=NewJobs)).result()
 

@@ -79,7 +79,7 @@ def calls_in_table(
 
 
 def _find_header(head: Sequence[str], delimiters: str, parameters: Parameters, faults: Faults) -> _Header:
-    """The first line that names the most parameters. What is above it is a title."""
+    """Find the header, which is the first line that names the most parameters. Lines above it are ignored."""
     candidates = []
     for line, text in enumerate(head, 1):
         for delimiter in delimiters if text.strip(f'{delimiters}" \n') else ():
@@ -115,7 +115,7 @@ def _columns(
 
 
 def _rows(lines: Iterator[str], header: _Header, layout: Layout, faults: Faults) -> Iterator[Row]:
-    """Each row that holds something and fits the header, with the line on which it starts."""
+    """Yield each row that is not blank and fits the header, with the number of the line on which it starts."""
     headings = header.headings
     named = [place for place, heading in enumerate(headings) if heading.strip()]
     unnamed = [] if layout.ignore_extra else [place for place in range(len(headings)) if place not in named]

@@ -16,9 +16,10 @@ _ROUNDING = 0.001
 
 
 class Totals:
-    """Follows a table's rows. A label alone proves nothing, since a customer may be called Total.
+    """Keeps running sums of a table's columns, in order to recognise totals rows.
 
-    So a totals row must also add up the rows above it, or leave a cell empty that they all fill.
+    A label alone proves nothing, since a customer may be called Total. A totals row must also add up the rows above
+    it, or leave a cell empty that they all fill.
     """
 
     def __init__(self) -> None:
@@ -31,7 +32,7 @@ class Totals:
         self._has_gaps: set[int] = set()
 
     def is_labelled(self, row: list[str]) -> bool:
-        """Whether the next row is a totals row that says so. Any other row is added to the totals."""
+        """Return whether the next row is a totals row with a label. Any other row is added to the sums."""
         label = row[0].strip() or next(cell for cell in row if cell.strip())
         if _LABEL.search(label) and (self._count or self._recent):
             self._add_up(len(self._recent))
@@ -71,7 +72,7 @@ class Totals:
         return any(place >= len(row) or not row[place].strip() for place in filled)
 
     def _add_up(self, count: int) -> None:
-        """Take the oldest recent rows into the figures. Working by column is far quicker than by cell."""
+        """Add the oldest `count` recent rows to the sums. It works by column, which is far quicker than by cell."""
         rows = list(filter(None, self._recent[:count]))
         del self._recent[:count]
         self._count += len(rows)

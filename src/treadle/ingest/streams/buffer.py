@@ -17,7 +17,10 @@ WAIT_FOR_CHECKPOINT = 0.05
 
 
 class PendingWrite(Struct):
-    """What one insert stores. `cursor` is encoded, and `checkpoints` counts those that it passes."""
+    """The jobs and the encoded cursor that one atomic insert will store.
+
+    `checkpoints` is the number of checkpoints that the source had yielded when these were taken from the buffer.
+    """
 
     jobs: list[NewJob]
     cursor: bytes | None
@@ -25,9 +28,9 @@ class PendingWrite(Struct):
 
 
 class Buffer:
-    """The source fills it from any thread while the last write is being stored.
+    """Collects a source's jobs, from any thread, while the previous write is being stored.
 
-    A write ends at a checkpoint where it can. The first waits `patience` for one.
+    A write ends at a checkpoint whenever possible. The first write waits up to `patience` seconds for a checkpoint.
     """
 
     def __init__(self, capacity: int, patience: float, on_change: Callable[[], None]) -> None:
@@ -49,7 +52,7 @@ class Buffer:
         return len(self._jobs) >= 2 * self._capacity or self._bytes >= 2 * MAX_BATCH_BYTES
 
     def add(self, job: NewJob) -> bool:
-        """False if there is no room. When it is `closing` there always is, so that no item is left in hand."""
+        """Add a job, or return False if there is no room. A closing buffer accepts every job, so that none is lost."""
         with self._lock:
             if (len(self._jobs) >= self._capacity or self._bytes >= MAX_BATCH_BYTES) and not self.closing:
                 self._overdue_at = 0
@@ -63,6 +66,7 @@ class Buffer:
             return True
 
     def add_checkpoint(self, cursor: bytes) -> None:
+        """Record that the source can resume from `cursor`, once all the jobs so far are stored."""
         with self._lock:
             if self._cursor is None:
                 self._on_change()
@@ -70,9 +74,11 @@ class Buffer:
             self.checkpoints += 1
 
     def until_ready(self) -> float:
+        """Return the seconds until the next write should be taken. It is 0 or less if one is ready now."""
         return 0 if self._cursor is not None else self._overdue_at - time.monotonic()
 
     def take(self) -> PendingWrite | None:
+        """Remove and return the next write, or return None if there is nothing to store."""
         with self._lock:
             if self._cursor is None and not self._jobs:
                 return None

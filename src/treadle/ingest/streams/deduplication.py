@@ -1,4 +1,8 @@
-"""Knows again the jobs that were stored ahead of their checkpoint, when a source resumes and gives them anew."""
+"""Skips the items that a resumed source sends a second time.
+
+Jobs are sometimes stored before the checkpoint that follows them. The stream's position then lists their digests in
+`ahead`, because a source that resumes from the earlier checkpoint will send the same items again.
+"""
 
 from hashlib import blake2b
 
@@ -11,15 +15,18 @@ _MOST_AHEAD = 100_000
 
 
 class Deduplicator:
-    """Follows one connection. A job is a repeat only if it and all before it are those that were stored, in order."""
+    """Compares the jobs from one connection to a source with those that were stored after the last checkpoint.
+
+    A job is a duplicate only if it, and every job before it, matches the stored jobs in order.
+    """
 
     def __init__(self) -> None:
-        self._passed = 0  # bytes of the position's `ahead`
+        self._passed = 0  # how many bytes of the position's `ahead` have been compared
 
     def drop_duplicates(self, write: PendingWrite, last: Position) -> tuple[list[NewJob], bytes]:
-        """The write's new jobs, and the position's `ahead` once they are stored."""
+        """Return the write's new jobs, and the value that `ahead` should have once they are stored."""
         jobs, ahead = write.jobs, last.ahead
-        # Only a checkpoint shows that the source goes back. Another source's equal items are new ones.
+        # Only a source with checkpoints sends items again. From any other source, equal items are new ones.
         resumes = bool(write.cursor or last.cursor)
         known = self._count_known(jobs, ahead) if resumes else 0
         fresh, start = jobs[known:], self._passed + known * _DIGEST_BYTES

@@ -6,10 +6,10 @@ from msgspec import Struct
 
 
 class Checkpoint(Struct, frozen=True, gc=False):
-    """A stream yields one to record where it can resume. It is stored atomically with the items before it.
+    """Yield this from a stream to record the `cursor` that it can resume from.
 
-    With `wait`, the generator goes on only once those are stored, so that it can then acknowledge them to its
-    source.
+    The cursor is stored atomically with the items before it. With `wait`, the generator goes on only once they are
+    stored, so that it can then acknowledge them to its source.
     """
 
     cursor: Any
@@ -17,7 +17,7 @@ class Checkpoint(Struct, frozen=True, gc=False):
 
 
 class Malformed(Struct, frozen=True):
-    """A stream yields one in place of an item that it could not read. The data is kept as a failed job."""
+    """Yield this from a stream in place of an item that cannot be read. A failed job keeps `data` and `reason`."""
 
     data: Any
     reason: str

@@ -1,4 +1,4 @@
-"""Reads one connection's worth of a source into a buffer: on a thread, or on the loop if it is async."""
+"""Reads a source into a buffer until it ends: on a thread, or on the event loop if the source is async."""
 
 import asyncio
 import contextvars
@@ -20,11 +20,11 @@ _TIME_TO_CLEAN_UP = 0.5
 
 
 class _StopReading(Exception):
-    """Nothing more is wanted from the source."""
+    """Raised to stop reading a source when no more of its items are wanted."""
 
 
 class Reader:
-    """`error` is what ended the source. It is None if the source returned."""
+    """Reads a source once. After it has `ended`, `error` is what the source raised, or None if it returned."""
 
     def __init__(
         self, buffer: Buffer, targets: TargetTasks, codec: Codec, on_end: Callable[[], None]
@@ -46,7 +46,11 @@ class Reader:
         ).start()
 
     async def close(self) -> None:
-        """A busy source stops at a checkpoint, so that nothing is read twice. A blocked thread ends when it wakes."""
+        """Stop reading.
+
+        A busy source gets a moment to reach a checkpoint, so that no item is read twice. A thread that is blocked
+        in its source cannot be stopped, and ends when the source next yields.
+        """
         self._buffer.closing = True
         self._buffer.changed.ring()
         deadline = self._loop.time() + _TIME_TO_REACH_A_CHECKPOINT
@@ -99,7 +103,7 @@ class Reader:
         self._end()
 
     def _end(self) -> None:
-        # It may have returned only because it was told to.
+        # A source that returns after it was told to stop has not reached its end.
         if self.error is None and (self._closed or current_job().cancelled):
             self.error = _StopReading()
         self.ended = True
@@ -107,7 +111,7 @@ class Reader:
             self._on_end()
 
     def _accept(self, item: Any) -> Op[None] | None:
-        """What the source must wait for before it goes on, if anything."""
+        """Put an item or a checkpoint in the buffer. Returns an operation to wait for before the next, if any."""
         if self._closed:
             raise _StopReading
         if type(item) is Checkpoint:

@@ -1,4 +1,4 @@
-"""A stream's job: it connects, stores what comes with its checkpoints, and reconnects after an error."""
+"""Runs a stream's job: it reads the source, stores its items with their checkpoints, and reconnects after errors."""
 
 import asyncio
 import logging
@@ -41,6 +41,8 @@ _QUERY = re.compile(r"(/[^\s?/]*\?)\S*[^\s'\"]")
 
 
 class Runner:
+    """One attempt at a stream's job. It lasts until the source ends, fails for good, or is stopped."""
+
     def __init__(self, stream: StreamDefinition, job: CurrentJob, targets: TargetTasks) -> None:
         self._stream = stream
         self._job = job
@@ -59,12 +61,15 @@ class Runner:
         return self._stopped
 
     def _note_activity(self) -> None:
-        """A burst cannot know that a stream is endless, so it stays for as long as the stream gets on."""
+        """Put off the time at which a burst worker gives up on this stream.
+
+        A burst cannot know whether a stream is endless, so it stays for as long as the stream makes progress.
+        """
         in_burst = self._job.host and self._job.host.burst
         self._quiet_at = time.monotonic() + _QUIET_ENDS_BURST if in_burst else math.inf
 
     async def run(self) -> None:
-        """A stop comes as a cancellation, which must not cut into a write."""
+        """Run the stream. A stop arrives as a cancellation, so the work is shielded to let a write finish."""
         work = asyncio.create_task(self._work())
         try:
             await asyncio.shield(work)
@@ -77,14 +82,14 @@ class Runner:
     async def _work(self) -> None:
         state = self._stream.state
         record = await arun(state.record())
-        if record.status is Status.FINISHED:  # two workers raced to start it, and it is a short one
+        if record.status is Status.FINISHED:  # Two workers raced to start a short stream, and the other won.
             return
         saved = await arun(state.position(self._job.key))
         self._position = saved or structs.replace(record.position, crashes=0)
         if self._crashes - self._position.crashes >= _MAX_CRASHES:
             await arun(state.keep_position(self._job.key))
             raise Fail(f"Its worker died {_MAX_CRASHES} times with no progress between.")
-        if record.status is Status.STOPPED:  # its job was retried
+        if record.status is Status.STOPPED:  # Someone retried the job of a stopped stream.
             await arun(state.update(Status.ACTIVE))
         try:
             finished = await self._connect_until_done()
@@ -100,6 +105,7 @@ class Runner:
             raise Retry(delay=_AFTER_A_BURST)
 
     async def _connect_until_done(self) -> bool:
+        """Read the source, and reconnect after each error. Returns True if it ended, and False if stopped."""
         failures = 0
         while not self._stopping:
             before, began = self._position, time.monotonic()
@@ -121,7 +127,7 @@ class Runner:
         return False
 
     async def _connect(self) -> BaseException | None:
-        """Returns what ended the source, once all that it gave is stored. None if it returned."""
+        """Read the source once, and store all that it gives. Returns the error that ended it, or None."""
         stream, healthy_at = self._stream, time.monotonic() + _HEALTHY_AFTER
         deduplicator, unsure = Deduplicator(), self._position.ahead and not self._position.cursor
         patience = _WAIT_FOR_FIRST_CHECKPOINT if unsure else WAIT_FOR_CHECKPOINT
@@ -161,7 +167,10 @@ class Runner:
             self._note_activity()
 
     async def _commit(self, jobs: list[NewJob], position: Position) -> None:
-        """Rides out an outage with the items in hand, since a live source may not give them again."""
+        """Store jobs and the new position atomically.
+
+        It keeps trying through an outage of the store, since a live source may not send these items again.
+        """
         job = self._job
         assert job.host
         step = SaveStep(job.host.session, job.key, POSITION, msgpack.encode(position))
@@ -184,6 +193,7 @@ class Runner:
                 await self._sleep(_STORE_RETRY)
 
     async def _wait_for_room(self, jobs: int) -> None:
+        """Wait until this many more jobs fit under the stream's `max_pending`."""
         pause = 0.0
         while self._room < min(jobs, self._stream.max_pending) and not self._stopping:
             await self._sleep(pause)
@@ -210,7 +220,7 @@ def _without_secrets(text: str) -> str:
 
 
 def _safe_to_store(error: Fail) -> Fail:
-    """The error itself, or one without its causes if its traceback shows a secret."""
+    """Return the error, or a copy without its causes if its traceback shows a secret."""
     _, trace = describe(error)
     if (hidden := _without_secrets(trace)) == trace:
         return error

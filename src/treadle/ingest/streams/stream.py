@@ -1,4 +1,4 @@
-"""What `@app.stream` makes: a source, its one job, and the means to stop and restart it."""
+"""The `Stream` that `@app.stream` returns. It declares the stream's job, and can stop and restart it."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -116,7 +116,7 @@ class Stream:
         encoded = (
             None if cursor is UNSET or cursor is None else self._definition.signature.codec.encode(cursor)
         )
-        if job := (yield from self._cancel_job()):  # first, so that the position moves no more
+        if job := (yield from self._cancel_job()):  # This comes first, so that the position stops moving.
             yield from self.state.delete_job(job, list(State))
         last = (yield from self.state.record()).position
         yield from self.state.update(Status.ACTIVE, last if cursor is UNSET else Position(encoded, last.jobs))
@@ -127,7 +127,10 @@ class Stream:
     restart, arestart = twins(_restart)
 
     def _ensure(self) -> Op[None]:
-        """Workers call it now and then, so that the stream has its job."""
+        """Enqueue the stream's job if it is missing and the stream is active. Workers call this regularly.
+
+        If someone has cancelled the job, it marks the stream as stopped instead.
+        """
         record, job = (yield from self.state.record()), (yield from self.state.job())
         if job and job.state is State.CANCELLED:
             yield from self.state.keep_position(job.key, stop=True, record=record)

@@ -22,6 +22,8 @@ _PREVIEW.maxstring = _PREVIEW.maxother = 1000
 
 
 class TargetTasks:
+    """The tasks that a stream feeds. `rejects` is the task whose failed jobs keep the malformed items."""
+
     def __init__(
         self, client: Client, targets: Sequence[Enqueuer[..., Any]], rejects: Enqueuer[..., Any]
     ) -> None:
@@ -32,6 +34,7 @@ class TargetTasks:
         self._lines = {line_of(target.queue, target.name) for target in targets}
 
     def jobs_for(self, item: Any) -> list[NewJob]:
+        """Return the jobs for an item, which is one for each target."""
         if type(item) is Malformed:
             return [self._reject(item.data, item.reason)]
         jobs = []
@@ -48,7 +51,10 @@ class TargetTasks:
         return store_all(self._client, self.jobs_for(item))
 
     def _convert(self, index: int, item: Any) -> NewJob:
-        """An item from JSON becomes the model that the task takes. The next ones are likely to need that too."""
+        """Make a job by converting an item, such as a dict from JSON, to the type that the task takes.
+
+        Later items probably need the same, so the task converts them from now on.
+        """
         try:
             call = self._lenient[index].prepare(item)
         except TreadleError as error:
@@ -57,7 +63,10 @@ class TargetTasks:
         return call.placement, call.body
 
     def _reject(self, data: Any, reason: str) -> NewJob:
-        """A failed job that holds the whole item, as it is or in its JSON form. If neither fits, its error says so."""
+        """Make a job that will fail, and that holds the item as it is or in its JSON form.
+
+        If neither form can be stored, the job's error says so and shows the start of the item.
+        """
         reason = shorten(reason)
         try:
             call = self._rejects.prepare(data, reason)
@@ -72,5 +81,6 @@ class TargetTasks:
         return call.placement, call.body
 
     def backlog(self) -> Op[int]:
+        """Return how many of the targets' jobs have not started."""
         tallies, _ = yield from self._client.engine.tallies()
         return sum(tally.jobs for tally in tallies if tally.line in self._lines and tally.state in UNSTARTED)

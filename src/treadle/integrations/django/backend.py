@@ -35,6 +35,8 @@ _opening = threading.Lock()
 
 
 class Backend(BaseTaskBackend):
+    """The backend for `django.tasks` that stores tasks as Treadle jobs. Name it in the TASKS setting."""
+
     task_class = TreadleTask
     supports_async_task = True
     supports_defer = True
@@ -47,12 +49,15 @@ class Backend(BaseTaskBackend):
         self.app = self.registrar.app
 
     def validate_task(self, task: Task) -> None:
-        """Django calls it whenever a Task is made, which is how the app comes to know them."""
+        """Check a task, and register it with the app. Django calls this whenever a Task is created."""
         super().validate_task(task)
         self.registrar.add(task)
 
     def enqueue(self, task: Task, args: Sequence[Any], kwargs: Mapping[str, Any]) -> TaskResult:
-        """Inside `atomic`, the arguments are checked now and the job is stored after the commit."""
+        """Enqueue a task, and return its result.
+
+        Inside `atomic`, the arguments are checked now and the job is stored after the commit.
+        """
         super().validate_task(task)
         args, kwargs, at = as_json(args), as_json(kwargs), task.run_after
         headers = {PRIORITY: str(int(task.priority))} if task.priority else {}
@@ -94,6 +99,7 @@ class Backend(BaseTaskBackend):
         return result
 
     def get_result(self, result_id: str) -> TaskResult:
+        """Read a task's current result from the store, or raise TaskResultDoesNotExist."""
         try:
             job = self.app.job(str(result_id)).info()
         except JobNotFound:
@@ -106,7 +112,7 @@ class Backend(BaseTaskBackend):
 
 
 def get_app(alias: str = "default") -> App:
-    """The app behind a backend: for Treadle's own tasks, schedules and hooks, the dashboard and tests."""
+    """Return the `App` behind a backend, to use for Treadle's own tasks, schedules, hooks, dashboard and tests."""
     backend = task_backends[alias] if alias in task_backends.settings else None
     if not isinstance(backend, Backend):
         raise InvalidOption(

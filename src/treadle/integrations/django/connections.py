@@ -40,7 +40,7 @@ class _WorkerConnections:
             self._opened.setdefault(thread, set())
 
     def stop(self) -> None:
-        """A job that is still running keeps its connections, and closes them itself when it ends."""
+        """Close the connections of idle threads. A job that is still running closes its own when it ends."""
         with self._lock:
             self.stopped = True
             self._close(self._idle | {threading.current_thread()})
@@ -78,7 +78,10 @@ def _note_connection(connection: Any, **_: Any) -> None:
 
 
 class TidyConnections:
-    """Middleware that treats a job as Django treats a request: under WSGI on a thread, under ASGI on the loop."""
+    """Middleware that cleans up database connections around a job, as Django does around a request.
+
+    A job on a thread is treated like a WSGI request, and an async job like an ASGI request.
+    """
 
     def __init__(self, job: CurrentJob | None = None) -> None:
         self._worker = _worker.get()

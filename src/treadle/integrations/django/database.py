@@ -10,11 +10,12 @@ from treadle.tasks.workflows import Flow
 
 
 def open_transactions() -> list[Any]:
+    """Return this thread's database connections that are inside an `atomic` block."""
     return [each for each in connections.all(initialized_only=True) if each.in_atomic_block]
 
 
 def after_commits(transactions: list[Any], action: Callable[[], object]) -> None:
-    """Act once every one of them has committed, which with none is now."""
+    """Call `action` once all these transactions have committed, or at once if there are none."""
     left = len(transactions)
 
     def committed() -> None:

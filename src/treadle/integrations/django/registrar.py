@@ -1,4 +1,4 @@
-"""Django's tasks as tasks of a Treadle app: how they are called, and the signals that they send."""
+"""Registers Django's tasks with a Treadle app, and sends Django's signals when they run."""
 
 import functools
 import inspect
@@ -30,7 +30,7 @@ TASK_OPTIONS = ("retries", "backoff", "retry_on", "timeout", "limit", "isolate")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TreadleTask(Task):
-    """What `@task` makes. Its extra options are those of `App.task`, and None leaves the backend's default."""
+    """The task that Django's `@task` creates. It adds options of `App.task`, where None means the default."""
 
     retries: int | None = None
     backoff: Backoff | None = None
@@ -41,7 +41,10 @@ class TreadleTask(Task):
 
 
 class Registrar:
-    """`sender` is the backend's class, and `defaults` are task options."""
+    """Registers one backend's Django tasks with its app.
+
+    `sender` is the backend's class, which signals name as their sender. `defaults` are the default task options.
+    """
 
     def __init__(self, app: App, alias: str, sender: type, defaults: dict[str, Any]) -> None:
         self.app = app
@@ -56,7 +59,10 @@ class Registrar:
         app.on_failure(self._announce_failure)
 
     def add(self, task: Task) -> Enqueuer[..., Any]:
-        """Its first declaration stands. Django makes another Task at each `using`."""
+        """Register a task unless its name is already registered, and return its enqueuer.
+
+        The first declaration wins, because Django creates another Task at each `using`.
+        """
         name = task.module_path
         with self._adding:
             if name not in self._enqueuers:
@@ -66,7 +72,10 @@ class Registrar:
             return self._enqueuers[name]
 
     def _runner(self, task: Task) -> Any:
-        """A receiver's error is logged. It must not make a task that succeeded run again."""
+        """Wrap a Django task as a Treadle task's function, which sends the signals around the call.
+
+        A receiver's error is only logged, since it must not make a task that succeeded run again.
+        """
 
         def run(*args: Any, **kwargs: Any) -> Any:
             result = self._running(task)
@@ -92,7 +101,7 @@ class Registrar:
         return runner
 
     def _running(self, task: Task) -> TaskResult:
-        """From what the worker already has, which saves a trip to the store."""
+        """Build the running job's TaskResult from what the worker already has, without reading the store."""
         job = current_job()
         worker, details, now = getattr(job.host, "session", ""), job.details or Details(), time.time() * MICRO
         record = Record(

@@ -1,4 +1,4 @@
-"""A job, as the TaskResult that Django shows of it."""
+"""Describes a job as Django's TaskResult."""
 
 import json
 import re
@@ -26,7 +26,7 @@ _STATUSES = {
 
 
 def as_json(value: Any) -> Any:
-    """Django's check lets subclasses through, such as choices and safe strings. The round trip makes them plain."""
+    """Convert a value to plain JSON types. Django's own check lets subclasses through, such as safe strings."""
     return json.loads(json.dumps(normalize_json(value)))
 
 
@@ -71,12 +71,12 @@ def _returning(result: TaskResult, value: Any) -> TaskResult:
 
 
 def project_time(moment: datetime | None) -> datetime | None:
-    """The moment as the project's USE_TZ setting wants it."""
+    """Return a time as aware or naive, as the project's USE_TZ setting requires."""
     return moment if moment is None or settings.USE_TZ else timezone.make_naive(moment)
 
 
 def _error(attempt: Attempt) -> TaskError:
-    """The summary has the class's name, and the traceback its module too."""
+    """Describe a failed attempt as a TaskError. The exception's module has to be found in the traceback."""
     name, traceback = re.escape((attempt.error or "").partition(":")[0]), attempt.traceback or ""
     paths = re.findall(rf"^(?:  \| )?((?:[\w<>]+\.)*{name})(?::|$)", traceback, re.M) if name else []
     path = paths[-1] if paths else f"treadle.Job{'Crashed' if attempt.outcome is Outcome.LOST else 'Failed'}"

@@ -1,4 +1,7 @@
-"""A client for the HTTP API, with the library's names. Each call has an `a` twin. Values travel as JSON."""
+"""A client for the HTTP API, with the same method names as the library.
+
+Each call also has an asyncio form, whose name starts with `a`. Values travel as JSON.
+"""
 
 from treadle.web.client.client import Client
 from treadle.web.client.jobs import RemoteJob

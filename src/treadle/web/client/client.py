@@ -81,7 +81,7 @@ class Client:
     def _job(self, job_id: str) -> Op[RemoteJob]:
         """Look up a job by its id, and return a handle on it. Raises JobNotFound if the server has no such job."""
         job = RemoteJob(self._connection, job_id, created=False)
-        yield from job._workflow(1)  # the lightest way to ask, since it leaves out arguments and results
+        yield from job._workflow(1)  # This request is cheap, since it leaves out arguments and results.
         return job
 
     def _jobs(

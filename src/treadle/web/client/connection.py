@@ -29,11 +29,13 @@ _RAISED_AS_THEMSELVES = {
 }
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
 _FROM_A_GATEWAY = (502, 503, 504)
-# Each wait for a result holds a connection, so with a bound on those, waits would starve other calls.
+# Each wait for a result holds a connection. If connections were limited, waits could starve other calls.
 _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=3)
 
 
 class Connection:
+    """Sends a client's requests to one server, from blocking code or from any event loop."""
+
     def __init__(self, url: str, token: str | None, timeout: Duration) -> None:
         link = _checked_url(url)
         # httpx2 logs the URL of each request, so the parts that can hold a secret are kept out of it.
@@ -58,7 +60,7 @@ class Connection:
             return self._blocking
 
     def on_this_loop(self) -> httpx2.AsyncClient:
-        """A connection works only on the loop that opened it."""
+        """Return the HTTP client of the running event loop. Each loop needs its own connections."""
         with self._lock:
             if (loop := asyncio.get_running_loop()) not in self._by_loop:
                 self._by_loop = {old: each for old, each in self._by_loop.items() if not old.is_closed()}
@@ -78,6 +80,10 @@ class Connection:
     def request(
         self, kind: type[T], method: str, path: str, body: object = None, wait: float = 0, **query: Any
     ) -> Op[T]:
+        """Send a request, and return its answer as a `kind`, or raise the error that the answer stands for.
+
+        `wait` is how long the server may take on purpose, and is added to the timeout.
+        """
         options = {
             "content": None if body is None else _encode(body),
             "params": {name: value for name, value in query.items() if value is not None},
@@ -101,6 +107,7 @@ class Connection:
             raise errors.RequestRefused(f"The answer is not Treadle's: {error}", status) from None
 
     def _no_answer(self, why: str, harmless: bool) -> errors.StoreUnavailable:
+        """Make the error for a request that got no answer. `harmless` means that it cannot have changed anything."""
         kind = errors.StoreUnavailable if harmless else errors.OutcomeUnknown
         return kind(f"The server at {self._url.netloc.decode()} did not answer: {why}")
 
@@ -126,6 +133,8 @@ class NamedResource:
 
 
 class _Send(msgspec.Struct):
+    """The step of an operation that sends one request."""
+
     connection: Connection
     method: str
     path: str
@@ -139,7 +148,7 @@ class _Send(msgspec.Struct):
 
 
 def _checked_url(text: str) -> httpx2.URL:
-    """The error does not quote the URL, since it may hold a password or a token."""
+    """Parse a server's URL. The error does not quote the URL, since it may hold a password or a token."""
     with suppress(TypeError, UnicodeError, httpx2.InvalidURL):
         if (url := httpx2.URL(text)).scheme in ("http", "https") and url.host:
             return url
@@ -149,7 +158,10 @@ def _checked_url(text: str) -> httpx2.URL:
 
 
 def escape(name: str) -> str:
-    """The first character is always escaped, so that no name reads as `..` or as a route."""
+    """Escape a name for use in a path.
+
+    The first character is always escaped, so that no name can be taken for `..` or for part of a route.
+    """
     first = limits.name("A name or id", name)[0]
     return "".join(f"%{byte:02X}" for byte in first.encode()) + quote(name[1:], safe="")
 

@@ -85,11 +85,13 @@ class RemoteJob:
 
 
 def job_made(connection: Connection, path: str, body: object = None) -> Op[RemoteJob]:
+    """Post a request that enqueues one job, and return a handle on that job."""
     job = yield from connection.request(Enqueued, "POST", path, body)
     return RemoteJob(connection, job.id, job.created)
 
 
 def jobs_made(connection: Connection, path: str, body: object, **query: Any) -> Op[list[RemoteJob]]:
+    """Post a request that enqueues several jobs, and return handles on them."""
     jobs = yield from connection.request(list[Enqueued], "POST", path, body, **query)
     return [RemoteJob(connection, job.id, job.created) for job in jobs]
 

@@ -1,4 +1,4 @@
-"""Serves the stylesheet, scripts and icon. Their path changes with their content, so browsers keep them."""
+"""Serves the stylesheets, scripts and icon. Their path holds a hash of their content, so browsers can cache them."""
 
 from functools import cache
 from hashlib import sha256

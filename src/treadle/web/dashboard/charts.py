@@ -15,7 +15,7 @@ _ROUND_SECONDS = (60, 120, 240, 600, 1200, 1800, 3600, 7200, 14_400, 43_200, 86_
 
 
 class Series(NamedTuple):
-    """`tone` is the state whose colour it takes. A value of None leaves a gap."""
+    """One line of a chart. `tone` names the state whose colour it takes, and a value of None leaves a gap."""
 
     name: str
     tone: str
@@ -23,6 +23,8 @@ class Series(NamedTuple):
 
 
 class Trace(NamedTuple):
+    """A series as SVG paths: its line, the area below that line, and its isolated points."""
+
     name: str
     tone: str
     line: str
@@ -31,7 +33,10 @@ class Trace(NamedTuple):
 
 
 class Chart(Struct):
-    """`readings` is JSON for the pointer's read-out: each point's time, then its values as text."""
+    """What the template needs to draw a chart.
+
+    `readings` is JSON for the read-out under the pointer. It has each point's time, followed by its values as text.
+    """
 
     traces: list[Trace]
     levels: list[str]
@@ -41,7 +46,7 @@ class Chart(Struct):
 
 
 def draw(times: Sequence[datetime], series: Sequence[Series], word: Callable[[float], str]) -> Chart:
-    """`times` are evenly spaced, and `word` writes a value with its unit."""
+    """Lay out a chart. `times` must be evenly spaced, and `word` formats a value with its unit."""
     peak = max((value or 0 for each in series for value in each.values), default=0)
     top = _round_up(peak, in_time=word is wording.duration)
     readings = [

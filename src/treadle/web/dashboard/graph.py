@@ -14,7 +14,7 @@ _FOLD_ABOVE = 8
 
 
 class Node(Struct, eq=False):
-    """One job, or in a crowded column all those of one task and state."""
+    """A box in the graph. It shows one job or, in a crowded column, all the jobs that share a task and a state."""
 
     jobs: list[JobInfo]
     x: int = 0
@@ -30,7 +30,7 @@ class Graph(Struct):
 
 
 def lay_out(jobs: list[JobInfo], current: str) -> Graph:
-    """The job whose id is `current` is never folded in with others."""
+    """Place a workflow's jobs and the edges between them. The job whose id is `current` gets a node to itself."""
     columns = [_fold(column, current) for column in _columns(jobs)]
     tallest = max(map(len, columns))
     placed: dict[str, Node] = {}
@@ -68,7 +68,7 @@ def _fold(column: list[JobInfo], current: str) -> list[Node]:
 
 
 def _edge(parent: Node, child: Node, columns: list[list[Node]]) -> str:
-    """One that skips columns passes below them."""
+    """Return the SVG path from a parent to its child. An edge that skips columns passes below them."""
     x1, y1, x2, y2 = parent.x + WIDTH, parent.y + HEIGHT / 2, child.x, child.y + HEIGHT / 2
     bend = (_ACROSS - WIDTH) / 2
     skipped = columns[parent.x // _ACROSS + 1 : child.x // _ACROSS]

@@ -1,4 +1,4 @@
-"""Stored values as Python writes them, so that their types show, and cut short however large they are."""
+"""Formats stored values as Python writes them, so that their types show, and shortens large ones."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -18,7 +18,7 @@ _BRACKETS: dict[type, tuple[str, str]] = {
 
 
 def pretty(value: object, most: int = _MOST) -> str:
-    """About `most` characters at most, not counting indentation."""
+    """Format a value in about `most` characters or fewer, not counting indentation."""
     return _Writer(most).write(value)
 
 
@@ -28,6 +28,8 @@ def pretty_call(task: str, args: tuple[object, ...], kwargs: dict[str, object]) 
 
 
 class _Writer:
+    """Formats nested values until it has used up `room` characters, and then says how much it left out."""
+
     def __init__(self, room: int) -> None:
         self._room = room
 

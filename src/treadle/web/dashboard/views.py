@@ -5,8 +5,8 @@
     @routes.page("/job")
     def job(app: App, id: Name) -> View: ...
 
-They run on a thread, so that neither the store nor a template holds up the API. Names travel in the query
-string, since browsers rewrite a path that holds one such as "..".
+These functions run on a thread, so that neither the store nor a template holds up the API. Names travel in the query
+string, since browsers would rewrite a path that holds a name such as "..".
 """
 
 import inspect
@@ -62,11 +62,14 @@ def unchanged(reason: str, then: str | None = None) -> Done:
 
 
 class Views(Routes):
+    """A group of dashboard pages and actions."""
+
     def page(self, path: str) -> Callable[[F], F]:
-        """The page's template has the name of its function."""
+        """Return a decorator that declares a page. The page's template has the same name as its function."""
         return partial(self._declare, "GET", path, _render)
 
     def action(self, path: str) -> Callable[[F], F]:
+        """Return a decorator that declares an action. The function's parameters are the fields of a form."""
         return partial(self._declare, "POST", path, _act)
 
     def _declare(self, method: str, path: str, answer: Callable[..., Any], function: F) -> F:

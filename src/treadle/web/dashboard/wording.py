@@ -16,7 +16,7 @@ _UNITS = ((86_400, "d"), (3600, "h"), (60, "min"), (1, "s"), (0.001, "ms"))
 
 
 def number(value: float | None) -> str:
-    """Whole numbers in full, and fractions to about three digits."""
+    """Format a whole number in full, and a fraction to about three digits."""
     if value is None:
         return NOTHING
     if isinstance(value, int):
@@ -63,14 +63,14 @@ def cut(text: str, most: int = 160) -> str:
 
 
 def exact(name: str) -> str:
-    """A name as it is, or as a Python literal if a page would make it look like another name."""
+    """Return a name unchanged, or as a Python literal if a page would make it look like another name."""
     looks_like_a_literal = name.startswith(("'", '"')) and name[0] == name[-1]
     is_plain = name.isprintable() and name == " ".join(name.split()) and not looks_like_a_literal
     return name if is_plain else repr(name).replace("  ", " \\x20")
 
 
 def cut_middle(text: str, most: int = 20_000) -> str:
-    """For tracebacks, where both ends matter."""
+    """Shorten a text by leaving out its middle. This suits tracebacks, where both ends matter."""
     if len(text) <= most:
         return text
     return f"{text[: most // 2]}\n… {len(text) - most:,} characters left out …\n{text[-most // 2 :]}"

@@ -18,12 +18,14 @@ from treadle.web.site import Site
 
 routes = Routes("Events")
 
-_WAIT_SLICE = 0.25  # how soon it notices that the server is stopping
+_WAIT_SLICE = 0.25  # how soon a stream notices that the server is stopping
 _KEEP_ALIVE = 10
 _SENT_AT_ONCE = 500
 
 
 class _EventStream(StreamingResponse):
+    """A response that streams events, and closes its listener however the response ends."""
+
     def __init__(self, site: Site, request: Request, events: Events) -> None:
         super().__init__(
             self._chunks(site, request), headers={"x-accel-buffering": "no"}, media_type="text/event-stream"
@@ -37,7 +39,10 @@ class _EventStream(StreamingResponse):
             await asyncio.shield(self._events.aclose())
 
     async def _chunks(self, site: Site, request: Request) -> AsyncIterator[bytes]:
-        """A comment goes first, and in any long silence, so that proxies and callers see that it is alive."""
+        """Yield the events as frames, until the server stops or the caller logs out.
+
+        A comment is sent first and at regular intervals, so that proxies and callers see that the stream is alive.
+        """
         next_comment = 0.0
         while not site.closing:
             if time.monotonic() > next_comment:

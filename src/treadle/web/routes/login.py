@@ -1,4 +1,4 @@
-"""Logging a browser in and out. It trades the token, from a form or a link, for a session's cookie."""
+"""Logs a browser in and out. A login exchanges the token, from a form or a link, for a session's cookie."""
 
 import hmac
 from contextlib import suppress
@@ -56,10 +56,10 @@ async def start_session(access: Access, request: Request, token: str, next: str 
     sessions = await access.sessions()
     if replaced := request.cookies.get(sessions.cookie_name):
         with suppress(StoreError):
-            await sessions.end(replaced)  # a later logout could no longer reach it
+            await sessions.end(replaced)  # Its cookie is about to be replaced, so no logout could end it.
     is_ours = next[:1] == "/" and next[1:2] not in ("/", "\\") and next.isprintable()
     response = RedirectResponse(url_of(request, next if is_ours else "/"), 303)
-    # A form sends its Origin. A link does not, so there a proxy has to say what the browser speaks.
+    # A form's Origin shows whether the browser uses HTTPS. A link sends no Origin, so a proxy has to tell.
     scheme = request.headers.get("origin") or request.headers.get("x-forwarded-proto") or request.url.scheme
     response.set_cookie(
         sessions.cookie_name,

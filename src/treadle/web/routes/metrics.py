@@ -21,6 +21,8 @@ _BUCKETS = [*map(floatToGoString, BOUNDS), "+Inf"]
 
 
 class _Reading(Struct):
+    """The figures that one scrape read from the store, in the form of a Prometheus collector."""
+
     queues: list[QueueInfo]
     oldest_waits: dict[str, float]
     totals: list[TaskStats]

@@ -13,7 +13,7 @@ routes = Routes("Pipes")
 
 
 class Settings(Struct, forbid_unknown_fields=True):
-    """What is left out is taken from the stored pipe of that name, or else is the default."""
+    """A pipe's settings. One that is left out comes from the stored pipe of that name, or else has its default."""
 
     states: list[Name] = []
     prefix: Name | None = None
@@ -94,13 +94,13 @@ async def clear_members(site: Site, name: Name, id: Name, state: Name, query: Se
 
 @routes.post("/api/v1/pipes/{name}/{id}/move")
 async def move_members(site: Site, name: Name, id: Name, query: Settings, body: Move) -> list[str]:
-    """Move an id's members to another state, and give them to this caller alone."""
+    """Move an id's members to another state, and give those that moved. No other caller gets them."""
     return await (await _pipe(site, name, query)).amove(id, body.source, body.target)
 
 
 @routes.post("/api/v1/pipes/{name}/{id}/next")
 async def move_members_on(site: Site, name: Name, id: Name, query: Settings, body: Next) -> list[str]:
-    """Move an id's members from a state to the next, and give them to this caller alone."""
+    """Move an id's members from a state to the next, and give those that moved. No other caller gets them."""
     return await (await _pipe(site, name, query)).anext(id, body.state)
 
 

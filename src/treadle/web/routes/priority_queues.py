@@ -22,7 +22,7 @@ async def list_priority_queues(site: Site) -> list[str]:
 
 @routes.post("/api/v1/priority-queues/{name}/push")
 async def push_items(site: Site, name: Name, body: Push) -> Changed:
-    """Add items, and say how many were new. One that is already there keeps its priority."""
+    """Add items, and say how many were new. An item that is already there keeps its priority."""
     return Changed(await site.app.priority_queue(name).apush_many(body.items, body.priority))
 
 
@@ -44,7 +44,7 @@ async def feed_items(site: Site, name: Name, body: Feed) -> list[Enqueued]:
 async def peek_items(
     site: Site, name: Name, count: Limit = 1, order: Order = "desc", offset: Count = 0
 ) -> list[str]:
-    """Give the items that a pop would."""
+    """Give the items that a pop would take, without removing them."""
     return await site.app.priority_queue(name).apeek(count, order, offset)
 
 
@@ -52,7 +52,7 @@ async def peek_items(
 async def list_items(
     site: Site, name: Name, count: Limit = 1, order: Order = "desc", offset: Count = 0
 ) -> list[Item]:
-    """Give the items that a pop would, with their priorities."""
+    """Give the items that a pop would take, with their priorities, without removing them."""
     return [Item(*each) for each in await site.app.priority_queue(name).aitems(count, order, offset)]
 
 

@@ -1,4 +1,4 @@
-"""Job queues: their sizes; pausing, resuming and purging."""
+"""The routes that count, pause, resume and purge queues."""
 
 from typing import Annotated
 
@@ -21,7 +21,7 @@ async def list_queues(site: Site) -> list[QueueInfo]:
 
 @routes.get("/api/v1/queues/{name}")
 async def get_queue(site: Site, name: Name) -> QueueInfo:
-    """Count a queue's jobs. One that has never been used is empty."""
+    """Count a queue's jobs. A queue that has never been used is empty."""
     return await site.app.queue(name).ainfo()
 
 

@@ -16,7 +16,7 @@ async def get_totals(site: Site) -> list[TaskStats]:
 
 @routes.get("/api/v1/stats/history")
 async def get_history(site: Site, span: Seconds = 900) -> list[Period]:
-    """Give the same for all tasks together, period by period, over up to a day."""
+    """Give the outcomes and times of all tasks together, period by period, over up to a day."""
     return await site.app.stats.ahistory(span)
 
 

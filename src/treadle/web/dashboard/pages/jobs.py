@@ -50,14 +50,14 @@ class Change(Filter):
 
 
 class JobRow(Struct):
-    """A job, with what its buttons and its tick need to know."""
+    """A job on a page, with what its buttons and its checkbox need."""
 
     record: Record
     job: JobInfo
 
     @property
     def exact_id(self) -> str:
-        """The generated id. It stays with this job, while a custom id passes to the next job that asks for it."""
+        """The job's generated id. It always means this job, while a custom id can pass to a later job."""
         return id_of(self.record.key)
 
     @property
@@ -84,7 +84,7 @@ def jobs(app: App, query: Listing) -> View:
     in_queue = [(task, counts) for queue, task, counts in lines if query.queue in (None, queue)]
     chosen = [counts for task, counts in in_queue if query.task in (None, task)]
     wanted = make_query(query.state, query.task, query.queue, query.sort, query.order)
-    cutoff = run(cutoff_now(app.client))  # before the count, so that it covers no job that is not counted
+    cutoff = run(cutoff_now(app.client))  # This comes before the count, so it covers only counted jobs.
     keys, total = run(app.client.engine.select(wanted, query.offset, PAGE_SIZE))
     rows = [JobRow(*each) for each in run(app.client.read(keys, with_args=False))]
     return {
@@ -112,14 +112,14 @@ def job(app: App, id: str = "") -> View:
         "workflow": workflow,
         "graph": lay_out(workflow, info.id) if len(workflow) > 1 else None,
         "cut_short": len(workflow) == _MOST_IN_A_GRAPH,
-        # Not `handle.logs()`, which waits for late lines: the next refresh brings those.
+        # `handle.logs()` would wait for late lines. The page's next refresh brings those instead.
         "lines": run(read_log(app.client.engine.logs, job_log(handle.key))),
     }
 
 
 @routes.action("/jobs/change")
 def change_jobs(app: App, form: Change) -> Done:
-    """A job that has left the state that the user saw it in is left alone."""
+    """Retry, cancel or delete several jobs. A job that has left the state that it was shown in is left alone."""
     if form.verb not in _verbs_for(form.state):
         raise InvalidOption(f"You cannot {form.verb} a {form.state} job.")
     if form.all:
@@ -160,12 +160,15 @@ def _change_all(app: App, form: Change) -> Done:
 
 
 def _required_state(verb: Action, shown_in: State | None) -> State | None:
-    """Someone who cancels a pending job still wants it cancelled if it has started in the meantime."""
+    """Return the state that a job must still be in for a change to apply, or None if any state will do.
+
+    Someone who cancels a pending job still wants it cancelled if it has started in the meantime.
+    """
     return None if verb == "cancel" else shown_in
 
 
 def _change(app: App, verb: Action, shown: dict[str, State | None]) -> dict[str, str]:
-    """Change the jobs with these exact ids. Returns why, for each job that was not changed."""
+    """Change the jobs with these exact ids. Returns the reason for each job that was not changed."""
     keys = {id: key for id in shown if (key := key_in(id)) is not None}
     reasons = run(change_each(app.client, verb, {key: shown[id] for id, key in keys.items()}))
     return {

@@ -51,7 +51,11 @@ def _add_up(histograms: Iterable[Histogram]) -> Histogram:
 
 
 def _points(periods: list[Period], joined: int) -> list[_Point]:
-    """The last period is still filling, so it counts only the seconds that have passed, once they are enough."""
+    """Group the periods into a chart's points, with `joined` periods in each.
+
+    The last period is not over, so it counts only the seconds that have passed. It is left out while those are too
+    few.
+    """
     last = periods[-1]
     passed = min(int((datetime.now(UTC) - last.start).total_seconds()), last.seconds)
     current = [structs.replace(last, seconds=passed)] if passed >= _SECONDS_FOR_A_RATE else []

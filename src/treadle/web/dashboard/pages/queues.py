@@ -1,4 +1,4 @@
-"""Queues and their tasks; pausing, resuming and purging."""
+"""The pages of queues and their tasks, and the action that pauses, resumes or purges a queue."""
 
 from typing import Literal
 
@@ -27,7 +27,7 @@ def queues(app: App, offset: Count = 0) -> View:
 
 @routes.page("/queue")
 def queue(app: App, name: Name, offset: Count = 0) -> View:
-    """A task is listed for as long as it has jobs or statistics."""
+    """Show one queue. A task is listed for as long as it has jobs or statistics."""
     cutoff = run(cutoff_now(app.client))
     info, none = app.queue(name).info(), dict.fromkeys(State, 0)
     stats = {each.task: each for each in app.stats.totals() if each.queue == name}

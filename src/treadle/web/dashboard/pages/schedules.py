@@ -1,4 +1,4 @@
-"""Schedules; pausing, resuming, running and removing them."""
+"""The pages of schedules, and the action that pauses, resumes, runs or removes one."""
 
 import secrets
 from hashlib import sha256
@@ -18,7 +18,10 @@ _REQUESTS_REMEMBERED_FOR = 600
 
 
 class Change(Struct):
-    """`version` says which schedule of this name was shown. A browser that sends a form again repeats `request_id`."""
+    """The form that changes a schedule.
+
+    `version` identifies the definition that was shown. `request_id` shows when a browser sends the same form twice.
+    """
 
     verb: Literal["pause", "resume", "run_now", "remove"]
     schedule: Name

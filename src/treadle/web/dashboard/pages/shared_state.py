@@ -23,7 +23,10 @@ class PipeChoice(Struct):
 
 @routes.page("/store")
 def store(app: App, pattern: str = "", cursor: str | None = None) -> View:
-    """Values are not read, since each may hold 16 MiB. Text with no wildcard is a key's beginning."""
+    """List the keys that match a pattern. A pattern with no wildcard is taken as a prefix.
+
+    Values are not read, since each may hold 16 MiB.
+    """
     page = app.store.scan(pattern if {*pattern} & {*"*?[\\"} else f"{pattern}*", cursor, PAGE_SIZE)
     ttls = {key: ttl for key in page.keys if (ttl := app.store.ttl(key)) != MISSING}
     return {"pattern": pattern, "cursor": cursor, "ttls": ttls, "following": page.cursor}
@@ -82,7 +85,7 @@ def pipe_members(app: App, query: PipeChoice) -> View:
 
 
 def _find_pipe(app: App, choice: PipeChoice) -> Pipe:
-    """One that has never been added to is empty, with the default states."""
+    """Return the stored pipe that the query names. A pipe that was never used is empty, with the default states."""
     unused = app.pipe(choice.name, prefix=choice.prefix, postfix=choice.postfix)
     identity = unused.settings.ref.identity
     return next((each for each in app.pipes() if each.settings.ref.identity == identity), unused)

@@ -1,4 +1,4 @@
-"""Streams; stopping and restarting them."""
+"""The list of streams, and the action that stops or restarts one."""
 
 from typing import Literal
 

@@ -27,7 +27,7 @@ def workers(app: App, offset: Count = 0) -> View:
 
 @routes.page("/worker")
 def worker(app: App, id: Name) -> View:
-    """`id` may also be that of one of its processes, as a job gives it."""
+    """Show one worker. `id` may also be the id of one of its processes, which is what a job's page links to."""
     runs = run(current_runs(app.client.engine.maps))
     run_id = find_run(runs, id)
     info = runs.pop(run_id)
@@ -46,7 +46,10 @@ def worker(app: App, id: Name) -> View:
 def command_worker(
     app: App, verb: Verb, worker: str, processes: int | None = None, concurrency: int | None = None
 ) -> Done:
-    """The form names one run, so the command cannot reach another worker that has since taken the same id."""
+    """Send a command to a worker.
+
+    The form names one start of that worker, so the command cannot reach another worker that has since taken its id.
+    """
     runs = run(current_runs(app.client.engine.maps))
     try:
         chosen = runs.pop(find_run(runs, worker))

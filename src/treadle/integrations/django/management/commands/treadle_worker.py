@@ -29,7 +29,10 @@ class Command(BaseCommand):
         return parser
 
     def get_check_kwargs(self, options: dict[str, Any]) -> Any:
-        """Django's check of TASKS raises if any alias cannot be loaded. It has no tag, so tags can leave it out."""
+        """Skip Django's check of TASKS if some alias cannot be loaded, since that check would raise.
+
+        It is the check with no tag, so asking for all the tags leaves it out.
+        """
         try:
             task_backends.all()
         except Exception:
