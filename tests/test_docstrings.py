@@ -25,8 +25,6 @@ MODULES = [
     "integrations.pytest",
     "integrations.sqlalchemy",
 ]
-# These methods of `app.worker()` serve its supervisor, and have no docstring yet. Add no others.
-NOT_YET = {"Worker.claimed", "Worker.describe", "Worker.earliest_deadline", "Worker.stopping"}
 
 
 def public_objects():
@@ -70,7 +68,7 @@ def undocumented(thing):
 
 def test_every_public_name_has_a_docstring():
     missing = {name for thing in public_objects() for name in undocumented(thing)}
-    assert sorted(missing - NOT_YET) == []
+    assert sorted(missing) == []
 
 
 @pytest.mark.parametrize(

@@ -46,9 +46,9 @@ from treadle.model.fleet import Event, EventKind, LogLine, WorkerGroup, WorkerIn
 from treadle.model.jobs import Attempt, JobInfo, Outcome, Page, Progress, QueueInfo, State
 from treadle.model.schedules import ScheduleInfo
 from treadle.policy.backoff import constant, exponential, linear
-from treadle.policy.limits import Limit
 from treadle.policy.retention import Keep
 from treadle.policy.retries import Fail, Retry
+from treadle.policy.throttling import Limit
 from treadle.structures.pipe import Pipe
 from treadle.structures.priority_queue import PriorityQueue
 from treadle.structures.store import KeyPage, Store

@@ -5,8 +5,10 @@ import pytest
 from tests.support import advance, drain
 from treadle.client import changes
 from treadle.client.client import make_query
+from treadle.engines import admin_of
 from treadle.engines.ops import run
-from treadle.model.jobs import UNFINISHED
+from treadle.engines.transfer import ExportedJob
+from treadle.model.jobs import UNFINISHED, State
 
 
 @pytest.fixture
@@ -27,6 +29,19 @@ def test_jobs_that_come_to_match_after_the_cutoff_are_left(app, fail):
     drain(app)
     assert run(changes.change_matching(app.client, "delete", make_query("failed", None, None), cutoff)) == 1
     assert {job.id for job in app.jobs()} == {older.id, newer.id}
+
+
+@pytest.mark.parametrize("states", ["pending", UNFINISHED])
+def test_a_job_that_appears_after_the_cutoff_under_a_low_key_is_left(app, fail, states):
+    shown, call = fail.enqueue(), fail.prepare()
+    cutoff = run(changes.cutoff_now(app.client))
+    advance(app, 2)
+    late = ExportedJob(
+        key=10**15, created=cutoff.time + 10**6, line=call.placement.line, state=State.PENDING, body=call.body
+    )
+    run(admin_of(app.client.engine).transfer.import_jobs([late]))
+    assert run(changes.change_matching(app.client, "delete", make_query(states, None, None), cutoff)) == 1
+    assert [job.id == shown.id for job in app.jobs()] == [False]
 
 
 def test_a_job_that_ended_under_a_fast_clock_is_not_taken_for_a_newcomer(app, fail):

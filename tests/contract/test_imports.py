@@ -25,9 +25,6 @@ def test_no_web_cli_asyncio_or_redis_code_is_loaded(use, tmp_path):
 # Each of these imports closes a cycle that has yet to be broken. Add no others.
 TOLERATED = {
     "treadle.client.client": {"treadle.tasks.sending"},
-    "treadle.client.current": {"treadle.tasks.context"},
-    "treadle.engines.redis.engine": {"treadle.engines.redis.admin"},
-    "treadle.engines.sqlite.engine": {"treadle.engines.sqlite.admin"},
 }
 
 

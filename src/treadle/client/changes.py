@@ -5,15 +5,16 @@ shown, and to say why a job was not changed.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
+from operator import attrgetter
 
 from msgspec import Struct, structs
 
 from treadle.client.client import APPLIES_TO, PAST_TENSE, Client, applicable, make_query
 from treadle.client.ids import id_of
 from treadle.client.info import moment
-from treadle.client.reads import read_job
+from treadle.client.reads import read_job, read_jobs
 from treadle.engines.ops import Op
 from treadle.engines.records import EXPIRED, MICRO, Action, Query, Record
 from treadle.model import limits
@@ -21,13 +22,14 @@ from treadle.model.jobs import UNFINISHED, JobInfo, State
 
 GONE = "It no longer exists."
 _READ_AT_ONCE = 125
+_created_at = attrgetter("created_at")
 _CLOCK_SLACK = timedelta(minutes=1)
 
 
 class Cutoff(Struct, frozen=True):
     """The moment when a person was shown some jobs: the newest job's key, and the store's time in microseconds.
 
-    A job with a higher key was enqueued later, so a change that the person then asks for leaves that job alone.
+    A change that the person then asks for leaves alone the jobs that have a higher key, and those that appeared later.
     """
 
     key: int
@@ -47,7 +49,10 @@ class Cutoff(Struct, frozen=True):
 
 def cutoff_now(client: Client) -> Op[Cutoff]:
     keys, _ = yield from client.engine.select(make_query(None, None, None), 0, 1)
-    return Cutoff(max(keys, default=0), (yield from _store_time(client)))
+    now, newest = (yield from _store_time(client)), (yield from read_jobs(client.engine, keys))
+    # A job's time can be a little ahead of a coarse clock.
+    now = max([now, *(job.created for job in newest if job.created < now + MICRO)])
+    return Cutoff(max(keys, default=0), now)
 
 
 def _store_time(client: Client) -> Op[int]:
@@ -59,22 +64,24 @@ def change_matching(client: Client, action: Action, query: Query, cutoff: Cutoff
     """Change the jobs that match, except those that came to match after `cutoff`. Returns how many were changed."""
     query = applicable(query, action)
     keys = [key for key in (yield from client.matching_keys(query)) if cutoff is None or key <= cutoff.key]
-    # If every unfinished state matches, then a job matched before it started or ended as well.
-    if cutoff and not set(query.states).issuperset(UNFINISHED):
-        keys = yield from _in_their_state_at(client, keys, cutoff)
+    if cutoff:
+        # If every unfinished state matches, then a job matched before it started or ended as well.
+        since = _created_at if set(query.states).issuperset(UNFINISHED) else _entered_state_at
+        keys = yield from _matching_at(client, keys, cutoff, since)
     return (yield from client.change_counted(action, keys, query.states))
 
 
-def _in_their_state_at(client: Client, keys: list[int], cutoff: Cutoff) -> Op[list[int]]:
-    """The keys of those jobs that have neither started nor ended since `cutoff`."""
+def _matching_at(
+    client: Client, keys: list[int], cutoff: Cutoff, since: Callable[[JobInfo], datetime | None]
+) -> Op[list[int]]:
+    """Return the keys of the jobs that matched at `cutoff`. `since` gives the time from which a job has matched."""
     # A time that is still to come was written under a wrong clock, so it does not show that the job is a newcomer.
     latest = moment((yield from _store_time(client)) / MICRO) + _CLOCK_SLACK
     shown_at = moment(cutoff.time / MICRO)
     found = []
     for start in range(0, len(keys), _READ_AT_ONCE):
         for record, job in (yield from client.read(keys[start : start + _READ_AT_ONCE], with_args=False)):
-            entered = _entered_state_at(job)
-            if entered is None or not shown_at < entered <= latest:
+            if not shown_at < (since(job) or job.created_at) <= latest:
                 found.append(record.key)
     return found
 

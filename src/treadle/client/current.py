@@ -1,9 +1,6 @@
-"""The job that is running in this context. It is kept this low because waiting for a result looks at it."""
+"""The job that is running in this context. It is defined below `tasks/`, since waiting for a result looks at it."""
 
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import Any
 
-if TYPE_CHECKING:
-    from treadle.tasks.context import CurrentJob
-
-current: "ContextVar[CurrentJob]" = ContextVar("treadle.current_job")
+current: ContextVar[Any] = ContextVar("treadle.current_job")

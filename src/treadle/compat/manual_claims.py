@@ -20,8 +20,8 @@ from treadle.engines.ops import run
 from treadle.model import limits
 from treadle.model.jobs import State
 from treadle.model.limits import Duration
-from treadle.policy.limits import Limit
 from treadle.policy.retries import Retry
+from treadle.policy.throttling import Limit
 from treadle.tasks.context import CurrentJob, current_job
 from treadle.tasks.registry import Definition, Registry
 from treadle.web.catalog import Catalog

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, TypeAlias
 
+from treadle.engines.admin import Admin
 from treadle.engines.protocol import Engine
 from treadle.engines.urls import redact, split_query
 from treadle.model.errors import InvalidOption
@@ -54,3 +55,17 @@ def open_engine(url: Location, namespace: str) -> Engine:
     raise InvalidOption(
         f"{redact(url)!r} is not a store's URL. Use sqlite:///jobs.db, memory:// or redis://host:6379."
     )
+
+
+def admin_of(engine: Engine) -> Admin:
+    """Return the part of an engine that exports, checks and backs up its store. It is loaded only when it is needed."""
+    from treadle.engines.sqlite.admin import SQLiteAdmin
+    from treadle.engines.sqlite.engine import SQLiteEngine
+
+    if isinstance(engine, SQLiteEngine):
+        return SQLiteAdmin(engine)
+    from treadle.engines.redis.admin import RedisAdmin
+    from treadle.engines.redis.engine import RedisEngine
+
+    assert isinstance(engine, RedisEngine)
+    return RedisAdmin(engine)

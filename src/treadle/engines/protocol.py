@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from treadle.engines.admin import Admin
 from treadle.engines.keyspace import Keyspace, Space
 from treadle.engines.ops import Op
 from treadle.engines.pipes import Pipes
@@ -140,8 +139,6 @@ class Engine(JobStore, Protocol):
 
     def advance_clock(self, by: int) -> Op[None]:
         """Move this namespace's time on, for tests. Leases move with it."""
-
-    def admin(self) -> Admin: ...
 
     def close(self) -> None:
         """Close connections. A later call opens them again."""

@@ -17,8 +17,8 @@ from treadle.model import limits
 from treadle.model.errors import InvalidArguments
 from treadle.model.jobs import JobInfo, Outcome, State
 from treadle.model.limits import Duration
-from treadle.policy.limits import Limit
 from treadle.policy.retries import RetryPolicy, Verdict
+from treadle.policy.throttling import Limit
 from treadle.tasks.registry import Hook
 from treadle.tasks.task import Enqueuer
 

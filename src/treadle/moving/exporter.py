@@ -10,6 +10,7 @@ from typing import TypeVar
 from msgspec import DecodeError, Raw, json, msgpack, structs
 
 from treadle.client.reads import read_jobs
+from treadle.engines import admin_of
 from treadle.engines.bounds import in_pieces, is_full
 from treadle.engines.keyspace import FOREVER, MISSING, SPACES, Space
 from treadle.engines.ops import Op, run
@@ -53,7 +54,7 @@ _decode_success = msgpack.Decoder(tuple[float, float, Raw, Raw]).decode
 class Exporter:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._transfer = engine.admin().transfer
+        self._transfer = admin_of(engine).transfer
 
     def chunks(self) -> Iterator[Chunk]:
         """Everything in the namespace. Jobs come first, since claims and schedules refer to them."""

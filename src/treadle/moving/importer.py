@@ -4,6 +4,7 @@ import time
 
 from msgspec import structs
 
+from treadle.engines import admin_of
 from treadle.engines.bounds import in_pieces, is_full
 from treadle.engines.keyspace import MISSING
 from treadle.engines.ops import run
@@ -17,7 +18,7 @@ from treadle.structures.pipe import add_in_pieces
 class Importer:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._transfer = engine.admin().transfer
+        self._transfer = admin_of(engine).transfer
         self._latest_jobs: dict[int, ExportedJob] = {}
 
     def write(self, chunk: Chunk) -> None:

@@ -10,6 +10,7 @@ from msgspec import json
 
 from treadle.app import App
 from treadle.client.imports import UNFINISHED_IMPORT, refuse_unfinished_import
+from treadle.engines import admin_of
 from treadle.engines.ops import run
 from treadle.engines.records import Query
 from treadle.model.errors import MoveFailed
@@ -86,7 +87,7 @@ def _import(target: App, origin: str, chunks: Iterable[Chunk]) -> dict[str, int]
 
 
 def _check_source(source: App) -> None:
-    if not source.client.engine.admin().exists():
+    if not admin_of(source.client.engine).exists():
         raise MoveFailed(f"{_describe(source)} does not exist. Check the URL and --namespace.")
     _check_idle(source)
     run(refuse_unfinished_import(source.client.engine))

@@ -4,13 +4,14 @@ import inspect
 import math
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from datetime import datetime
 from functools import partial
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from msgspec import Struct
 
-from treadle.client.current import current as current
+from treadle.client.current import current as _current
 from treadle.client.ids import id_of
 from treadle.client.info import moment_of
 from treadle.codec.signature import Options
@@ -27,6 +28,8 @@ from treadle.tasks.steps import Asleep, Step, Steps
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+current: "ContextVar[CurrentJob]" = _current
 
 _MAX_MESSAGE = 1000
 _CLOCK_ERROR = 0.003

@@ -12,8 +12,8 @@ from treadle.model import limits
 from treadle.model.errors import InvalidOption
 from treadle.model.limits import Duration
 from treadle.policy.backoff import DEFAULT_BACKOFF, Backoff
-from treadle.policy.limits import Limit
 from treadle.policy.retries import RetryOn, RetryPolicy
+from treadle.policy.throttling import Limit
 from treadle.tasks.registry import Batching, Definition, Registry, importable_name, is_async, module_of
 from treadle.tasks.task import AsyncTask, BatchTask, Task
 from treadle.tasks.workflows import DEFAULT_QUEUE

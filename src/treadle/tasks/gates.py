@@ -1,7 +1,7 @@
 """Turns what a task declares into the terms on which an engine may hand out its jobs."""
 
 from treadle.engines.records import MICRO, Gate, Quota
-from treadle.policy.limits import Limit
+from treadle.policy.throttling import Limit
 from treadle.tasks.registry import Definition
 
 

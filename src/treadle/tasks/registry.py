@@ -20,8 +20,8 @@ from treadle.engines.records import Placement, split_line
 from treadle.model import limits
 from treadle.model.errors import InvalidOption
 from treadle.model.workers import TaskDefaults
-from treadle.policy.limits import Limit
 from treadle.policy.retries import RetryPolicy
+from treadle.policy.throttling import Limit
 
 MAIN_MODULES = ("__main__", "__mp_main__")
 

@@ -170,10 +170,12 @@ class Worker:
             self.scale(value)
 
     def describe(self) -> list[ProcessInfo]:
+        """Return this process's entry in the list of workers, with its running jobs."""
         return [self._reporter.describe()]
 
     @property
     def stopping(self) -> bool:
+        """Whether the worker has been asked to stop."""
         return self._stop_by is not None
 
     @property
@@ -183,6 +185,7 @@ class Worker:
 
     @property
     def claimed(self) -> int:
+        """How many jobs the worker has claimed so far."""
         return self._dispatcher.claimed.total
 
     @property
@@ -191,6 +194,7 @@ class Worker:
         return self._slots.any_lent
 
     def earliest_deadline(self) -> float:
+        """Return the monotonic time at which the first of the running jobs would time out."""
         return min((run.deadline for run in self._running.snapshot()), default=math.inf)
 
     def problems(self) -> list[str]:

@@ -7,6 +7,7 @@ import click
 from treadle.app import App
 from treadle.cli.framework import options, output
 from treadle.cli.framework.command import AppCommand
+from treadle.engines import admin_of
 
 
 @click.command(cls=AppCommand)
@@ -14,5 +15,5 @@ from treadle.cli.framework.command import AppCommand
 @options.force
 def backup(app: App, file: Path, force: bool) -> None:
     """Copy a SQLite store while it is in use. The copy has all its namespaces."""
-    source = app.client.engine.admin().back_up(file, replace=force)
+    source = admin_of(app.client.engine).back_up(file, replace=force)
     output.say(f"Copied {source} to {file.absolute()}.")

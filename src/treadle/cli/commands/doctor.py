@@ -16,7 +16,7 @@ from treadle.cli.framework.command import TargetCommand
 from treadle.cli.framework.tables import cell
 from treadle.cli.startup.target import Target, open_store
 from treadle.client.client import make_query
-from treadle.engines import ops
+from treadle.engines import admin_of, ops
 from treadle.model import limits
 from treadle.model.errors import StoreError
 from treadle.model.findings import Finding
@@ -50,7 +50,7 @@ def doctor(target: Target, stuck_after: float, as_json: bool) -> None:
 
 def _store(app: App) -> Iterator[Finding]:
     engine = app.client.engine
-    admin = engine.admin()
+    admin = admin_of(engine)
     yield from admin.examine_access()  # This comes first, since a missing permission stops the other checks.
     ops.run(engine.tallies())  # connects, and refuses a store that is unfit
     began = time.perf_counter()

@@ -12,16 +12,15 @@ from treadle.model.findings import Finding
 
 
 class RedisAdmin:
-    def __init__(self, engine: RedisEngine, namespace: str) -> None:
-        self.transfer: Transfer = RedisTransfer(engine, namespace)
+    def __init__(self, engine: RedisEngine) -> None:
+        self.transfer: Transfer = RedisTransfer(engine)
         self._engine = engine
-        self._namespace = namespace
 
     def exists(self) -> bool:
         return True
 
     def examine_access(self) -> Iterator[Finding]:
-        yield checkup.examine_permissions(self._engine, self._namespace)
+        yield checkup.examine_permissions(self._engine)
 
     def examine(self) -> Iterator[Finding]:
         return checkup.examine(self._engine)

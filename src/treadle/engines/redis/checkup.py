@@ -39,9 +39,9 @@ def acl_rules(namespace: str, *, sharded: bool) -> str:
     return f"~{{{namespace}}}:* ~{{}}{namespace}/* {structures} &{{{namespace}}}:* +@all -@dangerous +info"
 
 
-def examine_permissions(engine: RedisEngine, namespace: str) -> Finding:
+def examine_permissions(engine: RedisEngine) -> Finding:
     """Tries each kind of key that the namespace has, and its channels."""
-    advice = f"Give it these ACL rules: {acl_rules(namespace, sharded=engine.wire.topology.sharded)}"
+    advice = f"Give it these ACL rules: {acl_rules(engine.namespace, sharded=engine.wire.topology.sharded)}"
     attempts: list[tuple[str, Literal["problem", "warning"], ops.Op[object]]] = [
         ("jobs cannot be used", "problem", engine.tallies()),
         ("workers and app.store cannot work", "problem", engine.keyspaces["store"].read(["doctor"])),

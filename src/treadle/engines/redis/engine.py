@@ -8,7 +8,6 @@ from typing import Any, TypeAlias, cast
 
 from msgspec import json, msgpack, structs
 
-from treadle.engines.admin import Admin
 from treadle.engines.bounds import in_pieces
 from treadle.engines.forks import reset_in_child
 from treadle.engines.keys import consecutive, created_at, creation_times, from_groups, in_groups
@@ -109,7 +108,7 @@ class RedisEngine:
         self.wire = wire
         self.address = wire.address
         self.shared = True
-        self._namespace = namespace
+        self.namespace = namespace
         self.prefix = f"{{{namespace}}}:".encode()
         self.signals = Signals(partial(listen, wire.topology, self.prefix))
         self.logs: Logs = RedisLogs(self._script)
@@ -379,12 +378,7 @@ class RedisEngine:
     def advance_clock(self, by: int) -> Op[None]:
         yield from self._once("jobs/advance_clock", by)
         for space in SPACES:
-            yield from RedisKeyspace(self.wire, self._namespace, space).advance_clock(by)
-
-    def admin(self) -> Admin:
-        from treadle.engines.redis.admin import RedisAdmin
-
-        return RedisAdmin(self, self._namespace)
+            yield from RedisKeyspace(self.wire, self.namespace, space).advance_clock(by)
 
     def close(self) -> None:
         self.signals.stop_lingering()

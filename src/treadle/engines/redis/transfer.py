@@ -25,10 +25,10 @@ _PAIR = (
 
 
 class RedisTransfer:
-    def __init__(self, engine: RedisEngine, namespace: str) -> None:
+    def __init__(self, engine: RedisEngine) -> None:
         self._engine = engine
         self._wire = engine.wire
-        self._prefixes = KeyPrefixes(namespace, sharded=engine.wire.topology.sharded)
+        self._prefixes = KeyPrefixes(engine.namespace, sharded=engine.wire.topology.sharded)
         self._blobs = Blobs(engine.wire, engine.prefix)
         self._job_keys = (engine.prefix + b"meta", engine.prefix + b"absent")
 

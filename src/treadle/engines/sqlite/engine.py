@@ -7,7 +7,6 @@ from typing import Any
 import apsw
 from msgspec import json, structs
 
-from treadle.engines.admin import Admin
 from treadle.engines.bounds import in_pieces
 from treadle.engines.keys import Group, consecutive, created_at, creation_times, from_groups, in_groups
 from treadle.engines.keyspace import SPACES, Keyspace, Space
@@ -250,11 +249,6 @@ class SQLiteEngine:
 
     def advance_clock(self, by: int) -> Op[None]:
         yield self._write("advance_clock", (by,))
-
-    def admin(self) -> Admin:
-        from treadle.engines.sqlite.admin import SQLiteAdmin
-
-        return SQLiteAdmin(self)
 
     def close(self) -> None:
         self.signals.stop_lingering()

@@ -29,6 +29,7 @@ from treadle.client.reads import read_jobs
 from treadle.client.room import KEEP_AFTER
 from treadle.codec.jsonable import strictly_jsonable
 from treadle.codec.signature import Signature
+from treadle.engines import admin_of
 from treadle.engines.ops import run
 from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, MICRO, Detail, Query, Record, split_line
 from treadle.ingest.sinks.mongo import write_in_order
@@ -36,7 +37,7 @@ from treadle.model.errors import UnstorableValue, WorkerNotFound
 from treadle.model.fleet import LogLine
 from treadle.model.jobs import State
 from treadle.model.limits import Duration
-from treadle.policy.limits import Limit
+from treadle.policy.throttling import Limit
 from treadle.tasks.context import current_job
 
 if TYPE_CHECKING:
@@ -120,7 +121,7 @@ class MongoArchive:
         for failed in self._summaries(run(engine.select(Query((State.FAILED,)), 0, _NO_LIMIT))[0]):
             if (at := failed.details.finished or 0) >= since:
                 found[failed.key] = at
-        for key, at in run(engine.admin().transfer.finished_since(since)).items():
+        for key, at in run(admin_of(engine).transfer.finished_since(since)).items():
             found[key] = max(at, found.get(key, 0))  # A job that was retried has finished more than once.
         return found
 

@@ -19,8 +19,8 @@ from treadle.integrations.django.results import as_json, result_of, succeeded
 from treadle.model.jobs import JobInfo, State
 from treadle.model.limits import Duration
 from treadle.policy.backoff import Backoff
-from treadle.policy.limits import Limit
 from treadle.policy.retries import RetryOn
+from treadle.policy.throttling import Limit
 from treadle.tasks.context import current_job
 from treadle.tasks.registry import Hook
 from treadle.tasks.task import Enqueuer
