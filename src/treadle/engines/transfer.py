@@ -6,7 +6,7 @@ from typing import Protocol
 from msgspec import Struct, field
 
 from treadle.engines.ops import Op
-from treadle.engines.pipes import Claim, PipeRef
+from treadle.engines.pipes import PipeRef
 from treadle.engines.priority_queues import Ranked
 from treadle.engines.records import Details, StoredSchedule
 from treadle.model.jobs import State
@@ -44,6 +44,15 @@ class ExportedJob(Details, kw_only=True, omit_defaults=True, gc=False):
     steps: dict[str, bytes] = field(default_factory=dict)
 
 
+class ExportedClaim(Struct, array_like=True):
+    """A pipe's claim as an export file holds it. One with no `job` is staged."""
+
+    id: str
+    number: int
+    job: int | None
+    members: list[bytes]
+
+
 class Transfer(Protocol):
     """The reads change nothing, and work on a full store. Each import is safe to repeat."""
 
@@ -71,5 +80,5 @@ class Transfer(Protocol):
     def import_schedules(self, schedules: Sequence[StoredSchedule]) -> Op[None]:
         """Store these schedules as they are, in place of any with the same names."""
 
-    def import_claims(self, pipe: PipeRef, claims: Sequence[Claim]) -> Op[None]:
+    def import_claims(self, pipe: PipeRef, claims: Sequence[ExportedClaim]) -> Op[None]:
         """Store each claim whose id has none. Claims that have no job become the staged batch, under a new number."""

@@ -9,9 +9,8 @@ from typing import TypeAlias
 from msgspec import Struct
 
 from treadle.engines.keyspace import Space
-from treadle.engines.pipes import Claim
 from treadle.engines.records import StoredSchedule
-from treadle.engines.transfer import ExportedJob
+from treadle.engines.transfer import ExportedClaim, ExportedJob
 from treadle.structures.pipe_settings import PipeSettings
 
 Counts: TypeAlias = Counter[str]
@@ -95,7 +94,7 @@ class Claims(Struct, tag="claims"):
     """Claims of a pipe. Those that are staged all come in one chunk, since they are one batch."""
 
     settings: PipeSettings
-    claims: list[Claim]
+    claims: list[ExportedClaim]
 
     def counts(self) -> Counts:
         return Counter("pipe claims" if claim.job else "staged pipe claims" for claim in self.claims)

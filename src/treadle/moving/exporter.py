@@ -14,11 +14,10 @@ from treadle.engines import admin_of
 from treadle.engines.bounds import in_pieces, is_full
 from treadle.engines.keyspace import FOREVER, MISSING, SPACES, Space
 from treadle.engines.ops import Op, run
-from treadle.engines.pipes import Claim
 from treadle.engines.priority_queues import Ranked
 from treadle.engines.protocol import Engine
 from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, MICRO, Detail, Details, Record
-from treadle.engines.transfer import ExportedJob, JobSummary
+from treadle.engines.transfer import ExportedClaim, ExportedJob, JobSummary
 from treadle.model.errors import MoveFailed
 from treadle.model.jobs import Outcome, State
 from treadle.moving.chunks import (
@@ -196,10 +195,10 @@ class Exporter:
 
     def _claims(self, settings: PipeSettings) -> Iterator[Claims]:
         """A pipe's claims. If its staged batch has become jobs, the batch's claims get those jobs' keys."""
-        jobs, seen, staged = run(self._transfer.staged_jobs(settings.ref)), set[str](), list[Claim]()
+        jobs, seen, staged = run(self._transfer.staged_jobs(settings.ref)), set[str](), list[ExportedClaim]()
         for page in _pages(partial(self._engine.pipes.claims, settings.ref, with_members=True)):
             claims = [
-                structs.replace(each, job=each.job or jobs.get(each.id))
+                ExportedClaim(each.id, each.number, each.job or jobs.get(each.id), each.members)
                 for each in page
                 if each.id not in seen
             ]

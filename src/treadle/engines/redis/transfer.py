@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import convert, msgpack, structs
 
 from treadle.engines.ops import Op
-from treadle.engines.pipes import Claim, PipeRef
+from treadle.engines.pipes import PipeRef
 from treadle.engines.priority_queues import Ranked
 from treadle.engines.records import MAX_BATCH_JOBS, Details, Query, StoredSchedule
 from treadle.engines.redis import scripts
@@ -16,7 +16,7 @@ from treadle.engines.redis.commands import evaluate, query
 from treadle.engines.redis.engine import RedisEngine
 from treadle.engines.redis.node import Command
 from treadle.engines.redis.prefixes import STAGED, KeyPrefixes
-from treadle.engines.transfer import JOBS_AT_ONCE, ExportedJob, JobSummary
+from treadle.engines.transfer import JOBS_AT_ONCE, ExportedClaim, ExportedJob, JobSummary
 
 _DETAILS = [field.name for field in structs.fields(Details)] + ["heads"]
 _PAIR = (
@@ -103,7 +103,7 @@ class RedisTransfer:
         rows = msgpack.encode(schedules)
         return evaluate(self._wire, "transfer/import_schedules", self._job_keys, rows, resend=True)
 
-    def import_claims(self, pipe: PipeRef, claims: Sequence[Claim]) -> Op[None]:
+    def import_claims(self, pipe: PipeRef, claims: Sequence[ExportedClaim]) -> Op[None]:
         prefix = self._prefixes.of(pipe.name.encode())
         keys = [prefix + f"treadle|{part}|{pipe.identity}".encode() for part in ("claims", "claimed")]
         keys.append(prefix + STAGED)

@@ -6,7 +6,7 @@ from itertools import islice
 from msgspec import json, structs
 
 from treadle.engines.ops import Op
-from treadle.engines.pipes import Claim, PipeRef
+from treadle.engines.pipes import PipeRef
 from treadle.engines.priority_queues import Ranked
 from treadle.engines.records import StoredSchedule
 from treadle.engines.sqlite.batches import spans
@@ -14,7 +14,7 @@ from treadle.engines.sqlite.engine import SQLiteEngine
 from treadle.engines.sqlite.memory import MemoryEngine
 from treadle.engines.sqlite.statements import Statements, as_json, to_hex
 from treadle.engines.sqlite.states import TO_STORED, StoredState
-from treadle.engines.transfer import JOBS_AT_ONCE, ExportedJob, JobSummary
+from treadle.engines.transfer import JOBS_AT_ONCE, ExportedClaim, ExportedJob, JobSummary
 from treadle.model.jobs import State
 
 _COLUMNS = ("key", "line", "state", "priority", "finished", "body", "result", "steps")
@@ -58,7 +58,7 @@ class SQLiteTransfer:
     def import_schedules(self, schedules: Sequence[StoredSchedule]) -> Op[None]:
         yield self._statements.call("import_schedules", as_json(schedules))
 
-    def import_claims(self, pipe: PipeRef, claims: Sequence[Claim]) -> Op[None]:
+    def import_claims(self, pipe: PipeRef, claims: Sequence[ExportedClaim]) -> Op[None]:
         rows = [(claim.id, claim.number, claim.job, to_hex(claim.members)) for claim in claims]
         yield self._statements.call("import_claims", pipe.identity, as_json(rows))
 
