@@ -198,7 +198,7 @@ class Exporter:
         jobs, seen, staged = run(self._transfer.staged_jobs(settings.ref)), set[str](), list[ExportedClaim]()
         for page in _pages(partial(self._engine.pipes.claims, settings.ref, with_members=True)):
             claims = [
-                ExportedClaim(each.id, each.number, each.job or jobs.get(each.id), each.members)
+                ExportedClaim(each.id, each.number, each.job or jobs.get(each.id), list(each.members))
                 for each in page
                 if each.id not in seen
             ]
