@@ -8,12 +8,19 @@ from datetime import tzinfo
 from itertools import count
 from typing import Any, TypeVar
 
-from treadle.client import timetable
 from treadle.client.client import Client
 from treadle.client.ids import id_of
 from treadle.client.info import moment_of
 from treadle.client.job import Job
-from treadle.client.timetable import NEVER, Row, ScheduleSpec, ScheduleState
+from treadle.client.timetable import (
+    NEVER,
+    ScheduleSpec,
+    ScheduleState,
+    Snapshot,
+    live_declarations,
+    read_snapshot,
+    read_snapshots,
+)
 from treadle.codec.signature import Signature
 from treadle.engines.ops import Op, twins
 from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, MICRO, ConditionFailed, split_line
@@ -83,32 +90,32 @@ class Schedules:
         """
         spec = self._spec(rule_of(cron, every, tz), call, overlap, catch_up, declared=False)
 
-        def replace(row: Row) -> Op[ScheduleInfo]:
+        def replace(snapshot: Snapshot) -> Op[ScheduleInfo]:
             yield from self._refuse_if_declared(name)
-            return (yield from self._save(row, row.following(spec)))
+            return (yield from self._save(snapshot, snapshot.state_with(spec)))
 
         return self._change(name, replace)
 
     def _get(self, name: str) -> Op[ScheduleInfo]:
         """Return the schedule of this name. Raises ScheduleNotFound if there is none."""
-        row = yield from timetable.read_row(self._client.engine, _checked(name))
-        return self._describe(row, self._state_of(row))
+        snapshot = yield from read_snapshot(self._client.engine, _checked(name))
+        return self._describe(snapshot, self._state_of(snapshot))
 
     def _list(self) -> Op[builtins.list[ScheduleInfo]]:
         """Return every schedule, sorted by name."""
-        engine, rows = self._client.engine, dict[str, Row]()
+        engine, snapshots = self._client.engine, dict[str, Snapshot]()
         # A schedule that fires moves back in the store's order, and shifts the others forward.
         for offset in count(0, _PAGE - _PAGE_OVERLAP):
-            page = yield from timetable.read_rows(engine, offset, _PAGE, due_only=False)
-            rows |= {row.name: row for row in page}
+            page = yield from read_snapshots(engine, offset, _PAGE, due_only=False)
+            snapshots |= {snapshot.name: snapshot for snapshot in page}
             if len(page) < _PAGE:
                 break
-        for name in self._registry.schedules.keys() - rows.keys():
-            rows[name] = yield from timetable.read_row(engine, name)
+        for name in self._registry.schedules.keys() - snapshots.keys():
+            snapshots[name] = yield from read_snapshot(engine, name)
         found = []
-        for name in sorted(rows):
+        for name in sorted(snapshots):
             with suppress(ScheduleNotFound):
-                found.append(self._describe(rows[name], self._state_of(rows[name])))
+                found.append(self._describe(snapshots[name], self._state_of(snapshots[name])))
         return found
 
     def _pause(self, name: str) -> Op[ScheduleInfo]:
@@ -125,11 +132,11 @@ class Schedules:
         If runs must not overlap and one is unfinished, that run is returned instead, with `created` false.
         """
 
-        def fire(row: Row) -> Op[Job[Any]]:
-            state = self._state_of(row)
-            if not state.plan.overlap and (key := (yield from row.unfinished_run())):
+        def fire(snapshot: Snapshot) -> Op[Job[Any]]:
+            state = self._state_of(snapshot)
+            if not state.spec.overlap and (key := (yield from snapshot.unfinished_job())):
                 return Job(self._client, key, created=False)
-            inserted = yield from send_jobs(self._client, *row.firing(state, [row.now]))
+            inserted = yield from send_jobs(self._client, *snapshot.firing(state, [snapshot.now]))
             return Job(self._client, inserted.keys[0], created=inserted.new[0])
 
         return self._change(name, fire)
@@ -137,51 +144,47 @@ class Schedules:
     def _remove(self, name: str) -> Op[bool]:
         """Remove a schedule, but not the jobs that it has enqueued. Returns False if there was no such schedule."""
 
-        def remove(row: Row) -> Op[bool]:
+        def remove(snapshot: Snapshot) -> Op[bool]:
             yield from self._refuse_if_declared(name)
-            if row.stored:
-                yield from row.remove()
-            return row.stored is not None
+            if snapshot.stored:
+                yield from snapshot.remove()
+            return snapshot.stored is not None
 
         return self._change(name, remove)
 
     def _set_paused(self, name: str, paused: bool) -> Op[ScheduleInfo]:
-        def switch(row: Row) -> Op[ScheduleInfo]:
-            state = self._state_of(row)
+        def switch(snapshot: Snapshot) -> Op[ScheduleInfo]:
+            state = self._state_of(snapshot)
             if state.paused:
-                state.move_past(row.now)
+                state.move_past(snapshot.now)
             state.paused = paused
-            return self._save(row, state)
+            return self._save(snapshot, state)
 
         return self._change(name, switch)
 
-    def _change(self, name: str, change: Callable[[Row], Op[T]]) -> Op[T]:
+    def _change(self, name: str, change: Callable[[Snapshot], Op[T]]) -> Op[T]:
         """Read a schedule and apply `change` to it. If another writer got there first, read it and try again."""
         while True:
             with suppress(ConditionFailed):
-                return (
-                    yield from change((yield from timetable.read_row(self._client.engine, _checked(name))))
-                )
+                return (yield from change((yield from read_snapshot(self._client.engine, _checked(name)))))
 
-    def _save(self, row: Row, state: ScheduleState) -> Op[ScheduleInfo]:
-        yield from row.write(state)
-        return self._describe(row, state)
+    def _save(self, snapshot: Snapshot, state: ScheduleState) -> Op[ScheduleInfo]:
+        yield from snapshot.write(state)
+        return self._describe(snapshot, state)
 
-    def _state_of(self, row: Row) -> ScheduleState:
-        """Return a row's schedule, or raise ScheduleNotFound.
+    def _state_of(self, snapshot: Snapshot) -> ScheduleState:
+        """Return a snapshot's schedule, or raise ScheduleNotFound.
 
         A schedule that this app declares exists even before a worker has stored it.
         """
-        if (state := row.entry()) and not state.dormant_since:
+        if (state := snapshot.state()) and not state.dormant_since:
             return state
-        if spec := self._registry.schedules.get(row.name):
-            return row.following(spec)
-        raise ScheduleNotFound(row.name)
+        if spec := self._registry.schedules.get(snapshot.name):
+            return snapshot.state_with(spec)
+        raise ScheduleNotFound(snapshot.name)
 
     def _refuse_if_declared(self, name: str) -> Op[None]:
-        if name in self._registry.schedules or name in (
-            yield from timetable.live_declarations(self._client.engine)
-        ):
+        if name in self._registry.schedules or name in (yield from live_declarations(self._client.engine)):
             raise InvalidOption(
                 f"The schedule {name!r} is declared in code, so workers would put it back. "
                 "Pause it, or change the code."
@@ -213,14 +216,14 @@ class Schedules:
             )
         return ScheduleSpec(rule, placement, call.body, overlap, catch_up, declared)
 
-    def _describe(self, row: Row, state: ScheduleState) -> ScheduleInfo:
-        spec, rule = state.plan, state.plan.rule
+    def _describe(self, snapshot: Snapshot, state: ScheduleState) -> ScheduleInfo:
+        spec, rule = state.spec, state.spec.rule
         queue, task = split_line(spec.placement.line)
         args, kwargs = builtins.list[Any](), None
         with suppress(TreadleError):
             args, kwargs, _ = (self._client.signatures.get(task) or Signature(task)).read(spec.body)
         return ScheduleInfo(
-            name=row.name,
+            name=snapshot.name,
             task=task,
             queue=queue,
             args=tuple(args),
@@ -235,7 +238,9 @@ class Schedules:
             paused=state.paused,
             next_run=None if state.due == NEVER else moment_of(state.tick),
             last_run=moment_of(state.last_run),
-            last_job=id_of(row.stored.last_job) if row.stored and row.stored.last_job else None,
+            last_job=id_of(snapshot.stored.last_job)
+            if snapshot.stored and snapshot.stored.last_job
+            else None,
             runs=state.runs,
             skipped=state.skipped,
         )

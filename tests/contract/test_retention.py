@@ -4,6 +4,9 @@ import pytest
 
 import treadle
 from tests.support import advance, drain
+from treadle.client.room import delete_oldest
+from treadle.engines import ops
+from treadle.model.errors import StoreFull
 
 HOUR = 3600
 
@@ -114,3 +117,18 @@ def test_deleted_jobs_no_longer_count(app, echo):
     echo.map(range(10, 15))
     drain(app)
     assert kept(app) == [*range(5), *range(10, 15)]
+
+
+def test_making_room_succeeds_when_the_store_is_too_full_to_delete_logs(app, monkeypatch):
+    @app.task
+    def large() -> bytes:
+        return bytes(2**15)
+
+    def refuse(logs):
+        raise StoreFull("There is no room.")
+
+    large.enqueue()
+    app.worker().run(burst=True)
+    monkeypatch.setattr(app.client.engine.logs, "delete", refuse)
+    assert ops.run(delete_oldest(app.client.engine))
+    assert ops.run(app.client.counts())["completed"] == 0

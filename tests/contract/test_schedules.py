@@ -9,7 +9,7 @@ import pytest
 
 import treadle
 from tests.support import advance, drain, eventually
-from treadle.client.timetable import read_row
+from treadle.client.timetable import read_snapshot
 from treadle.engines import ops
 from treadle.engines.records import ConditionFailed, NewJobs, SwapSchedule
 
@@ -67,10 +67,10 @@ def test_a_worker_that_was_frozen_cannot_repeat_a_tick(app, note, ticks):
     name = app.every(HOUR, note.prepare())
     drain(app)
     advance(app, HOUR)
-    stale = ops.run(read_row(app.client.engine, name))
+    stale = ops.run(read_snapshot(app.client.engine, name))
     drain(app)
     with pytest.raises(ConditionFailed):
-        ops.run(stale.engine.insert(*stale.firing(stale.entry(), [stale.entry().tick])))
+        ops.run(stale.engine.insert(*stale.firing(stale.state(), [stale.state().tick])))
     assert app.jobs().total == len(ticks) == 1
 
 
@@ -175,7 +175,7 @@ def test_one_deleted_from_the_code_stops_and_is_forgotten(deploy, ticks):
     assert len(ticks) == 1
     later(new, HOUR)
     later(new, 31 * DAY)
-    assert len(ticks) == 1 and ops.run(read_row(new.client.engine, name)).stored is None
+    assert len(ticks) == 1 and ops.run(read_snapshot(new.client.engine, name)).stored is None
 
 
 def test_one_that_a_live_worker_declares_stays(deploy, ticks):

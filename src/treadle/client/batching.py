@@ -34,7 +34,7 @@ class Batchable(Protocol[Q, A]):
     def one(self, request: Q, /) -> Op[A]: ...
 
     def fit(self, requests: Iterator[Q], /) -> int:
-        """How many of the first requests can share a trip. It is at least one."""
+        """Return how many of the first requests can share a trip, which is at least one."""
 
     def many(self, requests: list[Q], /) -> Op[list[A]]:
         """Send the requests, and return answers to one or more from the front. The others are sent again later."""
@@ -144,13 +144,14 @@ class Batcher(Generic[Q, A]):
     def _reset(self) -> None:
         if self._threads:
             for each in self._threads.queued:
-                each.wake = None  # The parent sends it.
+                each.wake = None  # After a fork, the parent process sends this request.
         self._threads = None
         self._in_flight = False
         self._loops: dict[asyncio.AbstractEventLoop, _Backlog] = {}
         self._senders: set[asyncio.Task[None]] = set()
 
     def call(self, request: Q) -> A:
+        """Make one call from blocking code. It is queued for a batch if another thread's call is in flight."""
         # The main thread never queues, since in a signal handler it may hold a lock that the sender needs.
         if self._in_flight and threading.get_ident() != threading.main_thread().ident:
             return self._wait_for_a_batch(request)
@@ -180,6 +181,7 @@ class Batcher(Generic[Q, A]):
         return queued.outcome()  # type: ignore[no-any-return]
 
     async def acall(self, request: Q) -> A:
+        """Make one call from asyncio. It is queued for a batch if another call on this event loop is in flight."""
         import asyncio
 
         loop = asyncio.get_running_loop()

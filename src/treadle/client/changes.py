@@ -13,15 +13,14 @@ from msgspec import Struct, structs
 
 from treadle.client.client import APPLIES_TO, PAST_TENSE, Client, applicable, make_query
 from treadle.client.ids import id_of
-from treadle.client.info import moment
-from treadle.client.reads import read_job, read_jobs
+from treadle.client.info import describe_job, moment
+from treadle.client.reads import map_jobs, read_job, read_jobs, store_time
 from treadle.engines.ops import Op
 from treadle.engines.records import EXPIRED, MICRO, Action, Query, Record
 from treadle.model import limits
 from treadle.model.jobs import UNFINISHED, JobInfo, State
 
 GONE = "It no longer exists."
-_READ_AT_ONCE = 125
 _created_at = attrgetter("created_at")
 _CLOCK_SLACK = timedelta(minutes=1)
 
@@ -49,15 +48,10 @@ class Cutoff(Struct, frozen=True):
 
 def cutoff_now(client: Client) -> Op[Cutoff]:
     keys, _ = yield from client.engine.select(make_query(None, None, None), 0, 1)
-    now, newest = (yield from _store_time(client)), (yield from read_jobs(client.engine, keys))
+    now, newest = (yield from store_time(client.engine)), (yield from read_jobs(client.engine, keys))
     # A job's time can be a little ahead of a coarse clock.
     now = max([now, *(job.created for job in newest if job.created < now + MICRO)])
     return Cutoff(max(keys, default=0), now)
-
-
-def _store_time(client: Client) -> Op[int]:
-    now, _ = yield from client.engine.schedules(None, True, 0, 1)
-    return now
 
 
 def change_matching(client: Client, action: Action, query: Query, cutoff: Cutoff | None) -> Op[int]:
@@ -75,19 +69,19 @@ def _matching_at(
     client: Client, keys: list[int], cutoff: Cutoff, since: Callable[[JobInfo], datetime | None]
 ) -> Op[list[int]]:
     """Return the keys of the jobs that matched at `cutoff`. `since` gives the time from which a job has matched."""
-    # A time that is still to come was written under a wrong clock, so it does not show that the job is a newcomer.
-    latest = moment((yield from _store_time(client)) / MICRO) + _CLOCK_SLACK
+    # A time in the future was written under a wrong clock, so it does not show that the job has changed since.
+    latest = moment((yield from store_time(client.engine)) / MICRO) + _CLOCK_SLACK
     shown_at = moment(cutoff.time / MICRO)
-    found = []
-    for start in range(0, len(keys), _READ_AT_ONCE):
-        for record, job in (yield from client.read(keys[start : start + _READ_AT_ONCE], with_args=False)):
-            if not shown_at < (since(job) or job.created_at) <= latest:
-                found.append(record.key)
-    return found
+
+    def matched(record: Record) -> tuple[int, bool]:
+        job = describe_job(record)
+        return record.key, not shown_at < (since(job) or job.created_at) <= latest
+
+    return [key for key, did_match in (yield from map_jobs(client.engine, keys, matched)) if did_match]
 
 
 def _entered_state_at(job: JobInfo) -> datetime | None:
-    """When the job last started or ended. None if it has done neither."""
+    """Return when the job last started or ended, or None if it has done neither."""
     if job.state.finished:
         return job.finished_at
     if job.state is State.PROCESSING:
@@ -103,11 +97,12 @@ def change_each(client: Client, action: Action, shown: Mapping[int, State | None
     reasons: dict[int, str] = {}
     before = yield from client.states(list(shown))
     changed_any = False
-    # Cancelling or deleting a job cancels its dependants, so those go first.
+    # Cancelling or deleting a job cancels its dependants, so the dependants are changed first.
     for key in sorted(shown, reverse=action != "retry"):
         states = [state for state in APPLIES_TO[action] if shown[key] in (None, state)]
         applied = before.get(key) in states
-        if applied and (yield from _change_one(client, action, key, states)):
+        change = client.retry(key) if action == "retry" else client.change(action, [key], states)
+        if applied and (yield from change):
             changed_any = True
             continue
         record = yield from read_job(client.engine, key)
@@ -117,13 +112,8 @@ def change_each(client: Client, action: Action, shown: Mapping[int, State | None
     return reasons
 
 
-def _change_one(client: Client, action: Action, key: int, states: list[State]) -> Op[bool]:
-    if action != "retry":
-        return bool((yield from client.change(action, [key], states)))
-    return (yield from client.retry(key))
-
-
 def _reason(action: Action, record: Record | None, states: list[State]) -> str:
+    """Return a sentence that says why the action did not change this job."""
     if record is None:
         return GONE
     if record.state not in APPLIES_TO[action]:
@@ -138,6 +128,7 @@ def _reason(action: Action, record: Record | None, states: list[State]) -> str:
 
 
 def applicability(action: Action) -> str:
+    """Return a sentence that says which states the action applies to."""
     *others, last = APPLIES_TO[action]
     return f"Only {', '.join(others)} or {last} jobs can be {PAST_TENSE[action].lower()}."
 

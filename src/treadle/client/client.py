@@ -3,17 +3,16 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from msgspec import structs
 
 from treadle.client.ids import key_in
 from treadle.client.info import describe_job
-from treadle.client.logs import job_log
 from treadle.client.profiles import read_profiles
-from treadle.client.reads import read_jobs
+from treadle.client.reads import map_jobs, read_jobs
 from treadle.client.results import Results
+from treadle.client.room import delete_with_logs
 from treadle.client.streams import streams_among
 from treadle.client.writer import Writer
 from treadle.codec.signature import Signature
@@ -24,7 +23,7 @@ from treadle.engines.ops import Op, Sleep
 from treadle.engines.protocol import Engine
 from treadle.engines.records import Action, Detail, Query, Record, Sort, split_line
 from treadle.model import limits
-from treadle.model.errors import JobNotFound, StoreFull
+from treadle.model.errors import JobNotFound
 from treadle.model.jobs import UNFINISHED, JobInfo, Page, State
 from treadle.policy.history import replayed
 
@@ -34,7 +33,7 @@ if TYPE_CHECKING:
 States: TypeAlias = str | Iterable[str] | None
 Order: TypeAlias = Literal["asc", "desc"]
 
-GATHER = "treadle.gather"  # the built-in task that joins the results of a workflow's jobs
+GATHER = "treadle.gather"  # The built-in task that joins the results of a workflow's jobs.
 MAX_PAGE = 1_000_000
 APPLIES_TO: dict[Action, tuple[State, ...]] = {
     "cancel": UNFINISHED,
@@ -42,7 +41,6 @@ APPLIES_TO: dict[Action, tuple[State, ...]] = {
     "delete": tuple(State),
 }
 PAST_TENSE: dict[Action, str] = {"retry": "Retried", "cancel": "Cancelled", "delete": "Deleted"}
-_FETCHED_AT_ONCE = 25  # so that few jobs are in memory in both their stored and their decoded form
 _CHANGED_AT_ONCE = 125
 _ANY_TASK = Signature("a task")
 
@@ -50,6 +48,7 @@ _ANY_TASK = Signature("a task")
 def make_query(
     state: States, task: str | None, queue: str | None, sort: Sort = "created", order: Order = "desc"
 ) -> Query:
+    """Check the filters that a user gave, and return them as a query."""
     several = isinstance(state, Iterable) and not isinstance(state, str)
     names = State if state is None else state if several else [state]
     return Query(
@@ -62,19 +61,22 @@ def make_query(
 
 
 def applicable(query: Query, action: Action) -> Query:
-    """The query for those of the matching jobs that the action applies to."""
-    return structs.replace(
-        query, states=tuple(state for state in query.states if state in APPLIES_TO[action])
-    )
+    """Narrow a query to the states that the action applies to."""
+    states = tuple(state for state in query.states if state in APPLIES_TO[action])
+    return structs.replace(query, states=states)
 
 
-def _gap_after(began: float) -> Sleep:
-    """A rest between the pieces of a long change, since SQLite's other writers poll for a gap."""
+def _detail(with_args: bool, with_results: bool) -> Detail:
+    return Detail.FULL if with_args else Detail.RESULT if with_results else Detail.SUMMARY
+
+
+def _pause_after(began: float) -> Sleep:
+    """Return a pause to take between the pieces of a long change, so that SQLite's other writers get a turn."""
     return Sleep(min(time.monotonic() - began, 0.02) / 4)
 
 
-def _blocks(record: Record, retried: int) -> bool:
-    """Whether a retry of the job `retried` applies to this one, which is that job or one that it waits for."""
+def _needs_retry(record: Record, retried: int) -> bool:
+    """Whether a retry of the job `retried` must retry this record's job, which is that job or one of its ancestors."""
     return record.state in (APPLIES_TO["retry"] if record.key == retried else (State.FAILED, State.CANCELLED))
 
 
@@ -83,7 +85,7 @@ class Client:
 
     def __init__(self, location: Location, namespace: str) -> None:
         self.signatures: dict[str, Signature] = {}
-        # From this process's workers: each raises if a blocking wait for the job with this key cannot end.
+        # Each worker in this process adds a guard, which raises if a blocking wait for the given job could never end.
         self.wait_guards: list[Callable[[int], None]] = []
         self.on_send: OnSend | None = None
         self.on_bind: list[Callable[[Engine], None]] = []
@@ -92,6 +94,7 @@ class Client:
         self.bind(engine)
 
     def move_to(self, location: Location, namespace: str) -> None:
+        """Close the current store, and use another from now on. No jobs are copied."""
         engine = open_engine(location, namespace)
         self.engine.close()
         self.location, self.namespace = anchored(location, engine), namespace
@@ -101,16 +104,17 @@ class Client:
         self.engine = engine
         self.writer = Writer(engine)
         self.results = Results(engine, self.wait_guards)
-        for follow in self.on_bind:
-            follow(engine)
+        for notify in self.on_bind:
+            notify(engine)
 
     def signature_of(self, record: Record) -> Signature:
         return self.signature_for(split_line(record.line)[1])
 
     def signature_for(self, task: str) -> Signature:
+        """Return the signature that decodes a task's arguments and results. An unknown task gets a generic one."""
         if task != GATHER:
             return self.signatures.get(task, _ANY_TASK)
-        # Its result holds those of other tasks, so it takes all their classes, but for names that clash.
+        # A gather's result holds other tasks' results, so it needs all their classes, except those whose names clash.
         models = {model.cls: model for each in list(self.signatures.values()) for model in each.codec.models}
         names = Counter(model.name for model in models.values())
         gathered = Signature(GATHER)
@@ -118,6 +122,7 @@ class Client:
         return gathered
 
     def key_of(self, job_id: str) -> Op[int]:
+        """Return the key of the job with this custom or generated id. Raises JobNotFound."""
         if not isinstance(job_id, str):
             raise limits.refuse("A job's id", "text", job_id)
         key = (yield from self.engine.find(job_id, key_in(job_id))) if job_id.isprintable() else None
@@ -129,18 +134,15 @@ class Client:
         self, keys: Sequence[int], *, with_args: bool = True, with_results: bool = False
     ) -> Op[list[tuple[Record, JobInfo]]]:
         """Return each job's record and description. `with_args` includes the results as well."""
-        if not (with_args or with_results):
-            return [(record, describe_job(record)) for record in (yield from read_jobs(self.engine, keys))]
-        records = yield from read_jobs(self.engine, keys, Detail.FULL if with_args else Detail.RESULT)
-        return [(record, describe_job(record, self.signature_of(record))) for record in records]
+        detail = _detail(with_args, with_results)
+        return map_jobs(self.engine, keys, lambda record: (record, self._describe(record, detail)), detail)
+
+    def _describe(self, record: Record, detail: Detail) -> JobInfo:
+        return describe_job(record, None if detail is Detail.SUMMARY else self.signature_of(record))
 
     def states(self, keys: Sequence[int]) -> Op[dict[int, State]]:
         """Return the state of each of these jobs that exists, by key."""
-        states = {}
-        for start in range(0, len(keys), _CHANGED_AT_ONCE):
-            for record in (yield from read_jobs(self.engine, keys[start : start + _CHANGED_AT_ONCE])):
-                states[record.key] = record.state
-        return states
+        return dict((yield from map_jobs(self.engine, keys, lambda record: (record.key, record.state))))
 
     def counts(self, queue: str | None = None) -> Op[dict[State, int]]:
         """Return the number of jobs in each state, in one queue or in all of them."""
@@ -158,22 +160,23 @@ class Client:
     def page(
         self, query: Query, offset: int, limit: int, *, with_args: bool = True, with_results: bool = False
     ) -> Op[Page[JobInfo]]:
+        """Return one page of the jobs that match, leaving out any whose state stopped matching during the read."""
         limits.whole("offset", offset, 0)
         keys, total = yield from self.engine.select(query, offset, limits.whole("limit", limit, 0, MAX_PAGE))
-        found: list[JobInfo] = []
-        for start in range(0, len(keys), _FETCHED_AT_ONCE):
-            piece = keys[start : start + _FETCHED_AT_ONCE]
-            read = yield from self.read(piece, with_args=with_args, with_results=with_results)
-            found += (job for _, job in read)
+        detail = _detail(with_args, with_results)
+        found = yield from map_jobs(self.engine, keys, lambda record: self._describe(record, detail), detail)
         return Page([job for job in found if job.state in query.states], total)
 
     def change(self, action: Action, keys: Sequence[int], states: Sequence[State] | None = None) -> Op[int]:
-        """Cancel, retry or delete those of the jobs that are in `states`. A stream keeps its position."""
+        """Cancel, retry or delete those of the jobs that are in `states`. Returns how many were changed.
+
+        The job of a stream is changed through `StreamState`, so that the stream keeps its position.
+        """
         states = states or APPLIES_TO[action]
         streams = [] if action == "retry" else (yield from streams_among(self, keys))
-        apart = {job.key for _, job in streams}
-        changed = yield from self._change(action, [key for key in keys if key not in apart], states)
-        for stream, job in streams:  # last, since saving a position needs room in the store
+        stream_keys = {job.key for _, job in streams}
+        changed = yield from self._change(action, [key for key in keys if key not in stream_keys], states)
+        for stream, job in streams:  # Streams come last, since saving a position needs room in the store.
             changed += yield from (
                 stream.cancel_job(job.key, states) if action == "cancel" else stream.delete_job(job, states)
             )
@@ -184,12 +187,12 @@ class Client:
 
         def change_some(piece: Sequence[int]) -> Op[tuple[int, int]]:
             began = time.monotonic()
-            handled, changed = yield from self.engine.change(action, piece, states, note)
-            if action == "delete" and changed == handled:  # Otherwise their logs are left to expire.
-                with suppress(StoreFull):
-                    yield from self.engine.logs.delete([job_log(key) for key in piece[:handled]])
+            if action == "delete":
+                handled, changed = yield from delete_with_logs(self.engine, piece, states)
+            else:
+                handled, changed = yield from self.engine.change(action, piece, states, note)
             if handled < len(keys):
-                yield _gap_after(began)
+                yield _pause_after(began)
             return handled, changed
 
         changed = sum((yield from piece_by_piece(keys, change_some, _CHANGED_AT_ONCE)))
@@ -203,10 +206,10 @@ class Client:
             began = time.monotonic()
             if not (yield from self.engine.release_space()):
                 return
-            yield _gap_after(began)
+            yield _pause_after(began)
 
     def retry(self, key: int) -> Op[bool]:
-        """Retry a job, and with it the failed and cancelled jobs that it waits for. False if that changed nothing."""
+        """Retry a job, and the failed and cancelled jobs that it waits for. Returns False if that changed nothing."""
         blocked, frontier = set[int](), [key]
         while frontier:
             records = yield from read_jobs(self.engine, frontier)
@@ -214,30 +217,30 @@ class Client:
                 return False  # It waits for a job that has been deleted, so it can never run.
             parents = set[int]()
             for record in records:
-                if _blocks(record, key):
+                if _needs_retry(record, key):
                     blocked.add(record.key)
                     parents.update((yield from self.engine.unmet(record.key)) if record.details.after else ())
             frontier = sorted(parents - blocked)
-        # Each is revived by the retry of the jobs before it, unless it had failed or was cancelled in its own right.
+        # Retrying a job revives the dependants that it had stopped, so the jobs are retried oldest first.
         return bool((yield from self.change("retry", sorted(blocked))))
 
     def change_all(self, action: Action, query: Query) -> Op[int]:
-        """Change the jobs that match now, so that it ends however fast new ones come."""
+        """Change the jobs that match now. Later jobs are left alone, so the call ends however fast they arrive."""
         query = applicable(query, action)
         return (yield from self.change_counted(action, (yield from self.matching_keys(query)), query.states))
 
     def matching_keys(self, query: Query) -> Op[list[int]]:
-        """The keys of all the jobs that match, in order."""
+        """Return the keys of all the jobs that match, oldest first."""
         if not query.states:
             return []
-        # Newest first: workers take from the other end, so they cannot make the reading skip any.
+        # Workers take the oldest jobs, so reading the newest first skips none when jobs leave meanwhile.
         query = structs.replace(query, sort="created", descending=True)
         _, total = yield from self.engine.select(query, 0, 0)
         keys, _ = yield from self.engine.select(query, 0, 2 * total)
         return sorted(set(keys))
 
     def change_counted(self, action: Action, keys: Sequence[int], states: Sequence[State]) -> Op[int]:
-        """Like `change`, but it also counts the jobs that were changed along with a job that they wait for."""
+        """Do what `change` does, but also count the jobs that were cancelled or revived along with a parent."""
         changed = yield from self.change(action, keys, states)
         if action == "delete" or not 0 < changed < len(keys):
             return changed

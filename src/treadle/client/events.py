@@ -110,6 +110,7 @@ class Events:
         return stored.kind in self._kinds and self._task in (None, task) and self._queue in (None, queue)
 
     def _note_gap(self) -> None:
+        """Queue a `missed` event, which tells the reader that some events were lost."""
         self._unread.append(StoredEvent(EventKind.MISSED, time.time_ns() // 1000))
 
     def _take(self) -> Event:

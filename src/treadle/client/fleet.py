@@ -1,4 +1,8 @@
-"""Lists the workers that use a store, and sends them commands."""
+"""Lists the workers that use a store, and sends them commands.
+
+An *instance* is a worker from one start to its exit. A registered worker keeps its id across restarts, so it can have
+several instances.
+"""
 
 import time
 
@@ -22,11 +26,8 @@ class WorkerReport(Struct):
     patience: float
 
 
-def read_runs(maps: Maps) -> Op[dict[str, WorkerInfo]]:
-    """Return every stored run of a worker, oldest first, by its key in the map of workers.
-
-    A run lasts from a worker's start to its exit, so a registered worker gets a new key each time that it starts.
-    """
+def read_instances(maps: Maps) -> Op[dict[str, WorkerInfo]]:
+    """Return every stored instance, oldest first, by its key in the map of workers."""
     now, entries = yield from maps.read(WORKERS)
     found = {}
     for entry in entries:
@@ -38,39 +39,40 @@ def read_runs(maps: Maps) -> Op[dict[str, WorkerInfo]]:
     return dict(sorted(found.items(), key=lambda each: each[1].started_at))
 
 
-def run_id_of(key: str, worker: WorkerInfo) -> str:
-    """Return the id of one run of a worker. Unlike the id of a registered worker, it is never used again."""
+def instance_id_of(key: str, worker: WorkerInfo) -> str:
+    """Return the id of one instance. Unlike the id of a registered worker, it is never used again."""
     return f"{worker.name}@{key}" if worker.registered else key
 
 
-def current_runs(maps: Maps) -> Op[dict[str, WorkerInfo]]:
-    """Return the workers to list, by their run ids, oldest first.
+def current_instances(maps: Maps) -> Op[dict[str, WorkerInfo]]:
+    """Return the workers to list, by their instance ids, oldest first.
 
-    A registered worker is listed with its live runs, or with its last run if none is live.
-    When several live workers were given one id, the newest keeps it, and the others are listed under their run ids.
-    Refusing the newest would hold up the restart of a killed worker, which looks live until its lease ends.
+    A registered worker is listed with its live instances, or with its last one if none is live. When several live
+    instances were given one id, the newest keeps it, and the others are listed under their instance ids. Refusing the
+    newest would hold up the restart of a killed worker, which looks live until its lease ends.
     """
-    runs = yield from read_runs(maps)
-    holders = {worker.id: worker for worker in sorted(runs.values(), key=lambda worker: worker.status.live)}
+    instances = yield from read_instances(maps)
+    live_last = sorted(instances.values(), key=lambda worker: worker.status.live)
+    holders = {worker.id: worker for worker in live_last}
     listed = {}
-    for name, worker in runs.items():
-        run_id = run_id_of(name, worker)
+    for key, worker in instances.items():
+        instance_id = instance_id_of(key, worker)
         if holders[worker.id] is worker:
-            listed[run_id] = worker
+            listed[instance_id] = worker
         elif worker.status.live:
-            listed[run_id] = structs.replace(worker, id=run_id)
+            listed[instance_id] = structs.replace(worker, id=instance_id)
     return listed
 
 
 def list_workers(client: Client) -> Op[list[WorkerInfo]]:
-    return list((yield from current_runs(client.engine.maps)).values())
+    return list((yield from current_instances(client.engine.maps)).values())
 
 
-def find_run(runs: dict[str, WorkerInfo], worker_id: str) -> str:
-    """Return the run id for a worker's id, a run id or a process's id. Raises WorkerNotFound."""
-    for run_id, worker in reversed(runs.items()):
-        if worker_id in (worker.id, run_id, *(process.id for process in worker.processes)):
-            return run_id
+def find_instance(instances: dict[str, WorkerInfo], worker_id: str) -> str:
+    """Return the instance id for the id of a worker, an instance or a process. Raises WorkerNotFound."""
+    for instance_id, worker in reversed(instances.items()):
+        if worker_id in (worker.id, instance_id, *(process.id for process in worker.processes)):
+            return instance_id
     raise WorkerNotFound(f"No worker has the id {worker_id!r}.")
 
 
@@ -91,8 +93,8 @@ class Fleet:
 
     def _worker(self, worker_id: str) -> Op[WorkerInfo]:
         """Return the worker that has this id, or that has a process with this id. Raises WorkerNotFound."""
-        runs = yield from current_runs(self._client.engine.maps)
-        return runs[find_run(runs, worker_id)]
+        instances = yield from current_instances(self._client.engine.maps)
+        return instances[find_instance(instances, worker_id)]
 
     def _logs(self, worker_id: str) -> Op[list[LogLine]]:
         """Return what the worker and its jobs last logged, oldest first. The log outlasts the worker by a day."""
@@ -135,33 +137,33 @@ class Fleet:
         worker, engine = (yield from self._worker(worker_id)), self._client.engine
         if worker.status.live:
             raise WrongStatus(f"Worker {worker.id} is {worker.status}. Stop it before you unregister it.")
-        for name, run in (yield from read_runs(engine.maps)).items():
-            if run.id == worker.id and not run.status.live:
-                yield from engine.maps.write(WORKERS, name, None)
+        for key, instance in (yield from read_instances(engine.maps)).items():
+            if instance.id == worker.id and not instance.status.live:
+                yield from engine.maps.write(WORKERS, key, None)
         yield from engine.logs.delete([worker_log(worker.id)])
 
     def _send(self, worker_id: str | None, group: str | None, commands: dict[str, int]) -> Op[list[str]]:
         """Store commands as fields of each chosen worker's entry, where its heartbeat finds them."""
         if (worker_id is None) == (group is None):
             raise InvalidOption("Name either one worker or one group.")
-        runs = yield from current_runs(self._client.engine.maps)
+        instances = yield from current_instances(self._client.engine.maps)
         if worker_id is None:
-            chosen = {id: each for id, each in runs.items() if each.status.live and each.group == group}
+            chosen = {id: each for id, each in instances.items() if each.status.live and each.group == group}
             if not chosen:
                 raise WorkerNotFound(f"No live worker is in the group {group!r}.")
         else:
-            named = runs[run_id := find_run(runs, worker_id)]
+            named = instances[instance_id := find_instance(instances, worker_id)]
             if not named.status.live:
                 raise WrongStatus(f"Worker {named.id} is {named.status}, so it takes no commands.")
-            chosen = {run_id: named}
+            chosen = {instance_id: named}
         for worker in chosen.values():
             if not worker.supervised and commands.keys() & {"restart", "processes"}:
                 raise WrongStatus(
                     f"Worker {worker.id} runs inside another program, so it cannot be restarted or given more "
                     "processes. Its concurrency can be scaled; for the rest, start it with `treadle worker`."
                 )
-        for run_id, worker in chosen.items():
-            key = run_id.removeprefix(f"{given_id(worker)}@")
+        for instance_id, worker in chosen.items():
+            key = instance_id.removeprefix(f"{given_id(worker)}@")
             yield from self._client.engine.maps.write(WORKERS, key, commands)
         return [worker.id for worker in chosen.values()]
 

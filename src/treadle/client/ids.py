@@ -1,4 +1,4 @@
-"""A job's public id: the custom one if it has one, else its key, spelled out."""
+"""Converts between a job's key and its public id, which is its custom id or else its key in hexadecimal."""
 
 import re
 
@@ -10,4 +10,5 @@ def id_of(key: int, alias: str | None = None) -> str:
 
 
 def key_in(job_id: str) -> int | None:
+    """Return the key that a generated id stands for, or None if the id does not have that form."""
     return int(job_id[1:], 16) if _GENERATED.fullmatch(job_id) else None

@@ -10,7 +10,8 @@ UNFINISHED_IMPORT = "unfinished move"  # The private key that identifies the dat
 def refuse_unfinished_import(engine: Engine) -> Op[None]:
     """Raise MoveFailed if an import is under way or was interrupted.
 
-    Jobs would run without their keys, pauses and schedules, and the import could no longer be finished.
+    A worker would otherwise run jobs before the rest of the data had arrived, such as pauses and key-value entries,
+    and the import could no longer be finished.
     """
     if any((yield from engine.keyspaces["private"].read([UNFINISHED_IMPORT]))):
         raise MoveFailed(

@@ -22,9 +22,10 @@ def moment_of(micros: int | None) -> datetime | None:
 
 
 def describe_job(record: Record, signature: Signature | None = None) -> JobInfo:
-    """A job whose body or result is unreadable is still shown, without them.
+    """Return the `JobInfo` for a stored job.
 
-    With no `signature` they are left out, and the record may be one that was read as a summary.
+    `signature` decodes the arguments and the result. Without one they are left out, so a record that was read as a
+    summary is enough. They are also left out if they cannot be decoded, and `error` then says why.
     """
     details, history = record.details, History(record.details.history)
     args, kwargs, options, result, error = list[object](), None, None, None, None
@@ -74,14 +75,14 @@ def describe_job(record: Record, signature: Signature | None = None) -> JobInfo:
 
 
 def _cause(record: Record) -> str | None:
-    """Why the engine ended the job, if it did."""
+    """Return a sentence that says why the engine ended the job without running it, or None if it did not."""
     if (cause := record.details.cause) is None:
         return None
     if cause == EXPIRED:
         return "It expired before it could start."
     failed = record.state is State.FAILED
-    fate = "failed. Retry that job to revive this one" if failed else "was cancelled or is gone"
-    return f"It waits for job {id_of(cause)}, which {fate}."
+    ending = "failed. Retry that job to revive this one" if failed else "was cancelled or is gone"
+    return f"It waits for job {id_of(cause)}, which {ending}."
 
 
 def _attempt(entry: Entry) -> Attempt:

@@ -1,4 +1,4 @@
-"""Stores new jobs, with what every producer needs around the engine's `insert`."""
+"""Stores new jobs through the engine's `insert`, and groups jobs into writes."""
 
 from collections.abc import Iterable, Iterator
 
@@ -39,7 +39,10 @@ def together(calls: Iterable[tuple[Placement, bytes]]) -> NewJobs:
 
 
 def in_chunks(calls: Iterable[tuple[Placement, bytes]]) -> Iterator[NewJobs]:
-    """Collect such pairs for writes of a bounded size. A job's parents are as much work as jobs, so they count too."""
+    """Group pairs of a placement and a body into writes of a bounded size.
+
+    Each of a job's parents counts as one more job, because it is as much work for the store.
+    """
     chunk, jobs, size = NewJobs(), 0, 0
     for placement, body in calls:
         chunk.placements.append(placement)

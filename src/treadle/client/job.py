@@ -89,13 +89,13 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
         return record
 
     def _timed_out(self, record: Record, seconds: float) -> ResultTimeout:
+        """Return the error for a wait that has timed out, with a hint at why the job has not finished."""
         queue, task = split_line(record.line)
         hint = ""
         if record.state is State.PENDING:
             hint = f" Is a worker for {task} running on queue {queue!r} of {self.client.engine.address}?"
-            if task not in self.client.signatures and (
-                alike := get_close_matches(task, self.client.signatures, 1, 0.85)
-            ):
+            known = self.client.signatures
+            if task not in known and (alike := get_close_matches(task, known, 1, 0.85)):
                 hint += f" Or did you mean {alike[0]}?"
         elif record.state is State.WAITING:
             hint = " See its workflow() for the jobs before it, and `treadle queues` for any that no worker takes."
@@ -117,16 +117,13 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
         seen, frontier = {self.key}, deque([self.key])
         while frontier and len(found) < limit:
             key = frontier.popleft()
-            for record, job in (
-                yield from self.client.read([key], with_args=False, with_results=with_results)
-            ):
+            read = yield from self.client.read([key], with_args=False, with_results=with_results)
+            for record, job in read:
                 found[key] = job
-                near = [
-                    *(record.details.after or ()),
-                    *(yield from self.client.engine.dependants(key, limit)),
-                ]
-                frontier += (other for other in dict.fromkeys(near) if other not in seen)
-                seen.update(near)
+                dependants = yield from self.client.engine.dependants(key, limit)
+                neighbours = dict.fromkeys([*(record.details.after or ()), *dependants])
+                frontier += (other for other in neighbours if other not in seen)
+                seen.update(neighbours)
         if not found:
             raise JobNotFound(self.id)
         shown = {id_of(key): job.id for key, job in found.items()}

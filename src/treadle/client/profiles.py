@@ -8,13 +8,16 @@ from treadle.model.workers import Profile, TaskDefaults
 
 
 def read_profiles(engine: Engine, *, live_only: bool = True) -> Op[list[Profile]]:
-    """In the order that they started."""
+    """Return the profile of each worker process, in the order that the processes started."""
     sessions = yield from engine.sessions()
     texts = [each.profile for each in sessions if each.profile and (each.live or not live_only)]
     return sorted((json.decode(text, type=Profile) for text in texts), key=lambda profile: profile.started)
 
 
 def read_task_defaults(engine: Engine) -> Op[dict[str, TaskDefaults]]:
-    """For a producer that lacks the tasks' code. Where workers disagree, the newest is believed."""
+    """Return each task's queue and priority as workers declare them, for a producer that lacks the tasks' code.
+
+    Where workers disagree, the one that started last wins.
+    """
     profiles = yield from read_profiles(engine, live_only=False)
     return {task: defaults for profile in profiles for task, defaults in profile.task_defaults.items()}

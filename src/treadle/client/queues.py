@@ -22,10 +22,8 @@ class Queue:
 
     def _info(self) -> Op[QueueInfo]:
         """Return the queue's size and whether it is paused. A queue that has never been used is empty."""
-        empty = QueueInfo(self.name, False, dict.fromkeys(State, 0), {}, {})
-        return next(
-            (each for each in (yield from list_queues(self._client)) if each.name == self.name), empty
-        )
+        queues = {queue.name: queue for queue in (yield from list_queues(self._client))}
+        return queues.get(self.name) or QueueInfo(self.name, False, dict.fromkeys(State, 0), {}, {})
 
     def _counts(self) -> Op[dict[State, int]]:
         """Return the number of the queue's jobs in each state."""
@@ -62,6 +60,7 @@ class Queue:
 
 
 def list_queues(client: Client) -> Op[list[QueueInfo]]:
+    """Return every queue that has jobs or is paused, sorted by name."""
     tallies, paused = yield from client.engine.tallies()
     live = yield from read_profiles(client.engine)
     queues: dict[str, dict[str, dict[State, int]]] = defaultdict(dict, {name: {} for name in paused})

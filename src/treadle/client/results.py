@@ -31,11 +31,11 @@ class Results:
     def __init__(self, engine: Engine, guards: list[Callable[[int], None]]) -> None:
         self._engine = engine
         self._guards = guards
-        self._reads = Batcher(_Watches(engine))
+        self._reads = Batcher(_Reads(engine))
         self._poller = Background(self._poll_while_awaited, lambda: engine.signals.awaited())
 
     def wait(self, key: int, timeout: float) -> Op[Record | None]:
-        """The job once it has ended, or as it is after `timeout` seconds. None if there is no such job."""
+        """Return the job once it has ended, or as it is after `timeout` seconds. Returns None if it does not exist."""
         signals, deadline = self._engine.signals, time.monotonic() + timeout
         record: Record | None = None
         wait, should_read = _Wait(key, deadline, self._guards), True
@@ -66,7 +66,8 @@ class Results:
             except StoreUnavailable:
                 pass
             except StoreError:
-                self._engine.signals.finished(keys)  # Each waiter then meets the refusal, and raises it.
+                # Each waiter then reads its own job, gets the same error, and raises it.
+                self._engine.signals.finished(keys)
             time.sleep(max(_POLL, _POLL_PAUSE_FACTOR * (time.thread_time() - began)))
 
     def _signal_finished(self, keys: Sequence[int]) -> Op[tuple[int, None]]:
@@ -77,7 +78,7 @@ class Results:
 
 
 class _Wait:
-    """A step that waits for a signal or the deadline, and may end sooner. True if there was a signal.
+    """A step that waits for a signal or the deadline, and may end sooner. It gives True if there was a signal.
 
     A job that waits lends its slot until `close`, since the awaited job may need that very slot.
     """
@@ -112,7 +113,7 @@ class _Wait:
             self._lent_slot.close()
 
 
-class _Watches:
+class _Reads:
     """Reading awaited jobs, as the `Batchable` operation of a batcher."""
 
     def __init__(self, engine: Engine) -> None:

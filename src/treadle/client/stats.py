@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from treadle.client.client import Client
 from treadle.client.info import moment
-from treadle.client.reads import read_jobs
+from treadle.client.reads import read_jobs, store_time
 from treadle.engines.ops import Op, twins
 from treadle.engines.records import MICRO, Details, Query, Record, split_line
 from treadle.model import limits
@@ -68,7 +68,7 @@ class Stats:
                 oldest = yield from self._first_pending(queue, _OLDEST_LOOKED_AT)
             if oldest:
                 since[queue] = min(ready_since(job.created, job.details) for job in oldest)
-        now, _ = yield from engine.counters.read("none")  # No table has this name, so only the time is read.
+        now = yield from store_time(engine)
         return {queue: max(0.0, now / MICRO - start) for queue, start in since.items()}
 
     def _first_pending(self, queue: str, count: int) -> Op[list[Record]]:

@@ -1,8 +1,8 @@
-"""What is stored of a stream.
+"""Keeps a stream's status and position in the store.
 
-Its position is a step of its job, so that it is stored with the items and only the job's owner can move it. A job
-can be deleted or pass out of retention, so a record beside it says whether to start another, and from where.
-The position is copied to the record before anything ends the job.
+The position is saved as a step of the stream's job, so that it is written together with the items, and only by the
+worker that holds the job. That job can be deleted or pruned, so a separate record says whether to start another job,
+and from where. The position is copied to the record before anything ends the job.
 """
 
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from treadle.engines.records import Action, Detail, Record, split_line
 from treadle.model.jobs import State
 
 POSITION = "position"
-_PEEKED_AT_ONCE = 125
+_MOST_KEYS_TO_READ = 125
 
 
 class Status(StrEnum):
@@ -28,9 +28,11 @@ class Status(StrEnum):
 
 
 class Position(Struct, frozen=True):
-    """`jobs` counts all that the stream has enqueued. `crashes` is the job's count when it last made progress.
+    """How far a stream has got.
 
-    `ahead` has a digest of each job that was stored after the checkpoint.
+    `cursor` is the source's last checkpoint, and `ahead` has a digest of each job that was stored after it. `jobs`
+    counts all that the stream has enqueued. `crashes` is how often the stream's own job had crashed when it last made
+    progress.
     """
 
     cursor: bytes | None = None
@@ -40,9 +42,11 @@ class Position(Struct, frozen=True):
 
 
 class StreamRecord(Struct, frozen=True):
+    """What is kept of a stream apart from its job."""
+
     status: Status = Status.ACTIVE
     position: Position = Position()
-    epoch: int = 0  # goes up at each restart, so that an older runner cannot undo it
+    epoch: int = 0  # It goes up at each restart, so that an older runner cannot undo the restart.
 
 
 class HasEngine(Protocol):
@@ -52,6 +56,8 @@ class HasEngine(Protocol):
 
 
 class StreamState:
+    """Reads and changes one stream's job and record."""
+
     def __init__(self, client: HasEngine, name: str) -> None:
         self.job_id = f"stream:{name}"
         self._client = client
@@ -80,7 +86,7 @@ class StreamState:
 
     def cancel_job(self, key: int, states: Sequence[State]) -> Op[int]:
         """Cancel the job if it is in one of `states`, which stops the stream. Returns 1 if it was, or else 0."""
-        yield from self.keep_position(key)  # retention may remove a cancelled job at once
+        yield from self.keep_position(key)  # Retention may remove a cancelled job at once.
         if cancelled := (yield from self._change("cancel", key, states)):
             yield from self.keep_position(key, stop=True)
         return cancelled
@@ -121,8 +127,8 @@ class StreamState:
 
 
 def streams_among(client: HasEngine, keys: Sequence[int]) -> Op[list[tuple[StreamState, Record]]]:
-    """Those of the jobs that belong to streams. The streams need not be declared in this process."""
-    if len(keys) > _PEEKED_AT_ONCE:  # it is then quicker to ask whether each task in the store is a stream
+    """Return those of the jobs that run streams, each with its stream. The streams need not be declared here."""
+    if len(keys) > _MOST_KEYS_TO_READ:  # It is then quicker to ask whether each task is a stream.
         tallies, _ = yield from client.engine.tallies()
         candidates = set()
         for task in {split_line(tally.line)[1] for tally in tallies}:

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 
-from msgspec import DecodeError, Raw, Struct, json, msgpack, structs
+from msgspec import DecodeError, Raw, Struct, field, json, msgpack, structs
 
 from treadle.client.inserts import insert, together
 from treadle.client.profiles import read_profiles
@@ -19,7 +19,7 @@ _KEPT_DORMANT = 30 * 86_400 * MICRO
 
 
 class ScheduleSpec(Struct, frozen=True):
-    """What to run, and when."""
+    """A schedule's definition: which call to enqueue, and when. `declared` is true if it comes from code."""
 
     rule: Rule
     placement: Placement
@@ -30,19 +30,27 @@ class ScheduleSpec(Struct, frozen=True):
 
     @property
     def version(self) -> str:
+        """A hash of the definition, by which workers tell whether their code agrees with the store."""
         return hashlib.blake2b(json.encode(self), digest_size=8).hexdigest()
 
     def job_for(self, tick: int) -> tuple[Placement, bytes]:
-        """The tick goes in the body too, since a retry moves the time when the job is due."""
+        """Return the placement and body of the job for one tick.
+
+        The body holds the tick too, for `scheduled_for`, because a retry changes the time when the job is due.
+        """
         args, kwargs, options = msgpack.decode(self.body, type=tuple[Raw, Raw, dict[str, Raw] | None])
         body = msgpack.encode((args, kwargs, {**(options or {}), "tick": tick}))
         return structs.replace(self.placement, at=tick), body
 
 
 class ScheduleState(Struct, omit_defaults=True):
-    """A plan, and how far it has got. It is dormant from when it fell due with no live worker declaring it."""
+    """A schedule's definition, with its next tick and the counts of its earlier ticks.
 
-    plan: ScheduleSpec
+    A schedule from code becomes dormant if it falls due while no live worker declares it. It then stops firing, and
+    is removed after 30 days.
+    """
+
+    spec: ScheduleSpec = field(name="plan")
     tick: int
     paused: bool = False
     dormant_since: int | None = None
@@ -52,60 +60,61 @@ class ScheduleState(Struct, omit_defaults=True):
 
     @property
     def due(self) -> int:
-        """When a worker has to look at it."""
+        """When a worker next has to act: to fire the schedule, or to remove it if it is dormant."""
         if self.dormant_since:
             return self.dormant_since + _KEPT_DORMANT
         return NEVER if self.paused else self.tick
 
     def move_past(self, now: int) -> None:
-        self.tick = next(self.plan.rule.after(now, self.tick), NEVER)
+        """Advance to the first tick after `now`."""
+        self.tick = next(self.spec.rule.after(now, self.tick), NEVER)
 
 
-class Row(Struct):
-    """What the store held under one name at `now`. A write to it holds only if nobody has written since."""
+class Snapshot(Struct):
+    """What the store held under one schedule's name at the time `now`.
+
+    Each write through a snapshot raises ConditionFailed if the schedule has changed since it was read. That is how
+    only one of several workers fires a tick.
+    """
 
     engine: Engine
     name: str
     now: int
     stored: StoredSchedule | None
 
-    def entry(self) -> ScheduleState | None:
+    def state(self) -> ScheduleState | None:
+        """Decode the schedule, or return None if the store had none of this name."""
         try:
             return json.decode(self.stored.text, type=ScheduleState) if self.stored else None
         except DecodeError as error:
             raise UnreadableValue(f"The stored schedule {self.name!r} cannot be read: {error}.") from None
 
-    def following(self, plan: ScheduleSpec) -> ScheduleState:
-        """The entry with this plan. It stays paused if it was, and keeps its next tick unless the rule is new."""
-        entry = self.entry()
-        if entry is None or entry.plan.rule != plan.rule:
-            tick = next(plan.rule.after(self.now, self.now), NEVER)
-        else:
-            tick = entry.tick
-        return (
-            structs.replace(entry, plan=plan, tick=tick, dormant_since=None)
-            if entry
-            else ScheduleState(plan, tick)
-        )
+    def state_with(self, spec: ScheduleSpec) -> ScheduleState:
+        """Return the state with a new definition. A pause stays, and so does the next tick if the rule is the same."""
+        first_tick = next(spec.rule.after(self.now, self.now), NEVER)
+        if (state := self.state()) is None:
+            return ScheduleState(spec, first_tick)
+        tick = state.tick if state.spec.rule == spec.rule else first_tick
+        return structs.replace(state, spec=spec, tick=tick, dormant_since=None)
 
-    def unfinished_run(self) -> Op[int | None]:
-        last = (
-            self.stored and self.stored.last_job and (yield from read_job(self.engine, self.stored.last_job))
-        )
-        return last.key if last and not last.state.finished else None
+    def unfinished_job(self) -> Op[int | None]:
+        """Return the key of the job from the schedule's last firing, if that job has not finished."""
+        key = self.stored and self.stored.last_job
+        job = (yield from read_job(self.engine, key)) if key else None
+        return job.key if job and not job.state.finished else None
 
-    def write(self, entry: ScheduleState) -> Op[Inserted]:
-        """Raises ConditionFailed."""
-        return insert(self.engine, *self.firing(entry, ()))
+    def write(self, state: ScheduleState) -> Op[Inserted]:
+        """Store a new state for the schedule, without enqueueing any job."""
+        return insert(self.engine, *self.firing(state, ()))
 
-    def firing(self, entry: ScheduleState, ticks: Sequence[int]) -> tuple[NewJobs, SwapSchedule]:
-        """What to insert, to store the entry along with a job for each tick."""
+    def firing(self, state: ScheduleState, ticks: Sequence[int]) -> tuple[NewJobs, SwapSchedule]:
+        """Count the ticks in `state`, and return the arguments of an insert that stores it with a job for each tick."""
         if ticks:
-            entry.last_run, entry.runs = ticks[-1], entry.runs + len(ticks)
-        swap = self._swap(json.encode(entry).decode(), entry.due)
-        return together(map(entry.plan.job_for, ticks)), swap
+            state.last_run, state.runs = ticks[-1], state.runs + len(ticks)
+        return together(map(state.spec.job_for, ticks)), self._swap(json.encode(state).decode(), state.due)
 
-    def put_off(self, until: int) -> Op[Inserted]:
+    def postpone(self, until: int) -> Op[Inserted]:
+        """Make the schedule due at a later time, without decoding or changing its state."""
         return insert(self.engine, NewJobs(), self._swap(self.stored.text if self.stored else None, until))
 
     def remove(self) -> Op[Inserted]:
@@ -115,18 +124,19 @@ class Row(Struct):
         return SwapSchedule(self.name, self.stored.text if self.stored else None, text, due)
 
 
-def read_row(engine: Engine, name: str) -> Op[Row]:
+def read_snapshot(engine: Engine, name: str) -> Op[Snapshot]:
     now, found = yield from engine.schedules(name, False, 0, 1)
-    return Row(engine, name, now, found[0] if found else None)
+    return Snapshot(engine, name, now, found[0] if found else None)
 
 
-def read_rows(engine: Engine, offset: int, limit: int, *, due_only: bool) -> Op[list[Row]]:
+def read_snapshots(engine: Engine, offset: int, limit: int, *, due_only: bool) -> Op[list[Snapshot]]:
+    """Read a page of schedules, in the order that they are due."""
     now, found = yield from engine.schedules(None, due_only, offset, limit)
-    return [Row(engine, stored.name, now, stored) for stored in found]
+    return [Snapshot(engine, stored.name, now, stored) for stored in found]
 
 
 def live_declarations(engine: Engine) -> Op[dict[str, set[str]]]:
-    """The versions of each schedule that live workers have in their code."""
+    """Return, by name, the versions of each schedule that live workers have in their code."""
     versions: dict[str, set[str]] = {}
     for profile in (yield from read_profiles(engine)):
         for name, version in profile.schedules.items():

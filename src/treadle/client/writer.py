@@ -10,11 +10,11 @@ from treadle.engines.protocol import Engine
 from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, NewJobs, Placement
 
 _NewJob: TypeAlias = tuple[Placement, bytes]
-_Stored: TypeAlias = tuple[int, bool]  # a job's key, and whether the job is new
+_Stored: TypeAlias = tuple[int, bool]  # A job's key, and whether the job is new.
 
 
 class Writer:
-    """Stores one job for `enqueue`. It goes to a batcher, unless the engine can take it without waiting."""
+    """Stores one job for `enqueue`, through a batcher unless the engine can take the job without waiting."""
 
     def __init__(self, engine: Engine) -> None:
         self._enqueue_now = engine.enqueue_now

@@ -62,7 +62,11 @@ class Call(Flow[R], frozen=True, gc=False):
 
 
 class Following(Flow[R], frozen=True, gc=False):
-    """A call whose first argument is still to come. `encode` is told how that will be made."""
+    """A workflow step whose first argument is the result of the step before it.
+
+    Its body says which jobs supply that argument. That is known only when the workflow is laid out, so `encode` makes
+    the body then, from the kind of input and the number of those jobs.
+    """
 
     client: Client
     placement: Placement

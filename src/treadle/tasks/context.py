@@ -36,27 +36,28 @@ _CLOCK_ERROR = 0.003
 
 
 class Host(Protocol):
-    """Whatever runs the job."""
+    """What a running job needs from its worker. An isolated job gets a proxy that passes each call to the worker."""
 
-    burst: bool  # whether it leaves once there is nothing to do
+    burst: bool  # Whether the worker exits once there is nothing to do.
 
     @property
     def session(self) -> str:
-        """The name under which the store knows the job's holder."""
+        """The name of the session that has claimed the job."""
 
     def now(self) -> float:
-        """The store's time."""
+        """Return the store's time, in seconds."""
 
-    def progressed(self, job: "CurrentJob") -> None: ...
+    def progressed(self, job: "CurrentJob") -> None:
+        """Take note that the job has a new `last_progress` to report."""
 
     def waiting(self, job: "CurrentJob") -> AbstractContextManager[None]:
         """Lend the job's slot to others while it waits for another job's result."""
 
     def load_steps(self, job: "CurrentJob", name: str | None) -> Op[dict[str, bytes | None]]:
-        """The job's saved steps, as `Engine.steps` gives them."""
+        """Return the job's saved steps, as `Engine.steps` gives them."""
 
     def save_step(self, job: "CurrentJob", name: str, value: bytes) -> Op[None]:
-        """Raises JobCancelled if the job is no longer this worker's."""
+        """Save a step's value with the job. Raises JobCancelled if the job is no longer this worker's."""
 
 
 class CurrentJob(Struct, eq=False):
@@ -68,16 +69,14 @@ class CurrentJob(Struct, eq=False):
     key: int
     line: str
     body: bytes = b""
-    created: int = 0  # when the job was stored, in microseconds
+    created: int = 0  # When the job was stored, in microseconds.
     host: Host | None = None
     details: Details | None = None
     options: Options = None
     stop_reason: Exception | None = None
     last_progress: Progress | None = None
     steps: Steps | None = None
-    asleep_until: float | None = (
-        None  # set once a sleep has ended the attempt, in case its exception is swallowed
-    )
+    asleep_until: float | None = None  # Set by `sleep`, in case the task swallows its exception.
 
     def __repr__(self) -> str:
         return f"<CurrentJob {self.id} of {self.task}>"
@@ -114,12 +113,12 @@ class CurrentJob(Struct, eq=False):
 
     @property
     def attempt(self) -> int:
-        """The number of this run. It is 1 at first, and grows by one with each later run, whatever ended the last."""
+        """The number of this attempt. It starts at 1, and counts every earlier attempt, however that one ended."""
         return self.history.attempts + 1 if self.details else 1
 
     @property
     def cancelled(self) -> bool:
-        """True once the job should stop: it was cancelled or timed out, or its worker is leaving."""
+        """True once the job should stop: it was cancelled or timed out, or its worker is shutting down."""
         return self.stop_reason is not None
 
     @property
@@ -192,13 +191,18 @@ class CurrentJob(Struct, eq=False):
         return value
 
     def _sleep(self, name: str, duration: Duration) -> Op[None]:
-        """Free the slot, and run the job again after `duration`. That run skips its steps and goes on from here."""
+        """Pause the job for `duration`, without holding a worker's slot.
+
+        The attempt ends here. The next attempt starts after `duration`, skips the saved steps, and passes this call.
+        """
         seconds = limits.wait("duration", duration)
         if not self.host or not (step := self._next_step(name, float)):
             yield Sleep(seconds)
             return
-        (until,) = (saved := (yield from step.recall())) or (self.host.now() + seconds,)
-        if not saved:
+        if saved := (yield from step.recall()):
+            (until,) = saved
+        else:
+            until = self.host.now() + seconds
             yield from step.record(until)
         if (left := until - self.host.now()) > _CLOCK_ERROR:
             self.asleep_until = min(until, self.asleep_until or until)
@@ -207,6 +211,7 @@ class CurrentJob(Struct, eq=False):
     sleep, asleep = twins(_sleep)
 
     def _next_step(self, name: str, function: Callable[..., Any]) -> Step | None:
+        """Return the step that the task has reached, or None in a direct call, where steps are not saved."""
         self.raise_if_cancelled()
         if self.host is None:
             return None
@@ -221,7 +226,7 @@ class CurrentJob(Struct, eq=False):
 
 
 def raise_if_asleep(job: CurrentJob) -> None:
-    """End the attempt if a sleep should have ended it already."""
+    """Raise `Asleep` again if the task has caught it and carried on."""
     if job.asleep_until and job.host:
         raise Asleep(max(0, job.asleep_until - job.host.now()))
 
@@ -247,7 +252,7 @@ def current_job() -> CurrentJob:
 
 
 class StandIn:
-    """Gives a plain call of a task a current job, which stores nothing."""
+    """A context that gives a direct call of a task a current job, which stores nothing."""
 
     def __init__(self, line: str) -> None:
         self._line = line

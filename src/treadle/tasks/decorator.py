@@ -24,7 +24,10 @@ A = TypeVar("A")
 
 
 class TaskOptions(TypedDict, total=False):
-    """By default: named `module.function`, on the queue "default", with three retries and no timeout."""
+    """The options of `@app.task`.
+
+    By default a task is named `module.function`, uses the queue "default", and has three retries and no timeout.
+    """
 
     name: str | None
     queue: str
@@ -39,6 +42,8 @@ class TaskOptions(TypedDict, total=False):
 
 
 class _Declaration:
+    """What both decorators share: checking the options, and registering a function as a task."""
+
     def __init__(self, client: Client, registry: Registry, options: TaskOptions) -> None:
         if unknown := options.keys() - TaskOptions.__annotations__.keys():
             raise InvalidOption(
@@ -98,6 +103,8 @@ class _Declaration:
 
 
 class TaskDecorator(_Declaration):
+    """The decorator that `app.task(...)` returns."""
+
     @overload
     def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> AsyncTask[P, R]: ...  # type: ignore[overload-overlap]
     @overload
@@ -108,6 +115,8 @@ class TaskDecorator(_Declaration):
 
 
 class BatchDecorator(_Declaration):
+    """The decorator that `app.batch_task(...)` returns."""
+
     def __init__(
         self, client: Client, registry: Registry, options: TaskOptions, size: int, every: Duration
     ) -> None:
@@ -129,6 +138,7 @@ def _is_unbound_method(function: Callable[..., Any]) -> bool:
 
 
 def default_name(function: Callable[..., Any]) -> str:
+    """Return `module.function`, with the module named as a worker would import it."""
     if not hasattr(function, "__name__"):
         raise InvalidOption(f"{function!r} has no name of its own. Give it one with name=.")
     return f"{importable_name(module_of(function))}.{function.__name__}"

@@ -10,10 +10,8 @@ def gate_of(task: Definition, margin: float, *, burst: bool) -> Gate | None:
 
     Each start counts against the task's rates for `margin` seconds longer than their periods.
     """
-    limit, lane_limit = (
-        _quota("task", task, task.limit, margin),
-        _quota("lane", task, task.lane_limit, margin),
-    )
+    limit = _quota("task", task, task.limit, margin)
+    lane_limit = _quota("lane", task, task.lane_limit, margin)
     gate = Gate(
         # A lane's limit on running jobs allows prefetch, since claiming its job a little early delays no other lane.
         no_prefetch=bool(
@@ -28,6 +26,7 @@ def gate_of(task: Definition, margin: float, *, burst: bool) -> Gate | None:
 
 
 def describe_limits(task: Definition) -> str:
+    """Return the task's limits as text, for the listing of queues."""
     limits = {"": task.limit, "each lane: ": task.lane_limit}
     return "; ".join(f"{scope}{limit}" for scope, limit in limits.items() if limit)
 

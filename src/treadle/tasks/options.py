@@ -19,7 +19,7 @@ _LATEST = datetime(2200, 1, 1, tzinfo=UTC)
 
 
 class Using(TypedDict, total=False):
-    """None leaves an option as it was."""
+    """The options of `task.using`. An option that is given as None keeps the value that it had."""
 
     queue: str | None
     priority: int | None
@@ -39,57 +39,64 @@ class Using(TypedDict, total=False):
 
 
 def micros(option: str, duration: object) -> int:
+    """Check a duration that was given for `option`, and return it in microseconds."""
     return round(limits.seconds(option, duration) * MICRO)
 
 
 def apply(using: Using, placement: Placement, options: Options, client: Client) -> tuple[Placement, Options]:
-    """What the store needs goes in the placement, and what only the worker needs in the body's options."""
-    placed: dict[str, Any] = {}
-    carried = {**options} if options else {}
-    if "at" in using and using["at"] is not None and using.get("delay") is not None:
+    """Check the options in `using`, and return the placement and job options with them applied.
+
+    An option that the store acts on goes in the placement. One that only the worker needs goes in the job options.
+    """
+    changes: dict[str, Any] = {}
+    job_options = {**options} if options else {}
+    if using.get("at") is not None and using.get("delay") is not None:
         raise InvalidOption("Give delay= or at=, not both.")
     for option, value in using.items():
         match option:
             case _ if value is None and option in Using.__annotations__:
                 pass
             case "queue":
-                placed["line"] = line_of(limits.name("queue", value), split_line(placement.line)[1])
+                changes["line"] = line_of(limits.name("queue", value), split_line(placement.line)[1])
             case "priority":
-                placed["priority"] = limits.priority(value)
+                changes["priority"] = limits.priority(value)
             case "delay":
-                placed |= {"delay": micros("delay", value), "at": None}
+                changes |= {"delay": micros("delay", value), "at": None}
             case "at":
-                placed |= {"delay": 0, "at": _time(value)}
+                changes |= {"delay": 0, "at": _time(value)}
             case "id":
-                placed["alias"] = limits.name("id", value)
+                changes["alias"] = limits.name("id", value)
             case "on_conflict":
-                placed["on_conflict"] = limits.one_of("on_conflict", value, ("keep", "replace", "error"))
+                changes["on_conflict"] = limits.one_of("on_conflict", value, ("keep", "replace", "error"))
             case "lane":
-                placed["lane"] = _label("lane", value)
-            case "unique":  # scoped by task; with nothing after the tab, the arguments are to name it
+                changes["lane"] = _label("lane", value)
+            case "unique":  # The key is the task, a tab and a label. `prepare` fills in an empty label.
                 label = "" if value is True or value is False else _label("unique", value)
-                placed["unique"] = None if value is False else f"{split_line(placement.line)[1]}\t{label}"
+                changes["unique"] = None if value is False else f"{split_line(placement.line)[1]}\t{label}"
             case "debounce" | "max_wait":
-                placed[option] = micros(option, value)
+                changes[option] = micros(option, value)
             case "expires":
-                placed[option] = max(1, round(limits.seconds(option, value, positive=True) * MICRO))
+                changes[option] = max(1, round(limits.seconds(option, value, positive=True) * MICRO))
             case "after":
-                placed["after"] = tuple(dict.fromkeys([*placement.after, *_keys(value, client)]))
+                changes["after"] = tuple(dict.fromkeys([*placement.after, *_keys(value, client)]))
             case "headers":
-                carried["headers"] = carried.get("headers", {}) | _headers(value)
+                job_options["headers"] = job_options.get("headers", {}) | _headers(value)
             case "retries":
-                carried["retries"] = limits.whole("retries", value, 0)
+                job_options["retries"] = limits.whole("retries", value, 0)
             case "timeout":
-                carried["timeout"] = limits.seconds("timeout", value, positive=True)
+                job_options["timeout"] = limits.seconds("timeout", value, positive=True)
             case _:
                 raise InvalidOption(
                     f"using() has no option {option!r}. It takes: {', '.join(Using.__annotations__)}."
                 )
-    return structs.replace(placement, **placed), carried or None
+    return structs.replace(placement, **changes), job_options or None
 
 
 def check(placement: Placement) -> None:
-    """Options that make sense only together, or never together. They may come from several calls of `using`."""
+    """Refuse options that conflict, or that lack another option which they need.
+
+    This runs when a call is prepared, because the options may come from several calls of `using`.
+    """
     if placement.debounce and not placement.unique:
         raise InvalidOption("debounce= needs unique=, to tell which requests are the same.")
     if placement.max_wait is not None and not placement.debounce:

@@ -1,4 +1,4 @@
-"""A workflow laid out as jobs, each after those that it waits for, and how that is stored."""
+"""Turns a workflow into a list of jobs with their parents, and stores that list."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,16 +14,20 @@ from treadle.engines.ops import Op
 from treadle.engines.records import MAX_PARENTS, MICRO, Inserted, NewJobs, Placement, line_of, split_line
 from treadle.model.errors import InvalidOption, StoreError
 from treadle.model.jobs import State
-from treadle.tasks.sending import stamp_all
+from treadle.tasks.sending import stamp_all, tracing
 
 InputKind: TypeAlias = Literal["one", "list", "joined"]
-"""How a job's first parents make its first argument: one's result, a list of results, or those lists joined."""
+"""How a job's first argument is made: from one parent's result, from a list of results, or by joining such lists."""
 
-_TIME_TO_SEAL = 3600 * MICRO
+_BARRIER_LIFETIME = 3600 * MICRO
 
 
 class Output(Struct, frozen=True):
-    """The jobs that a part of a workflow ends with. `jobs` count from -1 in the plan."""
+    """The last jobs of one part of a workflow, and how their results combine into that part's result.
+
+    Each of `jobs` is a position in the plan: -1 for its first job, -2 for the second, and so on. A job that joins the
+    results goes on `queue`.
+    """
 
     jobs: tuple[int, ...]
     kind: InputKind
@@ -31,12 +35,18 @@ class Output(Struct, frozen=True):
 
 
 class Plan:
+    """The jobs of a workflow that has not been stored yet. Each job comes after all of its parents in `calls`."""
+
     def __init__(self, client: Client) -> None:
         self.client = client
         self.calls: list[tuple[Placement, bytes]] = []
 
     def add(self, placement: Placement, body: bytes, after: Sequence[int]) -> Output:
-        """`after` comes first among the job's parents, since its input is counted from there."""
+        """Add a job that waits for the jobs in `after`, as well as for any that its placement names.
+
+        `after` comes first among its parents, because a job takes its input from its first parents. If there are more
+        than `MAX_PARENTS` in all, the job waits for those of its placement through join jobs.
+        """
         queue, own = split_line(placement.line)[0], placement.after
         while len(own) > MAX_PARENTS - len(after) and len(own) > 1:
             own = tuple(
@@ -50,11 +60,11 @@ class Plan:
         return Output((-len(self.calls),), "one", queue)
 
     def single(self, output: Output) -> int:
-        """The one job whose result is this output."""
+        """Return one job whose result is this output. If the output has several jobs, add one that joins them."""
         return output.jobs[0] if output.kind == "one" else self._join(output.jobs, output.kind, output.queue)
 
     def nothing_after(self, output: Output) -> int:
-        """A job that waits for this output, and whose result is an empty list."""
+        """Add a job that waits for this output, and whose result is an empty list."""
         return self._join(output.jobs, None, output.queue)
 
     def _join(self, jobs: Sequence[int], kind: InputKind | None, queue: str) -> int:
@@ -64,46 +74,46 @@ class Plan:
 
     def store(self) -> Op[Inserted]:
         """Store every job. Returns what the last write gave, which ends with the workflow's last job."""
-        if self.client.on_send is None:
-            return (yield from self._store())
-        with self.client.on_send() as send:
-            self.calls = list(stamp_all(send, self.calls))
-            return (yield from self._store())
+        with tracing(self.client) as send:
+            chunks = list(in_chunks(stamp_all(send, self.calls)))
+            if len(chunks) == 1:
+                return (yield from insert(self.client.engine, chunks[0]))
+            return (yield from self._store_behind_barrier(chunks))
 
-    def _store(self) -> Op[Inserted]:
-        chunks = list(in_chunks(self.calls))
-        if len(chunks) == 1:
-            return (yield from insert(self.client.engine, chunks[0]))
-        return (yield from self._store_sealed())
+    def _store_behind_barrier(self, chunks: list[NewJobs]) -> Op[Inserted]:
+        """Store a workflow that needs several writes, so that none of it starts until all of it is stored.
 
-    def _store_sealed(self) -> Op[Inserted]:
-        """Too large for one write, so all of it waits for a seal, which expires if its writer dies."""
+        Its first jobs wait for a barrier: an empty, delayed job that is released after the last write. If this
+        process dies before then, the barrier expires, which cancels the jobs that wait for it.
+        """
         engine, queue = self.client.engine, split_line(self.calls[0][0].line)[0]
-        seal_placement = Placement(line_of(queue, GATHER), delay=_TIME_TO_SEAL, expires=0)
-        seal = (yield from insert(engine, NewJobs([seal_placement], [pack(([], None, None))]))).keys[0]
+        delayed = Placement(line_of(queue, GATHER), delay=_BARRIER_LIFETIME, expires=0)
+        barrier = (yield from insert(engine, NewJobs([delayed], [pack(([], None, None))]))).keys[0]
         keys: list[int] = []
         try:
-            for chunk in in_chunks(self.calls):
-                rebased = cache(partial(_rebased, stored=keys, seal=seal))
-                inserted = yield from insert(
-                    engine, NewJobs(list(map(rebased, chunk.placements)), chunk.bodies)
-                )
+            for chunk in chunks:
+                rebased = map(cache(partial(_rebased, stored=keys, barrier=barrier)), chunk.placements)
+                inserted = yield from insert(engine, NewJobs(list(rebased), chunk.bodies))
                 keys += inserted.keys
         except Exception:
             with suppress(StoreError):
-                yield from self.client.change("cancel", [seal])
+                yield from self.client.change("cancel", [barrier])
             raise
-        if not (yield from self.client.change("retry", [seal], [State.SCHEDULED])):
+        if not (yield from self.client.change("retry", [barrier], [State.SCHEDULED])):
             raise StoreError("The workflow was cancelled or deleted while it was being stored.")
         return inserted
 
 
-def _rebased(placement: Placement, stored: list[int], seal: int) -> Placement:
-    """Its references, as the chunk that follows the `stored` jobs must give them."""
+def _rebased(placement: Placement, stored: list[int], barrier: int) -> Placement:
+    """Rewrite a job's parents for the chunk that follows the `stored` jobs.
+
+    A parent in an earlier chunk is named by its key, and one in this chunk by its position there. A job that has no
+    parent in the workflow gets the barrier as one, unless it is unique and so cannot wait.
+    """
     after = [
         job if job > 0 else stored[-job - 1] if -job <= len(stored) else job + len(stored)
         for job in placement.after
     ]
     if not placement.unique and all(job > 0 for job in placement.after):
-        after.append(seal)
+        after.append(barrier)
     return structs.replace(placement, after=tuple(after))

@@ -57,6 +57,8 @@ class Definition(Struct, frozen=True):
 
 
 class Hook(Struct, frozen=True):
+    """A lifespan, middleware or failure hook that an app has declared."""
+
     function: Callable[..., Any]
     is_async: bool
 
@@ -70,7 +72,7 @@ def module_of(function: Callable[..., Any]) -> str:
 
 
 def importable_name(name: str) -> str:
-    """The name under which another process would import the module that has this name here."""
+    """Return the name under which another process would import a module. Only `__main__` needs a new name."""
     if name not in MAIN_MODULES:
         return name
     main = sys.modules[name]
@@ -78,19 +80,19 @@ def importable_name(name: str) -> str:
         return main.__spec__.name
     file = Path(getattr(main, "__file__", None) or "__main__")
     root, dotted = module_at(file)
-    # Run from inside its package, a script is beside its importers, which know it by its bare name.
+    # A script that is run from inside its package is imported by its neighbours under its bare name.
     return file.stem if Path.cwd().is_relative_to(root / dotted.partition(".")[0]) else dotted
 
 
 def module_at(file: Path) -> tuple[Path, str]:
-    """The folder above a file's packages, and the name under which it is imported from there."""
+    """Return the folder above a file's packages, and the name under which the file is imported from there."""
     file = Path(os.path.normpath(file.absolute()))
     root = next((folder for folder in file.parents if not (folder / "__init__.py").exists()), file.parent)
     return root, ".".join(file.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
 
 
 def import_path() -> list[str]:
-    """Where another process finds the modules that `importable_name` names."""
+    """Return the `sys.path` that another process needs to find the modules that `importable_name` names."""
     script = getattr(sys.modules["__main__"], "__file__", None)
     return [os.fspath(entry) for entry in (*sys.path, *(module_at(Path(script))[:1] if script else ()))]
 

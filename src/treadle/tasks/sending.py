@@ -1,35 +1,45 @@
-"""Where a tracer sees an enqueue, of one job or of many, and adds headers to its jobs."""
+"""Stores the jobs of one enqueue, and lets a tracer see the enqueue and add headers to its jobs."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import Protocol, TypeAlias
+from itertools import repeat
+from operator import attrgetter
+from typing import Any, Protocol, TypeAlias
 
 from msgspec import Raw, msgpack
 
 from treadle.client.client import Client
 from treadle.client.ids import id_of
-from treadle.client.inserts import insert
+from treadle.client.inserts import in_chunks, insert
+from treadle.client.job import Job
 from treadle.engines.ops import Op
 from treadle.engines.records import Condition, Inserted, NewJobs, Placement
+from treadle.model.errors import TreadleError, how_many_stored
 from treadle.model.limits import MAX_VALUE_BYTES
 
 _split = msgpack.Decoder(tuple[Raw, Raw, dict[str, Raw] | None]).decode
 
 
 class Send(Protocol):
+    """What a tracer is told about one enqueue, which may store one job or many."""
+
     def headers_for(self, placement: Placement) -> Mapping[str, str]:
-        """Called once for each job, before it is stored."""
+        """Return the headers to add to a job. This is called once for each job, before it is stored."""
 
     def stored_as(self, job_id: str) -> None:
-        """Called when the enqueue returns one job."""
+        """Take note of the id of the first job, after a single write has stored it."""
 
 
 OnSend: TypeAlias = Callable[[], AbstractContextManager[Send]]
+Calls: TypeAlias = Iterable[tuple[Placement, bytes]]
 
 
 def stamp(send: Send, placement: Placement, body: bytes) -> bytes:
-    """The body with the tracer's headers under its own. One with no room left for them goes as it is."""
+    """Return the body with the tracer's headers added. A header that the job already has keeps its value.
+
+    If the headers would make the body too large to store, they are left out.
+    """
     if not (headers := send.headers_for(placement)):
         return body
     args, kwargs, options = _split(body)
@@ -38,8 +48,32 @@ def stamp(send: Send, placement: Placement, body: bytes) -> bytes:
     return stamped if len(stamped) <= MAX_VALUE_BYTES else body
 
 
-def stamp_all(send: Send, calls: Iterable[tuple[Placement, bytes]]) -> Iterator[tuple[Placement, bytes]]:
-    return ((placement, stamp(send, placement, body)) for placement, body in calls)
+def tracing(client: Client) -> AbstractContextManager[Send | None]:
+    """Return the context that one enqueue runs in. It gives None if the app has no tracer."""
+    return client.on_send() if client.on_send else nullcontext()
+
+
+def stamp_all(send: Send | None, calls: Calls) -> Calls:
+    """Add the tracer's headers to each call as it is read, if there is a tracer."""
+    return ((placement, stamp(send, placement, body)) for placement, body in calls) if send else calls
+
+
+def store_all(client: Client, calls: Calls) -> Op[list[Job[Any]]]:
+    """Store any number of jobs in atomic chunks. An error says how many jobs were stored before it."""
+    jobs: list[Job[Any]] = []
+    with tracing(client) as send:
+        try:
+            for chunk in in_chunks(stamp_all(send, calls)):
+                inserted = yield from insert(client.engine, chunk)
+                aliases = map(attrgetter("alias"), chunk.placements)
+                jobs += map(Job, repeat(client), inserted.keys, aliases, inserted.new)
+        except TreadleError as error:
+            error.stored = len(jobs)
+            raise
+        except Exception as error:
+            error.add_note(how_many_stored(len(jobs)))
+            raise
+    return jobs
 
 
 def send_jobs(client: Client, jobs: NewJobs, condition: Condition | None = None) -> Op[Inserted]:

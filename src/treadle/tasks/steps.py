@@ -15,14 +15,14 @@ MAX_STEPS = 10_000
 
 
 class Asleep(BaseException):
-    """Ends an attempt until `delay` has passed. It is no Exception, so that `except Exception` lets it by."""
+    """Ends an attempt until `delay` has passed. It is a BaseException, so that `except Exception` does not catch it."""
 
     def __init__(self, delay: float) -> None:
         self.delay = delay
 
 
 class Steps:
-    """One attempt's steps. Each is known by its name and by how often that name has come up."""
+    """Loads and saves one attempt's steps. A step is identified by its name and a count of that name's uses."""
 
     def __init__(
         self,
@@ -37,16 +37,17 @@ class Steps:
         self._saved: dict[str, bytes | None] | None = None
 
     def next(self, name: str, function: Callable[..., Any]) -> "Step":
+        """Return the next step of this name. Its value may use the classes in the annotations of `function`."""
         if self._seen.total() >= MAX_STEPS:
             raise InvalidOption(f"A job can have at most {MAX_STEPS:,} steps.")
         self._seen[limits.name("A step's name", name)] += 1
         codec = self._codec
-        with suppress(ValueError, TypeError):  # some built-ins have no signature
+        with suppress(ValueError, TypeError):  # Some built-in functions have no signature.
             codec = Codec([*codec.models, *Signature(name, function).codec.models])
         return Step(self, f"{name}\t{self._seen[name]}", codec)
 
     def saved(self, name: str) -> Op[bytes | None]:
-        """What an earlier attempt saved for this step. Large values are read one at a time, and not kept here."""
+        """Return what an earlier attempt saved for a step, or None. Large values are read singly, and not cached."""
         if self._saved is None:
             self._saved = yield from self._load(None)
         if name not in self._saved:
@@ -55,12 +56,15 @@ class Steps:
 
 
 class Step:
+    """One call of `job.step` or `job.sleep`, with the codec for its value."""
+
     def __init__(self, steps: Steps, name: str, codec: Codec) -> None:
         self._steps = steps
         self._name = name
         self._codec = codec
 
     def recall(self) -> Op[tuple[Any] | None]:
+        """Return the saved value in a tuple, since the value itself may be None. Returns None if nothing was saved."""
         stored = yield from self._steps.saved(self._name)
         return None if stored is None else (self._codec.decode(stored),)
 

@@ -20,9 +20,9 @@ from treadle.engines.records import MAX_PARENTS, Placement, split_line
 from treadle.model.errors import InvalidArguments, InvalidOption
 from treadle.tasks import options
 from treadle.tasks.calls import Call, Following
-from treadle.tasks.chunks import store_all
 from treadle.tasks.context import StandIn
 from treadle.tasks.registry import Definition
+from treadle.tasks.sending import store_all
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -30,7 +30,7 @@ T = TypeVar("T")
 A = TypeVar("A")
 A_contra = TypeVar("A_contra", contravariant=True)
 
-UNCHECKED = "unchecked"  # the option of a job whose producer did not know the task's signature
+UNCHECKED = "unchecked"  # The option that marks a job whose producer did not know the task's signature.
 _NO_KEYWORDS: dict[str, Any] = {}
 
 
@@ -185,7 +185,8 @@ class Enqueuer(Generic[P, R]):
         if self._mode is not Mode.EXACT:
             args, kwargs = self.signature.conform(args, kwargs, self._mode)
         body = self.signature.encode(args, kwargs, self._job_options)
-        if placement.unique and placement.unique.endswith("\t"):  # The arguments complete such a key.
+        # With `unique=True` the key has no label yet, and the arguments' fingerprint becomes one.
+        if placement.unique and placement.unique.endswith("\t"):
             placement = structs.replace(
                 placement, unique=placement.unique + fingerprint(self.signature, args, kwargs)
             )
@@ -193,6 +194,8 @@ class Enqueuer(Generic[P, R]):
 
 
 class _DefinedTask(Enqueuer[P, R]):
+    """A task whose function is defined in this process, unlike one from `app.task_named`."""
+
     def __init__(self, client: Client, definition: Definition) -> None:
         functools.update_wrapper(self, definition.function, updated=())  # type: ignore[arg-type]
         super().__init__(

@@ -22,7 +22,7 @@ DEFAULT_QUEUE = "default"
 
 
 class Takes(Protocol[A_contra, P, R]):
-    """A task, with its first parameter set apart from the rest."""
+    """A task whose first parameter takes the previous step's result. Type checkers use this to check `then`."""
 
     def prepare(self, argument: A_contra, /, *args: P.args, **kwargs: P.kwargs) -> "Flow[R]": ...
 
@@ -81,6 +81,8 @@ class Flow(Struct, Generic[R], frozen=True, gc=False):
 
 
 class Chain(Flow[R], frozen=True, gc=False):
+    """The workflow that `then` makes. Its parts run one after another."""
+
     parts: tuple[Flow[Any], ...]
 
     def owner(self) -> Client | None:
@@ -94,6 +96,8 @@ class Chain(Flow[R], frozen=True, gc=False):
 
 
 class Gather(Flow[R], frozen=True, gc=False):
+    """The workflow that `gather` makes. Its members run side by side."""
+
     members: tuple[Flow[Any], ...]
     client: Client | None
 
@@ -101,15 +105,13 @@ class Gather(Flow[R], frozen=True, gc=False):
         return self.client or next(filter(None, (member.owner() for member in self.members)), None)
 
     def lay_out(self, plan: Plan, before: Output | None) -> Output:
-        """A large one is a tree of joins, so that no job has more than `MAX_PARENTS` parents."""
+        """Add the members' jobs. Many members are joined in a tree, so that no job has over `MAX_PARENTS` parents."""
         if before:
             before = Output((plan.single(before),), "one", before.queue)
+            if not self.members:
+                return Output((plan.nothing_after(before),), "one", before.queue)
         if not self.members:
-            return (
-                Output((plan.nothing_after(before),), "one", before.queue)
-                if before
-                else Output((), "list", DEFAULT_QUEUE)
-            )
+            return Output((), "list", DEFAULT_QUEUE)
         pieces = []
         for at in range(0, len(self.members), MAX_PARENTS):
             outputs = [member.lay_out(plan, before) for member in self.members[at : at + MAX_PARENTS]]
@@ -124,6 +126,8 @@ class Gather(Flow[R], frozen=True, gc=False):
 
 
 class HasClient(Protocol):
+    """An app, as far as `gather` needs one."""
+
     @property
     def client(self) -> Client: ...
 

@@ -14,7 +14,7 @@ from treadle.ingest.streams.items import Malformed
 from treadle.model.errors import TreadleError, UnstorableValue
 from treadle.model.jobs import UNSTARTED
 from treadle.policy.history import shorten
-from treadle.tasks.chunks import store_all
+from treadle.tasks.sending import store_all
 from treadle.tasks.task import Enqueuer
 
 _PREVIEW = reprlib.Repr()

@@ -16,7 +16,7 @@ from treadle.model import errors
 from treadle.model.fleet import LogLine
 from treadle.model.jobs import JobInfo, Page, State
 from treadle.tasks.calls import Call
-from treadle.tasks.chunks import store_all
+from treadle.tasks.sending import store_all
 from treadle.web.replies import json_response, nothing_changed
 from treadle.web.routing import Routes
 from treadle.web.schemas import (

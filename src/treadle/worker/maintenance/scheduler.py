@@ -13,7 +13,14 @@ from functools import cache, partial
 from zoneinfo import ZoneInfoNotFoundError
 
 from treadle.client.client import Client
-from treadle.client.timetable import Row, ScheduleSpec, ScheduleState, live_declarations, read_row, read_rows
+from treadle.client.timetable import (
+    ScheduleSpec,
+    ScheduleState,
+    Snapshot,
+    live_declarations,
+    read_snapshot,
+    read_snapshots,
+)
 from treadle.engines.ops import Op, run
 from treadle.engines.protocol import Engine
 from treadle.engines.records import MICRO, ConditionFailed, Reply
@@ -89,54 +96,54 @@ class Scheduler:
 
         In a deploy, the worker that started last wins. Older workers leave its version alone while a live one has it.
         """
-        plan, row = self._plans[name], (yield from read_row(self._engine, name))
+        spec, snapshot = self._plans[name], (yield from read_snapshot(self._engine, name))
         try:
-            entry = row.entry()
+            state = snapshot.state()
         except UnreadableValue as error:
             log.error("%s", error)
             return
-        stored = entry and not entry.dormant_since and entry.plan
-        if stored != plan and not (
+        stored = state and not state.dormant_since and state.spec
+        if stored != spec and not (
             stored
             and name in self._declared_once
             and stored.version in (yield from live_declarations(self._engine)).get(name, ())
         ):
-            yield from row.write(row.following(plan))
+            yield from snapshot.write(snapshot.state_with(spec))
         self._declared_once.add(name)
 
     def _fire_some(self) -> Op[None]:
         live = cache(lambda: run(live_declarations(self._engine)))
-        rows = yield from read_rows(self._engine, 0, _AT_ONCE, due_only=True)
-        random.shuffle(rows)  # Otherwise all workers would race for the same schedule.
-        for row in rows:
+        snapshots = yield from read_snapshots(self._engine, 0, _AT_ONCE, due_only=True)
+        random.shuffle(snapshots)  # Otherwise all workers would race for the same schedule.
+        for snapshot in snapshots:
             with suppress(ConditionFailed):
                 try:
-                    yield from self._fire_or_retire(row, live)
+                    yield from self._fire_or_retire(snapshot, live)
                 except (UnreadableValue, ZoneInfoNotFoundError) as error:
-                    log.error("This worker cannot fire the schedule %r: %s", row.name, error)
-                    yield from row.put_off(row.now + _UNREADABLE_FOR)
+                    log.error("This worker cannot fire the schedule %r: %s", snapshot.name, error)
+                    yield from snapshot.postpone(snapshot.now + _UNREADABLE_FOR)
 
-    def _fire_or_retire(self, row: Row, live: Declarations) -> Op[None]:
+    def _fire_or_retire(self, snapshot: Snapshot, live: Declarations) -> Op[None]:
         """Fire a due schedule. One from code that no live worker has is made dormant instead, and later removed."""
-        entry = row.entry()
-        assert entry
-        if not entry.plan.declared or row.name in self._plans or row.name in live():
-            entry.dormant_since = None
-            yield from _fire(self._registry.client, row, entry)
-        elif entry.dormant_since:
-            yield from row.remove()
+        state = snapshot.state()
+        assert state
+        if not state.spec.declared or snapshot.name in self._plans or snapshot.name in live():
+            state.dormant_since = None
+            yield from _fire(self._registry.client, snapshot, state)
+        elif state.dormant_since:
+            yield from snapshot.remove()
         else:
-            log.info("No live worker declares the schedule %r, so it stops firing", row.name)
-            entry.dormant_since = row.now
-            yield from row.write(entry)
+            log.info("No live worker declares the schedule %r, so it stops firing", snapshot.name)
+            state.dormant_since = snapshot.now
+            yield from snapshot.write(state)
 
 
-def _fire(client: Client, row: Row, entry: ScheduleState) -> Op[None]:
-    plan = entry.plan
-    ticks = [] if entry.paused else latest_ticks(plan.rule, entry.tick, row.now, plan.catch_up or 1)
-    if not plan.catch_up:
-        ticks = [tick for tick in ticks if row.now - tick <= _ON_TIME]
-    if ticks and not plan.overlap and (yield from row.unfinished_run()):
-        ticks, entry.skipped = [], entry.skipped + 1
-    entry.move_past(row.now)
-    yield from send_jobs(client, *row.firing(entry, ticks))
+def _fire(client: Client, snapshot: Snapshot, state: ScheduleState) -> Op[None]:
+    spec = state.spec
+    ticks = [] if state.paused else latest_ticks(spec.rule, state.tick, snapshot.now, spec.catch_up or 1)
+    if not spec.catch_up:
+        ticks = [tick for tick in ticks if snapshot.now - tick <= _ON_TIME]
+    if ticks and not spec.overlap and (yield from snapshot.unfinished_job()):
+        ticks, state.skipped = [], state.skipped + 1
+    state.move_past(snapshot.now)
+    yield from send_jobs(client, *snapshot.firing(state, ticks))

@@ -14,7 +14,7 @@ from typing import Protocol
 import psutil
 from msgspec import json
 
-from treadle.client.fleet import WorkerReport, read_runs, run_id_of
+from treadle.client.fleet import WorkerReport, instance_id_of, read_instances
 from treadle.engines import ops
 from treadle.engines.primitives import WORKERS, Maps, Put
 from treadle.engines.records import MICRO
@@ -70,7 +70,7 @@ class Heartbeat:
         if not self._history:
             self._started, self._started_at = now, datetime.now(UTC)
             if self._identity.id:
-                self._remove_earlier_runs()
+                self._remove_earlier_instances()
         if now >= self._report_at:
             self._report(None)
             self._report_at = now + 0.99 * interval
@@ -96,15 +96,16 @@ class Heartbeat:
         elif self._identity.report_interval:
             ops.run(self._maps.write(WORKERS, self._key, None))
 
-    def _remove_earlier_runs(self) -> None:
-        """Delete the entries of this id's runs that have ended, and warn of those that may still be running."""
-        for key, run in ops.run(read_runs(self._maps)).items():
-            if run.id != self._identity.id or key == self._key:
+    def _remove_earlier_instances(self) -> None:
+        """Delete the entries of this id's instances that have ended, and warn of those that may still be running."""
+        for key, other in ops.run(read_instances(self._maps)).items():
+            if other.id != self._identity.id or key == self._key:
                 continue
-            if not run.status.live or (run.host == socket.gethostname() and not psutil.pid_exists(run.pid)):
+            has_exited = other.host == socket.gethostname() and not psutil.pid_exists(other.pid)
+            if has_exited or not other.status.live:
                 ops.run(self._maps.write(WORKERS, key, None))
             else:
-                log.warning(_ID_TAKEN, run.id, run.host, run.pid, run_id_of(key, run))
+                log.warning(_ID_TAKEN, other.id, other.host, other.pid, instance_id_of(key, other))
 
     def _report(self, final_status: WorkerStatus | None) -> None:
         identity, group, settings = self._identity, self._identity.group, self._monitored.settings

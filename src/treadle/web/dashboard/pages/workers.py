@@ -3,7 +3,7 @@
 from typing import Literal
 
 from treadle.app import App
-from treadle.client.fleet import current_runs, find_run, given_id
+from treadle.client.fleet import current_instances, find_instance, given_id
 from treadle.engines.ops import run
 from treadle.model.errors import WorkerNotFound
 from treadle.web.dashboard import wording
@@ -19,24 +19,26 @@ Verb = Literal["restart", "stop", "scale", "unregister"]
 
 @routes.page("/workers")
 def workers(app: App, offset: Count = 0) -> View:
-    runs = run(current_runs(app.client.engine.maps))
-    listed = sorted(runs.items(), key=lambda item: (not item[1].status.live, item[1].group or "", item[1].id))
-    shared_ids = {given_id(each) for each in runs.values() if given_id(each) != each.id}
+    instances = run(current_instances(app.client.engine.maps))
+    listed = sorted(
+        instances.items(), key=lambda item: (not item[1].status.live, item[1].group or "", item[1].id)
+    )
+    shared_ids = {given_id(each) for each in instances.values() if given_id(each) != each.id}
     return {"workers": listed, "shared_ids": shared_ids, "offset": offset, "sparkline": sparkline}
 
 
 @routes.page("/worker")
 def worker(app: App, id: Name) -> View:
     """Show one worker. `id` may also be the id of one of its processes, which is what a job's page links to."""
-    runs = run(current_runs(app.client.engine.maps))
-    run_id = find_run(runs, id)
-    info = runs.pop(run_id)
+    instances = run(current_instances(app.client.engine.maps))
+    instance_id = find_instance(instances, id)
+    info = instances.pop(instance_id)
     rates = Series("completed", "completed", [sample.rate for sample in info.history])
     times = [sample.time for sample in info.history]
     return {
         "worker": info,
-        "run_id": run_id,
-        "namesakes": [other for other in runs.values() if given_id(other) == given_id(info)],
+        "instance_id": instance_id,
+        "namesakes": [other for other in instances.values() if given_id(other) == given_id(info)],
         "chart": draw(times, [rates], wording.per_second),
         "lines": app.fleet.logs(given_id(info)),
     }
@@ -48,11 +50,11 @@ def command_worker(
 ) -> Done:
     """Send a command to a worker.
 
-    The form names one start of that worker, so the command cannot reach another worker that has since taken its id.
+    The form names one instance of that worker, so the command cannot reach another that has since taken its id.
     """
-    runs = run(current_runs(app.client.engine.maps))
+    instances = run(current_instances(app.client.engine.maps))
     try:
-        chosen = runs.pop(find_run(runs, worker))
+        chosen = instances.pop(find_instance(instances, worker))
     except WorkerNotFound:
         return unchanged("That worker has stopped, or has been started again, since it was shown.")
     match verb:
@@ -60,7 +62,7 @@ def command_worker(
             app.fleet.restart(worker)
         case "stop":
             app.fleet.stop(worker)
-            if any(given_id(other) == given_id(chosen) for other in runs.values()):
+            if any(given_id(other) == given_id(chosen) for other in instances.values()):
                 # This page would otherwise go on to show the other worker, as if nothing had stopped.
                 return Done(f"Told {chosen.id} to stop.", "/workers")
         case "scale":
