@@ -14,10 +14,10 @@ def app():
     """An app whose engine gives keys that lie far from any time of today, with a gap after each."""
     app = treadle.App("memory://")
     engine = app.client.engine
-    draw_keys = engine._draw_keys
+    allocate_keys = engine._allocate_keys
     engine.skip_keys(2**52 - 10**9)
     engine.enqueue_now = None
-    engine._draw_keys = lambda count: draw_keys(count + 6)
+    engine._allocate_keys = lambda count: allocate_keys(count + 6)
     engine.insert = lambda jobs, condition=None: engine._insert_groups(
         [Group(placement, [body]) for placement, body in zip(jobs.placements, jobs.bodies, strict=True)],
         condition,

@@ -1,5 +1,6 @@
 """The stores behind one protocol, and the URLs that choose them."""
 
+import re
 from typing import TYPE_CHECKING, TypeAlias
 
 from treadle.engines.admin import Admin
@@ -16,19 +17,11 @@ Location: TypeAlias = (
 )
 """A store's URL, or a redis-py client whose settings lead to it."""
 
-_REDIS_SCHEMES = (
-    "redis",
-    "rediss",
-    "unix",
-    "redis+sentinel",
-    "rediss+sentinel",
-    "redis+cluster",
-    "rediss+cluster",
-)
+_REDIS_SCHEME = r"unix|rediss?(\+sentinel|\+cluster)?"
 
 
 def anchored(url: Location, engine: Engine) -> Location:
-    """The location in a form that still leads to this engine's store after a change of the working directory."""
+    """Return the location in a form that still leads to this engine's store if the working directory changes."""
     if not isinstance(url, str) or not url.startswith("sqlite:"):
         return url
     query = split_query(url)[1]
@@ -36,7 +29,7 @@ def anchored(url: Location, engine: Engine) -> Location:
 
 
 def open_engine(url: Location, namespace: str) -> Engine:
-    """Checks the URL. Nothing is opened until the first call."""
+    """Check a store's location, and return its engine. The engine connects at its first call."""
     if not isinstance(url, str):
         from treadle.engines.redis.engine import RedisEngine
 
@@ -48,7 +41,7 @@ def open_engine(url: Location, namespace: str) -> Engine:
         from treadle.engines.sqlite.memory import MemoryEngine
 
         return (SQLiteEngine if scheme == "sqlite" else MemoryEngine)(Database.from_url(url, namespace))
-    if separator and scheme in _REDIS_SCHEMES:
+    if separator and re.fullmatch(_REDIS_SCHEME, scheme):
         from treadle.engines.redis.engine import RedisEngine
 
         return RedisEngine.from_url(url, namespace)

@@ -11,9 +11,10 @@ _started_by: ContextVar[object] = ContextVar("started_by")
 
 
 def predates_gevent() -> bool:
-    """Whether this is a background thread that gevent's patch has overtaken. Its work must then return.
+    """Whether this is a background thread that started before gevent patched the process. Its work must then return.
 
-    Such a thread would start a hub of its own, and can crash Python at exit. The next caller starts a greenlet instead.
+    Such a thread would start a hub of its own, and can crash Python at exit. The next caller starts a greenlet
+    instead.
     """
     return _started_by.get(_thread.start_new_thread) is not _thread.start_new_thread
 
@@ -37,7 +38,7 @@ class Background:
     def start(self) -> bool:
         """Make sure that the thread runs. Call this after making `wanted()` true.
 
-        False if there can be no thread now, because the system has none left or Python is shutting down.
+        Returns False if no thread can start, because the system has none left or Python is shutting down.
         """
         if not (self._starting or self._running.locked()):
             starting, start = [True], _thread.start_new_thread
@@ -57,7 +58,6 @@ class Background:
                 self._work()
             finally:
                 running.release()
-            if (
-                predates_gevent() or not self._wanted()
-            ):  # A caller that saw the lock held has started no thread.
+            # A caller that found the lock held has started no thread, so its work must be noticed here.
+            if predates_gevent() or not self._wanted():
                 return

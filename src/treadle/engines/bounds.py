@@ -22,40 +22,39 @@ def is_full(sizes: Sequence[int], most: int = MAX_BATCH_JOBS, most_bytes: int = 
     return len(sizes) >= most or sum(sizes) >= most_bytes
 
 
-def in_pieces(things: list[T], sizes: Iterable[int]) -> Iterator[list[T]]:
-    """Split things whose sizes the caller knows, as it does before a write.
+def in_pieces(items: list[T], sizes: Iterable[int]) -> Iterator[list[T]]:
+    """Split items whose sizes the caller knows, as it does before a write.
 
-    Each piece ends at 1,000 things, or with the one that takes it to 1 MiB.
+    Each piece ends at 1,000 items, or with the one that takes it to 1 MiB.
     """
     before, start = list(accumulate(sizes, initial=0)), 0
-    while start < len(things):
-        end = bisect_left(
-            before, before[start] + MAX_BATCH_BYTES, start, min(start + MAX_BATCH_JOBS, len(things))
-        )
-        yield things[start:end]
+    while start < len(items):
+        latest_end = min(start + MAX_BATCH_JOBS, len(items))
+        end = bisect_left(before, before[start] + MAX_BATCH_BYTES, start, latest_end)
+        yield items[start:end]
         start = end
 
 
 def piece_by_piece(
-    things: Sequence[T], handle: Callable[[Sequence[T]], Op[tuple[int, A]]], most: int = MAX_BATCH_JOBS
+    items: Sequence[T], handle: Callable[[Sequence[T]], Op[tuple[int, A]]], most: int = MAX_BATCH_JOBS
 ) -> Op[list[A]]:
-    """Work through things whose sizes only the store knows, as in a read or a delete. Returns each call's answer.
+    """Work through items whose sizes only the store knows, as in a read or a delete. Returns each call's answer.
 
-    `handle` is offered up to `most` things. It stops after the one that takes it to MAX_BATCH_BYTES, and returns
+    `handle` is offered up to `most` items. It stops after the one that takes it to MAX_BATCH_BYTES, and returns
     how many it has dealt with and its answer for those.
     """
     answers, start, offered = [], 0, most
-    while start < len(things):
-        handled, answer = yield from handle(things[start : start + offered])
+    while start < len(items):
+        handled, answer = yield from handle(items[start : start + offered])
         answers.append(answer)
         start += handled
-        # Where values are large, most of a long offer would be sent in vain.
+        # If values are large, the store handles few at a time, and most of a long list would be sent in vain.
         offered = min(most, 4 * handled)
     return answers
 
 
 def page_by_page(read: Callable[[C | None], Op[tuple[A, C | None]]]) -> Op[list[A]]:
-    """Work through things that only the store can list. Returns each call's answer.
+    """Work through items that only the store can list. Returns each call's answer.
 
     `read` is given None at first, and after that the cursor which it last returned. It returns its answer for one
     bounded page, and the cursor for the next page, or None at the end.

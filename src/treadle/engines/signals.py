@@ -1,15 +1,15 @@
-"""Wake-ups for idle workers and for callers who wait on a job. They are hints: both also poll."""
+"""Wake-ups for idle workers and for callers who wait on a job. A wake-up can be lost, so both of them also poll."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 from treadle.engines.background import Background, predates_gevent
 from treadle.engines.forks import reset_in_child
 from treadle.engines.mutex import Mutex
 
-_LINGER = 5.0  # seconds for which the listener outlives its last subscriber, since another often follows
+_LINGER = 5.0  # The listener outlives its last subscriber by this many seconds, since another often follows.
 
 
 class Signals:
@@ -29,12 +29,9 @@ class Signals:
         self._callbacks: dict[int | None, dict[Callable[..., Any], None]] = {}
         self._last_unsubscribed = -_LINGER
 
-    def on_work(self, callback: Callable[[str], None]) -> AbstractContextManager[None]:
-        """Subscribe to new work. The callback gets the line that has jobs, or "" for another change, like a cancel."""
-        return self._subscribed(callback)
-
     @contextmanager
-    def _subscribed(self, callback: Callable[[str], None]) -> Iterator[None]:
+    def on_work(self, callback: Callable[[str], None]) -> Iterator[None]:
+        """Subscribe to new work. The callback gets the line that has jobs, or "" for another change, like a cancel."""
         try:
             self.subscribe(None, callback)
             yield
@@ -70,6 +67,7 @@ class Signals:
         ) and not predates_gevent()
 
     def stop_lingering(self) -> None:
+        """Let the listener end as soon as it has no subscribers."""
         self._last_unsubscribed = -_LINGER
 
     def awaited(self) -> list[int]:

@@ -45,9 +45,8 @@ class Call(Flow[R], frozen=True, gc=False):
             key, new = await self.client.writer.awrite(self.placement, self.body)
         else:
             with self.client.on_send() as send:
-                key, new = await self.client.writer.awrite(
-                    self.placement, stamp(send, self.placement, self.body)
-                )
+                body = stamp(send, self.placement, self.body)
+                key, new = await self.client.writer.awrite(self.placement, body)
                 send.stored_as(id_of(key, self.placement.alias))
         return Job(self.client, key, self.placement.alias, new)
 

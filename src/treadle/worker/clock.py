@@ -14,13 +14,14 @@ class Clock:
         self.offset = time.time() - monotonic()
 
     def now(self) -> float:
-        """The store's time."""
+        """Return the estimate of the store's time."""
         return self.monotonic() + self.offset
 
     def adjust(self, store_time: int, sent: float) -> None:
-        """Learn from a reply that has just come to a request that was `sent` at that monotonic time.
+        """Correct the estimate from a reply that has just arrived. Its request was `sent` at that monotonic time.
 
-        The store read its clock at some point during the trip, so the offset moves only as far as that proves.
+        The store read its clock at some point during the round trip, which gives a range of possible offsets. The
+        offset changes only if it lies outside that range.
         """
         earliest, latest = store_time / MICRO - self.monotonic(), store_time / MICRO + 0.001 - sent
         self.offset = min(max(self.offset, earliest), latest)

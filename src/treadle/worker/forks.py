@@ -1,6 +1,6 @@
 """Makes a process that a job forks behave as it would in a plain script.
 
-A fork copies the worker's signal handlers, its pipes and its very call stack, and none of those are the fork's.
+A fork copies the worker's signal handlers, pipes and call stack, and the forked process must use none of them.
 """
 
 import os
@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import IO, Any, NoReturn
 
-_usual_handlers: dict[signal.Signals, Any] = {}
+_original_handlers: dict[signal.Signals, Any] = {}
 _private_pipes: weakref.WeakSet[IO[bytes]] = weakref.WeakSet()
 _forking = threading.local()
 # Hold this while starting a process. A fork made meanwhile would keep the pipe open on which `Popen` waits.
@@ -23,19 +23,22 @@ no_forks = threading.RLock()
 def handle_signal(number: signal.Signals, handler: Callable[[], object]) -> Callable[[], None]:
     """Handle a signal in this process, but not in its forks. Returns a function that undoes this."""
     before = signal.signal(number, lambda *_: handler())
-    outermost = number not in _usual_handlers
-    _usual_handlers.setdefault(number, before)
+    outermost = number not in _original_handlers
+    _original_handlers.setdefault(number, before)
 
     def undo() -> None:
         signal.signal(number, before)
         if outermost:
-            _usual_handlers.pop(number, None)
+            _original_handlers.pop(number, None)
 
     return undo
 
 
 def keep_from_forks(pipe: IO[bytes]) -> None:
-    """The other end of a pipe learns of this process's death only if no fork keeps the pipe open."""
+    """Replace this pipe with the null device in every forked process.
+
+    The other end learns of this process's death only if no fork keeps the pipe open.
+    """
     _private_pipes.add(pipe)
 
 
@@ -59,8 +62,10 @@ def flush_output() -> None:
 
 def _before_fork() -> None:
     no_forks.acquire()
-    # A signal that came before the fork had its usual handler back would be lost, so it is held until then.
-    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _usual_handlers) if _usual_handlers else None
+    # A signal that reached the fork before its original handler was restored would be lost, so it is blocked.
+    _forking.mask = (
+        signal.pthread_sigmask(signal.SIG_BLOCK, _original_handlers) if _original_handlers else None
+    )
 
 
 def _after_fork() -> None:
@@ -70,8 +75,8 @@ def _after_fork() -> None:
 
 
 def _in_fork() -> None:
-    while _usual_handlers:
-        signal.signal(*_usual_handlers.popitem())
+    while _original_handlers:
+        signal.signal(*_original_handlers.popitem())
     for pipe in [pipe for pipe in _private_pipes if not pipe.closed]:
         with open(os.devnull, "r+b") as nothing:  # noqa: PTH123
             os.dup2(nothing.fileno(), pipe.fileno(), inheritable=False)

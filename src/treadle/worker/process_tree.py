@@ -13,7 +13,7 @@ import psutil
 
 from treadle.worker.forks import keep_from_forks
 
-# This asks a child to stop its job, and SIGINT stays the job's own. On Windows it kills the child.
+# This signal asks a child to stop its job, which leaves SIGINT for the job's own use. On Windows it kills the child.
 if sys.platform == "win32":
     STOP_SIGNAL = signal.SIGTERM
 else:
@@ -32,7 +32,7 @@ os.killpg(0, signal.SIGKILL)
 
 
 class ProcessTree:
-    """`process` runs in a process group of its own, which ends with `close`, or when the worker dies.
+    """Starts `process` in a process group of its own, which is killed by `close` or when the worker dies.
 
     A descendant that has left the group is found only by `interrupt` and `kill`. So a job that ends normally can
     leave a daemon running, while a job that is stopped leaves nothing.
@@ -64,18 +64,19 @@ class ProcessTree:
     def interrupt(self) -> None:
         """Send `STOP_SIGNAL` to `process` alone."""
         with self._lock:
-            self._find_descendants()  # Cleaning up may orphan some, and they could not be found later.
+            self._find_descendants()  # The job's clean-up may orphan some, which could not be found later.
             self.process.send_signal(STOP_SIGNAL)
 
     def kill(self) -> None:
+        """Kill `process` and all of its descendants at once."""
         with self._lock:
             self._find_descendants()
         self.close()
 
-    def close(self, patience: float = 0) -> int:
-        """Give `process` some seconds to exit, and then end what is left. Returns its exit code."""
+    def close(self, timeout: float = 0) -> int:
+        """Give `process` up to `timeout` seconds to exit, and then kill what is left. Returns its exit code."""
         with suppress(subprocess.TimeoutExpired):
-            self.process.wait(patience)
+            self.process.wait(timeout)
         with self._lock:
             self._end_group()
             self.process.kill()
@@ -97,11 +98,15 @@ class ProcessTree:
             self._guard.communicate()
 
 
+def _in_own_group(process: psutil.Process) -> bool:
+    return sys.platform == "win32" or os.getpgid(process.pid) == os.getpgrp()
+
+
 def kill_own_subprocesses() -> None:
     """Kill this process's descendants, except for those that have left its process group to be daemons."""
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error, OSError):
-            if sys.platform == "win32" or os.getpgid(process.pid) == os.getpgrp():
+            if _in_own_group(process):
                 process.kill()
 
 
@@ -115,12 +120,12 @@ def kill_marked(mark: str) -> None:
     """Kill the processes that carry the mark, except for those that have left this process group to be daemons."""
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
-            in_group = sys.platform == "win32" or os.getpgid(process.pid) == os.getpgrp()
-            if in_group and process.pid != os.getpid() and process.environ().get(_MARK) == mark:
+            if _in_own_group(process) and process.pid != os.getpid() and process.environ().get(_MARK) == mark:
                 process.kill()
 
 
 def describe_exit(code: int) -> str:
+    """Return how a process ended, as words that follow its name in a sentence."""
     with suppress(ValueError):
         return f"was killed by {signal.Signals(-code).name}"
     return f"exited with code {code}"

@@ -12,15 +12,18 @@ from treadle.model.limits import Duration
 from treadle.policy.retention import Keep
 
 _SHORTEST_LEASE = 0.1
-_HOST_SHOWN = 200  # so that the name fits in the front of a result, where listings read it
+# A session's name must fit in the first bytes of a result, which are all that a listing reads.
+_HOST_SHOWN = 200
 
 
 def new_session() -> str:
-    """A name for one run of one worker process, never used again."""
+    """Return a session name for this worker process. No name is ever used twice."""
     return f"{socket.gethostname()[:_HOST_SHOWN]}:{os.getpid()}:{secrets.token_hex(4)}"
 
 
 class Settings(Struct, frozen=True):
+    """A worker's options. Times are in seconds, and `queues` is None for a worker that serves every queue."""
+
     queues: list[str] | None
     concurrency: int
     lease: float
@@ -40,4 +43,5 @@ class Settings(Struct, frozen=True):
 
     @property
     def heartbeat(self) -> float:
+        """The seconds between two renewals of the lease."""
         return min(1.0, self.lease / 4)

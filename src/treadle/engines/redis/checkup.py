@@ -15,7 +15,10 @@ _NEARLY_FULL = 0.9
 
 
 def examine(engine: RedisEngine) -> Iterator[Finding]:
-    """On a cluster, of the shard that holds this namespace's jobs."""
+    """Report on the server's version, role, eviction, persistence and memory.
+
+    On a cluster, the server is the shard that holds this namespace's jobs.
+    """
     info = ops.run(read_info(engine.wire, engine.prefix + b"meta"))
     if not info:
         yield Finding("version", "warning", "INFO is denied, so eviction and persistence cannot be checked.")
@@ -30,17 +33,15 @@ def examine(engine: RedisEngine) -> Iterator[Finding]:
 
 
 def acl_rules(namespace: str, *, sharded: bool) -> str:
-    """The rules that let a Redis user do all that Treadle does in one namespace."""
+    """Return the ACL rules that let a Redis user do all that Treadle does in one namespace."""
     structures = f"~{{{namespace}/*" if sharded else f"~{{}}{namespace}|*"
     if namespace == DEFAULT_NAMESPACE and not sharded:
-        structures = (
-            "~rpq|names ~treadle|*"  # Here the keys of priority queues and pipes are their own names.
-        )
+        structures = "~rpq|names ~treadle|*"  # Here priority queues and pipes have no namespace prefix.
     return f"~{{{namespace}}}:* ~{{}}{namespace}/* {structures} &{{{namespace}}}:* +@all -@dangerous +info"
 
 
 def examine_permissions(engine: RedisEngine) -> Finding:
-    """Tries each kind of key that the namespace has, and its channels."""
+    """Report whether the user can reach each kind of key that the namespace has, and its channels."""
     advice = f"Give it these ACL rules: {acl_rules(engine.namespace, sharded=engine.wire.topology.sharded)}"
     attempts: list[tuple[str, Literal["problem", "warning"], ops.Op[object]]] = [
         ("jobs cannot be used", "problem", engine.tallies()),

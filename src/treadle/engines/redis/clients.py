@@ -13,12 +13,12 @@ import redis.asyncio
 from treadle.engines.redis.topology import Settings
 from treadle.model.errors import InvalidOption
 
-_KEPT = ("username", "password", "credential_provider", "client_name")
+_LOGIN_OPTIONS = ("username", "password", "credential_provider", "client_name")
 _TLS_ONLY_WHEN_BLOCKING = ("ssl_validate_ocsp", "ssl_validate_ocsp_stapled")
 
 
 def settings_of(client: Any) -> tuple[Settings, str]:
-    """The settings, and a URL to show for them, which holds no secret."""
+    """Return a client's settings, and a URL to show for them that holds no secret."""
     if isinstance(client, redis.RedisCluster | redis.asyncio.RedisCluster):
         options = client.get_connection_kwargs()
         kind: Any = options.get(
@@ -34,8 +34,8 @@ def settings_of(client: Any) -> tuple[Settings, str]:
     _refuse_custom(kind, options, hook=options.get("redis_connect_func"))
     db = options.get("db") or 0
     if manager := getattr(pool, "sentinel_manager", None):
-        guides = [each.connection_pool.connection_kwargs for each in manager.sentinels]
-        hosts = _hosts([(each["host"], each["port"]) for each in guides])
+        sentinels = [each.connection_pool.connection_kwargs for each in manager.sentinels]
+        hosts = _hosts([(each["host"], each["port"]) for each in sentinels])
         url = f"{_scheme(kind)}+sentinel://{hosts}/{quote(pool.service_name, safe='')}/{db}"
         return _settings(url, options, manager.sentinel_kwargs)
     if "path" in options:
@@ -60,12 +60,15 @@ def _settings(
             hostname=bool(options.get("ssl_check_hostname", True)),
         )
     for login, given in ((settings.login, options), (settings.sentinel_login, sentinel or {})):
-        login.update({name: given[name] for name in _KEPT if given.get(name)})
+        login.update({name: given[name] for name in _LOGIN_OPTIONS if given.get(name)})
     return settings, url
 
 
 def _refuse_custom(kind: type, options: dict[str, Any], hook: object) -> None:
-    """Leaving such a setting out could reach another server than the client does, or trust it on other terms."""
+    """Refuse a client whose settings cannot be copied.
+
+    Without such a setting, Treadle could reach another server than the client does, or trust it on other terms.
+    """
     if hook or not kind.__module__.startswith("redis.") or any(map(options.get, _TLS_ONLY_WHEN_BLOCKING)):
         raise InvalidOption(
             "Treadle opens its own connections with the client's settings, and cannot copy a custom connection "

@@ -66,5 +66,6 @@ def for_each(wire: Wire, commands: Sequence[Any], *, writes: bool = False) -> Op
 
 
 def scan_command(prefix: bytes, cursor: int, stride: int) -> Command:
+    """Return the SCAN for the next keys that start with `prefix`, which is matched literally."""
     pattern = re.sub(rb"[\\*?\[]", rb"\\\g<0>", prefix) + b"*"
     return (b"SCAN", cursor, b"MATCH", pattern, b"COUNT", min(stride, MAX_STRIDE))

@@ -6,11 +6,14 @@ from typing import Any
 from treadle.model.interrupts import pass_on_interrupt
 
 _ASK_EVERY = 1.0
-_REST = 100  # A slow provider is left alone for this many times as long as it took.
+_PAUSE_FACTOR = 100  # A slow provider is left alone for this many times as long as it took.
 
 
 class Tokens:
-    """It asks the provider, since that keeps only one `on_next` callback and the user's own client needs that."""
+    """Polls a credential provider for a new token.
+
+    It cannot subscribe, because a provider keeps only one `on_next` callback, and the user's own client needs that.
+    """
 
     def __init__(self, provider: Any) -> None:
         self._provider = provider
@@ -26,5 +29,5 @@ class Tokens:
             self._latest = self._provider.get_credentials()
         except Exception as error:  # Open connections still work, and opening a new one reports the error.
             pass_on_interrupt(error)
-        self.ask_at = began + max(_ASK_EVERY, _REST * (time.monotonic() - began))
+        self.ask_at = began + max(_ASK_EVERY, _PAUSE_FACTOR * (time.monotonic() - began))
         return previous is not None and self._latest != previous

@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain, count, repeat, zip_longest
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 from msgspec import json, msgpack, structs
 
@@ -41,7 +41,7 @@ from treadle.engines.records import (
     add_up,
 )
 from treadle.engines.redis import scripts
-from treadle.engines.redis.blobs import INLINE_BYTES, Blobs
+from treadle.engines.redis.blobs import INLINE_BYTES, Blobs, Staged
 from treadle.engines.redis.clients import settings_of
 from treadle.engines.redis.keyspace import RedisKeyspace
 from treadle.engines.redis.listener import listen
@@ -56,13 +56,14 @@ from treadle.engines.redis.topology import Settings, topology_of
 from treadle.engines.redis.wire import Wire
 from treadle.engines.signals import Signals
 from treadle.engines.urls import redact
-from treadle.model.errors import StoreFull
 from treadle.model.jobs import State
 
 Sender: TypeAlias = tuple[bytes, Iterator[int]]
 
 
 class _StoredDetails(Details, gc=False):
+    """A job's details as Redis stores them, with the names and sizes of its blobs."""
+
     body_blob: str | None = None
     body_bytes: int = 0
     result_blob: str | None = None
@@ -74,7 +75,8 @@ _decode_keys = json.Decoder(list[int]).decode
 _unpack_details = msgpack.Decoder(_StoredDetails).decode
 
 
-_STATE_OF = {state.encode(): state for state in State} | {b"laned": State.PENDING}  # by the name of the index
+# The state of the jobs in each index. Pending jobs that have a lane are in an index of their own.
+_STATE_OF = {state.encode(): state for state in State} | {b"laned": State.PENDING}
 
 
 def _indexes(states: Sequence[State]) -> list[str]:
@@ -82,7 +84,7 @@ def _indexes(states: Sequence[State]) -> list[str]:
 
 
 def _without_value(step: SaveStep) -> SaveStep:
-    """Lua's MessagePack has no binary type, so the value travels as an argument of its own."""
+    """Return the step with an empty value. Lua's MessagePack has no binary type, so the value is sent apart."""
     return structs.replace(step, value="")
 
 
@@ -96,9 +98,10 @@ def _lines_and_bodies(stored: list[bytes]) -> tuple[list[str], list[bytes]]:
     return list(map(names.__getitem__, parts[::3])), parts[2::3]
 
 
-def _send_all(wire: Wire, staging: list[Command]) -> Op[None]:
-    if staging:
-        yield from wire.call(cast(bytes, staging[0][1]), staging[-1], before=staging[:-1])
+def _step_value(staged: Staged) -> bytes:
+    """Return a step's value as it is stored: "b" and the name of its blob, or "v" and the value itself."""
+    (value,), blobs = staged
+    return b"b" + blobs[1][0].encode() if blobs else b"v" + value
 
 
 class RedisEngine:
@@ -156,7 +159,7 @@ class RedisEngine:
             described.append((group.placement, len(bodies), blobs))
             stored += map(f"{group.placement.line}\n".encode().__add__, bodies)
         if isinstance(condition, SaveStep):
-            stored.append(self._stage_step(condition, staging))
+            stored.append(_step_value(self._blobs.stage([condition.value], staging)))
             condition = _without_value(condition)
         reply = yield from self._once(
             "jobs/insert", _pack(described) + _pack(condition), *stored, before=staging
@@ -164,17 +167,8 @@ class RedisEngine:
         return from_groups(groups, zip(reply[::2], reply[1::2], strict=True))
 
     def save_step(self, step: SaveStep) -> Op[None]:
-        staging: list[Command] = []
-        header, value = _pack(_without_value(step)), self._stage_step(step, staging)
-        try:
-            yield from _send_all(self.wire, staging)
-        except StoreFull:
-            value = b"v" + step.value  # A full server still takes it through the script.
-        yield from self._once("jobs/save_step", header, value)
-
-    def _stage_step(self, step: SaveStep, staging: list[Command]) -> bytes:
-        (value,), blobs = self._blobs.stage([step.value], staging)
-        return b"b" + blobs[1][0].encode() if blobs else b"v" + value
+        value = _step_value((yield from self._blobs.store([step.value])))
+        yield from self._once("jobs/save_step", _pack(_without_value(step)), value)
 
     def _insert_plain(self, placements: list[Placement], bodies: list[bytes]) -> Op[int]:
         """Store plain jobs with a shorter script, and return the first key."""
@@ -187,9 +181,8 @@ class RedisEngine:
         if placements.count(first) == len(placements):
             placements, stored = [first], map(f"{first.line}\n".encode().__add__, bodies)
         else:
-            stored = map(
-                b"%b\n%b".__mod__, zip([each.line.encode() for each in placements], bodies, strict=True)
-            )
+            lines = [each.line.encode() for each in placements]
+            stored = map(b"%b\n%b".__mod__, zip(lines, bodies, strict=True))
         header = [each.line for each in placements], [str(-each.priority) for each in placements], blobs
         return self._once("jobs/insert_plain", _pack(header), *stored, before=staging)
 
@@ -207,26 +200,14 @@ class RedisEngine:
             line, _, body = stored.partition(b"\n")
             details = _unpack_details(packed) if packed else _StoredDetails()
             size = len(body) + len(result or b"") + details.body_bytes + details.result_bytes
-            if details.body_blob and with_bodies:
+            if not with_bodies:
+                body = b""
+            elif details.body_blob:
                 (body,) = (yield from self._blobs.read([details.body_blob])).values()
             holder, claimed = (session.decode(), int(since)) if session else (None, None)
-            priority = -int(float(score))
-            record = Record(
-                int(key),
-                line.decode(),
-                _STATE_OF[state],
-                priority,
-                created_at(int(key), details),
-                details,
-                body,
-                result,
-                holder,
-                claimed,
-                size,
-            )
-            records.append(record)
-            if not with_bodies:
-                record.body = b""
+            priority, created = -int(float(score)), created_at(int(key), details)
+            head = int(key), line.decode(), _STATE_OF[state], priority, created
+            records.append(record := Record(*head, details, body, result, holder, claimed, size))
             if details.result_blob:
                 unread[details.result_blob] = record
                 sizes.append(details.result_bytes if whole_results else SUMMARY_BYTES)
@@ -243,7 +224,7 @@ class RedisEngine:
         return self._edges_from(key, self.prefix + b"unmet", -1)
 
     def _edges_from(self, key: int, edges: bytes, limit: int) -> Op[list[int]]:
-        """An edge is two keys joined together, in a sorted set. This gives the second keys."""
+        """Return the keys that a job's edges lead to. An edge is a sorted set's member that joins two jobs' keys."""
         found = yield from self.wire.call(
             edges, ("ZRANGE", edges, f"({key}", f"({key}:", "BYLEX", "LIMIT", 0, limit)
         )
@@ -256,9 +237,8 @@ class RedisEngine:
             return dict(zip_longest(map(bytes.decode, names), inline))
         value = yield from self.wire.call(self.prefix, ("HGET", b"%bsteps:%d" % (self.prefix, key), name))
         if value and value[:1] == b"b":
-            return dict(
-                zip([name], (yield from self._blobs.read([value[1:].decode()])).values(), strict=True)
-            )
+            (blob,) = (yield from self._blobs.read([value[1:].decode()])).values()
+            return {name: blob}
         return {name: value[1:]} if value else {}
 
     def schedules(
@@ -270,7 +250,7 @@ class RedisEngine:
     def select(self, query: Query, offset: int, limit: int) -> Op[tuple[list[int], int]]:
         packed = _pack(structs.replace(query, states=_indexes(query.states)))
         keys: list[int] = []
-        last: list[bytes] = []  # each piece goes on from the last job, since jobs come and go in between
+        last: list[bytes] = []  # Each piece goes on from the last job, since jobs come and go in between.
         while True:
             piece = min(limit - len(keys), 2 * MAX_BATCH_JOBS)
             found, total, score = yield from self._script(
@@ -299,7 +279,7 @@ class RedisEngine:
                 return handled, changed
 
     def release_space(self) -> Op[bool]:
-        """Redis does this by itself."""
+        """Do nothing, since Redis frees memory by itself."""
         yield from ()
         return False
 
@@ -317,7 +297,7 @@ class RedisEngine:
             size += group.body_bytes
         size, blobs = size + sum(map(len, results)), None
         if size > INLINE_BYTES:
-            results, blobs = yield from self._store_results(results)
+            results, blobs = yield from self._blobs.store(results)
         header = _pack((request, report.settled, report.progress, lines, size, blobs))
         quoted_keys = b'["%b"]' % json.encode(done)[1:-1].replace(b",", b'","')
         answer = yield from self._script("workers/exchange", header, quoted_keys, *results, resend=False)
@@ -331,20 +311,8 @@ class RedisEngine:
             reply.claims = yield from self._claims(_decode_keys(b"[%b]" % keys), stored, detailed)
         return reply
 
-    def _store_results(
-        self, results: list[bytes]
-    ) -> Op[tuple[list[bytes], dict[int, tuple[str, int]] | None]]:
-        staging: list[Command] = []
-        inline, blobs = self._blobs.stage(results, staging)
-        if not blobs:
-            return results, None
-        try:
-            yield from _send_all(self.wire, staging)
-        except StoreFull:
-            return results, None  # a full server still takes them through the script, so the backlog drains
-        return inline, blobs
-
     def _claims(self, keys: list[int], stored: list[bytes], detailed: list[bytes]) -> Op[Claims]:
+        """Decode the jobs that an exchange has claimed, and read those bodies that are blobs."""
         claims = Claims(keys, *_lines_and_bodies(stored), keys)
         if not detailed:
             return claims
@@ -385,6 +353,7 @@ class RedisEngine:
         self.wire.topology.close()
 
     def _script(self, name: str, *args: Any, **how: Any) -> Op[Any]:
+        """Run a script on the namespace. Before the engine's first one, check that the server is suitable."""
         script = scripts.load(name)
         call = self.wire.call(self.prefix, (b"EVALSHA", script.sha, *self._keys, *args), script=script, **how)
         return call if self._checked else self._after_check(call)
@@ -395,17 +364,18 @@ class RedisEngine:
         return (yield from call)
 
     def _once(self, name: str, *args: Any, before: Sequence[Command] = ()) -> Op[Any]:
-        """A write that takes effect once, however often it is sent. A sender has one call in flight."""
+        """Run a script whose write takes effect once, however often it is sent.
+
+        The call carries a sender's name and that sender's next number, by which `lua/lib/once.lua` recognises a
+        repeat. A sender has one call in flight at a time.
+        """
         senders = self._senders  # If the process forks during this call, the child must not keep its sender.
         try:
             sender = senders.pop()
         except IndexError:
             sender = (secrets.token_hex(8).encode(), count(1))
         try:
-            return (
-                yield from self._script(
-                    name, sender[0], b"%d" % next(sender[1]), *args, before=before, writes=True
-                )
-            )
+            number = b"%d" % next(sender[1])
+            return (yield from self._script(name, sender[0], number, *args, before=before, writes=True))
         finally:
             senders.append(sender)

@@ -18,7 +18,10 @@ class NotSent(Exception):
 
 
 class Link:
-    """redis-py would open a closed connection again by itself. A link stays closed, since its replies are lost."""
+    """A blocking connection that stays closed once it has been closed.
+
+    redis-py would connect again by itself, and the caller would then wait for replies that have been lost.
+    """
 
     def __init__(self, connection: Connection, pool: "list[Link]") -> None:
         self._connection = connection
@@ -39,7 +42,7 @@ class Link:
         self._connection.send_packed_command((request,), False)
 
     def read(self) -> Any:
-        """The next reply. An error reply is returned, not raised. After a timeout, it can be called again."""
+        """Return the next reply. An error reply is returned, not raised. After a timeout, this can be called again."""
         try:
             return self._connection.read_response(True, disconnect_on_error=False)
         except REFUSALS as refusal:
@@ -50,7 +53,7 @@ class Link:
             raise redis.ConnectionError("The connection was closed") from error
 
     def is_sound(self) -> bool:
-        """False if the server has hung up on it while it was idle."""
+        """Whether this idle link still works. It does not if the server has hung up."""
         try:
             return not (self.closed or self._connection.can_read())
         except BROKEN as error:
@@ -58,6 +61,6 @@ class Link:
             return False
 
     def close(self) -> None:
-        """In a forked child, this leaves the parent's connection open."""
+        """Close the link. In a forked child, this leaves the parent's connection open."""
         self.closed = self.retired = True
         self._connection.disconnect()

@@ -14,6 +14,7 @@ _RECONNECT_AFTER = 0.25
 
 
 def listen(topology: Topology, prefix: bytes, signals: Signals) -> None:
+    """Pass the namespace's wake-ups on to `signals` for as long as they are wanted, reconnecting after any failure."""
     while signals.wanted():
         try:
             if (node := topology.node_for(prefix)) is None:
@@ -21,11 +22,9 @@ def listen(topology: Topology, prefix: bytes, signals: Signals) -> None:
                 continue
             with closing(node.new_link()) as link:
                 _relay(link, prefix, signals, sharded=topology.sharded)
-        except (
-            Exception
-        ) as error:  # Wake-ups are only hints, and the caller's own next call reports the fault.
+        except Exception as error:  # Wake-ups may be lost, and the caller's next call reports the fault.
             if topology.sharded and not isinstance(error, redis.exceptions.NoPermissionError):
-                topology.doubt()  # Only the shard that holds the namespace has its channels.
+                topology.invalidate()  # Only the shard that holds the namespace has its channels.
             time.sleep(_RECONNECT_AFTER)
 
 
@@ -35,14 +34,14 @@ def _relay(link: Link, prefix: bytes, signals: Signals, *, sharded: bool) -> Non
     for _ in (work, finished):
         if isinstance(refusal := link.read(), Exception):
             raise refusal
-    signals.work()  # Whatever happened before this point was missed.
+    signals.work()  # Anything before the subscription was missed, so everybody must look again.
     signals.finished(signals.awaited())
     while signals.wanted() and not link.retired:
         try:
             message = link.read()
         except redis.TimeoutError:
             link.write(pack((b"PING",)))
-            message = link.read()  # A silent connection now fails.
+            message = link.read()  # If the ping gets no answer either, this raises.
         match message:
             case [b"sunsubscribe", *_] | Exception():
                 raise redis.ConnectionError("The namespace has moved to another shard")

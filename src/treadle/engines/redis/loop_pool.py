@@ -18,15 +18,17 @@ _SLOWEST_BYTES_PER_SECOND = 2**20
 
 
 class _Call(Struct, eq=False):
+    """A call in progress. It is `queued` until it may have a connection, and `late` once the timer has cancelled it."""
+
     task: "asyncio.Task[Any]"
     cancelling: int  # The task's count of cancellations when the call began.
     due: float
-    in_line: bool = False
+    queued: bool = False
     late: bool = False
 
 
 class LoopPool:
-    """The connections close with their loop.
+    """A pool of asyncio connections, which are closed when their event loop shuts down.
 
     Its calls share one coarse timer, which cancels those that are late. `asyncio.timeout` would cost a tenth of a
     round trip, and on Python 3.11 `asyncio.wait_for` can swallow the caller's own cancellation.
@@ -41,20 +43,21 @@ class LoopPool:
         self._calls: set[_Call] = set()
         self._tick_at: float | None = None
         self._answered_at = 0.0
-        self._lifetime: AsyncIterator[None] | None = None
+        self._shutdown_hook: AsyncIterator[None] | None = None
         self.retired_at = 0.0  # Connections that were opened before this time are not used again.
 
     async def send(self, request: bytes, replies: int, size: int, patience: float) -> list[Any]:
+        """Send packed commands and return their replies. The timeout is `patience`, plus time to move `size` bytes."""
         task = asyncio.current_task()
         assert task
-        call = _Call(task, task.cancelling(), time.monotonic() + patience, in_line=True)
+        call = _Call(task, task.cancelling(), time.monotonic() + patience, queued=True)
         connection, permitted, sent = None, False, False
         try:
             self._calls.add(call)
             if self._tick_at is None:
                 self._set_timer()
             permitted = await self._permits.acquire()
-            call.in_line = False
+            call.queued = False
             call.due = max(call.due, self._answered_at + patience) + size / _SLOWEST_BYTES_PER_SECOND
             while self._idle and not connection:
                 connection, opened, used = self._idle.pop()
@@ -105,26 +108,29 @@ class LoopPool:
         self._tick_at = tick_at
 
     def _cancel_late_calls(self, meant_for: float) -> None:
-        """Time for which the loop was held up does not count, since replies may have been waiting unread."""
+        """Cancel the calls that are past their time.
+
+        Time for which the event loop was blocked does not count, since replies may have been waiting unread.
+        """
         self._tick_at, held_up = None, time.monotonic() - meant_for
         if self._calls:
             self._set_timer()
-        # A call that waits in line for a connection is not late while the server answers those ahead of it.
-        line_moves = self._answered_at > meant_for - self._timeout
+        # A call that is queued for a connection is not late while the server answers those ahead of it.
+        queue_moves = self._answered_at > meant_for - self._timeout
         for call in self._calls:
             if held_up > self._timeout / 8:
                 call.due += held_up
-            elif call.due <= meant_for + held_up and not call.late and not (call.in_line and line_moves):
+            elif call.due <= meant_for + held_up and not call.late and not (call.queued and queue_moves):
                 call.late = True
                 call.task.cancel()
 
     async def _close_with_the_loop(self) -> None:
-        if self._lifetime is None:
-            self._lifetime = self._until_the_loop_ends()
-            await anext(self._lifetime)
+        if self._shutdown_hook is None:
+            self._shutdown_hook = self._until_the_loop_ends()
+            await anext(self._shutdown_hook)
 
     async def _until_the_loop_ends(self) -> AsyncIterator[None]:
-        """A loop closes its async generators when it shuts down, which is the only notice that it gives."""
+        """Close the connections when the loop closes its async generators, which is its only notice of a shutdown."""
         try:
             yield
         finally:
@@ -136,7 +142,7 @@ class LoopPool:
 
 
 async def _is_sound(connection: Connection) -> bool:
-    """False if the server has hung up on it while it was idle."""
+    """Whether an idle connection still works. It does not if the server has hung up."""
     try:
         return await connection.read_response(True, timeout=0) is None
     except BROKEN as error:

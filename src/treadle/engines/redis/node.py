@@ -26,7 +26,11 @@ _inherited: list[object] = []
 
 
 def pack(command: Command) -> bytes:
-    """hiredis can write numbers itself, but crashes the process if a signal handler raises while it does."""
+    """Encode a command in Redis's protocol.
+
+    Numbers are turned into text first. hiredis can do that, but crashes the process if a signal handler raises
+    meanwhile.
+    """
     for word in command:
         if type(word) is not bytes:
             return _pack_text(tuple([word if type(word) in _TEXT else _as_text(word) for word in command]))
@@ -40,9 +44,11 @@ def _as_text(word: Any) -> Any:
 
 
 class Node:
-    """`connect` takes the connection's timeout. Without `connect_async`, asyncio callers use a thread.
+    """One Redis server, with a pool of blocking connections and a pool for each event loop.
 
-    A call's `patience` is given only if it has less time left than `timeout`.
+    `connect` makes a blocking connection with a given timeout. If `connect_async` is None, asyncio callers use
+    blocking connections on a thread. A call's `patience` replaces `timeout` when the call has less time left than
+    that.
     """
 
     def __init__(
@@ -54,7 +60,8 @@ class Node:
         self._connect = connect
         self._connect_async = connect_async
         self._timeout = timeout
-        self._links: set[weakref.ref[Link]] = set()  # Unlike a WeakSet, it runs no Python code.
+        # A WeakSet would run Python code when a link is freed, and a signal handler could interrupt that.
+        self._links: set[weakref.ref[Link]] = set()
         self._loops: dict[asyncio.AbstractEventLoop, LoopPool] = {}
         reset_in_child(self, Node._reset)
 
@@ -71,7 +78,11 @@ class Node:
         return [link for reference in self._links.copy() if (link := reference())]
 
     def _idle_here(self) -> list[Link]:
-        """gevent's sockets belong to the thread that made them, and sockets from before its patch would block it."""
+        """Return the idle links that this thread may use.
+
+        Under gevent each thread has its own, because a gevent socket belongs to the thread that made it. Links from
+        before gevent's patch are not used either, since they would block every greenlet.
+        """
         owner = None if socket.socket.__module__ == "socket" else threading.get_native_id()
         try:
             return self._idle[owner]
@@ -83,7 +94,9 @@ class Node:
         return self.read(self.write(request, patience), replies)
 
     def write(self, request: bytes, patience: float | None) -> Link:
-        """Do the first half of `send`. The link belongs to the caller until it is passed to `read`."""
+        """Send packed commands without reading the replies. The link belongs to the caller until it is passed to
+        `read`.
+        """
         link = self.new_link(patience) if patience else self._idle_link()
         try:
             link.write(request)
@@ -93,6 +106,7 @@ class Node:
         return link
 
     def read(self, link: Link, replies: int) -> list[Any]:
+        """Read the replies to a `write`, and put the link back in its pool."""
         try:
             answers = [link.read()] if replies == 1 else [link.read() for _ in range(replies)]
         except BaseException as error:
@@ -130,6 +144,7 @@ class Node:
         return link
 
     def asend(self, request: bytes, replies: int, size: int, patience: float | None = None) -> Any:
+        """The asyncio form of `send`. It returns an awaitable."""
         loop = asyncio.get_running_loop()
         if self._connect_async is None:
             return loop.run_in_executor(None, self.send, request, replies, patience)

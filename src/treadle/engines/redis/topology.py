@@ -5,6 +5,7 @@ import inspect
 import math
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 from urllib.parse import unquote, urlsplit
@@ -25,33 +26,27 @@ Address: TypeAlias = tuple[str, int]
 
 _TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 _TLS_OPTIONS = (*_TLS_FILES, "ssl_cert_reqs", "ssl_check_hostname")
-_OPTIONS = (
-    "db",
-    "username",
-    "password",
-    "timeout",
-    "allow_eviction",
-    "sentinel_username",
-    "sentinel_password",
-)
+_LOGIN_OPTIONS = ("username", "password")
+_OPTIONS = ("db", *_LOGIN_OPTIONS, "timeout", "allow_eviction", "sentinel_username", "sentinel_password")
 DEFAULT_TIMEOUT = 5.0
-_LONGEST_TIMEOUT = 120  # a write is sent again for this long, and the server remembers it for 300 s
+_LONGEST_TIMEOUT = 120  # A write is resent for at most this long, and the server remembers it for 300 s.
 _TRUST_SENTINEL_FOR = 1.0
-_REST_FOR_SILENT_SENTINELS = 30.0
+_RETRY_SILENT_SENTINELS_AFTER = 30.0
 # Newer versions of redis-py would search the disk for their own version number at each new connection.
-_UNNAMED = (
+_NO_DRIVER_INFO = (
     {"driver_info": None}
     if "driver_info" in inspect.signature(redis.connection.AbstractConnection).parameters
     else {"lib_name": None, "lib_version": None}
 )
-_TLS_ON_A_LOOP = inspect.signature(redis.asyncio.SSLConnection).parameters.keys()
+_ASYNC_TLS_OPTIONS = inspect.signature(redis.asyncio.SSLConnection).parameters.keys()
 
 
 class Settings:
-    """A URL, parsed."""
+    """The checked contents of a Redis URL: its servers, logins, TLS options and timeout."""
 
     def __init__(self, url: str) -> None:
-        if "#" in url:  # what follows would be dropped, and the start of a password taken for the server
+        # The rest would be dropped as a fragment, and the start of a password taken for the host.
+        if "#" in url:
             raise InvalidOption("The Redis URL holds a #. In a password, write it as %23.")
         try:
             parts = urlsplit(url)
@@ -85,7 +80,7 @@ class Settings:
             "username": options.get("username") or unquote(parts.username or "") or None,
             "password": options.get("password") or unquote(parts.password or "") or None,
         }
-        self.sentinel_login = {name: options.get(f"sentinel_{name}") for name in ("username", "password")}
+        self.sentinel_login = {name: options.get(f"sentinel_{name}") for name in _LOGIN_OPTIONS}
         self.tls_options: dict[str, Any] = {name: options[name] for name in _TLS_FILES if name in options}
         for name, file in self.tls_options.items():
             if not Path(file).is_file():
@@ -96,30 +91,35 @@ class Settings:
         )
 
     def check_certificates(self, requirement: str, *, hostname: bool) -> None:
-        """Takes redis-py's spelling, `required`, and that of Celery and the ssl module, `CERT_REQUIRED`."""
+        """Set how the server's certificate is checked.
+
+        `requirement` may be spelled as in redis-py (`required`), or as in Celery and the ssl module
+        (`CERT_REQUIRED`).
+        """
         spelled = requirement.lower().removeprefix("ssl.").removeprefix("cert_")
         level = limits.one_of("The URL's ssl_cert_reqs", spelled, ("required", "optional", "none"))
         self.tls_options |= {"ssl_cert_reqs": level, "ssl_check_hostname": hostname and level != "none"}
 
     def node(self, address: Address, login: dict[str, Any], timeout: float | None = None) -> Node:
-        timeout = timeout or self.timeout / 2  # so that one silent connection leaves time for another try
-        common: dict[str, Any] = {**login, **_UNNAMED, "protocol": 2}
+        """Return a node for the server at this address. It does not connect yet."""
+        timeout = timeout or self.timeout / 2  # Half leaves time for another try after a silent connection.
+        common: dict[str, Any] = {**login, **_NO_DRIVER_INFO, "protocol": 2}
         if self.socket_path:
-            kind, common = "UnixDomainSocketConnection", common | {"path": self.socket_path}
+            kind = "UnixDomainSocketConnection"
+            common["path"] = self.socket_path
         else:
+            kind = "SSLConnection" if self.tls else "Connection"
             common |= {"host": address[0], "port": address[1], "socket_keepalive": True}
-            kind, common = (
-                ("SSLConnection", common | self.tls_options) if self.tls else ("Connection", common)
-            )
+        if self.tls:
+            common |= self.tls_options
         if "ssl_certfile" in common:  # On a loop, redis-py 5 ignores a certificate that has no separate key.
             common.setdefault("ssl_keyfile", common["ssl_certfile"])
         blocking, on_loop = getattr(redis, kind), getattr(redis.asyncio, kind)
-        fits_a_loop = all(name in _TLS_ON_A_LOOP for name in common if name.startswith("ssl_"))
+        has_async_form = all(name in _ASYNC_TLS_OPTIONS for name in common if name.startswith("ssl_"))
+        connect_async = partial(on_loop, **common, socket_timeout=None, socket_connect_timeout=None)
         return Node(
             lambda wait: blocking(**common, socket_timeout=wait, socket_connect_timeout=wait),
-            (lambda: on_loop(**common, socket_timeout=None, socket_connect_timeout=None))
-            if fits_a_loop
-            else None,
+            connect_async if has_async_form else None,
             timeout,
         )
 
@@ -129,7 +129,7 @@ def _flag(option: str, text: str) -> bool:
 
 
 class Topology:
-    """A single server, and the base of those that have to be looked for."""
+    """Says which server holds a key. This class serves a single server, and its subclasses discover theirs."""
 
     sharded = False
     tokens: Tokens | None = None
@@ -138,25 +138,28 @@ class Topology:
         self._known = [node] if node else []
 
     def node_for(self, key: bytes) -> Node | None:
-        """None until `discover` has been called."""
+        """Return the server that holds this key, or None if `discover` has to be called first."""
         return known[0] if (known := self._known) else None
 
     def primaries(self) -> list[Node]:
         return list(dict.fromkeys(self._known))
 
     def discover(self, deadline: float = math.inf) -> None:
-        """Blocks, until `deadline` at the latest. Raises NotSent."""
+        """Find out which servers hold the keys. It blocks until `deadline` at the latest, and raises NotSent on
+        failure.
+        """
 
     def renew_logins(self) -> None:
-        """Blocks. If the credential provider has a new token, has every connection log in with it."""
+        """If the credential provider has a new token, make every connection log in with it. This may block."""
         if self.tokens and self.tokens.have_changed():
             for node in self._every_node():
                 node.retire()
 
-    def doubt(self) -> None:
-        """Something failed, so look again before the next call."""
+    def invalidate(self) -> None:
+        """Forget what was discovered, because a call has failed and the servers may have changed."""
 
     def node_at(self, address: Address) -> Node:
+        """Return the node for an address that Sentinel or a cluster has named."""
         raise InvalidOption("This Redis is a cluster. Use a redis+cluster:// URL.")
 
     def close(self) -> None:
@@ -168,10 +171,12 @@ class Topology:
 
 
 class _Discovered(Topology):
+    """A topology that is found by asking seeds: the Sentinels, or any nodes of a cluster."""
+
     def __init__(self, settings: Settings) -> None:
         super().__init__(None)
         self._settings = settings
-        self._guides = list(settings.addresses)
+        self._seeds = list(settings.addresses)
         self._nodes: dict[Address, Node] = {}
 
     def node_at(self, address: Address) -> Node:
@@ -179,18 +184,21 @@ class _Discovered(Topology):
             address, self._settings.node(address, self._settings.login)
         )
 
-    def doubt(self) -> None:
+    def invalidate(self) -> None:
         self._known = []
 
-    def _ask_guides(self, login: dict[str, Any], deadline: float, *command: str) -> tuple[Address, Any]:
-        """The first answer. A guide that gives none goes to the back, so the next search is quick."""
+    def _ask_seeds(self, login: dict[str, Any], deadline: float, *command: str) -> tuple[Address, Any]:
+        """Ask each seed in turn, and return the first answer with the address that gave it.
+
+        A seed that gives no answer moves to the end of the list, so that the next search is quick.
+        """
         failure: BaseException | None = TimeoutError()
-        for address in list(self._guides):
+        for address in list(self._seeds):
             if (left := deadline - time.monotonic()) <= 0:
                 break
-            guide = self._settings.node(address, login, min(1, self._settings.timeout / 2, left))
+            seed = self._settings.node(address, login, min(1, self._settings.timeout / 2, left))
             try:
-                (answer,) = guide.send(pack(command), 1)
+                (answer,) = seed.send(pack(command), 1)
                 if answer and not isinstance(answer, Exception):
                     return address, answer
                 failure = answer or redis.ConnectionError(
@@ -200,8 +208,8 @@ class _Discovered(Topology):
                 pass_on_interrupt(error)
                 failure = error.__cause__ if isinstance(error, NotSent) else error
             finally:
-                guide.close()
-            self._guides = [*(other for other in self._guides if other != address), address]
+                seed.close()
+            self._seeds = [*(other for other in self._seeds if other != address), address]
         raise NotSent from failure
 
     def _every_node(self) -> list[Node]:
@@ -209,23 +217,26 @@ class _Discovered(Topology):
 
 
 class SentinelTopology(_Discovered):
-    """It asks again even when nothing fails: a replaced primary goes on taking writes, which are then lost."""
+    """The primary that Sentinel names.
+
+    Sentinel is asked again every second even when nothing fails, because a replaced primary goes on taking writes,
+    which are then lost.
+    """
 
     _ask_again_at = 0.0
-    _primary: Node | None = None  # the last one named, which may well outlive the Sentinels
+    _primary: Node | None = None  # The last primary that was named. It may well outlive the Sentinels.
 
     def node_for(self, key: bytes) -> Node | None:
         return super().node_for(key) if time.monotonic() < self._ask_again_at else None
 
     def discover(self, deadline: float = math.inf) -> None:
         question = ("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._settings.service or "")
-        self._ask_again_at = (
-            time.monotonic() + _TRUST_SENTINEL_FOR
-        )  # Other calls need not wait for the answer.
+        # Other calls keep the known primary meanwhile, so that they need not wait for the answer.
+        self._ask_again_at = time.monotonic() + _TRUST_SENTINEL_FOR
         try:
-            _, (host, port) = self._ask_guides(self._settings.sentinel_login, deadline, *question)
+            _, (host, port) = self._ask_seeds(self._settings.sentinel_login, deadline, *question)
         except NotSent:
-            self._ask_again_at = time.monotonic() + _REST_FOR_SILENT_SENTINELS
+            self._ask_again_at = time.monotonic() + _RETRY_SILENT_SENTINELS_AFTER
             if not self._primary:
                 raise
         else:
@@ -235,6 +246,8 @@ class SentinelTopology(_Discovered):
 
 
 class ClusterTopology(_Discovered):
+    """The shards of a Redis Cluster, with the node for each hash slot."""
+
     sharded = True
 
     def node_for(self, key: bytes) -> Node | None:
@@ -245,20 +258,19 @@ class ClusterTopology(_Discovered):
     def discover(self, deadline: float = math.inf) -> None:
         if self._known:  # Another call has found the shards while this one waited for a thread.
             return
-        asked, ranges = self._ask_guides(self._settings.login, deadline, "CLUSTER", "SLOTS")
+        asked, ranges = self._ask_seeds(self._settings.login, deadline, "CLUSTER", "SLOTS")
         slots = [self.node_at(asked)] * redis.crc.REDIS_CLUSTER_HASH_SLOTS
         for first, last, *servers in ranges:
             addresses = [((host or b"").decode().strip("?") or asked[0], port) for host, port, *_ in servers]
             slots[first : last + 1] = [self.node_at(addresses[0])] * (last - first + 1)
-            self._guides += [address for address in addresses if address not in self._guides]
+            self._seeds += [address for address in addresses if address not in self._seeds]
         self._known = slots
 
 
 def topology_of(settings: Settings) -> Topology:
+    topology: Topology
     if settings.kind:
-        topology: Topology = (
-            SentinelTopology(settings) if settings.kind == "sentinel" else ClusterTopology(settings)
-        )
+        topology = SentinelTopology(settings) if settings.kind == "sentinel" else ClusterTopology(settings)
     else:
         topology = Topology(settings.node(settings.addresses[0], settings.login))
     if hasattr(provider := settings.login.get("credential_provider"), "is_streaming"):

@@ -1,4 +1,4 @@
-"""Sends commands to the right server, tries again where that is safe, and names what went wrong."""
+"""Sends commands to the right server, retries them where that is safe, and turns failures into Treadle's errors."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -24,13 +24,13 @@ from treadle.model.errors import (
 from treadle.model.interrupts import pass_on_interrupt
 
 _ASKING = pack((b"ASKING",))
-_PASSING = (
+_TRANSIENT = (
     exceptions.TryAgainError,
     exceptions.ClusterDownError,
     exceptions.ReadOnlyError,
     exceptions.BusyLoadingError,
 )
-_PASSING_CODES = ("BUSY ", "NOREPLICAS ", "MISCONF ", "READONLY ")
+_TRANSIENT_CODES = ("BUSY ", "NOREPLICAS ", "MISCONF ", "READONLY ")
 _CLUSTER_ERRORS = {
     "MOVED": exceptions.MovedError,
     "ASK": exceptions.AskError,
@@ -70,6 +70,8 @@ class Send(Request):
 
 
 class Wire:
+    """The way to one Redis deployment, through which every command of an engine goes."""
+
     migrate: Callable[[], Op[None]]
     """What to do when a script finds its namespace in an older format. The engine sets it."""
 
@@ -91,30 +93,35 @@ class Wire:
         node: Node | None = None,
         since: float | None = None,
     ) -> Op[Any]:
-        """The reply to `command`, sent to the server that holds `key`, or to `node`.
+        """Send `command` to the server that holds `key`, or to `node`, and return the reply.
 
-        With a `script`, the command is its EVALSHA. Commands in `before` go ahead of it in the same trip,
-        and must be safe to repeat. Without `resend`, a command that may have run is never sent again.
-        The timeout counts from `since`, or now.
+        It follows a cluster's redirects, and retries until the timeout, which counts from `since` or else from now.
+        If `resend` is false, a command that may have run is never sent again. If `writes` is true and the command may
+        have run, a failure raises OutcomeUnknown.
+
+        Give `script` when the command is an EVALSHA, in case the server lacks the script. Commands in `before` go
+        ahead in the same round trip, and must be safe to repeat. `reply_bytes` allows an asyncio call time for a
+        large reply.
         """
         request = pack(command)
         if before:
             request = b"".join([*map(pack, before), request])
         topology, now, since = self.topology, time.monotonic(), since or waiting_since.get()
-        deadline, pause, in_doubt, asked, logged_out = (since or now) + self.timeout, 0.0, False, None, False
+        deadline, pause, redirect_to = (since or now) + self.timeout, 0.0, None
+        in_doubt = logged_out = False  # `in_doubt` means that an earlier try may have run.
         patience = self._patience(deadline) if since else None
         if topology.tokens and now > topology.tokens.ask_at:
             yield Blocking(topology.renew_logins)
         while True:
             try:
-                target = asked or node or topology.node_for(key)
+                target = redirect_to or node or topology.node_for(key)
                 if target is None:
                     yield Blocking(topology.discover, max(deadline, time.monotonic() + self.timeout / 10))
                     patience = self._patience(deadline)
                     continue
                 size = len(request) + reply_bytes
-                if asked:
-                    asked, each = None, [_ASKING + pack(part) for part in (*before, command)]
+                if redirect_to:
+                    redirect_to, each = None, [_ASKING + pack(part) for part in (*before, command)]
                     replies = yield Send(target, b"".join(each), 2 * len(each), size, patience)
                 else:
                     replies = yield Send(target, request, len(before) + 1, size, patience)
@@ -124,13 +131,13 @@ class Wire:
                 return replies[-1]
             except exceptions.NoScriptError:
                 assert script
-                command, script = (b"EVAL", script.source, *command[2:]), None  # which also loads it
+                command, script = (b"EVAL", script.source, *command[2:]), None  # EVAL also caches the script.
                 request = b"".join(map(pack, (*before, command)))
                 continue
             except exceptions.AskError as redirect:
                 failure: BaseException = redirect
                 elsewhere = topology.node_at(redirect.node_addr)
-                asked = None if isinstance(redirect, exceptions.MovedError) else elsewhere
+                redirect_to = None if isinstance(redirect, exceptions.MovedError) else elsewhere
             except NotSent as unsent:
                 pass_on_interrupt(unsent)
                 failure = unsent.__cause__ or unsent
@@ -141,39 +148,38 @@ class Wire:
                     yield from self.migrate()
                     continue
                 if isinstance(error, exceptions.AuthenticationError) and not logged_out:
-                    logged_out = (
-                        True  # The connection's token may have expired, and a new one logs in afresh.
-                    )
+                    logged_out = True  # The token may have expired, and a new connection logs in afresh.
                     continue
                 failure = error
                 self._raise_if_final(error, in_doubt and writes)
-                in_doubt |= not isinstance(error, (exceptions.ResponseError, *_PASSING))
+                in_doubt |= not isinstance(error, (exceptions.ResponseError, *_TRANSIENT))
             except Exception as error:  # Interrupted code in redis-py can fail in its own clean-up.
                 pass_on_interrupt(error)
                 raise
-            if not asked:
-                topology.doubt()
+            if not redirect_to:
+                topology.invalidate()
             if (in_doubt and not resend) or time.monotonic() + pause > deadline:
                 raise self._unavailable(failure, in_doubt and writes) from failure
             yield Sleep(pause)
             pause, patience = min(2 * pause + 0.005, 0.2), self._patience(deadline)
 
     def _patience(self, deadline: float) -> float | None:
-        """How long the next try may wait for the server, if that is less than the usual half of the timeout."""
+        """Return how long the next try may wait for the server, or None for the usual half of the timeout."""
         left = deadline - time.monotonic()
         return max(left, self.timeout / 10) if left < self.timeout / 2 else None
 
     def _raise_if_final(self, error: BaseException, may_have_written: bool) -> None:
+        """Raise if no retry can help. The error is OutcomeUnknown if an earlier try may have made the write."""
         try:
-            self._explain(error)
+            self._raise_if_permanent(error)
         except StoreError as refusal:
-            # Such a refusal says nothing of what the first try did.
+            # This refusal does not show whether an earlier try made the write.
             if may_have_written and type(refusal) in (StoreFull, StoreError, NewerFormat):
                 raise self._unavailable(refusal, True) from error
             raise
 
-    def _explain(self, error: BaseException) -> None:
-        """Raises, unless another try may succeed."""
+    def _raise_if_permanent(self, error: BaseException) -> None:
+        """Raise the Treadle error that this failure stands for, or return if another try may succeed."""
         text = str(error)
         if isinstance(
             error, exceptions.AuthenticationError | exceptions.AuthenticationWrongNumberOfArgsError
@@ -185,7 +191,7 @@ class Wire:
             raise StoreError(
                 f"{self.address} is not trusted ({text}). Add ?ssl_ca_certs=FILE to the URL."
             ) from None
-        if not isinstance(error, exceptions.ResponseError) or isinstance(error, _PASSING):
+        if not isinstance(error, exceptions.ResponseError) or isinstance(error, _TRANSIENT):
             return
         if isinstance(error, exceptions.OutOfMemoryError):
             raise StoreFull(
@@ -208,7 +214,7 @@ class Wire:
                 f"{self.address} refused a command, because its user lacks a permission: {text}. "
                 "`treadle doctor` prints the ACL rules that this namespace needs."
             ) from error
-        if not text.startswith(_PASSING_CODES):
+        if not text.startswith(_TRANSIENT_CODES):
             raise StoreError(f"{self.address} refused a command: {text}") from error
 
     def _unavailable(self, failure: BaseException, may_have_written: bool) -> StoreUnavailable:
@@ -223,13 +229,16 @@ class Wire:
 
 
 def _with_its_class(refusal: Exception) -> Exception:
-    """Before version 6, redis-py gives a cluster's errors their classes only inside its own cluster client."""
+    """Give a cluster's error its class. Before version 6, redis-py does that only in its own cluster client."""
     code, _, rest = str(refusal).partition(" ")
     return _CLUSTER_ERRORS[code](rest) if code in _CLUSTER_ERRORS else refusal
 
 
 def lacks_permission(error: BaseException | None) -> bool:
-    """Inside a script, an ACL's refusal is a plain error, in words that differ between Redis 7.0 and 7.2."""
+    """Whether an ACL refused the command.
+
+    Inside a script that is a plain error, whose words differ between Redis 7.0 and 7.2.
+    """
     return isinstance(error, exceptions.NoPermissionError) or any(
         words in str(error) for words in ("The user executing the script", "ACL failure")
     )

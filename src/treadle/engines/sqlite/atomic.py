@@ -39,7 +39,7 @@ class Atomic:
         except apsw.BusyError:
             if not answers:
                 raise
-            # This is rare, and comes from log recovery. Passing it on would repeat the write before it.
+            # The write is done, and the read after it met a recovery of the log. Raising would repeat the write.
             while True:
                 with suppress(apsw.BusyError):
                     return next(deferred(connection, statements[-1:]))
@@ -49,5 +49,5 @@ class Atomic:
 
 
 def deferred(connection: apsw.Connection, statements: Sequence[Statement]) -> Iterator[Any]:
-    """Each statement's one row. The statements run when the iterator is consumed."""
+    """Return an iterator of each statement's one row. A statement runs only when the iterator reaches it."""
     return map(only_row, starmap(connection.execute, statements))

@@ -13,7 +13,10 @@ from treadle.model.errors import InvalidOption, StoreError
 
 
 def back_up(database: Database, target: Path, *, replace: bool = False) -> None:
-    """The copy is one moment of the whole file, and appears complete or not at all. Writers are not held up."""
+    """Copy the whole database to `target`, as it was at one moment, without holding up writers.
+
+    The copy appears complete or not at all.
+    """
     assert database.path
     if target.is_dir():
         raise InvalidOption(f"{target} is a folder. Name a file in it.")
@@ -37,6 +40,6 @@ def back_up(database: Database, target: Path, *, replace: bool = False) -> None:
 def _copy(source: apsw.Connection, file: Path) -> None:
     try:
         with closing(apsw.Connection(str(file))) as copy, copy.backup("main", source, "main") as backup:
-            backup.step()  # all at once, since a write between two steps would start it again
+            backup.step()  # One step copies it all, since a write between steps would restart the copy.
     except apsw.FullError:
         raise StoreError("The backup's disk is full.") from None

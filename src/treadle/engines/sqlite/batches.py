@@ -1,4 +1,4 @@
-"""A batch goes into a statement, and comes out of one, as JSON beside one joined blob."""
+"""Packs many jobs into the arguments of one statement, as JSON that describes them and one blob of their bodies."""
 
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
@@ -16,7 +16,7 @@ Call: TypeAlias = tuple[str, tuple[Any, ...]]
 
 
 def spans(blobs: list[bytes]) -> list[int]:
-    """Where each blob is once they are joined: `start << SPAN_BITS | length`."""
+    """Return where each blob lies once they are all joined, as `start << SPAN_BITS | length`."""
     sizes = list(map(len, blobs))
     return [
         start << SPAN_BITS | size for start, size in zip(accumulate(sizes, initial=0), sizes, strict=False)
@@ -24,6 +24,7 @@ def spans(blobs: list[bytes]) -> list[int]:
 
 
 def split(joined: bytes | None, sizes: Iterable[int]) -> list[bytes]:
+    """Cut a joined blob back into values of these sizes."""
     joined = joined or b""
     return [joined[start:end] for start, end in pairwise(accumulate(sizes, initial=0))]
 
@@ -31,11 +32,14 @@ def split(joined: bytes | None, sizes: Iterable[int]) -> list[bytes]:
 def plain_call(
     first: int | None, offsets: Sequence[int], placements: list[Placement], bodies: list[bytes]
 ) -> Call:
-    """Stores plain jobs, with keys so far past `first`. That is given only by an engine that hands out keys itself."""
+    """Return the call that stores plain jobs. Each job's key is the first key plus its offset.
+
+    `first` is None unless the engine allocates keys itself.
+    """
     only, count, joined = placements[0], len(bodies), b"".join(bodies)
     if offsets[-1] == count - 1 and placements.count(only) == count:
         return "add_plain", (1, first, only.line, only.priority, count, as_json(spans(bodies)), joined)
-    lines: dict[str, list[int]] = {}  # its number, jobs and bytes
+    lines: dict[str, list[int]] = {}  # Each line's number, its count of jobs, and their bytes.
     jobs = {}
     for offset, placement, body in zip(offsets, placements, bodies, strict=True):
         line = lines.get(placement.line) or lines.setdefault(placement.line, [len(lines), 0, 0])
@@ -49,6 +53,7 @@ def plain_call(
 def insert_call(
     groups: Sequence[Group], first_keys: Iterable[int | None], condition: Condition | None
 ) -> Call:
+    """Return the call that stores groups of jobs with any options, if `condition` holds."""
     described, parts, position, start = [], [], 1, 0
     for group, first in zip(groups, first_keys, strict=False):
         placement, count, bodies = group.placement, len(group.bodies), b"".join(group.bodies)

@@ -36,7 +36,7 @@ _EXCEEDS = "({rows_to_pass} IS NOT NULL OR EXISTS (SELECT 1 FROM ({query} LIMIT 
 
 
 class BoundedStatements(Statements):
-    """Runs the named statements of a file that uses these words."""
+    """Runs the named statements of a file that uses these macros."""
 
     def __init__(self, database: Database, file: str, *, durable: bool = True) -> None:
         super().__init__(database, file, durable=durable)
@@ -71,5 +71,5 @@ def _expanded(file: str, namespace: str) -> dict[str, str]:
 
 
 def unjoin(sizes: str, joined: bytes | None) -> list[bytes]:
-    """The values that a query gave as a JSON array of their sizes beside one joined blob."""
+    """Return the values that a query gave as a JSON array of their sizes and one joined blob."""
     return split(joined, json.decode(sizes))

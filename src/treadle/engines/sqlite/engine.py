@@ -43,7 +43,7 @@ from treadle.engines.sqlite import scripts
 from treadle.engines.sqlite.batches import insert_call, plain_call, spans, split
 from treadle.engines.sqlite.database import Channel, Database, call, read
 from treadle.engines.sqlite.keyspace import SQLiteKeyspace
-from treadle.engines.sqlite.listing import Listing
+from treadle.engines.sqlite.listing import read_page
 from treadle.engines.sqlite.pipes import SQLitePipes
 from treadle.engines.sqlite.primitives import SQLiteCounters, SQLiteLocks, SQLiteLogs, SQLiteMaps
 from treadle.engines.sqlite.priority_queues import SQLitePriorityQueues
@@ -87,22 +87,20 @@ class SQLiteEngine:
         if condition or not jobs.plain:
             return (yield from self._insert_groups(in_groups(jobs), condition))
         count, only = len(jobs.bodies), jobs.placements[0]
-        first = self._draw_keys(count)
+        first = self._allocate_keys(count)
         if count == 1 and first is None:
-            return consecutive(
-                (yield self._write("add_one", (only.line, only.priority, *jobs.bodies), "newest")), 1
-            )
-        inserted = yield self._write(
-            *plain_call(first, range(count), jobs.placements, jobs.bodies), "inserted"
-        )
+            key = yield self._write("add_one", (only.line, only.priority, *jobs.bodies), "newest")
+            return consecutive(key, 1)
+        procedure, values = plain_call(first, range(count), jobs.placements, jobs.bodies)
+        inserted = yield self._write(procedure, values, "inserted")
         return consecutive(_decode_inserted(inserted)[0][0], count)
 
-    def _draw_keys(self, count: int) -> int | None:
-        """Return the first of so many new keys, or None to let the database choose them."""
+    def _allocate_keys(self, count: int) -> int | None:
+        """Return the first of `count` new keys, or None to let the database choose them."""
         return None
 
     def _insert_groups(self, groups: list[Group], condition: Condition | None) -> Op[Inserted]:
-        first_keys = [self._draw_keys(len(group.bodies)) for group in groups]
+        first_keys = [self._allocate_keys(len(group.bodies)) for group in groups]
         try:
             inserted = yield self._write(*insert_call(groups, first_keys, condition), "inserted")
         except apsw.ConstraintError as refusal:
@@ -127,17 +125,13 @@ class SQLiteEngine:
     def read(
         self, keys: Sequence[int], detail: Detail, *, watch: bool = False
     ) -> Op[tuple[int, list[Record]]]:
-        """There is nothing to do for `watch`, since the watcher notices the end of any job that is awaited."""
-        with_bodies, result_bytes = detail is Detail.FULL, SUMMARY_BYTES if detail is Detail.SUMMARY else None
+        """Read one piece of jobs. `watch` needs no work here, since the watcher polls for every awaited job."""
+        with_bodies = detail is Detail.FULL
+        most = SUMMARY_BYTES if detail is Detail.SUMMARY else None  # How many bytes of each result to read.
         if len(keys) > 1:
-            sizes = yield self._read("fetch_sizes", as_json(keys), with_bodies, result_bytes)
+            sizes = yield self._read("fetch_sizes", as_json(keys), with_bodies, most)
             keys = next(in_pieces(list(keys), json.decode(sizes, type=list[int])))
-        return len(keys), (yield from self._fetch(keys, with_bodies, result_bytes))
-
-    def _fetch(self, keys: Sequence[int], with_bodies: bool, result_bytes: int | None) -> Op[list[Record]]:
-        text, joined_bodies, joined_results = yield self._read(
-            "fetch", as_json(keys), with_bodies, result_bytes
-        )
+        text, joined_bodies, joined_results = yield self._read("fetch", as_json(keys), with_bodies, most)
         rows = _decode_records(text)
         bodies = split(joined_bodies, (row[5] for row in rows))
         results = split(joined_results, (row[6] or 0 for row in rows))
@@ -146,7 +140,7 @@ class SQLiteEngine:
             key, line, state, priority, details, _, _, session, claimed, size = row
             head = key, line, FROM_STORED[state], priority, created_at(key, details)
             records.append(Record(*head, details, body, result or None, session, claimed, size))
-        return records
+        return len(keys), records
 
     def dependants(self, key: int, limit: int) -> Op[list[int]]:
         return json.decode((yield self._read("dependants", key, limit)), type=list[int])
@@ -167,7 +161,7 @@ class SQLiteEngine:
         return now, json.decode(rows, type=list[StoredSchedule])
 
     def select(self, query: Query, offset: int, limit: int) -> Op[tuple[list[int], int]]:
-        return Listing(self._queries, self._ask, query, _codes(query.states)).page(offset, limit)
+        return read_page(self._queries, self._ask, query, _codes(query.states), offset, limit)
 
     def tallies(self) -> Op[tuple[list[Tally], list[str]]]:
         rows, paused = yield self._read("tallies")
@@ -182,7 +176,7 @@ class SQLiteEngine:
                 "change", (action, as_json(keys), _codes(states), note), "changed"
             )
             while more:
-                yield Sleep(0.002)  # other writers poll for a gap
+                yield Sleep(0.002)  # This lets other writers, which poll for the lock, have a turn.
                 *_, more = yield self._write("change", (action, "[]", "[]", ""), "changed")
             if handled != 0:
                 return len(keys) if handled is None else handled, changed
@@ -197,9 +191,8 @@ class SQLiteEngine:
     def exchange(self, request: Exchange, report: Report) -> Op[Reply]:
         groups = report.completed.values()
         results = list(chain.from_iterable(group.results for group in groups))
-        completed = dict(
-            zip(chain.from_iterable(group.keys for group in groups), spans(results), strict=True)
-        )
+        done = chain.from_iterable(group.keys for group in groups)
+        completed = dict(zip(done, spans(results), strict=True))
         settled = [
             (each.key, TO_STORED[each.state], each.delay, each.history, each.unused_starts or ())
             for each in report.settled
@@ -217,7 +210,7 @@ class SQLiteEngine:
             self._use, self.database.relaxed, call, "exchange", values, *query
         )
         self.database.trim_wal()
-        if self.signals.listeners() > 1:  # a worker need not be told what it has done
+        if self.signals.listeners() > 1:  # One listener is this worker, which knows what it has done.
             self._watcher.nudge()
         reply = _decode_reply(text)
         keys, numbers, sizes, details = _decode_claims(claims)
@@ -230,7 +223,7 @@ class SQLiteEngine:
         return reply
 
     def prune(self, retention: Retention) -> Op[bool]:
-        """It looks first, because a read holds up no writer."""
+        """Delete a piece of old jobs. A read first checks that there are any, because a read holds up no writer."""
         bounds = structs.astuple(retention)
         if not (yield self._read("past_retention", *bounds)):
             return False
@@ -255,6 +248,7 @@ class SQLiteEngine:
         self.database.close()
 
     def _use(self, channel: Channel, action: Callable[..., Any], *args: Any) -> Any:
+        """Run an action on a connection. `MemoryEngine` overrides this to store its inbox first."""
         return channel.use(action, *args)
 
     def _read(self, query: str, *values: Any) -> Blocking:
@@ -267,6 +261,7 @@ class SQLiteEngine:
         return Blocking(self._call, self.database.durable, procedure, values, query)
 
     def _call(self, channel: Channel, procedure: str, values: Sequence[Any], query: str = "") -> Any:
+        """Call a procedure, wake the watcher, and return the row of the named `query` if one is given."""
         answer = self._use(channel, call, procedure, values, query and self._queries[query])
         self._watcher.nudge()
         self.database.trim_wal()
@@ -274,4 +269,5 @@ class SQLiteEngine:
 
 
 def _codes(states: Sequence[State]) -> str:
+    """Return the stored values of these states, as a JSON array."""
     return as_json([code for code, state in FROM_STORED.items() if state in states])

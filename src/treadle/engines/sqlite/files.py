@@ -1,4 +1,4 @@
-"""Where a database file may live."""
+"""Checks that a path is a safe place for a database file."""
 
 from functools import cache
 from pathlib import Path
@@ -27,7 +27,7 @@ def check_location(path: Path) -> None:
         raise StoreError(f"{path} is a folder. Name a file in it, such as {path / 'treadle.db'}.")
     if not path.parent.is_dir():
         raise StoreError(f"The folder {path.parent} does not exist. Create it, or name another file.")
-    if path.exists() and path.stat().st_size == 1:  # SQLite takes it for empty, and would overwrite it
+    if path.exists() and path.stat().st_size == 1:  # SQLite would take it for empty, and overwrite it.
         raise StoreError(f"{path} is not a Treadle database. Give Treadle a file of its own.")
     if kind := _network_type(path.resolve().parent):
         raise StoreError(
@@ -38,6 +38,7 @@ def check_location(path: Path) -> None:
 
 @cache
 def _network_type(folder: Path) -> str | None:
+    """Return the kind of network file system that the folder is on, or None if it is on a local disk."""
     if folder.drive.startswith("\\\\"):
         return "a Windows share"
     mounts = [mount for mount in psutil.disk_partitions(all=True) if folder.is_relative_to(mount.mountpoint)]

@@ -1,7 +1,10 @@
-"""A page of jobs. SQLite steps over every row before an offset, so a deep page needs the cheapest steps."""
+"""Reads one page of a listing of jobs.
+
+SQLite steps over every row before an offset. So a deep page merges ranges of an index, which makes those steps cheap,
+and a page in the second half is read backwards from the end.
+"""
 
 from collections.abc import Callable
-from typing import Any
 
 from msgspec import json
 
@@ -9,48 +12,37 @@ from treadle.engines.ops import Blocking, Op
 from treadle.engines.records import Query
 
 _DEEP = 10_000
-_MOST_MERGED = {"created": 16, "priority": 400}  # index ranges; with more, a scan or a sort is quicker
+_MOST_MERGED = {"created": 16, "priority": 400}  # With more index ranges, a scan or a sort is quicker.
 
 
-class Listing:
-    def __init__(
-        self,
-        queries: dict[str, str],
-        ask: Callable[[str, dict[str, Any]], Blocking],
-        query: Query,
-        states: str,
-    ) -> None:
-        self._queries = queries
-        self._ask = ask
-        self._query = query
-        self._filters = {"states": states, "queue": query.queue, "task": query.task}
+def read_page(
+    sql: dict[str, str], ask: Callable[..., Blocking], query: Query, states: str, offset: int, limit: int
+) -> Op[tuple[list[int], int]]:
+    """Return the keys of one page, and how many jobs match in all.
 
-    def page(self, offset: int, limit: int) -> Op[tuple[list[int], int]]:
-        """Its keys, and how many jobs match in all."""
-        sort, descending = self._query.sort, self._query.descending
-        if offset + limit <= _DEEP:
-            return (yield from self._read(self._queries[f"keys_by_{sort}"], descending, offset, limit))
-        ranges, total = yield self._ask(self._select("ranges"), self._filters)
-        if offset >= total:
-            return [], total
-        if len(ranges := json.decode(ranges)) > _MOST_MERGED[sort]:
-            keys = self._queries["keys_by_scan" if sort == "created" else "keys_by_priority"]
-        else:
-            parts = (
-                self._queries[f"range_by_{sort}"].format(state=state, line=line) for state, line in ranges
-            )
-            keys = f"{' UNION ALL '.join(parts)} {self._queries[f'merge_by_{sort}']}"
-        if 2 * offset < total:
-            return (yield from self._read(keys, descending, offset, limit))
-        limit = min(limit, total - offset)
-        found, total = yield from self._read(keys, not descending, total - offset - limit, limit)
-        return found[::-1], total
+    `sql` holds the named queries, and `ask` makes the step that runs one. `states` has the query's states as stored.
+    """
+    sort = query.sort
+    filters = {"states": states, "queue": query.queue, "task": query.task}
 
-    def _read(self, keys: str, descending: bool, offset: int, limit: int) -> Op[tuple[list[int], int]]:
+    def read(keys: str, descending: bool, offset: int, limit: int) -> Op[tuple[list[int], int]]:
         forwards, backwards = ("DESC", "ASC") if descending else ("ASC", "DESC")
-        sql = self._select("page").format(keys=keys.format(forwards=forwards, backwards=backwards))
-        found, total = yield self._ask(sql, self._filters | {"offset": offset, "limit": limit})
+        page = sql["page"].format(keys=keys.format(forwards=forwards, backwards=backwards))
+        found, total = yield ask(f"{sql['matching']} {page}", filters | {"offset": offset, "limit": limit})
         return json.decode(found), total
 
-    def _select(self, what: str) -> str:
-        return f"{self._queries['matching']} {self._queries[what]}"
+    if offset + limit <= _DEEP:
+        return (yield from read(sql[f"keys_by_{sort}"], query.descending, offset, limit))
+    ranges, total = yield ask(f"{sql['matching']} {sql['ranges']}", filters)
+    if offset >= total:
+        return [], total
+    if len(ranges := json.decode(ranges)) > _MOST_MERGED[sort]:
+        keys = sql["keys_by_scan" if sort == "created" else "keys_by_priority"]
+    else:
+        parts = (sql[f"range_by_{sort}"].format(state=state, line=line) for state, line in ranges)
+        keys = f"{' UNION ALL '.join(parts)} {sql[f'merge_by_{sort}']}"
+    if 2 * offset < total:
+        return (yield from read(keys, query.descending, offset, limit))
+    limit = min(limit, total - offset)
+    found, total = yield from read(keys, not query.descending, total - offset - limit, limit)
+    return found[::-1], total

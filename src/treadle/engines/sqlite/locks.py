@@ -32,7 +32,10 @@ _spare: list[int] = []
 
 
 class GuardedConnection(apsw.Connection):
-    """A connection whose marks of use survive. Its opener holds a lock that keeps other openers and forks out."""
+    """A connection whose locks survive when other code closes the database's files.
+
+    Whoever opens one must hold the lock that keeps other openers and forks out.
+    """
 
     busy_timeout = 0
 
@@ -59,7 +62,7 @@ class GuardedConnection(apsw.Connection):
                 raise apsw.CantOpenError(error.strerror) from error
 
     def release_locks(self) -> None:
-        """A child must leave the locks alone, because it shares them with its parent."""
+        """Release the locks that `hold` took. A forked child does not, since it shares them with its parent."""
         while sys.platform == "linux" and self._descriptors and self._process == os.getpid():
             _lock(self._descriptors[-1], fcntl.F_OFD_SETLK, fcntl.F_UNLCK, _WHOLE_FILE)
             _spare.append(self._descriptors.pop())
@@ -73,21 +76,27 @@ class GuardedConnection(apsw.Connection):
 
 
 def close_spare_descriptors(*, in_child: bool = False) -> None:
-    """A new child has no POSIX locks to lose, and must not share a descriptor's locks with its parent."""
+    """Close each spare descriptor whose file has no locks left.
+
+    A newly forked child closes all of them. It has no POSIX locks to lose, and must not share a descriptor's locks
+    with its parent.
+    """
     if sys.platform == "linux":
         for descriptor in _spare.copy():
             with suppress(ValueError):  # A signal handler has taken it.
                 _spare.remove(descriptor)
-                if (
-                    in_child
-                    or _lock(descriptor, fcntl.F_OFD_GETLK, fcntl.F_WRLCK, _WHOLE_FILE) == fcntl.F_UNLCK
-                ):
+                if in_child or _is_unlocked(descriptor):
                     os.close(descriptor)
                 else:
                     _spare.append(descriptor)
 
 
+def _is_unlocked(descriptor: int) -> bool:
+    return _lock(descriptor, fcntl.F_OFD_GETLK, fcntl.F_WRLCK, _WHOLE_FILE) == fcntl.F_UNLCK
+
+
 def _descriptor_of(file: Path) -> int:
+    """Return a descriptor of the file, which is a spare one if there is any."""
     wanted, others = file.stat(), []
     try:
         while _spare:
@@ -100,6 +109,6 @@ def _descriptor_of(file: Path) -> int:
 
 
 def _lock(descriptor: int, command: int, kind: int, region: tuple[int, int]) -> int:
-    """For F_OFD_GETLK, returns the kind of a lock that is in the way, or F_UNLCK."""
+    """Set, clear or test a lock. For F_OFD_GETLK, it returns the kind of a lock that is in the way, or F_UNLCK."""
     answer = fcntl.fcntl(descriptor, command, _FLOCK.pack(kind, os.SEEK_SET, *region, 0))
     return int(_FLOCK.unpack(answer)[0])

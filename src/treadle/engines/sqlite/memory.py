@@ -25,9 +25,9 @@ from treadle.engines.sqlite.engine import SQLiteEngine
 from treadle.engines.sqlite.primitives import SQLiteLogs
 
 _MAX_JOBS = 5000
-_SHARE_EVERY, _LONGEST_SHARE = 128, 4800  # jobs, microseconds
-# Keys in a row are the cheapest to store, so in a burst they may fall this many microseconds behind the time.
-_KEY_DRIFT, _DRIFT_A_JOB = 1000, 5
+_YIELD_EVERY, _LONGEST_YIELD = 128, 4800  # The first counts jobs, and the second microseconds.
+# Keys follow the clock. Consecutive keys are the cheapest to store, so in a burst they may lag by these microseconds.
+_KEY_DRIFT, _DRIFT_PER_JOB = 1000, 5
 
 
 class _LogsBehindInbox(SQLiteLogs):
@@ -54,17 +54,17 @@ class MemoryEngine(SQLiteEngine):
         self.keyspaces.update(self._keyspaces)
         self.enqueue_now = self._append
         self._inbox: list[Any] = []  # Each job is three items: its key, its placement and its body.
-        # Totals since the engine was made. Its own lock guards the first pair, and the channel's lock the second.
+        # These are running totals. `_lock` guards the first pair, and the channel's lock guards the second.
         self._appended = self._appended_bytes = 0
         self._stored = self._stored_bytes = 0
-        self._plain: Placement | None = None  # the last one seen
-        self._last_key = self._clock_offset = self._share_after = 0
+        self._plain: Placement | None = None  # The last placement that was found to be plain.
+        self._last_key = self._clock_offset = self._yield_after = 0
         reset_in_child(self, MemoryEngine._reset)
 
     def _reset(self) -> None:
         self._lock = Mutex()
 
-    def _draw_keys(self, count: int) -> int:
+    def _allocate_keys(self, count: int) -> int:
         now = self._now()
         _ = self._lock.take
         try:
@@ -75,6 +75,7 @@ class MemoryEngine(SQLiteEngine):
         return first
 
     def _append(self, placement: Placement, body: bytes) -> int | None:
+        """Put a plain job in the inbox and return its key. Returns None if it is not plain, or the inbox is full."""
         if placement is not self._plain:
             if not placement.plain:
                 return None
@@ -85,7 +86,7 @@ class MemoryEngine(SQLiteEngine):
             jobs, key = self._appended - self._stored, self._last_key + 1
             if jobs >= _MAX_JOBS or self._appended_bytes - self._stored_bytes >= MAX_BATCH_BYTES:
                 return None
-            if now > key + _KEY_DRIFT + _DRIFT_A_JOB * jobs:
+            if now > key + _KEY_DRIFT + _DRIFT_PER_JOB * jobs:
                 key = now - now % 1000
             self._last_key = key
             self._inbox += key, placement, body
@@ -95,18 +96,22 @@ class MemoryEngine(SQLiteEngine):
             self._lock.release()
         if not jobs:
             self.signals.work()
-        elif not jobs % _SHARE_EVERY and now > self._share_after and self.signals.listeners():
-            self._share_the_gil(now)
+        elif not jobs % _YIELD_EVERY and now > self._yield_after and self.signals.listeners():
+            self._yield_the_gil(now)
         return key
 
-    def _share_the_gil(self, now: int) -> None:
-        """Lets a worker start its next statement, which then runs beside us. A busy thread is not worth waiting for."""
+    def _yield_the_gil(self, now: int) -> None:
+        """Let a worker thread start its next statement, which then runs beside this thread without the GIL.
+
+        If the GIL is slow to come back, another thread is busy in Python, so this is not tried again for a while.
+        """
         sleep(0)
-        if self._now() > now + _LONGEST_SHARE:
-            self._share_after = now + 10 * _LONGEST_SHARE
+        if self._now() > now + _LONGEST_YIELD:
+            self._yield_after = now + 10 * _LONGEST_YIELD
 
     def _now(self) -> int:
-        return time_ns() // 1_000_000 * 1000 + self._clock_offset  # in milliseconds, like SQLite's clock
+        # It ticks each millisecond, as SQLite's does.
+        return time_ns() // 1_000_000 * 1000 + self._clock_offset
 
     def skip_keys(self, last: int) -> None:
         """Never hand out a key up to `last`, since jobs from another store have them."""
@@ -129,7 +134,10 @@ class MemoryEngine(SQLiteEngine):
         return channel.use(action, *args)
 
     def _store_inbox(self) -> None:
-        """Jobs leave the inbox in the same step that stores them, so an interrupt neither loses nor repeats any."""
+        """Store the jobs in the inbox.
+
+        They leave the inbox in the same step that stores them, so an interrupt neither loses nor repeats any.
+        """
         channel, wanted = self.database.durable, self._appended
         while True:
             _ = channel.lock.take
@@ -141,9 +149,8 @@ class MemoryEngine(SQLiteEngine):
                 break
             keys, placements, bodies = inbox[::3], inbox[1::3], inbox[2::3]
             count, size, offsets = len(keys), sum(map(len, bodies)), list(map((-keys[0]).__add__, keys))
-            pending = deferred(
-                channel.open(), call.statements(*plain_call(keys[0], offsets, placements, bodies))
-            )
+            statements = call.statements(*plain_call(keys[0], offsets, placements, bodies))
+            pending = deferred(channel.open(), statements)
             _ = channel.lock.take
             try:
                 if self._stored == stored:  # Otherwise another thread, or a signal handler, has stored some.
@@ -153,5 +160,5 @@ class MemoryEngine(SQLiteEngine):
                     self._stored_bytes += size
             finally:
                 channel.lock.release()
-        if inbox:  # These came meanwhile, found the inbox in use, and so woke nobody.
+        if inbox:  # These jobs found the inbox not empty when they came, so they woke no worker.
             self.signals.work()

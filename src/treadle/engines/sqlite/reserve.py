@@ -11,11 +11,13 @@ from pathlib import Path
 
 from treadle.model.interrupts import pass_on_interrupt
 
-_LEAST, _MOST = 2**18, 2**23  # bytes in the reserve file
+_LEAST, _MOST = 2**18, 2**23  # The bounds on the size of the reserve file.
 _WIDEST_MARGIN = 2**25
 
 
 class Reserve:
+    """The reserve file of one database, and the checks on its disk's free space."""
+
     def __init__(self, database: Path) -> None:
         self._database = database
         self._file = Path(f"{database}-reserve")
@@ -33,7 +35,7 @@ class Reserve:
             pass_on_interrupt(error)
 
     def release(self) -> bool:
-        """False if there was nothing to release."""
+        """Delete the reserve file. Returns False if there was none to delete."""
         try:
             self._file.unlink()
         except OSError as error:
@@ -42,12 +44,12 @@ class Reserve:
         return True
 
     def spare_bytes(self) -> int:
-        """What is free on the disk beyond the margin. It is negative once the margin has been eaten into."""
+        """Return the disk's free bytes beyond the margin. The number is negative once less than the margin is free."""
         disk = shutil.disk_usage(self._file.parent)
         return disk.free - min(_WIDEST_MARGIN, disk.total // 8)
 
     def growth_to(self, size: int) -> int:
-        """By how much the database's file must grow to reach this size."""
+        """Return by how many bytes the database's file must grow to reach this size."""
         return max(0, size - _size(self._database))
 
     def disk_is_full(self) -> bool:

@@ -22,16 +22,14 @@ _CONSTANTS = {
 
 
 def prefix(namespace: str) -> str:
-    """What the names of the namespace's tables and indexes start with."""
-    escaped = re.sub(
-        "[A-Z]", r"^\g<0>", namespace
-    )  # SQLite ignores the case of names, but namespaces do not.
+    """Return what the names of the namespace's tables and indexes start with."""
+    escaped = re.sub("[A-Z]", r"^\g<0>", namespace)  # SQLite ignores case in names, but namespaces do not.
     return re.sub("^sqlite_", "~sqlite_", escaped) + "/"  # SQLite keeps such names for itself.
 
 
 @cache
 def load(name: str, namespace: str) -> str:
-    """The file's text, with each `$table`, `$CONSTANT` and `PROCEDURE` written out."""
+    """Return a file's text, with each `$table`, `$CONSTANT` and `PROCEDURE` written out."""
     text = (_FOLDER / f"{name}.sql").read_text(encoding="utf-8")
     text = re.sub(r"\bIN \$([A-Z]\w*)", _test_for_states, text)
     text = re.sub(r"\$([A-Z]\w*)", lambda match: str(_CONSTANTS[match[1]]), text)
@@ -39,7 +37,10 @@ def load(name: str, namespace: str) -> str:
 
 
 def _test_for_states(match: re.Match[str]) -> str:
-    """Writes consecutive states as a range, because SQLite builds a table at each call for a list of three or more."""
+    """Write out `IN $SET`, as a range if its states are consecutive.
+
+    A range is quicker, because SQLite builds a table at each call for a list of three or more.
+    """
     members = sorted(states.SETS[match[1]])
     if members == list(range(members[0], members[-1] + 1)):
         return f"BETWEEN {members[0]} AND {members[-1]}"
@@ -57,6 +58,6 @@ def _view_and_trigger(match: re.Match[str]) -> str:
 
 @cache
 def queries(name: str, namespace: str) -> dict[str, str]:
-    """The statements of a file in which each follows a `-- name:` line."""
+    """Return a file's statements by name. Each follows a `-- name:` line."""
     _, *parts = re.split(r"^-- name: (\w+)\n", load(name, namespace), flags=re.MULTILINE)
     return {name: statement.strip() for name, statement in zip(parts[::2], parts[1::2], strict=True)}

@@ -2,16 +2,14 @@
 
 from treadle.engines.sqlite.database import Database, read
 
-_SPARE_BYTES = (
-    16 * 2**20
-)  # Free pages that the file may always keep, since new jobs will soon use them again.
+_SPARE_BYTES = 16 * 2**20  # The file may always keep this much free, since new jobs will soon use it.
 _SMALL_BYTES = 2 * 2**20  # A database with so little in it can be written anew in a few milliseconds.
 _PAGES_AT_ONCE = 500
 _INCREMENTAL = 2
 
 
 def shrink(database: Database) -> bool:
-    """Make the file smaller if much of it is free. True if another call can make it smaller still."""
+    """Make the file smaller if much of it is free. Returns True if another call may make it smaller still."""
     used, spare = database.used_and_free_bytes()
     if spare <= max(_SPARE_BYTES, used // 2):
         return False

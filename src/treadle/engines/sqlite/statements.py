@@ -12,7 +12,10 @@ from treadle.engines.sqlite.database import Database, call, read
 
 
 class Statements:
-    """Writes that are not `durable` are not synced, so a power cut may lose the last of them."""
+    """Makes steps from the named statements of one SQL file.
+
+    Unless it is `durable`, its writes are not synced, so a power cut may lose the last of them.
+    """
 
     def __init__(self, database: Database, file: str, *, durable: bool = True) -> None:
         self._database = database
@@ -20,16 +23,16 @@ class Statements:
         self._writer = database.durable if durable else database.relaxed
 
     def read(self, query: str, *values: Any, **words: str) -> Blocking:
-        """Gives the query's one row. `words` fill the braces in its text."""
+        """Return a step that runs a query and gives its one row. `words` fill the braces in the query's text."""
         sql = self.sql[query].format(**words) if words else self.sql[query]
         return Blocking(self._database.reader.use, read, sql, values)
 
     def change(self, statement: str, *values: Any) -> Blocking:
-        """Gives the number of rows changed."""
+        """Return a step that runs a statement and gives the number of rows that it changed."""
         return Blocking(self.write_now, changes, self.sql[statement], values)
 
     def call(self, procedure: str, *values: Any, answer: Sequence[Any] = ()) -> Blocking:
-        """`answer` is the name of the query that gives the reply, and that query's values."""
+        """Return a step that calls a procedure. `answer` is the name of a query for the reply, and then its values."""
         query = (self.sql[answer[0]], *answer[1:]) if answer else ()
         return Blocking(self.write_now, call, procedure, values, *query)
 

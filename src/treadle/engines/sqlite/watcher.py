@@ -1,4 +1,4 @@
-"""Wake-ups on SQLite, which has no way to notify: a poll that is quick while things are happening."""
+"""Wake-ups on SQLite. It cannot notify other processes, so a thread polls the database."""
 
 import time
 from contextlib import suppress
@@ -11,16 +11,19 @@ from treadle.engines.sqlite import scripts
 from treadle.engines.sqlite.database import Database, read
 from treadle.model.errors import StoreError
 
-_QUICKEST, _QUICK, _SLOW = 0.0001, 0.001, 0.04  # one event is often followed at once by another
+# Seconds between polls. One change is often followed by another.
+_QUICKEST, _QUICK, _SLOW = 0.0001, 0.001, 0.04
 _QUICK_FOR = 0.5
-_IN_MEMORY = 0.25  # where every write is this process's own
+_IN_MEMORY = 0.25  # A database in memory is rarely polled, since every write to it calls `nudge`.
 
 
 class Watcher:
+    """Polls for new work and for the end of awaited jobs: often just after a change, and less often when idle."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._alarm = Alarm()
-        self.nudge = self._alarm.ring  # this process's own writes need not wait for the poll
+        self.nudge = self._alarm.ring  # This process's own writes need not wait for the next poll.
 
     def listen(self, signals: Signals) -> None:
         query = scripts.queries("reads", self._database.namespace)["signals"]
@@ -36,9 +39,9 @@ class Watcher:
                     last_wakeups = wakeups
                     signals.work()
             quiet = time.monotonic() - last_event
-            rest = 10 * (time.thread_time() - started)  # with thousands of waiters, a poll is real work
-            if rest > _QUICK:
-                time.sleep(rest)
+            pause = 10 * (time.thread_time() - started)  # With thousands of waiters, a poll is costly.
+            if pause > _QUICK:
+                time.sleep(pause)
             poll = min(_QUICK * max(1, quiet / _QUICK_FOR) ** 3, _SLOW, max(quiet / 2, _QUICKEST))
             self._alarm.timeout = poll if self._database.path else _IN_MEMORY
             self._alarm.run()

@@ -1,4 +1,4 @@
-"""The child process of `pool`. It runs one job at a time, on its main thread."""
+"""The program that each child process of `pool` runs. It runs one job at a time, on its main thread."""
 
 import contextvars
 import importlib
@@ -27,31 +27,16 @@ from treadle.worker.execution.loop import Loop
 from treadle.worker.execution.run import RUNNING, SETTLING, Interrupted, Run
 from treadle.worker.execution.verdicts import judge
 from treadle.worker.forks import flush_output, handle_signal, keep_from_forks
-from treadle.worker.isolation import pool
-from treadle.worker.isolation.messages import (
-    CallHooks,
-    Finished,
-    HooksCalled,
-    Load,
-    Loaded,
-    Logged,
-    Message,
-    Progressed,
-    Start,
-    StepCall,
-    StepReply,
-    Waiting,
-    receive,
-    send,
-)
+from treadle.worker.isolation import messages, pool
+from treadle.worker.isolation.messages import Message, receive, send
 from treadle.worker.process_tree import STOP_SIGNAL
 from treadle.worker.telemetry.capture import captured_by
 
 _PROGRESS_EVERY = 0.02
 
 
-class _OutOfReach:
-    """Stands in for a memory:// store, since whatever went into this process's own would be lost."""
+class _UnreachableStore:
+    """Stands in for a memory:// store and refuses every call, since the child's own copy would be lost."""
 
     address = "memory://"
 
@@ -59,7 +44,7 @@ class _OutOfReach:
         raise StoreError("An isolated job cannot reach a memory:// store. Use sqlite:/// or a Redis.")
 
 
-class _Worker:
+class _WorkerProxy:
     """The worker as an isolated job sees it: a `Host` and a log sink, which pass each call on through the pipes."""
 
     burst = False
@@ -80,12 +65,14 @@ class _Worker:
         return None
 
     def answer(self, answer: Message) -> None:
+        """Send the answer that ends the worker's request, after any progress that has not been sent."""
         with self._asking, self._sending:
             self._send_progress()
             self.job = None
             send(self._answers, answer)
 
     def _tell(self, job: CurrentJob | None, message: Message) -> bool:
+        """Send a message on behalf of a job. Returns False, and sends nothing, if that job is no longer running."""
         with self._sending:
             if job is None or job is not self.job:
                 return False
@@ -93,29 +80,30 @@ class _Worker:
             return True
 
     def add(self, line: LogLine, level: int, job: CurrentJob | None) -> None:
-        self._tell(job, Logged(line, level, logging.getLogger(line.logger).hasHandlers()))
+        self._tell(job, messages.Logged(line, level, logging.getLogger(line.logger).hasHandlers()))
 
     @contextmanager
     def waiting(self, job: CurrentJob) -> Iterator[None]:
-        self._tell(job, Waiting(begun=True))
+        self._tell(job, messages.Waiting(begun=True))
         try:
             yield
         finally:
-            self._tell(job, Waiting(begun=False))
+            self._tell(job, messages.Waiting(begun=False))
 
     def load_steps(self, job: CurrentJob, name: str | None) -> Op[dict[str, bytes | None]]:
-        steps: dict[str, bytes | None] = yield Blocking(self._ask, job, StepCall(name))
+        steps: dict[str, bytes | None] = yield Blocking(self._ask, job, messages.StepCall(name))
         return steps
 
     def save_step(self, job: CurrentJob, name: str, value: bytes) -> Op[None]:
-        yield Blocking(self._ask, job, StepCall(name, value))
+        yield Blocking(self._ask, job, messages.StepCall(name, value))
 
-    def _ask(self, job: CurrentJob, call: StepCall) -> dict[str, bytes | None]:
+    def _ask(self, job: CurrentJob, call: messages.StepCall) -> dict[str, bytes | None]:
         with self._asking:
-            reply = (
-                receive(self._requests) if self._tell(job, call) else StepReply(error="The job has ended.")
-            )
-        assert isinstance(reply, StepReply)
+            if not self._tell(job, call):
+                job.raise_if_cancelled()
+                raise StoreError("The job has ended.")
+            reply = receive(self._requests)
+        assert isinstance(reply, messages.StepReply)
         if reply.error:
             job.raise_if_cancelled()
             raise StoreError(reply.error)
@@ -130,11 +118,13 @@ class _Worker:
         with self._sending:
             job, self._unsent_progress = self._unsent_progress, None
             if job and job.last_progress:
-                self._tell(job, Progressed(job.last_progress))
+                self._tell(job, messages.Progressed(job.last_progress))
 
 
 class _Child:
-    def __init__(self, worker: _Worker, stack: ExitStack) -> None:
+    """Serves the worker's requests: to load a task, to make an attempt, or to call the failure hooks."""
+
+    def __init__(self, worker: _WorkerProxy, stack: ExitStack) -> None:
         self._worker = worker
         self._stack = stack
         self._loop = Loop()
@@ -149,14 +139,14 @@ class _Child:
         self._handle_signals()
         while request := self._worker.next_request():
             match request:
-                case Load():
+                case messages.Load():
                     answer: Message = self._load(request)
-                case Start() if self._lifespan_ended:
+                case messages.Start() if self._lifespan_ended:
                     return
-                case Start():
+                case messages.Start():
                     answer = contextvars.copy_context().run(self._attempt, request)
                 case _:
-                    assert isinstance(request, CallHooks)
+                    assert isinstance(request, messages.CallHooks)
                     answer = contextvars.copy_context().run(self._call_hooks, request)
             flush_output()
             self._worker.answer(answer)
@@ -178,14 +168,14 @@ class _Child:
         run.interrupt(run)
 
     def _interrupt_job(self) -> None:
-        """Do for the job what Ctrl-C does in a plain script. Some programs time themselves out that way."""
+        """Do to the job what Ctrl-C does to a plain script. Some libraries send themselves SIGINT as a timeout."""
         if (run := self._run) is None or run.phase is not RUNNING:
             return
         if run.interrupt is None:
             raise KeyboardInterrupt
         run.interrupt(run)
 
-    def _load(self, request: Load) -> Loaded:
+    def _load(self, request: messages.Load) -> messages.Loaded:
         sys.path[:] = request.path
         logging.root.setLevel(request.log_level)
         try:
@@ -193,28 +183,24 @@ class _Child:
                 importlib.import_module(module)
             owners = [each for each in Registry.everywhere if request.task in each.tasks]
             if len(owners) != 1:
-                return Loaded(
-                    f"importing {', '.join(request.modules)} defines it {len(owners)} times, not once."
-                )
+                modules = ", ".join(request.modules)
+                return messages.Loaded(f"importing {modules} defines it {len(owners)} times, not once.")
             if self._registry is None:
-                _follow(owners[0].client, request)
-                if not owners[0].client.engine.shared:
-                    client = owners[0].client
-                    client.engine = client.writer = client.results = cast(Any, _OutOfReach())
+                _use_workers_store(owners[0].client, request)
                 hooks.enter_lifespans(self._stack, owners[0].lifespans, self._loop, self._note_lifespan_end)
                 self._registry, self._folder = owners[0], os.getcwd()  # noqa: PTH109
         except Exception as error:
-            return Loaded(describe(error)[0])
-        return Loaded()
+            return messages.Loaded(describe(error)[0])
+        return messages.Loaded()
 
     def _note_lifespan_end(self) -> None:
         self._lifespan_ended = True
 
-    def _attempt(self, start: Start) -> Finished:
+    def _attempt(self, start: messages.Start) -> messages.Finished:
         assert self._registry
         worker = self._worker
         worker.session, worker.clock.offset = start.session, start.clock_offset
-        # The last job may have changed these.
+        # The previous job may have changed the signal handlers or the working directory.
         self._handle_signals()
         os.chdir(self._folder)
         run = Run(
@@ -239,22 +225,17 @@ class _Child:
             if sys.platform != "win32":
                 signal.alarm(0)  # An alarm that the job left set would go off in the next job.
             if isinstance(outcome, bytes):
-                return Finished(outcome, None, run.counted_start)
+                return messages.Finished(outcome, None, run.counted_start)
             verdict, self._error = judge(run, outcome, worker.now())
-        return Finished(None, verdict, run.counted_start)
+        return messages.Finished(None, verdict, run.counted_start)
 
-    def _call_hooks(self, request: CallHooks) -> HooksCalled:
-        assert self._registry and self._run and self._error is not None
-        with self._as_current(self._run):
-            hooks.report_failure(
-                self._registry.failure_hooks,
-                self._loop,
-                self._run,
-                request.details,
-                request.priority,
-                self._error,
-            )
-        return HooksCalled()
+    def _call_hooks(self, request: messages.CallHooks) -> messages.HooksCalled:
+        run, error = self._run, self._error
+        assert self._registry and run and error is not None
+        failure_hooks = self._registry.failure_hooks
+        with self._as_current(run):
+            hooks.report_failure(failure_hooks, self._loop, run, request.details, request.priority, error)
+        return messages.HooksCalled()
 
     @contextmanager
     def _as_current(self, run: Run) -> Iterator[None]:
@@ -269,11 +250,13 @@ class _Child:
             logging.lastResort = last_resort
 
 
-def _follow(client: Client, request: Load) -> None:
-    """The worker may have been bound to another store than its app's module names."""
+def _use_workers_store(client: Client, request: messages.Load) -> None:
+    """Bind the app to the worker's store, which may differ from the one that the app's module names."""
     wanted = (request.url or client.location, request.namespace)
     if wanted != (client.location, client.namespace):
         client.move_to(*wanted)
+    if not client.engine.shared:
+        client.engine = client.writer = client.results = cast(Any, _UnreachableStore())
 
 
 def main() -> None:
@@ -282,15 +265,13 @@ def main() -> None:
     keep_from_forks(requests)
     keep_from_forks(answers)
     # From here on, standard input is empty and standard output is the worker's. On Windows it is standard error.
-    for source, target in (
-        (os.open(os.devnull, os.O_RDONLY), 0),
-        (int(sys.argv.pop()) if sys.argv[1:] else os.dup(2), 1),
-    ):
+    output = int(sys.argv.pop()) if sys.argv[1:] else os.dup(2)
+    for source, target in ((os.open(os.devnull, os.O_RDONLY), 0), (output, 1)):
         os.dup2(source, target)
         os.close(source)
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     with ExitStack() as stack, suppress(BrokenPipeError):
-        _Child(_Worker(requests, answers), stack).serve()
+        _Child(_WorkerProxy(requests, answers), stack).serve()
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """What a worker and its isolated child say to each other, as length-prefixed MessagePack over two pipes."""
 
+from functools import reduce
+from operator import or_
 from typing import IO
 
 from msgspec import Struct, msgpack
@@ -12,8 +14,15 @@ from treadle.worker.execution.rates import CountedStart
 from treadle.worker.execution.run import Input
 
 
-class Load(Struct, tag=True):
-    """Import `modules`, and get ready to run `task` on the worker's store. A redis-py client has no `url`."""
+class Message(Struct, tag=True):
+    """The base of every message. Each is encoded with the name of its class."""
+
+
+class Load(Message):
+    """Asks the child to import `modules` and get ready to run `task`. The child answers with `Loaded`.
+
+    `url` and `namespace` name the worker's store. `url` is None if the worker's app was given a redis-py client.
+    """
 
     path: list[str]
     modules: list[str]
@@ -23,12 +32,17 @@ class Load(Struct, tag=True):
     namespace: str
 
 
-class Loaded(Struct, tag=True):
+class Loaded(Message):
+    """The answer to `Load`. `error` says why the task could not be loaded."""
+
     error: str | None = None
 
 
-class Start(Struct, tag=True):
-    """Make an attempt, and answer with `Finished`. Monotonic times mean the same in every process of a machine."""
+class Start(Message):
+    """Asks the child to make an attempt, and to answer with `Finished`.
+
+    `deadline` is a monotonic time, which means the same in every process of a machine.
+    """
 
     key: int
     line: str
@@ -42,7 +56,7 @@ class Start(Struct, tag=True):
     counted_start: CountedStart | None
 
 
-class Finished(Struct, tag=True):
+class Finished(Message):
     """The attempt's result, or else the verdict on what it raised."""
 
     result: bytes | None
@@ -50,61 +64,52 @@ class Finished(Struct, tag=True):
     counted_start: CountedStart | None
 
 
-class CallHooks(Struct, tag=True):
-    """Call the failure hooks with the error of the last attempt, and answer with `HooksCalled`."""
+class CallHooks(Message):
+    """Asks the child to call the failure hooks with the last attempt's error, and to answer with `HooksCalled`."""
 
     details: Details
     priority: int
 
 
-class HooksCalled(Struct, tag=True):
-    pass
+class HooksCalled(Message):
+    """The answer to `CallHooks`."""
 
 
-class Progressed(Struct, tag=True):
+class Progressed(Message):
+    """The job has reported its progress."""
+
     progress: Progress
 
 
-class Logged(Struct, tag=True):
-    """`shown` says that a handler in the child has had the line."""
+class Logged(Message):
+    """The job has logged a line. `shown` is true if a logging handler in the child has already had it."""
 
     line: LogLine
     level: int
     shown: bool
 
 
-class Waiting(Struct, tag=True):
-    """The job has begun to wait for another job's result, or has stopped."""
+class Waiting(Message):
+    """The job has begun to wait for another job's result, or has stopped waiting."""
 
     begun: bool
 
 
-class StepCall(Struct, tag=True):
-    """Save a step, or with no `value` load steps as `Host.load_steps` does. The worker answers with `StepReply`."""
+class StepCall(Message):
+    """Asks the worker to save a step, or to load steps if there is no `value`. It answers with `StepReply`."""
 
     name: str | None
     value: bytes | None = None
 
 
-class StepReply(Struct, tag=True):
+class StepReply(Message):
+    """The steps that were loaded, as `Host.load_steps` gives them, or the reason why the call failed."""
+
     steps: dict[str, bytes | None] = {}
     error: str | None = None
 
 
-Message = (
-    Load
-    | Loaded
-    | Start
-    | Finished
-    | CallHooks
-    | HooksCalled
-    | Progressed
-    | Logged
-    | Waiting
-    | StepCall
-    | StepReply
-)
-_decode = msgpack.Decoder(Message).decode
+_decode = msgpack.Decoder(reduce(or_, Message.__subclasses__())).decode
 
 
 def send(pipe: IO[bytes], message: Message) -> None:
@@ -114,7 +119,7 @@ def send(pipe: IO[bytes], message: Message) -> None:
 
 
 def receive(pipe: IO[bytes]) -> Message:
-    """Raises EOFError once the other side has gone."""
+    """Wait for the next message, and return it. Raises EOFError once the other side has gone."""
     size = int.from_bytes(pipe.read(4))
     data = pipe.read(size)
     if not size or len(data) < size:

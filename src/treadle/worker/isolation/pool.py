@@ -23,29 +23,16 @@ from treadle.worker.execution.slots import Slots
 from treadle.worker.execution.verdicts import RaisedInChild
 from treadle.worker.execution.watchdog import TIME_TO_CLEAN_UP
 from treadle.worker.forks import keep_from_forks, no_forks
-from treadle.worker.isolation.messages import (
-    CallHooks,
-    Finished,
-    Load,
-    Loaded,
-    Logged,
-    Message,
-    Progressed,
-    Start,
-    StepCall,
-    StepReply,
-    Waiting,
-    receive,
-    send,
-)
+from treadle.worker.isolation import messages
+from treadle.worker.isolation.messages import Message, receive, send
 from treadle.worker.process_tree import ProcessTree, describe_exit
 from treadle.worker.telemetry.capture import relay
 
 log = logging.getLogger("treadle")
 
 IN_CHILD = False
-_MAX_CRASHES = 20  # for a job that takes its whole worker down, even from a child
-_MAX_CRASHES_IN_WORKER = 5  # for a job that no child can load
+_MAX_CRASHES = 20  # A job fails after this many crashes, even though it runs in a child.
+_MAX_CRASHES_IN_WORKER = 5  # A job that no child can load fails after this many.
 _TIME_TO_EXIT = 2.0
 
 
@@ -54,7 +41,7 @@ class _Child:
 
     def __init__(self, folder: str, environment: dict[str, str]) -> None:
         with ExitStack() as stack:
-            # The answers come through the child's standard output, so what it prints needs another way to ours.
+            # The child's standard output carries its answers, so it gets another descriptor to print to.
             output: list[int] = []
             if sys.platform != "win32":
                 output.append(os.dup(1))
@@ -84,17 +71,17 @@ class _Child:
             send(self._requests, request)
             while True:
                 match message := receive(self._answers):
-                    case Progressed(progress):
+                    case messages.Progressed(progress):
                         run.last_progress = progress
                         run.host.progressed(run)
-                    case Logged(line, level, shown):
+                    case messages.Logged(line, level, shown):
                         relay(line, level, shown)
-                    case Waiting(begun=True):
+                    case messages.Waiting(begun=True):
                         waits.append(ExitStack())
                         waits[-1].enter_context(run.host.waiting(run))
-                    case Waiting():
+                    case messages.Waiting():
                         waits.pop().close()
-                    case StepCall():
+                    case messages.StepCall():
                         send(self._requests, _step_reply(message, run))
                     case _:
                         return message
@@ -106,7 +93,7 @@ class _Child:
 
     def call_hooks(self, run: Run, details: Details, priority: int) -> None:
         try:
-            self.ask(CallHooks(details, priority), run)
+            self.ask(messages.CallHooks(details, priority), run)
         except JobCrashed as crash:
             log.error("An on_failure hook crashed for job %s. %s", run.id, crash)
 
@@ -114,24 +101,24 @@ class _Child:
         with suppress(OSError):
             self._requests.close()
 
-    def close(self, patience: float) -> int:
+    def close(self, timeout: float) -> int:
         self.ask_to_exit()
-        code = self.tree.close(patience)
+        code = self.tree.close(timeout)
         self._answers.close()
         return code
 
 
-def _step_reply(call: StepCall, run: Run) -> StepReply:
+def _step_reply(call: messages.StepCall, run: Run) -> messages.StepReply:
     assert run.host
     try:
         if call.name is None or call.value is None:
-            return StepReply(ops.run(run.host.load_steps(run, call.name)))
+            return messages.StepReply(ops.run(run.host.load_steps(run, call.name)))
         ops.run(run.host.save_step(run, call.name, call.value))
     except Exception as error:
         if not isinstance(error, StoreError) and error is not run.stop_reason:
             raise
-        return StepReply(error=str(error))
-    return StepReply()
+        return messages.StepReply(error=str(error))
+    return messages.StepReply()
 
 
 class Children:
@@ -154,34 +141,35 @@ class Children:
         self._max_memory = max_memory
         self._idle: list[_Child] = []
         self._unloadable: set[str] = set()
-        # Children start from the worker's surroundings as they are now, before any job has changed them.
+        # Children get the folder, environment and path as they are now, before any job has changed them.
         self._folder, self._environment, self._path = os.getcwd(), dict(os.environ), import_path()  # noqa: PTH109
         self._main_module = importable_name("__main__")
 
     def attempt(self, run: Run) -> bool:
-        """Make the attempt in a child, and settle it. False if it has to be made in the worker after all."""
+        """Make an attempt in a child, and settle it. Returns False if the worker has to make the attempt itself.
+
+        A job comes here if its task has `isolate=True`, or if the job is suspected of crashing workers.
+        """
         crashes = run.history.crashes
         if crashes >= _MAX_CRASHES:
-            self._fail(run, JobCrashed(f"Its worker died {crashes} times."))
+            self._fail(run, f"Its worker died {crashes} times.")
             return True
         # Importing a script that never asked for isolation could repeat whatever the script does.
         in_script = module_of(run.definition.function) in MAIN_MODULES
-        if (run.definition.isolate or not (in_script or run.task in self._unloadable)) and self._in_child(
-            run
-        ):
+        may_load = run.definition.isolate or not (in_script or run.task in self._unloadable)
+        if may_load and self._attempt_in_child(run):
             return True
         if crashes < _MAX_CRASHES_IN_WORKER:
             return False
-        self._fail(
-            run, JobCrashed(f"Its worker died {crashes} times, and it cannot run in a process of its own.")
-        )
+        self._fail(run, f"Its worker died {crashes} times, and it cannot run in a process of its own.")
         return True
 
-    def _fail(self, run: Run, error: Exception) -> None:
+    def _fail(self, run: Run, reason: str) -> None:
         run.started = monotonic()
-        self._settler.settle(run, error)
+        self._settler.settle(run, JobCrashed(reason))
 
-    def _in_child(self, run: Run) -> bool:
+    def _attempt_in_child(self, run: Run) -> bool:
+        """Run the job in a child and settle it, or hand it back. Returns False if the child cannot load its task."""
         try:
             child = self._take()
         except OSError as error:
@@ -194,7 +182,8 @@ class Children:
         except BaseException as error:
             run.started = run.started or (0 if run.stop_reason else monotonic())
             outcome = error
-        if run.stop_reason is not None:  # Its processes end before it is settled, which frees its limits.
+        # The job's processes must end before it is settled, because settling frees its limits.
+        if run.stop_reason is not None:
             child.close(max(0, run.stopped_at + TIME_TO_CLEAN_UP - monotonic()))
         if outcome is not None:
             self._settler.settle(run, (run.stop_reason or outcome) if isinstance(outcome, bytes) else outcome)
@@ -203,6 +192,7 @@ class Children:
         return outcome is not None
 
     def _take(self) -> _Child:
+        """Return an idle child that is still alive, or else start a new one."""
         with suppress(IndexError):
             while not (child := self._idle.pop()).alive:
                 child.close(0)
@@ -214,18 +204,14 @@ class Children:
         too_large = self._max_memory and (memory := child.tree.memory) > self._max_memory
         if too_large:
             log.info("Replacing the isolated child that ran job %s: it uses %.0f MiB", run.id, memory / 2**20)
-        if (
-            too_large
-            or run.stop_reason is not None
-            or not child.alive
-            or len(self._idle) >= self._slots.count
-        ):
-            child.close(_TIME_TO_EXIT)
-        else:
+        reusable = child.alive and run.stop_reason is None and not too_large
+        if reusable and len(self._idle) < self._slots.count:
             self._idle.append(child)
+        else:
+            child.close(_TIME_TO_EXIT)
 
     def _call(self, child: _Child, run: Run) -> bytes | BaseException | None:
-        """None for a crash suspect that the child cannot load."""
+        """Return the attempt's result or error, or None if the child cannot load a task that has no `isolate=True`."""
         run.raise_if_cancelled()
         if run.task not in child.tasks and (error := self._load(child, run)):
             if run.definition.isolate:
@@ -238,16 +224,17 @@ class Children:
             ops.run(read_with_input(self._registry.client, run))
         assert run.host
         job = (run.key, run.line, run.body, run.created, run.details)
-        start = Start(*job, run.host.session, self._clock.offset, run.input, run.deadline, run.counted_start)
+        session, offset = run.host.session, self._clock.offset
+        start = messages.Start(*job, session, offset, run.input, run.deadline, run.counted_start)
         finished = child.ask(start, run)
-        assert isinstance(finished, Finished)
+        assert isinstance(finished, messages.Finished)
         run.counted_start = finished.counted_start
         if finished.verdict:
             return RaisedInChild(finished.verdict, partial(child.call_hooks, run))
         return finished.result
 
     def _load(self, child: _Child, run: Run) -> str | None:
-        """Returns why the child could not load the run's task, if it could not."""
+        """Have the child load the job's task. Returns None, or the reason why it could not."""
         registry, client = self._registry, self._registry.client
         hooks = [hook.function for hook in registry.lifespans + registry.middleware + registry.failure_hooks]
         modules = [module_of(each) for each in (run.definition.function, *hooks)]
@@ -257,8 +244,9 @@ class Children:
             if run.definition.isolate or module not in MAIN_MODULES
         ]
         url = client.location if isinstance(client.location, str) else None
-        loaded = child.ask(Load(self._path, wanted, run.task, logging.root.level, url, client.namespace), run)
-        assert isinstance(loaded, Loaded)
+        request = messages.Load(self._path, wanted, run.task, logging.root.level, url, client.namespace)
+        loaded = child.ask(request, run)
+        assert isinstance(loaded, messages.Loaded)
         if not loaded.error:
             child.tasks.add(run.task)
         return loaded.error

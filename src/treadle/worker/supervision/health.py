@@ -17,7 +17,10 @@ _HUNG_AFTER = 10.0
 
 @contextmanager
 def serve_health(supervisor: Supervisor, host: str, port: int) -> Iterator[None]:
-    """An outage of the store fails readiness but not liveness, since a restart would not mend it."""
+    """Answer probes on a thread for as long as the context lasts.
+
+    An outage of the store fails readiness but not liveness, since a restart would not mend it.
+    """
 
     class Probe(BaseHTTPRequestHandler):
         timeout = 5
@@ -26,12 +29,10 @@ def serve_health(supervisor: Supervisor, host: str, port: int) -> Iterator[None]
             path = self.path.partition("?")[0]
             if path not in _LIVE + _READY:
                 return self.send_error(404, "Try /live or /ready")
-            hung = (
-                ["the supervisor does not respond"]
-                if time.monotonic() > supervisor.last_look + _HUNG_AFTER
-                else []
-            )
-            problems = hung if path in _LIVE else hung + supervisor.problems()
+            is_hung = time.monotonic() > supervisor.last_check + _HUNG_AFTER
+            problems = ["the supervisor does not respond"] if is_hung else []
+            if path in _READY:
+                problems += supervisor.problems()
             body = json.dumps({"ok": not problems, "problems": problems}).encode()
             self.send_response(503 if problems else 200)
             self.send_header("Content-Type", "application/json")

@@ -24,12 +24,17 @@ from treadle.worker.process_tree import kill_own_subprocesses
 from treadle.worker.threads import start_thread
 from treadle.worker.worker import Worker
 
-_PULSE_EVERY = 0.5
+log = logging.getLogger("treadle")
+
+_STATUS_EVERY = 0.5
 _TIME_TO_EXIT_OVER_STUCK_JOBS = 2.0
 
 
-class Pulse(Struct):
-    """The child's state. The first comes before its first claim, so the supervisor knows every session."""
+class Status(Struct):
+    """What a child regularly tells its supervisor about itself.
+
+    The first is sent before the child's first claim, so the supervisor knows every session that may hold jobs.
+    """
 
     session: str = ""
     ready: bool = False
@@ -42,10 +47,14 @@ class Pulse(Struct):
 
 
 class Stop(Struct, tag=True):
+    """Tells a child to stop, and how many seconds its running jobs have to finish."""
+
     grace: float
 
 
 class Resize(Struct, tag=True):
+    """Tells a child how many jobs to run at once."""
+
     concurrency: int
 
 
@@ -68,60 +77,59 @@ class _Link:
         # The supervisor sends no signals, so these have most likely gone to the whole process group.
         handle_signal(signal.SIGINT, worker.note_group_signal)
         handle_signal(signal.SIGTERM, partial(self._terminate, worker))
-        self.pulse()
-        start_thread("treadle-pulse", lambda: self._listen(worker), worker.fail)
+        self.send_status()
+        start_thread("treadle-status", lambda: self._listen(worker), worker.fail)
         worker.run(burst)
         self._finished = True
-        self.pulse()
+        self.send_status()
 
     @staticmethod
     def _terminate(worker: Worker) -> None:
         worker.note_group_signal()
         worker.stop()
 
-    def pulse(self, error: str | None = None) -> None:
+    def send_status(self, error: str | None = None) -> None:
         with self._sending, suppress(OSError):
             self._error = error or self._error
-            pulse = Pulse(retiring=self._retiring, finished=self._finished, error=self._error)
+            status = Status(retiring=self._retiring, finished=self._finished, error=self._error)
             if worker := self._worker:
-                pulse.session, pulse.ready, pulse.problems = worker.id, worker.ready, worker.problems()
-                pulse.described, pulse.awaits_results = worker.describe(), worker.awaits_results
-            self._pipe.send_bytes(msgpack.encode(pulse))
+                status.session, status.ready, status.problems = worker.id, worker.ready, worker.problems()
+                status.described, status.awaits_results = worker.describe(), worker.awaits_results
+            self._pipe.send_bytes(msgpack.encode(status))
 
     def retiring(self, reason: str) -> None:
         self._retiring = reason
-        self.pulse()
+        self.send_status()
 
     def expect(self, deadline: float) -> None:
-        """Shared memory tells the supervisor of a timeout even if this job then never lets go of the GIL."""
+        """Tell the supervisor when a job will time out. Shared memory does so even if the job keeps the GIL."""
         if deadline < self._deadline.value:
             self._deadline.value = deadline
 
     def abandoning(self) -> None:
         self.abandoned_jobs = True
-        kill_own_subprocesses()  # They may be doing those jobs' work, and would outlive this process.
+        kill_own_subprocesses()  # They may be working for the abandoned jobs, and would outlive this process.
 
     def leaving(self) -> None:
-        """A lifespan, an exit handler or a job's own thread could otherwise hold up the exit for ever."""
+        """Limit how long the exit takes. A lifespan, an exit handler or a job's thread could hold it up for ever."""
         assert self._worker
-        patience = _TIME_TO_EXIT_OVER_STUCK_JOBS + (0 if self.abandoned_jobs else self._worker.settings.grace)
-        timer = threading.Timer(patience, self._leave_now)
+        timeout = _TIME_TO_EXIT_OVER_STUCK_JOBS + (0 if self.abandoned_jobs else self._worker.settings.grace)
+        timer = threading.Timer(timeout, self._leave_now)
         timer.daemon = True
         with suppress(RuntimeError):
             timer.start()
 
     def _leave_now(self) -> None:
-        logging.getLogger("treadle").warning(
-            "The worker's process is taking too long to exit, so it ends now"
-        )
+        log.warning("The worker's process is taking too long to exit, so it ends now")
         self._finished = self._error is None
-        self.pulse()
+        self.send_status()
         _exit_at_once(int(not self._finished))
 
     def _listen(self, worker: Worker) -> None:
+        """Obey the supervisor's commands and send it the status, for as long as the supervisor lives."""
         with suppress(EOFError, OSError):
             while True:
-                if self._pipe.poll(_PULSE_EVERY if worker.ready else 0.02):
+                if self._pipe.poll(_STATUS_EVERY if worker.ready else 0.02):
                     match msgpack.decode(self._pipe.recv_bytes(), type=Stop | Resize):
                         case Stop(grace):
                             worker.stop(grace)
@@ -129,8 +137,8 @@ class _Link:
                             worker.scale(concurrency)
                 self._deadline.value = worker.earliest_deadline()
                 self._check_memory(worker)
-                self.pulse()
-        worker.stop(0)  # the supervisor is gone, and nothing else would ever stop this process
+                self.send_status()
+        worker.stop(0)  # The supervisor is gone, and nothing else would ever stop this process.
 
     @staticmethod
     def _check_memory(worker: Worker) -> None:
@@ -139,19 +147,19 @@ class _Link:
             worker.retire(f"it uses {used / 2**20:,.0f} MiB")
 
 
-def resized(make_worker: Callable[[], Worker], concurrency: int) -> Worker:
-    worker = make_worker()
-    worker.scale(concurrency)
-    return worker
-
-
 def _exit_at_once(code: int) -> NoReturn:
     logging.shutdown()
     flush_output()
     os._exit(code)
 
 
-def main(make_worker: Callable[[], Worker], burst: bool, pipe: Connection, deadline: ctypes.c_double) -> None:
+def main(
+    make_worker: Callable[[], Worker],
+    concurrency: int,
+    burst: bool,
+    pipe: Connection,
+    deadline: ctypes.c_double,
+) -> None:
     """Run one worker, in a process that is as like a plain Python program as it can be."""
     handle_signal(signal.SIGINT, lambda: None)  # Ctrl-C reaches the whole group, and the supervisor decides.
     if sys.platform != "win32":
@@ -160,12 +168,14 @@ def main(make_worker: Callable[[], Worker], burst: bool, pipe: Connection, deadl
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     link, code = _Link(pipe, deadline), 1
     try:
-        link.serve(make_worker(), burst)
+        worker = make_worker()
+        worker.scale(concurrency)
+        link.serve(worker, burst)
         code = 0
     except TreadleError as error:
-        link.pulse(str(error))
+        link.send_status(str(error))
     except BaseException as error:
         traceback.print_exc()
-        link.pulse(f"{type(error).__name__}: {error}")
+        link.send_status(f"{type(error).__name__}: {error}")
     if link.abandoned_jobs or code:
-        _exit_at_once(code)  # Other workers may have those jobs by now, so their code must not run on.
+        _exit_at_once(code)  # Other workers may have this one's jobs by now, so no job's code may run on.

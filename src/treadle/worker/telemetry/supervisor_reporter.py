@@ -52,7 +52,7 @@ class SupervisorReporter:
         return self._supervisor.stopping
 
     def describe(self) -> list[ProcessInfo]:
-        return [process for child in list(self._supervisor.children) for process in child.pulse.described]
+        return [process for child in list(self._supervisor.children) for process in child.status.described]
 
     def handle_command(self, command: str, value: int) -> None:
         if self.stopping:
