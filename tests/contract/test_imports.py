@@ -22,18 +22,9 @@ def test_no_web_cli_asyncio_or_redis_code_is_loaded(use, tmp_path):
     assert loaded & HEAVY == set()
 
 
-# Each of these imports closes a cycle that has yet to be broken. Add no others.
-TOLERATED = {
-    "treadle.client.client": {"treadle.tasks.sending"},
-}
-
-
 def test_no_modules_import_each_other():
     """Imports inside functions and under TYPE_CHECKING count too. A failure lists the modules of one cycle."""
     graph = grimp.build_graph("treadle", cache_dir=None)
-    imports = {
-        module: graph.find_modules_directly_imported_by(module) - TOLERATED.get(module, set())
-        for module in graph.modules
-    }
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     order = list(TopologicalSorter(imports).static_order())
     assert order.index("treadle.model.errors") < order.index("treadle.app")

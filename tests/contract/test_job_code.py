@@ -289,7 +289,7 @@ def test_a_worker_with_no_thread_says_so_and_recovers(memory, refused, thread):
     assert outcomes(job) == ["completed"]
 
 
-@pytest.mark.parametrize(("owner", "method"), [(Settler, "_settlement"), (ClaimedJobs, "start")])
+@pytest.mark.parametrize(("owner", "method"), [(Settler, "_settlement"), (ClaimedJobs, "_queue")])
 @pytest.mark.parametrize("awaited", [False, True])
 def test_a_worker_whose_own_code_fails_stops_and_hands_its_jobs_back(
     memory, monkeypatch, owner, method, awaited

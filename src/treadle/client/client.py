@@ -2,8 +2,9 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Literal, Protocol, TypeAlias
 
 from msgspec import structs
 
@@ -21,14 +22,11 @@ from treadle.engines import Location, anchored, open_engine
 from treadle.engines.bounds import piece_by_piece
 from treadle.engines.ops import Op, Sleep
 from treadle.engines.protocol import Engine
-from treadle.engines.records import Action, Detail, Query, Record, Sort, split_line
+from treadle.engines.records import Action, Detail, Placement, Query, Record, Sort, split_line
 from treadle.model import limits
 from treadle.model.errors import JobNotFound
 from treadle.model.jobs import UNFINISHED, JobInfo, Page, State
 from treadle.policy.history import replayed
-
-if TYPE_CHECKING:
-    from treadle.tasks.sending import OnSend
 
 States: TypeAlias = str | Iterable[str] | None
 Order: TypeAlias = Literal["asc", "desc"]
@@ -80,6 +78,16 @@ def _needs_retry(record: Record, retried: int) -> bool:
     return record.state in (APPLIES_TO["retry"] if record.key == retried else (State.FAILED, State.CANCELLED))
 
 
+class Send(Protocol):
+    """What a tracer is told about one enqueue, which may store one job or many."""
+
+    def headers_for(self, placement: Placement) -> Mapping[str, str]:
+        """Return the headers to add to a job. This is called once for each job, before it is stored."""
+
+    def stored_as(self, job_id: str) -> None:
+        """Take note of the id of the first job, after a single write has stored it."""
+
+
 class Client:
     """The engine that an app is bound to, with the reads and changes of jobs that every interface shares."""
 
@@ -87,7 +95,7 @@ class Client:
         self.signatures: dict[str, Signature] = {}
         # Each worker in this process adds a guard, which raises if a blocking wait for the given job could never end.
         self.wait_guards: list[Callable[[int], None]] = []
-        self.on_send: OnSend | None = None
+        self.on_send: Callable[[], AbstractContextManager[Send]] | None = None
         self.on_bind: list[Callable[[Engine], None]] = []
         engine = open_engine(location, namespace)
         self.location, self.namespace = anchored(location, engine), namespace

@@ -1,15 +1,15 @@
 """Stores the jobs of one enqueue, and lets a tracer see the enqueue and add headers to its jobs."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import repeat
 from operator import attrgetter
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 from msgspec import Raw, msgpack
 
-from treadle.client.client import Client
+from treadle.client.client import Client, Send
 from treadle.client.ids import id_of
 from treadle.client.inserts import in_chunks, insert
 from treadle.client.job import Job
@@ -21,17 +21,6 @@ from treadle.model.limits import MAX_VALUE_BYTES
 _split = msgpack.Decoder(tuple[Raw, Raw, dict[str, Raw] | None]).decode
 
 
-class Send(Protocol):
-    """What a tracer is told about one enqueue, which may store one job or many."""
-
-    def headers_for(self, placement: Placement) -> Mapping[str, str]:
-        """Return the headers to add to a job. This is called once for each job, before it is stored."""
-
-    def stored_as(self, job_id: str) -> None:
-        """Take note of the id of the first job, after a single write has stored it."""
-
-
-OnSend: TypeAlias = Callable[[], AbstractContextManager[Send]]
 Calls: TypeAlias = Iterable[tuple[Placement, bytes]]
 
 
