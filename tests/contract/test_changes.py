@@ -39,7 +39,7 @@ def test_a_job_that_appears_after_the_cutoff_under_a_low_key_is_left(app, fail, 
     late = ExportedJob(
         key=10**15, created=cutoff.time + 10**6, line=call.placement.line, state=State.PENDING, body=call.body
     )
-    run(admin_of(app.client.engine).transfer.import_jobs([late]))
+    run(admin_of(app.client.engine).import_jobs([late]))
     assert run(changes.change_matching(app.client, "delete", make_query(states, None, None), cutoff)) == 1
     assert [job.id == shown.id for job in app.jobs()] == [False]
 

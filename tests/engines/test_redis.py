@@ -76,7 +76,7 @@ def test_a_long_listing_skips_no_job_when_others_come_and_go(app, monkeypatch, s
     tasks[0].enqueue_many(tasks[number % 6].prepare() for number in range(4500))
     engine, query = app.client.engine, Query(sort=sort, descending=descending)
     expected, _ = run(engine.select(query, 0, 5000))
-    script, doomed = engine._script, iter(expected)
+    script, doomed = engine.run_script, iter(expected)
 
     def with_a_delete(name, *args, **how):
         reply = yield from script(name, *args, **how)
@@ -84,7 +84,7 @@ def test_a_long_listing_skips_no_job_when_others_come_and_go(app, monkeypatch, s
             yield from app.client.change("delete", [next(doomed)])
         return reply
 
-    monkeypatch.setattr(engine, "_script", with_a_delete)
+    monkeypatch.setattr(engine, "run_script", with_a_delete)
     assert len(set(expected)) == 4500
     assert run(engine.select(query, 0, 5000))[0] == expected
 

@@ -5,10 +5,14 @@ import sys
 from pathlib import Path
 
 import pytest
+import redis
 
 import treadle
 from tests.support import drain
 from treadle.client.room import KEEP_AFTER
+from treadle.engines.ops import run
+from treadle.engines.pipes import Offer
+from treadle.moving import export_to
 
 
 def on_a_small_disk(folder, *command):
@@ -85,3 +89,26 @@ def test_jobs_that_an_archive_has_yet_to_read_make_no_room(small):
     drain(small)
     fill(small)
     assert small.queue().counts()["completed"] == len(jobs)
+
+
+def test_a_full_redis_exports_its_staged_batches_and_stages_no_more(small, tmp_path):
+    engine, pipe = small.client.engine, small.pipe("pipe")
+
+    def stage(name):
+        offer = Offer(name, pipe.key(name, "collector"), pipe.key(name, "processing"), [b"member"])
+        return engine.priority_queues.stage(name, [b"item"]), engine.pipes.stage(
+            small.pipe(name).settings.ref, [offer]
+        )
+
+    for name in ("pipe", "late"):
+        small.priority_queue(name).push("item")
+        pipe.add(name, "collector", "member")
+    assert all(map(run, stage("pipe")))
+    with redis.Redis.from_url(small.address) as server:
+        server.config_set("maxmemory", 1)
+    for refused in stage("late"):
+        with pytest.raises(treadle.StoreFull):
+            run(refused)
+    counts = export_to(small, tmp_path / "export.jsonl")
+    assert (counts["staged items"], counts["staged pipe claims"], counts["priority queue items"]) == (1, 1, 1)
+    assert pipe.members("late") == ["member"]

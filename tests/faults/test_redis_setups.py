@@ -13,8 +13,8 @@ import treadle
 from benchmarks.chaos.processes import free_port
 from tests.faults.sites import PATIENCE
 from tests.support import drain, eventually
-from treadle.engines import ops
-from treadle.engines.redis.checkup import acl_rules, examine_permissions
+from treadle.engines import admin_of, ops
+from treadle.engines.redis.admin import acl_rules
 
 
 def assert_works(app):
@@ -137,7 +137,7 @@ def test_the_manuals_acl_rules_allow_everything_and_doctor_names_them(bare_site)
     assert app.priority_queue("ranked").push("item") and app.priority_queue("ranked").pop() == ["item"]
     assert app.pipe("pipe", states=["done"]).add("id", "done", "member")
     assert app.store.keys() == ["count"]
-    assert examine_permissions(app.client.engine).level == "ok"
+    assert [finding.level for finding in admin_of(app.client.engine).examine_access()] == ["ok"]
     app.close()
 
 
@@ -147,7 +147,7 @@ def test_the_manuals_acl_rules_allow_everything_and_doctor_names_them(bare_site)
 def test_doctor_gives_the_rules_that_a_user_lacks(bare_site, rights, level):
     server = bare_site.server(f"user shop on >secret {rights} +@all")
     app = treadle.App(f"redis://shop:secret@127.0.0.1:{server.port}", namespace="shop")
-    finding = examine_permissions(app.client.engine)
+    (finding,) = admin_of(app.client.engine).examine_access()
     assert (finding.level, finding.detail.endswith(acl_rules("shop", sharded=False))) == (level, True)
     if level == "problem":
         with pytest.raises(treadle.StoreError, match=r"lacks a permission.*treadle doctor"):

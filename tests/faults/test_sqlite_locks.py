@@ -13,10 +13,9 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="It needs open-f
 PRODUCER = """
 import os, shutil, sqlite3, subprocess, sys, treadle
 from pathlib import Path
-from treadle.engines.sqlite import backup, checkup
+from treadle.engines import admin_of
 
 app = treadle.App(namespace=os.environ["NAMESPACE"])
-database = app.client.engine.database
 
 def read_with_sqlite3():
     connection = sqlite3.connect("treadle.db")
@@ -33,8 +32,9 @@ def use_another_app():
     other.close()
 
 def back_up_and_examine():
-    backup.back_up(database, Path("backup.db"))
-    list(checkup.examine(database))
+    admin = admin_of(app.client.engine)
+    admin.back_up(Path("backup.db"), replace=False)
+    list(admin.examine())
 
 def fork_first():
     if not os.fork():

@@ -215,7 +215,7 @@ def test_a_job_that_appears_late_under_a_low_key_is_archived(app, database):
     assert sweep(app, archive) == ["early"]
     call = echo.prepare("late")
     late = ExportedJob(key=10**15, line=call.placement.line, state=treadle.State.PENDING, body=call.body)
-    run(admin_of(app.client.engine).transfer.import_jobs([late]))
+    run(admin_of(app.client.engine).import_jobs([late]))
     drain(app)
     advance(app, 60)
     assert sweep(app, archive) == ["early", "late"]

@@ -17,7 +17,7 @@ Location: TypeAlias = (
 )
 """A store's URL, or a redis-py client whose settings lead to it."""
 
-_REDIS_SCHEME = r"unix|rediss?(\+sentinel|\+cluster)?"
+_REDIS_URL = r"(unix|rediss?(\+sentinel|\+cluster)?)://"
 
 
 def anchored(url: Location, engine: Engine) -> Location:
@@ -30,21 +30,17 @@ def anchored(url: Location, engine: Engine) -> Location:
 
 def open_engine(url: Location, namespace: str) -> Engine:
     """Check a store's location, and return its engine. The engine connects at its first call."""
-    if not isinstance(url, str):
+    if not isinstance(url, str) or re.match(_REDIS_URL, url):
         from treadle.engines.redis.engine import RedisEngine
 
-        return RedisEngine.from_client(url, namespace)
-    scheme, separator, _ = url.partition("://")
-    if separator and scheme in ("sqlite", "memory"):
+        return RedisEngine(url, namespace)
+    if url.startswith(("sqlite://", "memory://")):
         from treadle.engines.sqlite.database import Database
         from treadle.engines.sqlite.engine import SQLiteEngine
         from treadle.engines.sqlite.memory import MemoryEngine
 
-        return (SQLiteEngine if scheme == "sqlite" else MemoryEngine)(Database.from_url(url, namespace))
-    if separator and re.fullmatch(_REDIS_SCHEME, scheme):
-        from treadle.engines.redis.engine import RedisEngine
-
-        return RedisEngine.from_url(url, namespace)
+        database = Database.from_url(url, namespace)
+        return SQLiteEngine(database) if database.path else MemoryEngine(database)
     raise InvalidOption(
         f"{redact(url)!r} is not a store's URL. Use sqlite:///jobs.db, memory:// or redis://host:6379."
     )

@@ -107,6 +107,7 @@ class Pipes(Protocol):
 
         An offer is accepted if its id has no claim and its source holds all of its members. They are then moved and
         claimed. A new batch's number is above all earlier ones. If no offer is accepted, there is no batch.
+        With no offers it only reads, so it works on a full store.
         """
 
     def unstage(self, pipe: PipeRef, number: int, jobs: Mapping[str, int]) -> Op[None]:

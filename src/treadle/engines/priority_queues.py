@@ -48,7 +48,8 @@ class PriorityQueues(Protocol):
         """Return the number and the items of the queue's staged batch. If it has none, first try to make one.
 
         Those of `items` that are still in the queue leave it and become the batch, under a number above all earlier
-        ones. If none of them is still there, there is no batch.
+        ones. If none of them is still there, there is no batch. With no `items` it only reads, so it
+        works on a full store.
         """
 
     def unstage(self, name: str, number: int) -> Op[None]:

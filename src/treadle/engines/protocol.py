@@ -131,11 +131,16 @@ class Engine(JobStore, Protocol):
     maps: Maps
     locks: Locks
 
-    enqueue_now: Callable[[Placement, bytes], int | None] | None
+    enqueue_now: Callable[[Placement, bytes], int | None] | None = None
     """Stores one job without waiting for anything, if the engine can. It gives the key, or None if it declines."""
 
     def release_space(self) -> Op[bool]:
-        """Give a bounded piece of the room that deletes have freed back to the system. True if there is more."""
+        """Give a bounded piece of the room that deletes have freed back to the system. True if there is more.
+
+        An engine whose store does that by itself need not write this.
+        """
+        yield from ()
+        return False
 
     def advance_clock(self, by: int) -> Op[None]:
         """Move this namespace's time on, for tests. Leases move with it."""

@@ -7,8 +7,7 @@ from msgspec import Struct, field
 
 from treadle.engines.ops import Op
 from treadle.engines.pipes import PipeRef
-from treadle.engines.priority_queues import Ranked
-from treadle.engines.records import Details, StoredSchedule
+from treadle.engines.records import Details, Fence, StoredSchedule
 from treadle.model.jobs import State
 
 JOBS_AT_ONCE = 500
@@ -65,11 +64,8 @@ class Transfer(Protocol):
         It may add other keys, and may leave out jobs that are past retention.
         """
 
-    def staged_items(self, queue: str) -> Op[list[Ranked]]:
-        """Return the priority queue's staged batch, unless that batch has already become jobs."""
-
-    def staged_jobs(self, pipe: PipeRef) -> Op[dict[str, int]]:
-        """If the pipe's staged batch has already become jobs, map each id in the batch to the key of its job."""
+    def keys_behind(self, fence: Fence, count: int) -> Op[Sequence[int]]:
+        """Return the keys of the first `count` jobs that a staged batch became, or none if it is yet to pass."""
 
     def import_jobs(self, jobs: Sequence[ExportedJob]) -> Op[None]:
         """Store these jobs with their keys and states. A job that is there already only gains the steps that it lacks.

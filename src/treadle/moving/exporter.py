@@ -16,7 +16,7 @@ from treadle.engines.keyspace import FOREVER, MISSING, SPACES, Space
 from treadle.engines.ops import Op, run
 from treadle.engines.priority_queues import Ranked
 from treadle.engines.protocol import Engine
-from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, MICRO, Detail, Details, Record
+from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, MICRO, Detail, Details, Fence, Record
 from treadle.engines.transfer import ExportedClaim, ExportedJob, JobSummary
 from treadle.model.errors import MoveFailed
 from treadle.model.jobs import Outcome, State
@@ -53,11 +53,10 @@ _decode_success = msgpack.Decoder(tuple[float, float, Raw, Raw]).decode
 class Exporter:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._transfer = admin_of(engine).transfer
+        self._transfer = admin_of(engine)
 
     def chunks(self) -> Iterator[Chunk]:
         """Everything in the namespace. Jobs come first, since claims and schedules refer to them."""
-        run(self._engine.tallies())  # This makes memory:// store the jobs that are still in its inbox.
         yield from self._jobs()
         yield from self._all_but_jobs()
 
@@ -170,8 +169,9 @@ class Exporter:
                     yield Entries(space, piece)
 
     def _items(self, queue: str) -> Iterator[Items]:
-        if staged := run(self._transfer.staged_items(queue)):
-            yield Items(queue, _with_text_priorities(staged), staged=True)
+        staged = run(self._engine.priority_queues.stage(queue, []))
+        if staged and not run(self._transfer.keys_behind(Fence(f"queue {queue}", staged[0]), 1)):
+            yield Items(queue, _with_text_priorities(staged[1]), staged=True)
         offset, last = 0, None
         while piece := run(self._engine.priority_queues.peek(queue, offset, MAX_BATCH_JOBS, False, last)):
             yield Items(queue, _with_text_priorities(piece))
@@ -195,7 +195,11 @@ class Exporter:
 
     def _claims(self, settings: PipeSettings) -> Iterator[Claims]:
         """A pipe's claims. If its staged batch has become jobs, the batch's claims get those jobs' keys."""
-        jobs, seen, staged = run(self._transfer.staged_jobs(settings.ref)), set[str](), list[ExportedClaim]()
+        jobs, seen, staged = dict[str, int](), set[str](), list[ExportedClaim]()
+        if batch := run(self._engine.pipes.stage(settings.ref, [])):
+            fence = Fence(f"pipe {settings.ref.identity}", batch.number)
+            keys = run(self._transfer.keys_behind(fence, len(batch.members)))
+            jobs = dict(zip(batch.members, keys, strict=False))
         for page in _pages(partial(self._engine.pipes.claims, settings.ref, with_members=True)):
             claims = [
                 ExportedClaim(each.id, each.number, each.job or jobs.get(each.id), list(each.members))

@@ -18,7 +18,7 @@ from treadle.structures.pipe import add_in_pieces
 class Importer:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._transfer = admin_of(engine).transfer
+        self._transfer = admin_of(engine)
         self._latest_jobs: dict[int, ExportedJob] = {}
 
     def write(self, chunk: Chunk) -> None:
@@ -71,7 +71,7 @@ class Importer:
 
         A staged item may also have been pushed anew. It must then become two jobs, so the two cannot be merged.
         """
-        if chunk.staged and run(self._transfer.staged_items(chunk.queue)):
+        if chunk.staged and run(self._engine.priority_queues.stage(chunk.queue, [])):
             return
         items = [(item, float(priority)) for item, priority in chunk.items]
         run(self._engine.priority_queues.push(chunk.queue, items))

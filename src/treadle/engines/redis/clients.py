@@ -17,8 +17,8 @@ _LOGIN_OPTIONS = ("username", "password", "credential_provider", "client_name")
 _TLS_ONLY_WHEN_BLOCKING = ("ssl_validate_ocsp", "ssl_validate_ocsp_stapled")
 
 
-def settings_of(client: Any) -> tuple[Settings, str]:
-    """Return a client's settings, and a URL to show for them that holds no secret."""
+def settings_of(client: Any) -> Settings:
+    """Return a client's settings. Their `address` is a URL that holds no secret."""
     if isinstance(client, redis.RedisCluster | redis.asyncio.RedisCluster):
         options = client.get_connection_kwargs()
         kind: Any = options.get(
@@ -44,9 +44,7 @@ def settings_of(client: Any) -> tuple[Settings, str]:
     return _settings(f"{_scheme(kind)}://{host}/{db}", options)
 
 
-def _settings(
-    url: str, options: dict[str, Any], sentinel: dict[str, Any] | None = None
-) -> tuple[Settings, str]:
+def _settings(url: str, options: dict[str, Any], sentinel: dict[str, Any] | None = None) -> Settings:
     settings = Settings(url)
     if settings.tls:
         settings.tls_options |= {
@@ -61,7 +59,7 @@ def _settings(
         )
     for login, given in ((settings.login, options), (settings.sentinel_login, sentinel or {})):
         login.update({name: given[name] for name in _LOGIN_OPTIONS if given.get(name)})
-    return settings, url
+    return settings
 
 
 def _refuse_custom(kind: type, options: dict[str, Any], hook: object) -> None:

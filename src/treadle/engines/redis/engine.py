@@ -1,7 +1,7 @@
 """Jobs in Redis. Each method is one script from `lua/`; `lua/lib/keys.lua` has the key map."""
 
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain, count, repeat, zip_longest
 from typing import Any, TypeAlias
@@ -11,11 +11,9 @@ from msgspec import json, msgpack, structs
 from treadle.engines.bounds import in_pieces
 from treadle.engines.forks import reset_in_child
 from treadle.engines.keys import consecutive, created_at, creation_times, from_groups, in_groups
-from treadle.engines.keyspace import SPACES, Keyspace, Space
+from treadle.engines.keyspace import SPACES
 from treadle.engines.ops import Op
-from treadle.engines.pipes import Pipes
-from treadle.engines.primitives import Counters, Locks, Logs, Maps
-from treadle.engines.priority_queues import PriorityQueues
+from treadle.engines.protocol import Engine
 from treadle.engines.records import (
     MAX_BATCH_BYTES,
     MAX_BATCH_JOBS,
@@ -55,7 +53,6 @@ from treadle.engines.redis.server import check_server
 from treadle.engines.redis.topology import Settings, topology_of
 from treadle.engines.redis.wire import Wire
 from treadle.engines.signals import Signals
-from treadle.engines.urls import redact
 from treadle.model.jobs import State
 
 Sender: TypeAlias = tuple[bytes, Iterator[int]]
@@ -104,47 +101,34 @@ def _step_value(staged: Staged) -> bytes:
     return b"b" + blobs[1][0].encode() if blobs else b"v" + value
 
 
-class RedisEngine:
-    enqueue_now: Callable[[Placement, bytes], int | None] | None = None
-
-    def __init__(self, wire: Wire, namespace: str, *, allow_eviction: bool = False) -> None:
-        self.wire = wire
+class RedisEngine(Engine):
+    def __init__(self, location: object, namespace: str) -> None:
+        """`location` is a URL or a redis-py client."""
+        settings = Settings(location) if isinstance(location, str) else settings_of(location)
+        self.wire = wire = Wire(topology_of(settings), settings.address, settings.timeout)
         self.address = wire.address
         self.shared = True
         self.namespace = namespace
         self.prefix = f"{{{namespace}}}:".encode()
         self.signals = Signals(partial(listen, wire.topology, self.prefix))
-        self.logs: Logs = RedisLogs(self._script)
-        self.counters: Counters = RedisCounters(self._script)
-        self.maps: Maps = RedisMaps(self._script)
-        self.locks: Locks = RedisLocks(self._script)
-        self.keyspaces: dict[Space, Keyspace] = {
-            each: RedisKeyspace(wire, namespace, each) for each in SPACES
-        }
+        self.logs = RedisLogs(self.run_script)
+        self.counters = RedisCounters(self.run_script)
+        self.maps = RedisMaps(self.run_script)
+        self.locks = RedisLocks(self.run_script)
+        self.keyspaces = {each: RedisKeyspace(wire, namespace, each) for each in SPACES}
         prefixes = KeyPrefixes(namespace, sharded=wire.topology.sharded)
-        self.priority_queues: PriorityQueues = RedisPriorityQueues(wire, prefixes)
-        self.pipes: Pipes = RedisPipes(wire, prefixes)
+        self.priority_queues = RedisPriorityQueues(wire, prefixes)
+        self.pipes: RedisPipes = RedisPipes(wire, prefixes)
         keys = [b"meta", b"absent", *([b"work"] if wire.topology.sharded else [])]  # See lua/lib/keys.lua.
         self._keys = (b"%d" % len(keys), *(self.prefix + key for key in keys))
         wire.migrate = partial(migrate, wire, self._keys)
-        self._blobs = Blobs(wire, self.prefix)
-        self._allow_eviction = allow_eviction
+        self.blobs = Blobs(wire, self.prefix)
+        self._allow_eviction = settings.allow_eviction
         self._checked = False
         reset_in_child(self, RedisEngine._reset)
 
     def _reset(self) -> None:
         self._senders: list[Sender] = []
-
-    @classmethod
-    def from_url(cls, url: str, namespace: str) -> "RedisEngine":
-        settings = Settings(url)
-        wire = Wire(topology_of(settings), redact(url), settings.timeout)
-        return cls(wire, namespace, allow_eviction=settings.allow_eviction)
-
-    @classmethod
-    def from_client(cls, client: object, namespace: str) -> "RedisEngine":
-        settings, address = settings_of(client)
-        return cls(Wire(topology_of(settings), address, settings.timeout), namespace)
 
     def insert(self, jobs: NewJobs, condition: Condition | None = None) -> Op[Inserted]:
         if condition or not jobs.plain:
@@ -155,11 +139,11 @@ class RedisEngine:
         groups, described, stored = in_groups(jobs), [], list[bytes]()
         staging: list[Command] = []
         for group in groups:
-            bodies, blobs = self._blobs.stage(group.bodies, staging)
+            bodies, blobs = self.blobs.stage(group.bodies, staging)
             described.append((group.placement, len(bodies), blobs))
             stored += map(f"{group.placement.line}\n".encode().__add__, bodies)
         if isinstance(condition, SaveStep):
-            stored.append(_step_value(self._blobs.stage([condition.value], staging)))
+            stored.append(_step_value(self.blobs.stage([condition.value], staging)))
             condition = _without_value(condition)
         reply = yield from self._once(
             "jobs/insert", _pack(described) + _pack(condition), *stored, before=staging
@@ -167,7 +151,7 @@ class RedisEngine:
         return from_groups(groups, zip(reply[::2], reply[1::2], strict=True))
 
     def save_step(self, step: SaveStep) -> Op[None]:
-        value = _step_value((yield from self._blobs.store([step.value])))
+        value = _step_value((yield from self.blobs.store([step.value])))
         yield from self._once("jobs/save_step", _pack(_without_value(step)), value)
 
     def _insert_plain(self, placements: list[Placement], bodies: list[bytes]) -> Op[int]:
@@ -177,7 +161,7 @@ class RedisEngine:
             line = first.line.encode()
             return self._once("jobs/insert_one", line, b"%b\n%b" % (line, bodies[0]), b"%d" % -first.priority)
         staging: list[Command] = []
-        bodies, blobs = self._blobs.stage(bodies, staging)
+        bodies, blobs = self.blobs.stage(bodies, staging)
         if placements.count(first) == len(placements):
             placements, stored = [first], map(f"{first.line}\n".encode().__add__, bodies)
         else:
@@ -187,14 +171,14 @@ class RedisEngine:
         return self._once("jobs/insert_plain", _pack(header), *stored, before=staging)
 
     def find(self, alias: str, otherwise: int | None) -> Op[int | None]:
-        key = yield from self._script("jobs/find", alias, otherwise or "")
+        key = yield from self.run_script("jobs/find", alias, otherwise or "")
         return int(key) if key else None
 
     def read(
         self, keys: Sequence[int], detail: Detail, *, watch: bool = False
     ) -> Op[tuple[int, list[Record]]]:
         with_bodies, whole_results = detail is Detail.FULL, detail is not Detail.SUMMARY
-        handled, rows = yield from self._script("jobs/read", int(watch), int(whole_results), *keys)
+        handled, rows = yield from self.run_script("jobs/read", int(watch), int(whole_results), *keys)
         records, unread, sizes = [], {}, []
         for key, state, score, stored, packed, result, session, since in rows:
             line, _, body = stored.partition(b"\n")
@@ -203,7 +187,7 @@ class RedisEngine:
             if not with_bodies:
                 body = b""
             elif details.body_blob:
-                (body,) = (yield from self._blobs.read([details.body_blob])).values()
+                (body,) = (yield from self.blobs.read([details.body_blob])).values()
             holder, claimed = (session.decode(), int(since)) if session else (None, None)
             priority, created = -int(float(score)), created_at(int(key), details)
             head = int(key), line.decode(), _STATE_OF[state], priority, created
@@ -212,7 +196,7 @@ class RedisEngine:
                 unread[details.result_blob] = record
                 sizes.append(details.result_bytes if whole_results else SUMMARY_BYTES)
         for names in in_pieces(list(unread), sizes):
-            read = self._blobs.read(names) if whole_results else self._blobs.heads(names, SUMMARY_BYTES)
+            read = self.blobs.read(names) if whole_results else self.blobs.heads(names, SUMMARY_BYTES)
             for name, result in (yield from read).items():
                 unread[name].result = result
         return handled, records
@@ -232,19 +216,19 @@ class RedisEngine:
 
     def steps(self, key: int, name: str | None = None) -> Op[dict[str, bytes | None]]:
         if name is None:
-            names, values = yield from self._script("jobs/steps", key, MAX_BATCH_BYTES)
+            names, values = yield from self.run_script("jobs/steps", key, MAX_BATCH_BYTES)
             inline = (value[1:] if value[:1] == b"v" else None for value in values)
             return dict(zip_longest(map(bytes.decode, names), inline))
         value = yield from self.wire.call(self.prefix, ("HGET", b"%bsteps:%d" % (self.prefix, key), name))
         if value and value[:1] == b"b":
-            (blob,) = (yield from self._blobs.read([value[1:].decode()])).values()
+            (blob,) = (yield from self.blobs.read([value[1:].decode()])).values()
             return {name: blob}
         return {name: value[1:]} if value else {}
 
     def schedules(
         self, name: str | None, due_only: bool, offset: int, limit: int
     ) -> Op[tuple[int, list[StoredSchedule]]]:
-        now, rows = yield from self._script("jobs/schedules", name or "", int(due_only), offset, limit)
+        now, rows = yield from self.run_script("jobs/schedules", name or "", int(due_only), offset, limit)
         return now, [StoredSchedule(name.decode(), text.decode(), due, job) for name, text, due, job in rows]
 
     def select(self, query: Query, offset: int, limit: int) -> Op[tuple[list[int], int]]:
@@ -253,7 +237,7 @@ class RedisEngine:
         last: list[bytes] = []  # Each piece goes on from the last job, since jobs come and go in between.
         while True:
             piece = min(limit - len(keys), 2 * MAX_BATCH_JOBS)
-            found, total, score = yield from self._script(
+            found, total, score = yield from self.run_script(
                 "jobs/select", packed, 0 if last else offset, piece, *last
             )
             keys += map(int, found)
@@ -262,7 +246,7 @@ class RedisEngine:
             last = [score, found[-1]]
 
     def tallies(self) -> Op[tuple[list[Tally], list[str]]]:
-        rows, paused = yield from self._script("jobs/tallies", *_STATE_OF)
+        rows, paused = yield from self.run_script("jobs/tallies", *_STATE_OF)
         tallies = add_up((line.decode(), _STATE_OF[index], jobs) for line, index, jobs in rows)
         return tallies, [queue.decode() for queue in paused]
 
@@ -278,13 +262,8 @@ class RedisEngine:
             if handled or not keys:
                 return handled, changed
 
-    def release_space(self) -> Op[bool]:
-        """Do nothing, since Redis frees memory by itself."""
-        yield from ()
-        return False
-
     def pause(self, queue: str, paused: bool) -> Op[None]:
-        return self._script("jobs/pause", queue, int(paused), writes=True)
+        return self.run_script("jobs/pause", queue, int(paused), writes=True)
 
     def exchange(self, request: Exchange, report: Report) -> Op[Reply]:
         done: list[int] = []
@@ -297,10 +276,10 @@ class RedisEngine:
             size += group.body_bytes
         size, blobs = size + sum(map(len, results)), None
         if size > INLINE_BYTES:
-            results, blobs = yield from self._blobs.store(results)
+            results, blobs = yield from self.blobs.store(results)
         header = _pack((request, report.settled, report.progress, lines, size, blobs))
         quoted_keys = b'["%b"]' % json.encode(done)[1:-1].replace(b",", b'","')
-        answer = yield from self._script("workers/exchange", header, quoted_keys, *results, resend=False)
+        answer = yield from self.run_script("workers/exchange", header, quoted_keys, *results, resend=False)
         now, stale, more, throttled, due, tick, revoked, expired = answer[:8]
         keys, stored, detailed, has_listeners, cut, stop = answer[8:]
         reply = Reply(now, bool(stale), bool(more), bool(throttled), due, tick, revoked)
@@ -320,7 +299,7 @@ class RedisEngine:
         claims.details |= details
         claims.created = creation_times(keys, details)
         if large := {key: each.body_blob for key, each in details.items() if each.body_blob}:
-            blobs = yield from self._blobs.read(list(large.values()))
+            blobs = yield from self.blobs.read(list(large.values()))
             claims.bodies = [
                 blobs[large[key]] if key in large else body
                 for key, body in zip(keys, claims.bodies, strict=True)
@@ -328,20 +307,20 @@ class RedisEngine:
         return claims
 
     def prune(self, retention: Retention) -> Op[bool]:
-        return bool((yield from self._script("jobs/prune", _pack(retention))))
+        return bool((yield from self.run_script("jobs/prune", _pack(retention))))
 
     def sessions(self) -> Op[list[Session]]:
-        rows = yield from self._script("workers/list_sessions")
+        rows = yield from self.run_script("workers/list_sessions")
         return [
             Session(name.decode(), left, ends, holds, profile.decode())
             for name, left, ends, holds, profile in rows
         ]
 
     def renew(self, sessions: Sequence[str], lease: int) -> Op[None]:
-        return self._script("workers/renew", lease, *sessions)
+        return self.run_script("workers/renew", lease, *sessions)
 
     def release(self, session: str, note: str, *, if_expired: bool) -> Op[bool]:
-        return bool((yield from self._script("workers/release", session, note, int(if_expired))))
+        return bool((yield from self.run_script("workers/release", session, note, int(if_expired))))
 
     def advance_clock(self, by: int) -> Op[None]:
         yield from self._once("jobs/advance_clock", by)
@@ -352,7 +331,7 @@ class RedisEngine:
         self.signals.stop_lingering()
         self.wire.topology.close()
 
-    def _script(self, name: str, *args: Any, **how: Any) -> Op[Any]:
+    def run_script(self, name: str, *args: Any, **how: Any) -> Op[Any]:
         """Run a script on the namespace. Before the engine's first one, check that the server is suitable."""
         script = scripts.load(name)
         call = self.wire.call(self.prefix, (b"EVALSHA", script.sha, *self._keys, *args), script=script, **how)
@@ -376,6 +355,6 @@ class RedisEngine:
             sender = (secrets.token_hex(8).encode(), count(1))
         try:
             number = b"%d" % next(sender[1])
-            return (yield from self._script(name, sender[0], number, *args, before=before, writes=True))
+            return (yield from self.run_script(name, sender[0], number, *args, before=before, writes=True))
         finally:
             senders.append(sender)

@@ -31,7 +31,7 @@ class RedisPipes:
         return [settings.decode() for settings in chain.from_iterable(found)]
 
     def forget(self, pipe: PipeRef) -> Op[None]:
-        return self._on_claims("structures/pipe/forget", pipe, [_SETTINGS])
+        return self.on_claims("structures/pipe/forget", pipe, [_SETTINGS])
 
     def add(self, pipe: PipeRef, members: Mapping[str, Sequence[bytes]]) -> Op[int]:
         keys = self._keys(pipe, [_SETTINGS, *members])
@@ -79,11 +79,11 @@ class RedisPipes:
     def stage(self, pipe: PipeRef, offers: Sequence[Offer]) -> Op[Batch | None]:
         keys = [key for offer in offers for key in (offer.source, offer.target)]
         words = chain.from_iterable((offer.id, len(offer.members), *offer.members) for offer in offers)
-        staged = yield from self._on_claims("structures/pipe/stage", pipe, keys, *words)
+        staged = yield from self.on_claims("structures/pipe/stage", pipe, keys, *words)
         return staged and Batch(staged[0], dict(zip(map(bytes.decode, staged[1]), staged[2], strict=True)))
 
     def unstage(self, pipe: PipeRef, number: int, jobs: Mapping[str, int]) -> Op[None]:
-        return self._on_claims("structures/pipe/unstage", pipe, [], number, *chain(*jobs.items()))
+        return self.on_claims("structures/pipe/unstage", pipe, [], number, *chain(*jobs.items()))
 
     def claims(
         self, pipe: PipeRef, cursor: str | None, *, with_members: bool
@@ -96,7 +96,7 @@ class RedisPipes:
         return list(claims), _next_cursor(following)
 
     def settle(self, pipe: PipeRef, id: str, number: int, source: str, target: str) -> Op[None]:
-        return self._on_claims("structures/pipe/settle", pipe, [source, target], id, number)
+        return self.on_claims("structures/pipe/settle", pipe, [source, target], id, number)
 
     def _keys(self, pipe: PipeRef, keys: Iterable[str]) -> list[bytes]:
         prefix = self._prefixes.of(pipe.name.encode())
@@ -107,7 +107,7 @@ class RedisPipes:
         claims, members = f"treadle|claims|{pipe.identity}", f"treadle|claimed|{pipe.identity}"
         return self._keys(pipe, [claims, members, STAGED.decode(), *others])
 
-    def _on_claims(self, script: str, pipe: PipeRef, keys: Sequence[str], *args: Any) -> Op[Any]:
+    def on_claims(self, script: str, pipe: PipeRef, keys: Sequence[str], *args: Any) -> Op[Any]:
         """Run a script that changes the pipe's claims. Each of those is safe to repeat."""
         return evaluate(self._wire, script, self._claim_keys(pipe, *keys), pipe.identity, *args, resend=True)
 

@@ -48,6 +48,7 @@ class Settings:
         # The rest would be dropped as a fragment, and the start of a password taken for the host.
         if "#" in url:
             raise InvalidOption("The Redis URL holds a #. In a password, write it as %23.")
+        self.address = redact(url)
         try:
             parts = urlsplit(url)
             base, _, self.kind = parts.scheme.partition("+")
@@ -56,7 +57,7 @@ class Settings:
             self.addresses = [(host.hostname or "localhost", host.port or default_port) for host in hosts]
         except ValueError:
             raise InvalidOption(
-                f"{redact(url)} has a bad host or port. Percent-encode any password."
+                f"{self.address} has a bad host or port. Percent-encode any password."
             ) from None
         self.tls, self.socket_path = base == "rediss", unquote(parts.path) if base == "unix" else None
         options = options_of(parts.query, _OPTIONS + (_TLS_OPTIONS if self.tls else ()))
@@ -64,12 +65,12 @@ class Settings:
         self.service = path.pop(0) if path and self.kind == "sentinel" else None
         db = options.get("db", "/".join(path) or "0")
         if not db.isdecimal() or (self.kind == "cluster" and int(db)):
-            raise InvalidOption(f"{redact(url)} must end in a database number, and on a cluster in none.")
+            raise InvalidOption(f"{self.address} must end in a database number, and on a cluster in none.")
         if self.kind == "sentinel" and not self.service:
             raise InvalidOption("Name the service too: redis+sentinel://host1:26379,host2:26379/service.")
         if not self.kind and (len(hosts) > 1 or self.socket_path == ""):
             raise InvalidOption(
-                f"{redact(url)} must name one host or socket. For more, use redis+sentinel://."
+                f"{self.address} must name one host or socket. For more, use redis+sentinel://."
             )
         self.timeout = timeout_of(options, DEFAULT_TIMEOUT)
         if self.timeout > _LONGEST_TIMEOUT:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
-from msgspec import structs
+from msgspec import json, structs
 
 from treadle.engines.keys import Group
 from treadle.engines.records import Condition, Placement, SaveStep
@@ -27,6 +27,11 @@ def split(joined: bytes | None, sizes: Iterable[int]) -> list[bytes]:
     """Cut a joined blob back into values of these sizes."""
     joined = joined or b""
     return [joined[start:end] for start, end in pairwise(accumulate(sizes, initial=0))]
+
+
+def unjoin(sizes: str, joined: bytes | None) -> list[bytes]:
+    """Return the values that a query gave as a JSON array of their sizes and one joined blob."""
+    return split(joined, json.decode(sizes))
 
 
 def plain_call(

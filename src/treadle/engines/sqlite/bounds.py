@@ -8,16 +8,9 @@ another named query it takes for their `size` column to add up to `bytes`. It is
 
 import re
 from functools import cache
-from typing import Any
 
-from msgspec import json
-
-from treadle.engines.ops import Blocking
 from treadle.engines.records import MAX_BATCH_BYTES
 from treadle.engines.sqlite import scripts
-from treadle.engines.sqlite.batches import split
-from treadle.engines.sqlite.database import Database, read
-from treadle.engines.sqlite.statements import Statements
 
 _MACRO = re.compile(r"(ROWS_TO_REACH|EXCEEDS)\(([^,]+), (\w+), ([^)]+)\)")
 
@@ -35,24 +28,9 @@ _ROWS_TO_REACH = """(
 _EXCEEDS = "({rows_to_pass} IS NOT NULL OR EXISTS (SELECT 1 FROM ({query} LIMIT 1 OFFSET {most})))"
 
 
-class BoundedStatements(Statements):
-    """Runs the named statements of a file that uses these macros."""
-
-    def __init__(self, database: Database, file: str, *, durable: bool = True) -> None:
-        super().__init__(database, file, durable=durable)
-        self.sql = _expanded(file, database.namespace)
-
-    def change_and_read(self, statement: str, *values: Any, answer: str, **words: str) -> Blocking:
-        """Run a statement that works out a procedure's arguments and calls it. Gives the row of the query `answer`.
-
-        That query must read only temporary tables. It then never finds the store locked, which would repeat the change.
-        """
-        sql = self.sql[statement].format(**words) if words else self.sql[statement]
-        return Blocking(self.write_now, read, f"{sql}; {self.sql[answer]}", values)
-
-
 @cache
-def _expanded(file: str, namespace: str) -> dict[str, str]:
+def expanded(file: str, namespace: str) -> dict[str, str]:
+    """Return a file's statements by name, with these macros written out."""
     written = scripts.queries(file, namespace)
 
     def expand_macro(match: re.Match[str]) -> str:
@@ -68,8 +46,3 @@ def _expanded(file: str, namespace: str) -> dict[str, str]:
         return re.sub(r"LIMIT \?\d+", r"\g<0> + 0", text)
 
     return {name: expand(text) for name, text in written.items()}
-
-
-def unjoin(sizes: str, joined: bytes | None) -> list[bytes]:
-    """Return the values that a query gave as a JSON array of their sizes and one joined blob."""
-    return split(joined, json.decode(sizes))

@@ -9,11 +9,9 @@ from msgspec import json, structs
 
 from treadle.engines.bounds import in_pieces
 from treadle.engines.keys import Group, consecutive, created_at, creation_times, from_groups, in_groups
-from treadle.engines.keyspace import SPACES, Keyspace, Space
+from treadle.engines.keyspace import SPACES
 from treadle.engines.ops import Blocking, Op, Sleep
-from treadle.engines.pipes import Pipes
-from treadle.engines.primitives import Counters, Locks, Logs, Maps
-from treadle.engines.priority_queues import PriorityQueues
+from treadle.engines.protocol import Engine
 from treadle.engines.records import (
     SUMMARY_BYTES,
     Action,
@@ -26,7 +24,6 @@ from treadle.engines.records import (
     Inserted,
     MissingParent,
     NewJobs,
-    Placement,
     Query,
     Record,
     Reply,
@@ -48,7 +45,7 @@ from treadle.engines.sqlite.pipes import SQLitePipes
 from treadle.engines.sqlite.primitives import SQLiteCounters, SQLiteLocks, SQLiteLogs, SQLiteMaps
 from treadle.engines.sqlite.priority_queues import SQLitePriorityQueues
 from treadle.engines.sqlite.space import shrink
-from treadle.engines.sqlite.statements import as_json
+from treadle.engines.sqlite.statements import Statements, as_json
 from treadle.engines.sqlite.states import FROM_STORED, TO_STORED
 from treadle.engines.sqlite.watcher import Watcher
 from treadle.model.errors import DuplicateJob
@@ -62,22 +59,21 @@ _decode_records = json.Decoder(
 ).decode
 
 
-class SQLiteEngine:
-    enqueue_now: Callable[[Placement, bytes], int | None] | None = None
-
+class SQLiteEngine(Engine):
     def __init__(self, database: Database) -> None:
         self.database = database
         self.address = database.address
         self.shared = bool(database.path)
         self._watcher = Watcher(database)
         self.signals = Signals(self._watcher.listen)
-        self.logs: Logs = SQLiteLogs(database)
-        self.counters: Counters = SQLiteCounters(database)
-        self.maps: Maps = SQLiteMaps(database)
-        self.locks: Locks = SQLiteLocks(database)
-        self.keyspaces: dict[Space, Keyspace] = {each: SQLiteKeyspace(database, each) for each in SPACES}
-        self.priority_queues: PriorityQueues = SQLitePriorityQueues(database)
-        self.pipes: Pipes = SQLitePipes(database)
+        primitives = Statements(database, "primitives_reads", durable=False, use=self.use)
+        self.logs = SQLiteLogs(primitives)
+        self.counters = SQLiteCounters(primitives)
+        self.maps = SQLiteMaps(primitives)
+        self.locks = SQLiteLocks(primitives)
+        self.keyspaces = {each: SQLiteKeyspace(database, each) for each in SPACES}
+        self.priority_queues = SQLitePriorityQueues(database)
+        self.pipes = SQLitePipes(database)
         self._queries = scripts.queries("reads", database.namespace)
         self._line_names: dict[int, str] = {}
 
@@ -207,7 +203,7 @@ class SQLiteEngine:
         )
         query = (self._queries["exchanged"], request.session)
         text, claims, bodies = yield Blocking(
-            self._use, self.database.relaxed, call, "exchange", values, *query
+            self.use, self.database.relaxed, call, "exchange", values, *query
         )
         self.database.trim_wal()
         if self.signals.listeners() > 1:  # One listener is this worker, which knows what it has done.
@@ -247,7 +243,7 @@ class SQLiteEngine:
         self.signals.stop_lingering()
         self.database.close()
 
-    def _use(self, channel: Channel, action: Callable[..., Any], *args: Any) -> Any:
+    def use(self, channel: Channel, action: Callable[..., Any], *args: Any) -> Any:
         """Run an action on a connection. `MemoryEngine` overrides this to store its inbox first."""
         return channel.use(action, *args)
 
@@ -255,14 +251,14 @@ class SQLiteEngine:
         return self._ask(self._queries[query], values)
 
     def _ask(self, sql: str, values: Sequence[Any] | dict[str, Any]) -> Blocking:
-        return Blocking(self._use, self.database.reader, read, sql, values)
+        return Blocking(self.use, self.database.reader, read, sql, values)
 
     def _write(self, procedure: str, values: Sequence[Any], query: str = "") -> Blocking:
         return Blocking(self._call, self.database.durable, procedure, values, query)
 
     def _call(self, channel: Channel, procedure: str, values: Sequence[Any], query: str = "") -> Any:
         """Call a procedure, wake the watcher, and return the row of the named `query` if one is given."""
-        answer = self._use(channel, call, procedure, values, query and self._queries[query])
+        answer = self.use(channel, call, procedure, values, query and self._queries[query])
         self._watcher.nudge()
         self.database.trim_wal()
         return answer

@@ -9,10 +9,9 @@ from msgspec import json
 from treadle.engines.bounds import piece_by_piece
 from treadle.engines.keyspace import SPACES, Keyspace, KeyValue, Space
 from treadle.engines.ops import Blocking, Op, run
-from treadle.engines.sqlite.batches import spans
-from treadle.engines.sqlite.bounds import BoundedStatements, unjoin
+from treadle.engines.sqlite.batches import spans, unjoin
 from treadle.engines.sqlite.database import Database
-from treadle.engines.sqlite.statements import as_json, changes
+from treadle.engines.sqlite.statements import Statements, as_json, changes
 
 _SWEPT_AT_ONCE = 2000
 _SCANNED_AT_ONCE = 5000
@@ -23,7 +22,7 @@ class SQLiteKeyspace(Keyspace):
     def __init__(self, database: Database, space: Space) -> None:
         self._database = database
         self._space = SPACES.index(space)
-        self._statements = BoundedStatements(database, "keyspace")
+        self._statements = Statements(database, "keyspace")
         self._sql = self._statements.sql
         self._sweep_at = 0.0
 

@@ -1,13 +1,14 @@
 """memory://: the SQLite engine on a database in memory, with an inbox in front of it.
 
 A statement gives up the GIL, and beside a busy thread waits 5 ms to get it back. So a plain enqueue only
-appends to the inbox, and every other call stores the inbox first.
+appends to the inbox, and every other call on jobs or logs stores the inbox first. Logs count because a job's `enqueued`
+event is written when the job is stored.
 
 Nothing is called while a lock is held here, so a signal handler never finds the inbox half changed. `Mutex` has
 the reason.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from time import sleep, time_ns
 from typing import Any
 
@@ -15,14 +16,12 @@ from treadle.engines.forks import reset_in_child
 from treadle.engines.keyspace import SPACES
 from treadle.engines.memory import MemoryKeyspace
 from treadle.engines.mutex import Mutex
-from treadle.engines.ops import Blocking, Op
-from treadle.engines.primitives import StoredChunk
+from treadle.engines.ops import Op
 from treadle.engines.records import MAX_BATCH_BYTES, Placement
 from treadle.engines.sqlite.atomic import deferred
 from treadle.engines.sqlite.batches import plain_call
 from treadle.engines.sqlite.database import Channel, Database, call
 from treadle.engines.sqlite.engine import SQLiteEngine
-from treadle.engines.sqlite.primitives import SQLiteLogs
 
 _MAX_JOBS = 5000
 _YIELD_EVERY, _LONGEST_YIELD = 128, 4800  # The first counts jobs, and the second microseconds.
@@ -30,26 +29,9 @@ _YIELD_EVERY, _LONGEST_YIELD = 128, 4800  # The first counts jobs, and the secon
 _KEY_DRIFT, _DRIFT_PER_JOB = 1000, 5
 
 
-class _LogsBehindInbox(SQLiteLogs):
-    """Stores the inbox before events are read, because a job's `enqueued` event is written when the job is stored."""
-
-    def __init__(self, database: Database, store_inbox: Blocking) -> None:
-        super().__init__(database)
-        self._store_inbox = store_inbox
-
-    def listen(self, listener: str, lease: int) -> Op[tuple[int, bool]]:
-        yield self._store_inbox
-        return (yield from super().listen(listener, lease))
-
-    def read(self, after: Mapping[str, int]) -> Op[tuple[int, list[StoredChunk]]]:
-        yield self._store_inbox
-        return (yield from super().read(after))
-
-
 class MemoryEngine(SQLiteEngine):
     def __init__(self, database: Database) -> None:
         super().__init__(database)
-        self.logs = _LogsBehindInbox(database, Blocking(self._store_inbox))
         self._keyspaces = {space: MemoryKeyspace() for space in SPACES}
         self.keyspaces.update(self._keyspaces)
         self.enqueue_now = self._append
@@ -128,7 +110,7 @@ class MemoryEngine(SQLiteEngine):
         for keyspace in self._keyspaces.values():
             keyspace.advance_clock(by)
 
-    def _use(self, channel: Channel, action: Callable[..., Any], *args: Any) -> Any:
+    def use(self, channel: Channel, action: Callable[..., Any], *args: Any) -> Any:
         if self._inbox:
             self._store_inbox()
         return channel.use(action, *args)

@@ -10,10 +10,9 @@ from treadle.engines.bounds import is_full
 from treadle.engines.ops import Op, Sleep
 from treadle.engines.pipes import MAX_MEMBER_BYTES, MAX_MEMBERS, Batch, Claim, Merged, Offer, PipeRef
 from treadle.engines.records import MAX_BATCH_JOBS
-from treadle.engines.sqlite.batches import spans
-from treadle.engines.sqlite.bounds import BoundedStatements, unjoin
+from treadle.engines.sqlite.batches import spans, unjoin
 from treadle.engines.sqlite.database import Database
-from treadle.engines.sqlite.statements import as_json, from_hex, to_hex
+from treadle.engines.sqlite.statements import Statements, as_json, from_hex, to_hex
 
 _LIMITS = (MAX_MEMBERS, MAX_MEMBER_BYTES)
 _GAP = 0.001  # Other writers poll for the lock, so a long change pauses for this long between its pieces.
@@ -22,7 +21,7 @@ _GAP = 0.001  # Other writers poll for the lock, so a long change pauses for thi
 class SQLitePipes:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._statements = BoundedStatements(database, "collections")
+        self._statements = Statements(database, "collections")
 
     def settings(self) -> Op[list[str]]:
         return json.decode((yield self._statements.read("pipe_settings")), type=list[str])
@@ -86,9 +85,9 @@ class SQLitePipes:
 
     def stage(self, pipe: PipeRef, offers: Sequence[Offer]) -> Op[Batch | None]:
         rows = as_json([(offer.id, offer.source, offer.target, to_hex(offer.members)) for offer in offers])
-        number, claimed = yield self._statements.call(
-            "stage_offers", pipe.identity, rows, answer=["staged_claims", pipe.identity]
-        )
+        answer = ("staged_claims", pipe.identity)
+        change = self._statements.call("stage_offers", pipe.identity, rows, answer=answer)
+        number, claimed = yield change if offers else self._statements.read(*answer)
         return number and Batch(number, {id: from_hex(members) for id, members in json.decode(claimed)})
 
     def unstage(self, pipe: PipeRef, number: int, jobs: Mapping[str, int]) -> Op[None]:

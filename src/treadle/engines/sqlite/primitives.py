@@ -11,14 +11,12 @@ from treadle.engines.bounds import piece_by_piece
 from treadle.engines.ops import Op
 from treadle.engines.primitives import Chunk, Increment, MapEntry, Put, StoredChunk, WriteId, map_prefix
 from treadle.engines.records import MAX_BATCH_JOBS
-from treadle.engines.sqlite.bounds import BoundedStatements
-from treadle.engines.sqlite.database import Database
-from treadle.engines.sqlite.statements import as_json
+from treadle.engines.sqlite.statements import Statements, as_json
 
 
 class _Primitive:
-    def __init__(self, database: Database) -> None:
-        self._statements = BoundedStatements(database, "primitives_reads", durable=False)
+    def __init__(self, statements: Statements) -> None:
+        self._statements = statements
 
 
 class SQLiteLogs(_Primitive):

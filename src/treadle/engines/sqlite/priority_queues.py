@@ -10,16 +10,15 @@ from treadle.engines.bounds import page_by_page
 from treadle.engines.ops import Op
 from treadle.engines.priority_queues import Ranked
 from treadle.engines.records import MAX_BATCH_JOBS
-from treadle.engines.sqlite.batches import spans
-from treadle.engines.sqlite.bounds import BoundedStatements, unjoin
+from treadle.engines.sqlite.batches import spans, unjoin
 from treadle.engines.sqlite.database import Database
-from treadle.engines.sqlite.statements import as_json
+from treadle.engines.sqlite.statements import Statements, as_json
 
 
 class SQLitePriorityQueues:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._statements = BoundedStatements(database, "collections")
+        self._statements = Statements(database, "collections")
 
     def names(self) -> Op[list[str]]:
         def read(after: str | None) -> Op[tuple[list[str], str | None]]:
@@ -69,13 +68,9 @@ class SQLitePriorityQueues:
         return count
 
     def stage(self, name: str, items: Sequence[bytes]) -> Op[tuple[int, list[Ranked]] | None]:
-        staged = yield self._statements.call(
-            "stage_items",
-            name,
-            as_json(spans(list(items))),
-            b"".join(items),
-            answer=["staged", "queue", name],
-        )
+        answer, packed = ("staged_items", name), (as_json(spans(list(items))), b"".join(items))
+        change = self._statements.call("stage_items", name, *packed, answer=answer)
+        staged = yield change if items else self._statements.read(*answer)
         return staged and (staged[0], _ranked(staged[1]))
 
     def unstage(self, name: str, number: int) -> Op[None]:

@@ -7,8 +7,7 @@ from msgspec import json, structs
 
 from treadle.engines.ops import Op
 from treadle.engines.pipes import PipeRef
-from treadle.engines.priority_queues import Ranked
-from treadle.engines.records import StoredSchedule
+from treadle.engines.records import Fence, StoredSchedule
 from treadle.engines.sqlite.batches import spans
 from treadle.engines.sqlite.engine import SQLiteEngine
 from treadle.engines.sqlite.memory import MemoryEngine
@@ -22,13 +21,12 @@ _DETAILS = [field.name for field in structs.fields(ExportedJob) if field.name no
 _UNSET: tuple[object, ...] = (None, "", [])
 
 _decode_summaries = json.Decoder(list[JobSummary], strict=False).decode
-_decode_batch = json.Decoder(float_hook=float).decode
 
 
 class SQLiteTransfer:
     def __init__(self, engine: SQLiteEngine) -> None:
         self._engine = engine
-        self._statements = Statements(engine.database, "export")
+        self._statements = Statements(engine.database, "export", use=engine.use)
 
     def list_jobs(self, cursor: int | None) -> Op[tuple[list[JobSummary], int | None]]:
         page = _decode_summaries((yield self._statements.read("summaries", cursor or 0, JOBS_AT_ONCE)))
@@ -37,12 +35,9 @@ class SQLiteTransfer:
     def finished_since(self, time: int) -> Op[dict[int, int]]:
         return json.decode((yield self._statements.read("finished_since", time)), type=dict[int, int])
 
-    def staged_items(self, queue: str) -> Op[list[Ranked]]:
-        batch = yield self._statements.read("staged_items", queue)
-        return [(bytes.fromhex(item), priority) for item, priority in _decode_batch(batch or "[]")]
-
-    def staged_jobs(self, pipe: PipeRef) -> Op[dict[str, int]]:
-        return json.decode((yield self._statements.read("staged_jobs", pipe.identity)), type=dict[str, int])
+    def keys_behind(self, fence: Fence, count: int) -> Op[Sequence[int]]:
+        first = yield self._statements.read("first_key_behind", fence.source, fence.number)
+        return range(first, first + count) if first else ()
 
     def import_jobs(self, jobs: Sequence[ExportedJob]) -> Op[None]:
         blobs = [blob for job in jobs for blob in (job.body, job.result or b"", *job.steps.values())]

@@ -121,7 +121,7 @@ class MongoArchive:
         for failed in self._summaries(run(engine.select(Query((State.FAILED,)), 0, _NO_LIMIT))[0]):
             if (at := failed.details.finished or 0) >= since:
                 found[failed.key] = at
-        for key, at in run(admin_of(engine).transfer.finished_since(since)).items():
+        for key, at in run(admin_of(engine).finished_since(since)).items():
             found[key] = max(at, found.get(key, 0))  # A job that was retried has finished more than once.
         return found
 

@@ -11,9 +11,9 @@ SELECT (SELECT key FROM reply), json_group_array(length(item)), CAST(group_conca
 -- Gives the number that the last procedure left in `reply`.
 SELECT key FROM reply
 
--- name: staged
--- Gives the number and the JSON of a staged batch, or no row. ?1 is 'queue' or 'pipe', and ?2 is its name or identity.
-SELECT number, batch FROM $staged WHERE kind = ?1 AND name = ?2 AND batch IS NOT NULL
+-- name: staged_items
+-- Gives the number and the JSON of the queue's staged batch, or no row.
+SELECT number, batch FROM $staged WHERE kind = 'queue' AND name = ?1 AND batch IS NOT NULL
 
 -- name: queue_names
 -- Gives, as JSON, the first ?2 names after ?1. It hops from one queue to the next in the index, so it reads no items.

@@ -15,12 +15,6 @@ FROM (SELECT key, bytes, history, progress, special, parents FROM $jobs WHERE ke
 SELECT json_group_object(key, since) FROM $jobs INDEXED BY $jobs_by_end
 WHERE (state = $COMPLETED OR state = $CANCELLED) AND since >= ?1
 
--- name: staged_items
-SELECT batch FROM $staged LEFT JOIN $fences AS fence ON source = 'queue ' || name
-WHERE kind = 'queue' AND name = ?1 AND $staged.number > ifnull(fence.number, 0)
-
--- name: staged_jobs
--- The jobs of one batch have consecutive keys, and the fence holds the first.
-SELECT json_group_object(id.value, fence.key + id.key)
-FROM $staged JOIN $fences AS fence ON source = 'pipe ' || name, json_each(batch) AS id
-WHERE kind = 'pipe' AND name = ?1 AND $staged.number <= fence.number
+-- name: first_key_behind
+-- The key of the first job of the source ?1's last batch, or no row if the batch ?2 has not passed its fence.
+SELECT key FROM $fences WHERE source = ?1 AND number >= ?2

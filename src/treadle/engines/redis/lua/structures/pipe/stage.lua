@@ -1,10 +1,10 @@
-#!lua
 -- Claims members of a pipe for new jobs, and stages the ids of those claims as a batch.
 -- KEYS starts as in lib/structures/pipe_claims.lua, and ARGV starts with the pipe. KEYS goes on with each offer's
 -- source and target, and ARGV with each offer's id, number of members, and members.
 -- Returns the batch's number, its ids and each id's members, or nil if it accepted no offer.
 -- An offer is accepted only if its id has no claim and its source has all its members, which then move to its target.
 -- If a batch is staged already, it returns that batch and changes nothing.
+-- It has no shebang line, so a full server refuses it only at its first write, and still lets an export read the batch.
 --#include lib/structures/pipe_claims
 --#include lib/structures/sets
 --#include lib/structures/staging
