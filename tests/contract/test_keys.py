@@ -15,7 +15,7 @@ def app():
     app = treadle.App("memory://")
     engine = app.client.engine
     allocate_keys = engine._allocate_keys
-    engine.skip_keys(2**52 - 10**9)
+    engine.reserve_keys(2**52 - 10**9, 1)
     engine.enqueue_now = None
     engine._allocate_keys = lambda count: allocate_keys(count + 6)
     engine.insert = lambda jobs, condition=None: engine._insert_groups(

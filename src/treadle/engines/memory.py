@@ -4,10 +4,10 @@ import math
 import sys
 import time
 import weakref
-from collections.abc import Callable, Sequence
-from functools import partial, wraps
+from collections.abc import Sequence
+from functools import partial
 from itertools import chain, islice
-from typing import Any, ParamSpec, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 from treadle.engines.background import Background
 from treadle.engines.forks import reset_in_child
@@ -17,9 +17,6 @@ from treadle.engines.ops import Op
 from treadle.engines.records import MICRO
 from treadle.model import limits
 
-P = ParamSpec("P")
-T = TypeVar("T")
-
 _Held: TypeAlias = bytes | tuple[bytes, float] | None
 """What a key holds: a value, a value and its deadline, or nothing."""
 
@@ -28,22 +25,13 @@ _NO_GIL = "free-threading" in sys.version
 _ANYTHING: Any = object()
 
 
-def _operation(method: Callable[P, T]) -> Callable[P, Op[T]]:
-    """Turn a method that never waits into an operation."""
-
-    @wraps(method)
-    def operation(*args: P.args, **kwargs: P.kwargs) -> Op[T]:
-        yield from ()
-        return method(*args, **kwargs)
-
-    return operation
-
-
 class MemoryKeyspace:
     """A keyspace that threads and signal handlers can share.
 
     Every change is one compare-and-set, which is tried again if a thread or a signal handler came first. Python runs
     signal handlers only at calls and loops, so nothing is called while the lock is held, and no handler finds it held.
+
+    No method waits for anything. `yield from ()` only makes each of them an operation.
     """
 
     def __init__(self) -> None:
@@ -72,17 +60,17 @@ class MemoryKeyspace:
         else:
             self._replace(key, _ANYTHING, self._to_hold(data, lifetime))
 
-    @_operation
-    def read(self, keys: Sequence[str]) -> list[bytes | None]:
+    def read(self, keys: Sequence[str]) -> Op[list[bytes | None]]:
+        yield from ()
         return list(map(self.read_now, keys))
 
-    @_operation
-    def write(self, values: Sequence[KeyValue]) -> None:
+    def write(self, values: Sequence[KeyValue]) -> Op[None]:
+        yield from ()
         for value in values:
             self.write_now(*value)
 
-    @_operation
-    def lifetimes(self, keys: Sequence[str]) -> list[int]:
+    def lifetimes(self, keys: Sequence[str]) -> Op[list[int]]:
+        yield from ()
         now = self._now()
         deadlines = (now if held is None else _deadline(held) for held in map(self._keys.get, keys))
         return [
@@ -90,15 +78,15 @@ class MemoryKeyspace:
             for end in deadlines
         ]
 
-    @_operation
-    def expire(self, key: str, lifetime: int | None) -> bool:
+    def expire(self, key: str, lifetime: int | None) -> Op[bool]:
+        yield from ()
         while (data := self._value(held := self._keys.get(key))) is not None:
             if self._replace(key, held, self._to_hold(data, lifetime)):
                 return True
         return False
 
     def delete(self, keys: Sequence[str]) -> Op[bool]:
-        yield from ()  # This does what `_operation` does, whose extra call would slow a delete by a tenth.
+        yield from ()
         existed = False
         for key in keys:
             while not self._replace(key, held := self._keys.get(key), None):
@@ -106,15 +94,15 @@ class MemoryKeyspace:
             existed |= self._value(held) is not None
         return existed
 
-    @_operation
-    def swap(self, key: str, old: bytes | None, new: bytes, lifetime: int | None) -> bool:
+    def swap(self, key: str, old: bytes | None, new: bytes, lifetime: int | None) -> Op[bool]:
+        yield from ()
         while self._value(held := self._keys.get(key)) == old:
             if self._replace(key, held, self._to_hold(new, lifetime)):
                 return True
         return False
 
-    @_operation
-    def incr(self, key: str, by: int, lifetime: int | None) -> int | None:
+    def incr(self, key: str, by: int, lifetime: int | None) -> Op[int | None]:
+        yield from ()
         while True:
             if (data := self._value(held := self._keys.get(key))) is None:
                 total, new = by, self._to_hold(encode(by), lifetime)
@@ -125,12 +113,12 @@ class MemoryKeyspace:
             if self._replace(key, held, new):
                 return total
 
-    @_operation
-    def scan(self, prefix: str, position: str, stride: int) -> tuple[list[str], str | None]:
+    def scan(self, prefix: str, position: str, stride: int) -> Op[tuple[list[str], str | None]]:
         """Scan from the newest key to the oldest. A position is the number of older keys that are still unread.
 
         A deletion can then only bring a key that was read back among the unread, so no key is missed.
         """
+        yield from ()
         if position and not position.isdecimal():
             raise limits.refuse("The cursor's position", "one that this store gave", position)
         size, size_when_read = 0, -1
@@ -152,13 +140,13 @@ class MemoryKeyspace:
             str(unread - stride) if unread > stride else None
         )
 
-    @_operation
-    def size(self) -> int:
+    def size(self) -> Op[int]:
+        yield from ()
         self.sweep(including_this_second=True)
         return len(self._keys)
 
-    @_operation
-    def clear(self) -> None:
+    def clear(self) -> Op[None]:
+        yield from ()
         _ = self._lock.take
         try:
             self._keys, self._due = {}, {}
@@ -176,9 +164,6 @@ class MemoryKeyspace:
             for key in keys.copy() if second <= last else ():
                 if self._value(held := self._keys.get(key)) is None:
                     self._replace(key, held, None)
-
-    def has_keys_to_expire(self) -> bool:
-        return bool(self._due)
 
     def _replace(self, key: str, expected: _Held, new: Any) -> bool:
         """Make the key hold `new`, if it still holds the very object that is expected. Returns whether it did."""
@@ -229,4 +214,4 @@ def _sweep_later(reference: "weakref.ref[MemoryKeyspace]") -> None:
 
 
 def _has_keys_to_expire(reference: "weakref.ref[MemoryKeyspace]") -> bool:
-    return (keyspace := reference()) is not None and keyspace.has_keys_to_expire()
+    return (keyspace := reference()) is not None and bool(keyspace._due)

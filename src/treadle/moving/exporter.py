@@ -152,9 +152,7 @@ class Exporter:
 
     def _entries(self, space: Space) -> Iterator[Entries]:
         keyspace = self._engine.keyspaces[space]
-        position: str | None = ""
-        while position is not None:
-            keys, position = run(keyspace.scan("", position, MAX_BATCH_JOBS))
+        for keys in _pages(lambda position: keyspace.scan("", position or "", MAX_BATCH_JOBS)):
             require_utf8("The store's key", keys, MoveFailed)
             while keys:
                 values = run(keyspace.read(keys))

@@ -29,9 +29,6 @@ class RedisKeyspace(Keyspace):
         data: bytes | None = run(self._wire.call(name, (b"GET", name)))
         return data
 
-    def write_now(self, key: str, data: bytes, lifetime: int | None) -> None:
-        run(self._write_one(key, data, lifetime))
-
     def read(self, keys: Sequence[str]) -> Op[list[bytes | None]]:
         names = list(map(self._name, keys))
         if len(names) > 1 and self._wire.topology.sharded:
@@ -46,9 +43,9 @@ class RedisKeyspace(Keyspace):
         return (yield from for_each(self._wire, [(b"GET", name) for name in names]))
 
     def write(self, values: Sequence[KeyValue]) -> Op[None]:
-        return self._write_one(*values[0]) if len(values) == 1 else self._write_many(values)
-
-    def _write_one(self, key: str, data: bytes, lifetime: int | None) -> Op[None]:
+        if len(values) != 1:
+            return self._write_many(values)
+        ((key, data, lifetime),) = values
         name = self._prefix + key.encode()
         return self._wire.call(name, (b"SET", name, data, *_expiry(lifetime)), writes=True)
 

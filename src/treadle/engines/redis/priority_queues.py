@@ -1,18 +1,14 @@
 """Priority queues in Redis, as rpq keeps them. `prefixes.py` has the key map."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from itertools import chain
 from typing import Any
 
 from treadle.engines.ops import Op
 from treadle.engines.priority_queues import Ranked
 from treadle.engines.records import MAX_BATCH_BYTES
-from treadle.engines.redis import scripts
-from treadle.engines.redis.commands import MAX_STRIDE, for_each, query
-from treadle.engines.redis.node import Command
+from treadle.engines.redis.commands import MAX_STRIDE, evaluate, for_each, query
 from treadle.engines.redis.prefixes import STAGED, KeyPrefixes
-from treadle.engines.redis.scripts import Script
 from treadle.engines.redis.wire import Wire
 
 _NAMES = b"rpq|names"
@@ -23,7 +19,6 @@ class RedisPriorityQueues:
     def __init__(self, wire: Wire, prefixes: KeyPrefixes) -> None:
         self._wire = wire
         self._prefixes = prefixes
-        self._opening = lru_cache(1024)(self._opening_words)
 
     def names(self) -> Op[list[str]]:
         found: set[bytes] = set()
@@ -53,7 +48,7 @@ class RedisPriorityQueues:
         *,
         ranked: bool = True,
     ) -> Op[list[Ranked]]:
-        key = self._key(name)
+        key = self._keys(name)[0]
         if count == 1:  # A single item needs no bound, and a plain command is quicker than a script.
             command = b"ZREVRANGE" if descending else b"ZRANGE"
             return _ranked((yield from self._wire.call(key, (command, key, offset, offset, b"WITHSCORES"))))
@@ -62,7 +57,7 @@ class RedisPriorityQueues:
         return _ranked(words) if ranked else [(item, 0) for item in words]
 
     def count(self, name: str, low: float, high: float) -> Op[int]:
-        key = self._key(name)
+        key = self._keys(name)[0]
         return self._wire.call(key, (b"ZCOUNT", key, low, high))
 
     def stage(self, name: str, items: Sequence[bytes]) -> Op[tuple[int, list[Ranked]] | None]:
@@ -72,17 +67,9 @@ class RedisPriorityQueues:
     def unstage(self, name: str, number: int) -> Op[None]:
         return self._script("structures/queue/unstage", name, number, resend=True)
 
-    def _key(self, name: str) -> bytes:
-        return self._prefixes.of(encoded := name.encode()) + encoded
-
     def _script(self, script: str, name: str, *args: Any, resend: bool = False) -> Op[Any]:
-        """Run a script that changes the queue. This is `evaluate`, with the start of the command cached for speed."""
-        loaded, key, words = self._opening(script, name)
-        return self._wire.call(key, words + args, script=loaded, writes=True, resend=resend)
-
-    def _opening_words(self, script: str, name: str) -> tuple[Script, bytes, Command]:
-        loaded, keys = scripts.load(script), self._keys(name)
-        return loaded, keys[0], (b"EVALSHA", loaded.sha, b"3", *keys, name.encode())
+        """Run a script that changes the queue."""
+        return evaluate(self._wire, script, self._keys(name), name.encode(), *args, resend=resend)
 
     def _keys(self, name: str) -> list[bytes]:
         """The keys that `lua/lib/structures/queue.lua` takes."""

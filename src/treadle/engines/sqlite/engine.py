@@ -66,7 +66,7 @@ class SQLiteEngine(Engine):
         self.shared = bool(database.path)
         self._watcher = Watcher(database)
         self.signals = Signals(self._watcher.listen)
-        primitives = Statements(database, "primitives_reads", durable=False, use=self.use)
+        primitives = Statements(database, "primitives_statements", durable=False, use=self.use)
         self.logs = SQLiteLogs(primitives)
         self.counters = SQLiteCounters(primitives)
         self.maps = SQLiteMaps(primitives)

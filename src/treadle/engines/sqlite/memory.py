@@ -47,10 +47,13 @@ class MemoryEngine(SQLiteEngine):
         self._lock = Mutex()
 
     def _allocate_keys(self, count: int) -> int:
-        now = self._now()
+        return self.reserve_keys(self._now(), count)
+
+    def reserve_keys(self, earliest: int, count: int) -> int:
+        """Return the first of `count` unused keys. No key before `earliest` is handed out from now on."""
         _ = self._lock.take
         try:
-            first = now if now > self._last_key else self._last_key + 1
+            first = earliest if earliest > self._last_key else self._last_key + 1
             self._last_key = first + count - 1
         finally:
             self._lock.release()
@@ -94,15 +97,6 @@ class MemoryEngine(SQLiteEngine):
     def _now(self) -> int:
         # It ticks each millisecond, as SQLite's does.
         return time_ns() // 1_000_000 * 1000 + self._clock_offset
-
-    def skip_keys(self, last: int) -> None:
-        """Never hand out a key up to `last`, since jobs from another store have them."""
-        _ = self._lock.take
-        try:
-            if last > self._last_key:
-                self._last_key = last
-        finally:
-            self._lock.release()
 
     def advance_clock(self, by: int) -> Op[None]:
         yield from super().advance_clock(by)

@@ -59,11 +59,11 @@ class SQLiteMaps(_Primitive):
     def write(self, name: str, key: str, change: Put | dict[str, int] | None) -> Op[None]:
         key = map_prefix(name) + key
         if change is None:
-            yield self._statements.call("delete_map_entry", key)
+            yield self._statements.change("delete_map_entry", key)
         elif isinstance(change, Put):
             yield self._statements.call("put_map_entry", key, change.value, change.keep)
         else:
-            yield self._statements.call("set_map_fields", key, as_json(change))
+            yield self._statements.change("set_map_fields", key, as_json(change))
 
     def read(self, name: str, key: str | None = None) -> Op[tuple[int, list[MapEntry]]]:
         now, entries = yield self._statements.read("map_entries", map_prefix(name), key)
@@ -72,6 +72,6 @@ class SQLiteMaps(_Primitive):
 
 class SQLiteLocks(_Primitive):
     def acquire(self, name: str, session: str) -> Op[tuple[str, int]]:
-        yield self._statements.call("acquire_lock", name, session)
+        yield self._statements.change("acquire_lock", name, session)
         holder, lease_left = yield self._statements.read("lock_holder", name)
         return holder, lease_left

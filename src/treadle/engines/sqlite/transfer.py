@@ -1,4 +1,4 @@
-"""Exports from SQLite and imports into it, with `sql/export.sql` and `sql/import.sql`."""
+"""Exports from SQLite and imports into it, with `sql/transfer.sql` and `sql/import.sql`."""
 
 from collections.abc import Sequence
 from itertools import islice
@@ -26,7 +26,7 @@ _decode_summaries = json.Decoder(list[JobSummary], strict=False).decode
 class SQLiteTransfer:
     def __init__(self, engine: SQLiteEngine) -> None:
         self._engine = engine
-        self._statements = Statements(engine.database, "export", use=engine.use)
+        self._statements = Statements(engine.database, "transfer", use=engine.use)
 
     def list_jobs(self, cursor: int | None) -> Op[tuple[list[JobSummary], int | None]]:
         page = _decode_summaries((yield self._statements.read("summaries", cursor or 0, JOBS_AT_ONCE)))
@@ -47,11 +47,11 @@ class SQLiteTransfer:
             rows.append((*columns, *islice(where, 2), _details(job)))
             steps += ((job.key, name, next(where)) for name in job.steps)
         if isinstance(self._engine, MemoryEngine):
-            self._engine.skip_keys(jobs[-1].key)
+            self._engine.reserve_keys(jobs[-1].key + 1, 0)  # New jobs must not get the imported keys.
         yield self._statements.call("import_jobs", as_json(rows), as_json(steps), b"".join(blobs))
 
     def import_schedules(self, schedules: Sequence[StoredSchedule]) -> Op[None]:
-        yield self._statements.call("import_schedules", as_json(schedules))
+        yield self._statements.change("import_schedules", as_json(schedules))
 
     def import_claims(self, pipe: PipeRef, claims: Sequence[ExportedClaim]) -> Op[None]:
         rows = [(claim.id, claim.number, claim.job, to_hex(claim.members)) for claim in claims]

@@ -65,11 +65,6 @@ PROCEDURE import_jobs (jobs, steps, blobs) BEGIN
   UPDATE $jobs SET special = 1 WHERE key IN (SELECT value ->> 0 FROM json_each(NEW.steps)) AND special IS NULL;
 END;
 
--- Takes a JSON array of `StoredSchedule`, and stores each.
-PROCEDURE import_schedules (schedules) BEGIN
-  INSERT OR REPLACE INTO $schedules SELECT value ->> 0, value ->> 1, value ->> 2, value ->> 3 FROM json_each(NEW.schedules);
-END;
-
 -- Imports a pipe's claims, and stages those that have no job yet. It keeps existing claims. `claims` is JSON: [[id,
 -- number, job, members], ...].
 PROCEDURE import_claims (pipe, claims) BEGIN

@@ -20,23 +20,6 @@ PROCEDURE put_map_entry (key, value, keep) BEGIN
   ON CONFLICT DO UPDATE SET posted = excluded.posted, expires = excluded.expires, text = excluded.text;
 END;
 
--- Merges a JSON object into the fields of the entry with this prefixed key. It never creates an entry.
-PROCEDURE set_map_fields (key, fields) BEGIN
-  UPDATE $roster SET orders = json_patch(orders, NEW.fields) WHERE name = NEW.key;
-END;
-
--- Deletes the entry with this prefixed key, and its fields.
-PROCEDURE delete_map_entry (key) BEGIN
-  DELETE FROM $roster WHERE name = NEW.key;
-END;
-
--- Gives the named lock to a session, unless a session with a live lease holds it.
-PROCEDURE acquire_lock (name, session) BEGIN
-  INSERT INTO $leaders VALUES (NEW.name, NEW.session)
-  ON CONFLICT DO UPDATE SET session = excluded.session
-  WHERE NOT EXISTS (SELECT 1 FROM $sessions AS live, clock WHERE live.name = $leaders.session AND expires >= now);
-END;
-
 -- These triggers keep the total size of the logs that expire.
 CREATE TEMP TRIGGER log_resized AFTER UPDATE OF bytes ON $journals WHEN NEW.expires < $NEVER BEGIN
   UPDATE $journals_size SET bytes = bytes + NEW.bytes - OLD.bytes;

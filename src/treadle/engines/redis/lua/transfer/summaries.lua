@@ -1,7 +1,7 @@
 #!lua flags=no-writes
 -- Describes jobs for an export, without returning their bodies or results.
 -- KEYS is as in lib/keys.lua. ARGV holds the job keys.
--- Returns how many of the keys it handled, and an `JobSummary` for each of those jobs that exists. It writes nothing.
+-- Returns how many of the keys it handled, and a `JobSummary` for each of those jobs that exists. It writes nothing.
 --#include lib/keys
 --#include lib/jobs/records
 
@@ -13,8 +13,7 @@ while handled < #ARGV and edges < MAX_EDGES do
   local job = load({ARGV[handled]})[1]
   if job then
     local key, details, unmet = job.key, job.details, {}
-    local size = #job.body + call('HSTRLEN', RESULTS, key) + call('HSTRLEN', DETAILS, key)
-      + (details.body_bytes or 0) + (details.result_bytes or 0)
+    local size = #job.body + call('HSTRLEN', RESULTS, key) + call('HSTRLEN', DETAILS, key) + blob_bytes(job)
     local found = details.after and call('ZRANGE', PREFIX .. 'unmet', '[' .. key, '(' .. key .. ':', 'BYLEX')
     for i, edge in ipairs(found or {}) do
       unmet[i] = tonumber(string.sub(edge, #key + 1))

@@ -1,4 +1,4 @@
--- Named queries on counters, maps, locks and logs. Each gives one row. `bounds.py` explains ROWS_TO_REACH.
+-- Named statements on counters, maps, locks and logs. A query gives one row. `bounds.py` explains ROWS_TO_REACH.
 
 -- name: counters
 -- Gives the time, and the first ?3 rows of the table ?1 from the name ?2 on, as a JSON object.
@@ -16,6 +16,20 @@ SELECT now, (
     AND instr(name, char(10)) = length(?1) AND ifnull(expires, now) >= now
 )
 FROM clock
+
+-- name: set_map_fields
+-- Merges the JSON object ?2 into the fields of the entry with the prefixed key ?1. It never creates an entry.
+UPDATE $roster SET orders = json_patch(orders, ?2) WHERE name = ?1
+
+-- name: delete_map_entry
+-- Deletes the entry with the prefixed key ?1, and its fields.
+DELETE FROM $roster WHERE name = ?1
+
+-- name: acquire_lock
+-- Gives the lock ?1 to the session ?2, unless a session with a live lease holds it.
+INSERT INTO $leaders VALUES (?1, ?2)
+ON CONFLICT DO UPDATE SET session = excluded.session
+WHERE NOT EXISTS (SELECT 1 FROM $sessions AS live, clock WHERE live.name = $leaders.session AND expires >= now)
 
 -- name: lock_holder
 -- Gives the session that holds the lock ?1, and the time left on its lease.

@@ -1,4 +1,4 @@
--- The queries of an export or an archive.
+-- The named statements of an export, an import or an archive.
 
 -- name: summaries
 -- A `JobSummary` for each of the first ?2 jobs after the key ?1.
@@ -18,3 +18,7 @@ WHERE (state = $COMPLETED OR state = $CANCELLED) AND since >= ?1
 -- name: first_key_behind
 -- The key of the first job of the source ?1's last batch, or no row if the batch ?2 has not passed its fence.
 SELECT key FROM $fences WHERE source = ?1 AND number >= ?2
+
+-- name: import_schedules
+-- Stores each `StoredSchedule` in the JSON array ?1.
+INSERT OR REPLACE INTO $schedules SELECT value ->> 0, value ->> 1, value ->> 2, value ->> 3 FROM json_each(?1)
