@@ -32,22 +32,16 @@ class Mode(Enum):
 _EXACT, _PLAIN, _TEXT = Mode  # looking up a member costs as much as checking a value
 
 
-class Shape:
+class Shape(msgspec.Struct, eq=False):
     """The compiled check for one annotation. `fit` checks a value, and returns it converted if the mode allows.
 
     A value whose type is in `types` fits without a check. A value whose type is in `models` has its fields checked
     when it is sent, and is accepted unchecked when it arrives.
     """
 
-    def __init__(
-        self,
-        fit: Callable[[Any, Mode], Any],
-        types: frozenset[type] = frozenset(),
-        models: frozenset[type] = frozenset(),
-    ) -> None:
-        self.fit = fit
-        self.types = types
-        self.models = models
+    fit: Callable[[Any, Mode], Any]
+    types: frozenset[type] = frozenset()
+    models: frozenset[type] = frozenset()
 
     def conform(self, value: Any, mode: Mode, where: str | int) -> Any:
         """Check a value, and return it converted if `mode` allows. An error names `where`: a name or an index."""

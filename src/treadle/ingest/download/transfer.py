@@ -10,6 +10,7 @@ from functools import partial
 from typing import TypeVar
 
 import httpx2
+from msgspec import Struct
 
 from treadle.ingest.download.partial import PartialFile
 from treadle.ingest.download.ranges import SMALLEST_PART, Span, Version, is_part_of, sent_range, version_in
@@ -26,21 +27,16 @@ class NotJoinable(Exception):
     """A part does not fit the others: the file changed, or the server stopped honouring ranges."""
 
 
-class Transfer:
+class Transfer(Struct):
     """Copies one URL into a partial file: in parallel parts if the server allows that, or else in one piece."""
 
-    def __init__(
-        self,
-        source: HttpResource,
-        file: PartialFile,
-        parts: int,
-        retries: int,
-        progress: Callable[[int, int | None], object],
-    ) -> None:
-        self._source, self._file = source, file
-        self._parts, self._retries, self._progress = parts, retries, progress
-        self._paused_until = 0.0
-        self._version: Version | None = None  # set once the file is known to come in parts
+    source: HttpResource
+    file: PartialFile
+    parts: int
+    retries: int
+    progress: Callable[[int, int | None], object]
+    _paused_until: float = 0.0
+    _version: Version | None = None  # set once the file is known to come in parts
 
     async def run(self) -> None:
         try:
@@ -49,57 +45,57 @@ class Transfer:
                 await self._fetch_parts(self._version)
         except NotJoinable:
             await self._retrying(self._fetch_whole)
-        await self._file.finish()
+        await self.file.finish()
 
     async def _probe(self) -> None:
         """Learn whether the file can come in parts. If it cannot, or it is small, it is fetched here."""
         if self._version:  # a small file broke off, and its rest is fetched as a part
             return None
-        async with self._source.get({"Range": f"bytes=0-{SMALL_FILE - 1}"}) as response:
+        async with self.source.get({"Range": f"bytes=0-{SMALL_FILE - 1}"}) as response:
             if response.status_code == 200:
                 return await self._save_whole(response, _length_of(response))
             if (response.status_code, response.headers.get("content-range")) == (416, "bytes */0"):
-                await self._file.restart(0)
-                self._progress(0, 0)
+                await self.file.restart(0)
+                self.progress(0, 0)
                 return None
             sent, size = _range_in(response)
             if version := version_in(redacted(response.url), size, response.headers):
-                await self._begin_parts(version, 1 if len(sent) == size else self._parts)
-                if self._file.gaps == [Span(0, size)] == [sent]:
-                    await self._copy(response, self._file.gaps[0], size, size)
+                await self._begin_parts(version, 1 if len(sent) == size else self.parts)
+                if self.file.gaps == [Span(0, size)] == [sent]:
+                    await self._copy(response, self.file.gaps[0], size, size)
                 return None
             if len(sent) == size:
                 return await self._save_whole(response, size)
         # The server honours ranges but named no version. Some name it only when they send the whole file.
-        async with self._source.get({}) as response:
+        async with self.source.get({}) as response:
             version = version_in(redacted(response.url), size, response.headers)
             if version and _length_of(response) == size:
-                return await self._begin_parts(version, self._parts)
+                return await self._begin_parts(version, self.parts)
             return await self._save_whole(response, _length_of(response))
 
     async def _fetch_whole(self) -> None:
-        async with self._source.get({}) as response:
+        async with self.source.get({}) as response:
             await self._save_whole(response, _length_of(response))
 
     async def _save_whole(self, response: httpx2.Response, size: int | None) -> None:
-        await self._file.restart(size)
-        self._progress(0, size)
+        await self.file.restart(size)
+        self.progress(0, size)
         await self._copy(response, Span(0, sys.maxsize), sys.maxsize if size is None else size, size)
         if size is None:
-            self._progress(self._file.done, self._file.done)
-        elif self._file.done < size:
+            self.progress(self.file.done, self.file.done)
+        elif self.file.done < size:
             raise TransientError("the server ended the file early")
 
     async def _begin_parts(self, version: Version, parts: int) -> None:
-        await self._file.resume(str(self._source.url), version, parts)
+        await self.file.resume(str(self.source.url), version, parts)
         self._version = version
-        self._progress(self._file.done, version.size)
+        self.progress(self.file.done, version.size)
 
     async def _fetch_parts(self, version: Version) -> None:
-        unclaimed = iter(self._file.gaps)
+        unclaimed = iter(self.file.gaps)
         try:
             async with asyncio.TaskGroup() as connections:
-                for _ in range(self._parts):
+                for _ in range(self.parts):
                     connections.create_task(self._fill(unclaimed, version))
         except BaseExceptionGroup as errors:
             first = errors.exceptions[0]
@@ -116,7 +112,7 @@ class Transfer:
         if not gap:  # the connection broke just after the last byte
             return
         headers = {"Range": f"bytes={gap.start}-{gap.end - 1}", "If-Range": version.validator}
-        async with self._source.get(headers) as response:
+        async with self.source.get(headers) as response:
             sent, size = _range_in(response)
             fits = sent.start == gap.start and sent.end <= gap.end
             if not (fits and is_part_of(version, redacted(response.url), size, response.headers)):
@@ -130,22 +126,22 @@ class Transfer:
             async for chunk in chunks:
                 if gap.start + len(chunk) > end:
                     raise NotJoinable
-                await self._file.write(gap, chunk)
-                self._progress(self._file.done, total)
+                await self.file.write(gap, chunk)
+                self.progress(self.file.done, total)
 
     async def _retrying(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Call `attempt` until it succeeds. It gives up after `retries` more tries that bring no new bytes."""
-        failures, furthest = 0, self._file.done
+        failures, furthest = 0, self.file.done
         while True:
             while (pause := self._paused_until - time.monotonic()) > 0:
                 await asyncio.sleep(pause)
             try:
                 return await attempt()
             except TransientError as transient:
-                if self._file.done > furthest:
-                    failures, furthest = 0, self._file.done
-                if failures == self._retries:
-                    raise self._source.failure(str(transient), transient.status) from None
+                if self.file.done > furthest:
+                    failures, furthest = 0, self.file.done
+                if failures == self.retries:
+                    raise self.source.failure(str(transient), transient.status) from None
                 self._paused_until = max(self._paused_until, time.monotonic() + transient.retry_after)
             await asyncio.sleep(
                 min(FIRST_PAUSE * 2 ** min(failures, 16), LONGEST_PAUSE) * random.uniform(0.5, 1)

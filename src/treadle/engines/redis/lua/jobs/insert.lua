@@ -124,10 +124,7 @@ local function add_group(placement, count, blobs)
     record.latest = keys[1]
     save_unique(placement.unique, record)
   end
-  if state == 'laned' then
-    zadd(lane_index(placement.line, placement.lane), keys, scores, '0')
-    mark_lane_changed(placement.line, placement.lane)
-  end
+  if state == 'laned' then add_to_lane(placement.line, placement.lane, keys, scores) end
   for i, key in ipairs(keys) do
     job_keys[#job_keys + 1] = key
     take_blob(details, blobs and blobs[i])

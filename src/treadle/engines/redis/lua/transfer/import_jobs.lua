@@ -10,6 +10,7 @@
 --#include lib/jobs/lanes
 --#include lib/jobs/states
 --#include lib/jobs/propagate
+--#include lib/jobs/conditions
 
 local rows = cmsgpack.unpack(ARGV[1])
 
@@ -64,23 +65,14 @@ local function import_job(job, result, unmet)
   if details.heads then call('HSET', HEADS, details.heads, key) end
   if details.after then link(job, unmet) end
   if details.unique and not ENDED[job.state] then import_unique(job, unmet) end
-  if job.state == 'laned' then
-    zadd(lane_index(line, details.lane), {key}, job.scores, '0')
-    mark_lane_changed(line, details.lane)
-  end
+  if job.state == 'laned' then add_to_lane(line, details.lane, {key}, job.scores) end
 end
 
 -- `first` is where the stored values of the steps start in ARGV. The blob of a step that is not needed expires.
 local function import_steps(job, names, first)
-  local steps = PREFIX .. 'steps:' .. job.key
   for i, name in ipairs(names) do
-    local value = ARGV[first + i - 1]
-    if call('HSETNX', steps, name, value) == 1 and string.sub(value, 1, 1) == 'b' then
-      call('PERSIST', PREFIX .. 'blob:' .. string.sub(value, 2))
-      job.details.step_blobs = true
-    end
+    if call('HEXISTS', PREFIX .. 'steps:' .. job.key, name) == 0 then store_step(job, name, ARGV[first + i - 1]) end
   end
-  job.details.steps = true
   save(job)
 end
 

@@ -1,5 +1,5 @@
--- Defines `check_condition`, `apply_condition` and `save_step`. A condition is a write that is made atomically with an
--- insert, and that can refuse the insert. It is a running job's step, a schedule's next state, or a fence.
+-- Defines `check_condition`, `apply_condition`, `save_step` and `store_step`. A condition is a write that is made
+-- atomically with an insert, and that can refuse it. It is a running job's step, a schedule's next state, or a fence.
 --#include lib/keys
 --#include lib/jobs/records
 
@@ -21,16 +21,22 @@ local function check_condition(condition)
   return not holds and redis.error_reply('CONDITION failed')
 end
 
-local function save_step(step, value)
-  local job, steps = load({int(step.key)})[1], PREFIX .. 'steps:' .. int(step.key)
-  local old = job.details.step_blobs and call('HGET', steps, step.name)
+-- Stores one step in place of any with its name. The caller must save the job, whose details this changes.
+local function store_step(job, name, value)
+  local steps = PREFIX .. 'steps:' .. job.key
+  local old = job.details.step_blobs and call('HGET', steps, name)
   if old and string.sub(old, 1, 1) == 'b' then call('UNLINK', PREFIX .. 'blob:' .. string.sub(old, 2)) end
-  call('HSET', steps, step.name, value)
+  call('HSET', steps, name, value)
   if string.sub(value, 1, 1) == 'b' then
     call('PERSIST', PREFIX .. 'blob:' .. string.sub(value, 2))
     job.details.step_blobs = true
   end
   job.details.steps = true
+end
+
+local function save_step(step, value)
+  local job = load({int(step.key)})[1]
+  store_step(job, step.name, value)
   save(job)
 end
 

@@ -24,6 +24,12 @@ local function mark_lane_changed(line, lane)
   changed_lanes[#changed_lanes + 1] = line .. '\t' .. lane
 end
 
+-- Adds pending jobs to their lane. `scores` is nil if none of them has a priority.
+local function add_to_lane(line, lane, keys, scores)
+  zadd(lane_index(line, lane), keys, scores, '0')
+  mark_lane_changed(line, lane)
+end
+
 -- Returns the score of each lane's first job, or nil for an empty lane. It needs fewer commands in the usual case,
 -- where every lane has jobs and no job has a priority.
 local function first_scores(line, names)

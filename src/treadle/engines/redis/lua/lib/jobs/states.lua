@@ -108,10 +108,7 @@ local function transition(job, state)
   if ENDED[job.state] or details.revived then details.revived = ENDED[state] and now or now + 1 end
   local scores = move_jobs(job.line, {job.key}, job.state, state)
   job.state, details.finished = state, ENDED[state] and now or nil
-  if state == 'laned' then
-    zadd(lane_index(job.line, details.lane), {job.key}, scores, '0')
-    mark_lane_changed(job.line, details.lane)
-  end
+  if state == 'laned' then add_to_lane(job.line, details.lane, {job.key}, scores) end
   local timer = timer_for(state, details)
   if timer then set_timers({job.key}, timer) end
   -- Workers publish the events of other endings, but no worker sees these.

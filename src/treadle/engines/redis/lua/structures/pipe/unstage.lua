@@ -6,9 +6,8 @@
 --#include lib/structures/pipe_claims
 --#include lib/structures/staging
 
-local batch, number = staged(STAGED, SOURCE), ARGV[2]
-if not batch or batch[1] ~= tonumber(number) then return end
+local number = ARGV[2]
+if not unstage(STAGED, SOURCE, number) then return end
 for i = 3, #ARGV, 2 do
   if is_claimed(ARGV[i], number) then redis.call('HSET', CLAIMS, ARGV[i], number .. ' ' .. ARGV[i + 1]) end
 end
-redis.call('HDEL', STAGED, SOURCE)

@@ -5,8 +5,4 @@
 --#include lib/structures/queue
 --#include lib/structures/staging
 
-local batch = staged(STAGED, SOURCE)
-if batch and batch[1] == tonumber(ARGV[2]) then
-  redis.call('HDEL', STAGED, SOURCE)
-  unlist_if_empty()
-end
+if unstage(STAGED, SOURCE, ARGV[2]) then unlist_if_empty() end
