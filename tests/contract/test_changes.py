@@ -44,6 +44,26 @@ def test_a_job_that_appears_after_the_cutoff_under_a_low_key_is_left(app, fail, 
     assert [job.id == shown.id for job in app.jobs()] == [False]
 
 
+@pytest.mark.parametrize("states", ["pending", UNFINISHED])
+def test_a_job_that_is_retried_after_the_cutoff_is_left(app, fail, states):
+    retried = fail.enqueue()
+    drain(app)
+    fail.enqueue()
+    advance(app, 1)
+    cutoff = run(changes.cutoff_now(app.client))
+    advance(app, 1)
+    retried.retry()
+    assert run(changes.change_matching(app.client, "delete", make_query(states, None, None), cutoff)) == 1
+    assert [job.id for job in app.jobs()] == [retried.id]
+
+
+def test_jobs_from_before_the_clock_was_set_back_are_not_taken_for_newcomers(app, fail):
+    fail.enqueue_many([()] * 5)
+    advance(app, -30)
+    cutoff = run(changes.cutoff_now(app.client))
+    assert run(changes.change_matching(app.client, "delete", make_query("pending", None, None), cutoff)) == 5
+
+
 def test_a_job_that_ended_under_a_fast_clock_is_not_taken_for_a_newcomer(app, fail):
     fail.enqueue()
     advance(app, 86_400)

@@ -1,5 +1,6 @@
 """What is recorded of a job, and what a call on it reports, is what really happened."""
 
+import math
 import threading
 import time
 from datetime import UTC, datetime, timedelta
@@ -133,3 +134,32 @@ def test_a_start_that_was_too_late_is_not_counted(app, ran, option):
     with app.worker():
         eventually(lambda: len(ran) == 3)
     assert [job.info().state for job in jobs] == ["completed"] * 3 + ["pending"]
+
+
+@pytest.mark.parametrize("retried", [False, True])
+def test_a_prefetched_job_that_is_cancelled_has_no_attempt(app, retried):
+    holding, done = threading.Event(), threading.Event()
+
+    @app.task(retries=0)
+    def work(first):
+        if first:
+            holding.set()
+            done.wait(20)
+        return treadle.current_job().attempt
+
+    first, second = work.map([True, False])
+    worker = app.worker(concurrency=1)
+    dispatcher = worker._dispatcher
+    hand_back_late = dispatcher.claimed.hand_back_late
+    dispatcher._prefetch.jobs_to_claim = lambda waiting: 2 if not dispatcher.claimed.total else 1 - waiting
+    # The second job stays prefetched until the worker hears of a cancel, however slow this test is.
+    dispatcher.claimed.hand_back_late = lambda now: hand_back_late(now) if now == math.inf else None
+    with worker:
+        assert holding.wait(20) and second.info().state == "processing"
+        second.cancel()
+        if retried:
+            second.retry()
+        eventually(lambda: not second.info().history)
+        done.set()
+        second.retry()
+        assert (first.result(20), second.result(20)) == (1, 1)

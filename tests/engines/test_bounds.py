@@ -8,7 +8,7 @@ import treadle
 from tests.support import advance, drain, eventually
 from treadle.client.reads import read_jobs
 from treadle.engines.ops import run
-from treadle.engines.records import MAX_BATCH_BYTES, MAX_CLAIM_LINES, MICRO, Demand, Exchange, Report
+from treadle.engines.records import MAX_BATCH_BYTES, MAX_CLAIM_LINES, MICRO, Demand, Detail, Exchange, Report
 from treadle.model.jobs import State
 
 MIB = 2**20
@@ -30,6 +30,12 @@ def test_a_delete_stops_at_a_batch_of_bytes(app, echo):
     keys = [job.key for job in echo.map([bytes(MAX_BATCH_BYTES // 2)] * 6)]
     assert run(app.client.engine.change("delete", keys, list(State), "")) == (2, 2)
     assert app.queue().purge() == 4
+
+
+@pytest.mark.parametrize(("detail", "handled"), [(Detail.FULL, 2), (Detail.RESULT, 6), (Detail.SUMMARY, 6)])
+def test_a_read_stops_at_a_batch_of_the_bytes_that_it_gives(app, echo, detail, handled):
+    keys = [job.key for job in echo.map([bytes(MAX_BATCH_BYTES // 2)] * 6)]
+    assert run(app.client.engine.read(keys, detail))[0] == handled
 
 
 def test_a_change_counts_long_histories(app):

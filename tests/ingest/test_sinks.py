@@ -264,9 +264,7 @@ def test_jobs_that_finish_after_the_clock_is_set_back_are_archived(app, database
     advance(app, -600)
     echo.enqueue("after")
     drain(app)
-    if later:  # The clock catches up by itself before the next sweep.
-        advance(app, later)
-        archive._clock_offset += later
+    advance(app, later)  # The clock may catch up by itself before the next sweep.
     assert sweep(app, archive) == ["after"]
 
 

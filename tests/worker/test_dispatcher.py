@@ -133,7 +133,31 @@ def test_a_stale_reply_leads_to_a_sync_that_stops_the_cancelled_job(rig):
 
 def test_claims_that_arrive_after_the_lease_has_run_out_do_not_start(rig):
     rig.settle_down({"jobs": [1], "takes": rig.settings.lease + 1})
-    assert (rig.start(), rig.sent[1][0].holding) == ([], [])
+    assert [type(run.stop_reason) for run in rig.start()] == [Revoked]
+    assert rig.sent[1][0].holding == [1]
+
+
+def test_nor_do_claims_whose_lease_runs_out_while_the_next_exchange_is_sent(rig):
+    def exchange(request, report):
+        rig.now += rig.settings.lease + 1 if rig.sent else 0
+        return Rig.exchange(rig, request, report)
+
+    rig.exchange = exchange
+    rig.script.append({"jobs": [1], "more": True})
+    rig.dispatcher.step()
+    rig.dispatcher.step()
+    assert [type(run.stop_reason) for run in rig.start()] == [Revoked]
+
+
+def test_a_stop_during_a_rest_does_not_make_the_rest_longer(rig, monkeypatch):
+    slept = []
+    monkeypatch.setattr("time.sleep", slept.append)
+    rig.slots.resize(8)
+    rig.settle_down({"jobs": [1, 2]})
+    rig.start()
+    rig.dispatcher.stop_claiming()
+    rig.dispatcher._wait(rig.dispatcher.step())
+    assert 0 < sum(slept) < 0.02
 
 
 def test_a_prefetched_job_goes_back_if_no_slot_comes_free(rig):

@@ -5,24 +5,24 @@ shown, and to say why a job was not changed.
 """
 
 import re
-from collections.abc import Callable, Mapping
-from datetime import datetime, timedelta
-from operator import attrgetter
+from collections.abc import Mapping
+from datetime import datetime
+from functools import partial
 
 from msgspec import Struct, structs
 
 from treadle.client.client import APPLIES_TO, PAST_TENSE, Client, applicable, make_query
 from treadle.client.ids import id_of
-from treadle.client.info import describe_job, moment
+from treadle.client.info import describe_job
 from treadle.client.reads import map_jobs, read_job, read_jobs, store_time
 from treadle.engines.ops import Op
 from treadle.engines.records import EXPIRED, MICRO, Action, Query, Record
 from treadle.model import limits
 from treadle.model.jobs import UNFINISHED, JobInfo, State
+from treadle.policy.history import History
 
 GONE = "It no longer exists."
-_created_at = attrgetter("created_at")
-_CLOCK_SLACK = timedelta(minutes=1)
+_CLOCK_SLACK = 1.0  # seconds by which a stored time may be ahead of the store's clock
 
 
 class Cutoff(Struct, frozen=True):
@@ -59,25 +59,22 @@ def change_matching(client: Client, action: Action, query: Query, cutoff: Cutoff
     query = applicable(query, action)
     keys = [key for key in (yield from client.matching_keys(query)) if cutoff is None or key <= cutoff.key]
     if cutoff:
-        # If every unfinished state matches, then a job matched before it started or ended as well.
-        since = _created_at if set(query.states).issuperset(UNFINISHED) else _entered_state_at
-        keys = yield from _matching_at(client, keys, cutoff, since)
+        now = yield from store_time(client.engine)
+        is_new = partial(_came_to_match, query=query, after=cutoff.time / MICRO, now=now / MICRO)
+        found = yield from map_jobs(client.engine, keys, lambda record: (record.key, is_new(record)))
+        keys = [key for key, new in found if not new]
     return (yield from client.change_counted(action, keys, query.states))
 
 
-def _matching_at(
-    client: Client, keys: list[int], cutoff: Cutoff, since: Callable[[JobInfo], datetime | None]
-) -> Op[list[int]]:
-    """Return the keys of the jobs that matched at `cutoff`. `since` gives the time from which a job has matched."""
+def _came_to_match(record: Record, query: Query, after: float, now: float) -> bool:
+    """Whether the job has appeared, been retried, or entered a state of the query between these times."""
+    entries = History(record.details.history).entries
+    times = [record.created / MICRO, *(entry.finished for entry in entries if entry.mark)]
+    # If every unfinished state matches, then a job matched before it started or was put back as well.
+    if not set(query.states).issuperset(UNFINISHED) and (entered := _entered_state_at(describe_job(record))):
+        times.append(entered.timestamp())
     # A time in the future was written under a wrong clock, so it does not show that the job has changed since.
-    latest = moment((yield from store_time(client.engine)) / MICRO) + _CLOCK_SLACK
-    shown_at = moment(cutoff.time / MICRO)
-
-    def matched(record: Record) -> tuple[int, bool]:
-        job = describe_job(record)
-        return record.key, not shown_at < (since(job) or job.created_at) <= latest
-
-    return [key for key, did_match in (yield from map_jobs(client.engine, keys, matched)) if did_match]
+    return any(after < time <= now + _CLOCK_SLACK for time in times)
 
 
 def _entered_state_at(job: JobInfo) -> datetime | None:

@@ -11,7 +11,7 @@ from msgspec import structs
 from treadle.client.ids import key_in
 from treadle.client.info import describe_job
 from treadle.client.profiles import read_profiles
-from treadle.client.reads import map_jobs, read_jobs
+from treadle.client.reads import map_jobs, read_jobs, store_time
 from treadle.client.results import Results
 from treadle.client.room import delete_with_logs
 from treadle.client.streams import streams_among
@@ -22,7 +22,7 @@ from treadle.engines import Location, anchored, open_engine
 from treadle.engines.bounds import piece_by_piece
 from treadle.engines.ops import Op, Sleep
 from treadle.engines.protocol import Engine
-from treadle.engines.records import Action, Detail, Placement, Query, Record, Sort, split_line
+from treadle.engines.records import MICRO, Action, Detail, Placement, Query, Record, Sort, split_line
 from treadle.model import limits
 from treadle.model.errors import JobNotFound
 from treadle.model.jobs import UNFINISHED, JobInfo, Page, State
@@ -191,7 +191,7 @@ class Client:
         return changed
 
     def _change(self, action: Action, keys: Sequence[int], states: Sequence[State]) -> Op[int]:
-        note = replayed(time.time())
+        note = replayed((yield from store_time(self.engine)) / MICRO) if action == "retry" else ""
 
         def change_some(piece: Sequence[int]) -> Op[tuple[int, int]]:
             began = time.monotonic()

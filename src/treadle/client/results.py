@@ -51,8 +51,9 @@ class Results:
                             raise
                     if record is None or record.state.finished or time.monotonic() >= deadline:
                         return record
-                polled = self._poller.start()
-                should_read = (yield wait) or not polled or time.monotonic() >= deadline
+                has_poller = self._poller.start()  # Without one, this caller has to poll for itself.
+                was_signalled = yield wait
+                should_read = was_signalled or not has_poller or time.monotonic() >= deadline
         finally:
             signals.unsubscribe(key, wait.alarm.ring)
             wait.close()

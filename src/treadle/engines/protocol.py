@@ -1,6 +1,7 @@
 """What a store must do for jobs. Each operation is small and atomic; policy lives above."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Protocol
 
 from treadle.engines.keyspace import Keyspace, Space
@@ -121,6 +122,9 @@ class Engine(JobStore, Protocol):
 
     shared: bool
     """Whether other processes can reach the store."""
+
+    file: Path | None
+    """The file on this machine that holds the store, if it is one."""
 
     signals: Signals
     keyspaces: dict[Space, Keyspace]

@@ -2,7 +2,7 @@
 
 Times and durations are whole microseconds on the store's clock. A job's key is a positive number below 2**52 that is
 never used again. Of two jobs, the one that was enqueued later has the higher key, and nothing else can be read from a
-key. Bodies, results, progress and profiles are opaque to engines, and an engine only ever adds a line to a history.
+key. Bodies, results, progress and profiles are opaque to engines.
 """
 
 from collections import Counter
@@ -253,7 +253,8 @@ class Settlement(Struct, omit_defaults=True, gc=False):
     """Any other end of a claim. With no `history`, the stored one stays.
 
     If the job never began, `unused_starts` has each rate that its claim was counted against, as the quota's name and
-    period. The engine forgets those starts.
+    period. The engine forgets those starts. `claimed_with` is then the history that the job had at its claim. If a
+    cancel has taken the job and added an interrupted attempt just after that, the engine removes the attempt.
     """
 
     key: int
@@ -261,6 +262,7 @@ class Settlement(Struct, omit_defaults=True, gc=False):
     delay: int = 0
     history: str | None = None
     unused_starts: list[tuple[str, int]] | None = None
+    claimed_with: str | None = None
 
 
 class Report(Struct):

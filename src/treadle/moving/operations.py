@@ -140,8 +140,10 @@ def _with_progress(progress: Progress | None, chunks: Iterable[Chunk]) -> Iterat
 
 
 def _is_store_file(app: App, path: Path) -> bool:
-    database = Path(app.address.removeprefix("sqlite:///")).resolve()
-    return str(path.resolve()) in (f"{database}{suffix}" for suffix in ("", "-wal", "-shm"))
+    file = app.client.engine.file
+    return file is not None and str(path.resolve()) in (
+        f"{file.resolve()}{end}" for end in ("", "-wal", "-shm")
+    )
 
 
 def _describe(app: App) -> str:

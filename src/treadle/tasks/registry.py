@@ -126,8 +126,8 @@ class Registry:
         # A job that carries an option of one of these names calls that hook just before it completes or fails for
         # good. The hook gets the option's value, and whether the job succeeded.
         self.completion_hooks: dict[str, Callable[[Any, bool], Op[None]]] = {}
-        # An archive sets this to the store's time up to which it has read. Jobs that finished later are not pruned.
-        self.keep_after: int | None = None
+        # An archive sets this. It gives the store's time after which finished jobs must not be pruned yet.
+        self.archived_until: Callable[[], int] | None = None
         self.on_change: list[Callable[[], None]] = []
         Registry.everywhere.add(self)
 

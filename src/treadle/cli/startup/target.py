@@ -69,8 +69,8 @@ def open_store(spec: str | None, url: str | None, namespace: str | None, *, crea
 
 def missing_database(app: App) -> str | None:
     """Return the path of the app's SQLite file if that file does not exist, and otherwise None."""
-    file = app.address.removeprefix("sqlite:///")
-    return file if file != app.address and not Path(file).exists() else None
+    file = app.client.engine.file
+    return str(file) if file and not file.exists() else None
 
 
 def looks_like_an_app(word: str) -> bool:

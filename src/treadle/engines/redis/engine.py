@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain, count, repeat, zip_longest
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from msgspec import json, msgpack, structs
@@ -85,6 +86,11 @@ def _without_value(step: SaveStep) -> SaveStep:
     return structs.replace(step, value="")
 
 
+def _as_json_strings(keys: list[int]) -> bytes:
+    """Encode keys as a JSON array of strings, which Lua can pass to Redis without formatting each number."""
+    return b'["%b"]' % json.encode(keys)[1:-1].replace(b",", b'","')
+
+
 def _lines_and_bodies(stored: list[bytes]) -> tuple[list[str], list[bytes]]:
     """Split stored bodies, each of which starts with its job's line. Jobs of one line share one string for it."""
     prefix = stored[0][: stored[0].index(b"\n") + 1]
@@ -108,6 +114,7 @@ class RedisEngine(Engine):
         self.wire = wire = Wire(topology_of(settings), settings.address, settings.timeout)
         self.address = wire.address
         self.shared = True
+        self.file: Path | None = None
         self.namespace = namespace
         self.prefix = f"{{{namespace}}}:".encode()
         self.signals = Signals(partial(listen, wire.topology, self.prefix))
@@ -178,7 +185,7 @@ class RedisEngine(Engine):
         self, keys: Sequence[int], detail: Detail, *, watch: bool = False
     ) -> Op[tuple[int, list[Record]]]:
         with_bodies, whole_results = detail is Detail.FULL, detail is not Detail.SUMMARY
-        handled, rows = yield from self.run_script("jobs/read", int(watch), int(whole_results), *keys)
+        handled, rows = yield from self.run_script("jobs/read", int(watch), int(detail), *keys)
         records, unread, sizes = [], {}, []
         for key, state, score, stored, packed, result, session, since in rows:
             line, _, body = stored.partition(b"\n")
@@ -278,8 +285,9 @@ class RedisEngine(Engine):
         if size > INLINE_BYTES:
             results, blobs = yield from self.blobs.store(results)
         header = _pack((request, report.settled, report.progress, lines, size, blobs))
-        quoted_keys = b'["%b"]' % json.encode(done)[1:-1].replace(b",", b'","')
-        answer = yield from self.run_script("workers/exchange", header, quoted_keys, *results, resend=False)
+        answer = yield from self.run_script(
+            "workers/exchange", header, _as_json_strings(done), *results, resend=False
+        )
         now, stale, more, throttled, due, tick, revoked, expired = answer[:8]
         keys, stored, detailed, has_listeners, cut, stop = answer[8:]
         reply = Reply(now, bool(stale), bool(more), bool(throttled), due, tick, revoked)
@@ -292,7 +300,7 @@ class RedisEngine(Engine):
 
     def _claims(self, keys: list[int], stored: list[bytes], detailed: list[bytes]) -> Op[Claims]:
         """Decode the jobs that an exchange has claimed, and read those bodies that are blobs."""
-        claims = Claims(keys, *_lines_and_bodies(stored), keys)
+        claims = Claims(keys, *_lines_and_bodies(stored), created=creation_times(keys, {}))
         if not detailed:
             return claims
         details = dict(zip(map(int, detailed[::2]), map(_unpack_details, detailed[1::2]), strict=True))

@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any
 
 import apsw
-from msgspec import json, structs
+from msgspec import Struct, json, structs
 
 from treadle.engines.bounds import in_pieces
 from treadle.engines.keys import Group, consecutive, created_at, creation_times, from_groups, in_groups
@@ -54,16 +54,35 @@ from treadle.model.jobs import State
 _decode_inserted = json.Decoder(list[tuple[int, int]]).decode
 _decode_reply = json.Decoder(Reply, strict=False).decode
 _decode_claims = json.Decoder(tuple[list[int], list[int], list[int], dict[int, Details]]).decode
-_decode_records = json.Decoder(
-    list[tuple[int, str, int, int, Details, int, int | None, str | None, int | None, int]]
-).decode
+
+
+class _JobRow(Struct, array_like=True, gc=False):
+    """A job as the query `fetch` gives it. Its body and result come separately, joined with the other jobs'."""
+
+    key: int
+    line: str
+    state: int
+    priority: int
+    details: Details
+    body_bytes: int
+    result_bytes: int | None
+    session: str | None
+    claimed: int | None
+    size: int
+
+    def record(self, body: bytes, result: bytes) -> Record:
+        head = self.key, self.line, FROM_STORED[self.state], self.priority, created_at(self.key, self.details)
+        return Record(*head, self.details, body, result or None, self.session, self.claimed, self.size)
+
+
+_decode_records = json.Decoder(list[_JobRow]).decode
 
 
 class SQLiteEngine(Engine):
     def __init__(self, database: Database) -> None:
         self.database = database
         self.address = database.address
-        self.shared = bool(database.path)
+        self.shared, self.file = bool(database.path), database.path
         self._watcher = Watcher(database)
         self.signals = Signals(self._watcher.listen)
         primitives = Statements(database, "primitives_statements", durable=False, use=self.use)
@@ -85,10 +104,10 @@ class SQLiteEngine(Engine):
         count, only = len(jobs.bodies), jobs.placements[0]
         first = self._allocate_keys(count)
         if count == 1 and first is None:
-            key = yield self._write("add_one", (only.line, only.priority, *jobs.bodies), "newest")
+            key = yield self._write("add_one", (only.line, only.priority, *jobs.bodies), query="newest")
             return consecutive(key, 1)
         procedure, values = plain_call(first, range(count), jobs.placements, jobs.bodies)
-        inserted = yield self._write(procedure, values, "inserted")
+        inserted = yield self._write(procedure, values, query="inserted")
         return consecutive(_decode_inserted(inserted)[0][0], count)
 
     def _allocate_keys(self, count: int) -> int | None:
@@ -98,7 +117,7 @@ class SQLiteEngine(Engine):
     def _insert_groups(self, groups: list[Group], condition: Condition | None) -> Op[Inserted]:
         first_keys = [self._allocate_keys(len(group.bodies)) for group in groups]
         try:
-            inserted = yield self._write(*insert_call(groups, first_keys, condition), "inserted")
+            inserted = yield self._write(*insert_call(groups, first_keys, condition), query="inserted")
         except apsw.ConstraintError as refusal:
             match str(refusal).removeprefix("ConstraintError: ").partition(" "):
                 case "DUPLICATE", _, alias:
@@ -129,14 +148,9 @@ class SQLiteEngine(Engine):
             keys = next(in_pieces(list(keys), json.decode(sizes, type=list[int])))
         text, joined_bodies, joined_results = yield self._read("fetch", as_json(keys), with_bodies, most)
         rows = _decode_records(text)
-        bodies = split(joined_bodies, (row[5] for row in rows))
-        results = split(joined_results, (row[6] or 0 for row in rows))
-        records = []
-        for row, body, result in zip(rows, bodies, results, strict=True):
-            key, line, state, priority, details, _, _, session, claimed, size = row
-            head = key, line, FROM_STORED[state], priority, created_at(key, details)
-            records.append(Record(*head, details, body, result or None, session, claimed, size))
-        return len(keys), records
+        bodies = split(joined_bodies, (row.body_bytes for row in rows))
+        results = split(joined_results, (row.result_bytes or 0 for row in rows))
+        return len(keys), list(map(_JobRow.record, rows, bodies, results))
 
     def dependants(self, key: int, limit: int) -> Op[list[int]]:
         return json.decode((yield self._read("dependants", key, limit)), type=list[int])
@@ -190,7 +204,14 @@ class SQLiteEngine(Engine):
         done = chain.from_iterable(group.keys for group in groups)
         completed = dict(zip(done, spans(results), strict=True))
         settled = [
-            (each.key, TO_STORED[each.state], each.delay, each.history, each.unused_starts or ())
+            (
+                each.key,
+                TO_STORED[each.state],
+                each.delay,
+                each.history,
+                each.unused_starts or (),
+                each.claimed_with,
+            )
             for each in report.settled
         ]
         values = (

@@ -56,7 +56,7 @@ def migrate(connection: apsw.Connection, namespace: str) -> None:
         ]
         script = "".join(scripts.load(name, namespace) for each in missing for name in each.files)
         if found < FORMAT:
-            script += _lock_out_older_releases(tables)
+            script = _lock_out_older_releases(tables) + script  # A migration may drop one of those tables.
         if not script:
             return
         try:

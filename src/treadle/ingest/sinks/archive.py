@@ -7,8 +7,6 @@ for any length of time. A sweep goes by when jobs finished. Their keys say nothi
 
 import hashlib
 import json
-import math
-import time
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -25,7 +23,7 @@ from pymongo.database import Database
 from treadle.client.ids import id_of
 from treadle.client.info import describe_job
 from treadle.client.logs import job_log, read_logs
-from treadle.client.reads import read_jobs
+from treadle.client.reads import read_jobs, store_time
 from treadle.client.room import KEEP_AFTER
 from treadle.codec.jsonable import strictly_jsonable
 from treadle.codec.signature import Signature
@@ -46,9 +44,8 @@ if TYPE_CHECKING:
 Document = dict[str, Any]
 
 _NAME = "treadle.archive"
-_BOOKMARK = (
-    f"{_NAME}.bookmark"  # Version 0.1.0 keeps its own under `_NAME`, of which only the time is read here.
-)
+# Version 0.1.0 keeps its own bookmark under `_NAME`, of which only the time is read here.
+_BOOKMARK = f"{_NAME}.bookmark"
 _KEEP_AFTER_LASTS = 7 * 24 * 3600
 _OVERLAP = 5  # seconds that each sweep goes over again, for reports that were on their way
 _FETCHED_AT_ONCE = 25  # each may hold 32 MiB
@@ -75,28 +72,34 @@ class MongoArchive:
         self.parts = database["parts"]
         self._app = app
         self._database = database
-        self._clock_offset = -math.inf
         self._writer = app.task(name=f"{_NAME}.write", queue=queue, lane_limit=_IN_ORDER)(self._write)
         self.sweep = app.task(name=f"{_NAME}.sweep", queue=queue, priority=_HIGHEST_PRIORITY, retries=0)(
             self._sweep
         )
-        app.registry.keep_after = (
-            0  # A worker prunes nothing until it has swept, and then only what it has swept.
-        )
+        app.registry.archived_until = self._swept_until
         app.every(every, self.sweep.prepare(), name=_NAME)
 
     def _write(self, collection: str, documents: bytes) -> None:
         write_in_order(self._database[collection], list(map(_update_for, bson.decode_all(documents))))
+
+    def _swept_until(self, default: int = 0) -> int:
+        """Return the store's time up to which finished jobs have been swept. Workers ask before they prune.
+
+        If the store's clock has been set back, new jobs seem to have finished before that time, so it is moved back
+        too. A worker prunes just after it finishes jobs, so it notices this even if the next sweep is much later.
+        """
+        swept_until: int | None = self._app.private_store.get(KEEP_AFTER)
+        limit = run(store_time(self._app.client.engine)) - _OVERLAP * MICRO
+        if swept_until is not None and swept_until > limit + MICRO:
+            self._app.private_store.set(KEEP_AFTER, swept_until := limit, ttl=_KEEP_AFTER_LASTS)
+        return default if swept_until is None else swept_until
 
     def _sweep(self) -> None:
         app, host = self._app, current_job().host
         stored = app.private_store.get(_BOOKMARK) or app.private_store.get(_NAME)
         last = msgpack.decode(stored, type=_Bookmark) if stored else _Bookmark()
         now = host.now() if host else last.time
-        # After the store's clock is set back, new jobs seem to have finished before the last sweep, so it starts over.
-        offset = now - time.monotonic()
-        was_set_back = now < last.time - _OVERLAP or offset < self._clock_offset - _OVERLAP
-        since = 0 if was_set_back else max(0, last.time - _OVERLAP)
+        since = max(0, min(last.time - _OVERLAP, self._swept_until(default=_NO_LIMIT) / MICRO))
 
         finished = self._finished_since(round(since * MICRO))
         seen = msgpack.decode(zlib.decompress(last.seen))
@@ -107,8 +110,7 @@ class MongoArchive:
         swept_until = max(0, round((now - _OVERLAP) * MICRO))
         seen = {key: at for key, at in finished.items() if at >= swept_until}
         app.private_store.set(_BOOKMARK, msgpack.encode(_Bookmark(now, zlib.compress(msgpack.encode(seen)))))
-        self._clock_offset, app.registry.keep_after = offset, swept_until
-        # This tells producers that find the store full. It expires in case the archive is taken out of the app.
+        # Producers that find the store full read this too. It expires in case the archive is taken out of the app.
         app.private_store.set(KEEP_AFTER, swept_until, ttl=_KEEP_AFTER_LASTS)
 
     def _finished_since(self, since: int) -> dict[int, int]:

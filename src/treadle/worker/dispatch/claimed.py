@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from treadle.engines.records import (
     MAX_BATCH_BYTES,
@@ -15,6 +15,7 @@ from treadle.engines.records import (
     split_line,
 )
 from treadle.tasks.registry import Definition
+from treadle.worker.dispatch.lease import Lease
 from treadle.worker.dispatch.prefetch import HAND_BACK_AFTER, Prefetch
 from treadle.worker.execution.host import Host
 from treadle.worker.execution.rates import CountedStart, Margins
@@ -26,7 +27,7 @@ _LONGEST_MIDDLEWARE = 2.0  # seconds that middleware is assumed to take before t
 _SETTLEMENT_WEIGHT = 3  # A settlement costs the store about as much as three completions.
 
 
-class Claimed(Struct, frozen=True):
+class IncomingClaims(Struct, frozen=True):
     """The jobs from one exchange, with the tasks and gates that it asked for, and when it was sent and answered."""
 
     claims: Claims
@@ -51,7 +52,7 @@ class ClaimedJobs:
     """
 
     def __init__(
-        self, slots: Slots, settler: Settler, host: Host, prefetch: Prefetch, margins: Margins
+        self, slots: Slots, settler: Settler, host: Host, prefetch: Prefetch, margins: Margins, lease: Lease
     ) -> None:
         self.runs: dict[int, Run] = {}
         self.may_start = True  # false once the worker is stopping
@@ -61,12 +62,13 @@ class ClaimedJobs:
         # A job that is cancelled and retried can be claimed again while its first run is still stopping here. Its
         # second run waits in this dict, and the first run's outcome is never reported.
         self._second_runs: dict[int, Run] = {}
-        self._incoming: Claimed | None = None  # between `receive` and `start_incoming`
+        self._incoming: IncomingClaims | None = None  # between `receive` and `start_incoming`
         self._slots = slots
         self._settler = settler
         self._host = host
         self._prefetch = prefetch
         self._margins = margins
+        self._lease = lease
 
     @property
     def outcome_count(self) -> int:
@@ -77,35 +79,38 @@ class ClaimedJobs:
         """The jobs that have been received, and are not in `runs` yet."""
         return self._incoming.claims.keys if self._incoming else []
 
-    def receive(self, claimed: Claimed) -> None:
+    def receive(self, incoming: IncomingClaims) -> None:
         """Keep the jobs for `start_incoming`, so that the next exchange can be sent before that work is done."""
-        self._incoming = claimed
-        if not self.runs.keys().isdisjoint(claimed.claims.keys):
+        self._incoming = incoming
+        if not self.runs.keys().isdisjoint(incoming.claims.keys):
             self.start_incoming()  # Otherwise that exchange could report a first run's outcome as the second's.
 
     def start_incoming(self) -> None:
         """Make a run of each job that has been received, and queue the runs for slots."""
-        if self._incoming is None:
+        incoming, self._incoming = self._incoming, None
+        if incoming is None:
             return
-        (claims, tasks, gates, sent, received), self._incoming = structs.astuple(self._incoming), None
-        host, by_line = self._host, {line: tasks[split_line(line)[1]] for line in set(claims.lines)}
-        jobs = zip(claims.keys, claims.lines, claims.bodies, claims.created, strict=True)
-        runs = {
-            key: Run(
+        claims, host, received = incoming.claims, self._host, incoming.received
+        tasks = {line: incoming.tasks[split_line(line)[1]] for line in set(claims.lines)}
+        runs: dict[int, Run] = {}
+        for key, line, body, created in zip(
+            claims.keys, claims.lines, claims.bodies, claims.created, strict=True
+        ):
+            task = tasks[line]
+            runs[key] = Run(
                 key, line, body, created, host, definition=task, on_loop=task.is_async, claimed_at=received
             )
-            for (key, line, body, created), task in zip(
-                jobs, map(by_line.__getitem__, claims.lines), strict=True
-            )
-        }
         for key, details in claims.details.items():
             runs[key].details = details
-        if any(task.name in self._margins for task in by_line.values()):
-            self._note_counted_starts(runs.values(), gates, sent)
+        if any(task.name in self._margins for task in tasks.values()):
+            self._note_counted_starts(runs.values(), incoming.gates, incoming.sent)
+        if not self._lease.has_held_since(incoming.sent):  # Another worker may have these jobs by now.
+            for run in runs.values():
+                run.revoke()
         for key in self.runs.keys() & runs.keys():
             self._second_runs[key] = runs.pop(key)
         self.runs |= runs
-        is_plain = not (claims.details or any(task.isolate or task.batch for task in by_line.values()))
+        is_plain = not (claims.details or any(task.isolate or task.batch for task in tasks.values()))
         self._queue(list(runs.values()) if is_plain else self._isolate_and_batch(list(runs.values())))
         self.total += len(claims.keys)
 
@@ -178,11 +183,11 @@ class ClaimedJobs:
         while settled and room > 0 and size < MAX_BATCH_BYTES:
             run, ending, took = each = settled.popleft()
             key = run.key
+            ended.append(each)
             if second_runs and key in second_runs:
                 self._start_second_run(key)
                 continue
             del runs[key]
-            ended.append(each)
             if run.counted_start:
                 self._margins.learn_from(run.definition, run.counted_start)
             if isinstance(ending, bytes):

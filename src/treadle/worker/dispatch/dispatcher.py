@@ -22,7 +22,7 @@ from treadle.engines.records import MAX_BATCH_JOBS, MICRO, Demand, Reply
 from treadle.model.errors import StoreError, StoreFull, StoreUnavailable
 from treadle.tasks.registry import Registry
 from treadle.worker.clock import Clock
-from treadle.worker.dispatch.claimed import Claimed, ClaimedJobs, Outcomes
+from treadle.worker.dispatch.claimed import ClaimedJobs, IncomingClaims, Outcomes
 from treadle.worker.dispatch.demands import Demands
 from treadle.worker.dispatch.prefetch import HAND_BACK_AFTER, Prefetch
 from treadle.worker.dispatch.session import Session
@@ -86,7 +86,7 @@ class Dispatcher:
         self._prefetch = Prefetch(slots, clock)
         self._demands = Demands(registry, settings.queues, slots, host, margins)
         self.session = Session(engine, host.session, settings, clock)
-        self.claimed = ClaimedJobs(slots, settler, host, self._prefetch, margins)
+        self.claimed = ClaimedJobs(slots, settler, host, self._prefetch, margins, self.session.lease)
         self.listeners: list[Callable[[Exchanged], None]] = []
         self._last_sent = 0.0
         self._unannounced: Exchanged | None = None
@@ -101,7 +101,9 @@ class Dispatcher:
         self._store_has_more = True
         self._filled_free_slots = False
         self._due_at = 0.0  # when to exchange if nothing happens sooner
-        self._not_before = 0.0  # the end of a pause that lets jobs collect, or that follows an error
+        self._rest_until = (
+            0.0  # No exchange is made before this, so that jobs can collect or the store can recover.
+        )
 
     def wake(self) -> None:
         """Ask for an exchange soon, because the store may have something new."""
@@ -154,30 +156,32 @@ class Dispatcher:
             self._registry.on_change.remove(self.wake)
 
     def _hear_of_work(self, line: str) -> None:
+        """Wake for jobs that this worker would claim. A signal with no line, as for a cancel, wakes every worker."""
         if not line or self._demands.covers(line):
             self.wake()
 
     def _wait(self, pause: float) -> None:
-        if pause <= 0:
-            return
-        if self._clock.monotonic() < self._not_before:
-            time.sleep(pause)  # The alarm is ignored, since every job that ends or arrives would ring it.
-        else:
+        if (rest := min(pause, self._rest_until - self._clock.monotonic())) > 0:
+            time.sleep(rest)  # The alarm is ignored, since every job that ends or arrives would ring it.
+        elif pause > 0:
             self._alarm.timeout = pause
             self._alarm.run()
 
     def step(self) -> float | None:
         """Do what is due. Returns the seconds until the next step, or None once the session is closed."""
         # This is read first, so that the rest of the step sees every outcome from before the request to leave.
-        leaving = self._leave_by is not None
+        leaving, now = self._leave_by is not None, self._clock.monotonic()
         if self.claiming or self._jobs_allowed() <= 0:
-            self.claimed.hand_back_late(self._clock.monotonic())
+            self.claimed.hand_back_late(now)
         else:
             self.claimed.hand_back_unstarted()
         try:
-            in_flight = self._send() if self._time_until_exchange() <= 0 else None
-            self._announce()  # This comes first, so that listeners hear of a claim before its jobs run.
+            # 1. Gather outcomes, and send them in a new exchange.
+            in_flight = self._send() if now >= self._rest_until and self._time_until_exchange() <= 0 else None
+            # 2. While the store works on that, finish with the previous exchange.
+            self._announce()
             self.claimed.start_incoming()
+            # 3. Take the new exchange's reply. Its jobs start in the next step, which follows at once.
             if in_flight:
                 self._receive(in_flight)
                 return 0
@@ -187,11 +191,11 @@ class Dispatcher:
                 return None
         except StoreError as error:
             return self._recover(error)
-        return min(pause, HAND_BACK_AFTER / 4) if self._slots.ready else pause
+        if self._slots.ready:
+            pause = min(pause, HAND_BACK_AFTER / 4)
+        return max(pause, self._rest_until - now, 0)
 
     def _time_until_exchange(self) -> float:
-        if self.claiming and (delay := self._not_before - self._clock.monotonic()) > 0:
-            return delay
         has_room_for_more = self._store_has_more and self._jobs_wanted()
         woken = self._woken and self._leave_by is None  # Steady wake-ups must not keep the session open.
         if self.claimed.outcome_count or woken or has_room_for_more or not self.session.in_sync:
@@ -240,10 +244,14 @@ class Dispatcher:
     def _receive(self, request: _InFlight) -> None:
         """Wait for the reply, and do only what the next exchange depends on. The next step does the rest."""
         session, reply = self.session, request.wait_for_reply()
+        if (
+            reply.stale
+        ):  # Some prefetched jobs may have been cancelled, and should not start before the sync says which.
+            self.claimed.hand_back_late(math.inf)
         self.claimed.revoke(reply.revoked)
         if reply.claims:
             tasks, now = self._demands.tasks, self._clock.monotonic()
-            self.claimed.receive(Claimed(reply.claims, tasks, request.demand.gates, request.sent, now))
+            self.claimed.receive(IncomingClaims(reply.claims, tasks, request.demand.gates, request.sent, now))
         self._plan_next_exchange(request, reply)
         expects_jobs = reply.claims or self._store_has_more or reply.throttled or reply.more
         idle = request.was_empty and session.in_sync and not expects_jobs
@@ -269,7 +277,7 @@ class Dispatcher:
         # A worker that was woken for nothing has lost the job to another worker.
         lost_race = request.was_woken and request.was_empty and not (jobs or reported)
         waits = self.claiming and not self._store_has_more
-        self._not_before = now + self._prefetch.batching_delay(jobs, lost_race=lost_race) if waits else 0
+        self._rest_until = now + self._prefetch.batching_delay(jobs, lost_race=lost_race) if waits else 0
         # A tick that has passed is left out: maintenance is firing it, and asks for an exchange when it has.
         times = [reply.next_due, reply.next_tick if (reply.next_tick or 0) > reply.now else None]
         until_due = min(((time - reply.now) / MICRO for time in times if time is not None), default=math.inf)
@@ -292,7 +300,7 @@ class Dispatcher:
         now = self._clock.monotonic()
         if self._leave_by is not None and (now > self._leave_by or not self.has_work):
             return None
-        self._not_before = now + _RETRY_AFTER
+        self._rest_until = now + _RETRY_AFTER
         return _RETRY_AFTER
 
     @property

@@ -29,8 +29,9 @@ class Session:
     lists the jobs that the worker holds. The store takes back the session's other jobs, and names those in the list
     that are no longer the session's.
 
-    So a cancel takes two exchanges. The first gets a `stale` reply, and the second gets the job's key in `revoked`.
-    `ClaimedJobs.revoke` then calls `Run.stop`, and whatever the job returns or raises after that is discarded.
+    So a cancel takes two exchanges. The store's wake-up for it, which names no line, prompts the first, and that gets
+    a `stale` reply. The second gets the job's key in `revoked`. `ClaimedJobs.revoke` then calls `Run.stop`, and
+    whatever the job returns or raises after that is discarded.
     """
 
     def __init__(self, engine: Engine, name: str, settings: Settings, clock: Clock) -> None:
@@ -64,10 +65,7 @@ class Session:
     def exchange(
         self, demand: Demand, outcomes: Outcomes, sync: tuple[list[int], Profile] | None, sent: float
     ) -> ops.Op[Reply]:
-        """Make one exchange. To bring the two sides in sync, give the keys of the held jobs and the worker's profile.
-
-        Claims are dropped if the lease may have run out during the call, since another worker may have them by now.
-        """
+        """Make one exchange. To bring the two sides in sync, give the held jobs' keys and the worker's profile."""
         self.unconfirmed = outcomes
         self._number += 1
         request = Exchange(self._name, self._number, round(self._settings.lease * MICRO), demand)
@@ -77,9 +75,8 @@ class Session:
         reply = yield from self._engine.exchange(request, outcomes.report)
         self.unconfirmed = None
         self._note_contact(reply, sent)
-        self.in_sync = not reply.stale and (self.in_sync or sync is not None)
-        if not self.lease.has_held_since(sent):
-            self.in_sync, reply.claims = False, None
+        was_in_sync = self.in_sync or sync is not None
+        self.in_sync = was_in_sync and not reply.stale and self.lease.has_held_since(sent)
         return reply
 
     def _note_contact(self, reply: Reply, sent: float) -> None:

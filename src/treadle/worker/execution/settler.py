@@ -135,9 +135,9 @@ class Settler:
         if began:
             return Settlement(run.key, State.PENDING)
         run.started = 0
-        return Settlement(
-            run.key, State.PENDING, unused_starts=run.counted_start.quotas if run.counted_start else None
-        )
+        quotas = run.counted_start.quotas if run.counted_start else None
+        history = run.details.history if run.details else ""
+        return Settlement(run.key, State.PENDING, unused_starts=quotas, claimed_with=history)
 
     def _call_failure_hooks(self, run: Run, settlement: Settlement, error: BaseException) -> None:
         priority = run.definition.placement.priority

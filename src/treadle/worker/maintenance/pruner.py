@@ -27,5 +27,6 @@ class Pruner:
     def prune(self, finished: int, now: int) -> None:
         """Delete one bounded piece."""
         self._finished, self._pruned_at, self.has_more, keep = finished, now, False, self._keep
-        retention = Retention(round(keep.seconds * MICRO), keep.jobs, keep.bytes, self._registry.keep_after)
+        keep_after = self._registry.archived_until() if self._registry.archived_until else None
+        retention = Retention(round(keep.seconds * MICRO), keep.jobs, keep.bytes, keep_after)
         self.has_more = ops.run(self._engine.prune(retention))

@@ -44,13 +44,23 @@ PROCEDURE requeue (session, key, note) BEGIN
   );
 END;
 
+-- Removes the interrupted attempt that a cancel has recorded for a job that never began. `before` is the history at the
+-- job's claim.
+PROCEDURE retract_attempt (key, before) WHEN NEW.before IS NOT NULL BEGIN
+  UPDATE $jobs SET history = nullif(NEW.before || substr(
+    history, length(NEW.before) + instr(substr(history, length(NEW.before) + 1), char(10)) + 1
+  ), '')
+  WHERE key = NEW.key AND substr(history, length(NEW.before) + 1) GLOB '{"outcome":"interrupted"*';
+END;
+
 -- Settles each job in `settled`, and forgets the starts of those that never began. It takes JSON:
---   [[key, state, delay, history, [[quota, period], ...] for the unused starts], ...]
+--   [[key, state, delay, history, [[quota, period], ...] for the unused starts, the history at the claim], ...]
 PROCEDURE settle_all (session, now, settled) WHEN NEW.settled <> '[]' BEGIN
   INSERT INTO forget_start
   SELECT start.value ->> 0, since + $CLOCK_ROUNDING + (start.value ->> 1)
   FROM json_each(NEW.settled) AS each CROSS JOIN json_each(each.value, '$[4]') AS start CROSS JOIN $jobs AS job
   WHERE job.key = each.value ->> 0 AND job.session = NEW.session;
+  INSERT INTO retract_attempt SELECT value ->> 0, value ->> 5 FROM json_each(NEW.settled);
   INSERT INTO settle
   SELECT NEW.session, NEW.now, value ->> 0, value ->> 1, value ->> 2, value ->> 3 FROM json_each(NEW.settled);
 END;

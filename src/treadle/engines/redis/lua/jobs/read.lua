@@ -1,17 +1,18 @@
 #!lua flags=allow-oom
 -- Reads jobs, and stops after the one that brings the reply to the byte limit of a batch.
--- KEYS is as in lib/keys.lua. ARGV[1] is 1 to watch the jobs. ARGV[2] is 1 if result blobs count towards the limit. The
--- job keys follow.
+-- KEYS is as in lib/keys.lua. ARGV[1] is 1 to watch the jobs. ARGV[2] is the `Detail`, which says which blobs count
+-- towards the limit. The job keys follow.
 -- Returns how many of the keys it handled, and a row for each job that exists: key, state, score, stored body, details,
 -- result, session and claim time.
 -- When watching, each unfinished job is marked so that its key is published on the `finished` channel when it ends.
 --#include lib/keys
 --#include lib/jobs/records
 
-local watching, with_blobs, reply, running = ARGV[1] == '1', ARGV[2] == '1', {}, {}
+local RESULT, FULL = 1, 2
+local watching, detail, reply, running = ARGV[1] == '1', tonumber(ARGV[2]), {}, {}
 local jobs, handled = load_some({unpack(ARGV, 3)}, $MAX_BATCH_BYTES, function(job)
   job.result = call('HGET', RESULTS, job.key)
-  return #(job.result or '') + (with_blobs and job.details.result_bytes or 0)
+  return #(job.result or '') + (detail == FULL and blob_bytes(job) or detail == RESULT and job.details.result_bytes or 0)
 end)
 for _, job in ipairs(jobs) do
   if read_state(job) then

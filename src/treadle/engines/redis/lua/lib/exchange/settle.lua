@@ -24,6 +24,16 @@ local function complete_with_details(key, line, packed, blob)
   if changes then save(job) end
 end
 
+-- Removes the interrupted attempt that a cancel has recorded for a job that never began. `before` is the history at the
+-- job's claim.
+local function retract_attempt(job, before)
+  local after = string.match(job.details.history or '', '^{"outcome":"interrupted"[^\n]*\n(.*)', #before + 1)
+  if after then
+    job.details.history = before .. after ~= '' and before .. after or nil
+    save(job)
+  end
+end
+
 -- Applies a session's `Settlement`s, such as retries and failures. Jobs that only need moving between indexes are moved
 -- in bulk.
 local function settle(session, settled)
@@ -35,7 +45,7 @@ local function settle(session, settled)
   local dues, timed, soonest = {}, {}, math.huge
   for _, job in ipairs(end_claims(session, keys)) do
     local details, state, delay = job.details, by_key[job.key].state, by_key[job.key].delay
-    details.history = by_key[job.key].history or details.history
+    details.history, by_key[job.key].applied = by_key[job.key].history or details.history, true
     for _, start in ipairs(by_key[job.key].unused_starts or {}) do refund_start(start[1], job.claimed + start[2]) end
     if state == 'scheduled' then details.due = now + (delay or 0) end
     if ENDED[state] or details.lane or details.unique or details.expires or details.revived then
@@ -49,6 +59,11 @@ local function settle(session, settled)
       end
     end
   end
+  local unstarted = {}
+  for key, settlement in pairs(by_key) do
+    if settlement.claimed_with and not settlement.applied then unstarted[#unstarted + 1] = key end
+  end
+  for _, job in ipairs(load(unstarted)) do retract_attempt(job, by_key[job.key].claimed_with) end
   for _, group in pairs(retries) do move_jobs(group.line, group, 'processing', group.state) end
   if saved[1] then call('HSET', DETAILS, unpack(saved)) end
   if timed[1] then set_timers(timed, soonest, dues) end

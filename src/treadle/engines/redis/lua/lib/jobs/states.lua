@@ -160,10 +160,11 @@ local function revoke(job)
   for _, name in ipairs(job.state == 'processing' and call('ZRANGE', SESSIONS, 0, -1) or {}) do
     local since = call('HGET', session_key(name), job.key)
     if since then
-      call('HDEL', session_key(name), job.key, 'synced')
+      call('HDEL', session_key(name), job.key)
+      call('HDEL', session_key(name), 'synced') -- Its next exchange is stale, and the one after that revokes the job.
       job.details.history = (job.details.history or '')
         .. format(INTERRUPTED, cjson.encode(name), since / 1e6, now / 1e6)
-      return publish('work', '')
+      return publish('work', '') -- This wakes every worker, so that the exchange comes at once.
     end
   end
 end
