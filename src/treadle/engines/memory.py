@@ -38,9 +38,8 @@ class MemoryKeyspace:
         self._keys: dict[str, Any] = {}
         self._due: dict[float, dict[str, None]] = {}  # The keys that expire in each second.
         self._offset = 0.0
-        reference = weakref.ref(
-            self
-        )  # The sweeper's thread must not keep the keys alive after their app has gone.
+        # The sweeper's thread must not keep the keys alive after their app has gone.
+        reference = weakref.ref(self)
         self._sweeper = Background(partial(_sweep_later, reference), partial(_has_keys_to_expire, reference))
         reset_in_child(self, MemoryKeyspace._reset)
 

@@ -41,9 +41,8 @@ P = TypeVar("P")
 C = TypeVar("C")
 
 _DETAILS = len(structs.fields(Details))
-_EDGE_BYTES = (
-    500  # what each dependency adds to a job's size, so that a chunk with many is still quick to import
-)
+# What each dependency adds to a job's size, so that a chunk with many is still quick to import.
+_EDGE_BYTES = 500
 _SCHEDULES_AT_ONCE = 100
 _SETS_AT_ONCE = 500
 

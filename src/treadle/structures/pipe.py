@@ -182,9 +182,8 @@ class Pipe:
             return sorted(moved)
         with stop_at_refusal(moved):
             (left,) = yield from self._pipes.sizes(self._ref, keys[:1])
-            enough = 2 * (
-                len(moved) + left
-            )  # The call must end even if others add members faster than it moves them.
+            # The call must end even if others add members faster than it moves them.
+            enough = 2 * (len(moved) + left)
             while more and len(moved) < enough:
                 piece, more = yield from self._pipes.move(self._ref, *keys, whole=False)
                 moved += text.decode_all(piece)
@@ -255,9 +254,8 @@ class Pipe:
         jobs = PipeJobs(self._client, self.settings)
         ids = (yield from self._stored_ids([self.collector])) if id is None else [id_text(id)]
         text.require_utf8(f"In the pipe {self.name}, the id", ids, UnstorableValue)
-        if (
-            ids
-        ):  # If only RPipe has written to the pipe, its settings are not saved yet. An export needs them.
+        # If only RPipe has written to the pipe, its settings are not saved yet. An export needs them.
+        if ids:
             yield from self._pipes.add(self._ref, {})
         return (yield from jobs.start(task, ids))
 

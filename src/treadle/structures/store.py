@@ -22,9 +22,8 @@ from treadle.structures import text
 from treadle.structures.globs import Glob
 
 MAX_PAGE = 10_000
-_MAX_HELD_BYTES = (
-    32 * 2**20
-)  # `set_many` keeps at most this much of its encoded values while it checks the rest.
+# `set_many` keeps at most this much of its encoded values while it checks the rest.
+_MAX_HELD_BYTES = 32 * 2**20
 _PAGE_SECONDS = 0.03
 _MAX_STRIDE = 20_000
 _MAX_CARRIED = 4

@@ -411,9 +411,8 @@ class Worker:
         """Stop the jobs that are still running, and settle those that do not stop in time."""
         self._dispatcher.stop_claiming()
         now = time.monotonic()
-        grace_ends = min(
-            self._stop_by or now, now + self.settings.grace
-        )  # A worker that retires has no deadline.
+        # A worker that retires has no deadline.
+        grace_ends = min(self._stop_by or now, now + self.settings.grace)
         if (unstopped := self._running.stop_all()) and self.supervision:
             self.supervision.abandoning()
         self._running.abandon(unstopped, grace_ends)

@@ -49,10 +49,11 @@ def check_server(wire: Wire, meta_key: bytes, *, allow_eviction: bool) -> Op[Non
 
 def _check_scripts(wire: Wire, meta_key: bytes) -> Op[None]:
     """Each server words its refusal differently, so this asks with a script that can fail in no other way."""
+    # With a missing key, a cluster waits until a moving slot has moved.
     keys = (
         meta_key,
         meta_key + b":absent",
-    )  # With a missing key, a cluster waits until a moving slot has moved.
+    )
     try:
         yield from wire.call(meta_key, (b"EVAL", _READ_AN_UNDECLARED_KEY, 2, *keys))
     except StoreError as error:

@@ -14,9 +14,8 @@ from treadle.engines.redis.node import Command
 from treadle.engines.transfer import JOBS_AT_ONCE, ExportedClaim, ExportedJob, JobSummary
 
 _DETAILS = [field.name for field in structs.fields(Details)] + ["heads"]
-_PAIR = (
-    b"\x92"  # Lua packs two values one after the other. With this in front, they read as a MessagePack array.
-)
+# Lua packs two values one after the other. With this in front, they read as a MessagePack array.
+_PAIR = b"\x92"
 
 
 class RedisTransfer:

@@ -116,9 +116,8 @@ class Database:
         if self.path and connection.pragma("journal_mode") != "wal":
             connection.release_locks()  # The change needs the file to itself.
             if not tables:
-                connection.pragma(
-                    "auto_vacuum", "incremental"
-                )  # It can be chosen only while the file is empty.
+                # It can be chosen only while the file is empty.
+                connection.pragma("auto_vacuum", "incremental")
             if connection.pragma("journal_mode", "wal") != "wal":
                 raise StoreError(
                     f"{self.path} cannot use a write-ahead log. Put it on a local disk, or use Redis."

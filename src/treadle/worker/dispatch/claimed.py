@@ -56,9 +56,8 @@ class ClaimedJobs:
     ) -> None:
         self.runs: dict[int, Run] = {}
         self.may_start = True  # false once the worker is stopping
-        self.total = self.handed_back = (
-            0  # how many jobs have been claimed, and how many of those never started
-        )
+        # How many jobs have been claimed, and how many of those never started.
+        self.total = self.handed_back = 0
         # A job that is cancelled and retried can be claimed again while its first run is still stopping here. Its
         # second run waits in this dict, and the first run's outcome is never reported.
         self._second_runs: dict[int, Run] = {}

@@ -101,9 +101,7 @@ class Dispatcher:
         self._store_has_more = True
         self._filled_free_slots = False
         self._due_at = 0.0  # when to exchange if nothing happens sooner
-        self._rest_until = (
-            0.0  # No exchange is made before this, so that jobs can collect or the store can recover.
-        )
+        self._rest_until = 0.0  # the end of a pause that lets jobs collect, or the store recover
 
     def wake(self) -> None:
         """Ask for an exchange soon, because the store may have something new."""
@@ -116,6 +114,7 @@ class Dispatcher:
         self._alarm.ring()
 
     def pause_claiming(self, seconds: float) -> None:
+        """Claim nothing for this long."""
         self._claim_from = self._clock.monotonic() + seconds
 
     def stop_claiming(self) -> None:
@@ -244,9 +243,8 @@ class Dispatcher:
     def _receive(self, request: _InFlight) -> None:
         """Wait for the reply, and do only what the next exchange depends on. The next step does the rest."""
         session, reply = self.session, request.wait_for_reply()
-        if (
-            reply.stale
-        ):  # Some prefetched jobs may have been cancelled, and should not start before the sync says which.
+        if reply.stale:
+            # Some prefetched jobs may have been cancelled, and should not start before the sync says which.
             self.claimed.hand_back_late(math.inf)
         self.claimed.revoke(reply.revoked)
         if reply.claims:
@@ -261,7 +259,7 @@ class Dispatcher:
         )
 
     def _announce(self) -> None:
-        """Tell the listeners of the last exchange, unless they have heard of it."""
+        """Tell the listeners of the last exchange, if they have yet to hear of it."""
         exchanged, self._unannounced = self._unannounced, None
         if exchanged:
             for listener in self.listeners:

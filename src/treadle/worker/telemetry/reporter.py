@@ -122,7 +122,7 @@ class Reporter:
     def _exchanged(self, exchanged: Exchanged) -> None:
         """Record the metrics and events of an exchange.
 
-        This runs on the dispatcher's thread before the newly claimed jobs start, so it must never wait for the store.
+        This runs on the dispatcher's thread between exchanges, so it must never wait for the store.
         """
         ended, reply = exchanged.outcomes.ended, exchanged.reply
         if ended:

@@ -1,4 +1,13 @@
 -- Defines `claim_jobs`, which chooses pending jobs for a worker and marks them as processing, and its helpers.
+--
+-- A claim goes through the queues in turn. For each, `sources_of` lists where its pending jobs are, `choose` takes the
+-- best of them, and `close_sources` moves those to `processing`. A source is one line's jobs that have no lane, or one
+-- line's lanes. Besides the fields that lib/jobs/merge.lua describes, a source has these:
+--   line, gate   its line, and the `Gate` of that line's task or NO_GATE
+--   keys         the jobs that have been taken from it
+--   peek         set only for lanes, whose order changes as their jobs are taken
+--   flat         none of its jobs has a priority
+--   unscored     its line's score in the queue's ready list is 0, so nothing is known of the line's oldest job
 --#include lib/keys
 --#include lib/jobs/index
 --#include lib/jobs/records
@@ -37,17 +46,18 @@ end
 -- Adds a line's sources for `merge_sources`: one for its jobs with no lane, and one for its lanes. The line is `scored`
 -- if its score in the ready list is above 0, which means that it has no priorities and no lanes.
 local function add_sources(sources, line, gate, scored)
-  local pending, turns = PREFIX .. 'pending:' .. line, not scored and PREFIX .. 'turns:' .. line
-  local size = gate == NO_GATE and not turns and math.huge or call('ZCARD', pending)
-  local has_lanes = turns and call('EXISTS', turns) == 1
+  local pending, turns = PREFIX .. 'pending:' .. line, PREFIX .. 'turns:' .. line
+  -- A scored line with no gate is simply read until it ends, so its size is not needed.
+  local size = scored and gate == NO_GATE and math.huge or call('ZCARD', pending)
+  local has_lanes = not scored and call('EXISTS', turns) == 1
   if size == 0 and not has_lanes then
     sources.empty[#sources.empty + 1] = line
   elseif not (gate.limit and load_slow_path().is_exhausted(gate.limit, gate.limit.name, line, '')) then
     if size > 0 and (not gate.batch or load_slow_path().batch_is_due(gate, line, size)) then
-      local flat = not turns or not has_lanes and call('EXISTS', PREFIX .. 'aged:pending:' .. line) == 0
+      local flat = scored or not has_lanes and call('EXISTS', PREFIX .. 'aged:pending:' .. line) == 0
       sources[#sources + 1] = {
-        index = pending, line = line, gate = gate, keys = {}, flat = flat, unscored = turns, rank = 0, stop = size,
-        score = 0, order = 0, step = 0, key = false, page = false, page_start = 0, page_stop = 0,
+        index = pending, line = line, gate = gate, keys = {}, flat = flat, unscored = not scored, rank = 0,
+        stop = size, score = 0, order = 0, step = 0, key = false, page = false, page_start = 0, page_stop = 0,
       }
     end
     if has_lanes then
@@ -80,10 +90,10 @@ local function sources_of(queue, known, gates, wanted)
   return sources
 end
 
--- Adds one queue's jobs to `claim` in running order, up to the key limit. Each source records the `keys` taken from it.
--- Returns false if the claim must end here.
+-- Adds one queue's jobs to `claim` in running order. It stops at the key limit, since a line that was left out may have
+-- an older job. Returns whether the claim has room for more.
 local function choose(claim, sources, key_limit, demand)
-  local keys, lines, count, only = claim.keys, claim.lines, #claim.keys, #sources == 1 and not key_limit and sources[1]
+  local keys, lines, count = claim.keys, claim.lines, #claim.keys
   local function take(source, key)
     count = count + 1
     keys[count], lines[count], source.keys[#source.keys + 1] = key, source.line, key
@@ -93,38 +103,43 @@ local function choose(claim, sources, key_limit, demand)
     for i = 1, #first do keys[count + i], lines[count + i] = first[i], line end
     source.keys, source.rank, source.key, count = first, #first, first[#first], count + #first
   end
-  if only and only.gate == NO_GATE and not only.peek then
-    take_first(only, demand.jobs - count)
+  -- Takes the next job of a source that has lanes or a gate, if its limits allow. Returns whether to go on.
+  local function take_if_admitted(source)
+    if source.gate.no_prefetch and count >= demand.slots then return false end
+    local key, holds = load_slow_path().admit(source)
+    if not key then
+      claim.refusals = claim.refusals + 1
+      return claim.refusals < MAX_REFUSALS
+    end
+    if holds ~= '' then claim.holds[#claim.holds + 1], claim.holds[#claim.holds + 2] = key, holds end
+    if source.gate.batch and not source.peek then
+      take_first(source, source.gate.batch)
+      claim.starting = count -- The whole batch needs only one slot.
+      return false
+    end
+    take(source, key)
     return count < demand.jobs
   end
-  local page, past_key_limit = page_size(sources, demand.jobs - count), false
+
+  -- A single plain source needs no merging.
+  if #sources == 1 and not key_limit and sources[1].gate == NO_GATE and not sources[1].peek then
+    take_first(sources[1], demand.jobs - count)
+    return count < demand.jobs
+  end
+  local page, reached_key_limit = page_size(sources, demand.jobs - count), false
   for _, source in ipairs(sources) do
     if source.peek then source.page_size = math.min(page, demand.jobs - count) end
   end
-  return not merge_sources(sources, false, 1, page, function(source)
+  local stopped = merge_sources(sources, false, 1, page, function(source)
     if key_limit and (source.score > 0 or source.score == 0 and source.order > key_limit) then
-      past_key_limit, source.rank = true, source.rank and source.rank - 1
+      reached_key_limit, source.rank = true, source.rank and source.rank - 1 -- The job was read but not taken.
       return false
-    elseif source.gate == NO_GATE and not source.peek then
-      take(source, source.key)
-    elseif source.gate.no_prefetch and count >= demand.slots then
-      return false
-    else
-      local key, holds = load_slow_path().admit(source)
-      if not key then
-        claim.refusals = claim.refusals + 1
-        return claim.refusals < MAX_REFUSALS
-      end
-      if holds ~= '' then claim.holds[#claim.holds + 1], claim.holds[#claim.holds + 2] = key, holds end
-      if source.gate.batch and not source.peek then
-        take_first(source, source.gate.batch)
-        claim.starting = count -- The whole batch needs only one slot.
-        return false
-      end
-      take(source, key)
     end
+    if source.gate ~= NO_GATE or source.peek then return take_if_admitted(source) end
+    take(source, source.key)
     return count < demand.jobs
-  end) or past_key_limit
+  end)
+  return reached_key_limit or not stopped
 end
 
 -- Marks the chosen jobs as processing, and removes empty lines from the ready list. It also raises the scores of the
@@ -189,6 +204,17 @@ local function read_claimed(name, keys, lines, slots)
   return {unpack(keys, 1, kept)}, {unpack(bodies, 1, kept)}, detailed
 end
 
+-- Adds a queue's jobs to `claim`, and returns whether the claim has room for more. A queue with very many lines takes
+-- several passes, each of which ends at a key limit.
+local function claim_from(queue, claim, known, demand)
+  while true do
+    local sources, key_limit = sources_of(queue, known, demand.gates or {}, demand.jobs - #claim.keys)
+    local has_room = choose(claim, sources, key_limit, demand)
+    close_sources(queue, sources, key_limit)
+    if not has_room or not key_limit then return has_room end
+  end
+end
+
 -- Claims jobs for the session `name`, as its `Demand` asks. Returns the three lists of `read_claimed`.
 local function claim_jobs(name, demand)
   local claim, known = {keys = {}, lines = {}, holds = {}, refusals = 0}, set_of(demand.tasks)
@@ -199,13 +225,7 @@ local function claim_jobs(name, demand)
       hints.stopped_after = queues[i - 1]
       break
     end
-    local go_on, again = true, call('SISMEMBER', PREFIX .. 'paused', queue) == 0
-    while go_on and again do
-      local sources, key_limit = sources_of(queue, known, demand.gates or NO_GATE, demand.jobs - #claim.keys)
-      go_on, again = choose(claim, sources, key_limit, demand), key_limit
-      close_sources(queue, sources, key_limit)
-    end
-    if not go_on then break end
+    if call('SISMEMBER', PREFIX .. 'paused', queue) == 0 and not claim_from(queue, claim, known, demand) then break end
   end
   if claim.refusals >= MAX_REFUSALS then hints.more = true end
   local keys, since = claim.keys, int(now)
