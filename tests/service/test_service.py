@@ -16,7 +16,9 @@ import pytest
 
 import treadle
 from tests.support import advance, eventually
+from treadle.engines.records import Gate
 from treadle.service import TaskStatus
+from treadle.tasks.gates import gate_of
 from treadle.worker.worker import Worker
 
 SUMMARY = {"id", "type", "status", "priority", "created_at", "started_at", "completed_at", "retry_count"}
@@ -343,6 +345,15 @@ def test_dequeue_claims_only_what_is_asked_for_and_on_one_worker(make_service, a
     assert (held, queue.size(), len(started)) == ({urgent, *ids[30:33]}, 7, 1)
     service.stop()
     assert queue.size() == 11
+
+
+def test_dequeue_puts_no_limit_on_a_task(service):
+    service.submit_task("echo", 1)
+    service.submit_task("echo", 2)
+    assert service.dequeue().data == 1
+    claims = service.task_queue.manual_claims
+    gate = gate_of(claims._holding_task("echo"), 0, burst=False)
+    assert (gate, service.queue_size()) == (Gate(no_prefetch=True), 1)
 
 
 def test_a_dequeued_task_that_is_replaced_can_be_taken_again(service):

@@ -21,7 +21,6 @@ from treadle.model import limits
 from treadle.model.jobs import State
 from treadle.model.limits import Duration
 from treadle.policy.retries import Retry
-from treadle.policy.throttling import Limit
 from treadle.tasks.context import CurrentJob, current_job
 from treadle.tasks.registry import Definition, Registry
 from treadle.web.catalog import Catalog
@@ -30,8 +29,6 @@ from treadle.worker.worker import Worker
 
 _POLL = 0.05
 _TIME_TO_CLAIM = 1.0
-# A worker never prefetches the jobs of a task that has a limit. This limit is too high to have any other effect.
-_NO_PREFETCH = Limit(running=limits.MAX_CONCURRENCY, name="manual claims")
 
 
 class ManualClaims:
@@ -106,7 +103,7 @@ class ManualClaims:
         with self._lock:
             self._resize()
             if self._callers:
-                self._registry._replace({name: self._holding_task(name) for name in names})
+                self._registry.replace_tasks({name: self._holding_task(name) for name in names})
 
     def _slots_needed(self) -> int:
         return max(1, len(self._held) + len(self._callers))
@@ -114,7 +111,7 @@ class ManualClaims:
     def _holding_task(self, name: str) -> Definition:
         task = self._app.registry.tasks.get(name) or define(name, self._hold)
         task = structs.replace(task, is_async=False, isolate=False, batch=None, singleton=None)
-        return structs.replace(task, function=self._hold, limit=task.limit or _NO_PREFETCH)
+        return structs.replace(task, function=self._hold, no_prefetch=True)
 
     def _stop_waiting(self, caller: Future[CurrentJob]) -> CurrentJob | None:
         with self._lock:
@@ -130,7 +127,7 @@ class ManualClaims:
         A worker cannot have zero slots, so its tasks are also taken away while no caller is waiting.
         """
         if not self._callers and self._registry.tasks:
-            self._registry._replace({})
+            self._registry.replace_tasks({})
         if self._worker:
             self._worker.scale(self._slots_needed())
 

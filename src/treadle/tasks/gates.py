@@ -12,11 +12,10 @@ def gate_of(task: Definition, margin: float, *, burst: bool) -> Gate | None:
     """
     limit = _quota("task", task, task.limit, margin)
     lane_limit = _quota("lane", task, task.lane_limit, margin)
+    # A lane's limit on running jobs allows prefetch, since claiming its job a little early delays no other lane.
+    limited = limit or (lane_limit and lane_limit.rate)
     gate = Gate(
-        # A lane's limit on running jobs allows prefetch, since claiming its job a little early delays no other lane.
-        no_prefetch=bool(
-            task.isolate or task.singleton or task.batch or limit or (lane_limit and lane_limit.rate)
-        ),
+        no_prefetch=bool(task.no_prefetch or task.isolate or task.singleton or task.batch or limited),
         limit=limit,
         lane_limit=lane_limit,
         batch=task.batch.size if task.batch else None,

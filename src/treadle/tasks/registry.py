@@ -50,6 +50,7 @@ class Definition(Struct, frozen=True):
     # A singleton task, such as a stream, has one job that runs for good. That job takes no slot, and gets no grace at
     # shutdown. The value is the operation that enqueues the job if it is missing.
     singleton: Callable[[], Op[None]] | None = None
+    no_prefetch: bool = False  # If true, a worker claims a job only when it can start that job at once.
 
     @property
     def defaults(self) -> TaskDefaults:
@@ -140,16 +141,16 @@ class Registry:
                     raise InvalidOption(
                         f"{task.name} and {other.name} share the limit {ours.name!r}, but differ on it."
                     )
-        self._replace(self.tasks | {task.name: task})
+        self.replace_tasks(self.tasks | {task.name: task})
 
     def remove(self, name: str) -> None:
-        self._replace({other: task for other, task in self.tasks.items() if other != name})
+        self.replace_tasks({other: task for other, task in self.tasks.items() if other != name})
 
     def declare(self, name: str, schedule: ScheduleSpec) -> None:
         self.schedules[name] = schedule
-        self._replace(dict(self.tasks))
+        self.replace_tasks(dict(self.tasks))
 
-    def _replace(self, tasks: dict[str, Definition]) -> None:
+    def replace_tasks(self, tasks: dict[str, Definition]) -> None:
         """Swap in a new dict of tasks. A running worker may be reading the old one, and notices the swap."""
         self.tasks = tasks
         for notify in list(self.on_change):
