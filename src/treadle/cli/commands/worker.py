@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import click
@@ -14,7 +15,7 @@ from treadle.app import App
 from treadle.cli.commands.burst import note_leftovers, show_progress
 from treadle.cli.framework import options, output
 from treadle.cli.framework.command import TargetCommand
-from treadle.cli.startup.child import WorkerRecipe
+from treadle.cli.startup.child import make_worker
 from treadle.cli.startup.logs import LogFormat, set_up_logging
 from treadle.cli.startup.target import Target, load_app
 from treadle.model import limits
@@ -22,7 +23,7 @@ from treadle.model.errors import InvalidOption, StoreError
 from treadle.worker.settings import Settings
 from treadle.worker.supervision.supervisor import Supervisor
 from treadle.worker.telemetry.identity import Identity
-from treadle.worker.telemetry.supervisor_reporter import SupervisorReporter
+from treadle.worker.telemetry.supervisor_reporter import reporting_on
 
 
 @click.command(cls=TargetCommand)
@@ -87,7 +88,7 @@ def worker(
     limits.whole("--processes", processes, 1, limits.MAX_PROCESSES)
     if log_format == "text":
         _introduce(app, settings, processes)
-    recipe = WorkerRecipe(folder, target, log_level, log_format, settings, identity)
+    recipe = partial(make_worker, folder, target, log_level, log_format, settings, identity)
     supervisor = Supervisor(recipe, app.client.engine, settings, processes, burst=burst, patient=reload)
     with ExitStack() as stack:
         if health_port is not None:
@@ -99,7 +100,7 @@ def worker(
             stack.enter_context(_in_background(_reloader(supervisor.restart)))
         if burst and sys.stderr.isatty():
             stack.enter_context(_in_background(lambda over: show_progress(app, settings, over)))
-        stack.enter_context(SupervisorReporter(supervisor, identity, app.client.engine).reporting())
+        stack.enter_context(reporting_on(supervisor, identity, app.client.engine))
         supervisor.run()
     if burst and log_format == "text":
         with suppress(StoreError):

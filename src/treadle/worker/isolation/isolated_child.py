@@ -133,7 +133,7 @@ class _Child:
         self._run: Run | None = None
         self._deadline = 0.0
         self._error: BaseException | None = None
-        self._lifespan_ended = False
+        self._lifespan_ended = threading.Event()
 
     def serve(self) -> None:
         self._handle_signals()
@@ -141,7 +141,7 @@ class _Child:
             match request:
                 case messages.Load():
                     answer: Message = self._load(request)
-                case messages.Start() if self._lifespan_ended:
+                case messages.Start() if self._lifespan_ended.is_set():
                     return
                 case messages.Start():
                     answer = contextvars.copy_context().run(self._attempt, request)
@@ -187,14 +187,11 @@ class _Child:
                 return messages.Loaded(f"importing {modules} defines it {len(owners)} times, not once.")
             if self._registry is None:
                 _use_workers_store(owners[0].client, request)
-                hooks.enter_lifespans(self._stack, owners[0].lifespans, self._loop, self._note_lifespan_end)
+                hooks.enter_lifespans(self._stack, owners[0].lifespans, self._loop, self._lifespan_ended.set)
                 self._registry, self._folder = owners[0], os.getcwd()  # noqa: PTH109
         except Exception as error:
             return messages.Loaded(describe(error)[0])
         return messages.Loaded()
-
-    def _note_lifespan_end(self) -> None:
-        self._lifespan_ended = True
 
     def _attempt(self, start: messages.Start) -> messages.Finished:
         assert self._registry

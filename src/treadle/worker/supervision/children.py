@@ -62,12 +62,11 @@ class Child:
         """Tell the child to stop. If it is still there shortly after `grace`, `reason_to_kill` says so."""
         self.told_to_stop = True
         self._kill_at = min(self._kill_at, time.monotonic() + grace + _TIME_TO_EXIT)
-        with suppress(OSError):
-            self.pipe.send_bytes(msgpack.encode(Stop(grace)))
+        self.send(Stop(grace))
 
-    def resize(self, concurrency: int) -> None:
+    def send(self, command: Stop | Resize) -> None:
         with suppress(OSError):
-            self.pipe.send_bytes(msgpack.encode(Resize(concurrency)))
+            self.pipe.send_bytes(msgpack.encode(command))
 
     def reason_to_kill(self, lease: float) -> str | None:
         """Return why the child must be killed, or None.

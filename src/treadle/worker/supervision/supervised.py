@@ -66,10 +66,8 @@ class _Link:
         self._deadline = deadline
         self._sending = threading.Lock()
         self._worker: Worker | None = None
-        self._retiring: str | None = None
-        self._finished = False
+        self._status = Status()
         self.abandoned_jobs = False
-        self._error: str | None = None
 
     def serve(self, worker: Worker, burst: bool) -> None:
         self._worker = worker
@@ -80,7 +78,7 @@ class _Link:
         self.send_status()
         start_thread("treadle-status", lambda: self._listen(worker), worker.fail)
         worker.run(burst)
-        self._finished = True
+        self._status.finished = True
         self.send_status()
 
     @staticmethod
@@ -90,15 +88,15 @@ class _Link:
 
     def send_status(self, error: str | None = None) -> None:
         with self._sending, suppress(OSError):
-            self._error = error or self._error
-            status = Status(retiring=self._retiring, finished=self._finished, error=self._error)
+            status = self._status
+            status.error = error or status.error
             if worker := self._worker:
                 status.session, status.ready, status.problems = worker.id, worker.ready, worker.problems()
                 status.described, status.awaits_results = worker.describe(), worker.awaits_results
             self._pipe.send_bytes(msgpack.encode(status))
 
     def retiring(self, reason: str) -> None:
-        self._retiring = reason
+        self._status.retiring = reason
         self.send_status()
 
     def expect(self, deadline: float) -> None:
@@ -121,9 +119,9 @@ class _Link:
 
     def _leave_now(self) -> None:
         log.warning("The worker's process is taking too long to exit, so it ends now")
-        self._finished = self._error is None
+        self._status.finished = self._status.error is None
         self.send_status()
-        _exit_at_once(int(not self._finished))
+        _exit_at_once(int(not self._status.finished))
 
     def _listen(self, worker: Worker) -> None:
         """Obey the supervisor's commands and send it the status, for as long as the supervisor lives."""

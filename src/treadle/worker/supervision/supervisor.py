@@ -22,6 +22,7 @@ from treadle.worker.process_tree import describe_exit, kill_marked
 from treadle.worker.settings import Settings
 from treadle.worker.supervision.children import Child
 from treadle.worker.supervision.leases import Leases
+from treadle.worker.supervision.supervised import Resize
 from treadle.worker.worker import Worker
 
 log = logging.getLogger("treadle")
@@ -79,15 +80,24 @@ class Supervisor:
         self._restart_wanted = True
         self._waker.send_bytes(b"")
 
-    def scale(self, processes: int) -> None:
-        """Set the number of worker processes."""
-        self.processes = processes
+    def handle_command(self, command: str, value: int) -> None:
+        """Carry out a command from `app.fleet`, unless the supervisor is already stopping."""
+        if self.stopping:
+            return
+        match command:
+            case "stop":
+                self.stop()
+            case "restart":
+                self.restart()
+            case "processes":
+                self.processes = value
+            case "concurrency":
+                self.settings = structs.replace(self.settings, concurrency=value)
         self._waker.send_bytes(b"")
 
-    def resize(self, concurrency: int) -> None:
-        """Set the number of jobs that each process runs at once."""
-        self.settings = structs.replace(self.settings, concurrency=concurrency)
-        self._waker.send_bytes(b"")
+    def describe(self) -> list[ProcessInfo]:
+        """Return what each child last said about itself, for the list of workers."""
+        return [process for child in list(self.children) for process in child.status.described]
 
     def problems(self) -> list[str]:
         """Return the reasons why the supervisor is not ready for work. The list is empty if it is ready."""
@@ -134,7 +144,7 @@ class Supervisor:
         if self._children_concurrency != (concurrency := self.settings.concurrency):
             self._children_concurrency = concurrency
             for child in self.children:
-                child.resize(concurrency)
+                child.send(Resize(concurrency))
         if self._restart_wanted:
             self._stop_children()
         self._adjust_process_count()
