@@ -13,7 +13,7 @@ import treadle.moving
 import treadle.threads
 import treadle.web
 from treadle.cli.program import program
-from treadle.compat.routes.site import FullSite
+from treadle.compat.routes.tasks import FullSite
 from treadle.tasks.decorator import TaskOptions
 from treadle.tasks.options import Using
 from treadle.web.application import route_groups

@@ -13,7 +13,7 @@ from starlette.routing import Route
 from benchmarks.environments import PROJECT
 from benchmarks.features import tasks
 from benchmarks.harness import free_port, listening, running, wait_until
-from treadle.compat.routes.site import FullSite
+from treadle.compat.routes.tasks import FullSite
 from treadle.web.access import Access
 from treadle.web.server import Server
 

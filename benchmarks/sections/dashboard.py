@@ -12,7 +12,7 @@ import treadle
 from benchmarks.cases import ENGINES, Case, Plan, apart
 from benchmarks.harness import empty_store
 from benchmarks.rows import Row
-from treadle.compat.routes.site import FullSite
+from treadle.compat.routes.tasks import FullSite
 from treadle.web.access import Access
 from treadle.web.server import Server
 

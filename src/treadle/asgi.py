@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from starlette.applications import Starlette
 
 from treadle.app import App
-from treadle.compat.routes.site import FullSite
+from treadle.compat.routes.tasks import FullSite
 from treadle.web.access import Access, Auth
 from treadle.web.application import assemble
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from playwright.sync_api import sync_playwright
 
-from treadle.compat.routes.site import FullSite
+from treadle.compat.routes.tasks import FullSite
 from treadle.web.access import Access
 from treadle.web.server import Server
 

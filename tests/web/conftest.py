@@ -6,7 +6,7 @@ from typing import Any
 import httpx2
 import pytest
 
-from treadle.compat.routes.site import FullSite
+from treadle.compat.routes.tasks import FullSite
 from treadle.web.access import Access
 from treadle.web.server import Server
 

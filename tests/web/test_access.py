@@ -11,7 +11,7 @@ import treadle
 from benchmarks.harness import redis_server
 from tests.dashboard.rig import serving
 from tests.support import eventually
-from treadle.compat.routes.site import FullSite
+from treadle.compat.routes.tasks import FullSite
 from treadle.web import create_app
 from treadle.web.application import route_groups
 

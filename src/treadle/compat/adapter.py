@@ -6,11 +6,14 @@ from typing import Any
 
 from treadle.app import App
 from treadle.client.client import Order, make_query
+from treadle.client.info import describe_job
 from treadle.client.job import Job
+from treadle.client.reads import read_job
 from treadle.compat import shapes
 from treadle.compat.key_count import KeyCount
 from treadle.compat.shapes import TaskStatus
 from treadle.engines.ops import Blocking, Op
+from treadle.engines.records import Detail, Record
 from treadle.model import limits
 from treadle.model.errors import DuplicateJob, JobNotFound
 from treadle.model.jobs import JobInfo, Page
@@ -76,7 +79,8 @@ class TaskAdapter:
 
     def detail(self, task_id: str) -> Op[shapes.Detail | None]:
         key = yield from self.key_of(task_id)
-        return None if key is None else (yield from read_details(self._app, [key])).get(key)
+        record = None if key is None else (yield from read_job(self._client.engine, key, Detail.FULL))
+        return None if record is None else detail_of(self._app, record)
 
     def id_status(self, task_id: str) -> Op[shapes.IdStatus]:
         if (task := (yield from self.status(task_id))) is None:
@@ -170,15 +174,12 @@ class TaskAdapter:
         }
 
 
-def read_details(app: App, keys: list[int]) -> Op[dict[int, shapes.Detail]]:
-    """Return the details of those of these jobs that exist, by key."""
-    details = {}
-    for record, job in (yield from app.client.read(keys)):
-        defined = app.registry.tasks.get(job.task)
-        _, _, options = app.client.signature_for(job.task).read(record.body)
-        retries = (options or {}).get("retries", defined and defined.policy.retries)
-        details[record.key] = shapes.detail(job, retries)
-    return details
+def detail_of(app: App, record: Record) -> shapes.Detail:
+    """Describe a job that was read in full. Its retry limit is its own if it has one, and otherwise its task's."""
+    signature = app.client.signature_of(record)
+    job, (_, _, options) = describe_job(record, signature), signature.read(record.body)
+    defined = app.registry.tasks.get(job.task)
+    return shapes.detail(job, (options or {}).get("retries", defined and defined.policy.retries))
 
 
 class _Enqueue:

@@ -9,15 +9,16 @@ from collections import deque
 
 from treadle.app import App
 from treadle.client.ids import id_of
-from treadle.compat.adapter import read_details
+from treadle.client.reads import map_jobs, read_job
+from treadle.compat.adapter import detail_of
 from treadle.compat.task import Callback, Task
 from treadle.engines import ops
+from treadle.engines.records import Detail, Record
 from treadle.model.errors import JobNotFound, TreadleError
 from treadle.model.jobs import State
 
 log = logging.getLogger("treadle")
 
-_READ_AT_ONCE = 100
 _RECHECK_EVERY = 0.002  # A worker records a job's outcome a moment after its handler returns.
 _RECHECK_FOR = 0.5
 _SWEEP_EVERY = 0.25
@@ -53,9 +54,9 @@ class Callbacks:
 
     def task(self, key: int) -> Task:
         """Read a job from the store as a `Task`, with its callback if it has one."""
-        for detail in ops.run(read_details(self._app, [key])).values():
-            return Task.of(detail, self.waiting.get(key))
-        raise JobNotFound(id_of(key))
+        if (record := ops.run(read_job(self._app.client.engine, key, Detail.FULL))) is None:
+            raise JobNotFound(id_of(key))
+        return Task.of(detail_of(self._app, record), self.waiting.get(key))
 
     def resume(self) -> None:
         """Start the thread again after `finish`, if any callback is still waiting."""
@@ -105,20 +106,16 @@ class Callbacks:
                 if states.get(key, State.CANCELLED) is State.CANCELLED:
                     self.waiting.pop(key, None)
             ended = [key for key in states if states[key] in (State.COMPLETED, State.FAILED)]
-            for start in range(0, len(ended), _READ_AT_ONCE):
-                for key, detail in ops.run(
-                    read_details(self._app, ended[start : start + _READ_AT_ONCE])
-                ).items():
-                    if callback := self.waiting.pop(key, None):
-                        _call(callback, Task.of(detail, callback))
+            ops.run(map_jobs(self._app.client.engine, ended, self._call_back, Detail.FULL))
         except TreadleError as error:
             log.debug("Callbacks wait for the store: %s", error)
         return running
 
-
-def _call(callback: Callback, task: Task) -> None:
-    try:
-        if inspect.iscoroutine(returned := callback(task)):
-            asyncio.run(returned)
-    except BaseException:
-        log.exception("The callback of task %s raised", task.id)
+    def _call_back(self, record: Record) -> None:
+        detail = detail_of(self._app, record)
+        if callback := self.waiting.pop(record.key, None):
+            try:
+                if inspect.iscoroutine(returned := callback(Task.of(detail, callback))):
+                    asyncio.run(returned)
+            except BaseException:
+                log.exception("The callback of task %s raised", detail["id"])

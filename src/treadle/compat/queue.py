@@ -7,6 +7,8 @@ from typing import Any
 
 from treadle.app import App
 from treadle.client.client import make_query
+from treadle.client.info import describe_job
+from treadle.client.reads import map_jobs
 from treadle.codec.values import PLAIN
 from treadle.compat import shapes
 from treadle.compat.adapter import TaskAdapter
@@ -22,7 +24,6 @@ from treadle.model.limits import Duration
 from treadle.web.catalog import Catalog
 
 _FIELDS = ("id", "type", "data", "callback", "priority", "max_retries", "overwrite")
-_READ_AT_ONCE = 100
 
 
 class TaskQueue:
@@ -132,12 +133,8 @@ class TaskQueue:
         """Delete the tasks that finished more than `max_age_seconds` ago, and return how many there were."""
         client, cutoff = self._app.client, time.time() - limits.seconds("max_age_seconds", max_age_seconds)
         keys = run(client.matching_keys(make_query(FINISHED, None, None)))
-        old = [
-            record.key
-            for start in range(0, len(keys), _READ_AT_ONCE)
-            for record, job in run(client.read(keys[start : start + _READ_AT_ONCE], with_args=False))
-            if job.finished_at and job.finished_at.timestamp() <= cutoff
-        ]
+        ends = run(map_jobs(client.engine, keys, lambda job: (job.key, describe_job(job).finished_at)))
+        old = [key for key, finished in ends if finished and finished.timestamp() <= cutoff]
         return run(client.change("delete", old, FINISHED))
 
     def size(self) -> int:

@@ -12,7 +12,7 @@ from treadle.compat.callbacks import Callbacks
 from treadle.compat.handlers import BUILT_IN
 from treadle.compat.pool import GRACE, WorkerPool
 from treadle.compat.queue import TaskQueue
-from treadle.compat.routes.site import FullSite
+from treadle.compat.routes.tasks import FullSite
 from treadle.compat.shapes import ServiceStats
 from treadle.compat.storage import Storage
 from treadle.engines.ops import run

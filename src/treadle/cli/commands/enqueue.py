@@ -144,9 +144,9 @@ def _enqueue_one(
 
 
 def _note_if_unserved(app: App, task: Enqueuer[..., Any]) -> None:
-    for queue in app.queues():
-        if queue.name == task.queue and queue.paused:
-            output.note(f"The queue {queue.name} is paused.")
-        elif queue.name == task.queue and task.name in queue.unserved:
-            hint = "" if app.registry.tasks else calls.nearest(task.name, queue.tasks.keys() - {task.name})
-            output.note(f"No worker takes {task.name} from {queue.name} yet: start `treadle worker`.{hint}")
+    queue = app.queue(task.queue).info()
+    if queue.paused:
+        output.note(f"The queue {queue.name} is paused.")
+    elif task.name in queue.unserved:
+        hint = "" if app.registry.tasks else calls.nearest(task.name, queue.tasks.keys() - {task.name})
+        output.note(f"No worker takes {task.name} from {queue.name} yet: start `treadle worker`.{hint}")

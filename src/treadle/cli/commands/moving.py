@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import click
+from rich.progress import TextColumn
 
 from treadle import moving
 from treadle.app import App
@@ -53,15 +55,8 @@ def migrate(source: str, target: str, namespace: str, to_namespace: str | None, 
 
 @contextmanager
 def _progress(description: str) -> Iterator[Callable[[int], None]]:
-    with screen.progress() as bars:
-        bar, done = bars.add_task(description, total=None, detail=""), 0
-
-        def advance(things: int) -> None:
-            nonlocal done
-            done += things
-            bars.update(bar, detail=f"{done:,}")
-
-        yield advance
+    with screen.progress(TextColumn("{task.completed:,}")) as bars:
+        yield partial(bars.advance, bars.add_task(description, total=None))
 
 
 def _report(counts: dict[str, int], summary: str, as_json: bool) -> None:

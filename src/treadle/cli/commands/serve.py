@@ -57,7 +57,7 @@ def serve(
     log_format: LogFormat,
 ) -> None:
     """Serve the HTTP API and the dashboard, until SIGTERM or Ctrl-C."""
-    from treadle.compat.routes.site import FullSite
+    from treadle.compat.routes.tasks import FullSite
     from treadle.web.access import Access, is_loopback
     from treadle.web.server import Server
 

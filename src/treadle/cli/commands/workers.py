@@ -1,6 +1,6 @@
 """`treadle workers`: list the workers, read their logs, and stop, restart or scale them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import click
 
@@ -93,7 +93,7 @@ def logs(app: App, id: str, as_json: bool) -> None:
 @_group
 def stop(app: App, id: str | None, group: str | None) -> None:
     """Stop a worker. Its running jobs get their grace period."""
-    _report("stop", app.fleet.stop(_checked(id, group), group=group))
+    _tell(app.fleet.stop, id, group)
 
 
 @commands.command()
@@ -101,7 +101,7 @@ def stop(app: App, id: str | None, group: str | None) -> None:
 @_group
 def restart(app: App, id: str | None, group: str | None) -> None:
     """Replace a worker's processes with new ones, which import the code afresh."""
-    _report("restart", app.fleet.restart(_checked(id, group), group=group))
+    _tell(app.fleet.restart, id, group)
 
 
 @commands.command()
@@ -111,7 +111,7 @@ def restart(app: App, id: str | None, group: str | None) -> None:
 @click.option("--concurrency", "-c", type=int, metavar="N", help="Jobs at once in each process.")
 def scale(app: App, id: str | None, group: str | None, **sizes: int | None) -> None:
     """Change a running worker's processes or concurrency."""
-    _report("scale", app.fleet.scale(_checked(id, group), group=group, **sizes))
+    _tell(app.fleet.scale, id, group, **sizes)
 
 
 @commands.command()
@@ -122,11 +122,8 @@ def unregister(app: App, id: str) -> None:
     output.say(f"Unregistered {id}.")
 
 
-def _checked(id: str | None, group: str | None) -> str | None:
+def _tell(command: Callable[..., list[str]], id: str | None, group: str | None, **sizes: int | None) -> None:
+    """Send one of `app.fleet`'s commands to a worker or a group, and print which workers it went to."""
     if (id is None) == (group is None):
         raise click.UsageError("Give either ID or --group. Name an app as module:attribute.")
-    return id
-
-
-def _report(action: str, ids: list[str]) -> None:
-    output.say(f"Told {', '.join(ids)} to {action}.")
+    output.say(f"Told {', '.join(command(id, group=group, **sizes))} to {command.__name__}.")

@@ -1,13 +1,16 @@
-"""The routes for tasks and statistics that decentral-service's clients call."""
+"""The routes for tasks and statistics that decentral-service's clients call, and the site that serves them."""
 
 from typing import Any, TypedDict, TypeVar
 
 from msgspec import Struct
 from starlette.exceptions import HTTPException
 
+from treadle.app import App
 from treadle.compat import shapes
 from treadle.compat.adapter import TaskAdapter
+from treadle.compat.routes import dataminer
 from treadle.engines.ops import arun
+from treadle.web.access import Access
 from treadle.web.routing import Routes
 from treadle.web.schemas import Count, Limit, Name, Priority
 from treadle.web.site import Site
@@ -17,10 +20,14 @@ T = TypeVar("T")
 routes, system_routes = Routes("Tasks"), Routes("System")
 
 
-class TaskSite(Site):
-    """A site with the adapter that these routes need."""
+class FullSite(Site):
+    """A site that serves the compatibility routes too. A Service passes its own `adapter`."""
 
-    tasks: TaskAdapter
+    extra_routes = (routes, system_routes, dataminer.routes)
+
+    def __init__(self, app: App, access: Access, adapter: TaskAdapter | None = None) -> None:
+        super().__init__(app, access)
+        self.tasks = adapter or TaskAdapter(app)
 
 
 class _TaskFields(Struct):
@@ -64,7 +71,7 @@ def _found(task: T | None) -> T:
 
 
 @routes.post("/tasks")
-async def submit_task(site: TaskSite, body: NewTask) -> Submitted:
+async def submit_task(site: FullSite, body: NewTask) -> Submitted:
     """Submit a task. With `overwrite` false, the id of an unfinished task is a 409."""
     if body.data is None:
         raise HTTPException(400, "Task data is required")
@@ -75,7 +82,7 @@ async def submit_task(site: TaskSite, body: NewTask) -> Submitted:
 
 
 @routes.post("/queue/tasks")
-async def enqueue_task(site: TaskSite, body: QueuedTask) -> Accepted:
+async def enqueue_task(site: FullSite, body: QueuedTask) -> Accepted:
     """Submit a task, with its own number of retries."""
     task = await site.catalog.atask(body.type)
     submit = site.tasks.submit(task, body.data, body.priority, body.id, body.overwrite, body.max_retries)
@@ -84,20 +91,20 @@ async def enqueue_task(site: TaskSite, body: QueuedTask) -> Accepted:
 
 
 @routes.get("/queue/tasks/{id:path}")
-async def get_task_status(site: TaskSite, id: Name) -> shapes.Status:
+async def get_task_status(site: FullSite, id: Name) -> shapes.Status:
     """Give a task's status and result."""
     return _found(await arun(site.tasks.status(id)))
 
 
 @routes.delete("/queue/tasks/{id:path}")
-async def cancel_task(site: TaskSite, id: Name) -> Accepted:
+async def cancel_task(site: FullSite, id: Name) -> Accepted:
     """Cancel a task. `success` is false if it had finished."""
     return {"task_id": id, "success": _found(await arun(site.tasks.cancel(id)))}
 
 
 @routes.get("/tasks")
 async def list_tasks(
-    site: TaskSite,
+    site: FullSite,
     limit: Limit = 50,
     offset: Count = 0,
     sort_by: str = "created_at",
@@ -109,7 +116,7 @@ async def list_tasks(
 
 @routes.get("/tasks/search")
 async def search_tasks(
-    site: TaskSite,
+    site: FullSite,
     status: shapes.TaskStatus | None = None,
     type: Name | None = None,
     limit: Limit = 100,
@@ -120,43 +127,43 @@ async def search_tasks(
 
 
 @routes.get("/tasks/check-id/{id:path}")
-async def check_task_id(site: TaskSite, id: Name) -> shapes.IdStatus:
+async def check_task_id(site: FullSite, id: Name) -> shapes.IdStatus:
     """Say whether an id is free, which it is if it is unknown or its task has finished."""
     return await arun(site.tasks.id_status(id))
 
 
 @routes.get("/tasks/{id:path}")
-async def get_task_detail(site: TaskSite, id: Name) -> shapes.Detail:
+async def get_task_detail(site: FullSite, id: Name) -> shapes.Detail:
     """Give a task's status, result and data."""
     return _found(await arun(site.tasks.detail(id)))
 
 
 @routes.get("/queue/size")
-async def get_queue_size(site: TaskSite) -> Size:
+async def get_queue_size(site: FullSite) -> Size:
     """Count the tasks that have not started."""
     return {"size": await arun(site.tasks.size())}
 
 
 @routes.get("/queue/stats")
-async def get_queue_stats(site: TaskSite) -> shapes.QueueStats:
+async def get_queue_stats(site: FullSite) -> shapes.QueueStats:
     """Count tasks by status."""
     return await arun(site.tasks.queue_stats())
 
 
 @system_routes.get("/stats")
-async def get_stats(site: TaskSite) -> shapes.ServiceStats:
+async def get_stats(site: FullSite) -> shapes.ServiceStats:
     """Describe the workers, the queue and the store."""
     return await arun(site.tasks.service_stats())
 
 
 @system_routes.get("/workers/stats")
-async def get_pool_stats(site: TaskSite) -> shapes.PoolStats:
+async def get_pool_stats(site: FullSite) -> shapes.PoolStats:
     """Describe the workers."""
     return await arun(site.tasks.pool_stats())
 
 
 @system_routes.get("/workers/{number}/stats")
-async def get_worker_stats(site: TaskSite, number: Count) -> shapes.WorkerStats:
+async def get_worker_stats(site: FullSite, number: Count) -> shapes.WorkerStats:
     """Describe one worker, counting from 0."""
     for worker in (await arun(site.tasks.pool_stats()))["workers"]:
         if str(worker["worker_id"]) == str(number):

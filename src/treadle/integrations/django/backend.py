@@ -28,7 +28,8 @@ from treadle.tasks.calls import Call
 
 PROJECT = "treadle.integrations.django.project"
 
-_OPTIONS = ("url", "namespace", "keep", "include", "on_commit", *TASK_OPTIONS)
+_APP_OPTIONS = ("url", "namespace", "keep", "include")
+_OPTIONS = (*_APP_OPTIONS, "on_commit", *TASK_OPTIONS)
 # Django makes a backend for each thread. They share an app, for as long as their settings are the same.
 _registrars: list[tuple[str, dict[str, Any], Registrar]] = []
 _opening = threading.Lock()
@@ -130,12 +131,7 @@ def _registrar_for(alias: str, sender: type, options: dict[str, Any]) -> Registr
             raise InvalidOption(
                 f'TASKS["{alias}"]["OPTIONS"] has no option {min(unknown)!r}. It takes: {", ".join(_OPTIONS)}.'
             )
-        app = App(
-            options.get("url"),
-            namespace=options.get("namespace", "treadle"),
-            include=options.get("include", ()),
-            keep=options.get("keep"),
-        )
+        app = App(**{key: options[key] for key in _APP_OPTIONS if key in options})
         app.registry.include.insert(0, PROJECT)
         registrar = Registrar(
             app, alias, sender, {key: options[key] for key in TASK_OPTIONS if key in options}

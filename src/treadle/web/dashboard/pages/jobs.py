@@ -10,7 +10,7 @@ from treadle.client.client import APPLIES_TO, PAST_TENSE, Order, make_query
 from treadle.client.ids import id_of, key_in
 from treadle.client.logs import job_log, read_log
 from treadle.engines.ops import run
-from treadle.engines.records import EXPIRED, Action, Record, Sort
+from treadle.engines.records import EXPIRED, Action, Query, Record, Sort
 from treadle.model.errors import InvalidOption, JobNotFound
 from treadle.model.jobs import JobInfo, Page, State
 from treadle.model.text import counted
@@ -123,7 +123,9 @@ def change_jobs(app: App, form: Change) -> Done:
     if form.verb not in _verbs_for(form.state):
         raise InvalidOption(f"You cannot {form.verb} a {form.state} job.")
     if form.all:
-        return _change_all(app, form)
+        if form.state is None:
+            raise InvalidOption(f"Choose a state before you {form.verb} every job.")
+        return change_all(app, form.verb, make_query(form.state, form.task, form.queue), form.cutoff)
     states: list[State | None] = [*form.states] or [form.state] * len(form.ids)
     if len(states) != len(form.ids):
         raise InvalidOption("The form must have one state for each job.")
@@ -150,13 +152,11 @@ def change_job(app: App, verb: Action, job: Name, state: State | None = None) ->
     return Done(f"{PAST_TENSE[verb]} the job.", "/jobs" if verb == "delete" else None)
 
 
-def _change_all(app: App, form: Change) -> Done:
-    if form.state is None:
-        raise InvalidOption(f"Choose a state before you {form.verb} every job.")
-    query = make_query(form.state, form.task, form.queue)
-    if not (changed := run(change_matching(app.client, form.verb, query, Cutoff.parse(form.cutoff)))):
-        return unchanged(run(why_none_changed(app.client, form.verb, query)))
-    return Done(f"{PAST_TENSE[form.verb]} {counted(changed, 'job')}.")
+def change_all(app: App, verb: Action, query: Query, cutoff: str | None, where: str = "") -> Done:
+    """Change the jobs that matched the query at a page's `cutoff`. `where` is added to the message."""
+    if not (changed := run(change_matching(app.client, verb, query, Cutoff.parse(cutoff)))):
+        return unchanged(run(why_none_changed(app.client, verb, query)))
+    return Done(f"{PAST_TENSE[verb]} {counted(changed, 'job')}{where}.")
 
 
 def _required_state(verb: Action, shown_in: State | None) -> State | None:

@@ -3,11 +3,11 @@
 from typing import Literal
 
 from treadle.app import App
-from treadle.client.changes import Cutoff, change_matching, cutoff_now, why_none_changed
+from treadle.client.changes import cutoff_now
 from treadle.client.client import make_query
 from treadle.engines.ops import run
 from treadle.model.jobs import UNSTARTED, State
-from treadle.model.text import counted
+from treadle.web.dashboard.pages.jobs import change_all
 from treadle.web.dashboard.views import PAGE_SIZE, Done, View, Views, unchanged
 from treadle.web.schemas import Count, Name
 
@@ -51,7 +51,4 @@ def change_queue(app: App, verb: Verb, queue: Name, cutoff: str | None = None) -
             chosen.resume()
             return Done(f"Resumed {queue}.")
         case "purge":
-            query = make_query(UNSTARTED, None, queue)
-            if not (deleted := run(change_matching(app.client, "delete", query, Cutoff.parse(cutoff)))):
-                return unchanged(run(why_none_changed(app.client, "delete", query)))
-            return Done(f"Deleted {counted(deleted, 'job')} from {queue}.")
+            return change_all(app, "delete", make_query(UNSTARTED, None, queue), cutoff, f" from {queue}")
