@@ -10,8 +10,8 @@ from treadle.engines.ops import Alarm, Sleep
 from treadle.engines.records import MICRO, Claims, Reply, line_of
 from treadle.model.jobs import State
 from treadle.worker.clock import Clock
+from treadle.worker.context import WorkerContext
 from treadle.worker.dispatch.dispatcher import Dispatcher
-from treadle.worker.execution.batches import Batches
 from treadle.worker.execution.host import Host
 from treadle.worker.execution.loop import Loop
 from treadle.worker.execution.run import Revoked
@@ -33,11 +33,9 @@ class Rig:
         clock, alarm = Clock(lambda: self.now), Alarm()
         self.slots = Slots(2, alarm.ring)
         self.slots.wake_runner = {False: lambda: None}
-        self.settler = Settler(self, self.app.registry, "worker", clock, Loop(), Batches(self.slots))
-        host = Host(self, "worker", clock, self.slots, alarm.ring)
-        self.dispatcher = Dispatcher(
-            self, self.app.registry, self.settings, clock, alarm, self.slots, self.settler, host
-        )
+        context = WorkerContext(self, self.app.registry, self.settings, "worker", clock, self.slots, Loop())
+        self.settler = Settler(context)
+        self.dispatcher = Dispatcher(context, alarm, self.settler, Host(context, alarm.ring))
 
     def __getattr__(self, name):
         return getattr(self.app.client.engine, name)

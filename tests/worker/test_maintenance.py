@@ -22,12 +22,10 @@ def answer(value):
 @contextmanager
 def maintaining(app, monkeypatch, **reply):
     """Run maintenance on one reply, as a worker that started long ago."""
-    dispatcher = SimpleNamespace(claiming=True, wake=lambda: None)
+    context, dispatcher = app.worker()._context, SimpleNamespace(claiming=True, wake=lambda: None)
     with monkeypatch.context() as patch:
         patch.setattr(time, "monotonic", lambda: -math.inf)
-        maintenance = Maintenance(
-            app.client.engine, app.registry, app.worker().settings, "me", dispatcher, None
-        )
+        maintenance = Maintenance(context, dispatcher, None)
     reply = Reply(round(time.time() * MICRO), **reply)
     schedules = dict(app.registry.schedules)
     maintenance.after_exchange(

@@ -5,7 +5,6 @@ task (`Tasks`). The `Executor` calls its function, the `Settler` decides its out
 """
 
 import asyncio
-import contextvars
 import gc
 import logging
 import math
@@ -27,9 +26,9 @@ from treadle.model.fleet import ProcessInfo
 from treadle.model.limits import Duration
 from treadle.tasks.registry import Registry
 from treadle.worker.clock import Clock
+from treadle.worker.context import WorkerContext
 from treadle.worker.dispatch.dispatcher import Dispatcher, Exchanged
 from treadle.worker.execution import hooks
-from treadle.worker.execution.batches import Batches
 from treadle.worker.execution.blocking import HelperThreadWatch, LoopWatch
 from treadle.worker.execution.executor import Executor
 from treadle.worker.execution.host import Host
@@ -96,31 +95,22 @@ class Worker:
         self.supervision: Supervision | None = None
         self._wait_guards = client.wait_guards
         self._registry = registry
-        self._clock = Clock()
         self._loop = Loop()
         self._alarm = Alarm()
-        self._engine, dispatcher_alarm = client.engine, Alarm()
+        dispatcher_alarm = Alarm()
         self._slots = Slots(settings.concurrency, dispatcher_alarm.ring)
-        self._host = Host(self._engine, self.id, self._clock, self._slots, dispatcher_alarm.ring)
-        self._settler = Settler(
-            self._engine, registry, self.id, self._clock, self._loop, Batches(self._slots)
+        self._context = context = WorkerContext(
+            client.engine, registry, settings, self.id, Clock(), self._slots, self._loop
         )
-        self._dispatcher = Dispatcher(
-            self._engine,
-            registry,
-            settings,
-            self._clock,
-            dispatcher_alarm,
-            self._slots,
-            self._settler,
-            self._host,
-        )
+        self._host = Host(context, dispatcher_alarm.ring)
+        self._settler = Settler(context)
+        self._dispatcher = Dispatcher(context, dispatcher_alarm, self._settler, self._host)
         self._session = self._dispatcher.session
         self._dispatcher.listeners.append(self._after_exchange)
         self._watchdog = Watchdog(self._slots, self._alarm)
         self._hook_threads = HookThreads(self.fail)
         self._running = RunningJobs(self._slots, self._settler, self._hook_threads)
-        self._reporter = Reporter(self, identity, client.engine, self._clock, self._dispatcher)
+        self._reporter = Reporter(context, self, identity, self._dispatcher)
         self._stop_by: float | None = None
         self._error: BaseException | None = None
         self._used = False
@@ -243,11 +233,7 @@ class Worker:
 
     def _start(self) -> None:
         """Start the worker on a thread, and wait for its first call to the store, so that a wrong set-up raises."""
-        context = contextvars.copy_context()
-        self._background = threading.Thread(
-            target=context.run, args=(self._serve,), name="treadle-worker", daemon=True
-        )
-        self._background.start()
+        self._background = start_thread("treadle-worker", self._serve, self.fail)
         while self._background.is_alive() and self._session.last_reply is None and not self._session.error:
             self._background.join(0.001)
         self._reporter.wait_until_listed()
@@ -314,15 +300,13 @@ class Worker:
 
     def _work(self, stack: ExitStack) -> None:
         """Start the runners and the worker's threads, and check on them until it is time to leave."""
-        slots, settler, dispatcher = self._slots, self._settler, self._dispatcher
-        executor = Executor(self._registry, self.id, self._clock, self._loop, self._expect_deadline)
-        children = pool.Children(
-            self._registry, self._clock, executor, settler, slots, self.settings.max_memory
-        )
+        context, slots, settler, dispatcher = self._context, self._slots, self._settler, self._dispatcher
+        executor = Executor(self._registry, self.id, context.clock, self._loop, self._expect_deadline)
+        children = pool.Children(context, executor, settler)
         stack.callback(children.close)
-        threads = Threads(slots, executor, children, settler, self.fail, daemon=self._loop.daemon)
+        threads = Threads(context, executor, children, settler, self.fail)
         stack.callback(threads.close)
-        tasks = Tasks(slots, executor, settler, self._loop, self._hook_threads, self.fail)
+        tasks = Tasks(context, executor, settler, self._hook_threads, self.fail)
         slots.wake_runner = {False: threads.wake, True: tasks.wake}
         loop_watch = LoopWatch(self._loop, dispatcher.claimed.runs)
         guards = [loop_watch.refuse_deadlock]
@@ -333,10 +317,7 @@ class Worker:
             stack.callback(self._wait_guards.remove, guard)
         start_thread("treadle-heartbeat", self._session.lease.run, self.fail)
         stack.callback(self._session.lease.close)
-        on_drained = self.stop if self._host.burst else None
-        maintenance = Maintenance(
-            self._engine, self._registry, self.settings, self.id, dispatcher, on_drained
-        )
+        maintenance = Maintenance(context, dispatcher, self.stop if self._host.burst else None)
         dispatcher.listeners.append(maintenance.after_exchange)
         maintaining = start_thread("treadle-maintenance", maintenance.run, self.fail)
         stack.callback(lambda: maintaining.join(0 if self._session.error else _TIME_TO_REPORT))

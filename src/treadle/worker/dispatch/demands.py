@@ -9,11 +9,11 @@ from treadle.client.timetable import ScheduleSpec
 from treadle.engines.records import Demand, Gate, Reply, split_line
 from treadle.model.workers import Profile
 from treadle.tasks.gates import describe_limits, gate_of
-from treadle.tasks.registry import Definition, Registry
+from treadle.tasks.registry import Definition
+from treadle.worker.context import WorkerContext
 from treadle.worker.execution.host import Host
 from treadle.worker.execution.inputs import GATHER_TASK
 from treadle.worker.execution.rates import Margins
-from treadle.worker.execution.slots import Slots
 
 
 class QueueRotation:
@@ -50,14 +50,12 @@ class QueueRotation:
 class Demands:
     """Makes the demand of each exchange, and the profile that a sync sends."""
 
-    def __init__(
-        self, registry: Registry, queues: list[str] | None, slots: Slots, host: Host, margins: Margins
-    ) -> None:
+    def __init__(self, context: WorkerContext, host: Host, margins: Margins) -> None:
         self.tasks: dict[str, Definition] = {}
         self.schedules: dict[str, ScheduleSpec] = {}  # as the last profile gave them
-        self._registry = registry
-        self._queues = queues
-        self._slots = slots
+        self._registry = context.registry
+        self._queues = context.settings.queues
+        self._slots = context.slots
         self._host = host
         self._margins = margins
         self._started = time.time()

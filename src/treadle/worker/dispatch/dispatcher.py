@@ -17,11 +17,9 @@ from treadle.client.room import delete_oldest
 from treadle.client.timetable import ScheduleSpec
 from treadle.engines import ops
 from treadle.engines.formats import NewerFormat
-from treadle.engines.protocol import Engine
 from treadle.engines.records import MAX_BATCH_JOBS, MICRO, Demand, Reply
 from treadle.model.errors import StoreError, StoreFull, StoreUnavailable
-from treadle.tasks.registry import Registry
-from treadle.worker.clock import Clock
+from treadle.worker.context import WorkerContext
 from treadle.worker.dispatch.claimed import ClaimedJobs, IncomingClaims, Outcomes
 from treadle.worker.dispatch.demands import Demands
 from treadle.worker.dispatch.prefetch import HAND_BACK_AFTER, Prefetch
@@ -29,8 +27,6 @@ from treadle.worker.dispatch.session import Session
 from treadle.worker.execution.host import Host
 from treadle.worker.execution.rates import Margins
 from treadle.worker.execution.settler import Settler
-from treadle.worker.execution.slots import Slots
-from treadle.worker.settings import Settings
 
 _PROGRESS_EVERY = 0.05
 _RETRY_AFTER = 0.1
@@ -64,29 +60,19 @@ class Dispatcher:
     `alarm` ends the dispatcher's wait. Slots ring it when a job ends, and the host when a job reports progress.
     """
 
-    def __init__(
-        self,
-        engine: Engine,
-        registry: Registry,
-        settings: Settings,
-        clock: Clock,
-        alarm: ops.Alarm,
-        slots: Slots,
-        settler: Settler,
-        host: Host,
-    ) -> None:
-        self._engine = engine
-        self._registry = registry
-        self._settings = settings
-        self._clock = clock
+    def __init__(self, context: WorkerContext, alarm: ops.Alarm, settler: Settler, host: Host) -> None:
+        self._engine = context.engine
+        self._registry = context.registry
+        self._settings = context.settings
+        self._clock = context.clock
         self._alarm = alarm
-        self._slots = slots
+        self._slots = context.slots
         self._host = host
         margins = Margins()
-        self._prefetch = Prefetch(slots, clock)
-        self._demands = Demands(registry, settings.queues, slots, host, margins)
-        self.session = Session(engine, host.session, settings, clock)
-        self.claimed = ClaimedJobs(slots, settler, host, self._prefetch, margins, self.session.lease)
+        self._prefetch = Prefetch(context.slots, context.clock)
+        self._demands = Demands(context, host, margins)
+        self.session = Session(context)
+        self.claimed = ClaimedJobs(context.slots, settler, host, self._prefetch, margins, self.session.lease)
         self.listeners: list[Callable[[Exchanged], None]] = []
         self._last_sent = 0.0
         self._unannounced: Exchanged | None = None
@@ -296,12 +282,12 @@ class Dispatcher:
             raise error
         self.session.note_outage(error)
         now = self._clock.monotonic()
-        if self._leave_by is not None and (now > self._leave_by or not self.has_work):
+        if self._leave_by is not None and (now > self._leave_by or not self._has_work):
             return None
         self._rest_until = now + _RETRY_AFTER
         return _RETRY_AFTER
 
     @property
-    def has_work(self) -> bool:
+    def _has_work(self) -> bool:
         """Whether the worker holds a job, or an outcome that the store has yet to confirm."""
         return bool(self.claimed.runs) or self.session.has_unconfirmed_outcomes

@@ -4,25 +4,23 @@ import threading
 from contextlib import suppress
 
 from treadle.engines import ops
-from treadle.engines.protocol import Engine
 from treadle.engines.records import MICRO
 from treadle.model.errors import StoreError
-from treadle.worker.clock import Clock
-from treadle.worker.settings import Settings
+from treadle.worker.context import WorkerContext
 
 
 class Lease:
     """Renews the lease when exchanges, which also renew it, fall behind."""
 
-    def __init__(self, engine: Engine, session: str, settings: Settings, clock: Clock) -> None:
-        self._clock = clock
-        self._engine = engine
-        self._session = session
-        self._lease = settings.lease
-        self._interval = settings.heartbeat
+    def __init__(self, context: WorkerContext) -> None:
+        self._clock = context.clock
+        self._engine = context.engine
+        self._session = context.session
+        self._lease = context.settings.lease
+        self._interval = context.settings.heartbeat
         self._lock = threading.Lock()
         self._closing = threading.Event()
-        self._renewed_at = -settings.lease  # when the last renewal that succeeded was sent
+        self._renewed_at = -context.settings.lease  # when the last renewal that succeeded was sent
         self._unbroken_since = 0.0  # The lease may have run out on any claim that was sent before this.
 
     def renewed(self, sent: float) -> None:

@@ -7,15 +7,13 @@ from contextlib import suppress
 from msgspec import json
 
 from treadle.engines import ops
-from treadle.engines.protocol import Engine
 from treadle.engines.records import MICRO, Demand, Exchange, Reply
 from treadle.model.errors import StoreError
 from treadle.model.workers import Profile
-from treadle.worker.clock import Clock
+from treadle.worker.context import WorkerContext
 from treadle.worker.dispatch.claimed import Outcomes
 from treadle.worker.dispatch.lease import Lease
 from treadle.worker.maintenance.reaper import lost, release
-from treadle.worker.settings import Settings
 
 log = logging.getLogger("treadle")
 
@@ -34,17 +32,17 @@ class Session:
     whatever the job returns or raises after that is discarded.
     """
 
-    def __init__(self, engine: Engine, name: str, settings: Settings, clock: Clock) -> None:
-        self.lease = Lease(engine, name, settings, clock)
+    def __init__(self, context: WorkerContext) -> None:
+        self.lease = Lease(context)
         self.in_sync = False
         self.unconfirmed: Outcomes | None = None  # those that are on their way, or that must be sent again
         self.last_reply: float | None = None
         self.error: StoreError | None = None  # why the store cannot be reached, until it can
         self.outage_at = -math.inf
-        self._engine = engine
-        self._name = name
-        self._settings = settings
-        self._clock = clock
+        self._engine = context.engine
+        self._name = context.session
+        self._settings = context.settings
+        self._clock = context.clock
         self._number = 0
         self._sync_at = 0.0
         self._store_time = math.inf

@@ -7,13 +7,11 @@ from typing import TypeVar
 import msgspec
 
 from treadle.engines.ops import Op, Sleep
-from treadle.engines.protocol import Engine
 from treadle.engines.records import ConditionFailed, SaveStep
 from treadle.model.errors import StoreFull, StoreUnavailable
 from treadle.tasks.context import CurrentJob
-from treadle.worker.clock import Clock
+from treadle.worker.context import WorkerContext
 from treadle.worker.execution.run import Run
-from treadle.worker.execution.slots import Slots
 
 T = TypeVar("T")
 
@@ -21,15 +19,13 @@ T = TypeVar("T")
 class Host:
     """Serves running jobs: it collects their progress, saves their steps, and lends their slots while they wait."""
 
-    def __init__(
-        self, engine: Engine, session: str, clock: Clock, slots: Slots, wake: Callable[[], None]
-    ) -> None:
+    def __init__(self, context: WorkerContext, wake: Callable[[], None]) -> None:
         self.progress: dict[int, CurrentJob] = {}
         self.burst = False
-        self.now = clock.now
-        self.session = session
-        self._engine = engine
-        self._slots = slots
+        self.now = context.clock.now
+        self.session = context.session
+        self._engine = context.engine
+        self._slots = context.slots
         self._wake = wake
 
     def progressed(self, job: CurrentJob) -> None:

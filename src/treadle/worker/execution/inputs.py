@@ -7,12 +7,12 @@ from msgspec import Raw, msgpack
 
 from treadle.client.client import GATHER, Client
 from treadle.client.ids import id_of
-from treadle.client.reads import read_jobs
+from treadle.client.reads import map_jobs
 from treadle.codec.results import Encoded
 from treadle.codec.signature import Signature
 from treadle.codec.values import Codec, pack
 from treadle.engines.ops import Op
-from treadle.engines.records import Detail, Placement, line_of, split_line
+from treadle.engines.records import Detail, Placement, Record, line_of, split_line
 from treadle.model.errors import JobNotFound, StoreUnavailable, UnstorableValue
 from treadle.model.limits import MAX_VALUE_BYTES
 from treadle.policy.backoff import DEFAULT_BACKOFF
@@ -21,7 +21,6 @@ from treadle.tasks.registry import Definition
 from treadle.worker.execution.run import Input, Run
 from treadle.worker.execution.verdicts import Unrunnable
 
-_READ_AT_ONCE = 25
 _decode_success = msgpack.Decoder(tuple[float, float, str, Raw]).decode
 _decode_items = msgpack.Decoder(list[Raw]).decode
 
@@ -47,16 +46,16 @@ def read_input(client: Client, run: Run) -> Op[Input]:
     parents = ((run.details and run.details.after) or [])[:count]
     results: dict[int, Raw] = {}
     size, task = 0, ""
-    try:
-        for at in range(0, len(parents), _READ_AT_ONCE):
-            for record in (
-                yield from read_jobs(client.engine, parents[at : at + _READ_AT_ONCE], Detail.RESULT)
-            ):
-                if record.result:
-                    results[record.key], task = _decode_success(record.result)[3], split_line(record.line)[1]
-                    size += len(results[record.key])
-            if size > MAX_VALUE_BYTES:
+
+    def collect(record: Record) -> None:
+        nonlocal size, task
+        if record.result:
+            results[record.key], task = _decode_success(record.result)[3], split_line(record.line)[1]
+            if (size := size + len(results[record.key])) > MAX_VALUE_BYTES:
                 raise UnstorableValue("The gathered results are over the limit of 16 MiB together.")
+
+    try:
+        yield from map_jobs(client.engine, parents, collect, Detail.RESULT)
         if missing := [key for key in parents if key not in results]:
             raise JobNotFound(id_of(missing[0]))
         values = [results[key] for key in parents]

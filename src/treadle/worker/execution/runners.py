@@ -9,12 +9,11 @@ from functools import partial
 from queue import SimpleQueue
 
 from treadle.tasks.context import current
+from treadle.worker.context import WorkerContext
 from treadle.worker.execution.executor import Executor
 from treadle.worker.execution.job_task import JobTask
-from treadle.worker.execution.loop import Loop
 from treadle.worker.execution.run import Run
 from treadle.worker.execution.settler import Settler
-from treadle.worker.execution.slots import Slots
 from treadle.worker.isolation.pool import Children
 from treadle.worker.threads import OnDeath, start_thread
 
@@ -29,19 +28,19 @@ class Threads:
 
     def __init__(
         self,
-        slots: Slots,
+        context: WorkerContext,
         executor: Executor,
         children: Children,
         settler: Settler,
         on_death: OnDeath,
-        *,
-        daemon: bool,
     ) -> None:
-        self._slots = slots
+        self._slots = context.slots
         self._executor = executor
         self._children = children
         self._settler = settler
-        self._start_thread = partial(start_thread, "treadle-job", self._work, on_death, daemon=daemon)
+        self._start_thread = partial(
+            start_thread, "treadle-job", self._work, on_death, daemon=context.loop.daemon
+        )
         self._context = copy_context()
         self._wake_ups: SimpleQueue[bool] = SimpleQueue()  # False tells the threads to end
         self._idle: list[None] = []  # an item for each idle thread
@@ -105,17 +104,16 @@ class Tasks:
 
     def __init__(
         self,
-        slots: Slots,
+        context: WorkerContext,
         executor: Executor,
         settler: Settler,
-        loop: Loop,
         hook_threads: HookThreads,
         on_death: OnDeath,
     ) -> None:
-        self._slots = slots
+        self._slots = context.slots
         self._executor = executor
         self._settler = settler
-        self._loop = loop
+        self._loop = context.loop
         self._hook_threads = hook_threads
         self._on_death = on_death
         self._context: Context = copy_context()

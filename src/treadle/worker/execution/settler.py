@@ -12,18 +12,15 @@ from msgspec import structs
 
 from treadle.client.reads import read_job
 from treadle.engines import ops
-from treadle.engines.protocol import Engine
 from treadle.engines.records import MICRO, Details, Record, Settlement
 from treadle.model.errors import JobCrashed, JobTimedOut, StoreError
 from treadle.model.jobs import Outcome, State
 from treadle.model.text import printable_lines
 from treadle.policy.history import Entry
 from treadle.policy.retries import Verdict
-from treadle.tasks.registry import Registry
-from treadle.worker.clock import Clock
+from treadle.worker.context import WorkerContext
 from treadle.worker.execution import hooks
 from treadle.worker.execution.batches import Batches
-from treadle.worker.execution.loop import Loop
 from treadle.worker.execution.run import SETTLED, SETTLING, STUCK, Ending, Run
 from treadle.worker.execution.verdicts import NotStarted, RaisedInChild, judge
 
@@ -40,23 +37,15 @@ class Settler:
     Hooks are called before an ending is reported, so that a crash repeats them and never skips them.
     """
 
-    def __init__(
-        self,
-        engine: Engine,
-        registry: Registry,
-        session: str,
-        clock: Clock,
-        loop: Loop,
-        batches: Batches,
-    ) -> None:
+    def __init__(self, context: WorkerContext) -> None:
         self.ended: deque[tuple[Run, Ending, float]] = deque()
         self.signalled_at = -math.inf  # when a signal last reached the worker's whole process group
-        self._engine = engine
-        self._registry = registry
-        self._session = session
-        self._clock = clock
-        self._loop = loop
-        self.batches = batches
+        self._engine = context.engine
+        self._registry = context.registry
+        self._session = context.session
+        self._clock = context.clock
+        self._loop = context.loop
+        self.batches = Batches(context.slots)
 
     def settle(self, run: Run, outcome: bytes | BaseException) -> None:
         """Settle a run with its encoded result, or with what it raised. Calls after the first do nothing."""

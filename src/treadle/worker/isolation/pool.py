@@ -13,13 +13,12 @@ import msgspec
 from treadle.engines import ops
 from treadle.engines.records import Details
 from treadle.model.errors import InvalidOption, JobCrashed, StoreError
-from treadle.tasks.registry import MAIN_MODULES, Registry, import_path, importable_name, module_of
-from treadle.worker.clock import Clock
+from treadle.tasks.registry import MAIN_MODULES, import_path, importable_name, module_of
+from treadle.worker.context import WorkerContext
 from treadle.worker.execution.arguments import read_with_input
 from treadle.worker.execution.executor import Executor
 from treadle.worker.execution.run import Run
 from treadle.worker.execution.settler import Settler
-from treadle.worker.execution.slots import Slots
 from treadle.worker.execution.verdicts import RaisedInChild
 from treadle.worker.execution.watchdog import TIME_TO_CLEAN_UP
 from treadle.worker.forks import keep_from_forks, no_forks
@@ -124,21 +123,13 @@ def _step_reply(call: messages.StepCall, run: Run) -> messages.StepReply:
 class Children:
     """A pool of child processes. A child is used again unless its job was stopped, or it has grown too large."""
 
-    def __init__(
-        self,
-        registry: Registry,
-        clock: Clock,
-        executor: Executor,
-        settler: Settler,
-        slots: Slots,
-        max_memory: int | None,
-    ) -> None:
-        self._registry = registry
-        self._clock = clock
+    def __init__(self, context: WorkerContext, executor: Executor, settler: Settler) -> None:
+        self._registry = context.registry
+        self._clock = context.clock
         self._executor = executor
         self._settler = settler
-        self._slots = slots
-        self._max_memory = max_memory
+        self._slots = context.slots
+        self._max_memory = context.settings.max_memory
         self._idle: list[_Child] = []
         self._unloadable: set[str] = set()
         # Children get the folder, environment and path as they are now, before any job has changed them.

@@ -12,16 +12,14 @@ from collections.abc import Callable
 from msgspec import structs
 
 from treadle.engines import ops
-from treadle.engines.protocol import Engine
 from treadle.engines.records import Report
 from treadle.model.errors import StoreError, StoreUnavailable
-from treadle.tasks.registry import Registry
+from treadle.worker.context import WorkerContext
 from treadle.worker.dispatch.claimed import Outcomes
 from treadle.worker.dispatch.dispatcher import Dispatcher, Exchanged
 from treadle.worker.maintenance.pruner import Pruner
 from treadle.worker.maintenance.reaper import Reaper
 from treadle.worker.maintenance.scheduler import Scheduler
-from treadle.worker.settings import Settings
 
 log = logging.getLogger("treadle")
 
@@ -37,19 +35,13 @@ class Maintenance:
     """
 
     def __init__(
-        self,
-        engine: Engine,
-        registry: Registry,
-        settings: Settings,
-        session: str,
-        dispatcher: Dispatcher,
-        on_drained: Callable[[], None] | None,
+        self, context: WorkerContext, dispatcher: Dispatcher, on_drained: Callable[[], None] | None
     ) -> None:
         self._dispatcher = dispatcher
         self._on_drained = on_drained
-        self._reaper = Reaper(engine, session, settings.lease)
-        self._scheduler = Scheduler(engine, registry)
-        self._pruner = Pruner(engine, registry, settings.keep)
+        self._reaper = Reaper(context.engine, context.session, context.settings.lease)
+        self._scheduler = Scheduler(context.engine, context.registry)
+        self._pruner = Pruner(context.engine, context.registry, context.settings.keep)
         self._alarm = ops.Alarm(_LONGEST_WAIT)
         self._closing = threading.Event()
         self._changed_at = 0.0

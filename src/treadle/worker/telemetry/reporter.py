@@ -10,9 +10,8 @@ from typing import Protocol
 
 from treadle.client.info import moment
 from treadle.engines import ops
-from treadle.engines.protocol import Engine
 from treadle.model.fleet import EventKind, ProcessInfo, RunningJob
-from treadle.worker.clock import Clock
+from treadle.worker.context import WorkerContext
 from treadle.worker.dispatch.dispatcher import Dispatcher, Exchanged
 from treadle.worker.execution.run import SETTLING
 from treadle.worker.telemetry.capture import captured_by
@@ -46,14 +45,9 @@ class Reporter:
     """
 
     def __init__(
-        self,
-        worker: MonitoredProcess,
-        identity: Identity,
-        engine: Engine,
-        clock: Clock,
-        dispatcher: Dispatcher,
+        self, context: WorkerContext, worker: MonitoredProcess, identity: Identity, dispatcher: Dispatcher
     ) -> None:
-        session, settings, group = worker.id, worker.settings, identity.group
+        engine, clock, session, settings = context.engine, context.clock, context.session, context.settings
         self._worker = worker
         self._engine = engine
         self._clock = clock
@@ -65,7 +59,7 @@ class Reporter:
         worker_id = identity.supervisor or identity.id or session
         self._logs = LogBuffer(engine.logs, thread, session, worker_id, settings.keep.seconds)
         self._failover: Failover | None = None
-        if group and group.mode == "failover":
+        if (group := identity.group) and group.mode == "failover":
             self._failover = Failover(engine.locks, group.name, session, settings, dispatcher)
             thread.add(self._failover.elect)
         thread.add(self._logs.flush, self._events.flush, self._metrics.flush)

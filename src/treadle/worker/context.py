@@ -1,0 +1,22 @@
+"""What the parts of one worker have in common."""
+
+from msgspec import Struct
+
+from treadle.engines.protocol import Engine
+from treadle.tasks.registry import Registry
+from treadle.worker.clock import Clock
+from treadle.worker.execution.loop import Loop
+from treadle.worker.execution.slots import Slots
+from treadle.worker.settings import Settings
+
+
+class WorkerContext(Struct, frozen=True):
+    """The store, the app's declarations and the resources of one worker. `session` is its name in the store."""
+
+    engine: Engine
+    registry: Registry
+    settings: Settings
+    session: str
+    clock: Clock
+    slots: Slots
+    loop: Loop
