@@ -111,6 +111,7 @@ def test_every_row_gets_the_commands_arguments_and_options(load, tasks):
             "line 2, column 3 (due): no date in the column",
         ),
         (("code,amount\n" + "a,1\n" * 5000 + "é,1\n").encode("cp1252"), "line 5002: this is not utf-8"),
+        ("code,amount\na,1.50\nb,2.25\nTotal,3.75\n", "line 4: 'Total,3.75' looks like a totals row"),
         ("code,amount\n" + "a,x\n" * 99, "The first 20 faults"),
         ('["a", 1]\n{"code": "a",, }\n', "line 2, column 14"),
         ('{"code": "a", "amount": 1, "cont": 1}\n', "line 1, column 'cont'"),

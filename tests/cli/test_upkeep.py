@@ -112,3 +112,13 @@ def test_a_download_in_a_job_is_its_progress(tasks, project):
         job = fetch.enqueue(server.url)
         drain(tasks.app)
     assert job.result() == 3000
+
+
+def test_doctor_names_a_server_that_refuses_undeclared_keys(cli, monkeypatch):
+    refusing = b"return redis.error_reply('ERR script tried accessing undeclared key')"
+    monkeypatch.setattr("treadle.engines.redis.server._READ_AN_UNDECLARED_KEY", refusing)
+    with redis_server() as url:
+        code, found = findings(cli, "--url", url)
+    problems = " ".join(detail for (_, level), detail in found.items() if level == "problem")
+    assert code == 1 and "keys which they did not declare" in problems
+    assert "script tried accessing undeclared key" in problems

@@ -346,3 +346,35 @@ def test_a_slow_hook_for_a_stuck_job_runs_once_and_delays_no_other_timeout(memor
             other.enqueue().result(10)
         release.set()
     assert (ran, outcomes(job)) == (["stuck", "other"], ["timed_out"])
+
+
+@pytest.mark.parametrize(
+    ("error", "state", "outcome"),
+    [(treadle.Fail("for good"), "failed", "failed"), (treadle.Retry(delay=600), "scheduled", "postponed")],
+)
+def test_fail_and_retry_keep_their_meaning_in_a_task_group(memory, error, state, outcome):
+    async def end():
+        raise error
+
+    @memory.task(retries=5)
+    async def fan_out():
+        async with asyncio.TaskGroup() as group:
+            group.create_task(asyncio.Event().wait())
+            group.create_task(end())
+
+    job = fan_out.enqueue()
+    drain(memory)
+    assert (job.info().state, outcomes(job)) == (state, [outcome])
+
+
+def test_a_worker_claims_no_job_that_can_expire_ahead_of_its_slot(app):
+    """If the machine died now, a job that had been claimed ahead would count as started, and never expire."""
+
+    @app.task(retries=0)
+    def state_of_the_next(number):
+        return str(jobs[number + 1].info().state)
+
+    jobs = state_of_the_next.using(expires=3600).map(range(100))
+    jobs.append(app.task_named("nobody").enqueue())
+    drain(app, concurrency=1)
+    assert {job.result(0) for job in jobs[:-1]} == {"pending"}

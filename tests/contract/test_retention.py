@@ -132,3 +132,13 @@ def test_making_room_succeeds_when_the_store_is_too_full_to_delete_logs(app, mon
     monkeypatch.setattr(app.client.engine.logs, "delete", refuse)
     assert ops.run(delete_oldest(app.client.engine))
     assert ops.run(app.client.counts())["completed"] == 0
+
+
+def test_waiting_for_a_job_that_retention_has_removed_is_refused(app, echo, call):
+    parent = echo.enqueue("parent")
+    drain(app)
+    advance(app, 25 * HOUR)
+    drain(app)
+    with pytest.raises(treadle.JobNotFound, match=parent.id):
+        call(echo.using(after=[parent]).enqueue, "child")
+    assert kept(app) == []

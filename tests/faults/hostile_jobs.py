@@ -190,6 +190,18 @@ def keep_forking(seconds):
         time.sleep(0.005)
 
 
+def use_a_pool():
+    """Leaving the block terminates the pool's processes, one of which is still busy."""
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        pool.apply_async(time.sleep, (600,))
+        return pool.map(abs, [-1, -2])
+
+
+def fetch(url):
+    logging.getLogger("shop").info("fetching")
+    treadle.download(url, "file")
+
+
 def start_method():
     return multiprocessing.get_start_method(allow_none=True)
 
@@ -209,6 +221,9 @@ for function in (talk, wander, hand_on, await_another, start_method, leave_a_thr
     task(function, f"{function.__name__}_isolated", isolate=True)
 task(talk, "talk_at_a_rate", isolate=True, limit=treadle.Limit(rate="10/m"))
 task(time_itself_out, isolate=True)
+for function in (use_a_pool, fetch):
+    task(function)
+    task(function, f"{function.__name__}_isolated", isolate=True)
 task(wait_in_a_fork)
 task(run_checked_program)
 task(wait_in_a_thread)

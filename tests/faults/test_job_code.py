@@ -8,6 +8,7 @@ import pytest
 from benchmarks.chaos import hostile
 from benchmarks.chaos.processes import free_port
 from tests.faults.sites import PATIENCE, is_gone, outcomes, probe
+from tests.ingest.file_server import FileServer
 from tests.support import eventually
 
 PLAIN_WAYS = ["thread", "isolated", "batch"]
@@ -257,3 +258,20 @@ def test_a_wait_in_a_jobs_thread_lends_the_slot_or_is_warned_of(site):
     site.enqueue("wait_in_a_thread", True).result(PATIENCE)
     site.enqueue("wait_in_a_thread", False)
     eventually(lambda: "Every slot is taken" in worker.output(), PATIENCE)
+
+
+@pytest.mark.parametrize("task", ["use_a_pool", "use_a_pool_isolated"])
+def test_a_job_can_leave_a_process_pool(site, task):
+    start_worker(site)
+    assert site.enqueue(task).result(PATIENCE) == [1, 2]
+
+
+@pytest.mark.parametrize("task", ["fetch", "fetch_isolated"])
+def test_a_downloads_secrets_reach_neither_the_workers_log_nor_the_jobs(site, task):
+    with FileServer(bytes(2_000_000)) as server:
+        job = site.enqueue(task, server.url.replace("//", "//user:SECRET@") + "?X-Amz-Signature=SECRET")
+        worker = start_worker(site, "--burst", "--log-level", "debug", env={"no_proxy": "127.0.0.1"})
+        assert worker.process.wait(PATIENCE) == 0
+    assert job.info().state == "completed"
+    for log in (worker.output(), str(job.logs())):
+        assert "fetching" in log and "SECRET" not in log
