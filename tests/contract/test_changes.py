@@ -57,6 +57,21 @@ def test_a_job_that_is_retried_after_the_cutoff_is_left(app, fail, states):
     assert [job.id for job in app.jobs()] == [retried.id]
 
 
+def test_dependants_that_are_revived_after_the_cutoff_are_left(app, fail):
+    parent = fail.using(queue="other").enqueue()
+    child = fail.using(queue="other", after=[parent]).enqueue()
+    grandchild = fail.using(after=[child]).enqueue()
+    drain(app)
+    fail.using(after=[fail.enqueue()]).enqueue()
+    advance(app, 1)
+    cutoff = run(changes.cutoff_now(app.client))
+    advance(app, 1)
+    parent.retry()
+    purged = make_query(UNFINISHED, None, "default")
+    assert run(changes.change_matching(app.client, "delete", purged, cutoff)) == 2
+    assert grandchild.info().state == "waiting"
+
+
 def test_jobs_from_before_the_clock_was_set_back_are_not_taken_for_newcomers(app, fail):
     fail.enqueue_many([()] * 5)
     advance(app, -30)

@@ -42,9 +42,9 @@ class Scene:
         if state == "cancelled":
             self.job.cancel()
 
-    def exchange(self, report=None, claim=None, holding=None):
+    def exchange(self, report=None, claim=None, holding=None, session="worker"):
         demand = Demand(int(bool(claim)), 1, [claim or "job"])
-        request = Exchange("worker", next(self.numbers), 60 * MICRO, demand, holding, "{}")
+        request = Exchange(session, next(self.numbers), 60 * MICRO, demand, holding, "{}")
         run(self.engine.exchange(request, report or Report()))
 
     def report(self, task, state):
@@ -104,3 +104,15 @@ def test_transition(app, cause, sources, target):
             "pending"  # Its expiry counts from its due time, which has passed meanwhile.
         )
     assert found == expected
+
+
+def test_a_resent_hand_back_leaves_the_attempt_of_another_session(app):
+    scene = Scene(app, "processing")
+    hand_back = Report(settled=[Settlement(scene.job.key, State.PENDING, history_at_claim="")])
+    scene.exchange(hand_back)
+    scene.exchange(claim="job", holding=[], session="other")
+    scene.job.cancel()
+    scene.exchange(hand_back)
+    assert [attempt.outcome for attempt in scene.job.info().history] == ["interrupted"]
+    scene.exchange(hand_back, session="other")
+    assert not scene.job.info().history

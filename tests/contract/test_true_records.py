@@ -137,7 +137,8 @@ def test_a_start_that_was_too_late_is_not_counted(app, ran, option):
 
 
 @pytest.mark.parametrize("retried", [False, True])
-def test_a_prefetched_job_that_is_cancelled_has_no_attempt(app, retried):
+def test_a_prefetched_job_that_is_cancelled_has_no_attempt(app, retried, monkeypatch):
+    monkeypatch.setattr("treadle.worker.dispatch.session._SYNC_EVERY", math.inf)
     holding, done = threading.Event(), threading.Event()
 
     @app.task(retries=0)
@@ -150,10 +151,10 @@ def test_a_prefetched_job_that_is_cancelled_has_no_attempt(app, retried):
     first, second = work.map([True, False])
     worker = app.worker(concurrency=1)
     dispatcher = worker._dispatcher
-    hand_back_late = dispatcher.claimed.hand_back_late
+    hand_back = dispatcher.claimed.hand_back_prefetched
     dispatcher._prefetch.jobs_to_claim = lambda waiting: 2 if not dispatcher.claimed.total else 1 - waiting
     # The second job stays prefetched until the worker hears of a cancel, however slow this test is.
-    dispatcher.claimed.hand_back_late = lambda now: hand_back_late(now) if now == math.inf else None
+    dispatcher.claimed.hand_back_prefetched = lambda claimed_before=None: claimed_before or hand_back()
     with worker:
         assert holding.wait(20) and second.info().state == "processing"
         second.cancel()

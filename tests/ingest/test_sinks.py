@@ -268,6 +268,17 @@ def test_jobs_that_finish_after_the_clock_is_set_back_are_archived(app, database
     assert sweep(app, archive) == ["after"]
 
 
+def test_a_job_that_is_cancelled_after_the_clock_is_set_back_is_archived(app, database):
+    archive, echo = MongoArchive(app, database, every=3600), app.task(name="echo")(lambda value: value)
+    advance(app, 600)
+    assert sweep(app, archive) == []
+    advance(app, -600)
+    echo.enqueue("unwanted").cancel()
+    advance(app, 60)
+    sweep(app, archive)
+    assert [job["args"] for job in archive.jobs.find({"state": "cancelled"})] == [["unwanted"]]
+
+
 @pytest.mark.parametrize("url", ["sqlite"], indirect=True)
 def test_the_archive_carries_on_in_another_store_and_keeps_its_logs(app, database, redis_url):
     def define(app):

@@ -135,6 +135,16 @@ def test_claims_that_arrive_after_the_lease_has_run_out_do_not_start(rig):
     assert rig.sent[1][0].holding == [1]
 
 
+def test_nor_do_they_start_as_a_batch(rig):
+    rig.app.registry.tasks.clear()
+
+    @rig.app.batch_task(name="echo", size=3)
+    def echo(items: list[int]): ...
+
+    rig.settle_down({"jobs": [1, 2, 3], "takes": rig.settings.lease + 1})
+    assert {type(run.stop_reason) for run in rig.start()} == {Revoked}
+
+
 def test_nor_do_claims_whose_lease_runs_out_while_the_next_exchange_is_sent(rig):
     def exchange(request, report):
         rig.now += rig.settings.lease + 1 if rig.sent else 0

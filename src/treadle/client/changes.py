@@ -7,7 +7,6 @@ shown, and to say why a job was not changed.
 import re
 from collections.abc import Mapping
 from datetime import datetime
-from functools import partial
 
 from msgspec import Struct, structs
 
@@ -16,6 +15,7 @@ from treadle.client.ids import id_of
 from treadle.client.info import describe_job
 from treadle.client.reads import map_jobs, read_job, read_jobs, store_time
 from treadle.engines.ops import Op
+from treadle.engines.protocol import JobStore
 from treadle.engines.records import EXPIRED, MICRO, Action, Query, Record
 from treadle.model import limits
 from treadle.model.jobs import UNFINISHED, JobInfo, State
@@ -58,23 +58,39 @@ def change_matching(client: Client, action: Action, query: Query, cutoff: Cutoff
     """Change the jobs that match, except those that came to match after `cutoff`. Returns how many were changed."""
     query = applicable(query, action)
     keys = [key for key in (yield from client.matching_keys(query)) if cutoff is None or key <= cutoff.key]
-    if cutoff:
-        now = yield from store_time(client.engine)
-        is_new = partial(_came_to_match, query=query, after=cutoff.time / MICRO, now=now / MICRO)
-        found = yield from map_jobs(client.engine, keys, lambda record: (record.key, is_new(record)))
-        keys = [key for key, new in found if not new]
+    newcomers = (yield from _newcomers(client.engine, keys, query, cutoff)) if cutoff else ()
+    keys = [key for key in keys if key not in newcomers]
     return (yield from client.change_counted(action, keys, query.states))
 
 
-def _came_to_match(record: Record, query: Query, after: float, now: float) -> bool:
-    """Whether the job has appeared, been retried, or entered a state of the query between these times."""
-    entries = History(record.details.history).entries
-    times = [record.created / MICRO, *(entry.finished for entry in entries if entry.mark)]
+def _newcomers(store: JobStore, keys: list[int], query: Query, cutoff: Cutoff) -> Op[set[int]]:
+    """Return the jobs that have appeared, been retried, or entered a state of the query since the cutoff.
+
+    A retry also revives dependants, and leaves no mark on them. So the jobs that these depend on are read as well.
+    """
+    latest = (yield from store_time(store)) / MICRO + _CLOCK_SLACK
+    entered, retried, parents = set[int](), set[int](), dict[int, list[int]]()
     # If every unfinished state matches, then a job matched before it started or was put back as well.
-    if not set(query.states).issuperset(UNFINISHED) and (entered := _entered_state_at(describe_job(record))):
-        times.append(entered.timestamp())
-    # A time in the future was written under a wrong clock, so it does not show that the job has changed since.
-    return any(after < time <= now + _CLOCK_SLACK for time in times)
+    state_matters = not set(query.states).issuperset(UNFINISHED)
+
+    def is_recent(time: float) -> bool:
+        # A time in the future was written under a wrong clock, so it does not show that the job has changed.
+        return cutoff.time / MICRO < time <= latest
+
+    def look_at(job: Record) -> list[int]:
+        changed = state_matters and _entered_state_at(describe_job(job))
+        if is_recent(job.created / MICRO) or (changed and is_recent(changed.timestamp())):
+            entered.add(job.key)
+        if any(entry.mark and is_recent(entry.finished) for entry in History(job.details.history).entries):
+            retried.add(job.key)
+        return parents.setdefault(job.key, job.details.after) if job.details.after else []
+
+    while keys:
+        keys = sorted(set[int]().union(*(yield from map_jobs(store, keys, look_at))).difference(parents))
+    for key in sorted(parents):  # A job's parents were enqueued before it, so they are dealt with first.
+        if not retried.isdisjoint(parents[key]):
+            retried.add(key)
+    return entered | retried
 
 
 def _entered_state_at(job: JobInfo) -> datetime | None:

@@ -52,10 +52,8 @@ def delete_oldest(engine: Engine) -> Op[bool]:
             if not (yield from _is_needed(engine, record.key)):
                 deletable.append(record)
         if sum(record.size + _OVERHEAD_BYTES for record in deletable) >= _WORTH_FREEING:
-            piece = [
-                record.key for record in next(in_pieces(deletable, (record.size for record in deletable)))
-            ]
-            _, deleted = yield from delete_with_logs(engine, piece, [State.COMPLETED])
+            piece = next(in_pieces(deletable, (record.size for record in deletable)))
+            _, deleted = yield from delete_with_logs(engine, [job.key for job in piece], [State.COMPLETED])
             log.warning(_DELETED, engine.address, deleted)
             return True
         offset += len(keys)

@@ -253,8 +253,8 @@ class Settlement(Struct, omit_defaults=True, gc=False):
     """Any other end of a claim. With no `history`, the stored one stays.
 
     If the job never began, `unused_starts` has each rate that its claim was counted against, as the quota's name and
-    period. The engine forgets those starts. `claimed_with` is then the history that the job had at its claim. If a
-    cancel has taken the job and added an interrupted attempt just after that, the engine removes the attempt.
+    period. The engine forgets those starts. Such a job also has `history_at_claim`. If a cancel has taken the job from
+    this session, and added an interrupted attempt just after that history, the engine removes the attempt.
     """
 
     key: int
@@ -262,7 +262,7 @@ class Settlement(Struct, omit_defaults=True, gc=False):
     delay: int = 0
     history: str | None = None
     unused_starts: list[tuple[str, int]] | None = None
-    claimed_with: str | None = None
+    history_at_claim: str | None = None
 
 
 class Report(Struct):

@@ -1,6 +1,6 @@
 """A job's unsuccessful attempts, stored as JSON lines.
 
-Engines treat a history as opaque text that they can append a line to, so every count is derived here.
+Engines only add lines to a history, or take back the line that a cancel added, so every count is derived here.
 """
 
 import traceback

@@ -210,7 +210,7 @@ class SQLiteEngine(Engine):
                 each.delay,
                 each.history,
                 each.unused_starts or (),
-                each.claimed_with,
+                each.history_at_claim,
             )
             for each in report.settled
         ]

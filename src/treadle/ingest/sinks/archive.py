@@ -85,13 +85,14 @@ class MongoArchive:
     def _swept_until(self, default: int = 0) -> int:
         """Return the store's time up to which finished jobs have been swept. Workers ask before they prune.
 
-        If the store's clock has been set back, new jobs seem to have finished before that time, so it is moved back
-        too. A worker prunes just after it finishes jobs, so it notices this even if the next sweep is much later.
+        If the store's clock has been set back, new jobs seem to have finished before that time, so the next sweep
+        starts from the beginning. A worker prunes just after it finishes jobs, so it notices this even if that
+        sweep is much later.
         """
         swept_until: int | None = self._app.private_store.get(KEEP_AFTER)
         limit = run(store_time(self._app.client.engine)) - _OVERLAP * MICRO
         if swept_until is not None and swept_until > limit + MICRO:
-            self._app.private_store.set(KEEP_AFTER, swept_until := limit, ttl=_KEEP_AFTER_LASTS)
+            self._app.private_store.set(KEEP_AFTER, swept_until := 0, ttl=_KEEP_AFTER_LASTS)
         return default if swept_until is None else swept_until
 
     def _sweep(self) -> None:

@@ -1,5 +1,6 @@
 """The jobs that a worker holds, from their claim until their outcome goes into a report."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -119,7 +120,7 @@ class ClaimedJobs:
         if self.may_start:
             self._slots.add(runs)
         else:
-            self._hand_back(runs)
+            self._settler.hand_back(*runs)
 
     def _note_counted_starts(self, runs: Iterable[Run], gates: dict[str, Gate], sent: float) -> None:
         # A batch counts as one start, but each of its items that has a lane counts too.
@@ -142,7 +143,7 @@ class ClaimedJobs:
                 run.isolated, run.on_loop = True, False
         if any(run.definition.batch for run in runs):
             runs, surplus = self._settler.batches.form(runs)
-            self._hand_back(surplus)
+            self._settler.hand_back(*surplus)
         return runs
 
     def revoke(self, keys: Iterable[int]) -> None:
@@ -152,18 +153,14 @@ class ClaimedJobs:
             if run := self.runs.get(key):
                 run.revoke()
 
-    def hand_back_late(self, now: float) -> None:
-        """Give up the prefetched jobs that have waited too long for a slot, so that other workers can have them."""
-        if late := self._slots.take_late(now - HAND_BACK_AFTER):
-            self._hand_back(late)
+    def hand_back_prefetched(self, claimed_before: float = math.inf) -> None:
+        """Give up the jobs that have no slot, if any was claimed before that time. Other workers can then have them."""
+        if late := self._slots.take_late(claimed_before):
+            self._settler.hand_back(*late)
             self._prefetch.reset()
 
     def hand_back_unstarted(self) -> None:
-        self._hand_back(self._slots.take_all())
-
-    def _hand_back(self, runs: list[Run]) -> None:
-        for run in runs:
-            self._settler.hand_back(run)
+        self._settler.hand_back(*self._slots.take_all())
 
     def may_hand_back(self, now: float) -> bool:
         """Whether any job may still go back, because it waits for a slot or may begin too late for its rate limit."""
@@ -183,8 +180,9 @@ class ClaimedJobs:
             run, ending, took = each = settled.popleft()
             key = run.key
             ended.append(each)
-            if second_runs and key in second_runs:
-                self._start_second_run(key)
+            if second_runs and key in second_runs:  # The store would take this outcome for the second run's.
+                runs[key] = second_runs.pop(key)
+                self._queue(self._isolate_and_batch([runs[key]]))
                 continue
             del runs[key]
             if run.counted_start:
@@ -208,7 +206,3 @@ class ClaimedJobs:
         report.progress = self._host.take_progress()
         known = runs | {run.key: run for run, _, _ in ended} if report.progress else {}
         return Outcomes(report, ended, [known[key] for key in report.progress if key in known])
-
-    def _start_second_run(self, key: int) -> None:
-        self.runs[key] = self._second_runs.pop(key)
-        self._queue(self._isolate_and_batch([self.runs[key]]))

@@ -60,7 +60,6 @@ class Demands:
         self._margins = margins
         self._started = time.time()
         self._declared: dict[str, Definition] | None = None
-        self._names: list[str] = []
         self._gates: dict[str, Gate] = {}
         self._rotation = QueueRotation()
 
@@ -76,7 +75,7 @@ class Demands:
         self._declared, self.tasks = declared, declared | {GATHER_TASK.name: GATHER_TASK}
         for task in self.tasks.values():
             self._margins.declare(task)
-        self._names, self._gates = list(self.tasks), self._gates_of(self.tasks)
+        self._gates = self._gates_of(self.tasks)
         return True
 
     def next(self, jobs: int, free_slots: int, *, new_work: bool) -> Demand:
@@ -86,7 +85,7 @@ class Demands:
         if new_work:
             self._rotation.note_new_work()
         at_limit = self._slots.tasks_at_wait_limit()
-        tasks = [name for name in self._names if name not in at_limit] if at_limit else self._names
+        tasks = [name for name in self.tasks if name not in at_limit] if at_limit else list(self.tasks)
         after, until = self._rotation.after, self._rotation.round_ends_at
         return Demand(jobs, free_slots, tasks, self._gates, self._queues, after, until)
 
@@ -109,7 +108,7 @@ class Demands:
             self._started,
             self._slots.count,
             self._queues,
-            self._names,
+            list(self.tasks),
             {name: plan.version for name, plan in self.schedules.items()},
             {name: words for name, task in self.tasks.items() if (words := describe_limits(task))},
             {name: task.defaults for name, task in self.tasks.items()},

@@ -146,6 +146,7 @@ class Dispatcher:
             self.wake()
 
     def _wait(self, pause: float) -> None:
+        """Wait for the next step. The alarm cuts an ordinary pause short, but not a rest."""
         if (rest := min(pause, self._rest_until - self._clock.monotonic())) > 0:
             time.sleep(rest)  # The alarm is ignored, since every job that ends or arrives would ring it.
         elif pause > 0:
@@ -156,8 +157,9 @@ class Dispatcher:
         """Do what is due. Returns the seconds until the next step, or None once the session is closed."""
         # This is read first, so that the rest of the step sees every outcome from before the request to leave.
         leaving, now = self._leave_by is not None, self._clock.monotonic()
+        # A worker that stops because it has claimed its `max_jobs` still runs them. Any other stop hands them back.
         if self.claiming or self._jobs_allowed() <= 0:
-            self.claimed.hand_back_late(now)
+            self.claimed.hand_back_prefetched(claimed_before=now - HAND_BACK_AFTER)
         else:
             self.claimed.hand_back_unstarted()
         try:
@@ -231,7 +233,7 @@ class Dispatcher:
         session, reply = self.session, request.wait_for_reply()
         if reply.stale:
             # Some prefetched jobs may have been cancelled, and should not start before the sync says which.
-            self.claimed.hand_back_late(math.inf)
+            self.claimed.hand_back_prefetched()
         self.claimed.revoke(reply.revoked)
         if reply.claims:
             tasks, now = self._demands.tasks, self._clock.monotonic()
@@ -282,12 +284,8 @@ class Dispatcher:
             raise error
         self.session.note_outage(error)
         now = self._clock.monotonic()
-        if self._leave_by is not None and (now > self._leave_by or not self._has_work):
+        has_work = self.claimed.runs or self.session.has_unconfirmed_outcomes
+        if self._leave_by is not None and (now > self._leave_by or not has_work):
             return None
         self._rest_until = now + _RETRY_AFTER
         return _RETRY_AFTER
-
-    @property
-    def _has_work(self) -> bool:
-        """Whether the worker holds a job, or an outcome that the store has yet to confirm."""
-        return bool(self.claimed.runs) or self.session.has_unconfirmed_outcomes

@@ -57,7 +57,7 @@ class Session:
 
     @property
     def has_unconfirmed_outcomes(self) -> bool:
-        unconfirmed = self.unconfirmed
+        unconfirmed = self.unconfirmed  # It is read once, since other threads ask too.
         return bool(unconfirmed and unconfirmed.ended)
 
     def exchange(

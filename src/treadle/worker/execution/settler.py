@@ -66,9 +66,10 @@ class Settler:
             return True
         return bool(run.options and not run.options.keys().isdisjoint(self._registry.completion_hooks))
 
-    def hand_back(self, run: Run) -> None:
-        """Return a job that has not started to its place in the queue."""
-        self.settle(run, NotStarted())
+    def hand_back(self, *runs: Run) -> None:
+        """Return jobs that have not started to their places in the queue."""
+        for run in runs:
+            self.settle(run, NotStarted())
 
     def give_up_on(self, run: Run) -> None:
         """Settle a run that was asked to stop, without waiting for its code to return."""
@@ -126,7 +127,7 @@ class Settler:
         run.started = 0
         quotas = run.counted_start.quotas if run.counted_start else None
         history = run.details.history if run.details else ""
-        return Settlement(run.key, State.PENDING, unused_starts=quotas, claimed_with=history)
+        return Settlement(run.key, State.PENDING, unused_starts=quotas, history_at_claim=history)
 
     def _call_failure_hooks(self, run: Run, settlement: Settlement, error: BaseException) -> None:
         priority = run.definition.placement.priority

@@ -46,6 +46,7 @@ class RaisedInChild(Exception):
 
 def judge(run: Run, raised: BaseException, now: float) -> tuple[Verdict, BaseException]:
     """The verdict, and the error that it is about. It never raises, whatever the job's error or policy does."""
+    # The store does not make a revoked job pending again, but it needs the report to free the job's quotas.
     if isinstance(run.stop_reason, Revoked) or not run.started:
         return HAND_BACK, raised
     if run.stop_reason is None and isinstance(raised, RaisedInChild):

@@ -44,13 +44,14 @@ PROCEDURE requeue (session, key, note) BEGIN
   );
 END;
 
--- Removes the interrupted attempt that a cancel has recorded for a job that never began. `before` is the history at the
--- job's claim.
-PROCEDURE retract_attempt (key, before) WHEN NEW.before IS NOT NULL BEGIN
+-- Removes the interrupted attempt that a cancel has recorded for a job that never began in this session. `before` is the
+-- history at the job's claim.
+PROCEDURE retract_attempt (session, key, before) WHEN NEW.before IS NOT NULL BEGIN
   UPDATE $jobs SET history = nullif(NEW.before || substr(
     history, length(NEW.before) + instr(substr(history, length(NEW.before) + 1), char(10)) + 1
   ), '')
-  WHERE key = NEW.key AND substr(history, length(NEW.before) + 1) GLOB '{"outcome":"interrupted"*';
+  FROM $sessions AS holder WHERE holder.session = NEW.session AND key = NEW.key
+    AND instr(substr(history, length(NEW.before) + 1), '{"outcome":"interrupted","worker":' || json_quote(name)) = 1;
 END;
 
 -- Settles each job in `settled`, and forgets the starts of those that never began. It takes JSON:
@@ -60,7 +61,7 @@ PROCEDURE settle_all (session, now, settled) WHEN NEW.settled <> '[]' BEGIN
   SELECT start.value ->> 0, since + $CLOCK_ROUNDING + (start.value ->> 1)
   FROM json_each(NEW.settled) AS each CROSS JOIN json_each(each.value, '$[4]') AS start CROSS JOIN $jobs AS job
   WHERE job.key = each.value ->> 0 AND job.session = NEW.session;
-  INSERT INTO retract_attempt SELECT value ->> 0, value ->> 5 FROM json_each(NEW.settled);
+  INSERT INTO retract_attempt SELECT NEW.session, value ->> 0, value ->> 5 FROM json_each(NEW.settled);
   INSERT INTO settle
   SELECT NEW.session, NEW.now, value ->> 0, value ->> 1, value ->> 2, value ->> 3 FROM json_each(NEW.settled);
 END;

@@ -170,8 +170,9 @@ end
 -- jobs the claim may keep. A claim ends at the byte limit of a reply, or at a job that could expire while it waits for
 -- a slot.
 local function read_details(keys, bodies, lines, slots)
+  if call('EXISTS', DETAILS) == 0 then return {}, #keys end
   local detailed, bytes = {}, 0
-  for first = 1, call('EXISTS', DETAILS) == 1 and #keys or 0, 100 do
+  for first = 1, #keys, 100 do
     for at, packed in ipairs(call('HMGET', DETAILS, unpack(keys, first, math.min(first + 99, #keys)))) do
       local i = first + at - 1
       if bytes > $MAX_CLAIM_BYTES then return detailed, i - 1 end

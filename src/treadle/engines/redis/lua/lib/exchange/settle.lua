@@ -24,30 +24,31 @@ local function complete_with_details(key, line, packed, blob)
   if changes then save(job) end
 end
 
--- Removes the interrupted attempt that a cancel has recorded for a job that never began. `before` is the history at the
--- job's claim.
-local function retract_attempt(job, before)
-  local after = string.match(job.details.history or '', '^{"outcome":"interrupted"[^\n]*\n(.*)', #before + 1)
-  if after then
-    job.details.history = before .. after ~= '' and before .. after or nil
-    save(job)
-  end
+-- Removes the interrupted attempt that a cancel has recorded for a job that never began in this session. `before` is the
+-- history at the job's claim.
+local function retract_attempt(job, session, before)
+  local pattern = '^{"outcome":"interrupted","worker":(.-),"started":[^\n]*\n(.*)'
+  local worker, after = string.match(job.details.history or '', pattern, #before + 1)
+  if worker ~= cjson.encode(session) then return end
+  job.details.history = #before + #after > 0 and before .. after or nil
+  save(job)
 end
 
 -- Applies a session's `Settlement`s, such as retries and failures. Jobs that only need moving between indexes are moved
 -- in bulk.
 local function settle(session, settled)
-  local keys, by_key, retries, saved = {}, {}, {}, {}
+  local keys, unsettled, retries, saved = {}, {}, {}, {}
   for i, settlement in ipairs(settled) do
     keys[i] = int(settlement.key)
-    by_key[keys[i]] = settlement
+    unsettled[keys[i]] = settlement
   end
   local dues, timed, soonest = {}, {}, math.huge
   for _, job in ipairs(end_claims(session, keys)) do
-    local details, state, delay = job.details, by_key[job.key].state, by_key[job.key].delay
-    details.history, by_key[job.key].applied = by_key[job.key].history or details.history, true
-    for _, start in ipairs(by_key[job.key].unused_starts or {}) do refund_start(start[1], job.claimed + start[2]) end
-    if state == 'scheduled' then details.due = now + (delay or 0) end
+    local settlement, details, state = unsettled[job.key], job.details, unsettled[job.key].state
+    unsettled[job.key] = nil
+    details.history = settlement.history or details.history
+    for _, start in ipairs(settlement.unused_starts or {}) do refund_start(start[1], job.claimed + start[2]) end
+    if state == 'scheduled' then details.due = now + (settlement.delay or 0) end
     if ENDED[state] or details.lane or details.unique or details.expires or details.revived then
       transition(job, state)
     else
@@ -59,11 +60,11 @@ local function settle(session, settled)
       end
     end
   end
-  local unstarted = {}
-  for key, settlement in pairs(by_key) do
-    if settlement.claimed_with and not settlement.applied then unstarted[#unstarted + 1] = key end
+  -- The settlements that are left are for jobs that the session no longer holds.
+  for key, settlement in pairs(unsettled) do
+    local job = settlement.history_at_claim and load({key})[1]
+    if job then retract_attempt(job, session, settlement.history_at_claim) end
   end
-  for _, job in ipairs(load(unstarted)) do retract_attempt(job, by_key[job.key].claimed_with) end
   for _, group in pairs(retries) do move_jobs(group.line, group, 'processing', group.state) end
   if saved[1] then call('HSET', DETAILS, unpack(saved)) end
   if timed[1] then set_timers(timed, soonest, dues) end
