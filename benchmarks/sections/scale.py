@@ -48,10 +48,12 @@ class Site:
         return self._slice / sum(self._seconds_to_start(jobs) for _ in range(self._slice // jobs))
 
     def _seconds_to_start(self, jobs: int) -> float:
-        while (counts := self._queue.counts())["processing"]:
-            time.sleep(0.002)
-        if self._history and not 0.9 <= counts["completed"] / self._history <= 1.1:
-            raise RuntimeError(f"the history holds {counts['completed']:,} jobs, not {self._history:,}")
+        deadline = time.monotonic() + PATIENCE
+        while (counts := self._queue.counts())["processing"] or not self._is_pruned(counts["completed"]):
+            if time.monotonic() > deadline:
+                raise RuntimeError(f"the store did not come to rest in {PATIENCE} s: {counts}")
+            self._queue.pause()  # This wakes the worker, which prunes only after an exchange.
+            time.sleep(0.01)
         self._add(self._backlog - counts["pending"] - counts["waiting"])
         self._starts, self._goal = itertools.count(1), jobs
         self._reached.clear()
@@ -61,6 +63,9 @@ class Site:
             raise RuntimeError(f"{jobs:,} jobs did not start in {PATIENCE} s")
         self._queue.pause()
         return self._reached_at - began
+
+    def _is_pruned(self, completed: int) -> bool:
+        return not self._history or 0.9 <= completed / self._history <= 1.1
 
     def _job(self, text: str) -> None:
         if next(self._starts) == self._goal:
