@@ -1,6 +1,7 @@
 """The stores behind one protocol, and the URLs that choose them."""
 
 import re
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, TypeAlias
 
 from treadle.engines.admin import Admin
@@ -18,6 +19,7 @@ Location: TypeAlias = (
 """A store's URL, or a redis-py client whose settings lead to it."""
 
 _REDIS_URL = r"(unix|rediss?(\+sentinel|\+cluster)?)://"
+POSTGRES_URL = r"postgres(ql)?(\+\w+)?://"
 
 
 def anchored(url: Location, engine: Engine) -> Location:
@@ -34,6 +36,11 @@ def open_engine(url: Location, namespace: str) -> Engine:
         from treadle.engines.redis.engine import RedisEngine
 
         return RedisEngine(url, namespace)
+    if re.match(POSTGRES_URL, url):
+        require_psycopg()
+        from treadle.engines.postgres.engine import PostgresEngine
+
+        return PostgresEngine(url, namespace)
     if url.startswith(("sqlite://", "memory://")):
         from treadle.engines.sqlite.database import Database
         from treadle.engines.sqlite.engine import SQLiteEngine
@@ -42,8 +49,14 @@ def open_engine(url: Location, namespace: str) -> Engine:
         database = Database.from_url(url, namespace)
         return SQLiteEngine(database) if database.path else MemoryEngine(database)
     raise InvalidOption(
-        f"{redact(url)!r} is not a store's URL. Use sqlite:///jobs.db, memory:// or redis://host:6379."
+        f"{redact(url)!r} is not a store's URL. "
+        "Use sqlite:///jobs.db, memory://, redis://host:6379 or postgresql://user@host/database."
     )
+
+
+def require_psycopg() -> None:
+    if not find_spec("psycopg"):
+        raise InvalidOption("PostgreSQL needs psycopg. Run: pip install 'treadle[postgres]'")
 
 
 def admin_of(engine: Engine) -> Admin:
@@ -53,6 +66,12 @@ def admin_of(engine: Engine) -> Admin:
 
     if isinstance(engine, SQLiteEngine):
         return SQLiteAdmin(engine)
+    if re.match(POSTGRES_URL, engine.address):
+        from treadle.engines.postgres.admin import PostgresAdmin
+        from treadle.engines.postgres.engine import PostgresEngine
+
+        assert isinstance(engine, PostgresEngine)
+        return PostgresAdmin(engine.wire)
     from treadle.engines.redis.admin import RedisAdmin
     from treadle.engines.redis.engine import RedisEngine
 

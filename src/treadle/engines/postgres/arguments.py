@@ -1,0 +1,73 @@
+"""Packs the arguments of a call, and unpacks its reply."""
+
+import struct
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, chain
+from typing import Any, TypeAlias
+
+from msgspec import json
+
+_BYTEA = 17  # The number by which PostgreSQL knows the type.
+_pack_array_header = struct.Struct("!5i").pack
+_pack_size = struct.Struct("!i").pack
+
+as_json = json.Encoder().encode
+
+
+class Literal(bytes):
+    """An argument in the form that it would have between quotes in SQL. Plain bytes are sent as they are."""
+
+    __slots__ = ()
+
+
+Argument: TypeAlias = bytes | str | int | float | None
+
+
+def pack(arguments: Sequence[Argument]) -> tuple[list[bytes | None], list[int]]:
+    """Return the arguments' bytes, and for each whether it is in the binary format."""
+    values: list[bytes | None] = []
+    formats = []
+    for argument in arguments:
+        if isinstance(argument, str):
+            argument = argument.encode()
+        elif isinstance(argument, int | float):
+            argument = Literal(repr(argument).encode())
+        values.append(argument)
+        formats.append(int(type(argument) is not Literal))
+    return values, formats
+
+
+def numbers(values: Sequence[int]) -> Literal:
+    """Pack an array of whole numbers."""
+    return Literal(b"{%b}" % as_json(values if type(values) is list else list(values))[1:-1])
+
+
+def words(values: Iterable[object]) -> Literal:
+    """Pack an array of values that need no quotes, such as states and floats."""
+    return Literal(f"{{{','.join(map(str, values))}}}".encode())
+
+
+def blobs(values: Sequence[bytes]) -> bytes:
+    """Pack an array of bytea, in the binary format: a header, and then each value after its size."""
+    parts = chain.from_iterable(zip(map(_pack_size, map(len, values)), values, strict=True))
+    return b"".join([_pack_array_header(1, 0, _BYTEA, len(values), 1), *parts])
+
+
+def texts(values: Iterable[str]) -> bytes:
+    """Pack text as an array of bytea."""
+    return blobs(list(map(str.encode, values)))
+
+
+def decoder_for(kind: Any) -> json.Decoder[Any]:
+    """Return what `unpack` needs for replies whose value has this type."""
+    return json.Decoder(tuple[kind, list[int | None]])
+
+
+def unpack(reply: bytes, decoder: json.Decoder[Any]) -> tuple[Any, list[Any]]:
+    """Return the value and the blobs that the SQL function `reply` has joined. A blob that was NULL is None."""
+    end = reply.index(0)
+    value, sizes = decoder.decode(memoryview(reply)[:end])
+    if None in sizes:
+        starts = accumulate((size or 0 for size in sizes), initial=end + 1)
+        return value, [None if size is None else reply[at : at + size] for at, size in zip(starts, sizes, strict=False)]
+    return value, [reply[at : at + size] for at, size in zip(accumulate(sizes, initial=end + 1), sizes, strict=False)]

@@ -1,0 +1,258 @@
+"""Jobs in PostgreSQL. Each method calls one function from `sql/`."""
+
+import time
+from collections.abc import Sequence
+from functools import partial
+from itertools import chain
+from typing import Any
+
+from msgspec import Struct, structs
+
+from treadle.engines.keys import consecutive
+from treadle.engines.keyspace import SPACES
+from treadle.engines.ops import Op
+from treadle.engines.postgres.arguments import as_json, blobs, decoder_for, numbers, words
+from treadle.engines.postgres.keyspace import PostgresKeyspace
+from treadle.engines.postgres.listener import listen
+from treadle.engines.postgres.pipes import PostgresPipes
+from treadle.engines.postgres.primitives import PostgresCounters, PostgresLocks, PostgresLogs, PostgresMaps
+from treadle.engines.postgres.priority_queues import PostgresPriorityQueues
+from treadle.engines.postgres.schema import creation_of, schema_of
+from treadle.engines.postgres.settings import Settings
+from treadle.engines.postgres.wire import Wire
+from treadle.engines.protocol import Engine
+from treadle.engines.records import (
+    SUMMARY_BYTES,
+    Action,
+    Claims,
+    Condition,
+    Demand,
+    Detail,
+    Details,
+    Exchange,
+    Fence,
+    Inserted,
+    NewJobs,
+    Placement,
+    Query,
+    Record,
+    Reply,
+    Report,
+    Retention,
+    SaveStep,
+    Session,
+    StoredSchedule,
+    Tally,
+)
+from treadle.engines.signals import Signals
+from treadle.model.jobs import State
+from treadle.model.limits import MAX_VALUE_BYTES
+
+_WATCH_FOR = 60.0
+_RESCAN_EVERY = 10.0
+_ALSO_STORED_AS = {State.PENDING: "in_lane", State.COMPLETED: "retained"}
+
+
+class _JobRow(Struct, array_like=True, gc=False):
+    """A job as `read_jobs` gives it. Its body and result come separately."""
+
+    key: int
+    line: str
+    state: State
+    priority: int
+    created: int
+    session: str | None
+    claimed: int | None
+    size: int
+    details: Details
+
+    def record(self, body: bytes, result: bytes | None) -> Record:
+        head = self.key, self.line, self.state, self.priority, self.created
+        return Record(*head, self.details, body, result, self.session, self.claimed, self.size)
+
+
+class _Claimed(Struct, array_like=True, gc=False):
+    """Claimed jobs as `exchange` gives them. `keys` is in running order, and the other lists in the order of keys."""
+
+    keys: list[int]
+    lines: list[int]
+    created: list[int]
+    details: dict[int, Details]
+    line_names: dict[int, str]
+
+    def claims(self, bodies: list[bytes]) -> Claims:
+        columns: list[list[Any]] = [list(map(self.line_names.__getitem__, self.lines)), bodies, self.created]
+        if (by_key := sorted(self.keys)) != self.keys:
+            order = list(map({key: position for position, key in enumerate(by_key)}.__getitem__, self.keys))
+            columns = [list(map(column.__getitem__, order)) for column in columns]
+        return Claims(self.keys, columns[0], columns[1], columns[2], self.details)
+
+
+_RECORDS = decoder_for(tuple[int, list[_JobRow]])
+_SCHEDULES = decoder_for(tuple[int, list[StoredSchedule]])
+_TALLIES = decoder_for(tuple[list[Tally], list[str]])
+_SESSIONS = decoder_for(list[Session])
+_EXCHANGED = decoder_for(tuple[Reply, _Claimed | None])
+
+
+class PostgresEngine(Engine):
+    def __init__(self, url: str, namespace: str) -> None:
+        schema = schema_of(namespace)
+        self.wire = wire = Wire(Settings(url), schema, partial(creation_of, schema))
+        self.address, self.shared, self.file = wire.address, True, None
+        self.signals = Signals(partial(listen, wire))
+        self.keyspaces = {space: PostgresKeyspace(wire, space) for space in SPACES}
+        self.priority_queues = PostgresPriorityQueues(wire)
+        self.pipes = PostgresPipes(wire)
+        self.logs = PostgresLogs(wire)
+        self.counters = PostgresCounters(wire)
+        self.maps = PostgresMaps(wire)
+        self.locks = PostgresLocks(wire)
+        self._watch_again_at = self._rescan_at = 0.0
+        self._pruned_until = 0
+
+    def insert(self, jobs: NewJobs, condition: Condition | None = None) -> Op[Inserted]:
+        placements, count = jobs.placements, len(jobs.bodies)
+        if not condition and count and placements.count(only := placements[0]) == count and only.plain:
+            first, _ = yield from self.wire.write("insert_plain", only.line, only.priority, blobs(jobs.bodies))
+            return consecutive(first, count)
+        blob = None
+        if isinstance(condition, SaveStep):
+            condition, blob = structs.replace(condition, value=b""), condition.value
+        elif isinstance(condition, Fence):
+            condition, blob = structs.replace(condition, source=""), condition.source.encode()
+        described = as_json(placements), blobs(jobs.bodies), numbers(_run_ends(placements))
+        (first, keys), _ = yield from self.wire.write("insert_jobs", *described, as_json(condition), blob)
+        if first is None:
+            return consecutive(keys[0], count, new=False)
+        return Inserted(keys, [key == new_key for new_key, key in enumerate(keys, first)])
+
+    def save_step(self, step: SaveStep) -> Op[None]:
+        yield from self.wire.write("save_step", step.session, step.key, step.name, step.value)
+
+    def find(self, alias: str, otherwise: int | None) -> Op[int | None]:
+        key: int | None = (yield from self.wire.read("find", alias, otherwise))[0]
+        return key
+
+    def read(
+        self, keys: Sequence[int], detail: Detail, *, watch: bool = False
+    ) -> Op[tuple[int, list[Record]]]:
+        if watch and (now := time.monotonic()) > self._watch_again_at:
+            yield from self.wire.write("watch", _WATCH_FOR)
+            self._watch_again_at = now + _WATCH_FOR / 2
+        result_bytes = SUMMARY_BYTES if detail is Detail.SUMMARY else 2 * MAX_VALUE_BYTES
+        (handled, rows), found = yield from self.wire.read(
+            "read_jobs", numbers(keys), detail is Detail.FULL, result_bytes, decoder=_RECORDS
+        )
+        return handled, list(map(_JobRow.record, rows, found[::2], found[1::2]))
+
+    def dependants(self, key: int, limit: int) -> Op[list[int]]:
+        return list((yield from self.wire.read("read_dependants", key, limit))[0])
+
+    def unmet(self, key: int) -> Op[list[int]]:
+        return list((yield from self.wire.read("read_unmet", key))[0])
+
+    def steps(self, key: int, name: str | None = None) -> Op[dict[str, bytes | None]]:
+        names, values = yield from self.wire.read("read_steps", key, name)
+        return dict(zip(names, values, strict=True))
+
+    def schedules(
+        self, name: str | None, due_only: bool, offset: int, limit: int
+    ) -> Op[tuple[int, list[StoredSchedule]]]:
+        (now, found), _ = yield from self.wire.read("read_schedules", name, due_only, offset, limit, decoder=_SCHEDULES)
+        return now, found
+
+    def select(self, query: Query, offset: int, limit: int) -> Op[tuple[list[int], int]]:
+        filters = words(query.states), query.queue, query.task
+        (keys, total), _ = yield from self.wire.read("select_jobs", *filters, query.sort, query.descending, offset, limit)
+        return keys, total
+
+    def tallies(self) -> Op[tuple[list[Tally], list[str]]]:
+        (tallies, paused), _ = yield from self.wire.read("read_tallies", decoder=_TALLIES)
+        return tallies, paused
+
+    def change(
+        self, action: Action, keys: Sequence[int], states: Sequence[State], note: str
+    ) -> Op[tuple[int, int]]:
+        stored = words([*states, *filter(None, map(_ALSO_STORED_AS.get, states))])
+        while True:
+            (handled, changed, more), _ = yield from self.wire.write("change", action, numbers(keys), stored, note)
+            while more:
+                (*_, more), _ = yield from self.wire.write("change", action, numbers([]), stored, "")
+            if handled or not keys:
+                return handled, changed
+
+    def pause(self, queue: str, paused: bool) -> Op[None]:
+        yield from self.wire.write("pause", queue, paused)
+
+    def exchange(self, request: Exchange, report: Report) -> Op[Reply]:
+        groups = report.completed.values()
+        keys = list(chain.from_iterable(group.keys for group in groups))
+        results = list(chain.from_iterable(group.results for group in groups))
+        reply: Reply
+        (reply, claimed), bodies = yield from self.wire.write_without_receipt(
+            "exchange",
+            request.session,
+            request.number,
+            request.lease,
+            _described(request.demand) if request.demand.jobs else None,
+            None if request.holding is None else numbers(request.holding),
+            request.profile,
+            numbers(keys) if keys else None,
+            blobs(results) if keys else None,
+            as_json(report.settled) if report.settled else None,
+            as_json(report.progress) if report.progress else None,
+            decoder=_EXCHANGED,
+        )
+        reply.claims = claimed.claims(bodies) if claimed else None
+        return reply
+
+    def prune(self, retention: Retention) -> Op[bool]:
+        """Delete a piece of old jobs.
+
+        It starts where the last piece ended, since an old snapshot keeps deleted jobs in the index. A job can turn up
+        before that point, so it starts from the beginning now and then, and whenever it finds nothing.
+        """
+        bounds = structs.astuple(retention)
+        if time.monotonic() > self._rescan_at:
+            self._pruned_until, self._rescan_at = 0, time.monotonic() + _RESCAN_EVERY
+        for since in dict.fromkeys([self._pruned_until, 0]):
+            if (yield from self.wire.read("needs_pruning", *bounds, since))[0]:
+                self._pruned_until = (yield from self.wire.write("prune", *bounds, since))[0] or 0
+                return bool((yield from self.wire.read("needs_pruning", *bounds, self._pruned_until))[0])
+        return False
+
+    def sessions(self) -> Op[list[Session]]:
+        return list((yield from self.wire.read("read_sessions", decoder=_SESSIONS))[0])
+
+    def renew(self, sessions: Sequence[str], lease: int) -> Op[None]:
+        yield from self.wire.write("renew", as_json(sessions), lease)
+
+    def release(self, session: str, note: str, *, if_expired: bool) -> Op[bool]:
+        return bool((yield from self.wire.write("release", session, note, if_expired))[0])
+
+    def advance_clock(self, by: int) -> Op[None]:
+        yield from self.wire.write("advance_clock", by)
+
+    def close(self) -> None:
+        self.signals.stop_lingering()
+        self.wire.close()
+
+
+def _run_ends(placements: list[Placement]) -> list[int]:
+    """Split an insert into runs within which no custom id or unique name repeats. Returns where each run ends."""
+    ends, seen = [], set[str]()
+    for position, placement in enumerate(placements):
+        if placement.single:
+            names = set(filter(None, (placement.alias, placement.unique)))  # Only a unique name holds a tab.
+            if names & seen:
+                ends.append(position)
+                seen.clear()
+            seen |= names
+    return [*ends, len(placements)] if placements else []
+
+
+def _described(demand: Demand) -> bytes:
+    """Return a demand as the function `claim` takes it, with every task's gate under the task's name."""
+    tasks = {task: demand.gates.get(task, {}) for task in demand.tasks}
+    return as_json(structs.asdict(demand) | {"tasks": tasks, "gates": None})

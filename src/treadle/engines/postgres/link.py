@@ -1,0 +1,143 @@
+"""One connection to PostgreSQL. It uses libpq's calls that do not block, so both kinds of caller can wait on it."""
+
+import asyncio
+import os
+import select
+import selectors
+import time
+from collections.abc import Sequence
+
+import psycopg
+from msgspec import Struct
+from psycopg.pq import DiagnosticField, ExecStatus
+
+from treadle.engines.ops import Blocking, Op
+from treadle.engines.postgres.arguments import Argument, pack
+from treadle.engines.postgres.settings import Settings
+
+_BINARY = 1
+
+
+class Refused(Exception):
+    """The server answered a statement with an error. `code` is its SQLSTATE, or "" if the connection broke."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Ready(Struct, gc=False):
+    """A step that waits until a socket can be read, or with `to_write` also written. It gives False on a timeout."""
+
+    socket: int
+    timeout: float
+    to_write: bool = False
+
+    def run(self) -> bool:
+        if hasattr(select, "poll"):  # It is quicker than a selector, which Windows needs.
+            poll = select.poll()
+            poll.register(self.socket, select.POLLIN | (select.POLLOUT if self.to_write else 0))
+            return bool(poll.poll(1000 * self.timeout))
+        with selectors.DefaultSelector() as selector:
+            selector.register(self.socket, selectors.EVENT_READ | (selectors.EVENT_WRITE if self.to_write else 0))
+            return bool(selector.select(self.timeout))
+
+    async def arun(self) -> bool:
+        loop = asyncio.get_running_loop()
+        woken: asyncio.Future[bool] = loop.create_future()
+
+        def wake(is_ready: bool) -> None:
+            if not woken.done():
+                woken.set_result(is_ready)
+
+        try:
+            loop.add_reader(self.socket, wake, True)
+        except NotImplementedError:  # The default loop on Windows cannot watch another library's socket.
+            return await loop.run_in_executor(None, self.run)
+        timer = loop.call_later(self.timeout, wake, False)
+        try:
+            if self.to_write:
+                loop.add_writer(self.socket, wake, True)
+            return await woken
+        finally:
+            timer.cancel()
+            loop.remove_reader(self.socket)
+            if self.to_write:
+                loop.remove_writer(self.socket)
+
+
+class Link:
+    """A connection that carries one statement at a time. After any error but `Refused`, it must be closed."""
+
+    def __init__(self, connection: psycopg.Connection) -> None:
+        self._connection = connection
+        self._libpq = connection.pgconn
+        self._process = os.getpid()
+        self.server_process = self._libpq.backend_pid  # A pooler makes one up.
+        self.is_direct = False  # whether every statement goes to the same server process
+        self.used_at = time.monotonic()
+        # These identify the receipts of this connection's writes.
+        self.opened = 0
+        self.next_token = int.from_bytes(os.urandom(7))
+        self.last_token: int | None = None
+
+    @classmethod
+    def open(cls, settings: Settings) -> Op["Link"]:
+        return cls((yield Blocking(lambda: psycopg.connect(autocommit=True, **settings.parameters))))
+
+    def ask(self, statement: bytes, arguments: Sequence[Argument], patience: float) -> Op[bytes | None]:
+        """Run a statement, and return its one value in the binary format. It is sent before the first step."""
+        values, formats = pack(arguments)
+        self._libpq.send_query_params(statement, values, None, formats, _BINARY)
+        return self._answer(patience)
+
+    def run_script(self, script: str, patience: float) -> Op[bytes | None]:
+        """Run any number of statements, and return the last one's value as text."""
+        self._libpq.send_query(script.encode())
+        return self._answer(patience)
+
+    def _answer(self, patience: float) -> Op[bytes | None]:
+        """Finish sending, and read the reply. It gives up if the connection stays silent for `patience` seconds."""
+        libpq, value, refusal = self._libpq, None, None
+        while libpq.flush():
+            yield from self._receive(patience, to_write=True)
+        while True:
+            while libpq.is_busy():
+                yield from self._receive(patience)
+            if (result := libpq.get_result()) is None:
+                break
+            if result.status == ExecStatus.FATAL_ERROR:
+                code = result.error_field(DiagnosticField.SQLSTATE) or b""
+                message = result.error_field(DiagnosticField.MESSAGE_PRIMARY) or result.error_message
+                refusal = refusal or Refused(code.decode(), message.decode(errors="replace"))
+            else:
+                value = result.get_value(0, 0) if result.ntuples else None
+        self.used_at = time.monotonic()
+        if refusal:
+            raise refusal
+        return value
+
+    def _receive(self, patience: float, *, to_write: bool = False) -> Op[None]:
+        if not (yield Ready(self._libpq.socket, patience, to_write)):
+            raise psycopg.OperationalError("no answer in time")
+        if self._process != os.getpid():  # Greenlets outlive a fork, as does a call whose signal handler forks.
+            raise psycopg.OperationalError("the process forked during the call")
+        self._libpq.consume_input()
+
+    def notifications(self, timeout: float) -> list[str]:
+        """Return the payloads of the notifications that have arrived, after waiting this long if there are none."""
+        if not (payloads := self._parsed_notifications()) and Ready(self._libpq.socket, timeout).run():
+            self._libpq.consume_input()
+            payloads = self._parsed_notifications()
+        return payloads
+
+    def _parsed_notifications(self) -> list[str]:
+        return [notification.extra.decode() for notification in iter(self._libpq.notifies, None)]
+
+    def is_sound(self) -> bool:
+        """Whether the server is still there. It sends nothing to an idle connection, unless it is closing it."""
+        return not self._connection.closed and not Ready(self._libpq.socket, 0).run()
+
+    def close(self) -> None:
+        if self._process == os.getpid():  # Closing it in a forked child would end the parent's session.
+            self._connection.close()

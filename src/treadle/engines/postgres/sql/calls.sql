@@ -1,0 +1,108 @@
+-- What every call shares: the clock, locks, replies, commits and wake-ups.
+
+-- How far tests have moved the clock. `advance_clock` replaces this function, so reading the time reads no table.
+CREATE FUNCTION clock_offset() RETURNS bigint LANGUAGE sql STABLE AS 'SELECT 0::bigint';
+
+CREATE FUNCTION store_time() RETURNS bigint LANGUAGE sql AS $$
+  SELECT (date_part('epoch', clock_timestamp()) * 1000000)::bigint + clock_offset()
+$$;
+
+-- Waits until no other call is writing to this area of the namespace, and then gives the time.
+CREATE FUNCTION begin_write(_area int) RETURNS bigint LANGUAGE plpgsql AS $$ BEGIN
+  PERFORM pg_advisory_xact_lock('meta'::regclass::oid::int, _area);
+  RETURN store_time();
+END $$;
+
+-- Makes what a call returns: JSON with a value and the sizes of some blobs, a zero byte, and the blobs joined.
+CREATE FUNCTION reply(_value json, _sizes int[] DEFAULT NULL, _blobs bytea DEFAULT NULL) RETURNS bytea
+LANGUAGE sql STABLE AS $$
+  SELECT convert_to(json_build_array(_value, coalesce(_sizes, '{}'))::text, 'UTF8') || '\x00'::bytea || coalesce(_blobs, '')
+$$;
+
+CREATE FUNCTION reply_with_blobs(_value json, _blobs bytea[]) RETURNS bytea LANGUAGE plpgsql STABLE AS $$ BEGIN
+  RETURN (SELECT reply(_value, array_agg(octet_length(blob)), string_agg(blob, '')) FROM unnest(_blobs) AS blob);
+END $$;
+
+-- Keeps a write's reply in place of its connection's last one. A connection's first write also deletes the receipts of
+-- connections that have written nothing for an hour.
+CREATE FUNCTION keep_receipt(_opened bigint, _token bigint, _last_token bigint, _reply bytea) $WRITES AS $$ BEGIN
+  IF _last_token IS NULL THEN
+    DELETE FROM receipts WHERE ctid = ANY(ARRAY(
+      SELECT ctid FROM receipts WHERE opened < _opened - 3600::bigint * $MICRO AND written < now() - interval '1 hour'
+      LIMIT $MAX_BATCH_JOBS FOR UPDATE SKIP LOCKED
+    ));
+  END IF;
+  WITH last AS (DELETE FROM receipts WHERE opened = _opened AND token = _last_token)
+  INSERT INTO receipts (opened, token, reply) VALUES (_opened, _token, _reply);
+  RETURN NULL;
+END $$;
+
+-- Commits the write that has just made `_reply`, with a receipt if it has a `_token`.
+--
+-- The first commit does not wait for the disk, so the lock is freed at once and many writes can share one flush. The
+-- second commit is an ordinary one, and holds the reply back until both are as safe as the server is set to make them.
+-- A procedure that commits cannot have a search path of its own, so this one names its schema.
+CREATE PROCEDURE finish_write(INOUT _reply bytea, _opened bigint, _token bigint, _last_token bigint)
+LANGUAGE plpgsql AS $$
+DECLARE _ignored text;  -- An assignment is quicker than PERFORM.
+BEGIN
+  IF _token IS NOT NULL THEN
+    _ignored := $SCHEMA.keep_receipt(_opened, _token, _last_token, _reply);
+  END IF;
+  _ignored := set_config('synchronous_commit', 'off', true);
+  COMMIT;
+  _ignored := setval('$SCHEMA.flushes', 1);
+END $$;
+
+-- Changing this sequence is the cheapest way to make a transaction wait for the disk.
+CREATE SEQUENCE flushes;
+
+-- Gives the reply of a write whose outcome is unknown, or NULL if it was not made. In that case it never will be,
+-- because its receipt is now taken.
+CREATE FUNCTION recall(_opened bigint, _token bigint) $WRITES AS $$
+DECLARE _reply bytea;
+BEGIN
+  INSERT INTO receipts (opened, token) VALUES (_opened, _token)
+  ON CONFLICT (opened, token) DO UPDATE SET written = now() RETURNING reply INTO _reply;
+  RETURN _reply;
+END $$;
+
+-- Makes idle workers look: those that take jobs from the named line, or all of them.
+CREATE FUNCTION wake_workers(_line text DEFAULT '') RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+  PERFORM pg_notify('$SCHEMA_NAME', 'work ' || _line), nextval('bell');
+END $$;
+
+-- Tells those who wait for results that these jobs have ended. A notification holds at most 8,000 bytes.
+CREATE FUNCTION announce_ends(_keys bigint[]) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+  PERFORM pg_notify('$SCHEMA_NAME', 'finished ' || array_to_string(_keys[first : first + 399], ' '))
+  FROM generate_series(1, cardinality(_keys), 400) AS first WHERE (SELECT watched_until > now() FROM meta);
+END $$;
+
+-- Asks for `announce_ends` to be active for at least this many seconds.
+CREATE FUNCTION watch(_seconds float) $WRITES AS $$ BEGIN
+  PERFORM begin_write($JOBS_AREA);
+  UPDATE meta SET watched_until = greatest(watched_until, now() + _seconds * interval '1 second');
+  RETURN reply(NULL);
+END $$;
+
+-- Moves the store's clock on, for tests. Leases move with the clock, so no session expires.
+CREATE FUNCTION advance_clock(_span bigint) $WRITES AS $$ BEGIN
+  PERFORM begin_write($JOBS_AREA);
+  EXECUTE format(
+    'CREATE OR REPLACE FUNCTION clock_offset() RETURNS bigint LANGUAGE sql STABLE AS %L',
+    format('SELECT (%s)::bigint', clock_offset() + _span)
+  );
+  UPDATE sessions SET expires = expires + _span;
+  PERFORM wake_workers();
+  RETURN reply(NULL);
+END $$;
+
+-- An index entry holds about 2,700 bytes, so a longer value is indexed by its start and its digest.
+CREATE FUNCTION short(_value bytea) RETURNS bytea LANGUAGE sql IMMUTABLE AS $$
+  SELECT CASE WHEN octet_length(_value) <= $SHORT_BYTES THEN _value ELSE substr(_value, 1, $SHORT_BYTES) || sha256(_value) END
+$$;
+
+-- Gives a value that sorts after short(key) for every key with this start. No UTF-8 holds the byte FF, but a digest may.
+CREATE FUNCTION end_of_range(_start bytea) RETURNS bytea LANGUAGE sql IMMUTABLE AS $$
+  SELECT _start || decode(repeat('ff', 33), 'hex')
+$$;
