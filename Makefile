@@ -14,17 +14,17 @@ SMOKE_TESTS := tests/lowest tests/codec tests/policy tests/engines/test_redis.py
 	tests/faults/test_shutdown.py::test_reload_follows_edits_and_outlives_a_broken_one \
 	$(patsubst %,tests/integrations/test_%.py,fastapi opentelemetry pytest sqlalchemy)
 
-.PHONY: test test-all test-3.14 test-lowest lint demo bench chaos lock redis mongod chromium
+.PHONY: test test-all test-3.14 test-lowest lint demo bench chaos lock redis postgres mongod chromium
 
 test: lint test-all test-3.14 test-lowest
 
-test-all: $(VENV)/installed redis mongod chromium .venv-3.14/installed
+test-all: $(VENV)/installed redis postgres mongod chromium .venv-3.14/installed
 	$(call run_tests,$(VENV))
 
 test-3.14: .venv-3.14/installed redis
-	$(call run_tests,.venv-3.14,$(CORE_TESTS))
+	$(call run_tests,.venv-3.14,$(CORE_TESTS) -k "not postgres")
 
-test-lowest: .venv-lowest/installed redis mongod
+test-lowest: .venv-lowest/installed redis postgres mongod
 	$(call run_tests,.venv-lowest,$(SMOKE_TESTS))
 
 # Runs the tests $(2) in the environment $(1). The source is compiled first, since hundreds of processes import it.
@@ -51,10 +51,10 @@ demo: $(VENV)/installed
 		echo "Dashboard: run $(BIN)/treadle serve examples.index_stdlib:app and open the link that it prints, on http://127.0.0.1:8379"; \
 	fi
 
-bench: $(VENV)/installed redis
+bench: $(VENV)/installed redis postgres
 	$(BIN)/python -m benchmarks $(ARGS)
 
-chaos: $(VENV)/installed redis
+chaos: $(VENV)/installed redis postgres
 	$(BIN)/python -m benchmarks.chaos $(ARGS)
 
 lock: $(BIN)/uv
@@ -64,6 +64,12 @@ lock: $(BIN)/uv
 redis:
 	@command -v redis-server >/dev/null || \
 		{ $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq redis-server; }
+
+# The tests start servers of their own.
+postgres:
+	@ls /usr/lib/postgresql/*/bin/postgres /usr/sbin/pgbouncer >/dev/null 2>&1 || \
+		{ command -v postgres && command -v pgbouncer; } >/dev/null || \
+		{ $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq postgresql pgbouncer; }
 
 # conda-forge lacks it on some platforms. The MongoDB tests then run on mongomock, and say so.
 mongod: $(BIN)/uv

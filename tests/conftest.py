@@ -1,4 +1,4 @@
-"""Fixtures for every test: a real Redis, and an app on each engine."""
+"""Fixtures for every test: real servers, and an app on each engine."""
 
 import signal
 import uuid
@@ -7,6 +7,7 @@ import pytest
 
 import treadle
 from benchmarks.harness import redis_server
+from benchmarks.postgres import NO_DURABILITY, postgres_server
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -34,10 +35,17 @@ def redis_url():
         yield url
 
 
-@pytest.fixture(params=["memory", "sqlite", "redis"])
+@pytest.fixture(scope="session")
+def postgres_url():
+    """Shared by many tests, like `redis_url`. Its role owns the database, and is no superuser."""
+    with postgres_server(*NO_DURABILITY) as server:
+        yield server.url
+
+
+@pytest.fixture(params=["memory", "sqlite", "redis", "postgres"])
 def url(request, tmp_path):
-    if request.param == "redis":
-        return request.getfixturevalue("redis_url")
+    if request.param in ("redis", "postgres"):
+        return request.getfixturevalue(f"{request.param}_url")
     return "memory://" if request.param == "memory" else f"sqlite:///{tmp_path}/treadle.db"
 
 

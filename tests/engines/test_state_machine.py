@@ -1,4 +1,4 @@
-"""Drives the engines' protocol at random, and holds memory and Redis to each other and to invariants."""
+"""Drives the engines' protocol at random, and holds the engines to each other and to invariants."""
 
 import re
 import uuid
@@ -302,9 +302,9 @@ class Engines(RuleBasedStateMachine):
                 assert [run(side.engine.find(alias, None))] == (holders or [None])
 
 
-def test_memory_and_redis_agree(redis_url):
+def test_the_engines_agree(redis_url, postgres_url):
     run_state_machine_as_test(
-        lambda: Engines(["memory://", redis_url]),
+        lambda: Engines(["memory://", redis_url, postgres_url]),
         settings=settings(
             max_examples=50,
             stateful_step_count=50,

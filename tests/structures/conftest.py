@@ -40,8 +40,8 @@ def cluster_url(cluster_nodes):
     return f"redis+cluster://127.0.0.1:{port_of(cluster_nodes[0])}"
 
 
-@pytest.fixture(params=["memory", "sqlite", "redis", "cluster"])
+@pytest.fixture(params=["memory", "sqlite", "redis", "cluster", "postgres"])
 def url(request, tmp_path):
-    if request.param in ("redis", "cluster"):
+    if request.param in ("redis", "cluster", "postgres"):
         return request.getfixturevalue(f"{request.param}_url")
     return "memory://" if request.param == "memory" else f"sqlite:///{tmp_path}/treadle.db"
