@@ -13,7 +13,13 @@ import psutil
 
 from benchmarks.harness import free_port, listening, running, wait_until
 
-NO_DURABILITY = ("fsync=off", "full_page_writes=off", "wal_level=minimal", "max_wal_senders=0", "autovacuum_naptime=1d")
+NO_DURABILITY = (
+    "fsync=off",
+    "full_page_writes=off",
+    "wal_level=minimal",
+    "max_wal_senders=0",
+    "autovacuum_naptime=1d",
+)
 
 # PostgreSQL refuses to run as root.
 _AS_OWNER = {"user": "postgres", "group": "postgres", "extra_groups": []} if os.geteuid() == 0 else {}
@@ -28,7 +34,9 @@ def _program(name: str) -> str:
 
 
 def _run(name: str, *words: object) -> None:
-    subprocess.run([_program(name), *map(str, words)], check=True, stdout=subprocess.DEVNULL, cwd="/", **_AS_OWNER)
+    subprocess.run(
+        [_program(name), *map(str, words)], check=True, stdout=subprocess.DEVNULL, cwd="/", **_AS_OWNER
+    )
 
 
 @contextlib.contextmanager
@@ -43,7 +51,12 @@ class Server:
     """One server. `url` names the database "app" and the ordinary role that owns it, and `admin_url` a superuser."""
 
     def __init__(self, folder: Path, settings: tuple[str, ...]) -> None:
-        self.data, self.log, self.port, self._settings = folder / "data", folder / "log", free_port(), settings
+        self.data, self.log, self.port, self._settings = (
+            folder / "data",
+            folder / "log",
+            free_port(),
+            settings,
+        )
         self.url = f"postgresql://app@127.0.0.1:{self.port}/app"
         self.admin_url = f"postgresql://admin@127.0.0.1:{self.port}/app"
         self.login = ("-h", "127.0.0.1", "-p", str(self.port), "-U", "admin")
@@ -73,7 +86,16 @@ class Server:
             self.process.wait(30)
 
     def run_sql(self, *statements: str) -> None:
-        _run("psql", "-X", "-v", "ON_ERROR_STOP=1", "-d", "postgres", *self.login, *(f"-c{each}" for each in statements))
+        _run(
+            "psql",
+            "-X",
+            "-v",
+            "ON_ERROR_STOP=1",
+            "-d",
+            "postgres",
+            *self.login,
+            *(f"-c{each}" for each in statements),
+        )
 
 
 @contextlib.contextmanager
@@ -90,7 +112,19 @@ def postgres_server(*settings: str) -> Iterator[Server]:
     """Yield an empty server that has these settings, each as NAME=VALUE, and otherwise the default ones."""
     with _folder() as folder:
         server = Server(folder, settings)
-        _run("initdb", "-D", server.data, "-U", "admin", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
+        _run(
+            "initdb",
+            "-D",
+            server.data,
+            "-U",
+            "admin",
+            "-A",
+            "trust",
+            "-E",
+            "UTF8",
+            "--no-locale",
+            "--no-sync",
+        )
         with _started(server):
             server.run_sql("CREATE ROLE app LOGIN", "CREATE DATABASE app OWNER app")
             yield server

@@ -60,7 +60,8 @@ class App:
 
     Apps with different values of `namespace` can share a store without seeing each other's data. Workers import the
     modules in `include` to find their tasks. `keep` is a duration or a `Keep`, and bounds how long completed and
-    cancelled jobs are kept.
+    cancelled jobs are kept. `outbox` is the URL of a PostgreSQL database in whose transactions jobs can be enqueued,
+    for when the store is not that database.
     """
 
     def __init__(
@@ -70,12 +71,13 @@ class App:
         namespace: str = "treadle",
         include: Iterable[str] = (),
         keep: Keep | Duration | None = None,
+        outbox: str | None = None,
     ) -> None:
         self.keep = keep if isinstance(keep, Keep) else Keep() if keep is None else Keep(keep)
         self.groups: dict[str, WorkerGroup] = {}
         self._declared_streams: dict[str, Stream] = {}
         url = os.environ.get("TREADLE_URL") or None if url is None else url
-        self.client = Client(_default_url() if url is None else url, _checked_namespace(namespace))
+        self.client = Client(_default_url() if url is None else url, _checked_namespace(namespace), outbox)
         self.registry = Registry(self.client, include)
         self.registry.completion_hooks[COMPLETION_HOOK] = partial(end_pipe_job, self.client)
         self.schedules = Schedules(self.client, self.registry)
@@ -109,7 +111,7 @@ class App:
 
     def close(self) -> None:
         """Close connections to the store. They open again if the app is used again."""
-        self.client.engine.close()
+        self.client.close()
 
     @overload
     def task(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> AsyncTask[P, R]: ...  # type: ignore[overload-overlap]
@@ -421,6 +423,6 @@ def _default_url() -> str:
     if "KUBERNETES_SERVICE_HOST" in os.environ:
         raise InvalidOption(
             "No store was named, and under Kubernetes a local file would vanish with its pod, jobs and all. "
-            "Set TREADLE_URL to a Redis, or to a sqlite:/// file on a persistent volume."
+            "Set TREADLE_URL to a Redis or a PostgreSQL, or to a sqlite:/// file on a persistent volume."
         )
     return "sqlite:///treadle.db"

@@ -198,7 +198,7 @@ class Schedules:
             raise limits.refuse("What a schedule runs", "one prepared call, such as report.prepare()", call)
         if call.client is not self._client:
             raise InvalidOption(f"{call!r} was prepared for another app. Schedule it there.")
-        placement = call.placement
+        placement = call.for_later("A schedule").placement
         if placement.delay or placement.at or placement.alias or placement.after:
             raise InvalidOption(
                 "A scheduled call cannot have delay=, at=, id= or after=: each tick is a new job."

@@ -24,7 +24,7 @@ def parse(text, seconds=0):
     time.sleep(seconds)
 """
 
-on_shared_stores = pytest.mark.parametrize("url", ["sqlite", "redis"], indirect=True)
+on_shared_stores = pytest.mark.parametrize("url", ["sqlite", "redis", "postgres"], indirect=True)
 
 
 @pytest.fixture

@@ -23,7 +23,7 @@ from treadle.web.dashboard import charts, wording
 from treadle.web.dashboard.graph import HEIGHT, lay_out
 from treadle.web.dashboard.values import pretty, pretty_call
 
-on_every_engine = pytest.mark.parametrize("url", ["memory", "sqlite", "redis"], indirect=True)
+on_every_engine = pytest.mark.parametrize("url", ["memory", "sqlite", "redis", "postgres"], indirect=True)
 ENDPOINTS = [each for group in dashboard.GROUPS for each in group.endpoints if "{" not in each.path]
 
 

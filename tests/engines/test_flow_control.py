@@ -1,4 +1,4 @@
-"""Seeded mixes of lanes, quotas, unique jobs and dependencies, on memory and Redis side by side.
+"""Seeded mixes of lanes, quotas, unique jobs and dependencies, on the engines side by side.
 
 Where every job has a priority of its own, only one order is right, so the engines must agree on everything.
 Where priorities tie, lanes may take turns differently, and each engine is held to the invariants alone.
@@ -258,9 +258,9 @@ def leftovers(side, url):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_mix_keeps_every_promise_and_leaves_nothing(redis_url, seed):
-    both, ties = ["memory://", redis_url], seed % 3 == 2
-    for urls in [[url] for url in both] if ties else [both]:
+def test_a_mix_keeps_every_promise_and_leaves_nothing(redis_url, postgres_url, seed):
+    every, ties = ["memory://", redis_url, postgres_url], seed % 3 == 2
+    for urls in [[url] for url in every] if ties else [every]:
         trial = Trial(urls, seed, ties=ties)
         try:
             trial.play()

@@ -47,7 +47,7 @@ def test_under_kubernetes_a_store_must_be_named(monkeypatch):
         "",
         5,
         "jobs.db",
-        "postgres://host/db",
+        "mysql://host/db",
         "memory://name",
         "memory://?sync=full",
         "sqlite://",

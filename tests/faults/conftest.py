@@ -22,8 +22,8 @@ def site(bare_site, tmp_path):
     return bare_site.use(f"sqlite:///{tmp_path}/treadle.db")
 
 
-@pytest.fixture(params=["sqlite", "redis"])
+@pytest.fixture(params=["sqlite", "redis", "postgres"])
 def each_site(request):
     if request.param == "sqlite":
         return request.getfixturevalue("site")
-    return request.getfixturevalue("bare_site").use(request.getfixturevalue("redis_url"))
+    return request.getfixturevalue("bare_site").use(request.getfixturevalue(f"{request.param}_url"))

@@ -14,7 +14,7 @@ def new_app(request, tmp_path):
     apps = []
 
     def make(engine):
-        if engine in ("redis", "cluster"):
+        if engine in ("redis", "cluster", "postgres"):
             url = request.getfixturevalue(f"{engine}_url")
         else:
             url = "memory://" if engine == "memory" else f"sqlite:///{tmp_path}/{len(apps)}.db"

@@ -14,7 +14,8 @@ from treadle.moving import export_to, import_from, migrate
 
 ENGINES = ["memory", "sqlite", "redis"]
 PAIRS = [*itertools.product(ENGINES, repeat=2), ("cluster", "sqlite"), ("sqlite", "cluster")]
-ACROSS = [("sqlite", "redis"), ("redis", "sqlite")]
+PAIRS += [("postgres", "redis"), ("redis", "postgres"), ("postgres", "postgres")]
+ACROSS = [("sqlite", "redis"), ("redis", "sqlite"), ("sqlite", "postgres"), ("postgres", "sqlite")]
 
 
 @pytest.mark.parametrize(("source", "target"), PAIRS)

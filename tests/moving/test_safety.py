@@ -23,7 +23,7 @@ def interrupt():
     raise KeyboardInterrupt
 
 
-@pytest.mark.parametrize("target", ["sqlite", "redis"])
+@pytest.mark.parametrize("target", ["sqlite", "redis", "postgres"])
 def test_a_move_that_is_interrupted_again_and_again_ends_whole(new_app, target):
     old, new = Shop(new_app("sqlite"), mended=False).fill().app, new_app(target)
     old.client.engine.priority_queues.stage("q", [b"low"]).send(None).run()
@@ -50,7 +50,7 @@ def test_an_interrupted_move_is_not_finished_from_other_data(new_app):
         migrate(shop.app, new)
 
 
-@pytest.mark.parametrize("target", ["sqlite", "redis"])
+@pytest.mark.parametrize("target", ["sqlite", "redis", "postgres"])
 def test_no_worker_starts_on_part_of_a_move(new_app, target):
     old, new = Shop(new_app("sqlite")), Shop(new_app(target))
     old.echo.map(range(1200))

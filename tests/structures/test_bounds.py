@@ -99,7 +99,7 @@ def test_get_many_reads_large_values_a_piece_at_a_time(app):
     assert max(watched.replies, default=0) < 2 * MIB
 
 
-@pytest.mark.parametrize("url", ["sqlite", "redis"], indirect=True)
+@pytest.mark.parametrize("url", ["sqlite", "redis", "postgres"], indirect=True)
 @pytest.mark.parametrize("remove", ["flush", "replace"])
 def test_large_values_are_freed_a_piece_at_a_time(app, remove):
     store, keys = app.store, SMALL[:20]

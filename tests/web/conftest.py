@@ -26,8 +26,8 @@ def _no_outside_token(monkeypatch):
 def url(request, tmp_path):
     """Routes are the same on every engine, so a test uses memory unless it names others."""
     match getattr(request, "param", "memory"):
-        case "redis":
-            return request.getfixturevalue("redis_url")
+        case "redis" | "postgres" as engine:
+            return request.getfixturevalue(f"{engine}_url")
         case "sqlite":
             return f"sqlite:///{tmp_path}/treadle.db"
     return "memory://"

@@ -12,7 +12,7 @@ from tests.support import drain
 from treadle.web.bodies import MAX_BODY_BYTES
 from treadle.web.client import Client
 
-every_engine = pytest.mark.parametrize("url", ["memory", "sqlite", "redis"], indirect=True)
+every_engine = pytest.mark.parametrize("url", ["memory", "sqlite", "redis", "postgres"], indirect=True)
 
 
 def enqueue(http, task, *args, **options):

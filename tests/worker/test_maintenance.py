@@ -25,7 +25,7 @@ def maintaining(app, monkeypatch, **reply):
     context, dispatcher = app.worker()._context, SimpleNamespace(claiming=True, wake=lambda: None)
     with monkeypatch.context() as patch:
         patch.setattr(time, "monotonic", lambda: -math.inf)
-        maintenance = Maintenance(context, dispatcher, None)
+        maintenance = Maintenance(context, dispatcher, None, None)
     reply = Reply(round(time.time() * MICRO), **reply)
     schedules = dict(app.registry.schedules)
     maintenance.after_exchange(

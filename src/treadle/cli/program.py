@@ -27,6 +27,7 @@ _COMMANDS = {
     "monitor": "monitor.monitor",
     "doctor": "doctor.doctor",
     "backup": "backup.backup",
+    "schema": "schema.schema",
     "export": "moving.export",
     "import": "moving.import_",
     "migrate": "moving.migrate",

@@ -12,17 +12,18 @@ from treadle.client.ids import key_in
 from treadle.client.info import describe_job
 from treadle.client.profiles import read_profiles
 from treadle.client.reads import map_jobs, read_jobs, store_time
+from treadle.client.relay import Relay, Ticket
 from treadle.client.results import Results
 from treadle.client.room import delete_with_logs
 from treadle.client.streams import streams_among
 from treadle.client.writer import Writer
 from treadle.codec.signature import Signature
 from treadle.codec.values import Codec
-from treadle.engines import Location, anchored, open_engine
+from treadle.engines import Location, anchored, open_engine, open_outbox
 from treadle.engines.bounds import piece_by_piece
 from treadle.engines.ops import Op, Sleep
 from treadle.engines.protocol import Engine
-from treadle.engines.records import MICRO, Action, Detail, Placement, Query, Record, Sort, split_line
+from treadle.engines.records import GATHER, MICRO, Action, Detail, Placement, Query, Record, Sort, split_line
 from treadle.model import limits
 from treadle.model.errors import JobNotFound
 from treadle.model.jobs import UNFINISHED, JobInfo, Page, State
@@ -31,7 +32,6 @@ from treadle.policy.history import replayed
 States: TypeAlias = str | Iterable[str] | None
 Order: TypeAlias = Literal["asc", "desc"]
 
-GATHER = "treadle.gather"  # The built-in task that joins the results of a workflow's jobs.
 MAX_PAGE = 1_000_000
 APPLIES_TO: dict[Action, tuple[State, ...]] = {
     "cancel": UNFINISHED,
@@ -91,7 +91,8 @@ class Send(Protocol):
 class Client:
     """The engine that an app is bound to, with the reads and changes of jobs that every interface shares."""
 
-    def __init__(self, location: Location, namespace: str) -> None:
+    def __init__(self, location: Location, namespace: str, outbox_url: str | None = None) -> None:
+        self._outbox_url = outbox_url
         self.signatures: dict[str, Signature] = {}
         # Each worker in this process adds a guard, which raises if a blocking wait for the given job could never end.
         self.wait_guards: list[Callable[[int], None]] = []
@@ -104,7 +105,7 @@ class Client:
     def move_to(self, location: Location, namespace: str) -> None:
         """Close the current store, and use another from now on. No jobs are copied."""
         engine = open_engine(location, namespace)
-        self.engine.close()
+        self.close()
         self.location, self.namespace = anchored(location, engine), namespace
         self.bind(engine)
 
@@ -112,8 +113,20 @@ class Client:
         self.engine = engine
         self.writer = Writer(engine)
         self.results = Results(engine, self.wait_guards)
+        outbox = open_outbox(self._outbox_url, engine, self.namespace)
+        self.relay = Relay(outbox, engine) if outbox else None
         for notify in self.on_bind:
             notify(engine)
+
+    def close(self) -> None:
+        self.engine.close()
+        if self.relay:
+            self.relay.outbox.engine.close()
+
+    def catch_up(self) -> Op[None]:
+        """Bring in the jobs that have been committed to the outbox, so that a read sees them with no worker running."""
+        if self.relay:
+            yield from self.relay.try_to_flush()
 
     def signature_of(self, record: Record) -> Signature:
         return self.signature_for(split_line(record.line)[1])
@@ -133,10 +146,31 @@ class Client:
         """Return the key of the job with this custom or generated id. Raises JobNotFound."""
         if not isinstance(job_id, str):
             raise limits.refuse("A job's id", "text", job_id)
-        key = (yield from self.engine.find(job_id, key_in(job_id))) if job_id.isprintable() else None
+        key = None
+        if job_id.isprintable():
+            yield from self.catch_up()
+            key = yield from self.engine.find(job_id, key_in(job_id))
+            if key is None and self.relay:
+                key = yield from self.relay.find(job_id)
         if key is None:
             raise JobNotFound(job_id)
         return key
+
+    def redeem(self, key: int) -> Op[int]:
+        """Return a key as it is, or the key that a ticket stands for. Raises JobNotFound before the job's commit."""
+        if not isinstance(key, Ticket):
+            return key
+        if key.key is None:
+            try:
+                if self.relay:
+                    yield from self.relay.flush()
+                key.key = yield from self.key_of(key.id)
+            except JobNotFound as error:
+                error.add_note(
+                    "It was enqueued in a transaction, which may be open still, or have been rolled back."
+                )
+                raise
+        return key.key
 
     def read(
         self, keys: Sequence[int], *, with_args: bool = True, with_results: bool = False
@@ -154,6 +188,7 @@ class Client:
 
     def counts(self, queue: str | None = None) -> Op[dict[State, int]]:
         """Return the number of jobs in each state, in one queue or in all of them."""
+        yield from self.catch_up()
         tallies, _ = yield from self.engine.tallies()
         counts = dict.fromkeys(State, 0)
         for tally in tallies:
@@ -170,6 +205,7 @@ class Client:
     ) -> Op[Page[JobInfo]]:
         """Return one page of the jobs that match, leaving out any whose state stopped matching during the read."""
         limits.whole("offset", offset, 0)
+        yield from self.catch_up()
         keys, total = yield from self.engine.select(query, offset, limits.whole("limit", limit, 0, MAX_PAGE))
         detail = _detail(with_args, with_results)
         found = yield from map_jobs(self.engine, keys, lambda record: self._describe(record, detail), detail)
@@ -241,6 +277,7 @@ class Client:
         """Return the keys of all the jobs that match, oldest first."""
         if not query.states:
             return []
+        yield from self.catch_up()
         # Workers take the oldest jobs, so reading the newest first skips none when jobs leave meanwhile.
         query = structs.replace(query, sort="created", descending=True)
         _, total = yield from self.engine.select(query, 0, 0)

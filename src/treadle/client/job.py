@@ -27,7 +27,8 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
     """A handle on a stored job, to wait for its result, inspect it, or cancel, retry or delete it.
 
     The handle stays with this job even if its custom id is later given to another. `created` is true if the enqueue
-    that returned the handle stored the job, and false if it found an existing one.
+    that returned the handle stored the job, and false if it found an existing one. It is always true for an enqueue
+    in a transaction, which cannot know.
     """
 
     client: Client
@@ -52,16 +53,20 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
     def __hash__(self) -> int:
         return hash(self.key)
 
+    def _key(self) -> Op[int]:
+        """Return the job's key in the store. A job from a transaction has only a ticket for it at first."""
+        return self.client.redeem(self.key)
+
     def _info(self) -> Op[JobInfo]:
         """Return a snapshot of the job as it is now. Raises JobNotFound if the job has been deleted."""
-        for _, info in (yield from self.client.read([self.key])):
+        for _, info in (yield from self.client.read([(yield from self._key())])):
             return info
         raise JobNotFound(self.id)
 
     def _result(self, timeout: Duration | None = None) -> Op[R]:
         """Wait for the job's value. Raises JobFailed, JobCancelled, or TimeoutError after `timeout`."""
         seconds = float("inf") if timeout is None else limits.seconds("timeout", timeout)
-        if (record := (yield from self.client.results.wait(self.key, seconds))) is None:
+        if (record := (yield from self.client.results.wait((yield from self._key()), seconds))) is None:
             raise JobNotFound(self.id)
         if not record.state.finished:
             raise self._timed_out(record, seconds)
@@ -105,16 +110,18 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
 
     def _logs(self) -> Op[list[LogLine]]:
         """Return what the job's attempts logged through `logging`, oldest first. The last 256 KiB are kept."""
-        for _, info in (yield from self.client.read([self.key], with_args=False)):
+        key = yield from self._key()
+        for _, info in (yield from self.client.read([key], with_args=False)):
             ended = max((attempt.finished_at.timestamp() for attempt in info.history), default=0)
-            return (yield from read_log(self.client.engine.logs, job_log(self.key), ended))
+            return (yield from read_log(self.client.engine.logs, job_log(key), ended))
         raise JobNotFound(self.id)
 
     def _workflow(self, limit: int = 200, *, with_results: bool = False) -> Op[list[JobInfo]]:
         """Return the nearest `limit` jobs that are connected to this one, oldest first and without their arguments."""
         limits.whole("limit", limit, 1, MAX_PAGE)
         found: dict[int, JobInfo] = {}
-        seen, frontier = {self.key}, deque([self.key])
+        frontier = deque([(yield from self._key())])
+        seen = set(frontier)
         while frontier and len(found) < limit:
             key = frontier.popleft()
             read = yield from self.client.read([key], with_args=False, with_results=with_results)
@@ -142,7 +149,7 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
         Any failed or cancelled jobs that it waits for are retried too. False if nothing was changed: the job is in
         another state, or it waits for a job that has been deleted.
         """
-        return self.client.retry(self.key)
+        return self._change("retry")
 
     def _delete(self) -> Op[bool]:
         """Remove the job, and tell it to stop if it is running. Returns False if it was already gone."""
@@ -150,7 +157,13 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
 
     def _change(self, action: Action) -> Op[bool]:
         """Change the job in the store. `worker/dispatch/session.py` tells how a running job then comes to stop."""
-        return bool((yield from self.client.change(action, [self.key])))
+        try:
+            key = yield from self._key()
+        except JobNotFound:
+            return False
+        return bool(
+            (yield from self.client.retry(key) if action == "retry" else self.client.change(action, [key]))
+        )
 
     info, ainfo = twins(_info)
     workflow, aworkflow = twins(_workflow)

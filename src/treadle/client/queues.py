@@ -61,6 +61,7 @@ class Queue:
 
 def list_queues(client: Client) -> Op[list[QueueInfo]]:
     """Return every queue that has jobs or is paused, sorted by name."""
+    yield from client.catch_up()
     tallies, paused = yield from client.engine.tallies()
     live = yield from read_profiles(client.engine)
     queues: dict[str, dict[str, dict[State, int]]] = defaultdict(dict, {name: {} for name in paused})

@@ -2,7 +2,7 @@
 
 import re
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 from treadle.engines.admin import Admin
 from treadle.engines.protocol import Engine
@@ -13,13 +13,16 @@ if TYPE_CHECKING:
     import redis
     import redis.asyncio
 
+    from treadle.engines.postgres.engine import PostgresEngine
+    from treadle.engines.postgres.outbox import Outbox
+
 Location: TypeAlias = (
     "str | redis.Redis | redis.RedisCluster | redis.asyncio.Redis | redis.asyncio.RedisCluster"
 )
 """A store's URL, or a redis-py client whose settings lead to it."""
 
 _REDIS_URL = r"(unix|rediss?(\+sentinel|\+cluster)?)://"
-POSTGRES_URL = r"postgres(ql)?(\+\w+)?://"
+_POSTGRES_URL = r"postgres(ql)?(\+\w+)?://"
 
 
 def anchored(url: Location, engine: Engine) -> Location:
@@ -36,11 +39,8 @@ def open_engine(url: Location, namespace: str) -> Engine:
         from treadle.engines.redis.engine import RedisEngine
 
         return RedisEngine(url, namespace)
-    if re.match(POSTGRES_URL, url):
-        require_psycopg()
-        from treadle.engines.postgres.engine import PostgresEngine
-
-        return PostgresEngine(url, namespace)
+    if re.match(_POSTGRES_URL, url):
+        return _open_postgres(url, namespace)
     if url.startswith(("sqlite://", "memory://")):
         from treadle.engines.sqlite.database import Database
         from treadle.engines.sqlite.engine import SQLiteEngine
@@ -54,9 +54,34 @@ def open_engine(url: Location, namespace: str) -> Engine:
     )
 
 
-def require_psycopg() -> None:
+def _open_postgres(url: str, namespace: str) -> "PostgresEngine":
     if not find_spec("psycopg"):
         raise InvalidOption("PostgreSQL needs psycopg. Run: pip install 'treadle[postgres]'")
+    from treadle.engines.postgres.engine import PostgresEngine
+
+    return PostgresEngine(url, namespace)
+
+
+def postgres_of(engine: Engine) -> "PostgresEngine | None":
+    """Return the engine if it is the PostgreSQL one. Asking does not import psycopg."""
+    return cast("PostgresEngine", engine) if re.match(_POSTGRES_URL, engine.address) else None
+
+
+def open_outbox(url: str | None, engine: Engine, namespace: str) -> "Outbox | None":
+    """Return the outbox at `url`, or else the one that a PostgreSQL store has in its own database.
+
+    A store in memory has none, since the jobs that it took from an outbox would be lost with its process.
+    """
+    if url is not None and not (isinstance(url, str) and re.match(_POSTGRES_URL, url)):
+        raise InvalidOption("outbox must be a PostgreSQL URL, such as postgresql://user@host/database.")
+    holder = postgres_of(engine)
+    if url is not None and redact(url) != engine.address:
+        holder = _open_postgres(url, namespace)
+    if holder is None or not engine.shared:
+        return None
+    from treadle.engines.postgres.outbox import Outbox
+
+    return Outbox(holder)
 
 
 def admin_of(engine: Engine) -> Admin:
@@ -66,12 +91,10 @@ def admin_of(engine: Engine) -> Admin:
 
     if isinstance(engine, SQLiteEngine):
         return SQLiteAdmin(engine)
-    if re.match(POSTGRES_URL, engine.address):
+    if postgres := postgres_of(engine):
         from treadle.engines.postgres.admin import PostgresAdmin
-        from treadle.engines.postgres.engine import PostgresEngine
 
-        assert isinstance(engine, PostgresEngine)
-        return PostgresAdmin(engine.wire)
+        return PostgresAdmin(postgres.wire)
     from treadle.engines.redis.admin import RedisAdmin
     from treadle.engines.redis.engine import RedisEngine
 

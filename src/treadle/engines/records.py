@@ -26,6 +26,8 @@ MAX_CLAIM_LINES = 200  # that one claim looks at, though it never stops in the m
 MAX_PARENTS = 500
 SUMMARY_BYTES = 300
 EXPIRED = 0
+GATHER = "treadle.gather"  # The built-in task that joins the results of a workflow's jobs.
+OUTBOX = "outbox"  # What a wake-up names in place of a line, when the outbox has new jobs.
 
 Action: TypeAlias = Literal["cancel", "retry", "delete"]
 Conflict: TypeAlias = Literal["keep", "replace", "error"]

@@ -90,6 +90,8 @@ def _check_source(source: App) -> None:
     if not admin_of(source.client.engine).exists():
         raise MoveFailed(f"{_describe(source)} does not exist. Check the URL and --namespace.")
     _check_idle(source)
+    if source.client.relay:
+        run(source.client.relay.flush())
     run(refuse_unfinished_import(source.client.engine))
 
 

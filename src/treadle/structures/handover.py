@@ -34,7 +34,7 @@ def check_call(client: Client, call: Call[Any]) -> Call[Any]:
         raise InvalidOption(
             "The task has options that name one job, such as id=, but many jobs are to be made."
         )
-    return call
+    return call.for_later("A priority queue or a pipe")
 
 
 def insert_once(

@@ -6,7 +6,8 @@ from typing import TypeVar
 from treadle.client.client import Client
 from treadle.client.ids import id_of
 from treadle.client.job import Job
-from treadle.engines.records import MAX_PARENTS, Placement, split_line
+from treadle.engines.postgres.user_connections import UserConnection
+from treadle.engines.records import Placement, split_line
 from treadle.model.errors import InvalidOption
 from treadle.tasks.plans import InputKind, Output, Plan
 from treadle.tasks.sending import stamp
@@ -21,13 +22,14 @@ class Call(Flow[R], frozen=True, gc=False):
     client: Client
     placement: Placement
     body: bytes
+    connection: UserConnection | None = None
 
     def __repr__(self) -> str:
         return f"<Call of {split_line(self.placement.line)[1]}>"
 
     def enqueue(self) -> Job[R]:
         """Store the call as a job, and return a handle on that job."""
-        if len(self.placement.after) > MAX_PARENTS:
+        if self.placement.after or self.connection:
             return super().enqueue()
         if self.client.on_send is None:
             key, new = self.client.writer.write(self.placement, self.body)
@@ -39,7 +41,7 @@ class Call(Flow[R], frozen=True, gc=False):
 
     async def aenqueue(self) -> Job[R]:
         """The asyncio form of `enqueue`: store the call as a job."""
-        if len(self.placement.after) > MAX_PARENTS:
+        if self.placement.after or self.connection:
             return await super().aenqueue()
         if self.client.on_send is None:
             key, new = await self.client.writer.awrite(self.placement, self.body)
@@ -50,6 +52,12 @@ class Call(Flow[R], frozen=True, gc=False):
                 send.stored_as(id_of(key, self.placement.alias))
         return Job(self.client, key, self.placement.alias, new)
 
+    def for_later(self, what: str) -> "Call[R]":
+        """Return the call, or refuse it if it names a connection, which `what` cannot use. It is internal."""
+        if self.connection:
+            raise InvalidOption(f"{what} stores its jobs by itself, so its task cannot have connection=.")
+        return self
+
     def owner(self) -> Client:
         """Return the client of the app that prepared this call. It is internal."""
         return self.client
@@ -57,6 +65,7 @@ class Call(Flow[R], frozen=True, gc=False):
     def lay_out(self, plan: Plan, before: Output | None) -> Output:
         """Add this call's job to a workflow's plan, after the jobs in `before`. It is internal."""
         _check_owner(self, plan)
+        plan.join_transaction(self.connection)
         return plan.add(self.placement, self.body, before.jobs if before else ())
 
 
@@ -70,12 +79,14 @@ class Following(Flow[R], frozen=True, gc=False):
     client: Client
     placement: Placement
     encode: Callable[[tuple[InputKind, int]], bytes]
+    connection: UserConnection | None = None
 
     def owner(self) -> Client:
         return self.client
 
     def lay_out(self, plan: Plan, before: Output | None) -> Output:
         _check_owner(self, plan)
+        plan.join_transaction(self.connection)
         if before is None:
             task = split_line(self.placement.line)[1]
             raise InvalidOption(f"Nothing comes before {task} to give it a result. Use {task}.prepare(...).")

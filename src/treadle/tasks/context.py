@@ -11,20 +11,24 @@ from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from msgspec import Struct
 
+from treadle.client.client import Client
 from treadle.client.current import current as _current
 from treadle.client.ids import id_of
 from treadle.client.info import moment_of
 from treadle.codec.signature import Options
 from treadle.codec.values import PLAIN, Codec
 from treadle.engines.ops import Op, Sleep, arun, run, twins
+from treadle.engines.postgres.user_connections import adapt
 from treadle.engines.records import Details, split_line
 from treadle.model import limits
-from treadle.model.errors import InvalidOption, NoCurrentJob
+from treadle.model.errors import NoCurrentJob
 from treadle.model.jobs import Progress
 from treadle.model.limits import Duration
 from treadle.model.text import cut
 from treadle.policy.history import History
-from treadle.tasks.steps import Asleep, Step, Steps
+from treadle.tasks.steps import Asleep, Step, Steps, call_blocking, watching_transactions
+from treadle.tasks.transaction_steps import InTransaction
+from treadle.tasks.transactions import relay_of
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -38,6 +42,7 @@ _CLOCK_ERROR = 0.003
 class Host(Protocol):
     """What a running job needs from its worker. An isolated job gets a proxy that passes each call to the worker."""
 
+    client: Client
     burst: bool  # Whether the worker exits once there is nothing to do.
 
     @property
@@ -164,12 +169,10 @@ class CurrentJob(Struct, eq=False):
         step = self._next_step(name, function)
         if step and (saved := run(step.recall())):
             return saved[0]  # type: ignore[no-any-return]
-        value = function(*args, **kwargs)
-        if inspect.iscoroutine(value):
-            value.close()
-            raise InvalidOption(f"The step {name!r} is async. Use `await job.astep(...)`.")
+        with watching_transactions() as deferrers:
+            value = call_blocking(name, function, *args, **kwargs)
         if step:
-            run(step.record(value))
+            run(step.record(value, deferrers))
         return value
 
     @overload
@@ -184,11 +187,23 @@ class CurrentJob(Struct, eq=False):
         step = self._next_step(name, function)
         if step and (saved := await arun(step.recall())):
             return saved[0]
-        if inspect.isawaitable(value := function(*args, **kwargs)):
-            value = await value
+        with watching_transactions() as deferrers:
+            if inspect.isawaitable(value := function(*args, **kwargs)):
+                value = await value
         if step:
-            await arun(step.record(value))
+            await arun(step.record(value, deferrers))
         return value
+
+    def using(self, *, connection: object) -> "InTransaction | CurrentJob":
+        """Return something whose `step` and `astep` are saved in this connection's transaction, or not at all.
+
+        In a direct call, and on a store in memory, they are plain steps.
+        """
+        raise_if_asleep(self)
+        adapted = adapt(connection)
+        if self.host is None or not self.host.client.engine.shared:
+            return self
+        return InTransaction(self, relay_of(self.host.client), adapted)
 
     def _sleep(self, name: str, duration: Duration) -> Op[None]:
         """Pause the job for `duration`, without holding a worker's slot.
@@ -212,14 +227,17 @@ class CurrentJob(Struct, eq=False):
 
     def _next_step(self, name: str, function: Callable[..., Any]) -> Step | None:
         """Return the step that the task has reached, or None in a direct call, where steps are not saved."""
+        steps = self.open_steps()
+        return steps.next(name, function) if steps else None
+
+    def open_steps(self) -> Steps | None:
+        """Return this attempt's steps, or None in a direct call. It raises if the job should stop. It is internal."""
         self.raise_if_cancelled()
-        if self.host is None:
-            return None
-        if self.steps is None:
+        if self.host and self.steps is None:
             self.steps = Steps(
                 partial(self.host.load_steps, self), partial(self.host.save_step, self), self._step_codec()
             )
-        return self.steps.next(name, function)
+        return self.steps
 
     def _step_codec(self) -> Codec:
         return PLAIN

@@ -4,10 +4,10 @@ import inspect
 from collections.abc import Callable, Coroutine
 from typing import Any, ParamSpec, TypedDict, TypeVar, overload
 
-from treadle.client.client import GATHER, Client
+from treadle.client.client import Client
 from treadle.codec.annotations import signature_of
 from treadle.codec.signature import ItemSignature, Signature
-from treadle.engines.records import MAX_BATCH_JOBS, Placement, line_of
+from treadle.engines.records import GATHER, MAX_BATCH_JOBS, Placement, line_of
 from treadle.model import limits
 from treadle.model.errors import InvalidOption
 from treadle.model.limits import Duration

@@ -36,6 +36,7 @@ class Using(TypedDict, total=False):
     max_wait: Duration | None
     expires: Duration | None
     after: Job[Any] | Iterable[Job[Any]] | None
+    connection: object
 
 
 def micros(option: str, duration: object) -> int:
@@ -56,6 +57,8 @@ def apply(using: Using, placement: Placement, options: Options, client: Client) 
         match option:
             case _ if value is None and option in Using.__annotations__:
                 pass
+            case "connection":
+                pass  # It is no part of the job, so the task keeps it.
             case "queue":
                 changes["line"] = line_of(limits.name("queue", value), split_line(placement.line)[1])
             case "priority":

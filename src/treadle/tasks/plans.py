@@ -3,18 +3,30 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache, partial
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct, structs
 
-from treadle.client.client import GATHER, Client
+from treadle.client.client import Client
 from treadle.client.inserts import in_chunks, insert
+from treadle.client.job import Job
 from treadle.codec.values import pack
 from treadle.engines.ops import Op
-from treadle.engines.records import MAX_PARENTS, MICRO, Inserted, NewJobs, Placement, line_of, split_line
+from treadle.engines.postgres.user_connections import UserConnection
+from treadle.engines.records import (
+    GATHER,
+    MAX_PARENTS,
+    MICRO,
+    Inserted,
+    NewJobs,
+    Placement,
+    line_of,
+    split_line,
+)
 from treadle.model.errors import InvalidOption, StoreError
 from treadle.model.jobs import State
-from treadle.tasks.sending import stamp_all, tracing
+from treadle.tasks.sending import is_transactional, stamp_all, tracing, with_keys
+from treadle.tasks.transactions import put_in_outbox
 
 InputKind: TypeAlias = Literal["one", "list", "joined"]
 """How a job's first argument is made: from one parent's result, from a list of results, or by joining such lists."""
@@ -40,6 +52,15 @@ class Plan:
     def __init__(self, client: Client) -> None:
         self.client = client
         self.calls: list[tuple[Placement, bytes]] = []
+        self.connection: UserConnection | None = None
+
+    def join_transaction(self, connection: UserConnection | None) -> None:
+        """Put the whole workflow in this connection's transaction, if one is given."""
+        if connection and self.connection and connection.given is not self.connection.given:
+            raise InvalidOption(
+                "A workflow is stored in one transaction, but its calls name different connections."
+            )
+        self.connection = connection or self.connection
 
     def add(self, placement: Placement, body: bytes, after: Sequence[int]) -> Output:
         """Add a job that waits for the jobs in `after`, as well as for any that its placement names.
@@ -72,13 +93,22 @@ class Plan:
         self.calls.append((Placement(line_of(queue, GATHER), after=tuple(jobs)), body))
         return -len(self.calls)
 
-    def store(self) -> Op[Inserted]:
-        """Store every job. Returns what the last write gave, which ends with the workflow's last job."""
-        with tracing(self.client) as send:
-            chunks = list(in_chunks(stamp_all(send, self.calls)))
-            if len(chunks) == 1:
-                return (yield from insert(self.client.engine, chunks[0]))
-            return (yield from self._store_behind_barrier(chunks))
+    def store(self) -> Op[Job[Any]]:
+        """Store every job, and return the last one."""
+        client = self.client
+        with tracing(client) as send:
+            calls = stamp_all(send, self.calls)
+            if is_transactional(client, self.connection):
+                return (yield from put_in_outbox(client, self.connection, calls))[-1]
+            chunks = []
+            for chunk in in_chunks(calls):
+                chunks.append((yield from with_keys(client, chunk)))
+            last = (
+                yield from insert(client.engine, chunks[0])
+                if len(chunks) == 1
+                else self._store_behind_barrier(chunks)
+            )
+        return Job(client, last.keys[-1], self.calls[-1][0].alias, last.new[-1])
 
     def _store_behind_barrier(self, chunks: list[NewJobs]) -> Op[Inserted]:
         """Store a workflow that needs several writes, so that none of it starts until all of it is stored.

@@ -5,18 +5,21 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import repeat
 from operator import attrgetter
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
-from msgspec import Raw, msgpack
+from msgspec import Raw, msgpack, structs
 
 from treadle.client.client import Client, Send
 from treadle.client.ids import id_of
 from treadle.client.inserts import in_chunks, insert
 from treadle.client.job import Job
+from treadle.client.relay import Ticket
 from treadle.engines.ops import Op
+from treadle.engines.postgres.user_connections import UserConnection
 from treadle.engines.records import Condition, Inserted, NewJobs, Placement
 from treadle.model.errors import TreadleError, how_many_stored
 from treadle.model.limits import MAX_VALUE_BYTES
+from treadle.tasks.transactions import put_in_outbox
 
 _split = msgpack.Decoder(tuple[Raw, Raw, dict[str, Raw] | None]).decode
 
@@ -47,13 +50,32 @@ def stamp_all(send: Send | None, calls: Calls) -> Calls:
     return ((placement, stamp(send, placement, body)) for placement, body in calls) if send else calls
 
 
-def store_all(client: Client, calls: Calls) -> Op[list[Job[Any]]]:
+def is_transactional(client: Client, connection: UserConnection | None) -> TypeGuard[UserConnection]:
+    """Whether jobs go into this connection's transaction. A store in memory, as in a test, takes them at once."""
+    return connection is not None and client.engine.shared
+
+
+def with_keys(client: Client, jobs: NewJobs) -> Op[NewJobs]:
+    """Return the jobs with a key for each parent that was enqueued in a transaction, and so has only a ticket."""
+    if client.relay:
+        for position, placement in enumerate(jobs.placements):
+            if placement.after and Ticket in map(type, placement.after):
+                keys = []
+                for parent in placement.after:
+                    keys.append((yield from client.redeem(parent)))
+                jobs.placements[position] = structs.replace(placement, after=tuple(keys))
+    return jobs
+
+
+def store_all(client: Client, calls: Calls, connection: UserConnection | None = None) -> Op[list[Job[Any]]]:
     """Store any number of jobs in atomic chunks. An error says how many jobs were stored before it."""
     jobs: list[Job[Any]] = []
     with tracing(client) as send:
+        if is_transactional(client, connection):
+            return (yield from put_in_outbox(client, connection, stamp_all(send, calls)))
         try:
             for chunk in in_chunks(stamp_all(send, calls)):
-                inserted = yield from insert(client.engine, chunk)
+                inserted = yield from insert(client.engine, (yield from with_keys(client, chunk)))
                 aliases = map(attrgetter("alias"), chunk.placements)
                 jobs += map(Job, repeat(client), inserted.keys, aliases, inserted.new)
         except TreadleError as error:
@@ -67,6 +89,7 @@ def store_all(client: Client, calls: Calls) -> Op[list[Job[Any]]]:
 
 def send_jobs(client: Client, jobs: NewJobs, condition: Condition | None = None) -> Op[Inserted]:
     """Store the jobs in one write, which a tracer sees as one enqueue."""
+    jobs = yield from with_keys(client, jobs)
     if client.on_send is None or not jobs.bodies:
         return (yield from insert(client.engine, jobs, condition))
     with client.on_send() as send:

@@ -1,9 +1,12 @@
 """Durable steps: values that are saved with a job, so that a later attempt need not make them again."""
 
+import inspect
+import os
+import re
 from collections import Counter
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 from treadle.codec.signature import Signature
 from treadle.codec.values import Codec
@@ -11,7 +14,36 @@ from treadle.engines.ops import Op
 from treadle.model import limits
 from treadle.model.errors import InvalidOption
 
+P = ParamSpec("P")
+R = TypeVar("R")
+
 MAX_STEPS = 10_000
+
+Deferrer: TypeAlias = Callable[[Op[None]], bool]
+"""Takes the saving of a step. It keeps that for a commit and returns True, if the step wrote in an open transaction."""
+
+transaction_watchers: list[Callable[[], AbstractContextManager[Deferrer]]] = []
+"""An integration that can see users' transactions adds a context here, in which every plain step's function runs."""
+
+
+@contextmanager
+def watching_transactions() -> Iterator[list[Deferrer]]:
+    with ExitStack() as stack:
+        yield [stack.enter_context(watcher()) for watcher in transaction_watchers]
+
+
+def may_write(sql: str) -> bool:
+    """Whether a watcher should take this SQL statement for a write."""
+    return not re.match(r"(?i)[\s(]*(SELECT|SAVEPOINT|RELEASE|ROLLBACK|SET|SHOW)\b", sql)
+
+
+def call_blocking(name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    """Call a step's function, which must not be async."""
+    value = function(*args, **kwargs)
+    if inspect.iscoroutine(value):
+        value.close()
+        raise InvalidOption(f"The step {name!r} is async. Use `await job.astep(...)`.")
+    return value
 
 
 class Asleep(BaseException):
@@ -30,6 +62,7 @@ class Steps:
         save: Callable[[str, bytes], Op[None]],
         codec: Codec,
     ) -> None:
+        self.attempt = int.from_bytes(os.urandom(7))  # This tells it from the job's other attempts.
         self._load = load
         self.save = save
         self._codec = codec
@@ -37,14 +70,20 @@ class Steps:
         self._saved: dict[str, bytes | None] | None = None
 
     def next(self, name: str, function: Callable[..., Any]) -> "Step":
-        """Return the next step of this name. Its value may use the classes in the annotations of `function`."""
+        """Return the next step of this name."""
         if self._seen.total() >= MAX_STEPS:
             raise InvalidOption(f"A job can have at most {MAX_STEPS:,} steps.")
-        self._seen[limits.name("A step's name", name)] += 1
+        codec = self.codec_for(name, function)
+        self._seen[name] += 1
+        return Step(self, f"{name}\t{self._seen[name]}", codec)
+
+    def codec_for(self, name: str, function: Callable[..., Any]) -> Codec:
+        """Check a step's name, and return the codec for its value, which may use the classes that `function` names."""
+        limits.name("A step's name", name)
         codec = self._codec
         with suppress(ValueError, TypeError):  # Some built-in functions have no signature.
             codec = Codec([*codec.models, *Signature(name, function).codec.models])
-        return Step(self, f"{name}\t{self._seen[name]}", codec)
+        return codec
 
     def saved(self, name: str) -> Op[bytes | None]:
         """Return what an earlier attempt saved for a step, or None. Large values are read singly, and not cached."""
@@ -68,5 +107,8 @@ class Step:
         stored = yield from self._steps.saved(self._name)
         return None if stored is None else (self._codec.decode(stored),)
 
-    def record(self, value: object) -> Op[None]:
-        return self._steps.save(self._name, self._codec.encode(value))
+    def record(self, value: object, deferrers: Iterable[Deferrer] = ()) -> Op[None]:
+        """Save the value, unless one of the `deferrers` holds that back until the step's writes are committed."""
+        saving = self._steps.save(self._name, self._codec.encode(value))
+        if not any(defer(saving) for defer in deferrers):
+            yield from saving

@@ -16,6 +16,7 @@ from treadle.codec.fingerprint import fingerprint
 from treadle.codec.shapes import Mode
 from treadle.codec.signature import Options, Signature
 from treadle.engines.ops import arun, run
+from treadle.engines.postgres.user_connections import UserConnection, adapt
 from treadle.engines.records import MAX_PARENTS, Placement, split_line
 from treadle.model.errors import InvalidArguments, InvalidOption
 from treadle.tasks import options
@@ -53,7 +54,9 @@ class Enqueuer(Generic[P, R]):
         job_options: Options = None,
         mode: Mode = Mode.EXACT,
         needs_lane: bool = False,
+        connection: UserConnection | None = None,
     ) -> None:
+        self._connection = connection
         self.signature = signature
         self._client = client
         self._placement = placement
@@ -91,9 +94,12 @@ class Enqueuer(Generic[P, R]):
 
         This task is left as it is, so write `task.using(delay=60).enqueue(...)`.
         """
-        return self._copy_with(
+        task = self._copy_with(
             *options.apply(using, self._placement, self._job_options, self._client), self._mode
         )
+        if (connection := using.get("connection")) is not None:
+            task._connection = adapt(connection)
+        return task
 
     def converting(self, mode: Mode) -> "Enqueuer[..., R]":
         """Return the same task, but one that converts arguments from the form that JSON or a command line gives."""
@@ -107,13 +113,16 @@ class Enqueuer(Generic[P, R]):
         return self._copy_with(self._placement, {**(self._job_options or {}), option: value}, self._mode)
 
     def _copy_with(self, placement: Placement, job_options: Options, mode: Mode) -> "Enqueuer[P, R]":
-        return Enqueuer(self._client, self.signature, placement, job_options, mode, self._needs_lane)
+        return Enqueuer(
+            self._client, self.signature, placement, job_options, mode, self._needs_lane, self._connection
+        )
 
     def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[R]:
         """Check and encode a call without storing it. Enqueue the call later, or use it in a workflow or a schedule."""
         if self._only_encodes:
-            return Call(self._client, self._placement, self.signature.encode(args, kwargs, self._job_options))
-        return Call(self._client, *self._encode(args, kwargs))
+            body = self.signature.encode(args, kwargs, self._job_options)
+            return Call(self._client, self._placement, body, self._connection)
+        return Call(self._client, *self._encode(args, kwargs), self._connection)
 
     def following(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Following[R]:
         """Prepare a workflow step that gets the previous result and then these arguments. `Flow.then` uses it."""
@@ -123,7 +132,7 @@ class Enqueuer(Generic[P, R]):
         def encode(source: Iterable[object]) -> bytes:
             return self.signature.encode_rest(*rest, {**(self._job_options or {}), "input": list(source)})
 
-        return Following(self._client, self._placement, encode)
+        return Following(self._client, self._placement, encode, self._connection)
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
         """Store a job that will call the task with these arguments, and return a handle on that job."""
@@ -138,11 +147,11 @@ class Enqueuer(Generic[P, R]):
 
         The jobs are stored in chunks of up to 1,000, and each chunk is atomic.
         """
-        return run(store_all(self._client, self._encoded(calls)))
+        return run(store_all(self._client, self._encoded(calls), self._connection))
 
     async def aenqueue_many(self, calls: Iterable[Sequence[Any] | Call[R]]) -> list[Job[R]]:
         """The asyncio form of `enqueue_many`: store a job for each tuple of arguments or prepared call."""
-        return await arun(store_all(self._client, self._encoded(calls)))
+        return await arun(store_all(self._client, self._encoded(calls), self._connection))
 
     def map(self: TakesOne[A, T], arguments: Iterable[A]) -> list[Job[T]]:
         """Store a job for each value, which becomes the task's one argument, and return the jobs."""
@@ -168,6 +177,10 @@ class Enqueuer(Generic[P, R]):
                 )
             if call.client is not self._client:
                 raise InvalidArguments(f"{call!r} was prepared for another app. Enqueue it there.")
+            if call.connection and call.connection.given is not (self._connection and self._connection.given):
+                raise InvalidOption(
+                    "In bulk, give the connection once: task.using(connection=...).enqueue_many(...)."
+                )
             if len(call.placement.after) > MAX_PARENTS:
                 raise InvalidOption(
                     f"In bulk, a job can wait for at most {MAX_PARENTS} others. Use gather()."

@@ -8,6 +8,7 @@ from msgspec import Struct
 from treadle.client.client import Client
 from treadle.client.job import Job
 from treadle.engines.ops import Op, arun, run
+from treadle.engines.postgres.user_connections import UserConnection, adapt
 from treadle.engines.records import MAX_PARENTS
 from treadle.model import limits
 from treadle.model.errors import InvalidOption
@@ -48,6 +49,10 @@ class Flow(Struct, Generic[R], frozen=True, gc=False):
         parts = self.parts if isinstance(self, Chain) else (self,)
         return Chain((*parts, _as_flow(step, args, kwargs)))
 
+    def using(self, *, connection: object) -> "Flow[R]":
+        """Return the same workflow, but one that is enqueued in this connection's transaction."""
+        return self if connection is None else InConnection(self, adapt(connection))
+
     def enqueue(self) -> Job[R]:
         """Store all of the workflow's jobs, or none of them. Returns the last job, whose result is the workflow's."""
         return run(self._store())
@@ -61,8 +66,7 @@ class Flow(Struct, Generic[R], frozen=True, gc=False):
             plan = self._plan()
         except RecursionError:
             raise InvalidOption("The workflow is nested too deeply. Gather its calls in one list.") from None
-        last = yield from plan.store()
-        return Job(plan.client, last.keys[-1], plan.calls[-1][0].alias, last.new[-1])
+        return (yield from plan.store())
 
     def _plan(self) -> Plan:
         if (client := self.owner()) is None:
@@ -78,6 +82,20 @@ class Flow(Struct, Generic[R], frozen=True, gc=False):
     def lay_out(self, plan: Plan, before: Output | None) -> Output:
         """Add the workflow's jobs to a plan, after the jobs in `before`. It is internal."""
         raise NotImplementedError
+
+
+class InConnection(Flow[R], frozen=True, gc=False):
+    """The workflow that `using` makes."""
+
+    flow: Flow[R]
+    connection: UserConnection
+
+    def owner(self) -> Client | None:
+        return self.flow.owner()
+
+    def lay_out(self, plan: Plan, before: Output | None) -> Output:
+        plan.join_transaction(self.connection)
+        return self.flow.lay_out(plan, before)
 
 
 class Chain(Flow[R], frozen=True, gc=False):

@@ -42,6 +42,7 @@ from treadle.worker.execution.watchdog import Watchdog
 from treadle.worker.forks import handle_signal
 from treadle.worker.isolation import pool
 from treadle.worker.maintenance.maintenance import Maintenance
+from treadle.worker.maintenance.relayer import Relayer
 from treadle.worker.settings import Settings, new_session
 from treadle.worker.telemetry.identity import ANONYMOUS, Identity
 from treadle.worker.telemetry.reporter import Reporter
@@ -94,6 +95,7 @@ class Worker:
         self.id = new_session()
         self.supervision: Supervision | None = None
         self._wait_guards = client.wait_guards
+        self._relay = client.relay
         self._registry = registry
         self._loop = Loop()
         self._alarm = Alarm()
@@ -102,7 +104,7 @@ class Worker:
         self._context = context = WorkerContext(
             client.engine, registry, settings, self.id, Clock(), self._slots, self._loop
         )
-        self._host = Host(context, dispatcher_alarm.ring)
+        self._host = Host(context, client, dispatcher_alarm.ring)
         self._settler = Settler(context)
         self._dispatcher = Dispatcher(context, dispatcher_alarm, self._settler, self._host)
         self._session = self._dispatcher.session
@@ -317,7 +319,11 @@ class Worker:
             stack.callback(self._wait_guards.remove, guard)
         start_thread("treadle-heartbeat", self._session.lease.run, self.fail)
         stack.callback(self._session.lease.close)
-        maintenance = Maintenance(context, dispatcher, self.stop if self._host.burst else None)
+        if self._relay:
+            relayer = Relayer(self._relay)
+            start_thread("treadle-relay", relayer.run, self.fail)
+            stack.callback(relayer.close)
+        maintenance = Maintenance(context, dispatcher, self._relay, self.stop if self._host.burst else None)
         dispatcher.listeners.append(maintenance.after_exchange)
         maintaining = start_thread("treadle-maintenance", maintenance.run, self.fail)
         stack.callback(lambda: maintaining.join(0 if self._session.error else _TIME_TO_REPORT))

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from treadle.app import App
 from treadle.cli.framework import output
-from treadle.client.client import GATHER
+from treadle.engines.records import GATHER
 from treadle.model.errors import StoreError
 from treadle.model.jobs import FINISHED, State
 from treadle.model.text import counted

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 
 import click
+from msgspec import structs
 
 from treadle.app import App
 from treadle.cli.commands.queues import unserved
@@ -58,6 +59,11 @@ def _store(app: App) -> Iterator[Finding]:
     took = 1000 * (time.perf_counter() - began)
     yield Finding("store", "ok", f"{app.address}, namespace {app.namespace}, answers in {took:.2f} ms")
     yield from admin.examine()
+    if (relay := app.client.relay) and (holder := relay.outbox.engine) is not engine:
+        yield Finding("outbox", "ok", holder.address)
+        yield from (
+            structs.replace(each, check=f"outbox {each.check}") for each in admin_of(holder).examine()
+        )
 
 
 def _workers(app: App) -> Iterator[Finding]:

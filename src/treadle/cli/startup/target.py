@@ -57,7 +57,7 @@ def open_store(spec: str | None, url: str | None, namespace: str | None, *, crea
     if not app.client.engine.shared:
         raise InvalidOption(
             "A memory:// store exists only inside the process that made it, so no command can reach it. "
-            "Use sqlite:///treadle.db or a Redis to share jobs between processes."
+            "Use sqlite:///treadle.db, Redis or PostgreSQL to share jobs between processes."
         )
     if not create and (file := missing_database(app)):
         raise StoreError(

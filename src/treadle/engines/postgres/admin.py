@@ -47,7 +47,10 @@ class PostgresAdmin(PostgresTransfer, Admin):
         settings = self._wire.settings
         # If the server cannot be asked, the caller's next call says why.
         with suppress(psycopg.Error, Refused), closing(ops.run(Link.open(settings))) as link:
-            return ops.run(link.run_script(f"SELECT {has_table(self._wire.schema, 'meta')}", settings.timeout)) == b"t"
+            return (
+                ops.run(link.run_script(f"SELECT {has_table(self._wire.schema, 'meta')}", settings.timeout))
+                == b"t"
+            )
         return True
 
     def examine(self) -> Iterator[Finding]:
@@ -70,14 +73,18 @@ def _persistence(health: _Health) -> Finding:
     if not health.fsync:
         return Finding("persistence", "warning", "With fsync off, a power cut can destroy the database.")
     if health.synchronous_commit == "off":
-        return Finding("persistence", "warning", "With synchronous_commit off, a crash can lose the last enqueues.")
+        return Finding(
+            "persistence", "warning", "With synchronous_commit off, a crash can lose the last enqueues."
+        )
     return Finding("persistence", "ok", "every write is synced to disk")
 
 
 def _snapshots(oldest: _Snapshot | None) -> Finding:
     if oldest is None or ((oldest.seconds or 0) < OLD_SECONDS and oldest.transactions < OLD_TRANSACTIONS):
         return Finding("snapshots", "ok", "none is old enough to hold up vacuum")
-    age = f"{oldest.transactions:,} transactions" + (f" and {oldest.seconds:,.0f} s" if oldest.seconds else "")
+    age = f"{oldest.transactions:,} transactions" + (
+        f" and {oldest.seconds:,.0f} s" if oldest.seconds else ""
+    )
     return Finding(
         "snapshots",
         "warning",
@@ -88,7 +95,9 @@ def _snapshots(oldest: _Snapshot | None) -> Finding:
 def _vacuum(health: _Health) -> Finding:
     worst = health.least_vacuumed
     if not health.autovacuum:
-        return Finding("vacuum", "problem", "Autovacuum is off, so the queue's tables grow without end. Turn it on.")
+        return Finding(
+            "vacuum", "problem", "Autovacuum is off, so the queue's tables grow without end. Turn it on."
+        )
     if worst.dead_rows < max(MANY_DEAD_ROWS, 2 * worst.live_rows):
         return Finding("vacuum", "ok", "autovacuum keeps up")
     when = "never vacuumed" if worst.seconds is None else f"last vacuumed {worst.seconds:,.0f} s ago"

@@ -69,5 +69,9 @@ def unpack(reply: bytes, decoder: json.Decoder[Any]) -> tuple[Any, list[Any]]:
     value, sizes = decoder.decode(memoryview(reply)[:end])
     if None in sizes:
         starts = accumulate((size or 0 for size in sizes), initial=end + 1)
-        return value, [None if size is None else reply[at : at + size] for at, size in zip(starts, sizes, strict=False)]
-    return value, [reply[at : at + size] for at, size in zip(accumulate(sizes, initial=end + 1), sizes, strict=False)]
+        return value, [
+            None if size is None else reply[at : at + size] for at, size in zip(starts, sizes, strict=False)
+        ]
+    return value, [
+        reply[at : at + size] for at, size in zip(accumulate(sizes, initial=end + 1), sizes, strict=False)
+    ]

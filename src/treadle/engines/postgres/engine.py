@@ -17,7 +17,7 @@ from treadle.engines.postgres.listener import listen
 from treadle.engines.postgres.pipes import PostgresPipes
 from treadle.engines.postgres.primitives import PostgresCounters, PostgresLocks, PostgresLogs, PostgresMaps
 from treadle.engines.postgres.priority_queues import PostgresPriorityQueues
-from treadle.engines.postgres.schema import creation_of, schema_of
+from treadle.engines.postgres.schema import schema_of
 from treadle.engines.postgres.settings import Settings
 from treadle.engines.postgres.wire import Wire
 from treadle.engines.protocol import Engine
@@ -97,8 +97,7 @@ _EXCHANGED = decoder_for(tuple[Reply, _Claimed | None])
 
 class PostgresEngine(Engine):
     def __init__(self, url: str, namespace: str) -> None:
-        schema = schema_of(namespace)
-        self.wire = wire = Wire(Settings(url), schema, partial(creation_of, schema))
+        self.wire = wire = Wire(Settings(url), schema_of(namespace))
         self.address, self.shared, self.file = wire.address, True, None
         self.signals = Signals(partial(listen, wire))
         self.keyspaces = {space: PostgresKeyspace(wire, space) for space in SPACES}
@@ -114,7 +113,9 @@ class PostgresEngine(Engine):
     def insert(self, jobs: NewJobs, condition: Condition | None = None) -> Op[Inserted]:
         placements, count = jobs.placements, len(jobs.bodies)
         if not condition and count and placements.count(only := placements[0]) == count and only.plain:
-            first, _ = yield from self.wire.write("insert_plain", only.line, only.priority, blobs(jobs.bodies))
+            first, _ = yield from self.wire.write(
+                "insert_plain", only.line, only.priority, blobs(jobs.bodies)
+            )
             return consecutive(first, count)
         blob = None
         if isinstance(condition, SaveStep):
@@ -159,12 +160,16 @@ class PostgresEngine(Engine):
     def schedules(
         self, name: str | None, due_only: bool, offset: int, limit: int
     ) -> Op[tuple[int, list[StoredSchedule]]]:
-        (now, found), _ = yield from self.wire.read("read_schedules", name, due_only, offset, limit, decoder=_SCHEDULES)
+        (now, found), _ = yield from self.wire.read(
+            "read_schedules", name, due_only, offset, limit, decoder=_SCHEDULES
+        )
         return now, found
 
     def select(self, query: Query, offset: int, limit: int) -> Op[tuple[list[int], int]]:
         filters = words(query.states), query.queue, query.task
-        (keys, total), _ = yield from self.wire.read("select_jobs", *filters, query.sort, query.descending, offset, limit)
+        (keys, total), _ = yield from self.wire.read(
+            "select_jobs", *filters, query.sort, query.descending, offset, limit
+        )
         return keys, total
 
     def tallies(self) -> Op[tuple[list[Tally], list[str]]]:
@@ -176,7 +181,9 @@ class PostgresEngine(Engine):
     ) -> Op[tuple[int, int]]:
         stored = words([*states, *filter(None, map(_ALSO_STORED_AS.get, states))])
         while True:
-            (handled, changed, more), _ = yield from self.wire.write("change", action, numbers(keys), stored, note)
+            (handled, changed, more), _ = yield from self.wire.write(
+                "change", action, numbers(keys), stored, note
+            )
             while more:
                 (*_, more), _ = yield from self.wire.write("change", action, numbers([]), stored, "")
             if handled or not keys:

@@ -1,14 +1,13 @@
 """Opens a connection, checks that its database is fit for Treadle, and creates the schema if it is missing."""
 
 import zlib
-from collections.abc import Callable
 
 from msgspec import Struct, json
 
 from treadle.engines.formats import check_format
 from treadle.engines.ops import Op
 from treadle.engines.postgres.link import Link, Refused
-from treadle.engines.postgres.schema import FORMAT
+from treadle.engines.postgres.schema import FORMAT, creation_of
 from treadle.engines.postgres.settings import Settings
 from treadle.model.errors import StoreError
 
@@ -33,11 +32,13 @@ class _Facts(Struct, array_like=True):
 
 def has_table(schema: str, table: str) -> str:
     """Return an SQL expression that says whether a table exists."""
-    return f"EXISTS (SELECT FROM pg_catalog.pg_tables WHERE schemaname = '{schema}' AND tablename = '{table}')"
+    return (
+        f"EXISTS (SELECT FROM pg_catalog.pg_tables WHERE schemaname = '{schema}' AND tablename = '{table}')"
+    )
 
 
-def connect(settings: Settings, schema: str, creation: Callable[[], str]) -> Op[Link]:
-    """Return a link that is ready for calls. `creation` gives the SQL that creates the schema."""
+def connect(settings: Settings, schema: str) -> Op[Link]:
+    """Return a link that is ready for calls."""
     link, patience = (yield from Link.open(settings)), settings.timeout / 2
     try:
         answer = yield from link.run_script(_FACTS.format(exists=has_table(schema, "meta")), patience)
@@ -47,7 +48,7 @@ def connect(settings: Settings, schema: str, creation: Callable[[], str]) -> Op[
         if facts.isolation != "read committed":
             yield from link.run_script("SET default_transaction_isolation = 'read committed'", patience)
         if not facts.has_schema:
-            yield from _create(link, settings.address, schema, creation())
+            yield from _create(link, settings.address, schema)
         found = yield from link.run_script(f'SELECT format FROM "{schema}".meta', patience)
         check_format(int(found or 0), FORMAT, settings.address)
     except BaseException:
@@ -58,7 +59,9 @@ def connect(settings: Settings, schema: str, creation: Callable[[], str]) -> Op[
 
 def _check(facts: _Facts, link: Link, address: str) -> None:
     if facts.version < _OLDEST_VERSION:
-        raise StoreError(f"{address} is PostgreSQL {facts.version}, and Treadle needs {_OLDEST_VERSION} or later.")
+        raise StoreError(
+            f"{address} is PostgreSQL {facts.version}, and Treadle needs {_OLDEST_VERSION} or later."
+        )
     if facts.encoding != "UTF8":
         raise StoreError(f"{address} stores text as {facts.encoding}. Use a database whose encoding is UTF8.")
     if facts.isolation != "read committed" and not link.is_direct:
@@ -68,7 +71,7 @@ def _check(facts: _Facts, link: Link, address: str) -> None:
         )
 
 
-def _create(link: Link, address: str, schema: str, creation: str) -> Op[None]:
+def _create(link: Link, address: str, schema: str) -> Op[None]:
     """Create the schema, unless another process does so first."""
     wait_for_others = f"""
         BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s'; SET LOCAL statement_timeout = 0;
@@ -76,7 +79,9 @@ def _create(link: Link, address: str, schema: str, creation: str) -> Op[None]:
     """
     try:
         exists = yield from link.run_script(wait_for_others, _CREATION_PATIENCE)
-        yield from link.run_script("COMMIT" if exists == b"t" else f"{creation}; COMMIT", _CREATION_PATIENCE)
+        yield from link.run_script(
+            "COMMIT" if exists == b"t" else f"{creation_of(schema)} COMMIT", _CREATION_PATIENCE
+        )
     except Refused as refusal:
         if not refusal.code.startswith("42"):  # That class has missing rights, and names that are taken.
             raise

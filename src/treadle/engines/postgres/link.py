@@ -5,13 +5,14 @@ import os
 import select
 import selectors
 import time
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
+from typing import Any
 
 import psycopg
 from msgspec import Struct
 from psycopg.pq import DiagnosticField, ExecStatus
 
-from treadle.engines.ops import Blocking, Op
+from treadle.engines.ops import Blocking, Op, arun, run
 from treadle.engines.postgres.arguments import Argument, pack
 from treadle.engines.postgres.settings import Settings
 
@@ -39,7 +40,9 @@ class Ready(Struct, gc=False):
             poll.register(self.socket, select.POLLIN | (select.POLLOUT if self.to_write else 0))
             return bool(poll.poll(1000 * self.timeout))
         with selectors.DefaultSelector() as selector:
-            selector.register(self.socket, selectors.EVENT_READ | (selectors.EVENT_WRITE if self.to_write else 0))
+            selector.register(
+                self.socket, selectors.EVENT_READ | (selectors.EVENT_WRITE if self.to_write else 0)
+            )
             return bool(selector.select(self.timeout))
 
     async def arun(self) -> bool:
@@ -66,6 +69,18 @@ class Ready(Struct, gc=False):
                 loop.remove_writer(self.socket)
 
 
+class Answer(Struct, gc=False):
+    """A step that waits for the whole reply to a statement that has been sent."""
+
+    reading: Op[bytes | None]
+
+    def run(self) -> bytes | None:
+        return run(self.reading)
+
+    def arun(self) -> Coroutine[Any, Any, bytes | None]:
+        return arun(self.reading)
+
+
 class Link:
     """A connection that carries one statement at a time. After any error but `Refused`, it must be closed."""
 
@@ -85,11 +100,11 @@ class Link:
     def open(cls, settings: Settings) -> Op["Link"]:
         return cls((yield Blocking(lambda: psycopg.connect(autocommit=True, **settings.parameters))))
 
-    def ask(self, statement: bytes, arguments: Sequence[Argument], patience: float) -> Op[bytes | None]:
-        """Run a statement, and return its one value in the binary format. It is sent before the first step."""
+    def ask(self, statement: bytes, arguments: Sequence[Argument], patience: float) -> Answer:
+        """Send a statement. The step that this returns gives its one value, in the binary format."""
         values, formats = pack(arguments)
         self._libpq.send_query_params(statement, values, None, formats, _BINARY)
-        return self._answer(patience)
+        return Answer(self._answer(patience))
 
     def run_script(self, script: str, patience: float) -> Op[bytes | None]:
         """Run any number of statements, and return the last one's value as text."""
@@ -120,7 +135,9 @@ class Link:
     def _receive(self, patience: float, *, to_write: bool = False) -> Op[None]:
         if not (yield Ready(self._libpq.socket, patience, to_write)):
             raise psycopg.OperationalError("no answer in time")
-        if self._process != os.getpid():  # Greenlets outlive a fork, as does a call whose signal handler forks.
+        if (
+            self._process != os.getpid()
+        ):  # Greenlets outlive a fork, as does a call whose signal handler forks.
             raise psycopg.OperationalError("the process forked during the call")
         self._libpq.consume_input()
 

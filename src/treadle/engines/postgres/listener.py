@@ -40,7 +40,9 @@ def _relay(link: Link, wire: Wire, signals: Signals) -> None:
             else:
                 signals.finished(map(int, subject.split()))
         if time.monotonic() > link.used_at + patience:
-            run(link.run_script(subscribe, patience))  # This fails if the server has gone silent or been demoted.
+            run(
+                link.run_script(subscribe, patience)
+            )  # This fails if the server has gone silent or been demoted.
 
 
 def _poll(wire: Wire, signals: Signals) -> None:

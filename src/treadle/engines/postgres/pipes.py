@@ -69,7 +69,9 @@ class PostgresPipes:
         return Batch(batch[0], dict(_claimed(found, batch[1]))) if batch else None
 
     def unstage(self, pipe: PipeRef, number: int, jobs: Mapping[str, int]) -> Op[None]:
-        yield from self._wire.write("unstage_offers", pipe.identity, number, texts(jobs), numbers([*jobs.values()]))
+        yield from self._wire.write(
+            "unstage_offers", pipe.identity, number, texts(jobs), numbers([*jobs.values()])
+        )
 
     def claims(
         self, pipe: PipeRef, cursor: str | None, *, with_members: bool
@@ -77,7 +79,9 @@ class PostgresPipes:
         """The cursor is the last id that was read."""
         rows, found = yield from self._wire.read("read_claims", pipe.identity, cursor, with_members)
         claimed = _claimed(found, (count for *_, count in rows))
-        claims = [Claim(id, number, job, held) for (number, job, _), (id, held) in zip(rows, claimed, strict=True)]
+        claims = [
+            Claim(id, number, job, held) for (number, job, _), (id, held) in zip(rows, claimed, strict=True)
+        ]
         return claims, claims[-1].id if claims else None
 
     def settle(self, pipe: PipeRef, id: str, number: int, source: str, target: str) -> Op[None]:

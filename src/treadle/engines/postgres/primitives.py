@@ -7,6 +7,7 @@ from treadle.engines.ops import Op
 from treadle.engines.postgres.arguments import as_json, decoder_for, texts
 from treadle.engines.postgres.wire import Wire
 from treadle.engines.primitives import Chunk, Increment, MapEntry, Put, StoredChunk, WriteId
+from treadle.engines.records import MAX_BATCH_JOBS
 
 _ENTRIES = decoder_for(tuple[int, list[MapEntry]])
 
@@ -19,7 +20,9 @@ class _Primitive:
 class PostgresLogs(_Primitive):
     def append(self, write_id: WriteId, chunks: Sequence[Chunk]) -> Op[None]:
         described = as_json([(chunk.log, chunk.keep) for chunk in chunks])
-        yield from self._wire.write("append_chunks", *write_id, described, texts(chunk.text for chunk in chunks))
+        yield from self._wire.write(
+            "append_chunks", *write_id, described, texts(chunk.text for chunk in chunks)
+        )
 
     def read(self, after: Mapping[str, int]) -> Op[tuple[int, list[StoredChunk]]]:
         (now, rows), found = yield from self._wire.read("read_chunks", as_json(after))
@@ -41,8 +44,12 @@ class PostgresCounters(_Primitive):
         yield from self._wire.write("add_to_counters", *write_id, as_json(increments))
 
     def read(self, table: str) -> Op[tuple[int, dict[str, list[float]]]]:
-        (now, rows), _ = yield from self._wire.read("read_counters", table)
-        return now, rows
+        rows: dict[str, list[float]] = {}
+        while True:
+            (now, page), _ = yield from self._wire.read("read_counters", table, max(rows, default=""))
+            rows |= page
+            if len(page) < MAX_BATCH_JOBS:
+                return now, rows
 
 
 class PostgresMaps(_Primitive):
@@ -50,7 +57,9 @@ class PostgresMaps(_Primitive):
         if isinstance(change, Put):
             yield from self._wire.write("write_map", name, key, change.value, change.keep, None)
         else:
-            yield from self._wire.write("write_map", name, key, None, None, None if change is None else as_json(change))
+            yield from self._wire.write(
+                "write_map", name, key, None, None, None if change is None else as_json(change)
+            )
 
     def read(self, name: str, key: str | None = None) -> Op[tuple[int, list[MapEntry]]]:
         (now, entries), _ = yield from self._wire.read("read_map", name, key, decoder=_ENTRIES)

@@ -43,7 +43,9 @@ class PostgresPriorityQueues:
 
     def stage(self, name: str, items: Sequence[bytes]) -> Op[tuple[int, list[Ranked]] | None]:
         batch, staged = yield from (
-            self._wire.write("stage_items", name, blobs(items)) if items else self._wire.read("read_staged_items", name)
+            self._wire.write("stage_items", name, blobs(items))
+            if items
+            else self._wire.read("read_staged_items", name)
         )
         return (batch[0], _ranked(staged, batch[1])) if batch else None
 

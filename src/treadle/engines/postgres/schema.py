@@ -6,16 +6,35 @@ from pathlib import Path
 
 from treadle.engines import keyspace, pipes, records
 from treadle.engines.primitives import EVENTS
+from treadle.model import limits
 
 FORMAT = 1
 DUPLICATE, MISSING_PARENT, CONDITION_FAILED = "TR001", "TR002", "TR003"  # The codes of the SQL's own errors.
 
 _FOLDER = Path(__file__).with_name("sql")
-_STORE_FILES = (
-    *("tables", "calls", "primitives", "lifecycle", "change", "insert", "quotas", "claim", "exchange", "upkeep"),
-    *("reads", "transfer", "keyspace", "priority_queues", "pipes", "checkup"),
+_FILES = (
+    *(
+        "schema",
+        "tables",
+        "calls",
+        "primitives",
+        "lifecycle",
+        "change",
+        "insert",
+        "quotas",
+        "claim",
+        "exchange",
+        "upkeep",
+    ),
+    *("reads", "transfer", "keyspace", "priority_queues", "pipes", "outbox", "checkup"),
 )
 _LONGEST_NAME = 63
+_RIGHTS = (
+    "USAGE ON",
+    "SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN",
+    "USAGE, SELECT, UPDATE ON ALL SEQUENCES IN",
+    "EXECUTE ON ALL ROUTINES IN",
+)
 
 _UNCLAIMED = ("scheduled", "waiting", "in_lane", "pending")
 _STATE_SETS = {
@@ -56,6 +75,7 @@ _CONSTANTS = {
     "COLLECTIONS_AREA": 3,
     "PRIMITIVES_AREA": 4,
     "EVENTS_AREA": 5,
+    "OUTBOX_AREA": 6,
     "NO_LIMIT": 2**63 - 1,
     "BLOCK_BITS": 8,  # A block is 256 neighbouring keys.
     "SHORT_BYTES": 1000,
@@ -79,8 +99,17 @@ def schema_of(namespace: str) -> str:
     return name
 
 
-def creation_of(schema: str, files: tuple[str, ...] = _STORE_FILES) -> str:
-    """Return the statements that create these files' tables and functions. They must run in one transaction."""
+def creation_of(schema: str) -> str:
+    """Return the statements that create a schema's tables and functions. They must run in one transaction."""
     values = _CONSTANTS | {"SCHEMA": f'"{schema}"', "SCHEMA_NAME": schema}
-    texts = [(_FOLDER / f"{name}.sql").read_text(encoding="utf-8") for name in ("schema", *files)]
+    texts = [(_FOLDER / f"{name}.sql").read_text(encoding="utf-8") for name in _FILES]
     return re.sub(r"\$([A-Z][A-Z_]+)", lambda match: str(values[match[1]]), "\n".join(texts))
+
+
+def script_for(namespace: str, role: str | None) -> str:
+    """Return a script for psql that creates a namespace's schema, and lets `role` use it."""
+    schema, grants = schema_of(namespace), ""
+    if role is not None:
+        quoted = limits.name("A role", role).replace('"', '""')
+        grants = "".join(f'\nGRANT {rights} SCHEMA "{schema}" TO "{quoted}";' for rights in _RIGHTS)
+    return f"BEGIN;\n{creation_of(schema)}{grants}\nCOMMIT;"

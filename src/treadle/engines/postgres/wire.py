@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -47,11 +47,11 @@ class _Call(Struct, gc=False):
 class Wire:
     """The way to one schema, through which every call of an engine goes. Each call returns a value and some blobs."""
 
-    def __init__(self, settings: Settings, name: str, creation: Callable[[], str]) -> None:
+    def __init__(self, settings: Settings, name: str) -> None:
         self.settings = settings
         self.address = settings.address
         self.schema = name
-        self.connect = partial(greeting.connect, settings, name, creation)
+        self.connect = partial(greeting.connect, settings, name)
         self._pool = Pool(settings.connections - 1, self.connect)  # The last connection is the listener's.
 
     def read(self, function: str, *arguments: Argument, decoder: json.Decoder[Any] = _ANY) -> Op[Any]:
@@ -61,7 +61,9 @@ class Wire:
         """Make a write exactly once. If its reply is lost, its receipt tells whether it must be sent again."""
         return self._call(_Call(function, arguments, True, True), decoder)
 
-    def write_without_receipt(self, function: str, *arguments: Argument, decoder: json.Decoder[Any]) -> Op[Any]:
+    def write_without_receipt(
+        self, function: str, *arguments: Argument, decoder: json.Decoder[Any]
+    ) -> Op[Any]:
         """Make a write whose reply is too large to keep. If that is lost, it raises OutcomeUnknown at once."""
         return self._call(_Call(function, arguments, True, False), decoder)
 
@@ -77,7 +79,9 @@ class Wire:
                 if (link := (yield from self._pool.take(turn, deadline, timeout))) is None:
                     raise psycopg.OperationalError("every connection is waiting for it")
                 patience = min(max(deadline - time.monotonic(), timeout / 10), timeout / 2)
-                reply = yield from self._try(call, link, patience if pause or waiting_since.get() else timeout / 2)
+                reply = yield from self._try(
+                    call, link, patience if pause or waiting_since.get() else timeout / 2
+                )
                 return unpack(reply, decoder)
             except (Refused, psycopg.Error) as error:
                 code = error.code if isinstance(error, Refused) else ""
@@ -87,7 +91,9 @@ class Wire:
                     self.close()  # What broke this link has probably broken the others.
                 pass_on_interrupt(error)
                 if code in _SCHEMA_CHANGED and not has_reconnected:
-                    has_reconnected = True  # A new connection finds a newer format, or makes the schema again.
+                    has_reconnected = (
+                        True  # A new connection finds a newer format, or makes the schema again.
+                    )
                     continue
                 self._raise_if_final(error, code, call)
                 if (call.in_doubt and not call.has_receipt) or time.monotonic() + pause > deadline:
@@ -96,7 +102,7 @@ class Wire:
                 if link:
                     link.close()  # Otherwise its reply would go to the next caller.
                     link = None
-                if isinstance(error, StoreError) and call.in_doubt:
+                elif isinstance(error, StoreError) and call.in_doubt:  # A new connection was refused.
                     raise self._unavailable(error, call) from error
                 raise
             finally:
@@ -107,10 +113,13 @@ class Wire:
     def _try(self, call: _Call, link: Link, patience: float) -> Op[bytes]:
         if call.in_doubt and call.receipt:
             recall = _statement(self.schema, "recall", 2, True)
-            if reply := (yield from link.ask(recall, (*call.receipt, None, None, None), patience)):
-                return reply
+            if reply := (yield link.ask(recall, (*call.receipt, None, None, None), patience)):
+                return bytes(reply)
             call.in_doubt = False
-        statement, arguments = _statement(self.schema, call.function, len(call.arguments), call.writes), call.arguments
+        statement, arguments = (
+            _statement(self.schema, call.function, len(call.arguments), call.writes),
+            call.arguments,
+        )
         if call.has_receipt:
             link.next_token += 1
             call.receipt = link.opened, link.next_token
@@ -119,14 +128,13 @@ class Wire:
             arguments = (*arguments, None, None, None)
         call.in_doubt = call.writes
         try:
-            reply = yield from link.ask(statement, arguments, patience)
+            reply = yield link.ask(statement, arguments, patience)
         except Refused as refusal:
             call.in_doubt &= not refusal.code or refusal.code.startswith(_INTERRUPTED)
             raise
         if call.has_receipt:
             link.last_token = link.next_token
-        assert reply is not None
-        return reply
+        return reply  # type: ignore[no-any-return]
 
     def _raise_if_final(self, error: Exception, code: str, call: _Call) -> None:
         """Raise the Treadle error that this failure stands for, or return if another try may succeed."""
@@ -144,13 +152,19 @@ class Wire:
         if code == schema.CONDITION_FAILED:
             raise ConditionFailed from None
         if code == _DISK_FULL:
-            raise StoreFull(f"The disk of {self.address} is full. Free some room, or lower App(keep=).") from None
-        advice = " `treadle schema --grant ROLE` prints the rights that it needs." if code == _NO_PRIVILEGE else ""
+            raise StoreFull(
+                f"The disk of {self.address} is full. Free some room, or lower App(keep=)."
+            ) from None
+        advice = (
+            " `treadle schema --grant ROLE` prints the rights that it needs." if code == _NO_PRIVILEGE else ""
+        )
         raise StoreError(f"{self.address} refused a call: {_reason(error)}.{advice}") from None
 
     def _unavailable(self, failure: Exception, call: _Call) -> StoreUnavailable:
         if call.in_doubt:
-            return OutcomeUnknown(f"{self.address} did not confirm a write ({_reason(failure)}). It may have been made.")
+            return OutcomeUnknown(
+                f"{self.address} did not confirm a write ({_reason(failure)}). It may have been made."
+            )
         return StoreUnavailable(
             f"{self.address} is not available ({_reason(failure)}). Check the URL, and that it is running."
         )

@@ -13,7 +13,7 @@ from django.tasks.signals import task_enqueued
 from django.utils import timezone
 
 from treadle.app import App
-from treadle.integrations.django.database import after_commits, open_transactions
+from treadle.integrations.django.database import after_commits, open_transactions, store_transaction
 from treadle.integrations.django.registrar import TASK_OPTIONS, Registrar, TreadleTask
 from treadle.integrations.django.results import (
     ENQUEUED_AT,
@@ -28,7 +28,7 @@ from treadle.tasks.calls import Call
 
 PROJECT = "treadle.integrations.django.project"
 
-_APP_OPTIONS = ("url", "namespace", "keep", "include")
+_APP_OPTIONS = ("url", "namespace", "keep", "include", "outbox")
 _OPTIONS = (*_APP_OPTIONS, "on_commit", *TASK_OPTIONS)
 # Django makes a backend for each thread. They share an app, for as long as their settings are the same.
 _registrars: list[tuple[str, dict[str, Any], Registrar]] = []
@@ -57,7 +57,8 @@ class Backend(BaseTaskBackend):
     def enqueue(self, task: Task, args: Sequence[Any], kwargs: Mapping[str, Any]) -> TaskResult:
         """Enqueue a task, and return its result.
 
-        Inside `atomic`, the arguments are checked now and the job is stored after the commit.
+        Inside `atomic`, the job is written in the transaction if that database is the store or the outbox. Otherwise
+        the arguments are checked now, and the job is stored after the commit.
         """
         super().validate_task(task)
         args, kwargs, at = as_json(args), as_json(kwargs), task.run_after
@@ -65,15 +66,18 @@ class Backend(BaseTaskBackend):
         if at:
             headers[RUN_AFTER], at = at.isoformat(), at if timezone.is_aware(at) else timezone.make_aware(at)
         transactions = open_transactions() if self.options.get("on_commit", True) else []
+        connection = store_transaction(self.app.client, transactions)
         job_id = uuid.uuid4().hex if transactions else None
         options: dict[str, Any] = {"queue": task.queue_name, "priority": int(task.priority), "at": at}
 
         def prepare(now: datetime) -> Call[Any]:
             headers[ENQUEUED_AT] = now.isoformat()
-            enqueuer = self.registrar.add(task).using(id=job_id, headers=headers, **options)
+            enqueuer = self.registrar.add(task).using(
+                id=job_id, connection=connection, headers=headers, **options
+            )
             return enqueuer.prepare(*args, **kwargs)
 
-        if transactions:
+        if transactions and not connection:
             prepare(datetime.now(UTC))  # Wrong arguments must raise while a rollback is still possible.
         result = TaskResult(
             task=task,
@@ -94,9 +98,9 @@ class Backend(BaseTaskBackend):
             job = prepare(now := datetime.now(UTC)).enqueue()
             object.__setattr__(result, "id", job.id)
             object.__setattr__(result, "enqueued_at", project_time(now))
-            task_enqueued.send(type(self), task_result=result)
 
-        after_commits(transactions, store)
+        after_commits([] if connection else transactions, store)
+        after_commits(transactions, lambda: task_enqueued.send(type(self), task_result=result))
         return result
 
     def get_result(self, result_id: str) -> TaskResult:

@@ -1,11 +1,16 @@
-"""Holds enqueues back until Django's open transactions have committed."""
+"""Makes enqueues and steps depend on whether Django's open transactions commit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from django.db import connections
 
+from treadle.client.client import Client
+from treadle.engines.ops import Op, run
+from treadle.engines.postgres.user_connections import adapt
 from treadle.model import limits
+from treadle.tasks.steps import Deferrer, may_write, transaction_watchers
 from treadle.tasks.workflows import Flow
 
 
@@ -30,8 +35,46 @@ def after_commits(transactions: list[Any], action: Callable[[], object]) -> None
         action()
 
 
+def store_transaction(client: Client | None, transactions: list[Any]) -> Any:
+    """Return the one open transaction, if there is just one and jobs of this client can be enqueued in it."""
+    if not (client and client.relay and len(transactions) == 1):
+        return None
+    return transactions[0] if run(client.relay.outbox.is_reached_by(adapt(transactions[0]))) else None
+
+
 def enqueue_on_commit(call: Flow[Any]) -> None:
-    """Enqueue a prepared call or workflow of Treadle's own tasks, once the open transactions have committed."""
+    """Enqueue a prepared call or workflow of Treadle's own tasks, if the open transactions commit.
+
+    It is written in the transaction if that database is the app's store or outbox, and otherwise after the commit.
+    """
     if not isinstance(call, Flow):
         raise limits.refuse("What is enqueued on commit", "a prepared call, such as task.prepare(1)", call)
-    after_commits(open_transactions(), call.enqueue)
+    transactions = open_transactions()
+    if connection := store_transaction(call.owner(), transactions):
+        call.using(connection=connection).enqueue()
+    else:
+        after_commits(transactions, call.enqueue)
+
+
+@contextmanager
+def _watch_step() -> Iterator[Deferrer]:
+    """Hold back the saving of a plain step that writes inside `atomic`, so that a rollback undoes the step too."""
+    written: dict[str, Any] = {}
+
+    def note(execute: Any, sql: Any, params: Any, many: bool, context: dict[str, Any]) -> Any:
+        if may_write(str(sql)):
+            written[context["connection"].alias] = context["connection"]
+        return execute(sql, params, many, context)
+
+    def defer(saving: Op[None]) -> bool:
+        if written:
+            after_commits(list(written.values()), lambda: run(saving))
+        return bool(written)
+
+    with ExitStack() as stack:
+        for connection in open_transactions():
+            stack.enter_context(connection.execute_wrapper(note))
+        yield defer
+
+
+transaction_watchers.append(_watch_step)

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
+from treadle.client.client import Client
 from treadle.engines.ops import Op, Sleep
 from treadle.engines.records import ConditionFailed, SaveStep
 from treadle.model.errors import StoreFull, StoreUnavailable
@@ -19,7 +20,8 @@ T = TypeVar("T")
 class Host:
     """Serves running jobs: it collects their progress, saves their steps, and lends their slots while they wait."""
 
-    def __init__(self, context: WorkerContext, wake: Callable[[], None]) -> None:
+    def __init__(self, context: WorkerContext, client: Client, wake: Callable[[], None]) -> None:
+        self.client = client
         self.progress: dict[int, CurrentJob] = {}
         self.burst = False
         self.now = context.clock.now

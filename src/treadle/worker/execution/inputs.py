@@ -5,14 +5,14 @@ from itertools import chain
 import msgspec
 from msgspec import Raw, msgpack
 
-from treadle.client.client import GATHER, Client
+from treadle.client.client import Client
 from treadle.client.ids import id_of
 from treadle.client.reads import map_jobs
 from treadle.codec.results import Encoded
 from treadle.codec.signature import Signature
 from treadle.codec.values import Codec, pack
 from treadle.engines.ops import Op
-from treadle.engines.records import Detail, Placement, Record, line_of, split_line
+from treadle.engines.records import GATHER, Detail, Placement, Record, line_of, split_line
 from treadle.model.errors import JobNotFound, StoreUnavailable, UnstorableValue
 from treadle.model.limits import MAX_VALUE_BYTES
 from treadle.policy.backoff import DEFAULT_BACKOFF

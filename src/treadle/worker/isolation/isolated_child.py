@@ -38,15 +38,18 @@ _PROGRESS_EVERY = 0.02
 class _UnreachableStore:
     """Stands in for a memory:// store and refuses every call, since the child's own copy would be lost."""
 
-    address = "memory://"
+    address, shared = "memory://", False
 
     def __getattr__(self, name: str) -> Any:
-        raise StoreError("An isolated job cannot reach a memory:// store. Use sqlite:/// or a Redis.")
+        raise StoreError(
+            "An isolated job cannot reach a memory:// store. Use sqlite:///, Redis or PostgreSQL."
+        )
 
 
 class _WorkerProxy:
     """The worker as an isolated job sees it: a `Host` and a log sink, which pass each call on through the pipes."""
 
+    client: Client  # It is set when the first task is loaded.
     burst = False
 
     def __init__(self, requests: IO[bytes], answers: IO[bytes]) -> None:
@@ -187,6 +190,7 @@ class _Child:
                 return messages.Loaded(f"importing {modules} defines it {len(owners)} times, not once.")
             if self._registry is None:
                 _use_workers_store(owners[0].client, request)
+                self._worker.client = owners[0].client
                 hooks.enter_lifespans(self._stack, owners[0].lifespans, self._loop, self._lifespan_ended.set)
                 self._registry, self._folder = owners[0], os.getcwd()  # noqa: PTH109
         except Exception as error:

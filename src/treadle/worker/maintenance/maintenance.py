@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 from msgspec import structs
 
+from treadle.client.relay import Relay
 from treadle.engines import ops
 from treadle.engines.records import Report
 from treadle.model.errors import StoreError, StoreUnavailable
@@ -35,9 +36,14 @@ class Maintenance:
     """
 
     def __init__(
-        self, context: WorkerContext, dispatcher: Dispatcher, on_drained: Callable[[], None] | None
+        self,
+        context: WorkerContext,
+        dispatcher: Dispatcher,
+        relay: Relay | None,
+        on_drained: Callable[[], None] | None,
     ) -> None:
         self._dispatcher = dispatcher
+        self._relay = relay
         self._on_drained = on_drained
         self._reaper = Reaper(context.engine, context.session, context.settings.lease)
         self._scheduler = Scheduler(context.engine, context.registry)
@@ -94,6 +100,8 @@ class Maintenance:
         assert self._on_drained
         if not self._reaper.others_proved_alive():
             self._closing.wait(_BURST_POLL)
+            self._ask_for_exchange()
+        elif self._relay and (ops.run(self._relay.flush()) or self._relay.moved_at > exchanged.sent):
             self._ask_for_exchange()
         elif self._dispatcher.is_up_to_date(exchanged):
             self._on_drained()

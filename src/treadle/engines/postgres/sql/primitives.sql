@@ -36,10 +36,12 @@ BEGIN
   RETURN reply(NULL);
 END $$;
 
-CREATE FUNCTION read_counters(_table text) $READS AS $$ BEGIN
-  RETURN reply(json_build_array(
-    store_time(), (SELECT coalesce(json_object_agg("row", numbers), '{}') FROM counters WHERE "table" = _table)
-  ));
+-- Gives the time, and one piece of the table's rows after the name `_after`.
+CREATE FUNCTION read_counters(_table text, _after text) $READS AS $$ BEGIN
+  RETURN reply(json_build_array(store_time(), (
+    SELECT coalesce(json_object_agg("row", numbers), '{}')
+    FROM (SELECT * FROM counters WHERE "table" = _table AND "row" > _after ORDER BY "row" LIMIT $MAX_BATCH_JOBS) AS page
+  )));
 END $$;
 
 CREATE TABLE maps (

@@ -279,7 +279,8 @@ PROCEDURE add_groups (groups, bodies, condition, step_value) BEGIN
   FROM json_each(NEW.groups) WHERE NOT EXISTS (SELECT 1 FROM inserted);
   INSERT OR REPLACE INTO $fences
   SELECT NEW.condition ->> 'source', NEW.condition ->> 'number', key FROM inserted
-  WHERE position = 1 AND created AND NEW.condition ->> 'type' = 'fence';
+  WHERE position = 1 AND NEW.condition ->> 'type' = 'fence'
+    AND NOT EXISTS (SELECT 1 FROM $fences WHERE source = NEW.condition ->> 'source' AND number >= NEW.condition ->> 'number');
   INSERT INTO save_step VALUES (NEW.condition, NEW.step_value);
   INSERT INTO swap_schedule VALUES (NEW.condition);
   INSERT INTO resolve_dependants VALUES ($DEPENDANTS_AT_ONCE);

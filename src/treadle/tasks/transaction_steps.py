@@ -1,0 +1,92 @@
+"""Steps that are saved in the user's own transaction, so that their effect on that database happens exactly once."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any, ParamSpec, Protocol, TypeVar, overload
+
+from treadle.client.relay import Relay
+from treadle.engines.ops import Op, arun, run
+from treadle.engines.postgres.user_connections import UserConnection
+from treadle.model.errors import InvalidOption
+from treadle.tasks.steps import Steps, call_blocking
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_STILL_OURS = "\tin a transaction"  # No step of a user's has a name that starts with a tab.
+
+
+class Stepping(Protocol):
+    """A running job, as far as these steps need one."""
+
+    key: int
+
+    def open_steps(self) -> Steps | None: ...
+
+
+class InTransaction:
+    """What `current_job().using(connection=...)` returns. Its steps are saved with that connection's rows."""
+
+    def __init__(self, job: Stepping, relay: Relay, connection: UserConnection) -> None:
+        self._job = job
+        self._outbox = relay.outbox
+        self._connection = connection
+
+    def step(self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Call the function, and save its value in the connection's transaction. Once that commits, the call is skipped.
+
+        If the function raises, what it wrote on the connection is undone.
+        """
+        steps = self._job.open_steps()
+        assert steps
+        codec = steps.codec_for(name, function)
+        with self._connection.savepoint():
+            number, saved = run(self._begin(steps, name))
+            if saved is not None:
+                return codec.decode(saved)  # type: ignore[no-any-return]
+            value = call_blocking(name, function, *args, **kwargs)
+            run(self._finish(name, number, codec.encode(value)))
+        return value
+
+    @overload
+    async def astep(
+        self, name: str, function: Callable[P, Awaitable[R]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R: ...
+    @overload
+    async def astep(self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+    async def astep(self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """The asyncio form of `step`. The function may be `async def` or a plain function."""
+        steps = self._job.open_steps()
+        assert steps
+        codec = steps.codec_for(name, function)
+        async with self._connection.asavepoint():
+            number, saved = await arun(self._begin(steps, name))
+            if saved is not None:
+                return codec.decode(saved)
+            if inspect.isawaitable(value := function(*args, **kwargs)):
+                value = await value
+            await arun(self._finish(name, number, codec.encode(value)))
+        return value
+
+    def _begin(self, steps: Steps, name: str) -> Op[tuple[int, bytes | None]]:
+        number, is_new, saved = yield from self._outbox.begin_step(
+            self._connection, self._job.key, name, steps.attempt
+        )
+        if is_new:
+            # The steps of a completed job are deleted in the end. A worker that has been cut off for that long must not
+            # take the step again, and this raises unless the job is still its own.
+            yield from steps.save(_STILL_OURS, b"\xc0")
+        elif saved is None:
+            raise _ended_inside(name)
+        return number, saved
+
+    def _finish(self, name: str, number: int, value: bytes) -> Op[None]:
+        if not (yield from self._outbox.finish_step(self._connection, self._job.key, name, number, value)):
+            raise _ended_inside(name)
+
+
+def _ended_inside(name: str) -> InvalidOption:
+    return InvalidOption(
+        f"The function of the step {name!r} has committed or rolled back its transaction, so the step has no value. "
+        "Leave that to the code around the step."
+    )
