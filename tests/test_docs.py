@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.harness import redis_server, running
+from benchmarks.postgres import NO_DURABILITY, postgres_server
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -40,11 +41,13 @@ def run_page(text, folder):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     with (
         redis_server() if "REDIS_URL" in text else nullcontext("") as url,
+        postgres_server(*NO_DURABILITY) if "DATABASE_URL" in text else nullcontext() as database,
         (folder / "output.txt").open("w") as output,
         running(
             [sys.executable, "example.py"],
             cwd=folder,
-            env=os.environ | {"PATH": path, "REDIS_URL": url},
+            env=os.environ
+            | {"PATH": path, "REDIS_URL": url, "DATABASE_URL": database.url if database else ""},
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

@@ -7,6 +7,7 @@ Where priorities tie, lanes may take turns differently, and each engine is held 
 import random
 from collections import Counter, defaultdict
 
+import psycopg
 import pytest
 import redis
 
@@ -251,6 +252,19 @@ def leftovers(side, url):
             for name in database.durable.use(filled)
             if not name.endswith(("meta", "lines", "tallies", "journals_size"))
         ]
+    if url.startswith("postgres"):
+        schema = side.engine.wire.schema
+        with psycopg.connect(url) as database:
+            tables = database.execute(
+                "SELECT tablename FROM pg_tables WHERE schemaname = %s", [schema]
+            ).fetchall()
+            assert len(tables) > 10
+            kept = ("meta", "receipts", "lines", "tally_totals", "tally_changes", "logs_size", "outbox_batch")
+            return [
+                name
+                for (name,) in tables
+                if name not in kept and database.execute(f'SELECT FROM "{schema}".{name}').rowcount
+            ]
     with redis.Redis.from_url(url, decode_responses=True) as server:
         keys = server.keys(f"{{{side.namespace}}}:*")
         assert keys

@@ -50,7 +50,7 @@ def new_id() -> str:
 
 
 class Ticket(int):
-    """Stands in for the key of a job that was put in the outbox. Its own value is above every key, and means nothing."""
+    """Stands in for the key of a job that was put in the outbox. Its own value is just above every key."""
 
     id: str
     key: int | None = None  # Set once the job has been found in the store.

@@ -33,7 +33,8 @@ def enqueue_on_commit(
     """Enqueue a prepared call or workflow if the session's transaction commits.
 
     If the session's database is the app's store or outbox, the jobs are written in the transaction. Otherwise they
-    are enqueued after the commit. Like `session.add`, it begins a transaction if there is none, and is undone with its savepoint.
+    are enqueued after the commit. Like `session.add`, it begins a transaction if there is none, and is undone with
+    its savepoint.
     """
     if not isinstance(call, Flow):
         raise limits.refuse("What is enqueued on commit", "a prepared call, such as task.prepare(1)", call)

@@ -98,7 +98,7 @@ class Plan:
         client = self.client
         with tracing(client) as send:
             calls = stamp_all(send, self.calls)
-            if is_transactional(client, self.connection):
+            if is_transactional(self.connection, client):
                 return (yield from put_in_outbox(client, self.connection, calls))[-1]
             chunks = []
             for chunk in in_chunks(calls):

@@ -50,7 +50,7 @@ def stamp_all(send: Send | None, calls: Calls) -> Calls:
     return ((placement, stamp(send, placement, body)) for placement, body in calls) if send else calls
 
 
-def is_transactional(client: Client, connection: UserConnection | None) -> TypeGuard[UserConnection]:
+def is_transactional(connection: UserConnection | None, client: Client) -> TypeGuard[UserConnection]:
     """Whether jobs go into this connection's transaction. A store in memory, as in a test, takes them at once."""
     return connection is not None and client.engine.shared
 
@@ -71,7 +71,7 @@ def store_all(client: Client, calls: Calls, connection: UserConnection | None = 
     """Store any number of jobs in atomic chunks. An error says how many jobs were stored before it."""
     jobs: list[Job[Any]] = []
     with tracing(client) as send:
-        if is_transactional(client, connection):
+        if is_transactional(connection, client):
             return (yield from put_in_outbox(client, connection, stamp_all(send, calls)))
         try:
             for chunk in in_chunks(stamp_all(send, calls)):

@@ -33,9 +33,9 @@ class InTransaction:
         self._connection = connection
 
     def step(self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        """Call the function, and save its value in the connection's transaction. Once that commits, the call is skipped.
+        """Call the function, and save its value in the connection's transaction.
 
-        If the function raises, what it wrote on the connection is undone.
+        Once that has committed, later attempts skip the call. If the function raises, what it wrote is undone.
         """
         steps = self._job.open_steps()
         assert steps

@@ -88,7 +88,7 @@ def _snapshots(oldest: _Snapshot | None) -> Finding:
     return Finding(
         "snapshots",
         "warning",
-        f"The {oldest.holder} keeps a snapshot that is {age} old. Until it ends, the queue's tables grow and slow down.",
+        f"The {oldest.holder} keeps a snapshot that is {age} old. Until it ends, the tables grow and slow down.",
     )
 
 

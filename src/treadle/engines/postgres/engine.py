@@ -31,6 +31,7 @@ from treadle.engines.records import (
     Details,
     Exchange,
     Fence,
+    Gate,
     Inserted,
     NewJobs,
     Placement,
@@ -48,6 +49,7 @@ from treadle.engines.signals import Signals
 from treadle.model.jobs import State
 from treadle.model.limits import MAX_VALUE_BYTES
 
+_NO_GATE = Gate()
 _WATCH_FOR = 60.0
 _RESCAN_EVERY = 10.0
 _ALSO_STORED_AS = {State.PENDING: "in_lane", State.COMPLETED: "retained"}
@@ -196,7 +198,6 @@ class PostgresEngine(Engine):
         groups = report.completed.values()
         keys = list(chain.from_iterable(group.keys for group in groups))
         results = list(chain.from_iterable(group.results for group in groups))
-        reply: Reply
         (reply, claimed), bodies = yield from self.wire.write_without_receipt(
             "exchange",
             request.session,
@@ -212,7 +213,7 @@ class PostgresEngine(Engine):
             decoder=_EXCHANGED,
         )
         reply.claims = claimed.claims(bodies) if claimed else None
-        return reply
+        return reply  # type: ignore[no-any-return]
 
     def prune(self, retention: Retention) -> Op[bool]:
         """Delete a piece of old jobs.
@@ -261,5 +262,5 @@ def _run_ends(placements: list[Placement]) -> list[int]:
 
 def _described(demand: Demand) -> bytes:
     """Return a demand as the function `claim` takes it, with every task's gate under the task's name."""
-    tasks = {task: demand.gates.get(task, {}) for task in demand.tasks}
+    tasks = {task: demand.gates.get(task, _NO_GATE) for task in demand.tasks}
     return as_json(structs.asdict(demand) | {"tasks": tasks, "gates": None})

@@ -75,7 +75,8 @@ def _create(link: Link, address: str, schema: str) -> Op[None]:
     """Create the schema, unless another process does so first."""
     wait_for_others = f"""
         BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s'; SET LOCAL statement_timeout = 0;
-        SELECT pg_advisory_xact_lock({_CREATION_LOCK}, {zlib.crc32(schema.encode()) >> 1}); SELECT {has_table(schema, "meta")}
+        SELECT pg_advisory_xact_lock({_CREATION_LOCK}, {zlib.crc32(schema.encode()) >> 1});
+        SELECT {has_table(schema, "meta")}
     """
     try:
         exists = yield from link.run_script(wait_for_others, _CREATION_PATIENCE)

@@ -88,6 +88,7 @@ class Link:
         self._connection = connection
         self._libpq = connection.pgconn
         self._process = os.getpid()
+        self._prepared: dict[bytes, bytes] = {}
         self.server_process = self._libpq.backend_pid  # A pooler makes one up.
         self.is_direct = False  # whether every statement goes to the same server process
         self.used_at = time.monotonic()
@@ -100,10 +101,20 @@ class Link:
     def open(cls, settings: Settings) -> Op["Link"]:
         return cls((yield Blocking(lambda: psycopg.connect(autocommit=True, **settings.parameters))))
 
+    def prepare(self, statement: bytes, patience: float) -> Op[None]:
+        """Have the server parse a statement once and for all, unless a pooler may pass the next one to another process."""
+        if self.is_direct and statement not in self._prepared:
+            self._libpq.send_prepare(name := b"%d" % len(self._prepared), statement)
+            yield from self._answer(patience)
+            self._prepared[statement] = name
+
     def ask(self, statement: bytes, arguments: Sequence[Argument], patience: float) -> Answer:
         """Send a statement. The step that this returns gives its one value, in the binary format."""
         values, formats = pack(arguments)
-        self._libpq.send_query_params(statement, values, None, formats, _BINARY)
+        if name := self._prepared.get(statement):
+            self._libpq.send_query_prepared(name, values, formats, _BINARY)
+        else:
+            self._libpq.send_query_params(statement, values, None, formats, _BINARY)
         return Answer(self._answer(patience))
 
     def run_script(self, script: str, patience: float) -> Op[bytes | None]:

@@ -126,6 +126,7 @@ class Wire:
             arguments = (*arguments, *call.receipt, link.last_token)
         elif call.writes:
             arguments = (*arguments, None, None, None)
+        yield from link.prepare(statement, patience)
         call.in_doubt = call.writes
         try:
             reply = yield link.ask(statement, arguments, patience)

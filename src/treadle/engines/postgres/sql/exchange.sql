@@ -2,20 +2,19 @@
 
 -- Completes those of the jobs that the session still holds. The quotas of the others are freed too.
 CREATE FUNCTION complete(_session text, _keys bigint[], _results bytea[], _now bigint) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE _completed bigint[];
+DECLARE _completed bigint[]; _low bigint; _high bigint;
 BEGIN
   WITH placed AS (
     INSERT INTO places (state, line, rank, key, bytes, finished, result)
     SELECT 'completed', line, rank, key, bytes + octet_length(_results[position]), _now, _results[position]
     FROM let_go(_session, _keys) RETURNING line, key, bytes
   ), tallied AS (
-    INSERT INTO tally_changes
-    SELECT change.state, line, sign * jobs, sign * bytes
+    INSERT INTO tally_changes SELECT change.state, line, sign * jobs, sign * bytes
     FROM (SELECT line, count(*) AS jobs, sum(bytes) AS bytes FROM placed GROUP BY line) AS totals,
          (VALUES ('pending'::state, -1), ('completed', 1)) AS change (state, sign)
   )
-  SELECT array_agg(key) INTO _completed FROM placed;
-  PERFORM free_holds(_session, _keys), follow_ends(_completed, 'completed', _now);
+  SELECT array_agg(key), min(key), max(key) INTO _completed, _low, _high FROM placed;
+  PERFORM free_holds(_session, _keys), follow_ends(_completed, _low, _high, 'completed', _now);
 END $$;
 
 -- A `Settlement`.
@@ -81,12 +80,16 @@ END $$;
 
 -- Makes the reply to an exchange that has claimed jobs. They come in the order of their keys, with their bodies as blobs.
 CREATE FUNCTION reply_with_jobs(_reply json, _claimed bigint[]) RETURNS bytea LANGUAGE plpgsql AS $$
-DECLARE _jobs record; _details json;
+DECLARE _low bigint; _high bigint; _are_neighbours boolean; _jobs record; _details json;
 BEGIN
-  SELECT array_agg(line) AS lines, array_agg(created) AS created, array_agg(octet_length(body)) AS sizes,
-         string_agg(body, '') AS bodies, min(key) AS low, max(key) AS high
-  INTO _jobs FROM (SELECT * FROM jobs WHERE key = ANY(_claimed) ORDER BY key) AS claimed;
-  IF EXISTS (SELECT FROM details WHERE key BETWEEN _jobs.low AND _jobs.high) THEN
+  SELECT min(key), max(key) INTO _low, _high FROM unnest(_claimed) AS key;
+  _are_neighbours := _high - _low < cardinality(_claimed);  -- Then one range of the index has them all.
+  SELECT array_agg(line) AS lines, array_agg(created) AS created, array_agg(octet_length(body)) AS sizes, string_agg(body, '') AS bodies
+  INTO _jobs FROM (
+    (SELECT line, created, body FROM jobs WHERE _are_neighbours AND key BETWEEN _low AND _high ORDER BY key)
+    UNION ALL (SELECT line, created, body FROM jobs WHERE NOT _are_neighbours AND key = ANY(_claimed) ORDER BY key)
+  ) AS claimed;
+  IF EXISTS (SELECT FROM details WHERE key BETWEEN _low AND _high) THEN
     UPDATE details SET timer = NULL WHERE key = ANY(_claimed) AND timer + 0 IS NOT NULL;  -- A running job cannot expire.
     SELECT json_strip_nulls(json_object_agg(key, details)) INTO _details FROM details WHERE key = ANY(_claimed);
   END IF;

@@ -120,12 +120,11 @@ CREATE VIEW linked (key) AS
 SELECT parent FROM edges UNION ALL SELECT key FROM heads UNION ALL SELECT key FROM uniques UNION ALL SELECT key FROM steps;
 
 -- Frees what these jobs held, now that they have finished in this state or been deleted, and tells those who wait.
-CREATE FUNCTION follow_ends(_keys bigint[], _state state, _now bigint) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE _low bigint; _high bigint; _names text[];
+-- No key is below `_low` or above `_high`. One look at that range spares plain jobs a search of four indexes each.
+CREATE FUNCTION follow_ends(_keys bigint[], _low bigint, _high bigint, _state state, _now bigint) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE _names text[];
 BEGIN
   PERFORM announce_ends(_keys);
-  -- One look at the range of keys spares plain jobs a search of four indexes each.
-  SELECT min(key), max(key) INTO _low, _high FROM unnest(_keys) AS key;
   IF NOT EXISTS (SELECT FROM linked WHERE key BETWEEN _low AND _high) THEN
     RETURN;
   END IF;
@@ -164,12 +163,9 @@ BEGIN
   END IF;
 END $$;
 
--- Deletes all that is stored about these jobs, but their rows in `places` and `claims`.
-CREATE FUNCTION erase(_keys bigint[]) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE _low bigint; _high bigint;
-BEGIN
+-- Deletes all that is stored about these jobs, but their rows in `places` and `claims`. The range is as above.
+CREATE FUNCTION erase(_keys bigint[], _low bigint, _high bigint) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
   DELETE FROM jobs WHERE key = ANY(_keys);
-  SELECT min(key), max(key) INTO _low, _high FROM unnest(_keys) AS key;
   IF EXISTS (SELECT FROM details WHERE key BETWEEN _low AND _high) THEN
     DELETE FROM details WHERE key = ANY(_keys);
     DELETE FROM edges WHERE child = ANY(_keys);
@@ -187,7 +183,7 @@ BEGIN
   DELETE FROM places WHERE ctid = _job.place RETURNING bytes INTO _old_bytes;
   INSERT INTO tally_changes VALUES (tallied(_job.was), _job.line, -1, -coalesce(_old_bytes, 0));
   IF _job.state = 'deleted' THEN
-    PERFORM erase(ARRAY[_job.key]);
+    PERFORM erase(ARRAY[_job.key], _job.key, _job.key);
   ELSE
     PERFORM store(_job, _now);
   END IF;
@@ -196,7 +192,7 @@ BEGIN
     PERFORM refresh_lane(_job.line, _job.lane);
   END IF;
   IF _job.state NOT IN $UNFINISHED THEN
-    PERFORM follow_ends(ARRAY[_job.key], _job.state, _now);
+    PERFORM follow_ends(ARRAY[_job.key], _job.key, _job.key, _job.state, _now);
   ELSIF _job.was IN $UNSUCCESSFUL THEN
     INSERT INTO uniques SELECT _job.key, _job.unique WHERE _job.unique IS NOT NULL;
     PERFORM add_chores(ARRAY[_job.key]);
@@ -307,8 +303,10 @@ END $$;
 -- Takes those of the jobs that the session holds out of `claims`, and gives each with its position in `_keys`.
 -- The join is a full one because only that rules out a nested loop, whatever the planner guesses of the sizes.
 CREATE FUNCTION let_go(_session text, _keys bigint[])
-RETURNS TABLE ("position" int, key bigint, line int, rank bigint, bytes int, claimed bigint) LANGUAGE sql AS $$
-  WITH old AS (
+RETURNS TABLE ("position" int, key bigint, line int, rank bigint, bytes int, claimed bigint) LANGUAGE plpgsql AS $$
+#variable_conflict use_column
+BEGIN
+  RETURN QUERY WITH old AS (
     DELETE FROM claims
     WHERE block = ANY(ARRAY(SELECT DISTINCT unnest(_keys) >> $BLOCK_BITS)) AND session = _session RETURNING *
   ), matched AS MATERIALIZED (
@@ -319,5 +317,5 @@ RETURNS TABLE ("position" int, key bigint, line int, rank bigint, bytes int, cla
     INSERT INTO claims SELECT block, rank, claimed, line, _session, array_agg(key), array_agg(bytes)
     FROM matched WHERE position IS NULL GROUP BY block, rank, claimed, line
   )
-  SELECT position, key, line, rank, bytes, claimed FROM matched WHERE position IS NOT NULL AND key IS NOT NULL
-$$;
+  SELECT position, key, line, rank, bytes, claimed FROM matched WHERE position IS NOT NULL AND key IS NOT NULL;
+END $$;

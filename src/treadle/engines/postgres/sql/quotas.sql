@@ -43,10 +43,9 @@ END $$;
 
 -- Frees the quotas that the session holds for these jobs.
 CREATE FUNCTION free_holds(_session text, _keys bigint[]) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE _low bigint; _high bigint; _quotas text[];
+DECLARE _quotas text[];
 BEGIN
-  SELECT min(key), max(key) INTO _low, _high FROM unnest(_keys) AS key;
-  IF EXISTS (SELECT FROM holds WHERE key BETWEEN _low AND _high) THEN
+  IF EXISTS (SELECT FROM holds) THEN
     WITH freed AS (DELETE FROM holds WHERE key = ANY(_keys) AND session = _session RETURNING quota)
     SELECT array_agg(quota) INTO _quotas FROM freed;
     PERFORM unpark(_quotas);
