@@ -17,7 +17,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from benchmarks import environments, results
-from benchmarks.cases import ENGINES, Case, Plan
+from benchmarks.cases import EVERY_ENGINE, Case, Plan
 from benchmarks.rows import Row, print_rows
 from benchmarks.sections import SECTIONS
 from benchmarks.yardstick.systems import PEERS, USUAL_PEERS
@@ -38,7 +38,7 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("sections", nargs="*", metavar="SECTION", help="default: all")
     add("--only", nargs="+", metavar="CASE", help="default: all")
-    add("--engines", nargs="+", choices=ENGINES, default=ENGINES)
+    add("--engines", nargs="+", choices=EVERY_ENGINE, default=EVERY_ENGINE)
     add("--rounds", type=int, default=3, help="default: 3")
     add("--peers", nargs="+", choices=PEERS, default=USUAL_PEERS, help=f"default: {' '.join(USUAL_PEERS)}")
     add(

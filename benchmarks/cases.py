@@ -8,6 +8,7 @@ from benchmarks.harness import in_child
 from benchmarks.rows import Row
 
 ENGINES = ("memory", "sqlite", "redis")
+EVERY_ENGINE = (*ENGINES, "postgres")
 DURABLE = ("sqlite", "redis")
 NO_ENGINE = ("",)
 

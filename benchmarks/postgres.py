@@ -33,10 +33,10 @@ def _program(name: str) -> str:
     raise RuntimeError(f"{name} is not installed. Run: make postgres")
 
 
-def _run(name: str, *words: object) -> None:
-    subprocess.run(
-        [_program(name), *map(str, words)], check=True, stdout=subprocess.DEVNULL, cwd="/", **_AS_OWNER
-    )
+def _run(name: str, *words: object) -> str:
+    return subprocess.check_output(
+        [_program(name), *map(str, words)], text=True, cwd="/", **_AS_OWNER
+    ).strip()
 
 
 @contextlib.contextmanager
@@ -85,10 +85,10 @@ class Server:
             self.process.send_signal(signal.SIGQUIT)
             self.process.wait(30)
 
-    def run_sql(self, *statements: str) -> None:
-        _run(
+    def run_sql(self, *statements: str) -> str:
+        return _run(
             "psql",
-            "-X",
+            "-XAtq",
             "-v",
             "ON_ERROR_STOP=1",
             "-d",
@@ -138,6 +138,10 @@ def synchronous_standby(primary: Server) -> Iterator[Server]:
         _run("pg_basebackup", "-D", standby.data, "-R", "-c", "fast", "--no-sync", *primary.login)
         with _started(standby):
             primary.run_sql("ALTER SYSTEM SET synchronous_standby_names = '*'", "SELECT pg_reload_conf()")
+            wait_until(
+                lambda: primary.run_sql("SELECT sync_state FROM pg_stat_replication") == "sync",
+                standby.process,
+            )
             yield standby
 
 

@@ -26,13 +26,13 @@ def report(evidence: Evidence) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--engine", choices=["sqlite", "redis"], action="append")
+    parser.add_argument("--engine", choices=["sqlite", "redis", "postgres"], action="append")
     parser.add_argument("--jobs", type=int, default=200_000)
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--lease", type=float, default=2)
     parser.add_argument("--seed", type=int, default=1)
     options, broken = parser.parse_args(), False
-    for engine in options.engine or ["sqlite", "redis"]:
+    for engine in options.engine or ["sqlite", "redis", "postgres"]:
         with ExitStack() as stack:
             folder, began = Path(stack.enter_context(tempfile.TemporaryDirectory())), time.monotonic()
             storm = Storm(engine, folder, options.seed, options.lease, stack)

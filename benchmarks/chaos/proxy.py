@@ -26,7 +26,7 @@ class Proxy:
         self.down = False
         self.delay = 0.0
         self.lost_replies = 0
-        self._server_port = server_port
+        self.server_port = server_port
         self._traps = []
         self._socket = socket.create_server(("127.0.0.1", 0))
         self.port = self._socket.getsockname()[1]
@@ -68,7 +68,7 @@ class Proxy:
 
     def _serve(self, client: socket.socket) -> None:
         with client, socket.socket() as server:
-            if server.connect_ex(("127.0.0.1", self._server_port)):
+            if server.connect_ex(("127.0.0.1", self.server_port)):
                 return
             for end in (client, server):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -9,8 +9,9 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
+import psycopg
 
-from benchmarks.chaos import tasks
+from benchmarks.chaos import orders, tasks
 from benchmarks.chaos.evidence import Evidence, Fault
 from benchmarks.chaos.flow_control import one_job_a_tick
 from benchmarks.chaos.ledger import Ledger
@@ -18,6 +19,7 @@ from benchmarks.chaos.processes import Machine, Server
 from benchmarks.chaos.proxy import Proxy
 from benchmarks.chaos.workloads import WORKLOADS
 from benchmarks.harness import wait_until
+from benchmarks.postgres import postgres_server, synchronous_standby
 
 MACHINES = 3
 _STUCK_AFTER = 30.0
@@ -33,24 +35,45 @@ class Storm:
         self._strikes += [self._pause_process, self._pause_machine]
         names = [f"machine-{each}" for each in range(MACHINES)]
         urls = dict.fromkeys([*names, "producer"], f"sqlite:///{folder}/treadle.db")
-        if engine == "redis":
-            self._server = Server(folder, "appendonly yes", "appendfsync always")
-            stack.callback(self._server.kill)
-            self._server.start()
-            self._proxies = {name: Proxy(self._server.port) for name in urls}
+        self._stack, self._orders, env = stack, None, {}
+        if engine != "sqlite":
+            self._start_redis(folder) if engine == "redis" else self._start_postgres()
+            self._proxies = {name: Proxy(self._server.port) for name in (*urls, "orders")}
             for name, proxy in self._proxies.items():
                 stack.callback(proxy.close)
-                urls[name] = f"{proxy.url}?timeout={60 if name == 'producer' else lease}"
+                address = self._server.url.replace(f":{self._server.port}", f":{proxy.port}")
+                urls[name] = f"{address}?timeout={lease if name in names else 60}"
             self._strikes += [self._cut_link, self._silence_link, self._lose_replies, self._kill_server]
+        if engine == "postgres":
+            env = {"DATABASE_URL": urls["orders"].partition("?")[0]}
+            self._orders = Machine(
+                "orders", urls["orders"], self._ledger.path, "-m", orders.__name__, env=env
+            )
+            stack.callback(self._orders.kill)
         tasks.app.bind(urls["producer"])
         stack.callback(tasks.app.close)
         command = ("-m", "treadle", "worker", "benchmarks.chaos.tasks:app", "--lease", lease, "--grace", 0.1)
         self._machines = [
-            Machine(name, urls[name], self._ledger.path, *command, "--url", urls[name]) for name in names
+            Machine(name, urls[name], self._ledger.path, *command, "--url", urls[name], env=env)
+            for name in names
         ]
         for machine in self._machines:
             stack.callback(machine.kill)
             machine.start()
+
+    def _start_redis(self, folder: Path) -> None:
+        self._server = Server(folder, "appendonly yes", "appendfsync always")
+        self._stack.callback(self._server.kill)
+        self._server.start()
+        self._reply_to_a_write = {"request": b"EVALSHA"}
+
+    def _start_postgres(self) -> None:
+        self._server = self._stack.enter_context(postgres_server())
+        with psycopg.connect(self._server.url) as connection:
+            connection.execute(orders.TABLE)
+        self._standby = self._stack.enter_context(synchronous_standby(self._server))
+        self._strikes.append(self._promote_standby)
+        self._reply_to_a_write = {"reply": b"CALL"}
 
     def run(self, jobs: int, faults: int) -> Evidence:
         """Every kind of fault strikes once before any strikes again, each in the middle of a share of the jobs."""
@@ -62,13 +85,17 @@ class Storm:
                 wait_until(lambda victim=victim: self._is_up(victim), victim.process)
                 numbers = range(jobs * turn // faults, jobs * (turn + 1) // faults)
                 producing = producer.submit(self._produce, numbers, random.Random(self._chance.random()))
+                if self._orders and not self._orders.process:
+                    self._orders.start()
                 time.sleep(self._chance.uniform(0.02, 0.3))
                 began = time.monotonic()
                 strike(victim)
-                machine = None if strike == self._kill_server else victim.name
+                machine = None if strike in (self._kill_server, self._promote_standby) else victim.name
                 kind = strike.__name__.strip("_").replace("_", " ")
                 self._faults.append(Fault(kind, machine, began, time.monotonic()))
                 producing.result()
+                if self._orders and (turn % 2 or turn == faults - 1):
+                    self._orders.kill()
         tasks.app.schedules.pause(tasks.SCHEDULE)
         self._wait_for_calm()
         return Evidence(tasks.app, self._ledger, self._jobs, self._sent, self._faults)
@@ -76,6 +103,8 @@ class Storm:
     def violations(self, evidence: Evidence) -> Iterator[str]:
         yield from evidence.violations()
         yield from one_job_a_tick(evidence)
+        if self._orders:
+            yield from orders.violations(self._server.url)
         for kind, names in self._names.items():
             yield from WORKLOADS[kind].violations(evidence, names)
 
@@ -147,8 +176,16 @@ class Storm:
 
     def _lose_replies(self, victim: Machine) -> None:
         for name in (victim.name, "producer"):
-            self._proxies[name].lose_reply(request=b"EVALSHA")
+            self._proxies[name].lose_reply(**self._reply_to_a_write)
 
     def _kill_server(self, _: Machine) -> None:
         self._server.kill()
         self._server.start()
+
+    def _promote_standby(self, _: Machine) -> None:
+        self._server.kill()
+        self._server = self._standby
+        self._server.run_sql("SELECT pg_promote()")
+        self._standby = self._stack.enter_context(synchronous_standby(self._server))
+        for proxy in self._proxies.values():
+            proxy.server_port = self._server.port

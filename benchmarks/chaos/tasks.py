@@ -2,7 +2,10 @@
 
 import asyncio
 import contextlib
+import os
 import time
+
+import psycopg
 
 import treadle
 from benchmarks.chaos import hostile
@@ -113,6 +116,19 @@ def refresh(key: str) -> None:
 def tick() -> None:
     job = treadle.current_job()
     note("tick", f"{job.scheduled_for.timestamp()}/{job.id}")
+
+
+@app.task(retries=1000, backoff=treadle.constant(0.1), queue=UNCOUNTED)
+def bill(order: int) -> None:
+    """Charge an order in a step, and leave time for a fault both before and after the commit."""
+
+    def charge() -> None:
+        connection.execute("UPDATE orders SET charges = charges + 1 WHERE id = %s", [order])
+
+    with psycopg.connect(os.environ["DATABASE_URL"]) as connection:
+        treadle.current_job().using(connection=connection).step("charge", charge)
+        time.sleep(0.05)
+    time.sleep(0.1)
 
 
 SCHEDULE = app.every(TICK, tick.prepare(), overlap=True)

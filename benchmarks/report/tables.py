@@ -6,7 +6,13 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from benchmarks.harness import times
 from benchmarks.rows import Row
 
-ENGINE_NAMES = {"redis": "Redis", "sqlite": "SQLite", "memory": "memory", "": "Treadle"}
+ENGINE_NAMES = {
+    "redis": "Redis",
+    "sqlite": "SQLite",
+    "postgres": "PostgreSQL",
+    "memory": "memory",
+    "": "Treadle",
+}
 FIXED = ("limit", "goal")  # what these rows stand beside is a number, not a measurement
 
 

@@ -4,6 +4,7 @@ SECTIONS = [
     "core",
     "workloads",
     "scale",
+    "postgres",
     "interfaces",
     "structures",
     "service",

@@ -10,7 +10,7 @@ from benchmarks.chaos.storm import Storm
 from tests.support import drain
 
 
-@pytest.mark.parametrize(("engine", "faults"), [("sqlite", 5), ("redis", 9)])
+@pytest.mark.parametrize(("engine", "faults"), [("sqlite", 5), ("redis", 9), ("postgres", 10)])
 def test_no_promise_is_broken(tmp_path, engine, faults):
     with ExitStack() as stack:
         storm = Storm(engine, tmp_path, seed=1, lease=1, stack=stack)

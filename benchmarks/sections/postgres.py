@@ -1,0 +1,149 @@
+"""PostgreSQL with its default durability: everyday rates, transactions, a large backlog and an old snapshot."""
+
+import asyncio
+import statistics
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from itertools import count
+
+import psycopg
+
+import treadle
+from benchmarks.cases import Case, Plan, apart
+from benchmarks.harness import medians, rate
+from benchmarks.postgres import postgres_server
+from benchmarks.rows import Row
+
+ARGUMENT = "x" * 16
+SLICE, MILLION, SINGLES = 100_000, 1_000_000, 2000
+
+
+class Site:
+    """An app with one task that notes when each of its jobs starts."""
+
+    def __init__(self, url: str, namespace: str) -> None:
+        self.app, self.starts = treadle.App(url, namespace=namespace, keep=treadle.Keep(jobs=SLICE)), []
+        self.task = self.app.task(name="job")(lambda text: self.starts.append(time.perf_counter()))
+
+    def fill(self, jobs: int) -> float:
+        return rate(jobs, lambda: [len(self.task.map([ARGUMENT] * 10_000)) for _ in range(jobs // 10_000)])
+
+    def drain(self, jobs: int | None = None) -> float:
+        self.starts.clear()
+        self.app.worker(concurrency=16, max_jobs=jobs).run(burst=True)
+        return len(self.starts) / (self.starts[-1] - self.starts[0])
+
+    def flow(self, jobs: int) -> float:
+        """The rate at which jobs are enqueued, run and pruned, a slice at a time."""
+        return rate(jobs, lambda: [(self.fill(SLICE), self.drain()) for _ in range(jobs // SLICE)])
+
+
+@contextmanager
+def database(*settings: str):
+    """Yield a connection that commits by itself, and a function that makes a site in a new namespace."""
+    sites, numbers = [], count()
+
+    def new_site() -> Site:
+        sites.append(Site(server.url, f"site{next(numbers)}"))
+        return sites[-1]
+
+    with (
+        postgres_server(*settings) as server,
+        closing(psycopg.connect(server.url, autocommit=True)) as connection,
+    ):
+        yield connection, new_site
+        for site in sites:
+            site.app.close()
+
+
+def backlog(plan: Plan) -> Iterator[Row]:
+    with database() as (_, new_site):
+        small, large = new_site(), new_site()
+        large.fill(MILLION)
+        rounds = [
+            (small.fill(SLICE), small.drain(), large.drain(SLICE), large.fill(SLICE))
+            for _ in range(plan.rounds)
+        ]
+    bulk, drain, deep_drain, _ = map(statistics.median, zip(*rounds, strict=True))
+    yield Row("bulk enqueue, jobs/s", bulk)
+    yield Row("drain, jobs/s", drain)
+    yield Row("drain with a backlog of a million, jobs/s", deep_drain, "that with 100,000", drain, 0.8)
+
+
+def single(plan: Plan) -> Iterator[Row]:
+    with database() as (connection, new_site):
+        site = new_site()
+        connection.execute(
+            "CREATE TABLE bare (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, text text)"
+        )
+        insert = partial(connection.execute, "INSERT INTO bare (text) VALUES (%s)", [ARGUMENT])
+        in_transaction = partial(site.task.using(connection=connection).enqueue, ARGUMENT)
+
+        def repeated(call) -> float:
+            return rate(SINGLES, lambda: [call() and None for _ in range(SINGLES)])
+
+        def committed(call) -> None:
+            with connection.transaction():
+                call()
+
+        async def crowd() -> None:
+            async def enqueuer() -> None:
+                for _ in range(SINGLES // 5):
+                    await site.task.aenqueue(ARGUMENT)
+
+            await asyncio.gather(*(enqueuer() for _ in range(50)))
+
+        def moved() -> float:
+            site.app.queues()
+            site.task.using(connection=connection).map([ARGUMENT] * 10 * SINGLES)
+            return rate(10 * SINGLES, site.app.queues)
+
+        found = medians(
+            {
+                "insert": partial(repeated, insert),
+                "one": partial(repeated, partial(site.task.enqueue, ARGUMENT)),
+                "crowd": partial(rate, 10 * SINGLES, lambda: asyncio.run(crowd())),
+                "committed insert": partial(repeated, partial(committed, insert)),
+                "committed": partial(repeated, partial(committed, in_transaction)),
+                "moved": moved,
+            },
+            plan.rounds,
+        )
+    yield Row("one enqueue at a time, jobs/s", found["one"], "a bare insert", found["insert"])
+    yield Row("50 enqueuers at once, jobs/s", found["crowd"], interface="async")
+    yield Row(
+        "one enqueue in a transaction, jobs/s",
+        found["committed"],
+        "a bare insert in one",
+        found["committed insert"],
+    )
+    yield Row("moved from the outbox, jobs/s", found["moved"])
+
+
+def snapshot(plan: Plan) -> Iterator[Row]:
+    """A million jobs flow through with no snapshot open, then beside one, and then after it has closed."""
+    with database("autovacuum_naptime=5s") as (connection, new_site):
+        site, sizes = new_site(), []
+
+        def flow() -> float:
+            flowed = site.flow(MILLION)
+            sizes.append(
+                connection.execute("SELECT pg_database_size(current_database()) / 1e6").fetchone()[0]
+            )
+            return flowed
+
+        free = flow()
+        with psycopg.connect(connection.info.dsn) as reader:
+            reader.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+            beside = flow()
+        flow(), flow()
+    yield Row("a million jobs beside an old snapshot, jobs/s", beside, "that with none", free, 0.5)
+    yield Row("MB when the snapshot closes", float(sizes[1]), "that before it", float(sizes[0]))
+    yield Row(
+        "MB two million jobs later", float(sizes[3]), "that a million sooner", float(sizes[2]), 1.1, True
+    )
+
+
+CASES = apart(*(Case(each.__name__, each, ("postgres",)) for each in (backlog, single, snapshot)))

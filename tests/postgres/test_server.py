@@ -1,0 +1,239 @@
+"""What is particular to a PostgreSQL server: its schema, roles, connections, poolers, outages and vacuum."""
+
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import psycopg
+import pytest
+
+import treadle
+from benchmarks.chaos.proxy import Proxy
+from benchmarks.postgres import NO_DURABILITY, pgbouncer, postgres_server
+from tests.support import drain, eventually
+from treadle.engines import admin_of, ops
+from treadle.engines.postgres import admin
+from treadle.engines.records import MICRO, Demand, Exchange, Gate, Quota, Report
+
+
+@pytest.fixture
+def app(postgres_url, namespace):
+    with closing(treadle.App(f"{postgres_url}?application_name={namespace}", namespace=namespace)) as app:
+        yield app
+
+
+@pytest.fixture
+def superuser(connect, postgres_url):
+    return connect(postgres_url.replace("//app@", "//admin@"), autocommit=True)
+
+
+@pytest.fixture
+def proxy(postgres_url):
+    with closing(Proxy(int(postgres_url.rpartition(":")[2].partition("/")[0]))) as proxy:
+        proxy.url = f"postgresql://app@127.0.0.1:{proxy.port}/app"
+        yield proxy
+
+
+def together(count, work):
+    barrier = threading.Barrier(count)
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(lambda number: (barrier.wait(), work(number))[1], range(count)))
+
+
+def test_many_clients_start_together(postgres_url, namespace):
+    def enqueue(number):
+        with closing(treadle.App(postgres_url, namespace=namespace)) as app:
+            return app.task_named("echo").using(unique="key").enqueue(number).id
+
+    assert len(set(together(8, enqueue))) == 1
+
+
+def test_workers_that_race_share_the_last_places_of_a_limit(postgres_url, app, echo):
+    echo.map(range(20))
+    demand = Demand(5, 5, ["echo"], {"echo": Gate(limit=Quota("echo", running=3))})
+
+    def claim(number):
+        with closing(treadle.App(postgres_url, namespace=app.namespace)) as other:
+            claims = ops.run(
+                other.client.engine.exchange(Exchange(f"{number}", 1, 60 * MICRO, demand, [], ""), Report())
+            ).claims
+            return len(claims.keys) if claims else 0
+
+    assert sum(together(8, claim)) == 3
+
+
+def test_children_that_are_linked_as_their_parents_complete_all_run(app, echo):
+    with app.worker():
+        children = together(4, lambda _: [echo.using(after=echo.enqueue()).enqueue(1) for _ in range(40)])
+        assert [job.result(20) for jobs in children for job in jobs] == [1] * 160
+
+
+def test_an_exchange_that_was_overtaken_claims_nothing(app, echo):
+    engine, job = app.client.engine, echo.enqueue()
+    ops.run(engine.exchange(Exchange("worker", 2, MICRO, Demand(0, 0, []), [], ""), Report()))
+    with pytest.raises(treadle.StoreError, match="overtaken"):
+        ops.run(engine.exchange(Exchange("worker", 1, MICRO, Demand(1, 1, ["echo"])), Report()))
+    assert job.info().state == "pending"
+
+
+def test_a_busy_worker_holds_at_most_three_connections(app, echo, superuser):
+    @app.task
+    def busy(number):
+        app.store.incr("count")
+        return echo.enqueue(number).result(20)
+
+    seen, query = set(), "SELECT pid FROM pg_stat_activity WHERE application_name = %s"
+    with app.worker(concurrency=16):
+        busy.map(range(100))
+        eventually(
+            lambda: seen.update(superuser.execute(query, [app.namespace])) or app.store.get("count") == 100
+        )
+    assert len(seen) == 3
+
+
+def test_the_printed_schema_serves_a_role_that_can_create_nothing(
+    superuser, connect, postgres_url, namespace
+):
+    superuser.execute(f'CREATE ROLE "{namespace}" LOGIN')
+    url = postgres_url.replace("//app@", f"//{namespace}@")
+    with closing(treadle.App(url, namespace=namespace)) as app:
+        echo = app.task(name="echo")(lambda value: value)
+        with pytest.raises(treadle.StoreError, match="treadle schema"):
+            echo.enqueue(1)
+        command = [sys.executable, "-m", "treadle", "schema", "--namespace", namespace, "--grant", namespace]
+        connect(autocommit=True).execute(subprocess.check_output(command))
+        with app.worker():
+            assert echo.using(connection=connect(url, autocommit=True)).enqueue(2).result(10) == 2
+
+
+def test_it_works_behind_pgbouncer_in_transaction_mode(postgres_url, namespace):
+    with pgbouncer(postgres_url) as url, closing(treadle.App(url, namespace=namespace)) as app:
+        echo = app.task(name="echo")(lambda value: value)
+        with app.worker(), psycopg.connect(url, prepare_threshold=None) as connection:
+            assert together(6, lambda number: echo.enqueue(number).result(10)) == list(range(6))
+            job = echo.using(connection=connection).enqueue("committed")
+            connection.commit()
+            assert job.result(10) == "committed"
+        assert "polling" in list(admin_of(app.client.engine).examine())[-1].detail
+
+
+def test_a_database_that_defaults_to_serializable(postgres_url, namespace):
+    url = f"{postgres_url}?options=-c%20default_transaction_isolation%3Dserializable"
+    with closing(treadle.App(url, namespace=namespace)) as app:
+        counts = together(4, lambda _: [app.store.incr("count") for _ in range(25)])
+    assert sorted(count for each in counts for count in each) == list(range(1, 101))
+
+
+@pytest.mark.parametrize("fault", ["lost reply", "silent link"])
+def test_a_write_is_applied_once_whatever_becomes_of_its_message(proxy, namespace, fault):
+    with closing(treadle.App(f"{proxy.url}?timeout=2", namespace=namespace)) as app:
+        queue, echo = app.priority_queue("books"), app.task_named("echo")
+        queue.push_many([("a", 2), ("b", 1)])
+        for write, expected in [
+            (lambda: echo.using(id="one", on_conflict="error").enqueue().created, True),
+            (lambda: app.store.incr("count"), 1),
+            (queue.pop, ["a"]),
+        ]:
+            proxy.lose_reply(reply=b"CALL") if fault == "lost reply" else proxy.silence()
+            assert write() == expected
+        assert (app.jobs().total, app.store.get("count"), queue.pop()) == (1, 1, ["b"])
+        assert proxy.lost_replies == (3 if fault == "lost reply" else 0)
+
+
+def test_an_outage_says_whether_the_write_may_have_been_made(proxy, namespace):
+    with closing(treadle.App(f"{proxy.url}?timeout=1", namespace=namespace)) as app:
+        app.store.set("key", 0)
+        proxy.lose_reply(reply=b"CALL", meanwhile=lambda: setattr(proxy, "down", True))
+        with pytest.raises(treadle.OutcomeUnknown):
+            app.store.set("key", 1)
+        with pytest.raises(treadle.StoreUnavailable) as refusal:
+            app.store.set("key", 2)
+        proxy.down = False
+        assert refusal.type is treadle.StoreUnavailable and app.store.get("key") == 1
+
+
+def test_every_acknowledged_job_survives_a_crash():
+    # The server leaves a commit that nobody waits for in memory for ten seconds.
+    with (
+        postgres_server(*NO_DURABILITY, "wal_writer_delay=10s") as server,
+        closing(treadle.App(server.url)) as app,
+    ):
+        jobs = [app.task_named("echo").enqueue(number) for number in range(20)]
+        server.kill()
+        server.start()
+        assert [job.info().args[0] for job in jobs] == list(range(20))
+
+
+def test_a_newer_format_locks_out_a_client_that_is_connected(app, echo, connect):
+    echo.enqueue()
+    schema = f'"{app.client.engine.wire.schema}"'
+    connect(autocommit=True).execute(
+        f"UPDATE {schema}.meta SET format = 2; DROP FUNCTION {schema}.insert_plain"
+    )
+    with pytest.raises(treadle.StoreError, match="format 2"):
+        echo.enqueue()
+
+
+def test_keys_and_items_too_long_for_an_index(app):
+    start = "\0é" * 3000
+    names = [start + end for end in "cab"]
+    for name in names:
+        app.store.set(name, name[-1])
+    assert sorted(app.store.keys(start + "*")) == sorted(names) and app.store.get(names[0]) == "c"
+    (queue := app.priority_queue("long")).push_many((name, 1) for name in names * 2)
+    assert [item[-1] for item in queue.pop(5, order="asc")] == ["a", "b", "c"]
+
+
+def test_a_claim_beside_an_old_snapshot_does_not_walk_over_finished_jobs(app, echo, connect):
+    app.queues()
+    connect().execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+    echo.map(range(20_000))
+    drain(app)
+    echo.enqueue()
+    connection, schema = connect(), f'"{app.client.engine.wire.schema}"'
+    demand = '{"jobs": 1, "slots": 1, "tasks": {"echo": {}}, "after_queue": ""}'
+    connection.execute(
+        f"SELECT {schema}.exchange('new', 1, 1, %s, '{{}}', '', NULL, NULL, NULL, NULL)", [demand]
+    )
+    query = f"SELECT pg_stat_get_xact_tuples_returned('{schema}.places_pkey'::regclass)"
+    assert 0 < connection.execute(query).fetchone()[0] < 20
+
+
+def test_doctor_names_an_old_snapshot_and_rows_that_vacuum_has_left(app, echo, connect, monkeypatch):
+    def levels():
+        return {each.check: each for each in admin_of(app.client.engine).examine() if each.level != "ok"}
+
+    assert levels().keys() == {"persistence"}  # The tests' server does not sync.
+    (reader := connect()).execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+    monkeypatch.setattr(admin, "OLD_SECONDS", 0.01)
+    monkeypatch.setattr(admin, "MANY_DEAD_ROWS", 100)
+    echo.map(range(200))
+    app.queue().purge()
+    time.sleep(0.01)
+    eventually(lambda: app.close() or "vacuum" in levels())
+    assert str(reader.info.backend_pid) in levels()["snapshots"].detail
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "me:hun%zzter2@127.0.0.1:1/db",
+        "me:hun@ter2@127.0.0.1:1/db",
+        "me:hun/ter2@127.0.0.1:1/db",
+        "me:hunter2@h/db?nope=1",
+    ],
+)
+def test_a_bad_url_is_refused_without_its_password(url):
+    with pytest.raises(treadle.InvalidOption) as refusal:
+        treadle.App(f"postgres://{url}")
+    assert "ter2" not in str(refusal.value) and refusal.value.__context__ is None
+
+
+def test_a_wrong_role_or_database_is_refused_at_once(postgres_url):
+    for url in (postgres_url.replace("//app@", "//nobody:hunter2@"), postgres_url + "x"):
+        with pytest.raises(treadle.StoreError, match="does not exist") as refusal:
+            treadle.App(url).queues()
+        assert refusal.type is treadle.StoreError and "hunter2" not in str(refusal.value)

@@ -1,0 +1,281 @@
+"""A job that is enqueued in a user's transaction exists exactly when that commits."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import count
+
+import asyncpg
+import psycopg
+import pytest
+import sqlalchemy
+from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+from sqlalchemy.orm import Session
+
+import treadle
+from tests.support import advance, drain, eventually
+from treadle.engines import ops
+from treadle.integrations.sqlalchemy import enqueue_on_commit
+
+one_store = pytest.mark.parametrize("app", ["postgres"], indirect=True)
+
+
+def stored(app):
+    return [job.args[0] for job in app.jobs(task="echo", order="asc", limit=10_000)]
+
+
+def test_a_job_follows_its_commit_rollback_and_savepoint(app, echo, connect):
+    task = echo.using(connection=(connection := connect(row_factory=psycopg.rows.dict_row)))
+    dropped = task.enqueue("rolled back")
+    connection.rollback()
+    job = task.enqueue("committed")
+    with connection.transaction():
+        task.enqueue("in a savepoint")
+        raise psycopg.Rollback
+    with pytest.raises(treadle.JobNotFound, match="open still"):
+        job.info()
+    assert stored(app) == []
+    connection.commit()
+    with app.worker():
+        assert job.result(10) == app.job(job.id).result(10) == "committed"
+    assert stored(app) == ["committed"] and job.info().id == job.id and not dropped.cancel()
+
+
+def test_a_worker_runs_committed_jobs_that_nobody_asks_about(app, connect):
+    ran = []
+    task = app.task(name="note")(lambda value: ran.append(value)).using(connection=connect(autocommit=True))
+    task.map(range(2500))
+    drain(app, concurrency=1)
+    assert ran == list(range(2500))
+    with app.worker():
+        task.enqueue("later")
+        eventually(lambda: "later" in ran)
+
+
+def test_options_work_in_a_transaction(app, echo, connect):
+    existing, connection = echo.using(unique="key").enqueue("first"), connect()
+    echo.using(id="taken").enqueue("first"), echo.using(id="replaced").enqueue("first")
+    task = echo.using(connection=connection)
+    merged, kept = task.using(unique="key").enqueue("second"), task.using(id="taken").enqueue("second")
+    replacing = task.using(id="replaced", on_conflict="replace").enqueue("second")
+    delayed = task.using(delay=60, priority=3, queue="other", lane="a").enqueue("delayed")
+    following = task.using(after=[merged, delayed]).enqueue("following")
+    with pytest.raises(treadle.DuplicateJob):
+        task.using(id="taken", on_conflict="error").enqueue()
+    connection.commit()
+    outside = echo.using(after=following).enqueue("outside")
+    drain(app)
+    assert merged.info().id == existing.id and app.job(merged.id).result(0) == "first"
+    assert (kept.result(0), replacing.result(0)) == ("first", "second")
+    info = delayed.info()
+    assert (info.state, info.priority, info.queue, outside.info().state) == (
+        "scheduled",
+        3,
+        "other",
+        "waiting",
+    )
+    advance(app, 61)
+    drain(app)
+    assert outside.result(0) == "outside"
+
+
+@pytest.mark.parametrize("members", [3, 1200])
+def test_a_workflow_commits_whole(app, echo, connect, members):
+    total, connection = app.task(name="total")(lambda values: sum(values)), connect()
+    flow = treadle.gather(map(echo.prepare, range(members))).then(total)
+    flow.using(connection=connection).enqueue()
+    connection.rollback()
+    job = flow.then(echo.using(connection=connection)).enqueue()
+    connection.commit()
+    drain(app)
+    assert job.result(0) == sum(range(members)) and app.jobs(task="total").total == 1
+
+
+def test_a_job_whose_parent_is_gone_or_was_rolled_back_is_cancelled(app, echo, connect):
+    task, deleted = echo.using(connection=(connection := connect())), echo.enqueue()
+    rolled_back = task.enqueue()
+    connection.rollback()
+    orphans, other = (
+        [task.using(after=parent).enqueue() for parent in (deleted, rolled_back)],
+        task.enqueue(1),
+    )
+    deleted.delete()
+    connection.commit()
+    assert other.info().state == "pending"
+    advance(app, 2)
+    drain(app)
+    assert [job.info().state for job in (*orphans, other)] == ["cancelled", "cancelled", "completed"]
+
+
+@pytest.mark.parametrize("isolation", list(psycopg.IsolationLevel)[1:])
+@one_store
+def test_an_open_transaction_holds_up_nobody_and_may_commit_last(app, echo, connect, isolation):
+    slow, quick = connect(), connect(autocommit=True)
+    slow.isolation_level = isolation
+    slow.execute("SELECT 1")  # Its snapshot is older than the schema.
+    with app.worker():
+        late = echo.using(connection=slow, unique="key", lane="a").enqueue("late")
+        assert echo.using(connection=quick, unique="key", lane="a").enqueue("quick").result(10) == "quick"
+        assert echo.using(unique="key").enqueue("plain").result(10) == "plain"
+        later = echo.using(connection=slow).enqueue("later")
+        slow.commit()
+        assert (late.result(10), later.result(10)) == ("late", "later")
+
+
+def test_a_child_that_commits_after_its_parent_completed_runs(app, echo, connect):
+    parent, connection = echo.enqueue(), connect()
+    child = echo.using(connection=connection, after=parent).enqueue("child")
+    drain(app)
+    connection.commit()
+    drain(app)
+    assert child.result(0) == "child"
+
+
+def test_one_unique_key_from_two_open_transactions_makes_one_job(app, echo, connect):
+    connections = [connect(), connect()]
+    jobs = [echo.using(connection=each, unique="key").enqueue(n) for n, each in enumerate(connections)]
+    for connection in reversed(connections):
+        connection.commit()
+    assert len({job.info().id for job in jobs}) == len(stored(app)) == 1
+
+
+def test_a_relay_that_dies_at_any_step_moves_each_job_once(app, echo, connect):
+    task, relay = echo.using(connection=connect(autocommit=True)), app.client.relay
+    for steps in count():
+        first = echo.using(unique=steps).enqueue("first")
+        merged = task.using(unique=steps).enqueue("merged")
+        child = task.using(after=merged).enqueue("child")
+        task.using(unique=f"new {steps}").enqueue("new")
+        moving, finished = relay.move_batch(), False
+        try:
+            step = next(moving)
+            for _ in range(steps):
+                step = moving.send(step.run())
+            step.run()
+            moving.close()
+        except StopIteration:
+            finished = True
+        drain(app)
+        assert sorted(stored(app)) == ["child", "first", "new"]
+        assert merged.info().id == first.id and child.result(0) == "child"
+        app.queue().purge(state="completed")
+        if finished:
+            break
+    assert steps > 3
+
+
+def test_relays_that_race_move_each_job_once(app, echo, connect):
+    task = echo.using(connection=connect(autocommit=True))
+
+    def produce_and_flush(start):
+        for number in range(start, start + 20):
+            task.enqueue(number)
+            ops.run(app.client.relay.flush())
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(produce_and_flush, range(0, 80, 20)))
+    assert sorted(stored(app)) == list(range(80))
+
+
+@one_store
+@pytest.mark.parametrize("library", ["psycopg", "asyncpg", "sqlalchemy+asyncpg", "sqlalchemy+psycopg"])
+def test_async_connections(app, echo, postgres_url, library):
+    async def use(connection, commit, rollback):
+        task = echo.using(connection=connection)
+        with pytest.raises(treadle.InvalidOption, match="aenqueue"):
+            task.enqueue()
+        await task.aenqueue("dropped")
+        await rollback()
+        await task.amap(["one", "two"])
+        assert stored(app) == []
+        await commit()
+
+    async def main():
+        if library == "psycopg":
+            async with await psycopg.AsyncConnection.connect(postgres_url) as connection:
+                await use(connection, connection.commit, connection.rollback)
+        elif library == "asyncpg":
+            connection = await asyncpg.connect(postgres_url)
+            await connection.execute("BEGIN")
+            await use(
+                connection,
+                lambda: connection.execute("COMMIT"),
+                lambda: connection.execute("ROLLBACK; BEGIN"),
+            )
+            await connection.close()
+        else:
+            engine = create_async_engine(postgres_url.replace("://", f"+{library.partition('+')[2]}://"))
+            async with AsyncSession(engine) as session:
+                await use(session, session.commit, session.rollback)
+                enqueue_on_commit(session, echo.prepare("held"))
+                await session.commit()
+            await engine.dispose()
+
+    asyncio.run(main())
+    assert stored(app) == ["one", "two", *(["held"] if "+" in library else [])]
+
+
+@pytest.fixture
+def engine(postgres_url):
+    engine = sqlalchemy.create_engine(postgres_url.replace("://", "+psycopg://"))
+    yield engine
+    engine.dispose()
+
+
+def test_enqueue_on_commit_writes_in_the_sessions_transaction(app, echo, engine):
+    with engine.connect() as connection:
+        for outcome, end in [("rolled back", connection.rollback), ("committed", connection.commit)]:
+            connection.begin()
+            echo.using(connection=connection).enqueue(f"{outcome} directly")
+            with Session(connection) as session:  # Its commit leaves the connection's transaction open.
+                enqueue_on_commit(session, echo.prepare(outcome))
+                with suppress(KeyError), session.begin_nested():
+                    enqueue_on_commit(session, echo.prepare("in a savepoint"))
+                    raise KeyError
+                session.commit()
+            assert stored(app) == []
+            end()
+    assert stored(app) == ["committed directly", "committed"]
+
+
+@one_store
+def test_a_connection_to_another_database_is_refused(app, echo, connect, postgres_url):
+    elsewhere = postgres_url.rpartition("/")[0] + "/postgres"
+    with pytest.raises(treadle.InvalidOption, match="another database"):
+        echo.using(connection=connect(elsewhere)).enqueue()
+    for url in ("sqlite://", elsewhere.replace("://", "+psycopg://")):
+        with Session(sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)) as session:
+            with pytest.raises(treadle.InvalidOption, match="another database"):
+                echo.using(connection=session).enqueue()
+            session.rollback()
+            enqueue_on_commit(session, echo.prepare("afterwards"))
+            session.commit()
+    assert stored(app) == ["afterwards"] * 2
+
+
+def test_mistakes_are_named(tmp_path, connect, engine):
+    app = treadle.App(f"sqlite:///{tmp_path}/treadle.db")
+    echo = app.task_named("echo")
+    task = echo.using(connection=connect())
+    for mistake, words in [
+        (task.enqueue, "outbox="),
+        (lambda: echo.using(connection=engine), "not Engine"),
+        (lambda: treadle.App("memory://", outbox="redis://host"), "PostgreSQL URL"),
+        (lambda: app.every(5, task.prepare()), "A schedule"),
+        (lambda: echo.enqueue_many([task.prepare()]), "once"),
+        (task.prepare().then(echo.using(connection=connect())).enqueue, "different connections"),
+    ]:
+        with pytest.raises(treadle.InvalidOption, match=words):
+            mistake()
+    assert app.jobs().total == 0
+
+
+@pytest.mark.parametrize("app", ["redis"], indirect=True)
+def test_a_store_in_memory_leaves_the_outbox_alone(app, echo, connect):
+    task, location = echo.using(connection=connect(autocommit=True)), app.location
+    task.enqueue("real")
+    app.bind("memory://")
+    task.enqueue("in a test")
+    assert stored(app) == ["in a test"]
+    app.bind(location)
+    assert stored(app) == ["real"]
