@@ -178,12 +178,12 @@ def test_a_newer_format_locks_out_a_client_that_is_connected(app, echo, connect)
 
 
 def test_keys_and_items_too_long_for_an_index(app):
-    start = "\0é" * 3000
+    start = "xé" * 340
     names = [start + end for end in "cab"]
     for name in names:
         app.store.set(name, name[-1])
     assert sorted(app.store.keys(start + "*")) == sorted(names) and app.store.get(names[0]) == "c"
-    (queue := app.priority_queue("long")).push_many((name, 1) for name in names * 2)
+    (queue := app.priority_queue("long")).push_many((start * 9 + "\0" + name, 1) for name in names * 2)
     assert [item[-1] for item in queue.pop(5, order="asc")] == ["a", "b", "c"]
 
 
@@ -224,6 +224,8 @@ def test_doctor_names_an_old_snapshot_and_rows_that_vacuum_has_left(app, echo, c
         "me:hun@ter2@127.0.0.1:1/db",
         "me:hun/ter2@127.0.0.1:1/db",
         "me:hunter2@h/db?nope=1",
+        "h/db?password=hun&ter2",
+        "me:hun?ter2@h/db",
     ],
 )
 def test_a_bad_url_is_refused_without_its_password(url):

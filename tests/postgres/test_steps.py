@@ -27,7 +27,7 @@ def write(table):
             connection.execute(f"INSERT INTO {table} VALUES (%s)", [value])
             return treadle.current_job().attempt
 
-        return treadle.current_job().using(connection=connection).step("write", insert)
+        return treadle.current_job().using(connection=connection).step(value, insert)
 
     return write
 
@@ -73,7 +73,7 @@ def test_a_step_that_raises_leaves_nothing_in_a_transaction_that_commits(app, co
 
         with connect() as connection:
             with suppress(KeyError):
-                treadle.current_job().using(connection=connection).step("write", half)
+                treadle.current_job().using(connection=connection).step("whole", half)
             write(connection, "whole")
 
     work.enqueue()
@@ -170,7 +170,7 @@ def test_a_step_that_writes_to_a_session_is_undone_with_it(app, postgres_url, ta
     @app.task
     def work():
         def insert():
-            session.execute(sqlalchemy.text(f"INSERT INTO {table} VALUES ('row')"))
+            session.connection().exec_driver_sql(f"INSERT INTO {table} VALUES ('row')")
 
         def only_read():
             calls.append(session.scalar(sqlalchemy.text("SELECT 1")))
@@ -187,3 +187,45 @@ def test_a_step_that_writes_to_a_session_is_undone_with_it(app, postgres_url, ta
         work.enqueue().result(10)
     engine.dispose()
     assert (rows(), calls) == (["row"], [1])
+
+
+@one_store
+def test_a_name_that_is_used_twice_is_refused(app, connect, write, rows):
+    @app.task(retries=0)
+    def work():
+        with connect() as connection:
+            write(connection, "charge"), write(connection, "charge")
+
+    job = work.enqueue()
+    drain(app)
+    assert "a name of its own" in job.info().error and rows() == []
+
+
+@one_store
+@pytest.mark.parametrize("effect", ["commits by itself", "enqueues", "enqueues on commit"])
+def test_a_plain_step_is_saved_exactly_if_its_effect_is(app, echo, postgres_url, table, rows, effect):
+    engine = sqlalchemy.create_engine(postgres_url.replace("://", "+psycopg://"))
+
+    @app.task
+    def work():
+        def act():
+            if effect == "enqueues":
+                echo.using(connection=session).enqueue()
+            elif effect == "enqueues on commit":
+                treadle.integrations.sqlalchemy.enqueue_on_commit(session, echo.prepare())
+            else:
+                session.execute(sqlalchemy.text(f"INSERT INTO {table} VALUES ('row')"))
+                session.commit()
+                session.scalar(sqlalchemy.text("SELECT 1"))
+
+        job = treadle.current_job()
+        with Session(engine) as session:
+            job.step("act", act)
+            session.rollback() if job.attempt == 1 else session.commit()
+        if job.attempt < 3:
+            raise treadle.Retry(delay=0)
+
+    with app.worker():
+        work.enqueue().result(10)
+    engine.dispose()
+    assert len(rows()) + app.jobs(task="echo").total == 1

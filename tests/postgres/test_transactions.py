@@ -2,7 +2,7 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import count
 
 import asyncpg
@@ -102,7 +102,6 @@ def test_a_job_whose_parent_is_gone_or_was_rolled_back_is_cancelled(app, echo, c
     deleted.delete()
     connection.commit()
     assert other.info().state == "pending"
-    advance(app, 2)
     drain(app)
     assert [job.info().state for job in (*orphans, other)] == ["cancelled", "cancelled", "completed"]
 
@@ -155,8 +154,8 @@ def test_a_relay_that_dies_at_any_step_moves_each_job_once(app, echo, connect):
             moving.close()
         except StopIteration:
             finished = True
-        drain(app)
         assert sorted(stored(app)) == ["child", "first", "new"]
+        drain(app)
         assert merged.info().id == first.id and child.result(0) == "child"
         app.queue().purge(state="completed")
         if finished:
@@ -242,7 +241,8 @@ def test_enqueue_on_commit_writes_in_the_sessions_transaction(app, echo, engine)
 def test_a_connection_to_another_database_is_refused(app, echo, connect, postgres_url):
     elsewhere = postgres_url.rpartition("/")[0] + "/postgres"
     with pytest.raises(treadle.InvalidOption, match="another database"):
-        echo.using(connection=connect(elsewhere)).enqueue()
+        echo.using(connection=(connection := connect(elsewhere))).enqueue()
+    assert connection.execute("SELECT 1").fetchone() == (1,)
     for url in ("sqlite://", elsewhere.replace("://", "+psycopg://")):
         with Session(sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)) as session:
             with pytest.raises(treadle.InvalidOption, match="another database"):
@@ -279,3 +279,76 @@ def test_a_store_in_memory_leaves_the_outbox_alone(app, echo, connect):
     assert stored(app) == ["in a test"]
     app.bind(location)
     assert stored(app) == ["real"]
+
+
+def test_a_handle_with_a_custom_id_means_its_own_job(app, echo, connect):
+    old, task = (
+        echo.using(id="report").enqueue("old"),
+        echo.using(id="report", connection=(connection := connect())),
+    )
+    drain(app)
+    dropped = task.enqueue("dropped")
+    connection.rollback()
+    new = task.enqueue("new")
+    assert not dropped.delete() and not new.cancel()
+    connection.commit()
+    drain(app)
+    assert (old.result(0), new.result(0), new.id) == ("old", "new", "report")
+
+
+def test_a_batch_that_is_moved_again_leaves_each_ticket_with_its_job(app, echo, connect, monkeypatch):
+    task, relay = echo.using(connection=connect(autocommit=True)), app.client.relay
+    first, _ = (task.using(unique=name).enqueue(name) for name in "ab")
+    with monkeypatch.context() as patch:
+        patch.setattr(relay.outbox, "unstage", lambda number: iter(()))
+        ops.run(relay.move_batch())
+    assert first.delete() and stored(app) == ["b"]
+    assert not app.job(first.id).delete()
+
+
+@one_store
+def test_a_large_workflow_does_not_start_until_all_of_it_has_been_moved(app, echo, connect):
+    job = treadle.gather(map(echo.prepare, range(1200))).using(connection=connect(autocommit=True)).enqueue()
+    ops.run(app.client.relay.move_batch())
+    assert {tally.state for tally in ops.run(app.client.engine.tallies())[0]} == {"scheduled", "waiting"}
+    drain(app)
+    assert job.result(0) == list(range(1200))
+
+
+@one_store
+def test_a_bulk_enqueue_with_a_bad_item_writes_nothing(app, echo, connect):
+    with pytest.raises(treadle.UnstorableValue):
+        echo.using(connection=connect(autocommit=True)).map([*range(1500), object()])
+    assert stored(app) == []
+
+
+@pytest.mark.parametrize("app", ["sqlite"], indirect=True)
+def test_a_reader_of_another_store_leaves_the_outbox_alone(app, echo, connect, postgres_url):
+    task = echo.using(connection=connect(autocommit=True))
+    task.enqueue(1)
+    drain(app)
+    job = task.enqueue(2)
+    with closing(treadle.App(postgres_url, namespace=app.namespace)) as mistaken:
+        assert mistaken.jobs().total == 0
+    assert job.info().state == "pending"
+
+
+@one_store
+def test_a_session_whose_second_database_refuses_its_commit_makes_no_job(app, echo, engine):
+    other = sqlalchemy.create_engine("sqlite://")
+    sqlalchemy.event.listen(other, "commit", lambda connection: 1 / 0)
+    for _ in range(10):  # The session commits its connections in no fixed order.
+        with Session(engine) as session, pytest.raises(ZeroDivisionError):
+            session.execute(sqlalchemy.text("SELECT 1"), bind_arguments={"bind": other})
+            enqueue_on_commit(session, echo.prepare())
+            session.commit()
+    assert stored(app) == []
+
+
+@one_store
+@pytest.mark.parametrize("name", ["before_commit", "after_commit"])
+def test_enqueue_on_commit_in_a_sessions_own_listener(app, echo, engine, name):
+    with Session(engine) as session:
+        sqlalchemy.event.listen(session, name, lambda session: enqueue_on_commit(session, echo.prepare(name)))
+        session.commit()
+    assert stored(app) == [name]

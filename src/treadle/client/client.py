@@ -126,7 +126,7 @@ class Client:
     def catch_up(self) -> Op[None]:
         """Bring in the jobs that have been committed to the outbox, so that a read sees them with no worker running."""
         if self.relay:
-            yield from self.relay.try_to_flush()
+            yield from self.relay.catch_up()
 
     def signature_of(self, record: Record) -> Signature:
         return self.signature_for(split_line(record.line)[1])
@@ -148,10 +148,9 @@ class Client:
             raise limits.refuse("A job's id", "text", job_id)
         key = None
         if job_id.isprintable():
-            yield from self.catch_up()
-            key = yield from self.engine.find(job_id, key_in(job_id))
-            if key is None and self.relay:
-                key = yield from self.relay.find(job_id)
+            key = (
+                yield from self.relay.find(job_id) if self.relay else self.engine.find(job_id, key_in(job_id))
+            )
         if key is None:
             raise JobNotFound(job_id)
         return key
@@ -162,8 +161,6 @@ class Client:
             return key
         if key.key is None:
             try:
-                if self.relay:
-                    yield from self.relay.flush()
                 key.key = yield from self.key_of(key.id)
             except JobNotFound as error:
                 error.add_note(

@@ -1,23 +1,28 @@
 """Moves jobs that users have committed in their own transactions from the outbox into the store, each exactly once.
 
-A job gets its key only when it is stored. So a job in the outbox goes by an id that its producer has made up, which
-becomes its custom id in the store. It is moved as `structures/handover.py` describes: a batch is staged, inserted
-behind a fence, and then forgotten. Whoever finds a batch staged takes the last two steps.
+A job gets its key only when it is stored. So a job in the outbox goes by a ticket: an id that its producer has made up.
+That becomes the job's custom id in the store. If the job has a custom id already, or may be merged into another, a
+private key leads from the ticket to the job.
+
+Jobs are moved as `structures/handover.py` describes: a batch is staged, inserted behind a fence, and then forgotten.
+Whoever finds a batch staged takes the last two steps.
 """
 
+import math
 import os
 import re
 import time
 from collections.abc import Iterator
 from itertools import count
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, msgpack, structs
 
-from treadle.client.ids import key_in
-from treadle.client.inserts import insert
-from treadle.client.reads import map_jobs
+from treadle.client.ids import id_of, key_in
+from treadle.client.inserts import insert, together
+from treadle.client.reads import map_jobs, store_time
 from treadle.codec.values import pack
+from treadle.engines.keyspace import decode, encode
 from treadle.engines.ops import Op
 from treadle.engines.protocol import Engine
 from treadle.engines.records import (
@@ -32,21 +37,19 @@ from treadle.engines.records import (
 )
 from treadle.model.errors import JobNotFound, StoreError, StoreUnavailable
 from treadle.model.jobs import State
+from treadle.policy.history import replayed
 
 if TYPE_CHECKING:
     from treadle.engines.postgres.outbox import Outbox
 
 KEEP_STEPS = 24 * 3600  # A failover of the store can undo a job's end, so its steps outlast that by far.
 
-_MADE_UP_ID = re.compile("t[0-9a-f]{24}")
-_MERGED = "merged "  # The start of the private key that leads from a merged request's id to the job that stands for it.
-_KEEP_MERGED = 7 * 24 * 3600 * 1000
+_TICKET = re.compile("t[0-9a-f]{24}")
+_STORE_ID = "store id"  # The private key by which an outbox knows the store that it feeds.
+_KEEP_POINTERS = 7 * 24 * 3600 * 1000
+_LONGEST_CATCH_UP = 1.0
 _REST_AFTER_FAILURE = 30
 _ticket_numbers = count(2**52)
-
-
-def new_id() -> str:
-    return f"t{os.urandom(12).hex()}"
 
 
 class Ticket(int):
@@ -56,18 +59,32 @@ class Ticket(int):
     key: int | None = None  # Set once the job has been found in the store.
 
     @classmethod
-    def of(cls, job_id: str) -> "Ticket":
+    def new(cls) -> "Ticket":
         ticket = cls(next(_ticket_numbers))
-        ticket.id = job_id
+        ticket.id = f"t{os.urandom(12).hex()}"
         return ticket
 
 
 class OutboxJob(Struct, array_like=True, gc=False):
-    """A row of the outbox. Its placement has an alias and no `after`. Each of its `parents` is a key or an id."""
+    """A row of the outbox. Its placement has an alias and no `after`. Each of its `parents` is a key or a ticket.
 
+    `releases` is the ticket of a delayed job that is to run as soon as this one has been stored.
+    """
+
+    ticket: str
     placement: Placement
     parents: list[int | str]
     body: bytes
+    releases: str | None = None
+
+
+def empty_job(beside: Placement, **options: Any) -> tuple[Placement, bytes]:
+    """Return a job that does nothing, in the same queue as another, for others to wait for."""
+    return Placement(line_of(split_line(beside.line)[0], GATHER), **options), pack(([], None, None))
+
+
+def _pointer(ticket: str) -> str:
+    return f"ticket {ticket}"
 
 
 _decode = msgpack.Decoder(OutboxJob).decode
@@ -79,12 +96,18 @@ class Relay:
     def __init__(self, outbox: "Outbox", engine: Engine) -> None:
         self.outbox = outbox
         self._engine = engine
+        self._private = engine.keyspaces["private"]
         self._rest_until = 0.0
         self.moved_at = 0.0  # when this process last stored jobs from the outbox, on the monotonic clock
 
-    def move_batch(self, patience: float = 0) -> Op[int]:
-        """Move the oldest jobs, and return how many. It leaves a batch to its maker for `patience` seconds."""
-        number, rows = yield from self.outbox.stage(patience)
+    def move_batch(self, *, is_worker: bool = False, patience: float = 0) -> Op[int]:
+        """Move the oldest jobs, and return how many. It leaves a batch to its maker for `patience` seconds.
+
+        Only a worker may begin to feed a store other than the last one. Otherwise a command that was given the wrong
+        URL would move jobs to where nobody runs them.
+        """
+        store = yield from self._store_id()
+        number, rows = yield from self.outbox.stage(store, is_worker=is_worker, patience=patience)
         if number is not None:
             source = f"outbox {(yield from self.outbox.identity())}"
             for offset, piece in enumerate(_pieces(list(map(_decode, rows)))):
@@ -93,68 +116,93 @@ class Relay:
             yield from self.outbox.unstage(number)
         return len(rows)
 
-    def flush(self) -> Op[bool]:
-        """Move every job that was committed before this call, and return whether there were any."""
+    def flush(self, *, is_worker: bool = False, until: float = math.inf) -> Op[bool]:
+        """Move the jobs that were committed before this call, or stop at `until`. Returns whether any waited."""
         rows = at_first = (yield from self.outbox.look())[0]
-        while rows and rows.start < at_first.stop:
-            yield from self.move_batch()
+        while rows and rows.start < at_first.stop and time.monotonic() < until:
+            if not (yield from self.move_batch(is_worker=is_worker)):
+                break
             rows, _ = yield from self.outbox.look()
         return bool(at_first)
 
-    def try_to_flush(self) -> Op[None]:
-        """Flush before a read, if that can be done. The read itself may work while the outbox is out of reach."""
-        if time.monotonic() >= self._rest_until:
+    def catch_up(self) -> Op[None]:
+        """Flush for a moment before a read. The read itself may work while the outbox is out of reach."""
+        if (now := time.monotonic()) >= self._rest_until:
             try:
-                yield from self.flush()
+                yield from self.flush(until=now + _LONGEST_CATCH_UP)
             except StoreError as error:
                 if self.outbox.engine is self._engine and isinstance(error, StoreUnavailable):
                     raise  # The read would only wait for the same server again.
                 self._rest_until = time.monotonic() + _REST_AFTER_FAILURE
 
     def find(self, job_id: str) -> Op[int | None]:
-        """Return the key of the stored job that has this id, or of the one into which its request was merged."""
-        if (key := (yield from self._engine.find(job_id, None))) or not _MADE_UP_ID.fullmatch(job_id):
+        """Return the key of the job that has this id or ticket, even if it is still in the outbox."""
+        if _TICKET.fullmatch(job_id):
+            if not (key := (yield from self._find_stored(job_id))):
+                yield from self.flush()
+            return key or (yield from self._find_stored(job_id))
+        if not key_in(job_id):
+            yield from self.catch_up()  # A job that is waiting there may be about to take this custom id.
+        return (yield from self._engine.find(job_id, key_in(job_id)))
+
+    def _find_stored(self, ticket: str) -> Op[int | None]:
+        if key := (yield from self._engine.find(ticket, None)):
             return key
-        (merged,) = yield from self._engine.keyspaces["private"].read([_MERGED + job_id])
-        return int(merged) if merged else None
+        (pointer,) = yield from self._private.read([_pointer(ticket)])
+        return int(pointer) if pointer else None
+
+    def _store_id(self) -> Op[str]:
+        while (stored := (yield from self._private.read([_STORE_ID]))[0]) is None:
+            yield from self._private.swap(_STORE_ID, None, encode(os.urandom(12).hex()), None)
+        return str(decode(stored))
 
     def _store(self, piece: list[OutboxJob], fence: Fence) -> Op[None]:
         gone = set[int]()
         while True:
+            jobs, positions = yield from self._linked(piece, gone)
             try:
-                inserted = yield from insert(self._engine, (yield from self._linked(piece, gone)), fence)
+                inserted = yield from insert(self._engine, jobs, fence)
                 break
             except JobNotFound as missing:
                 gone.add(key_in(missing.job_id) or 0)
-        first = piece[0].placement
-        if first.unique and not inserted.new[0]:
-            # If a later piece has passed the fence, the key is wrong. Then this has been written already, and stays.
-            merged_into = b"%d" % inserted.keys[0]
-            yield from self._engine.keyspaces["private"].swap(
-                f"{_MERGED}{first.alias}", None, merged_into, _KEEP_MERGED
+        if any(inserted.new) and (stand_ins := set(range(len(jobs.bodies))).difference(positions)):
+            yield from self._engine.change(
+                "cancel", [inserted.keys[at] for at in stand_ins], [State.SCHEDULED], ""
             )
+        for job, position in zip(piece, positions, strict=True):
+            if job.placement.unique or job.placement.alias != job.ticket:
+                # A fence that keeps a write out gives only the first key of the last write that passed. If that was a
+                # later one, then this job's pointer has been written already, and stays as it is.
+                key: int | None = inserted.keys[position]
+                if position and not any(inserted.new):
+                    key = yield from self._engine.find(job.placement.alias or "", None)
+                if key:
+                    yield from self._private.swap(_pointer(job.ticket), None, encode(key), _KEEP_POINTERS)
+            if job.releases and (barrier := (yield from self._find_stored(job.releases))):
+                note = replayed((yield from store_time(self._engine)) / MICRO)
+                yield from self._engine.change("retry", [barrier], [State.SCHEDULED], note)
 
-    def _linked(self, piece: list[OutboxJob], gone: set[int]) -> Op[NewJobs]:
-        """Return the jobs with their parents as keys or positions.
+    def _linked(self, piece: list[OutboxJob], gone: set[int]) -> Op[tuple[NewJobs, list[int]]]:
+        """Return the jobs with their parents as an insert takes them, and the position of each among them.
 
-        A parent that does not exist is replaced by an empty job that expires, which cancels its dependants.
+        A parent that does not exist is replaced by an empty job, to be cancelled along with its dependants. It expires
+        if this process dies before it has cancelled that job.
         """
-        jobs, known = NewJobs(), dict[int | str, int]()
+        calls, positions, known = list[tuple[Placement, bytes]](), list[int](), dict[int | str, int]()
         for job in piece:
             for parent in job.parents:
                 if parent not in known:
-                    key = parent if isinstance(parent, int) else (yield from self.find(parent))
+                    key = parent if isinstance(parent, int) else (yield from self._find_stored(parent))
                     if key is None or key in gone:
-                        queue = split_line(job.placement.line)[0]
-                        jobs.placements.append(Placement(line_of(queue, GATHER), delay=MICRO, expires=0))
-                        jobs.bodies.append(pack(([], None, None)))
-                        key = -len(jobs.bodies)
+                        name = f"missing parent {id_of(parent) if isinstance(parent, int) else parent}"
+                        calls.append(empty_job(job.placement, alias=name, delay=MICRO, expires=0))
+                        key = -len(calls)
                     known[parent] = key
             after = tuple(map(known.__getitem__, job.parents))
-            jobs.placements.append(structs.replace(job.placement, after=after) if after else job.placement)
-            jobs.bodies.append(job.body)
-            known[job.placement.alias or ""] = -len(jobs.bodies)
-        return jobs
+            positions.append(len(calls))
+            calls.append((structs.replace(job.placement, after=after) if after else job.placement, job.body))
+            known[job.ticket] = -len(calls)
+        return together(calls), positions
 
     def sweep_steps(self) -> Op[None]:
         """Delete the old steps, from users' transactions, of jobs that have completed or are gone."""

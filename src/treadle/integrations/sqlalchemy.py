@@ -4,11 +4,12 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
-from sqlalchemy import event
-from sqlalchemy.orm import ORMExecuteState, Session, SessionTransaction, scoped_session
+from sqlalchemy import Connection, Engine, event
+from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 from sqlalchemy.util import ScopedRegistry, await_only
 
 from treadle.client.current import current
@@ -46,11 +47,12 @@ def enqueue_on_commit(
             "session", "a Session, scoped_session, AsyncSession or async_scoped_session", session
         )
     _held_by(inner).add(_innermost(inner) or inner.begin(), call)
+    _note_write(inner)
 
 
 def _held_by(session: Session) -> "_Held":
     if _KEY not in session.info:
-        session.info[_KEY] = _Held(session)
+        session.info[_KEY] = _Held()
     return session.info[_KEY]  # type: ignore[no-any-return]
 
 
@@ -75,17 +77,14 @@ class _Held:
     That is calls to enqueue, and operations that save steps.
     """
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self) -> None:
         self._waiting: dict[SessionTransaction, list[Flow[Any] | Op[None]]] = {}
         self._committed: SessionTransaction | None = None
-        event.listen(session, "before_commit", self._write_calls)
-        event.listen(session, "after_commit", self._note_commit)
-        event.listen(session, "after_transaction_end", self._settle)
 
     def add(self, transaction: SessionTransaction, waiting: Flow[Any] | Op[None]) -> None:
         self._waiting.setdefault(transaction, []).append(waiting)
 
-    def _write_calls(self, session: Session) -> None:
+    def before_commit(self, session: Session) -> None:
         """Write those of the calls into the transaction or savepoint that is about to commit, whose apps allow it."""
         transaction = _innermost(session)
         if transaction and (waiting := self._waiting.get(transaction)):
@@ -93,14 +92,14 @@ class _Held:
                 each for each in waiting if not (isinstance(each, Flow) and _write_in(session, each))
             ]
 
-    def _note_commit(self, session: Session) -> None:
+    def after_commit(self, session: Session) -> None:
         """Remember which transaction or savepoint has committed.
 
         Nothing is enqueued yet, because an error raised this early would leave the session unusable.
         """
         self._committed = _innermost(session)
 
-    def _settle(self, session: Session, transaction: SessionTransaction) -> None:
+    def after_transaction_end(self, session: Session, transaction: SessionTransaction) -> None:
         """Handle the end of a transaction: drop what waits for it, pass that to the outer one, or carry it out."""
         waiting = self._waiting.pop(transaction, [])
         if transaction is not self._committed:
@@ -112,11 +111,24 @@ class _Held:
             _carry_out_each(session, waiting)
 
 
+def _pass_on(name: str, session: Session, *arguments: object) -> None:
+    if held := session.info.get(_KEY):
+        getattr(held, name)(session, *arguments)
+
+
+# The listeners are on the class, because a session cannot gain one while it is firing that same event.
+for _name in ("before_commit", "after_commit", "after_transaction_end"):
+    event.listen(Session, _name, partial(_pass_on, _name))
+
+
 def _write_in(session: Session, call: Flow[Any]) -> bool:
     """Write a call in the session's transaction, if its database is the app's store or outbox."""
     client = call.owner()
     if not (client and client.relay and session.bind):
         return False
+    session.flush()
+    if _engines_of.get(session, set()) - {session.bind.engine}:
+        return False  # Another database's commit could still fail, after this one's had made the job.
     # Only this first call can block. An async session's statements are awaited by the greenlet that this runs in.
     _carry_out(session, client.relay.outbox.identity())
     if is_reached := run(client.relay.outbox.is_reached_by(adapt(session))):
@@ -129,11 +141,14 @@ def _enqueue(session: Session, call: Flow[Any]) -> None:
 
 
 def _carry_out_each(session: Session, waiting: list[Flow[Any] | Op[None]]) -> None:
-    """Carry out everything, even if some of it fails, and then raise the first error."""
+    """Enqueue every call, even if some of them fail, and then raise the first error."""
     errors: list[TreadleError] = []
     for each in waiting:
         try:
-            _enqueue(session, each) if isinstance(each, Flow) else _carry_out(session, each)
+            if isinstance(each, Flow):
+                _enqueue(session, each)
+            elif not errors:  # The step may be the one whose job was not enqueued, so it has to run again.
+                _carry_out(session, each)
         except TreadleError as error:
             errors.append(error)
     if errors:
@@ -143,9 +158,13 @@ def _carry_out_each(session: Session, waiting: list[Flow[Any] | Op[None]]) -> No
         raise errors[0]
 
 
-# The sessions that the current step has written to, and those that the current job has begun a transaction in.
-_written: ContextVar[set[Session] | None] = ContextVar("treadle.sqlalchemy.written", default=None)
-_begun_by: WeakKeyDictionary[Session, object] = WeakKeyDictionary()
+# The outermost transactions that the current step has written in.
+_written: ContextVar[set[SessionTransaction] | None] = ContextVar("treadle.sqlalchemy.written", default=None)
+_begun_by: WeakKeyDictionary[Session, object] = (
+    WeakKeyDictionary()
+)  # The job that last began a transaction in it.
+_engines_of: WeakKeyDictionary[Session, set[Engine]] = WeakKeyDictionary()
+_session_of: WeakKeyDictionary[Connection, ref[Session]] = WeakKeyDictionary()
 
 
 @event.listens_for(Session, "after_transaction_create")
@@ -154,16 +173,21 @@ def _note_transaction(session: Session, _: SessionTransaction) -> None:
         _begun_by[session] = job
 
 
-@event.listens_for(Session, "after_flush")
-def _note_write(session: Session, *_: object) -> None:
-    if (written := _written.get()) is not None:
-        written.add(session)
+@event.listens_for(Session, "after_begin")
+def _note_connection(session: Session, _: SessionTransaction, connection: Connection) -> None:
+    _engines_of.setdefault(session, set()).add(connection.engine)
+    _session_of[connection] = ref(session)
 
 
-@event.listens_for(Session, "do_orm_execute")
-def _note_statement(state: ORMExecuteState) -> None:
-    if _written.get() is not None and not state.is_select and may_write(getattr(state.statement, "text", "")):
-        _note_write(state.session)
+@event.listens_for(Engine, "before_cursor_execute")
+def _note_statement(connection: Connection, _: object, statement: str, *__: object) -> None:
+    if _written.get() is not None and may_write(statement) and connection in _session_of:
+        _note_write(_session_of[connection]())
+
+
+def _note_write(session: Session | None) -> None:
+    if (written := _written.get()) is not None and session and (transaction := session.get_transaction()):
+        written.add(transaction)
 
 
 def _unflushed(job: object) -> set[tuple[Session, int]]:
@@ -177,11 +201,12 @@ def _unflushed(job: object) -> set[tuple[Session, int]]:
 @contextmanager
 def _watch_step() -> Iterator[Deferrer]:
     """Hold back the saving of a plain step that writes to a session, so that a rollback undoes the step too."""
-    job, written = current.get(None), set[Session]()
+    job, written = current.get(None), set[SessionTransaction]()
     before, token = _unflushed(job), _written.set(written)
 
     def defer(saving: Op[None]) -> bool:
-        for session in written | {session for session, _ in _unflushed(job) - before}:
+        still_open = {each.session for each in written if each.session.get_transaction() is each}
+        for session in still_open | {session for session, _ in _unflushed(job) - before}:
             if transaction := _innermost(session):
                 _held_by(session).add(transaction, saving)
                 return True

@@ -25,7 +25,7 @@ from treadle.engines.records import (
 )
 from treadle.model.errors import InvalidOption, StoreError
 from treadle.model.jobs import State
-from treadle.tasks.sending import is_transactional, stamp_all, tracing, with_keys
+from treadle.tasks.sending import is_transactional, redeem_parents, stamp_all, tracing
 from treadle.tasks.transactions import put_in_outbox
 
 InputKind: TypeAlias = Literal["one", "list", "joined"]
@@ -97,12 +97,14 @@ class Plan:
         """Store every job, and return the last one."""
         client = self.client
         with tracing(client) as send:
-            calls = stamp_all(send, self.calls)
+            calls = list(stamp_all(send, self.calls))
+            chunks = list(in_chunks(calls))
             if is_transactional(self.connection, client):
-                return (yield from put_in_outbox(client, self.connection, calls))[-1]
-            chunks = []
-            for chunk in in_chunks(calls):
-                chunks.append((yield from with_keys(client, chunk)))
+                return (
+                    yield from put_in_outbox(client, self.connection, calls, behind_barrier=len(chunks) > 1)
+                )[-1]
+            for chunk in chunks:
+                yield from redeem_parents(client, chunk)
             last = (
                 yield from insert(client.engine, chunks[0])
                 if len(chunks) == 1

@@ -55,8 +55,8 @@ def is_transactional(connection: UserConnection | None, client: Client) -> TypeG
     return connection is not None and client.engine.shared
 
 
-def with_keys(client: Client, jobs: NewJobs) -> Op[NewJobs]:
-    """Return the jobs with a key for each parent that was enqueued in a transaction, and so has only a ticket."""
+def redeem_parents(client: Client, jobs: NewJobs) -> Op[None]:
+    """Put a key in place of each parent that was enqueued in a transaction, and so has only a ticket."""
     if client.relay:
         for position, placement in enumerate(jobs.placements):
             if placement.after and Ticket in map(type, placement.after):
@@ -64,7 +64,6 @@ def with_keys(client: Client, jobs: NewJobs) -> Op[NewJobs]:
                 for parent in placement.after:
                     keys.append((yield from client.redeem(parent)))
                 jobs.placements[position] = structs.replace(placement, after=tuple(keys))
-    return jobs
 
 
 def store_all(client: Client, calls: Calls, connection: UserConnection | None = None) -> Op[list[Job[Any]]]:
@@ -75,7 +74,8 @@ def store_all(client: Client, calls: Calls, connection: UserConnection | None = 
             return (yield from put_in_outbox(client, connection, stamp_all(send, calls)))
         try:
             for chunk in in_chunks(stamp_all(send, calls)):
-                inserted = yield from insert(client.engine, (yield from with_keys(client, chunk)))
+                yield from redeem_parents(client, chunk)
+                inserted = yield from insert(client.engine, chunk)
                 aliases = map(attrgetter("alias"), chunk.placements)
                 jobs += map(Job, repeat(client), inserted.keys, aliases, inserted.new)
         except TreadleError as error:
@@ -89,7 +89,7 @@ def store_all(client: Client, calls: Calls, connection: UserConnection | None = 
 
 def send_jobs(client: Client, jobs: NewJobs, condition: Condition | None = None) -> Op[Inserted]:
     """Store the jobs in one write, which a tracer sees as one enqueue."""
-    jobs = yield from with_keys(client, jobs)
+    yield from redeem_parents(client, jobs)
     if client.on_send is None or not jobs.bodies:
         return (yield from insert(client.engine, jobs, condition))
     with client.on_send() as send:

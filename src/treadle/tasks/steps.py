@@ -34,7 +34,8 @@ def watching_transactions() -> Iterator[list[Deferrer]]:
 
 def may_write(sql: str) -> bool:
     """Whether a watcher should take this SQL statement for a write."""
-    return not re.match(r"(?i)[\s(]*(SELECT|SAVEPOINT|RELEASE|ROLLBACK|SET|SHOW)\b", sql)
+    is_read = re.match(r"(?i)[\s(]*(SELECT|SAVEPOINT|RELEASE|ROLLBACK|SET|SHOW)\b", sql)
+    return not is_read or '".add_to_outbox(' in sql or '".finish_step(' in sql
 
 
 def call_blocking(name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:

@@ -41,11 +41,11 @@ class InTransaction:
         assert steps
         codec = steps.codec_for(name, function)
         with self._connection.savepoint():
-            number, saved = run(self._begin(steps, name))
+            saved = run(self._begin(steps, name))
             if saved is not None:
                 return codec.decode(saved)  # type: ignore[no-any-return]
             value = call_blocking(name, function, *args, **kwargs)
-            run(self._finish(name, number, codec.encode(value)))
+            run(self._finish(name, codec.encode(value)))
         return value
 
     @overload
@@ -60,28 +60,35 @@ class InTransaction:
         assert steps
         codec = steps.codec_for(name, function)
         async with self._connection.asavepoint():
-            number, saved = await arun(self._begin(steps, name))
+            saved = await arun(self._begin(steps, name))
             if saved is not None:
                 return codec.decode(saved)
             if inspect.isawaitable(value := function(*args, **kwargs)):
                 value = await value
-            await arun(self._finish(name, number, codec.encode(value)))
+            await arun(self._finish(name, codec.encode(value)))
         return value
 
-    def _begin(self, steps: Steps, name: str) -> Op[tuple[int, bytes | None]]:
-        number, is_new, saved = yield from self._outbox.begin_step(
+    def _begin(self, steps: Steps, name: str) -> Op[bytes | None]:
+        """Take the step, and return its value if an earlier attempt has saved one."""
+        status, saved = yield from self._outbox.begin_step(
             self._connection, self._job.key, name, steps.attempt
         )
-        if is_new:
+        if status == "used":
+            # Counting the uses, as plain steps do, would go wrong once a rollback had undone one of them.
+            raise InvalidOption(
+                f"The job has already taken a step named {name!r} in a transaction. "
+                "Give each a name of its own, such as one with the row's id."
+            )
+        if status == "new":
             # The steps of a completed job are deleted in the end. A worker that has been cut off for that long must not
             # take the step again, and this raises unless the job is still its own.
             yield from steps.save(_STILL_OURS, b"\xc0")
         elif saved is None:
             raise _ended_inside(name)
-        return number, saved
+        return saved
 
-    def _finish(self, name: str, number: int, value: bytes) -> Op[None]:
-        if not (yield from self._outbox.finish_step(self._connection, self._job.key, name, number, value)):
+    def _finish(self, name: str, value: bytes) -> Op[None]:
+        if not (yield from self._outbox.finish_step(self._connection, self._job.key, name, value)):
             raise _ended_inside(name)
 
 

@@ -52,6 +52,7 @@ def test_jobs_exist_once_the_commit_is_made_and_before_any_callback(shop):
 @pytest.mark.parametrize("on_the_connection", [True, False], ids=["on the connection", "plain"])
 def test_a_step_is_undone_with_its_transaction(shop, on_the_connection):
     app = get_app()
+    before = app.jobs(task=ship.module_path).total
     shop.cursor().execute("DROP TABLE IF EXISTS charges; CREATE TABLE charges ()")
 
     @app.task(name=f"bill {on_the_connection}")
@@ -62,6 +63,7 @@ def test_a_step_is_undone_with_its_transaction(shop, on_the_connection):
             stepping.step(
                 "charge", lambda: connection.cursor().execute("INSERT INTO charges DEFAULT VALUES") and None
             )
+            stepping.step("ship", lambda: ship.enqueue(1).id)
             transaction.set_rollback(job.attempt == 1, "shop")
         if job.attempt < 3:
             raise treadle.Retry(delay=0)
@@ -69,3 +71,4 @@ def test_a_step_is_undone_with_its_transaction(shop, on_the_connection):
     with app.worker():
         bill.enqueue().result(10)
     assert shop.cursor().execute("SELECT FROM charges").rowcount == 1
+    assert app.jobs(task=ship.module_path).total - before == 1

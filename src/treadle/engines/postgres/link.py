@@ -102,7 +102,7 @@ class Link:
         return cls((yield Blocking(lambda: psycopg.connect(autocommit=True, **settings.parameters))))
 
     def prepare(self, statement: bytes, patience: float) -> Op[None]:
-        """Have the server parse a statement once and for all, unless a pooler may pass the next one to another process."""
+        """Have the server parse a statement once, unless a pooler may pass later calls to other processes."""
         if self.is_direct and statement not in self._prepared:
             self._libpq.send_prepare(name := b"%d" % len(self._prepared), statement)
             yield from self._answer(patience)

@@ -1,7 +1,7 @@
 """The tables in a user's database that take jobs and steps in the user's own transactions. See `sql/outbox.sql`."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from treadle.engines.ops import Op
 from treadle.engines.postgres.arguments import decoder_for, numbers, unpack
@@ -9,8 +9,10 @@ from treadle.engines.postgres.engine import PostgresEngine
 from treadle.engines.postgres.user_connections import Fetch, UserConnection, sqlstate_of
 from treadle.model.errors import InvalidOption
 
+StepStatus: TypeAlias = Literal["new", "saved", "used"]
+
 _NO_SUCH_SCHEMA = ("3F000", "42883")
-_STEP = decoder_for(tuple[int, bool])
+_STEP = decoder_for(StepStatus)
 
 
 class Outbox:
@@ -37,9 +39,9 @@ class Outbox:
     def announce(self, wanted: bool) -> Op[None]:
         yield from self._wire.write("announce_outbox", wanted)
 
-    def stage(self, patience: float) -> Op[tuple[int | None, list[bytes]]]:
-        """Return the staged batch's number and jobs, unless another caller staged it in the last `patience` seconds."""
-        number, jobs = yield from self._wire.write("stage_outbox", patience)
+    def stage(self, store: str, *, is_worker: bool, patience: float) -> Op[tuple[int | None, list[bytes]]]:
+        """Return the number and the jobs of the batch that is to be moved into this store, if there is one."""
+        number, jobs = yield from self._wire.write("stage_outbox", store, is_worker, patience)
         return number, jobs
 
     def unstage(self, number: int) -> Op[None]:
@@ -66,37 +68,36 @@ class Outbox:
         return known
 
     def add(self, connection: UserConnection, jobs: list[bytes]) -> Op[None]:
-        yield from self._call(connection, "add_to_outbox({}, {})", (yield from self.identity()), jobs)
+        identity = yield from self.identity()
+        yield from self._call(connection, "add_to_outbox({}, {}, {})", identity, jobs, connection.may_notify)
 
     def begin_step(
         self, connection: UserConnection, key: int, name: str, attempt: int
-    ) -> Op[tuple[int, bool, bytes | None]]:
-        """Take an attempt's next step of this name. Returns its number, whether it is new, and any saved value."""
+    ) -> Op[tuple[StepStatus, bytes | None]]:
+        """Take a step for an attempt. Returns its status, and any value that was saved for it."""
         identity = yield from self.identity()
         reply = yield from self._call(connection, "begin_step({}, {}, {}, {})", identity, key, name, attempt)
-        (number, is_new), (value,) = unpack(bytes(reply), _STEP)
-        return number, is_new, value
+        status, (value,) = unpack(bytes(reply), _STEP)
+        return status, value
 
-    def finish_step(
-        self, connection: UserConnection, key: int, name: str, number: int, value: bytes
-    ) -> Op[bool]:
+    def finish_step(self, connection: UserConnection, key: int, name: str, value: bytes) -> Op[bool]:
         """Save a step's value. Returns False if the transaction that began the step has been rolled back."""
-        return bool(
-            (yield from self._call(connection, "finish_step({}, {}, {}, {})", key, name, number, value))
-        )
+        return bool((yield from self._call(connection, "finish_step({}, {}, {})", key, name, value)))
 
     def _call(self, connection: UserConnection, call: str, *arguments: object) -> Op[Any]:
-        answer = None
+        answer, aborted = None, ""
         try:
-            if connection.is_postgres:
+            # Asking first keeps the transaction usable, but is worth its time only if the answer can be remembered.
+            if connection.database is None or (yield from self.is_reached_by(connection)):
                 answer = yield Fetch(connection, f'SELECT "{self._wire.schema}".{call}', arguments)
         except Exception as error:
             if sqlstate_of(error) not in _NO_SUCH_SCHEMA:
                 raise
+            aborted = " PostgreSQL has aborted the connection's transaction."
         if answer is None:
-            self._identity = None  # The database may have been made anew.
+            self._identity, self._is_in = None, {}  # The database may have been made anew.
             raise InvalidOption(
                 f"The connection leads to another database than {self.engine.address}, where this app's workers look "
-                "for jobs. Name the connection's database as the app's URL, or as its outbox=."
+                f"for jobs. Name the connection's database as the app's URL, or as its outbox=.{aborted}"
             )
         return answer

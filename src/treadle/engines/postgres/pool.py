@@ -4,6 +4,7 @@ import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from treadle.engines.forks import reset_in_child
 from treadle.engines.ops import Alarm, Op
@@ -40,7 +41,7 @@ class Pool:
         Returns None at `deadline`, unless the server has answered some other caller in the last `timeout` seconds.
         """
         line = self._line
-        line.append(place := weakref.ref(turn, line.remove))
+        line.append(place := weakref.ref(turn, partial(_discard, line)))
         while place not in line[: self._size]:
             left = max(deadline, self.answered_at + timeout) - time.monotonic()
             if left <= 0 or line is not self._line:
@@ -74,3 +75,8 @@ class Pool:
     def close(self) -> None:
         while link := self._pop_idle():
             link.close()
+
+
+def _discard(line: list[weakref.ref[Alarm]], place: weakref.ref[Alarm]) -> None:
+    if place in line:
+        line.remove(place)

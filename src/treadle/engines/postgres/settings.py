@@ -41,14 +41,14 @@ class Settings:
         }
 
     def _parse(self, location: str, query: str) -> dict[str, Any]:
-        """Return libpq's parameters. Its complaints are not repeated, since they can quote the password."""
+        """Return libpq's parameters. A URL that is malformed is not quoted, since any part may be the password."""
         try:
             parameters = conninfo_to_dict(f"{location}?{query}" if query else location)
         except ProgrammingError:
             parameters = None
-        if parameters is None or re.search(r"//.*[/@].*@", location):
+        if parameters is None or re.search(r"//.*[/@].*@", location) or re.match("[^=]*@", query):
             raise InvalidOption(
-                f"{self.address} is not a valid PostgreSQL URL. Percent-encode any password. "
+                "That is not a valid PostgreSQL URL. Percent-encode any password. "
                 f"Its options can be those of libpq, such as sslmode, and {' and '.join(_OWN_OPTIONS)}."
             )
         return parameters

@@ -20,6 +20,7 @@ class UserConnection:
 
     is_async = False
     is_postgres = True
+    may_notify = True  # PostgreSQL cannot prepare a transaction that has, for a two-phase commit.
     database: object = None  # Equal for all connections to one database, if the library can tell.
 
     def __init__(self, given: Any) -> None:
@@ -70,7 +71,13 @@ def _with_percent_signs(sql: str, arguments: Sequence[Any]) -> tuple[str, Sequen
     return sql.replace("{}", "%s"), arguments
 
 
-class _Psycopg(UserConnection):
+class _AnyPsycopg(UserConnection):
+    def __init__(self, given: Any) -> None:
+        super().__init__(given)
+        self.database = None if given.closed else (given.pgconn.host, given.pgconn.port, given.pgconn.db)
+
+
+class _Psycopg(_AnyPsycopg):
     def fetch(self, sql: str, arguments: Sequence[Any]) -> Any:
         import psycopg
 
@@ -84,7 +91,7 @@ class _Psycopg(UserConnection):
         return self.given.transaction()  # type: ignore[no-any-return]
 
 
-class _AsyncPsycopg(UserConnection):
+class _AsyncPsycopg(_AnyPsycopg):
     is_async = True
 
     async def afetch(self, sql: str, arguments: Sequence[Any]) -> Any:
@@ -130,7 +137,13 @@ class _SQLAlchemy(UserConnection):
 
     def __init__(self, given: Any) -> None:
         super().__init__(given)
-        bind = given.get_bind() if hasattr(given, "get_bind") else given
+        self.may_notify = not getattr(getattr(given, "sync_session", given), "twophase", False)
+        try:
+            bind = given.get_bind() if hasattr(given, "get_bind") else given
+        except sys.modules["sqlalchemy.exc"].UnboundExecutionError:
+            raise InvalidOption(
+                "The session has no default bind. Give session.connection(bind_arguments={'mapper': YourModel})."
+            ) from None
         self.is_postgres, self.database = bind.dialect.name == "postgresql", bind.engine.url
 
     def fetch(self, sql: str, arguments: Sequence[Any]) -> Any:

@@ -67,7 +67,7 @@ class Backend(BaseTaskBackend):
             headers[RUN_AFTER], at = at.isoformat(), at if timezone.is_aware(at) else timezone.make_aware(at)
         transactions = open_transactions() if self.options.get("on_commit", True) else []
         connection = store_transaction(self.app.client, transactions)
-        job_id = uuid.uuid4().hex if transactions else None
+        job_id = uuid.uuid4().hex if transactions and not connection else None
         options: dict[str, Any] = {"queue": task.queue_name, "priority": int(task.priority), "at": at}
 
         def prepare(now: datetime) -> Call[Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from django.db import connections
@@ -12,6 +13,14 @@ from treadle.engines.postgres.user_connections import adapt
 from treadle.model import limits
 from treadle.tasks.steps import Deferrer, may_write, transaction_watchers
 from treadle.tasks.workflows import Flow
+
+# The connections, by alias, on whose commit the work of the current step depends.
+_written: ContextVar[dict[str, Any] | None] = ContextVar("treadle.django.written", default=None)
+
+
+def _note_write(connection: Any) -> None:
+    if (written := _written.get()) is not None:
+        written[connection.alias] = connection
 
 
 def open_transactions() -> list[Any]:
@@ -30,6 +39,7 @@ def after_commits(transactions: list[Any], action: Callable[[], object]) -> None
             action()
 
     for connection in transactions:
+        _note_write(connection)
         connection.on_commit(committed)
     if not transactions:
         action()
@@ -67,11 +77,12 @@ def _watch_step() -> Iterator[Deferrer]:
         return execute(sql, params, many, context)
 
     def defer(saving: Op[None]) -> bool:
-        if written:
-            after_commits(list(written.values()), lambda: run(saving))
-        return bool(written)
+        if still_open := [connection for connection in written.values() if connection.in_atomic_block]:
+            after_commits(still_open, lambda: run(saving))
+        return bool(still_open)
 
     with ExitStack() as stack:
+        stack.callback(_written.reset, _written.set(written))
         for connection in open_transactions():
             stack.enter_context(connection.execute_wrapper(note))
         yield defer

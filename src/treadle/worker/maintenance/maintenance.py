@@ -101,7 +101,9 @@ class Maintenance:
         if not self._reaper.others_proved_alive():
             self._closing.wait(_BURST_POLL)
             self._ask_for_exchange()
-        elif self._relay and (ops.run(self._relay.flush()) or self._relay.moved_at > exchanged.sent):
+        elif self._relay and (
+            ops.run(self._relay.flush(is_worker=True)) or self._relay.moved_at > exchanged.sent
+        ):
             self._ask_for_exchange()
         elif self._dispatcher.is_up_to_date(exchanged):
             self._on_drained()

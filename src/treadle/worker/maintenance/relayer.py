@@ -50,7 +50,7 @@ class Relayer:
         outbox, pause = self._relay.outbox, self._alarm.timeout
         rows, announces = yield from outbox.look()
         if rows:
-            moved = yield from self._relay.move_batch(_PATIENCE)
+            moved = yield from self._relay.move_batch(is_worker=True, patience=_PATIENCE)
             self._alarm.timeout = 0 if moved else _QUICKEST_POLL
             if announces and pause < _IDLE_FROM:
                 yield from outbox.announce(False)

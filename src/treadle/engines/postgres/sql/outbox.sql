@@ -15,7 +15,8 @@ CREATE TABLE outbox (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, job byt
 ALTER TABLE outbox ALTER job SET STORAGE EXTERNAL;
 
 -- The one batch of the outbox's rows that is being moved. With no `ids` there is none, and the row keeps its number.
-CREATE TABLE outbox_batch (number bigint NOT NULL, staged timestamptz, ids bigint[]) $CHURNS;
+-- `store` identifies the store that the outbox feeds.
+CREATE TABLE outbox_batch (number bigint NOT NULL, store text, staged timestamptz, ids bigint[]) $CHURNS;
 ALTER TABLE outbox_batch REPLICA IDENTITY FULL;
 INSERT INTO outbox_batch VALUES (0);
 
@@ -24,12 +25,12 @@ INSERT INTO outbox_batch VALUES (0);
 CREATE SEQUENCE outbox_is_idle MINVALUE 0 START 1;
 
 -- Adds jobs to the outbox, in the user's transaction. It gives NULL if this is not the schema that the caller means.
-CREATE FUNCTION add_to_outbox(_identity text, _jobs bytea[]) RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN
+CREATE FUNCTION add_to_outbox(_identity text, _jobs bytea[], _may_notify boolean) RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN
   IF _identity <> $SCHEMA.identity() THEN
     RETURN NULL;
   END IF;
   INSERT INTO $SCHEMA.outbox (job) SELECT unnest(_jobs);
-  PERFORM pg_notify('$SCHEMA_NAME', 'work $OUTBOX') FROM $SCHEMA.outbox_is_idle WHERE last_value = 1;
+  PERFORM pg_notify('$SCHEMA_NAME', 'work $OUTBOX') FROM $SCHEMA.outbox_is_idle WHERE _may_notify AND last_value = 1;
   RETURN true;
 END $$;
 
@@ -43,13 +44,16 @@ CREATE FUNCTION announce_outbox(_wanted boolean) $WRITES AS $$ BEGIN
 END $$;
 
 -- Gives the number of the staged batch, with its jobs as blobs, after making one from the oldest rows if there is none.
--- It gives NULL if the outbox is empty, or if another caller staged the batch less than `_patience` seconds ago.
+-- It gives NULL if the outbox is empty, if another caller staged the batch less than `_patience` seconds ago, or if the
+-- outbox feeds another store. Only a worker's call turns the outbox to a new store.
 -- Numbers are MAX_BATCH_JOBS apart, so that each job of a batch can have one of its own.
-CREATE FUNCTION stage_outbox(_patience float) $WRITES AS $$
+CREATE FUNCTION stage_outbox(_store text, _is_worker boolean, _patience float) $WRITES AS $$
 DECLARE _now bigint := begin_write($OUTBOX_AREA); _batch outbox_batch;
 BEGIN
   SELECT * INTO _batch FROM outbox_batch;
-  IF _batch.ids IS NULL THEN
+  IF _batch.store <> _store AND NOT _is_worker THEN
+    _batch.ids := NULL;
+  ELSIF _batch.ids IS NULL THEN
     _batch.number := greatest(_now, _batch.number + $MAX_BATCH_JOBS);
     SELECT array_agg(id) INTO _batch.ids FROM (
       SELECT id, sum(octet_length(job)) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING) - octet_length(job) AS bytes_before
@@ -62,7 +66,7 @@ BEGIN
   IF _batch.ids IS NULL THEN
     RETURN reply(NULL);
   END IF;
-  UPDATE outbox_batch SET number = _batch.number, staged = clock_timestamp(), ids = _batch.ids;
+  UPDATE outbox_batch SET number = _batch.number, store = _store, staged = clock_timestamp(), ids = _batch.ids;
   RETURN reply_with_blobs(to_json(_batch.number), ARRAY(SELECT job FROM outbox WHERE id = ANY(_batch.ids) ORDER BY id));
 END $$;
 
@@ -77,40 +81,39 @@ BEGIN
   RETURN reply(NULL);
 END $$;
 
--- Steps that were saved in users' transactions. `number` counts the uses of one name in a job, and `attempts` has each
--- attempt that has come past the step. A rollback undoes that too, so an attempt that repeats a transaction meets the
--- same numbers again.
+-- Steps that were saved in users' transactions. `attempts` has each attempt that has come past the step. A rollback
+-- undoes that too, so an attempt that repeats a transaction may use the step's name again.
 CREATE TABLE transaction_steps (
-  key bigint, name $NAME, number int, attempts bigint[] NOT NULL, value bytea, saved timestamptz NOT NULL DEFAULT now(),
-  PRIMARY KEY (key, name, number)
+  key bigint, name $NAME, attempts bigint[] NOT NULL, value bytea, saved timestamptz NOT NULL DEFAULT now(), PRIMARY KEY (key, name)
 ) $CHURNS;
 
--- Takes an attempt's next step of this name, in the user's transaction. If another owner of the job is in the middle of
--- that step, it waits for that owner's transaction to end. It gives the step's number, whether it is new, and any saved
--- value, as `reply` does. It gives NULL if this is not the schema that the caller means.
+-- Takes a step for an attempt, in the user's transaction. If another owner of the job is in the middle of that step, it
+-- waits for that owner's transaction to end. It gives whether the step is 'new', 'saved', or 'used' by this attempt
+-- already, with any value as a blob. It gives NULL if this is not the schema that the caller means.
 CREATE FUNCTION begin_step(_identity text, _key bigint, _name text, _attempt bigint) RETURNS bytea LANGUAGE plpgsql
-SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off AS $$
-DECLARE _step transaction_steps; _number int;
+SET search_path FROM CURRENT AS $$
+DECLARE _step transaction_steps;
 BEGIN
   IF _identity <> identity() THEN
     RETURN NULL;
   END IF;
-  SELECT number INTO _number FROM transaction_steps WHERE key = _key AND name = _name AND _attempt = ANY(attempts)
-  ORDER BY number DESC LIMIT 1;
-  LOOP
-    _number := coalesce(_number, 0) + 1;
-    INSERT INTO transaction_steps AS old VALUES (_key, _name, _number, ARRAY[_attempt])
-    ON CONFLICT (key, name, number) DO UPDATE SET attempts = old.attempts || _attempt WHERE _attempt <> ALL(old.attempts)
-    RETURNING * INTO _step;
-    EXIT WHEN FOUND;  -- Otherwise this attempt has just taken the number, on another connection.
-  END LOOP;
-  RETURN reply(json_build_array(_number, cardinality(_step.attempts) = 1), ARRAY[octet_length(_step.value)], _step.value);
+  INSERT INTO transaction_steps AS old VALUES (_key, _name, ARRAY[_attempt])
+  ON CONFLICT (key, name) DO UPDATE SET attempts = old.attempts || _attempt WHERE _attempt <> ALL(old.attempts)
+  RETURNING * INTO _step;
+  RETURN reply_with_blobs(
+    to_json(CASE WHEN NOT FOUND THEN 'used' WHEN cardinality(_step.attempts) = 1 THEN 'new' ELSE 'saved' END), ARRAY[_step.value]
+  );
 END $$;
 
-CREATE FUNCTION finish_step(_key bigint, _name text, _number int, _value bytea) RETURNS boolean LANGUAGE plpgsql
-SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off AS $$ BEGIN
-  UPDATE transaction_steps SET value = _value WHERE key = _key AND name = _name AND number = _number;
-  RETURN FOUND;
+-- Saves a step's value, and says whether the step had been begun. An UPDATE would have to search for the row, and the
+-- lock that a search takes could fail other SERIALIZABLE transactions.
+CREATE FUNCTION finish_step(_key bigint, _name text, _value bytea) RETURNS boolean LANGUAGE plpgsql
+SET search_path FROM CURRENT AS $$
+DECLARE _was_begun boolean;
+BEGIN
+  INSERT INTO transaction_steps VALUES (_key, _name, '{}') ON CONFLICT (key, name) DO UPDATE SET value = _value
+  RETURNING value IS NOT NULL INTO _was_begun;
+  RETURN _was_begun;
 END $$;
 
 -- Gives a page of the keys of jobs that have a step which is older than this many seconds.
