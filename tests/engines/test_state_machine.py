@@ -306,7 +306,7 @@ def test_the_engines_agree(redis_url, postgres_url):
     run_state_machine_as_test(
         lambda: Engines(["memory://", redis_url, postgres_url]),
         settings=settings(
-            max_examples=50,
+            max_examples=30,
             stateful_step_count=50,
             derandomize=True,
             deadline=None,

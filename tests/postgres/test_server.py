@@ -89,7 +89,10 @@ def test_a_busy_worker_holds_at_most_three_connections(app, echo, superuser):
     with app.worker(concurrency=16):
         busy.map(range(100))
         eventually(
-            lambda: seen.update(superuser.execute(query, [app.namespace])) or app.store.get("count") == 100
+            lambda: (
+                seen.update(superuser.execute(query, [app.namespace]))
+                or app.jobs(state="completed", limit=0).total == 200
+            )
         )
     assert len(seen) == 3
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
-from weakref import WeakKeyDictionary, ref
+from weakref import WeakKeyDictionary, WeakSet, ref
 
 from sqlalchemy import Connection, Engine, event
 from sqlalchemy.orm import Session, SessionTransaction, scoped_session
@@ -79,7 +79,6 @@ class _Held:
 
     def __init__(self) -> None:
         self._waiting: dict[SessionTransaction, list[Flow[Any] | Op[None]]] = {}
-        self._committed: SessionTransaction | None = None
 
     def add(self, transaction: SessionTransaction, waiting: Flow[Any] | Op[None]) -> None:
         self._waiting.setdefault(transaction, []).append(waiting)
@@ -92,23 +91,28 @@ class _Held:
                 each for each in waiting if not (isinstance(each, Flow) and _write_in(session, each))
             ]
 
-    def after_commit(self, session: Session) -> None:
-        """Remember which transaction or savepoint has committed.
-
-        Nothing is enqueued yet, because an error raised this early would leave the session unusable.
-        """
-        self._committed = _innermost(session)
-
     def after_transaction_end(self, session: Session, transaction: SessionTransaction) -> None:
         """Handle the end of a transaction: drop what waits for it, pass that to the outer one, or carry it out."""
         waiting = self._waiting.pop(transaction, [])
-        if transaction is not self._committed:
+        if transaction not in _committed:
             return
-        self._committed = None
         if outer := _innermost(session) if transaction.nested else None:
             self._waiting.setdefault(outer, []).extend(waiting)
         else:
             _carry_out_each(session, waiting)
+
+
+_committed: WeakSet[SessionTransaction] = WeakSet()
+
+
+@event.listens_for(Session, "after_commit")
+def _note_commit(session: Session) -> None:
+    """Remember which transaction or savepoint has committed.
+
+    Nothing is enqueued yet, because an error raised this early would leave the session unusable.
+    """
+    if transaction := _innermost(session):
+        _committed.add(transaction)
 
 
 def _pass_on(name: str, session: Session, *arguments: object) -> None:
@@ -117,7 +121,7 @@ def _pass_on(name: str, session: Session, *arguments: object) -> None:
 
 
 # The listeners are on the class, because a session cannot gain one while it is firing that same event.
-for _name in ("before_commit", "after_commit", "after_transaction_end"):
+for _name in ("before_commit", "after_transaction_end"):
     event.listen(Session, _name, partial(_pass_on, _name))
 
 

@@ -6,13 +6,14 @@ import select
 import selectors
 import time
 from collections.abc import Coroutine, Sequence
+from contextlib import suppress
 from typing import Any
 
 import psycopg
 from msgspec import Struct
 from psycopg.pq import DiagnosticField, ExecStatus
 
-from treadle.engines.ops import Blocking, Op, arun, run
+from treadle.engines.ops import Blocking, Op, Request, arun, run
 from treadle.engines.postgres.arguments import Argument, pack
 from treadle.engines.postgres.settings import Settings
 
@@ -69,16 +70,30 @@ class Ready(Struct, gc=False):
                 loop.remove_writer(self.socket)
 
 
-class Answer(Struct, gc=False):
-    """A step that waits for the whole reply to a statement that has been sent."""
+class Question(Request):
+    """A step that sends a statement, and gives its one value in the binary format."""
 
-    reading: Op[bytes | None]
+    link: "Link"
+    statement: bytes
+    arguments: Sequence[Argument]
+    patience: float
+    is_sent: bool = False
+
+    def send(self) -> None:
+        with suppress(psycopg.Error):  # `run` tries again, and raises.
+            self.link.send(self.statement, self.arguments)
+            self.is_sent = True
 
     def run(self) -> bytes | None:
-        return run(self.reading)
+        return run(self._ask())
 
     def arun(self) -> Coroutine[Any, Any, bytes | None]:
-        return arun(self.reading)
+        return arun(self._ask())
+
+    def _ask(self) -> Op[bytes | None]:
+        if not self.is_sent:
+            self.link.send(self.statement, self.arguments)
+        return self.link.answer(self.patience)
 
 
 class Link:
@@ -105,24 +120,22 @@ class Link:
         """Have the server parse a statement once, unless a pooler may pass later calls to other processes."""
         if self.is_direct and statement not in self._prepared:
             self._libpq.send_prepare(name := b"%d" % len(self._prepared), statement)
-            yield from self._answer(patience)
+            yield from self.answer(patience)
             self._prepared[statement] = name
 
-    def ask(self, statement: bytes, arguments: Sequence[Argument], patience: float) -> Answer:
-        """Send a statement. The step that this returns gives its one value, in the binary format."""
+    def send(self, statement: bytes, arguments: Sequence[Argument]) -> None:
         values, formats = pack(arguments)
         if name := self._prepared.get(statement):
             self._libpq.send_query_prepared(name, values, formats, _BINARY)
         else:
             self._libpq.send_query_params(statement, values, None, formats, _BINARY)
-        return Answer(self._answer(patience))
 
     def run_script(self, script: str, patience: float) -> Op[bytes | None]:
         """Run any number of statements, and return the last one's value as text."""
         self._libpq.send_query(script.encode())
-        return self._answer(patience)
+        return self.answer(patience)
 
-    def _answer(self, patience: float) -> Op[bytes | None]:
+    def answer(self, patience: float) -> Op[bytes | None]:
         """Finish sending, and read the reply. It gives up if the connection stays silent for `patience` seconds."""
         libpq, value, refusal = self._libpq, None, None
         while libpq.flush():

@@ -12,7 +12,7 @@ from msgspec import Struct, json
 from treadle.engines.ops import Alarm, Op, Sleep, waiting_since
 from treadle.engines.postgres import greeting, schema
 from treadle.engines.postgres.arguments import Argument, decoder_for, unpack
-from treadle.engines.postgres.link import Link, Refused
+from treadle.engines.postgres.link import Link, Question, Refused
 from treadle.engines.postgres.pool import Pool
 from treadle.engines.postgres.settings import Settings
 from treadle.engines.records import ConditionFailed, MissingParent
@@ -113,7 +113,7 @@ class Wire:
     def _try(self, call: _Call, link: Link, patience: float) -> Op[bytes]:
         if call.in_doubt and call.receipt:
             recall = _statement(self.schema, "recall", 2, True)
-            if reply := (yield link.ask(recall, (*call.receipt, None, None, None), patience)):
+            if reply := (yield Question(link, recall, (*call.receipt, None, None, None), patience)):
                 return bytes(reply)
             call.in_doubt = False
         statement, arguments = (
@@ -129,7 +129,7 @@ class Wire:
         yield from link.prepare(statement, patience)
         call.in_doubt = call.writes
         try:
-            reply = yield link.ask(statement, arguments, patience)
+            reply = yield Question(link, statement, arguments, patience)
         except Refused as refusal:
             call.in_doubt &= not refusal.code or refusal.code.startswith(_INTERRUPTED)
             raise

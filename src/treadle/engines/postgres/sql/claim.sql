@@ -21,7 +21,7 @@ CREATE TYPE claim AS (
 );
 
 -- Jobs in running order, with the addresses of their rows in `places`.
-CREATE TYPE picks AS (places tid[], keys bigint[], bytes bigint, any_expiring boolean);
+CREATE TYPE picks AS (places tid[], keys bigint[], bytes bigint, any_expiring boolean, any_laned boolean);
 
 -- A mark in the order of a queue's jobs. A job's turn is its key, or its lane's turn if it has a lane.
 CREATE TYPE mark AS (rank bigint, turn bigint);
@@ -72,7 +72,7 @@ BEGIN
     _until := horizon(_lines, 1 + 2 * _most / greatest(cardinality(_lines), 1), _until);
   END IF;
 
-  SELECT array_agg(ctid), array_agg(key), sum(bytes), bool_or(expiring) INTO _picks FROM (
+  SELECT array_agg(ctid), array_agg(key), sum(bytes), bool_or(expiring), _lanes <> '{}' INTO _picks FROM (
     SELECT * FROM (
       SELECT job.* FROM fronts AS front, LATERAL (
         SELECT ctid, key, bytes, expiring, rank, 1::bigint AS cycle, key AS turn FROM places
@@ -164,7 +164,7 @@ BEGIN
       EXIT;
     END IF;
   END LOOP;
-  _picks := (_places, _keys, _bytes, false);
+  _picks := (_places, _keys, _bytes, false, _picks.any_laned);
 END $$;
 
 -- Moves a lane that was just served to the back of its line, or deletes it if it is empty. A lane that may run only
@@ -187,7 +187,7 @@ END $$;
 CREATE FUNCTION take(_claim claim, _picks picks) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE _lines int[]; _lanes text[];
 BEGIN
-  IF _claim.laned <> '{}' THEN
+  IF _picks.any_laned THEN
     SELECT array_agg(line ORDER BY last), array_agg(lane ORDER BY last) INTO _lines, _lanes FROM (
       SELECT line, lane, max(ordinality) AS last
       FROM unnest(_picks.places) WITH ORDINALITY AS address, LATERAL (SELECT line, lane FROM places WHERE ctid = address.address LIMIT 1) AS job
