@@ -31,8 +31,14 @@ class Site:
         return rate(jobs, lambda: [len(self.task.map([ARGUMENT] * 10_000)) for _ in range(jobs // 10_000)])
 
     def drain(self, jobs: int | None = None) -> float:
+        """The rate at which a worker starts at least this many jobs, or else all of them."""
         self.starts.clear()
-        self.app.worker(concurrency=16, max_jobs=jobs).run(burst=True)
+        if jobs is None:
+            self.app.worker(concurrency=16).run(burst=True)
+        else:
+            with self.app.worker(concurrency=16):
+                while len(self.starts) < jobs:
+                    time.sleep(0.02)
         return len(self.starts) / (self.starts[-1] - self.starts[0])
 
     def flow(self, jobs: int) -> float:

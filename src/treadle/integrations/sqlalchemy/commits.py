@@ -1,23 +1,19 @@
-"""Makes enqueues and steps depend on whether a SQLAlchemy session commits."""
+"""Holds enqueues and the saving of steps until a session commits, and drops them if it rolls back."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
-from weakref import WeakKeyDictionary, WeakSet, ref
+from weakref import WeakSet
 
-from sqlalchemy import Connection, Engine, event
+from sqlalchemy import event
 from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 from sqlalchemy.util import ScopedRegistry, await_only
 
-from treadle.client.current import current
 from treadle.engines.ops import Op, arun, run
 from treadle.engines.postgres.user_connections import adapt
+from treadle.integrations.sqlalchemy.activity import engines_of, note_write
 from treadle.model import limits
 from treadle.model.errors import TreadleError
-from treadle.tasks.steps import Deferrer, may_write, transaction_watchers
 from treadle.tasks.workflows import Flow
 
 if TYPE_CHECKING:  # importing these needs greenlet
@@ -46,17 +42,17 @@ def enqueue_on_commit(
         raise limits.refuse(
             "session", "a Session, scoped_session, AsyncSession or async_scoped_session", session
         )
-    _held_by(inner).add(_innermost(inner) or inner.begin(), call)
-    _note_write(inner)
+    held_by(inner).add(innermost(inner) or inner.begin(), call)
+    note_write(inner)
 
 
-def _held_by(session: Session) -> "_Held":
+def held_by(session: Session) -> "_Held":
     if _KEY not in session.info:
         session.info[_KEY] = _Held()
     return session.info[_KEY]  # type: ignore[no-any-return]
 
 
-def _innermost(session: Session) -> SessionTransaction | None:
+def innermost(session: Session) -> SessionTransaction | None:
     return session.get_nested_transaction() or session.get_transaction()
 
 
@@ -85,7 +81,7 @@ class _Held:
 
     def before_commit(self, session: Session) -> None:
         """Write those of the calls into the transaction or savepoint that is about to commit, whose apps allow it."""
-        transaction = _innermost(session)
+        transaction = innermost(session)
         if transaction and (waiting := self._waiting.get(transaction)):
             self._waiting[transaction] = [
                 each for each in waiting if not (isinstance(each, Flow) and _write_in(session, each))
@@ -96,7 +92,7 @@ class _Held:
         waiting = self._waiting.pop(transaction, [])
         if transaction not in _committed:
             return
-        if outer := _innermost(session) if transaction.nested else None:
+        if outer := innermost(session) if transaction.nested else None:
             self._waiting.setdefault(outer, []).extend(waiting)
         else:
             _carry_out_each(session, waiting)
@@ -111,7 +107,7 @@ def _note_commit(session: Session) -> None:
 
     Nothing is enqueued yet, because an error raised this early would leave the session unusable.
     """
-    if transaction := _innermost(session):
+    if transaction := innermost(session):
         _committed.add(transaction)
 
 
@@ -131,7 +127,7 @@ def _write_in(session: Session, call: Flow[Any]) -> bool:
     if not (client and client.relay and session.bind):
         return False
     session.flush()
-    if _engines_of.get(session, set()) - {session.bind.engine}:
+    if engines_of.get(session, set()) - {session.bind.engine}:
         return False  # Another database's commit could still fail, after this one's had made the job.
     # Only this first call can block. An async session's statements are awaited by the greenlet that this runs in.
     _carry_out(session, client.relay.outbox.identity())
@@ -160,66 +156,3 @@ def _carry_out_each(session: Session, waiting: list[Flow[Any] | Op[None]]) -> No
             f"The transaction was committed, but {len(errors)} of its {len(waiting)} enqueues failed."
         )
         raise errors[0]
-
-
-# The outermost transactions that the current step has written in.
-_written: ContextVar[set[SessionTransaction] | None] = ContextVar("treadle.sqlalchemy.written", default=None)
-_begun_by: WeakKeyDictionary[Session, object] = (
-    WeakKeyDictionary()
-)  # The job that last began a transaction in it.
-_engines_of: WeakKeyDictionary[Session, set[Engine]] = WeakKeyDictionary()
-_session_of: WeakKeyDictionary[Connection, ref[Session]] = WeakKeyDictionary()
-
-
-@event.listens_for(Session, "after_transaction_create")
-def _note_transaction(session: Session, _: SessionTransaction) -> None:
-    if job := current.get(None):
-        _begun_by[session] = job
-
-
-@event.listens_for(Session, "after_begin")
-def _note_connection(session: Session, _: SessionTransaction, connection: Connection) -> None:
-    _engines_of.setdefault(session, set()).add(connection.engine)
-    _session_of[connection] = ref(session)
-
-
-@event.listens_for(Engine, "before_cursor_execute")
-def _note_statement(connection: Connection, _: object, statement: str, *__: object) -> None:
-    if _written.get() is not None and may_write(statement) and connection in _session_of:
-        _note_write(_session_of[connection]())
-
-
-def _note_write(session: Session | None) -> None:
-    if (written := _written.get()) is not None and session and (transaction := session.get_transaction()):
-        written.add(transaction)
-
-
-def _unflushed(job: object) -> set[tuple[Session, int]]:
-    """Return the objects whose changes the job's sessions have yet to write."""
-    sessions = [
-        session for each in _begun_by.keyrefs() if (session := each()) and _begun_by.get(session) is job
-    ]
-    return {(each, id(changed)) for each in sessions for changed in (*each.new, *each.dirty, *each.deleted)}
-
-
-@contextmanager
-def _watch_step() -> Iterator[Deferrer]:
-    """Hold back the saving of a plain step that writes to a session, so that a rollback undoes the step too."""
-    job, written = current.get(None), set[SessionTransaction]()
-    before, token = _unflushed(job), _written.set(written)
-
-    def defer(saving: Op[None]) -> bool:
-        still_open = {each.session for each in written if each.session.get_transaction() is each}
-        for session in still_open | {session for session, _ in _unflushed(job) - before}:
-            if transaction := _innermost(session):
-                _held_by(session).add(transaction, saving)
-                return True
-        return False
-
-    try:
-        yield defer
-    finally:
-        _written.reset(token)
-
-
-transaction_watchers.append(_watch_step)
