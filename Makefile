@@ -7,7 +7,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 CORE_TESTS := tests/codec tests/policy tests/contract tests/threads tests/cli/test_worker.py \
 	tests/faults/test_forks.py --ignore tests/contract/test_typing.py
 # The tests that also run on the lowest versions. Between them, they use every dependency and extra.
-SMOKE_TESTS := tests/lowest tests/codec tests/policy tests/engines/test_redis.py tests/engines/test_urls.py \
+SMOKE_TESTS := tests/lowest tests/postgres/test_transactions.py tests/codec tests/policy tests/engines/test_redis.py tests/engines/test_urls.py \
 	$(patsubst %,tests/contract/test_%.py,enqueue limits workflows) \
 	$(patsubst %,tests/cli/test_%.py,files serve watching worker) \
 	$(patsubst %,tests/web/test_%.py,client system) tests/ingest/test_sinks.py \

@@ -74,7 +74,7 @@ def backlog(plan: Plan) -> Iterator[Row]:
         ]
     bulk, drain, deep_drain, _ = map(statistics.median, zip(*rounds, strict=True))
     yield Row("bulk enqueue, jobs/s", bulk)
-    yield Row("drain, jobs/s", drain)
+    yield Row("drain and prune, jobs/s", drain)
     yield Row("drain with a backlog of a million, jobs/s", deep_drain, "that with 100,000", drain, 0.8)
 
 
