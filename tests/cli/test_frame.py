@@ -53,7 +53,7 @@ def test_url_and_namespace_override_the_app_but_the_environment_does_not(project
         (["gone.py"], "There is no file"),
         (["redis://:secret@localhost"], "with --url"),
         (["--url", "memory://"], "only inside the process"),
-        (["--url", "postgres://me:secret@localhost"], "not a store's URL"),
+        (["--url", "mysql://me:secret@localhost"], "not a store's URL"),
         (["tasks:app"], "There is no database at"),
         ([], "There is no database at"),
     ],

@@ -13,6 +13,7 @@ import psycopg
 from msgspec import Struct
 from psycopg.pq import DiagnosticField, ExecStatus
 
+from treadle.engines.forks import reset_in_child
 from treadle.engines.ops import Blocking, Op, Request, arun, run
 from treadle.engines.postgres.arguments import Argument, pack
 from treadle.engines.postgres.settings import Settings
@@ -99,10 +100,10 @@ class Question(Request):
 class Link:
     """A connection that carries one statement at a time. After any error but `Refused`, it must be closed."""
 
-    def __init__(self, connection: psycopg.Connection) -> None:
+    def __init__(self, connection: psycopg.Connection, process: int) -> None:
         self._connection = connection
         self._libpq = connection.pgconn
-        self._process = os.getpid()
+        self._process = process
         self._prepared: dict[bytes, bytes] = {}
         self.server_process = self._libpq.backend_pid  # A pooler makes one up.
         self.is_direct = False  # whether every statement goes to the same server process
@@ -111,10 +112,26 @@ class Link:
         self.opened = 0
         self.next_token = int.from_bytes(os.urandom(7))
         self.last_token: int | None = None
+        reset_in_child(self, Link._detach)
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process is a fork of the one that opened the link."""
+        return self._process != os.getpid()
+
+    def _detach(self) -> None:
+        """Cut a forked child off from its parent's socket, so that using the link fails and closing it is harmless.
+
+        Greenlets outlive a fork, as does a call whose signal handler forks.
+        """
+        if self.is_inherited and not self._connection.closed:
+            with open(os.devnull, "rb") as nothing:  # noqa: PTH123
+                os.dup2(nothing.fileno(), self._libpq.socket, inheritable=False)
 
     @classmethod
     def open(cls, settings: Settings) -> Op["Link"]:
-        return cls((yield Blocking(lambda: psycopg.connect(autocommit=True, **settings.parameters))))
+        process = os.getpid()
+        return cls((yield Blocking(lambda: psycopg.connect(autocommit=True, **settings.parameters))), process)
 
     def prepare(self, statement: bytes, patience: float) -> Op[None]:
         """Have the server parse a statement once, unless a pooler may pass later calls to other processes."""
@@ -159,10 +176,6 @@ class Link:
     def _receive(self, patience: float, *, to_write: bool = False) -> Op[None]:
         if not (yield Ready(self._libpq.socket, patience, to_write)):
             raise psycopg.OperationalError("no answer in time")
-        if (
-            self._process != os.getpid()
-        ):  # Greenlets outlive a fork, as does a call whose signal handler forks.
-            raise psycopg.OperationalError("the process forked during the call")
         self._libpq.consume_input()
 
     def notifications(self, timeout: float) -> list[str]:
@@ -180,5 +193,4 @@ class Link:
         return not self._connection.closed and not Ready(self._libpq.socket, 0).run()
 
     def close(self) -> None:
-        if self._process == os.getpid():  # Closing it in a forked child would end the parent's session.
-            self._connection.close()
+        self._connection.close()

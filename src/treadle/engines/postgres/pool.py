@@ -12,9 +12,6 @@ from treadle.engines.postgres.link import Link
 
 _FRESH_FOR = 0.1  # A link that was used this recently is not checked before it is used again.
 
-# A forked child keeps its parent's links, because psycopg warns when it frees one that is open.
-_inherited: list[object] = []
-
 
 class Pool:
     """A line of callers, of which the first `size` may each use a link.
@@ -31,8 +28,7 @@ class Pool:
         reset_in_child(self, Pool._reset)
 
     def _reset(self) -> None:
-        _inherited.extend(self._idle)
-        self._idle = []
+        self.close()
         self._line: list[weakref.ref[Alarm]] = []
 
     def take(self, turn: Alarm, deadline: float, timeout: float) -> Op[Link | None]:

@@ -42,6 +42,7 @@ class _Call(Struct, gc=False):
     has_receipt: bool
     in_doubt: bool = False  # whether the last try may have made the write
     receipt: tuple[int, int] | None = None  # that of the last try
+    link: Link | None = None  # that of the last try
 
 
 class Wire:
@@ -111,7 +112,8 @@ class Wire:
             pause = min(2 * pause + 0.005, 0.2)
 
     def _try(self, call: _Call, link: Link, patience: float) -> Op[bytes]:
-        if call.in_doubt and call.receipt:
+        # After a fork the receipt is the parent's, and the child makes the write as if it had forked just before.
+        if call.in_doubt and call.receipt and call.link and not call.link.is_inherited:
             recall = _statement(self.schema, "recall", 2, True)
             if reply := (yield Question(link, recall, (*call.receipt, None, None, None), patience)):
                 return bytes(reply)
@@ -122,7 +124,7 @@ class Wire:
         )
         if call.has_receipt:
             link.next_token += 1
-            call.receipt = link.opened, link.next_token
+            call.receipt, call.link = (link.opened, link.next_token), link
             arguments = (*arguments, *call.receipt, link.last_token)
         elif call.writes:
             arguments = (*arguments, None, None, None)
