@@ -89,7 +89,7 @@ def test_a_worker_is_watched_scaled_restarted_and_stopped(app, start, cli, url, 
     eventually(lambda: [each.concurrency for each in app.workers()[0].processes] == [5, 5])
     before = pids(app)
     command("workers", "restart", "miner-1")
-    eventually(lambda: len(pids(app)) == 2 and not pids(app) & before)
+    eventually(lambda: len(now := pids(app)) == 2 and not now & before)
     assert [each.concurrency for each in app.workers()[0].processes] == [5, 5]
     command("workers", "stop", "miner-1")
     assert process.wait(30) == 0
