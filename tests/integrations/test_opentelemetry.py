@@ -223,6 +223,12 @@ def test_every_source_of_jobs_has_a_send_span(app, traced, send):
     assert sent.attributes["messaging.message.id"] == app.jobs("completed", "t").items[0].id
 
 
+def test_the_send_span_of_a_dependant_names_its_job(app, traced):
+    task = app.task_named("t")
+    job = task.using(after=task.enqueue()).enqueue()
+    assert traced.named("send default")[-1].attributes["messaging.message.id"] == job.id
+
+
 def test_a_lost_race_for_a_tick_is_no_span(app, traced, monkeypatch):
     app.schedules.add("s", app.task_named("t").prepare(), every=600)
     insert = app.client.engine.insert

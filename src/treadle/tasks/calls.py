@@ -6,8 +6,9 @@ from typing import TypeVar
 from treadle.client.client import Client
 from treadle.client.ids import id_of
 from treadle.client.job import Job
+from treadle.client.relay import Ticket
 from treadle.engines.postgres.user_connections import UserConnection
-from treadle.engines.records import Placement, split_line
+from treadle.engines.records import MAX_PARENTS, Placement, split_line
 from treadle.model.errors import InvalidOption
 from treadle.tasks.plans import InputKind, Output, Plan
 from treadle.tasks.sending import stamp
@@ -29,7 +30,7 @@ class Call(Flow[R], frozen=True, gc=False):
 
     def enqueue(self) -> Job[R]:
         """Store the call as a job, and return a handle on that job."""
-        if self.placement.after or self.connection:
+        if self.connection or (self.placement.after and _needs_a_plan(self.placement.after)):
             return super().enqueue()
         if self.client.on_send is None:
             key, new = self.client.writer.write(self.placement, self.body)
@@ -41,7 +42,7 @@ class Call(Flow[R], frozen=True, gc=False):
 
     async def aenqueue(self) -> Job[R]:
         """The asyncio form of `enqueue`: store the call as a job."""
-        if self.placement.after or self.connection:
+        if self.connection or (self.placement.after and _needs_a_plan(self.placement.after)):
             return await super().aenqueue()
         if self.client.on_send is None:
             key, new = await self.client.writer.awrite(self.placement, self.body)
@@ -91,6 +92,11 @@ class Following(Flow[R], frozen=True, gc=False):
             task = split_line(self.placement.line)[1]
             raise InvalidOption(f"Nothing comes before {task} to give it a result. Use {task}.prepare(...).")
         return plan.add(self.placement, self.encode((before.kind, len(before.jobs))), before.jobs)
+
+
+def _needs_a_plan(parents: tuple[int, ...]) -> bool:
+    """Whether there are too many parents for one job, or any of them has only a ticket for its key."""
+    return len(parents) > MAX_PARENTS or Ticket in map(type, parents)
 
 
 def _check_owner(flow: Flow[R], plan: Plan) -> None:
