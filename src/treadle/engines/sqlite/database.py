@@ -223,7 +223,9 @@ class Channel:
             try:
                 if connection is None:
                     connection = self.open()
-                if self._locked_since and time.monotonic() > self._locked_since + _LONG_LOCKED:
+                # It is read once, since another thread or a signal handler may clear it.
+                locked_since = self._locked_since
+                if locked_since and time.monotonic() > locked_since + _LONG_LOCKED:
                     busy_timeout = 0  # Callers that each waited in SQLite would wait in turn.
                 if connection.busy_timeout != busy_timeout:
                     self.lock.call(GuardedConnection.wait_at_most, connection, busy_timeout)
