@@ -1,12 +1,15 @@
 """Stores new jobs through the engine's `insert`, and groups jobs into writes."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from treadle.client.ids import id_of
 from treadle.client.room import delete_oldest
+from treadle.codec.values import pack
 from treadle.engines.ops import Op
 from treadle.engines.protocol import Engine
 from treadle.engines.records import (
+    GATHER,
     MAX_BATCH_BYTES,
     MAX_BATCH_JOBS,
     Condition,
@@ -14,6 +17,8 @@ from treadle.engines.records import (
     MissingParent,
     NewJobs,
     Placement,
+    line_of,
+    split_line,
 )
 from treadle.model.errors import JobNotFound, StoreFull
 
@@ -31,6 +36,11 @@ def insert(engine: Engine, jobs: NewJobs, condition: Condition | None = None) ->
         except StoreFull:
             if not (yield from delete_oldest(engine)):
                 raise
+
+
+def empty_job(beside: Placement, **options: Any) -> tuple[Placement, bytes]:
+    """Return a job that does nothing, in the same queue as another, for others to wait for."""
+    return Placement(line_of(split_line(beside.line)[0], GATHER), **options), pack(([], None, None))
 
 
 def together(calls: Iterable[tuple[Placement, bytes]]) -> NewJobs:

@@ -14,26 +14,22 @@ import re
 import time
 from collections.abc import Iterator
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from msgspec import Struct, msgpack, structs
 
 from treadle.client.ids import id_of, key_in
-from treadle.client.inserts import insert, together
+from treadle.client.inserts import empty_job, insert, together
 from treadle.client.reads import map_jobs, store_time
-from treadle.codec.values import pack
 from treadle.engines.keyspace import decode, encode
 from treadle.engines.ops import Op
 from treadle.engines.protocol import Engine
 from treadle.engines.records import (
-    GATHER,
     MAX_BATCH_JOBS,
     MICRO,
     Fence,
     NewJobs,
     Placement,
-    line_of,
-    split_line,
 )
 from treadle.model.errors import JobNotFound, StoreError, StoreUnavailable
 from treadle.model.jobs import State
@@ -76,11 +72,6 @@ class OutboxJob(Struct, array_like=True, gc=False):
     parents: list[int | str]
     body: bytes
     releases: str | None = None
-
-
-def empty_job(beside: Placement, **options: Any) -> tuple[Placement, bytes]:
-    """Return a job that does nothing, in the same queue as another, for others to wait for."""
-    return Placement(line_of(split_line(beside.line)[0], GATHER), **options), pack(([], None, None))
 
 
 def _pointer(ticket: str) -> str:

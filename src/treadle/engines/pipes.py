@@ -5,11 +5,14 @@ those members. `structures/handover.py` explains how a staged batch of claims be
 what a piece is.
 """
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
+from treadle.engines.bounds import is_full
 from treadle.engines.ops import Op
 from treadle.model.limits import MAX_VALUE_BYTES
 
@@ -120,3 +123,16 @@ class Pipes(Protocol):
 
     def settle(self, pipe: PipeRef, id: str, number: int, source: str, target: str) -> Op[None]:
         """End the id's claim, if it has this number, and move those of its members that `source` still holds."""
+
+
+def page_of_members(
+    keys: int, positions: list[int], members: list[bytes], most: int, most_bytes: int
+) -> tuple[list[list[bytes]], bytes | None]:
+    """Make the answer of `Pipes.read` for an engine whose cursor is the last member that it has read.
+
+    `keys` is how many keys were asked for, and `positions` says which of them each member belongs to.
+    """
+    more = is_full(list(map(len, members)), most, most_bytes)
+    reached = positions[-1] + 1 if more else keys
+    starts = [bisect_left(positions, position) for position in range(reached + 1)]
+    return [members[start:end] for start, end in pairwise(starts)], members[-1] if more else None

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 from msgspec import Struct, structs
 
 from treadle.client.client import Client
-from treadle.client.inserts import in_chunks, insert
+from treadle.client.inserts import empty_job, in_chunks, insert, together
 from treadle.client.job import Job
 from treadle.codec.values import pack
 from treadle.engines.ops import Op
@@ -118,9 +118,9 @@ class Plan:
         Its first jobs wait for a barrier: an empty, delayed job that is released after the last write. If this
         process dies before then, the barrier expires, which cancels the jobs that wait for it.
         """
-        engine, queue = self.client.engine, split_line(self.calls[0][0].line)[0]
-        delayed = Placement(line_of(queue, GATHER), delay=_BARRIER_LIFETIME, expires=0)
-        barrier = (yield from insert(engine, NewJobs([delayed], [pack(([], None, None))]))).keys[0]
+        engine = self.client.engine
+        delayed = empty_job(self.calls[0][0], delay=_BARRIER_LIFETIME, expires=0)
+        barrier = (yield from insert(engine, together([delayed]))).keys[0]
         keys: list[int] = []
         try:
             for chunk in chunks:

@@ -7,8 +7,9 @@ from typing import Any
 from msgspec import msgpack, structs
 
 from treadle.client.client import Client
+from treadle.client.inserts import empty_job
 from treadle.client.job import Job
-from treadle.client.relay import OutboxJob, Relay, Ticket, empty_job
+from treadle.client.relay import OutboxJob, Relay, Ticket
 from treadle.engines.ops import Op
 from treadle.engines.postgres.user_connections import UserConnection
 from treadle.engines.records import MICRO, Conflict, Placement

@@ -1,12 +1,10 @@
 """Pipes in PostgreSQL. Each method calls one function from `sql/pipes.sql`."""
 
-from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import accumulate, chain, islice, pairwise
+from itertools import accumulate, chain, islice
 
-from treadle.engines.bounds import is_full
 from treadle.engines.ops import Op
-from treadle.engines.pipes import Batch, Claim, Merged, Offer, PipeRef
+from treadle.engines.pipes import Batch, Claim, Merged, Offer, PipeRef, page_of_members
 from treadle.engines.postgres.arguments import blobs, numbers, texts
 from treadle.engines.postgres.keyspace import page_of_keys
 from treadle.engines.postgres.wire import Wire
@@ -33,10 +31,7 @@ class PostgresPipes:
     ) -> Op[tuple[list[list[bytes]], bytes | None]]:
         """The cursor is the last member that was read."""
         positions, members = yield from self._wire.read("read_members", texts(keys), cursor, most, most_bytes)
-        more = is_full(list(map(len, members)), most, most_bytes)
-        reached = positions[-1] + 1 if more else len(keys)
-        starts = [bisect_left(positions, position) for position in range(reached + 1)]
-        return [members[start:end] for start, end in pairwise(starts)], members[-1] if more else None
+        return page_of_members(len(keys), positions, members, most, most_bytes)
 
     def scan(self, pipe: PipeRef, prefix: str, cursor: str | None) -> Op[tuple[list[str], str | None]]:
         _, found = yield from self._wire.read("scan_members", prefix, cursor)

@@ -92,9 +92,8 @@ class Wire:
                     self.close()  # What broke this link has probably broken the others.
                 pass_on_interrupt(error)
                 if code in _SCHEMA_CHANGED and not has_reconnected:
-                    has_reconnected = (
-                        True  # A new connection finds a newer format, or makes the schema again.
-                    )
+                    # A new connection finds a newer format, or makes the schema again.
+                    has_reconnected = True
                     continue
                 self._raise_if_final(error, code, call)
                 if (call.in_doubt and not call.has_receipt) or time.monotonic() + pause > deadline:

@@ -1,14 +1,21 @@
 """Pipes in SQLite. Each method is one statement from `sql/collections.sql`, or one procedure."""
 
-from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from itertools import chain, islice, pairwise
+from itertools import chain, islice
 
 from msgspec import json
 
-from treadle.engines.bounds import is_full
 from treadle.engines.ops import Op, Sleep
-from treadle.engines.pipes import MAX_MEMBER_BYTES, MAX_MEMBERS, Batch, Claim, Merged, Offer, PipeRef
+from treadle.engines.pipes import (
+    MAX_MEMBER_BYTES,
+    MAX_MEMBERS,
+    Batch,
+    Claim,
+    Merged,
+    Offer,
+    PipeRef,
+    page_of_members,
+)
 from treadle.engines.records import MAX_BATCH_JOBS
 from treadle.engines.sqlite.batches import spans, unjoin
 from treadle.engines.sqlite.database import Database
@@ -49,10 +56,7 @@ class SQLitePipes:
         after = "" if cursor is None else cursor
         owners, *found = yield self._statements.read("members", as_json(keys), after, most, most_bytes)
         positions, members = json.decode(owners), unjoin(*found)
-        more = is_full(list(map(len, members)), most, most_bytes)
-        reached = positions[-1] + 1 if more else len(keys)
-        starts = [bisect_left(positions, position) for position in range(reached + 1)]
-        return [members[start:end] for start, end in pairwise(starts)], members[-1] if more else None
+        return page_of_members(len(keys), positions, members, most, most_bytes)
 
     def move(self, pipe: PipeRef, source: str, target: str, *, whole: bool) -> Op[tuple[list[bytes], bool]]:
         if not whole:
