@@ -115,9 +115,10 @@ class PostgresEngine(Engine):
     def insert(self, jobs: NewJobs, condition: Condition | None = None) -> Op[Inserted]:
         placements, count = jobs.placements, len(jobs.bodies)
         if not condition and count and placements.count(only := placements[0]) == count and only.plain:
-            first, _ = yield from self.wire.write(
-                "insert_plain", only.line, only.priority, blobs(jobs.bodies)
+            function, bodies = (
+                ("insert_one", jobs.bodies[0]) if count == 1 else ("insert_plain", blobs(jobs.bodies))
             )
+            first, _ = yield from self.wire.write(function, only.line, only.priority, bodies)
             return consecutive(first, count)
         blob = None
         if isinstance(condition, SaveStep):

@@ -1,6 +1,7 @@
 """One connection to PostgreSQL. It uses libpq's calls that do not block, so both kinds of caller can wait on it."""
 
 import asyncio
+import itertools
 import os
 import select
 import selectors
@@ -16,6 +17,7 @@ from psycopg.pq import DiagnosticField, ExecStatus
 from treadle.engines.forks import reset_in_child
 from treadle.engines.ops import Blocking, Op, Request, arun, run
 from treadle.engines.postgres.arguments import Argument, pack
+from treadle.engines.postgres.schema import TOKEN_ROUND
 from treadle.engines.postgres.settings import Settings
 
 _BINARY = 1
@@ -110,8 +112,7 @@ class Link:
         self.used_at = time.monotonic()
         # These identify the receipts of this connection's writes.
         self.opened = 0
-        self.next_token = int.from_bytes(os.urandom(7))
-        self.last_token: int | None = None
+        self.tokens = itertools.count(int.from_bytes(os.urandom(5)) * TOKEN_ROUND)
         reset_in_child(self, Link._detach)
 
     @property

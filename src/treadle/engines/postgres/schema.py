@@ -10,6 +10,7 @@ from treadle.model import limits
 
 FORMAT = 1
 DUPLICATE, MISSING_PARENT, CONDITION_FAILED = "TR001", "TR002", "TR003"  # The codes of the SQL's own errors.
+TOKEN_ROUND = 2**16  # A connection tidies up after others once in this many writes.
 
 _FOLDER = Path(__file__).with_name("sql")
 _FILES = (
@@ -77,6 +78,8 @@ _CONSTANTS = {
     "EVENTS_AREA": 5,
     "OUTBOX_AREA": 6,
     "NO_LIMIT": 2**63 - 1,
+    "TOKEN_ROUND": TOKEN_ROUND,
+    "RECEIPTS_KEPT": 16,  # A connection deletes its receipts this many at a time.
     "BLOCK_BITS": 8,  # A block is 256 neighbouring keys.
     "SHORT_BYTES": 1000,
     # These bound the work of one write, so that no write holds its lock for long.

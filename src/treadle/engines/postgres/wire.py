@@ -114,19 +114,15 @@ class Wire:
         # After a fork the receipt is the parent's, and the child makes the write as if it had forked just before.
         if call.in_doubt and call.receipt and call.link and not call.link.is_inherited:
             recall = _statement(self.schema, "recall", 2, True)
-            if reply := (yield Question(link, recall, (*call.receipt, None, None, None), patience)):
+            if reply := (yield Question(link, recall, (*call.receipt, None, None), patience)):
                 return bytes(reply)
             call.in_doubt = False
-        statement, arguments = (
-            _statement(self.schema, call.function, len(call.arguments), call.writes),
-            call.arguments,
-        )
+        arguments = call.arguments
+        statement = _statement(self.schema, call.function, len(arguments), call.writes)
         if call.has_receipt:
-            link.next_token += 1
-            call.receipt, call.link = (link.opened, link.next_token), link
-            arguments = (*arguments, *call.receipt, link.last_token)
-        elif call.writes:
-            arguments = (*arguments, None, None, None)
+            call.receipt, call.link = (link.opened, next(link.tokens)), link
+        if call.writes:
+            arguments = (*arguments, *(call.receipt or (None, None)))
         yield from link.prepare(statement, patience)
         call.in_doubt = call.writes
         try:
@@ -134,8 +130,6 @@ class Wire:
         except Refused as refusal:
             call.in_doubt &= not refusal.code or refusal.code.startswith(_INTERRUPTED)
             raise
-        if call.has_receipt:
-            link.last_token = link.next_token
         return reply  # type: ignore[no-any-return]
 
     def _raise_if_final(self, error: Exception, code: str, call: _Call) -> None:
@@ -178,8 +172,8 @@ def _reason(error: Exception) -> str:
 
 @cache
 def _statement(schema: str, function: str, count: int, writes: bool) -> bytes:
-    """Return the SQL for a call with `count` arguments. A write has three more, for its receipt."""
+    """Return the SQL for a call with `count` arguments. A write has two more, for its receipt."""
     call = f'"{schema}".{function}({", ".join(f"${n + 1}" for n in range(count))})'
     if not writes:
         return f"SELECT {call}".encode()
-    return f'CALL "{schema}".finish_write({call}, ${count + 1}, ${count + 2}, ${count + 3})'.encode()
+    return f'CALL "{schema}".finish_write({call}, ${count + 1}, ${count + 2})'.encode()

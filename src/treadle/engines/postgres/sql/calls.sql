@@ -8,10 +8,9 @@ CREATE FUNCTION store_time() RETURNS bigint LANGUAGE sql AS $$
 $$;
 
 -- Waits until no other call is writing to this area of the namespace, and then gives the time.
-CREATE FUNCTION begin_write(_area int) RETURNS bigint LANGUAGE plpgsql AS $$ BEGIN
-  PERFORM pg_advisory_xact_lock('meta'::regclass::oid::int, _area);
-  RETURN store_time();
-END $$;
+CREATE FUNCTION begin_write(_area int) RETURNS bigint LANGUAGE sql AS $$
+  SELECT CASE WHEN pg_advisory_xact_lock('meta'::regclass::oid::int, _area) IS NOT NULL THEN store_time() END
+$$;
 
 -- Makes what a call returns: JSON with a value and the sizes of some blobs, a zero byte, and the blobs joined.
 CREATE FUNCTION reply(_value json, _sizes int[] DEFAULT NULL, _blobs bytea DEFAULT NULL) RETURNS bytea
@@ -23,17 +22,16 @@ CREATE FUNCTION reply_with_blobs(_value json, _blobs bytea[]) RETURNS bytea LANG
   RETURN (SELECT reply(_value, array_agg(octet_length(blob)), string_agg(blob, '')) FROM unnest(_blobs) AS blob);
 END $$;
 
--- Keeps a write's reply in place of its connection's last one. A connection's first write also deletes the receipts of
--- connections that have written nothing for an hour.
-CREATE FUNCTION keep_receipt(_opened bigint, _token bigint, _last_token bigint, _reply bytea) $WRITES AS $$ BEGIN
-  IF _last_token IS NULL THEN
+-- Deletes the receipts that came just before this one on its connection. Now and then, and in a connection's first
+-- write, it also deletes those that other connections left behind over an hour ago.
+CREATE FUNCTION drop_receipts(_opened bigint, _token bigint) $WRITES AS $$ BEGIN
+  DELETE FROM receipts WHERE opened = _opened AND token BETWEEN _token - $RECEIPTS_KEPT AND _token - 1;
+  IF _token % $TOKEN_ROUND = 0 THEN
     DELETE FROM receipts WHERE ctid = ANY(ARRAY(
       SELECT ctid FROM receipts WHERE opened < _opened - 3600::bigint * $MICRO AND written < now() - interval '1 hour'
       LIMIT $MAX_BATCH_JOBS FOR UPDATE SKIP LOCKED
     ));
   END IF;
-  WITH last AS (DELETE FROM receipts WHERE opened = _opened AND token = _last_token)
-  INSERT INTO receipts (opened, token, reply) VALUES (_opened, _token, _reply);
   RETURN NULL;
 END $$;
 
@@ -42,12 +40,15 @@ END $$;
 -- The first commit does not wait for the disk, so the lock is freed at once and many writes can share one flush. The
 -- second commit is an ordinary one, and holds the reply back until both are as safe as the server is set to make them.
 -- A procedure that commits cannot have a search path of its own, so this one names its schema.
-CREATE PROCEDURE finish_write(INOUT _reply bytea, _opened bigint, _token bigint, _last_token bigint)
+CREATE PROCEDURE finish_write(INOUT _reply bytea, _opened bigint, _token bigint)
 LANGUAGE plpgsql AS $$
 DECLARE _ignored text;  -- An assignment is quicker than PERFORM.
 BEGIN
   IF _token IS NOT NULL THEN
-    _ignored := $SCHEMA.keep_receipt(_opened, _token, _last_token, _reply);
+    INSERT INTO $SCHEMA.receipts (opened, token, reply) VALUES (_opened, _token, _reply);
+  END IF;
+  IF _token % $RECEIPTS_KEPT = 0 THEN
+    _ignored := $SCHEMA.drop_receipts(_opened, _token);
   END IF;
   _ignored := set_config('synchronous_commit', 'off', true);
   COMMIT;

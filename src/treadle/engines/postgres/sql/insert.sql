@@ -45,6 +45,22 @@ BEGIN
   RETURN reply(to_json(_first));
 END $$;
 
+-- Does what `insert_plain` does for one job, in far fewer steps if the job goes behind others and nobody listens.
+CREATE FUNCTION insert_one(_name text, _priority bigint, _body bytea) $WRITES AS $$
+DECLARE _now bigint := begin_write($JOBS_AREA); _line int; _key bigint;
+BEGIN
+  SELECT line INTO _line FROM fronts
+  WHERE line = (SELECT line FROM lines WHERE name = _name) AND rank <= -_priority AND NOT EXISTS (SELECT FROM listeners);
+  IF NOT FOUND THEN
+    RETURN insert_plain(_name, _priority, ARRAY[_body]);
+  END IF;
+  _key := new_keys(1, _now);
+  INSERT INTO jobs VALUES (_key, _now, -_priority, _line, _body);
+  INSERT INTO places VALUES ('pending', _line, -_priority, _key, octet_length(_body));
+  INSERT INTO tally_changes VALUES ('pending', _line, 1, 0);
+  RETURN reply(to_json(_key));
+END $$;
+
 -- A `Placement`. An option that has its default value is NULL.
 CREATE TYPE placement AS (
   line $NAME, priority bigint, delay bigint, at bigint, alias $NAME, on_conflict text, lane $NAME, "unique" $NAME,

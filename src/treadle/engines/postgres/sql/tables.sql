@@ -12,7 +12,8 @@ CREATE SEQUENCE keys;
 -- It goes up whenever idle workers should look. Those that cannot listen for notifications poll it.
 CREATE SEQUENCE bell;
 
--- The reply to each connection's last write, for when that reply is lost. `opened` is when the connection was made.
+-- The replies to each connection's last few writes, for when a reply is lost. `opened` is when the connection was made,
+-- and its tokens count up from a random multiple of TOKEN_ROUND.
 CREATE TABLE receipts (
   opened bigint, token bigint, written timestamptz NOT NULL DEFAULT now(), reply bytea, PRIMARY KEY (opened, token)
 ) $CHURNS;
