@@ -174,7 +174,7 @@ def test_a_newer_format_locks_out_a_client_that_is_connected(app, echo, connect)
     echo.enqueue()
     schema = f'"{app.client.engine.wire.schema}"'
     connect(autocommit=True).execute(
-        f"UPDATE {schema}.meta SET format = 2; DROP FUNCTION {schema}.insert_plain"
+        f"UPDATE {schema}.meta SET format = 2; DROP FUNCTION {schema}.insert_one"
     )
     with pytest.raises(treadle.StoreError, match="format 2"):
         echo.enqueue()
