@@ -145,7 +145,7 @@ def test_every_end_wakes_the_waiter(app, call, echo, broken, no_polling, end, er
     job = (broken if end == "fail" else echo).enqueue(7)
     with ThreadPoolExecutor(1) as pool:
         waiter = pool.submit(call, job.result, 20)
-        eventually(app.client.engine.signals.awaited)
+        eventually(app.client.engine.wakeups.awaited)
         if end in ("cancel", "delete"):
             getattr(job, end)()
         else:

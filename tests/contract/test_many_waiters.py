@@ -43,7 +43,7 @@ def test_a_burst_of_waiters_shares_its_reads_and_one_poll(app, echo, reads, monk
         return await asyncio.gather(*waiters)
 
     assert asyncio.run(main()) == list(range(2000))
-    assert app.client.engine.signals.awaited() == []
+    assert app.client.engine.wakeups.awaited() == []
 
 
 def test_a_shared_read_is_bounded_by_bytes(app, echo, reads):
@@ -66,11 +66,11 @@ def test_a_shared_read_is_bounded_by_bytes(app, echo, reads):
 def test_the_poll_finds_jobs_whose_signals_were_lost(url, namespace, monkeypatch):
     monkeypatch.setattr("treadle.client.results._POLL", 0.01)
     app = treadle.App(url, namespace=namespace)
-    monkeypatch.setattr(app.client.engine.signals._listener, "start", lambda: True)
+    monkeypatch.setattr(app.client.engine.wakeups._listener, "start", lambda: True)
     jobs = app.task(name="echo")(lambda value: value).map(range(8))
     with ThreadPoolExecutor(8) as pool:
         waiters = [pool.submit(job.result, 60) for job in jobs]
-        eventually(lambda: len(app.client.engine.signals.awaited()) == 8)
+        eventually(lambda: len(app.client.engine.wakeups.awaited()) == 8)
         drain(app)
         assert [waiter.result(15) for waiter in waiters] == list(range(8))
     app.close()

@@ -76,7 +76,7 @@ def test_every_cancellation_takes_effect_and_harms_no_other_call(app):
             assert [task.result().info().args[0] for task in enqueues[1::2]] == list(range(1, 20, 2))
 
     asyncio.run(main())
-    assert app.client.engine.signals.awaited() == []
+    assert app.client.engine.wakeups.awaited() == []
 
 
 @pytest.mark.parametrize("turns", range(8))

@@ -131,7 +131,7 @@ def test_wake_ups_stay_on_their_shard_and_follow_its_slot(bare_site):
     def listens(node):
         return len(node.admin.execute_command("PUBSUB", "SHARDCHANNELS")) == 2
 
-    with site.app.client.engine.signals.on_work(heard.append):
+    with site.app.client.engine.wakeups.on_work(heard.append):
         eventually(lambda: listens(source))
         for node in (target, source):
             node.admin.execute_command("CLUSTER", "SETSLOT", slot, "NODE", target.id)

@@ -107,7 +107,7 @@ def test_stopping_ends_a_long_wait_at_once(service, http):
         )
     )
     waiter.start()
-    eventually(service.app.client.engine.signals.awaited)
+    eventually(service.app.client.engine.wakeups.awaited)
     service.stop()
     waiter.join()
     assert statuses == [202]

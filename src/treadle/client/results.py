@@ -23,7 +23,7 @@ _LONGEST_IN_JOB, _LONGEST_IN_THREAD, _LONGEST_ON_LOOP = 0.2, 1.0, 30.0
 class Results:
     """Does the waiting for `Job.result`.
 
-    A waiter reads its job once, and again when the engine's signals say that the job has ended. Those signals can be
+    A waiter reads its job once, and again when the engine's wake-ups say that the job has ended. Those can be
     lost, so a thread also polls for all of the awaited jobs together. Before a thread blocks, it calls each of the
     `guards`, with which a worker in this process refuses or warns of a wait that could never end.
     """
@@ -32,16 +32,16 @@ class Results:
         self._engine = engine
         self._guards = guards
         self._reads = Batcher(_Reads(engine))
-        self._poller = Background(self._poll_while_awaited, lambda: engine.signals.awaited())
+        self._poller = Background(self._poll_while_awaited, lambda: engine.wakeups.awaited())
 
     def wait(self, key: int, timeout: float) -> Op[Record | None]:
         """Return the job once it has ended, or as it is after `timeout` seconds. Returns None if it does not exist."""
-        signals, deadline = self._engine.signals, time.monotonic() + timeout
+        wakeups, deadline = self._engine.wakeups, time.monotonic() + timeout
         record: Record | None = None
         wait, should_read = _Wait(key, deadline, self._guards), True
         try:
             while True:
-                signals.subscribe(key, wait.alarm.ring)  # A signal or a fork ends a subscription.
+                wakeups.subscribe(key, wait.alarm.ring)  # A wake-up or a fork ends a subscription.
                 if should_read:
                     try:
                         record = yield BatchedCall(self._reads, key)
@@ -52,34 +52,34 @@ class Results:
                     if record is None or record.state.finished or time.monotonic() >= deadline:
                         return record
                 has_poller = self._poller.start()  # Without one, this caller has to poll for itself.
-                was_signalled = yield wait
-                should_read = was_signalled or not has_poller or time.monotonic() >= deadline
+                was_woken = yield wait
+                should_read = was_woken or not has_poller or time.monotonic() >= deadline
         finally:
-            signals.unsubscribe(key, wait.alarm.ring)
+            wakeups.unsubscribe(key, wait.alarm.ring)
             wait.close()
 
     def _poll_while_awaited(self) -> None:
         time.sleep(_POLL)
-        while not predates_gevent() and (keys := self._engine.signals.awaited()):
+        while not predates_gevent() and (keys := self._engine.wakeups.awaited()):
             began = time.thread_time()
             try:
-                run(piece_by_piece(keys, self._signal_finished, _READ_AT_ONCE))
+                run(piece_by_piece(keys, self._wake_finished, _READ_AT_ONCE))
             except StoreUnavailable:
                 pass
             except StoreError:
                 # Each waiter then reads its own job, gets the same error, and raises it.
-                self._engine.signals.finished(keys)
+                self._engine.wakeups.finished(keys)
             time.sleep(max(_POLL, _POLL_PAUSE_FACTOR * (time.thread_time() - began)))
 
-    def _signal_finished(self, keys: Sequence[int]) -> Op[tuple[int, None]]:
+    def _wake_finished(self, keys: Sequence[int]) -> Op[tuple[int, None]]:
         handled, records = yield from self._engine.read(keys, Detail.SUMMARY, watch=True)
         unfinished = {record.key for record in records if not record.state.finished}
-        self._engine.signals.finished(key for key in keys[:handled] if key not in unfinished)
+        self._engine.wakeups.finished(key for key in keys[:handled] if key not in unfinished)
         return handled, None
 
 
 class _Wait:
-    """A step that waits for a signal or the deadline, and may end sooner. It gives True if there was a signal.
+    """A step that waits for a wake-up or the deadline, and may end sooner. It gives True after a wake-up.
 
     A job that waits lends its slot until `close`, since the awaited job may need that very slot.
     """

@@ -27,7 +27,7 @@ from treadle.engines.records import (
     StoredSchedule,
     Tally,
 )
-from treadle.engines.signals import Signals
+from treadle.engines.wakeups import Wakeups
 from treadle.model.jobs import State
 
 
@@ -48,7 +48,7 @@ class JobStore(Protocol):
     ) -> Op[tuple[int, list[Record]]]:
         """Read jobs in the order of `keys`, stopping after the one that takes it to MAX_BATCH_BYTES.
 
-        Returns how many keys it has dealt with, and those of their jobs that exist. With `watch`, `signals` will tell
+        Returns how many keys it has dealt with, and those of their jobs that exist. With `watch`, `wakeups` will tell
         when the unfinished ones end.
         """
 
@@ -126,7 +126,7 @@ class Engine(JobStore, Protocol):
     file: Path | None
     """The file on this machine that holds the store, if it is one."""
 
-    signals: Signals
+    wakeups: Wakeups
     keyspaces: dict[Space, Keyspace]
     priority_queues: PriorityQueues
     pipes: Pipes

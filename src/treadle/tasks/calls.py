@@ -10,7 +10,7 @@ from treadle.client.relay import Ticket
 from treadle.engines.postgres.user_connections import UserConnection
 from treadle.engines.records import MAX_PARENTS, Placement, split_line
 from treadle.model.errors import InvalidOption
-from treadle.tasks.plans import InputKind, Output, Plan
+from treadle.tasks.plans import InputKind, Plan, Tail
 from treadle.tasks.sending import stamp
 from treadle.tasks.workflows import Flow
 
@@ -63,7 +63,7 @@ class Call(Flow[R], frozen=True, gc=False):
         """Return the client of the app that prepared this call. It is internal."""
         return self.client
 
-    def lay_out(self, plan: Plan, before: Output | None) -> Output:
+    def lay_out(self, plan: Plan, before: Tail | None) -> Tail:
         """Add this call's job to a workflow's plan, after the jobs in `before`. It is internal."""
         _check_owner(self, plan)
         plan.join_transaction(self.connection)
@@ -85,7 +85,7 @@ class Following(Flow[R], frozen=True, gc=False):
     def owner(self) -> Client:
         return self.client
 
-    def lay_out(self, plan: Plan, before: Output | None) -> Output:
+    def lay_out(self, plan: Plan, before: Tail | None) -> Tail:
         _check_owner(self, plan)
         plan.join_transaction(self.connection)
         if before is None:

@@ -34,7 +34,7 @@ InputKind: TypeAlias = Literal["one", "list", "joined"]
 _BARRIER_LIFETIME = 3600 * MICRO
 
 
-class Output(Struct, frozen=True):
+class Tail(Struct, frozen=True):
     """The last jobs of one part of a workflow, and how their results combine into that part's result.
 
     Each of `jobs` is a position in the plan: -1 for its first job, -2 for the second, and so on. A job that joins the
@@ -62,7 +62,7 @@ class Plan:
             )
         self.connection = connection or self.connection
 
-    def add(self, placement: Placement, body: bytes, after: Sequence[int]) -> Output:
+    def add(self, placement: Placement, body: bytes, after: Sequence[int]) -> Tail:
         """Add a job that waits for the jobs in `after`, as well as for any that its placement names.
 
         `after` comes first among its parents, because a job takes its input from its first parents. If there are more
@@ -78,15 +78,15 @@ class Plan:
                 raise InvalidOption("A unique job cannot wait for others: merging it would drop the wait.")
             placement = structs.replace(placement, after=(*after, *own))
         self.calls.append((placement, body))
-        return Output((-len(self.calls),), "one", queue)
+        return Tail((-len(self.calls),), "one", queue)
 
-    def single(self, output: Output) -> int:
-        """Return one job whose result is this output. If the output has several jobs, add one that joins them."""
-        return output.jobs[0] if output.kind == "one" else self._join(output.jobs, output.kind, output.queue)
+    def single(self, tail: Tail) -> int:
+        """Return one job whose result is this tail. If the tail has several jobs, add one that joins them."""
+        return tail.jobs[0] if tail.kind == "one" else self._join(tail.jobs, tail.kind, tail.queue)
 
-    def nothing_after(self, output: Output) -> int:
-        """Add a job that waits for this output, and whose result is an empty list."""
-        return self._join(output.jobs, None, output.queue)
+    def nothing_after(self, tail: Tail) -> int:
+        """Add a job that waits for this tail, and whose result is an empty list."""
+        return self._join(tail.jobs, None, tail.queue)
 
     def _join(self, jobs: Sequence[int], kind: InputKind | None, queue: str) -> int:
         body = pack(([], None, kind and {"input": (kind, len(jobs))}))

@@ -12,7 +12,7 @@ from treadle.engines.postgres.user_connections import UserConnection, adapt
 from treadle.engines.records import MAX_PARENTS
 from treadle.model import limits
 from treadle.model.errors import InvalidOption
-from treadle.tasks.plans import Output, Plan
+from treadle.tasks.plans import Plan, Tail
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -79,7 +79,7 @@ class Flow(Struct, Generic[R], frozen=True, gc=False):
         """Return the client of the app that the workflow belongs to, or None if it has no calls. It is internal."""
         raise NotImplementedError
 
-    def lay_out(self, plan: Plan, before: Output | None) -> Output:
+    def lay_out(self, plan: Plan, before: Tail | None) -> Tail:
         """Add the workflow's jobs to a plan, after the jobs in `before`. It is internal."""
         raise NotImplementedError
 
@@ -93,7 +93,7 @@ class InConnection(Flow[R], frozen=True, gc=False):
     def owner(self) -> Client | None:
         return self.flow.owner()
 
-    def lay_out(self, plan: Plan, before: Output | None) -> Output:
+    def lay_out(self, plan: Plan, before: Tail | None) -> Tail:
         plan.join_transaction(self.connection)
         return self.flow.lay_out(plan, before)
 
@@ -106,7 +106,7 @@ class Chain(Flow[R], frozen=True, gc=False):
     def owner(self) -> Client | None:
         return next(filter(None, (part.owner() for part in self.parts)), None)
 
-    def lay_out(self, plan: Plan, before: Output | None) -> Output:
+    def lay_out(self, plan: Plan, before: Tail | None) -> Tail:
         for part in self.parts:
             before = part.lay_out(plan, before)
         assert before
@@ -122,25 +122,25 @@ class Gather(Flow[R], frozen=True, gc=False):
     def owner(self) -> Client | None:
         return self.client or next(filter(None, (member.owner() for member in self.members)), None)
 
-    def lay_out(self, plan: Plan, before: Output | None) -> Output:
+    def lay_out(self, plan: Plan, before: Tail | None) -> Tail:
         """Add the members' jobs. Many members are joined in a tree, so that no job has over `MAX_PARENTS` parents."""
         if before:
-            before = Output((plan.single(before),), "one", before.queue)
+            before = Tail((plan.single(before),), "one", before.queue)
             if not self.members:
-                return Output((plan.nothing_after(before),), "one", before.queue)
+                return Tail((plan.nothing_after(before),), "one", before.queue)
         if not self.members:
-            return Output((), "list", DEFAULT_QUEUE)
+            return Tail((), "list", DEFAULT_QUEUE)
         pieces = []
         for at in range(0, len(self.members), MAX_PARENTS):
-            outputs = [member.lay_out(plan, before) for member in self.members[at : at + MAX_PARENTS]]
-            piece = Output(tuple(map(plan.single, outputs)), "list", outputs[0].queue)
+            tails = [member.lay_out(plan, before) for member in self.members[at : at + MAX_PARENTS]]
+            piece = Tail(tuple(map(plan.single, tails)), "list", tails[0].queue)
             if len(self.members) <= MAX_PARENTS:
                 return piece
             pieces.append(plan.single(piece))
         while len(pieces) > MAX_PARENTS:
             groups = (tuple(pieces[at : at + MAX_PARENTS]) for at in range(0, len(pieces), MAX_PARENTS))
-            pieces = [plan.single(Output(group, "joined", piece.queue)) for group in groups]
-        return Output(tuple(pieces), "joined", piece.queue)
+            pieces = [plan.single(Tail(group, "joined", piece.queue)) for group in groups]
+        return Tail(tuple(pieces), "joined", piece.queue)
 
 
 class HasClient(Protocol):

@@ -45,7 +45,7 @@ from treadle.engines.records import (
     StoredSchedule,
     Tally,
 )
-from treadle.engines.signals import Signals
+from treadle.engines.wakeups import Wakeups
 from treadle.model.jobs import State
 from treadle.model.limits import MAX_VALUE_BYTES
 
@@ -101,7 +101,7 @@ class PostgresEngine(Engine):
     def __init__(self, url: str, namespace: str) -> None:
         self.wire = wire = Wire(Settings(url), schema_of(namespace))
         self.address, self.shared, self.file = wire.address, True, None
-        self.signals = Signals(partial(listen, wire))
+        self.wakeups = Wakeups(partial(listen, wire))
         self.keyspaces = {space: PostgresKeyspace(wire, space) for space in SPACES}
         self.priority_queues = PostgresPriorityQueues(wire)
         self.pipes = PostgresPipes(wire)
@@ -244,7 +244,7 @@ class PostgresEngine(Engine):
         yield from self.wire.write("advance_clock", by)
 
     def close(self) -> None:
-        self.signals.stop_lingering()
+        self.wakeups.stop_lingering()
         self.wire.close()
 
 

@@ -7,53 +7,53 @@ from treadle.engines.ops import run
 from treadle.engines.postgres.arguments import numbers
 from treadle.engines.postgres.link import Link
 from treadle.engines.postgres.wire import Wire
-from treadle.engines.signals import Signals
+from treadle.engines.wakeups import Wakeups
 
 _RECONNECT_AFTER = 0.25
 _LONGEST_WAIT = 0.5
 _QUICKEST_POLL, _SLOWEST_POLL = 0.005, 0.1
 
 
-def listen(wire: Wire, signals: Signals) -> None:
-    """Pass the namespace's wake-ups on to `signals` for as long as they are wanted, reconnecting after any failure."""
-    while signals.wanted():
+def listen(wire: Wire, wakeups: Wakeups) -> None:
+    """Pass the namespace's wake-ups on to `wakeups` for as long as they are wanted, reconnecting after any failure."""
+    while wakeups.wanted():
         try:
             with closing(run(wire.connect())) as link:
                 if link.is_direct:
-                    _relay(link, wire, signals)
+                    _relay(link, wire, wakeups)
                     continue
-            _poll(wire, signals)
+            _poll(wire, wakeups)
         except Exception:  # Wake-ups may be lost, and the caller's next call reports the fault.
             time.sleep(_RECONNECT_AFTER)
 
 
-def _relay(link: Link, wire: Wire, signals: Signals) -> None:
+def _relay(link: Link, wire: Wire, wakeups: Wakeups) -> None:
     subscribe, patience = f'LISTEN "{wire.schema}"', wire.settings.timeout / 2
     run(link.run_script(subscribe, patience))
-    signals.work()  # Anything before the subscription was missed, so everybody must look again.
-    signals.finished(signals.awaited())
-    while signals.wanted():
+    wakeups.work()  # Anything before the subscription was missed, so everybody must look again.
+    wakeups.finished(wakeups.awaited())
+    while wakeups.wanted():
         for payload in link.notifications(_LONGEST_WAIT):
             kind, _, subject = payload.partition(" ")
             if kind == "work":
-                signals.work(subject)
+                wakeups.work(subject)
             else:
-                signals.finished(map(int, subject.split()))
+                wakeups.finished(map(int, subject.split()))
         if time.monotonic() > link.used_at + patience:
             run(
                 link.run_script(subscribe, patience)
             )  # This fails if the server has gone silent or been demoted.
 
 
-def _poll(wire: Wire, signals: Signals) -> None:
+def _poll(wire: Wire, wakeups: Wakeups) -> None:
     """Poll often just after a change, and less often when idle."""
     last_bell, pause = None, _QUICKEST_POLL
-    while signals.wanted():
+    while wakeups.wanted():
         began = time.monotonic()
-        (bell, ended), _ = run(wire.read("read_signals", numbers(signals.awaited())))
+        (bell, ended), _ = run(wire.read("read_wakeups", numbers(wakeups.awaited())))
         pause = _QUICKEST_POLL if ended or bell != last_bell else min(1.5 * pause, _SLOWEST_POLL)
-        signals.finished(ended)
+        wakeups.finished(ended)
         if bell != last_bell:
             last_bell = bell
-            signals.work()
+            wakeups.work()
         time.sleep(max(pause, 5 * (time.monotonic() - began)))  # With thousands of waiters, a poll is costly.

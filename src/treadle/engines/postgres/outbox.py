@@ -32,7 +32,7 @@ class Outbox:
         return self._identity
 
     def look(self) -> Op[tuple[range, bool]]:
-        """Return the range of the rows' ids, and whether new rows are announced to `engine.signals`."""
+        """Return the range of the rows' ids, and whether new rows are announced to `engine.wakeups`."""
         (self._identity, oldest, newest, announces), _ = yield from self._wire.read("read_outbox")
         return range(oldest, newest + 1) if oldest else range(0), announces
 

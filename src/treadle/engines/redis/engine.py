@@ -53,7 +53,7 @@ from treadle.engines.redis.priority_queues import RedisPriorityQueues
 from treadle.engines.redis.server import check_server
 from treadle.engines.redis.topology import Settings, topology_of
 from treadle.engines.redis.wire import Wire
-from treadle.engines.signals import Signals
+from treadle.engines.wakeups import Wakeups
 from treadle.model.jobs import State
 
 Sender: TypeAlias = tuple[bytes, Iterator[int]]
@@ -117,7 +117,7 @@ class RedisEngine(Engine):
         self.file: Path | None = None
         self.namespace = namespace
         self.prefix = f"{{{namespace}}}:".encode()
-        self.signals = Signals(partial(listen, wire.topology, self.prefix))
+        self.wakeups = Wakeups(partial(listen, wire.topology, self.prefix))
         self.logs = RedisLogs(self.run_script)
         self.counters = RedisCounters(self.run_script)
         self.maps = RedisMaps(self.run_script)
@@ -336,7 +336,7 @@ class RedisEngine(Engine):
             yield from RedisKeyspace(self.wire, self.namespace, space).advance_clock(by)
 
     def close(self) -> None:
-        self.signals.stop_lingering()
+        self.wakeups.stop_lingering()
         self.wire.topology.close()
 
     def run_script(self, name: str, *args: Any, **how: Any) -> Op[Any]:

@@ -8,35 +8,35 @@ import redis
 from treadle.engines.redis.link import Link
 from treadle.engines.redis.node import pack
 from treadle.engines.redis.topology import Topology
-from treadle.engines.signals import Signals
+from treadle.engines.wakeups import Wakeups
 
 _RECONNECT_AFTER = 0.25
 
 
-def listen(topology: Topology, prefix: bytes, signals: Signals) -> None:
-    """Pass the namespace's wake-ups on to `signals` for as long as they are wanted, reconnecting after any failure."""
-    while signals.wanted():
+def listen(topology: Topology, prefix: bytes, wakeups: Wakeups) -> None:
+    """Pass the namespace's wake-ups on to `wakeups` for as long as they are wanted, reconnecting after any failure."""
+    while wakeups.wanted():
         try:
             if (node := topology.node_for(prefix)) is None:
                 topology.discover()
                 continue
             with closing(node.new_link()) as link:
-                _relay(link, prefix, signals, sharded=topology.sharded)
+                _relay(link, prefix, wakeups, sharded=topology.sharded)
         except Exception as error:  # Wake-ups may be lost, and the caller's next call reports the fault.
             if topology.sharded and not isinstance(error, redis.exceptions.NoPermissionError):
                 topology.invalidate()  # Only the shard that holds the namespace has its channels.
             time.sleep(_RECONNECT_AFTER)
 
 
-def _relay(link: Link, prefix: bytes, signals: Signals, *, sharded: bool) -> None:
+def _relay(link: Link, prefix: bytes, wakeups: Wakeups, *, sharded: bool) -> None:
     work, finished = prefix + b"work", prefix + b"finished"
     link.write(pack((b"SSUBSCRIBE" if sharded else b"SUBSCRIBE", work, finished)))
     for _ in (work, finished):
         if isinstance(refusal := link.read(), Exception):
             raise refusal
-    signals.work()  # Anything before the subscription was missed, so everybody must look again.
-    signals.finished(signals.awaited())
-    while signals.wanted() and not link.retired:
+    wakeups.work()  # Anything before the subscription was missed, so everybody must look again.
+    wakeups.finished(wakeups.awaited())
+    while wakeups.wanted() and not link.retired:
         try:
             message = link.read()
         except redis.TimeoutError:
@@ -46,6 +46,6 @@ def _relay(link: Link, prefix: bytes, signals: Signals, *, sharded: bool) -> Non
             case [b"sunsubscribe", *_] | Exception():
                 raise redis.ConnectionError("The namespace has moved to another shard")
             case [_, channel, line] if channel == work:
-                signals.work(line.decode())
+                wakeups.work(line.decode())
             case [_, channel, key] if channel == finished:
-                signals.finished([int(key)])
+                wakeups.finished([int(key)])

@@ -35,7 +35,6 @@ from treadle.engines.records import (
     Tally,
     add_up,
 )
-from treadle.engines.signals import Signals
 from treadle.engines.sqlite import scripts
 from treadle.engines.sqlite.batches import insert_call, plain_call, spans, split
 from treadle.engines.sqlite.database import Channel, Database, call, read
@@ -48,6 +47,7 @@ from treadle.engines.sqlite.space import shrink
 from treadle.engines.sqlite.statements import Statements, as_json
 from treadle.engines.sqlite.states import FROM_STORED, TO_STORED
 from treadle.engines.sqlite.watcher import Watcher
+from treadle.engines.wakeups import Wakeups
 from treadle.model.errors import DuplicateJob
 from treadle.model.jobs import State
 
@@ -84,7 +84,7 @@ class SQLiteEngine(Engine):
         self.address = database.address
         self.shared, self.file = bool(database.path), database.path
         self._watcher = Watcher(database)
-        self.signals = Signals(self._watcher.listen)
+        self.wakeups = Wakeups(self._watcher.listen)
         primitives = Statements(database, "primitives_statements", durable=False, use=self.use)
         self.logs = SQLiteLogs(primitives)
         self.counters = SQLiteCounters(primitives)
@@ -227,7 +227,7 @@ class SQLiteEngine(Engine):
             self.use, self.database.relaxed, call, "exchange", values, *query
         )
         self.database.trim_wal()
-        if self.signals.listeners() > 1:  # One listener is this worker, which knows what it has done.
+        if self.wakeups.listeners() > 1:  # One listener is this worker, which knows what it has done.
             self._watcher.nudge()
         reply = _decode_reply(text)
         keys, numbers, sizes, details = _decode_claims(claims)
@@ -261,7 +261,7 @@ class SQLiteEngine(Engine):
         yield self._write("advance_clock", (by,))
 
     def close(self) -> None:
-        self.signals.stop_lingering()
+        self.wakeups.stop_lingering()
         self.database.close()
 
     def use(self, channel: Channel, action: Callable[..., Any], *args: Any) -> Any:

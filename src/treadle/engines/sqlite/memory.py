@@ -80,8 +80,8 @@ class MemoryEngine(SQLiteEngine):
         finally:
             self._lock.release()
         if not jobs:
-            self.signals.work()
-        elif not jobs % _YIELD_EVERY and now > self._yield_after and self.signals.listeners():
+            self.wakeups.work()
+        elif not jobs % _YIELD_EVERY and now > self._yield_after and self.wakeups.listeners():
             self._yield_the_gil(now)
         return key
 
@@ -137,4 +137,4 @@ class MemoryEngine(SQLiteEngine):
             finally:
                 channel.lock.release()
         if inbox:  # These jobs found the inbox not empty when they came, so they woke no worker.
-            self.signals.work()
+            self.wakeups.work()

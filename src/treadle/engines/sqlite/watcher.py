@@ -6,9 +6,9 @@ from contextlib import suppress
 import msgspec
 
 from treadle.engines.ops import Alarm
-from treadle.engines.signals import Signals
 from treadle.engines.sqlite import scripts
 from treadle.engines.sqlite.database import Database, read
+from treadle.engines.wakeups import Wakeups
 from treadle.model.errors import StoreError
 
 # Seconds between polls. One change is often followed by another.
@@ -25,19 +25,19 @@ class Watcher:
         self._alarm = Alarm()
         self.nudge = self._alarm.ring  # This process's own writes need not wait for the next poll.
 
-    def listen(self, signals: Signals) -> None:
-        query = scripts.queries("reads", self._database.namespace)["signals"]
+    def listen(self, wakeups: Wakeups) -> None:
+        query = scripts.queries("reads", self._database.namespace)["wakeups"]
         last_wakeups, last_event = None, time.monotonic()
-        while signals.wanted():
+        while wakeups.wanted():
             started = time.thread_time()
             with suppress(StoreError):
-                wakeups, ended = self._database.reader.use(read, query, (str(signals.awaited()),))
+                wakeups, ended = self._database.reader.use(read, query, (str(wakeups.awaited()),))
                 if wakeups != last_wakeups or ended != "[]":
                     last_event = time.monotonic()
-                    signals.finished(msgspec.json.decode(ended))
+                    wakeups.finished(msgspec.json.decode(ended))
                 if wakeups != last_wakeups:
                     last_wakeups = wakeups
-                    signals.work()
+                    wakeups.work()
             quiet = time.monotonic() - last_event
             pause = 10 * (time.thread_time() - started)  # With thousands of waiters, a poll is costly.
             if pause > _QUICK:

@@ -131,7 +131,7 @@ class Dispatcher:
         """Dispatch until the session is closed."""
         self._registry.on_change.append(self.wake)
         try:
-            with self._engine.signals.on_work(self._hear_of_work):
+            with self._engine.wakeups.on_work(self._hear_of_work):
                 while (pause := self.step()) is not None:
                     self._wait(pause)
         except BaseException as error:
@@ -141,7 +141,7 @@ class Dispatcher:
             self._registry.on_change.remove(self.wake)
 
     def _hear_of_work(self, line: str) -> None:
-        """Wake for jobs that this worker would claim. A signal with no line, as for a cancel, wakes every worker."""
+        """Wake for jobs that this worker would claim. A wake-up with no line, as for a cancel, wakes every worker."""
         if not line or self._demands.covers(line):
             self.wake()
 

@@ -26,7 +26,7 @@ class Relayer:
         self._sweep_at = time.monotonic() + _SWEEP_EVERY / 60
 
     def run(self) -> None:
-        with self._relay.outbox.engine.signals.on_work(self._hear_of_work):
+        with self._relay.outbox.engine.wakeups.on_work(self._hear_of_work):
             while not self._closing:
                 try:
                     ops.run(self._step())

@@ -143,7 +143,7 @@ BEGIN
 END $$;
 
 -- Gives what a process polls for if it cannot listen: the bell, and which of these jobs have ended.
-CREATE FUNCTION read_signals(_keys bigint[]) $READS AS $$ BEGIN
+CREATE FUNCTION read_wakeups(_keys bigint[]) $READS AS $$ BEGIN
   RETURN reply(json_build_array(
     (SELECT last_value + is_called::int FROM bell), ARRAY(SELECT key FROM unnest(_keys) AS key WHERE state_of(key) NOT IN $UNFINISHED)
   ));

@@ -175,7 +175,7 @@ SELECT json_group_array(json_array(name, expires - now, expires, ifnull(jobs, 0)
 FROM clock, $sessions
 LEFT JOIN (SELECT session, count(*) AS jobs FROM $jobs WHERE state = $PROCESSING GROUP BY session) USING (session)
 
--- name: signals
+-- name: wakeups
 SELECT bell, (
   SELECT json_group_array(value) FROM json_each(?1)
   WHERE NOT EXISTS (SELECT 1 FROM $jobs WHERE key = value AND state IN $UNFINISHED)

@@ -12,16 +12,16 @@ from treadle.engines.mutex import Mutex
 _LINGER = 5.0  # The listener outlives its last subscriber by this many seconds, since another often follows.
 
 
-class Signals:
+class Wakeups:
     """Passes an engine's wake-ups on to the subscribers in this process.
 
     While there are subscribers, the engine's `listen` runs on one thread, and calls `work` and `finished`.
     Nothing is called while the lock is held, so neither a signal handler nor another greenlet can run then.
     """
 
-    def __init__(self, listen: Callable[["Signals"], None]) -> None:
+    def __init__(self, listen: Callable[["Wakeups"], None]) -> None:
         self._listener = Background(lambda: listen(self), self.wanted)
-        reset_in_child(self, Signals._reset)
+        reset_in_child(self, Wakeups._reset)
 
     def _reset(self) -> None:
         self._lock = Mutex()
