@@ -16,6 +16,8 @@ from treadle.engines.records import (
     Exchange,
     Inserted,
     NewJobs,
+    NewOutput,
+    OutputBlock,
     Placement,
     Query,
     Record,
@@ -52,8 +54,11 @@ class JobStore(Protocol):
         when the unfinished ones end.
         """
 
+    def ended(self, keys: Sequence[int]) -> Op[list[int]]:
+        """Those of up to MAX_BATCH_JOBS jobs that have finished or are gone. It costs far less than reading them."""
+
     def dependants(self, key: int, limit: int) -> Op[list[int]]:
-        """The oldest jobs that were enqueued after this one. Some may have been deleted."""
+        """The oldest jobs that were enqueued after this one, or are its children. Some may have been deleted."""
 
     def unmet(self, key: int) -> Op[list[int]]:
         """Those of the jobs that this one was enqueued after which never completed. Some may have been deleted."""
@@ -68,6 +73,12 @@ class JobStore(Protocol):
     def save_step(self, step: SaveStep) -> Op[None]:
         """Raises ConditionFailed. It works on a full store, since the job has to finish before it can free any room."""
 
+    def add_output(self, output: NewOutput) -> Op[None]:
+        """Raises ConditionFailed unless the session holds the job. It works on a full store, as `save_step` does."""
+
+    def output(self, key: int, after: int) -> Op[list[OutputBlock]]:
+        """The first blocks of a job's output whose position is above `after`, as many as make one piece."""
+
     def schedules(
         self, name: str | None, due_only: bool, offset: int, limit: int
     ) -> Op[tuple[int, list[StoredSchedule]]]:
@@ -78,6 +89,9 @@ class JobStore(Protocol):
 
     def tallies(self) -> Op[tuple[list[Tally], list[str]]]:
         """The number of jobs in each line and state that has any, and the paused queues."""
+
+    def count_tagged(self, tag: str) -> Op[dict[State, int]]:
+        """The number of jobs with this tag in each state, at one moment. States that have none may be left out."""
 
     def change(
         self, action: Action, keys: Sequence[int], states: Sequence[State], note: str
@@ -101,7 +115,8 @@ class JobStore(Protocol):
     def prune(self, retention: Retention) -> Op[bool]:
         """Delete a bounded piece of the oldest finished jobs that are past retention. True if more are past it.
 
-        A completed job stays for as long as a dependant may need its result.
+        A completed job stays for as long as a dependant may need its result. Kept unique names that have expired are
+        deleted too.
         """
 
     def sessions(self) -> Op[list[Session]]:

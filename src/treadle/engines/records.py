@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from typing import Literal, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from treadle.model.errors import TreadleError
 from treadle.model.jobs import State
@@ -27,6 +27,9 @@ MAX_PARENTS = 500
 SUMMARY_BYTES = 300
 EXPIRED = 0
 GATHER = "treadle.gather"  # The built-in task that joins the results of a workflow's jobs.
+RETURN = "treadle.return"  # The built-in task that passes a child's outcome to the job that called it.
+TAG_END = "treadle.tag_end"  # The built-in task that waits until no job with a tag is unfinished.
+BUILT_IN_TASKS = (GATHER, RETURN, TAG_END)
 OUTBOX = "outbox"  # What a wake-up names in place of a line, when the outbox has new jobs.
 
 Action: TypeAlias = Literal["cancel", "retry", "delete"]
@@ -48,7 +51,8 @@ class Placement(Struct, frozen=True, omit_defaults=True):
     """Where and when new jobs are to run.
 
     `expires` counts from when they are due. `after` holds the jobs to wait for: each a key,
-    or -n for the nth job of the same insert.
+    or -n for the nth job of the same insert. A `tolerant` job waits only for those to end, however they end.
+    `caller` is the running job whose child this is. Engines ignore `inherits_tags`.
     """
 
     line: str
@@ -63,6 +67,11 @@ class Placement(Struct, frozen=True, omit_defaults=True):
     max_wait: int | None = None
     expires: int | None = None
     after: tuple[int, ...] = ()
+    tolerant: bool = False
+    unique_for: int = 0
+    caller: int | None = None
+    tags: tuple[str, ...] = ()  # in order of name
+    inherits_tags: bool = True
 
     @property
     def plain(self) -> bool:
@@ -74,6 +83,8 @@ class Placement(Struct, frozen=True, omit_defaults=True):
             or self.lane
             or self.unique
             or self.after
+            or self.tags
+            or self.caller
         )
 
     @property
@@ -88,12 +99,17 @@ class Placement(Struct, frozen=True, omit_defaults=True):
 
 
 class SaveStep(Struct, tag="step"):
-    """Saves a value with a running job. It holds only while `session` has that job."""
+    """Saves a value with a job, and wakes the job if it `awaits` that step.
 
-    session: str
+    It holds only while `session` has the job, or with no session while the job exists and has not completed. With
+    `once`, the job must also be unfinished and have no step of that name.
+    """
+
+    session: str | None
     key: int
     name: str
     value: bytes
+    once: bool = False
 
 
 class SwapSchedule(Struct, tag="schedule"):
@@ -132,12 +148,32 @@ class MissingParent(TreadleError):
 
 
 class StoredSchedule(Struct, array_like=True):
-    """`last_job` is the first job of the last swap that came with any."""
+    """`last_job` is the last job of the last swap that came with any."""
 
     name: str
     text: str
     due: int
     last_job: int | None
+
+
+class NewOutput(Struct):
+    """A block of `count` chunks to add to the output of a job that `session` holds.
+
+    `offset` is how many bytes of output the job has before the block. If it has more, the block is there already.
+    """
+
+    session: str
+    key: int
+    offset: int
+    count: int
+    data: bytes
+
+
+class OutputBlock(Struct, array_like=True, gc=False):
+    """Chunks of a job's output that were stored together. `position` counts the job's chunks up to the last of them."""
+
+    position: int
+    data: bytes
 
 
 class NewJobs(Struct):
@@ -163,7 +199,11 @@ class Inserted(Struct, gc=False):
 
 
 class Details(Struct, gc=False):
-    """What only some jobs have. `cause` says why the engine ended one: the job it waited for, or EXPIRED."""
+    """What only some jobs have.
+
+    `cause` says why the engine ended a job: it is the key of a parent or the caller, or else EXPIRED. `awaits` is
+    that of the job's last `Settlement`.
+    """
 
     alias: str | None = None
     due: int | None = None
@@ -176,6 +216,12 @@ class Details(Struct, gc=False):
     after: list[int] | None = None
     cause: int | None = None
     created: int | None = None  # Only engines and export files use this; see `keys.created_at`.
+    tolerant: bool | None = None
+    unique_for: int | None = None
+    caller: int | None = None
+    tags: list[str] | None = None
+    awaits: list[str] | None = None
+    output_bytes: int | None = None
 
 
 class Detail(IntEnum):
@@ -189,7 +235,7 @@ class Detail(IntEnum):
 class Record(Struct):
     """All that is stored about a job. `session` and `claimed` are set while it is processing.
 
-    `size` counts the bytes of its body and result, whether or not they were read.
+    `size` counts the bytes of its body, result and output, whether or not they were read.
     """
 
     key: int
@@ -213,6 +259,7 @@ class Query(Struct, frozen=True):
     task: str | None = None
     sort: Sort = "created"
     descending: bool = True
+    tag: str | None = None
 
 
 class Tally(Struct, array_like=True, gc=False):
@@ -254,6 +301,8 @@ class Completions(Struct, gc=False):
 class Settlement(Struct, omit_defaults=True, gc=False):
     """Any other end of a claim. With no `history`, the stored one stays.
 
+    A scheduled job falls due before the end of its `delay` as soon as it has any of the steps that it `awaits`.
+
     If the job never began, `unused_starts` has each rate that its claim was counted against, as the quota's name and
     period. The engine forgets those starts. Such a job also has `history_at_claim`. If a cancel has taken the job from
     this session, and added an interrupted attempt just after that history, the engine removes the attempt.
@@ -265,6 +314,7 @@ class Settlement(Struct, omit_defaults=True, gc=False):
     history: str | None = None
     unused_starts: list[tuple[str, int]] | None = None
     history_at_claim: str | None = None
+    awaits: list[str] | None = None
 
 
 class Report(Struct):
@@ -347,6 +397,14 @@ class Claims(Struct):
     bodies: list[bytes] = []
     created: list[int] = []
     details: dict[int, Details] = {}
+
+    def add_tags(self, tags: dict[int, str]) -> None:
+        """Put tags in `details`, given a JSON array for each key. Jobs with nothing but the same tags share theirs."""
+        shared = {text: Details(tags=json.decode(text)) for text in set(tags.values())}
+        for key, details in self.details.items():
+            if key in tags:
+                details.tags = shared[tags[key]].tags
+        self.details = {key: shared[text] for key, text in tags.items()} | self.details
 
 
 class Reply(Struct):

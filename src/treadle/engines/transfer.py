@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from treadle.engines.ops import Op
 from treadle.engines.pipes import PipeRef
-from treadle.engines.records import Details, Fence, StoredSchedule
+from treadle.engines.records import Details, Fence, OutputBlock, StoredSchedule
 from treadle.model.jobs import State
 
 JOBS_AT_ONCE = 500
@@ -52,6 +52,14 @@ class ExportedClaim(Struct, array_like=True):
     members: list[bytes]
 
 
+class KeptName(Struct, array_like=True, gc=False):
+    """A unique name that a completed job keeps until a time, even if the job itself is gone."""
+
+    name: str
+    key: int
+    until: int
+
+
 class Transfer(Protocol):
     """The reads change nothing, and work on a full store. Each import is safe to repeat."""
 
@@ -67,11 +75,20 @@ class Transfer(Protocol):
     def keys_behind(self, fence: Fence, count: int) -> Op[Sequence[int]]:
         """Return the keys of the first `count` jobs that a staged batch became, or none if it is yet to pass."""
 
+    def kept_names(self, cursor: str | None) -> Op[tuple[list[KeptName], str | None]]:
+        """Return a page of the kept unique names, and the next page's cursor. Some may have expired, or come twice."""
+
     def import_jobs(self, jobs: Sequence[ExportedJob]) -> Op[None]:
         """Store these jobs with their keys and states. A job that is there already only gains the steps that it lacks.
 
         The jobs are in the order of their keys, and a job comes after its parents.
         """
+
+    def import_output(self, key: int, blocks: Sequence[OutputBlock]) -> Op[None]:
+        """Store blocks of an imported job's output. The job's `output_bytes` counts them already."""
+
+    def import_kept_names(self, names: Sequence[KeptName]) -> Op[None]:
+        """Store these kept names as they are."""
 
     def import_schedules(self, schedules: Sequence[StoredSchedule]) -> Op[None]:
         """Store these schedules as they are, in place of any with the same names."""

@@ -9,8 +9,8 @@ from typing import TypeAlias
 from msgspec import Struct
 
 from treadle.engines.keyspace import Space
-from treadle.engines.records import StoredSchedule
-from treadle.engines.transfer import ExportedClaim, ExportedJob
+from treadle.engines.records import OutputBlock, StoredSchedule
+from treadle.engines.transfer import ExportedClaim, ExportedJob, KeptName
 from treadle.structures.pipe_settings import PipeSettings
 
 Counts: TypeAlias = Counter[str]
@@ -30,6 +30,25 @@ class Steps(Struct, tag="steps"):
 
     key: int
     steps: dict[str, bytes]
+
+    def counts(self) -> Counts:
+        return Counter()
+
+
+class Output(Struct, tag="output"):
+    """Output of a job that an earlier chunk holds."""
+
+    key: int
+    blocks: list[OutputBlock]
+
+    def counts(self) -> Counts:
+        return Counter()
+
+
+class KeptNames(Struct, tag="kept names"):
+    """The unique keys that completed jobs keep. They are not counted, since they expire while they are moved."""
+
+    names: list[KeptName]
 
     def counts(self) -> Counts:
         return Counter()
@@ -100,4 +119,6 @@ class Claims(Struct, tag="claims"):
         return Counter("pipe claims" if claim.job else "staged pipe claims" for claim in self.claims)
 
 
-Chunk: TypeAlias = Jobs | Steps | Paused | Schedules | Entries | Items | Pipe | Members | Claims
+Chunk: TypeAlias = (
+    Jobs | Steps | Output | KeptNames | Paused | Schedules | Entries | Items | Pipe | Members | Claims
+)

@@ -27,7 +27,9 @@ from treadle.moving.chunks import (
     Entries,
     Items,
     Jobs,
+    KeptNames,
     Members,
+    Output,
     Paused,
     Pipe,
     Schedules,
@@ -57,6 +59,7 @@ class Exporter:
     def chunks(self) -> Iterator[Chunk]:
         """Everything in the namespace. Jobs come first, since claims and schedules refer to them."""
         yield from self._jobs()
+        yield from (KeptNames(names) for names in _pages(self._transfer.kept_names) if names)
         yield from self._all_but_jobs()
 
     def counts(self) -> Counts:
@@ -83,13 +86,16 @@ class Exporter:
             yield from self._members(settings)
             yield from self._claims(settings)
 
-    def _jobs(self) -> Iterator[Jobs | Steps]:
+    def _jobs(self) -> Iterator[Jobs | Steps | Output]:
         for page in _pages(self._transfer.list_jobs):
             for piece in in_pieces(page, [each.size + _EDGE_BYTES * len(each.unmet) for each in page]):
                 summaries = {each.key: each for each in piece}
                 records = run(read_jobs(self._engine, list(summaries), Detail.FULL))
                 jobs = (self._job(record, summaries[record.key]) for record in records)
                 yield from self._with_steps(jobs, {each.key for each in piece if each.has_steps})
+                for record in records:
+                    if record.details.output_bytes:
+                        yield from self._output(record.key)
 
     def _with_steps(self, jobs: Iterator[ExportedJob], stepped: set[int]) -> Iterator[Jobs | Steps]:
         """Group jobs into chunks, with the steps of those in `stepped`. Steps that do not fit follow their job."""
@@ -119,6 +125,12 @@ class Exporter:
                 piece, size = {}, 0
         if piece:
             yield piece
+
+    def _output(self, key: int) -> Iterator[Output]:
+        position = 0
+        while blocks := run(self._engine.output(key, position)):
+            yield Output(key, blocks)
+            position = blocks[-1].position
 
     def _job(self, record: Record, summary: JobSummary) -> ExportedJob:
         job = ExportedJob(

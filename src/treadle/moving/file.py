@@ -18,7 +18,7 @@ from treadle.ingest.folders import sync_folder
 from treadle.model.errors import MoveFailed, TreadleError
 from treadle.moving.chunks import Chunk, Counts
 
-VERSION = 1
+VERSION = 2  # Each version only adds to the one before, so older files are read as they are.
 _MAX_START = 2048
 _MAX_LINE = 2**29
 
@@ -108,7 +108,7 @@ class ExportFile:
             raise MoveFailed(
                 f"{self._path} is not a Treadle export. If it is compressed, its name must end in .gz."
             ) from None
-        if start.version != VERSION:
+        if not 1 <= start.version <= VERSION:
             raise MoveFailed(
                 f"{self._path} is in format {start.version}, and this Treadle reads {VERSION}. Upgrade it."
             )

@@ -11,7 +11,20 @@ from treadle.engines.ops import run
 from treadle.engines.protocol import Engine
 from treadle.engines.transfer import ExportedJob
 from treadle.model.errors import MoveFailed
-from treadle.moving.chunks import Chunk, Claims, Entries, Items, Jobs, Members, Paused, Pipe, Schedules, Steps
+from treadle.moving.chunks import (
+    Chunk,
+    Claims,
+    Entries,
+    Items,
+    Jobs,
+    KeptNames,
+    Members,
+    Output,
+    Paused,
+    Pipe,
+    Schedules,
+    Steps,
+)
 from treadle.structures.pipe import add_in_pieces
 
 
@@ -27,6 +40,10 @@ class Importer:
                 self._write_jobs(jobs)
             case Steps(key, steps):
                 self._add_steps(key, steps)
+            case Output(key, blocks):
+                run(self._transfer.import_output(key, blocks))
+            case KeptNames(names):
+                run(self._transfer.import_kept_names(names))
             case Paused(queues):
                 for queue in queues:
                     run(self._engine.pause(queue, True))

@@ -34,6 +34,8 @@ from treadle.engines.records import (
     Gate,
     Inserted,
     NewJobs,
+    NewOutput,
+    OutputBlock,
     Placement,
     Query,
     Record,
@@ -80,6 +82,7 @@ class _Claimed(Struct, array_like=True, gc=False):
     lines: list[int]
     created: list[int]
     details: dict[int, Details]
+    tags: dict[int, str]
     line_names: dict[int, str]
 
     def claims(self, bodies: list[bytes]) -> Claims:
@@ -87,12 +90,15 @@ class _Claimed(Struct, array_like=True, gc=False):
         if (by_key := sorted(self.keys)) != self.keys:
             order = list(map({key: position for position, key in enumerate(by_key)}.__getitem__, self.keys))
             columns = [list(map(column.__getitem__, order)) for column in columns]
-        return Claims(self.keys, columns[0], columns[1], columns[2], self.details)
+        claims = Claims(self.keys, columns[0], columns[1], columns[2], self.details)
+        claims.add_tags(self.tags)
+        return claims
 
 
 _RECORDS = decoder_for(tuple[int, list[_JobRow]])
 _SCHEDULES = decoder_for(tuple[int, list[StoredSchedule]])
 _TALLIES = decoder_for(tuple[list[Tally], list[str]])
+_COUNTS = decoder_for(dict[State, int])
 _SESSIONS = decoder_for(list[Session])
 _EXCHANGED = decoder_for(tuple[Reply, _Claimed | None])
 
@@ -132,7 +138,17 @@ class PostgresEngine(Engine):
         return Inserted(keys, [key == new_key for new_key, key in enumerate(keys, first)])
 
     def save_step(self, step: SaveStep) -> Op[None]:
-        yield from self.wire.write("save_step", step.session, step.key, step.name, step.value)
+        yield from self.wire.write("save_step", *structs.astuple(step))
+
+    def add_output(self, output: NewOutput) -> Op[None]:
+        yield from self.wire.write("add_output", *structs.astuple(output))
+
+    def output(self, key: int, after: int) -> Op[list[OutputBlock]]:
+        return list(map(OutputBlock, *(yield from self.wire.read("read_output", key, after))))
+
+    def ended(self, keys: Sequence[int]) -> Op[list[int]]:
+        (_, ended), _ = yield from self.wire.read("read_wakeups", numbers(keys))
+        return list(ended)
 
     def find(self, alias: str, otherwise: int | None) -> Op[int | None]:
         key: int | None = (yield from self.wire.read("find", alias, otherwise))[0]
@@ -169,15 +185,20 @@ class PostgresEngine(Engine):
         return now, found
 
     def select(self, query: Query, offset: int, limit: int) -> Op[tuple[list[int], int]]:
-        filters = words(query.states), query.queue, query.task
-        (keys, total), _ = yield from self.wire.read(
-            "select_jobs", *filters, query.sort, query.descending, offset, limit
+        terms = words(query.states), query.queue, query.task, query.sort, query.descending, offset, limit
+        (keys, total), _ = yield from (
+            self.wire.read("select_tagged", query.tag, *terms)
+            if query.tag
+            else self.wire.read("select_jobs", *terms)
         )
         return keys, total
 
     def tallies(self) -> Op[tuple[list[Tally], list[str]]]:
         (tallies, paused), _ = yield from self.wire.read("read_tallies", decoder=_TALLIES)
         return tallies, paused
+
+    def count_tagged(self, tag: str) -> Op[dict[State, int]]:
+        return dict((yield from self.wire.read("count_tagged", tag, decoder=_COUNTS))[0])
 
     def change(
         self, action: Action, keys: Sequence[int], states: Sequence[State], note: str

@@ -44,6 +44,7 @@ _STATE_SETS = {
     "UNFINISHED": (*_UNCLAIMED, "processing"),
     "SUCCEEDED": ("completed", "retained"),
     "UNSUCCESSFUL": ("failed", "cancelled"),
+    "FINISHED": ("completed", "retained", "failed", "cancelled"),
     "PLACED": (*_UNCLAIMED, "completed", "retained", "failed", "cancelled"),
 }
 _SETTINGS = """

@@ -9,10 +9,11 @@ from treadle.engines.pipes import PipeRef
 from treadle.engines.postgres.arguments import as_json, blobs, decoder_for, numbers, texts
 from treadle.engines.postgres.pipes import in_groups
 from treadle.engines.postgres.wire import Wire
-from treadle.engines.records import Fence, StoredSchedule
-from treadle.engines.transfer import JOBS_AT_ONCE, ExportedClaim, ExportedJob, JobSummary
+from treadle.engines.records import Fence, OutputBlock, StoredSchedule
+from treadle.engines.transfer import JOBS_AT_ONCE, ExportedClaim, ExportedJob, JobSummary, KeptName
 
 _SUMMARIES = decoder_for(list[JobSummary])
+_NAMES = decoder_for(list[KeptName])
 _TIMES = decoder_for(dict[int, int])
 
 
@@ -30,6 +31,17 @@ class PostgresTransfer:
     def keys_behind(self, fence: Fence, count: int) -> Op[Sequence[int]]:
         first, _ = yield from self._wire.read("first_key_behind", fence.source, fence.number)
         return range(first, first + count) if first else ()
+
+    def kept_names(self, cursor: str | None) -> Op[tuple[list[KeptName], str | None]]:
+        page, _ = yield from self._wire.read("list_kept_names", cursor or "", JOBS_AT_ONCE, decoder=_NAMES)
+        return page, page[-1].name if page else None
+
+    def import_kept_names(self, names: Sequence[KeptName]) -> Op[None]:
+        yield from self._wire.write("import_kept_names", as_json(names))
+
+    def import_output(self, key: int, blocks: Sequence[OutputBlock]) -> Op[None]:
+        positions, data = [block.position for block in blocks], [block.data for block in blocks]
+        yield from self._wire.write("import_output", key, numbers(positions), blobs(data))
 
     def import_jobs(self, jobs: Sequence[ExportedJob]) -> Op[None]:
         yield from self._wire.write(

@@ -27,6 +27,8 @@ from treadle.engines.records import (
     Exchange,
     Inserted,
     NewJobs,
+    NewOutput,
+    OutputBlock,
     Placement,
     Query,
     Record,
@@ -161,6 +163,14 @@ class RedisEngine(Engine):
         value = _step_value((yield from self.blobs.store([step.value])))
         yield from self._once("jobs/save_step", _pack(_without_value(step)), value)
 
+    def add_output(self, output: NewOutput) -> Op[None]:
+        return self.run_script("jobs/add_output", *structs.astuple(output), writes=True)
+
+    def output(self, key: int, after: int) -> Op[list[OutputBlock]]:
+        stored = yield from self.run_script("jobs/output", key, after, reply_bytes=MAX_BATCH_BYTES)
+        parts = (block.partition(b" ") for block in stored)
+        return [OutputBlock(int(position), data) for position, _, data in parts]
+
     def _insert_plain(self, placements: list[Placement], bodies: list[bytes]) -> Op[int]:
         """Store plain jobs with a shorter script, and return the first key."""
         first = placements[0]
@@ -191,6 +201,7 @@ class RedisEngine(Engine):
             line, _, body = stored.partition(b"\n")
             details = _unpack_details(packed) if packed else _StoredDetails()
             size = len(body) + len(result or b"") + details.body_bytes + details.result_bytes
+            size += details.output_bytes or 0
             if not with_bodies:
                 body = b""
             elif details.body_blob:
@@ -207,6 +218,11 @@ class RedisEngine(Engine):
             for name, result in (yield from read).items():
                 unread[name].result = result
         return handled, records
+
+    def ended(self, keys: Sequence[int]) -> Op[list[int]]:
+        return _decode_keys(
+            b"[%b]" % (yield from self.run_script("jobs/ended", _as_json_strings(list(keys))))
+        )
 
     def dependants(self, key: int, limit: int) -> Op[list[int]]:
         return self._edges_from(key, self.prefix + b"edges", limit)
@@ -256,6 +272,10 @@ class RedisEngine(Engine):
         rows, paused = yield from self.run_script("jobs/tallies", *_STATE_OF)
         tallies = add_up((line.decode(), _STATE_OF[index], jobs) for line, index, jobs in rows)
         return tallies, [queue.decode() for queue in paused]
+
+    def count_tagged(self, tag: str) -> Op[dict[State, int]]:
+        counts = yield from self.run_script("jobs/count_tagged", tag, *_STATE_OF)
+        return {each.state: each.jobs for each in add_up(zip(repeat(""), _STATE_OF.values(), counts))}
 
     def change(
         self, action: Action, keys: Sequence[int], states: Sequence[State], note: str

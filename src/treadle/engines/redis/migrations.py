@@ -1,7 +1,6 @@
 """Brings a namespace in Redis up to this release's format, when a script has found it in an older one.
 
 To add a migration, raise `scripts.FORMAT` to N and write `lua/migrations/N.lua`, as `lua/lib/migration.lua` describes.
-No release has needed one so far.
 """
 
 from collections.abc import Sequence

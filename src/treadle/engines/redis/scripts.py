@@ -5,7 +5,7 @@ Redis scripts cannot import each other, so the loader expands three kinds of mar
 
 - A line `--#include lib/keys` is replaced by that file, unless the script has included the file already. Each file
   includes what it uses, and never relies on the variables of the file that includes it.
-- `$NAME` is replaced by the integer of that name in `treadle.engines.records`, and `$FORMAT` by `FORMAT`.
+- `$NAME` is replaced by the constant of that name in `treadle.engines.records`, and `$FORMAT` by `FORMAT`.
 - A line `--#scope` puts the rest of its file in a function of its own. Lua searches all the open locals whenever it
   defines a function, so a script that defines many is a fifth quicker in a few short scopes than in one.
 """
@@ -19,7 +19,7 @@ from typing import NamedTuple
 from treadle.engines import records
 
 FOLDER = Path(__file__).with_name("lua")
-FORMAT = 1
+FORMAT = 2
 """The stored format that these scripts read and write. `migrations.py` says how to raise it."""
 
 _SCOPE = "--#scope"
@@ -45,6 +45,6 @@ def _expand(name: str, included: set[str]) -> str:
         return ""
     included.add(name)
     text = (FOLDER / f"{name}.lua").read_text(encoding="utf-8").replace("$FORMAT", str(FORMAT))
-    text = re.sub(r"\$([A-Z_]+)", lambda match: f"{getattr(records, match[1]):d}", text)
+    text = re.sub(r"\$([A-Z_]+)", lambda match: str(getattr(records, match[1])), text)
     text = text.replace(_SCOPE, "return (function()") + "end)()\n" * text.count(_SCOPE)
     return re.sub(r"^--#include (\S+)$", lambda match: _expand(match[1], included), text, flags=re.MULTILINE)

@@ -8,10 +8,10 @@ from msgspec import msgpack, structs
 
 from treadle.engines.ops import Op
 from treadle.engines.pipes import PipeRef
-from treadle.engines.records import MAX_BATCH_JOBS, Details, Fence, Query, StoredSchedule
+from treadle.engines.records import MAX_BATCH_JOBS, Details, Fence, OutputBlock, Query, StoredSchedule
 from treadle.engines.redis.engine import RedisEngine
 from treadle.engines.redis.node import Command
-from treadle.engines.transfer import JOBS_AT_ONCE, ExportedClaim, ExportedJob, JobSummary
+from treadle.engines.transfer import JOBS_AT_ONCE, ExportedClaim, ExportedJob, JobSummary, KeptName
 
 _DETAILS = [field.name for field in structs.fields(Details)] + ["heads"]
 # Lua packs two values one after the other. With this in front, they read as a MessagePack array.
@@ -55,6 +55,27 @@ class RedisTransfer:
         stored = yield from self._wire.call(fences, (b"HGET", fences, fence.source))
         passed, first = map(int, msgpack.decode(_PAIR + stored)) if stored else (0, 0)
         return range(first, first + count) if passed >= fence.number else ()
+
+    def kept_names(self, cursor: str | None) -> Op[tuple[list[KeptName], str | None]]:
+        keepers, ends = self._engine.prefix + b"kept_names", self._engine.prefix + b"kept_until"
+        position, words = yield from self._wire.call(
+            keepers, (b"HSCAN", keepers, cursor or 0, b"COUNT", JOBS_AT_ONCE)
+        )
+        names, keys = words[::2], words[1::2]
+        times = (yield from self._wire.call(ends, (b"ZMSCORE", ends, *names))) if names else []
+        page = [
+            KeptName(name.decode(), int(key), int(float(until or 0)))
+            for name, key, until in zip(names, keys, times, strict=True)
+        ]
+        return page, None if position == b"0" else position.decode()
+
+    def import_kept_names(self, names: Sequence[KeptName]) -> Op[None]:
+        return self._engine.run_script("transfer/import_kept_names", msgpack.encode(names), writes=True)
+
+    def import_output(self, key: int, blocks: Sequence[OutputBlock]) -> Op[None]:
+        name = b"%boutput:%d" % (self._engine.prefix, key)
+        pairs = [(block.position, b"%d %b" % (block.position, block.data)) for block in blocks]
+        yield from self._wire.call(name, (b"ZADD", name, *chain(*pairs)), writes=True)
 
     def import_jobs(self, jobs: Sequence[ExportedJob]) -> Op[None]:
         staging: list[Command] = []

@@ -24,6 +24,8 @@ from treadle.engines.records import (
     Inserted,
     MissingParent,
     NewJobs,
+    NewOutput,
+    OutputBlock,
     Query,
     Record,
     Reply,
@@ -53,7 +55,9 @@ from treadle.model.jobs import State
 
 _decode_inserted = json.Decoder(list[tuple[int, int]]).decode
 _decode_reply = json.Decoder(Reply, strict=False).decode
-_decode_claims = json.Decoder(tuple[list[int], list[int], list[int], dict[int, Details]]).decode
+_decode_claims = json.Decoder(
+    tuple[list[int], list[int], list[int], dict[int, Details], dict[int, str]]
+).decode
 
 
 class _JobRow(Struct, array_like=True, gc=False):
@@ -97,8 +101,8 @@ class SQLiteEngine(Engine):
         self._line_names: dict[int, str] = {}
 
     def insert(self, jobs: NewJobs, condition: Condition | None = None) -> Op[Inserted]:
-        if jobs.bodies:
-            yield from self.database.check_room(sum(map(len, jobs.bodies)))
+        if values := jobs.bodies or ([condition.value] if isinstance(condition, SaveStep) else ()):
+            yield from self.database.check_room(sum(map(len, values)))
         if condition or not jobs.plain:
             return (yield from self._insert_groups(in_groups(jobs), condition))
         count, only = len(jobs.bodies), jobs.placements[0]
@@ -132,6 +136,21 @@ class SQLiteEngine(Engine):
             yield self._write("save_step", (as_json(structs.replace(step, value=b"")), step.value))
         except apsw.ConstraintError:
             raise ConditionFailed from None
+
+    def add_output(self, output: NewOutput) -> Op[None]:
+        try:
+            yield self._write("add_output", structs.astuple(output))
+        except apsw.ConstraintError:
+            raise ConditionFailed from None
+
+    def output(self, key: int, after: int) -> Op[list[OutputBlock]]:
+        text, joined = yield self._read("output", key, after)
+        sizes = dict(json.decode(text, type=list[tuple[int, int]]))
+        return list(map(OutputBlock, sizes, split(joined, sizes.values())))
+
+    def ended(self, keys: Sequence[int]) -> Op[list[int]]:
+        _, ended = yield self._read("wakeups", as_json(keys))
+        return json.decode(ended, type=list[int])
 
     def find(self, alias: str, otherwise: int | None) -> Op[int | None]:
         key: int | None = yield self._read("find", alias, otherwise)
@@ -178,6 +197,13 @@ class SQLiteEngine(Engine):
         tallies = add_up((line, FROM_STORED[state], jobs) for line, state, jobs in json.decode(rows))
         return tallies, json.decode(paused)
 
+    def count_tagged(self, tag: str) -> Op[dict[State, int]]:
+        rows = json.decode((yield self._read("count_tagged", tag)))
+        return {
+            tally.state: tally.jobs
+            for tally in add_up(("", FROM_STORED[state], jobs) for state, jobs in rows)
+        }
+
     def change(
         self, action: Action, keys: Sequence[int], states: Sequence[State], note: str
     ) -> Op[tuple[int, int]]:
@@ -211,6 +237,7 @@ class SQLiteEngine(Engine):
                 each.history,
                 each.unused_starts or (),
                 each.history_at_claim,
+                each.awaits,
             )
             for each in report.settled
         ]
@@ -230,13 +257,14 @@ class SQLiteEngine(Engine):
         if self.wakeups.listeners() > 1:  # One listener is this worker, which knows what it has done.
             self._watcher.nudge()
         reply = _decode_reply(text)
-        keys, numbers, sizes, details = _decode_claims(claims)
+        keys, numbers, sizes, details, tags = _decode_claims(claims)
         if keys:
             names = self._line_names
             if unknown := set(numbers).difference(names):
                 names |= json.decode((yield self._read("lines", as_json(unknown))), type=dict[int, str])
             lines, created = list(map(names.__getitem__, numbers)), creation_times(keys, details)
             reply.claims = Claims(keys, lines, split(bodies, sizes), created, details)
+            reply.claims.add_tags(tags)
         return reply
 
     def prune(self, retention: Retention) -> Op[bool]:

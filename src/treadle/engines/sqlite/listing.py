@@ -25,9 +25,13 @@ def read_page(
     sort = query.sort
     filters = {"states": states, "queue": query.queue, "task": query.task}
 
+    if query.tag:
+        page = sql["tagged_page"].format(order=_directed(sql[f"merge_by_{sort}"], query.descending))
+        found, total = yield ask(page, filters | {"tag": query.tag, "offset": offset, "limit": limit})
+        return json.decode(found), total
+
     def read(keys: str, descending: bool, offset: int, limit: int) -> Op[tuple[list[int], int]]:
-        forwards, backwards = ("DESC", "ASC") if descending else ("ASC", "DESC")
-        page = sql["page"].format(keys=keys.format(forwards=forwards, backwards=backwards))
+        page = sql["page"].format(keys=_directed(keys, descending))
         found, total = yield ask(f"{sql['matching']} {page}", filters | {"offset": offset, "limit": limit})
         return json.decode(found), total
 
@@ -46,3 +50,8 @@ def read_page(
     limit = min(limit, total - offset)
     found, total = yield from read(keys, not query.descending, total - offset - limit, limit)
     return found[::-1], total
+
+
+def _directed(sql: str, descending: bool) -> str:
+    forwards, backwards = ("DESC", "ASC") if descending else ("ASC", "DESC")
+    return sql.format(forwards=forwards, backwards=backwards)

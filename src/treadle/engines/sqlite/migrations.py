@@ -2,7 +2,7 @@
 
 Each namespace in a file is migrated when it is first opened, and its tables show how far it has come. The file's
 format number is a separate matter. A release refuses a file with a higher number than it knows, so the number rises
-only for a change that older releases cannot work beside. No migration so far is such a change.
+only for a change that older releases cannot work beside.
 """
 
 from itertools import product
@@ -15,7 +15,7 @@ from treadle.engines.formats import check_format
 from treadle.engines.sqlite import scripts
 
 APPLICATION_ID = int.from_bytes(b"Trdl")
-FORMAT = 1
+FORMAT = 2
 
 # Every release must agree on this name. `_lock_out_older_releases` explains it.
 _GUARD = "this file is now in format {}, which only a newer Treadle can write. Upgrade Treadle"
@@ -31,6 +31,7 @@ class Migration(NamedTuple):
 MIGRATIONS = {
     1: Migration(("schema", "primitives_schema", "structures"), "meta"),
     2: Migration(("migration_2",), "discarded_steps"),
+    3: Migration(("migration_3",), "kept_names"),
 }
 
 

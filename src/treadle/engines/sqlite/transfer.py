@@ -7,13 +7,13 @@ from msgspec import json, structs
 
 from treadle.engines.ops import Op
 from treadle.engines.pipes import PipeRef
-from treadle.engines.records import Fence, StoredSchedule
+from treadle.engines.records import Fence, OutputBlock, StoredSchedule
 from treadle.engines.sqlite.batches import spans
 from treadle.engines.sqlite.engine import SQLiteEngine
 from treadle.engines.sqlite.memory import MemoryEngine
 from treadle.engines.sqlite.statements import Statements, as_json, to_hex
 from treadle.engines.sqlite.states import TO_STORED, StoredState
-from treadle.engines.transfer import JOBS_AT_ONCE, ExportedClaim, ExportedJob, JobSummary
+from treadle.engines.transfer import JOBS_AT_ONCE, ExportedClaim, ExportedJob, JobSummary, KeptName
 from treadle.model.jobs import State
 
 _COLUMNS = ("key", "line", "state", "priority", "finished", "body", "result", "steps")
@@ -49,6 +49,20 @@ class SQLiteTransfer:
         if isinstance(self._engine, MemoryEngine):
             self._engine.reserve_keys(jobs[-1].key + 1, 0)  # New jobs must not get the imported keys.
         yield self._statements.call("import_jobs", as_json(rows), as_json(steps), b"".join(blobs))
+
+    def kept_names(self, cursor: str | None) -> Op[tuple[list[KeptName], str | None]]:
+        page = json.decode(
+            (yield self._statements.read("kept_names", cursor or "", JOBS_AT_ONCE)), type=list[KeptName]
+        )
+        return page, page[-1].name if page else None
+
+    def import_kept_names(self, names: Sequence[KeptName]) -> Op[None]:
+        yield self._statements.change("import_kept_names", as_json(names))
+
+    def import_output(self, key: int, blocks: Sequence[OutputBlock]) -> Op[None]:
+        data = [block.data for block in blocks]
+        placed = dict(zip((block.position for block in blocks), spans(data), strict=True))
+        yield self._statements.change("import_output", key, as_json(placed), b"".join(data))
 
     def import_schedules(self, schedules: Sequence[StoredSchedule]) -> Op[None]:
         yield self._statements.change("import_schedules", as_json(schedules))

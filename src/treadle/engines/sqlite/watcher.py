@@ -27,16 +27,16 @@ class Watcher:
 
     def listen(self, wakeups: Wakeups) -> None:
         query = scripts.queries("reads", self._database.namespace)["wakeups"]
-        last_wakeups, last_event = None, time.monotonic()
+        last_bell, last_event = None, time.monotonic()
         while wakeups.wanted():
             started = time.thread_time()
             with suppress(StoreError):
-                wakeups, ended = self._database.reader.use(read, query, (str(wakeups.awaited()),))
-                if wakeups != last_wakeups or ended != "[]":
+                bell, ended = self._database.reader.use(read, query, (str(wakeups.awaited()),))
+                if bell != last_bell or ended != "[]":
                     last_event = time.monotonic()
                     wakeups.finished(msgspec.json.decode(ended))
-                if wakeups != last_wakeups:
-                    last_wakeups = wakeups
+                if bell != last_bell:
+                    last_bell = bell
                     wakeups.work()
             quiet = time.monotonic() - last_event
             pause = 10 * (time.thread_time() - started)  # With thousands of waiters, a poll is costly.

@@ -61,6 +61,7 @@ BEGIN
           EXIT WHEN _job.state IN $SUCCEEDED AND EXISTS (SELECT FROM chores WHERE parent = _key);
           _bytes := _bytes + _job.body_bytes + coalesce((SELECT octet_length(result) FROM places WHERE ctid = _job.place), 0);
           PERFORM revoke(_job);
+          DELETE FROM kept_names WHERE name = _job.unique AND key = _key;
           _job.state := 'deleted';
           PERFORM save(_job, _now);
           _changed := _changed + 1;

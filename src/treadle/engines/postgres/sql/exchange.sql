@@ -18,7 +18,9 @@ BEGIN
 END $$;
 
 -- A `Settlement`.
-CREATE TYPE settlement AS (key bigint, state state, delay bigint, history text, unused_starts jsonb, history_at_claim text);
+CREATE TYPE settlement AS (
+  key bigint, state state, delay bigint, history text, unused_starts jsonb, history_at_claim text, awaits text[]
+);
 
 -- Removes the interrupted attempt that a cancel has recorded for a job that never began in this session.
 CREATE FUNCTION retract_attempt(_session text, _key bigint, _before text) RETURNS void LANGUAGE plpgsql AS $$
@@ -42,8 +44,9 @@ BEGIN
     _job := load(_ending.key);
     _job.state := _ending.state;
     _job.history := nullif(concat(coalesce(_ending.history, _job.history), _note), '');
+    _job.awaits := _ending.awaits;
     IF _ending.state = 'scheduled' THEN
-      _job.due := _now + coalesce(_ending.delay, 0);
+      _job.due := _now + CASE WHEN has_awaited_step(_job) THEN 0 ELSE coalesce(_ending.delay, 0) END;
     END IF;
     PERFORM save(_job, _now);
   END LOOP;
@@ -52,7 +55,7 @@ END $$;
 -- Makes jobs that the session holds pending again, in their old places.
 CREATE FUNCTION requeue(_session text, _keys bigint[], _note text, _now bigint) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
   IF _keys <> '{}' THEN
-    PERFORM settle(_session, ARRAY(SELECT (key, 'pending', 0, NULL, NULL, NULL)::settlement FROM unnest(_keys) AS key), _note, _now);
+    PERFORM settle(_session, ARRAY(SELECT (key, 'pending', 0, NULL, NULL, NULL, NULL)::settlement FROM unnest(_keys) AS key), _note, _now);
   END IF;
 END $$;
 
@@ -80,7 +83,7 @@ END $$;
 
 -- Makes the reply to an exchange that has claimed jobs. They come in the order of their keys, with their bodies as blobs.
 CREATE FUNCTION reply_with_jobs(_reply json, _claimed bigint[]) RETURNS bytea LANGUAGE plpgsql AS $$
-DECLARE _low bigint; _high bigint; _are_neighbours boolean; _jobs record; _details json;
+DECLARE _low bigint; _high bigint; _are_neighbours boolean; _jobs record; _details json; _tags json;
 BEGIN
   SELECT min(key), max(key) INTO _low, _high FROM unnest(_claimed) AS key;
   _are_neighbours := _high - _low < cardinality(_claimed);  -- Then one range of the index has them all.
@@ -93,9 +96,14 @@ BEGIN
     UPDATE details SET timer = NULL WHERE key = ANY(_claimed) AND timer + 0 IS NOT NULL;  -- A running job cannot expire.
     SELECT json_strip_nulls(json_object_agg(key, details)) INTO _details FROM details WHERE key = ANY(_claimed);
   END IF;
+  IF EXISTS (SELECT FROM tagged WHERE key BETWEEN _low AND _high) THEN
+    SELECT json_object_agg(key, tags) INTO _tags FROM (
+      SELECT key, json_agg(tag)::text AS tags FROM (SELECT key, tag FROM tagged WHERE key = ANY(_claimed) ORDER BY key, tag) AS own GROUP BY key
+    ) AS grouped;
+  END IF;
   RETURN reply(
     json_build_array(_reply, json_build_array(
-      _claimed, _jobs.lines, _jobs.created, coalesce(_details, '{}'),
+      _claimed, _jobs.lines, _jobs.created, coalesce(_details, '{}'), coalesce(_tags, '{}'),
       (SELECT json_object_agg(line, name) FROM lines WHERE line = ANY(ARRAY(SELECT DISTINCT unnest(_jobs.lines))))
     )),
     _jobs.sizes, _jobs.bodies

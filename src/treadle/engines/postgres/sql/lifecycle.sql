@@ -6,7 +6,8 @@ CREATE VIEW job AS
 SELECT jobs.key, jobs.line, jobs.rank, jobs.created, octet_length(jobs.body) AS body_bytes,
        coalesce(place.state, 'processing') AS state, coalesce(place.state, 'processing') AS was,
        place.ctid AS place, place.finished, claim.session, claim.claimed,
-       due, expires, cause, alias, detail.lane, "unique", after, history, progress
+       due, expires, cause, alias, detail.lane, "unique", after, history, progress,
+       caller, tolerant, unique_for, awaits, output_bytes
 FROM jobs
 LEFT JOIN LATERAL (
   SELECT ctid, state, finished FROM places
@@ -99,6 +100,39 @@ CREATE FUNCTION unpark(_quotas text[]) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
   END IF;
 END $$;
 
+-- Records the new state of those of the jobs that have tags, and frees the unique name of the end of each tag that may
+-- have lost its last unfinished job. No key is below `_low` or above `_high`.
+CREATE FUNCTION move_in_tags(_keys bigint[], _low bigint, _high bigint, _state state, _now bigint) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE _tags text[];
+BEGIN
+  IF NOT EXISTS (SELECT FROM tagged WHERE key BETWEEN _low AND _high) THEN
+    RETURN;
+  ELSIF _state = 'deleted' THEN
+    WITH gone AS (DELETE FROM tagged WHERE key = ANY(_keys) RETURNING tag) SELECT array_agg(DISTINCT tag) INTO _tags FROM gone;
+  ELSE
+    WITH moved AS (UPDATE tagged SET state = tallied(_state) WHERE key = ANY(_keys) AND state <> tallied(_state) RETURNING tag)
+    SELECT array_agg(DISTINCT tag) INTO _tags FROM moved;
+  END IF;
+  PERFORM wake_successor(name, _now) FROM unnest(_tags) AS tag, concat('$TAG_END', E'\t', tag) AS name
+  WHERE _state NOT IN $UNFINISHED AND (SELECT true FROM uniques WHERE uniques.name = name.name LIMIT 1) AND NOT is_busy(tag);
+END $$;
+
+-- Whether any job with this tag is unfinished. The newest jobs tend to end last, so it looks at those first.
+CREATE FUNCTION is_busy(_tag text) RETURNS boolean LANGUAGE plpgsql STABLE AS $$ BEGIN
+  RETURN (
+    SELECT true FROM tagged WHERE tag = _tag AND state <= 'pending' ORDER BY state DESC, key DESC LIMIT 1
+  ) IS TRUE;
+END $$;
+
+CREATE FUNCTION tags_of(_key bigint) RETURNS json LANGUAGE plpgsql STABLE AS $$ BEGIN
+  RETURN (SELECT json_agg(tag) FROM (SELECT tag FROM tagged WHERE key = _key ORDER BY tag) AS own);
+END $$;
+
+-- Whether a job has any of the steps that it awaits.
+CREATE FUNCTION has_awaited_step(_job job) RETURNS boolean LANGUAGE plpgsql STABLE AS $$ BEGIN
+  RETURN _job.awaits IS NOT NULL AND EXISTS (SELECT FROM steps WHERE key = _job.key AND name = ANY(_job.awaits));
+END $$;
+
 -- Lets the oldest waiting job with this unique name go ahead, if no other job has the name now.
 CREATE FUNCTION wake_successor(_name text, _now bigint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE _key bigint := (SELECT min(key + 0) FROM uniques WHERE name = _name AND state_of(key) = 'waiting');
@@ -116,16 +150,21 @@ CREATE FUNCTION add_chores(_keys bigint[]) RETURNS void LANGUAGE plpgsql AS $$ B
 END $$;
 
 -- The jobs whose end concerns other rows.
-CREATE VIEW linked (key) AS
-SELECT parent FROM edges UNION ALL SELECT key FROM heads UNION ALL SELECT key FROM uniques UNION ALL SELECT key FROM steps;
+CREATE VIEW linked (key, by_tag) AS
+SELECT parent, false FROM edges UNION ALL SELECT key, false FROM heads UNION ALL SELECT key, false FROM uniques
+UNION ALL SELECT key, false FROM steps UNION ALL SELECT key, true FROM tagged;
 
 -- Frees what these jobs held, now that they have finished in this state or been deleted, and tells those who wait.
--- No key is below `_low` or above `_high`. One look at that range spares plain jobs a search of four indexes each.
+-- No key is below `_low` or above `_high`. One look at that range spares plain jobs a search of five indexes each.
 CREATE FUNCTION follow_ends(_keys bigint[], _low bigint, _high bigint, _state state, _now bigint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE _names text[];
 BEGIN
   PERFORM announce_ends(_keys);
   IF NOT EXISTS (SELECT FROM linked WHERE key BETWEEN _low AND _high) THEN
+    RETURN;
+  END IF;
+  PERFORM move_in_tags(_keys, _low, _high, _state, _now);
+  IF NOT EXISTS (SELECT FROM linked WHERE key BETWEEN _low AND _high AND NOT by_tag) THEN
     RETURN;
   END IF;
   PERFORM add_chores(_keys);
@@ -134,14 +173,20 @@ BEGIN
   WHERE _state IN ('completed', 'deleted') ON CONFLICT DO NOTHING;
   WITH freed AS (DELETE FROM heads WHERE key = ANY(_keys) RETURNING quota) SELECT array_agg(quota) INTO _names FROM freed;
   PERFORM unpark(_names);
-  WITH freed AS (DELETE FROM uniques WHERE key = ANY(_keys) RETURNING name) SELECT array_agg(name) INTO _names FROM freed;
+  WITH freed AS (
+    DELETE FROM uniques WHERE key = ANY(_keys) RETURNING name, key, (SELECT unique_for FROM details WHERE key = uniques.key)
+  ), kept AS (
+    INSERT INTO kept_names SELECT name, key, _now + unique_for FROM freed WHERE _state = 'completed' AND unique_for IS NOT NULL
+    ON CONFLICT (name) DO UPDATE SET key = excluded.key, until = excluded.until
+  )
+  SELECT array_agg(name) INTO _names FROM freed;
   PERFORM wake_successor(name, _now) FROM unnest(_names) AS name;
 END $$;
 
 -- Writes a job that is neither processing nor completed, and has no row in `places`.
 CREATE FUNCTION store(_job job, _now bigint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-  _bytes int := _job.body_bytes + coalesce(octet_length(_job.history), 0);
+  _bytes int := _job.body_bytes + coalesce(octet_length(_job.history), 0) + coalesce(_job.output_bytes, 0);
   _timer bigint := timer_of(_job.state, _job.due, _job.expires, _job.history, _now);
 BEGIN
   INSERT INTO places VALUES (
@@ -151,10 +196,11 @@ BEGIN
   INSERT INTO tally_changes VALUES (tallied(_job.state), _job.line, 1, _bytes);
   INSERT INTO details VALUES (
     _job.key, _timer, _job.due, _job.expires, _job.cause, _job.alias, _job.lane, _job.unique, _job.after, _job.history,
-    _job.progress
+    _job.progress, _job.caller, _job.tolerant, _job.unique_for, _job.awaits, _job.output_bytes
   )
   ON CONFLICT (key) DO UPDATE SET
-    timer = _timer, due = _job.due, expires = _job.expires, cause = _job.cause, history = _job.history, progress = _job.progress;
+    timer = _timer, due = _job.due, expires = _job.expires, cause = _job.cause, history = _job.history, progress = _job.progress,
+    awaits = _job.awaits;
   IF _job.state = 'pending' THEN
     PERFORM extend_front(_job.line, _job.rank, _job.key);
   END IF;
@@ -167,7 +213,8 @@ END $$;
 CREATE FUNCTION erase(_keys bigint[], _low bigint, _high bigint) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
   DELETE FROM jobs WHERE key = ANY(_keys);
   IF EXISTS (SELECT FROM details WHERE key BETWEEN _low AND _high) THEN
-    DELETE FROM details WHERE key = ANY(_keys);
+    WITH gone AS (DELETE FROM details WHERE key = ANY(_keys) RETURNING key, output_bytes)
+    INSERT INTO discarded_steps SELECT key FROM gone WHERE output_bytes IS NOT NULL ON CONFLICT DO NOTHING;
     DELETE FROM edges WHERE child = ANY(_keys);
   END IF;
 END $$;
@@ -193,7 +240,10 @@ BEGIN
   END IF;
   IF _job.state NOT IN $UNFINISHED THEN
     PERFORM follow_ends(ARRAY[_job.key], _job.key, _job.key, _job.state, _now);
-  ELSIF _job.was IN $UNSUCCESSFUL THEN
+    RETURN;
+  END IF;
+  PERFORM move_in_tags(ARRAY[_job.key], _job.key, _job.key, _job.state, _now);
+  IF _job.was IN $UNSUCCESSFUL THEN
     INSERT INTO uniques SELECT _job.key, _job.unique WHERE _job.unique IS NOT NULL;
     PERFORM add_chores(ARRAY[_job.key]);
   ELSIF _job.unique IS NOT NULL AND tallied(_job.was) = 'pending' AND _job.state NOT IN $READY THEN
@@ -203,12 +253,15 @@ END $$;
 
 -- The parents that a job still waits for, but that have failed, been cancelled or been deleted.
 CREATE VIEW dead_parents AS
-SELECT parent, child FROM edges WHERE NOT met AND state_of(parent) IN ('failed', 'cancelled', 'deleted');
+SELECT parent, child FROM edges WHERE NOT met AND CASE
+  WHEN (SELECT tolerant FROM details WHERE key = child) IS NULL THEN state_of(parent) IN ('failed', 'cancelled', 'deleted')
+END;
 
 -- Whether another job has this one's unique name. The head of an ordered lane keeps the name while it backs off,
--- because otherwise the head and its successor would wait for each other.
+-- because otherwise the head and its successor would wait for each other. The name of a tag's end is also taken while
+-- that tag is busy.
 CREATE FUNCTION name_is_taken(_name text, _key bigint) RETURNS boolean LANGUAGE plpgsql STABLE AS $$ BEGIN
-  RETURN EXISTS (
+  RETURN split_part(_name, E'\t', 1) = '$TAG_END' AND is_busy(split_part(_name, E'\t', 2)) OR EXISTS (
     SELECT FROM uniques AS other WHERE name = _name AND key <> _key AND CASE tallied(state_of(key))
       WHEN 'pending' THEN true
       WHEN 'scheduled' THEN (SELECT true FROM heads WHERE key = other.key)
@@ -234,15 +287,17 @@ CREATE FUNCTION place(_job job, _now bigint) RETURNS void LANGUAGE plpgsql AS $$
   PERFORM save(_job, _now);
 END $$;
 
--- Applies a parent's current state to one dependant, which may become ready, end, or go back to waiting. Applying the
--- same state twice does no harm.
+-- Applies a parent's current state to one dependant, which may become ready, end, or go back to waiting. A child
+-- ends if its caller is cancelled or deleted. Applying the same state twice does no harm.
 CREATE FUNCTION resolve_edge(_edge edges, _state state, _now bigint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE _child job := load(_edge.child); _is_affected boolean;
 BEGIN
-  IF _state IN $SUCCEEDED AND NOT _edge.met THEN
+  IF NOT _edge.met AND (_state IN $SUCCEEDED OR _child.tolerant AND _state NOT IN $UNFINISHED) THEN
     UPDATE edges SET met = true WHERE parent = _edge.parent AND child = _edge.child;
   END IF;
-  IF _state IN ('failed', 'cancelled', 'deleted') THEN
+  IF _state IN ('cancelled', 'deleted') AND _child.caller = _edge.parent AND _child.state IN $UNFINISHED THEN
+    PERFORM cancel(_child, _edge.parent, _now);
+  ELSIF _state IN ('failed', 'cancelled', 'deleted') THEN
     _is_affected := _child.state = 'waiting' AND NOT _edge.met;
   ELSE
     _is_affected := _child.cause = _edge.parent
@@ -274,16 +329,23 @@ BEGIN
   END LOOP;
 END $$;
 
--- Deletes one piece of the discarded steps.
+-- Deletes one piece of the discarded steps, and of the output of jobs that are gone.
 CREATE FUNCTION sweep_steps() RETURNS void LANGUAGE plpgsql AS $$
 DECLARE _key bigint; _step record; _bytes bigint := 0; _count int := 0;
 BEGIN
   FOR _key IN SELECT key FROM discarded_steps ORDER BY key LOOP
-    FOR _step IN SELECT ctid, octet_length(value) AS bytes FROM steps WHERE key = _key LOOP
+    FOR _step IN
+      SELECT ctid AS step, NULL::tid AS block, octet_length(value) AS bytes FROM steps WHERE key = _key
+      UNION ALL SELECT NULL, ctid, octet_length(data) FROM output WHERE key = _key AND NOT EXISTS (SELECT FROM jobs WHERE key = _key)
+    LOOP
       IF _bytes >= $MAX_BATCH_BYTES OR _count >= $MAX_BATCH_JOBS THEN
         RETURN;
       END IF;
-      DELETE FROM steps WHERE ctid = _step.ctid;
+      IF _step.step IS NULL THEN
+        DELETE FROM output WHERE ctid = _step.block;
+      ELSE
+        DELETE FROM steps WHERE ctid = _step.step;
+      END IF;
       _bytes := _bytes + _step.bytes;
       _count := _count + 1;
     END LOOP;

@@ -20,10 +20,11 @@ BEGIN
     SELECT
       json_build_array(
         key, (SELECT name FROM lines WHERE line = job.line), shown(state), -rank, created, session, claimed,
-        body_bytes + coalesce(octet_length(result), 0),
+        body_bytes + coalesce(octet_length(result), 0) + coalesce(output_bytes, 0),
         json_strip_nulls(json_build_object(
           'alias', alias, 'due', due, 'history', history, 'progress', progress, 'finished', finished, 'lane', lane,
-          'unique', "unique", 'expires', expires, 'after', after, 'cause', cause
+          'unique', "unique", 'expires', expires, 'after', after, 'cause', cause, 'caller', caller, 'tolerant', tolerant,
+          'unique_for', unique_for, 'awaits', awaits, 'output_bytes', output_bytes, 'tags', tags_of(key)
         ))
       ) AS row,
       CASE WHEN _with_bodies THEN (SELECT body FROM jobs WHERE key = _key) ELSE '' END AS body,
@@ -38,6 +39,18 @@ BEGIN
     _bytes := _bytes + octet_length(_found.body) + coalesce(octet_length(_found.result), 0) + _found.history_bytes;
   END LOOP;
   RETURN reply_with_blobs(json_build_array(_handled, _rows), _blobs);
+END $$;
+
+-- Gives those of the jobs that have finished or are gone.
+CREATE FUNCTION ended_among(_keys bigint[]) RETURNS bigint[] LANGUAGE plpgsql STABLE AS $$ BEGIN
+  RETURN ARRAY(
+    SELECT wanted FROM unnest(_keys) AS wanted WHERE (
+      SELECT (
+        SELECT true FROM places WHERE state IN $FINISHED AND line = jobs.line AND rank = jobs.rank AND key = jobs.key LIMIT 1
+      ) IS TRUE
+      FROM jobs WHERE key = wanted
+    ) IS NOT FALSE
+  );
 END $$;
 
 CREATE FUNCTION read_dependants(_key bigint, _limit bigint) $READS AS $$ BEGIN
@@ -56,6 +69,17 @@ CREATE FUNCTION read_steps(_key bigint, _name text) $READS AS $$ BEGIN
       SELECT name, value, sum(octet_length(value)) OVER (ORDER BY name) AS upto FROM steps
       WHERE key = _key AND name BETWEEN coalesce(_name, '') AND coalesce(_name, chr(1114111))
     ) AS wanted
+  );
+END $$;
+
+-- Gives the positions of one piece of a job's output blocks, with the blocks as blobs.
+CREATE FUNCTION read_output(_key bigint, _after bigint) $READS AS $$ BEGIN
+  RETURN (
+    SELECT reply_with_blobs(coalesce(json_agg(upto), '[]'), array_agg(data)) FROM (
+      SELECT upto, data, sum(octet_length(data)) OVER (ORDER BY upto ROWS UNBOUNDED PRECEDING) - octet_length(data) AS bytes_before
+      FROM output WHERE key = _key AND upto > _after ORDER BY upto LIMIT $MAX_BATCH_JOBS
+    ) AS blocks
+    WHERE bytes_before < $MAX_BATCH_BYTES
   );
 END $$;
 
@@ -85,6 +109,37 @@ GROUP BY 1, 2 HAVING sum(jobs) > 0;
 CREATE FUNCTION read_tallies() $READS AS $$ BEGIN
   RETURN reply(json_build_array(
     ARRAY(SELECT json_build_array(name_of(line), state, jobs) FROM counts), ARRAY(SELECT queue FROM paused)
+  ));
+END $$;
+
+-- Each tag of each job, with the state that users see.
+CREATE VIEW tagged_jobs AS
+SELECT tag, key, rank, line, state AS tallied_as,
+       CASE WHEN state = 'pending' AND key IN (SELECT key FROM running) THEN 'processing' ELSE state END AS state
+FROM tagged;
+
+CREATE FUNCTION count_tagged(_tag text) $READS AS $$ BEGIN
+  RETURN reply((
+    SELECT coalesce(json_object_agg(state, jobs), '{}')
+    FROM (SELECT state, count(*) AS jobs FROM tagged_jobs WHERE tag = _tag GROUP BY state) AS counted
+  ));
+END $$;
+
+-- Does what `select_jobs` does, for a `Query` that has a tag. It reads all of the tag's jobs in those states.
+CREATE FUNCTION select_tagged(
+  _tag text, _states state[], _queue text, _task text, _sort text, _descending boolean, _offset bigint, _limit bigint
+) $READS AS $$
+DECLARE _sign int := CASE WHEN _descending = (_sort = 'created') THEN -1 ELSE 1 END;
+BEGIN
+  RETURN reply((
+    WITH matching AS MATERIALIZED (
+      SELECT key, CASE WHEN _sort = 'created' THEN 0 ELSE rank END AS rank FROM tagged_jobs
+      WHERE tag = _tag AND tallied_as = ANY(ARRAY(SELECT tallied(unnest(_states)))) AND state = ANY(_states)
+        AND line = ANY(ARRAY(SELECT line FROM lines WHERE queue = coalesce(_queue, queue) AND task = coalesce(_task, task)))
+    )
+    SELECT json_build_array(
+      ARRAY(SELECT key FROM matching ORDER BY _sign * rank, _sign * key OFFSET _offset LIMIT _limit), (SELECT count(*) FROM matching)
+    )
   ));
 END $$;
 
@@ -145,6 +200,6 @@ END $$;
 -- Gives what a process polls for if it cannot listen: the bell, and which of these jobs have ended.
 CREATE FUNCTION read_wakeups(_keys bigint[]) $READS AS $$ BEGIN
   RETURN reply(json_build_array(
-    (SELECT last_value + is_called::int FROM bell), ARRAY(SELECT key FROM unnest(_keys) AS key WHERE state_of(key) NOT IN $UNFINISHED)
+    (SELECT last_value + is_called::int FROM bell), ended_among(_keys)
   ));
 END $$;

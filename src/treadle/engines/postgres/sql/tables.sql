@@ -38,7 +38,7 @@ CREATE TABLE jobs (
 ) $CHURNS;
 ALTER TABLE jobs ALTER body SET STORAGE EXTERNAL;
 
--- The state of each job that is not processing. `bytes` counts its body, result and history.
+-- The state of each job that is not processing. `bytes` counts its body, result, history and output.
 CREATE TABLE places (
   state state,
   line int,
@@ -83,7 +83,12 @@ CREATE TABLE details (
   "unique" $NAME,
   after bigint[],
   history text,
-  progress text
+  progress text,
+  caller bigint,
+  tolerant boolean,
+  unique_for bigint,
+  awaits text[],
+  output_bytes int
 ) $CHURNS;
 CREATE INDEX details_by_timer ON details (timer) WHERE timer IS NOT NULL;
 CREATE UNIQUE INDEX details_by_alias ON details (alias) WHERE alias IS NOT NULL;
@@ -151,7 +156,16 @@ CREATE TABLE heads (key bigint PRIMARY KEY, quota $NAME NOT NULL UNIQUE) $CHURNS
 CREATE TABLE uniques (key bigint PRIMARY KEY, name $NAME NOT NULL) $CHURNS;
 CREATE INDEX uniques_by_name ON uniques (name);
 
+-- Each `KeptName`.
+CREATE TABLE kept_names (name $NAME PRIMARY KEY, key bigint NOT NULL, until bigint NOT NULL) $CHURNS;
+CREATE INDEX kept_names_by_end ON kept_names (until);
+
+-- Each tag of each job, with the job's state as the tallies have it. The line and rank are those of `jobs`.
+CREATE TABLE tagged (key bigint, rank bigint NOT NULL, line int NOT NULL, state state NOT NULL, tag $NAME, PRIMARY KEY (key, tag)) $CHURNS;
+CREATE INDEX tagged_by_state ON tagged (tag, state, key);
+
 -- Dependencies. `child` waits for `parent`, and `met` is set once the parent's success has been applied to the child.
+-- A job that another has called has an edge from its caller too, which is always met.
 CREATE TABLE edges (parent bigint, child bigint, met boolean NOT NULL, PRIMARY KEY (parent, child)) $CHURNS;
 CREATE INDEX edges_by_child ON edges (child, met);
 
@@ -161,7 +175,10 @@ CREATE TABLE chores (parent bigint PRIMARY KEY, told bigint NOT NULL) $CHURNS;
 
 CREATE TABLE steps (key bigint, name $NAME, value bytea NOT NULL, PRIMARY KEY (key, name)) $CHURNS;
 ALTER TABLE steps ALTER value SET STORAGE EXTERNAL;
--- Jobs whose steps are no longer needed, and may be too large to delete in one write.
+-- Each `OutputBlock` of each job.
+CREATE TABLE output (key bigint, upto bigint, data bytea NOT NULL, PRIMARY KEY (key, upto)) $CHURNS;
+ALTER TABLE output ALTER data SET STORAGE EXTERNAL;
+-- Jobs whose steps or output are no longer needed, and may be too large to delete in one write.
 CREATE TABLE discarded_steps (key bigint PRIMARY KEY) $CHURNS;
 
 CREATE TABLE schedules (name $NAME PRIMARY KEY, text text NOT NULL, due bigint NOT NULL, last_job bigint) $CHURNS;

@@ -26,10 +26,16 @@ CREATE FUNCTION first_key_behind(_source bytea, _number bigint) $READS AS $$ BEG
   RETURN reply(to_json((SELECT key FROM fences WHERE source = short(_source) AND number >= _number)));
 END $$;
 
+-- Gives each `KeptName` of the first `_limit` after the name `_after`.
+CREATE FUNCTION list_kept_names(_after text, _limit int) $READS AS $$ BEGIN
+  RETURN reply(to_json(ARRAY(SELECT json_build_array(name, key, until) FROM kept_names WHERE name > _after ORDER BY name LIMIT _limit)));
+END $$;
+
 -- An `ExportedJob`, without its body, result and steps.
 CREATE TYPE exported_job AS (
   key bigint, line text, state state, priority bigint, created bigint, finished bigint, due bigint, expires bigint,
-  cause bigint, alias text, lane text, "unique" text, after bigint[], history text, progress text, unmet bigint[], heads text
+  cause bigint, alias text, lane text, "unique" text, after bigint[], history text, progress text, unmet bigint[], heads text,
+  caller bigint, tolerant boolean, unique_for bigint, awaits text[], output_bytes int, tags text[]
 );
 
 -- Imports one dependency. If the parent may have changed since the dependant last saw it, that becomes a chore.
@@ -56,7 +62,8 @@ BEGIN
       key, coalesce(created, key), -coalesce(priority, 0), (SELECT line FROM lines WHERE name = job.line),
       CASE WHEN state = 'pending' AND lane IS NOT NULL THEN 'in_lane' ELSE state END,
       finished, due, expires, cause, alias, lane, job.unique, nullif(after, '{}'), history, progress,
-      _bodies[_positions[ordinality]], nullif(_results[_positions[ordinality]], '')
+      _bodies[_positions[ordinality]], nullif(_results[_positions[ordinality]], ''),
+      caller, tolerant, unique_for, awaits, output_bytes, tags
     )::new_job
     FROM unnest(_jobs) WITH ORDINALITY AS job
   ), _now);
@@ -73,5 +80,19 @@ CREATE FUNCTION import_schedules(_json json) $WRITES AS $$ BEGIN
   PERFORM begin_write($JOBS_AREA), wake_workers();
   INSERT INTO schedules SELECT given ->> 0, given ->> 1, (given ->> 2)::bigint, (given ->> 3)::bigint FROM json_array_elements(_json) AS given
   ON CONFLICT (name) DO UPDATE SET text = excluded.text, due = excluded.due, last_job = excluded.last_job;
+  RETURN reply(NULL);
+END $$;
+
+-- Stores each `KeptName` of a JSON array.
+CREATE FUNCTION import_kept_names(_json json) $WRITES AS $$ BEGIN
+  PERFORM begin_write($JOBS_AREA);
+  INSERT INTO kept_names SELECT given ->> 0, (given ->> 1)::bigint, (given ->> 2)::bigint FROM json_array_elements(_json) AS given
+  ON CONFLICT (name) DO UPDATE SET key = excluded.key, until = excluded.until;
+  RETURN reply(NULL);
+END $$;
+
+CREATE FUNCTION import_output(_key bigint, _positions bigint[], _blocks bytea[]) $WRITES AS $$ BEGIN
+  PERFORM begin_write($JOBS_AREA);
+  INSERT INTO output SELECT _key, unnest(_positions), unnest(_blocks) ON CONFLICT DO NOTHING;
   RETURN reply(NULL);
 END $$;

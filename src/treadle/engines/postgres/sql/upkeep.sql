@@ -8,7 +8,7 @@ CREATE FUNCTION move_completed(_places tid[], _from state, _to state) RETURNS vo
 END $$;
 
 -- Makes pending those of the jobs that only a delay was holding back.
-CREATE FUNCTION end_delays(_keys bigint[]) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION end_delays(_keys bigint[], _now bigint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE _first record;
 BEGIN
   FOR _first IN
@@ -20,10 +20,11 @@ BEGIN
     ), moved AS (
       UPDATE places SET state = 'pending', expiring = NULL WHERE ctid = ANY(ARRAY(SELECT place FROM due)) RETURNING line, rank, key
     )
-    SELECT line, count(*) AS jobs, min(ARRAY[rank, key]) AS front FROM moved GROUP BY line
+    SELECT line, count(*) AS jobs, min(ARRAY[rank, key]) AS front, array_agg(key) AS keys, min(key) AS low, max(key) AS high
+    FROM moved GROUP BY line
   LOOP
     INSERT INTO tally_changes VALUES ('scheduled', _first.line, -_first.jobs, 0), ('pending', _first.line, _first.jobs, 0);
-    PERFORM extend_front(_first.line, _first.front[1], _first.front[2]);
+    PERFORM extend_front(_first.line, _first.front[1], _first.front[2]), move_in_tags(_first.keys, _first.low, _first.high, 'pending', _now);
   END LOOP;
 END $$;
 
@@ -34,7 +35,7 @@ DECLARE
   _keys bigint[] := ARRAY(SELECT key FROM details WHERE timer <= _now ORDER BY timer LIMIT $TIMERS_AT_ONCE);
   _key bigint; _job job;
 BEGIN
-  PERFORM end_delays(_keys);
+  PERFORM end_delays(_keys, _now);
   FOR _key IN SELECT key FROM details WHERE key = ANY(_keys) AND timer + 0 <= _now ORDER BY timer + 0, key LIMIT $JOBS_AT_ONCE LOOP
     _job := load(_key);
     IF _job.state IN $UNCLAIMED AND _job.history IS NULL AND _job.expires <= _now THEN
@@ -66,16 +67,23 @@ RETURNS TABLE (place tid, key bigint, state state, finished bigint) LANGUAGE sql
   WHERE (finished <= _now - _age OR number <= extra.jobs OR bytes_before < extra.bytes) AND bytes_before < $MAX_CLAIM_BYTES
 $$;
 
--- Says whether any job is past retention. It is a read, so it holds up no writer.
-CREATE FUNCTION needs_pruning(_age bigint, _jobs bigint, _bytes bigint, _keep_after bigint, _since bigint) $READS AS $$ BEGIN
-  RETURN reply(to_json(EXISTS (SELECT FROM past_retention(_age, _jobs, _bytes, _keep_after, _since, 1, store_time()))));
+-- Says whether any job is past retention, or any kept name has expired. It is a read, so it holds up no writer.
+CREATE FUNCTION needs_pruning(_age bigint, _jobs bigint, _bytes bigint, _keep_after bigint, _since bigint) $READS AS $$
+DECLARE _now bigint := store_time();
+BEGIN
+  RETURN reply(to_json(
+    EXISTS (SELECT FROM past_retention(_age, _jobs, _bytes, _keep_after, _since, 1, _now))
+    OR EXISTS (SELECT FROM kept_names WHERE until <= _now)
+  ));
 END $$;
 
 -- Deletes a piece of the oldest jobs that are past retention, and gives the time at which the last of them finished.
--- A job that a dependant may still need is retained instead, with a timer to look at it again.
+-- A job that a dependant may still need is retained instead, with a timer to look at it again. It also deletes a
+-- piece of the kept names that have expired.
 CREATE FUNCTION prune(_age bigint, _jobs bigint, _bytes bigint, _keep_after bigint, _since bigint) $WRITES AS $$
 DECLARE _now bigint := begin_write($JOBS_AREA); _old record; _needed record; _deleted bigint[];
 BEGIN
+  DELETE FROM kept_names WHERE ctid = ANY(ARRAY(SELECT ctid FROM kept_names WHERE until <= _now LIMIT $MAX_BATCH_JOBS));
   SELECT array_agg(place) AS places, array_agg(key) AS keys, min(key) AS low, max(key) AS high, max(finished) AS latest
   INTO _old FROM past_retention(_age, _jobs, _bytes, _keep_after, _since, $MAX_BATCH_JOBS, _now);
   IF EXISTS (SELECT FROM edges WHERE parent BETWEEN _old.low AND _old.high) THEN

@@ -7,7 +7,7 @@ END;
 
 -- Cancels an unfinished job and publishes the event. A running job is revoked, and its attempt is recorded as
 -- interrupted. `cause` is as in `Details`.
-PROCEDURE cancel_job (key, cause) BEGIN
+PROCEDURE cancel_job (key, cause) WHEN NEW.key IS NOT NULL BEGIN
   INSERT INTO revoke VALUES (NEW.key);
   UPDATE $jobs SET state = $CANCELLED, session = NULL, since = (SELECT now FROM clock), timer = NULL, cause = NEW.cause,
       history = iif(state = $PROCESSING, ifnull(history, '') || json_object(
@@ -27,9 +27,10 @@ PROCEDURE retry_job (key, note) WHEN NOT EXISTS (SELECT 1 FROM dead_parents WHER
   INSERT INTO assign_state VALUES (NEW.key);
 END;
 
--- Deletes a job, and revokes it first if it is running.
+-- Deletes a job along with any unique name that it keeps, and revokes it first if it is running.
 PROCEDURE delete_job (key) BEGIN
   INSERT INTO revoke VALUES (NEW.key);
+  DELETE FROM $kept_names WHERE name = (SELECT uniq FROM $jobs WHERE key = NEW.key) AND key = NEW.key;
   DELETE FROM $jobs WHERE key = NEW.key;
 END;
 

@@ -23,24 +23,25 @@ END;
 
 -- Ends one claim in any way but success: it frees the job's quotas, and moves the job to `state` if the session still
 -- holds it. A scheduled job is due after `delay`. A NULL `history` keeps the stored one.
-PROCEDURE settle (session, now, key, state, delay, history) BEGIN
+PROCEDURE settle (session, now, key, state, delay, history, awaits) BEGIN
   DELETE FROM $holds WHERE session = NEW.session AND key = NEW.key;
   UPDATE $jobs
   SET state = iif(NEW.state = $PENDING AND lane IS NOT NULL, $PENDING_IN_LANE, NEW.state), session = NULL,
-      since = iif(NEW.state IN $FINISHED, NEW.now, NULL), history = ifnull(NEW.history, history),
+      since = iif(NEW.state IN $FINISHED, NEW.now, NULL), history = ifnull(NEW.history, history), awaits = NEW.awaits,
       due = iif(NEW.state = $SCHEDULED, NEW.now + $CLOCK_ROUNDING + NEW.delay, due),
       timer = CASE NEW.state
         WHEN $SCHEDULED THEN NEW.now + $CLOCK_ROUNDING + NEW.delay
         WHEN $PENDING THEN iif(ifnull(NEW.history, history) IS NULL, expires, NULL)
       END
   WHERE key = NEW.key AND session = NEW.session;
+  INSERT INTO end_wait VALUES (iif(NEW.awaits IS NULL, NULL, NEW.key));
   INSERT INTO notify_workers VALUES (true);
 END;
 
 -- Makes a job that the session holds pending again, in its old position, with `note` added to its history.
 PROCEDURE requeue (session, key, note) BEGIN
   INSERT INTO settle VALUES (
-    NEW.session, NULL, NEW.key, $PENDING, NULL, (SELECT nullif(ifnull(history, '') || NEW.note, '') FROM $jobs WHERE key = NEW.key)
+    NEW.session, NULL, NEW.key, $PENDING, NULL, (SELECT nullif(ifnull(history, '') || NEW.note, '') FROM $jobs WHERE key = NEW.key), NULL
   );
 END;
 
@@ -55,7 +56,7 @@ PROCEDURE retract_attempt (session, key, before) WHEN NEW.before IS NOT NULL BEG
 END;
 
 -- Settles each job in `settled`, and forgets the starts of those that never began. It takes JSON:
---   [[key, state, delay, history, [[quota, period], ...] for the unused starts, the history at the claim], ...]
+--   [[key, state, delay, history, [[quota, period], ...] for the unused starts, the history at the claim, awaits], ...]
 PROCEDURE settle_all (session, now, settled) WHEN NEW.settled <> '[]' BEGIN
   INSERT INTO forget_start
   SELECT start.value ->> 0, since + $CLOCK_ROUNDING + (start.value ->> 1)
@@ -63,7 +64,7 @@ PROCEDURE settle_all (session, now, settled) WHEN NEW.settled <> '[]' BEGIN
   WHERE job.key = each.value ->> 0 AND job.session = NEW.session;
   INSERT INTO retract_attempt SELECT NEW.session, value ->> 0, value ->> 5 FROM json_each(NEW.settled);
   INSERT INTO settle
-  SELECT NEW.session, NEW.now, value ->> 0, value ->> 1, value ->> 2, value ->> 3 FROM json_each(NEW.settled);
+  SELECT NEW.session, NEW.now, value ->> 0, value ->> 1, value ->> 2, value ->> 3, value ->> 6 FROM json_each(NEW.settled);
 END;
 
 -- Stores the progress of jobs that the session still holds. It takes JSON: {key: progress}.

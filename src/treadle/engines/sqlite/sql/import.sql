@@ -17,9 +17,11 @@ PROCEDURE import_details (key, job) WHEN NEW.job IS NOT NULL BEGIN
   UPDATE $jobs
   SET lane = NEW.job ->> 'lane', uniq = NEW.job ->> 'unique', alias = NEW.job ->> 'alias', due = NEW.job ->> 'due',
       expires = NEW.job ->> 'expires', parents = NEW.job -> 'after', cause = NEW.job ->> 'cause',
-      history = NEW.job ->> 'history', progress = NEW.job ->> 'progress',
+      history = NEW.job ->> 'history', progress = NEW.job ->> 'progress', tags = NEW.job -> 'tags',
+      awaits = NEW.job -> 'awaits', caller = NEW.job ->> 'caller', tolerant = NEW.job ->> 'tolerant',
+      unique_for = NEW.job ->> 'unique_for', output_bytes = NEW.job ->> 'output_bytes',
       special = iif(
-        coalesce(NEW.job -> 'lane', NEW.job -> 'unique', NEW.job -> 'after', NEW.job -> 'heads', NEW.job -> 'created') IS NULL, NULL, 1
+        EXISTS (SELECT 1 FROM json_each(NEW.job) WHERE key IN ('lane', 'unique', 'after', 'heads', 'created', 'caller', 'output_bytes')), 1, NULL
       )
   WHERE key = NEW.key;
   UPDATE $jobs SET timer = CASE
@@ -30,6 +32,8 @@ PROCEDURE import_details (key, job) WHEN NEW.job IS NOT NULL BEGIN
   INSERT INTO import_edge
   SELECT value, NEW.key, value NOT IN (SELECT value FROM json_each(NEW.job, '$.unmet')), NEW.job ->> 'cause'
   FROM json_each(NEW.job, '$.after');
+  INSERT INTO import_edge SELECT NEW.job ->> 'caller', NEW.key, true, NULL WHERE NEW.job -> 'caller' IS NOT NULL;
+  INSERT INTO add_tags VALUES (NEW.key, NEW.key, NEW.job -> 'tags');
   INSERT INTO $created SELECT NEW.key, NEW.job ->> 'created' WHERE NEW.job -> 'created' IS NOT NULL;
   INSERT INTO $heads SELECT NEW.key, NEW.job ->> 'heads' WHERE NEW.job -> 'heads' IS NOT NULL;
   INSERT INTO refresh_lane VALUES ((SELECT line FROM $jobs WHERE key = NEW.key), NEW.job ->> 'lane');
@@ -42,10 +46,10 @@ WHEN NOT EXISTS (SELECT 1 FROM $jobs WHERE key = NEW.key) BEGIN
   INSERT INTO add_line VALUES (NEW.line);
   INSERT INTO $jobs (key, line, state, priority, bytes, since, result) VALUES (
     NEW.key, (SELECT line FROM $lines WHERE name = NEW.line), NEW.state, NEW.priority,
-    length(NEW.body) + ifnull(length(NEW.result), 0), NEW.finished, NEW.result
+    length(NEW.body) + ifnull(length(NEW.result), 0) + ifnull(NEW.details ->> 'output_bytes', 0), NEW.finished, NEW.result
   );
   INSERT INTO $bodies VALUES (NEW.key, NEW.body);
-  UPDATE $tallies SET jobs = jobs + 1, bytes = bytes + length(NEW.body) + ifnull(length(NEW.result), 0)
+  UPDATE $tallies SET jobs = jobs + 1, bytes = bytes + (SELECT bytes FROM $jobs WHERE key = NEW.key)
   WHERE state = NEW.state AND line = (SELECT line FROM $lines WHERE name = NEW.line);
   UPDATE $meta SET last_key = max(last_key, NEW.key), bell = bell + 1;
   INSERT INTO import_details VALUES (NEW.key, NEW.details);

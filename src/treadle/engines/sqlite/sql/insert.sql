@@ -1,4 +1,4 @@
--- Storing jobs. The engine calls `add_one`, `add_plain`, `add_mixed`, `add_groups` and `save_step`.
+-- Storing jobs. The engine calls `add_one`, `add_plain`, `add_mixed`, `add_groups`, `save_step` and `add_output`.
 -- `bodies` is always the jobs' bodies joined into one blob, and `spans` says where each is (see `../constants.py`).
 
 -- The result of an insert. For each group, it has the position of the group's first job in the insert (counted from 1),
@@ -59,15 +59,23 @@ PROCEDURE link (first, last, after) WHEN NEW.after IS NOT NULL BEGIN
   INSERT INTO link_to SELECT value, NEW.first, NEW.last FROM $jobs AS job, json_each(parents) WHERE job.key = NEW.first;
 END;
 
--- Adds an edge from one parent to each of the jobs `first` to `last`. It aborts the write with NOTFOUND if the parent
--- does not exist.
-PROCEDURE link_to (parent, first, last) BEGIN
+-- Adds an edge from one parent, or from the caller, to each of the jobs `first` to `last`. A child does not wait for its
+-- caller. It aborts the write with NOTFOUND if the parent does not exist.
+PROCEDURE link_to (parent, first, last) WHEN NEW.parent IS NOT NULL BEGIN
   SELECT RAISE(ABORT, 'NOTFOUND ' || NEW.parent) WHERE NOT EXISTS (SELECT 1 FROM $jobs WHERE key = NEW.parent);
   INSERT INTO $edges
-  SELECT NEW.parent, key, EXISTS (SELECT 1 FROM $jobs WHERE key = NEW.parent AND state IN $SUCCEEDED)
-  FROM $jobs WHERE key BETWEEN NEW.first AND NEW.last
+  SELECT NEW.parent, key, caller IS NEW.parent OR EXISTS (
+    SELECT 1 FROM $jobs WHERE key = NEW.parent AND (state IN $SUCCEEDED OR job.tolerant AND state IN $FINISHED)
+  )
+  FROM $jobs AS job WHERE key BETWEEN NEW.first AND NEW.last
   ON CONFLICT DO NOTHING;
   UPDATE $jobs SET special = 1 WHERE key = NEW.parent AND special IS NULL;
+END;
+
+-- Lists the jobs `first` to `last` under each tag in the JSON array `tags`.
+PROCEDURE add_tags (first, last, tags) WHEN NEW.tags IS NOT NULL BEGIN
+  INSERT INTO $tagged
+  SELECT job.key, value, state FROM json_each(NEW.tags) CROSS JOIN $jobs AS job WHERE job.key BETWEEN NEW.first AND NEW.last;
 END;
 
 -- Applies a `Placement` to `count` jobs that have just been stored, and publishes their event.
@@ -75,8 +83,14 @@ PROCEDURE add_details (first, count, placement, due, expires) BEGIN
   UPDATE $jobs
   SET lane = NEW.placement ->> 'lane', uniq = NEW.placement ->> 'unique', alias = NEW.placement ->> 'alias',
       due = NEW.due, expires = NEW.expires, timer = iif(state = $SCHEDULED, NEW.due, NEW.expires),
-      special = iif(coalesce(NEW.placement -> 'lane', NEW.placement -> 'unique', NEW.placement -> 'after') IS NULL, special, 1)
+      tags = NEW.placement -> 'tags', caller = NEW.placement ->> 'caller', tolerant = NEW.placement ->> 'tolerant',
+      unique_for = NEW.placement ->> 'unique_for',
+      special = iif(
+        coalesce(NEW.placement -> 'lane', NEW.placement -> 'unique', NEW.placement -> 'after', NEW.placement -> 'caller') IS NULL, special, 1
+      )
   WHERE key BETWEEN NEW.first AND NEW.first + NEW.count - 1;
+  INSERT INTO add_tags VALUES (NEW.first, NEW.first + NEW.count - 1, NEW.placement -> 'tags');
+  INSERT INTO link_to VALUES (NEW.placement ->> 'caller', NEW.first, NEW.first + NEW.count - 1);
   INSERT INTO publish_job_event VALUES ('enqueued', NEW.first, NEW.count);
   INSERT INTO link VALUES (NEW.first, NEW.first + NEW.count - 1, NEW.placement -> 'after');
   INSERT INTO refresh_lane VALUES ((SELECT line FROM $jobs WHERE key = NEW.first), NEW.placement ->> 'lane');
@@ -130,6 +144,17 @@ PROCEDURE merge_into (position, key, placement, now, body) WHEN NEW.key IS NOT N
   );
 END;
 
+-- Puts a job that has started into `inserted` in place of a new one, unless the group has its row there. That is an
+-- unfinished job if the request has `unique_for`, or else a completed job that keeps the name.
+PROCEDURE merge_with_started (position, uniq, unique_for, now) WHEN NEW.uniq IS NOT NULL BEGIN
+  INSERT OR IGNORE INTO inserted SELECT NEW.position, key, 0 FROM (
+    SELECT max(key) AS key FROM $jobs WHERE NEW.unique_for AND uniq = NEW.uniq AND state IN $UNFINISHED
+      AND (state = $PROCESSING OR history IS NOT NULL)
+    UNION ALL SELECT key FROM $kept_names WHERE name = NEW.uniq AND until > NEW.now
+  )
+  WHERE key IS NOT NULL;
+END;
+
 -- Gives a job the body of a later request, and postpones the job until `due`. It does nothing if `due` is NULL.
 PROCEDURE debounce (key, now, expires, body, due) WHEN NEW.due IS NOT NULL BEGIN
   UPDATE $bodies SET body = NEW.body WHERE key = NEW.key;
@@ -148,6 +173,7 @@ PROCEDURE add_with_options (position, first, placement, now, count, spans, bodie
     SELECT max(key) FROM $jobs
     WHERE uniq = NEW.placement ->> 'unique' AND state IN $UNCLAIMED AND history IS NULL AND ifnull(expires, $NO_LIMIT) > NEW.now
   ), NEW.placement, NEW.now, NEW.bodies);
+  INSERT INTO merge_with_started VALUES (NEW.position, NEW.placement ->> 'unique', NEW.placement ->> 'unique_for', NEW.now);
   INSERT INTO add_new VALUES (
     NEW.position, NEW.first, NEW.placement, NEW.now,
     coalesce(
@@ -242,15 +268,41 @@ PROCEDURE add_group (position, first, line, priority, placement, count, spans, b
   );
 END;
 
--- Takes a `SaveStep` and saves `value` with its job. It aborts the write with CONDITION unless the session still holds
--- the job.
+-- Takes a `SaveStep` and saves `value` with its job. It aborts the write with CONDITION unless the step's terms hold.
 PROCEDURE save_step (step, value) WHEN NEW.step ->> 'type' = 'step' BEGIN
   SELECT RAISE(ABORT, 'CONDITION') WHERE NOT EXISTS (
-    SELECT 1 FROM $jobs JOIN $sessions USING (session) WHERE key = NEW.step ->> 'key' AND name = NEW.step ->> 'session'
+    SELECT 1 FROM $jobs LEFT JOIN $sessions USING (session)
+    WHERE key = NEW.step ->> 'key' AND iif(NEW.step ->> 'session' IS NULL, state NOT IN $SUCCEEDED, name = NEW.step ->> 'session')
+      AND NOT (NEW.step ->> 'once' AND (
+        state IN $FINISHED OR EXISTS (SELECT 1 FROM $steps WHERE key = NEW.step ->> 'key' AND name = NEW.step ->> 'name')
+      ))
   );
   INSERT INTO $steps VALUES (NEW.step ->> 'key', NEW.step ->> 'name', NEW.value)
   ON CONFLICT DO UPDATE SET value = excluded.value;
-  UPDATE $jobs SET special = 1 WHERE key = NEW.step ->> 'key';
+  UPDATE $jobs SET special = 1 WHERE key = NEW.step ->> 'key' AND special IS NULL;
+  INSERT INTO end_wait VALUES (iif(NEW.step ->> 'session' IS NULL, NEW.step ->> 'key', NULL));
+END;
+
+-- Makes a scheduled job due now, if it has one of the steps that it awaits.
+PROCEDURE end_wait (key) WHEN NEW.key IS NOT NULL AND EXISTS (
+  SELECT 1 FROM $jobs AS job CROSS JOIN json_each(awaits) AS awaited CROSS JOIN $steps AS step
+  WHERE job.key = NEW.key AND state = $SCHEDULED AND step.key = NEW.key AND name = awaited.value
+) BEGIN
+  UPDATE $jobs SET due = (SELECT now FROM clock) WHERE key = NEW.key;
+  INSERT INTO assign_state VALUES (NEW.key);
+END;
+
+-- Takes the fields of a `NewOutput`, and stores the block unless it is there already. It aborts the write with
+-- CONDITION unless the session still holds the job.
+PROCEDURE add_output (session, key, bytes_before, count, data) BEGIN
+  SELECT RAISE(ABORT, 'CONDITION')
+  WHERE NOT EXISTS (SELECT 1 FROM $jobs JOIN $sessions USING (session) WHERE key = NEW.key AND name = NEW.session);
+  INSERT INTO $output
+  SELECT key, NEW.count + ifnull((SELECT max(position) FROM $output WHERE key = NEW.key), 0), NEW.data
+  FROM $jobs WHERE key = NEW.key AND ifnull(output_bytes, 0) = NEW.bytes_before;
+  UPDATE $jobs  -- Setting the state makes the tallies see the new size.
+  SET state = state, special = 1, bytes = bytes + length(NEW.data), output_bytes = NEW.bytes_before + length(NEW.data)
+  WHERE key = NEW.key AND ifnull(output_bytes, 0) = NEW.bytes_before;
 END;
 
 -- Takes a `SwapSchedule`, and replaces or deletes the schedule. It aborts the write with CONDITION unless the schedule
@@ -260,7 +312,7 @@ PROCEDURE swap_schedule (swap) WHEN NEW.swap ->> 'type' = 'schedule' BEGIN
   WHERE (SELECT text FROM $schedules WHERE name = NEW.swap ->> 'name') IS NOT NEW.swap ->> 'expected';
   DELETE FROM $schedules WHERE name = NEW.swap ->> 'name' AND NEW.swap ->> 'text' IS NULL;
   INSERT INTO $schedules
-  SELECT NEW.swap ->> 'name', NEW.swap ->> 'text', NEW.swap ->> 'due', (SELECT key FROM inserted WHERE position = 1)
+  SELECT NEW.swap ->> 'name', NEW.swap ->> 'text', NEW.swap ->> 'due', (SELECT key FROM inserted ORDER BY position DESC LIMIT 1)
   WHERE NEW.swap ->> 'text' IS NOT NULL
   ON CONFLICT DO UPDATE SET text = excluded.text, due = excluded.due, last_job = ifnull(excluded.last_job, last_job);
   INSERT INTO notify_workers VALUES (true);

@@ -26,30 +26,50 @@ SELECT state, line, jobs + CASE WHEN state IN ($PENDING, $PROCESSING) THEN
   iif(state = $PROCESSING, 1, -1) * (SELECT count(*) FROM $jobs WHERE state = $PROCESSING AND line = tally.line) ELSE 0 END AS jobs
 FROM $tallies AS tally;
 
--- This trigger and the next keep the tallies right. Processing jobs are tallied as pending, so a claim changes nothing.
+-- This trigger and the next keep the tallies and the tags right. Processing jobs count as pending in both, so a claim
+-- changes nothing.
 CREATE TEMP TRIGGER job_moved AFTER UPDATE OF state ON $jobs WHEN NEW.state <> $PROCESSING OR OLD.state <> $PENDING BEGIN
   UPDATE $tallies SET jobs = jobs - 1, bytes = bytes - OLD.bytes
   WHERE state = iif(OLD.state = $PROCESSING, $PENDING, OLD.state) AND line = OLD.line;
   UPDATE $tallies SET jobs = jobs + 1, bytes = bytes + NEW.bytes
   WHERE state = iif(NEW.state = $PROCESSING, $PENDING, NEW.state) AND line = NEW.line;
+  UPDATE $tagged SET state = iif(NEW.state = $PROCESSING, $PENDING, NEW.state) WHERE NEW.tags IS NOT NULL AND key = NEW.key;
 END;
 
 CREATE TEMP TRIGGER job_deleted AFTER DELETE ON $jobs BEGIN
   UPDATE $tallies SET jobs = jobs - 1, bytes = bytes - OLD.bytes
   WHERE state = iif(OLD.state = $PROCESSING, $PENDING, OLD.state) AND line = OLD.line;
   DELETE FROM $bodies WHERE key = OLD.key;
+  DELETE FROM $tagged WHERE OLD.tags IS NOT NULL AND key = OLD.key;
+END;
+
+-- The tag of each unfinished job.
+CREATE TEMP VIEW busy_tags AS SELECT tag FROM $tagged WHERE state IN $UNFINISHED;
+
+-- This trigger and the next free the unique name of a tag's end, once the tag's last unfinished job has gone.
+CREATE TEMP TRIGGER tagged_job_moved AFTER UPDATE ON $tagged
+WHEN NEW.state IN $FINISHED AND NOT EXISTS (SELECT 1 FROM busy_tags WHERE tag = OLD.tag) BEGIN
+  INSERT INTO wake_successor VALUES ('$TAG_END' || char(9) || OLD.tag);
+END;
+
+CREATE TEMP TRIGGER tagged_job_deleted AFTER DELETE ON $tagged
+WHEN OLD.state IN $UNFINISHED AND NOT EXISTS (SELECT 1 FROM busy_tags WHERE tag = OLD.tag) BEGIN
+  INSERT INTO wake_successor VALUES ('$TAG_END' || char(9) || OLD.tag);
 END;
 
 -- This trigger and the next call `after_transition` for jobs that other rows may depend on. A claim is left out,
 -- because it affects only the job's lane, and it updates that lane itself.
 CREATE TEMP TRIGGER special_job_moved AFTER UPDATE OF state ON $jobs
 WHEN NEW.special AND NEW.state <> $PROCESSING AND NEW.state <> OLD.state BEGIN
+  INSERT OR REPLACE INTO $kept_names
+  SELECT NEW.uniq, NEW.key, NEW.since + NEW.unique_for WHERE NEW.unique_for AND OLD.state = $PROCESSING AND NEW.state = $COMPLETED;
   INSERT INTO after_transition VALUES (OLD.key, OLD.line, OLD.lane, OLD.uniq, OLD.state, NEW.state);
 END;
 
 CREATE TEMP TRIGGER special_job_deleted AFTER DELETE ON $jobs WHEN OLD.special BEGIN
   DELETE FROM $edges WHERE child = OLD.key;
   DELETE FROM $created WHERE key = OLD.key;
+  INSERT OR IGNORE INTO $discarded_steps SELECT OLD.key WHERE OLD.output_bytes;
   INSERT INTO after_transition VALUES (OLD.key, OLD.line, OLD.lane, OLD.uniq, OLD.state, $DELETED);
 END;
 
@@ -76,16 +96,26 @@ PROCEDURE discard_steps (key, state) WHEN NEW.state IN ($COMPLETED, $DELETED) AN
   INSERT OR IGNORE INTO $discarded_steps VALUES (NEW.key);
 END;
 
--- Deletes up to `most` discarded steps, and stops early at the bound on bytes.
+-- The steps that are no longer needed, and the output of jobs that are gone.
+CREATE TEMP VIEW leftovers AS
+SELECT key, step.rowid AS step, NULL AS block, length(value) AS bytes FROM $discarded_steps CROSS JOIN $steps AS step USING (key)
+UNION ALL
+SELECT key, NULL, block.rowid, length(data) FROM $discarded_steps AS discarded CROSS JOIN $output AS block USING (key)
+WHERE NOT EXISTS (SELECT 1 FROM $jobs WHERE key = discarded.key);
+
+-- The rows that `sweep_steps` is deleting.
+CREATE TEMP TABLE swept (step INTEGER, block INTEGER);
+
+-- Deletes up to `most` leftovers, and stops early at the bound on bytes.
 PROCEDURE sweep_steps (most) WHEN EXISTS (SELECT 1 FROM $discarded_steps) BEGIN
-  DELETE FROM $steps WHERE rowid IN (
-    SELECT number FROM (
-      SELECT number, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS bytes_before
-      FROM (SELECT step.rowid AS number, length(value) AS bytes FROM $discarded_steps CROSS JOIN $steps AS step USING (key) LIMIT NEW.most)
-    )
-    WHERE bytes_before < $MAX_BATCH_BYTES
-  );
-  DELETE FROM $discarded_steps WHERE NOT EXISTS (SELECT 1 FROM $steps AS step WHERE step.key = $discarded_steps.key);
+  DELETE FROM swept;
+  INSERT INTO swept SELECT step, block FROM (
+    SELECT step, block, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS bytes_before FROM (SELECT * FROM leftovers LIMIT NEW.most)
+  )
+  WHERE bytes_before < $MAX_BATCH_BYTES;
+  DELETE FROM $steps WHERE rowid IN (SELECT step FROM swept);
+  DELETE FROM $output WHERE rowid IN (SELECT block FROM swept);
+  DELETE FROM $discarded_steps WHERE NOT EXISTS (SELECT 1 FROM leftovers WHERE key = $discarded_steps.key);
 END;
 
 -- Makes a lane's row agree with the lane's first job, and unparks the lane. An empty lane loses its row.
@@ -111,14 +141,15 @@ END;
 
 -- Lets the oldest waiting job with this unique name go ahead, if no other job has the name now. Only one job with a
 -- name may be pending or running. The head of an ordered lane keeps the name while it backs off, because otherwise the
--- head and its successor would wait for each other.
+-- head and its successor would wait for each other. The name of a tag's end is also taken while that tag is busy.
 PROCEDURE wake_successor (uniq) WHEN NEW.uniq IS NOT NULL BEGIN
   INSERT INTO assign_state VALUES ((SELECT min(key) FROM $jobs WHERE uniq = NEW.uniq AND state = $WAITING));
 END;
 
 -- The parents that a job still waits for, but that have failed, been cancelled or been deleted.
 CREATE TEMP VIEW dead_parents AS
-SELECT parent, child FROM $edges LEFT JOIN $jobs ON key = parent WHERE met = 0 AND ifnull(state, $CANCELLED) IN $UNSUCCESSFUL;
+SELECT parent, child FROM $edges LEFT JOIN $jobs ON key = parent
+WHERE met = 0 AND ifnull(state, $CANCELLED) IN $UNSUCCESSFUL AND (SELECT tolerant FROM $jobs WHERE key = child) IS NULL;
 
 -- Takes a job that is not running, and sets its state and timer from its parents, its due time and its unique name. A
 -- job with a dead parent ends as that parent did. It notifies workers.
@@ -146,6 +177,7 @@ PROCEDURE assign_state_at (key, now, dead_parent) BEGIN
           UNION ALL SELECT 1 FROM $jobs WHERE uniq = job.uniq AND state = $PROCESSING AND key <> NEW.key
           UNION ALL SELECT 1 FROM $jobs WHERE uniq = job.uniq AND state = $PENDING_IN_LANE AND key <> NEW.key
           UNION ALL SELECT 1 FROM $jobs CROSS JOIN $heads USING (key) WHERE uniq = job.uniq AND state = $SCHEDULED AND key <> NEW.key
+          UNION ALL SELECT 1 FROM busy_tags WHERE job.uniq GLOB '$TAG_END' || char(9) || '*' AND tag = substr(job.uniq, length('$TAG_END') + 2)
         ) THEN $WAITING
         ELSE iif(lane IS NULL, $PENDING, $PENDING_IN_LANE)
       END
@@ -154,15 +186,21 @@ PROCEDURE assign_state_at (key, now, dead_parent) BEGIN
   VALUES (iif((SELECT state FROM $jobs WHERE key = NEW.dead_parent) = $FAILED, 'failed', 'cancelled'), iif(NEW.dead_parent, NEW.key, NULL), 1);
 END;
 
--- Applies a parent's current `state` to one dependant, which may become ready, end, or go back to waiting. Applying the
--- same state twice does no harm.
+-- Applies a parent's current `state` to one dependant, which may become ready, end, or go back to waiting. A child ends
+-- if its caller is cancelled or deleted. Applying the same state twice does no harm.
 PROCEDURE resolve_edge (parent, child, state) BEGIN
-  UPDATE $edges SET met = 1 WHERE parent = NEW.parent AND child = NEW.child AND NEW.state IN $SUCCEEDED;
+  UPDATE $edges SET met = 1 WHERE parent = NEW.parent AND child = NEW.child
+    AND (NEW.state IN $SUCCEEDED OR NEW.state NOT IN $UNFINISHED AND (SELECT tolerant FROM $jobs WHERE key = NEW.child));
+  INSERT INTO cancel_job VALUES ((
+    SELECT key FROM $jobs WHERE NEW.state IN ($CANCELLED, $DELETED) AND key = NEW.child AND caller = NEW.parent AND state IN $UNFINISHED
+  ), NEW.parent);
   INSERT INTO assign_state VALUES ((
-    SELECT key FROM $jobs WHERE key = NEW.child AND iif(
-      NEW.state IN $UNSUCCESSFUL OR NEW.state = $DELETED,
-      state = $WAITING AND EXISTS (SELECT 1 FROM $edges WHERE parent = NEW.parent AND child = NEW.child AND met = 0),
-      cause = NEW.parent OR state = $WAITING AND NOT EXISTS (SELECT 1 FROM $edges WHERE child = NEW.child AND met = 0)
+    SELECT key FROM $jobs WHERE key = NEW.child AND (
+      state = $WAITING AND NOT EXISTS (SELECT 1 FROM $edges WHERE child = NEW.child AND met = 0) OR iif(
+        NEW.state IN $UNSUCCESSFUL OR NEW.state = $DELETED,
+        state = $WAITING AND EXISTS (SELECT 1 FROM $edges WHERE parent = NEW.parent AND child = NEW.child AND met = 0),
+        cause = NEW.parent
+      )
     )
   ));
 END;

@@ -45,8 +45,10 @@ FROM clock, (
       json_group_array(ifnull(length(body), 0)),
       json_group_object(claimed.key, json_object(
         'alias', alias, 'due', due, 'history', ifnull(history, ''), 'lane', lane, 'unique', uniq,
-        'expires', expires, 'after', json(parents), 'created', (SELECT time FROM $created WHERE key = claimed.key)
-      )) FILTER (WHERE coalesce(special, alias, due, expires, history) IS NOT NULL)
+        'expires', expires, 'after', json(parents), 'created', (SELECT time FROM $created WHERE key = claimed.key),
+        'caller', caller, 'output_bytes', output_bytes
+      )) FILTER (WHERE coalesce(special, alias, due, expires, history) IS NOT NULL),
+      json_group_object(claimed.key, tags) FILTER (WHERE tags IS NOT NULL)
     ),
     CAST(group_concat(body, '') AS BLOB)
   FROM claimed CROSS JOIN $jobs USING (key) LEFT JOIN $bodies USING (key)
@@ -56,7 +58,7 @@ FROM clock, (
 SELECT EXISTS (
   SELECT 1 FROM $jobs INDEXED BY $jobs_by_end WHERE (state = $COMPLETED OR state = $CANCELLED)
   AND since <= min(ifnull(?4, $NO_LIMIT), iif((SELECT jobs > ?2 OR bytes > ?3 FROM prunable_totals), $NO_LIMIT, now - ?1))
-)
+) OR EXISTS (SELECT 1 FROM $kept_names WHERE until <= now)
 FROM clock
 
 -- name: lines
@@ -75,6 +77,17 @@ SELECT json_group_object(name, length(value)), CAST(group_concat(value, '') AS B
     SELECT rowid AS number, name, sum(length(value)) OVER (ORDER BY name) AS upto
     FROM $steps WHERE key = ?1 AND name BETWEEN ifnull(?2, '') AND ifnull(?2, x'')
   )
+)
+
+-- name: output
+SELECT json_group_array(json_array(position, bytes)), CAST(group_concat(data, '') AS BLOB) FROM (
+  SELECT position, bytes, (SELECT data FROM $output WHERE rowid = number) AS data FROM (
+    SELECT *, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS bytes_before FROM (
+      SELECT rowid AS number, position, length(data) AS bytes FROM $output
+      WHERE key = ?1 AND position > ?2 ORDER BY position LIMIT $MAX_BATCH_JOBS
+    )
+  )
+  WHERE bytes_before < $MAX_BATCH_BYTES
 )
 
 -- name: schedules
@@ -100,7 +113,9 @@ SELECT
     json_object(
       'alias', alias, 'due', due, 'history', ifnull(history, ''), 'progress', progress,
       'finished', iif(state IN $FINISHED, since, NULL), 'lane', lane, 'unique', uniq, 'expires', job.expires,
-      'after', json(parents), 'cause', cause, 'created', (SELECT time FROM $created WHERE key = job.key)
+      'after', json(parents), 'cause', cause, 'created', (SELECT time FROM $created WHERE key = job.key),
+      'tolerant', json(iif(tolerant, 'true', NULL)), 'unique_for', unique_for, 'caller', caller, 'tags', json(tags),
+      'awaits', json(awaits), 'output_bytes', output_bytes
     ),
     ifnull(length(body), 0), min(length(result), ifnull(?3, length(result))), sessions.name, iif(state = $PROCESSING, since, NULL),
     bytes
@@ -164,6 +179,25 @@ ORDER BY key {forwards}
 
 -- name: keys_by_scan
 SELECT key FROM $jobs NOT INDEXED WHERE state IN states AND line IN chosen ORDER BY key {forwards}
+
+-- name: tagged_page
+WITH
+  states AS (SELECT value FROM json_each(:states)),
+  matching AS (
+    SELECT key, priority FROM $tagged AS tagged CROSS JOIN $jobs AS job USING (key)
+    WHERE tag = :tag AND tagged.state IN (SELECT iif(value = $PROCESSING, $PENDING, value) FROM states) AND +job.state IN states
+      AND +line IN (SELECT line FROM $lines WHERE queue = ifnull(:queue, queue) AND task = ifnull(:task, task))
+  )
+SELECT (SELECT json_group_array(key) FROM (SELECT key FROM matching {order} LIMIT :limit OFFSET :offset)), (SELECT count(*) FROM matching)
+
+-- name: count_tagged
+-- Gives [state, jobs] pairs, to be added up.
+WITH running AS (SELECT count(*) AS jobs FROM $jobs AS job CROSS JOIN $tagged USING (key) WHERE job.state = $PROCESSING AND tag = ?1)
+SELECT json_group_array(json_array(state, jobs)) FROM (
+  SELECT state, count(*) AS jobs FROM $tagged WHERE tag = ?1 GROUP BY state
+  UNION ALL SELECT $PROCESSING, jobs FROM running
+  UNION ALL SELECT $PENDING, -jobs FROM running
+)
 
 -- name: tallies
 SELECT

@@ -22,3 +22,15 @@ SELECT key FROM $fences WHERE source = ?1 AND number >= ?2
 -- name: import_schedules
 -- Stores each `StoredSchedule` in the JSON array ?1.
 INSERT OR REPLACE INTO $schedules SELECT value ->> 0, value ->> 1, value ->> 2, value ->> 3 FROM json_each(?1)
+
+-- name: kept_names
+-- Each `KeptName` of the first ?2 after the name ?1.
+SELECT json_group_array(json_array(name, key, until)) FROM (SELECT * FROM $kept_names WHERE name > ?1 ORDER BY name LIMIT ?2)
+
+-- name: import_kept_names
+-- Stores each `KeptName` in the JSON array ?1.
+INSERT OR REPLACE INTO $kept_names SELECT value ->> 0, value ->> 1, value ->> 2 FROM json_each(?1)
+
+-- name: import_output
+-- Stores blocks of the job ?1's output. ?2 is JSON: {position: span in ?3}.
+INSERT OR IGNORE INTO $output SELECT ?1, key, substr(?3, (value >> $SPAN_BITS) + 1, value & $SPAN_MASK) FROM json_each(?2)

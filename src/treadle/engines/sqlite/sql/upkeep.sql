@@ -40,8 +40,10 @@ END;
 -- The number and size of the jobs that retention applies to.
 CREATE TEMP VIEW prunable_totals (jobs, bytes) AS SELECT total(jobs), total(bytes) FROM $tallies WHERE state = $COMPLETED OR state = $CANCELLED;
 
--- Takes the fields of a `Retention`, and deletes a piece of the oldest finished jobs that are past it.
+-- Takes the fields of a `Retention`, and deletes a piece of the oldest finished jobs that are past it. It also deletes a
+-- piece of the kept names that have expired.
 PROCEDURE prune (age, jobs, bytes, keep_after) BEGIN
+  DELETE FROM $kept_names WHERE rowid IN (SELECT rowid FROM $kept_names WHERE until <= (SELECT now FROM clock) LIMIT $ROWS_AT_ONCE);
   INSERT INTO prune_excess
   SELECT now, NEW.age, CAST(jobs - NEW.jobs AS INTEGER), bytes - NEW.bytes, ifnull(NEW.keep_after, $NO_LIMIT) FROM clock, prunable_totals;
 END;

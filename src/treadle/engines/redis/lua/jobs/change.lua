@@ -31,7 +31,9 @@ end
 local changed = #jobs
 for _, job in ipairs(jobs) do
   revoke(job)
-  if action == 'cancel' then
+  if action == 'delete' and job.details.unique_for and call('HGET', KEPT_NAMES, job.details.unique) == job.key then
+    forget_names({job.details.unique})
+  elseif action == 'cancel' then
     transition(job, 'cancelled')
   elseif action == 'retry' and select(2, unmet_of(job)) then
     changed = changed - 1

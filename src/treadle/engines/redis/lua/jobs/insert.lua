@@ -15,6 +15,7 @@
 --#include lib/jobs/states
 --#include lib/jobs/propagate
 --#include lib/jobs/conditions
+--#include lib/jobs/links
 
 local KEPT_EXISTING, CREATED = 0, 1
 
@@ -42,10 +43,15 @@ local function find_by_alias(alias)
   return find(alias and call('HGET', ALIASES, alias))
 end
 
+-- Returns the key of the completed job that keeps a unique name, if one does. That job may be gone.
+local function keeper_of(name)
+  return name and tonumber(call('ZSCORE', KEPT_UNTIL, name) or 0) > now and call('HGET', KEPT_NAMES, name)
+end
+
 -- A script cannot be rolled back, so everything that can refuse the call comes first.
 local refusal = condition and check_condition(condition)
 if refusal then return refusal end
-local taken = {}
+local taken, unique_names, jobs_before = {}, {}, 0
 for _, group in ipairs(groups) do
   local placement, blobs = group[1], group[3]
   local alias = placement.alias
@@ -54,11 +60,13 @@ for _, group in ipairs(groups) do
     if taken[alias] or (job and not ENDED[job.state]) then return redis.error_reply('DUPLICATE ' .. alias) end
   end
   if alias then taken[alias] = true end
-  for _, parent in ipairs(placement.after or {}) do
-    if parent > 0 and call('HEXISTS', BODIES, int(parent)) == 0 then
-      return redis.error_reply('NOTFOUND ' .. int(parent))
-    end
+  local parents = {unpack(placement.after or {})}
+  parents[#parents + 1] = placement.caller
+  for _, parent in ipairs(parents) do
+    local key = parent > 0 and int(parent) or keeper_of(unique_names[-parent])
+    if key and call('HEXISTS', BODIES, key) == 0 then return redis.error_reply('NOTFOUND ' .. key) end
   end
+  unique_names[jobs_before + 1], jobs_before = placement.unique, jobs_before + group[2]
   for _, blob in pairs(blobs or {}) do
     if call('EXISTS', PREFIX .. 'blob:' .. blob[1]) == 0 then return redis.error_reply('OOM evicted') end
   end
@@ -73,7 +81,7 @@ local function take_blob(details, blob)
 end
 
 -- Makes `keys` wait for the jobs in `after`. Returns those parents' keys, and whether none of the parents has ended.
-local function link(keys, after)
+local function link(keys, after, tolerant)
   local parents, parent_keys, found, edges, unmet = {}, {}, {}, {}, {}
   for i, reference in ipairs(after) do
     parents[i] = reference < 0 and tonumber(job_keys[-reference]) or reference
@@ -86,14 +94,12 @@ local function link(keys, after)
   end
   for _, parent_key in ipairs(parent_keys) do
     local parent = found[parent_key]
+    local is_met = parent.state == 'completed' or tolerant and ENDED[parent.state]
     for _, key in ipairs(keys) do
       edges[#edges + 1] = parent_key .. key
-      if parent.state ~= 'completed' then unmet[#unmet + 1] = key .. parent_key end
+      if not is_met then unmet[#unmet + 1] = key .. parent_key end
     end
-    if not parent.details.awaited then
-      parent.details.awaited = true
-      save(parent)
-    end
+    mark_awaited(parent)
     none_ended = none_ended and not ENDED[parent.state]
   end
   zadd(EDGES, edges, nil, '0')
@@ -106,6 +112,7 @@ local function add_group(placement, count, blobs)
   local delay = placement.debounce and math.min(placement.debounce, placement.max_wait or placement.debounce)
   local details = {
     alias = placement.alias, lane = placement.lane, unique = placement.unique, created = keys_are_ahead and now or nil,
+    tags = placement.tags, caller = placement.caller, tolerant = placement.tolerant, unique_for = placement.unique_for,
   }
   details.due = (delay or placement.delay) and now + (delay or placement.delay) or placement.at
   details.expires = placement.expires and math.max(now, details.due or now) + placement.expires
@@ -118,7 +125,9 @@ local function add_group(placement, count, blobs)
   call('SADD', PREFIX .. 'lines', placement.line)
   if timer then set_timers(keys, timer) end
   if placement.alias then call('HSET', ALIASES, placement.alias, keys[1]) end
-  if placement.after then details.after, resolved = link(keys, placement.after) end
+  if placement.after then details.after, resolved = link(keys, placement.after, placement.tolerant) end
+  if placement.caller then link_to_caller(keys, placement.caller) end
+  if placement.tags then add_tags(placement.line, keys, scores, state, placement.tags) end
   if placement.unique then
     local record = unique_record(placement.unique)
     record.latest = keys[1]
@@ -145,33 +154,41 @@ local function debounce(job, placement, blob)
   resolve_state(job)
 end
 
--- Returns the existing job that satisfies a request, by custom id or unique name. If there is none, it frees the custom
--- id for the new job, and cancels the job that is being replaced.
+-- Returns the key of the existing job that satisfies a request, by custom id or unique name. If there is none, it frees
+-- the custom id for the new job, and cancels the job that is being replaced.
 local function existing(placement, blobs)
   local job = find_by_alias(placement.alias)
-  if job and not ENDED[job.state] and placement.on_conflict ~= 'replace' then return job end
+  if job and not ENDED[job.state] and placement.on_conflict ~= 'replace' then return job.key end
   if job then
     job.details.alias = nil
     if ENDED[job.state] then save(job) else cancel(job) end
   end
-  job = placement.unique and find(unique_record(placement.unique).latest)
+  local record = placement.unique and unique_record(placement.unique)
+  job = record and find(record.latest or record.holder)
   if job and UNSTARTED[job.state] and not job.details.history and (job.details.expires or math.huge) > now then
     if placement.debounce then debounce(job, placement, blobs and blobs[1]) end
-    return job
+    return job.key
   end
+  if job and placement.unique_for and (job.state == 'processing' or job.details.history) then return job.key end
+  return keeper_of(placement.unique)
 end
 
 for _, group in ipairs(groups) do
   local placement, count, blobs = group[1], group[2], group[3]
-  local job = existing(placement, blobs)
-  if job then
-    job_keys[#job_keys + 1], reply[#reply + 1], reply[#reply + 2] = job.key, tonumber(job.key), KEPT_EXISTING
+  local key = existing(placement, blobs)
+  if key then
+    job_keys[#job_keys + 1], reply[#reply + 1], reply[#reply + 2] = key, tonumber(key), KEPT_EXISTING
   else
     add_group(placement, count, blobs)
   end
   position = position + count
 end
-if condition then apply_condition(condition, ARGV[position + 1], tonumber(job_keys[1])) end
+local stepped = condition
+  and apply_condition(condition, ARGV[position + 1], tonumber(job_keys[1]), tonumber(job_keys[#job_keys]))
+if stepped and has_awaited_step(stepped) and read_state(stepped, 'scheduled').state == 'scheduled' then
+  stepped.details.due = now
+  resolve_state(stepped)
+end
 if propagate_changes() then publish('work', '') end
 flush_changes()
 return remember_reply(reply)

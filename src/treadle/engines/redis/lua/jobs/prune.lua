@@ -1,5 +1,6 @@
 #!lua flags=allow-oom
--- Deletes a limited number of the oldest completed and cancelled jobs that are past retention.
+-- Deletes a limited number of the oldest completed and cancelled jobs that are past retention, and of the kept
+-- unique names that have expired.
 -- KEYS is as in lib/keys.lua. ARGV[1] is a `Retention` in msgpack.
 -- Returns 1 if more jobs are past retention, or else nil. A job stays while a dependant may still need its result.
 --#include lib/keys
@@ -103,7 +104,9 @@ local function prune()
   end
 end
 
-local more = prune()
+local expired = call('ZRANGE', KEPT_UNTIL, '-inf', int(now), 'BYSCORE', 'LIMIT', '0', int(MAX_PRUNED))
+if expired[1] then forget_names(expired) end
+local more = prune() or #expired == MAX_PRUNED
 propagate_changes()
 flush_changes()
 return more

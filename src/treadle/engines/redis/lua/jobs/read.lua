@@ -12,7 +12,7 @@ local RESULT, FULL = 1, 2
 local watching, detail, reply, running = ARGV[1] == '1', tonumber(ARGV[2]), {}, {}
 local jobs, handled = load_some({unpack(ARGV, 3)}, $MAX_BATCH_BYTES, function(job)
   job.result = call('HGET', RESULTS, job.key)
-  return #(job.result or '') + (detail == FULL and blob_bytes(job) or detail == RESULT and job.details.result_bytes or 0)
+  return #(job.result or '') + (detail == FULL and job.details.body_bytes or 0) + (detail >= RESULT and job.details.result_bytes or 0)
 end)
 for _, job in ipairs(jobs) do
   if read_state(job) then

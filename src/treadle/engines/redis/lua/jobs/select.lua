@@ -25,9 +25,10 @@ local function add_source(index, rank, count)
   if rank < stop then sources[#sources + 1] = {index = index, rank = rank, stop = stop} end
 end
 
-for _, line in ipairs(call('SMEMBERS', PREFIX .. 'lines')) do
+for _, line in ipairs(query.tag and call('HKEYS', PREFIX .. 'tag:' .. query.tag) or call('SMEMBERS', PREFIX .. 'lines')) do
   local queue, task = string.match(line, '^(.-)\t(.*)$')
-  if (query.queue or queue) == queue and (query.task or task) == task then
+  if queue and (query.queue or queue) == queue and (query.task or task) == task then
+    if query.tag then line = line .. '\t' .. query.tag end
     for _, state in ipairs(query.states) do
       local index, by_age = PREFIX .. state .. ':' .. line, PREFIX .. 'aged:' .. state .. ':' .. line
       local size = call('ZCARD', index)

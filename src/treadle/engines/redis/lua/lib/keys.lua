@@ -12,8 +12,8 @@
 -- Jobs
 --   meta                   hash    format: the number of the stored format, which is 1 if it is absent.
 --                                  migrating: how far an unfinished migration has come. last: the last job key.
---                                  offset: how far tests have advanced the clock. kept_jobs, kept_bytes: the totals
---                                  for retention. heard_until: when the last event listener's lease ends.
+--                                  clock_offset: how far tests have advanced the clock. kept_jobs, kept_bytes: the
+--                                  totals for retention. heard_until: when the last event listener's lease ends.
 --                                  feed_end: the position of the end of the log of events
 --   bodies                 hash    job key -> its stored body, which is line .. '\n' .. body
 --   results                hash    job key -> result
@@ -21,6 +21,7 @@
 --   blob:<name>            string  a body, result or step that is too large to pass through Lua
 --   aliases                hash    custom id -> job key
 --   steps:<key>            hash    a job's saved steps: name -> 'v' .. value, or 'b' .. blob
+--   output:<key>           zset    a job's output: position .. ' ' .. block, scored by that position
 --   <state>:<line>         zset    an index: job keys, scored by minus their priority. A job is in exactly one index.
 --                                  A pending job that has a lane is in `laned`, not `pending`
 --   aged:<state>:<line>    zset    the jobs of that index whose priority is not 0, in order of age
@@ -39,6 +40,10 @@
 --   revived                it was retried after it ended, and entries of `finished` from before this time do not count
 --   heads                  the ordered quota of which it is the head
 --   steps, step_blobs      it has saved steps, and some of those are blobs
+--
+-- Tags. A tag has indexes of its own for each line, named as if the line were line .. '\t' .. tag.
+--   tags                   hash    job key -> its tags, each followed by '\t'
+--   tag:<tag>              hash    line -> how many of its jobs have the tag, and '' -> how many of all those are unfinished
 --
 -- Workers and clients
 --   sessions               zset    sessions, by when their lease ends
@@ -59,10 +64,12 @@
 --   lane_timers            zset    line .. '\t' .. lane, by when the lane's rate allows another start
 --
 -- Dependencies, unique jobs and schedules
---   edges                  zset    parent's key .. dependant's key
+--   edges                  zset    parent's key .. dependant's key, or caller's key .. child's key
 --   unmet                  zset    dependant's key .. parent's key, until the parent completes
 --   chores                 hash    parents whose dependants need updating: parent's key -> the last dependant updated
 --   uniques                hash    unique name -> msgpack {latest, holder, waiters}
+--   kept_names             hash    unique name -> the completed job that keeps it
+--   kept_until             zset    those names, by when they are free again
 --   schedules              hash    name -> the schedule's text and its last job, in msgpack
 --   ticks                  zset    schedules, by when they are next due
 --
@@ -84,7 +91,7 @@ local call, unpack, format, pack = redis.call, unpack, string.format, cmsgpack.p
 local META = KEYS[1]
 local PREFIX = string.sub(META, 1, -#'meta' - 1)
 local BODIES = PREFIX .. 'bodies'
-local CLOCK_OFFSET = $FORMAT == 1 and 'offset' or 'clock_offset' -- lib/migration.lua says why the field is renamed.
+local CLOCK_OFFSET = 'clock_offset' -- lib/migration.lua says why the field is not `offset`.
 
 -- Formats an integer for Redis. Lua's own conversion keeps only 14 digits, and some servers write round numbers with an
 -- exponent.

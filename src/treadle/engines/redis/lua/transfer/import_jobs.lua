@@ -11,6 +11,7 @@
 --#include lib/jobs/states
 --#include lib/jobs/propagate
 --#include lib/jobs/conditions
+--#include lib/jobs/links
 
 local rows = cmsgpack.unpack(ARGV[1])
 
@@ -28,10 +29,7 @@ local function link(job, unmet)
     local parent_key = int(key)
     local parent = find(parent_key)
     if parent or awaited[key] then call('ZADD', EDGES, '0', parent_key .. job.key) end
-    if parent and not parent.details.awaited then
-      parent.details.awaited = true
-      save(parent)
-    end
+    if parent then mark_awaited(parent) end
     if awaited[key] then
       call('ZADD', UNMET, '0', job.key .. parent_key)
       if not parent or ENDED[parent.state] or job.details.cause == key then
@@ -64,6 +62,8 @@ local function import_job(job, result, unmet)
   if details.alias then call('HSET', ALIASES, details.alias, key) end
   if details.heads then call('HSET', HEADS, details.heads, key) end
   if details.after then link(job, unmet) end
+  if details.caller then link_to_caller({key}, details.caller) end
+  if details.tags then add_tags(line, {key}, job.scores, job.state, details.tags) end
   if details.unique and not ENDED[job.state] then import_unique(job, unmet) end
   if job.state == 'laned' then add_to_lane(line, details.lane, {key}, job.scores) end
 end

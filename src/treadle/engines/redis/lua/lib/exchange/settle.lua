@@ -7,12 +7,14 @@
 --#include lib/jobs/sessions
 --#include lib/exchange/gates
 
-local ONLY_A_LANE = string.sub(pack({lane = ''}), 1, -2)
+local ONLY_A_LANE, ONLY_TAGS = string.sub(pack({lane = ''}), 1, -2), string.sub(pack({tags = ''}), 1, -2)
 
 -- Does the extra work for a completed job that has details or a result blob. The caller moves the job between indexes.
+-- Returns the size of the job's output.
 local function complete_with_details(key, line, packed, blob)
-  -- A job whose only detail is its lane has nothing to release.
-  if not blob and string.sub(packed, 1, #ONLY_A_LANE) == ONLY_A_LANE then return end
+  -- A job whose only detail is its lane or its tags has nothing to release.
+  local start = not blob and string.sub(packed, 1, #ONLY_A_LANE)
+  if start == ONLY_A_LANE or start == ONLY_TAGS then return 0 end
   local details = packed and cmsgpack.unpack(packed) or {}
   local job = {key = key, line = line, state = 'processing', details = details}
   local changes = blob or details.watched or details.heads or details.steps
@@ -22,6 +24,7 @@ local function complete_with_details(key, line, packed, blob)
     details.result_blob, details.result_bytes = blob[1], blob[2]
   end
   if changes then save(job) end
+  return details.output_bytes or 0
 end
 
 -- Removes the interrupted attempt that a cancel has recorded for a job that never began in this session. `before` is the
@@ -46,9 +49,9 @@ local function settle(session, settled)
   for _, job in ipairs(end_claims(session, keys)) do
     local settlement, details, state = unsettled[job.key], job.details, unsettled[job.key].state
     unsettled[job.key] = nil
-    details.history = settlement.history or details.history
+    details.history, details.awaits = settlement.history or details.history, settlement.awaits
     for _, start in ipairs(settlement.unused_starts or {}) do refund_start(start[1], job.claimed + start[2]) end
-    if state == 'scheduled' then details.due = now + (settlement.delay or 0) end
+    if state == 'scheduled' then details.due = now + (not has_awaited_step(job) and settlement.delay or 0) end
     if ENDED[state] or details.lane or details.unique or details.expires or details.revived then
       transition(job, state)
     else

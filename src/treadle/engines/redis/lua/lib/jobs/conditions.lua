@@ -1,5 +1,5 @@
 -- Defines `check_condition`, `apply_condition`, `save_step` and `store_step`. A condition is a write that is made
--- atomically with an insert, and that can refuse it. It is a running job's step, a schedule's next state, or a fence.
+-- atomically with an insert, and that can refuse it. It is a job's step, a schedule's next state, or a fence.
 --#include lib/keys
 --#include lib/jobs/records
 
@@ -10,6 +10,14 @@ local function stored_schedule(name)
   if stored then return cmsgpack.unpack(stored) end
 end
 
+local function may_save(step)
+  local key = int(step.key)
+  if step.once and call('HEXISTS', PREFIX .. 'steps:' .. key, step.name) == 1 then return false end
+  if step.session then return call('HEXISTS', session_key(step.session), key) == 1 end
+  local job = find(key, 'scheduled')
+  return job and job.state ~= 'completed' and not (step.once and ENDED[job.state])
+end
+
 -- Returns a false value if the condition holds. Otherwise it returns the reply that the script must give.
 local function check_condition(condition)
   if condition.type == 'fence' then
@@ -17,7 +25,7 @@ local function check_condition(condition)
     return number >= condition.number and {key, 0}
   end
   local holds = condition.type == 'schedule' and stored_schedule(condition.name) == condition.expected
-    or condition.type == 'step' and call('HEXISTS', session_key(condition.session), int(condition.key)) == 1
+    or condition.type == 'step' and may_save(condition)
   return not holds and redis.error_reply('CONDITION failed')
 end
 
@@ -38,14 +46,19 @@ local function save_step(step, value)
   local job = load({int(step.key)})[1]
   store_step(job, step.name, value)
   save(job)
+  return job
 end
 
-local function apply_condition(condition, step_value, first_job)
-  if condition.type == 'fence' then return call('HSET', FENCES, condition.source, pack(condition.number, first_job)) end
+-- Returns the job that a step was saved with.
+local function apply_condition(condition, step_value, first_job, last_job)
+  if condition.type == 'fence' then
+    call('HSET', FENCES, condition.source, pack(condition.number, first_job))
+    return
+  end
   if condition.type == 'step' then return save_step(condition, step_value) end
   if condition.text then
     local _, earlier_job = stored_schedule(condition.name)
-    call('HSET', SCHEDULES, condition.name, pack(condition.text, first_job or earlier_job))
+    call('HSET', SCHEDULES, condition.name, pack(condition.text, last_job or earlier_job))
     call('ZADD', TICKS, int(condition.due), condition.name)
   else
     call('HDEL', SCHEDULES, condition.name)

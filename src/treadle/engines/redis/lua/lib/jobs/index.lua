@@ -1,5 +1,5 @@
 -- Defines the functions that move jobs between indexes and keep the ready lists up to date, such as `move_jobs` and
--- `mark_ready`. An index is the sorted set of one line's jobs in one state.
+-- `mark_ready`. An index is the sorted set of one line's jobs in one state. The indexes of the jobs' tags follow.
 -- They handle many jobs with one command. A `scores` argument is nil when every priority is 0.
 --#include lib/keys
 
@@ -28,8 +28,7 @@ local function mark_ready(line, first)
   end
 end
 
--- Puts jobs into the index of a state. `new` says that they were only just stored.
-local function add_to_index(state, line, keys, scores, new)
+local function write_index(state, line, keys, scores)
   zadd(PREFIX .. state .. ':' .. line, keys, scores, '0')
   if scores then
     local prioritized = {}
@@ -38,6 +37,11 @@ local function add_to_index(state, line, keys, scores, new)
     end
     if #prioritized > 0 then zadd(PREFIX .. 'aged:' .. state .. ':' .. line, prioritized, nil, '0') end
   end
+end
+
+-- Puts jobs into the index of a state. `new` says that they were only just stored.
+local function add_to_index(state, line, keys, scores, new)
+  write_index(state, line, keys, scores)
   if state == 'pending' then mark_ready(line, new and not scores and keys[1]) end
 end
 
@@ -53,9 +57,44 @@ local function remove_from_index(state, line, keys, first, flat)
   return scores
 end
 
+-- These are the unique names that were freed in this script.
+local freed_uniques = {}
+
+-- This says whether any job has tags, and is nil until the script needs to know.
+local any_tags
+
+-- Moves those of the jobs that have tags between their tags' indexes. `from` is nil for new jobs, and `to` is nil for
+-- deleted ones. When a tag's last unfinished job has gone, it frees the unique name of the tag's end.
+local function move_in_tags(line, keys, scores, from, to)
+  if any_tags == nil then any_tags = call('EXISTS', PREFIX .. 'tags') == 1 end
+  if not any_tags then return end
+  local alike, is_over = {}, {completed = true, failed = true, cancelled = true}
+  for i, tags in ipairs(call('HMGET', PREFIX .. 'tags', unpack(keys))) do
+    if tags then
+      local jobs = alike[tags] or {scores = scores and {}}
+      alike[tags], jobs[#jobs + 1] = jobs, keys[i]
+      if scores then jobs.scores[#jobs] = scores[i] end
+    end
+  end
+  local unfinished = (to and not is_over[to] and 1 or 0) - (from and not is_over[from] and 1 or 0)
+  for tags, jobs in pairs(alike) do
+    for tag in string.gmatch(tags, '[^\t]+') do
+      local totals = PREFIX .. 'tag:' .. tag
+      if from then remove_from_index(from, line .. '\t' .. tag, jobs, false, not scores) end
+      if to then write_index(to, line .. '\t' .. tag, jobs, jobs.scores) end
+      if not (from and to) and call('HINCRBY', totals, line, to and #jobs or -#jobs) == 0 then call('HDEL', totals, line) end
+      if unfinished ~= 0 and call('HINCRBY', totals, '', unfinished * #jobs) == 0 then
+        call('HDEL', totals, '')
+        freed_uniques['$TAG_END\t' .. tag] = call('HEXISTS', PREFIX .. 'uniques', '$TAG_END\t' .. tag) == 1 or nil
+      end
+    end
+  end
+end
+
 local function move_jobs(line, keys, from, to, first, flat)
   local scores = remove_from_index(from, line, keys, first, flat)
   add_to_index(to, line, keys, scores)
+  move_in_tags(line, keys, scores, from, to)
   return scores
 end
 

@@ -21,7 +21,7 @@ end
 -- Works out a dependant's state again. Returns the cost of that work, in the units of `PROPAGATION_BUDGET`.
 local function resolve_child(child)
   resolve_state(child)
-  return 1 + #child.details.after / 10
+  return 1 + #(child.details.after or {}) / 10
 end
 
 -- Releases the dependants that waited only for this completed parent. This function and the next two act on the
@@ -48,10 +48,18 @@ local function propagate_success(parent, children)
   return cost
 end
 
--- Ends a dependant that waits for a parent which has failed, been cancelled or been deleted.
-local function propagate_failure(parent, key)
-  local child = call('ZSCORE', UNMET, key .. parent) and find(key, 'waiting')
-  return child and child.state == 'waiting' and resolve_child(child) or 1
+-- Ends a dependant that waits for a parent which has failed, been cancelled or been deleted. A tolerant one stops
+-- waiting instead. A child is cancelled unless its caller has only failed.
+local function propagate_failure(parent, key, state)
+  local child = find(key, 'waiting')
+  if child and child.details.caller == tonumber(parent) and state ~= 'failed' and not ENDED[child.state] then
+    child.details.cause = child.details.caller
+    cancel(child)
+  elseif child and call(child.details.tolerant and 'ZREM' or 'ZSCORE', UNMET, key .. parent) then
+    local is_affected = child.state == 'waiting' and not (child.details.tolerant and has_unmet(key))
+    return is_affected and resolve_child(child) or 1
+  end
+  return 1
 end
 
 -- Brings back a dependant that ended only because of a parent which has now been retried.
@@ -75,7 +83,7 @@ local function update_dependants(key, parent, after, budget)
   end
   while updated < #children and budget > 0 do
     updated = updated + 1
-    budget = budget - ((not state or ENDED[state]) and propagate_failure or propagate_retry)(key, children[updated])
+    budget = budget - ((not state or ENDED[state]) and propagate_failure or propagate_retry)(key, children[updated], state)
     -- The dependency on a deleted parent stays unmet, so nothing can bring the dependant back.
     if not parent then call('ZREM', EDGES, key .. children[updated]) end
   end
@@ -90,7 +98,7 @@ end
 -- Passes a freed unique name to the oldest waiter that can take it.
 local function wake_successor(name)
   local record = unique_record(name)
-  while not record.holder and next(record.waiters) do
+  while next(record.waiters) and not is_taken(name, record) do
     local oldest = next(record.waiters)
     for key in pairs(record.waiters) do
       if tonumber(key) < tonumber(oldest) then oldest = key end
@@ -114,8 +122,9 @@ local function propagate_changes()
     end
     parents = call('HRANDFIELD', CHANGED_PARENTS, '200')
   end
-  for name in pairs(freed_uniques) do wake_successor(name) end
+  local names = freed_uniques
   freed_uniques = {}
+  for name in pairs(names) do wake_successor(name) end
   return parents[1] ~= nil
 end
 

@@ -52,8 +52,9 @@ local function load_some(keys, budget, extra)
   return jobs, #keys
 end
 
+-- Returns the size of what a job stores in keys of its own, apart from its steps.
 local function blob_bytes(job)
-  return (job.details.body_bytes or 0) + (job.details.result_bytes or 0)
+  return (job.details.body_bytes or 0) + (job.details.result_bytes or 0) + (job.details.output_bytes or 0)
 end
 
 -- Sets a job's `state` and `score` by finding the index that holds it, trying the `likely` state first. Returns the

@@ -9,10 +9,15 @@
 --#include lib/jobs/lanes
 
 local ALIASES, UNIQUES, EDGES, UNMET = PREFIX .. 'aliases', PREFIX .. 'uniques', PREFIX .. 'edges', PREFIX .. 'unmet'
+local TAGS, KEPT_NAMES, KEPT_UNTIL = PREFIX .. 'tags', PREFIX .. 'kept_names', PREFIX .. 'kept_until'
 local ACTIVE = {pending = true, laned = true, processing = true}
 
--- These are the unique names that were freed in this script.
-local freed_uniques = {}
+local function mark_awaited(job)
+  if not job.details.awaited then
+    job.details.awaited = true
+    save(job)
+  end
+end
 
 -- Sets the jobs' timers to `time`, and wakes the workers if no timer is sooner. If `times` is given, each job has its
 -- own time and `time` is the soonest of them.
@@ -28,7 +33,7 @@ local function timer_for(state, details)
   return state == 'scheduled' and math.min(details.due, expires or details.due) or expires
 end
 
--- Sets each job's `bytes` to the size of its body and result, and returns their sum.
+-- Sets each job's `bytes` to the size of its body, result and output, and returns their sum.
 local function measure_bytes(jobs)
   local keys, total = {}, 0
   for i, job in ipairs(jobs) do keys[i] = job.key end
@@ -60,6 +65,29 @@ local function save_unique(name, record)
   end
 end
 
+-- Returns whether no other job may take a unique name now. The name of a tag's end is taken while that tag is busy.
+local function is_taken(name, record)
+  local tag = string.match(name, '^$TAG_END\t(.*)')
+  return record.holder or tag and call('HEXISTS', PREFIX .. 'tag:' .. tag, '') == 1
+end
+
+local function keep_name(name, key, time)
+  call('HSET', KEPT_NAMES, name, key)
+  call('ZADD', KEPT_UNTIL, int(time), name)
+end
+
+local function forget_names(names)
+  call('HDEL', KEPT_NAMES, unpack(names))
+  call('ZREM', KEPT_UNTIL, unpack(names))
+end
+
+-- Returns whether a job has any of the steps that it awaits.
+local function has_awaited_step(job)
+  for _, name in ipairs(job.details.awaits or {}) do
+    if call('HEXISTS', PREFIX .. 'steps:' .. job.key, name) == 1 then return true end
+  end
+end
+
 local function drop_steps(job)
   for _, value in ipairs(job.details.step_blobs and call('HVALS', PREFIX .. 'steps:' .. job.key) or {}) do
     if string.sub(value, 1, 1) == 'b' then call('UNLINK', PREFIX .. 'blob:' .. string.sub(value, 2)) end
@@ -88,6 +116,7 @@ local function release_resources(job, state)
   end
   if details.awaited and (ending or ENDED[job.state]) then call('HSET', CHANGED_PARENTS, key, '') end
   if not ending then return end
+  if details.unique_for and state == 'completed' then keep_name(details.unique, key, now + details.unique_for) end
   if details.watched then publish('finished', key) end
   if details.heads then
     call('HDEL', HEADS, details.heads)
@@ -122,7 +151,8 @@ end
 -- Makes the job the holder of its unique name, or else a waiter. Returns whether it is the holder.
 local function acquire_unique(job)
   local record = unique_record(job.details.unique)
-  record.holder = record.holder or job.key
+  if not is_taken(job.details.unique, record) then record.holder = job.key end
+  record.latest = record.latest or job.key
   record.waiters[job.key] = record.holder ~= job.key or nil
   save_unique(job.details.unique, record)
   return record.holder == job.key
@@ -132,7 +162,7 @@ end
 -- deleted, it also returns that parent's key and the state that the job must take.
 local function unmet_of(job)
   local unmet = job.details.after and call('ZRANGE', UNMET, '[' .. job.key, '(' .. job.key .. ':', 'BYLEX') or {}
-  for _, edge in ipairs(unmet) do
+  for _, edge in ipairs(job.details.tolerant and {} or unmet) do
     local key = string.sub(edge, #job.key + 1)
     local parent = find(key)
     if not parent or parent.state == 'failed' or parent.state == 'cancelled' then
@@ -195,15 +225,16 @@ local function delete_jobs(jobs)
       if details.alias then call('HDEL', ALIASES, details.alias) end
       if details.body_blob then call('UNLINK', PREFIX .. 'blob:' .. details.body_blob) end
       if details.result_blob then call('UNLINK', PREFIX .. 'blob:' .. details.result_blob) end
+      if details.output_bytes then call('UNLINK', PREFIX .. 'output:' .. job.key) end
       if details.after then call('ZREMRANGEBYLEX', UNMET, '[' .. job.key, '(' .. job.key .. ':') end
       if details.awaited then call('ZREM', TIMERS, job.key) end
     end
   end
   if #keys == 0 then return end
   count_kept(-#kept, -measure_bytes(kept))
-  for _, hash in ipairs({BODIES, RESULTS, DETAILS}) do call('HDEL', hash, unpack(keys)) end
   for _, index in pairs(indexes) do
-    remove_from_index(index.state, index.line, index)
+    move_in_tags(index.line, index, remove_from_index(index.state, index.line, index), index.state, nil)
     drop_if_empty(index.line)
   end
+  for _, hash in ipairs({BODIES, RESULTS, DETAILS, TAGS}) do call('HDEL', hash, unpack(keys)) end
 end

@@ -1,0 +1,20 @@
+-- Format 2: tags, output, children and kept unique names.
+
+-- These are the fields of `Details` with the same names. `tags` and `awaits` are JSON arrays.
+ALTER TABLE $jobs ADD COLUMN tags TEXT;
+ALTER TABLE $jobs ADD COLUMN awaits TEXT;
+ALTER TABLE $jobs ADD COLUMN caller INTEGER;
+ALTER TABLE $jobs ADD COLUMN tolerant INTEGER;
+ALTER TABLE $jobs ADD COLUMN unique_for INTEGER;
+ALTER TABLE $jobs ADD COLUMN output_bytes INTEGER;
+
+-- Each tag of each job, with the job's state. As in the tallies, a processing job counts as pending.
+CREATE TABLE $tagged (key INTEGER, tag TEXT, state INTEGER NOT NULL, PRIMARY KEY (key, tag)) WITHOUT ROWID;
+CREATE INDEX $tagged_by_state ON $tagged (tag, state);
+
+-- Each `OutputBlock` of each job.
+CREATE TABLE $output (key INTEGER, position INTEGER, data BLOB NOT NULL, UNIQUE (key, position));
+
+-- Each `KeptName`.
+CREATE TABLE $kept_names (name TEXT PRIMARY KEY, key INTEGER NOT NULL, until INTEGER NOT NULL);
+CREATE INDEX $kept_names_by_end ON $kept_names (until);
