@@ -3,8 +3,10 @@
 from typing import TYPE_CHECKING
 
 from treadle.app import App
+from treadle.client.completion import aas_completed, as_completed
 from treadle.client.events import Events
 from treadle.client.job import Job
+from treadle.client.output import Output
 from treadle.client.queues import Queue
 from treadle.ingest.download import adownload, download
 from treadle.ingest.streams.items import Checkpoint, Malformed
@@ -38,12 +40,13 @@ from treadle.model.errors import (
     UnknownTask,
     UnreadableValue,
     UnstorableValue,
+    WaitTimeout,
     WorkerNotFound,
     WrongStatus,
     WrongType,
 )
 from treadle.model.fleet import Event, EventKind, LogLine, WorkerGroup, WorkerInfo, WorkerStatus
-from treadle.model.jobs import Attempt, JobInfo, Outcome, Page, Progress, QueueInfo, State
+from treadle.model.jobs import Attempt, Awaited, JobInfo, Outcome, Page, Progress, QueueInfo, State
 from treadle.model.schedules import ScheduleInfo
 from treadle.policy.backoff import constant, exponential, linear
 from treadle.policy.retention import Keep
@@ -54,6 +57,7 @@ from treadle.structures.priority_queue import PriorityQueue
 from treadle.structures.store import KeyPage, Store
 from treadle.tasks.calls import Call
 from treadle.tasks.context import CurrentJob, current_job
+from treadle.tasks.tags import Tag
 from treadle.tasks.task import AsyncTask, BatchTask, Enqueuer, Task
 from treadle.tasks.workflows import Flow, gather
 
@@ -64,6 +68,7 @@ __all__ = [
     "App",
     "AsyncTask",
     "Attempt",
+    "Awaited",
     "BatchTask",
     "Call",
     "CannotListen",
@@ -98,6 +103,7 @@ __all__ = [
     "NoCurrentJob",
     "Outcome",
     "OutcomeUnknown",
+    "Output",
     "Page",
     "Pipe",
     "PriorityQueue",
@@ -119,18 +125,22 @@ __all__ = [
     "Stream",
     "StreamInfo",
     "StreamNotFound",
+    "Tag",
     "Task",
     "TreadleError",
     "UnknownTask",
     "UnreadableValue",
     "UnstorableValue",
+    "WaitTimeout",
     "WorkerGroup",
     "WorkerInfo",
     "WorkerNotFound",
     "WorkerStatus",
     "WrongStatus",
     "WrongType",
+    "aas_completed",
     "adownload",
+    "as_completed",
     "constant",
     "current_job",
     "download",

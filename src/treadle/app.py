@@ -19,7 +19,7 @@ from treadle.codec.shapes import Mode
 from treadle.codec.signature import Signature
 from treadle.engines import Location
 from treadle.engines.ops import Op, twins
-from treadle.engines.records import Placement, Sort, line_of
+from treadle.engines.records import Placement, Query, Sort, line_of
 from treadle.ingest.streams.definition import SourceFunction
 from treadle.ingest.streams.stream import RECONNECT_BACKOFF, Stream, StreamInfo, Targets
 from treadle.model import limits
@@ -29,17 +29,17 @@ from treadle.model.jobs import JobInfo, Page, QueueInfo, State
 from treadle.model.limits import Duration
 from treadle.policy.backoff import Backoff
 from treadle.policy.retention import Keep
-from treadle.schedules import Schedules, rule_of
+from treadle.schedules import Schedules
 from treadle.structures.pipe import Pipe, list_pipes
 from treadle.structures.pipe_jobs import COMPLETION_HOOK, end_pipe_job
 from treadle.structures.pipe_settings import COLLECTOR, DEFAULT_STATES, PipeSettings
 from treadle.structures.priority_queue import PriorityQueue, list_priority_queues
 from treadle.structures.store import Store
-from treadle.tasks.calls import Call
 from treadle.tasks.decorator import BatchDecorator, TaskDecorator, TaskOptions
 from treadle.tasks.registry import Hook, Registry, is_async, wrapping_hook
-from treadle.tasks.task import AsyncTask, BatchTask, Enqueuer, Task
-from treadle.tasks.workflows import DEFAULT_QUEUE
+from treadle.tasks.tags import Tag
+from treadle.tasks.task import AsyncTask, BatchTask, BatchTaskWithResults, Enqueuer, Task
+from treadle.tasks.workflows import DEFAULT_QUEUE, Flow
 
 if TYPE_CHECKING:
     from treadle.worker.worker import Worker
@@ -50,6 +50,8 @@ A = TypeVar("A")
 F = TypeVar("F", bound=Callable[..., Any])
 
 log = logging.getLogger("treadle")
+
+_UNSTATED = tuple(State)
 
 
 class App:
@@ -129,6 +131,14 @@ class App:
         return decorator if function is None else decorator(function)
 
     @overload
+    def batch_task(  # type: ignore[overload-overlap]
+        self, function: Callable[[list[A]], list[R]], /
+    ) -> BatchTaskWithResults[A, list[R], R]: ...
+    @overload
+    def batch_task(  # type: ignore[overload-overlap]
+        self, function: Callable[[list[A]], Coroutine[Any, Any, list[R]]], /
+    ) -> BatchTaskWithResults[A, Coroutine[Any, Any, list[R]], R]: ...
+    @overload
     def batch_task(self, function: Callable[[list[A]], R], /) -> BatchTask[A, R]: ...
     @overload
     def batch_task(
@@ -143,7 +153,10 @@ class App:
         every: Duration = 1.0,
         **options: Unpack[TaskOptions],
     ) -> Any:
-        """Make a task that gets up to `size` items in one call. No item waits longer than `every` for a call."""
+        """Make a task that gets up to `size` items in one call. No item waits longer than `every` for a call.
+
+        If the function returns a list, each item gets its own result from it, and an exception there fails that item.
+        """
         decorator = BatchDecorator(self.client, self.registry, options, size, every)
         return decorator if function is None else decorator(function)
 
@@ -193,24 +206,27 @@ class App:
     def cron(
         self,
         expression: str,
-        call: Call[Any],
+        call: Flow[Any],
         *,
-        tz: str | tzinfo = "UTC",
+        tz: str | tzinfo | None = None,
         name: str | None = None,
         overlap: bool = False,
         catch_up: int = 1,
     ) -> str:
         """Enqueue `call` at the times that match, while a worker runs this code. Returns the schedule's name.
 
-        Without `overlap`, a tick is skipped while the last run is unfinished. After downtime, the last
-        `catch_up` of the missed ticks run.
+        `call` is a prepared call or a workflow. `tz` is UTC by default, or TIME_ZONE for a Django backend's app.
+        Without `overlap`, a tick is skipped while the last run is unfinished. After downtime, the last `catch_up` of
+        the missed ticks run.
         """
-        return self.schedules.declare(name, rule_of(expression, None, tz), call, overlap, catch_up)
+        return self.schedules.declare(
+            name, self.schedules.rule_of(expression, None, tz), call, overlap, catch_up
+        )
 
     def every(
         self,
         interval: Duration,
-        call: Call[Any],
+        call: Flow[Any],
         *,
         name: str | None = None,
         overlap: bool = False,
@@ -220,7 +236,9 @@ class App:
 
         It returns the schedule's name, and has the same options as `cron`.
         """
-        return self.schedules.declare(name, rule_of(None, interval, None), call, overlap, catch_up)
+        return self.schedules.declare(
+            name, self.schedules.rule_of(None, interval, None), call, overlap, catch_up
+        )
 
     def lifespan(self, function: F) -> F:
         """Register a generator function that sets up and tidies up each worker process.
@@ -341,6 +359,10 @@ class App:
         """Return the queue of this name, to count, pause or purge its jobs. Queues need not be created first."""
         return Queue(self.client, name)
 
+    def tag(self, name: str | int) -> Tag:
+        """Return the jobs that have this tag as a whole, to count, wait for, cancel or follow them."""
+        return Tag(self.client, name)
+
     def priority_queue(self, name: str) -> PriorityQueue:
         """Return the priority queue of this name, which is a shared set of strings that are ordered by priority."""
         return PriorityQueue(self.client, name)
@@ -383,23 +405,44 @@ class App:
         offset: int = 0,
         sort: Sort = "created",
         order: Order = "desc",
+        *,
+        tag: str | int | None = None,
     ) -> Op[Page[JobInfo]]:
         """Return a page of the jobs that match the filters, newest first unless `sort` and `order` say otherwise."""
-        return self.client.page(make_query(state, task, queue, sort, order), offset, limit)
+        return self.client.page(make_query(state, task, queue, sort, order, tag=tag), offset, limit)
 
     def _retry_jobs(
-        self, state: States = State.FAILED, task: str | None = None, queue: str | None = None
+        self,
+        state: States = State.FAILED,
+        task: str | None = None,
+        queue: str | None = None,
+        *,
+        tag: str | int | None = None,
     ) -> Op[int]:
         """Retry every job that matches the filters, and return how many were retried."""
-        return self.client.change_all("retry", make_query(state, task, queue))
+        return self.client.change_all("retry", make_query(state, task, queue, tag=tag))
 
-    def _cancel_jobs(self, state: States, task: str | None = None, queue: str | None = None) -> Op[int]:
-        """Cancel every job that matches the filters, and return how many were cancelled."""
-        return self.client.change_all("cancel", make_query(state, task, queue))
+    def _cancel_jobs(
+        self,
+        state: States = _UNSTATED,
+        task: str | None = None,
+        queue: str | None = None,
+        *,
+        tag: str | int | None = None,
+    ) -> Op[int]:
+        """Cancel every job that matches the filters, and return how many were cancelled. Give `state` or `tag`."""
+        return self.client.change_all("cancel", _stated_query(state, task, queue, tag))
 
-    def _delete_jobs(self, state: States, task: str | None = None, queue: str | None = None) -> Op[int]:
-        """Delete every job that matches the filters, and return how many were deleted."""
-        return self.client.change_all("delete", make_query(state, task, queue))
+    def _delete_jobs(
+        self,
+        state: States = _UNSTATED,
+        task: str | None = None,
+        queue: str | None = None,
+        *,
+        tag: str | int | None = None,
+    ) -> Op[int]:
+        """Delete every job that matches the filters, and return how many were deleted. Give `state` or `tag`."""
+        return self.client.change_all("delete", _stated_query(state, task, queue, tag))
 
     streams, astreams = twins(_streams)
     workers, aworkers = twins(_workers)
@@ -411,6 +454,15 @@ class App:
     retry_jobs, aretry_jobs = twins(_retry_jobs)
     cancel_jobs, acancel_jobs = twins(_cancel_jobs)
     delete_jobs, adelete_jobs = twins(_delete_jobs)
+
+
+def _stated_query(state: States, task: str | None, queue: str | None, tag: str | int | None) -> Query:
+    """Refuse a change that would reach every job only because its filters were left out."""
+    if state is _UNSTATED and tag is None:
+        raise InvalidOption(
+            "Say which jobs to change, with state= or tag=. For jobs in any state, give state=None."
+        )
+    return make_query(state, task, queue, tag=tag)
 
 
 def _checked_namespace(namespace: str) -> str:

@@ -23,15 +23,22 @@ from treadle.client.timetable import (
 )
 from treadle.codec.signature import Signature
 from treadle.engines.ops import Op, twins
-from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, MICRO, ConditionFailed, split_line
+from treadle.engines.records import (
+    MAX_BATCH_BYTES,
+    MAX_BATCH_JOBS,
+    MICRO,
+    ConditionFailed,
+    Placement,
+    split_line,
+)
 from treadle.model import limits
 from treadle.model.errors import InvalidOption, ScheduleNotFound, TreadleError
 from treadle.model.limits import Duration
 from treadle.model.schedules import ScheduleInfo
 from treadle.policy.cron import Cron, Every, Rule
-from treadle.tasks.calls import Call
 from treadle.tasks.registry import Registry
 from treadle.tasks.sending import send_jobs
+from treadle.tasks.workflows import Flow
 
 T = TypeVar("T")
 
@@ -40,29 +47,29 @@ _PAGE = 200
 _PAGE_OVERLAP = 50
 
 
-def rule_of(cron: str | None, every: Duration | None, tz: str | tzinfo | None) -> Rule:
-    """Check the options that say when a schedule ticks, and return the rule that they give."""
-    if (cron is None) == (every is None):
-        raise InvalidOption("A schedule needs either a cron expression or an interval.")
-    if cron is not None:
-        return Cron.checked(cron, "UTC" if tz is None else tz, round(time.time() * MICRO))
-    if tz is not None:
-        raise InvalidOption("An interval has no time zone. For a time of day, use a cron expression.")
-    return Every.checked(every)
-
-
 class Schedules:
     """An app's periodic jobs, both those declared in code and those added while it runs. It is `app.schedules`."""
 
     def __init__(self, client: Client, registry: Registry) -> None:
         self._client = client
         self._registry = registry
+        self.default_tz: str | tzinfo = "UTC"  # for a cron expression that is given no `tz`
 
-    def declare(self, name: str | None, rule: Rule, call: Call[Any], overlap: bool, catch_up: int) -> str:
+    def rule_of(self, cron: str | None, every: Duration | None, tz: str | tzinfo | None) -> Rule:
+        """Check the options that say when a schedule ticks, and return the rule that they give. It is internal."""
+        if (cron is None) == (every is None):
+            raise InvalidOption("A schedule needs either a cron expression or an interval.")
+        if cron is not None:
+            return Cron.checked(cron, self.default_tz if tz is None else tz, round(time.time() * MICRO))
+        if tz is not None:
+            raise InvalidOption("An interval has no time zone. For a time of day, use a cron expression.")
+        return Every.checked(every)
+
+    def declare(self, name: str | None, rule: Rule, call: Flow[Any], overlap: bool, catch_up: int) -> str:
         """Declare a schedule in code, as `app.cron` and `app.every` do. Workers store it when they start."""
         spec, taken = self._spec(rule, call, overlap, catch_up, declared=True), self._registry.schedules
         if name is None:
-            name = stem = f"{split_line(spec.placement.line)[1]}@{str(rule).removeprefix('@')}"
+            name = stem = f"{split_line(spec.main_call[0].line)[1]}@{str(rule).removeprefix('@')}"
             repeats = count(2)
             while name in taken:
                 name = f"{stem}#{next(repeats)}"
@@ -74,7 +81,7 @@ class Schedules:
     def _add(
         self,
         name: str,
-        call: Call[Any],
+        call: Flow[Any],
         *,
         cron: str | None = None,
         every: Duration | None = None,
@@ -82,13 +89,13 @@ class Schedules:
         overlap: bool = False,
         catch_up: int = 1,
     ) -> Op[ScheduleInfo]:
-        """Store a schedule that enqueues the prepared `call` until it is removed, and return it.
+        """Store a schedule that enqueues `call`, a prepared call or a workflow, until it is removed, and return it.
 
         Give either `cron`, perhaps with `tz`, or `every`. Unless `overlap` is true, a tick is skipped while the
         last run is unfinished. `catch_up` is how many missed ticks to run. An earlier schedule of this name is
         replaced.
         """
-        spec = self._spec(rule_of(cron, every, tz), call, overlap, catch_up, declared=False)
+        spec = self._spec(self.rule_of(cron, every, tz), call, overlap, catch_up, declared=False)
 
         def replace(snapshot: Snapshot) -> Op[ScheduleInfo]:
             yield from self._refuse_if_declared(name)
@@ -127,7 +134,7 @@ class Schedules:
         return self._set_paused(name, False)
 
     def _run_now(self, name: str) -> Op[Job[Any]]:
-        """Enqueue an extra run of a schedule, even a paused one, and return its job.
+        """Enqueue an extra run of a schedule, even a paused one, and return its job or its workflow's last job.
 
         If runs must not overlap and one is unfinished, that run is returned instead, with `created` false.
         """
@@ -137,7 +144,7 @@ class Schedules:
             if not state.spec.overlap and (key := (yield from snapshot.unfinished_job())):
                 return Job(self._client, key, created=False)
             inserted = yield from send_jobs(self._client, *snapshot.firing(state, [snapshot.now]))
-            return Job(self._client, inserted.keys[0], created=inserted.new[0])
+            return Job(self._client, inserted.keys[-1], created=inserted.new[-1])
 
         return self._change(name, fire)
 
@@ -191,37 +198,54 @@ class Schedules:
             )
 
     def _spec(
-        self, rule: Rule, call: Call[Any], overlap: bool, catch_up: int, *, declared: bool
+        self, rule: Rule, call: Flow[Any], overlap: bool, catch_up: int, *, declared: bool
     ) -> ScheduleSpec:
         """Check a schedule's call and options, and return them as its specification."""
-        if not isinstance(call, Call):
-            raise limits.refuse("What a schedule runs", "one prepared call, such as report.prepare()", call)
-        if call.client is not self._client:
-            raise InvalidOption(f"{call!r} was prepared for another app. Schedule it there.")
-        placement = call.for_later("A schedule").placement
-        if placement.delay or placement.at or placement.alias or placement.after:
-            raise InvalidOption(
-                "A scheduled call cannot have delay=, at=, id= or after=: each tick is a new job."
-            )
-        if len(call.body) > _MAX_BODY_BYTES:
+        calls = self._calls_of(call)
+        size, work = (
+            sum(len(body) for _, body in calls),
+            sum(1 + len(placement.after) for placement, _ in calls),
+        )
+        if size > _MAX_BODY_BYTES:
             raise InvalidOption(
                 "A scheduled call's arguments must fit in 64 KiB. Pass a key to the data instead."
             )
+        if work > MAX_BATCH_JOBS:
+            raise InvalidOption(
+                f"A scheduled workflow can have {MAX_BATCH_JOBS:,} jobs and links. Schedule a task that starts it."
+            )
         if not isinstance(overlap, bool):
             raise limits.refuse("overlap", "True or False", overlap)
-        limits.whole("catch_up", catch_up, 0, min(MAX_BATCH_JOBS, MAX_BATCH_BYTES // len(call.body)))
+        limits.whole("catch_up", catch_up, 0, min(MAX_BATCH_JOBS // work, MAX_BATCH_BYTES // size))
         if catch_up > 1 and not overlap:
             raise InvalidOption(
                 "Missed ticks are enqueued together, so a catch_up above 1 needs overlap=True."
             )
-        return ScheduleSpec(rule, placement, call.body, overlap, catch_up, declared)
+        return ScheduleSpec(rule, *calls[-1], overlap, catch_up, declared, tuple(calls[:-1]))
+
+    def _calls_of(self, flow: Flow[Any]) -> builtins.list[tuple[Placement, bytes]]:
+        """Return the jobs of one run, or refuse them if they cannot be enqueued again and again."""
+        if not isinstance(flow, Flow):
+            raise limits.refuse(
+                "What a schedule runs", "a workflow or a prepared call, such as report.prepare()", flow
+            )
+        plan = flow.plan(self._client)
+        if plan.connection:
+            raise InvalidOption("A schedule stores its jobs by itself, so its task cannot have connection=.")
+        for placement, _ in plan.calls:
+            if placement.delay or placement.at or placement.alias or any(key > 0 for key in placement.after):
+                raise InvalidOption(
+                    "A scheduled call cannot have delay=, at=, id= or after=: each tick is a new job."
+                )
+        return plan.calls
 
     def _describe(self, snapshot: Snapshot, state: ScheduleState) -> ScheduleInfo:
         spec, rule = state.spec, state.spec.rule
-        queue, task = split_line(spec.placement.line)
+        placement, body = spec.main_call
+        queue, task = split_line(placement.line)
         args, kwargs = builtins.list[Any](), None
         with suppress(TreadleError):
-            args, kwargs, _ = (self._client.signatures.get(task) or Signature(task)).read(spec.body)
+            args, kwargs, _ = (self._client.signatures.get(task) or Signature(task)).read(body)
         return ScheduleInfo(
             name=snapshot.name,
             task=task,
@@ -243,6 +267,7 @@ class Schedules:
             else None,
             runs=state.runs,
             skipped=state.skipped,
+            jobs=len(spec.calls),
         )
 
     add, aadd = twins(_add)

@@ -12,9 +12,11 @@ def call(request):
         yield lambda method, /, *args, **kwargs: method(*args, **kwargs)
         return
     with asyncio.Runner() as runner:
-        yield lambda method, /, *args, **kwargs: runner.run(
-            getattr(method.__self__, f"a{method.__name__}")(*args, **kwargs)
-        )
+        yield lambda method, /, *args, **kwargs: runner.run(twin_of(method)(*args, **kwargs))
+
+
+def twin_of(method):
+    return getattr(method.__self__, "await_" if method.__name__ == "wait" else f"a{method.__name__}")
 
 
 @pytest.fixture

@@ -240,3 +240,25 @@ def test_what_makes_no_sense_is_refused(app, note, deploy):
     }.items():
         with pytest.raises(treadle.InvalidOption, match=problem):
             attempt()
+
+
+def test_a_schedule_starts_a_whole_workflow_for_each_tick(app, echo, ran):
+    flow = treadle.gather([echo.prepare(1), echo.prepare(2)]).then(echo)
+    info = app.schedules.add("flow", flow, every=60, overlap=True, catch_up=3)
+    assert (info.task, info.jobs) == ("echo", 3)
+    advance(app, 181)
+    drain(app)
+    assert ran.count([1, 2]) == 3
+    assert sorted(len(app.job(job.id).workflow()) for job in app.jobs()) == [3] * 9
+
+
+def test_a_scheduled_workflow_does_not_overlap_itself_until_its_last_job_ends(app, echo):
+    app.schedules.add("flow", echo.prepare(1).then(echo.using(queue="slow")), every=60)
+    last = app.schedules.run_now("flow")
+    advance(app, 61)
+    drain(app, queues=["default"])
+    assert (app.schedules.run_now("flow"), app.schedules.get("flow").skipped) == (last, 1)
+    drain(app)
+    assert last.result(0) == 1
+    with pytest.raises(treadle.InvalidOption, match="1,000 jobs and links"):
+        app.schedules.add("large", treadle.gather(map(echo.prepare, range(600))), every=60)

@@ -83,7 +83,7 @@ def _newcomers(store: JobStore, keys: list[int], query: Query, cutoff: Cutoff) -
             entered.add(job.key)
         if any(entry.mark and is_recent(entry.finished) for entry in History(job.details.history).entries):
             retried.add(job.key)
-        return parents.setdefault(job.key, job.details.after) if job.details.after else []
+        return parents.setdefault(job.key, above) if (above := job.details.above) else []
 
     while keys:
         keys = sorted(set[int]().union(*(yield from map_jobs(store, keys, look_at))).difference(parents))

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import lru_cache
 from typing import Literal, Protocol, TypeAlias
 
 from msgspec import structs
@@ -16,6 +17,7 @@ from treadle.client.relay import Relay, Ticket
 from treadle.client.results import Results
 from treadle.client.room import delete_with_logs
 from treadle.client.streams import streams_among
+from treadle.client.waiting import Guards
 from treadle.client.writer import Writer
 from treadle.codec.signature import Signature
 from treadle.codec.values import Codec
@@ -44,7 +46,13 @@ _ANY_TASK = Signature("a task")
 
 
 def make_query(
-    state: States, task: str | None, queue: str | None, sort: Sort = "created", order: Order = "desc"
+    state: States,
+    task: str | None,
+    queue: str | None,
+    sort: Sort = "created",
+    order: Order = "desc",
+    *,
+    tag: str | int | None = None,
 ) -> Query:
     """Check the filters that a user gave, and return them as a query."""
     several = isinstance(state, Iterable) and not isinstance(state, str)
@@ -55,6 +63,7 @@ def make_query(
         None if task is None else limits.name("task", task),
         "created" if limits.one_of("sort", sort, ("created", "priority")) == "created" else "priority",
         limits.one_of("order", order, ("asc", "desc")) == "desc",
+        None if tag is None else limits.label("tag", tag),
     )
 
 
@@ -78,6 +87,14 @@ def _needs_retry(record: Record, retried: int) -> bool:
     return record.state in (APPLIES_TO["retry"] if record.key == retried else (State.FAILED, State.CANCELLED))
 
 
+@lru_cache(64)
+def _merged_codec(signatures: tuple[Signature, ...], favoured: Signature | None) -> Codec:
+    models = {model.cls: model for each in signatures for model in each.codec.models}
+    names = Counter(model.name for model in models.values())
+    unambiguous = (model for model in models.values() if names[model.name] == 1)
+    return Codec([*unambiguous, *(favoured.codec.models if favoured else ())])
+
+
 class Send(Protocol):
     """What a tracer is told about one enqueue, which may store one job or many."""
 
@@ -94,8 +111,7 @@ class Client:
     def __init__(self, location: Location, namespace: str, outbox_url: str | None = None) -> None:
         self._outbox_url = outbox_url
         self.signatures: dict[str, Signature] = {}
-        # Each worker in this process adds a guard, which raises if a blocking wait for the given job could never end.
-        self.wait_guards: list[Callable[[int], None]] = []
+        self.wait_guards: Guards = []
         self.on_send: Callable[[], AbstractContextManager[Send]] | None = None
         self.on_bind: list[Callable[[Engine], None]] = []
         engine = open_engine(location, namespace)
@@ -135,12 +151,16 @@ class Client:
         """Return the signature that decodes a task's arguments and results. An unknown task gets a generic one."""
         if task != GATHER:
             return self.signatures.get(task, _ANY_TASK)
-        # A gather's result holds other tasks' results, so it needs all their classes, except those whose names clash.
-        models = {model.cls: model for each in list(self.signatures.values()) for model in each.codec.models}
-        names = Counter(model.name for model in models.values())
         gathered = Signature(GATHER)
-        gathered.codec = Codec(model for model in models.values() if names[model.name] == 1)
+        gathered.codec = self.codec_for_all()
         return gathered
+
+    def codec_for_all(self, task: str | None = None) -> Codec:
+        """Return the codec for values that no annotation describes: signals, output and gathered results.
+
+        It has the classes of all the app's tasks. Of classes whose names clash, it has only the one that `task` names.
+        """
+        return _merged_codec(tuple(self.signatures.values()), self.signatures.get(task or ""))
 
     def key_of(self, job_id: str) -> Op[int]:
         """Return the key of the job with this custom or generated id. Raises JobNotFound."""

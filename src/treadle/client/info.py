@@ -4,12 +4,14 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from treadle.client.awaits import describe_awaited
 from treadle.client.ids import id_of
 from treadle.codec.results import decode_head, decode_success
 from treadle.codec.signature import Signature
 from treadle.engines.records import EXPIRED, MICRO, Record, split_line
 from treadle.model.errors import TreadleError
 from treadle.model.jobs import Attempt, JobInfo, Outcome, Progress, State
+from treadle.model.limits import MAX_SECONDS
 from treadle.policy.history import Entry, History
 
 
@@ -45,6 +47,9 @@ def describe_job(record: Record, signature: Signature | None = None) -> JobInfo:
     last = attempts[-1] if attempts else None
     failure = None if completed else next((each for each in reversed(attempts) if each.error), None)
     queue, task = split_line(record.line)
+    awaits = details.awaits if details.awaits and record.state is State.SCHEDULED else []
+    # A wait with no timeout is stored as the longest possible sleep.
+    has_no_end = details.awaits and (details.due or 0) >= record.created + MAX_SECONDS * MICRO // 2
     return JobInfo(
         id=id_of(record.key, details.alias),
         task=task,
@@ -63,7 +68,7 @@ def describe_job(record: Record, signature: Signature | None = None) -> JobInfo:
         progress=msgspec.json.decode(details.progress, type=Progress) if details.progress else None,
         worker=record.session or (last.worker if last else None),
         created_at=moment(record.created / MICRO),
-        scheduled_for=moment_of(details.due),
+        scheduled_for=None if has_no_end else moment_of(details.due),
         started_at=moment_of(record.claimed) or (last.started_at if last else None),
         finished_at=last.finished_at if last and completed else moment_of(details.finished),
         history=attempts,
@@ -71,6 +76,10 @@ def describe_job(record: Record, signature: Signature | None = None) -> JobInfo:
         unique=details.unique and details.unique.partition("\t")[2],
         expires_at=moment_of(details.expires),
         after=[id_of(key) for key in details.after or ()],
+        tags=list(details.tags or ()),
+        caller=id_of(details.caller) if details.caller else None,
+        waiting_for=[describe_awaited(step) for step in awaits],
+        output_bytes=details.output_bytes or 0,
     )
 
 
@@ -80,6 +89,8 @@ def _cause(record: Record) -> str | None:
         return None
     if cause == EXPIRED:
         return "It expired before it could start."
+    if cause == record.details.caller:
+        return f"Its caller, job {id_of(cause)}, was cancelled or deleted."
     failed = record.state is State.FAILED
     ending = "failed. Retry that job to revive this one" if failed else "was cancelled or is gone"
     return f"It waits for job {id_of(cause)}, which {ending}."

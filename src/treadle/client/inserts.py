@@ -40,7 +40,9 @@ def insert(engine: Engine, jobs: NewJobs, condition: Condition | None = None) ->
 
 def empty_job(beside: Placement, **options: Any) -> tuple[Placement, bytes]:
     """Return a job that does nothing, in the same queue as another, for others to wait for."""
-    return Placement(line_of(split_line(beside.line)[0], GATHER), **options), pack(([], None, None))
+    return Placement(line_of(split_line(beside.line)[0], GATHER), inherits_tags=False, **options), pack(
+        ([], None, None)
+    )
 
 
 def together(calls: Iterable[tuple[Placement, bytes]]) -> NewJobs:

@@ -6,16 +6,18 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct, structs
 
+from treadle.client.causes import error_of, read_causes
 from treadle.client.client import MAX_PAGE, Client
 from treadle.client.ids import id_of
 from treadle.client.info import describe_job
 from treadle.client.logs import job_log, read_log
-from treadle.client.reads import read_job
+from treadle.client.output import Output
+from treadle.client.signals import send_signal
 from treadle.codec.results import decode_success
 from treadle.engines.ops import Op, twins
-from treadle.engines.records import Action, Record, split_line
+from treadle.engines.records import RETURN, Action, Record, split_line
 from treadle.model import limits
-from treadle.model.errors import JobCancelled, JobFailed, JobNotFound, ResultTimeout
+from treadle.model.errors import JobNotFound, ResultTimeout
 from treadle.model.fleet import LogLine
 from treadle.model.jobs import JobInfo, State
 from treadle.model.limits import Duration
@@ -65,7 +67,7 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
 
     def _result(self, timeout: Duration | None = None) -> Op[R]:
         """Wait for the job's value. Raises JobFailed, JobCancelled, or TimeoutError after `timeout`."""
-        seconds = float("inf") if timeout is None else limits.seconds("timeout", timeout)
+        seconds = limits.timeout(timeout)
         if (record := (yield from self.client.results.wait((yield from self._key()), seconds))) is None:
             raise JobNotFound(self.id)
         if not record.state.finished:
@@ -77,21 +79,7 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
         if record.state is State.COMPLETED:
             value: R = decode_success(self.client.signature_of(record).codec, record.result).value
             return value
-        origin = yield from self._origin_of(record)
-        info = describe_job(origin)
-        subject = f"Job {self.id}" if origin is record else f"Job {self.id} cannot run: job {info.id}"
-        if record.state is State.FAILED:
-            raise JobFailed(f"{subject} ({info.task}) failed: {info.error}", info.traceback or "")
-        reason = "" if origin.details.cause is None else f" {info.error}"
-        raise JobCancelled(f"{subject} ({info.task}) was cancelled.{reason}")
-
-    def _origin_of(self, record: Record) -> Op[Record]:
-        """Find the earlier job in the workflow whose failure or cancel ended this one, or else return this one."""
-        while record.details.cause and (
-            cause := (yield from read_job(self.client.engine, record.details.cause))
-        ):
-            record = cause
-        return record
+        raise error_of((yield from read_causes(self.client.engine, record)), self.id)
 
     def _timed_out(self, record: Record, seconds: float) -> ResultTimeout:
         """Return the error for a wait that has timed out, with a hint at why the job has not finished."""
@@ -104,9 +92,30 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
                 hint += f" Or did you mean {alike[0]}?"
         elif record.state is State.WAITING:
             hint = " See its workflow() for the jobs before it, and `treadle queues` for any that no worker takes."
-        elif error := describe_job(record).error:
-            hint = f" Its last attempt ended with {error}"
+        elif (info := describe_job(record)).waiting_for:
+            hint = f" It waits for {' and '.join(map(str, info.waiting_for))}."
+        elif info.error:
+            hint = f" Its last attempt ended with {info.error}"
         return ResultTimeout(f"Job {self.id} is still {record.state} after {seconds:g} s.{hint}")
+
+    def _signal(self, name: str, value: object = None) -> Op[bool]:
+        """Send the job a value, which is kept until the job asks for it with `wait_for`.
+
+        Returns False if the job has already finished or is gone, and then sends nothing.
+        """
+        name, data = limits.name("A signal's name", name), self.client.codec_for_all().encode(value)
+        return (yield from send_signal(self.client.engine, (yield from self._key()), name, data))
+
+    def output(self, after: int = 0, timeout: Duration | None = None) -> Output:
+        """Iterate over the chunks that the job emits, in order, until the job ends. The first `after` are skipped.
+
+        Raises ResultTimeout if the job is silent for `timeout`, and JobNotFound if it is deleted.
+        """
+        return Output(self.client, self.key, self.alias, after, timeout)
+
+    def aoutput(self, after: int = 0, timeout: Duration | None = None) -> Output:
+        """The asyncio form of `output`, for `async for`."""
+        return self.output(after, timeout)
 
     def _logs(self) -> Op[list[LogLine]]:
         """Return what the job's attempts logged through `logging`, oldest first. The last 256 KiB are kept."""
@@ -117,7 +126,10 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
         raise JobNotFound(self.id)
 
     def _workflow(self, limit: int = 200, *, with_results: bool = False) -> Op[list[JobInfo]]:
-        """Return the nearest `limit` jobs that are connected to this one, oldest first and without their arguments."""
+        """Return the nearest `limit` jobs that are connected to this one, oldest first and without their arguments.
+
+        A job is connected to those that it waits for, to its caller, and to its dependants and children.
+        """
         limits.whole("limit", limit, 1, MAX_PAGE)
         found: dict[int, JobInfo] = {}
         frontier = deque([(yield from self._key())])
@@ -126,16 +138,21 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
             key = frontier.popleft()
             read = yield from self.client.read([key], with_args=False, with_results=with_results)
             for record, job in read:
-                found[key] = job
+                if job.task != RETURN or not found:
+                    found[key] = job
                 dependants = yield from self.client.engine.dependants(key, limit)
-                neighbours = dict.fromkeys([*(record.details.after or ()), *dependants])
+                neighbours = dict.fromkeys([*record.details.above, *dependants])
                 frontier += (other for other in neighbours if other not in seen)
                 seen.update(neighbours)
         if not found:
             raise JobNotFound(self.id)
         shown = {id_of(key): job.id for key, job in found.items()}
         return [
-            structs.replace(job, after=[shown.get(id, id) for id in job.after])
+            structs.replace(
+                job,
+                after=[shown.get(id, id) for id in job.after],
+                caller=job.caller and shown.get(job.caller, job.caller),
+            )
             for _, job in sorted(found.items())
         ]
 
@@ -168,6 +185,7 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
     info, ainfo = twins(_info)
     workflow, aworkflow = twins(_workflow)
     result, aresult = twins(_result)
+    signal, asignal = twins(_signal)
     logs, alogs = twins(_logs)
     cancel, acancel = twins(_cancel)
     retry, aretry = twins(_retry)

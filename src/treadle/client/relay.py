@@ -208,12 +208,13 @@ class Relay:
 def _pieces(jobs: list[OutboxJob]) -> Iterator[list[OutboxJob]]:
     """Split a batch into writes of a bounded size, in the same way every time.
 
-    A unique job starts a write. It may be merged, and a fence remembers the key of a write's first job only.
+    A unique job starts a write. It may be merged, and a fence remembers the key of a write's first job only. A job
+    with `unique_for` also ends its write, since it may be merged into a job that is gone, which nothing can wait for.
     """
     piece: list[OutboxJob] = []
     size = 0
     for job in jobs:
-        if piece and (job.placement.unique or size >= MAX_BATCH_JOBS):
+        if piece and (job.placement.unique or piece[-1].placement.unique_for or size >= MAX_BATCH_JOBS):
             yield piece
             piece, size = [], 0
         piece.append(job)

@@ -1,15 +1,14 @@
 """Waits for jobs to end. All of a client's waiters share their reads, and one poll."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
 
 from treadle.client.batching import BatchedCall, Batcher
-from treadle.client.current import current
+from treadle.client.waiting import Guards, Wait
 from treadle.engines.background import Background, predates_gevent
 from treadle.engines.bounds import piece_by_piece
-from treadle.engines.ops import Alarm, Op, run
+from treadle.engines.ops import Op, run
 from treadle.engines.protocol import Engine
 from treadle.engines.records import Detail, Record
 from treadle.model.errors import StoreError, StoreUnavailable
@@ -17,7 +16,6 @@ from treadle.model.errors import StoreError, StoreUnavailable
 _POLL = 1.0
 _POLL_PAUSE_FACTOR = 10  # With very many waiters, the poll pauses for this many times as long as it worked.
 _READ_AT_ONCE = 250
-_LONGEST_IN_JOB, _LONGEST_IN_THREAD, _LONGEST_ON_LOOP = 0.2, 1.0, 30.0
 
 
 class Results:
@@ -28,7 +26,7 @@ class Results:
     `guards`, with which a worker in this process refuses or warns of a wait that could never end.
     """
 
-    def __init__(self, engine: Engine, guards: list[Callable[[int], None]]) -> None:
+    def __init__(self, engine: Engine, guards: Guards) -> None:
         self._engine = engine
         self._guards = guards
         self._reads = Batcher(_Reads(engine))
@@ -38,7 +36,7 @@ class Results:
         """Return the job once it has ended, or as it is after `timeout` seconds. Returns None if it does not exist."""
         wakeups, deadline = self._engine.wakeups, time.monotonic() + timeout
         record: Record | None = None
-        wait, should_read = _Wait(key, deadline, self._guards), True
+        wait, should_read = Wait(key, deadline, self._guards), True
         try:
             while True:
                 wakeups.subscribe(key, wait.alarm.ring)  # A wake-up or a fork ends a subscription.
@@ -76,42 +74,6 @@ class Results:
         unfinished = {record.key for record in records if not record.state.finished}
         self._engine.wakeups.finished(key for key in keys[:handled] if key not in unfinished)
         return handled, None
-
-
-class _Wait:
-    """A step that waits for a wake-up or the deadline, and may end sooner. It gives True after a wake-up.
-
-    A job that waits lends its slot until `close`, since the awaited job may need that very slot.
-    """
-
-    def __init__(self, key: int, deadline: float, guards: list[Callable[[int], None]]) -> None:
-        self._key, self._deadline, self._guards = key, deadline, guards
-        self._job = current.get(None)
-        self._lent_slot: ExitStack | None = None
-        self.alarm = Alarm()
-
-    def run(self) -> bool:
-        """Block for a short while only, so that the guards and a cancel of the waiting job are checked again."""
-        for guard in tuple(self._guards):
-            guard(self._key)
-        if self._job:
-            self._job.raise_if_cancelled()
-        self._prepare(_LONGEST_IN_JOB if self._job else _LONGEST_IN_THREAD)
-        return self.alarm.run()
-
-    async def arun(self) -> bool:
-        self._prepare(_LONGEST_ON_LOOP)
-        return await self.alarm.arun()
-
-    def _prepare(self, longest: float) -> None:
-        self.alarm.timeout = min(self._deadline - time.monotonic(), longest)
-        if self._job and self._job.host and self._lent_slot is None:
-            self._lent_slot = ExitStack()
-            self._lent_slot.enter_context(self._job.host.waiting(self._job))
-
-    def close(self) -> None:
-        if self._lent_slot:
-            self._lent_slot.close()
 
 
 class _Reads:

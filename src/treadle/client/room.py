@@ -49,7 +49,8 @@ def delete_oldest(engine: Engine) -> Op[bool]:
             break  # The archive has not come this far, so it is unlikely to have read any newer job.
         deletable = []
         for record in archived:
-            if not (yield from _is_needed(engine, record.key)):
+            # Deleting a job would also free the unique key that it keeps.
+            if not (record.details.unique_for or (yield from _is_needed(engine, record.key))):
                 deletable.append(record)
         if sum(record.size + _OVERHEAD_BYTES for record in deletable) >= _WORTH_FREEING:
             piece = next(in_pieces(deletable, (record.size for record in deletable)))

@@ -1,7 +1,7 @@
 """Schedules as they are stored. Each holds its whole definition, so that any worker can fire it."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec import DecodeError, Raw, Struct, field, json, msgpack, structs
 
@@ -10,7 +10,16 @@ from treadle.client.profiles import read_profiles
 from treadle.client.reads import read_job
 from treadle.engines.ops import Op
 from treadle.engines.protocol import Engine
-from treadle.engines.records import MICRO, Inserted, NewJobs, Placement, StoredSchedule, SwapSchedule
+from treadle.engines.records import (
+    BUILT_IN_TASKS,
+    MICRO,
+    Inserted,
+    NewJobs,
+    Placement,
+    StoredSchedule,
+    SwapSchedule,
+    split_line,
+)
 from treadle.model.errors import UnreadableValue
 from treadle.policy.cron import Rule
 
@@ -18,8 +27,11 @@ NEVER = 2**53 - 1
 _KEPT_DORMANT = 30 * 86_400 * MICRO
 
 
-class ScheduleSpec(Struct, frozen=True):
-    """A schedule's definition: which call to enqueue, and when. `declared` is true if it comes from code."""
+class ScheduleSpec(Struct, frozen=True, omit_defaults=True):
+    """A schedule's definition: which call to enqueue, and when. `declared` is true if it comes from code.
+
+    For a workflow, `placement` and `body` are those of its last job, and `earlier` has the others.
+    """
 
     rule: Rule
     placement: Placement
@@ -27,20 +39,37 @@ class ScheduleSpec(Struct, frozen=True):
     overlap: bool
     catch_up: int
     declared: bool
+    earlier: tuple[tuple[Placement, bytes], ...] = ()
+
+    @property
+    def calls(self) -> list[tuple[Placement, bytes]]:
+        return [*self.earlier, (self.placement, self.body)]
+
+    @property
+    def main_call(self) -> tuple[Placement, bytes]:
+        """The call that the schedule is shown and named by, which is its last one of a user's task."""
+        own = (call for call in reversed(self.calls) if split_line(call[0].line)[1] not in BUILT_IN_TASKS)
+        return next(own, self.calls[-1])
 
     @property
     def version(self) -> str:
         """A hash of the definition, by which workers tell whether their code agrees with the store."""
         return hashlib.blake2b(json.encode(self), digest_size=8).hexdigest()
 
-    def job_for(self, tick: int) -> tuple[Placement, bytes]:
-        """Return the placement and body of the job for one tick.
+    def jobs_for(self, ticks: Sequence[int]) -> Iterator[tuple[Placement, bytes]]:
+        """Give the placement and body of each job for these ticks, as one insert takes them.
 
-        The body holds the tick too, for `scheduled_for`, because a retry changes the time when the job is due.
+        A body holds the tick too, for `scheduled_for`, because a retry changes the time when the job is due.
         """
-        args, kwargs, options = msgpack.decode(self.body, type=tuple[Raw, Raw, dict[str, Raw] | None])
-        body = msgpack.encode((args, kwargs, {**(options or {}), "tick": tick}))
-        return structs.replace(self.placement, at=tick), body
+        calls = self.calls
+        for runs_before, tick in enumerate(ticks):
+            for placement, body in calls:
+                args, kwargs, options = msgpack.decode(body, type=tuple[Raw, Raw, dict[str, Raw] | None])
+                after = tuple(position - runs_before * len(calls) for position in placement.after)
+                yield (
+                    structs.replace(placement, at=tick, after=after),
+                    msgpack.encode((args, kwargs, {**(options or {}), "tick": tick})),
+                )
 
 
 class ScheduleState(Struct, omit_defaults=True):
@@ -98,7 +127,7 @@ class Snapshot(Struct):
         return structs.replace(state, spec=spec, tick=tick, dormant_since=None)
 
     def unfinished_job(self) -> Op[int | None]:
-        """Return the key of the job from the schedule's last firing, if that job has not finished."""
+        """Return the key of the last job that the schedule has enqueued, if that job has not finished."""
         key = self.stored and self.stored.last_job
         job = (yield from read_job(self.engine, key)) if key else None
         return job.key if job and not job.state.finished else None
@@ -108,10 +137,10 @@ class Snapshot(Struct):
         return insert(self.engine, *self.firing(state, ()))
 
     def firing(self, state: ScheduleState, ticks: Sequence[int]) -> tuple[NewJobs, SwapSchedule]:
-        """Count the ticks in `state`, and return the arguments of an insert that stores it with a job for each tick."""
+        """Count the ticks in `state`, and return the arguments of an insert that stores it with each tick's jobs."""
         if ticks:
             state.last_run, state.runs = ticks[-1], state.runs + len(ticks)
-        return together(map(state.spec.job_for, ticks)), self._swap(json.encode(state).decode(), state.due)
+        return together(state.spec.jobs_for(ticks)), self._swap(json.encode(state).decode(), state.due)
 
     def postpone(self, until: int) -> Op[Inserted]:
         """Make the schedule due at a later time, without decoding or changing its state."""

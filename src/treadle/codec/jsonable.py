@@ -16,6 +16,7 @@ from typing import Any, NoReturn, TypeAlias
 import msgspec
 
 from treadle.codec.models import Model, PydanticModel, UnstorableType, model_of
+from treadle.model.errors import JobCancelled, JobFailed
 
 _Fallback: TypeAlias = Callable[[Any], Any]
 
@@ -92,6 +93,8 @@ def _convert(value: Any, fallback: _Fallback) -> Any:
             return msgspec.to_builtins(timedelta(value.days, value.seconds, value.microseconds))
         case date() | time():
             return value.isoformat()
+        case JobFailed() | JobCancelled():
+            return {"error": type(value).__name__, "message": str(value)}
     kind: Any = type(value)
     if model := cached_model_of(kind):
         return _model(model, value, fallback)

@@ -2,13 +2,15 @@
 
 from typing import Any, NamedTuple
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, msgpack
 
 from treadle.codec.values import PLAIN, Codec, pack
 from treadle.model.errors import UnreadableValue
 
 _WORKER_AT = 19  # after the array's byte and two doubles
 _LONG_TEXT, _SHORT_TEXT_SIZE = 0xD9, 0x1F  # MessagePack's str 8, and the size bits of its fixstr
+
+_split = msgpack.Decoder(tuple[float, float, str, Raw]).decode
 
 
 class Success(NamedTuple):
@@ -35,6 +37,11 @@ def decode_success(codec: Codec, stored: bytes | None) -> Success:
         return Success(*codec.decode(stored or b""))
     except TypeError:
         raise UnreadableValue("The stored result is not in Treadle's format.") from None
+
+
+def encoded_value(stored: bytes) -> Raw:
+    """Return a stored result's value without decoding it, so that it can be passed on without its classes."""
+    return _split(stored)[3]
 
 
 def decode_head(stored: bytes | None) -> Success:

@@ -14,7 +14,7 @@ from zoneinfo import ZoneInfo
 
 from msgspec import UNSET, UnsetType
 
-from treadle.model.errors import UnstorableValue
+from treadle.model.errors import JobCancelled, JobFailed, UnstorableValue
 
 MODEL_CODE = 0
 _MICROSECOND = timedelta(microseconds=1)
@@ -99,6 +99,8 @@ LEAVES: dict[type, Tag] = {
     PurePosixPath: Tag(16, str, PurePosixPath),
     PureWindowsPath: Tag(17, str, PureWindowsPath),
     UnsetType: Tag(18, lambda _: None, lambda _: UNSET),
+    JobFailed: Tag(19, lambda error: [str(error), error.traceback], lambda parts: JobFailed(*parts)),
+    JobCancelled: Tag(20, str, JobCancelled),
 }
 
 FROM_PLAIN = {tag.code: tag.from_plain for tag in (CONTAINERS | LEAVES).values()}

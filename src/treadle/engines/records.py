@@ -223,6 +223,11 @@ class Details(Struct, gc=False):
     awaits: list[str] | None = None
     output_bytes: int | None = None
 
+    @property
+    def above(self) -> list[int]:
+        """The jobs whose cancel or retry reaches this one: those that it waits for, and its caller."""
+        return [*(self.after or ()), *([self.caller] if self.caller else ())]
+
 
 class Detail(IntEnum):
     """How much of a job to read."""

@@ -10,10 +10,12 @@ def how_many_stored(jobs: int) -> str:
 class TreadleError(Exception):
     """The base class of all Treadle's errors.
 
-    If a bulk enqueue raised the error, `stored` is the number of jobs that were stored before it.
+    If a bulk enqueue raised the error, `stored` is the number of jobs that were stored before it. An error is
+    `permanent` if every later attempt of the job would raise it again, so that the job fails without a retry.
     """
 
     stored: int | None = None
+    permanent: bool = False
 
     def __str__(self) -> str:
         progress = "" if self.stored is None else f" {how_many_stored(self.stored)}"
@@ -115,6 +117,10 @@ class JobCrashed(TreadleError):
 
 class ResultTimeout(TreadleError, TimeoutError):
     """The job did not finish before the caller's timeout. The job itself is not affected."""
+
+
+class WaitTimeout(TreadleError, TimeoutError):
+    """No signal came before the timeout of `wait_for`."""
 
 
 class LoopBlocked(TreadleError, RuntimeError):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 from enum import StrEnum
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from msgspec import Struct
 
@@ -75,10 +75,21 @@ class Attempt(Struct, frozen=True):
     traceback: str | None
 
 
+class Awaited(Struct, frozen=True):
+    """Something that a sleeping job waits for, by the name that its task gave to `wait_for` or `call`."""
+
+    kind: Literal["signal", "child"]
+    name: str
+
+    def __str__(self) -> str:
+        return f"the {self.kind} {self.name!r}"
+
+
 class JobInfo(Struct, frozen=True, kw_only=True):
     """A job as it was when it was read. `error` and `traceback` are None once it has completed.
 
-    `after` has the ids of the jobs that it waits for, or waited for.
+    `after` has the ids of the jobs that it waits for, or waited for. `caller` is the id of the job whose child it is.
+    `waiting_for` has the signals and children that would wake it. `output_bytes` is the size of what it has emitted.
     """
 
     id: str
@@ -106,6 +117,10 @@ class JobInfo(Struct, frozen=True, kw_only=True):
     unique: str | None = None
     expires_at: datetime | None = None
     after: list[str] = []
+    tags: list[str] = []
+    caller: str | None = None
+    waiting_for: list[Awaited] = []
+    output_bytes: int = 0
 
 
 class Page(Struct, Generic[T], frozen=True):

@@ -3,6 +3,7 @@
 Each check takes the option's name and its value. It returns the value in its plain form, or raises InvalidOption.
 """
 
+import math
 import reprlib
 from collections.abc import Collection, Iterable
 from datetime import timedelta
@@ -16,6 +17,7 @@ MAX_NAME_BYTES = 1024
 MAX_CONCURRENCY = 10_000
 MAX_PROCESSES = 1024
 MAX_PRIORITY = 2**53
+MAX_TAGS = 8
 MAX_SECONDS = 100 * 365 * 86_400
 
 Duration: TypeAlias = float | timedelta
@@ -60,6 +62,16 @@ def name(option: str, value: object) -> str:
     if len(value.encode()) > MAX_NAME_BYTES:
         raise refuse(option, "at most 1 KiB long", value)
     return str.__str__(value)
+
+
+def label(option: str, value: object) -> str:
+    """Check a name that may also be given as a whole number, such as a row's id."""
+    return name(option, str(value) if type(value) is int else value)
+
+
+def timeout(value: object) -> float:
+    """Check how long a caller will wait, where None means for ever."""
+    return math.inf if value is None else seconds("timeout", value)
 
 
 def queue_names(queues: Iterable[str] | None) -> list[str] | None:

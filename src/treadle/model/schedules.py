@@ -11,6 +11,7 @@ class ScheduleInfo(Struct, frozen=True, kw_only=True):
 
     It has either `cron` and `tz`, or `every` in seconds, and `when` gives that rule as text. `declared` is true if
     the schedule comes from code. `skipped` counts the ticks at which the previous run was still unfinished.
+    `jobs` is how many jobs one run has. For a workflow, `task`, `queue` and the arguments are those of its last task.
     """
 
     name: str
@@ -31,3 +32,4 @@ class ScheduleInfo(Struct, frozen=True, kw_only=True):
     last_job: str | None
     runs: int
     skipped: int
+    jobs: int = 1

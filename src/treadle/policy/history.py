@@ -5,6 +5,7 @@ Engines only add lines to a history, or take back the line that a cancel added, 
 
 import traceback
 from collections.abc import Iterator
+from itertools import pairwise
 from types import TracebackType
 from typing import Literal
 
@@ -86,6 +87,12 @@ class History:
             )
             self.attempts, self.failures, self.crashes = entry.totals
         self.entries.append(entry)
+
+    def retried_after(self, text: str) -> bool:
+        """Whether the job was retried by hand just after a failure whose traceback holds this text."""
+        return any(
+            later.mark and text in (earlier.traceback or "") for earlier, later in pairwise(self.entries)
+        )
 
     def stored(self) -> str:
         return _encode(self.entries[-_KEPT_ENTRIES:]).decode()

@@ -27,6 +27,8 @@ class Retry(TreadleError):
 class Fail(TreadleError):
     """Raise this in a task to fail the job at once, even if it has retries left."""
 
+    permanent = True
+
 
 class Verdict(Struct, frozen=True):
     """How an attempt that gave no result is recorded, and what becomes of its job."""
@@ -36,6 +38,7 @@ class Verdict(Struct, frozen=True):
     error: str | None = None
     traceback: str | None = None
     mismatched_since: float | None = None
+    awaits: list[str] | None = None  # the steps whose arrival ends the delay
 
     @property
     def state(self) -> State:
@@ -65,7 +68,8 @@ class RetryPolicy(Struct, frozen=True):
         if isinstance(error, Retry):
             return Verdict(Outcome.POSTPONED, error.delay)
         outcome = Outcome.TIMED_OUT if isinstance(error, JobTimedOut) else Outcome.FAILED
-        if isinstance(error, Fail) or earlier_failures >= self.retries or not self._covers(error):
+        is_permanent = isinstance(error, TreadleError) and error.permanent
+        if is_permanent or earlier_failures >= self.retries or not self._covers(error):
             return Verdict(outcome, None)
         return Verdict(outcome, limits.wait("The backoff", self.backoff(earlier_failures + 1)))
 

@@ -11,7 +11,7 @@ from treadle.engines.postgres.user_connections import UserConnection
 from treadle.engines.records import MAX_PARENTS, Placement, split_line
 from treadle.model.errors import InvalidOption
 from treadle.tasks.plans import InputKind, Plan, Tail
-from treadle.tasks.sending import stamp
+from treadle.tasks.sending import inherited_tags, stamp, with_tags
 from treadle.tasks.workflows import Flow
 
 R = TypeVar("R")
@@ -32,11 +32,12 @@ class Call(Flow[R], frozen=True, gc=False):
         """Store the call as a job, and return a handle on that job."""
         if self.connection or (self.placement.after and _needs_a_plan(self.placement.after)):
             return super().enqueue()
+        placement = with_tags(self.placement, tags) if (tags := inherited_tags()) else self.placement
         if self.client.on_send is None:
-            key, new = self.client.writer.write(self.placement, self.body)
+            key, new = self.client.writer.write(placement, self.body)
         else:
             with self.client.on_send() as send:
-                key, new = self.client.writer.write(self.placement, stamp(send, self.placement, self.body))
+                key, new = self.client.writer.write(placement, stamp(send, placement, self.body))
                 send.stored_as(id_of(key, self.placement.alias))
         return Job(self.client, key, self.placement.alias, new)
 
@@ -44,12 +45,13 @@ class Call(Flow[R], frozen=True, gc=False):
         """The asyncio form of `enqueue`: store the call as a job."""
         if self.connection or (self.placement.after and _needs_a_plan(self.placement.after)):
             return await super().aenqueue()
+        placement = with_tags(self.placement, tags) if (tags := inherited_tags()) else self.placement
         if self.client.on_send is None:
-            key, new = await self.client.writer.awrite(self.placement, self.body)
+            key, new = await self.client.writer.awrite(placement, self.body)
         else:
             with self.client.on_send() as send:
-                body = stamp(send, self.placement, self.body)
-                key, new = await self.client.writer.awrite(self.placement, body)
+                body = stamp(send, placement, self.body)
+                key, new = await self.client.writer.awrite(placement, body)
                 send.stored_as(id_of(key, self.placement.alias))
         return Job(self.client, key, self.placement.alias, new)
 
@@ -82,6 +84,9 @@ class Following(Flow[R], frozen=True, gc=False):
     encode: Callable[[tuple[InputKind, int]], bytes]
     connection: UserConnection | None = None
 
+    def __repr__(self) -> str:
+        return f"<Step of {split_line(self.placement.line)[1]}>"
+
     def owner(self) -> Client:
         return self.client
 
@@ -101,4 +106,6 @@ def _needs_a_plan(parents: tuple[int, ...]) -> bool:
 
 def _check_owner(flow: Flow[R], plan: Plan) -> None:
     if flow.owner() is not plan.client:
-        raise InvalidOption("All the tasks of a workflow must belong to one app.")
+        raise InvalidOption(
+            f"{flow!r} was prepared for another app. All of these jobs must belong to one app."
+        )

@@ -1,13 +1,12 @@
 """What a task can see of its own job, and do to it."""
 
-import inspect
 import math
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from datetime import datetime
 from functools import partial
-from typing import Any, ParamSpec, Protocol, TypeVar, overload
+from typing import Any, NoReturn, ParamSpec, Protocol, TypeVar, overload
 
 from msgspec import Struct
 
@@ -21,22 +20,37 @@ from treadle.engines.ops import Op, Sleep, arun, run, twins
 from treadle.engines.postgres.user_connections import adapt
 from treadle.engines.records import Details, split_line
 from treadle.model import limits
-from treadle.model.errors import NoCurrentJob
+from treadle.model.errors import NoCurrentJob, StoreFull, StoreUnavailable
 from treadle.model.jobs import Progress
 from treadle.model.limits import Duration
 from treadle.model.text import cut
 from treadle.policy.history import History
-from treadle.tasks.steps import Asleep, Step, Steps, call_blocking, watching_transactions
+from treadle.tasks.children import ChildCall
+from treadle.tasks.emitter import Emitter
+from treadle.tasks.receiving import decode_signal, receive
+from treadle.tasks.sending import inherited_tags
+from treadle.tasks.steps import (
+    CLOCK_ERROR,
+    Asleep,
+    Step,
+    Steps,
+    call_awaiting,
+    call_blocking,
+    refuse_inside_step,
+    watching_transactions,
+)
 from treadle.tasks.transaction_steps import InTransaction
 from treadle.tasks.transactions import relay_of
+from treadle.tasks.waits import Unarrived, Waits
+from treadle.tasks.workflows import Flow
 
 P = ParamSpec("P")
 R = TypeVar("R")
+T = TypeVar("T")
 
 current: "ContextVar[CurrentJob]" = _current
 
 _MAX_MESSAGE = 1000
-_CLOCK_ERROR = 0.003
 
 
 class Host(Protocol):
@@ -54,6 +68,9 @@ class Host(Protocol):
 
     def progressed(self, job: "CurrentJob") -> None:
         """Take note that the job has a new `last_progress` to report."""
+
+    def emitted(self, job: "CurrentJob", chunk: bytes) -> None:
+        """Have a chunk added to the job's output soon, and before its next step or its outcome. It does not wait."""
 
     def waiting(self, job: "CurrentJob") -> AbstractContextManager[None]:
         """Lend the job's slot to others while it waits for another job's result."""
@@ -81,7 +98,12 @@ class CurrentJob(Struct, eq=False):
     stop_reason: Exception | None = None
     last_progress: Progress | None = None
     steps: Steps | None = None
-    asleep_until: float | None = None  # Set by `sleep`, in case the task swallows its exception.
+    asleep_until: float | None = (
+        None  # Set when the job goes to sleep, in case the task swallows the exception.
+    )
+    awaits: list[str] | None = None  # The steps whose arrival is to end that sleep.
+    waits: Waits | None = None
+    emitter: Emitter | None = None
 
     def __repr__(self) -> str:
         return f"<CurrentJob {self.id} of {self.task}>"
@@ -112,6 +134,16 @@ class CurrentJob(Struct, eq=False):
         return [self.id]
 
     @property
+    def tags(self) -> list[str]:
+        """The job's tags, which the jobs that it enqueues inherit. A batch has those that all of its items share."""
+        return list(self.details.tags or ()) if self.details else []
+
+    @property
+    def item_tags(self) -> list[list[str]]:
+        """In a batch task, the tags of each item, in order."""
+        return [self.tags]
+
+    @property
     def history(self) -> History:
         """The record of the job's earlier attempts, with counts of its failures and crashes."""
         return History(self.details.history if self.details else "")
@@ -125,6 +157,11 @@ class CurrentJob(Struct, eq=False):
     def cancelled(self) -> bool:
         """True once the job should stop: it was cancelled or timed out, or its worker is shutting down."""
         return self.stop_reason is not None
+
+    @property
+    def revoked(self) -> bool:
+        """Whether the job is no longer this worker's. It is internal."""
+        return False
 
     @property
     def scheduled_for(self) -> datetime | None:
@@ -163,6 +200,23 @@ class CurrentJob(Struct, eq=False):
         """Add `amount` to the progress that has been reported so far."""
         self.progress((self.last_progress.done if self.last_progress else 0) + _number(amount))
 
+    def emit(self, value: object) -> None:
+        """Add a chunk to the job's output, which `job.output()` reads.
+
+        It never waits for the store, and raises once the job should stop.
+        """
+        self.raise_if_cancelled()
+        if self.host:
+            if self.emitter is None:
+                self._refuse_in_batch("output")
+                used = (self.details and self.details.output_bytes) or 0
+                self.emitter = Emitter(self.host.client.codec_for_all(self.task), used)
+            self.host.emitted(self, self.emitter.encode(value))
+
+    async def aemit(self, value: object) -> None:
+        """The asyncio form of `emit`. Since `emit` never waits, an async task may call either."""
+        self.emit(value)
+
     def step(self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call the function and save its value with the job. When the job runs again, the call is skipped."""
         raise_if_asleep(self)
@@ -188,8 +242,7 @@ class CurrentJob(Struct, eq=False):
         if step and (saved := await arun(step.recall())):
             return saved[0]
         with watching_transactions() as deferrers:
-            if inspect.isawaitable(value := function(*args, **kwargs)):
-                value = await value
+            value = await call_awaiting(name, function, *args, **kwargs)
         if step:
             await arun(step.record(value, deferrers))
         return value
@@ -219,11 +272,79 @@ class CurrentJob(Struct, eq=False):
         else:
             until = self.host.now() + seconds
             yield from step.record(until)
-        if (left := until - self.host.now()) > _CLOCK_ERROR:
-            self.asleep_until = min(until, self.asleep_until or until)
-            raise Asleep(left)
+        if until - self.host.now() > CLOCK_ERROR:
+            self._fall_asleep(until)
 
     sleep, asleep = twins(_sleep)
+
+    def _fall_asleep(self, until: float) -> NoReturn:
+        assert self.host
+        self.asleep_until = min(until, self.asleep_until or until)
+        raise Asleep(max(0, self.asleep_until - self.host.now()))
+
+    @overload
+    def wait_for(self, name: str, timeout: Duration | None = None, *, type: type[T]) -> T: ...
+    @overload
+    def wait_for(self, name: str, timeout: Duration | None = None, *, type: object = Any) -> Any: ...
+    def wait_for(self, name: str, timeout: Duration | None = None, *, type: object = Any) -> Any:
+        """Return the value of the next signal of this name, which `job.signal` sends. Raises WaitTimeout.
+
+        If the signal has not come, the attempt ends here as it does at `sleep`. With `type`, the value is checked and
+        converted as an argument with that annotation would be.
+        """
+        return run(self._wait_for(name, timeout, type))
+
+    @overload
+    async def await_for(self, name: str, timeout: Duration | None = None, *, type: type[T]) -> T: ...
+    @overload
+    async def await_for(self, name: str, timeout: Duration | None = None, *, type: object = Any) -> Any: ...
+    async def await_for(self, name: str, timeout: Duration | None = None, *, type: object = Any) -> Any:
+        """The asyncio form of `wait_for`: return the value of the next signal of this name."""
+        return await arun(self._wait_for(name, timeout, type))
+
+    def _wait_for(self, name: str, timeout: Duration | None, hint: object) -> Op[Any]:
+        name = limits.name("A signal's name", name)
+        seconds = None if timeout is None else limits.wait("timeout", timeout)
+        host, waits = self._open_waits("wait_for()")
+        data = self._or_sleep((yield from receive(waits, name, seconds, host.now())))
+        return decode_signal(host.client.codec_for_all(self.task), name, data, hint)
+
+    def _call(self, name: str, flow: Flow[R]) -> Op[R]:
+        """Enqueue a prepared call or a workflow as this job's child, exactly once, and return its result.
+
+        Until the child has ended, the attempt ends here as it does at `sleep`. Raises JobFailed or JobCancelled if the
+        child has no result. Cancelling this job cancels its unfinished children.
+        """
+        name = limits.name("A child's name", name)
+        if not isinstance(flow, Flow):
+            raise limits.refuse("A child", "a workflow or a prepared call, such as count.prepare(text)", flow)
+        host, waits = self._open_waits("call()")
+        turn = yield from waits.next_turn("call", name)
+        child = ChildCall(host.client, host.session, self.key, self.queue, waits, turn)
+        found = yield from retry_during_outage(self, lambda: child.advance(flow, host.now()))
+        return child.value_of(self._or_sleep(found), self._step_codec())  # type: ignore[no-any-return]
+
+    call, acall = twins(_call)
+
+    def _open_waits(self, method: str) -> tuple[Host, Waits]:
+        raise_if_asleep(self)
+        refuse_inside_step(method)
+        if not (steps := self.open_steps()) or not self.host:
+            raise NoCurrentJob(
+                f"{method} needs a stored job, but {self.task} was called directly. Enqueue it."
+            )
+        self.waits = self.waits or Waits(id_of(self.key), steps, self.history)
+        return self.host, self.waits
+
+    def _or_sleep(self, found: T | Unarrived) -> T:
+        if isinstance(found, Unarrived):
+            self.sleep_until_arrival(found)
+        return found
+
+    def sleep_until_arrival(self, wanted: Unarrived) -> NoReturn:
+        """End the attempt until a step has been saved for the job. It is internal."""
+        self.awaits = [*(self.awaits or ()), wanted.step]
+        self._fall_asleep(wanted.until)
 
     def _next_step(self, name: str, function: Callable[..., Any]) -> Step | None:
         """Return the step that the task has reached, or None in a direct call, where steps are not saved."""
@@ -234,6 +355,7 @@ class CurrentJob(Struct, eq=False):
         """Return this attempt's steps, or None in a direct call. It raises if the job should stop. It is internal."""
         self.raise_if_cancelled()
         if self.host and self.steps is None:
+            self._refuse_in_batch("steps")
             self.steps = Steps(
                 partial(self.host.load_steps, self), partial(self.host.save_step, self), self._step_codec()
             )
@@ -242,11 +364,24 @@ class CurrentJob(Struct, eq=False):
     def _step_codec(self) -> Codec:
         return PLAIN
 
+    def _refuse_in_batch(self, what: str) -> None:
+        """Refuse something that belongs to one job, if the task is a batch task."""
+
 
 def raise_if_asleep(job: CurrentJob) -> None:
     """Raise `Asleep` again if the task has caught it and carried on."""
     if job.asleep_until and job.host:
         raise Asleep(max(0, job.asleep_until - job.host.now()))
+
+
+def retry_during_outage(job: CurrentJob, operation: Callable[[], Op[T]]) -> Op[T]:
+    """Retry until the operation works or the job is told to stop. An outage or a full disk is not the job's fault."""
+    while True:
+        try:
+            return (yield from operation())
+        except (StoreUnavailable, StoreFull):
+            job.raise_if_cancelled()
+        yield Sleep(0.1)
 
 
 def _number(value: float) -> float:
@@ -270,13 +405,14 @@ def current_job() -> CurrentJob:
 
 
 class StandIn:
-    """A context that gives a direct call of a task a current job, which stores nothing."""
+    """A context that gives a direct call of a task a current job, which stores nothing but passes tags on."""
 
     def __init__(self, line: str) -> None:
         self._line = line
 
     def __enter__(self) -> None:
-        self._token = current.set(CurrentJob(0, self._line))
+        details = Details(tags=list(tags)) if (tags := inherited_tags()) else None
+        self._token = current.set(CurrentJob(0, self._line, details=details))
 
     def __exit__(self, *_: object) -> None:
         current.reset(self._token)

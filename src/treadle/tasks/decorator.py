@@ -7,7 +7,7 @@ from typing import Any, ParamSpec, TypedDict, TypeVar, overload
 from treadle.client.client import Client
 from treadle.codec.annotations import signature_of
 from treadle.codec.signature import ItemSignature, Signature
-from treadle.engines.records import GATHER, MAX_BATCH_JOBS, Placement, line_of
+from treadle.engines.records import BUILT_IN_TASKS, MAX_BATCH_JOBS, Placement, line_of
 from treadle.model import limits
 from treadle.model.errors import InvalidOption
 from treadle.model.limits import Duration
@@ -15,7 +15,7 @@ from treadle.policy.backoff import DEFAULT_BACKOFF, Backoff
 from treadle.policy.retries import RetryOn, RetryPolicy
 from treadle.policy.throttling import Limit
 from treadle.tasks.registry import Batching, Definition, Registry, importable_name, is_async, module_of
-from treadle.tasks.task import AsyncTask, BatchTask, Task
+from treadle.tasks.task import AsyncTask, BatchTask, BatchTaskWithResults, Task
 from treadle.tasks.workflows import DEFAULT_QUEUE
 
 P = ParamSpec("P")
@@ -79,8 +79,8 @@ class _Declaration:
             )
         options, given = self._options, self._options.get("name")
         name = limits.name("A task's name", default_name(function) if given is None else given)
-        if name == GATHER:
-            raise InvalidOption(f"The task name {GATHER!r} is Treadle's own.")
+        if name in BUILT_IN_TASKS:
+            raise InvalidOption(f"The task name {name!r} is Treadle's own.")
         signature = (ItemSignature if batch else Signature)(name, function)
         if batch and len(signature.python.parameters) != 1:
             raise InvalidOption(f"The batch task {name} must take one argument: the list of items.")
@@ -125,7 +125,15 @@ class BatchDecorator(_Declaration):
             raise InvalidOption("A batch task cannot have isolate= or lane_limit=: a batch mixes many jobs.")
         self._batch = Batching(limits.whole("size", size, 1, MAX_BATCH_JOBS), limits.seconds("every", every))
 
-    def __call__(self, function: Callable[[list[A]], R], /) -> BatchTask[A, R]:
+    @overload
+    def __call__(self, function: Callable[[list[A]], list[R]], /) -> BatchTaskWithResults[A, list[R], R]: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(  # type: ignore[overload-overlap]
+        self, function: Callable[[list[A]], Coroutine[Any, Any, list[R]]], /
+    ) -> BatchTaskWithResults[A, Coroutine[Any, Any, list[R]], R]: ...
+    @overload
+    def __call__(self, function: Callable[[list[A]], R], /) -> BatchTask[A, R]: ...
+    def __call__(self, function: Callable[..., Any], /) -> Any:
         return BatchTask(self._client, self._define(function, self._batch))
 
 

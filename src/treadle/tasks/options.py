@@ -32,10 +32,12 @@ class Using(TypedDict, total=False):
     timeout: Duration | None
     lane: str | int | None
     unique: str | int | bool | None
+    unique_for: Duration | None
     debounce: Duration | None
     max_wait: Duration | None
     expires: Duration | None
     after: Job[Any] | Iterable[Job[Any]] | None
+    tags: str | Iterable[str | int] | None
     connection: object
 
 
@@ -72,16 +74,18 @@ def apply(using: Using, placement: Placement, options: Options, client: Client) 
             case "on_conflict":
                 changes["on_conflict"] = limits.one_of("on_conflict", value, ("keep", "replace", "error"))
             case "lane":
-                changes["lane"] = _label("lane", value)
+                changes["lane"] = limits.label("lane", value)
             case "unique":  # The key is the task, a tab and a label. `prepare` fills in an empty label.
-                label = "" if value is True or value is False else _label("unique", value)
+                label = "" if value is True or value is False else limits.label("unique", value)
                 changes["unique"] = None if value is False else f"{split_line(placement.line)[1]}\t{label}"
-            case "debounce" | "max_wait":
+            case "debounce" | "max_wait" | "unique_for":
                 changes[option] = micros(option, value)
             case "expires":
                 changes[option] = max(1, round(limits.seconds(option, value, positive=True) * MICRO))
             case "after":
                 changes["after"] = tuple(dict.fromkeys([*placement.after, *_keys(value, client)]))
+            case "tags":
+                changes |= {"tags": _tags(value), "inherits_tags": False}
             case "headers":
                 job_options["headers"] = job_options.get("headers", {}) | _headers(value)
             case "retries":
@@ -102,6 +106,12 @@ def check(placement: Placement) -> None:
     """
     if placement.debounce and not placement.unique:
         raise InvalidOption("debounce= needs unique=, to tell which requests are the same.")
+    if placement.unique_for and not placement.unique:
+        raise InvalidOption("unique_for= needs unique=, to tell which requests are the same.")
+    if placement.unique_for and placement.debounce:
+        raise InvalidOption(
+            "unique_for= would drop the requests that come after a run, so it cannot have debounce=."
+        )
     if placement.max_wait is not None and not placement.debounce:
         raise InvalidOption("max_wait= bounds a debounce, so it needs debounce=.")
     if placement.debounce and (placement.delay or placement.at):
@@ -112,8 +122,13 @@ def check(placement: Placement) -> None:
         )
 
 
-def _label(option: str, value: object) -> str:
-    return limits.name(option, str(value) if type(value) is int else value)
+def _tags(value: object) -> tuple[str, ...]:
+    if not isinstance(value, Iterable) or isinstance(value, Mapping | bytes):
+        raise limits.refuse("tags", "a list of names", value)
+    tags = {limits.label("A tag", tag) for tag in ([value] if isinstance(value, str) else value)}
+    if len(tags) > limits.MAX_TAGS:
+        raise InvalidOption(f"A job can have at most {limits.MAX_TAGS} tags, not {len(tags)}.")
+    return tuple(sorted(tags))
 
 
 def _keys(value: object, client: Client) -> list[int]:

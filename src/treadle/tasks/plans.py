@@ -1,6 +1,6 @@
 """Turns a workflow into a list of jobs with their parents, and stores that list."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any, Literal, TypeAlias
@@ -20,16 +20,20 @@ from treadle.engines.records import (
     Inserted,
     NewJobs,
     Placement,
+    SaveStep,
     line_of,
     split_line,
 )
 from treadle.model.errors import InvalidOption, StoreError
 from treadle.model.jobs import State
-from treadle.tasks.sending import is_transactional, redeem_parents, stamp_all, tracing
+from treadle.tasks.sending import inheriting, is_transactional, redeem_parents, stamp_all, tracing
 from treadle.tasks.transactions import put_in_outbox
 
 InputKind: TypeAlias = Literal["one", "list", "joined"]
 """How a job's first argument is made: from one parent's result, from a list of results, or by joining such lists."""
+
+Recorder: TypeAlias = Callable[[int | None], SaveStep | None]
+"""Gives the step that records a plan as stored. It takes the key of the plan's barrier, or None if there is none."""
 
 _BARRIER_LIFETIME = 3600 * MICRO
 
@@ -88,16 +92,35 @@ class Plan:
         """Add a job that waits for this tail, and whose result is an empty list."""
         return self._join(tail.jobs, None, tail.queue)
 
-    def _join(self, jobs: Sequence[int], kind: InputKind | None, queue: str) -> int:
-        body = pack(([], None, kind and {"input": (kind, len(jobs))}))
-        self.calls.append((Placement(line_of(queue, GATHER), after=tuple(jobs)), body))
+    def tolerating(self, tail: Tail) -> int:
+        """Add a job that waits for this tail's jobs to end in any way, and lists their results and errors."""
+        return self._join(tail.jobs, tail.kind, tail.queue, tolerant=True)
+
+    def also_after(self, tail: Tail, other: Tail) -> Tail:
+        """Return a tail with the same result as `tail`, but which fails if `other` does."""
+        passing = self._join((self.single(tail), *other.jobs), "one", tail.queue)
+        return Tail((passing,), "one", tail.queue)
+
+    def _join(
+        self, jobs: Sequence[int], kind: InputKind | None, queue: str, *, tolerant: bool = False
+    ) -> int:
+        body = pack(([], None, kind and {"input": (kind, 1 if kind == "one" else len(jobs))}))
+        placement = Placement(
+            line_of(queue, GATHER), after=tuple(jobs), tolerant=tolerant, inherits_tags=False
+        )
+        self.calls.append((placement, body))
         return -len(self.calls)
 
-    def store(self) -> Op[Job[Any]]:
-        """Store every job, and return the last one."""
+    def change_all(self, change: Callable[[Placement], Placement]) -> None:
+        """Replace the placement of each job so far."""
+        changed = cache(change)
+        self.calls = [(changed(placement), body) for placement, body in self.calls]
+
+    def store(self, record: Recorder = lambda barrier: None) -> Op[Job[Any]]:
+        """Store every job, and return the last one. The last write also saves the step that `record` gives, if any."""
         client = self.client
         with tracing(client) as send:
-            calls = list(stamp_all(send, self.calls))
+            calls = list(stamp_all(send, inheriting(self.calls)))
             chunks = list(in_chunks(calls))
             if is_transactional(self.connection, client):
                 return (
@@ -106,13 +129,13 @@ class Plan:
             for chunk in chunks:
                 yield from redeem_parents(client, chunk)
             last = (
-                yield from insert(client.engine, chunks[0])
+                yield from insert(client.engine, chunks[0], record(None))
                 if len(chunks) == 1
-                else self._store_behind_barrier(chunks)
+                else self._store_behind_barrier(chunks, record)
             )
         return Job(client, last.keys[-1], self.calls[-1][0].alias, last.new[-1])
 
-    def _store_behind_barrier(self, chunks: list[NewJobs]) -> Op[Inserted]:
+    def _store_behind_barrier(self, chunks: list[NewJobs], record: Recorder) -> Op[Inserted]:
         """Store a workflow that needs several writes, so that none of it starts until all of it is stored.
 
         Its first jobs wait for a barrier: an empty, delayed job that is released after the last write. If this
@@ -124,8 +147,9 @@ class Plan:
         keys: list[int] = []
         try:
             for chunk in chunks:
-                rebased = map(cache(partial(_rebased, stored=keys, barrier=barrier)), chunk.placements)
-                inserted = yield from insert(engine, NewJobs(list(rebased), chunk.bodies))
+                rebased = map(cache(partial(self._rebased, stored=keys, barrier=barrier)), chunk.placements)
+                step = record(barrier) if chunk is chunks[-1] else None
+                inserted = yield from insert(engine, NewJobs(list(rebased), chunk.bodies), step)
                 keys += inserted.keys
         except Exception:
             with suppress(StoreError):
@@ -135,17 +159,18 @@ class Plan:
             raise StoreError("The workflow was cancelled or deleted while it was being stored.")
         return inserted
 
+    def _rebased(self, placement: Placement, stored: list[int], barrier: int) -> Placement:
+        """Rewrite a job's parents for the chunk that follows the `stored` jobs.
 
-def _rebased(placement: Placement, stored: list[int], barrier: int) -> Placement:
-    """Rewrite a job's parents for the chunk that follows the `stored` jobs.
-
-    A parent in an earlier chunk is named by its key, and one in this chunk by its position there. A job that has no
-    parent in the workflow gets the barrier as one, unless it is unique and so cannot wait.
-    """
-    after = [
-        job if job > 0 else stored[-job - 1] if -job <= len(stored) else job + len(stored)
-        for job in placement.after
-    ]
-    if not placement.unique and all(job > 0 for job in placement.after):
-        after.append(barrier)
-    return structs.replace(placement, after=tuple(after))
+        A parent in an earlier chunk is named by its key, and one in this chunk by its position there. A job gets the
+        barrier as a parent unless it is unique and so cannot wait, or another parent passes the barrier's cancel on.
+        """
+        after = [
+            job if job > 0 else stored[-job - 1] if -job <= len(stored) else job + len(stored)
+            for job in placement.after
+        ]
+        if not placement.unique and all(
+            job > 0 or self.calls[-job - 1][0].tolerant for job in placement.after
+        ):
+            after.append(barrier)
+        return structs.replace(placement, after=tuple(after))

@@ -1,4 +1,4 @@
-"""Stores the jobs of one enqueue, and lets a tracer see the enqueue and add headers to its jobs."""
+"""Stores the jobs of one enqueue, with what they get from their surroundings: a job's tags and a tracer's headers."""
 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, TypeGuard
 from msgspec import Raw, msgpack, structs
 
 from treadle.client.client import Client, Send
+from treadle.client.current import current
 from treadle.client.ids import id_of
 from treadle.client.inserts import in_chunks, insert
 from treadle.client.job import Job
@@ -25,6 +26,30 @@ _split = msgpack.Decoder(tuple[Raw, Raw, dict[str, Raw] | None]).decode
 
 
 Calls: TypeAlias = Iterable[tuple[Placement, bytes]]
+
+
+def inherited_tags() -> tuple[str, ...]:
+    """Return the tags of the job that the calling code runs in, if any."""
+    job = current.get(None)
+    return tuple(job.tags) if job is not None and job.details else ()
+
+
+def with_tags(placement: Placement, tags: tuple[str, ...]) -> Placement:
+    """Give a job inherited tags, unless it has its own.
+
+    A job that has been cancelled may not pass its tags on, or the work of a cancelled tag could spread for ever.
+    """
+    if not (tags and placement.inherits_tags):
+        return placement
+    if (job := current.get()).revoked:
+        job.raise_if_cancelled()
+    return structs.replace(placement, tags=tags)
+
+
+def inheriting(calls: Calls) -> Calls:
+    """Give each call, as it is read, the tags of the job that the calling code runs in."""
+    tags = inherited_tags()
+    return ((with_tags(placement, tags), body) for placement, body in calls) if tags else calls
 
 
 def stamp(send: Send, placement: Placement, body: bytes) -> bytes:
@@ -69,6 +94,7 @@ def redeem_parents(client: Client, jobs: NewJobs) -> Op[None]:
 def store_all(client: Client, calls: Calls, connection: UserConnection | None = None) -> Op[list[Job[Any]]]:
     """Store any number of jobs in atomic chunks. An error says how many jobs were stored before it."""
     jobs: list[Job[Any]] = []
+    calls = inheriting(calls)
     with tracing(client) as send:
         if is_transactional(connection, client):
             return (yield from put_in_outbox(client, connection, stamp_all(send, calls)))
@@ -89,6 +115,8 @@ def store_all(client: Client, calls: Calls, connection: UserConnection | None = 
 
 def send_jobs(client: Client, jobs: NewJobs, condition: Condition | None = None) -> Op[Inserted]:
     """Store the jobs in one write, which a tracer sees as one enqueue."""
+    if tags := inherited_tags():
+        jobs = NewJobs([with_tags(placement, tags) for placement in jobs.placements], jobs.bodies)
     yield from redeem_parents(client, jobs)
     if client.on_send is None or not jobs.bodies:
         return (yield from insert(client.engine, jobs, condition))

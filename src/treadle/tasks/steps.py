@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 from treadle.codec.signature import Signature
@@ -18,6 +19,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 MAX_STEPS = 10_000
+CLOCK_ERROR = 0.003  # A sleep with no more than this many seconds left is over.
 
 Deferrer: TypeAlias = Callable[[Op[None]], bool]
 """Takes the saving of a step. It keeps that for a commit and returns True, if the step wrote in an open transaction."""
@@ -32,6 +34,27 @@ def watching_transactions() -> Iterator[list[Deferrer]]:
         yield [stack.enter_context(watcher()) for watcher in transaction_watchers]
 
 
+_running_step: ContextVar[str | None] = ContextVar("running_step", default=None)
+
+
+@contextmanager
+def inside_step(name: str) -> Iterator[None]:
+    """The context in which a step's function runs."""
+    token = _running_step.set(name)
+    try:
+        yield
+    finally:
+        _running_step.reset(token)
+
+
+def refuse_inside_step(call: str) -> None:
+    """Refuse a call that counts its uses. A replay skips a saved step, and so would count differently."""
+    if (step := _running_step.get()) is not None:
+        raise InvalidOption(
+            f"{call} cannot be used inside the step {step!r}. Call it before or after the step."
+        )
+
+
 def may_write(sql: str) -> bool:
     """Whether a watcher should take this SQL statement for a write."""
     is_read = re.match(r"(?i)[\s(]*(SELECT|SAVEPOINT|RELEASE|ROLLBACK|SET|SHOW)\b", sql)
@@ -40,11 +63,19 @@ def may_write(sql: str) -> bool:
 
 def call_blocking(name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
     """Call a step's function, which must not be async."""
-    value = function(*args, **kwargs)
+    with inside_step(name):
+        value = function(*args, **kwargs)
     if inspect.iscoroutine(value):
         value.close()
         raise InvalidOption(f"The step {name!r} is async. Use `await job.astep(...)`.")
     return value
+
+
+async def call_awaiting(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a step's function, and await its value if it is awaitable."""
+    with inside_step(name):
+        value = function(*args, **kwargs)
+        return await value if inspect.isawaitable(value) else value
 
 
 class Asleep(BaseException):
@@ -67,16 +98,22 @@ class Steps:
         self._load = load
         self.save = save
         self._codec = codec
-        self._seen: Counter[str] = Counter()
+        self._uses: Counter[str] = Counter()
+        self._total = 0
         self._saved: dict[str, bytes | None] | None = None
 
     def next(self, name: str, function: Callable[..., Any]) -> "Step":
         """Return the next step of this name."""
-        if self._seen.total() >= MAX_STEPS:
-            raise InvalidOption(f"A job can have at most {MAX_STEPS:,} steps.")
         codec = self.codec_for(name, function)
-        self._seen[name] += 1
-        return Step(self, f"{name}\t{self._seen[name]}", codec)
+        return Step(self, f"{name}\t{self.count_use(name)}", codec)
+
+    def count_use(self, name: str) -> int:
+        """Note that the attempt has come to this name again, and return how often it has."""
+        if self._total >= MAX_STEPS:
+            raise InvalidOption(f"A job can have at most {MAX_STEPS:,} steps.")
+        self._total += 1
+        self._uses[name] += 1
+        return self._uses[name]
 
     def codec_for(self, name: str, function: Callable[..., Any]) -> Codec:
         """Check a step's name, and return the codec for its value, which may use the classes that `function` names."""
@@ -93,6 +130,10 @@ class Steps:
         if name not in self._saved:
             return None
         return self._saved[name] or (yield from self._load(name)).get(name)
+
+    def arrived(self, name: str) -> Op[bytes | None]:
+        """Return a step that others save for the job, even if it has come since the attempt began."""
+        return (yield from self.saved(name)) or (yield from self._load(name)).get(name)
 
 
 class Step:

@@ -66,6 +66,7 @@ class Enqueuer(Generic[P, R]):
         # Most calls need no check, conversion or fingerprint, so they take a shorter path.
         self._only_encodes = mode is Mode.EXACT and not (
             placement.unique
+            or placement.unique_for
             or placement.debounce
             or placement.max_wait is not None
             or (needs_lane and not placement.lane)
@@ -235,10 +236,18 @@ class AsyncTask(_DefinedTask[P, R]):
             return await self.definition.function(*args, **kwargs)  # type: ignore[no-any-return]
 
 
-class BatchTask(_DefinedTask[[A], None], Generic[A, R]):
-    """A task that `@app.batch_task` has made. Items are enqueued one by one, and the function gets lists of them."""
+class _Batched(_DefinedTask[[A], T], Generic[A, R, T]):
+    """A task whose items are of the type A. Its function returns R, and each item's result is T."""
 
     def __call__(self, items: list[A], /) -> R:
         """Run the task's function on these items in this process, without storing a job."""
         with StandIn(self._placement.line):
             return self.definition.function(items)  # type: ignore[no-any-return]
+
+
+class BatchTask(_Batched[A, R, None]):
+    """A task that `@app.batch_task` has made. Items are enqueued one by one, and the function gets lists of them."""
+
+
+class BatchTaskWithResults(_Batched[A, R, T]):
+    """How type checkers see a `BatchTask` whose function returns a list, so that they know each item's result."""

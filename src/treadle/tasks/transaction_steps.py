@@ -1,6 +1,5 @@
 """Steps that are saved in the user's own transaction, so that their effect on that database happens exactly once."""
 
-import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
@@ -8,7 +7,8 @@ from treadle.client.relay import Relay
 from treadle.engines.ops import Op, arun, run
 from treadle.engines.postgres.user_connections import UserConnection
 from treadle.model.errors import InvalidOption
-from treadle.tasks.steps import Steps, call_blocking
+from treadle.tasks.emitter import Emitter
+from treadle.tasks.steps import Steps, call_awaiting, call_blocking
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -20,6 +20,7 @@ class Stepping(Protocol):
     """A running job, as far as these steps need one."""
 
     key: int
+    emitter: Emitter | None
 
     def open_steps(self) -> Steps | None: ...
 
@@ -45,7 +46,7 @@ class InTransaction:
             if saved is not None:
                 return codec.decode(saved)  # type: ignore[no-any-return]
             value = call_blocking(name, function, *args, **kwargs)
-            run(self._finish(name, codec.encode(value)))
+            run(self._finish(steps, name, codec.encode(value)))
         return value
 
     @overload
@@ -63,9 +64,8 @@ class InTransaction:
             saved = await arun(self._begin(steps, name))
             if saved is not None:
                 return codec.decode(saved)
-            if inspect.isawaitable(value := function(*args, **kwargs)):
-                value = await value
-            await arun(self._finish(name, codec.encode(value)))
+            value = await call_awaiting(name, function, *args, **kwargs)
+            await arun(self._finish(steps, name, codec.encode(value)))
         return value
 
     def _begin(self, steps: Steps, name: str) -> Op[bytes | None]:
@@ -87,7 +87,11 @@ class InTransaction:
             raise _ended_inside(name)
         return saved
 
-    def _finish(self, name: str, value: bytes) -> Op[None]:
+    def _finish(self, steps: Steps, name: str, value: bytes) -> Op[None]:
+        if (
+            self._job.emitter
+        ):  # Saving any step stores the job's output first. A replay would not emit it again.
+            yield from steps.save(_STILL_OURS, b"\xc0")
         if not (yield from self._outbox.finish_step(self._connection, self._job.key, name, value)):
             raise _ended_inside(name)
 

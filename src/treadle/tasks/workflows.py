@@ -1,7 +1,8 @@
 """Workflows: calls joined by `then` and `gather`."""
 
-from collections.abc import Iterable
-from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, Generic, Literal, ParamSpec, Protocol, TypeVar, overload
 
 from msgspec import Struct
 
@@ -11,7 +12,7 @@ from treadle.engines.ops import Op, arun, run
 from treadle.engines.postgres.user_connections import UserConnection, adapt
 from treadle.engines.records import MAX_PARENTS
 from treadle.model import limits
-from treadle.model.errors import InvalidOption
+from treadle.model.errors import InvalidOption, JobCancelled, JobFailed
 from treadle.tasks.plans import Plan, Tail
 
 P = ParamSpec("P")
@@ -20,6 +21,14 @@ T = TypeVar("T")
 A_contra = TypeVar("A_contra", contravariant=True)
 
 DEFAULT_QUEUE = "default"
+
+
+@contextmanager
+def _refusing_deep_nesting() -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise InvalidOption("The workflow is nested too deeply. Gather its calls in one list.") from None
 
 
 class Takes(Protocol[A_contra, P, R]):
@@ -62,17 +71,17 @@ class Flow(Struct, Generic[R], frozen=True, gc=False):
         return await arun(self._store())
 
     def _store(self) -> Op[Job[R]]:
-        try:
-            plan = self._plan()
-        except RecursionError:
-            raise InvalidOption("The workflow is nested too deeply. Gather its calls in one list.") from None
-        return (yield from plan.store())
-
-    def _plan(self) -> Plan:
-        if (client := self.owner()) is None:
+        with _refusing_deep_nesting():
+            client = self.owner()
+        if client is None:
             raise InvalidOption("An empty gather belongs to no app. Follow it with then(), or give it app=.")
+        return (yield from self.plan(client).store())
+
+    def plan(self, client: Client) -> Plan:
+        """Lay the workflow out as jobs of this client's app, of which the last has its result. It is internal."""
         plan = Plan(client)
-        plan.single(self.lay_out(plan, None))
+        with _refusing_deep_nesting():
+            plan.single(self.lay_out(plan, None))
         return plan
 
     def owner(self) -> Client | None:
@@ -118,22 +127,30 @@ class Gather(Flow[R], frozen=True, gc=False):
 
     members: tuple[Flow[Any], ...]
     client: Client | None
+    tolerant: bool = False
 
     def owner(self) -> Client | None:
         return self.client or next(filter(None, (member.owner() for member in self.members)), None)
 
     def lay_out(self, plan: Plan, before: Tail | None) -> Tail:
-        """Add the members' jobs. Many members are joined in a tree, so that no job has over `MAX_PARENTS` parents."""
         if before:
             before = Tail((plan.single(before),), "one", before.queue)
             if not self.members:
                 return Tail((plan.nothing_after(before),), "one", before.queue)
         if not self.members:
             return Tail((), "list", DEFAULT_QUEUE)
+        tail = self._lay_out_members(plan, before)
+        # Only the members' own failures are tolerated, and not that of the step before them.
+        return plan.also_after(tail, before) if before and self.tolerant else tail
+
+    def _lay_out_members(self, plan: Plan, before: Tail | None) -> Tail:
+        """Add the members' jobs. Many members are joined in a tree, so that no job has over `MAX_PARENTS` parents."""
         pieces = []
         for at in range(0, len(self.members), MAX_PARENTS):
             tails = [member.lay_out(plan, before) for member in self.members[at : at + MAX_PARENTS]]
             piece = Tail(tuple(map(plan.single, tails)), "list", tails[0].queue)
+            if self.tolerant:
+                piece = Tail((plan.tolerating(piece),), "one", piece.queue)
             if len(self.members) <= MAX_PARENTS:
                 return piece
             pieces.append(plan.single(piece))
@@ -151,17 +168,29 @@ class HasClient(Protocol):
 
 
 @overload
-def gather(members: Iterable[Flow[R]], /, *, app: HasClient | None = None) -> Flow[list[R]]: ...
+def gather(
+    members: Iterable[Flow[R]], /, *, return_exceptions: Literal[False] = False, app: HasClient | None = None
+) -> Flow[list[R]]: ...
 @overload
-def gather(members: Iterable[Any], /, *, app: HasClient | None = None) -> Flow[list[Any]]: ...
-def gather(members: Iterable[Any], /, *, app: HasClient | None = None) -> Flow[list[Any]]:
+def gather(
+    members: Iterable[Flow[R]], /, *, return_exceptions: bool, app: HasClient | None = None
+) -> Flow[list[R | JobFailed | JobCancelled]]: ...
+@overload
+def gather(
+    members: Iterable[Any], /, *, return_exceptions: bool = False, app: HasClient | None = None
+) -> Flow[list[Any]]: ...
+def gather(
+    members: Iterable[Any], /, *, return_exceptions: bool = False, app: HasClient | None = None
+) -> Flow[list[Any]]:
     """Return a workflow that runs these side by side. Its result is the list of their results, in order.
 
-    After `then`, a member that is a task and not a prepared call gets the result of the previous step.
+    After `then`, a member that is a task and not a prepared call gets the result of the previous step. With
+    `return_exceptions`, a member that fails or is cancelled gives its JobFailed or JobCancelled in place of a result.
     """
     if not isinstance(members, Iterable):
         raise limits.refuse("What is gathered", "a list of prepared calls", members)
-    return Gather(tuple(_as_flow(member, (), {}) for member in members), app.client if app else None)
+    flows = tuple(_as_flow(member, (), {}) for member in members)
+    return Gather(flows, app.client if app else None, bool(return_exceptions))
 
 
 def _as_flow(step: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Flow[Any]:

@@ -33,6 +33,7 @@ from treadle.worker.execution.blocking import HelperThreadWatch, LoopWatch
 from treadle.worker.execution.executor import Executor
 from treadle.worker.execution.host import Host
 from treadle.worker.execution.loop import Loop
+from treadle.worker.execution.output import OutputWriter
 from treadle.worker.execution.run import STUCK, Run
 from treadle.worker.execution.runners import HookThreads, Tasks, Threads
 from treadle.worker.execution.running import SHUTTING_DOWN, RunningJobs
@@ -104,7 +105,8 @@ class Worker:
         self._context = context = WorkerContext(
             client.engine, registry, settings, self.id, Clock(), self._slots, self._loop
         )
-        self._host = Host(context, client, dispatcher_alarm.ring)
+        self._output = OutputWriter(client.engine, self.id, self.fail)
+        self._host = Host(context, client, dispatcher_alarm.ring, self._output)
         self._settler = Settler(context)
         self._dispatcher = Dispatcher(context, dispatcher_alarm, self._settler, self._host)
         self._session = self._dispatcher.session
@@ -308,6 +310,7 @@ class Worker:
         stack.callback(children.close)
         threads = Threads(context, executor, children, settler, self.fail)
         stack.callback(threads.close)
+        stack.callback(self._output.close)
         tasks = Tasks(context, executor, settler, self._hook_threads, self.fail)
         slots.wake_runner = {False: threads.wake, True: tasks.wake}
         loop_watch = LoopWatch(self._loop, dispatcher.claimed.runs)

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from treadle.app import App
 from treadle.cli.framework import output
-from treadle.engines.records import GATHER
+from treadle.engines.records import BUILT_IN_TASKS
 from treadle.model.errors import StoreError
 from treadle.model.jobs import FINISHED, State
 from treadle.model.text import counted
@@ -48,5 +48,5 @@ def note_leftovers(app: App, settings: Settings) -> None:
             left = f"Left {counted(jobs, 'job')} of {task} on {queue.name}"
             if settings.queues and queue.name not in settings.queues:
                 output.note(f"{left}: this worker serves only {', '.join(settings.queues)}.")
-            elif task not in app.registry.tasks and task != GATHER:
+            elif task not in app.registry.tasks and task not in BUILT_IN_TASKS:
                 output.note(f"{left}: this app has no task of that name.")

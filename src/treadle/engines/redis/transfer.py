@@ -74,8 +74,10 @@ class RedisTransfer:
 
     def import_output(self, key: int, blocks: Sequence[OutputBlock]) -> Op[None]:
         name = b"%boutput:%d" % (self._engine.prefix, key)
-        pairs = [(block.position, b"%d %b" % (block.position, block.data)) for block in blocks]
-        yield from self._wire.call(name, (b"ZADD", name, *chain(*pairs)), writes=True)
+        scored: list[int | bytes] = []
+        for block in blocks:
+            scored += block.position, b"%d %b" % (block.position, block.data)
+        yield from self._wire.call(name, (b"ZADD", name, *scored), writes=True)
 
     def import_jobs(self, jobs: Sequence[ExportedJob]) -> Op[None]:
         staging: list[Command] = []

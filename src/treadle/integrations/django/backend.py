@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from django.conf import settings
 from django.tasks import Task, TaskResult, TaskResultStatus, task_backends
 from django.tasks.backends.base import BaseTaskBackend
 from django.tasks.exceptions import TaskResultDoesNotExist
@@ -137,6 +138,7 @@ def _registrar_for(alias: str, sender: type, options: dict[str, Any]) -> Registr
             )
         app = App(**{key: options[key] for key in _APP_OPTIONS if key in options})
         app.registry.include.insert(0, PROJECT)
+        app.schedules.default_tz = settings.TIME_ZONE or "UTC"
         registrar = Registrar(
             app, alias, sender, {key: options[key] for key in TASK_OPTIONS if key in options}
         )

@@ -11,8 +11,8 @@ from treadle.model.workers import Profile
 from treadle.tasks.gates import describe_limits, gate_of
 from treadle.tasks.registry import Definition
 from treadle.worker.context import WorkerContext
+from treadle.worker.execution.built_ins import BUILT_INS
 from treadle.worker.execution.host import Host
-from treadle.worker.execution.inputs import GATHER_TASK
 from treadle.worker.execution.rates import Margins
 
 
@@ -72,7 +72,7 @@ class Demands:
         """Start to claim the app's current tasks. Returns whether they have changed since the last call."""
         if (declared := self._registry.tasks) is self._declared:
             return False
-        self._declared, self.tasks = declared, declared | {GATHER_TASK.name: GATHER_TASK}
+        self._declared, self.tasks = declared, declared | BUILT_INS
         for task in self.tasks.values():
             self._margins.declare(task)
         self._gates = self._gates_of(self.tasks)

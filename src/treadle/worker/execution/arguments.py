@@ -18,7 +18,8 @@ _ANY_TASK = Signature("a task")
 def read_arguments(run: Run) -> Arguments | None:
     """Decode the job's body, and note its options in the run. None if it needs `read_with_input` as well."""
     if run.members:
-        return [[_item_of(member) for member in run.members]], {}
+        calls = list(map(read_arguments, run.members))
+        return ([[_item_of(call) for call in calls if call]], {}) if all(calls) else None
     task = run.definition
     try:
         args, kwargs, options = task.signature.read(run.body)
@@ -35,6 +36,11 @@ def read_arguments(run: Run) -> Arguments | None:
 
 def read_with_input(client: Client, run: Run) -> Op[Arguments]:
     """The arguments of a workflow's job, of which the first comes from the jobs before it."""
+    if run.members:
+        items = []
+        for member in run.members:
+            items.append(_item_of(read_arguments(member) or (yield from read_with_input(client, member))))
+        return [items], {}
     if run.input is None:
         run.input = yield from read_input(client, run)
     try:
@@ -59,7 +65,5 @@ def _as_batch_of_one(arguments: Arguments) -> Arguments:
     return [[args[0] if args else next(iter(kwargs.values()))]], {}
 
 
-def _item_of(member: Run) -> Any:
-    arguments = read_arguments(member)
-    assert arguments  # An item that gets an input is never batched.
-    return arguments[0][0][0]
+def _item_of(batch_of_one: Arguments) -> Any:
+    return batch_of_one[0][0][0]

@@ -84,8 +84,5 @@ def _batch_of(members: list[Run]) -> Run:
 
 
 def _can_join(run: Run) -> bool:
-    """Whether the job may be batched.
-
-    It may not if it has been told to stop, is suspected of a crash, or may get its item from a parent.
-    """
-    return not (run.stop_reason or run.isolated or (run.details and run.details.after))
+    """Whether the job may be batched. It may not if it has been told to stop, or is suspected of a crash."""
+    return not (run.stop_reason or run.isolated)

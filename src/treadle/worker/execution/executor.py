@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, ExitStack, contextmanager
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -11,17 +12,17 @@ from treadle.codec.results import encode_success
 from treadle.codec.signature import Arguments
 from treadle.engines import ops
 from treadle.engines.forks import reset_in_child
-from treadle.engines.records import MICRO
+from treadle.engines.records import BUILT_IN_TASKS, MICRO
 from treadle.tasks.context import raise_if_asleep
 from treadle.tasks.registry import Registry
 from treadle.tasks.steps import Asleep
 from treadle.worker.clock import Clock
 from treadle.worker.execution import hooks
 from treadle.worker.execution.arguments import read_arguments, read_with_input
-from treadle.worker.execution.inputs import GATHER_TASK
+from treadle.worker.execution.item_results import outcomes_of_items
 from treadle.worker.execution.job_task import JobTask
 from treadle.worker.execution.loop import Loop
-from treadle.worker.execution.run import Run
+from treadle.worker.execution.run import Returned, Run
 from treadle.worker.execution.verdicts import Expired, NotStarted, Unrunnable, deciding_error
 from treadle.worker.forks import exit_fork
 
@@ -52,11 +53,11 @@ class Executor:
     def _note_fork(self) -> None:
         self._in_fork = os.getpid() != self._pid
 
-    def call(self, run: Run) -> bytes | BaseException:
+    def call(self, run: Run) -> Returned:
         """Make the attempt on this thread."""
         try:
             args, kwargs = self.begin(run) or ops.run(read_with_input(self._registry.client, run))
-            if self._registry.middleware and run.definition is not GATHER_TASK:
+            if self._registry.middleware and run.definition.name not in BUILT_IN_TASKS:
                 value, deferred = None, _DeferredException()
                 with ExitStack() as stack:
                     hooks.enter_middleware(stack, self._registry.middleware, self._loop, run)
@@ -72,7 +73,7 @@ class Executor:
         except BaseException as error:
             return exit_fork(error) if self._in_fork else error
 
-    async def acall(self, run: Run) -> bytes | BaseException:
+    async def acall(self, run: Run) -> Returned:
         """Make the attempt in the current asyncio task, which the caller notes in `run.asyncio_task`."""
         try:
             run.interrupt = self._interrupt
@@ -146,7 +147,7 @@ class Executor:
     def _cancel_soon(self, run: Run) -> None:
         self._loop.soon(lambda: run.asyncio_task and run.asyncio_task.cancel())
 
-    def _encode(self, run: Run, value: Any) -> bytes:
+    def _encode(self, run: Run, value: Any) -> Returned:
         if self._in_fork:
             exit_fork(None)
         if run.stop_reason is not None:  # It may have returned early, so its value proves nothing.
@@ -154,13 +155,14 @@ class Executor:
         if run.asleep_until:
             raise_if_asleep(run)
         task, offset = run.definition, self._clock.offset
+        if task.batch:
+            times = run.started + offset, monotonic() + offset
+            return outcomes_of_items(
+                run, value, partial(encode_success, task.signature.codec, *times, self._session)
+            )
         try:
             return encode_success(
-                task.signature.codec,
-                run.started + offset,
-                monotonic() + offset,
-                self._session,
-                None if task.batch else value,
+                task.signature.codec, run.started + offset, monotonic() + offset, self._session, value
             )
         except Exception as error:
             raise Unrunnable from error

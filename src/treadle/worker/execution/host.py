@@ -2,25 +2,24 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import TypeVar
 
 import msgspec
 
 from treadle.client.client import Client
-from treadle.engines.ops import Op, Sleep
+from treadle.engines.ops import Blocking, Op
 from treadle.engines.records import ConditionFailed, SaveStep
-from treadle.model.errors import StoreFull, StoreUnavailable
-from treadle.tasks.context import CurrentJob
+from treadle.tasks.context import CurrentJob, retry_during_outage
 from treadle.worker.context import WorkerContext
+from treadle.worker.execution.output import OutputWriter
 from treadle.worker.execution.run import Run
-
-T = TypeVar("T")
 
 
 class Host:
-    """Serves running jobs: it collects their progress, saves their steps, and lends their slots while they wait."""
+    """Serves running jobs: it takes their progress, output and steps, and lends their slots while they wait."""
 
-    def __init__(self, context: WorkerContext, client: Client, wake: Callable[[], None]) -> None:
+    def __init__(
+        self, context: WorkerContext, client: Client, wake: Callable[[], None], output: OutputWriter
+    ) -> None:
         self.client = client
         self.progress: dict[int, CurrentJob] = {}
         self.burst = False
@@ -29,6 +28,7 @@ class Host:
         self._engine = context.engine
         self._slots = context.slots
         self._wake = wake
+        self._output = output
 
     def progressed(self, job: CurrentJob) -> None:
         if job.key not in self.progress:
@@ -41,29 +41,25 @@ class Host:
         jobs = [self.progress.pop(key) for key in list(self.progress)]
         return {job.key: msgspec.json.encode(job.last_progress).decode() for job in jobs}
 
+    def emitted(self, job: CurrentJob, chunk: bytes) -> None:
+        assert isinstance(job, Run)
+        self._output.add(job, chunk)
+
     def waiting(self, job: CurrentJob) -> AbstractContextManager[None]:
         assert isinstance(job, Run)
         return self._slots.lent_by(job)
 
     def load_steps(self, job: CurrentJob, name: str | None) -> Op[dict[str, bytes | None]]:
-        return _retry_during_outage(job, lambda: self._engine.steps(job.key, name))
+        return retry_during_outage(job, lambda: self._engine.steps(job.key, name))
 
     def save_step(self, job: CurrentJob, name: str, value: bytes) -> Op[None]:
         assert isinstance(job, Run)
+        if job.output:  # A replay skips the step, so what the step has emitted must be stored first.
+            yield Blocking(job.output.flush)
         try:
-            yield from _retry_during_outage(
+            yield from retry_during_outage(
                 job, lambda: self._engine.save_step(SaveStep(self.session, job.key, name, value))
             )
         except ConditionFailed:
             job.revoke()
             job.raise_if_cancelled()
-
-
-def _retry_during_outage(job: CurrentJob, operation: Callable[[], Op[T]]) -> Op[T]:
-    """Retry until the operation works or the job is told to stop. An outage or a full disk is not the job's fault."""
-    while True:
-        try:
-            return (yield from operation())
-        except (StoreUnavailable, StoreFull):
-            job.raise_if_cancelled()
-        yield Sleep(0.1)

@@ -1,42 +1,30 @@
-"""What a workflow's job gets from the jobs before it, and the built-in task that joins their results."""
+"""What a job gets from the jobs before it in a workflow."""
 
 from itertools import chain
 
 import msgspec
 from msgspec import Raw, msgpack
 
+from treadle.client.causes import error_of, read_causes
 from treadle.client.client import Client
 from treadle.client.ids import id_of
 from treadle.client.reads import map_jobs
-from treadle.codec.results import Encoded
-from treadle.codec.signature import Signature
-from treadle.codec.values import Codec, pack
+from treadle.codec.results import Encoded, encoded_value
+from treadle.codec.values import PLAIN, Codec, pack
 from treadle.engines.ops import Op
-from treadle.engines.records import GATHER, Detail, Placement, Record, line_of, split_line
-from treadle.model.errors import JobNotFound, StoreUnavailable, UnstorableValue
+from treadle.engines.records import GATHER, Detail, Record, split_line
+from treadle.model.errors import JobCancelled, JobFailed, JobNotFound, StoreUnavailable, UnstorableValue
+from treadle.model.jobs import State
 from treadle.model.limits import MAX_VALUE_BYTES
-from treadle.policy.backoff import DEFAULT_BACKOFF
-from treadle.policy.retries import Retry, RetryPolicy
-from treadle.tasks.registry import Definition
+from treadle.model.text import cut
+from treadle.policy.retries import Retry
 from treadle.worker.execution.run import Input, Run
 from treadle.worker.execution.verdicts import Unrunnable
 
-_decode_success = msgpack.Decoder(tuple[float, float, str, Raw]).decode
+# A gathered error keeps this many characters of its message and of its traceback, so that thousands of them fit.
+_GATHERED_TEXT = 500
+
 _decode_items = msgpack.Decoder(list[Raw]).decode
-
-
-def _gather(results: Encoded | None = None) -> object:
-    return results or []
-
-
-GATHER_TASK = Definition(
-    GATHER,
-    _gather,
-    False,
-    Signature(GATHER),
-    Placement(line_of("", GATHER)),
-    RetryPolicy(3, DEFAULT_BACKOFF, Exception),
-)
 
 
 def read_input(client: Client, run: Run) -> Op[Input]:
@@ -45,19 +33,23 @@ def read_input(client: Client, run: Run) -> Op[Input]:
     kind, count = run.options["input"]
     parents = ((run.details and run.details.after) or [])[:count]
     results: dict[int, Raw] = {}
+    others: dict[int, Record] = {}
     size, task = 0, ""
 
     def collect(record: Record) -> None:
         nonlocal size, task
-        if record.result:
-            results[record.key], task = _decode_success(record.result)[3], split_line(record.line)[1]
-            if (size := size + len(results[record.key])) > MAX_VALUE_BYTES:
-                raise UnstorableValue("The gathered results are over the limit of 16 MiB together.")
+        if not record.result:
+            others[record.key] = record
+            return
+        results[record.key], task = encoded_value(record.result), split_line(record.line)[1]
+        if (size := size + len(results[record.key])) > MAX_VALUE_BYTES:
+            raise UnstorableValue("The gathered results are over the limit of 16 MiB together.")
 
     try:
         yield from map_jobs(client.engine, parents, collect, Detail.RESULT)
-        if missing := [key for key in parents if key not in results]:
-            raise JobNotFound(id_of(missing[0]))
+        for key in parents:
+            if key not in results:
+                results[key] = yield from _in_place_of_result(client, run, key, others.get(key))
         values = [results[key] for key in parents]
         if kind == "one":
             return Input(bytes(values[0]), task)
@@ -70,9 +62,36 @@ def read_input(client: Client, run: Run) -> Op[Input]:
         raise Unrunnable from error
 
 
+def _in_place_of_result(client: Client, run: Run, key: int, parent: Record | None) -> Op[Raw]:
+    """Return the encoded error of a parent that has no result, if the run tolerates that. Raises JobNotFound if not."""
+    if not (run.details and run.details.tolerant):
+        raise JobNotFound(id_of(key))
+    if parent is None:
+        return Raw(PLAIN.encode(JobCancelled(f"Job {id_of(key)} was deleted.")))
+    error = yield from lasting_error(client, run, parent)
+    if isinstance(error, JobFailed):
+        error = JobFailed(cut(str(error), _GATHERED_TEXT), error.traceback[-_GATHERED_TEXT:])
+    return Raw(PLAIN.encode(error))
+
+
+def lasting_error(client: Client, run: Run, parent: Record) -> Op[JobFailed | JobCancelled]:
+    """Return the error of a parent that the run has waited for in spite of any failure.
+
+    Raises Retry if that end does not stand. The parent, or the job that stopped it, may have been retried since. Or the
+    run's own caller may have been cancelled, which is about to reach the run too.
+    """
+    if not parent.state.finished:
+        raise Retry(delay=1)
+    causes = yield from read_causes(client.engine, parent)
+    caller = run.details and run.details.caller
+    if any(each.key == caller or each.state not in (State.FAILED, State.CANCELLED) for each in causes):
+        raise Retry(delay=0)
+    return error_of(causes)
+
+
 def decode_input(client: Client, run: Run) -> object:
     assert run.input
-    if run.definition is GATHER_TASK:
+    if run.task == GATHER:
         return Encoded(run.input.data)
     source = client.signature_for(run.input.task).codec
     return Codec([*run.definition.signature.codec.models, *source.models]).decode(run.input.data)

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from enum import IntEnum
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from msgspec import Struct
 
@@ -16,6 +16,12 @@ from treadle.model.errors import InvalidOption, JobCancelled, JobTimedOut
 from treadle.tasks.context import CurrentJob
 from treadle.tasks.registry import Definition
 from treadle.worker.execution.rates import CountedStart
+
+if TYPE_CHECKING:
+    from treadle.worker.execution.output import OutputBuffer
+
+Returned: TypeAlias = bytes | BaseException | list[bytes | BaseException]
+"""What an attempt gave: its encoded result or what it raised, or a list with one of those for each item of a batch."""
 
 Ending: TypeAlias = bytes | Settlement
 """What is reported to the store for a run: its encoded result, or a settlement for any other end."""
@@ -75,15 +81,31 @@ class Run(CurrentJob, kw_only=True):
     input: Input | None = None
     counted_start: CountedStart | None = None  # only for a task that has a rate
     members: list["Run"] | None = None  # only for a batch
+    output: "OutputBuffer | None" = None  # only once it has emitted something
 
     @property
     def item_ids(self) -> list[str]:
         return [item.id for item in self.members or [self]]
 
+    @property
+    def tags(self) -> list[str]:
+        first, *others = self.item_tags
+        return [tag for tag in first if all(tag in tags for tags in others)] if others else first
+
+    @property
+    def item_tags(self) -> list[list[str]]:
+        return [list(item.details.tags or ()) if item.details else [] for item in self.members or [self]]
+
+    @property
+    def revoked(self) -> bool:
+        return isinstance(self.stop_reason, Revoked)
+
     def _step_codec(self) -> Codec:
-        if self.definition.batch:
-            raise InvalidOption("A batch task cannot have steps: its items are batched anew each time.")
         return self.definition.signature.codec
+
+    def _refuse_in_batch(self, what: str) -> None:
+        if self.definition.batch:
+            raise InvalidOption(f"A batch task cannot have {what}: its items are batched anew each time.")
 
     def stop(self, reason: Exception) -> None:
         """Ask the job's code to stop. Any thread may call this, any number of times.

@@ -12,7 +12,7 @@ from treadle.tasks.context import current
 from treadle.worker.context import WorkerContext
 from treadle.worker.execution.executor import Executor
 from treadle.worker.execution.job_task import JobTask
-from treadle.worker.execution.run import Run
+from treadle.worker.execution.run import Returned, Run
 from treadle.worker.execution.settler import Settler
 from treadle.worker.isolation.pool import Children
 from treadle.worker.threads import OnDeath, start_thread
@@ -142,7 +142,7 @@ class Tasks:
         # Reference cycles are broken here and below, since collecting one costs more than a whole job.
         task, run.asyncio_task = run.asyncio_task, None
         try:
-            if not isinstance(outcome, bytes) and isinstance(task, JobTask):
+            if isinstance(outcome, BaseException) and isinstance(task, JobTask):
                 task.mark_if_interrupted(run, outcome)
             if self._settler.may_block(run, outcome):
                 self._hook_threads.run(partial(self._finish, run, outcome))
@@ -153,7 +153,7 @@ class Tasks:
             self._on_death(error)
         del outcome, task
 
-    def _finish(self, run: Run, outcome: bytes | BaseException) -> None:
+    def _finish(self, run: Run, outcome: Returned) -> None:
         self._settler.settle(run, outcome)
         self._slots.release(run)
 

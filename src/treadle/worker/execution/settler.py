@@ -21,7 +21,8 @@ from treadle.policy.retries import Verdict
 from treadle.worker.context import WorkerContext
 from treadle.worker.execution import hooks
 from treadle.worker.execution.batches import Batches
-from treadle.worker.execution.run import SETTLED, SETTLING, STUCK, Ending, Run
+from treadle.worker.execution.output import OutputBuffer
+from treadle.worker.execution.run import SETTLED, SETTLING, STUCK, Ending, Interrupted, Returned, Run
 from treadle.worker.execution.verdicts import NotStarted, RaisedInChild, judge
 
 log = logging.getLogger("treadle")
@@ -47,22 +48,25 @@ class Settler:
         self._loop = context.loop
         self.batches = Batches(context.slots)
 
-    def settle(self, run: Run, outcome: bytes | BaseException) -> None:
+    def settle(self, run: Run, outcome: Returned) -> None:
         """Settle a run with its encoded result, or with what it raised. Calls after the first do nothing."""
         if not run.move_to(SETTLING):
             return
         if run.members:
             self._settle_batch(run, run.members, outcome)
         else:
+            assert not isinstance(outcome, list)
+            if run.output:
+                outcome = _after_storing_output(run.output, outcome)
             ending = outcome if isinstance(outcome, bytes) else self._settlement(run, outcome)
             if run.options:
                 self._call_completion_hooks(run, ending)
             self.ended.append((run, ending, monotonic() - run.started))
         run.phase = SETTLED
 
-    def may_block(self, run: Run, outcome: bytes | BaseException) -> bool:
+    def may_block(self, run: Run, outcome: Returned) -> bool:
         """Whether settling may call hooks or the store, which must not happen on the event loop."""
-        if self._registry.failure_hooks and not isinstance(outcome, bytes):
+        if run.output or (self._registry.failure_hooks and not isinstance(outcome, bytes)):
             return True
         return bool(run.options and not run.options.keys().isdisjoint(self._registry.completion_hooks))
 
@@ -80,18 +84,19 @@ class Settler:
             run.stop_reason = JobCrashed(f"Its batch would not stop. {run.stop_reason}")
         self.settle(run, run.stop_reason)
 
-    def _settle_batch(self, batch: Run, members: list[Run], outcome: bytes | BaseException) -> None:
-        """Give the members their batch's outcome, unless it is a failure that any one of them may have caused."""
-        if not isinstance(outcome, bytes):
+    def _settle_batch(self, batch: Run, members: list[Run], outcome: Returned) -> None:
+        """Give the members their outcomes, unless the call had a failure that any one of them may have caused."""
+        if isinstance(outcome, BaseException):
             verdict, outcome = judge(batch, outcome, self._clock.now())
             if verdict.outcome in _MAY_BE_ONE_ITEM or verdict.mismatched_since:
                 for member in self.batches.split(batch):
                     member.counted_start = None  # The call that failed has used its start.
                     self.hand_back(member)
                 return
-        for member in members:
+        outcomes = outcome if isinstance(outcome, list) else [outcome] * len(members)
+        for member, own in zip(members, outcomes, strict=True):
             member.started = batch.started
-            self.settle(member, outcome)
+            self.settle(member, own)
 
     def _settlement(self, run: Run, raised: BaseException) -> Settlement:
         """Decide what becomes of a run that has no result, add the attempt to its history, and call any hooks."""
@@ -106,6 +111,7 @@ class Settler:
         entry.mismatched_since = verdict.mismatched_since
         history.add(entry)
         settlement = Settlement(run.key, verdict.state, round((verdict.delay or 0) * MICRO), history.stored())
+        settlement.awaits = verdict.awaits
         if verdict.error:
             _log_failure(run, verdict)
         if settlement.state is State.FAILED and self._registry.failure_hooks:
@@ -158,6 +164,15 @@ class Settler:
     def _if_still_ours(self, run: Run) -> Record | None:
         record = ops.run(read_job(self._engine, run.key))
         return record if record and record.session == self._session else None
+
+
+def _after_storing_output(output: OutputBuffer, outcome: bytes | BaseException) -> bytes | BaseException:
+    """Return the outcome to record. A job does not complete unless all of its output has been stored."""
+    try:
+        output.close()
+    except (StoreError, Interrupted) as error:
+        return error if isinstance(outcome, bytes) else outcome
+    return outcome
 
 
 def _log_failure(run: Run, verdict: Verdict) -> None:

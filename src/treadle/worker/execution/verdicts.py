@@ -5,13 +5,13 @@ from collections.abc import Callable
 
 from msgspec import structs
 
-from treadle.model.errors import JobCrashed
+from treadle.model.errors import JobCrashed, TreadleError
 from treadle.model.jobs import Outcome
 from treadle.policy.history import describe
-from treadle.policy.retries import Fail, Retry, Verdict, leaves_of
+from treadle.policy.retries import Retry, Verdict, leaves_of
 from treadle.tasks.steps import Asleep
 from treadle.worker.execution.loop import ExitInSubtask
-from treadle.worker.execution.run import CRASHES_BEFORE_ISOLATION, Interrupted, Revoked, Run
+from treadle.worker.execution.run import CRASHES_BEFORE_ISOLATION, Interrupted, Run
 
 log = logging.getLogger("treadle")
 
@@ -47,7 +47,7 @@ class RaisedInChild(Exception):
 def judge(run: Run, raised: BaseException, now: float) -> tuple[Verdict, BaseException]:
     """The verdict, and the error that it is about. It never raises, whatever the job's error or policy does."""
     # The store does not make a revoked job pending again, but it needs the report to free the job's quotas.
-    if isinstance(run.stop_reason, Revoked) or not run.started:
+    if run.revoked or not run.started:
         return HAND_BACK, raised
     if run.stop_reason is None and isinstance(raised, RaisedInChild):
         return raised.verdict, raised
@@ -80,13 +80,13 @@ def _cause_of(run: Run, raised: BaseException) -> BaseException:
 def deciding_error(raised: BaseException) -> BaseException:
     """The error that decides the outcome, so that errors mean the same inside an exception group as outside.
 
-    A `Fail` comes first and a real error second, so that neither is hidden by a request to wait.
+    A permanent error such as `Fail` comes first and any other error second, so that no request to wait hides them.
     """
     if not isinstance(raised, BaseExceptionGroup):
         return raised
     leaves = leaves_of(raised)
     errors = [leaf for leaf in leaves if not isinstance(leaf, Retry | Asleep)]
-    if fails := [error for error in errors if isinstance(error, Fail)]:
+    if fails := [error for error in errors if isinstance(error, TreadleError) and error.permanent]:
         return fails[0]
     if errors:
         return errors[0] if len(errors) == 1 else raised
@@ -102,7 +102,9 @@ def _decide(run: Run, error: BaseException, now: float) -> Verdict:
         case Interrupted():
             return Verdict(Outcome.INTERRUPTED, 0)
         case Asleep():
-            return Verdict(Outcome.POSTPONED, error.delay)
+            # Waits that ran side by side have each noted what they need, but only one of their exceptions is here.
+            delay = min(error.delay, max(0, (run.asleep_until or now) - now))
+            return Verdict(Outcome.POSTPONED, delay, awaits=run.awaits)
         case Expired():
             return Verdict(Outcome.CANCELLED, None)
         case JobCrashed():

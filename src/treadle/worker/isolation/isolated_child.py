@@ -85,6 +85,9 @@ class _WorkerProxy:
     def add(self, line: LogLine, level: int, job: CurrentJob | None) -> None:
         self._tell(job, messages.Logged(line, level, logging.getLogger(line.logger).hasHandlers()))
 
+    def emitted(self, job: CurrentJob, chunk: bytes) -> None:
+        self._tell(job, messages.Emitted(chunk))
+
     @contextmanager
     def waiting(self, job: CurrentJob) -> Iterator[None]:
         self._tell(job, messages.Waiting(begun=True))
@@ -227,6 +230,7 @@ class _Child:
                 signal.alarm(0)  # An alarm that the job left set would go off in the next job.
             if isinstance(outcome, bytes):
                 return messages.Finished(outcome, None, run.counted_start)
+            assert isinstance(outcome, BaseException)  # An isolated run is never a batch of several.
             verdict, self._error = judge(run, outcome, worker.now())
         return messages.Finished(None, verdict, run.counted_start)
 

@@ -81,6 +81,12 @@ class Progressed(Message):
     progress: Progress
 
 
+class Emitted(Message):
+    """The job has emitted a chunk of output."""
+
+    chunk: bytes
+
+
 class Logged(Message):
     """The job has logged a line. `shown` is true if a logging handler in the child has already had it."""
 

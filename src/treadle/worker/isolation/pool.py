@@ -73,6 +73,8 @@ class _Child:
                     case messages.Progressed(progress):
                         run.last_progress = progress
                         run.host.progressed(run)
+                    case messages.Emitted(chunk):
+                        run.host.emitted(run, chunk)
                     case messages.Logged(line, level, shown):
                         relay(line, level, shown)
                     case messages.Waiting(begun=True):

@@ -1,0 +1,60 @@
+"""`wait_for`: how a job receives its signals. `client/signals.py` sends them."""
+
+from typing import Any
+
+from treadle.client.awaits import signal_step
+from treadle.codec.shapes import Mode, Shapes
+from treadle.codec.values import PLAIN, Codec
+from treadle.engines.ops import Op
+from treadle.model.errors import InvalidArguments, InvalidOption, WaitTimeout
+from treadle.model.limits import MAX_SECONDS
+from treadle.tasks.steps import CLOCK_ERROR
+from treadle.tasks.waits import Turn, Unarrived, Waits
+
+_TIMED_OUT = None  # What a turn's step holds in place of its deadline, once that has passed with no signal.
+
+
+def receive(waits: Waits, name: str, timeout: float | None, now: float) -> Op[bytes | Unarrived]:
+    """Return the next signal of this name, still encoded, if it has come. Raises WaitTimeout."""
+    if name in waits.open_signals:
+        raise InvalidOption(
+            f"The job is already waiting for the signal {name!r}. Wait for one after the other."
+        )
+    waits.open_signals.add(name)
+    try:
+        turn = yield from waits.next_turn("wait_for", name)
+        found = yield from _look(waits, turn, timeout, now)
+    finally:
+        waits.open_signals.discard(name)
+    if isinstance(found, bytes):
+        waits.received[name] += 1
+    return found
+
+
+def _look(waits: Waits, turn: Turn, timeout: float | None, now: float) -> Op[bytes | Unarrived]:
+    steps, signal = waits.steps, signal_step(turn.name, waits.received[turn.name] + 1)
+    saved = yield from steps.saved(turn.step)
+    deadline = PLAIN.decode(saved) if saved else now + (MAX_SECONDS if timeout is None else timeout)
+    if deadline is not _TIMED_OUT:
+        if not saved:
+            yield from steps.save(turn.step, PLAIN.encode(deadline))
+        if value := (yield from steps.arrived(signal)):
+            return value
+        if deadline - now > CLOCK_ERROR:
+            return Unarrived(signal, deadline)
+        yield from steps.save(turn.step, PLAIN.encode(_TIMED_OUT))
+    raise turn.ended_by(WaitTimeout(f"The signal {turn.name!r} did not come in time."))
+
+
+def decode_signal(codec: Codec, name: str, data: bytes, hint: Any) -> Any:
+    """Decode a signal's value, and convert it to the type `hint` as an argument would be converted."""
+    if hint is Any:
+        return codec.decode(data)
+    shapes = Shapes()
+    shape = shapes.of(hint)
+    try:
+        return shape.admit(Codec([*codec.models, *shapes.models.values()]).decode(data), Mode.PLAIN, name)
+    except InvalidArguments as wrong:
+        error = InvalidArguments(f"Wrong value for the signal {wrong}.")
+        error.permanent = True
+        raise error from None

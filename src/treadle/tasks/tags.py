@@ -1,0 +1,118 @@
+"""A tag: all the jobs that carry one name, to count, wait for, cancel or follow as a whole."""
+
+import time
+from typing import TypeVar
+
+from msgspec import structs
+
+from treadle.client.client import Client, make_query
+from treadle.client.job import Job
+from treadle.codec.values import pack
+from treadle.engines.ops import Op, Sleep, twins
+from treadle.engines.records import TAG_END, Placement, line_of, split_line
+from treadle.model import limits
+from treadle.model.errors import InvalidOption, ResultTimeout
+from treadle.model.jobs import UNFINISHED, State
+from treadle.model.limits import Duration
+from treadle.tasks.calls import Call
+from treadle.tasks.sending import inherited_tags
+from treadle.tasks.workflows import Flow
+
+R = TypeVar("R")
+
+_MOST_ROUNDS = 100
+_TIME_TO_HEAR_OF_CANCEL = 0.25
+
+
+class Tag:
+    """The jobs that have one tag. `app.tag(name)` returns one. A tag need not be created, and takes no room itself."""
+
+    def __init__(self, client: Client, name: str | int) -> None:
+        self.name = limits.label("A tag", name)
+        self._client = client
+        self._unfinished = make_query(UNFINISHED, None, None, tag=self.name)
+
+    def __repr__(self) -> str:
+        return f"<Tag {self.name}>"
+
+    def _counts(self) -> Op[dict[State, int]]:
+        """Return how many jobs with this tag are in each state. Jobs that are past retention no longer count."""
+        yield from self._client.catch_up()
+        return dict.fromkeys(State, 0) | (yield from self._client.engine.count_tagged(self.name))
+
+    def _wait(self, timeout: Duration | None = None) -> Op[dict[State, int]]:
+        """Wait until no job with this tag is unfinished, and return the counts.
+
+        Raises ResultTimeout after `timeout`.
+        """
+        seconds = limits.timeout(timeout)
+        if self.name in inherited_tags():
+            raise InvalidOption(
+                f"This job has the tag {self.name!r}, so it would wait for itself. Use tag.then()."
+            )
+        deadline = time.monotonic() + seconds
+        while not (counts := (yield from self.final_counts())):
+            # The newest job is the likeliest to end last, so this loop has few rounds.
+            newest, total = yield from self._client.engine.select(self._unfinished, 0, 1)
+            if newest and (left := deadline - time.monotonic()) > 0:
+                yield from self._client.results.wait(newest[0], left)
+            elif newest:
+                raise ResultTimeout(
+                    f"The tag {self.name!r} has unfinished jobs after {seconds:g} s: {total:,}."
+                )
+        return counts
+
+    def final_counts(self) -> Op[dict[State, int] | None]:
+        """Return the counts if no job is unfinished, or else None. It is internal."""
+        counts = yield from self._counts()
+        if any(counts[state] for state in UNFINISHED):
+            return None
+        if self._client.relay:  # The last job may have committed another to the outbox just before it ended.
+            yield from self._client.relay.flush()
+            return counts if counts == (yield from self._counts()) else None
+        return counts
+
+    def _cancel(self) -> Op[int]:
+        """Cancel every unfinished job with this tag, and those that they enqueue meanwhile. Returns how many."""
+        total = 0
+        for _ in range(_MOST_ROUNDS):
+            was_running = (yield from self._counts())[State.PROCESSING]
+            cancelled = yield from self._client.change_all("cancel", self._unfinished)
+            total += cancelled
+            if was_running:  # A running job can add others until its worker has heard of the cancel.
+                yield Sleep(_TIME_TO_HEAR_OF_CANCEL)
+            elif not cancelled and (yield from self.final_counts()):
+                break
+        return total
+
+    def _retry_failed(self) -> Op[int]:
+        """Retry every failed job with this tag, and return how many were retried."""
+        return self._client.change_all("retry", make_query(State.FAILED, None, None, tag=self.name))
+
+    def _then(self, flow: Flow[R]) -> Op[Job[R]]:
+        """Enqueue a prepared call or a workflow that starts once no job with this tag is unfinished.
+
+        It starts however those jobs ended, and at once if there are none, so enqueue the first of them before.
+        """
+        if not isinstance(flow, Flow):
+            raise limits.refuse(
+                "What follows a tag", "a workflow or a prepared call, such as report.prepare()", flow
+            )
+        first, _ = flow.plan(self._client).calls[0]
+        # The store holds back a job with this unique name for as long as the tag has unfinished jobs.
+        end = Placement(
+            line_of(split_line(first.line)[0], TAG_END), first.priority, unique=f"{TAG_END}\t{self.name}"
+        )
+        plan = Call[None](self._client, end, pack(([self.name], None, None))).then(flow).plan(self._client)
+        if any(self.name in placement.tags for placement, _ in plan.calls):
+            raise InvalidOption(
+                f"A job that follows the tag {self.name!r} cannot have it: it would wait for itself."
+            )
+        plan.change_all(lambda placement: structs.replace(placement, inherits_tags=False))
+        return (yield from plan.store())
+
+    counts, acounts = twins(_counts)
+    wait, await_ = twins(_wait)
+    cancel, acancel = twins(_cancel)
+    retry_failed, aretry_failed = twins(_retry_failed)
+    then, athen = twins(_then)
