@@ -196,7 +196,7 @@ def test_a_caller_does_not_wait_for_ever_if_its_return_job_is_lost(app, echo, ca
     job = calling(echo.using(delay=60).prepare())
     drain(app)
     assert getattr(app, action)("waiting") == 1
-    advance(app, 25 * 3600)
+    advance(app, 7 * 3600)
     drain(app)
     assert job.info().state == state
 

@@ -127,10 +127,11 @@ def test_wait_returns_when_the_whole_crawl_is_done(app, crawl, call):
         assert present(call(tag.wait, timeout=30)) == {"completed": 63}
 
 
-def test_cancel_stops_work_that_keeps_spreading(app, call):
+@pytest.mark.parametrize("seconds", [0, 0.01])
+def test_cancel_stops_work_that_keeps_spreading(app, call, seconds):
     @app.task
     def spread():
-        time.sleep(0.01)
+        time.sleep(seconds)
         spread.enqueue()
         spread.enqueue()
 

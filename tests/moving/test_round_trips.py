@@ -179,3 +179,52 @@ def test_large_items_members_and_claims_move_in_pieces(new_app, tmp_path, source
     assert max(map(len, path.read_bytes().splitlines())) < 2 * 2**20
     assert import_from(new, path)["pipe claims"] == 3
     assert contents(new) == contents(old) and new.pipe("p").members("all", "done") == large
+
+
+@pytest.mark.parametrize(("source", "target"), [*ACROSS, ("redis", "postgres")])
+def test_waits_children_output_tags_and_kept_keys_go_on_after_a_move(new_app, tmp_path, source, target):
+    chunks = [*range(1500), *[bytes(700_000)] * 3]
+
+    def define(app):
+        echo = app.task(name="echo")(lambda value: value)
+
+        @app.task(name="parent")
+        def parent():
+            current = treadle.current_job()
+            current.step("talk", lambda: [current.emit(chunk) for chunk in chunks])
+            members = [echo.using(delay=100).prepare(1), echo.using(delay=100, id="doomed").prepare(2)]
+            child = current.call("child", treadle.gather(members, return_exceptions=True))
+            current.emit("last")
+            return child[0], type(child[1]).__name__, current.wait_for("early"), current.wait_for("late")
+
+        waiter = app.task(name="waiter")(lambda: treadle.current_job().wait_for("go"))
+        return echo, echo.using(unique=True, unique_for=30 * 86_400), parent, waiter
+
+    old, new = new_app(source), new_app(target)
+    echo, once, parent, waiter = define(old)
+    pruned = once.enqueue("pruned")
+    drain(old)
+    advance(old, 2 * 86_400)
+    advance(new, 2 * 86_400)
+    kept = once.enqueue("kept")
+    parent.using(id="parent", tags=["order"]).enqueue().signal("early", "e")
+    old.tag("order").then(echo.using(id="report").prepare("report"))
+    waiter.using(id="waiter").enqueue()
+    drain(old)
+    export_to(old, tmp_path / "all.gz")
+    import_from(new, tmp_path / "all.gz")
+    assert contents(new) == contents(old)
+    assert new.tag("order").counts() == old.tag("order").counts()
+
+    _, once, _, _ = define(new)
+    assert [job.id for job in once.map(["pruned", "kept"])] == [pruned.id, kept.id]
+    new.job("doomed").cancel()
+    new.job("waiter").signal("go", 7)
+    advance(new, 101)
+    drain(new)
+    assert (new.job("waiter").result(0), new.job("report").info().state) == (7, "waiting")
+    new.job("parent").signal("late", "l")
+    drain(new)
+    assert new.job("parent").result(0) == (1, "JobCancelled", "e", "l")
+    assert list(new.job("parent").output()) == [*chunks, "last", "last"]
+    assert new.job("report").result(0) == "report"

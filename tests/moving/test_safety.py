@@ -113,7 +113,7 @@ def test_a_write_to_either_end_during_a_move_fails_it(app, new_app, tmp_path):
         (lambda lines: [], "not a Treadle export"),
         (lambda lines: [b"id,name\n"], "not a Treadle export"),
         (lambda lines: [gzip.compress(b"".join(lines))], "must end in .gz"),
-        (lambda lines: [lines[0].replace(b'"version":1', b'"version":2'), *lines[1:]], "format 2"),
+        (lambda lines: [lines[0].replace(b'"version":2', b'"version":3'), *lines[1:]], "format 3"),
         (lambda lines: lines[:-1], "no end record"),
         (lambda lines: [*lines[:2], lines[2][:20]], "at line 3"),
         (lambda lines: [lines[0], *lines[2:]], "has been changed"),

@@ -21,6 +21,8 @@ from tests.upgrade.shop import VALUES, Shop
 from treadle.engines.redis import scripts as lua
 from treadle.engines.sqlite import migrations
 
+NEWER = "format 3, and this Treadle reads up to 2"
+
 only_redis = pytest.mark.parametrize("engine", ["redis"])
 only_sqlite = pytest.mark.parametrize("engine", ["sqlite"])
 
@@ -56,11 +58,11 @@ def test_processes_that_start_together_apply_each_migration_once(released_url, e
         assert len(set(pool.map(enqueue, [released_url] * 8))) == 8
     if engine == "redis":
         with redis.Redis.from_url(released_url) as server:
-            assert server.lrange("pieces", 0, -1) == b"2 2b 2c 3 3b 3c".split()
-            assert server.hmget("{treadle}:meta", "format", "migrating") == [b"3", None]
+            assert server.lrange("pieces", 0, -1) == b"3 3b 3c 4 4b 4c".split()
+            assert server.hmget("{treadle}:meta", "format", "migrating") == [b"4", None]
     else:
         found = execute(path_of(released_url), 'SELECT * FROM "treadle/pieces"; PRAGMA user_version')
-        assert found == [(2,), (3,), (3,)]
+        assert found == [(2,), (3,), (4,)]
     with closing(treadle.App(released_url)) as app:
         shop = Shop(app)
         advance(app, 1)
@@ -99,7 +101,7 @@ def test_no_job_is_written_until_an_interrupted_migration_has_been_carried_on(re
         assert server.hlen("{treadle}:bodies") == jobs
         server.delete("broken")
         enqueue(released_url)
-        assert server.lrange("pieces", 0, -1) == b"2 2b 2c".split()
+        assert server.lrange("pieces", 0, -1) == b"3 3b 3c".split()
         assert server.hlen("{treadle}:bodies") == jobs + 1
 
 
@@ -110,12 +112,12 @@ def test_a_server_that_is_emptied_under_a_running_process_gets_its_format_again(
         app.task_named("t").enqueue()
         server.flushall()
         app.task_named("t").enqueue()
-        assert server.hget("{treadle}:meta", "format") == b"2"
+        assert server.hget("{treadle}:meta", "format") == b"3"
 
 
 @pytest.mark.parametrize("older", ["0.1.0", "this release"])
 def test_a_running_older_release_writes_nothing_more(older, released_url, engine, add_migration, tmp_path):
-    environment, reason, worker = dict(os.environ), "format 2, and this Treadle reads up to 1", "stops"
+    environment, reason, worker = dict(os.environ), NEWER, "stops"
     if older == "0.1.0":
         with tarfile.open(FIRST_RELEASE / "code.tar.xz") as code:
             code.extractall(tmp_path / "code", filter="data")
@@ -129,7 +131,8 @@ def test_a_running_older_release_writes_nothing_more(older, released_url, engine
             if engine == "redis":
                 with redis.Redis.from_url(released_url) as server:
                     eventually(lambda: server.pubsub_channels("{mixed}:finished"))
-            add_migration()
+            if older == "this release":
+                add_migration()
             enqueue(released_url, "mixed")
             migrated = everything_in(released_url)
             output, log = old.communicate("\n", timeout=60)
@@ -186,4 +189,4 @@ def test_a_supervisor_exits_and_says_why(released_url, add_migration, tmp_path):
         finally:
             supervisor.terminate()
     assert supervisor.returncode == 1
-    assert "format 2, and this Treadle reads up to 1. Upgrade it." in " ".join(log.split())[-300:]
+    assert f"{NEWER}. Upgrade it." in " ".join(log.split())[-300:]

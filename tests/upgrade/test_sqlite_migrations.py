@@ -1,4 +1,4 @@
-"""A released SQLite file is migrated whole or not at all, and the release can still use it."""
+"""A released SQLite file is migrated whole or not at all."""
 
 import gzip
 from contextlib import closing
@@ -22,15 +22,13 @@ def schema_of(path):
     return dict(execute(path, "SELECT name, sql FROM sqlite_schema WHERE tbl_name LIKE 'treadle/%'"))
 
 
-def test_a_migrated_file_is_like_a_new_one_and_keeps_what_the_release_uses(released, tmp_path):
-    before = schema_of(released)
+def test_a_migrated_file_is_like_a_new_one(released, tmp_path):
     enqueue_to(released)
     enqueue_to(tmp_path / "new.db")
-    after = schema_of(released)
-    assert after.keys() == schema_of(tmp_path / "new.db").keys()
-    assert after.keys() - before.keys() == {"treadle/created", "treadle/discarded_steps"}
-    assert before.items() <= after.items()
-    assert execute(released, "PRAGMA user_version") == [(1,)]
+    assert schema_of(released).keys() == schema_of(tmp_path / "new.db").keys()
+    columns = "SELECT name FROM pragma_table_info('treadle/jobs')"
+    assert execute(released, columns) == execute(tmp_path / "new.db", columns)
+    assert execute(released, "PRAGMA user_version") == [(2,)]
 
 
 def test_a_migration_that_fails_halfway_changes_nothing_and_can_run_again(released):

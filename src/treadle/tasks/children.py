@@ -25,7 +25,7 @@ from treadle.tasks.waits import Turn, Unarrived, Waits
 from treadle.tasks.workflows import Flow
 
 # A caller looks at its return job this often, in seconds, in case somebody has cancelled or deleted that job alone.
-_CHECK_EVERY = 24 * 3600
+_CHECK_EVERY = 6 * 3600
 
 
 class ChildOutcome(Struct, array_like=True):

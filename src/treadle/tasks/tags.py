@@ -20,7 +20,8 @@ from treadle.tasks.workflows import Flow
 
 R = TypeVar("R")
 
-_MOST_ROUNDS = 100
+_LONGEST_CANCEL = 30  # A cancel ends after this many seconds, even if a producer keeps adding jobs.
+_BETWEEN_ROUNDS = 0.002
 _TIME_TO_HEAR_OF_CANCEL = 0.25
 
 
@@ -74,14 +75,17 @@ class Tag:
 
     def _cancel(self) -> Op[int]:
         """Cancel every unfinished job with this tag, and those that they enqueue meanwhile. Returns how many."""
-        total = 0
-        for _ in range(_MOST_ROUNDS):
-            was_running = (yield from self._counts())[State.PROCESSING]
-            cancelled = yield from self._client.change_all("cancel", self._unfinished)
-            total += cancelled
-            if was_running:  # A running job can add others until its worker has heard of the cancel.
-                yield Sleep(_TIME_TO_HEAR_OF_CANCEL)
-            elif not cancelled and (yield from self.final_counts()):
+        total = yield from self._client.change_all("cancel", self._unfinished)
+        began = quiet_since = time.monotonic()
+        while time.monotonic() < began + _LONGEST_CANCEL:
+            if cancelled := (yield from self._client.change_all("cancel", self._unfinished)):
+                total, quiet_since = total + cancelled, time.monotonic()
+                continue
+            # A job that was running can add others until its worker has heard of the cancel.
+            may_grow = total and time.monotonic() < quiet_since + _TIME_TO_HEAR_OF_CANCEL
+            if may_grow and any(session.live for session in (yield from self._client.engine.sessions())):
+                yield Sleep(_BETWEEN_ROUNDS)
+            elif (yield from self.final_counts()):
                 break
         return total
 

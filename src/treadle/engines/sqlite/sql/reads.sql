@@ -46,7 +46,7 @@ FROM clock, (
       json_group_object(claimed.key, json_object(
         'alias', alias, 'due', due, 'history', ifnull(history, ''), 'lane', lane, 'unique', uniq,
         'expires', expires, 'after', json(parents), 'created', (SELECT time FROM $created WHERE key = claimed.key),
-        'caller', caller, 'output_bytes', output_bytes
+        'tolerant', json(iif(tolerant, 'true', NULL)), 'caller', caller, 'output_bytes', output_bytes
       )) FILTER (WHERE coalesce(special, alias, due, expires, history) IS NOT NULL),
       json_group_object(claimed.key, tags) FILTER (WHERE tags IS NOT NULL)
     ),

@@ -5,5 +5,5 @@
 --#include lib/jobs/conditions
 
 for _, row in ipairs(cmsgpack.unpack(ARGV[1])) do
-  apply_condition({name = row[1], text = row[2], due = row[3]}, nil, row[4])
+  apply_condition({name = row[1], text = row[2], due = row[3]}, nil, nil, row[4])
 end
