@@ -47,6 +47,22 @@ def save(rows: list[int]) -> None: ...
 @app.batch_task
 async def send(rows: list[str]) -> None: ...
 
+@app.batch_task(size=64)
+def embed(texts: list[str]) -> list[float]: return []
+
+@app.batch_task
+async def rank(texts: list[str]) -> list[int]: return []
+
+assert_type(embed.enqueue("a"), Job[float])
+assert_type(embed(["a"]), list[float])
+assert_type(rank.map(["a"]), list[Job[int]])
+assert_type(treadle.current_job().call("size", size.prepare(b"")), int)
+assert_type(treadle.current_job().wait_for("go", 60, type=Path), Path)
+assert_type(next(treadle.as_completed([size.enqueue(b"")])), Job[int])
+assert_type(app.tag("t").then(size.prepare(b"")), Job[int])
+tolerant = treadle.gather([size.prepare(b"")], return_exceptions=True)
+assert_type(tolerant, Flow[list[int | treadle.JobFailed | treadle.JobCancelled]])
+tolerant.then(total)  # ! call-overload
 assert_type(fetch.prepare("u").then(size), Flow[int])
 assert_type(fetch.prepare("u").then(size.using(lane=7)).enqueue(), Job[int])
 assert_type(fetch.prepare("u").then(size, unit=2), Flow[int])

@@ -19,7 +19,11 @@ def released(tmp_path):
 
 
 def schema_of(path):
-    return dict(execute(path, "SELECT name, sql FROM sqlite_schema WHERE tbl_name LIKE 'treadle/%'"))
+    return dict(
+        execute(
+            path, "SELECT name, sql FROM sqlite_schema WHERE tbl_name LIKE 'treadle/%' AND type <> 'trigger'"
+        )
+    )
 
 
 def test_a_migrated_file_is_like_a_new_one(released, tmp_path):

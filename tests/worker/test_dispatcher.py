@@ -35,7 +35,9 @@ class Rig:
         self.slots.wake_runner = {False: lambda: None}
         context = WorkerContext(self, self.app.registry, self.settings, "worker", clock, self.slots, Loop())
         self.settler = Settler(context)
-        self.dispatcher = Dispatcher(context, alarm, self.settler, Host(context, self.app.client, alarm.ring))
+        self.dispatcher = Dispatcher(
+            context, alarm, self.settler, Host(context, self.app.client, alarm.ring, None)
+        )
 
     def __getattr__(self, name):
         return getattr(self.app.client.engine, name)

@@ -6,6 +6,7 @@ from typing import TypeVar
 from msgspec import structs
 
 from treadle.client.client import Client, make_query
+from treadle.client.held_tags import TagHold
 from treadle.client.job import Job
 from treadle.codec.values import pack
 from treadle.engines.ops import Op, Sleep, twins
@@ -21,7 +22,7 @@ from treadle.tasks.workflows import Flow
 R = TypeVar("R")
 
 _LONGEST_CANCEL = 30  # A cancel ends after this many seconds, even if a producer keeps adding jobs.
-_BETWEEN_ROUNDS = 0.002
+_BETWEEN_ROUNDS = 0.01
 _TIME_TO_HEAR_OF_CANCEL = 0.25
 
 
@@ -77,9 +78,11 @@ class Tag:
         """Cancel every unfinished job with this tag, and those that they enqueue meanwhile. Returns how many."""
         total = yield from self._client.change_all("cancel", self._unfinished)
         began = quiet_since = time.monotonic()
+        hold = TagHold(self._client.engine.maps, self.name)
         while time.monotonic() < began + _LONGEST_CANCEL:
             if cancelled := (yield from self._client.change_all("cancel", self._unfinished)):
                 total, quiet_since = total + cancelled, time.monotonic()
+                yield from hold.renew()
                 continue
             # A job that was running can add others until its worker has heard of the cancel.
             may_grow = total and time.monotonic() < quiet_since + _TIME_TO_HEAR_OF_CANCEL
@@ -87,6 +90,7 @@ class Tag:
                 yield Sleep(_BETWEEN_ROUNDS)
             elif (yield from self.final_counts()):
                 break
+        yield from hold.release()
         return total
 
     def _retry_failed(self) -> Op[int]:

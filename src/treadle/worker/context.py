@@ -20,3 +20,4 @@ class WorkerContext(Struct, frozen=True):
     clock: Clock
     slots: Slots
     loop: Loop
+    held_tags: set[str] = set()  # the tags that are being cancelled, whose jobs must not start

@@ -305,7 +305,9 @@ class Worker:
     def _work(self, stack: ExitStack) -> None:
         """Start the runners and the worker's threads, and check on them until it is time to leave."""
         context, slots, settler, dispatcher = self._context, self._slots, self._settler, self._dispatcher
-        executor = Executor(self._registry, self.id, context.clock, self._loop, self._expect_deadline)
+        executor = Executor(
+            self._registry, self.id, context.clock, self._loop, self._expect_deadline, context.held_tags
+        )
         children = pool.Children(context, executor, settler)
         stack.callback(children.close)
         threads = Threads(context, executor, children, settler, self.fail)

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Set
 from contextlib import AsyncExitStack, ExitStack, contextmanager
 from functools import partial
 from time import monotonic
@@ -40,7 +40,9 @@ class Executor:
         clock: Clock,
         loop: Loop,
         on_deadline: Callable[[float], None],
+        held_tags: Set[str] = frozenset(),
     ) -> None:
+        self._held_tags = held_tags
         self._registry = registry
         self._session = session
         self._clock = clock
@@ -113,12 +115,14 @@ class Executor:
             self._on_deadline(run.deadline)
 
     def _check_start(self, run: Run) -> None:
-        """Refuse to call the function if the job was told to stop or has expired, or if it would break a rate."""
+        """Refuse to call the function if the job was told to stop, would break a rate, is held or has expired."""
         run.raise_if_cancelled()
         if start := run.counted_start:
             start.measure_delay()
             if start.late:
                 raise NotStarted
+        if self._held_tags and any(not self._held_tags.isdisjoint(tags) for tags in run.item_tags):
+            raise NotStarted
         for job in run.members or [run]:
             if job.details and job.details.expires and job.details.expires < self._clock.now() * MICRO:
                 if not job.details.history:

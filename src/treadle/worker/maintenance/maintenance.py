@@ -21,6 +21,7 @@ from treadle.worker.dispatch.dispatcher import Dispatcher, Exchanged
 from treadle.worker.maintenance.pruner import Pruner
 from treadle.worker.maintenance.reaper import Reaper
 from treadle.worker.maintenance.scheduler import Scheduler
+from treadle.worker.maintenance.tag_watch import TagWatch
 
 log = logging.getLogger("treadle")
 
@@ -30,7 +31,7 @@ _LONGEST_WAIT = 3600
 
 
 class Maintenance:
-    """Runs the reaper, the scheduler and the pruner whenever an exchange shows that one of them has work.
+    """Runs the reaper, the scheduler, the pruner and the tag watch whenever an exchange shows that one of them has work.
 
     In a burst, it calls `on_drained` once neither the dispatcher nor maintenance has anything left to do.
     """
@@ -48,6 +49,7 @@ class Maintenance:
         self._reaper = Reaper(context.engine, context.session, context.settings.lease)
         self._scheduler = Scheduler(context.engine, context.registry)
         self._pruner = Pruner(context.engine, context.registry, context.settings.keep)
+        self._tag_watch = TagWatch(context)
         self._alarm = ops.Alarm(_LONGEST_WAIT)
         self._closing = threading.Event()
         self._changed_at = 0.0
@@ -60,8 +62,11 @@ class Maintenance:
         reply = structs.replace(exchanged.reply, claims=None)  # Keeping any job would keep its arguments.
         self._latest = structs.replace(exchanged, reply=reply, outcomes=Outcomes(Report(), [], []))
         self._finished += len(exchanged.outcomes.ended)
+        if exchanged.reply.claims:
+            self._tag_watch.note_claims(exchanged.reply.claims)
         if (
             reply.expired
+            or self._tag_watch.is_due
             or self._scheduler.is_due(reply, exchanged.schedules)
             or self._pruner.is_due(self._finished, reply.now)
             or (exchanged.idle and self._on_drained)
@@ -84,6 +89,8 @@ class Maintenance:
 
     def _maintain(self, exchanged: Exchanged) -> None:
         reply, may_end_burst = exchanged.reply, exchanged.idle and self._on_drained is not None
+        if self._tag_watch.is_due:
+            self._tag_watch.read()
         if exchanged.sent >= self._changed_at:  # An older reply asks for what has been done since.
             changed = self._reaper.recover(reply, exchanged.outage_at)
             if self._dispatcher.claiming:
