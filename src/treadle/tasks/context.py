@@ -309,12 +309,19 @@ class CurrentJob(Struct, eq=False):
         data = self._or_sleep((yield from receive(waits, name, seconds, host.now())))
         return decode_signal(host.client.codec_for_all(self.task), name, data, hint)
 
-    def _call(self, name: str, flow: Flow[R]) -> Op[R]:
+    def call(self, name: str, flow: Flow[R]) -> R:
         """Enqueue a prepared call or a workflow as this job's child, exactly once, and return its result.
 
         Until the child has ended, the attempt ends here as it does at `sleep`. Raises JobFailed or JobCancelled if the
         child has no result. Cancelling this job cancels its unfinished children.
         """
+        return run(self._call(name, flow))
+
+    async def acall(self, name: str, flow: Flow[R]) -> R:
+        """The asyncio form of `call`: enqueue a child exactly once, and return its result."""
+        return await arun(self._call(name, flow))
+
+    def _call(self, name: str, flow: Flow[R]) -> Op[R]:
         name = limits.name("A child's name", name)
         if not isinstance(flow, Flow):
             raise limits.refuse("A child", "a workflow or a prepared call, such as count.prepare(text)", flow)
@@ -323,8 +330,6 @@ class CurrentJob(Struct, eq=False):
         child = ChildCall(host.client, host.session, self.key, self.queue, waits, turn)
         found = yield from retry_during_outage(self, lambda: child.advance(flow, host.now()))
         return child.value_of(self._or_sleep(found), self._step_codec())  # type: ignore[no-any-return]
-
-    call, acall = twins(_call)
 
     def _open_waits(self, method: str) -> tuple[Host, Waits]:
         raise_if_asleep(self)

@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeAlias, TypeVar
+from weakref import WeakKeyDictionary
 
+from treadle.codec.models import Model
 from treadle.codec.signature import Signature
 from treadle.codec.values import Codec
 from treadle.engines.ops import Op
@@ -78,6 +80,21 @@ async def call_awaiting(name: str, function: Callable[..., Any], /, *args: Any, 
         return await value if inspect.isawaitable(value) else value
 
 
+_known_models: WeakKeyDictionary[object, list[Model]] = WeakKeyDictionary()
+
+
+def _models_named_by(function: Callable[..., Any]) -> list[Model]:
+    """Return the classes in a function's annotations. They are cached, since reading them costs as much as a save."""
+    plain = getattr(function, "__func__", function)
+    if (models := _known_models.get(plain) if inspect.isfunction(plain) else None) is None:
+        models = []
+        with suppress(ValueError, TypeError):  # Some built-in functions have no signature.
+            models = list(Signature("a step", function).codec.models)
+        if inspect.isfunction(plain):
+            _known_models[plain] = models
+    return models
+
+
 class Asleep(BaseException):
     """Ends an attempt until `delay` has passed. It is a BaseException, so that `except Exception` does not catch it."""
 
@@ -118,10 +135,8 @@ class Steps:
     def codec_for(self, name: str, function: Callable[..., Any]) -> Codec:
         """Check a step's name, and return the codec for its value, which may use the classes that `function` names."""
         limits.name("A step's name", name)
-        codec = self._codec
-        with suppress(ValueError, TypeError):  # Some built-in functions have no signature.
-            codec = Codec([*codec.models, *Signature(name, function).codec.models])
-        return codec
+        models = _models_named_by(function)
+        return Codec([*self._codec.models, *models]) if models else self._codec
 
     def saved(self, name: str) -> Op[bytes | None]:
         """Return what an earlier attempt saved for a step, or None. Large values are read singly, and not cached."""

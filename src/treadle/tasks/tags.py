@@ -9,7 +9,7 @@ from treadle.client.client import Client, make_query
 from treadle.client.held_tags import TagHold
 from treadle.client.job import Job
 from treadle.codec.values import pack
-from treadle.engines.ops import Op, Sleep, twins
+from treadle.engines.ops import Op, Sleep, arun, run, twins
 from treadle.engines.records import TAG_END, Placement, line_of, split_line
 from treadle.model import limits
 from treadle.model.errors import InvalidOption, ResultTimeout
@@ -97,11 +97,18 @@ class Tag:
         """Retry every failed job with this tag, and return how many were retried."""
         return self._client.change_all("retry", make_query(State.FAILED, None, None, tag=self.name))
 
-    def _then(self, flow: Flow[R]) -> Op[Job[R]]:
+    def then(self, flow: Flow[R]) -> Job[R]:
         """Enqueue a prepared call or a workflow that starts once no job with this tag is unfinished.
 
         It starts however those jobs ended, and at once if there are none, so enqueue the first of them before.
         """
+        return run(self._then(flow))
+
+    async def athen(self, flow: Flow[R]) -> Job[R]:
+        """The asyncio form of `then`: enqueue what is to start once no job with this tag is unfinished."""
+        return await arun(self._then(flow))
+
+    def _then(self, flow: Flow[R]) -> Op[Job[R]]:
         if not isinstance(flow, Flow):
             raise limits.refuse(
                 "What follows a tag", "a workflow or a prepared call, such as report.prepare()", flow
@@ -123,4 +130,3 @@ class Tag:
     wait, await_ = twins(_wait)
     cancel, acancel = twins(_cancel)
     retry_failed, aretry_failed = twins(_retry_failed)
-    then, athen = twins(_then)

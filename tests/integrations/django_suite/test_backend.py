@@ -300,3 +300,13 @@ def test_threads_share_the_app(treadle_app):
     thread = threading.Thread(target=lambda: seen.append(get_app()))
     thread.start(), thread.join()
     assert seen == [treadle_app]
+
+
+def test_cron_schedules_default_to_the_time_zone_of_the_project():
+    options = {"url": "memory://", "namespace": "in-tokyo"}
+    tasks = {"default": {"BACKEND": "treadle.integrations.django.Backend", "OPTIONS": options}}
+    with override_settings(TIME_ZONE="Asia/Tokyo", TASKS=tasks):
+        app = get_app()
+    call = app.task_named("report").prepare()
+    names = app.cron("0 3 * * *", call), app.cron("0 3 * * *", call, tz="UTC")
+    assert [app.schedules.get(name).tz for name in names] == ["Asia/Tokyo", "UTC"]

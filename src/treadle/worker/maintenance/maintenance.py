@@ -31,7 +31,7 @@ _LONGEST_WAIT = 3600
 
 
 class Maintenance:
-    """Runs the reaper, the scheduler, the pruner and the tag watch whenever an exchange shows that one of them has work.
+    """Runs the reaper, the scheduler, the pruner and the tag watch whenever an exchange shows work for one.
 
     In a burst, it calls `on_drained` once neither the dispatcher nor maintenance has anything left to do.
     """
