@@ -12,7 +12,7 @@ from treadle.engines import ops
 from treadle.engines.protocol import Engine
 from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, ConditionFailed, NewOutput
 from treadle.model.errors import StoreError, StoreFull, StoreUnavailable
-from treadle.worker.execution.run import Interrupted, Run
+from treadle.worker.execution.run import Interrupted, Run, UnstoredOutput
 from treadle.worker.threads import OnDeath, start_thread
 
 _BETWEEN_ROUNDS = 0.005  # so that a job that emits quickly has many chunks in each write
@@ -82,7 +82,7 @@ class OutputWriter:
         self._engine = engine
         self._session = session
         self._on_death = on_death
-        self._waiting: dict[OutputBuffer, None] = {}
+        self._waiting: dict[UnstoredOutput, None] = {}
         self._alarm = ops.Alarm(3600)
         self._leaving = threading.Event()
         self._setting_up = threading.Lock()
@@ -95,7 +95,7 @@ class OutputWriter:
             self._waiting[buffer] = None
             self._alarm.ring()
 
-    def _new_buffer(self, run: Run) -> OutputBuffer:
+    def _new_buffer(self, run: Run) -> UnstoredOutput:
         with self._setting_up:
             run.output = run.output or OutputBuffer(run, self._engine, self._session, self._leaving)
             if self._thread is None:

@@ -4,9 +4,10 @@ import asyncio
 import math
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from enum import IntEnum
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Protocol, TypeAlias
 
 from msgspec import Struct
 
@@ -16,9 +17,6 @@ from treadle.model.errors import InvalidOption, JobCancelled, JobTimedOut
 from treadle.tasks.context import CurrentJob
 from treadle.tasks.registry import Definition
 from treadle.worker.execution.rates import CountedStart
-
-if TYPE_CHECKING:
-    from treadle.worker.execution.output import OutputBuffer
 
 Returned: TypeAlias = bytes | BaseException | list[bytes | BaseException]
 """What an attempt gave: its encoded result or what it raised, or a list with one of those for each item of a batch."""
@@ -63,6 +61,15 @@ class Input(Struct, frozen=True):
     task: str
 
 
+class UnstoredOutput(Protocol):
+    """What a run has emitted that is not in the store yet. `output.OutputBuffer` explains these members."""
+
+    chunks: deque[bytes]
+
+    def flush(self) -> None: ...
+    def close(self) -> None: ...
+
+
 class Run(CurrentJob, kw_only=True):
     """A claimed job, or a batch of them, in a worker. Its times are on the monotonic clock."""
 
@@ -81,7 +88,7 @@ class Run(CurrentJob, kw_only=True):
     input: Input | None = None
     counted_start: CountedStart | None = None  # only for a task that has a rate
     members: list["Run"] | None = None  # only for a batch
-    output: "OutputBuffer | None" = None  # only once it has emitted something
+    output: UnstoredOutput | None = None  # only once it has emitted something
 
     @property
     def item_ids(self) -> list[str]:

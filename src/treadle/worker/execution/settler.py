@@ -21,8 +21,16 @@ from treadle.policy.retries import Verdict
 from treadle.worker.context import WorkerContext
 from treadle.worker.execution import hooks
 from treadle.worker.execution.batches import Batches
-from treadle.worker.execution.output import OutputBuffer
-from treadle.worker.execution.run import SETTLED, SETTLING, STUCK, Ending, Interrupted, Returned, Run
+from treadle.worker.execution.run import (
+    SETTLED,
+    SETTLING,
+    STUCK,
+    Ending,
+    Interrupted,
+    Returned,
+    Run,
+    UnstoredOutput,
+)
 from treadle.worker.execution.verdicts import NotStarted, RaisedInChild, judge
 
 log = logging.getLogger("treadle")
@@ -166,7 +174,7 @@ class Settler:
         return record if record and record.session == self._session else None
 
 
-def _after_storing_output(output: OutputBuffer, outcome: bytes | BaseException) -> bytes | BaseException:
+def _after_storing_output(output: UnstoredOutput, outcome: bytes | BaseException) -> bytes | BaseException:
     """Return the outcome to record. A job does not complete unless all of its output has been stored."""
     try:
         output.close()
