@@ -283,3 +283,48 @@ def test_a_fault_in_the_middle_of_a_drain_runs_nothing_twice(site, server, proxy
     assert len(struck) == 4
     assert len(runs) == len(jobs)
     assert {number for number, times in runs.items() if times > 1} <= again
+
+
+@pytest.mark.parametrize("lost", [b"\tsignal\tgo", b"a chunk", b"\tcall\tonly\t1\t1\xa5", b"\tchild\tonly"])
+def test_a_lost_reply_repeats_no_signal_chunk_or_child(site, proxy, lost):
+    app = site.connect(proxy.url)
+    echo = echo_of(app)
+
+    @app.task(name="parent")
+    def parent():
+        current = treadle.current_job()
+        current.step("talk", current.emit, "a chunk")
+        value = current.call("only", echo.prepare(current.wait_for("go")))
+        with pytest.raises(treadle.WaitTimeout):
+            current.wait_for("go", 0)
+        return value
+
+    with app.worker():
+        for is_lost in (False, True):  # The first round loads the scripts.
+            if is_lost:
+                proxy.lose_reply(request=lost)
+            job = parent.enqueue()
+            assert job.signal("go", 7)
+            assert (job.result(PATIENCE), list(job.output())) == (7, ["a chunk"])
+    assert (proxy.lost_replies, app.jobs(task="echo").total) == (1, 2)
+
+
+def test_output_and_its_readers_outlast_an_outage(site, server):
+    app, is_down = site.connect(f"{server.url}?timeout=0.2"), threading.Event()
+
+    @app.task(name="talk")
+    def talk():
+        treadle.current_job().emit("before")
+        assert is_down.wait(PATIENCE)
+        treadle.current_job().emit("during")
+
+    job = talk.enqueue()
+    output = job.output(timeout=PATIENCE)
+    with app.worker() as worker, ThreadPoolExecutor() as pool:
+        assert next(output) == "before"
+        server.kill()
+        rest = pool.submit(list, output)
+        is_down.set()
+        eventually(worker.problems, PATIENCE)
+        server.start()
+        assert (rest.result(), outcomes(job)) == (["during"], ["completed"])

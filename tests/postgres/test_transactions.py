@@ -352,3 +352,32 @@ def test_enqueue_on_commit_in_a_sessions_own_listener(app, echo, engine, name):
         sqlalchemy.event.listen(session, name, lambda session: enqueue_on_commit(session, echo.prepare(name)))
         session.commit()
     assert stored(app) == [name]
+
+
+def test_a_tag_does_not_end_while_its_jobs_are_still_in_the_outbox(app, connect):
+    connection, ran = connect(autocommit=True), []
+
+    @app.task
+    def chain(left):
+        ran.append(left)
+        if left:
+            chain.using(connection=connection).enqueue(left - 1)
+
+    chain.using(tags=["chain"], connection=connection).enqueue(10)
+    report = app.tag("chain").then(app.task(name="report")(lambda: len(ran)).prepare())
+    with app.worker():
+        assert app.tag("chain").wait(30)["completed"] == report.result(30) == 11
+
+
+def test_a_workflow_whose_first_job_was_done_long_ago_does_not_block_the_outbox(app, echo, connect):
+    app.keep = treadle.Keep(60)
+    once = echo.using(unique=True, unique_for=3600)
+    once.enqueue("done")
+    drain(app)
+    advance(app, 120)
+    drain(app)
+    with connect() as connection:
+        last = once.prepare("done").then(echo).using(connection=connection).enqueue()
+        after = echo.using(connection=connection).enqueue("after")
+    drain(app)
+    assert (last.info().state, after.result(0)) == ("cancelled", "after")
