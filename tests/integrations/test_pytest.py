@@ -99,6 +99,86 @@ def test_postponing_is_no_failure(treadle_jobs, task):
     assert job.info().state == "completed"
 
 
+def test_a_job_is_driven_through_its_signals(treadle_jobs, task):
+    @task
+    def review(document):
+        current = treadle.current_job()
+        current.step("ask", current.emit, "asked")
+        current.emit(current.wait_for("approved"))
+
+    handle = review.enqueue(7)
+    job = treadle_jobs.assert_enqueued(review, 7)
+    assert treadle_jobs.output(job) == []
+    with pytest.raises(AssertionError, match=r"t\(7\) does not wait .* It is pending. Call drain"):
+        treadle_jobs.assert_waiting(job, "approved")
+    treadle_jobs.drain()
+    assert treadle_jobs.assert_waiting(job, "approved").state == "scheduled"
+    assert treadle_jobs.output(job) == ["asked"]
+    with pytest.raises(AssertionError, match="It waits for the signal 'approved'"):
+        treadle_jobs.assert_waiting(handle, "aproved")
+
+    treadle_jobs.signal(job, "approved", {"by": "ada"})
+    treadle_jobs.drain()
+    assert treadle_jobs.output(handle) == ["asked", {"by": "ada"}]
+    with pytest.raises(AssertionError, match="It is completed"):
+        treadle_jobs.signal(job, "approved")
+    with pytest.raises(treadle.InvalidOption, match="a Job"):
+        treadle_jobs.output(review)
+
+
+def test_the_clock_passes_the_timeout_of_a_wait(treadle_jobs, task):
+    job = task(lambda: treadle.current_job().wait_for("go", timedelta(days=3))).enqueue()
+    treadle_jobs.run_for(timedelta(days=2))
+    treadle_jobs.assert_waiting(job, "go")
+    with pytest.raises(treadle.WaitTimeout):
+        treadle_jobs.run_for(timedelta(days=2))
+
+
+@pytest.fixture
+def invert(treadle_app):
+    return treadle_app.task(name="invert", retries=0)(lambda number: 1 / number)
+
+
+@pytest.mark.parametrize("in_chain", [False, True])
+def test_a_childs_failure_is_raised_only_through_a_caller_that_lets_it_pass(
+    treadle_jobs, task, invert, in_chain
+):
+    @task
+    def parent(careful):
+        try:
+            treadle.current_job().call(
+                "child", invert.prepare(0).then(invert) if in_chain else invert.prepare(0)
+            )
+        except treadle.JobFailed:
+            if not careful:
+                raise
+        return "caught"
+
+    job = parent.enqueue(careful=True)
+    treadle_jobs.drain()
+    assert job.result(0) == "caught"
+    parent.enqueue(careful=False)
+    with pytest.raises(treadle.JobFailed, match="ZeroDivisionError"):
+        treadle_jobs.drain()
+
+
+def test_a_tolerant_gather_excuses_only_the_final_failures_of_its_members(treadle_jobs, task, invert):
+    def tolerant(*calls):
+        return treadle.gather(calls, return_exceptions=True)
+
+    job = tolerant(invert.prepare(0), invert.prepare(2)).enqueue()
+    treadle_jobs.drain()
+    assert [type(each) for each in job.result(0)] == [treadle.JobFailed, float]
+    for flow in (
+        treadle.gather([invert.prepare(0)]),
+        invert.prepare(0).then(tolerant(task(lambda *_: None).prepare())),
+        tolerant(invert.using(retries=1).prepare(0)),
+    ):
+        flow.enqueue()
+        with pytest.raises(ZeroDivisionError):
+            treadle_jobs.drain()
+
+
 def test_schedules_fire_as_time_passes(treadle_jobs, treadle_app, task):
     runs = []
     treadle_app.every(600, task(lambda: runs.append(1)).prepare())

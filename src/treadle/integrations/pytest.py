@@ -4,18 +4,20 @@ import copy
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from typing import Any
 
 from msgspec import structs
 
 from treadle.app import App
+from treadle.client.job import Job
+from treadle.client.reads import read_jobs
 from treadle.engines import ops
 from treadle.engines.records import MICRO
 from treadle.model import limits
-from treadle.model.errors import InvalidArguments
-from treadle.model.jobs import JobInfo, Outcome, State
+from treadle.model.errors import InvalidArguments, JobNotFound, ResultTimeout
+from treadle.model.jobs import Awaited, JobInfo, Outcome, State
 from treadle.model.limits import Duration
 from treadle.policy.retries import RetryPolicy, Verdict
 from treadle.policy.throttling import Limit
@@ -78,21 +80,49 @@ class Jobs:
         if found := self.enqueued(task, *args, **kwargs):
             raise AssertionError(f"{_call(task.name, args, kwargs)} was enqueued. {_listing(found)}")
 
+    def assert_waiting(self, job: Job[Any] | JobInfo, signal: str) -> JobInfo:
+        """Assert that the job is asleep until this signal comes, and return the job as it is now."""
+        __tracebackhide__ = True
+        info = self._handle(job).info()
+        if Awaited("signal", signal) not in info.waiting_for:
+            raise AssertionError(
+                f"{_call_of(info)} does not wait for the signal {signal!r}. {_standing(info)}"
+            )
+        return info
+
+    def signal(self, job: Job[Any] | JobInfo, name: str, value: object = None) -> None:
+        """Send the job a signal, which it receives in the next drain. The test fails if the job has finished."""
+        __tracebackhide__ = True
+        if not (handle := self._handle(job)).signal(name, value):
+            info = handle.info()
+            raise AssertionError(f"{_call_of(info)} cannot get the signal {name!r}. {_standing(info)}")
+
+    def output(self, job: Job[Any] | JobInfo) -> list[Any]:
+        """Return the chunks that the job has emitted so far, without waiting for more."""
+        chunks = []
+        with suppress(ResultTimeout):
+            for chunk in self._handle(job).output(timeout=0):
+                chunks.append(chunk)
+        return chunks
+
     def drain(self, *, check: bool = True, concurrency: int = 1) -> None:
         """Run every job that is due, and those that they enqueue.
 
-        With `check`, then raise the error of the first attempt that failed, even if it has retries left.
+        With `check`, then raise the error of the first attempt that failed, even if it has retries left. A job's
+        final failure is left out if it goes to the job's caller or to a gather with `return_exceptions=True`.
         """
         __tracebackhide__ = True
-        errors: list[BaseException] = []
+        failures: list[tuple[BaseException, JobInfo | None]] = []
         self._drained_at = self._now()
-        worker = self._watched(errors.append).worker(concurrency=concurrency)
+        worker = self._watched(lambda error, job: failures.append((error, job))).worker(
+            concurrency=concurrency
+        )
         with ThreadPoolExecutor(1) as thread:  # On the main thread, the worker would take Ctrl-C from pytest.
             try:
                 thread.submit(copy_context().run, worker.run, burst=True).result()
             finally:
                 worker.stop(0)
-        if check and errors:
+        if check and (errors := [error for error, job in failures if not (job and self._is_passed_on(job))]):
             if len(errors) > 1:
                 errors[0].add_note(f"It is the first of {len(errors)} attempts that failed.")
             raise errors[0]
@@ -107,7 +137,7 @@ class Jobs:
         self._ahead += seconds
 
     def run_for(self, duration: Duration, *, check: bool = True, concurrency: int = 1) -> None:
-        """Let `duration` pass, stopping to drain whenever a delay, retry or schedule falls due."""
+        """Let `duration` pass, stopping to drain whenever a delay, retry, wait's timeout or schedule falls due."""
         __tracebackhide__ = True
         self.drain(check=check, concurrency=concurrency)
         end = self._now() + limits.seconds("duration", duration)
@@ -116,6 +146,32 @@ class Jobs:
             self.drain(check=check, concurrency=concurrency)
         self.advance(max(0.0, end - self._now()))
         self.drain(check=check, concurrency=concurrency)
+
+    def _handle(self, job: Job[Any] | JobInfo) -> Job[Any]:
+        if not isinstance(job, Job | JobInfo):
+            raise limits.refuse("job", "a Job, or a JobInfo such as assert_enqueued returns", job)
+        return job if isinstance(job, Job) else self.app.job(job.id)
+
+    def _is_passed_on(self, failed: JobInfo) -> bool:
+        """Return whether every path from a failed job ends at a caller or a tolerant gather, which gets its error.
+
+        A caller that does not catch the error fails too, and that failure is judged in its own right.
+        """
+        engine = self.app.client.engine
+        try:
+            frontier = [self._handle(failed).key]
+        except JobNotFound:
+            return False
+        seen = set(frontier)
+        while frontier:
+            key = frontier.pop()
+            connected = ops.run(read_jobs(engine, ops.run(engine.dependants(key, _ALL))))
+            following = [job for job in connected if key in (job.details.after or ())]
+            if not following or any(job.state is State.CANCELLED for job in following):
+                return False
+            frontier += (job.key for job in following if not job.details.tolerant and job.key not in seen)
+            seen.update(frontier)
+        return True
 
     def _now(self) -> float:
         return time.time() + self._ahead
@@ -130,8 +186,8 @@ class Jobs:
         ahead = (each.timestamp() for each in times if each and each.timestamp() > self._drained_at)
         return min(ahead, default=float("inf"))
 
-    def _watched(self, note: Callable[[BaseException], None]) -> App:
-        """Return a copy of the app that passes each failure to `note`.
+    def _watched(self, note: Callable[[BaseException, JobInfo | None], None]) -> App:
+        """Return a copy of the app that passes each failure to `note`, with its job if the failure is final.
 
         The copy has no streams or rates, so that a burst ends promptly. It isolates no task, since a child process
         would use the app's real store.
@@ -139,7 +195,7 @@ class Jobs:
         self.app.registry.import_includes()
         app = copy.copy(self.app)
         registry = app.registry = copy.copy(app.registry)
-        registry.failure_hooks = [Hook(lambda _, error: note(error), False), *registry.failure_hooks]
+        registry.failure_hooks = [Hook(lambda job, error: note(error, job), False), *registry.failure_hooks]
         registry.tasks = {
             name: structs.replace(
                 task,
@@ -157,12 +213,12 @@ class Jobs:
 class _NotingPolicy(RetryPolicy, frozen=True):
     """A retry policy that also notes the failures that will be retried, which failure hooks are not told of."""
 
-    note: Callable[[BaseException], None]
+    note: Callable[[BaseException, None], None]
 
     def judge(self, error: BaseException, earlier_failures: int) -> Verdict:
         verdict = super().judge(error, earlier_failures)
         if verdict.delay is not None and verdict.outcome is not Outcome.POSTPONED:
-            self.note(error)
+            self.note(error, None)
         return verdict
 
 
@@ -192,7 +248,17 @@ def _call(task: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
     return f"{task}({', '.join([*map(repr, args), *keywords])})"
 
 
+def _call_of(job: JobInfo) -> str:
+    return _call(job.task, job.args, job.kwargs)
+
+
+def _standing(job: JobInfo) -> str:
+    if job.waiting_for:
+        return f"It waits for {' and '.join(map(str, job.waiting_for))}."
+    return f"It is {job.state}." + (" Call drain() to run it." if job.state is State.PENDING else "")
+
+
 def _listing(jobs: list[JobInfo]) -> str:
-    lines = [f"\n  {_call(job.task, job.args, job.kwargs)}, {job.state}" for job in jobs[:_SHOWN]]
+    lines = [f"\n  {_call_of(job)}, {job.state}" for job in jobs[:_SHOWN]]
     more = f"\n  and {len(jobs) - _SHOWN:,} more" if len(jobs) > _SHOWN else ""
     return f"The store has:{''.join(lines)}{more}" if jobs else "The store has no jobs."
