@@ -19,6 +19,12 @@ def everything(app):
     @app.task(name=MARK, queue=MARK, retries=0, limit=treadle.Limit(running=5, name=MARK))
     def marked(ending, **kwargs):
         logging.getLogger(MARK).warning("%s", MARK)
+        treadle.current_job().emit(MARK)
+        treadle.current_job().emit([MARK])
+        if ending == "wait":
+            treadle.current_job().wait_for(MARK, 3600)
+        if ending == "call":
+            treadle.current_job().call(MARK, marked.prepare("wait"))
         if ending == "fail":
             raise RuntimeError(MARK)
         if ending == "hold":
@@ -30,6 +36,7 @@ def everything(app):
     completed, running = marked.enqueue(MARK), marked.enqueue("hold")
     waiting = marked.using(after=[running], lane=MARK).enqueue(MARK)
     unique = marked.using(unique=MARK, delay=3600).enqueue(MARK)
+    caller = marked.using(tags=[MARK, "long" * 250]).enqueue("call")
     app.store.set(MARK, MARK)
     app.priority_queue(MARK).push(MARK)
     app.pipe(MARK, states=[MARK], prefix=MARK).add(MARK, MARK, MARK)
@@ -46,6 +53,10 @@ def everything(app):
         ("/jobs", {"state": "failed", "queue": MARK, "task": MARK}),
         ("/jobs", {"task": f"{MARK} unknown"}),
         *(("/job", {"id": id}) for id in (failed.id, completed.id, running.id, waiting.id, unique.id)),
+        ("/job", {"id": caller.id}),
+        ("/jobs", {"tag": MARK}),
+        ("/tag", {"name": MARK}),
+        ("/tag", {"name": "long" * 250}),
         ("/queues", {}),
         ("/queue", {"name": MARK}),
         ("/workers", {}),
@@ -66,6 +77,8 @@ def everything(app):
             eventually(lambda: running.info().progress and failed.info().error and completed.info().result)
             eventually(lambda: app.workers() and app.workers()[0].jobs and app.fleet.logs(MARK))
             eventually(lambda: app.job(f"stream:{stream.name}").info().state.finished)
+            eventually(lambda: sum(bool(job.waiting_for) for job in app.jobs(tag=MARK)) == 2)
+            pages.append(("/job", {"id": caller.workflow()[1].id}))
             yield [f"{path}?{urlencode(query)}" for path, query in pages]
         finally:
             release.set()

@@ -72,6 +72,7 @@ def test_empty_pages_say_what_to_do(http):
     for path, hint in {
         "/": "greet.enqueue",
         "/jobs?state=failed": "No failed jobs",
+        "/tag?name=a": "No job has this tag",
         "/queues": "@app.task(queue=",
         "/workers": "treadle worker",
         "/schedules": "app.cron",
@@ -222,6 +223,14 @@ def test_a_schedule_is_paused_run_and_removed(app, http, echo):
     assert job.id in text_of(http.get("/schedule?name=nightly"))
     change("remove")
     assert http.get("/schedule?name=nightly").status_code == 404
+
+
+def test_a_schedule_says_when_a_run_has_several_jobs(app, http, echo):
+    app.schedules.add("nightly", echo.prepare(), every=86_400)
+    assert "ending with" not in text_of(http.get("/schedules"))
+    app.schedules.add("nightly", echo.prepare().then(echo), every=86_400)
+    assert "2 jobs, ending with echo" in text_of(http.get("/schedules"))
+    assert "a workflow of 2 jobs Last task echo" in text_of(http.get("/schedule?name=nightly"))
 
 
 @on_every_engine

@@ -1,6 +1,17 @@
 """The dashboard: pages rendered on the server, which a little JavaScript keeps up to date."""
 
 from treadle.web.dashboard import assets
-from treadle.web.dashboard.pages import jobs, overview, queues, schedules, shared_state, streams, workers
+from treadle.web.dashboard.pages import (
+    jobs,
+    overview,
+    queues,
+    schedules,
+    shared_state,
+    streams,
+    tags,
+    workers,
+)
 
-GROUPS = [each.routes for each in (overview, jobs, queues, workers, schedules, streams, shared_state, assets)]
+GROUPS = [
+    each.routes for each in (overview, jobs, tags, queues, workers, schedules, streams, shared_state, assets)
+]

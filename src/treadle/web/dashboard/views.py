@@ -10,6 +10,7 @@ string, since browsers would rewrite a path that holds a name such as "..".
 """
 
 import inspect
+import secrets
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -22,6 +23,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
+from treadle.app import App
 from treadle.model.errors import TreadleError
 from treadle.model.jobs import State
 from treadle.web.dashboard import assets, values, wording
@@ -36,6 +38,7 @@ View: TypeAlias = dict[str, Any]
 """What a page's template is given."""
 
 PAGE_SIZE = 50
+_REQUESTS_REMEMBERED_FOR = 600
 
 templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
@@ -46,7 +49,13 @@ templates = jinja2.Environment(
     auto_reload=False,
 )
 templates.filters |= {"pretty": values.pretty, "pretty_call": values.pretty_call, **wording.FILTERS}
-templates.globals |= {"State": State, "PAGE_SIZE": PAGE_SIZE, "CONSEQUENCES": wording.CONSEQUENCES}
+templates.globals |= {
+    "State": State,
+    "PAGE_SIZE": PAGE_SIZE,
+    "CONSEQUENCES": wording.CONSEQUENCES,
+    "RETRY_ALL_LEAVES": wording.RETRY_ALL_LEAVES,
+    "new_request_id": partial(secrets.token_hex, 8),
+}
 
 
 class Done(Struct):
@@ -59,6 +68,13 @@ class Done(Struct):
 
 def unchanged(reason: str, then: str | None = None) -> Done:
     return Done(f"Nothing was changed. {reason}", then, changed=False)
+
+
+def refuse_repeat(app: App, request_id: str | None) -> Done | None:
+    """Note a form's `request_id`, and return the answer to give if a browser has sent that form before."""
+    if request_id and not app.private_store.add(f"http-request:{request_id}", True, _REQUESTS_REMEMBERED_FOR):
+        return unchanged("The server had already received this request.")
+    return None
 
 
 class Views(Routes):

@@ -12,6 +12,7 @@ CONSEQUENCES = {
     "cancel": "Any jobs that depend on a cancelled job are cancelled too.",
     "delete": "This cannot be undone, and any jobs that wait for a deleted job are cancelled.",
 }
+RETRY_ALL_LEAVES = "Those that wait for a failed or cancelled job outside this list are left."
 _UNITS = ((86_400, "d"), (3600, "h"), (60, "min"), (1, "s"), (0.001, "ms"))
 
 

@@ -1,21 +1,24 @@
-"""The list of jobs, one job's page, and retrying, cancelling and deleting."""
+"""The list of jobs, one job's page, and retrying, cancelling, deleting and signalling."""
 
 from contextlib import suppress
 
-from msgspec import Struct
+from msgspec import Struct, json, structs
 
 from treadle.app import App
 from treadle.client.changes import GONE, Cutoff, change_each, change_matching, cutoff_now, why_none_changed
 from treadle.client.client import APPLIES_TO, PAST_TENSE, Order, make_query
 from treadle.client.ids import id_of, key_in
+from treadle.client.job import Job
 from treadle.client.logs import job_log, read_log
 from treadle.engines.ops import run
 from treadle.engines.records import EXPIRED, Action, Query, Record, Sort
 from treadle.model.errors import InvalidOption, JobNotFound
 from treadle.model.jobs import JobInfo, Page, State
+from treadle.model.limits import MAX_DEPTH
 from treadle.model.text import counted
 from treadle.web.dashboard.graph import lay_out
-from treadle.web.dashboard.views import PAGE_SIZE, Done, View, Views, unchanged
+from treadle.web.dashboard.output import read_excerpt
+from treadle.web.dashboard.views import PAGE_SIZE, Done, View, Views, refuse_repeat, unchanged
 from treadle.web.dashboard.wording import cut, relative
 from treadle.web.schemas import Count, Name
 
@@ -28,6 +31,7 @@ class Filter(Struct, kw_only=True):
     state: State | None = None
     queue: Name | None = None
     task: Name | None = None
+    tag: Name | None = None
 
 
 class Listing(Filter):
@@ -65,9 +69,16 @@ class JobRow(Struct):
         return _verbs_for(self.job.state)
 
     @property
+    def signals(self) -> list[str]:
+        """The names of the signals that the job waits for."""
+        return [each.name for each in self.job.waiting_for if each.kind == "signal"]
+
+    @property
     def retry_warning(self) -> str:
         """What a retry would do beyond running a failed job again, if anything."""
         details = self.record.details
+        if self.job.waiting_for:
+            return "It will run now, which does not end its wait."
         if self.job.state is State.SCHEDULED and self.job.scheduled_for:
             return f"It will run now, instead of {relative(self.job.scheduled_for)}."
         if details.cause == EXPIRED:
@@ -83,35 +94,53 @@ def jobs(app: App, query: Listing) -> View:
     lines = [(queue.name, task, counts) for queue in app.queues() for task, counts in queue.tasks.items()]
     in_queue = [(task, counts) for queue, task, counts in lines if query.queue in (None, queue)]
     chosen = [counts for task, counts in in_queue if query.task in (None, task)]
-    wanted = make_query(query.state, query.task, query.queue, query.sort, query.order)
+    wanted = make_query(query.state, query.task, query.queue, query.sort, query.order, tag=query.tag)
     cutoff = run(cutoff_now(app.client))  # This comes before the count, so it covers only counted jobs.
     keys, total = run(app.client.engine.select(wanted, query.offset, PAGE_SIZE))
     rows = [JobRow(*each) for each in run(app.client.read(keys, with_args=False))]
+    in_states = {state: sum(counts[state] for counts in chosen) for state in State}
     return {
         "query": query,
         "page": Page([row for row in rows if row.job.state in wanted.states], total),
         "cutoff": cutoff,
-        "counts": {state: sum(counts[state] for counts in chosen) for state in State},
+        "counts": _count_tagged(app, query.tag, wanted) if query.tag else in_states,
         "queues": sorted({queue for queue, _, _ in lines}),
         "tasks": sorted({task for task, _ in in_queue}),
         "verbs": _verbs_for(query.state),
     }
 
 
+def _count_tagged(app: App, tag: str, query: Query) -> dict[State, int]:
+    """Count a tag's jobs in each state, within the query's queue and task."""
+    counts = app.tag(tag).counts()
+    if query.queue or query.task:
+        for state in [state for state in State if counts[state]]:
+            _, counts[state] = run(app.client.engine.select(structs.replace(query, states=(state,)), 0, 0))
+    return counts
+
+
 @routes.page("/job")
-def job(app: App, id: str = "") -> View:
+def job(app: App, id: str = "", output_from: Count = 0, output_to: Count = 0) -> View:
+    """Show one job. Its output starts at the chunk `output_from`, or stops at `output_to`, or else is its end."""
     handle = app.job(id)
     if not (found := run(app.client.read([handle.key]))):
         raise JobNotFound(id)
     row = JobRow(*found[0])
     info, workflow = row.job, handle.workflow(_MOST_IN_A_GRAPH)
+    # A workflow leaves out return jobs, so it can be short of the limit although the job has more children.
+    dependants = run(app.client.engine.dependants(handle.key, _MOST_IN_A_GRAPH))
+    caller = next((each.caller for each in workflow if each.id == info.id), None)
     return {
         "row": row,
         "job": info,
         "limits": app.queue(info.queue).info().limits.get(info.task),
         "workflow": workflow,
         "graph": lay_out(workflow, info.id) if len(workflow) > 1 else None,
-        "cut_short": len(workflow) == _MOST_IN_A_GRAPH,
+        "cut_short": _MOST_IN_A_GRAPH in (len(workflow), len(dependants)),
+        "caller_job": next((each for each in workflow if each.id == caller), None),
+        "children": [each for each in workflow if each.caller == info.id],
+        "output": read_excerpt(handle, info.output_bytes, output_from, output_to),
+        "output_from": output_from,
         # `handle.logs()` would wait for late lines. The page's next refresh brings those instead.
         "lines": run(read_log(app.client.engine.logs, job_log(handle.key))),
     }
@@ -125,7 +154,8 @@ def change_jobs(app: App, form: Change) -> Done:
     if form.all:
         if form.state is None:
             raise InvalidOption(f"Choose a state before you {form.verb} every job.")
-        return change_all(app, form.verb, make_query(form.state, form.task, form.queue), form.cutoff)
+        query = make_query(form.state, form.task, form.queue, tag=form.tag)
+        return change_all(app, form.verb, query, form.cutoff)
     states: list[State | None] = [*form.states] or [form.state] * len(form.ids)
     if len(states) != len(form.ids):
         raise InvalidOption("The form must have one state for each job.")
@@ -150,6 +180,30 @@ def change_job(app: App, verb: Action, job: Name, state: State | None = None) ->
     if reasons := _change(app, verb, {job: _required_state(verb, state)}):
         return unchanged(reasons[job])
     return Done(f"{PAST_TENSE[verb]} the job.", "/jobs" if verb == "delete" else None)
+
+
+@routes.action("/job/signal")
+def signal_job(app: App, job: Name, signal: Name, value: str = "", request_id: Name | None = None) -> Done:
+    """Send a signal to the job with this exact id. `value` is JSON, and an empty one stands for null."""
+    parsed = _parse_value(value.strip() or "null")
+    if (key := key_in(job)) is None:
+        return unchanged(GONE)
+    if refusal := refuse_repeat(app, request_id):
+        return refusal
+    if Job(app.client, key).signal(signal, parsed):
+        return Done(f"Sent the signal {cut(signal)!r}.")
+    finished = run(app.client.states([key]))
+    return unchanged("The job has finished, so the signal was not sent." if finished else GONE)
+
+
+def _parse_value(text: str) -> object:
+    try:
+        return json.decode(text)
+    except ValueError as error:
+        problem = f'is not valid JSON. Text needs double quotes, as in "yes" or {{"by": "ada"}}. {error}.'
+    except RecursionError:
+        problem = f"is nested over {MAX_DEPTH} levels deep."
+    raise InvalidOption(f"The signal was not sent, because its value {problem}")
 
 
 def change_all(app: App, verb: Action, query: Query, cutoff: str | None, where: str = "") -> Done:

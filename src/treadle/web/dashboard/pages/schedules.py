@@ -1,6 +1,5 @@
 """The pages of schedules, and the action that pauses, resumes, runs or removes one."""
 
-import secrets
 from hashlib import sha256
 from typing import Literal
 
@@ -8,13 +7,11 @@ from msgspec import Struct
 
 from treadle.app import App
 from treadle.model.schedules import ScheduleInfo
-from treadle.web.dashboard.views import Done, View, Views, unchanged
+from treadle.web.dashboard.views import Done, View, Views, refuse_repeat, unchanged
 from treadle.web.replies import to_json
 from treadle.web.schemas import Count, Name
 
 routes = Views()
-
-_REQUESTS_REMEMBERED_FOR = 600
 
 
 class Change(Struct):
@@ -62,9 +59,8 @@ def change_schedule(app: App, form: Change) -> Done:
 
 
 def _run_now(app: App, form: Change) -> Done:
-    request_key = f"http-request:{form.request_id}"
-    if form.request_id and not app.private_store.add(request_key, True, _REQUESTS_REMEMBERED_FOR):
-        return unchanged("The server had already received this request.")
+    if refusal := refuse_repeat(app, form.request_id):
+        return refusal
     job = app.schedules.run_now(form.schedule)
     if not job.created:
         return unchanged(f"Its last run, {job.id}, has not finished.")
@@ -72,10 +68,10 @@ def _run_now(app: App, form: Change) -> Done:
 
 
 def _form_fields(schedule: ScheduleInfo) -> dict[str, str]:
-    return {"schedule": schedule.name, "version": _version(schedule), "request_id": secrets.token_hex(8)}
+    return {"schedule": schedule.name, "version": _version(schedule)}
 
 
 def _version(schedule: ScheduleInfo) -> str:
     """A digest of what the schedule runs, and when."""
-    definition = [schedule.task, schedule.queue, schedule.when, schedule.args, schedule.kwargs]
+    definition = [schedule.task, schedule.queue, schedule.when, schedule.args, schedule.kwargs, schedule.jobs]
     return sha256(to_json(definition)).hexdigest()[:16]

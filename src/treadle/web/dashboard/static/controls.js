@@ -41,6 +41,12 @@ document.addEventListener("change", ({ target }) => {
   if (target.matches("#all, [name=ids]")) rememberTicks();
   showTicks();
 });
+// Once a person types a signal, its name stays, whatever the job waits for next. A refresh changes only an input's
+// default value, and an input stops showing that once its value has been set.
+document.addEventListener("input", ({ target }) => {
+  const name = target.form?.elements.signal;
+  if (name && name !== target) name.value = name.value;
+});
 document.addEventListener("refreshed", () => {
   showTicks();
   // A chosen filter is not applied if the user stops its page from loading.
