@@ -88,7 +88,7 @@ class Evidence:
         yield from (f"{name} was lost: it never ran to its end" for name in self.jobs.keys() - finished)
         queues = {queue.name: +Counter(queue.counts) for queue in self.app.queues()}
         if (uncounted := queues.pop(UNCOUNTED, {})).keys() - {"completed"}:
-            yield f"Not every tick and unique job completed: {dict(uncounted)}"
+            yield f"Not every job in the queue {UNCOUNTED!r} completed: {dict(uncounted)}"
         counts = sum(queues.values(), Counter())
         if counts != {"completed": len(self.jobs)}:
             yield f"{len(self.jobs):,} jobs were accepted, but the store counts {dict(counts)}"

@@ -110,14 +110,17 @@ class Storm:
 
     def _produce(self, numbers: range, chance: random.Random) -> None:
         kinds = chance.choices(list(WORKLOADS), [each.share for each in WORKLOADS.values()], k=len(numbers))
+        produced = {}
         for kind in sorted(WORKLOADS, key=lambda kind: WORKLOADS[kind].share):
-            names = [
+            names = produced[kind] = [
                 f"{kind}-{number}" for number, drawn in zip(numbers, kinds, strict=True) if drawn == kind
             ]
             self._sent |= dict.fromkeys(names, time.monotonic())
             if jobs := WORKLOADS[kind].enqueue(names):
                 self._jobs |= zip(names, jobs, strict=True)
             self._names[kind] += names
+        for kind, names in produced.items():
+            WORKLOADS[kind].follow_up(names)
 
     def _is_up(self, machine: Machine) -> bool:
         return bool({child.pid for child in machine.children()} & {up.pid for up in self._ledger.lines("up")})

@@ -14,6 +14,8 @@ from treadle import Limit
 
 app = treadle.App("memory://")  # bound to the real store by the command line, and by the producer
 RUNNING, RATE, PERIOD, TICK = 2, 5, 0.2, 0.25
+SIGNALS, CHILDREN = 5, ("a", "b", "c")
+TAGGED = ("a", "aa", "ab", "aba")  # a tree, in which a part's name starts with that of the part above it
 UNCOUNTED = "uncounted"  # the queue of jobs that are not one to a request
 
 
@@ -129,6 +131,46 @@ def bill(order: int) -> None:
         treadle.current_job().using(connection=connection).step("charge", charge)
         time.sleep(0.05)
     time.sleep(0.1)
+
+
+@app.task(retries=0, queue=UNCOUNTED)
+def listener(name: str) -> None:
+    """Note each signal with its position, on every replay."""
+    for position in range(SIGNALS):
+        note("heard", f"{name}/{position}={treadle.current_job().wait_for('next')}")
+        time.sleep(0.01)
+
+
+@app.task(retries=0, queue=UNCOUNTED)
+def child(name: str, part: str) -> str:
+    result = f"{name}/{part}={treadle.current_job().id}"
+    note("child", result)
+    time.sleep(0.02)
+    return result
+
+
+@app.task(retries=0, queue=UNCOUNTED)
+def caller(name: str) -> None:
+    """Call one child and then a workflow of the others, and note what they gave, on every replay."""
+    current, (first, *others) = treadle.current_job(), (child.prepare(name, part) for part in CHILDREN)
+    note("returned", current.call("one", first))
+    for result in current.call("others", treadle.gather(others)):
+        note("returned", result)
+
+
+@app.task(retries=1, backoff=treadle.constant(0.2), queue=UNCOUNTED)
+def tagged(name: str, part: str) -> None:
+    """Enqueue the parts below this one, which inherit its tag. The last part fails once."""
+    if part == TAGGED[-1] and not treadle.current_job().history.failures:
+        raise OSError("planned")
+    tagged.enqueue_many((name, below) for below in TAGGED if below[:-1] == part)
+    time.sleep(0.02)
+    note("tagged", f"{name}/{part}")
+
+
+@app.task(retries=0, queue=UNCOUNTED)
+def after_tag(name: str) -> None:
+    note("then", f"{name}/{treadle.current_job().id}")
 
 
 SCHEDULE = app.every(TICK, tick.prepare(), overlap=True)

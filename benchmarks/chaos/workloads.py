@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from itertools import cycle
 from typing import NamedTuple
 
-from benchmarks.chaos import flow_control, hostile, tasks
+from benchmarks.chaos import flow_control, hostile, tasks, together
 from benchmarks.chaos.evidence import Evidence
 from treadle import Job
 
@@ -15,11 +15,13 @@ class Workload(NamedTuple):
     """`enqueue` makes one job for each name, which the job writes to the ledger; or it returns none at all.
 
     `violations` is the feature's own invariant, checked on those names beside the ones for all jobs.
+    `follow_up` acts on those names once all kinds of work have been enqueued, while the fault strikes.
     """
 
     share: float
     enqueue: Callable[[list[str]], list[Job]]
     violations: Callable[[Evidence, list[str]], Iterable[str]] = lambda evidence, names: ()
+    follow_up: Callable[[list[str]], None] = lambda names: None
 
 
 def _with(task, *args):
@@ -60,4 +62,9 @@ WORKLOADS = {
     "ordered": Workload(0.01, flow_control.enqueue_in_lanes, flow_control.lanes_in_order),
     "unique": Workload(0.005, flow_control.request_refreshes, flow_control.no_refresh_dropped_or_doubled),
     "workflow": Workload(0.01, flow_control.enqueue_workflows, flow_control.joins_came_last),
+    "signalled": Workload(
+        0.002, together.enqueue_listeners, together.signals_heard_in_order, together.send_signals
+    ),
+    "caller": Workload(0.002, together.enqueue_callers, together.one_child_a_call),
+    "tag": Workload(0.002, together.enqueue_tags, together.then_came_last),
 }
