@@ -40,6 +40,7 @@ def parse_options() -> argparse.Namespace:
     add("--only", nargs="+", metavar="CASE", help="default: all")
     add("--engines", nargs="+", choices=EVERY_ENGINE, default=EVERY_ENGINE)
     add("--rounds", type=int, default=3, help="default: 3")
+    add("--scale", type=float, default=1, help="multiplies the sizes in the section together; default: 1")
     add("--peers", nargs="+", choices=PEERS, default=USUAL_PEERS, help=f"default: {' '.join(USUAL_PEERS)}")
     add(
         "--alone",
@@ -58,17 +59,20 @@ def parse_options() -> argparse.Namespace:
     check("case", options.only or [], [case.name for name in options.sections for case in cases_of(name)])
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
+    if not 0 < options.scale < float("inf"):
+        parser.error("--scale must be a number above 0")
     if not any(chosen(options)):
         parser.error(f"none of these cases runs on {' or '.join(options.engines)}")
     return options
 
 
 def chosen(options: argparse.Namespace) -> Iterator[tuple[str, Case, Plan]]:
+    peers = () if options.alone else options.peers
     for section in options.sections:
         for case in cases_of(section):
             for engine in case.engines:
                 if case.name in (options.only or [case.name]) and engine in ("", *options.engines):
-                    yield section, case, Plan(engine, options.rounds, () if options.alone else options.peers)
+                    yield section, case, Plan(engine, options.rounds, peers, options.scale)
 
 
 def measure(section: str, case: Case, plan: Plan) -> Iterator[Row]:

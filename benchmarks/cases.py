@@ -17,6 +17,11 @@ class Plan(NamedTuple):
     engine: str
     rounds: int
     peers: Collection[str]  # the job queues to compare with
+    scale: float = 1
+
+    def sized(self, usual: int) -> int:
+        """A size at this plan's scale. A rate needs two items."""
+        return max(2, round(usual * self.scale))
 
 
 class Case(NamedTuple):

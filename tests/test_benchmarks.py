@@ -1,14 +1,19 @@
-"""How benchmark figures are compared and published. Nothing here is timed."""
+"""How benchmark figures are compared and published, and that chaos checks can fail. No speed is judged here."""
 
 import re
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
 
+from benchmarks.cases import Plan
+from benchmarks.chaos import together as checks
+from benchmarks.chaos.ledger import Ledger
 from benchmarks.harness import paired, seconds_and_peak
 from benchmarks.report.__main__ import filled
 from benchmarks.report.chart import chart
 from benchmarks.rows import Row
+from benchmarks.sections import together
 
 PAGE = "Before\n<!-- table: core -->\nstale\n<!-- end of table -->\nAfter\n"
 
@@ -68,3 +73,36 @@ def test_the_chart_shows_losses_whichever_way_is_better():
     assert "drain <&>" in [text.text for text in texts]
     ratios = {text.text: text.get("class") for text in texts if re.fullmatch(r"\d\.\d\dx", text.text)}
     assert ratios == {"3.00x": None, "0.80x": "loss", "0.25x": "loss"}
+
+
+def test_the_jobs_that_a_drain_is_measured_beside_do_wait():
+    (row,) = together.waiting(Plan("memory", 1, (), scale=0.0001))
+    assert "beside 100 jobs" in row.what and row.ratio > 0
+
+
+HEARD = [f"heard x/{number}={number}" for number in range(5)]
+CALLED = [f"{event} x/{part}=j{part}" for part in "abc" for event in ("child", "returned")]
+TAGGED = [f"tagged x/{part}" for part in ("a", "aa", "ab", "aba")]
+
+
+@pytest.mark.parametrize(
+    ("check", "events", "violation"),
+    [
+        (checks.signals_heard_in_order, HEARD * 2, None),
+        (checks.signals_heard_in_order, HEARD[:-1], "x heard"),
+        (checks.signals_heard_in_order, [*HEARD, "heard x/1=0"], "1=0"),
+        (checks.one_child_a_call, CALLED * 2, None),
+        (checks.one_child_a_call, [*CALLED, "child x/a=again"], "2 children"),
+        (checks.one_child_a_call, CALLED[2:], "0 children"),
+        (checks.one_child_a_call, CALLED[:-1], "was given"),
+        (checks.then_came_last, [*TAGGED, "then x/j", TAGGED[0], "then x/j"], None),
+        (checks.then_came_last, TAGGED, "0 jobs"),
+        (checks.then_came_last, [*TAGGED, "then x/j", "then x/k"], "2 jobs"),
+        (checks.then_came_last, [*TAGGED[:-1], "then x/j", TAGGED[-1]], "before its part aba"),
+    ],
+)
+def test_the_chaos_checks_of_signals_children_and_tags(tmp_path, check, events, violation):
+    ledger = Ledger(tmp_path / "ledger")
+    ledger.path.write_text("".join(f"{event} 0 machine 1 {time}\n" for time, event in enumerate(events)))
+    found = list(check(SimpleNamespace(ledger=ledger), ["x"]))
+    assert [violation in each for each in found] == ([True] if violation else [])

@@ -10,6 +10,7 @@ SECTIONS = [
     "service",
     "threads",
     "flow",
+    "together",
     "files",
     "download",
     "streams",

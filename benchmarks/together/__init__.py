@@ -1,0 +1,1 @@
+"""What the section "together" runs in other processes."""
