@@ -47,6 +47,7 @@ def test_a_caller_sleeps_until_its_child_has_a_result(app, echo, calling, ran):
     job = calling(echo.using(queue="other").prepare((1, 2)), id="parent")
     drain(app, queues=["default"])
     assert job.info().waiting_for == [treadle.Awaited("child", "child")]
+    assert job.info().scheduled_for is None
     assert [(each.task, each.caller) for each in job.workflow()] == [("parent", None), ("echo", "parent")]
     job.retry()
     drain(app, queues=["default"])
@@ -67,6 +68,14 @@ def test_recursion_works_on_one_slot(app):
     job = fibonacci.enqueue(6)
     drain(app, concurrency=1)
     assert (job.result(0), app.jobs(task=fibonacci.name).total) == (8, 25)
+
+
+def test_a_workflow_view_is_filled_with_children_and_not_with_their_return_jobs(app, echo):
+    job = app.task(name="t")(
+        lambda: [treadle.current_job().call("c", echo.prepare()) for _ in range(6)]
+    ).enqueue()
+    drain(app)
+    assert [each.task for each in job.workflow(6)] == ["t", *["echo"] * 5]
 
 
 def test_calls_side_by_side_each_start_once(app, echo, ran):

@@ -10,7 +10,7 @@ from treadle.codec.results import decode_head, decode_success
 from treadle.codec.signature import Signature
 from treadle.engines.records import EXPIRED, MICRO, Record, split_line
 from treadle.model.errors import TreadleError
-from treadle.model.jobs import Attempt, JobInfo, Outcome, Progress, State
+from treadle.model.jobs import Attempt, Awaited, JobInfo, Outcome, Progress, State
 from treadle.model.limits import MAX_SECONDS
 from treadle.policy.history import Entry, History
 
@@ -47,9 +47,7 @@ def describe_job(record: Record, signature: Signature | None = None) -> JobInfo:
     last = attempts[-1] if attempts else None
     failure = None if completed else next((each for each in reversed(attempts) if each.error), None)
     queue, task = split_line(record.line)
-    awaits = details.awaits if details.awaits and record.state is State.SCHEDULED else []
-    # A wait with no timeout is stored as the longest possible sleep.
-    has_no_end = details.awaits and (details.due or 0) >= record.created + MAX_SECONDS * MICRO // 2
+    awaited = [describe_awaited(step) for step in details.awaits or ()]
     return JobInfo(
         id=id_of(record.key, details.alias),
         task=task,
@@ -68,7 +66,7 @@ def describe_job(record: Record, signature: Signature | None = None) -> JobInfo:
         progress=msgspec.json.decode(details.progress, type=Progress) if details.progress else None,
         worker=record.session or (last.worker if last else None),
         created_at=moment(record.created / MICRO),
-        scheduled_for=None if has_no_end else moment_of(details.due),
+        scheduled_for=None if awaited and _has_no_timeout(record, awaited) else moment_of(details.due),
         started_at=moment_of(record.claimed) or (last.started_at if last else None),
         finished_at=last.finished_at if last and completed else moment_of(details.finished),
         history=attempts,
@@ -78,9 +76,18 @@ def describe_job(record: Record, signature: Signature | None = None) -> JobInfo:
         after=[id_of(key) for key in details.after or ()],
         tags=list(details.tags or ()),
         caller=id_of(details.caller) if details.caller else None,
-        waiting_for=[describe_awaited(step) for step in awaits],
+        waiting_for=awaited if record.state is State.SCHEDULED else [],
         output_bytes=details.output_bytes or 0,
     )
+
+
+def _has_no_timeout(record: Record, awaited: list[Awaited]) -> bool:
+    """Whether a waiting job's due time means nothing to users.
+
+    A caller is due at its next routine check, and a wait for a signal with no timeout is the longest possible sleep.
+    """
+    is_for_ever = (record.details.due or 0) >= record.created + MAX_SECONDS * MICRO // 2
+    return is_for_ever or all(each.kind == "child" for each in awaited)
 
 
 def _cause(record: Record) -> str | None:

@@ -140,7 +140,8 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
             for record, job in read:
                 if job.task != RETURN or not found:
                     found[key] = job
-                dependants = yield from self.client.engine.dependants(key, limit)
+                # Each child comes with a return job, which is not shown.
+                dependants = yield from self.client.engine.dependants(key, 2 * limit)
                 neighbours = dict.fromkeys([*record.details.above, *dependants])
                 frontier += (other for other in neighbours if other not in seen)
                 seen.update(neighbours)

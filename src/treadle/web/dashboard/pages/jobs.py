@@ -127,8 +127,6 @@ def job(app: App, id: str = "", output_from: Count = 0, output_to: Count = 0) ->
         raise JobNotFound(id)
     row = JobRow(*found[0])
     info, workflow = row.job, handle.workflow(_MOST_IN_A_GRAPH)
-    # A workflow leaves out return jobs, so it can be short of the limit although the job has more children.
-    dependants = run(app.client.engine.dependants(handle.key, _MOST_IN_A_GRAPH))
     caller = next((each.caller for each in workflow if each.id == info.id), None)
     return {
         "row": row,
@@ -136,7 +134,7 @@ def job(app: App, id: str = "", output_from: Count = 0, output_to: Count = 0) ->
         "limits": app.queue(info.queue).info().limits.get(info.task),
         "workflow": workflow,
         "graph": lay_out(workflow, info.id) if len(workflow) > 1 else None,
-        "cut_short": _MOST_IN_A_GRAPH in (len(workflow), len(dependants)),
+        "cut_short": len(workflow) == _MOST_IN_A_GRAPH,
         "caller_job": next((each for each in workflow if each.id == caller), None),
         "children": [each for each in workflow if each.caller == info.id],
         "output": read_excerpt(handle, info.output_bytes, output_from, output_to),
