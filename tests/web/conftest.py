@@ -8,6 +8,7 @@ import pytest
 
 from treadle.compat.routes.tasks import FullSite
 from treadle.web.access import Access
+from treadle.web.client import Client
 from treadle.web.server import Server
 
 
@@ -72,3 +73,9 @@ def serve(app, tasks):
 @pytest.fixture
 def http(serve):
     return serve()
+
+
+@pytest.fixture
+def client(http):
+    with Client(str(http.base_url)) as client:
+        yield client

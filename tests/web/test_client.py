@@ -61,7 +61,8 @@ def test_its_calls_have_the_librarys_names_parameters_and_defaults(app, client):
     pairs = [(client, app), (job, app.job(job.id)), (client.stream_named("s"), feed)]
     pairs += [(getattr(client, name), getattr(app, name)) for name in ("store", "fleet", "schedules")]
     pairs += [
-        (getattr(client, name)("x"), getattr(app, name)("x")) for name in ("queue", "priority_queue", "pipe")
+        (getattr(client, name)("x"), getattr(app, name)("x"))
+        for name in ("queue", "priority_queue", "pipe", "tag")
     ]
     differing = set()
     for remote, local in pairs:
@@ -76,7 +77,7 @@ def test_its_calls_have_the_librarys_names_parameters_and_defaults(app, client):
                 )
                 if ours != theirs[: len(ours)]:
                     differing.add(f"{type(remote).__name__}.{name}")
-    assert differing == {"RemoteSchedules.add"}
+    assert differing == {"RemoteSchedules.add", "RemoteTag.then"}
 
 
 def test_it_loads_no_server():

@@ -94,7 +94,12 @@ responses = [
     wsgi.get("/openapi.json", headers=staff),
 ]
 statuses = [each.status_code for each in responses]
-print(json.dumps([statuses, responses[-2].json()["keys"], responses[-1].json()["servers"]]))
+job = app.task(name="talk")(lambda: [treadle.current_job().emit(each) for each in "ab"]).enqueue()
+with app.worker():
+    output = {"url": f"/api/v1/jobs/{job.id}/output", "headers": staff | {"last-event-id": "1"}}
+    streams = [wsgi.get(**output).text, asyncio.run(asgi.get(**output)).text]
+events = [[line for line in each.splitlines() if line.startswith(("id", "event"))] for each in streams]
+print(json.dumps([events, statuses, responses[-2].json()["keys"], responses[-1].json()["servers"]]))
 """
 
 
@@ -103,6 +108,7 @@ def test_in_django_under_wsgi_and_asgi():
     ran = subprocess.run([sys.executable, "-c", DJANGO_SITE], capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
     assert json.loads(ran.stdout) == [
+        [["id: 2", "event: chunk", "event: end"]] * 2,
         [403, 403, 400, 200, 200, 200, 200],
         ["a b", "c/ttl"],
         [{"url": "/ops/jobs"}],

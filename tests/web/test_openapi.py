@@ -18,7 +18,7 @@ def test_no_request_gets_a_500_or_an_undocumented_answer(app, http, tmp_path):
         "--phases": "fuzzing",
         "--max-examples": os.environ.get("TREADLE_TEST_EXAMPLES", "3"),
         "--seed": "1",
-        "--exclude-path": "/api/v1/events",  # it never ends
+        "--exclude-path-regex": "/(events|output)$",  # these streams may never end
         "--generation-database": "none",
         "--suppress-health-check": "all",
     }

@@ -20,6 +20,7 @@ from treadle.web.routes import (
     jobs,
     login,
     metrics,
+    output,
     pipes,
     priority_queues,
     queues,
@@ -28,13 +29,28 @@ from treadle.web.routes import (
     storage,
     streams,
     system,
+    tags,
     workers,
 )
 from treadle.web.routing import Routes, bind
 from treadle.web.site import Site
 
 _about = Routes()
-_API = (jobs, queues, schedules, streams, priority_queues, pipes, workers, events, stats, system, metrics)
+_API = (
+    jobs,
+    output,
+    tags,
+    queues,
+    schedules,
+    streams,
+    priority_queues,
+    pipes,
+    workers,
+    events,
+    stats,
+    system,
+    metrics,
+)
 _GROUPS = [*(module.routes for module in _API), *dashboard.GROUPS, login.routes, _about]
 
 

@@ -48,6 +48,11 @@ def nothing_changed(reason: str) -> Response:
     return json_response(Changed(0), headers={REASON_HEADER: reason.encode("unicode_escape").decode()})
 
 
+def changed_unless(changed: int, reason: str) -> Response:
+    """Answer with how many jobs were changed, and with `reason` if none was."""
+    return json_response(Changed(changed)) if changed else nothing_changed(reason)
+
+
 def status_of(error: errors.TreadleError) -> int:
     return next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
 

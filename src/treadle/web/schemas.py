@@ -4,24 +4,27 @@ import re
 from datetime import datetime
 from typing import Annotated, Any
 
-from msgspec import UNSET, Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from treadle.client.client import Order
 from treadle.engines.records import MAX_BATCH_JOBS, MAX_PARENTS, Conflict
 from treadle.model.errors import InvalidOption
 from treadle.model.jobs import State
-from treadle.model.limits import MAX_NAME_BYTES, MAX_PRIORITY, MAX_SECONDS
+from treadle.model.limits import MAX_NAME_BYTES, MAX_PRIORITY, MAX_SECONDS, MAX_TAGS
 from treadle.structures.priority_queue import DEFAULT_PRIORITY
 
 ERROR_HEADER = "treadle-error"
 REASON_HEADER = "treadle-reason"
 KEY_NOT_FOUND = "Key not found"
+EVENT_STREAM = "text/event-stream"
+KEEP_ALIVE = 10  # seconds between the comments that show an event stream to be alive
 MAX_PAGE = 1000
 MAX_WAIT = 60
 
 Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_BYTES)]
 Priority = Annotated[int, Meta(ge=-MAX_PRIORITY, le=MAX_PRIORITY, description="A larger one runs first.")]
 Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
+Wait = Annotated[float, Meta(ge=0, le=MAX_WAIT)]
 Count = Annotated[int, Meta(ge=0, le=MAX_PRIORITY)]
 Limit = Annotated[int, Meta(ge=0, le=MAX_PAGE)]
 
@@ -68,6 +71,8 @@ class NewJob(_TaskCall):
     max_wait: Seconds | None = None
     expires: Seconds | None = None
     after: Annotated[list[Name], Meta(max_length=MAX_PARENTS, description="Ids of jobs.")] | None = None
+    tags: Annotated[list[Name | int], Meta(max_length=MAX_TAGS)] | None = None
+    unique_for: Seconds | None = None
 
 
 class NewJobs(Body):
@@ -102,12 +107,34 @@ class Result(Struct, frozen=True):
     traceback: str | None
 
 
-class Selection(Body):
-    """Selects every job that is in one of these states, and has this task and queue if they are given."""
+class Signal(Body):
+    """A signal for a job: the name that its task gives to `wait_for`, and the value that the task then gets."""
 
-    state: State | Annotated[list[State], Meta(min_length=1)]
+    name: Name
+    value: Any = None
+
+
+class Chunk(Struct, frozen=True):
+    """The data of a `chunk` event: a value that a job has emitted, and the number of the attempt that did."""
+
+    attempt: int
+    value: Any
+
+
+class OutputEnd(Struct, frozen=True):
+    """The data of an `end` event. `state` is null if the job is gone. `error` says why any output was left out."""
+
+    state: State | None
+    error: str | None
+
+
+class Selection(Body):
+    """Selects every job that matches all the filters that are given. Give `state`, `tag` or both."""
+
+    state: State | Annotated[list[State], Meta(min_length=1)] | UnsetType = UNSET
     task: Name | None = None
     queue: Name | None = None
+    tag: Name | int | None = None
 
 
 class Retrial(Selection):

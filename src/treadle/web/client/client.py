@@ -9,7 +9,7 @@ from treadle.client.client import Order, States, make_query
 from treadle.engines.ops import Op, twins
 from treadle.engines.records import Sort
 from treadle.ingest.streams.stream import StreamInfo
-from treadle.model import errors
+from treadle.model import limits
 from treadle.model.fleet import WorkerInfo
 from treadle.model.jobs import JobInfo, Page, QueueInfo, State
 from treadle.model.limits import Duration
@@ -17,13 +17,14 @@ from treadle.structures.pipe_settings import PipeSettings
 from treadle.tasks.workflows import DEFAULT_QUEUE
 from treadle.web.client.connection import Connection
 from treadle.web.client.fleet import RemoteFleet
-from treadle.web.client.jobs import RemoteJob, change_all, job_made, jobs_made
+from treadle.web.client.jobs import UNSTATED, RemoteJob, change_all, job_made, jobs_made, new_job
 from treadle.web.client.pipe import RemotePipe
 from treadle.web.client.priority_queue import RemotePriorityQueue
 from treadle.web.client.queue import RemoteQueue
 from treadle.web.client.schedules import RemoteSchedules
 from treadle.web.client.store import RemoteStore
 from treadle.web.client.stream import RemoteStream
+from treadle.web.client.tag import RemoteTag
 from treadle.web.schemas import NewJob, NewJobs
 
 
@@ -69,10 +70,7 @@ class Client:
 
         Give a task's name and its arguments, or give a `NewJob`, which can also carry options.
         """
-        if isinstance(task, NewJob) and (args or kwargs):
-            raise errors.InvalidArguments("A NewJob carries its own arguments.")
-        job = task if isinstance(task, NewJob) else NewJob(task, list(args), kwargs)
-        return job_made(self._connection, "/api/v1/jobs", job)
+        return job_made(self._connection, "/api/v1/jobs", new_job(task, args, kwargs))
 
     def _enqueue_many(self, jobs: Iterable[NewJob]) -> Op[list[RemoteJob]]:
         """Store up to 10,000 jobs in one request, and return handles on them in the same order."""
@@ -93,27 +91,53 @@ class Client:
         offset: int = 0,
         sort: Sort = "created",
         order: Order = "desc",
+        *,
+        tag: str | int | None = None,
     ) -> Op[Page[JobInfo]]:
-        """List one page of the jobs that have this state, task and queue. By default the newest come first."""
-        if not (states := [each.value for each in make_query(state, task, queue).states]):
+        """List one page of the jobs that match the filters. By default the newest come first."""
+        checked = make_query(state, task, queue, tag=tag)
+        if not (states := [each.value for each in checked.states]):
             return Page([], 0)
-        query: dict[str, Any] = {"state": states, "task": task, "queue": queue}
+        query: dict[str, Any] = {"state": states, "task": task, "queue": queue, "tag": checked.tag}
         query |= {"limit": limit, "offset": offset, "sort": sort, "order": order}
         return (yield from self._connection.request(Page[JobInfo], "GET", "/api/v1/search", **query))
 
     def _retry_jobs(
-        self, state: States = State.FAILED, task: str | None = None, queue: str | None = None
+        self,
+        state: States = State.FAILED,
+        task: str | None = None,
+        queue: str | None = None,
+        *,
+        tag: str | int | None = None,
     ) -> Op[int]:
         """Run the matching jobs again, by default the failed ones. Returns how many were retried."""
-        return change_all(self._connection, "retry", state, task, queue)
+        return change_all(self._connection, "retry", state, task, queue, tag)
 
-    def _cancel_jobs(self, state: States, task: str | None = None, queue: str | None = None) -> Op[int]:
-        """Cancel the jobs that have this state, task and queue. Returns how many were cancelled."""
-        return change_all(self._connection, "cancel", state, task, queue)
+    def _cancel_jobs(
+        self,
+        state: States = UNSTATED,
+        task: str | None = None,
+        queue: str | None = None,
+        *,
+        tag: str | int | None = None,
+    ) -> Op[int]:
+        """Cancel the jobs that match the filters, and return how many were cancelled. Give `state` or `tag`."""
+        return change_all(self._connection, "cancel", state, task, queue, tag)
 
-    def _delete_jobs(self, state: States, task: str | None = None, queue: str | None = None) -> Op[int]:
-        """Delete the jobs that have this state, task and queue. Returns how many were deleted."""
-        return change_all(self._connection, "delete", state, task, queue)
+    def _delete_jobs(
+        self,
+        state: States = UNSTATED,
+        task: str | None = None,
+        queue: str | None = None,
+        *,
+        tag: str | int | None = None,
+    ) -> Op[int]:
+        """Delete the jobs that match the filters, and return how many were deleted. Give `state` or `tag`."""
+        return change_all(self._connection, "delete", state, task, queue, tag)
+
+    def tag(self, name: str | int) -> RemoteTag:
+        """Return a handle on the jobs that have a tag, to count, await or cancel them. This makes no request."""
+        return RemoteTag(self._connection, limits.label("A tag", name))
 
     def queue(self, name: str = DEFAULT_QUEUE) -> RemoteQueue:
         """Return a handle on a queue, to count, pause or purge its jobs. This makes no request."""

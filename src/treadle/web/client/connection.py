@@ -5,8 +5,10 @@ import json
 import logging
 import os
 import threading
-from contextlib import suppress
-from typing import Any, TypeVar
+from collections import deque
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NoReturn, TypeVar
 from urllib.parse import quote, unquote
 
 import httpx2
@@ -16,7 +18,15 @@ from treadle.engines.forks import reset_in_child
 from treadle.engines.ops import Op
 from treadle.model import errors, limits
 from treadle.model.limits import Duration
-from treadle.web.schemas import ERROR_HEADER, REASON_HEADER, Changed, Error, checked_token
+from treadle.web.schemas import (
+    ERROR_HEADER,
+    EVENT_STREAM,
+    KEEP_ALIVE,
+    REASON_HEADER,
+    Changed,
+    Error,
+    checked_token,
+)
 
 log = logging.getLogger("treadle")
 
@@ -89,22 +99,33 @@ class Connection:
             "params": {name: value for name, value in query.items() if value is not None},
             "timeout": self._timeout + wait,
         }
-        try:
+        with self.expecting_an_answer(method):
             response: httpx2.Response = yield _Send(self, method, path, options)
+        self.raise_if_refused(response)
+        if reason := response.headers.get(REASON_HEADER):
+            log.info("%s %s changed nothing. %s", method, unquote(path), reason)
+        return parse_answer(response.content, kind, response.status_code)
+
+    def stream(self, path: str, **query: Any) -> "EventReader":
+        """Return a reader of an event stream. The request is sent when the first event is asked for."""
+        return EventReader(_Send(self, "GET", path, {"params": query, "timeout": self._timeout + KEEP_ALIVE}))
+
+    @contextmanager
+    def expecting_an_answer(self, method: str) -> Iterator[None]:
+        """Turn a failure of the connection into the library's error for it."""
+        try:
+            yield
         except httpx2.RequestError as error:
             harmless = method == "GET" or isinstance(error, _NEVER_SENT)
             raise self._no_answer(str(error) or type(error).__name__, harmless) from error
+
+    def raise_if_refused(self, response: httpx2.Response) -> None:
         status = response.status_code
         if status in _FROM_A_GATEWAY and ERROR_HEADER not in response.headers:
-            raise self._no_answer(f"a proxy says {status} {response.reason_phrase}", method == "GET")
+            why = f"a proxy says {status} {response.reason_phrase}"
+            raise self._no_answer(why, response.request.method == "GET")
         if not response.is_success:
             raise _error_in(response)
-        if reason := response.headers.get(REASON_HEADER):
-            log.info("%s %s changed nothing. %s", method, unquote(path), reason)
-        try:
-            return msgspec.convert(response.json(), kind)
-        except ValueError as error:
-            raise errors.RequestRefused(f"The answer is not Treadle's: {error}", status) from None
 
     def _no_answer(self, why: str, harmless: bool) -> errors.StoreUnavailable:
         """Make the error for a request that got no answer. `harmless` means that it cannot have changed anything."""
@@ -145,6 +166,74 @@ class _Send(msgspec.Struct):
 
     async def arun(self) -> httpx2.Response:
         return await self.connection.on_this_loop().request(self.method, self.path, **self.options)
+
+    def texts(self) -> Iterator[str]:
+        request = self.connection.blocking().stream(self.method, self.path, **self.options)
+        with self.connection.expecting_an_answer(self.method), request as response:
+            if not _is_event_stream(response):
+                response.read()
+                self._refuse(response)
+            yield from response.iter_text()
+
+    async def atexts(self) -> AsyncIterator[str]:
+        with self.connection.expecting_an_answer(self.method):
+            async with self.connection.on_this_loop().stream(
+                self.method, self.path, **self.options
+            ) as response:
+                if not _is_event_stream(response):
+                    await response.aread()
+                    self._refuse(response)
+                async for text in response.aiter_text():
+                    yield text
+
+    def _refuse(self, response: httpx2.Response) -> NoReturn:
+        self.connection.raise_if_refused(response)
+        raise errors.RequestRefused(
+            "The answer is not Treadle's: it is no event stream.", response.status_code
+        )
+
+
+class EventReader:
+    """Reads the events of one response. Its connection is closed when the reader is dropped.
+
+    It splits the text itself, because the JSON of a large chunk is longer than httpx2 lets a line be. It is also the
+    step that waits for more text. To a caller that changes between blocking and asyncio, the stream looks closed.
+    """
+
+    def __init__(self, send: _Send) -> None:
+        self._send = send
+        self._texts: Iterator[str] | AsyncIterator[str] | None = None
+        self._unread: deque[str] = deque()
+        self._partial = ""
+
+    def read(self) -> Op[dict[str, str] | None]:
+        """Return the fields of the next event, or None once the stream has closed. A comment has no `event` field."""
+        while not self._unread:
+            if (text := (yield self)) is None:
+                return None
+            *whole, self._partial = (self._partial + text).split("\n\n")
+            self._unread += whole
+        return dict(line.partition(": ")[::2] for line in self._unread.popleft().split("\n"))
+
+    def run(self) -> str | None:
+        self._texts = self._texts or self._send.texts()
+        return next(self._texts, None) if isinstance(self._texts, Iterator) else None
+
+    async def arun(self) -> str | None:
+        self._texts = self._texts or self._send.atexts()
+        return await anext(self._texts, None) if isinstance(self._texts, AsyncIterator) else None
+
+
+def _is_event_stream(response: httpx2.Response) -> bool:
+    return response.is_success and response.headers.get("content-type", "").startswith(EVENT_STREAM)
+
+
+def parse_answer(text: str | bytes, kind: type[T], status: int = 200) -> T:
+    """Read JSON from the server as a `kind`, or raise RequestRefused."""
+    try:
+        return msgspec.convert(json.loads(text), kind)
+    except ValueError as error:
+        raise errors.RequestRefused(f"The answer is not Treadle's: {error}", status) from None
 
 
 def _checked_url(text: str) -> httpx2.URL:

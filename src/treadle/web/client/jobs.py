@@ -1,8 +1,10 @@
 """A job, over HTTP."""
 
-import math
 import time
+from collections.abc import Iterator
 from typing import Any
+
+from msgspec import UNSET
 
 from treadle.client.client import States, make_query
 from treadle.engines.ops import Op, twins
@@ -12,7 +14,11 @@ from treadle.model.fleet import LogLine
 from treadle.model.jobs import JobInfo, State
 from treadle.model.limits import Duration
 from treadle.web.client.connection import Connection, escape
-from treadle.web.schemas import MAX_WAIT, Enqueued, Result, Selection
+from treadle.web.client.output import RemoteOutput
+from treadle.web.schemas import MAX_WAIT, Enqueued, NewJob, Result, Selection, Signal
+
+UNSTATED = tuple(State)
+"""The default of `state` in a bulk change. It is not sent, so the server refuses a change that has no tag either."""
 
 
 class RemoteJob:
@@ -34,10 +40,8 @@ class RemoteJob:
 
     def _result(self, timeout: Duration | None = None) -> Op[Any]:
         """Wait for the job's value. Raises JobFailed, JobCancelled, or TimeoutError after `timeout`."""
-        patience = math.inf if timeout is None else limits.seconds("timeout", timeout)
-        deadline, path = time.monotonic() + patience, f"{self._path}/result"
-        while True:
-            wait = round(min(max(0, deadline - time.monotonic()), MAX_WAIT / 2), 3)
+        patience, path = limits.timeout(timeout), f"{self._path}/result"
+        for wait in long_polls(patience):
             job = yield from self._connection.request(Result, "GET", path, wait=wait, timeout=wait)
             if job.state is State.COMPLETED:
                 return job.result
@@ -45,8 +49,27 @@ class RemoteJob:
                 raise errors.JobFailed(f"Job {self.id} failed: {job.error}", job.traceback or "")
             if job.state is State.CANCELLED:
                 raise errors.JobCancelled(f"Job {self.id} was cancelled.")
-            if time.monotonic() >= deadline:
-                raise errors.ResultTimeout(f"Job {self.id} is still {job.state} after {patience:g} s.")
+        raise errors.ResultTimeout(f"Job {self.id} is still {job.state} after {patience:g} s.")
+
+    def _signal(self, name: str, value: object = None) -> Op[bool]:
+        """Send the job a value, which is kept until the job asks for it with `wait_for`.
+
+        Returns False if the job has already finished or is gone, and then sends nothing.
+        """
+        return self._change_if_found(
+            "POST", f"{self._path}/signal", Signal(limits.name("A signal's name", name), value)
+        )
+
+    def output(self, after: int = 0, timeout: Duration | None = None) -> RemoteOutput:
+        """Iterate over the chunks that the job emits, in order, until the job ends. The first `after` are skipped.
+
+        Raises ResultTimeout if the job is silent for `timeout`, and JobNotFound if it is deleted.
+        """
+        return RemoteOutput(self._connection, self.id, f"{self._path}/output", after, timeout)
+
+    def aoutput(self, after: int = 0, timeout: Duration | None = None) -> RemoteOutput:
+        """The asyncio form of `output`, for `async for`."""
+        return self.output(after, timeout)
 
     def _info(self) -> Op[JobInfo]:
         """Fetch a snapshot of the job, with its state, arguments, result and attempts."""
@@ -70,18 +93,40 @@ class RemoteJob:
 
     def _delete(self) -> Op[bool]:
         """Delete the job, even if it is running. Returns False if there was no such job."""
+        return self._change_if_found("DELETE", self._path)
+
+    def _change_if_found(self, method: str, path: str, body: object = None) -> Op[bool]:
         try:
-            return (yield from self._connection.any_changed("DELETE", self._path))
+            return (yield from self._connection.any_changed(method, path, body))
         except errors.JobNotFound:
             return False
 
     result, aresult = twins(_result)
+    signal, asignal = twins(_signal)
     info, ainfo = twins(_info)
     logs, alogs = twins(_logs)
     workflow, aworkflow = twins(_workflow)
     cancel, acancel = twins(_cancel)
     retry, aretry = twins(_retry)
     delete, adelete = twins(_delete)
+
+
+def long_polls(patience: float) -> Iterator[float]:
+    """Yield how long each request may wait at the server, until `patience` has passed. There is at least one."""
+    deadline = time.monotonic() + patience
+    while True:
+        yield round(min(max(0, deadline - time.monotonic()), MAX_WAIT / 2), 3)
+        if time.monotonic() >= deadline:
+            return
+
+
+def new_job(task: str | NewJob, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NewJob:
+    """Return the job that a caller means by a task's name and its arguments, or by a `NewJob`."""
+    if not isinstance(task, NewJob):
+        return NewJob(task, list(args), kwargs)
+    if args or kwargs:
+        raise errors.InvalidArguments("A NewJob carries its own arguments.")
+    return task
 
 
 def job_made(connection: Connection, path: str, body: object = None) -> Op[RemoteJob]:
@@ -97,8 +142,15 @@ def jobs_made(connection: Connection, path: str, body: object, **query: Any) -> 
 
 
 def change_all(
-    connection: Connection, action: Action, state: States, task: str | None, queue: str | None
+    connection: Connection,
+    action: Action,
+    state: States,
+    task: str | None,
+    queue: str | None,
+    tag: str | int | None = None,
 ) -> Op[int]:
-    if not (states := list(make_query(state, task, queue).states)):
+    query = make_query(state, task, queue, tag=tag)
+    if not query.states:
         return 0
-    return (yield from connection.changed("POST", f"/api/v1/bulk/{action}", Selection(states, task, queue)))
+    selection = Selection(UNSET if state is UNSTATED else list(query.states), task, queue, query.tag)
+    return (yield from connection.changed("POST", f"/api/v1/bulk/{action}", selection))

@@ -1,10 +1,11 @@
 """Enqueueing, finding, awaiting and changing jobs."""
 
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Annotated, Any
 
-from msgspec import Meta, structs
+from msgspec import UNSET, structs
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -17,10 +18,9 @@ from treadle.model.fleet import LogLine
 from treadle.model.jobs import JobInfo, Page, State
 from treadle.tasks.calls import Call
 from treadle.tasks.sending import store_all
-from treadle.web.replies import json_response, nothing_changed
+from treadle.web.replies import changed_unless, json_response, nothing_changed
 from treadle.web.routing import Routes
 from treadle.web.schemas import (
-    MAX_WAIT,
     Changed,
     Count,
     Enqueued,
@@ -31,6 +31,8 @@ from treadle.web.schemas import (
     Result,
     Retrial,
     Selection,
+    Signal,
+    Wait,
 )
 from treadle.web.site import Site
 
@@ -39,7 +41,8 @@ routes = Routes("Jobs")
 _WAIT_SLICE = 0.5  # how soon a wait notices that its caller has gone, or that the server is stopping
 
 
-async def _prepare(site: Site, job: NewJob) -> Call[Any]:
+async def prepare(site: Site, job: NewJob) -> Call[Any]:
+    """Check a job that a caller has described, and return it as a prepared call."""
     options = {name: value for name, value in structs.asdict(job).items() if value is not None}
     task = await site.catalog.atask(options.pop("task"))
     args, kwargs = options.pop("args"), options.pop("kwargs")
@@ -51,10 +54,25 @@ async def _prepare(site: Site, job: NewJob) -> Call[Any]:
     return (task.using(**options) if options else task).prepare(*args, **kwargs)
 
 
+async def wait_in_slices(
+    site: Site, request: Request, timeout: float, wait: Callable[[float], Awaitable[Response]]
+) -> Response | None:
+    """Call `wait` with short timeouts until it gives an answer rather than ResultTimeout.
+
+    Returns None after `timeout`, or sooner if the caller leaves or the server stops.
+    """
+    deadline = time.monotonic() + timeout
+    while True:
+        with suppress(errors.ResultTimeout):
+            return await wait(min(max(0, deadline - time.monotonic()), _WAIT_SLICE))
+        if time.monotonic() >= deadline or site.closing or await request.is_disconnected():
+            return None
+
+
 @routes.post("/api/v1/jobs")
 async def enqueue(site: Site, body: NewJob) -> Enqueued:
     """Enqueue a job. Its arguments are checked and converted by the task's annotations."""
-    job = await (await _prepare(site, body)).aenqueue()
+    job = await (await prepare(site, body)).aenqueue()
     return Enqueued(job.id, job.created)
 
 
@@ -64,7 +82,7 @@ async def enqueue_many(site: Site, body: NewJobs) -> list[Enqueued]:
     calls = []
     for index, each in enumerate(body.jobs):
         try:
-            calls.append(await _prepare(site, each))
+            calls.append(await prepare(site, each))
         except errors.TreadleError as error:
             raise type(error)(f"jobs[{index}]: {error}") from None
     jobs = await arun(store_all(site.app.client, ((call.placement, call.body) for call in calls)))
@@ -77,6 +95,7 @@ async def search_jobs(
     state: list[State] = [],
     task: Name | None = None,
     queue: Name | None = None,
+    tag: Name | None = None,
     limit: Limit = 100,
     offset: Count = 0,
     sort: Sort = "created",
@@ -84,7 +103,7 @@ async def search_jobs(
     with_args: bool = True,
 ) -> Page[JobInfo]:
     """List the jobs that match, newest first unless told otherwise. `with_args=false` leaves out results too."""
-    query = make_query(state or None, task, queue, sort, order)
+    query = make_query(state or None, task, queue, sort, order, tag=tag)
     return await arun(site.app.client.page(query, offset, limit, with_args=with_args))
 
 
@@ -96,17 +115,17 @@ async def get_job(site: Site, id: Name) -> JobInfo:
 
 @routes.get("/api/v1/jobs/{id}/result")
 async def wait_for_result(
-    site: Site, request: Request, id: Name, timeout: Annotated[float, Meta(ge=0, le=MAX_WAIT)] = 0
+    site: Site, request: Request, id: Name, timeout: Wait = 0
 ) -> Annotated[Response, Result, 202]:
     """Wait up to `timeout` seconds for a job to end. The status is 202 if it has not."""
-    job, deadline = await site.app.ajob(id), time.monotonic() + timeout
+    job = await site.app.ajob(id)
+
+    async def completed(seconds: float) -> Response:
+        return json_response(Result(id, State.COMPLETED, await job.aresult(seconds), None, None))
+
     with suppress(errors.JobFailed, errors.JobCancelled):
-        while (left := deadline - time.monotonic()) > 0 and not site.closing:
-            with suppress(errors.ResultTimeout):
-                value = await job.aresult(min(left, _WAIT_SLICE))
-                return json_response(Result(id, State.COMPLETED, value, None, None))
-            if await request.is_disconnected():
-                break
+        if timeout and (answer := await wait_in_slices(site, request, timeout, completed)):
+            return answer
     info = await job.ainfo()
     result = Result(id, info.state, info.result, info.error, info.traceback)
     return json_response(result, 200 if info.state.finished else 202)
@@ -124,6 +143,13 @@ async def get_job_logs(site: Site, id: Name) -> list[LogLine]:
     return await (await site.app.ajob(id)).alogs()
 
 
+@routes.post("/api/v1/jobs/{id}/signal")
+async def signal_job(site: Site, id: Name, body: Signal) -> Annotated[Response, Changed]:
+    """Send a job a value, which is kept until the job asks for it. A job that has finished is sent nothing."""
+    sent = await (await site.app.ajob(id)).asignal(body.name, body.value)
+    return changed_unless(int(sent), "The job has finished, so the signal was not sent.")
+
+
 async def _change_one(site: Site, action: Action, job_id: str) -> Response:
     key = (await site.app.ajob(job_id)).key
     reasons = await arun(change_each(site.app.client, action, {key: None}))
@@ -131,7 +157,10 @@ async def _change_one(site: Site, action: Action, job_id: str) -> Response:
 
 
 async def _change_all(site: Site, action: Action, selection: Selection) -> Response:
-    query = make_query(selection.state, selection.task, selection.queue)
+    if selection.state is UNSET and selection.tag is None:
+        raise errors.InvalidOption("Say which jobs to change, with `state` or `tag`.")
+    state = None if selection.state is UNSET else selection.state
+    query = make_query(state, selection.task, selection.queue, tag=selection.tag)
     if changed := await arun(change_matching(site.app.client, action, query, None)):
         return json_response(Changed(changed))
     return nothing_changed(await arun(why_none_changed(site.app.client, action, query)))

@@ -5,7 +5,7 @@ from typing import Annotated
 from starlette.responses import Response
 
 from treadle.model.jobs import UNSTARTED, QueueInfo, State
-from treadle.web.replies import json_response, nothing_changed
+from treadle.web.replies import changed_unless
 from treadle.web.routing import Routes
 from treadle.web.schemas import Changed, Name
 from treadle.web.site import Site
@@ -42,6 +42,7 @@ async def resume_queue(site: Site, name: Name) -> QueueInfo:
 @routes.post("/api/v1/queues/{name}/purge")
 async def purge_queue(site: Site, name: Name, state: list[State] = []) -> Annotated[Response, Changed]:
     """Delete a queue's jobs that have not started, or those in `state`."""
-    if deleted := await site.app.queue(name).apurge(state or UNSTARTED):
-        return json_response(Changed(deleted))
-    return nothing_changed(f"The queue has no jobs to delete that are {' or '.join(state or UNSTARTED)}.")
+    deleted = await site.app.queue(name).apurge(state or UNSTARTED)
+    return changed_unless(
+        deleted, f"The queue has no jobs to delete that are {' or '.join(state or UNSTARTED)}."
+    )
