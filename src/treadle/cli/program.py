@@ -15,6 +15,7 @@ _COMMANDS = {
     "serve": "serve.serve",
     "enqueue": "enqueue.enqueue",
     "jobs": "jobs.commands",
+    "tags": "tags.commands",
     "queues": "queues.commands",
     "workers": "workers.commands",
     "schedules": "schedules.commands",

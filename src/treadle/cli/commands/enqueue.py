@@ -32,11 +32,13 @@ _LAYOUT_OPTIONS = ("format", "encoding", "delimiter", "decimal", "date_format", 
     "--on-conflict", type=click.Choice(get_args(Conflict)), help="If an unfinished job has that id."
 )
 @click.option("--header", "headers", metavar="NAME=VALUE", multiple=True, help="For the job. Repeatable.")
+@click.option("--tag", "tags", metavar="TAG", multiple=True, help="A tag for the job. Repeatable.")
 @click.option("--retries", type=int, metavar="N", help="Other retries than the task's.")
 @options.seconds("--timeout", "The longest that an attempt may run.")
 @click.option("--lane", metavar="NAME", help="Lanes take turns, and each has its own lane_limit.")
 @click.option("--unique", metavar="KEY", help="Merge into an unstarted job with this key.")
 @click.option("--unique-args", is_flag=True, help="Like --unique, with the arguments as the key.")
+@options.seconds("--unique-for", "Keep the key for this long after the job completes.")
 @options.seconds("--debounce", "Run once requests stop for this long.")
 @options.seconds("--max-wait", "The longest that a debounce may last.")
 @options.seconds("--expires", "Cancel it if it has not started by then.")
@@ -66,6 +68,7 @@ def enqueue(
     kwargs: str | None,
     at: str | None,
     headers: tuple[str, ...],
+    tags: tuple[str, ...],
     unique: str | None,
     unique_args: bool,
     after: tuple[str, ...],
@@ -92,6 +95,7 @@ def enqueue(
     task = calls.task_called(app, name).using(
         at=None if at is None else _parse_time(at),
         headers=options.split_pairs("--header", headers) or None,
+        tags=tags or None,
         unique=unique_args or unique,
         after=[app.job(each) for each in after],
         **using,
@@ -129,7 +133,8 @@ def _enqueue_one(
     report: dict[str, Any] = {"id": job.id, "created": job.created}
     if not job.created:
         fate = "now has these arguments" if call.placement.debounce else "was kept as it is"
-        output.note(f"The job {job.id} is already on its way, and {fate}.")
+        standing = "already has this key" if call.placement.unique_for else "is already on its way"
+        output.note(f"The job {job.id} {standing}, and {fate}.")
     if wait:
         output.note(f"Waiting for {job.id}.")
     elif not as_json:

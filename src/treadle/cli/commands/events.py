@@ -1,14 +1,11 @@
 """`treadle events`: what happens to jobs and workers, a line at a time."""
 
-import json
-
 import click
 
 from treadle.app import App
 from treadle.cli.framework import calls, options, output
 from treadle.cli.framework.command import AppCommand
 from treadle.cli.framework.tables import cell
-from treadle.codec.jsonable import jsonable
 from treadle.model.fleet import EventKind
 
 
@@ -32,7 +29,7 @@ def events(
         output.note(f"Listening to the namespace {app.namespace} of {app.address}.")
         for event in listener:
             if as_json:
-                print(json.dumps(jsonable(event)), flush=True)
+                output.show_json_line(event)
                 continue
             subject = event.job_id or event.worker
             parts = event.time, event.kind, subject, event.task, event.error, event.progress

@@ -1,4 +1,4 @@
-"""`treadle jobs`: list and show jobs; retry, cancel or delete them by id or by filter."""
+"""`treadle jobs`: list, show, signal and follow jobs; retry, cancel or delete them by id or by filter."""
 
 import click
 
@@ -8,6 +8,8 @@ from treadle.cli.framework.command import FirstByDefault
 from treadle.cli.framework.tables import cell
 from treadle.client import changes
 from treadle.client.client import APPLIES_TO, PAST_TENSE, Order, make_query
+from treadle.client.output import Output
+from treadle.codec.shapes import ANY, Mode
 from treadle.engines import ops
 from treadle.engines.records import Action, Query, Sort
 from treadle.model.errors import JobNotFound
@@ -19,13 +21,14 @@ _SUMMARY_WIDTH = 60
 _IDS_SHOWN = 3
 _id = click.argument("id")
 
-commands = FirstByDefault(help="List, show, retry, cancel or delete jobs.")
+commands = FirstByDefault(help="List, show, signal, retry, cancel or delete jobs.")
 
 
 @commands.command("list")
 @options.only_states
 @options.only_task
 @options.only_queue
+@options.only_tag
 @click.option("--limit", "-n", metavar="N", default=100, help="The most jobs to show.")
 @click.option("--offset", metavar="N", default=0, help="How many to skip.")
 @click.option(
@@ -38,6 +41,7 @@ def list_jobs(
     states: tuple[str, ...],
     task: str | None,
     queue: str | None,
+    tag: str | None,
     limit: int,
     offset: int,
     sort: Sort,
@@ -45,7 +49,7 @@ def list_jobs(
     as_json: bool,
 ) -> None:
     """List jobs, newest first. This is also what plain `treadle jobs` does."""
-    query = make_query(states or None, calls.full_name(app, task), queue, sort, order)
+    query = make_query(states or None, calls.full_name(app, task), queue, sort, order, tag=tag)
     page = ops.run(app.client.page(query, offset, limit, with_args=as_json, with_results=True))
     if as_json:
         output.show_json(page)
@@ -73,11 +77,15 @@ def show(app: App, id: str, as_json: bool) -> None:
         priority=job.priority,
         lane=job.lane,
         unique=job.unique,
+        tags=", ".join(job.tags) or None,
+        caller=job.caller,
         after=_some(job.after),
+        waiting_for=_awaited(job),
         args=output.brief(job.args) if job.args else None,
         kwargs=output.brief(job.kwargs) if job.kwargs else None,
         headers=output.brief(job.headers) if job.headers else None,
         progress=job.progress,
+        output=counted(job.output_bytes, "byte") if job.output_bytes else None,
         result=output.brief(job.result) if job.state is State.COMPLETED else None,
         error=job.error,
         attempts=job.attempts,
@@ -113,6 +121,60 @@ def result(app: App, id: str, timeout: float | None, as_json: bool) -> None:
 
 @commands.command()
 @_id
+@click.argument("name")
+@click.argument("value", required=False)
+@options.as_json
+def signal(app: App, id: str, name: str, value: str | None, as_json: bool) -> None:
+    """Send a job a signal. VALUE is JSON if it parses as JSON, and else text. Exits with 1 if the job has finished."""
+    sent = app.job(id).signal(name, None if value is None else ANY.conform(value, Mode.TEXT, "VALUE"))
+    if as_json:
+        output.show_json({"changed": int(sent)})
+    elif sent:
+        output.say(f"Sent the signal {name} to {id}.")
+    if not sent:
+        output.show_error(f"Cannot signal {id}. It has finished.")
+        raise SystemExit(1)
+
+
+@commands.command("output")
+@_id
+@click.option("--after", metavar="N", default=0, help="How many chunks to skip.")
+@options.seconds("--timeout", "Give up if the job is silent for this long.")
+@options.as_json
+def follow_output(app: App, id: str, after: int, timeout: float | None, as_json: bool) -> None:
+    """Print what a job emits, until it ends. Exits with 1 if it has failed or was cancelled."""
+    job = app.job(id)
+    chunks = job.output(after, timeout)
+    if as_json:
+        for value in chunks:
+            output.show_json_line({"position": chunks.position, "attempt": chunks.attempt, "value": value})
+    else:
+        _show_chunks(chunks)
+    if job.info().state in (State.FAILED, State.CANCELLED):
+        job.result(0)  # This raises the error that says why the job has no result.
+
+
+def _show_chunks(chunks: Output) -> None:
+    """Print chunks of text joined together, and each other chunk as JSON on a line of its own."""
+    attempt, line_break = 1, ""  # `line_break` is what would end the line that is being written.
+    try:
+        for value in chunks:
+            if chunks.attempt != attempt or not isinstance(value, str):
+                output.write(line_break)
+                line_break = ""
+            if chunks.attempt != attempt:
+                output.note(f"Attempt {(attempt := chunks.attempt)}:")
+            if not isinstance(value, str):
+                output.show_json_line(value)
+            elif value:
+                output.write(value)
+                line_break = "" if value.endswith("\n") else "\n"
+    finally:
+        output.write(line_break)
+
+
+@commands.command()
+@_id
 @options.as_json
 def logs(app: App, id: str, as_json: bool) -> None:
     """Print what a job logged."""
@@ -124,14 +186,20 @@ def logs(app: App, id: str, as_json: bool) -> None:
 @click.option("--limit", "-n", metavar="N", default=200, help="The most jobs to show.")
 @options.as_json
 def workflow(app: App, id: str, limit: int, as_json: bool) -> None:
-    """List the jobs that are connected to one, oldest first, with those that each waits for."""
+    """List the jobs that are connected to one, oldest first, with what each waits for and whose child it is."""
     jobs = app.job(id).workflow(limit, with_results=True)
     if as_json:
         output.show_json(jobs)
         return
+    links = {"after": [_some(job.after) for job in jobs]}
+    if any(job.caller for job in jobs):
+        links["caller"] = [job.caller for job in jobs]
     output.show_table(
-        ["id", "task", "state", "after", "outcome"],
-        [[job.id, job.task, job.state, _some(job.after), _summary(job)] for job in jobs],
+        ["id", "task", "state", *links, "outcome"],
+        [
+            [job.id, job.task, job.state, *linked, _summary(job)]
+            for job, *linked in zip(jobs, *links.values(), strict=True)
+        ],
     )
     if len(jobs) == limit:
         output.note(f"These are the nearest {limit:,}. For any others, raise --limit.")
@@ -145,6 +213,7 @@ def _add_changing_command(action: Action, default_states: tuple[State, ...], abo
     @options.only_states
     @options.only_task
     @options.only_queue
+    @options.only_tag
     @click.option("--all", "everything", is_flag=True, help="Every job, with no other filter.")
     @options.yes
     @options.as_json
@@ -154,11 +223,12 @@ def _add_changing_command(action: Action, default_states: tuple[State, ...], abo
         states: tuple[str, ...],
         task: str | None,
         queue: str | None,
+        tag: str | None,
         everything: bool,
         yes: bool,
         as_json: bool,
     ) -> None:
-        in_bulk = bool(everything or states) or task is not None or queue is not None
+        in_bulk = bool(everything or states) or (task, queue, tag) != (None, None, None)
         if in_bulk == bool(ids):
             raise click.UsageError(
                 "Give either ids, or a filter such as --state or --all. Name an app as module:attribute."
@@ -166,16 +236,11 @@ def _add_changing_command(action: Action, default_states: tuple[State, ...], abo
         if wrong := [each for each in states if each not in APPLIES_TO[action]]:
             raise click.UsageError(f"Cannot {action} a {wrong[0]} job. {changes.applicability(action)}")
         if in_bulk:
-            query = make_query(states or default_states, calls.full_name(app, task), queue)
+            query = make_query(states or default_states, calls.full_name(app, task), queue, tag=tag)
             (changed, why), refusals = change_matching(app, action, query, yes=yes), list[str]()
         else:
             (changed, refusals), why = _change_by_id(app, action, ids), ""
-        if as_json:
-            output.show_json({"changed": changed})
-        elif changed:
-            output.say(f"{PAST_TENSE[action]} {counted(changed, 'job')}.")
-        if why:
-            output.say(f"Nothing was changed. {why}", stderr=as_json)
+        show_changed(action, changed, why, as_json)
         for refusal in refusals:
             output.show_error(refusal)
         raise SystemExit(1 if refusals else 0)
@@ -188,6 +253,16 @@ _add_changing_command(
     "cancel", APPLIES_TO["cancel"], "Cancel unfinished jobs. Running ones are told to stop."
 )
 _add_changing_command("delete", APPLIES_TO["delete"], "Remove jobs for good. Running ones are told to stop.")
+
+
+def show_changed(action: Action, changed: int, why: str, as_json: bool) -> None:
+    """Print how many jobs an action has changed. `why` is the reason that it changed none, or is empty."""
+    if as_json:
+        output.show_json({"changed": changed})
+    elif changed:
+        output.say(f"{PAST_TENSE[action]} {counted(changed, 'job')}.")
+    if why:
+        output.say(f"Nothing was changed. {why}", stderr=as_json)
 
 
 def change_matching(app: App, action: Action, query: Query, where: str = "", *, yes: bool) -> tuple[int, str]:
@@ -225,9 +300,15 @@ def _summary(job: JobInfo) -> str | None:
             return None if job.result is None else _cut(output.brief(job.result))
         case State.PROCESSING if job.progress:
             return _cut(cell(job.progress).text)
+        case _ if job.waiting_for:
+            return _cut(f"for {_awaited(job)}")
         case State.SCHEDULED if not job.error:
             return f"for {cell(job.scheduled_for).text}"
     return _cut(job.error)
+
+
+def _awaited(job: JobInfo) -> str | None:
+    return _some([str(each) for each in job.waiting_for])
 
 
 def _some(ids: list[str]) -> str | None:

@@ -20,7 +20,8 @@ commands = FirstByDefault(help="List schedules; add, pause, resume, run or remov
 
 def _row_of(each: ScheduleInfo) -> list[object]:
     next_run = "paused" if each.paused else each.next_run
-    return [each.name, each.task, each.when, next_run, each.last_run, each.runs, each.skipped]
+    task = each.task if each.jobs == 1 else f"{each.task} (workflow of {each.jobs:,} jobs)"
+    return [each.name, task, each.when, next_run, each.last_run, each.runs, each.skipped]
 
 
 @commands.command("list", create=True)

@@ -26,6 +26,7 @@ force = click.option("--force", is_flag=True, help="Replace FILE if it exists.")
 order = click.option("--order", type=click.Choice(["desc", "asc"]), default="desc", help="Which way.")
 only_task = click.option("--task", "-t", metavar="TASK", help="Only this task's jobs.")
 only_queue = click.option("--queue", "-q", metavar="NAME", help="Only this queue's jobs.")
+only_tag = click.option("--tag", metavar="TAG", help="Only the jobs that have this tag.")
 only_states = some_of(State, "--state", "-s", "states", about="Only jobs that are")
 log_level = click.option(
     "--log-level",

@@ -65,6 +65,16 @@ def show_json(value: object) -> None:
     print(json.dumps(jsonable(value), indent=2 if sys.stdout.isatty() else None), flush=True)
 
 
+def show_json_line(value: object) -> None:
+    """Print JSON on one line, even on a terminal, as one of a series."""
+    print(json.dumps(jsonable(value)), flush=True)
+
+
+def write(text: str) -> None:
+    """Print text with its control characters spelt out, and add no line break."""
+    print(printable_lines(text), end="", flush=True)
+
+
 def show_value(value: object, *, as_json: bool = False) -> None:
     """Print text as it is, and any other value as JSON. With `as_json`, text is printed as JSON too."""
     if isinstance(plain := jsonable(value), str) and not as_json:
