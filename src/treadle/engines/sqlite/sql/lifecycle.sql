@@ -26,21 +26,28 @@ SELECT state, line, jobs + CASE WHEN state IN ($PENDING, $PROCESSING) THEN
   iif(state = $PROCESSING, 1, -1) * (SELECT count(*) FROM $jobs WHERE state = $PROCESSING AND line = tally.line) ELSE 0 END AS jobs
 FROM $tallies AS tally;
 
--- This trigger and the next keep the tallies and the tags right. Processing jobs count as pending in both, so a claim
--- changes nothing.
+-- This trigger and the next keep the tallies right. Processing jobs count as pending, so a claim changes nothing.
 CREATE TEMP TRIGGER job_moved AFTER UPDATE OF state ON $jobs WHEN NEW.state <> $PROCESSING OR OLD.state <> $PENDING BEGIN
   UPDATE $tallies SET jobs = jobs - 1, bytes = bytes - OLD.bytes
   WHERE state = iif(OLD.state = $PROCESSING, $PENDING, OLD.state) AND line = OLD.line;
   UPDATE $tallies SET jobs = jobs + 1, bytes = bytes + NEW.bytes
   WHERE state = iif(NEW.state = $PROCESSING, $PENDING, NEW.state) AND line = NEW.line;
-  UPDATE $tagged SET state = iif(NEW.state = $PROCESSING, $PENDING, NEW.state) WHERE NEW.tags IS NOT NULL AND key = NEW.key;
 END;
 
 CREATE TEMP TRIGGER job_deleted AFTER DELETE ON $jobs BEGIN
   UPDATE $tallies SET jobs = jobs - 1, bytes = bytes - OLD.bytes
   WHERE state = iif(OLD.state = $PROCESSING, $PENDING, OLD.state) AND line = OLD.line;
   DELETE FROM $bodies WHERE key = OLD.key;
-  DELETE FROM $tagged WHERE OLD.tags IS NOT NULL AND key = OLD.key;
+END;
+
+-- This trigger and the next do the same for the table `tagged`. They stand apart so that other jobs skip them whole.
+CREATE TEMP TRIGGER job_with_tags_moved AFTER UPDATE OF state ON $jobs
+WHEN NEW.tags IS NOT NULL AND (NEW.state <> $PROCESSING OR OLD.state <> $PENDING) BEGIN
+  UPDATE $tagged SET state = iif(NEW.state = $PROCESSING, $PENDING, NEW.state) WHERE key = NEW.key;
+END;
+
+CREATE TEMP TRIGGER job_with_tags_deleted AFTER DELETE ON $jobs WHEN OLD.tags IS NOT NULL BEGIN
+  DELETE FROM $tagged WHERE key = OLD.key;
 END;
 
 -- The tag of each unfinished job.
