@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from typing import Literal, TypeAlias
 
-from msgspec import Struct, json
+from msgspec import Struct
 
 from treadle.model.errors import TreadleError
 from treadle.model.jobs import State
@@ -403,13 +403,13 @@ class Claims(Struct):
     created: list[int] = []
     details: dict[int, Details] = {}
 
-    def add_tags(self, tags: dict[int, str]) -> None:
-        """Put tags in `details`, given a JSON array for each key. Jobs with nothing but the same tags share theirs."""
-        shared = {text: Details(tags=json.decode(text)) for text in set(tags.values())}
+    def add_tags(self, tags: dict[int, tuple[str, ...]]) -> None:
+        """Put each key's tags in `details`. Jobs with nothing but the same tags share theirs."""
+        shared = {own: Details(tags=sorted(own)) for own in set(tags.values())}
         for key, details in self.details.items():
             if key in tags:
                 details.tags = shared[tags[key]].tags
-        self.details = {key: shared[text] for key, text in tags.items()} | self.details
+        self.details = {key: shared[own] for key, own in tags.items()} | self.details
 
 
 class Reply(Struct):

@@ -82,7 +82,7 @@ class _Claimed(Struct, array_like=True, gc=False):
     lines: list[int]
     created: list[int]
     details: dict[int, Details]
-    tags: dict[int, str]
+    tags: tuple[list[int], list[str]]  # a key and one of its tags at each position
     line_names: dict[int, str]
 
     def claims(self, bodies: list[bytes]) -> Claims:
@@ -91,7 +91,10 @@ class _Claimed(Struct, array_like=True, gc=False):
             order = list(map({key: position for position, key in enumerate(by_key)}.__getitem__, self.keys))
             columns = [list(map(column.__getitem__, order)) for column in columns]
         claims = Claims(self.keys, columns[0], columns[1], columns[2], self.details)
-        claims.add_tags(self.tags)
+        tags: dict[int, tuple[str, ...]] = {}
+        for key, tag in zip(*self.tags, strict=True):
+            tags[key] = (*tags[key], tag) if key in tags else (tag,)
+        claims.add_tags(tags)
         return claims
 
 

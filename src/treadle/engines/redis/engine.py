@@ -323,8 +323,12 @@ class RedisEngine(Engine):
         claims = Claims(keys, *_lines_and_bodies(stored), created=creation_times(keys, {}))
         if not detailed:
             return claims
-        details = dict(zip(map(int, detailed[::2]), map(_unpack_details, detailed[1::2]), strict=True))
+        # Jobs that were enqueued together often have the same details, which they can share.
+        decoded = {packed: _unpack_details(packed) for packed in set(detailed[1::2])}
+        details = dict(zip(map(int, detailed[::2]), map(decoded.__getitem__, detailed[1::2]), strict=True))
         claims.details |= details
+        if not any(each.created or each.body_blob for each in decoded.values()):
+            return claims
         claims.created = creation_times(keys, details)
         if large := {key: each.body_blob for key, each in details.items() if each.body_blob}:
             blobs = yield from self.blobs.read(list(large.values()))

@@ -56,7 +56,7 @@ from treadle.model.jobs import State
 _decode_inserted = json.Decoder(list[tuple[int, int]]).decode
 _decode_reply = json.Decoder(Reply, strict=False).decode
 _decode_claims = json.Decoder(
-    tuple[list[int], list[int], list[int], dict[int, Details], dict[int, str]]
+    tuple[list[int], list[int], list[int], dict[int, Details], dict[int, tuple[str, ...]]]
 ).decode
 
 

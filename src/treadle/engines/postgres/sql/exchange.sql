@@ -97,13 +97,14 @@ BEGIN
     SELECT json_strip_nulls(json_object_agg(key, details)) INTO _details FROM details WHERE key = ANY(_claimed);
   END IF;
   IF EXISTS (SELECT FROM tagged WHERE key BETWEEN _low AND _high) THEN
-    SELECT json_object_agg(key, tags) INTO _tags FROM (
-      SELECT key, json_agg(tag)::text AS tags FROM (SELECT key, tag FROM tagged WHERE key = ANY(_claimed) ORDER BY key, tag) AS own GROUP BY key
-    ) AS grouped;
+    SELECT json_build_array(array_agg(key), array_agg(tag)) INTO _tags FROM (
+      SELECT key, tag FROM tagged WHERE _are_neighbours AND key BETWEEN _low AND _high
+      UNION ALL SELECT key, tag FROM tagged WHERE NOT _are_neighbours AND key = ANY(_claimed)
+    ) AS own HAVING count(*) > 0;
   END IF;
   RETURN reply(
     json_build_array(_reply, json_build_array(
-      _claimed, _jobs.lines, _jobs.created, coalesce(_details, '{}'), coalesce(_tags, '{}'),
+      _claimed, _jobs.lines, _jobs.created, coalesce(_details, '{}'), coalesce(_tags, '[[], []]'),
       (SELECT json_object_agg(line, name) FROM lines WHERE line = ANY(ARRAY(SELECT DISTINCT unnest(_jobs.lines))))
     )),
     _jobs.sizes, _jobs.bodies

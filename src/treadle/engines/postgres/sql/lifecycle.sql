@@ -101,7 +101,7 @@ CREATE FUNCTION unpark(_quotas text[]) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
 END $$;
 
 -- Records the new state of those of the jobs that have tags, and frees the unique name of the end of each tag that may
--- have lost its last unfinished job. No key is below `_low` or above `_high`.
+-- have lost its last unfinished job. The keys are distinct, and none is below `_low` or above `_high`.
 CREATE FUNCTION move_in_tags(_keys bigint[], _low bigint, _high bigint, _state state, _now bigint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE _tags text[];
 BEGIN
@@ -109,6 +109,9 @@ BEGIN
     RETURN;
   ELSIF _state = 'deleted' THEN
     WITH gone AS (DELETE FROM tagged WHERE key = ANY(_keys) RETURNING tag) SELECT array_agg(DISTINCT tag) INTO _tags FROM gone;
+  ELSIF _high - _low < cardinality(_keys) THEN  -- One range of the index has them all.
+    WITH moved AS (UPDATE tagged SET state = tallied(_state) WHERE key BETWEEN _low AND _high AND state <> tallied(_state) RETURNING tag)
+    SELECT array_agg(DISTINCT tag) INTO _tags FROM moved;
   ELSE
     WITH moved AS (UPDATE tagged SET state = tallied(_state) WHERE key = ANY(_keys) AND state <> tallied(_state) RETURNING tag)
     SELECT array_agg(DISTINCT tag) INTO _tags FROM moved;

@@ -48,7 +48,7 @@ FROM clock, (
         'expires', expires, 'after', json(parents), 'created', (SELECT time FROM $created WHERE key = claimed.key),
         'tolerant', json(iif(tolerant, 'true', NULL)), 'caller', caller, 'output_bytes', output_bytes
       )) FILTER (WHERE coalesce(special, alias, due, expires, history) IS NOT NULL),
-      json_group_object(claimed.key, tags) FILTER (WHERE tags IS NOT NULL)
+      json_group_object(claimed.key, json(tags)) FILTER (WHERE tags IS NOT NULL)
     ),
     CAST(group_concat(body, '') AS BLOB)
   FROM claimed CROSS JOIN $jobs USING (key) LEFT JOIN $bodies USING (key)

@@ -36,6 +36,16 @@ local function pad_indexes(indexes)
   return indexes
 end
 
+local ONLY_A_LANE, ONLY_TAGS = string.sub(pack({lane = ''}), 1, -2), string.sub(pack({tags = ''}), 1, -2)
+local last_harmless
+
+-- Whether a job with these packed details may hold something. One whose only detail is its lane or its tags does not.
+local function may_hold_resources(packed)
+  local start = string.sub(packed, 1, #ONLY_A_LANE)
+  if start == ONLY_A_LANE or start == ONLY_TAGS then last_harmless = packed end
+  return packed ~= last_harmless
+end
+
 -- Marks the reported jobs as completed and stores their results, if the session still holds them.
 local function complete()
   local count, words = #ARGV - 2, ARGV
@@ -58,7 +68,7 @@ local function complete()
         local key = keys[i]
         accepted = accepted + 1
         keys[accepted], results[2 * accepted - 1], results[2 * accepted] = key, key, words[2 + i]
-        if details[i] or blobs and blobs[i] then
+        if details[i] and details[i] ~= last_harmless and may_hold_resources(details[i]) or blobs and blobs[i] then
           bytes = bytes + load_slow_path().complete_with_details(key, line, details[i], blobs and blobs[i])
         end
       end

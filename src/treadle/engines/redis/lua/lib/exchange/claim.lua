@@ -171,17 +171,18 @@ end
 -- a slot.
 local function read_details(keys, bodies, lines, slots)
   if call('EXISTS', DETAILS) == 0 then return {}, #keys end
-  local detailed, bytes = {}, 0
+  local detailed, count, bytes, find_text = {}, 0, 0, string.find
   for first = 1, #keys, 100 do
-    for at, packed in ipairs(call('HMGET', DETAILS, unpack(keys, first, math.min(first + 99, #keys)))) do
-      local i = first + at - 1
+    local stored = call('HMGET', DETAILS, unpack(keys, first, math.min(first + 99, #keys)))
+    for at = 1, #stored do
+      local i, packed = first + at - 1, stored[at]
       if bytes > $MAX_CLAIM_BYTES then return detailed, i - 1 end
       if packed then
-        local may_expire = i > slots and string.find(packed, 'expires', 1, true)
+        local may_expire = i > slots and find_text(packed, 'expires', 1, true)
         local details = (may_expire or #bodies[i] == #lines[i] + 1) and cmsgpack.unpack(packed)
         if may_expire and details.expires and not details.history then return detailed, i - 1 end
-        detailed[#detailed + 1], detailed[#detailed + 2], bytes =
-          keys[i], packed, bytes + #packed + (details and details.body_bytes or 0)
+        count, bytes = count + 2, bytes + #packed + (details and details.body_bytes or 0)
+        detailed[count - 1], detailed[count] = keys[i], packed
       end
     end
   end

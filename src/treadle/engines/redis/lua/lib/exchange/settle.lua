@@ -7,14 +7,9 @@
 --#include lib/jobs/sessions
 --#include lib/exchange/gates
 
-local ONLY_A_LANE, ONLY_TAGS = string.sub(pack({lane = ''}), 1, -2), string.sub(pack({tags = ''}), 1, -2)
-
 -- Does the extra work for a completed job that has details or a result blob. The caller moves the job between indexes.
 -- Returns the size of the job's output.
 local function complete_with_details(key, line, packed, blob)
-  -- A job whose only detail is its lane or its tags has nothing to release.
-  local start = not blob and string.sub(packed, 1, #ONLY_A_LANE)
-  if start == ONLY_A_LANE or start == ONLY_TAGS then return 0 end
   local details = packed and cmsgpack.unpack(packed) or {}
   local job = {key = key, line = line, state = 'processing', details = details}
   local changes = blob or details.watched or details.heads or details.steps

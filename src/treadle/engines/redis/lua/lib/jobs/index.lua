@@ -64,23 +64,27 @@ local freed_uniques = {}
 local any_tags
 
 -- Moves those of the jobs that have tags between their tags' indexes. `from` is nil for new jobs, and `to` is nil for
--- deleted ones. When a tag's last unfinished job has gone, it frees the unique name of the tag's end.
-local function move_in_tags(line, keys, scores, from, to)
+-- deleted ones. When a tag's last unfinished job has gone, it frees the unique name of the tag's end. Jobs that are the
+-- `first` of their line are also the first of their tags.
+local function move_in_tags(line, keys, scores, from, to, first)
   if any_tags == nil then any_tags = call('EXISTS', PREFIX .. 'tags') == 1 end
   if not any_tags then return end
   local alike, is_over = {}, {completed = true, failed = true, cancelled = true}
-  for i, tags in ipairs(call('HMGET', PREFIX .. 'tags', unpack(keys))) do
+  local stored = call('HMGET', PREFIX .. 'tags', unpack(keys))
+  for i = 1, #keys do
+    local tags = stored[i]
     if tags then
-      local jobs = alike[tags] or {scores = scores and {}}
-      alike[tags], jobs[#jobs + 1] = jobs, keys[i]
-      if scores then jobs.scores[#jobs] = scores[i] end
+      local jobs = alike[tags] or {count = 0, scores = scores and {}}
+      local count = jobs.count + 1
+      alike[tags], jobs.count, jobs[count] = jobs, count, keys[i]
+      if scores then jobs.scores[count] = scores[i] end
     end
   end
   local unfinished = (to and not is_over[to] and 1 or 0) - (from and not is_over[from] and 1 or 0)
   for tags, jobs in pairs(alike) do
     for tag in string.gmatch(tags, '[^\t]+') do
       local totals = PREFIX .. 'tag:' .. tag
-      if from then remove_from_index(from, line .. '\t' .. tag, jobs, false, not scores) end
+      if from then remove_from_index(from, line .. '\t' .. tag, jobs, first, not scores) end
       if to then write_index(to, line .. '\t' .. tag, jobs, jobs.scores) end
       if not (from and to) and call('HINCRBY', totals, line, to and #jobs or -#jobs) == 0 then call('HDEL', totals, line) end
       if unfinished ~= 0 and call('HINCRBY', totals, '', unfinished * #jobs) == 0 then
@@ -94,7 +98,7 @@ end
 local function move_jobs(line, keys, from, to, first, flat)
   local scores = remove_from_index(from, line, keys, first, flat)
   add_to_index(to, line, keys, scores)
-  move_in_tags(line, keys, scores, from, to)
+  move_in_tags(line, keys, scores, from, to, first)
   return scores
 end
 
