@@ -97,7 +97,7 @@ if request.holding then revoked, synced = load_slow_path().resync(request.sessio
 local timed = call('EXISTS', TIMERS, LANE_TIMERS, PREFIX .. 'ticks') > 0
 local timer, lane_timer = timed and first_time(TIMERS), timed and first_time(LANE_TIMERS)
 if math.min(timer or math.huge, lane_timer or math.huge) <= now then load_slow_path().fire_timers() end
-if (slow_path or call('EXISTS', CHANGED_PARENTS) == 1) and load_slow_path().propagate_changes() then
+if (slow_path or next(freed_uniques) or call('EXISTS', CHANGED_PARENTS) == 1) and load_slow_path().propagate_changes() then
   hints.more = true
 end
 
