@@ -36,9 +36,8 @@ def fetch(url: str) -> int:
             raise treadle.Fail("There is no such page.") from None
         raise
     links = {urljoin(url, link) for link in re.findall(r'href="(.*?)"', html)}
-    fetch_once.map(
-        link for link in links if urlsplit(link)[:2] == urlsplit(url)[:2]
-    )  # They inherit this job's tag.
+    # These jobs inherit this one's tag.
+    fetch_once.map(link for link in links if urlsplit(link)[:2] == urlsplit(url)[:2])
     return len(re.sub(r"<.*?>", " ", html).split())
 
 

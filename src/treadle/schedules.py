@@ -141,7 +141,7 @@ class Schedules:
 
         def fire(snapshot: Snapshot) -> Op[Job[Any]]:
             state = self._state_of(snapshot)
-            if not state.spec.overlap and (key := (yield from snapshot.unfinished_job())):
+            if not state.spec.overlap and (key := (yield from snapshot.unfinished_run())):
                 return Job(self._client, key, created=False)
             inserted = yield from send_jobs(self._client, *snapshot.firing(state, [snapshot.now]))
             return Job(self._client, inserted.keys[-1], created=inserted.new[-1])
@@ -202,10 +202,8 @@ class Schedules:
     ) -> ScheduleSpec:
         """Check a schedule's call and options, and return them as its specification."""
         calls = self._calls_of(call)
-        size, work = (
-            sum(len(body) for _, body in calls),
-            sum(1 + len(placement.after) for placement, _ in calls),
-        )
+        size = sum(len(body) for _, body in calls)
+        work = sum(placement.work for placement, _ in calls)
         if size > _MAX_BODY_BYTES:
             raise InvalidOption(
                 "A scheduled call's arguments must fit in 64 KiB. Pass a key to the data instead."

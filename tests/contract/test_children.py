@@ -234,3 +234,132 @@ def test_what_is_no_flow_of_this_app_is_refused(app, echo, calling):
     drain(app)
     assert "a workflow or a prepared call" in jobs[0].info().error
     assert "another app" in jobs[1].info().error
+
+
+def test_a_retry_by_hand_does_not_repeat_a_call_whose_failure_was_caught(app, flaky, ran):
+    @app.task(retries=0)
+    def order():
+        try:
+            return treadle.current_job().call("charge", flaky.prepare(1))
+        except treadle.JobFailed:
+            ran.append("apology")
+            if ran.count("apology") == 1:
+                raise ConnectionError from None
+            return "apologised"
+
+    job = order.enqueue()
+    drain(app)
+    job.retry()
+    drain(app)
+    assert (job.result(0), ran) == ("apologised", ["flaky", "apology", "apology"])
+
+
+def test_a_large_child_starts_though_the_reply_to_its_last_write_was_lost(app, echo, calling, monkeypatch):
+    def insert(engine, jobs, step=None):
+        inserted = yield from engine.insert(jobs, step)
+        if step:
+            raise treadle.StoreUnavailable("The reply was lost.")
+        return inserted
+
+    job = calling(treadle.gather(map(echo.prepare, range(600))))
+    monkeypatch.setattr("treadle.tasks.plans.insert", insert)
+    monkeypatch.setattr(Client, "change", refusing_to_cancel(Client.change))
+    drain(app)
+    assert job.result(0) == list(range(600))
+
+
+def refusing_to_cancel(change):
+    def checked(client, action, *args):
+        assert action != "cancel"
+        return change(client, action, *args)
+
+    return checked
+
+
+def test_a_child_that_was_retried_alone_outlives_its_cancelled_callers_record(app, echo, calling):
+    app.keep = treadle.Keep(60)
+    job = calling(echo.using(queue="other", id="child").prepare(1))
+    drain(app, queues=["default"])
+    job.cancel()
+    child = app.job("child")
+    assert child.retry()
+    advance(app, 120)
+    for _ in range(2):
+        drain(app, queues=["default"])
+    assert [each.state for each in app.jobs()] == ["pending"]
+
+
+def test_unique_children_that_call_each_other_do_not_sleep_for_ever(app):
+    @app.task
+    def visit(page):
+        following = once.prepare({"a": "b", "b": "c", "c": "a"}[page])
+        try:
+            return page + treadle.current_job().call("next", treadle.gather([following]))[0]
+        except treadle.JobFailed as error:
+            return f"{page}: {error}"
+
+    once = visit.using(unique=True, unique_for=3600)
+    job = once.enqueue("a")
+    drain(app)
+    assert job.result(0).endswith(": The child 'next' is a unique job that waits for its own caller.")
+
+
+def test_a_gather_that_is_retried_without_its_cancelled_caller_does_not_spin(app, echo, calling):
+    job = calling(treadle.gather([echo.using(queue="other").prepare()], return_exceptions=True))
+    drain(app, queues=["default"])
+    job.cancel()
+    (join,) = app.jobs(task="treadle.gather")
+    assert app.retry_jobs("cancelled", task="treadle.gather") == 1
+    drain(app)
+    assert app.job(join.id).info().state == "scheduled"
+
+
+def test_a_replay_that_asks_for_another_child_is_refused(app, echo, ran):
+    @app.task
+    def charge_all(named):
+        unpaid = [who for who in "abc" if (who, named) not in ran]
+        for who in unpaid:
+            treadle.current_job().call(f"charge {who}" if named else "charge", echo.prepare((who, named)))
+
+    same_name, own_names = charge_all.map([False, True])
+    drain(app)
+    assert (same_name.info().failures, own_names.info().state) == (1, "completed")
+    assert "other arguments than in the job's earlier attempt" in same_name.info().error
+    assert sorted(ran) == [("a", False), ("a", True), ("b", True), ("c", True)]
+
+
+def test_a_retry_by_hand_reaches_a_child_whose_error_was_wrapped(app, flaky):
+    @app.task(retries=0)
+    def order():
+        try:
+            return treadle.current_job().call("charge", flaky.prepare(1))
+        except treadle.JobFailed as error:
+            raise RuntimeError("The payment failed.") from error
+
+    job = order.enqueue()
+    drain(app)
+    job.retry()
+    drain(app)
+    assert job.result(0) == "at last"
+
+
+def test_gather_never_gives_a_sleep_as_a_result(app, echo):
+    seen = []
+
+    @app.task
+    async def both():
+        calls = (treadle.current_job().acall(name, echo.prepare(name)) for name in "ab")
+        seen.append(await asyncio.gather(*calls, return_exceptions=True))
+
+    job = both.enqueue()
+    drain(app)
+    assert (job.info().failures, seen) == (0, [["a", "b"]])
+
+
+def test_children_that_were_cancelled_by_tag_are_revived_with_their_caller(app, echo, calling):
+    job = calling(treadle.gather(map(echo.using(queue="other").prepare, "ab")).then(echo), tags=["t"])
+    drain(app, queues=["default"])
+    assert app.tag("t").cancel() == 4
+    assert job.retry()
+    drain(app)
+    assert job.result(0) == ["a", "b"]

@@ -262,3 +262,14 @@ def test_a_scheduled_workflow_does_not_overlap_itself_until_its_last_job_ends(ap
     assert last.result(0) == 1
     with pytest.raises(treadle.InvalidOption, match="1,000 jobs and links"):
         app.schedules.add("large", treadle.gather(map(echo.prepare, range(600))), every=60)
+
+
+def test_a_scheduled_workflow_that_has_failed_early_still_does_not_overlap_itself(app, echo, broken):
+    app.schedules.add(
+        "flow", treadle.gather([broken.prepare(), echo.using(queue="slow").prepare()]), every=60
+    )
+    last = app.schedules.run_now("flow")
+    drain(app, queues=["default"])
+    assert (last.info().state, app.schedules.run_now("flow")) == ("failed", last)
+    drain(app)
+    assert app.schedules.run_now("flow").created

@@ -223,3 +223,60 @@ def test_a_wait_is_refused_where_a_replay_could_not_repeat_it(app):
     assert "A batch task cannot" in in_batch.info().error
     with pytest.raises(treadle.NoCurrentJob, match="called directly"):
         app.task(name="direct")(wait)()
+
+
+@pytest.mark.parametrize(("mended", "result"), [(False, [3, 4]), (True, ["one", "two"])])
+def test_a_retry_by_hand_skips_a_signal_that_still_does_not_fit(app, mended, result):
+    kind = int
+
+    @app.task
+    def add():
+        return [treadle.current_job().wait_for("go", type=kind) for _ in range(2)]
+
+    job = add.enqueue()
+    for value in ("one", "two", 3, 4):
+        job.signal("go", value)
+    drain(app)
+    assert "Wrong value for the signal" in job.info().error
+    kind = str if mended else int
+    for _ in range(1 if mended else 2):
+        assert job.retry()
+        drain(app)
+    assert job.result(0) == result
+
+
+async def with_a_timeout(current):
+    await asyncio.gather(current.await_for("yes"), current.await_for("never", 60))
+
+
+async def whichever_is_first(current):
+    waits = [asyncio.create_task(current.await_for(name)) for name in ("yes", "no")]
+    (first,), (other,) = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+    other.cancel()
+    await asyncio.sleep(0.01)
+    raise treadle.Fail(first.result())
+
+
+@pytest.mark.parametrize(
+    ("body", "error"), [(with_a_timeout, "WaitTimeout"), (whichever_is_first, "Fail: never")]
+)
+def test_one_of_several_waits_can_end_them_all(app, body, error):
+    @app.task
+    async def several():
+        await body(treadle.current_job())
+
+    jobs = several.enqueue_many([()] * 10)
+    drain(app)
+    assert {len(job.info().waiting_for) for job in jobs} == {2}
+    for job in jobs:
+        job.signal("no", "never")
+    advance(app, 61)
+    drain(app)
+    assert all(job.info().error.startswith(error) for job in jobs)
+
+
+def test_a_value_may_be_of_a_class_that_only_the_wait_names(app):
+    job = app.task(name="t")(lambda: treadle.current_job().wait_for("go", type=Approval).by).enqueue()
+    job.signal("go", Approval("ada", date(2030, 1, 2)))
+    drain(app)
+    assert job.result(0) == "ada"

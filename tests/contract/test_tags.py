@@ -176,3 +176,18 @@ def test_mistakes_are_refused(app, echo):
     job = app.task(name="selfish", retries=0)(lambda: app.tag("t").wait()).using(tags=["t"]).enqueue()
     drain(app)
     assert "wait for itself" in job.info().error
+
+
+def test_then_needs_only_a_worker_for_its_own_queue(app, echo):
+    echo.using(tags=["crawl"]).enqueue()
+    unserved, served = (app.tag("crawl").then(echo.using(queue=q).prepare(q)) for q in ("other", "default"))
+    drain(app, queues=["default"])
+    assert (served.result(0), unserved.info().state) == ("default", "waiting")
+    drain(app)
+    assert unserved.result(0) == "other"
+
+
+def test_a_whole_workflow_can_be_tagged(app, echo):
+    inner = treadle.gather([echo.using(tags=["own"]).prepare(1), echo.prepare(2)]).then(echo).using(tags=[42])
+    echo.prepare(0).then(inner).then(echo).enqueue()
+    assert [job.tags for job in app.jobs(order="asc")] == [[], ["42", "own"], ["42"], ["42"], []]

@@ -52,3 +52,12 @@ def test_it_needs_unique_and_no_debounce(echo):
     for options in ({}, {"unique": True, "debounce": 1}):
         with pytest.raises(treadle.InvalidOption, match="unique_for="):
             echo.using(unique_for=60, **options).enqueue()
+
+
+def test_a_sleeping_job_takes_in_requests_after_a_later_one_was_cancelled(app):
+    nap = app.task(name="nap")(lambda: treadle.current_job().sleep("nap", 60))
+    once = nap.using(unique=True, unique_for=3600)
+    job = once.enqueue()
+    drain(app)
+    assert nap.using(unique=True).enqueue().cancel()
+    assert once.enqueue() == job

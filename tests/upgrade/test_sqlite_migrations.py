@@ -36,9 +36,8 @@ def test_a_migrated_file_is_like_a_new_one(released, tmp_path):
 
 
 def test_a_migration_that_fails_halfway_changes_nothing_and_can_run_again(released):
-    execute(
-        released, 'CREATE INDEX "treadle/discarded_steps" ON "treadle/paused" (queue)'
-    )  # It takes the name.
+    # This index takes the name of a table that the migration creates.
+    execute(released, 'CREATE INDEX "treadle/discarded_steps" ON "treadle/paused" (queue)')
     before = schema_of(released)
     with pytest.raises(treadle.StoreError, match="already an index"):
         enqueue_to(released)

@@ -51,15 +51,12 @@ def together(calls: Iterable[tuple[Placement, bytes]]) -> NewJobs:
 
 
 def in_chunks(calls: Iterable[tuple[Placement, bytes]]) -> Iterator[NewJobs]:
-    """Group pairs of a placement and a body into writes of a bounded size.
-
-    Each of a job's parents counts as one more job, because it is as much work for the store.
-    """
+    """Group pairs of a placement and a body into writes of a bounded size."""
     chunk, jobs, size = NewJobs(), 0, 0
     for placement, body in calls:
         chunk.placements.append(placement)
         chunk.bodies.append(body)
-        jobs, size = jobs + 1 + len(placement.after), size + len(body)
+        jobs, size = jobs + placement.work, size + len(body)
         if jobs >= MAX_BATCH_JOBS or size >= MAX_BATCH_BYTES:
             yield chunk
             chunk, jobs, size = NewJobs(), 0, 0

@@ -12,7 +12,7 @@ from treadle.client.ids import id_of
 from treadle.client.info import describe_job
 from treadle.client.logs import job_log, read_log
 from treadle.client.output import Output
-from treadle.client.signals import send_signal
+from treadle.client.signals import encode_signal, send_signal
 from treadle.codec.results import decode_success
 from treadle.engines.ops import Op, twins
 from treadle.engines.records import RETURN, Action, Record, split_line
@@ -103,7 +103,7 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
 
         Returns False if the job has already finished or is gone, and then sends nothing.
         """
-        name, data = limits.name("A signal's name", name), self.client.codec_for_all().encode(value)
+        name, data = limits.name("A signal's name", name), encode_signal(self.client.codec_for_all(), value)
         return (yield from send_signal(self.client.engine, (yield from self._key()), name, data))
 
     def output(self, after: int = 0, timeout: Duration | None = None) -> Output:

@@ -218,6 +218,6 @@ def _pieces(jobs: list[OutboxJob]) -> Iterator[list[OutboxJob]]:
             yield piece
             piece, size = [], 0
         piece.append(job)
-        size += 1 + len(job.parents)
+        size += job.placement.work + len(job.parents)
     if piece:
         yield piece

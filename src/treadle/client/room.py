@@ -6,7 +6,7 @@ from contextlib import suppress
 from statistics import fmean
 
 from treadle.client.logs import job_log
-from treadle.client.reads import read_jobs
+from treadle.client.reads import read_jobs, store_time
 from treadle.codec.results import decode_head
 from treadle.engines.bounds import in_pieces
 from treadle.engines.keyspace import decode
@@ -41,6 +41,7 @@ def delete_with_logs(engine: Engine, keys: Sequence[int], states: Sequence[State
 def delete_oldest(engine: Engine) -> Op[bool]:
     """Delete a piece of the oldest completed jobs. Returns False if there are none whose deletion could help."""
     (stored,) = yield from engine.keyspaces["private"].read([KEEP_AFTER])
+    now = yield from store_time(engine)
     offset, keep_after = 0, decode(stored) / MICRO if stored else None
     while keys := (yield from engine.select(_OLDEST_COMPLETED, offset, _LOOKED_AT_ONCE))[0]:
         records = _larger_ones((yield from read_jobs(engine, keys)))
@@ -49,8 +50,7 @@ def delete_oldest(engine: Engine) -> Op[bool]:
             break  # The archive has not come this far, so it is unlikely to have read any newer job.
         deletable = []
         for record in archived:
-            # Deleting a job would also free the unique key that it keeps.
-            if not (record.details.unique_for or (yield from _is_needed(engine, record.key))):
+            if not (_keeps_unique_key(record, now) or (yield from _is_needed(engine, record.key))):
                 deletable.append(record)
         if sum(record.size + _OVERHEAD_BYTES for record in deletable) >= _WORTH_FREEING:
             piece = next(in_pieces(deletable, (record.size for record in deletable)))
@@ -70,6 +70,12 @@ def _larger_ones(records: list[Record]) -> list[Record]:
 
 def _is_archived(record: Record, keep_after: float | None) -> bool:
     return keep_after is None or decode_head(record.result).finished <= keep_after
+
+
+def _keeps_unique_key(record: Record, now: int) -> bool:
+    """Whether deleting the job would also free its unique key too early."""
+    span = record.details.unique_for
+    return span is not None and now < decode_head(record.result).finished * MICRO + span
 
 
 def _is_needed(engine: Engine, key: int) -> Op[bool]:

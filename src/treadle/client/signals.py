@@ -4,12 +4,25 @@ from contextlib import suppress
 
 from treadle.client.awaits import signal_step
 from treadle.client.inserts import insert
+from treadle.codec.models import UnstorableType
+from treadle.codec.shapes import Shapes
+from treadle.codec.values import Codec
 from treadle.engines.ops import Op
 from treadle.engines.protocol import Engine
 from treadle.engines.records import ConditionFailed, NewJobs, SaveStep
 from treadle.model.errors import InvalidOption
 
 MAX_SIGNALS = 10_000
+
+
+def encode_signal(codec: Codec, value: object) -> bytes:
+    """Encode a signal's value. Its class need not be in `codec`, since the wait for it can name that class."""
+    try:
+        return codec.encode(value)
+    except UnstorableType:
+        shapes = Shapes()
+        shapes.of(type(value))
+        return Codec([*codec.models, *shapes.models.values()]).encode(value)
 
 
 def send_signal(engine: Engine, key: int, name: str, value: bytes) -> Op[bool]:

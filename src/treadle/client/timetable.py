@@ -7,7 +7,7 @@ from msgspec import DecodeError, Raw, Struct, field, json, msgpack, structs
 
 from treadle.client.inserts import insert, together
 from treadle.client.profiles import read_profiles
-from treadle.client.reads import read_job
+from treadle.client.reads import read_jobs
 from treadle.engines.ops import Op
 from treadle.engines.protocol import Engine
 from treadle.engines.records import (
@@ -126,11 +126,20 @@ class Snapshot(Struct):
         tick = state.tick if state.spec.rule == spec.rule else first_tick
         return structs.replace(state, spec=spec, tick=tick, dormant_since=None)
 
-    def unfinished_job(self) -> Op[int | None]:
-        """Return the key of the last job that the schedule has enqueued, if that job has not finished."""
-        key = self.stored and self.stored.last_job
-        job = (yield from read_job(self.engine, key)) if key else None
-        return job.key if job and not job.state.finished else None
+    def unfinished_run(self) -> Op[int | None]:
+        """Return the key of the last job that the schedule has enqueued, if any job of that run has not finished.
+
+        A workflow's last job fails as soon as one before it does, while others may still be running.
+        """
+        last = self.stored.last_job if self.stored else None
+        keys, seen = {last} if last else set(), set[int]()
+        while keys:
+            jobs = yield from read_jobs(self.engine, list(keys))
+            if not all(job.state.finished for job in jobs):
+                return last
+            seen |= keys
+            keys = {key for job in jobs for key in job.details.after or ()} - seen
+        return None
 
     def write(self, state: ScheduleState) -> Op[Inserted]:
         """Store a new state for the schedule, without enqueueing any job."""

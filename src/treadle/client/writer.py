@@ -42,12 +42,12 @@ class _Inserts:
         return inserted.keys[0], inserted.new[0]
 
     def fit(self, jobs: Iterator[_NewJob]) -> int:
-        count = size = 0
+        count = work = size = 0
         for placement, body in jobs:
             if placement.goes_alone:
                 return count or 1
-            count, size = count + 1, size + len(body)
-            if count >= MAX_BATCH_JOBS or size >= MAX_BATCH_BYTES:
+            count, work, size = count + 1, work + placement.work, size + len(body)
+            if work >= MAX_BATCH_JOBS or size >= MAX_BATCH_BYTES:
                 break
         return count
 

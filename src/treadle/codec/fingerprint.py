@@ -1,7 +1,7 @@
 """Hashes a call's arguments, so that equal calls get the same hash however they were written, in any process."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from msgspec import msgpack
@@ -23,6 +23,15 @@ def fingerprint(signature: Signature, args: Sequence[Any], kwargs: Mapping[str, 
     }
     stored = signature.codec.encode_call((), given, None)
     return hashlib.blake2b(_canonical(msgpack.decode(stored)), digest_size=16).hexdigest()
+
+
+def fingerprint_of_calls(calls: Iterable[tuple[str, bytes]]) -> str:
+    """Hash a series of calls, each given as its task's name and its encoded body. Their options are left out."""
+    digest = hashlib.blake2b(digest_size=16)
+    for task, body in calls:
+        args, kwargs, _ = msgpack.decode(body)
+        digest.update(_canonical([task, args, kwargs]))
+    return digest.hexdigest()
 
 
 def _canonical(stored: Any) -> bytes:

@@ -106,9 +106,8 @@ def twins(operation: Callable[P, Op[T]]) -> tuple[Callable[P, T], Callable[P, Co
 def _set_name_and_signature(twin: Any, operation: Callable[..., Any], prefix: str) -> None:
     """Give a twin the name and the return type that `help` and editors should show."""
     name = prefix + operation.__name__.lstrip("_")
-    twin.__name__ = (
-        f"{name}_" if keyword.iskeyword(name) else name
-    )  # The twin of `wait` cannot be called `await`.
+    # The twin of `wait` cannot be called `await`.
+    twin.__name__ = f"{name}_" if keyword.iskeyword(name) else name
     twin.__qualname__ = operation.__qualname__.removesuffix(operation.__name__) + twin.__name__
     signature = inspect.signature(operation)
     returns = signature.return_annotation

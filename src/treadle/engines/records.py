@@ -47,6 +47,11 @@ def split_line(line: str) -> tuple[str, str]:
     return queue, task
 
 
+def tag_end_name(tag: str, queue: str) -> str:
+    """The unique name of the job that ends a tag's wait on one queue. It counts as taken while the tag is busy."""
+    return f"{TAG_END}\t{tag}\t{queue}"
+
+
 class Placement(Struct, frozen=True, omit_defaults=True):
     """Where and when new jobs are to run.
 
@@ -86,6 +91,11 @@ class Placement(Struct, frozen=True, omit_defaults=True):
             or self.tags
             or self.caller
         )
+
+    @property
+    def work(self) -> int:
+        """How many jobs it counts as towards MAX_BATCH_JOBS. A parent or a further tag is as much work as a job."""
+        return (len(self.tags) or 1) + len(self.after)
 
     @property
     def goes_alone(self) -> bool:

@@ -16,6 +16,7 @@ class TreadleError(Exception):
 
     stored: int | None = None
     permanent: bool = False
+    ended_turn: str | None = None  # The step of the `wait_for` or `call` that raised it. It is internal.
 
     def __str__(self) -> str:
         progress = "" if self.stored is None else f" {how_many_stored(self.stored)}"

@@ -5,7 +5,7 @@ Each check takes the option's name and its value. It returns the value in its pl
 
 import math
 import reprlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from datetime import timedelta
 from typing import TypeAlias
 
@@ -87,3 +87,13 @@ def one_of(option: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise refuse(option, f"one of {', '.join(choices)}", value)
     return value
+
+
+def tags(value: object) -> tuple[str, ...]:
+    """Check one tag or several, and return them in order of name."""
+    if not isinstance(value, Iterable) or isinstance(value, Mapping | bytes):
+        raise refuse("tags", "a list of names", value)
+    names = {label("A tag", tag) for tag in ([value] if isinstance(value, str) else value)}
+    if len(names) > MAX_TAGS:
+        raise InvalidOption(f"A job can have at most {MAX_TAGS} tags, not {len(names)}.")
+    return tuple(sorted(names))

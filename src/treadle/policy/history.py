@@ -37,6 +37,8 @@ class Entry(Struct, omit_defaults=True):
     mark: Literal["replayed"] | None = None
     # While the arguments do not fit the workers' version of the task, this is when that was first found.
     mismatched_since: float | None = None
+    # The steps of the waits whose errors failed the job. A retry by hand begins those waits afresh.
+    ended_turns: list[str] | None = None
     # The attempts, failures and crashes so far. They are stored because older entries get trimmed.
     totals: tuple[int, int, int] | None = None
 
@@ -88,10 +90,10 @@ class History:
             self.attempts, self.failures, self.crashes = entry.totals
         self.entries.append(entry)
 
-    def retried_after(self, text: str) -> bool:
-        """Whether the job was retried by hand just after a failure whose traceback holds this text."""
+    def retried_after(self, turn: str) -> bool:
+        """Whether the job failed with the error of the wait that has this step, and was then retried by hand."""
         return any(
-            later.mark and text in (earlier.traceback or "") for earlier, later in pairwise(self.entries)
+            later.mark and turn in (earlier.ended_turns or ()) for earlier, later in pairwise(self.entries)
         )
 
     def stored(self) -> str:

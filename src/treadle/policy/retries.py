@@ -39,6 +39,7 @@ class Verdict(Struct, frozen=True):
     traceback: str | None = None
     mismatched_since: float | None = None
     awaits: list[str] | None = None  # the steps whose arrival ends the delay
+    ended_turns: list[str] | None = None  # as in a history's `Entry`
 
     @property
     def state(self) -> State:

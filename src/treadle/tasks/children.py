@@ -15,11 +15,13 @@ from treadle.client.client import Client
 from treadle.client.ids import id_of
 from treadle.client.inserts import insert, together
 from treadle.client.reads import read_job
+from treadle.codec.fingerprint import fingerprint_of_calls
 from treadle.codec.values import PLAIN, Codec, pack
 from treadle.engines.ops import Op
-from treadle.engines.records import RETURN, ConditionFailed, Placement, SaveStep, line_of
-from treadle.model.errors import InvalidOption, JobCancelled
+from treadle.engines.records import RETURN, ConditionFailed, Placement, Record, SaveStep, line_of, split_line
+from treadle.model.errors import InvalidOption, JobCancelled, JobFailed
 from treadle.model.jobs import State
+from treadle.tasks.cycles import waits_for
 from treadle.tasks.plans import Plan
 from treadle.tasks.waits import Turn, Unarrived, Waits
 from treadle.tasks.workflows import Flow
@@ -29,7 +31,7 @@ _CHECK_EVERY = 6 * 3600
 
 
 class ChildOutcome(Struct, array_like=True):
-    """How a child ended. `value` is its encoded result, or else its error. `key` is None if the child is gone."""
+    """How a child ended. `value` is its encoded result, or else its error. With no `key`, nothing can be retried."""
 
     key: int | None
     task: str
@@ -37,12 +39,25 @@ class ChildOutcome(Struct, array_like=True):
     value: Raw
 
     @classmethod
-    def of_missing_child(cls, name: str) -> "ChildOutcome":
-        error = JobCancelled(f"The child {name!r} was deleted before its outcome reached its caller.")
+    def of_error(cls, error: JobFailed | JobCancelled) -> "ChildOutcome":
         return cls(None, "", False, Raw(PLAIN.encode(error)))
+
+    @classmethod
+    def of_missing_child(cls, name: str) -> "ChildOutcome":
+        return cls.of_error(
+            JobCancelled(f"The child {name!r} was deleted before its outcome reached its caller.")
+        )
+
+
+class _Start(Struct, array_like=True):
+    """What a turn's step records of its child. Only a workflow that took several writes has a `barrier`."""
+
+    fingerprint: str
+    barrier: int | None
 
 
 _decode_outcome = msgpack.Decoder(ChildOutcome).decode
+_decode_start = msgpack.Decoder(_Start).decode
 
 
 def return_job(caller: int, step: str, queue: str, priority: int, child: int) -> tuple[Placement, bytes]:
@@ -65,9 +80,11 @@ def _return_id(caller: int, step: str) -> str:
 
 
 class ChildCall:
-    """One turn of one `call`, made by the job with this key, which `session` holds."""
+    """One turn of one `call` of `flow`, made by the job with this key, which `session` holds."""
 
-    def __init__(self, client: Client, session: str, key: int, queue: str, waits: Waits, turn: Turn) -> None:
+    def __init__(
+        self, client: Client, session: str, key: int, queue: str, waits: Waits, turn: Turn, flow: Flow[Any]
+    ) -> None:
         self._client = client
         self._session = session
         self._key = key
@@ -75,54 +92,95 @@ class ChildCall:
         self._steps = waits.steps
         self._turn = turn
         self._outcome_step = _outcome_step_of(turn)
+        self._plan = flow.plan(client)
+        if self._plan.connection:
+            raise InvalidOption("call() stores its child by itself, so the child cannot have connection=.")
+        self._fingerprint = _fingerprint_of(self._plan)
 
-    def advance(self, flow: Flow[Any], now: float) -> Op[ChildOutcome | Unarrived]:
+    def advance(self, now: float) -> Op[ChildOutcome | Unarrived]:
         """Start the child unless that has been done, and return its outcome if it has come. It is safe to repeat."""
-        if stored := (yield from self._steps.saved(self._outcome_step)):
-            return _decode_outcome(stored)
-        record = yield from self._steps.arrived(self._turn.step)
-        if record is None:
+        if (stored := (yield from self._steps.arrived(self._turn.step))) is None:
             # If this fails, the child has been stored already, or the job is no longer ours. Sleeping suits both.
             with suppress(ConditionFailed):
-                yield from self._start(flow)
-        elif not (yield from self._keep_going(PLAIN.decode(record))):
-            if stored := (yield from self._steps.arrived(self._outcome_step)):
-                return _decode_outcome(stored)
-            outcome = ChildOutcome.of_missing_child(self._turn.name)
-            yield from self._steps.save(self._outcome_step, pack(outcome))
+                yield from self._start()
+        elif outcome := (yield from self._follow(_decode_start(stored))):
             return outcome
+        if (yield from self._break_cycle()):
+            error = JobFailed(
+                f"The child {self._turn.name!r} is a unique job that waits for its own caller.", ""
+            )
+            return (yield from self._end_with(ChildOutcome.of_error(error)))
         return Unarrived(self._outcome_step, now + _CHECK_EVERY)
 
-    def _start(self, flow: Flow[Any]) -> Op[None]:
-        """Store the child. In a later turn, retry the child of the turn before, if that one still exists."""
-        before = yield from self._steps.saved(_outcome_step_of(self._turn.shifted(-1)))
-        key = _decode_outcome(before).key if before else None
-        if key and (child := (yield from read_job(self._client.engine, key))):
-            yield from self._client.retry(key)
-            job = return_job(self._key, self._outcome_step, self._queue, child.priority, key)
-            yield from insert(self._client.engine, together([job]), self._record(None))
-        else:
-            yield from self._plan(flow).store(self._record)
+    def _follow(self, start: _Start) -> Op[ChildOutcome | None]:
+        """Return the outcome of a child that an earlier attempt has started, or None if it is still to come."""
+        if start.fingerprint != self._fingerprint:
+            error = InvalidOption(
+                f"call({self._turn.name!r}) has another task or other arguments than in the job's earlier attempt, "
+                "so the saved child is not the one that it asks for. In a loop, name each child after its item. "
+                "Make values that can change, such as times and the results of queries, in a step."
+            )
+            error.permanent = True
+            raise error
+        stored = yield from self._steps.saved(self._outcome_step)
+        if not stored and (yield from self._keep_going(start.barrier)):
+            return None
+        if stored := stored or (yield from self._steps.arrived(self._outcome_step)):
+            return _decode_outcome(stored)
+        return (yield from self._end_with(ChildOutcome.of_missing_child(self._turn.name)))
 
-    def _plan(self, flow: Flow[Any]) -> Plan:
-        plan = flow.plan(self._client)
-        if plan.connection:
-            raise InvalidOption("call() stores its child by itself, so the child cannot have connection=.")
+    def _end_with(self, outcome: ChildOutcome) -> Op[ChildOutcome]:
+        yield from self._steps.save(self._outcome_step, pack(outcome))
+        return outcome
+
+    def _break_cycle(self) -> Op[bool]:
+        """Delete the return job and return True, if it waits for this job and so could never run.
+
+        Only `unique_for` can bring that about, by merging the child into a job that has already started.
+        """
+        if not any(placement.unique_for for placement, _ in self._plan.calls):
+            return False
+        key = yield from self._find_return_job()
+        if key is None or not (yield from waits_for(self._client.engine, key, self._key)):
+            return False
+        return bool((yield from self._client.change("delete", [key], [State.WAITING])))
+
+    def _find_return_job(self) -> Op[int | None]:
+        return self._client.engine.find(_return_id(self._key, self._outcome_step), None)
+
+    def _start(self) -> Op[None]:
+        """Store the child, or else retry the one that the turn before has started."""
+        if child := (yield from self._earlier_child()):
+            yield from self._client.retry(child.key)
+            job = return_job(self._key, self._outcome_step, self._queue, child.priority, child.key)
+            yield from insert(self._client.engine, together([job]), self._record(None))
+            return
+        plan = Plan(self._client, self._plan.calls)
         # Other requests may be merged into a unique job, so it belongs to no one caller.
         plan.change_all(lambda each: each if each.unique else structs.replace(each, caller=self._key))
         priority = max(placement.priority for placement, _ in plan.calls)
         plan.calls.append(return_job(self._key, self._outcome_step, self._queue, priority, -len(plan.calls)))
-        return plan
+        yield from plan.store(self._record)
+
+    def _earlier_child(self) -> Op[Record | None]:
+        """Return the child of the turn before, if it still exists and is for the same task and arguments."""
+        before = self._turn.shifted(-1)
+        start = yield from self._steps.saved(before.step)
+        outcome = yield from self._steps.saved(_outcome_step_of(before))
+        if not (start and outcome and _decode_start(start).fingerprint == self._fingerprint):
+            return None
+        key = _decode_outcome(outcome).key
+        return (yield from read_job(self._client.engine, key)) if key else None
 
     def _record(self, barrier: int | None) -> SaveStep:
-        return SaveStep(self._session, self._key, self._turn.step, PLAIN.encode(barrier), once=True)
+        start = pack(_Start(self._fingerprint, barrier))
+        return SaveStep(self._session, self._key, self._turn.step, start, once=True)
 
     def _keep_going(self, barrier: int | None) -> Op[bool]:
         """Mend whatever could keep a stored child's outcome from coming. Returns False if no more is to come."""
-        engine = self._client.engine
         if barrier:  # The attempt that stored the child may have died before it released this.
             yield from self._client.change("retry", [barrier], [State.SCHEDULED, State.CANCELLED])
-        if (key := (yield from engine.find(_return_id(self._key, self._outcome_step), None))) is None:
+        if (key := (yield from self._find_return_job())) is None:
             return False
         state = (yield from self._client.states([key])).get(key, State.COMPLETED)
         if state in (State.FAILED, State.CANCELLED):
@@ -140,3 +198,7 @@ class ChildCall:
 
 def _outcome_step_of(turn: Turn) -> str:
     return outcome_step(turn.name, turn.use, turn.number)
+
+
+def _fingerprint_of(plan: Plan) -> str:
+    return fingerprint_of_calls((split_line(placement.line)[1], body) for placement, body in plan.calls)

@@ -1,34 +1,27 @@
-"""What a task can see of its own job, and do to it."""
+"""What a task can do to its own job. `attempt.py` has what it can see of it."""
 
 import math
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from datetime import datetime
 from functools import partial
-from typing import Any, NoReturn, ParamSpec, Protocol, TypeVar, overload
+from typing import Any, NoReturn, ParamSpec, TypeVar, overload
 
-from msgspec import Struct
-
-from treadle.client.client import Client
 from treadle.client.current import current as _current
-from treadle.client.ids import id_of
-from treadle.client.info import moment_of
-from treadle.codec.signature import Options
 from treadle.codec.values import PLAIN, Codec
-from treadle.engines.ops import Op, Sleep, arun, run, twins
+from treadle.engines.ops import Op, Sleep, arun, run
 from treadle.engines.postgres.user_connections import adapt
-from treadle.engines.records import Details, split_line
+from treadle.engines.records import Details
 from treadle.model import limits
 from treadle.model.errors import NoCurrentJob, StoreFull, StoreUnavailable
 from treadle.model.jobs import Progress
 from treadle.model.limits import Duration
 from treadle.model.text import cut
-from treadle.policy.history import History
+from treadle.tasks.attempt import Attempt, Host
 from treadle.tasks.children import ChildCall
 from treadle.tasks.emitter import Emitter
 from treadle.tasks.receiving import decode_signal, receive
 from treadle.tasks.sending import inherited_tags
+from treadle.tasks.side_by_side import SideBySide
 from treadle.tasks.steps import (
     CLOCK_ERROR,
     Asleep,
@@ -36,6 +29,7 @@ from treadle.tasks.steps import (
     Steps,
     call_awaiting,
     call_blocking,
+    is_inside_step,
     refuse_inside_step,
     watching_transactions,
 )
@@ -53,105 +47,24 @@ current: "ContextVar[CurrentJob]" = _current
 _MAX_MESSAGE = 1000
 
 
-class Host(Protocol):
-    """What a running job needs from its worker. An isolated job gets a proxy that passes each call to the worker."""
-
-    client: Client
-    burst: bool  # Whether the worker exits once there is nothing to do.
-
-    @property
-    def session(self) -> str:
-        """The name of the session that has claimed the job."""
-
-    def now(self) -> float:
-        """Return the store's time, in seconds."""
-
-    def progressed(self, job: "CurrentJob") -> None:
-        """Take note that the job has a new `last_progress` to report."""
-
-    def emitted(self, job: "CurrentJob", chunk: bytes) -> None:
-        """Have a chunk added to the job's output soon, and before its next step or its outcome. It does not wait."""
-
-    def waiting(self, job: "CurrentJob") -> AbstractContextManager[None]:
-        """Lend the job's slot to others while it waits for another job's result."""
-
-    def load_steps(self, job: "CurrentJob", name: str | None) -> Op[dict[str, bytes | None]]:
-        """Return the job's saved steps, as `Engine.steps` gives them."""
-
-    def save_step(self, job: "CurrentJob", name: str, value: bytes) -> Op[None]:
-        """Save a step's value with the job. Raises JobCancelled if the job is no longer this worker's."""
-
-
-class CurrentJob(Struct, eq=False):
+class CurrentJob(Attempt, eq=False):
     """The job that is running, as its task sees it. `treadle.current_job()` returns it.
 
     When a task is called directly, the current job is a stand-in that stores nothing.
     """
 
-    key: int
-    line: str
-    body: bytes = b""
-    created: int = 0  # When the job was stored, in microseconds.
-    host: Host | None = None
-    details: Details | None = None
-    options: Options = None
     stop_reason: Exception | None = None
     last_progress: Progress | None = None
     steps: Steps | None = None
-    asleep_until: float | None = (
-        None  # Set when the job goes to sleep, in case the task swallows the exception.
-    )
+    # This is set when the job goes to sleep, in case the task swallows the exception.
+    asleep_until: float | None = None
     awaits: list[str] | None = None  # The steps whose arrival is to end that sleep.
     waits: Waits | None = None
+    side_by_side: SideBySide | None = None
     emitter: Emitter | None = None
 
     def __repr__(self) -> str:
         return f"<CurrentJob {self.id} of {self.task}>"
-
-    @property
-    def id(self) -> str:
-        """The job's id, or "direct-call" if the task was called directly."""
-        return id_of(self.key, self.details.alias if self.details else None) if self.host else "direct-call"
-
-    @property
-    def queue(self) -> str:
-        """The name of the queue that the job came from."""
-        return split_line(self.line)[0]
-
-    @property
-    def task(self) -> str:
-        """The name of the job's task."""
-        return split_line(self.line)[1]
-
-    @property
-    def lane(self) -> str | None:
-        """The lane that the job was enqueued in, or None if it has none."""
-        return self.details.lane if self.details else None
-
-    @property
-    def item_ids(self) -> list[str]:
-        """In a batch task, the id of each item, in order. They are the same on every attempt."""
-        return [self.id]
-
-    @property
-    def tags(self) -> list[str]:
-        """The job's tags, which the jobs that it enqueues inherit. A batch has those that all of its items share."""
-        return list(self.details.tags or ()) if self.details else []
-
-    @property
-    def item_tags(self) -> list[list[str]]:
-        """In a batch task, the tags of each item, in order."""
-        return [self.tags]
-
-    @property
-    def history(self) -> History:
-        """The record of the job's earlier attempts, with counts of its failures and crashes."""
-        return History(self.details.history if self.details else "")
-
-    @property
-    def attempt(self) -> int:
-        """The number of this attempt. It starts at 1, and counts every earlier attempt, however that one ended."""
-        return self.history.attempts + 1 if self.details else 1
 
     @property
     def cancelled(self) -> bool:
@@ -162,17 +75,6 @@ class CurrentJob(Struct, eq=False):
     def revoked(self) -> bool:
         """Whether the job is no longer this worker's. It is internal."""
         return False
-
-    @property
-    def scheduled_for(self) -> datetime | None:
-        """When the job was due, if it had a time. For a schedule's job that is the tick, on every attempt."""
-        return moment_of((self.options or {}).get("tick", self.details.due)) if self.details else None
-
-    @property
-    def headers(self) -> dict[str, str]:
-        """The headers that the job was enqueued with."""
-        headers: dict[str, str] = (self.options or {}).get("headers", {})
-        return headers
 
     def raise_if_cancelled(self) -> None:
         """Raise an exception if the job should stop. Call it now and then in long blocking code."""
@@ -239,12 +141,13 @@ class CurrentJob(Struct, eq=False):
         """The asyncio form of `step`. The function may be `async def` or a plain function."""
         raise_if_asleep(self)
         step = self._next_step(name, function)
-        if step and (saved := await arun(step.recall())):
-            return saved[0]
-        with watching_transactions() as deferrers:
-            value = await call_awaiting(name, function, *args, **kwargs)
-        if step:
-            await arun(step.record(value, deferrers))
+        with self._side_by_side().busy():
+            if step and (saved := await arun(step.recall())):
+                return saved[0]
+            with watching_transactions() as deferrers:
+                value = await call_awaiting(name, function, *args, **kwargs)
+            if step:
+                await arun(step.record(value, deferrers))
         return value
 
     def using(self, *, connection: object) -> "InTransaction | CurrentJob":
@@ -258,29 +161,28 @@ class CurrentJob(Struct, eq=False):
             return self
         return InTransaction(self, relay_of(self.host.client), adapted)
 
-    def _sleep(self, name: str, duration: Duration) -> Op[None]:
+    def sleep(self, name: str, duration: Duration) -> None:
         """Pause the job for `duration`, without holding a worker's slot.
 
         The attempt ends here. The next attempt starts after `duration`, skips the saved steps, and passes this call.
         """
+        self._wait(self._sleep(name, duration))
+
+    async def asleep(self, name: str, duration: Duration) -> None:
+        """The asyncio form of `sleep`: pause the job for `duration`, without holding a worker's slot."""
+        await self._await(self._sleep(name, duration))
+
+    def _sleep(self, name: str, duration: Duration) -> Op[Unarrived | None]:
         seconds = limits.wait("duration", duration)
         if not self.host or not (step := self._next_step(name, float)):
             yield Sleep(seconds)
-            return
+            return None
         if saved := (yield from step.recall()):
             (until,) = saved
         else:
             until = self.host.now() + seconds
             yield from step.record(until)
-        if until - self.host.now() > CLOCK_ERROR:
-            self._fall_asleep(until)
-
-    sleep, asleep = twins(_sleep)
-
-    def _fall_asleep(self, until: float) -> NoReturn:
-        assert self.host
-        self.asleep_until = min(until, self.asleep_until or until)
-        raise Asleep(max(0, self.asleep_until - self.host.now()))
+        return Unarrived(None, until) if until - self.host.now() > CLOCK_ERROR else None
 
     @overload
     def wait_for(self, name: str, timeout: Duration | None = None, *, type: type[T]) -> T: ...
@@ -292,7 +194,7 @@ class CurrentJob(Struct, eq=False):
         If the signal has not come, the attempt ends here as it does at `sleep`. With `type`, the value is checked and
         converted as an argument with that annotation would be.
         """
-        return run(self._wait_for(name, timeout, type))
+        return self._wait(self._wait_for(name, timeout, type))
 
     @overload
     async def await_for(self, name: str, timeout: Duration | None = None, *, type: type[T]) -> T: ...
@@ -300,14 +202,14 @@ class CurrentJob(Struct, eq=False):
     async def await_for(self, name: str, timeout: Duration | None = None, *, type: object = Any) -> Any: ...
     async def await_for(self, name: str, timeout: Duration | None = None, *, type: object = Any) -> Any:
         """The asyncio form of `wait_for`: return the value of the next signal of this name."""
-        return await arun(self._wait_for(name, timeout, type))
+        return await self._await(self._wait_for(name, timeout, type))
 
     def _wait_for(self, name: str, timeout: Duration | None, hint: object) -> Op[Any]:
         name = limits.name("A signal's name", name)
         seconds = None if timeout is None else limits.wait("timeout", timeout)
         host, waits = self._open_waits("wait_for()")
-        data = self._or_sleep((yield from receive(waits, name, seconds, host.now())))
-        return decode_signal(host.client.codec_for_all(self.task), name, data, hint)
+        decode = partial(decode_signal, host.client.codec_for_all(self.task), name, hint)
+        return (yield from receive(waits, name, seconds, host.now(), decode))
 
     def call(self, name: str, flow: Flow[R]) -> R:
         """Enqueue a prepared call or a workflow as this job's child, exactly once, and return its result.
@@ -315,21 +217,21 @@ class CurrentJob(Struct, eq=False):
         Until the child has ended, the attempt ends here as it does at `sleep`. Raises JobFailed or JobCancelled if the
         child has no result. Cancelling this job cancels its unfinished children.
         """
-        return run(self._call(name, flow))
+        return self._wait(self._call(name, flow))
 
     async def acall(self, name: str, flow: Flow[R]) -> R:
         """The asyncio form of `call`: enqueue a child exactly once, and return its result."""
-        return await arun(self._call(name, flow))
+        return await self._await(self._call(name, flow))
 
-    def _call(self, name: str, flow: Flow[R]) -> Op[R]:
+    def _call(self, name: str, flow: Flow[R]) -> Op[R | Unarrived]:
         name = limits.name("A child's name", name)
         if not isinstance(flow, Flow):
             raise limits.refuse("A child", "a workflow or a prepared call, such as count.prepare(text)", flow)
         host, waits = self._open_waits("call()")
         turn = yield from waits.next_turn("call", name)
-        child = ChildCall(host.client, host.session, self.key, self.queue, waits, turn)
-        found = yield from retry_during_outage(self, lambda: child.advance(flow, host.now()))
-        return child.value_of(self._or_sleep(found), self._step_codec())  # type: ignore[no-any-return]
+        child = ChildCall(host.client, host.session, self.key, self.queue, waits, turn, flow)
+        found = yield from retry_during_outage(self, lambda: child.advance(host.now()))
+        return found if isinstance(found, Unarrived) else child.value_of(found, self._step_codec())
 
     def _open_waits(self, method: str) -> tuple[Host, Waits]:
         raise_if_asleep(self)
@@ -338,18 +240,40 @@ class CurrentJob(Struct, eq=False):
             raise NoCurrentJob(
                 f"{method} needs a stored job, but {self.task} was called directly. Enqueue it."
             )
-        self.waits = self.waits or Waits(id_of(self.key), steps, self.history)
+        self.waits = self.waits or Waits(steps, self.history)
         return self.host, self.waits
 
-    def _or_sleep(self, found: T | Unarrived) -> T:
-        if isinstance(found, Unarrived):
-            self.sleep_until_arrival(found)
+    def _wait(self, look: Op[T | Unarrived]) -> T:
+        """Return what a wait has found, or else end the attempt."""
+        if isinstance(found := run(look), Unarrived):
+            self.fall_asleep([found])
         return found
 
-    def sleep_until_arrival(self, wanted: Unarrived) -> NoReturn:
-        """End the attempt until a step has been saved for the job. It is internal."""
-        self.awaits = [*(self.awaits or ()), wanted.step]
-        self._fall_asleep(wanted.until)
+    async def _await(self, look: Op[T | Unarrived]) -> T:
+        """Do what `_wait` does, but first let the steps and waits beside this one have their turn."""
+        others = self._side_by_side()
+        with others.busy():
+            found = await arun(look)
+        if isinstance(found, Unarrived):
+            # A sleep inside a step cannot wait for that step to end.
+            wanted = [found] if is_inside_step() else await others.hold(found)
+            self._cancel_from_subtask()
+            self.fall_asleep(wanted)
+        return found
+
+    def _side_by_side(self) -> SideBySide:
+        self.side_by_side = self.side_by_side or SideBySide()
+        return self.side_by_side
+
+    def _cancel_from_subtask(self) -> None:
+        """Cancel the job's asyncio task if this is another one, so that `gather` cannot give `Asleep` as a result."""
+
+    def fall_asleep(self, wanted: list[Unarrived]) -> NoReturn:
+        """End the attempt until any of these waits is over. It is internal."""
+        assert self.host
+        self.awaits = sorted({*(self.awaits or ()), *(each.step for each in wanted if each.step)}) or None
+        self.asleep_until = min(self.asleep_until or math.inf, *(each.until for each in wanted))
+        raise Asleep(max(0, self.asleep_until - self.host.now()))
 
     def _next_step(self, name: str, function: Callable[..., Any]) -> Step | None:
         """Return the step that the task has reached, or None in a direct call, where steps are not saved."""

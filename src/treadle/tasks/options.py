@@ -85,7 +85,7 @@ def apply(using: Using, placement: Placement, options: Options, client: Client) 
             case "after":
                 changes["after"] = tuple(dict.fromkeys([*placement.after, *_keys(value, client)]))
             case "tags":
-                changes |= {"tags": _tags(value), "inherits_tags": False}
+                changes |= {"tags": limits.tags(value), "inherits_tags": False}
             case "headers":
                 job_options["headers"] = job_options.get("headers", {}) | _headers(value)
             case "retries":
@@ -120,15 +120,6 @@ def check(placement: Placement) -> None:
         raise InvalidOption(
             "A unique job cannot have id= or after=: a request that is merged would lose them."
         )
-
-
-def _tags(value: object) -> tuple[str, ...]:
-    if not isinstance(value, Iterable) or isinstance(value, Mapping | bytes):
-        raise limits.refuse("tags", "a list of names", value)
-    tags = {limits.label("A tag", tag) for tag in ([value] if isinstance(value, str) else value)}
-    if len(tags) > limits.MAX_TAGS:
-        raise InvalidOption(f"A job can have at most {limits.MAX_TAGS} tags, not {len(tags)}.")
-    return tuple(sorted(tags))
 
 
 def _keys(value: object, client: Client) -> list[int]:

@@ -24,9 +24,9 @@ from treadle.engines.records import (
     line_of,
     split_line,
 )
-from treadle.model.errors import InvalidOption, StoreError
+from treadle.model.errors import InvalidOption, StoreError, StoreUnavailable
 from treadle.model.jobs import State
-from treadle.tasks.sending import inheriting, is_transactional, redeem_parents, stamp_all, tracing
+from treadle.tasks.sending import Calls, inheriting, is_transactional, redeem_parents, stamp_all, tracing
 from treadle.tasks.transactions import put_in_outbox
 
 InputKind: TypeAlias = Literal["one", "list", "joined"]
@@ -53,9 +53,9 @@ class Tail(Struct, frozen=True):
 class Plan:
     """The jobs of a workflow that has not been stored yet. Each job comes after all of its parents in `calls`."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, calls: Calls = ()) -> None:
         self.client = client
-        self.calls: list[tuple[Placement, bytes]] = []
+        self.calls = list(calls)
         self.connection: UserConnection | None = None
 
     def join_transaction(self, connection: UserConnection | None) -> None:
@@ -111,10 +111,10 @@ class Plan:
         self.calls.append((placement, body))
         return -len(self.calls)
 
-    def change_all(self, change: Callable[[Placement], Placement]) -> None:
-        """Replace the placement of each job so far."""
+    def change_all(self, change: Callable[[Placement], Placement], start: int = 0) -> None:
+        """Replace the placement of each job so far, but for the first `start` of them."""
         changed = cache(change)
-        self.calls = [(changed(placement), body) for placement, body in self.calls]
+        self.calls[start:] = [(changed(placement), body) for placement, body in self.calls[start:]]
 
     def store(self, record: Recorder = lambda barrier: None) -> Op[Job[Any]]:
         """Store every job, and return the last one. The last write also saves the step that `record` gives, if any."""
@@ -145,15 +145,18 @@ class Plan:
         delayed = empty_job(self.calls[0][0], delay=_BARRIER_LIFETIME, expires=0)
         barrier = (yield from insert(engine, together([delayed]))).keys[0]
         keys: list[int] = []
+        step = None
         try:
             for chunk in chunks:
                 rebased = map(cache(partial(self._rebased, stored=keys, barrier=barrier)), chunk.placements)
                 step = record(barrier) if chunk is chunks[-1] else None
                 inserted = yield from insert(engine, NewJobs(list(rebased), chunk.bodies), step)
                 keys += inserted.keys
-        except Exception:
-            with suppress(StoreError):
-                yield from self.client.change("cancel", [barrier])
+        except Exception as error:
+            # A write whose reply was lost may have saved the step, and whoever finds that releases the barrier.
+            if not (step and isinstance(error, StoreUnavailable)):
+                with suppress(StoreError):
+                    yield from self.client.change("cancel", [barrier])
             raise
         if not (yield from self.client.change("retry", [barrier], [State.SCHEDULED])):
             raise StoreError("The workflow was cancelled or deleted while it was being stored.")

@@ -1,5 +1,6 @@
 """`wait_for`: how a job receives its signals. `client/signals.py` sends them."""
 
+from collections.abc import Callable
 from typing import Any
 
 from treadle.client.awaits import signal_step
@@ -14,8 +15,10 @@ from treadle.tasks.waits import Turn, Unarrived, Waits
 _TIMED_OUT = None  # What a turn's step holds in place of its deadline, once that has passed with no signal.
 
 
-def receive(waits: Waits, name: str, timeout: float | None, now: float) -> Op[bytes | Unarrived]:
-    """Return the next signal of this name, still encoded, if it has come. Raises WaitTimeout."""
+def receive(
+    waits: Waits, name: str, timeout: float | None, now: float, decode: Callable[[bytes], Any]
+) -> Op[Any]:
+    """Return the value of the next signal of this name, or else `Unarrived`. Raises WaitTimeout."""
     if name in waits.open_signals:
         raise InvalidOption(
             f"The job is already waiting for the signal {name!r}. Wait for one after the other."
@@ -23,12 +26,27 @@ def receive(waits: Waits, name: str, timeout: float | None, now: float) -> Op[by
     waits.open_signals.add(name)
     try:
         turn = yield from waits.next_turn("wait_for", name)
-        found = yield from _look(waits, turn, timeout, now)
+        # A signal that has failed the job is offered again, in case the task has been mended, and else is skipped.
+        may_skip = yield from _count_misfits(waits, turn)
+        while isinstance(found := (yield from _look(waits, turn, timeout, now)), bytes):
+            waits.received[name] += 1
+            try:
+                return decode(found)
+            except InvalidArguments as misfit:
+                if not may_skip:
+                    raise turn.ended_by(misfit) from None
+                may_skip -= 1
+        return found
     finally:
         waits.open_signals.discard(name)
-    if isinstance(found, bytes):
-        waits.received[name] += 1
-    return found
+
+
+def _count_misfits(waits: Waits, turn: Turn) -> Op[int]:
+    """Count the earlier turns that ended in a signal which did not fit. Those are the ones that did not time out."""
+    misfits = 0
+    for back in range(1, turn.number):
+        misfits += (yield from waits.steps.saved(turn.shifted(-back).step)) != PLAIN.encode(_TIMED_OUT)
+    return misfits
 
 
 def _look(waits: Waits, turn: Turn, timeout: float | None, now: float) -> Op[bytes | Unarrived]:
@@ -46,7 +64,7 @@ def _look(waits: Waits, turn: Turn, timeout: float | None, now: float) -> Op[byt
     raise turn.ended_by(WaitTimeout(f"The signal {turn.name!r} did not come in time."))
 
 
-def decode_signal(codec: Codec, name: str, data: bytes, hint: Any) -> Any:
+def decode_signal(codec: Codec, name: str, hint: Any, data: bytes) -> Any:
     """Decode a signal's value, and convert it to the type `hint` as an argument would be converted."""
     if hint is Any:
         return codec.decode(data)
@@ -55,6 +73,4 @@ def decode_signal(codec: Codec, name: str, data: bytes, hint: Any) -> Any:
     try:
         return shape.admit(Codec([*codec.models, *shapes.models.values()]).decode(data), Mode.PLAIN, name)
     except InvalidArguments as wrong:
-        error = InvalidArguments(f"Wrong value for the signal {wrong}.")
-        error.permanent = True
-        raise error from None
+        raise InvalidArguments(f"Wrong value for the signal {wrong}.") from None

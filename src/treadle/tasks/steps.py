@@ -49,6 +49,10 @@ def inside_step(name: str) -> Iterator[None]:
         _running_step.reset(token)
 
 
+def is_inside_step() -> bool:
+    return _running_step.get() is not None
+
+
 def refuse_inside_step(call: str) -> None:
     """Refuse a call that counts its uses. A replay skips a saved step, and so would count differently."""
     if (step := _running_step.get()) is not None:

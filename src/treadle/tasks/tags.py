@@ -10,7 +10,7 @@ from treadle.client.held_tags import TagHold
 from treadle.client.job import Job
 from treadle.codec.values import pack
 from treadle.engines.ops import Op, Sleep, arun, run, twins
-from treadle.engines.records import TAG_END, Placement, line_of, split_line
+from treadle.engines.records import TAG_END, Placement, line_of, split_line, tag_end_name
 from treadle.model import limits
 from treadle.model.errors import InvalidOption, ResultTimeout
 from treadle.model.jobs import UNFINISHED, State
@@ -53,16 +53,21 @@ class Tag:
                 f"This job has the tag {self.name!r}, so it would wait for itself. Use tag.then()."
             )
         deadline = time.monotonic() + seconds
-        while not (counts := (yield from self.final_counts())):
+        while True:
+            began = time.monotonic()
             # The newest job is the likeliest to end last, so this loop has few rounds.
             newest, total = yield from self._client.engine.select(self._unfinished, 0, 1)
-            if newest and (left := deadline - time.monotonic()) > 0:
-                yield from self._client.results.wait(newest[0], left)
-            elif newest:
+            if not newest:
+                if counts := (yield from self.final_counts()):
+                    return counts
+                continue
+            if (now := time.monotonic()) >= deadline:
                 raise ResultTimeout(
                     f"The tag {self.name!r} has unfinished jobs after {seconds:g} s: {total:,}."
                 )
-        return counts
+            # The read counts the jobs, which takes long if there are many. This leaves the store most of its time.
+            yield Sleep(min(3 * (now - began), deadline - now))
+            yield from self._client.results.wait(newest[0], max(0, deadline - time.monotonic()))
 
     def final_counts(self) -> Op[dict[State, int] | None]:
         """Return the counts if no job is unfinished, or else None. It is internal."""
@@ -114,10 +119,8 @@ class Tag:
                 "What follows a tag", "a workflow or a prepared call, such as report.prepare()", flow
             )
         first, _ = flow.plan(self._client).calls[0]
-        # The store holds back a job with this unique name for as long as the tag has unfinished jobs.
-        end = Placement(
-            line_of(split_line(first.line)[0], TAG_END), first.priority, unique=f"{TAG_END}\t{self.name}"
-        )
+        queue = split_line(first.line)[0]
+        end = Placement(line_of(queue, TAG_END), first.priority, unique=tag_end_name(self.name, queue))
         plan = Call[None](self._client, end, pack(([self.name], None, None))).then(flow).plan(self._client)
         if any(self.name in placement.tags for placement, _ in plan.calls):
             raise InvalidOption(

@@ -88,9 +88,8 @@ class InTransaction:
         return saved
 
     def _finish(self, steps: Steps, name: str, value: bytes) -> Op[None]:
-        if (
-            self._job.emitter
-        ):  # Saving any step stores the job's output first. A replay would not emit it again.
+        # Saving any step stores the job's output first. A replay would not emit it again.
+        if self._job.emitter:
             yield from steps.save(_STILL_OURS, b"\xc0")
         if not (yield from self._outbox.finish_step(self._connection, self._job.key, name, value)):
             raise _ended_inside(name)

@@ -16,7 +16,7 @@ E = TypeVar("E", bound=TreadleError)
 class Unarrived(Struct, frozen=True):
     """Says that the job has to sleep until this step arrives, or at the latest until this time."""
 
-    step: str
+    step: str | None  # None for a plain `sleep`
     until: float
 
 
@@ -27,7 +27,6 @@ class Turn(Struct, frozen=True):
     job failed with the error, and a person then retried the job, does the next turn begin.
     """
 
-    job_id: str
     method: str
     name: str
     use: int
@@ -38,37 +37,30 @@ class Turn(Struct, frozen=True):
         """The name of the step that records that the turn has begun."""
         return f"\t{self.method}\t{self.name}\t{self.use}\t{self.number}"
 
-    @property
-    def note(self) -> str:
-        """The note on the turn's error, by which the error is known again in the job's history."""
-        call = f"{self.method}({self.name!r})"
-        return (
-            f"Retry job {self.job_id} by hand to repeat {call}. This was use {self.use}, try {self.number}."
-        )
-
     def shifted(self, by: int) -> "Turn":
-        return Turn(self.job_id, self.method, self.name, self.use, self.number + by)
+        return Turn(self.method, self.name, self.use, self.number + by)
 
     def ended_by(self, error: E) -> E:
         """Mark an error as this turn's end, and return it."""
-        error.permanent = True
-        error.add_note(self.note)
+        error.permanent, error.ended_turn = True, self.step
+        error.add_note(
+            f"If the job fails with this error, a retry by hand repeats {self.method}({self.name!r})."
+        )
         return error
 
 
 class Waits:
     """The signals and children that one attempt has come to."""
 
-    def __init__(self, job_id: str, steps: Steps, history: History) -> None:
+    def __init__(self, steps: Steps, history: History) -> None:
         self.steps = steps
         self.received: Counter[str] = Counter()  # How many signals of each name the attempt has had.
         self.open_signals: set[str] = set()  # The names whose `wait_for` has begun and not ended.
-        self._job_id = job_id
         self._history = history
 
     def next_turn(self, method: str, name: str) -> Op[Turn]:
         """Count a use of this name, and return its latest turn."""
-        turn = Turn(self._job_id, method, name, self.steps.count_use(f"\t{method}\t{name}"))
-        while (yield from self.steps.saved(turn.shifted(1).step)) or self._history.retried_after(turn.note):
+        turn = Turn(method, name, self.steps.count_use(f"\t{method}\t{name}"))
+        while (yield from self.steps.saved(turn.shifted(1).step)) or self._history.retried_after(turn.step):
             turn = turn.shifted(1)
         return turn

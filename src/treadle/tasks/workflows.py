@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Generic, Literal, ParamSpec, Protocol, TypeVar, overload
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from treadle.client.client import Client
 from treadle.client.job import Job
 from treadle.engines.ops import Op, arun, run
 from treadle.engines.postgres.user_connections import UserConnection, adapt
-from treadle.engines.records import MAX_PARENTS
+from treadle.engines.records import BUILT_IN_TASKS, MAX_PARENTS, Placement, split_line
 from treadle.model import limits
 from treadle.model.errors import InvalidOption, JobCancelled, JobFailed
 from treadle.tasks.plans import Plan, Tail
@@ -58,9 +58,10 @@ class Flow(Struct, Generic[R], frozen=True, gc=False):
         parts = self.parts if isinstance(self, Chain) else (self,)
         return Chain((*parts, _as_flow(step, args, kwargs)))
 
-    def using(self, *, connection: object) -> "Flow[R]":
-        """Return the same workflow, but one that is enqueued in this connection's transaction."""
-        return self if connection is None else InConnection(self, adapt(connection))
+    def using(self, *, connection: object = None, tags: str | Iterable[str | int] | None = None) -> "Flow[R]":
+        """Return the same workflow, but enqueued in this connection's transaction, or with these tags on every call."""
+        flow = self if tags is None else Tagged(self, limits.tags(tags))
+        return flow if connection is None else InConnection(flow, adapt(connection))
 
     def enqueue(self) -> Job[R]:
         """Store all of the workflow's jobs, or none of them. Returns the last job, whose result is the workflow's."""
@@ -94,7 +95,7 @@ class Flow(Struct, Generic[R], frozen=True, gc=False):
 
 
 class InConnection(Flow[R], frozen=True, gc=False):
-    """The workflow that `using` makes."""
+    """The workflow that `using(connection=)` makes."""
 
     flow: Flow[R]
     connection: UserConnection
@@ -105,6 +106,27 @@ class InConnection(Flow[R], frozen=True, gc=False):
     def lay_out(self, plan: Plan, before: Tail | None) -> Tail:
         plan.join_transaction(self.connection)
         return self.flow.lay_out(plan, before)
+
+
+class Tagged(Flow[R], frozen=True, gc=False):
+    """The workflow that `using(tags=)` makes. Its calls keep any tags of their own, and inherit none."""
+
+    flow: Flow[R]
+    tags: tuple[str, ...]
+
+    def owner(self) -> Client | None:
+        return self.flow.owner()
+
+    def lay_out(self, plan: Plan, before: Tail | None) -> Tail:
+        start = len(plan.calls)
+        tail = self.flow.lay_out(plan, before)
+        plan.change_all(self._tagged, start)
+        return tail
+
+    def _tagged(self, placement: Placement) -> Placement:
+        if split_line(placement.line)[1] in BUILT_IN_TASKS:
+            return placement
+        return structs.replace(placement, tags=limits.tags(placement.tags + self.tags), inherits_tags=False)
 
 
 class Chain(Flow[R], frozen=True, gc=False):

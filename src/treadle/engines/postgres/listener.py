@@ -40,9 +40,8 @@ def _relay(link: Link, wire: Wire, wakeups: Wakeups) -> None:
             else:
                 wakeups.finished(map(int, subject.split()))
         if time.monotonic() > link.used_at + patience:
-            run(
-                link.run_script(subscribe, patience)
-            )  # This fails if the server has gone silent or been demoted.
+            # This fails if the server has gone silent or been demoted.
+            run(link.run_script(subscribe, patience))
 
 
 def _poll(wire: Wire, wakeups: Wakeups) -> None:

@@ -198,11 +198,10 @@ class SQLiteEngine(Engine):
         return tallies, json.decode(paused)
 
     def count_tagged(self, tag: str) -> Op[dict[State, int]]:
-        rows = json.decode((yield self._read("count_tagged", tag)))
-        return {
-            tally.state: tally.jobs
-            for tally in add_up(("", FROM_STORED[state], jobs) for state, jobs in rows)
-        }
+        sql = f"{self._queries['tag_counts']} {self._queries['count_tagged']}"
+        rows = json.decode((yield self._ask(sql, {"tag": tag, "states": _codes(tuple(State))})))
+        tallies = add_up(("", FROM_STORED[state], jobs) for state, jobs in rows)
+        return {tally.state: tally.jobs for tally in tallies}
 
     def change(
         self, action: Action, keys: Sequence[int], states: Sequence[State], note: str

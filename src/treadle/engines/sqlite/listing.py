@@ -27,7 +27,8 @@ def read_page(
 
     if query.tag:
         page = sql["tagged_page"].format(order=_directed(sql[f"merge_by_{sort}"], query.descending))
-        found, total = yield ask(page, filters | {"tag": query.tag, "offset": offset, "limit": limit})
+        terms = filters | {"tag": query.tag, "offset": offset, "limit": limit}
+        found, total = yield ask(f"{sql['tag_counts']} {page}", terms)
         return json.decode(found), total
 
     def read(keys: str, descending: bool, offset: int, limit: int) -> Op[tuple[list[int], int]]:

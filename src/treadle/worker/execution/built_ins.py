@@ -86,7 +86,7 @@ def _tag_end(tag: str) -> None:
         # A sleep for a step that is already there is over at once, and the store then holds the job back as before.
         assert run.host
         ops.run(run.host.save_step(run, _LOOKED, PLAIN.encode(None)))
-        run.sleep_until_arrival(Unarrived(_LOOKED, run.host.now() + 1))
+        run.fall_asleep([Unarrived(_LOOKED, run.host.now() + 1)])
 
 
 def _running() -> tuple[Run, Client]:

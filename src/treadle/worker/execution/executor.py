@@ -63,7 +63,7 @@ class Executor:
                 value, deferred = None, _DeferredException()
                 with ExitStack() as stack:
                     hooks.enter_middleware(stack, self._registry.middleware, self._loop, run)
-                    with deferred.hidden():
+                    with deferred.hidden(run):
                         self._check_start(run)
                         value = self._awaited(run, run.definition.function(*args, **kwargs))
                 deferred.raise_again()
@@ -84,7 +84,7 @@ class Executor:
                 value, deferred = None, _DeferredException()
                 async with AsyncExitStack() as stack:
                     await hooks.aenter_middleware(stack, self._registry.middleware, run)
-                    with deferred.hidden():
+                    with deferred.hidden(run):
                         self._check_start(run)
                         value = await run.definition.function(*args, **kwargs)
                 deferred.raise_again()
@@ -181,11 +181,11 @@ class _DeferredException:
     _raised: BaseException | None = None
 
     @contextmanager
-    def hidden(self) -> Iterator[None]:
+    def hidden(self, run: Run) -> Iterator[None]:
         try:
             yield
         except BaseException as raised:
-            if not isinstance(deciding_error(raised), Asleep | NotStarted):
+            if not isinstance(deciding_error(run, raised), Asleep | NotStarted):
                 raise
             self._raised = raised
 

@@ -23,6 +23,7 @@ from treadle.worker.execution.verdicts import Unrunnable
 
 # A gathered error keeps this many characters of its message and of its traceback, so that thousands of them fit.
 _GATHERED_TEXT = 500
+_LONGEST_PAUSE = 30
 
 _decode_items = msgpack.Decoder(list[Raw]).decode
 
@@ -80,12 +81,11 @@ def lasting_error(client: Client, run: Run, parent: Record) -> Op[JobFailed | Jo
     Raises Retry if that end does not stand. The parent, or the job that stopped it, may have been retried since. Or the
     run's own caller may have been cancelled, which is about to reach the run too.
     """
-    if not parent.state.finished:
-        raise Retry(delay=1)
     causes = yield from read_causes(client.engine, parent)
     caller = run.details and run.details.caller
     if any(each.key == caller or each.state not in (State.FAILED, State.CANCELLED) for each in causes):
-        raise Retry(delay=0)
+        # The store has usually caught up by the next attempt. If a person is to act first, that can take days.
+        raise Retry(delay=min(run.history.attempts**2 / 10, _LONGEST_PAUSE))
     return error_of(causes)
 
 

@@ -23,9 +23,8 @@ def outcomes_of_items(run: Run, value: Any, encode: Callable[[object], bytes]) -
 
 
 def _is_list(value: object) -> bool:
-    return (
-        isinstance(value, list) or type(value) is tuple
-    )  # A named tuple is a record, and not a list of results.
+    # A named tuple is a record, and not a list of results.
+    return isinstance(value, list) or type(value) is tuple
 
 
 def _problem_with(value: Any, count: int) -> str | None:

@@ -116,7 +116,7 @@ class Settler:
             verdict = Verdict(Outcome.INTERRUPTED, 0)  # The signal has probably ended its subprocesses.
         history, started = run.history, run.started + self._clock.offset
         entry = Entry(verdict.outcome, self._session, started, now, verdict.error, verdict.traceback)
-        entry.mismatched_since = verdict.mismatched_since
+        entry.mismatched_since, entry.ended_turns = verdict.mismatched_since, verdict.ended_turns
         history.add(entry)
         settlement = Settlement(run.key, verdict.state, round((verdict.delay or 0) * MICRO), history.stored())
         settlement.awaits = verdict.awaits

@@ -1,6 +1,8 @@
 """Turns whatever a run raised into a verdict: how the attempt is recorded, and when the job runs again."""
 
 import logging
+import math
+from asyncio import CancelledError
 from collections.abc import Callable
 
 from msgspec import structs
@@ -66,22 +68,35 @@ def judge(run: Run, raised: BaseException, now: float) -> tuple[Verdict, BaseExc
         traceback = raised.verdict.traceback or traceback  # It shows where the child was stopped.
     elif isinstance(raised, BaseExceptionGroup) and run.stop_reason is None:
         traceback = describe(raised)[1]
-    return structs.replace(verdict, error=summary, traceback=traceback), error
+    turns = None if run.stop_reason else _turns_ended_by(raised)
+    return structs.replace(verdict, error=summary, traceback=traceback, ended_turns=turns), error
+
+
+def _turns_ended_by(raised: BaseException) -> list[str] | None:
+    """The waits whose own errors the task let out. One that it has caught and acted on must not begin again.
+
+    An error that the task has wrapped with `raise ... from` counts as let out.
+    """
+    errors = [each for leaf in leaves_of(raised) for each in (leaf, leaf.__cause__)]
+    ours = (error for error in errors if isinstance(error, TreadleError))
+    return [error.ended_turn for error in ours if error.ended_turn] or None
 
 
 def _cause_of(run: Run, raised: BaseException) -> BaseException:
     if run.stop_reason is not None:
         # Whatever it raised on its way out, the reason is the stop. The traceback shows where it was.
         return run.stop_reason.with_traceback(raised.__traceback__)
-    error = deciding_error(raised)
+    error = deciding_error(run, raised)
     return error.raised if isinstance(error, ExitInSubtask) else error
 
 
-def deciding_error(raised: BaseException) -> BaseException:
+def deciding_error(run: Run, raised: BaseException) -> BaseException:
     """The error that decides the outcome, so that errors mean the same inside an exception group as outside.
 
     A permanent error such as `Fail` comes first and any other error second, so that no request to wait hides them.
     """
+    if run.asleep_until and isinstance(raised, CancelledError):  # One of its subtasks has put it to sleep.
+        return Asleep(math.inf)
     if not isinstance(raised, BaseExceptionGroup):
         return raised
     leaves = leaves_of(raised)

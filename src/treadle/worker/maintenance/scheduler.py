@@ -143,7 +143,7 @@ def _fire(client: Client, snapshot: Snapshot, state: ScheduleState) -> Op[None]:
     ticks = [] if state.paused else latest_ticks(spec.rule, state.tick, snapshot.now, spec.catch_up or 1)
     if not spec.catch_up:
         ticks = [tick for tick in ticks if snapshot.now - tick <= _ON_TIME]
-    if ticks and not spec.overlap and (yield from snapshot.unfinished_job()):
+    if ticks and not spec.overlap and (yield from snapshot.unfinished_run()):
         ticks, state.skipped = [], state.skipped + 1
     state.move_past(snapshot.now)
     yield from send_jobs(client, *snapshot.firing(state, ticks))

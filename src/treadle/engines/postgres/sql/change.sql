@@ -13,7 +13,7 @@ CREATE FUNCTION interruption_by(_session text) RETURNS text LANGUAGE sql STABLE 
   SELECT '{"outcome":"interrupted","worker":' || to_json(_session)::text
 $$;
 
--- Cancels an unfinished job. `_cause` is as in `Details`.
+-- Cancels an unfinished job. `_cause` is as in `Details`, and defaults to the job's caller if that is cancelled.
 CREATE FUNCTION cancel(_job job, _cause bigint, _now bigint) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
   IF _job.state = 'processing' THEN
     _job.history := concat(
@@ -23,7 +23,7 @@ CREATE FUNCTION cancel(_job job, _cause bigint, _now bigint) RETURNS void LANGUA
   END IF;
   PERFORM revoke(_job), publish('cancelled', ARRAY[_job.key], _now);
   _job.state := 'cancelled';
-  _job.cause := _cause;
+  _job.cause := coalesce(_cause, CASE WHEN _job.caller IS NOT NULL AND state_of(_job.caller) = 'cancelled' THEN _job.caller END);
   PERFORM save(_job, _now);
 END $$;
 

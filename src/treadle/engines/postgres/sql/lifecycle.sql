@@ -100,7 +100,7 @@ CREATE FUNCTION unpark(_quotas text[]) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
   END IF;
 END $$;
 
--- Records the new state of those of the jobs that have tags, and frees the unique name of the end of each tag that may
+-- Records the new state of those of the jobs that have tags, and looks again at the ends of each tag that may
 -- have lost its last unfinished job. The keys are distinct, and none is below `_low` or above `_high`.
 CREATE FUNCTION move_in_tags(_keys bigint[], _low bigint, _high bigint, _state state, _now bigint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE _tags text[];
@@ -116,8 +116,10 @@ BEGIN
     WITH moved AS (UPDATE tagged SET state = tallied(_state) WHERE key = ANY(_keys) AND state <> tallied(_state) RETURNING tag)
     SELECT array_agg(DISTINCT tag) INTO _tags FROM moved;
   END IF;
-  PERFORM wake_successor(name, _now) FROM unnest(_tags) AS tag, concat('$TAG_END', E'\t', tag) AS name
-  WHERE _state NOT IN $UNFINISHED AND (SELECT true FROM uniques WHERE uniques.name = name.name LIMIT 1) AND NOT is_busy(tag);
+  PERFORM wake_successor(name, _now) FROM unnest(_tags) AS tag, LATERAL (
+    SELECT DISTINCT name FROM uniques WHERE name > E'$TAG_END\t' || tag || E'\t' AND name < E'$TAG_END\t' || tag || E'\n'
+  ) AS tag_ends
+  WHERE _state NOT IN $UNFINISHED;
 END $$;
 
 -- Whether any job with this tag is unfinished. The newest jobs tend to end last, so it looks at those first.
@@ -159,7 +161,9 @@ UNION ALL SELECT key, false FROM steps UNION ALL SELECT key, true FROM tagged;
 
 -- Frees what these jobs held, now that they have finished in this state or been deleted, and tells those who wait.
 -- No key is below `_low` or above `_high`. One look at that range spares plain jobs a search of five indexes each.
-CREATE FUNCTION follow_ends(_keys bigint[], _low bigint, _high bigint, _state state, _now bigint) RETURNS void LANGUAGE plpgsql AS $$
+-- Unless it `_is_news`, the dependants are left alone. That of a cancelled job may be a child that has been retried.
+CREATE FUNCTION follow_ends(_keys bigint[], _low bigint, _high bigint, _state state, _now bigint, _is_news boolean DEFAULT true)
+RETURNS void LANGUAGE plpgsql AS $$
 DECLARE _names text[];
 BEGIN
   PERFORM announce_ends(_keys);
@@ -170,7 +174,7 @@ BEGIN
   IF NOT EXISTS (SELECT FROM linked WHERE key BETWEEN _low AND _high AND NOT by_tag) THEN
     RETURN;
   END IF;
-  PERFORM add_chores(_keys);
+  PERFORM add_chores(_keys) WHERE _is_news;
   INSERT INTO discarded_steps
   SELECT ended FROM unnest(_keys) AS ended, LATERAL (SELECT FROM steps WHERE key = ended LIMIT 1) AS has_steps
   WHERE _state IN ('completed', 'deleted') ON CONFLICT DO NOTHING;
@@ -242,7 +246,7 @@ BEGIN
     PERFORM refresh_lane(_job.line, _job.lane);
   END IF;
   IF _job.state NOT IN $UNFINISHED THEN
-    PERFORM follow_ends(ARRAY[_job.key], _job.key, _job.key, _job.state, _now);
+    PERFORM follow_ends(ARRAY[_job.key], _job.key, _job.key, _job.state, _now, (_job.was, _job.state) <> ('cancelled', 'deleted'));
     RETURN;
   END IF;
   PERFORM move_in_tags(ARRAY[_job.key], _job.key, _job.key, _job.state, _now);

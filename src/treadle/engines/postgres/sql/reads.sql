@@ -118,30 +118,50 @@ SELECT tag, key, rank, line, state AS tallied_as,
        CASE WHEN state = 'pending' AND key IN (SELECT key FROM running) THEN 'processing' ELSE state END AS state
 FROM tagged;
 
+-- How many jobs with this tag each of these states has. It reads an index entry for each.
+CREATE FUNCTION tag_counts(_tag text, _states state[]) RETURNS TABLE (state state, jobs bigint) LANGUAGE sql STABLE AS $$
+  SELECT wanted, (SELECT count(*) FROM tagged WHERE tag = _tag AND state = wanted)
+    + CASE wanted WHEN 'processing' THEN started WHEN 'pending' THEN -started ELSE 0 END
+  FROM unnest(_states) AS wanted,
+    (SELECT count(*) AS started FROM running WHERE (SELECT true FROM tagged WHERE key = running.key AND tag = _tag)) AS own
+$$;
+
 CREATE FUNCTION count_tagged(_tag text) $READS AS $$ BEGIN
-  RETURN reply((
-    SELECT coalesce(json_object_agg(state, jobs), '{}')
-    FROM (SELECT state, count(*) AS jobs FROM tagged_jobs WHERE tag = _tag GROUP BY state) AS counted
-  ));
+  RETURN reply((SELECT coalesce(json_object_agg(state, jobs), '{}') FROM tag_counts(_tag, enum_range(NULL::state)) WHERE jobs > 0));
 END $$;
 
--- Does what `select_jobs` does, for a `Query` that has a tag. It reads all of the tag's jobs in those states.
+-- Does what `select_jobs` does, for a `Query` that has a tag. A page in order of age is merged from the start of each
+-- state's range of the index.
 CREATE FUNCTION select_tagged(
   _tag text, _states state[], _queue text, _task text, _sort text, _descending boolean, _offset bigint, _limit bigint
 ) $READS AS $$
-DECLARE _sign int := CASE WHEN _descending = (_sort = 'created') THEN -1 ELSE 1 END;
+DECLARE
+  _lines int[] := ARRAY(SELECT line FROM lines WHERE queue = coalesce(_queue, queue) AND task = coalesce(_task, task));
+  _ranges state[] := ARRAY(SELECT DISTINCT tallied(unnest(_states)));
+  _keys bigint[];
 BEGIN
-  RETURN reply((
-    WITH matching AS MATERIALIZED (
-      SELECT key, CASE WHEN _sort = 'created' THEN 0 ELSE rank END AS rank FROM tagged_jobs
-      WHERE tag = _tag AND tallied_as = ANY(ARRAY(SELECT tallied(unnest(_states)))) AND state = ANY(_states)
-        AND line = ANY(ARRAY(SELECT line FROM lines WHERE queue = coalesce(_queue, queue) AND task = coalesce(_task, task)))
+  EXECUTE format($query$
+    SELECT ARRAY(
+      SELECT key FROM unnest($1) AS range, LATERAL (
+        SELECT rank, key FROM tagged_jobs WHERE tag = $2 AND tallied_as = range AND state = ANY($3) AND line = ANY($4)
+        ORDER BY %1$s LIMIT $5 + $6
+      ) AS job
+      ORDER BY %1$s OFFSET $5 LIMIT $6
     )
-    SELECT json_build_array(
-      ARRAY(SELECT key FROM matching ORDER BY _sign * rank, _sign * key OFFSET _offset LIMIT _limit), (SELECT count(*) FROM matching)
-    )
-  ));
+  $query$, order_of(_sort, _descending)) INTO _keys USING _ranges, _tag, _states, _lines, _offset, _limit;
+  RETURN reply(json_build_array(_keys, CASE
+    WHEN coalesce(_queue, _task) IS NULL THEN (SELECT coalesce(sum(jobs), 0) FROM tag_counts(_tag, _states))
+    ELSE (SELECT count(*) FROM tagged_jobs WHERE tag = _tag AND tallied_as = ANY(_ranges) AND state = ANY(_states) AND line = ANY(_lines))
+  END));
 END $$;
+
+-- The ORDER BY terms for the `sort` of a `Query`.
+CREATE FUNCTION order_of(_sort text, _descending boolean) RETURNS text LANGUAGE sql IMMUTABLE AS $$
+  SELECT CASE _sort
+    WHEN 'created' THEN CASE WHEN _descending THEN 'key DESC' ELSE 'key' END
+    ELSE CASE WHEN _descending THEN 'rank, key' ELSE 'rank DESC, key DESC' END
+  END
+$$;
 
 -- Takes the fields of a `Query`, and gives the keys of one page and how many jobs match in all.
 --
@@ -149,7 +169,7 @@ END $$;
 -- half is read backwards from the end.
 CREATE FUNCTION select_jobs(_states state[], _queue text, _task text, _sort text, _descending boolean, _offset bigint, _limit bigint)
 $READS AS $$
-DECLARE _matching record; _is_reversed boolean; _order text; _keys bigint[];
+DECLARE _matching record; _is_reversed boolean; _keys bigint[];
 BEGIN
   SELECT array_agg(state) AS states, array_agg(line) AS lines, coalesce(sum(jobs), 0)::bigint AS total INTO _matching FROM counts
   WHERE state = ANY(_states)
@@ -162,10 +182,6 @@ BEGIN
   IF _is_reversed THEN
     _offset := _matching.total - _offset - _limit;
   END IF;
-  _order := CASE _sort
-    WHEN 'created' THEN CASE WHEN _descending <> _is_reversed THEN 'key DESC' ELSE 'key' END
-    ELSE CASE WHEN _descending <> _is_reversed THEN 'rank, key' ELSE 'rank DESC, key DESC' END
-  END;
   EXECUTE format($query$
     SELECT ARRAY(
       SELECT key FROM (
@@ -181,7 +197,7 @@ BEGIN
       ) AS matching
       ORDER BY %1$s OFFSET $3 LIMIT $4
     )
-  $query$, _order) INTO _keys USING _matching.states, _matching.lines, _offset, _limit;
+  $query$, order_of(_sort, _descending <> _is_reversed)) INTO _keys USING _matching.states, _matching.lines, _offset, _limit;
   IF _is_reversed THEN
     _keys := ARRAY(SELECT key FROM unnest(_keys) WITH ORDINALITY AS found (key, position) ORDER BY position DESC);
   END IF;

@@ -97,6 +97,6 @@ BEGIN
   WITH deleted AS (DELETE FROM places WHERE ctid = ANY(_old.places) RETURNING state, line, key, bytes),
   tallied AS (INSERT INTO tally_changes SELECT state, line, -count(*), -sum(bytes) FROM deleted GROUP BY state, line)
   SELECT array_agg(key) INTO _deleted FROM deleted;
-  PERFORM erase(_deleted, _old.low, _old.high), follow_ends(_deleted, _old.low, _old.high, 'deleted', _now);
+  PERFORM erase(_deleted, _old.low, _old.high), follow_ends(_deleted, _old.low, _old.high, 'deleted', _now, false);
   RETURN reply(to_json(_old.latest));
 END $$;

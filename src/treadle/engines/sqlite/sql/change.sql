@@ -6,10 +6,11 @@ PROCEDURE revoke (key) BEGIN
 END;
 
 -- Cancels an unfinished job and publishes the event. A running job is revoked, and its attempt is recorded as
--- interrupted. `cause` is as in `Details`.
+-- interrupted. `cause` is as in `Details`, and defaults to the job's caller if that is cancelled.
 PROCEDURE cancel_job (key, cause) WHEN NEW.key IS NOT NULL BEGIN
   INSERT INTO revoke VALUES (NEW.key);
-  UPDATE $jobs SET state = $CANCELLED, session = NULL, since = (SELECT now FROM clock), timer = NULL, cause = NEW.cause,
+  UPDATE $jobs SET state = $CANCELLED, session = NULL, since = (SELECT now FROM clock), timer = NULL,
+      cause = ifnull(NEW.cause, (SELECT key FROM $jobs AS above WHERE above.key = $jobs.caller AND above.state = $CANCELLED)),
       history = iif(state = $PROCESSING, ifnull(history, '') || json_object(
         'outcome', 'interrupted', 'worker', (SELECT name FROM $sessions AS holder WHERE holder.session = $jobs.session),
         'started', since / 1e6, 'finished', (SELECT now / 1e6 FROM clock)

@@ -53,15 +53,25 @@ END;
 -- The tag of each unfinished job.
 CREATE TEMP VIEW busy_tags AS SELECT tag FROM $tagged WHERE state IN $UNFINISHED;
 
--- This trigger and the next free the unique name of a tag's end, once the tag's last unfinished job has gone.
+-- The tag that each tag's end waits for, which is the middle part of its `tag_end_name`.
+CREATE TEMP VIEW tag_ends AS
+SELECT key, substr(rest, 1, instr(rest, char(9)) - 1) AS tag
+FROM (SELECT key, substr(uniq, length('$TAG_END') + 2) AS rest FROM $jobs WHERE uniq GLOB '$TAG_END' || char(9) || '*');
+
+-- Lets a tag's end go ahead on each queue that has one.
+PROCEDURE wake_tag_ends (tag) BEGIN
+  INSERT INTO wake_successor SELECT task || char(9) || NEW.tag || char(9) || queue FROM $lines WHERE task = '$TAG_END';
+END;
+
+-- This trigger and the next notice that a tag's last unfinished job has gone.
 CREATE TEMP TRIGGER tagged_job_moved AFTER UPDATE ON $tagged
 WHEN NEW.state IN $FINISHED AND NOT EXISTS (SELECT 1 FROM busy_tags WHERE tag = OLD.tag) BEGIN
-  INSERT INTO wake_successor VALUES ('$TAG_END' || char(9) || OLD.tag);
+  INSERT INTO wake_tag_ends VALUES (OLD.tag);
 END;
 
 CREATE TEMP TRIGGER tagged_job_deleted AFTER DELETE ON $tagged
 WHEN OLD.state IN $UNFINISHED AND NOT EXISTS (SELECT 1 FROM busy_tags WHERE tag = OLD.tag) BEGIN
-  INSERT INTO wake_successor VALUES ('$TAG_END' || char(9) || OLD.tag);
+  INSERT INTO wake_tag_ends VALUES (OLD.tag);
 END;
 
 -- This trigger and the next call `after_transition` for jobs that other rows may depend on. A claim is left out,
@@ -92,6 +102,7 @@ PROCEDURE after_transition (key, line, lane, uniq, was, state) BEGIN
   INSERT INTO $chores
   SELECT NEW.key, 0
   WHERE (NEW.was IN $UNFINISHED AND NEW.state IN $FINISHED OR NEW.was IN $UNSUCCESSFUL OR NEW.state = $DELETED)
+    AND NOT (NEW.was = $CANCELLED AND NEW.state = $DELETED)  -- This would cancel a child again that has been retried.
     AND EXISTS (SELECT 1 FROM $edges WHERE parent = NEW.key)
   ON CONFLICT DO UPDATE SET told = 0;
   DELETE FROM $heads WHERE key = NEW.key AND NEW.state NOT IN $UNFINISHED;
@@ -184,7 +195,7 @@ PROCEDURE assign_state_at (key, now, dead_parent) BEGIN
           UNION ALL SELECT 1 FROM $jobs WHERE uniq = job.uniq AND state = $PROCESSING AND key <> NEW.key
           UNION ALL SELECT 1 FROM $jobs WHERE uniq = job.uniq AND state = $PENDING_IN_LANE AND key <> NEW.key
           UNION ALL SELECT 1 FROM $jobs CROSS JOIN $heads USING (key) WHERE uniq = job.uniq AND state = $SCHEDULED AND key <> NEW.key
-          UNION ALL SELECT 1 FROM busy_tags WHERE job.uniq GLOB '$TAG_END' || char(9) || '*' AND tag = substr(job.uniq, length('$TAG_END') + 2)
+          UNION ALL SELECT 1 FROM tag_ends CROSS JOIN busy_tags USING (tag) WHERE key = NEW.key
         ) THEN $WAITING
         ELSE iif(lane IS NULL, $PENDING, $PENDING_IN_LANE)
       END

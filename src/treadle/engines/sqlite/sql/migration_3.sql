@@ -11,6 +11,7 @@ ALTER TABLE $jobs ADD COLUMN output_bytes INTEGER;
 -- Each tag of each job, with the job's state. As in the tallies, a processing job counts as pending.
 CREATE TABLE $tagged (key INTEGER, tag TEXT, state INTEGER NOT NULL, PRIMARY KEY (key, tag)) WITHOUT ROWID;
 CREATE INDEX $tagged_by_state ON $tagged (tag, state);
+CREATE INDEX $lines_by_task ON $lines (task);
 
 -- Each `OutputBlock` of each job.
 CREATE TABLE $output (key INTEGER, position INTEGER, data BLOB NOT NULL, UNIQUE (key, position));

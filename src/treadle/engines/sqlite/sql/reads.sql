@@ -180,24 +180,29 @@ ORDER BY key {forwards}
 -- name: keys_by_scan
 SELECT key FROM $jobs NOT INDEXED WHERE state IN states AND line IN chosen ORDER BY key {forwards}
 
--- name: tagged_page
+-- name: tag_counts
+-- How many jobs with `:tag` each state has, as rows to be added up. It reads no job but those that are processing.
 WITH
+  running AS (SELECT count(*) AS jobs FROM $jobs AS job CROSS JOIN $tagged USING (key) WHERE job.state = $PROCESSING AND tag = :tag),
   states AS (SELECT value FROM json_each(:states)),
-  matching AS (
-    SELECT key, priority FROM $tagged AS tagged CROSS JOIN $jobs AS job USING (key)
-    WHERE tag = :tag AND tagged.state IN (SELECT iif(value = $PROCESSING, $PENDING, value) FROM states) AND +job.state IN states
-      AND +line IN (SELECT line FROM $lines WHERE queue = ifnull(:queue, queue) AND task = ifnull(:task, task))
+  tag_counts (state, jobs) AS (
+    SELECT value, (SELECT count(*) FROM $tagged WHERE tag = :tag AND state = value) FROM states
+    UNION ALL SELECT $PROCESSING, jobs FROM running
+    UNION ALL SELECT $PENDING, -jobs FROM running
   )
-SELECT (SELECT json_group_array(key) FROM (SELECT key FROM matching {order} LIMIT :limit OFFSET :offset)), (SELECT count(*) FROM matching)
 
 -- name: count_tagged
--- Gives [state, jobs] pairs, to be added up.
-WITH running AS (SELECT count(*) AS jobs FROM $jobs AS job CROSS JOIN $tagged USING (key) WHERE job.state = $PROCESSING AND tag = ?1)
-SELECT json_group_array(json_array(state, jobs)) FROM (
-  SELECT state, count(*) AS jobs FROM $tagged WHERE tag = ?1 GROUP BY state
-  UNION ALL SELECT $PROCESSING, jobs FROM running
-  UNION ALL SELECT $PENDING, -jobs FROM running
+SELECT json_group_array(json_array(state, jobs)) FROM tag_counts
+
+-- name: tagged_page
+, matching AS NOT MATERIALIZED (
+  SELECT tagged.key, priority FROM $tagged AS tagged CROSS JOIN $jobs AS job USING (key)
+  WHERE tag = :tag AND tagged.state IN (SELECT iif(value = $PROCESSING, $PENDING, value) FROM states) AND +job.state IN states
+    AND +line IN (SELECT line FROM $lines WHERE queue = ifnull(:queue, queue) AND task = ifnull(:task, task))
 )
+SELECT
+  (SELECT json_group_array(key) FROM (SELECT key FROM matching {order} LIMIT :limit OFFSET :offset)),
+  iif(ifnull(:queue, :task) IS NULL, (SELECT sum(jobs) FROM tag_counts WHERE state IN states), (SELECT count(*) FROM matching))
 
 -- name: tallies
 SELECT

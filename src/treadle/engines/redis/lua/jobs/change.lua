@@ -34,6 +34,8 @@ for _, job in ipairs(jobs) do
   if action == 'delete' and job.details.unique_for and call('HGET', KEPT_NAMES, job.details.unique) == job.key then
     forget_names({job.details.unique})
   elseif action == 'cancel' then
+    local caller = job.details.caller and find(int(job.details.caller), 'cancelled')
+    if caller and caller.state == 'cancelled' then job.details.cause = job.details.caller end
     transition(job, 'cancelled')
   elseif action == 'retry' and select(2, unmet_of(job)) then
     changed = changed - 1

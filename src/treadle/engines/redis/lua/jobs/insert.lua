@@ -154,6 +154,18 @@ local function debounce(job, placement, blob)
   resolve_state(job)
 end
 
+-- Returns the key of the newest unfinished job in a unique name's record that has started, if there is one.
+local function newest_started(record)
+  local keys, newest = {record.holder}, nil
+  for key in pairs(record.waiters) do keys[#keys + 1] = key end
+  for key in pairs(record.resting) do keys[#keys + 1] = key end
+  for _, job in ipairs(keys[1] and load(keys) or {}) do
+    local has_started = job.details.history or read_state(job).state == 'processing'
+    if has_started and tonumber(job.key) > tonumber(newest or 0) then newest = job.key end
+  end
+  return newest
+end
+
 -- Returns the key of the existing job that satisfies a request, by custom id or unique name. If there is none, it frees
 -- the custom id for the new job, and cancels the job that is being replaced.
 local function existing(placement, blobs)
@@ -169,8 +181,7 @@ local function existing(placement, blobs)
     if placement.debounce then debounce(job, placement, blobs and blobs[1]) end
     return job.key
   end
-  if job and placement.unique_for and (job.state == 'processing' or job.details.history) then return job.key end
-  return keeper_of(placement.unique)
+  return placement.unique_for and newest_started(record) or keeper_of(placement.unique)
 end
 
 for _, group in ipairs(groups) do

@@ -44,6 +44,7 @@
 -- Tags. A tag has indexes of its own for each line, named as if the line were line .. '\t' .. tag.
 --   tags                   hash    job key -> its tags, each followed by '\t'
 --   tag:<tag>              hash    line -> how many of its jobs have the tag, and '' -> how many of all those are unfinished
+--   tag_ends:<tag>         set     the unique names of the tag's unfinished ends, as `tag_end_name` gives them
 --
 -- Workers and clients
 --   sessions               zset    sessions, by when their lease ends
@@ -67,7 +68,7 @@
 --   edges                  zset    parent's key .. dependant's key, or caller's key .. child's key
 --   unmet                  zset    dependant's key .. parent's key, until the parent completes
 --   chores                 hash    parents whose dependants need updating: parent's key -> the last dependant updated
---   uniques                hash    unique name -> msgpack {latest, holder, waiters}
+--   uniques                hash    unique name -> msgpack {latest, holder, waiters, resting}
 --   kept_names             hash    unique name -> the completed job that keeps it
 --   kept_until             zset    those names, by when they are free again
 --   schedules              hash    name -> the schedule's text and its last job, in msgpack

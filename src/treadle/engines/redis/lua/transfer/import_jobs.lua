@@ -44,6 +44,7 @@ local function import_unique(job, unmet)
   record.latest = job.key
   if ACTIVE[job.state] then record.holder = job.key end
   if job.state == 'waiting' and not unmet[1] then record.waiters[job.key] = true end
+  if job.state == 'scheduled' and job.details.history then record.resting[job.key] = true end
   save_unique(job.details.unique, record)
 end
 

@@ -36,6 +36,8 @@ local function pad_indexes(indexes)
   return indexes
 end
 
+-- Packed details start with their number of fields and then the first field's name, so these prefixes spare the
+-- unpacking. The two names are equally long.
 local ONLY_A_LANE, ONLY_TAGS = string.sub(pack({lane = ''}), 1, -2), string.sub(pack({tags = ''}), 1, -2)
 local last_harmless
 

@@ -64,7 +64,7 @@ local freed_uniques = {}
 local any_tags
 
 -- Moves those of the jobs that have tags between their tags' indexes. `from` is nil for new jobs, and `to` is nil for
--- deleted ones. When a tag's last unfinished job has gone, it frees the unique name of the tag's end. Jobs that are the
+-- deleted ones. When a tag's last unfinished job has gone, it frees the unique names of the tag's ends. Jobs that are the
 -- `first` of their line are also the first of their tags.
 local function move_in_tags(line, keys, scores, from, to, first)
   if any_tags == nil then any_tags = call('EXISTS', PREFIX .. 'tags') == 1 end
@@ -89,7 +89,7 @@ local function move_in_tags(line, keys, scores, from, to, first)
       if not (from and to) and call('HINCRBY', totals, line, to and #jobs or -#jobs) == 0 then call('HDEL', totals, line) end
       if unfinished ~= 0 and call('HINCRBY', totals, '', unfinished * #jobs) == 0 then
         call('HDEL', totals, '')
-        freed_uniques['$TAG_END\t' .. tag] = call('HEXISTS', PREFIX .. 'uniques', '$TAG_END\t' .. tag) == 1 or nil
+        for _, name in ipairs(call('SMEMBERS', PREFIX .. 'tag_ends:' .. tag)) do freed_uniques[name] = true end
       end
     end
   end

@@ -51,23 +51,29 @@ local function is_kept(job)
 end
 
 -- Returns the record of a unique name. Among the jobs with that name, only the `holder` may be pending or running. The
--- `waiters` wait for the name, and `latest` is the job that a new request may merge into.
+-- `waiters` wait for the name, and `latest` is the job that a new request may merge into. Those that are `resting` have
+-- given the name up for a backoff or a sleep. Format 1 did not list them.
 local function unique_record(name)
   local stored = call('HGET', UNIQUES, name)
-  return stored and cmsgpack.unpack(stored) or {waiters = {}}
+  local record = stored and cmsgpack.unpack(stored) or {waiters = {}}
+  record.resting = record.resting or {}
+  return record
+end
+
+-- Returns the tag that a job with this unique name waits for, if the job is a tag's end.
+local function tag_of_end(name)
+  return string.match(name, '^$TAG_END\t([^\t]*)')
 end
 
 local function save_unique(name, record)
-  if record.latest or record.holder or next(record.waiters) then
-    call('HSET', UNIQUES, name, pack(record))
-  else
-    call('HDEL', UNIQUES, name)
-  end
+  local is_used, tag = record.latest or record.holder or next(record.waiters) or next(record.resting), tag_of_end(name)
+  if is_used then call('HSET', UNIQUES, name, pack(record)) else call('HDEL', UNIQUES, name) end
+  if tag then call(is_used and 'SADD' or 'SREM', PREFIX .. 'tag_ends:' .. tag, name) end
 end
 
 -- Returns whether no other job may take a unique name now. The name of a tag's end is taken while that tag is busy.
 local function is_taken(name, record)
-  local tag = string.match(name, '^$TAG_END\t(.*)')
+  local tag = tag_of_end(name)
   return record.holder or tag and call('HEXISTS', PREFIX .. 'tag:' .. tag, '') == 1
 end
 
@@ -110,11 +116,17 @@ local function release_resources(job, state)
   if details.unique and (ending or not (ACTIVE[state] or details.heads)) and not ENDED[job.state] then
     local record = unique_record(details.unique)
     if record.holder == key then record.holder, freed_uniques[details.unique] = nil, true end
+    record.resting[key] = not ending and details.history and state == 'scheduled' or nil
     if ending then record.waiters[key] = nil end
     if ending and record.latest == key then record.latest = nil end
     save_unique(details.unique, record)
   end
-  if details.awaited and (ending or ENDED[job.state]) then call('HSET', CHANGED_PARENTS, key, '') end
+  if details.awaited and job.state == 'cancelled' and not state and call('HEXISTS', CHANGED_PARENTS, key) == 0 then
+    -- Its dependants know of the cancel. Updating them would cancel a child again that has been retried.
+    call('ZREMRANGEBYLEX', EDGES, '(' .. key, '(' .. key .. ':')
+  elseif details.awaited and (ending or ENDED[job.state]) then
+    call('HSET', CHANGED_PARENTS, key, '')
+  end
   if not ending then return end
   if details.unique_for and state == 'completed' then keep_name(details.unique, key, now + details.unique_for) end
   if details.watched then publish('finished', key) end

@@ -1,0 +1,115 @@
+"""What a task can see of its own job, and what that job needs from its worker."""
+
+from contextlib import AbstractContextManager
+from datetime import datetime
+from typing import TYPE_CHECKING, Protocol
+
+from msgspec import Struct
+
+from treadle.client.client import Client
+from treadle.client.ids import id_of
+from treadle.client.info import moment_of
+from treadle.codec.signature import Options
+from treadle.engines.ops import Op
+from treadle.engines.records import Details, split_line
+from treadle.policy.history import History
+
+if TYPE_CHECKING:
+    from treadle.tasks.context import CurrentJob
+
+
+class Host(Protocol):
+    """What a running job needs from its worker. An isolated job gets a proxy that passes each call to the worker."""
+
+    client: Client
+    burst: bool  # Whether the worker exits once there is nothing to do.
+
+    @property
+    def session(self) -> str:
+        """The name of the session that has claimed the job."""
+
+    def now(self) -> float:
+        """Return the store's time, in seconds."""
+
+    def progressed(self, job: "CurrentJob") -> None:
+        """Take note that the job has a new `last_progress` to report."""
+
+    def emitted(self, job: "CurrentJob", chunk: bytes) -> None:
+        """Have a chunk added to the job's output soon, and before its next step or its outcome. It does not wait."""
+
+    def waiting(self, job: "CurrentJob") -> AbstractContextManager[None]:
+        """Lend the job's slot to others while it waits for another job's result."""
+
+    def load_steps(self, job: "CurrentJob", name: str | None) -> Op[dict[str, bytes | None]]:
+        """Return the job's saved steps, as `Engine.steps` gives them."""
+
+    def save_step(self, job: "CurrentJob", name: str, value: bytes) -> Op[None]:
+        """Save a step's value with the job. Raises JobCancelled if the job is no longer this worker's."""
+
+
+class Attempt(Struct, eq=False):
+    """The facts about a running job that do not change during one attempt."""
+
+    key: int
+    line: str
+    body: bytes = b""
+    created: int = 0  # When the job was stored, in microseconds.
+    host: Host | None = None
+    details: Details | None = None
+    options: Options = None
+
+    @property
+    def id(self) -> str:
+        """The job's id, or "direct-call" if the task was called directly."""
+        return id_of(self.key, self.details.alias if self.details else None) if self.host else "direct-call"
+
+    @property
+    def queue(self) -> str:
+        """The name of the queue that the job came from."""
+        return split_line(self.line)[0]
+
+    @property
+    def task(self) -> str:
+        """The name of the job's task."""
+        return split_line(self.line)[1]
+
+    @property
+    def lane(self) -> str | None:
+        """The lane that the job was enqueued in, or None if it has none."""
+        return self.details.lane if self.details else None
+
+    @property
+    def item_ids(self) -> list[str]:
+        """In a batch task, the id of each item, in order. They are the same on every attempt."""
+        return [self.id]
+
+    @property
+    def tags(self) -> list[str]:
+        """The job's tags, which the jobs that it enqueues inherit. A batch has those that all of its items share."""
+        return list(self.details.tags or ()) if self.details else []
+
+    @property
+    def item_tags(self) -> list[list[str]]:
+        """In a batch task, the tags of each item, in order."""
+        return [self.tags]
+
+    @property
+    def history(self) -> History:
+        """The record of the job's earlier attempts, with counts of its failures and crashes."""
+        return History(self.details.history if self.details else "")
+
+    @property
+    def attempt(self) -> int:
+        """The number of this attempt. It starts at 1, and counts every earlier attempt, however that one ended."""
+        return self.history.attempts + 1 if self.details else 1
+
+    @property
+    def scheduled_for(self) -> datetime | None:
+        """When the job was due, if it had a time. For a schedule's job that is the tick, on every attempt."""
+        return moment_of((self.options or {}).get("tick", self.details.due)) if self.details else None
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """The headers that the job was enqueued with."""
+        headers: dict[str, str] = (self.options or {}).get("headers", {})
+        return headers
