@@ -257,16 +257,18 @@ class CurrentJob(Attempt, eq=False):
         if isinstance(found, Unarrived):
             # A sleep inside a step cannot wait for that step to end.
             wanted = [found] if is_inside_step() else await others.hold(found)
-            self._cancel_from_subtask()
-            self.fall_asleep(wanted)
+            try:
+                self.fall_asleep(wanted)
+            finally:
+                self._cancel_if_subtask()
         return found
 
     def _side_by_side(self) -> SideBySide:
         self.side_by_side = self.side_by_side or SideBySide()
         return self.side_by_side
 
-    def _cancel_from_subtask(self) -> None:
-        """Cancel the job's asyncio task if this is another one, so that `gather` cannot give `Asleep` as a result."""
+    def _cancel_if_subtask(self) -> None:
+        """In a subtask, cancel both it and the job's own task, so that `gather` cannot give `Asleep` as a result."""
 
     def fall_asleep(self, wanted: list[Unarrived]) -> NoReturn:
         """End the attempt until any of these waits is over. It is internal."""

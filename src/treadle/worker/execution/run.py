@@ -114,10 +114,11 @@ class Run(CurrentJob, kw_only=True):
         if self.definition.batch:
             raise InvalidOption(f"A batch task cannot have {what}: its items are batched anew each time.")
 
-    def _cancel_from_subtask(self) -> None:
-        if self.asyncio_task not in (None, asyncio.current_task()) and not self.asleep_until:
-            assert self.asyncio_task
-            self.asyncio_task.cancel()
+    def _cancel_if_subtask(self) -> None:
+        if (own := self.asyncio_task) and own is not asyncio.current_task():
+            if not own.cancelling():
+                own.cancel()
+            raise asyncio.CancelledError
 
     def stop(self, reason: Exception) -> None:
         """Ask the job's code to stop. Any thread may call this, any number of times.

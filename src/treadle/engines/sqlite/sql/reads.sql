@@ -195,14 +195,23 @@ WITH
 SELECT json_group_array(json_array(state, jobs)) FROM tag_counts
 
 -- name: tagged_page
-, matching AS NOT MATERIALIZED (
-  SELECT tagged.key, priority FROM $tagged AS tagged CROSS JOIN $jobs AS job USING (key)
-  WHERE tag = :tag AND tagged.state IN (SELECT iif(value = $PROCESSING, $PENDING, value) FROM states) AND +job.state IN states
+-- It follows `tag_counts`. A page in order of age is merged from the start of each state's range of the index.
+, ranges AS (SELECT DISTINCT iif(value = $PROCESSING, $PENDING, value) AS tallied FROM states),
+matching AS NOT MATERIALIZED (
+  SELECT tagged.key, tagged.state, priority FROM $tagged AS tagged CROSS JOIN $jobs AS job USING (key)
+  WHERE tag = :tag AND +job.state IN states
     AND +line IN (SELECT line FROM $lines WHERE queue = ifnull(:queue, queue) AND task = ifnull(:task, task))
+),
+page AS (
+  SELECT key FROM ranges CROSS JOIN $jobs
+  WHERE key IN (SELECT key FROM matching WHERE matching.state = tallied {order} LIMIT :offset + :limit)
+  {order} LIMIT :limit OFFSET :offset
 )
-SELECT
-  (SELECT json_group_array(key) FROM (SELECT key FROM matching {order} LIMIT :limit OFFSET :offset)),
-  iif(ifnull(:queue, :task) IS NULL, (SELECT sum(jobs) FROM tag_counts WHERE state IN states), (SELECT count(*) FROM matching))
+SELECT (SELECT json_group_array(key) FROM page), iif(
+  ifnull(:queue, :task) IS NULL,
+  (SELECT sum(jobs) FROM tag_counts WHERE state IN states),
+  (SELECT count(*) FROM matching WHERE state IN ranges)
+)
 
 -- name: tallies
 SELECT
