@@ -14,7 +14,7 @@ import treadle.threads
 import treadle.web
 from treadle.cli.program import program
 from treadle.compat.routes.tasks import FullSite
-from treadle.tasks.decorator import TaskOptions
+from treadle.tasks.declaration import TaskOptions
 from treadle.tasks.options import Using
 from treadle.web.application import route_groups
 

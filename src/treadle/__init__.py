@@ -23,6 +23,7 @@ from treadle.model.errors import (
     JobCrashed,
     JobFailed,
     JobNotFound,
+    JobRefused,
     JobTimedOut,
     LoopBlocked,
     MoveFailed,
@@ -56,7 +57,10 @@ from treadle.structures.pipe import Pipe
 from treadle.structures.priority_queue import PriorityQueue
 from treadle.structures.store import KeyPage, Store
 from treadle.tasks.calls import Call
+from treadle.tasks.collection import Tasks
 from treadle.tasks.context import CurrentJob, current_job
+from treadle.tasks.dependencies import Depends
+from treadle.tasks.outgoing import OutgoingJob
 from treadle.tasks.tags import Tag
 from treadle.tasks.task import AsyncTask, BatchTask, Enqueuer, Task
 from treadle.tasks.workflows import Flow, gather
@@ -75,6 +79,7 @@ __all__ = [
     "Checkpoint",
     "ChecksumMismatch",
     "CurrentJob",
+    "Depends",
     "DownloadFailed",
     "DuplicateJob",
     "Enqueuer",
@@ -92,6 +97,7 @@ __all__ = [
     "JobFailed",
     "JobInfo",
     "JobNotFound",
+    "JobRefused",
     "JobTimedOut",
     "Keep",
     "KeyPage",
@@ -103,6 +109,7 @@ __all__ = [
     "NoCurrentJob",
     "Outcome",
     "OutcomeUnknown",
+    "OutgoingJob",
     "Output",
     "Page",
     "Pipe",
@@ -127,6 +134,7 @@ __all__ = [
     "StreamNotFound",
     "Tag",
     "Task",
+    "Tasks",
     "TreadleError",
     "UnknownTask",
     "UnreadableValue",

@@ -3,10 +3,11 @@
 import logging
 import os
 import re
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from datetime import tzinfo
 from functools import partial
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from treadle.client.client import Client, Order, States, make_query
 from treadle.client.events import Events
@@ -35,26 +36,29 @@ from treadle.structures.pipe_jobs import COMPLETION_HOOK, end_pipe_job
 from treadle.structures.pipe_settings import COLLECTOR, DEFAULT_STATES, PipeSettings
 from treadle.structures.priority_queue import PriorityQueue, list_priority_queues
 from treadle.structures.store import Store
-from treadle.tasks.decorator import BatchDecorator, TaskDecorator, TaskOptions
-from treadle.tasks.registry import Hook, Registry, is_async, wrapping_hook
+from treadle.tasks.collection import DeclaredSchedule, Owner, Tasks
+from treadle.tasks.declaration import Declaration, Settings, SharedOptions
+from treadle.tasks.decorator import Decorators
+from treadle.tasks.functions import is_async, is_generator
+from treadle.tasks.outgoing import OutgoingJob
+from treadle.tasks.places import ModuleRun, Place
+from treadle.tasks.registry import Hook, Registry, add_hook, wrapping_hook
 from treadle.tasks.tags import Tag
-from treadle.tasks.task import AsyncTask, BatchTask, BatchTaskWithResults, Enqueuer, Task
+from treadle.tasks.task import Enqueuer, task_for
 from treadle.tasks.workflows import DEFAULT_QUEUE, Flow
 
 if TYPE_CHECKING:
     from treadle.worker.worker import Worker
 
-P = ParamSpec("P")
-R = TypeVar("R")
-A = TypeVar("A")
 F = TypeVar("F", bound=Callable[..., Any])
+EnqueueHook = TypeVar("EnqueueHook", bound=Callable[[OutgoingJob], object])
 
 log = logging.getLogger("treadle")
 
 _UNSTATED = tuple(State)
 
 
-class App:
+class App(Decorators):
     """The entry point to Treadle: one store, and the tasks, schedules and workers that use it.
 
     The store is `url` (a URL or a redis-py client), or else $TREADLE_URL, or else sqlite:///treadle.db. An app
@@ -63,7 +67,7 @@ class App:
     Apps with different values of `namespace` can share a store without seeing each other's data. Workers import the
     modules in `include` to find their tasks. `keep` is a duration or a `Keep`, and bounds how long completed and
     cancelled jobs are kept. `outbox` is the URL of a PostgreSQL database in whose transactions jobs can be enqueued,
-    for when the store is not that database.
+    for when the store is not that database. Any other option is a default for the app's tasks, such as `retries`.
     """
 
     def __init__(
@@ -74,7 +78,10 @@ class App:
         include: Iterable[str] = (),
         keep: Keep | Duration | None = None,
         outbox: str | None = None,
+        **defaults: Unpack[SharedOptions],
     ) -> None:
+        self._settings, self._defaults = Settings.checked(defaults, "App()"), defaults
+        self._added: list[Tasks] = []
         self.keep = keep if isinstance(keep, Keep) else Keep() if keep is None else Keep(keep)
         self.groups: dict[str, WorkerGroup] = {}
         self._declared_streams: dict[str, Stream] = {}
@@ -115,50 +122,38 @@ class App:
         """Close connections to the store. They open again if the app is used again."""
         self.client.close()
 
-    @overload
-    def task(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> AsyncTask[P, R]: ...  # type: ignore[overload-overlap]
-    @overload
-    def task(self, function: Callable[P, R], /) -> Task[P, R]: ...
-    @overload
-    def task(self, /, **options: Unpack[TaskOptions]) -> TaskDecorator: ...
-    def task(self, function: Callable[..., Any] | None = None, /, **options: Unpack[TaskOptions]) -> Any:
-        """Make a function a task, so that calls of it can be enqueued. Use it as `@app.task` or `@app.task(...)`.
+    def _declare(self, declaration: Declaration) -> object:
+        definition = declaration.define(self._defaults)
+        self.registry.add(definition)
+        return task_for(self.registry, definition)
 
-        By default the task is named `module.function`, uses the queue "default", and has three retries and no
-        timeout. With `isolate=True` each job runs in a child process, which a timeout kills.
-        """
-        decorator = TaskDecorator(self.client, self.registry, options)
-        return decorator if function is None else decorator(function)
+    def add(self, *collections: Tasks) -> None:
+        """Take in the tasks and schedules of each `Tasks`, and any that it gets later, to enqueue on this app."""
+        for tasks in collections:
+            if not isinstance(tasks, Tasks):
+                raise limits.refuse("What an app adds", "a treadle.Tasks", tasks)
+        new = [tasks for tasks in dict.fromkeys(collections) if tasks not in self._added]
+        for tasks in new:
+            tasks.give_to(Owner(self.registry, self._defaults, self.schedules.declare))
+        for tasks in new:
+            tasks.give_schedules()
+        self._added += new
+        if run := ModuleRun.current():
+            self.registry.adders.append(run.module)
 
-    @overload
-    def batch_task(  # type: ignore[overload-overlap]
-        self, function: Callable[[list[A]], list[R]], /
-    ) -> BatchTaskWithResults[A, list[R], R]: ...
-    @overload
-    def batch_task(  # type: ignore[overload-overlap]
-        self, function: Callable[[list[A]], Coroutine[Any, Any, list[R]]], /
-    ) -> BatchTaskWithResults[A, Coroutine[Any, Any, list[R]], R]: ...
-    @overload
-    def batch_task(self, function: Callable[[list[A]], R], /) -> BatchTask[A, R]: ...
-    @overload
-    def batch_task(
-        self, /, *, size: int = ..., every: Duration = ..., **options: Unpack[TaskOptions]
-    ) -> BatchDecorator: ...
-    def batch_task(
-        self,
-        function: Callable[..., Any] | None = None,
-        /,
-        *,
-        size: int = 500,
-        every: Duration = 1.0,
-        **options: Unpack[TaskOptions],
-    ) -> Any:
-        """Make a task that gets up to `size` items in one call. No item waits longer than `every` for a call.
-
-        If the function returns a list, each item gets its own result from it, and an exception there fails that item.
-        """
-        decorator = BatchDecorator(self.client, self.registry, options, size, every)
-        return decorator if function is None else decorator(function)
+    @contextmanager
+    def override(self, provider: Callable[..., Any], replacement: Callable[..., Any]) -> Iterator[None]:
+        """Use another provider wherever a task depends on this one, during a `with` block. It is meant for tests."""
+        if not callable(replacement):
+            raise limits.refuse("A replacement", "a provider, such as lambda: value", replacement)
+        overrides = self.registry.overrides
+        earlier, overrides[provider] = overrides.get(provider), replacement
+        try:
+            yield
+        finally:
+            del overrides[provider]
+            if earlier:
+                overrides[provider] = earlier
 
     def task_named(self, name: str) -> Enqueuer[..., Any]:
         """Return a task by its name, to enqueue it without importing its code.
@@ -169,7 +164,11 @@ class App:
             return Enqueuer(
                 self.client, known.signature, known.placement, None, Mode.PLAIN, bool(known.lane_limit)
             )
-        return Enqueuer(self.client, Signature(name), Placement(line_of(DEFAULT_QUEUE, name)))
+        return Enqueuer(
+            self.client,
+            Signature(name),
+            Placement(line_of(self._settings.queue, name), self._settings.priority),
+        )
 
     def stream(
         self,
@@ -219,9 +218,7 @@ class App:
         Without `overlap`, a tick is skipped while the last run is unfinished. After downtime, the last `catch_up` of
         the missed ticks run.
         """
-        return self.schedules.declare(
-            name, self.schedules.rule_of(expression, None, tz), call, overlap, catch_up
-        )
+        return self.schedules.declare(DeclaredSchedule(call, expression, None, tz, name, overlap, catch_up))
 
     def every(
         self,
@@ -236,16 +233,14 @@ class App:
 
         It returns the schedule's name, and has the same options as `cron`.
         """
-        return self.schedules.declare(
-            name, self.schedules.rule_of(None, interval, None), call, overlap, catch_up
-        )
+        return self.schedules.declare(DeclaredSchedule(call, None, interval, None, name, overlap, catch_up))
 
     def lifespan(self, function: F) -> F:
         """Register a generator function that sets up and tidies up each worker process.
 
         The code before its `yield` runs when the process starts, and the code after it runs when the process stops.
         """
-        self.registry.lifespans.append(wrapping_hook("lifespan", function))
+        add_hook(self.registry.lifespans, wrapping_hook("lifespan", function))
         return function
 
     def middleware(self, function: F) -> F:
@@ -253,12 +248,24 @@ class App:
 
         The function takes the current job, and the attempt runs at its `yield`.
         """
-        self.registry.middleware.append(wrapping_hook("middleware", function))
+        add_hook(self.registry.middleware, wrapping_hook("middleware", function))
         return function
 
     def on_failure(self, function: F) -> F:
         """Register a function to be called with the `JobInfo` and the error whenever a job fails for good."""
-        self.registry.failure_hooks.append(Hook(function, is_async(function)))
+        add_hook(self.registry.failure_hooks, Hook(function, is_async(function), Place.of(function)))
+        return function
+
+    def on_enqueue(self, function: EnqueueHook) -> EnqueueHook:
+        """Register a function to be called with an `OutgoingJob` before each job is stored.
+
+        It may add headers to the job, or raise JobRefused to keep the job out.
+        """
+        if is_async(function) or is_generator(function):
+            raise InvalidOption(
+                "An on_enqueue hook must be a plain function, since blocking code calls it too."
+            )
+        add_hook(self.registry.enqueue_hooks, Hook(function, False, Place.of(function)))
         return function
 
     def group(

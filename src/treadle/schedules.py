@@ -36,6 +36,8 @@ from treadle.model.errors import InvalidOption, ScheduleNotFound, TreadleError
 from treadle.model.limits import Duration
 from treadle.model.schedules import ScheduleInfo
 from treadle.policy.cron import Cron, Every, Rule
+from treadle.tasks.collection import DeclaredSchedule
+from treadle.tasks.places import ModuleRun
 from treadle.tasks.registry import Registry
 from treadle.tasks.sending import send_jobs
 from treadle.tasks.workflows import Flow
@@ -53,6 +55,7 @@ class Schedules:
     def __init__(self, client: Client, registry: Registry) -> None:
         self._client = client
         self._registry = registry
+        self._declared_in: dict[str, ModuleRun | None] = {}
         self.default_tz: str | tzinfo = "UTC"  # for a cron expression that is given no `tz`
 
     def rule_of(self, cron: str | None, every: Duration | None, tz: str | tzinfo | None) -> Rule:
@@ -65,16 +68,25 @@ class Schedules:
             raise InvalidOption("An interval has no time zone. For a time of day, use a cron expression.")
         return Every.checked(every)
 
-    def declare(self, name: str | None, rule: Rule, call: Flow[Any], overlap: bool, catch_up: int) -> str:
-        """Declare a schedule in code, as `app.cron` and `app.every` do. Workers store it when they start."""
-        spec, taken = self._spec(rule, call, overlap, catch_up, declared=True), self._registry.schedules
-        if name is None:
-            name = stem = f"{split_line(spec.main_call[0].line)[1]}@{str(rule).removeprefix('@')}"
-            repeats = count(2)
-            while name in taken:
-                name = f"{stem}#{next(repeats)}"
-        if _checked(name) in taken:
+    def declare(self, schedule: DeclaredSchedule) -> str:
+        """Declare a schedule in code, as `app.cron` and `app.every` do. Workers store it when they start.
+
+        It replaces one from an earlier run of the same module that has its name, or is the same in every way.
+        """
+        rule = self.rule_of(schedule.cron, schedule.every, schedule.tz)
+        spec = self._spec(rule, schedule.call, schedule.overlap, schedule.catch_up, declared=True)
+        taken = self._registry.schedules
+
+        def is_free(name: str) -> bool:
+            is_rerun = bool(schedule.run and schedule.run.follows(self._declared_in.get(name)))
+            return name not in taken or (is_rerun and (schedule.name is not None or taken[name] == spec))
+
+        if (name := schedule.name) is None:
+            stem = f"{split_line(spec.main_call[0].line)[1]}@{str(rule).removeprefix('@')}"
+            name = next(filter(is_free, (f"{stem}#{number}" if number > 1 else stem for number in count(1))))
+        if not is_free(_checked(name)):
             raise InvalidOption(f"The schedule name {name!r} is used twice. Give one of them another name=.")
+        self._declared_in[name] = schedule.run
         self._registry.declare(name, spec)
         return name
 

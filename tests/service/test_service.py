@@ -8,8 +8,6 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
-from types import SimpleNamespace
 
 import httpx2
 import pytest
@@ -366,10 +364,14 @@ def test_a_dequeued_task_that_is_replaced_can_be_taken_again(service):
     assert service.get_task_status("a")["result"] == "done"
 
 
-def test_a_tracer_sees_every_submission(service):
-    stored = []
-    send = SimpleNamespace(headers_for=lambda placement: {"trace": "t"}, stored_as=stored.append)
-    service.app.client.on_send = lambda: nullcontext(send)
+def test_an_enqueue_hook_sees_every_submission(service):
+    seen = []
+
+    @service.app.on_enqueue
+    def stamp(job):
+        seen.append(job)
+        job.headers["trace"] = "t"
+
     ids = [service.submit_task("echo", 1, **options) for options in ({}, {"priority": 1}, {"task_id": "a"})]
-    assert stored == ids
+    assert [job.id for job in seen] == ids
     assert [service.app.job(each).info().headers for each in ids] == [{"trace": "t"}] * 3

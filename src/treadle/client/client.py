@@ -2,10 +2,9 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from typing import Literal, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from msgspec import structs
 
@@ -25,13 +24,19 @@ from treadle.engines import Location, anchored, open_engine, open_outbox
 from treadle.engines.bounds import piece_by_piece
 from treadle.engines.ops import Op, Sleep
 from treadle.engines.protocol import Engine
-from treadle.engines.records import GATHER, MICRO, Action, Detail, Placement, Query, Record, Sort, split_line
+from treadle.engines.records import GATHER, MICRO, Action, Detail, Query, Record, Sort, split_line
 from treadle.model import limits
 from treadle.model.errors import JobNotFound
 from treadle.model.jobs import UNFINISHED, JobInfo, Page, State
 from treadle.policy.history import replayed
 
-States: TypeAlias = str | Iterable[str] | None
+if TYPE_CHECKING:
+    from treadle.tasks.registry import Hook
+
+StateName: TypeAlias = (
+    State | Literal["scheduled", "waiting", "pending", "processing", "completed", "failed", "cancelled"]
+)
+States: TypeAlias = StateName | Iterable[StateName] | None
 Order: TypeAlias = Literal["asc", "desc"]
 
 MAX_PAGE = 1_000_000
@@ -46,7 +51,7 @@ _ANY_TASK = Signature("a task")
 
 
 def make_query(
-    state: States,
+    state: str | Iterable[str] | None,
     task: str | None,
     queue: str | None,
     sort: Sort = "created",
@@ -95,16 +100,6 @@ def _merged_codec(signatures: tuple[Signature, ...], favoured: Signature | None)
     return Codec([*unambiguous, *(favoured.codec.models if favoured else ())])
 
 
-class Send(Protocol):
-    """What a tracer is told about one enqueue, which may store one job or many."""
-
-    def headers_for(self, placement: Placement) -> Mapping[str, str]:
-        """Return the headers to add to a job. This is called once for each job, before it is stored."""
-
-    def stored_as(self, job_id: str) -> None:
-        """Take note of the id of the first job, after a single write has stored it."""
-
-
 class Client:
     """The engine that an app is bound to, with the reads and changes of jobs that every interface shares."""
 
@@ -112,7 +107,7 @@ class Client:
         self._outbox_url = outbox_url
         self.signatures: dict[str, Signature] = {}
         self.wait_guards: Guards = []
-        self.on_send: Callable[[], AbstractContextManager[Send]] | None = None
+        self.enqueue_hooks: list[Hook] = []
         self.on_bind: list[Callable[[Engine], None]] = []
         engine = open_engine(location, namespace)
         self.location, self.namespace = anchored(location, engine), namespace

@@ -2,7 +2,7 @@
 
 from collections import deque
 from difflib import get_close_matches
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from msgspec import Struct, structs
 
@@ -16,7 +16,7 @@ from treadle.client.signals import encode_signal, send_signal
 from treadle.codec.results import decode_success
 from treadle.engines.ops import Op, twins
 from treadle.engines.records import RETURN, Action, Record, split_line
-from treadle.model import limits
+from treadle.model import celery_spellings, limits
 from treadle.model.errors import JobNotFound, ResultTimeout
 from treadle.model.fleet import LogLine
 from treadle.model.jobs import JobInfo, State
@@ -37,6 +37,7 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
     key: int
     alias: str | None = None
     created: bool = True
+    line: str | None = None  # It is known if the handle came from an enqueue, and serves only the repr.
 
     @property
     def id(self) -> str:
@@ -44,7 +45,12 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
         return id_of(self.key, self.alias)
 
     def __repr__(self) -> str:
-        return f"<Job {self.id}>"
+        return f"<Job {self.id} of {split_line(self.line)[1]}>" if self.line else f"<Job {self.id}>"
+
+    if not TYPE_CHECKING:  # A type checker would take it for a promise of every attribute.
+
+        def __getattr__(self, name):
+            raise celery_spellings.no_attribute(self, name, celery_spellings.JOB)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Job) and (self.client, self.key) == (other.client, other.key)

@@ -83,7 +83,8 @@ class Annotations:
 
     def parameter(self, name: str) -> Any:
         """The annotation of a parameter, or Any if it has none."""
-        if (annotation := self.signature.parameters[name].annotation) is self.signature.empty:
+        parameter = self.signature.parameters.get(name)  # One that only a wrapper has is missing here.
+        if parameter is None or (annotation := parameter.annotation) is parameter.empty:
             return Any
         # A generated constructor copies each field's annotation from the class that declares the field.
         bases = self._made.__mro__ if self._made else ()

@@ -4,7 +4,8 @@ A body is `[args, kwargs, options]`, and the last two are nil when they are empt
 options.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import inspect
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Annotated, Any, NamedTuple, TypeAlias, get_args, get_origin
 
 from msgspec import ValidationError
@@ -13,6 +14,7 @@ from treadle.codec.annotations import Annotations, unresolved_part
 from treadle.codec.models import UnstorableType
 from treadle.codec.shapes import Mode, Shape, Shapes
 from treadle.codec.values import SCALARS, Codec, unreadable
+from treadle.codec.wrappers import as_called
 from treadle.model.errors import InvalidArguments, UnreadableValue
 from treadle.model.lazy import lazy
 
@@ -46,17 +48,32 @@ class Signature:
     """A task's parameters and annotations, which check, encode and decode its calls.
 
     Without a `function`, it accepts any call. That serves a producer that knows a task only by its name.
+    The `injected` parameters get their values from the worker, so a call leaves them out.
     """
 
-    def __init__(self, name: str, function: Callable[..., Any] = _takes_anything) -> None:
+    def __init__(
+        self, name: str, function: Callable[..., Any] = _takes_anything, injected: Collection[str] = ()
+    ) -> None:
         self._name = name
+        self._function = function
+        self._injected = injected
         self._annotations = Annotations(function)
         self.known = function is not _takes_anything
-        self.python = self._annotations.signature
         self._bindings: dict[tuple[Any, ...], list[_Parameter]] = {}
         # These forms of call are known to fit from their types alone, so most calls need just one look-up.
         self._valid_to_send: dict[Form, bool] = {}  # The value says whether all the types are scalars.
         self._valid_to_run: set[Form] = set()
+
+    @lazy
+    def whole(self) -> inspect.Signature:
+        """The function's parameters as its callers see them, which leaves out those that a decorator supplies."""
+        return as_called(self._function, self._annotations.signature)
+
+    @lazy
+    def python(self) -> inspect.Signature:
+        """The parameters that a job has arguments for."""
+        parameters = [each for name, each in self.whole.parameters.items() if name not in self._injected]
+        return self.whole.replace(parameters=parameters)
 
     @lazy
     def _compiled(self) -> _Compiled:

@@ -18,7 +18,8 @@ from treadle.model import limits
 from treadle.policy.backoff import exponential
 from treadle.policy.retries import RetryPolicy
 from treadle.tasks.context import CurrentJob, current
-from treadle.tasks.registry import Definition, is_async
+from treadle.tasks.functions import is_async
+from treadle.tasks.registry import Definition
 from treadle.tasks.task import Enqueuer
 from treadle.tasks.workflows import DEFAULT_QUEUE
 from treadle.worker.worker import Worker
@@ -98,7 +99,6 @@ class WorkerPool:
         with self._lock:
             self.remove_task_handler(task_type)
             self._app.registry.add(task)
-            self._app.client.signatures[task_type] = task.signature
             self.task_handlers[task_type] = handler
             self.enqueuers[task_type] = Enqueuer(self._app.client, task.signature, task.placement)
 

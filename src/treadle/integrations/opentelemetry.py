@@ -1,6 +1,6 @@
 """Traces enqueues and attempts, following OpenTelemetry's conventions for messaging."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -8,10 +8,11 @@ from opentelemetry import context, propagate, trace
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode, Tracer, TracerProvider
 
 from treadle.app import App
-from treadle.engines.records import ConditionFailed, Placement, split_line
+from treadle.engines.records import ConditionFailed
 from treadle.model.errors import JobCancelled
 from treadle.policy.retries import Retry
 from treadle.tasks.context import current
+from treadle.tasks.outgoing import OutgoingJob
 from treadle.tasks.registry import wrapping_hook
 from treadle.tasks.steps import Asleep
 from treadle.worker.execution.run import Run
@@ -24,7 +25,7 @@ def instrument(app: App, tracer_provider: TracerProvider | None = None) -> None:
 
     Call it in the module that creates the app, so that workers are traced too. A second call does nothing.
     """
-    if app.client.on_send:
+    if any(isinstance(hook.function, _Sender) for hook in app.registry.enqueue_hooks):
         return
     tracer = trace.get_tracer("treadle", tracer_provider=tracer_provider)
 
@@ -34,9 +35,19 @@ def instrument(app: App, tracer_provider: TracerProvider | None = None) -> None:
         if force_flush := getattr(tracer_provider or trace.get_tracer_provider(), "force_flush", None):
             force_flush()
 
-    app.client.on_send = partial(_Send, tracer)
+    app.on_enqueue(_Sender(tracer))
     app.registry.lifespans.insert(0, wrapping_hook("lifespan", flush))
     app.registry.middleware.insert(0, wrapping_hook("middleware", partial(_processing, tracer)))
+
+
+class _Sender:
+    """The enqueue hook, which gives each job the headers of its enqueue's span. A job's own headers stay."""
+
+    def __init__(self, tracer: Tracer) -> None:
+        self._open_span = partial(_Send, tracer)
+
+    def __call__(self, job: OutgoingJob) -> None:
+        job.headers = job.around_enqueue(self._open_span).headers_for(job) | job.headers
 
 
 class _Send:
@@ -46,30 +57,27 @@ class _Send:
         self._tracer = tracer
         self._span: Span | None = None
         self._headers: dict[str, str] = {}
-        self._lines: set[str] = set()
+        self._lines: set[tuple[str, str]] = set()
+        self._last: OutgoingJob | None = None
         self._jobs = 0
 
     def __enter__(self) -> "_Send":
         return self
 
-    def headers_for(self, placement: Placement) -> Mapping[str, str]:
+    def headers_for(self, job: OutgoingJob) -> dict[str, str]:
         if self._span is None:
-            name, parent = f"send {split_line(placement.line)[0]}", _parent_of_a_send()
+            name, parent = f"send {job.queue}", _parent_of_a_send()
             self._span = self._tracer.start_span(name, parent, SpanKind.PRODUCER, _operation("send"))
             propagate.inject(self._headers, trace.set_span_in_context(self._span, parent))
-        self._lines.add(placement.line)
-        self._jobs += 1
+        self._lines.add((job.queue, job.task))
+        self._last, self._jobs = job, self._jobs + 1
         return self._headers
-
-    def stored_as(self, job_id: str) -> None:
-        if self._span and self._jobs == 1:
-            self._span.set_attribute("messaging.message.id", job_id)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         # A span that never ends is never exported: a worker that lost the race for a tick has sent nothing.
         if not (span := self._span) or isinstance(error, ConditionFailed):
             return
-        queues, tasks = map(set, zip(*map(split_line, self._lines), strict=True))
+        queues, tasks = map(set, zip(*self._lines, strict=True))
         if len(queues) == 1:
             span.set_attribute("messaging.destination.name", queues.pop())
         else:
@@ -78,6 +86,8 @@ class _Send:
             span.set_attribute("messaging.treadle.task", tasks.pop())
         if self._jobs > 1:
             span.set_attribute("messaging.batch.message_count", self._jobs)
+        elif self._last and self._last.id:
+            span.set_attribute("messaging.message.id", self._last.id)
         _end(span, error)
 
 

@@ -4,7 +4,7 @@ import copy
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import copy_context
 from typing import Any
 
@@ -36,7 +36,8 @@ def sandbox(app: App) -> Iterator["Jobs"]:
     location, namespace = app.location, app.namespace
     app.bind("memory://")
     try:
-        yield Jobs(app)
+        with ExitStack() as stack:
+            yield Jobs(app, stack)
     finally:
         app.bind(location, namespace=namespace)
 
@@ -47,10 +48,15 @@ class Jobs:
     No job runs until the test calls `drain` or `run_for`.
     """
 
-    def __init__(self, app: App) -> None:
+    def __init__(self, app: App, until_test_ends: ExitStack) -> None:
         self.app = app
+        self._until_test_ends = until_test_ends
         self._ahead = 0.0
         self._drained_at = 0.0
+
+    def override(self, provider: Callable[..., Any], replacement: Callable[..., Any]) -> None:
+        """Use another provider wherever a task depends on this one, until the test ends."""
+        self._until_test_ends.enter_context(self.app.override(provider, replacement))
 
     def enqueued(self, task: Enqueuer[..., Any], /, *args: Any, **kwargs: Any) -> list[JobInfo]:
         """Return the task's jobs that have these arguments, in any state and oldest first.

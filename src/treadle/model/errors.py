@@ -26,6 +26,10 @@ class TreadleError(Exception):
         return super().__str__()
 
 
+class JobRefused(TreadleError):
+    """Raise this in an `on_enqueue` hook to keep the job from being stored."""
+
+
 class InvalidOption(TreadleError, ValueError):
     """An option, name or URL is not valid. Nothing was written."""
 

@@ -1,5 +1,6 @@
 """What users see of a job."""
 
+import reprlib
 from collections.abc import Iterator
 from datetime import datetime
 from enum import StrEnum
@@ -8,6 +9,9 @@ from typing import Any, Generic, Literal, TypeVar
 from msgspec import Struct
 
 T = TypeVar("T")
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = 80
 
 
 class TextEnum(StrEnum):
@@ -121,6 +125,15 @@ class JobInfo(Struct, frozen=True, kw_only=True):
     caller: str | None = None
     waiting_for: list[Awaited] = []
     output_bytes: int = 0
+
+    def __repr__(self) -> str:
+        keywords = (f"{name}={_BRIEF.repr(value)}" for name, value in self.kwargs.items())
+        call = f"{self.task}({', '.join([*map(_BRIEF.repr, self.args), *keywords])})"
+        if self.state is State.COMPLETED:
+            return f"<JobInfo {self.id} {call} completed: {_BRIEF.repr(self.result)}>"
+        return (
+            f"<JobInfo {self.id} {call} {self.state}{f': {_BRIEF.repr(self.error)}' if self.error else ''}>"
+        )
 
 
 class Page(Struct, Generic[T], frozen=True):

@@ -97,3 +97,11 @@ def tags(value: object) -> tuple[str, ...]:
     if len(names) > MAX_TAGS:
         raise InvalidOption(f"A job can have at most {MAX_TAGS} tags, not {len(names)}.")
     return tuple(sorted(names))
+
+
+def headers(value: object) -> dict[str, str]:
+    if not isinstance(value, Mapping) or not all(
+        type(part) is str for pair in value.items() for part in pair
+    ):
+        raise refuse("headers", "a mapping of text to text", value)
+    return dict(value)

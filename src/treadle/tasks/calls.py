@@ -10,8 +10,10 @@ from treadle.client.relay import Ticket
 from treadle.engines.postgres.user_connections import UserConnection
 from treadle.engines.records import MAX_PARENTS, Placement, split_line
 from treadle.model.errors import InvalidOption
+from treadle.tasks.no_app import NoApp
+from treadle.tasks.outgoing import Sending
 from treadle.tasks.plans import InputKind, Plan, Tail
-from treadle.tasks.sending import inherited_tags, stamp, with_tags
+from treadle.tasks.sending import inherited_tags, with_tags
 from treadle.tasks.workflows import Flow
 
 R = TypeVar("R")
@@ -33,27 +35,27 @@ class Call(Flow[R], frozen=True, gc=False):
         if self.connection or (self.placement.after and _needs_a_plan(self.placement.after)):
             return super().enqueue()
         placement = with_tags(self.placement, tags) if (tags := inherited_tags()) else self.placement
-        if self.client.on_send is None:
+        if not self.client.enqueue_hooks:
             key, new = self.client.writer.write(placement, self.body)
         else:
-            with self.client.on_send() as send:
-                key, new = self.client.writer.write(placement, stamp(send, placement, self.body))
-                send.stored_as(id_of(key, self.placement.alias))
-        return Job(self.client, key, self.placement.alias, new)
+            with Sending(self.client) as sending:
+                key, new = self.client.writer.write(placement, sending.stamp(placement, self.body))
+                sending.stored_as(id_of(key, self.placement.alias))
+        return Job(self.client, key, self.placement.alias, new, placement.line)
 
     async def aenqueue(self) -> Job[R]:
         """The asyncio form of `enqueue`: store the call as a job."""
         if self.connection or (self.placement.after and _needs_a_plan(self.placement.after)):
             return await super().aenqueue()
         placement = with_tags(self.placement, tags) if (tags := inherited_tags()) else self.placement
-        if self.client.on_send is None:
+        if not self.client.enqueue_hooks:
             key, new = await self.client.writer.awrite(placement, self.body)
         else:
-            with self.client.on_send() as send:
-                body = stamp(send, placement, self.body)
+            with Sending(self.client) as sending:
+                body = sending.stamp(placement, self.body)
                 key, new = await self.client.writer.awrite(placement, body)
-                send.stored_as(id_of(key, self.placement.alias))
-        return Job(self.client, key, self.placement.alias, new)
+                sending.stored_as(id_of(key, self.placement.alias))
+        return Job(self.client, key, self.placement.alias, new, placement.line)
 
     def for_later(self, what: str) -> "Call[R]":
         """Return the call, or refuse it if it names a connection, which `what` cannot use. It is internal."""
@@ -105,6 +107,8 @@ def _needs_a_plan(parents: tuple[int, ...]) -> bool:
 
 
 def _check_owner(flow: Flow[R], plan: Plan) -> None:
+    if isinstance(flow.owner(), NoApp):
+        raise NoApp.refusal()
     if flow.owner() is not plan.client:
         raise InvalidOption(
             f"{flow!r} was prepared for another app. All of these jobs must belong to one app."

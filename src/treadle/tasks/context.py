@@ -1,4 +1,4 @@
-"""What a task can do to its own job. `attempt.py` has what it can see of it."""
+"""What a task can do to its own job. `facts.py` has what it can see of it."""
 
 import math
 from collections.abc import Awaitable, Callable
@@ -10,17 +10,15 @@ from treadle.client.current import current as _current
 from treadle.codec.values import PLAIN, Codec
 from treadle.engines.ops import Op, Sleep, arun, run
 from treadle.engines.postgres.user_connections import adapt
-from treadle.engines.records import Details
 from treadle.model import limits
 from treadle.model.errors import NoCurrentJob, StoreFull, StoreUnavailable
 from treadle.model.jobs import Progress
 from treadle.model.limits import Duration
 from treadle.model.text import cut
-from treadle.tasks.attempt import Attempt, Host
 from treadle.tasks.children import ChildCall
 from treadle.tasks.emitter import Emitter
+from treadle.tasks.facts import Host, JobFacts
 from treadle.tasks.receiving import decode_signal, receive
-from treadle.tasks.sending import inherited_tags
 from treadle.tasks.side_by_side import SideBySide
 from treadle.tasks.steps import (
     CLOCK_ERROR,
@@ -47,7 +45,7 @@ current: "ContextVar[CurrentJob]" = _current
 _MAX_MESSAGE = 1000
 
 
-class CurrentJob(Attempt, eq=False):
+class CurrentJob(JobFacts, eq=False):
     """The job that is running, as its task sees it. `treadle.current_job()` returns it.
 
     When a task is called directly, the current job is a stand-in that stores nothing.
@@ -333,17 +331,3 @@ def current_job() -> CurrentJob:
             "current_job() works only inside a task. A thread that a task starts gets the job only if its "
             "function is run with contextvars.copy_context().run."
         ) from None
-
-
-class StandIn:
-    """A context that gives a direct call of a task a current job, which stores nothing but passes tags on."""
-
-    def __init__(self, line: str) -> None:
-        self._line = line
-
-    def __enter__(self) -> None:
-        details = Details(tags=list(tags)) if (tags := inherited_tags()) else None
-        self._token = current.set(CurrentJob(0, self._line, details=details))
-
-    def __exit__(self, *_: object) -> None:
-        current.reset(self._token)

@@ -11,6 +11,7 @@ from treadle.client.job import Job
 from treadle.codec.signature import Options
 from treadle.engines.records import MICRO, Conflict, Placement, line_of, split_line
 from treadle.model import limits
+from treadle.model.celery_spellings import OPTIONS
 from treadle.model.errors import InvalidOption
 from treadle.model.limits import Duration
 
@@ -87,15 +88,14 @@ def apply(using: Using, placement: Placement, options: Options, client: Client) 
             case "tags":
                 changes |= {"tags": limits.tags(value), "inherits_tags": False}
             case "headers":
-                job_options["headers"] = job_options.get("headers", {}) | _headers(value)
+                job_options["headers"] = job_options.get("headers", {}) | limits.headers(value)
             case "retries":
                 job_options["retries"] = limits.whole("retries", value, 0)
             case "timeout":
                 job_options["timeout"] = limits.seconds("timeout", value, positive=True)
             case _:
-                raise InvalidOption(
-                    f"using() has no option {option!r}. It takes: {', '.join(Using.__annotations__)}."
-                )
+                advice = OPTIONS.get(option) or f"It takes: {', '.join(Using.__annotations__)}."
+                raise InvalidOption(f"using() has no option {option!r}. {advice}")
     return structs.replace(placement, **changes), job_options or None
 
 
@@ -135,11 +135,3 @@ def _time(value: object) -> int:
     if value > _LATEST:
         raise limits.refuse("at", "before the year 2200", value)
     return max(1, (value - _EPOCH) // timedelta(microseconds=1))
-
-
-def _headers(value: object) -> dict[str, str]:
-    if not isinstance(value, Mapping) or not all(
-        type(part) is str for pair in value.items() for part in pair
-    ):
-        raise limits.refuse("headers", "a mapping of text to text", value)
-    return dict(value)

@@ -26,7 +26,8 @@ from treadle.engines.records import (
 )
 from treadle.model.errors import InvalidOption, StoreError, StoreUnavailable
 from treadle.model.jobs import State
-from treadle.tasks.sending import Calls, inheriting, is_transactional, redeem_parents, stamp_all, tracing
+from treadle.tasks.outgoing import Sending
+from treadle.tasks.sending import Calls, inheriting, is_transactional, redeem_parents, stamp_all
 from treadle.tasks.transactions import put_in_outbox
 
 InputKind: TypeAlias = Literal["one", "list", "joined"]
@@ -119,8 +120,8 @@ class Plan:
     def store(self, record: Recorder = lambda barrier: None) -> Op[Job[Any]]:
         """Store every job, and return the last one. The last write also saves the step that `record` gives, if any."""
         client = self.client
-        with tracing(client) as send:
-            calls = list(stamp_all(send, inheriting(self.calls)))
+        with Sending(client) as sending:
+            calls = list(stamp_all(sending, inheriting(self.calls)))
             chunks = list(in_chunks(calls))
             if is_transactional(self.connection, client):
                 return (
@@ -133,7 +134,8 @@ class Plan:
                 if len(chunks) == 1
                 else self._store_behind_barrier(chunks, record)
             )
-        return Job(client, last.keys[-1], self.calls[-1][0].alias, last.new[-1])
+        placement, _ = self.calls[-1]
+        return Job(client, last.keys[-1], placement.alias, last.new[-1], placement.line)
 
     def _store_behind_barrier(self, chunks: list[NewJobs], record: Recorder) -> Op[Inserted]:
         """Store a workflow that needs several writes, so that none of it starts until all of it is stored.

@@ -6,7 +6,6 @@ import os
 import sys
 import weakref
 from collections.abc import Callable, Iterable
-from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -22,6 +21,10 @@ from treadle.model.errors import InvalidOption
 from treadle.model.workers import TaskDefaults
 from treadle.policy.retries import RetryPolicy
 from treadle.policy.throttling import Limit
+from treadle.tasks.dependencies import Needs
+from treadle.tasks.functions import as_context, is_generator
+from treadle.tasks.places import Place
+from treadle.tasks.supply import SharedValues
 
 MAIN_MODULES = ("__main__", "__mp_main__")
 
@@ -51,6 +54,9 @@ class Definition(Struct, frozen=True):
     # shutdown. The value is the operation that enqueues the job if it is missing.
     singleton: Callable[[], Op[None]] | None = None
     no_prefetch: bool = False  # If true, a worker claims a job only when it can start that job at once.
+    aliases: tuple[str, ...] = ()
+    needs: Needs | None = None  # None if it has no dependencies
+    place: Place | None = None
 
     @property
     def defaults(self) -> TaskDefaults:
@@ -58,18 +64,11 @@ class Definition(Struct, frozen=True):
 
 
 class Hook(Struct, frozen=True):
-    """A lifespan, middleware or failure hook that an app has declared."""
+    """A lifespan, a middleware, or a hook for failures or enqueues, that an app has declared."""
 
     function: Callable[..., Any]
     is_async: bool
-
-
-def is_async(function: Callable[..., Any]) -> bool:
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
-
-
-def module_of(function: Callable[..., Any]) -> str:
-    return getattr(function, "__module__", None) or "__main__"
+    place: Place | None = None
 
 
 def importable_name(name: str) -> str:
@@ -100,12 +99,20 @@ def import_path() -> list[str]:
 
 def wrapping_hook(kind: str, function: Callable[..., Any]) -> Hook:
     """Make a hook that is a context manager, from a generator function or from one that is already decorated."""
-    original = inspect.unwrap(function)
-    if inspect.isasyncgenfunction(original):
-        return Hook(asynccontextmanager(function) if inspect.isasyncgenfunction(function) else function, True)
-    if inspect.isgeneratorfunction(original):
-        return Hook(contextmanager(function) if inspect.isgeneratorfunction(function) else function, False)
-    raise InvalidOption(f"A {kind} function must yield once: what it wraps runs at the yield.")
+    if not is_generator(inspect.unwrap(function)):
+        raise InvalidOption(f"A {kind} function must yield once: what it wraps runs at the yield.")
+    return Hook(*as_context(function), Place.of(function))
+
+
+def add_hook(hooks: list[Hook], hook: Hook) -> None:
+    """Add a hook to a list, or replace the one of its name from an earlier run of its module."""
+    # Lambdas, and the functions that a factory makes, share a name though they differ.
+    if hook.place and "<" not in hook.place.name:
+        for position, earlier in enumerate(hooks):
+            if hook.place.is_rerun_of(earlier.place):
+                hooks[position] = hook
+                return
+    hooks.append(hook)
 
 
 class Registry:
@@ -124,6 +131,11 @@ class Registry:
         self.lifespans: list[Hook] = []
         self.middleware: list[Hook] = []
         self.failure_hooks: list[Hook] = []
+        self.enqueue_hooks: list[Hook] = client.enqueue_hooks
+        # The modules that have added a `Tasks`, which an isolated job has to import.
+        self.adders: list[str] = []
+        self.overrides: dict[Callable[..., Any], Callable[..., Any]] = {}
+        self.process_values = SharedValues()
         # A job that carries an option of one of these names calls that hook just before it completes or fails for
         # good. The hook gets the option's value, and whether the job succeeded.
         self.completion_hooks: dict[str, Callable[[Any, bool], Op[None]]] = {}
@@ -133,15 +145,21 @@ class Registry:
         Registry.everywhere.add(self)
 
     def add(self, task: Definition) -> None:
-        if task.name in self.tasks:
-            raise InvalidOption(f"The task name {task.name!r} is used twice. Give one of them another name=.")
-        for other in self.tasks.values():
+        """Add a task under its name and its aliases. It replaces one that was declared in the same place."""
+        others = {name: other for name, other in self.tasks.items() if not _replaces(task, other)}
+        names = (task.name, *task.aliases)
+        if taken := others.keys() & names:
+            raise InvalidOption(
+                f"The task name {min(taken)!r} is used twice. Give one of them another name=."
+            )
+        for other in others.values():
             for ours, theirs in ((task.limit, other.limit), (task.lane_limit, other.lane_limit)):
                 if ours and theirs and ours.name and ours.name == theirs.name and str(ours) != str(theirs):
                     raise InvalidOption(
                         f"{task.name} and {other.name} share the limit {ours.name!r}, but differ on it."
                     )
-        self.replace_tasks(self.tasks | {task.name: task})
+        self.client.signatures |= dict.fromkeys(names, task.signature)
+        self.replace_tasks(others | dict.fromkeys(names, task))
 
     def remove(self, name: str) -> None:
         self.replace_tasks({other: task for other, task in self.tasks.items() if other != name})
@@ -159,3 +177,7 @@ class Registry:
     def import_includes(self) -> None:
         for module in self.include:
             importlib.import_module(module)
+
+
+def _replaces(task: Definition, other: Definition) -> bool:
+    return task.name == other.name and bool(task.place and task.place.repeats(other.place))

@@ -1,28 +1,27 @@
 """Stores the jobs of one enqueue, with what they get from their surroundings: a job's tags and a tracer's headers."""
 
+import logging
 from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from itertools import repeat
 from operator import attrgetter
 from typing import Any, TypeAlias, TypeGuard
 
-from msgspec import Raw, msgpack, structs
+from msgspec import structs
 
-from treadle.client.client import Client, Send
+from treadle.client.client import Client
 from treadle.client.current import current
 from treadle.client.ids import id_of
-from treadle.client.inserts import in_chunks, insert
+from treadle.client.inserts import in_chunks, insert, together
 from treadle.client.job import Job
 from treadle.client.relay import Ticket
 from treadle.engines.ops import Op
 from treadle.engines.postgres.user_connections import UserConnection
-from treadle.engines.records import Condition, Inserted, NewJobs, Placement
-from treadle.model.errors import TreadleError, how_many_stored
-from treadle.model.limits import MAX_VALUE_BYTES
+from treadle.engines.records import Condition, Inserted, NewJobs, Placement, split_line
+from treadle.model.errors import JobRefused, TreadleError, how_many_stored
+from treadle.tasks.outgoing import Sending
 from treadle.tasks.transactions import put_in_outbox
 
-_split = msgpack.Decoder(tuple[Raw, Raw, dict[str, Raw] | None]).decode
+log = logging.getLogger("treadle")
 
 
 Calls: TypeAlias = Iterable[tuple[Placement, bytes]]
@@ -52,27 +51,21 @@ def inheriting(calls: Calls) -> Calls:
     return ((with_tags(placement, tags), body) for placement, body in calls) if tags else calls
 
 
-def stamp(send: Send, placement: Placement, body: bytes) -> bytes:
-    """Return the body with the tracer's headers added. A header that the job already has keeps its value.
-
-    If the headers would make the body too large to store, they are left out.
-    """
-    if not (headers := send.headers_for(placement)):
-        return body
-    args, kwargs, options = _split(body)
-    own = msgpack.decode(options["headers"]) if options and "headers" in options else {}
-    stamped = msgpack.encode((args, kwargs, {**(options or {}), "headers": {**headers, **own}}))
-    return stamped if len(stamped) <= MAX_VALUE_BYTES else body
+def stamp_all(sending: Sending, calls: Calls) -> Calls:
+    """Show each call to the app's enqueue hooks as it is read, if the app has any."""
+    if not sending.client.enqueue_hooks:
+        return calls
+    return ((placement, sending.stamp(placement, body)) for placement, body in calls)
 
 
-def tracing(client: Client) -> AbstractContextManager[Send | None]:
-    """Return the context that one enqueue runs in. It gives None if the app has no tracer."""
-    return client.on_send() if client.on_send else nullcontext()
-
-
-def stamp_all(send: Send | None, calls: Calls) -> Calls:
-    """Add the tracer's headers to each call as it is read, if there is a tracer."""
-    return ((placement, stamp(send, placement, body)) for placement, body in calls) if send else calls
+def _unless_refused(sending: Sending, calls: Calls) -> Calls:
+    for placement, body in calls:
+        try:
+            yield placement, sending.stamp(placement, body)
+        except JobRefused as refusal:
+            log.warning(
+                "A job of %s was refused, and is left out: %s", split_line(placement.line)[1], refusal
+            )
 
 
 def is_transactional(connection: UserConnection | None, client: Client) -> TypeGuard[UserConnection]:
@@ -95,15 +88,16 @@ def store_all(client: Client, calls: Calls, connection: UserConnection | None = 
     """Store any number of jobs in atomic chunks. An error says how many jobs were stored before it."""
     jobs: list[Job[Any]] = []
     calls = inheriting(calls)
-    with tracing(client) as send:
+    with Sending(client) as sending:
         if is_transactional(connection, client):
-            return (yield from put_in_outbox(client, connection, stamp_all(send, calls)))
+            return (yield from put_in_outbox(client, connection, stamp_all(sending, calls)))
         try:
-            for chunk in in_chunks(stamp_all(send, calls)):
+            for chunk in in_chunks(stamp_all(sending, calls)):
                 yield from redeem_parents(client, chunk)
                 inserted = yield from insert(client.engine, chunk)
                 aliases = map(attrgetter("alias"), chunk.placements)
-                jobs += map(Job, repeat(client), inserted.keys, aliases, inserted.new)
+                lines = map(attrgetter("line"), chunk.placements)
+                jobs += map(Job, repeat(client), inserted.keys, aliases, inserted.new, lines)
         except TreadleError as error:
             error.stored = len(jobs)
             raise
@@ -113,15 +107,19 @@ def store_all(client: Client, calls: Calls, connection: UserConnection | None = 
     return jobs
 
 
-def send_jobs(client: Client, jobs: NewJobs, condition: Condition | None = None) -> Op[Inserted]:
-    """Store the jobs in one write, which a tracer sees as one enqueue."""
+def send_jobs(
+    client: Client, jobs: NewJobs, condition: Condition | None = None, *, skip_refused: bool = False
+) -> Op[Inserted]:
+    """Store the jobs in one write, which hooks see as one enqueue. A refused job stops all, unless `skip_refused`."""
     if tags := inherited_tags():
         jobs = NewJobs([with_tags(placement, tags) for placement in jobs.placements], jobs.bodies)
     yield from redeem_parents(client, jobs)
-    if client.on_send is None or not jobs.bodies:
+    if not (client.enqueue_hooks and jobs.bodies):
         return (yield from insert(client.engine, jobs, condition))
-    with client.on_send() as send:
-        stamped = list(map(partial(stamp, send), jobs.placements, jobs.bodies))
-        inserted = yield from insert(client.engine, NewJobs(jobs.placements, stamped), condition)
-        send.stored_as(id_of(inserted.keys[0], jobs.placements[0].alias))
+    with Sending(client) as sending:
+        calls = zip(jobs.placements, jobs.bodies, strict=True)
+        jobs = together((_unless_refused if skip_refused else stamp_all)(sending, calls))
+        inserted = yield from insert(client.engine, jobs, condition)
+        if len(jobs.bodies) == 1:
+            sending.stored_as(id_of(inserted.keys[0], jobs.placements[0].alias))
     return inserted

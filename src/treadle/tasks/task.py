@@ -5,8 +5,8 @@ that the store acts on, such as its queue. Its *job options* travel in its body,
 """
 
 import functools
-from collections.abc import Coroutine, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Generic, ParamSpec, Protocol, TypeVar, Unpack
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, cast
 
 from msgspec import structs
 
@@ -18,11 +18,13 @@ from treadle.codec.signature import Options, Signature
 from treadle.engines.ops import arun, run
 from treadle.engines.postgres.user_connections import UserConnection, adapt
 from treadle.engines.records import MAX_PARENTS, Placement, split_line
+from treadle.model import celery_spellings
 from treadle.model.errors import InvalidArguments, InvalidOption
 from treadle.tasks import options
 from treadle.tasks.calls import Call, Following
-from treadle.tasks.context import StandIn
-from treadle.tasks.registry import Definition
+from treadle.tasks.direct_calls import acall_directly, call_directly
+from treadle.tasks.no_app import NoApp
+from treadle.tasks.registry import Definition, Registry
 from treadle.tasks.sending import store_all
 
 P = ParamSpec("P")
@@ -64,8 +66,10 @@ class Enqueuer(Generic[P, R]):
         self._mode = mode
         self._needs_lane = needs_lane
         # Most calls need no check, conversion or fingerprint, so they take a shorter path.
+        self._no_app = client if isinstance(client, NoApp) else None
         self._only_encodes = mode is Mode.EXACT and not (
-            placement.unique
+            self._no_app
+            or placement.unique
             or placement.unique_for
             or placement.debounce
             or placement.max_wait is not None
@@ -90,6 +94,11 @@ class Enqueuer(Generic[P, R]):
     def __repr__(self) -> str:
         return f"<Task {self.name}>"
 
+    if not TYPE_CHECKING:  # A type checker would take it for a promise of every attribute.
+
+        def __getattr__(self, name):
+            raise celery_spellings.no_attribute(self, name, celery_spellings.TASK)
+
     def using(self, **using: Unpack[options.Using]) -> "Enqueuer[P, R]":
         """Return the same task with other options, such as `queue`, `priority`, `delay`, `id` or `unique`.
 
@@ -100,11 +109,11 @@ class Enqueuer(Generic[P, R]):
         )
         if (connection := using.get("connection")) is not None:
             task._connection = adapt(connection)
-        return task
+        return self._noted(task, self.using, **using)
 
     def converting(self, mode: Mode) -> "Enqueuer[..., R]":
         """Return the same task, but one that converts arguments from the form that JSON or a command line gives."""
-        return self._copy_with(self._placement, self._job_options, mode)
+        return self._noted(self._copy_with(self._placement, self._job_options, mode), self.converting, mode)
 
     def carrying(self, option: str, value: Any) -> "Enqueuer[P, R]":
         """Return the same task, but one whose jobs carry a value for the completion hook named `option`.
@@ -112,6 +121,12 @@ class Enqueuer(Generic[P, R]):
         It is internal.
         """
         return self._copy_with(self._placement, {**(self._job_options or {}), option: value}, self._mode)
+
+    def _noted(self, made: T, method: Callable[..., object], /, *args: Any, **kwargs: Any) -> T:
+        """Return what a method has made. If the task has no app yet, the method will be called again once it has."""
+        if self._no_app:
+            self._no_app.note(made, functools.partial(method, *args, **kwargs))
+        return made
 
     def _copy_with(self, placement: Placement, job_options: Options, mode: Mode) -> "Enqueuer[P, R]":
         return Enqueuer(
@@ -123,7 +138,8 @@ class Enqueuer(Generic[P, R]):
         if self._only_encodes:
             body = self.signature.encode(args, kwargs, self._job_options)
             return Call(self._client, self._placement, body, self._connection)
-        return Call(self._client, *self._encode(args, kwargs), self._connection)
+        call: Call[R] = Call(self._client, *self._encode(args, kwargs), self._connection)
+        return self._noted(call, self.prepare, *args, **kwargs)
 
     def following(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Following[R]:
         """Prepare a workflow step that gets the previous result and then these arguments. `Flow.then` uses it."""
@@ -133,7 +149,8 @@ class Enqueuer(Generic[P, R]):
         def encode(source: Iterable[object]) -> bytes:
             return self.signature.encode_rest(*rest, {**(self._job_options or {}), "input": list(source)})
 
-        return Following(self._client, self._placement, encode, self._connection)
+        step: Following[R] = Following(self._client, self._placement, encode, self._connection)
+        return self._noted(step, self.following, args, kwargs)
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
         """Store a job that will call the task with these arguments, and return a handle on that job."""
@@ -207,42 +224,45 @@ class Enqueuer(Generic[P, R]):
         return placement, body
 
 
-class _DefinedTask(Enqueuer[P, R]):
+class DefinedTask(Enqueuer[P, R]):
     """A task whose function is defined in this process, unlike one from `app.task_named`."""
 
-    def __init__(self, client: Client, definition: Definition) -> None:
+    def __init__(self, owner: Registry | NoApp, definition: Definition) -> None:
         functools.update_wrapper(self, definition.function, updated=())  # type: ignore[arg-type]
+        self.move_to(owner, definition)
+
+    def move_to(self, owner: Registry | NoApp, definition: Definition) -> None:
+        """Become a task of the app that has this registry. It is internal."""
+        self._registry = None if isinstance(owner, NoApp) else owner
+        client = self._registry.client if self._registry else cast(Client, owner)
         super().__init__(
             client, definition.signature, definition.placement, needs_lane=bool(definition.lane_limit)
         )
         self.definition = definition
 
 
-class Task(_DefinedTask[P, R]):
+class Task(DefinedTask[P, R]):
     """A function that `@app.task` has made a task. Call `enqueue` to have a worker run it, or call it directly."""
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Run the task's function in this process, without storing a job."""
-        with StandIn(self._placement.line):
-            return self.definition.function(*args, **kwargs)  # type: ignore[no-any-return]
+        return call_directly(self._registry, self.definition, args, kwargs)  # type: ignore[no-any-return]
 
 
-class AsyncTask(_DefinedTask[P, R]):
+class AsyncTask(DefinedTask[P, R]):
     """An `async def` function that `@app.task` has made a task. Enqueue it for a worker, or await it directly."""
 
     async def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Run the task's function in this process, without storing a job."""
-        with StandIn(self._placement.line):
-            return await self.definition.function(*args, **kwargs)  # type: ignore[no-any-return]
+        return await acall_directly(self._registry, self.definition, args, kwargs)  # type: ignore[no-any-return]
 
 
-class _Batched(_DefinedTask[[A], T], Generic[A, R, T]):
+class _Batched(DefinedTask[[A], T], Generic[A, R, T]):
     """A task whose items are of the type A. Its function returns R, and each item's result is T."""
 
     def __call__(self, items: list[A], /) -> R:
         """Run the task's function on these items in this process, without storing a job."""
-        with StandIn(self._placement.line):
-            return self.definition.function(items)  # type: ignore[no-any-return]
+        return call_directly(self._registry, self.definition, (items,), {})  # type: ignore[no-any-return]
 
 
 class BatchTask(_Batched[A, R, None]):
@@ -251,3 +271,9 @@ class BatchTask(_Batched[A, R, None]):
 
 class BatchTaskWithResults(_Batched[A, R, T]):
     """How type checkers see a `BatchTask` whose function returns a list, so that they know each item's result."""
+
+
+def task_for(owner: Registry | NoApp, definition: Definition) -> DefinedTask[..., Any]:
+    """Return the object that stands for a task's function."""
+    kind: Any = BatchTask if definition.batch else AsyncTask if definition.is_async else Task
+    return kind(owner, definition)  # type: ignore[no-any-return]

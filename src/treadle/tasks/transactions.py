@@ -62,7 +62,7 @@ def put_in_outbox(
             placement, alias=placement.alias or ticket.id, on_conflict=on_conflict, after=()
         )
         rows.append(OutboxJob(ticket.id, stored, parents, body))
-        jobs.append(Job(client, ticket, stored.alias))
+        jobs.append(Job(client, ticket, stored.alias, line=stored.line))
     if rows:
         yield from outbox.add(connection, list(map(_encode, _with_barrier(rows) if behind_barrier else rows)))
     return jobs

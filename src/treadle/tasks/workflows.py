@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, Generic, Literal, ParamSpec, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, Protocol, TypeVar, overload
 
 from msgspec import Struct, structs
 
@@ -11,7 +11,7 @@ from treadle.client.job import Job
 from treadle.engines.ops import Op, arun, run
 from treadle.engines.postgres.user_connections import UserConnection, adapt
 from treadle.engines.records import BUILT_IN_TASKS, MAX_PARENTS, Placement, split_line
-from treadle.model import limits
+from treadle.model import celery_spellings, limits
 from treadle.model.errors import InvalidOption, JobCancelled, JobFailed
 from treadle.tasks.plans import Plan, Tail
 
@@ -42,6 +42,11 @@ class Flow(Struct, Generic[R], frozen=True, gc=False):
 
     Nothing is stored until it is enqueued.
     """
+
+    if not TYPE_CHECKING:  # A type checker would take it for a promise of every attribute.
+
+        def __getattr__(self, name):
+            raise celery_spellings.no_attribute(self, name, celery_spellings.FLOW)
 
     @overload
     def then(self, step: "Flow[T]", /) -> "Flow[T]": ...

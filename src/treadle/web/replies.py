@@ -17,6 +17,7 @@ _STATUSES: dict[type[Exception], int] = {
     errors.ScheduleNotFound: 404,
     errors.StreamNotFound: 404,
     errors.WorkerNotFound: 404,
+    errors.JobRefused: 422,
     errors.DuplicateJob: 409,
     errors.WrongStatus: 409,
     errors.UnreadableValue: 422,

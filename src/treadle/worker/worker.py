@@ -25,6 +25,7 @@ from treadle.model.errors import InvalidOption, WorkerFailed
 from treadle.model.fleet import ProcessInfo
 from treadle.model.limits import Duration
 from treadle.tasks.registry import Registry
+from treadle.tasks.supply import Supplier
 from treadle.worker.clock import Clock
 from treadle.worker.context import WorkerContext
 from treadle.worker.dispatch.dispatcher import Dispatcher, Exchanged
@@ -298,15 +299,21 @@ class Worker:
                 on_early_end = partial(self.retire, "a lifespan has ended early")
                 hooks.enter_lifespans(stack, self._registry.lifespans, self._loop, on_early_end)
                 log.disabled = False  # `dictConfig` disables every logger that it does not name.
-                self._work(stack)
+                self._work(stack, hooks.enter_supplier(stack, self._registry, self._loop, on_early_end))
         except BaseException as error:
             self._error = error
 
-    def _work(self, stack: ExitStack) -> None:
+    def _work(self, stack: ExitStack, supplier: Supplier) -> None:
         """Start the runners and the worker's threads, and check on them until it is time to leave."""
         context, slots, settler, dispatcher = self._context, self._slots, self._settler, self._dispatcher
         executor = Executor(
-            self._registry, self.id, context.clock, self._loop, self._expect_deadline, context.held_tags
+            self._registry,
+            self.id,
+            context.clock,
+            self._loop,
+            supplier,
+            self._expect_deadline,
+            context.held_tags,
         )
         children = pool.Children(context, executor, settler)
         stack.callback(children.close)

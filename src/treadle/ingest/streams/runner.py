@@ -180,7 +180,7 @@ class Runner:
             try:
                 if not (in_doubt and await arun(self._stream.state.position(job.key)) == position):
                     await self._wait_for_room(len(jobs))
-                    await arun(send_jobs(self._stream.client, new_jobs, step))
+                    await arun(send_jobs(self._stream.client, new_jobs, step, skip_refused=True))
                 self._position, self._room = position, self._room - len(jobs)
                 return
             except StoreError as error:

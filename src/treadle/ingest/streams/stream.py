@@ -22,8 +22,10 @@ from treadle.model.jobs import UNFINISHED, State
 from treadle.policy.backoff import Backoff, exponential
 from treadle.policy.retries import Fail, RetryPolicy
 from treadle.tasks.context import current_job
-from treadle.tasks.decorator import default_name
-from treadle.tasks.registry import Definition, Registry, is_async
+from treadle.tasks.declaration import default_name
+from treadle.tasks.functions import is_async
+from treadle.tasks.places import Place
+from treadle.tasks.registry import Definition, Registry
 from treadle.tasks.task import Enqueuer
 
 Targets: TypeAlias = Enqueuer[..., Any] | Sequence[Enqueuer[..., Any]]
@@ -74,6 +76,7 @@ class Stream:
         if len(signature.python.parameters) > 1:
             raise InvalidOption(f"The stream {self.name} must take one argument, the cursor, or none.")
         self._registry = registry
+        self._place = Place.of(function)
         self._queue = limits.name("queue", queue)
         self._task = self._define(
             self.name, self._run, RetryPolicy(_WITHOUT_END, backoff, Exception), self._ensure
@@ -164,7 +167,16 @@ class Stream:
         ensure: Callable[[], Op[None]] | None = None,
     ) -> Definition:
         signature, placement = Signature(name, function), Placement(line_of(self._queue, name))
-        task = Definition(name, function, is_async(function), signature, placement, policy, singleton=ensure)
+        task = Definition(
+            name,
+            function,
+            is_async(function),
+            signature,
+            placement,
+            policy,
+            singleton=ensure,
+            place=self._place,
+        )
         self._registry.add(task)
         return task
 

@@ -1,9 +1,9 @@
-"""Makes one attempt at a job: reads its arguments, and calls its task inside the middleware."""
+"""Makes one attempt at a job: reads its arguments, and calls its task inside the middleware and its providers."""
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Iterator, Set
-from contextlib import AsyncExitStack, ExitStack, contextmanager
+from collections.abc import Awaitable, Callable, Sequence, Set
+from contextlib import AsyncExitStack, ExitStack
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -16,6 +16,7 @@ from treadle.engines.records import BUILT_IN_TASKS, MICRO
 from treadle.tasks.context import raise_if_asleep
 from treadle.tasks.registry import Registry
 from treadle.tasks.steps import Asleep
+from treadle.tasks.supply import Supplier, with_values
 from treadle.worker.clock import Clock
 from treadle.worker.execution import hooks
 from treadle.worker.execution.arguments import read_arguments, read_with_input
@@ -39,6 +40,7 @@ class Executor:
         session: str,
         clock: Clock,
         loop: Loop,
+        supplier: Supplier,
         on_deadline: Callable[[float], None],
         held_tags: Set[str] = frozenset(),
     ) -> None:
@@ -47,6 +49,7 @@ class Executor:
         self._session = session
         self._clock = clock
         self._loop = loop
+        self._supplier = supplier
         self._on_deadline = on_deadline
         self._interrupt = self._cancel_soon  # Bound once, and not for each job.
         self._pid = os.getpid()
@@ -58,19 +61,14 @@ class Executor:
     def call(self, run: Run) -> Returned:
         """Make the attempt on this thread."""
         try:
-            args, kwargs = self.begin(run) or ops.run(read_with_input(self._registry.client, run))
-            if self._registry.middleware and run.definition.name not in BUILT_IN_TASKS:
-                value, deferred = None, _DeferredException()
-                with ExitStack() as stack:
-                    hooks.enter_middleware(stack, self._registry.middleware, self._loop, run)
-                    with deferred.hidden(run):
-                        self._check_start(run)
-                        value = self._awaited(run, run.definition.function(*args, **kwargs))
-                deferred.raise_again()
-            else:
-                value = run.definition.function(*args, **kwargs)
-                if value is not None:
-                    value = self._awaited(run, value)
+            args, kwargs = run.arguments = self.begin(run) or ops.run(
+                read_with_input(self._registry.client, run)
+            )
+            task = run.definition
+            if task.needs or (self._registry.middleware and task.name not in BUILT_IN_TASKS):
+                value = self._call_wrapped(run, args, kwargs)
+            elif (value := task.function(*args, **kwargs)) is not None:
+                value = self._awaited(run, value)
             return self._encode(run, value)
         except BaseException as error:
             return exit_fork(error) if self._in_fork else error
@@ -79,20 +77,45 @@ class Executor:
         """Make the attempt in the current asyncio task, which the caller notes in `run.asyncio_task`."""
         try:
             run.interrupt = self._interrupt
-            args, kwargs = self.begin(run) or await ops.arun(read_with_input(self._registry.client, run))
-            if self._registry.middleware:
-                value, deferred = None, _DeferredException()
-                async with AsyncExitStack() as stack:
-                    await hooks.aenter_middleware(stack, self._registry.middleware, run)
-                    with deferred.hidden(run):
-                        self._check_start(run)
-                        value = await run.definition.function(*args, **kwargs)
-                deferred.raise_again()
+            client = self._registry.client
+            args, kwargs = run.arguments = self.begin(run) or await ops.arun(read_with_input(client, run))
+            if run.definition.needs or self._registry.middleware:
+                value = await self._acall_wrapped(run, args, kwargs)
             else:
                 value = await run.definition.function(*args, **kwargs)
             return self._encode(run, value)
         except BaseException as error:
             return exit_fork(error) if self._in_fork else error
+
+    def _call_wrapped(self, run: Run, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Call the task inside the middleware, and inside the providers of its dependencies."""
+        task, ending = run.definition, _Ending(run)
+        with ExitStack() as stack:
+            if self._registry.middleware:
+                hooks.enter_middleware(stack, self._registry.middleware, self._loop, run)
+                stack.push(ending.restore_error)
+            if task.needs:
+                args, kwargs = with_values(
+                    task.signature.whole.parameters, args, kwargs, self._supplier.values(task.needs, stack)
+                )
+            with ending:
+                self._check_start(run)
+                return self._awaited(run, task.function(*args, **kwargs))
+        return ending.raise_again()
+
+    async def _acall_wrapped(self, run: Run, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        task, ending = run.definition, _Ending(run)
+        async with AsyncExitStack() as stack:
+            if self._registry.middleware:
+                await hooks.aenter_middleware(stack, self._registry.middleware, run)
+                stack.push(ending.restore_error)
+            if task.needs:
+                values = await self._supplier.avalues(task.needs, stack)
+                args, kwargs = with_values(task.signature.whole.parameters, args, kwargs, values)
+            with ending:
+                self._check_start(run)
+                return await task.function(*args, **kwargs)
+        return ending.raise_again()
 
     def begin(self, run: Run) -> Arguments | None:
         """Start the attempt and its timeout. Returns the arguments, or None if they need a workflow's input."""
@@ -172,23 +195,38 @@ class Executor:
             raise Unrunnable from error
 
 
-class _DeferredException:
-    """Holds back the exception for a sleep or a refused start until the middleware has seen a normal end.
+class _Ending:
+    """Sees to it that what wraps a task, which is middleware and providers, gets the right view of how it has ended.
 
-    Middleware that opens a transaction would otherwise roll back the work of steps that are saved as done.
+    It holds back the exception for a sleep or a refused start until they have seen a normal end. One that opens a
+    transaction would otherwise roll back the work of steps that are saved as done. It also keeps a provider from
+    swallowing the task's error, which only middleware may do.
     """
 
-    _raised: BaseException | None = None
+    __slots__ = ("_error", "_pause", "_run")
 
-    @contextmanager
-    def hidden(self, run: Run) -> Iterator[None]:
-        try:
-            yield
-        except BaseException as raised:
-            if not isinstance(deciding_error(run, raised), Asleep | NotStarted):
-                raise
-            self._raised = raised
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._error: BaseException | None = None
+        self._pause: BaseException | None = None
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, raised: BaseException | None, traceback: object) -> bool:
+        if raised is not None and isinstance(deciding_error(self._run, raised), Asleep | NotStarted):
+            self._pause = raised
+            return True
+        self._error = raised
+        return False
+
+    def restore_error(self, kind: object, raised: BaseException | None, traceback: object) -> None:
+        """Raise the task's error if the providers have swallowed it. This is called before the middleware ends."""
+        error, self._error = self._error, None
+        if error is not None and raised is None:
+            raise error
 
     def raise_again(self) -> None:
-        if self._raised is not None:
-            raise self._raised
+        """Raise what has been held back or swallowed, unless it was middleware that swallowed it."""
+        if (raised := self._error if self._pause is None else self._pause) is not None:
+            raise raised

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, closing, contextmanager
 from contextvars import Context, copy_context
+from functools import partial
 from typing import Any
 
 from msgspec import structs
@@ -15,7 +16,8 @@ from treadle.client.info import describe_job
 from treadle.engines.records import Details, Record
 from treadle.model.errors import LoopBlocked
 from treadle.model.jobs import State
-from treadle.tasks.registry import Hook
+from treadle.tasks.registry import Hook, Registry
+from treadle.tasks.supply import SharedValues, Supplier
 from treadle.worker.execution.loop import Loop
 from treadle.worker.execution.run import Run
 
@@ -31,6 +33,24 @@ def enter_lifespans(
     for hook in hooks:
         manager = hook.function()
         stack.enter_context(_on_loop(manager, loop, on_early_end) if hook.is_async else manager)
+
+
+def enter_supplier(
+    stack: ExitStack, registry: Registry, loop: Loop, on_early_end: Callable[[], None]
+) -> Supplier:
+    """Return what fills in dependencies for a worker's jobs. Closing `stack` tidies up those that last."""
+    lasting = stack.enter_context(closing(SharedValues(_Bridge(loop, on_early_end))))
+    return Supplier(
+        registry.overrides, {"process": registry.process_values, "worker": lasting}, _Bridge(loop)
+    )
+
+
+class _Bridge:
+    """Runs a thread's async providers on the worker's loop."""
+
+    def __init__(self, loop: Loop, on_early_end: Callable[[], None] | None = None) -> None:
+        self.call = loop.call
+        self.hold = partial(_on_loop, loop=loop, on_early_end=on_early_end)
 
 
 def enter_middleware(stack: ExitStack, hooks: list[Hook], loop: Loop, run: Run) -> None:
@@ -51,14 +71,14 @@ async def aenter_middleware(stack: AsyncExitStack, hooks: list[Hook], run: Run) 
 @contextmanager
 def _on_loop(
     manager: AbstractAsyncContextManager[Any], loop: Loop, on_early_end: Callable[[], None] | None = None
-) -> Iterator[None]:
+) -> Iterator[Any]:
     """Enter and leave an async context manager in one asyncio task, as task groups and context variables require."""
-    entered: Future[Context] = Future()
+    entered: Future[tuple[Any, Context]] = Future()
     left: Future[BaseException | None] = Future()
 
     async def hold() -> None:
-        async with manager:
-            entered.set_result(copy_context())
+        async with manager as value:
+            entered.set_result((value, copy_context()))
             if (thrown := await asyncio.shield(asyncio.wrap_future(left))) is not None:
                 raise thrown
 
@@ -69,9 +89,10 @@ def _on_loop(
     if on_early_end:
         holding.add_done_callback(lambda _: left.done() or on_early_end())
     # What the hook set there must be seen by what it wraps here.
-    tokens = [variable.set(value) for variable, value in entered.result().items()]
+    given, context = entered.result()
+    tokens = [variable.set(value) for variable, value in context.items()]
     try:
-        yield
+        yield given
     except BaseException as error:
         left.set_result(error)
     else:

@@ -9,11 +9,12 @@ from collections.abc import Callable
 from enum import IntEnum
 from typing import Protocol, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from treadle.codec.values import Codec
 from treadle.engines.records import Settlement
 from treadle.model.errors import InvalidOption, JobCancelled, JobTimedOut
+from treadle.policy.retries import RetryPolicy
 from treadle.tasks.context import CurrentJob
 from treadle.tasks.registry import Definition
 from treadle.worker.execution.rates import CountedStart
@@ -102,6 +103,17 @@ class Run(CurrentJob, kw_only=True):
     @property
     def item_tags(self) -> list[list[str]]:
         return [list(item.details.tags or ()) if item.details else [] for item in self.members or [self]]
+
+    @property
+    def policy(self) -> RetryPolicy:
+        """The task's rules for retries, with this job's own number of them."""
+        if self.options and "retries" in self.options:
+            return structs.replace(self.definition.policy, retries=self.options["retries"])
+        return self.definition.policy
+
+    @property
+    def retries_left(self) -> int:
+        return max(0, self.policy.retries - self.history.failures)
 
     @property
     def revoked(self) -> bool:

@@ -128,10 +128,7 @@ def _decide(run: Run, error: BaseException, now: float) -> Verdict:
             return _wait_for_deploy(run, now)
         case Unrunnable():
             return Verdict(Outcome.FAILED, None)
-    policy = run.definition.policy
-    if run.options and "retries" in run.options:
-        policy = structs.replace(policy, retries=run.options["retries"])
-    return policy.judge(error, run.history.failures)
+    return run.policy.judge(error, run.history.failures)
 
 
 def _wait_for_deploy(run: Run, now: float) -> Verdict:

@@ -195,6 +195,9 @@ class _Child:
                 _use_workers_store(owners[0].client, request)
                 self._worker.client = owners[0].client
                 hooks.enter_lifespans(self._stack, owners[0].lifespans, self._loop, self._lifespan_ended.set)
+                self._supplier = hooks.enter_supplier(
+                    self._stack, owners[0], self._loop, self._lifespan_ended.set
+                )
                 self._registry, self._folder = owners[0], os.getcwd()  # noqa: PTH109
         except Exception as error:
             return messages.Loaded(describe(error)[0])
@@ -221,7 +224,9 @@ class _Child:
             input=start.input,
             counted_start=start.counted_start,
         )
-        executor = Executor(self._registry, start.session, worker.clock, self._loop, lambda deadline: None)
+        executor = Executor(
+            self._registry, start.session, worker.clock, self._loop, self._supplier, lambda deadline: None
+        )
         with self._as_current(run):
             self._run, self._deadline, self._error = run, start.deadline, None
             outcome = executor.call(run)

@@ -13,7 +13,8 @@ import msgspec
 from treadle.engines import ops
 from treadle.engines.records import Details
 from treadle.model.errors import InvalidOption, JobCrashed, StoreError
-from treadle.tasks.registry import MAIN_MODULES, import_path, importable_name, module_of
+from treadle.tasks.functions import module_of
+from treadle.tasks.registry import MAIN_MODULES, import_path, importable_name
 from treadle.worker.context import WorkerContext
 from treadle.worker.execution.arguments import read_with_input
 from treadle.worker.execution.executor import Executor
@@ -229,8 +230,12 @@ class Children:
     def _load(self, child: _Child, run: Run) -> str | None:
         """Have the child load the job's task. Returns None, or the reason why it could not."""
         registry, client = self._registry, self._registry.client
-        hooks = [hook.function for hook in registry.lifespans + registry.middleware + registry.failure_hooks]
-        modules = [module_of(each) for each in (run.definition.function, *hooks)]
+        hooks = [*registry.lifespans, *registry.middleware, *registry.failure_hooks, *registry.enqueue_hooks]
+        modules = [
+            module_of(run.definition.function),
+            *registry.adders,
+            *(module_of(hook.function) for hook in hooks),
+        ]
         wanted = [
             self._main_module if module in MAIN_MODULES else module
             for module in dict.fromkeys([*registry.include, *modules])

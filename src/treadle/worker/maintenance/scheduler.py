@@ -12,6 +12,8 @@ from contextlib import suppress
 from functools import cache, partial
 from zoneinfo import ZoneInfoNotFoundError
 
+from msgspec import structs
+
 from treadle.client.client import Client
 from treadle.client.timetable import (
     ScheduleSpec,
@@ -24,7 +26,7 @@ from treadle.client.timetable import (
 from treadle.engines.ops import Op, run
 from treadle.engines.protocol import Engine
 from treadle.engines.records import MICRO, ConditionFailed, Reply
-from treadle.model.errors import StoreError, UnreadableValue
+from treadle.model.errors import JobRefused, StoreError, UnreadableValue
 from treadle.policy.cron import latest_ticks
 from treadle.tasks.registry import Registry
 from treadle.tasks.sending import send_jobs
@@ -146,4 +148,11 @@ def _fire(client: Client, snapshot: Snapshot, state: ScheduleState) -> Op[None]:
     if ticks and not spec.overlap and (yield from snapshot.unfinished_run()):
         ticks, state.skipped = [], state.skipped + 1
     state.move_past(snapshot.now)
-    yield from send_jobs(client, *snapshot.firing(state, ticks))
+    try:
+        yield from send_jobs(client, *snapshot.firing(structs.replace(state), ticks))
+    except (StoreError, ConditionFailed):
+        raise
+    except Exception as error:  # An enqueue hook has raised it, and must not stop the worker.
+        is_meant = isinstance(error, JobRefused)
+        log.warning("The schedule %r skips a tick: %s", snapshot.name, error, exc_info=not is_meant)
+        yield from snapshot.write(structs.replace(state, skipped=state.skipped + 1))

@@ -2,14 +2,14 @@
 
 from contextlib import AbstractContextManager
 from datetime import datetime
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct
 
 from treadle.client.client import Client
 from treadle.client.ids import id_of
 from treadle.client.info import moment_of
-from treadle.codec.signature import Options
+from treadle.codec.signature import Arguments, Options
 from treadle.engines.ops import Op
 from treadle.engines.records import Details, split_line
 from treadle.policy.history import History
@@ -47,7 +47,7 @@ class Host(Protocol):
         """Save a step's value with the job. Raises JobCancelled if the job is no longer this worker's."""
 
 
-class Attempt(Struct, eq=False):
+class JobFacts(Struct, eq=False):
     """The facts about a running job that do not change during one attempt."""
 
     key: int
@@ -57,6 +57,7 @@ class Attempt(Struct, eq=False):
     host: Host | None = None
     details: Details | None = None
     options: Options = None
+    arguments: Arguments | None = None
 
     @property
     def id(self) -> str:
@@ -72,6 +73,21 @@ class Attempt(Struct, eq=False):
     def task(self) -> str:
         """The name of the job's task."""
         return split_line(self.line)[1]
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        """The positional arguments of the task's call, without its dependencies. A batch has its list of items."""
+        return tuple(self.arguments[0]) if self.arguments else ()
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        """The keyword arguments of the task's call, without its dependencies."""
+        return dict(self.arguments[1]) if self.arguments else {}
+
+    @property
+    def retries_left(self) -> int:
+        """How many more attempts the job may have if this one fails. It is 0 in the last one."""
+        return 0
 
     @property
     def lane(self) -> str | None:

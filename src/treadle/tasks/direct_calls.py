@@ -1,0 +1,97 @@
+"""Runs a task's function in the caller's own process, with a stand-in for its job and with its dependencies."""
+
+from collections.abc import Awaitable, Iterator
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    ExitStack,
+    contextmanager,
+)
+from typing import Any, TypeVar
+
+from treadle.codec.signature import Arguments
+from treadle.engines.records import Details
+from treadle.model.lazy import lazy
+from treadle.tasks.context import CurrentJob, current
+from treadle.tasks.dependencies import Needs
+from treadle.tasks.registry import Definition, Registry
+from treadle.tasks.sending import inherited_tags
+from treadle.tasks.supply import Supplier
+
+T = TypeVar("T")
+
+
+def call_directly(registry: Registry | None, task: Definition, args: Any, kwargs: dict[str, Any]) -> Any:
+    with _stand_in(task, (args, kwargs)), ExitStack() as stack:
+        if task.needs:
+            supplier = _supplier(registry, _OwnLoop(stack))
+            kwargs = kwargs | supplier.values(_unmet(task, task.needs, args, kwargs), stack)
+        return task.function(*args, **kwargs)
+
+
+async def acall_directly(
+    registry: Registry | None, task: Definition, args: Any, kwargs: dict[str, Any]
+) -> Any:
+    with _stand_in(task, (args, kwargs)):
+        async with AsyncExitStack() as stack:
+            if task.needs:
+                kwargs = kwargs | await _supplier(registry).avalues(
+                    _unmet(task, task.needs, args, kwargs), stack
+                )
+            return await task.function(*args, **kwargs)
+
+
+@contextmanager
+def _stand_in(task: Definition, arguments: Arguments) -> Iterator[None]:
+    """Give the call a current job, which stores nothing but passes tags on."""
+    details = Details(tags=list(tags)) if (tags := inherited_tags()) else None
+    token = current.set(CurrentJob(0, task.placement.line, details=details, arguments=arguments))
+    try:
+        yield
+    finally:
+        current.reset(token)
+
+
+def _unmet(task: Definition, needs: Needs, args: Any, kwargs: dict[str, Any]) -> Needs:
+    """Return the task's needs without those that the caller has given values for."""
+    given = task.signature.whole.bind_partial(*args, **kwargs).arguments.keys() & needs.by_parameter
+    return Needs(task.function, given=given) if given else needs
+
+
+def _supplier(registry: Registry | None, loop: "_OwnLoop | None" = None) -> Supplier:
+    """A task of a `Tasks` that no app has added yet has no registry, and so keeps no values."""
+    if registry is None:
+        return Supplier({}, {}, loop)
+    return Supplier(registry.overrides, {"process": registry.process_values}, loop)
+
+
+class _OwnLoop:
+    """The `Bridge` of a direct call. Its event loop starts when an async provider needs it, and ends with `stack`."""
+
+    def __init__(self, stack: ExitStack) -> None:
+        self._stack = stack
+
+    @lazy
+    def _runner(self) -> Any:
+        import asyncio
+
+        return self._stack.enter_context(asyncio.Runner())
+
+    def call(self, awaitable: Awaitable[T]) -> T:
+        return self._runner.run(awaitable)  # type: ignore[no-any-return]
+
+    def hold(self, manager: AbstractAsyncContextManager[T]) -> AbstractContextManager[T]:
+        return _Held(self._runner, manager)
+
+
+class _Held(AbstractContextManager[T]):
+    def __init__(self, runner: Any, manager: AbstractAsyncContextManager[T]) -> None:
+        self._runner = runner
+        self._manager = manager
+
+    def __enter__(self) -> T:
+        return self._runner.run(self._manager.__aenter__())  # type: ignore[no-any-return]
+
+    def __exit__(self, *error: Any) -> None:
+        self._runner.run(self._manager.__aexit__(*error))

@@ -1,0 +1,103 @@
+"""Shows each new job to the app's `on_enqueue` hooks, and stores the headers that they add."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any, TypeVar
+
+from msgspec import Raw, msgpack
+
+from treadle.client.client import Client
+from treadle.codec.signature import Body
+from treadle.engines.records import BUILT_IN_TASKS, Placement, split_line
+from treadle.model import limits
+from treadle.model.lazy import lazy
+
+T = TypeVar("T")
+
+_split = msgpack.Decoder(tuple[Raw, Raw, dict[str, Raw] | None]).decode
+
+
+class OutgoingJob:
+    """A job that is about to be stored, as an `on_enqueue` hook sees it. Only changes to its `headers` are kept.
+
+    `id` is its custom id, or None. Once an enqueue of this job alone has stored it, `id` is the stored job's.
+    """
+
+    def __init__(
+        self, sending: "Sending", placement: Placement, body: bytes, headers: dict[str, str]
+    ) -> None:
+        self.queue, self.task = split_line(placement.line)
+        self.id = placement.alias
+        self.priority = placement.priority
+        self.lane = placement.lane
+        self.tags = placement.tags
+        self.headers = headers
+        self._sending = sending
+        self._body = body
+
+    def __repr__(self) -> str:
+        return f"<OutgoingJob of {self.task}>"
+
+    @lazy
+    def _call(self) -> Body:
+        return self._sending.client.signature_for(self.task).read(self._body)
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        """The job's positional arguments. A workflow's step lacks the result that it will be given first."""
+        return tuple(self._call[0])
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        """The job's keyword arguments."""
+        return dict(self._call[1] or {})
+
+    def around_enqueue(self, factory: Callable[[], AbstractContextManager[T]]) -> T:
+        """Enter `factory()` until the enqueue has ended, and return what that gives, such as a span or a timer.
+
+        An enqueue of many jobs enters it once, however many of them ask.
+        """
+        return self._sending.enter_once(factory)
+
+
+class Sending:
+    """The context of one enqueue, which may store one job or many."""
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self._hooks = client.enqueue_hooks
+        self._stack: ExitStack | None = None
+        self._entered: dict[object, Any] = {}
+        self._last: OutgoingJob | None = None
+
+    def __enter__(self) -> "Sending":
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._last = None  # It refers back to this, and a cycle would be slow to collect.
+        if self._stack:
+            self._stack.__exit__(*error)
+
+    def enter_once(self, factory: Callable[[], AbstractContextManager[T]]) -> T:
+        if factory not in self._entered:
+            self._stack = self._stack or ExitStack()
+            self._entered[factory] = self._stack.enter_context(factory())
+        return self._entered[factory]  # type: ignore[no-any-return]
+
+    def stamp(self, placement: Placement, body: bytes) -> bytes:
+        """Call the hooks for a job of a user's task, and return its body with the headers that they have left."""
+        if not self._hooks or split_line(placement.line)[1] in BUILT_IN_TASKS:
+            return body
+        args, kwargs, options = _split(body)
+        own = msgpack.decode(options["headers"]) if options and "headers" in options else {}
+        job = self._last = OutgoingJob(self, placement, body, dict(own))
+        for hook in self._hooks:
+            hook.function(job)
+        if job.headers == own:
+            return body
+        return msgpack.encode((args, kwargs, {**(options or {}), "headers": limits.headers(job.headers)}))
+
+    def stored_as(self, job_id: str) -> None:
+        """Take note of the id that the last job has been stored under."""
+        if self._last:
+            self._last.id = job_id
