@@ -84,6 +84,7 @@ class App(Decorators):
         self._added: list[Tasks] = []
         self.keep = keep if isinstance(keep, Keep) else Keep() if keep is None else Keep(keep)
         self.groups: dict[str, WorkerGroup] = {}
+        self._group_runs: dict[str, ModuleRun | None] = {}
         self._declared_streams: dict[str, Stream] = {}
         url = os.environ.get("TREADLE_URL") or None if url is None else url
         self.client = Client(_default_url() if url is None else url, _checked_namespace(namespace), outbox)
@@ -275,15 +276,20 @@ class App(Decorators):
         *,
         mode: GroupMode = "balanced",
         concurrency: int = 16,
-        processes: int = 1,
+        processes: int | None = None,
     ) -> WorkerGroup:
         """Declare a group of workers, for `treadle worker --group NAME` and `worker(group=NAME)`.
 
         In a `balanced` group all of them work. In a `failover` group one process does, and the others stand by.
+        `processes` is how many the command starts. It is 1, or for a failover group 2: a leader and a standby.
         """
-        if limits.name("A group's name", name) in self.groups:
+        run = ModuleRun.current()
+        if limits.name("A group's name", name) in self.groups and not (run and run.follows(self._group_runs[name])):
             raise InvalidOption(f"The group {name!r} is declared twice.")
+        self._group_runs[name] = run
         limits.one_of("mode", mode, ("balanced", "failover"))
+        if processes is None:
+            processes = 2 if mode == "failover" else 1
         self.groups[name] = WorkerGroup(
             name,
             mode,

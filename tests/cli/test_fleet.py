@@ -103,15 +103,38 @@ def test_a_worker_is_watched_scaled_restarted_and_stopped(app, start, cli, url, 
     assert (record["level"], record["size"], record["worker_id"]) == ("INFO", 5, quick.info().worker)
 
 
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+def test_one_command_starts_a_group_and_keeps_a_standby_in_it(app, start):
+    def leader_and_standby():
+        processes = sorted((p for worker in app.workers() for p in worker.processes), key=lambda p: p.standby)
+        return [each.standby for each in processes] == [False, True] and processes
+
+    start("--group", "feed", "--lease", "2")
+    leader, standby = eventually(leader_and_standby)
+    psutil.Process(leader.pid).kill()
+    eventually(lambda: (now := leader_and_standby()) and leader.pid not in {each.pid for each in now})
+    job = app.task_named("miner.parse").enqueue("after")
+    job.result(15)
+    assert standby.pid in pids(app)
+    assert job.info().worker == leader_and_standby()[0].id
+
+
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+def test_a_burst_ends_its_standbys_too(app, start):
+    job = app.task_named("miner.parse").enqueue("only")
+    assert start("--group", "feed", "--burst").wait(30) == 0
+    assert job.info().state == "completed"
+
+
 @on_shared_stores
 def test_a_standby_takes_over_from_a_killed_leader(app, start):
     def statuses():
         return {each.id: each.status for each in app.workers() if each.processes or not each.status.live}
 
     parse = app.task_named("miner.parse")
-    leader = start("--id", "first", "--group", "feed", "--lease", "2")
+    leader = start("--id", "first", "--group", "feed", "--lease", "2", "-p", "1")
     eventually(lambda: statuses() == {"first": "running"})
-    start("--id", "second", "--group", "feed", "--lease", "2")
+    start("--id", "second", "--group", "feed", "--lease", "2", "-p", "1")
     eventually(lambda: statuses() == {"first": "running", "second": "standby"})
     (child,) = app.fleet.worker("first").processes
     with app.events("worker_down", timeout=15) as events:

@@ -1,13 +1,15 @@
 """What a type checker makes of users' code."""
 
+import json
 import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 
-# A line that must be an error names its codes after `# !`.
+# A line that must be an error names mypy's codes after `# !`.
 SAMPLE = """
+from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
 from typing import assert_type
@@ -16,6 +18,8 @@ import treadle
 from treadle import Call, Flow, Job, JobInfo, Page
 
 app = treadle.App()
+
+class Session: ...
 
 @app.task(retries=5, backoff=treadle.exponential(1, cap=600), timeout=timedelta(seconds=30))
 def resize(path: Path, width: int = 800) -> str:
@@ -118,10 +122,44 @@ add.map([1])  # ! misc arg-type
 resize.enqueue(path).result() + 1  # ! operator
 resize.enqueue(path).result(timeout="1")  # ! arg-type
 app.jobs(sort="name")  # ! arg-type
+app.jobs(state="faild")  # ! arg-type
+app.retry_jobs(state=["failed", "canceled"])  # ! list-item
+app.queue().purge(state="pendng")  # ! arg-type
+resize.delay(path)  # ! attr-defined
+resize.enqueue(path).get()  # ! attr-defined
+
+def open_session() -> Iterator[Session]:
+    yield Session()
+
+async def load_model() -> bytes:
+    return b""
+
+mail = treadle.Tasks(queue="mail", retries=5)
+
+@mail.task(aliases=["old"])
+def ship(
+    order: int,
+    session: Session = treadle.Depends(open_session),
+    model: bytes = treadle.Depends(load_model, scope="process"),
+) -> int:
+    return order
+
+def wrong(session: int = treadle.Depends(open_session)) -> None: ...  # ! assignment
+
+@app.on_enqueue
+def stamp(job: treadle.OutgoingJob) -> None:
+    job.headers["request"] = 1  # ! assignment
+
+app.add(mail)
+assert_type(ship.enqueue(1), Job[int])
+assert_type(ship.map([1]), list[Job[int]])
+assert_type(size.prepare(b"").then(ship), Flow[int])
+treadle.Tasks(retrys=1)  # ! call-arg
+treadle.App(retries="1")  # ! arg-type
 """
 
 
-def test_right_calls_check_and_wrong_ones_are_errors(tmp_path):
+def test_mypy_passes_right_calls_and_reports_wrong_ones(tmp_path):
     (tmp_path / "sample.py").write_text(SAMPLE)
     cache = Path(__file__).parents[2] / ".mypy_cache" / "sample"
     command = [
@@ -136,3 +174,21 @@ def test_right_calls_check_and_wrong_ones_are_errors(tmp_path):
     found = re.findall(r"^sample\.py:(\d+): error: .*\[([\w-]+)\]$", report, re.MULTILINE)
     lines = enumerate(SAMPLE.splitlines(), 1)
     assert found == [(str(n), code) for n, line in lines for code in line.partition("# !")[2].split()], report
+
+
+def lines_that_pyright_reports(sample, folder):
+    (folder / "sample.py").write_text(sample)
+    command = [sys.executable, "-m", "pyright", "--outputjson", "--pythonpath", sys.executable, "sample.py"]
+    report = json.loads(subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout)
+    return {sample.splitlines()[each["range"]["start"]["line"]] for each in report["generalDiagnostics"]}
+
+
+def test_pyright_passes_right_calls(tmp_path):
+    # After a wrong `then`, pyright may refuse a right one in the same file, so the wrong lines are left out.
+    sample = re.sub(r"\S.*# !.*", "pass", SAMPLE)
+    assert lines_that_pyright_reports(sample, tmp_path) == set()
+
+
+def test_pyright_reports_wrong_calls(tmp_path):
+    wrong = {line for line in SAMPLE.splitlines() if "# !" in line}
+    assert wrong - lines_that_pyright_reports(SAMPLE, tmp_path) == set()

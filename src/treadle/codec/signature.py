@@ -14,7 +14,7 @@ from treadle.codec.annotations import Annotations, unresolved_part
 from treadle.codec.models import UnstorableType
 from treadle.codec.shapes import Mode, Shape, Shapes
 from treadle.codec.values import SCALARS, Codec, unreadable
-from treadle.codec.wrappers import as_called
+from treadle.codec.wrappers import as_called, positional_names
 from treadle.model.errors import InvalidArguments, UnreadableValue
 from treadle.model.lazy import lazy
 
@@ -68,6 +68,11 @@ class Signature:
     def whole(self) -> inspect.Signature:
         """The function's parameters as its callers see them, which leaves out those that a decorator supplies."""
         return as_called(self._function, self._annotations.signature)
+
+    @lazy
+    def positional(self) -> list[str]:
+        """The names of those parameters of `whole` that can be given by position."""
+        return positional_names(self.whole.parameters.values())
 
     @lazy
     def python(self) -> inspect.Signature:

@@ -25,7 +25,7 @@ def as_called(function: Callable[..., Any], claimed: inspect.Signature) -> inspe
     if not wrappers:
         return claimed
     # These are the names that each wrapper's positional arguments reach, including the `self` of a bound method.
-    positional = _positional_names(signature_of(wrappers[0]).parameters.values())
+    positional = positional_names(signature_of(wrappers[0]).parameters.values())
     parameters = dict(claimed.parameters)
     for wrapper in map(_Wrapper, reversed(wrappers)):
         supplied = {
@@ -47,7 +47,7 @@ def _wrappers_of(function: Any) -> Iterator[FunctionType]:
         function = function.__wrapped__
 
 
-def _positional_names(parameters: Iterable[Parameter]) -> list[str]:
+def positional_names(parameters: Iterable[Parameter]) -> list[str]:
     return [parameter.name for parameter in parameters if parameter.kind in _POSITIONAL]
 
 

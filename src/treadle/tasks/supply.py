@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager, Asyn
 from contextvars import Context
 from typing import Any, Protocol, TypeAlias, TypeVar
 
-from treadle.codec.signature import Arguments
+from treadle.codec.signature import Arguments, Signature
 from treadle.engines.forks import reset_in_child
 from treadle.tasks.dependencies import Needs, Provider
 
@@ -135,11 +135,11 @@ class Supplier:
 
 
 def with_values(
-    parameters: Iterable[str], args: Sequence[Any], kwargs: dict[str, Any], values: dict[str, Any]
+    signature: Signature, args: Sequence[Any], kwargs: dict[str, Any], values: dict[str, Any]
 ) -> Arguments:
     """Add dependencies to a job's arguments. One that stands before a positional argument has to be positional too."""
     args = list(args)
-    for position, name in enumerate(parameters):
+    for position, name in enumerate(signature.positional):
         if position >= len(args):
             break
         if name in values:

@@ -20,6 +20,7 @@ from treadle.cli.startup.logs import LogFormat, set_up_logging
 from treadle.cli.startup.target import Target, load_app
 from treadle.model import limits
 from treadle.model.errors import InvalidOption, StoreError
+from treadle.model.fleet import WorkerGroup
 from treadle.worker.settings import Settings
 from treadle.worker.supervision.supervisor import Supervisor
 from treadle.worker.telemetry.identity import Identity
@@ -31,7 +32,7 @@ from treadle.worker.telemetry.supervisor_reporter import reporting_on
 @click.option(
     "--concurrency", "-c", type=int, metavar="N", help="Jobs at once in each process. By default 16."
 )
-@click.option("--processes", "-p", type=int, metavar="N", help="Worker processes. By default 1.")
+@click.option("--processes", "-p", type=int, metavar="N", help="Worker processes. By default 1, or as the group says.")
 @click.option(
     "--group", "-g", metavar="NAME", help="Join this group of the app, and take the defaults from it."
 )
@@ -87,7 +88,7 @@ def worker(
     )
     limits.whole("--processes", processes, 1, limits.MAX_PROCESSES)
     if log_format == "text":
-        _introduce(app, settings, processes)
+        _introduce(app, settings, processes, identity.group)
     recipe = partial(make_worker, folder, target, log_level, log_format, settings, identity)
     supervisor = Supervisor(recipe, app.client.engine, settings, processes, burst=burst, patient=reload)
     with ExitStack() as stack:
@@ -114,8 +115,11 @@ def _size(text: str) -> int:
     return int(float(match[1]) * 1024 ** ("kmg".index(match[2] or "m") + 1))
 
 
-def _introduce(app: App, settings: Settings, processes: int) -> None:
-    each = f" in each of {processes} processes" if processes > 1 else ""
+def _introduce(app: App, settings: Settings, processes: int, group: WorkerGroup | None) -> None:
+    if group and group.mode == "failover":
+        each = f" in the process that leads {group.name}; {processes} here can lead or stand by"
+    else:
+        each = f" in each of {processes} processes" if processes > 1 else ""
     output.show_fields(
         store=app.address,
         namespace=app.namespace,

@@ -96,7 +96,7 @@ class Executor:
                 stack.push(ending.restore_error)
             if task.needs:
                 args, kwargs = with_values(
-                    task.signature.whole.parameters, args, kwargs, self._supplier.values(task.needs, stack)
+                    task.signature, args, kwargs, self._supplier.values(task.needs, stack)
                 )
             with ending:
                 self._check_start(run)
@@ -111,7 +111,7 @@ class Executor:
                 stack.push(ending.restore_error)
             if task.needs:
                 values = await self._supplier.avalues(task.needs, stack)
-                args, kwargs = with_values(task.signature.whole.parameters, args, kwargs, values)
+                args, kwargs = with_values(task.signature, args, kwargs, values)
             with ending:
                 self._check_start(run)
                 return await task.function(*args, **kwargs)
