@@ -11,6 +11,7 @@ SECTIONS = [
     "threads",
     "flow",
     "together",
+    "extensions",
     "files",
     "download",
     "streams",

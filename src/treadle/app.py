@@ -266,7 +266,7 @@ class App(Decorators):
             raise InvalidOption(
                 "An on_enqueue hook must be a plain function, since blocking code calls it too."
             )
-        add_hook(self.registry.enqueue_hooks, Hook(function, False, Place.of(function)))
+        self.registry.add_enqueue_hook(Hook(function, False, Place.of(function)))
         return function
 
     def group(
@@ -284,7 +284,9 @@ class App(Decorators):
         `processes` is how many the command starts. It is 1, or for a failover group 2: a leader and a standby.
         """
         run = ModuleRun.current()
-        if limits.name("A group's name", name) in self.groups and not (run and run.follows(self._group_runs[name])):
+        if limits.name("A group's name", name) in self.groups and not (
+            run and run.follows(self._group_runs[name])
+        ):
             raise InvalidOption(f"The group {name!r} is declared twice.")
         self._group_runs[name] = run
         limits.one_of("mode", mode, ("balanced", "failover"))

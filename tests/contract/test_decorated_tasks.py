@@ -110,7 +110,9 @@ def test_the_supplied_argument_is_left_out_and_the_others_are_checked(app, funct
     assert job.result() == "1 in db"
 
 
-@pytest.mark.parametrize("function", [by_keyword(session_last), in_front(session_first), logged(session_last)])
+@pytest.mark.parametrize(
+    "function", [by_keyword(session_last), in_front(session_first), logged(session_last)]
+)
 def test_an_argument_that_nothing_supplies_is_still_required(app, function):
     with pytest.raises(InvalidArguments, match="missing a required argument: 'row'"):
         app.task(function).enqueue()

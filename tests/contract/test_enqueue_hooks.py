@@ -100,9 +100,12 @@ def test_a_refused_tick_or_item_is_left_out_and_the_rest_go_on(app, echo, ran, n
     assert sorted(ran) == [0, 2, 4, 6]
 
 
-def test_a_header_that_is_not_text_is_refused(app, echo):
-    app.on_enqueue(lambda job: job.headers.update(request=None))
-    with pytest.raises(InvalidOption, match="request"):
+@pytest.mark.parametrize(
+    ("value", "message"), [(None, "text to text"), ("x" * 70_000, "64 KiB")], ids=["none", "huge"]
+)
+def test_a_header_that_is_not_text_or_is_huge_is_refused(app, echo, value, message):
+    app.on_enqueue(lambda job: job.headers.update(request=value))
+    with pytest.raises(InvalidOption, match=message):
         echo.enqueue()
 
 

@@ -137,6 +137,8 @@ def test_wake_ups_stay_on_their_shard_and_follow_its_slot(bare_site):
             node.admin.execute_command("CLUSTER", "SETSLOT", slot, "NODE", target.id)
         target.admin.execute_command("CLUSTER", "BUMPEPOCH")
         eventually(lambda: listens(target))
+        site.app.queues()  # The first use of a namespace tells any worker of 0.1.0 to upgrade, by PUBLISH.
+        target.admin.config_resetstat()
         site.enqueue("nap", "job")
         eventually(lambda: "default\tnap" in heard)
     assert "cmdstat_publish" not in target.admin.info("commandstats")

@@ -127,12 +127,12 @@ def test_failures_are_errors_and_postponements_are_not(app, traced):
     assert kinds == [None, "KeyError", "treadle.model.errors.JobTimedOut", None]
 
 
-def test_a_job_at_the_size_limit_goes_without_context():
+def test_a_job_at_the_size_limit_still_carries_its_context():
     app = treadle.App("memory://")
     Traced(app)
     job = app.task(name="t")(lambda data: len(data)).enqueue(bytes(MAX_VALUE_BYTES - 20))
     drain(app)
-    assert (job.result(0), job.info().headers) == (MAX_VALUE_BYTES - 20, {})
+    assert (job.result(0), list(job.info().headers)) == (MAX_VALUE_BYTES - 20, ["traceparent"])
 
 
 def python(*args, cwd):

@@ -372,4 +372,4 @@ def test_a_full_redis_can_be_read_exported_and_emptied(tmp_path):
         assert pipe.next(2, "collector") == SMALL[:10_001]
         assert pipe.clear(3, "collector") and pipe.ids() == ["1", "2"]
         store.flush(), pipe.drop()
-        assert admin.keys() == []
+        assert admin.keys() == [b"{treadle}:meta"]  # It holds the number of the format.

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from msgspec import structs
 
@@ -29,9 +29,6 @@ from treadle.model import limits
 from treadle.model.errors import JobNotFound
 from treadle.model.jobs import UNFINISHED, JobInfo, Page, State
 from treadle.policy.history import replayed
-
-if TYPE_CHECKING:
-    from treadle.tasks.registry import Hook
 
 StateName: TypeAlias = (
     State | Literal["scheduled", "waiting", "pending", "processing", "completed", "failed", "cancelled"]
@@ -107,7 +104,7 @@ class Client:
         self._outbox_url = outbox_url
         self.signatures: dict[str, Signature] = {}
         self.wait_guards: Guards = []
-        self.enqueue_hooks: list[Hook] = []
+        self.enqueue_hooks: list[Callable[[Any], object]] = []
         self.on_bind: list[Callable[[Engine], None]] = []
         engine = open_engine(location, namespace)
         self.location, self.namespace = anchored(location, engine), namespace

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, NoReturn, ParamSpec, TypeVar, overload
+from typing import Any, NoReturn, ParamSpec, Protocol, TypeVar, overload
 
+from treadle.client.client import Client
 from treadle.client.current import current as _current
 from treadle.codec.values import PLAIN, Codec
 from treadle.engines.ops import Op, Sleep, arun, run
@@ -17,7 +19,7 @@ from treadle.model.limits import Duration
 from treadle.model.text import cut
 from treadle.tasks.children import ChildCall
 from treadle.tasks.emitter import Emitter
-from treadle.tasks.facts import Host, JobFacts
+from treadle.tasks.facts import JobFacts
 from treadle.tasks.receiving import decode_signal, receive
 from treadle.tasks.side_by_side import SideBySide
 from treadle.tasks.steps import (
@@ -45,12 +47,42 @@ current: "ContextVar[CurrentJob]" = _current
 _MAX_MESSAGE = 1000
 
 
+class Host(Protocol):
+    """What a running job needs from its worker. An isolated job gets a proxy that passes each call to the worker."""
+
+    client: Client
+    burst: bool  # Whether the worker exits once there is nothing to do.
+
+    @property
+    def session(self) -> str:
+        """The name of the session that has claimed the job."""
+
+    def now(self) -> float:
+        """Return the store's time, in seconds."""
+
+    def progressed(self, job: "CurrentJob") -> None:
+        """Take note that the job has a new `last_progress` to report."""
+
+    def emitted(self, job: "CurrentJob", chunk: bytes) -> None:
+        """Have a chunk added to the job's output soon, and before its next step or its outcome. It does not wait."""
+
+    def waiting(self, job: "CurrentJob") -> AbstractContextManager[None]:
+        """Lend the job's slot to others while it waits for another job's result."""
+
+    def load_steps(self, job: "CurrentJob", name: str | None) -> Op[dict[str, bytes | None]]:
+        """Return the job's saved steps, as `Engine.steps` gives them."""
+
+    def save_step(self, job: "CurrentJob", name: str, value: bytes) -> Op[None]:
+        """Save a step's value with the job. Raises JobCancelled if the job is no longer this worker's."""
+
+
 class CurrentJob(JobFacts, eq=False):
     """The job that is running, as its task sees it. `treadle.current_job()` returns it.
 
     When a task is called directly, the current job is a stand-in that stores nothing.
     """
 
+    host: Host | None = None
     stop_reason: Exception | None = None
     last_progress: Progress | None = None
     steps: Steps | None = None

@@ -1,60 +1,24 @@
-"""What a task can see of its own job, and what that job needs from its worker."""
+"""What a task can see of its own job."""
 
-from contextlib import AbstractContextManager
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any
 
 from msgspec import Struct
 
-from treadle.client.client import Client
 from treadle.client.ids import id_of
 from treadle.client.info import moment_of
 from treadle.codec.signature import Arguments, Options
-from treadle.engines.ops import Op
 from treadle.engines.records import Details, split_line
 from treadle.policy.history import History
-
-if TYPE_CHECKING:
-    from treadle.tasks.context import CurrentJob
-
-
-class Host(Protocol):
-    """What a running job needs from its worker. An isolated job gets a proxy that passes each call to the worker."""
-
-    client: Client
-    burst: bool  # Whether the worker exits once there is nothing to do.
-
-    @property
-    def session(self) -> str:
-        """The name of the session that has claimed the job."""
-
-    def now(self) -> float:
-        """Return the store's time, in seconds."""
-
-    def progressed(self, job: "CurrentJob") -> None:
-        """Take note that the job has a new `last_progress` to report."""
-
-    def emitted(self, job: "CurrentJob", chunk: bytes) -> None:
-        """Have a chunk added to the job's output soon, and before its next step or its outcome. It does not wait."""
-
-    def waiting(self, job: "CurrentJob") -> AbstractContextManager[None]:
-        """Lend the job's slot to others while it waits for another job's result."""
-
-    def load_steps(self, job: "CurrentJob", name: str | None) -> Op[dict[str, bytes | None]]:
-        """Return the job's saved steps, as `Engine.steps` gives them."""
-
-    def save_step(self, job: "CurrentJob", name: str, value: bytes) -> Op[None]:
-        """Save a step's value with the job. Raises JobCancelled if the job is no longer this worker's."""
 
 
 class JobFacts(Struct, eq=False):
     """The facts about a running job that do not change during one attempt."""
 
-    key: int
+    key: int  # It is 0 in a direct call.
     line: str
     body: bytes = b""
     created: int = 0  # When the job was stored, in microseconds.
-    host: Host | None = None
     details: Details | None = None
     options: Options = None
     arguments: Arguments | None = None
@@ -62,7 +26,7 @@ class JobFacts(Struct, eq=False):
     @property
     def id(self) -> str:
         """The job's id, or "direct-call" if the task was called directly."""
-        return id_of(self.key, self.details.alias if self.details else None) if self.host else "direct-call"
+        return id_of(self.key, self.details.alias if self.details else None) if self.key else "direct-call"
 
     @property
     def queue(self) -> str:

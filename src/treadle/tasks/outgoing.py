@@ -10,9 +10,13 @@ from treadle.client.client import Client
 from treadle.codec.signature import Body
 from treadle.engines.records import BUILT_IN_TASKS, Placement, split_line
 from treadle.model import limits
+from treadle.model.errors import InvalidOption
 from treadle.model.lazy import lazy
 
 T = TypeVar("T")
+
+# This comes on top of the limit for a job's size, so that a hook cannot make a job too large.
+_MAX_ADDED_BYTES = 64 * 1024
 
 _split = msgpack.Decoder(tuple[Raw, Raw, dict[str, Raw] | None]).decode
 
@@ -92,10 +96,15 @@ class Sending:
         own = msgpack.decode(options["headers"]) if options and "headers" in options else {}
         job = self._last = OutgoingJob(self, placement, body, dict(own))
         for hook in self._hooks:
-            hook.function(job)
+            hook(job)
         if job.headers == own:
             return body
-        return msgpack.encode((args, kwargs, {**(options or {}), "headers": limits.headers(job.headers)}))
+        stamped = msgpack.encode((args, kwargs, {**(options or {}), "headers": limits.headers(job.headers)}))
+        if len(stamped) - len(body) > _MAX_ADDED_BYTES:
+            raise InvalidOption(
+                f"The on_enqueue hooks have added over 64 KiB of headers to a job of {job.task}."
+            )
+        return stamped
 
     def stored_as(self, job_id: str) -> None:
         """Take note of the id that the last job has been stored under."""

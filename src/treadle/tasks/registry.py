@@ -131,7 +131,7 @@ class Registry:
         self.lifespans: list[Hook] = []
         self.middleware: list[Hook] = []
         self.failure_hooks: list[Hook] = []
-        self.enqueue_hooks: list[Hook] = client.enqueue_hooks
+        self.enqueue_hooks: list[Hook] = []
         # The modules that have added a `Tasks`, which an isolated job has to import.
         self.adders: list[str] = []
         self.overrides: dict[Callable[..., Any], Callable[..., Any]] = {}
@@ -160,6 +160,10 @@ class Registry:
                     )
         self.client.signatures |= dict.fromkeys(names, task.signature)
         self.replace_tasks(others | dict.fromkeys(names, task))
+
+    def add_enqueue_hook(self, hook: Hook) -> None:
+        add_hook(self.enqueue_hooks, hook)
+        self.client.enqueue_hooks = [each.function for each in self.enqueue_hooks]
 
     def remove(self, name: str) -> None:
         self.replace_tasks({other: task for other, task in self.tasks.items() if other != name})

@@ -32,7 +32,9 @@ from treadle.worker.telemetry.supervisor_reporter import reporting_on
 @click.option(
     "--concurrency", "-c", type=int, metavar="N", help="Jobs at once in each process. By default 16."
 )
-@click.option("--processes", "-p", type=int, metavar="N", help="Worker processes. By default 1, or as the group says.")
+@click.option(
+    "--processes", "-p", type=int, metavar="N", help="Worker processes. By default 1, or as the group says."
+)
 @click.option(
     "--group", "-g", metavar="NAME", help="Join this group of the app, and take the defaults from it."
 )

@@ -98,7 +98,14 @@ class ClaimedJobs:
         ):
             task = tasks[line]
             runs[key] = Run(
-                key, line, body, created, host, definition=task, on_loop=task.is_async, claimed_at=received
+                key,
+                line,
+                body,
+                created,
+                host=host,
+                definition=task,
+                on_loop=task.is_async,
+                claimed_at=received,
             )
         for key, details in claims.details.items():
             runs[key].details = details
