@@ -124,8 +124,8 @@ def test_any_callable_is_a_provider(app, using, provider, expected):
     assert job.result() == expected
 
 
-def test_a_provider_cannot_hide_the_error_of_its_task(app, using):
-    def careless():
+def test_a_provider_cannot_hide_the_error_of_its_task(app, using, session, events):
+    def careless(db=Depends(session)):
         try:
             yield
         except ValueError:
@@ -134,16 +134,18 @@ def test_a_provider_cannot_hide_the_error_of_its_task(app, using):
     job = using(careless, fail, retries=0).enqueue()
     drain(app)
     assert (job.info().state, job.info().error) == ("failed", "ValueError: bad")
+    assert events == ["open", "roll back bad"]
 
 
-def test_a_failure_to_tidy_up_fails_the_attempt(app, using):
-    def transaction():
+def test_a_failure_to_tidy_up_fails_the_attempt(app, using, session, events):
+    def transaction(db=Depends(session)):
         yield
         raise ConnectionError("no commit")
 
     job = using(transaction, retries=0).enqueue()
     drain(app)
     assert job.info().error == "ConnectionError: no commit"
+    assert events == ["open", "roll back no commit"]
 
 
 def test_a_sleep_commits(app, session, events):

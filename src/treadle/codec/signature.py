@@ -70,9 +70,9 @@ class Signature:
         return as_called(self._function, self._annotations.signature)
 
     @lazy
-    def positional(self) -> list[str]:
-        """The names of those parameters of `whole` that can be given by position."""
-        return positional_names(self.whole.parameters.values())
+    def _injected_positions(self) -> list[tuple[int, str]]:
+        names = positional_names(self.whole.parameters.values())
+        return [(position, name) for position, name in enumerate(names) if name in self._injected]
 
     @lazy
     def python(self) -> inspect.Signature:
@@ -122,6 +122,13 @@ class Signature:
         if (_form(args, kwargs) if kwargs else tuple(map(type, args))) in self._valid_to_run:
             return args, kwargs or {}
         return self.conform(args, kwargs or {}, Mode.PLAIN)
+
+    def inject(self, args: Sequence[Any], kwargs: dict[str, Any], values: dict[str, Any]) -> Arguments:
+        """Add the injected values to a job's arguments. One that stands before a positional one is positional too."""
+        for position, name in self._injected_positions:
+            if position < len(args):
+                args = [*args[:position], values.pop(name), *args[position:]]
+        return args, kwargs | values if kwargs else values
 
     def read(self, body: bytes) -> Body:
         """Decode a body into its arguments, keyword arguments and options, without checking them."""

@@ -80,12 +80,15 @@ class Needs:
     def __init__(
         self, function: Callable[..., Any], overrides: Overrides | None = None, given: Collection[str] = ()
     ) -> None:
-        self.function = function
-        self.given = given
+        self._function = function
+        self._given = given
         self._by_key: dict[Hashable, Provider] = {}
         self._overrides = overrides or {}
         self.by_parameter = self._providers_of(function, ())
         self.in_order = list(self._by_key.values())
+
+    def with_overrides(self, overrides: Overrides) -> "Needs":
+        return Needs(self._function, overrides, self._given)
 
     def _providers_of(self, function: Callable[..., Any], users: tuple[object, ...]) -> dict[str, Provider]:
         try:
@@ -94,7 +97,7 @@ class Needs:
             return {}
         providers = {}
         for name, parameter in annotations.signature.parameters.items():
-            if not users and name in self.given:
+            if not users and name in self._given:
                 continue
             subject = f"The parameter {name!r} of {name_of(function)}"
             if dependency := _dependency_of(parameter, annotations.parameter(name), subject):

@@ -6,6 +6,7 @@ from contextlib import (
     AbstractContextManager,
     AsyncExitStack,
     ExitStack,
+    closing,
     contextmanager,
 )
 from typing import Any, TypeVar
@@ -17,7 +18,7 @@ from treadle.tasks.context import CurrentJob, current
 from treadle.tasks.dependencies import Needs
 from treadle.tasks.registry import Definition, Registry
 from treadle.tasks.sending import inherited_tags
-from treadle.tasks.supply import Supplier
+from treadle.tasks.supply import Opened, Supplier
 
 T = TypeVar("T")
 
@@ -25,8 +26,9 @@ T = TypeVar("T")
 def call_directly(registry: Registry | None, task: Definition, args: Any, kwargs: dict[str, Any]) -> Any:
     with _stand_in(task, (args, kwargs)), ExitStack() as stack:
         if task.needs:
-            supplier = _supplier(registry, _OwnLoop(stack))
-            kwargs = kwargs | supplier.values(_unmet(task, task.needs, args, kwargs), stack)
+            opened, supplier = Opened(), _supplier(registry, stack.enter_context(closing(_OwnLoop())))
+            stack.push(lambda kind, error, traceback: opened.close(error))
+            kwargs = kwargs | supplier.values(_unmet(task, task.needs, args, kwargs), opened)
         return task.function(*args, **kwargs)
 
 
@@ -36,9 +38,9 @@ async def acall_directly(
     with _stand_in(task, (args, kwargs)):
         async with AsyncExitStack() as stack:
             if task.needs:
-                kwargs = kwargs | await _supplier(registry).avalues(
-                    _unmet(task, task.needs, args, kwargs), stack
-                )
+                opened, supplier = Opened(), _supplier(registry)
+                stack.push_async_exit(lambda kind, error, traceback: opened.aclose(error))
+                kwargs = kwargs | await supplier.avalues(_unmet(task, task.needs, args, kwargs), opened)
             return await task.function(*args, **kwargs)
 
 
@@ -67,10 +69,11 @@ def _supplier(registry: Registry | None, loop: "_OwnLoop | None" = None) -> Supp
 
 
 class _OwnLoop:
-    """The `Bridge` of a direct call. Its event loop starts when an async provider needs it, and ends with `stack`."""
+    """The `Bridge` of a direct call. Its event loop starts when an async provider needs it."""
 
-    def __init__(self, stack: ExitStack) -> None:
-        self._stack = stack
+    def __init__(self) -> None:
+        self._stack = ExitStack()
+        self.close = self._stack.close
 
     @lazy
     def _runner(self) -> Any:

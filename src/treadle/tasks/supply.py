@@ -1,19 +1,20 @@
 """Makes the values of a task's dependencies, and tidies them up."""
 
 import threading
-from collections.abc import Awaitable, Callable, Hashable, Sequence
+from collections.abc import Awaitable, Callable, Hashable
 from concurrent.futures import Future
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, ExitStack
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, ExitStack
 from contextvars import Context
 from typing import Any, Protocol, TypeAlias, TypeVar
 
-from treadle.codec.signature import Arguments, Signature
 from treadle.engines.forks import reset_in_child
 from treadle.tasks.dependencies import Needs, Provider
 
 T = TypeVar("T")
 
 Values: TypeAlias = dict[Provider, Any]
+
+_NO_ERROR = (None, None, None)
 
 
 class Bridge(Protocol):
@@ -23,19 +24,62 @@ class Bridge(Protocol):
     def hold(self, manager: AbstractAsyncContextManager[T]) -> AbstractContextManager[T]: ...
 
 
-def _make(provider: Provider, values: Values, stack: ExitStack, bridge: Bridge | None) -> Any:
+class Opened(list[Any]):
+    """The context managers of the providers that have yielded and not yet ended.
+
+    It differs from an `ExitStack` in that a provider cannot swallow an error. Otherwise an outer provider would commit
+    the work of an attempt that has failed.
+    """
+
+    __slots__ = ()
+
+    def close(self, error: BaseException | None = None) -> None:
+        """End the providers, the newest first, by raising `error` at each `yield`. Raises any new error of theirs."""
+        while self:
+            try:
+                self.pop().__exit__(*(_described(error) if error is not None else _NO_ERROR))
+            except BaseException as raised:
+                self.close(raised)
+                raise
+
+    async def aclose(self, error: BaseException | None = None) -> None:
+        """The asyncio form of `close`, for providers of both kinds."""
+        while self:
+            manager, ending = self.pop(), _described(error) if error is not None else _NO_ERROR
+            try:
+                await manager.__aexit__(*ending) if hasattr(manager, "__aexit__") else manager.__exit__(
+                    *ending
+                )
+            except BaseException as raised:
+                await self.aclose(raised)
+                raise
+
+
+def _described(error: BaseException) -> tuple[object, ...]:
+    return type(error), error, error.__traceback__
+
+
+def _make(provider: Provider, values: Values, opened: Opened, bridge: Bridge | None) -> Any:
     made = provider.start(**_arguments(provider, values)) if provider.needs else provider.start()
     if provider.is_async:
         assert bridge
         made = bridge.hold(made) if provider.yields else bridge.call(made)
-    return stack.enter_context(made) if provider.yields else made
+    if not provider.yields:
+        return made
+    value = made.__enter__()
+    opened.append(made)
+    return value
 
 
-async def _amake(provider: Provider, values: Values, stack: AsyncExitStack) -> Any:
-    made = provider.start(**_arguments(provider, values)) if provider.needs else provider.start()
-    if provider.is_async:
-        return await (stack.enter_async_context(made) if provider.yields else made)
-    return stack.enter_context(made) if provider.yields else made
+async def _amake(provider: Provider, values: Values, opened: Opened) -> Any:
+    if not provider.is_async:
+        return _make(provider, values, opened, None)
+    made = provider.start(**_arguments(provider, values))
+    if not provider.yields:
+        return await made
+    value = await made.__aenter__()
+    opened.append(made)
+    return value
 
 
 def _arguments(provider: Provider, values: Values) -> dict[str, Any]:
@@ -82,7 +126,7 @@ class SharedValues:
 
     def _load(self, provider: Provider, values: Values, future: Future[Any]) -> None:
         # The value belongs to no one job, so its provider runs in a context of its own.
-        context, own = Context(), ExitStack()
+        context, own = Context(), Opened()
         try:
             value = context.run(_make, provider, values, own, self._bridge)
         except BaseException as error:
@@ -110,38 +154,26 @@ class Supplier:
         self._shared = shared
         self._bridge = bridge
 
-    def values(self, needs: Needs, stack: ExitStack) -> dict[str, Any]:
-        """Return the value of each parameter that has a provider. Closing `stack` tidies up those of this call."""
-        needs, values = self._overridden(needs), Values()
+    def values(self, needs: Needs, opened: Opened) -> dict[str, Any]:
+        """Return the value of each parameter that has a provider. Closing `opened` tidies up those of this call."""
+        if self._overrides:
+            needs = needs.with_overrides(self._overrides)
+        values: Values = {}
         for provider in needs.in_order:
             shared = self._shared.get(provider.lifetime)
             values[provider] = (
-                shared.get(provider, values) if shared else _make(provider, values, stack, self._bridge)
+                shared.get(provider, values) if shared else _make(provider, values, opened, self._bridge)
             )
         return {name: values[provider] for name, provider in needs.by_parameter.items()}
 
-    async def avalues(self, needs: Needs, stack: AsyncExitStack) -> dict[str, Any]:
+    async def avalues(self, needs: Needs, opened: Opened) -> dict[str, Any]:
         """The asyncio form of `values`."""
-        needs, values = self._overridden(needs), Values()
+        if self._overrides:
+            needs = needs.with_overrides(self._overrides)
+        values: Values = {}
         for provider in needs.in_order:
             shared = self._shared.get(provider.lifetime)
             values[provider] = await (
-                shared.aget(provider, values) if shared else _amake(provider, values, stack)
+                shared.aget(provider, values) if shared else _amake(provider, values, opened)
             )
         return {name: values[provider] for name, provider in needs.by_parameter.items()}
-
-    def _overridden(self, needs: Needs) -> Needs:
-        return Needs(needs.function, self._overrides, needs.given) if self._overrides else needs
-
-
-def with_values(
-    signature: Signature, args: Sequence[Any], kwargs: dict[str, Any], values: dict[str, Any]
-) -> Arguments:
-    """Add dependencies to a job's arguments. One that stands before a positional argument has to be positional too."""
-    args = list(args)
-    for position, name in enumerate(signature.positional):
-        if position >= len(args):
-            break
-        if name in values:
-            args.insert(position, values.pop(name))
-    return args, kwargs | values

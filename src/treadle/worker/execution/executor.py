@@ -16,7 +16,7 @@ from treadle.engines.records import BUILT_IN_TASKS, MICRO
 from treadle.tasks.context import raise_if_asleep
 from treadle.tasks.registry import Registry
 from treadle.tasks.steps import Asleep
-from treadle.tasks.supply import Supplier, with_values
+from treadle.tasks.supply import Opened, Supplier
 from treadle.worker.clock import Clock
 from treadle.worker.execution import hooks
 from treadle.worker.execution.arguments import read_arguments, read_with_input
@@ -65,8 +65,10 @@ class Executor:
                 read_with_input(self._registry.client, run)
             )
             task = run.definition
-            if task.needs or (self._registry.middleware and task.name not in BUILT_IN_TASKS):
-                value = self._call_wrapped(run, args, kwargs)
+            if self._registry.middleware and task.name not in BUILT_IN_TASKS:
+                value = self._call_in_middleware(run, args, kwargs)
+            elif task.needs:
+                value = self._call_in_providers(run, args, kwargs)
             elif (value := task.function(*args, **kwargs)) is not None:
                 value = self._awaited(run, value)
             return self._encode(run, value)
@@ -79,43 +81,60 @@ class Executor:
             run.interrupt = self._interrupt
             client = self._registry.client
             args, kwargs = run.arguments = self.begin(run) or await ops.arun(read_with_input(client, run))
-            if run.definition.needs or self._registry.middleware:
-                value = await self._acall_wrapped(run, args, kwargs)
+            if self._registry.middleware:
+                value = await self._acall_in_middleware(run, args, kwargs)
+            elif run.definition.needs:
+                value = await self._acall_in_providers(run, args, kwargs)
             else:
                 value = await run.definition.function(*args, **kwargs)
             return self._encode(run, value)
         except BaseException as error:
             return exit_fork(error) if self._in_fork else error
 
-    def _call_wrapped(self, run: Run, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """Call the task inside the middleware, and inside the providers of its dependencies."""
-        task, ending = run.definition, _Ending(run)
+    def _call_in_middleware(self, run: Run, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        pause = _Pause(run)
         with ExitStack() as stack:
-            if self._registry.middleware:
-                hooks.enter_middleware(stack, self._registry.middleware, self._loop, run)
-                stack.push(ending.restore_error)
-            if task.needs:
-                args, kwargs = with_values(
-                    task.signature, args, kwargs, self._supplier.values(task.needs, stack)
-                )
-            with ending:
-                self._check_start(run)
-                return self._awaited(run, task.function(*args, **kwargs))
-        return ending.raise_again()
+            hooks.enter_middleware(stack, self._registry.middleware, self._loop, run)
+            with pause:
+                return self._call_in_providers(run, args, kwargs)
+        return pause.raise_again()
 
-    async def _acall_wrapped(self, run: Run, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        task, ending = run.definition, _Ending(run)
+    async def _acall_in_middleware(self, run: Run, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        pause = _Pause(run)
         async with AsyncExitStack() as stack:
-            if self._registry.middleware:
-                await hooks.aenter_middleware(stack, self._registry.middleware, run)
-                stack.push(ending.restore_error)
+            await hooks.aenter_middleware(stack, self._registry.middleware, run)
+            with pause:
+                return await self._acall_in_providers(run, args, kwargs)
+        return pause.raise_again()
+
+    def _call_in_providers(self, run: Run, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        task, opened = run.definition, Opened()
+        try:
             if task.needs:
-                values = await self._supplier.avalues(task.needs, stack)
-                args, kwargs = with_values(task.signature, args, kwargs, values)
-            with ending:
-                self._check_start(run)
-                return await task.function(*args, **kwargs)
-        return ending.raise_again()
+                args, kwargs = task.signature.inject(args, kwargs, self._supplier.values(task.needs, opened))
+            self._check_start(run)  # Middleware and providers may have taken a while.
+            if (value := task.function(*args, **kwargs)) is not None:
+                value = self._awaited(run, value)
+        except BaseException as error:
+            opened.close(None if _is_pause(run, error) else error)
+            raise
+        opened.close()
+        return value
+
+    async def _acall_in_providers(self, run: Run, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        task, opened = run.definition, Opened()
+        try:
+            if task.needs:
+                args, kwargs = task.signature.inject(
+                    args, kwargs, await self._supplier.avalues(task.needs, opened)
+                )
+            self._check_start(run)
+            value = await task.function(*args, **kwargs)
+        except BaseException as error:
+            await opened.aclose(None if _is_pause(run, error) else error)
+            raise
+        await opened.aclose()
+        return value
 
     def begin(self, run: Run) -> Arguments | None:
         """Start the attempt and its timeout. Returns the arguments, or None if they need a workflow's input."""
@@ -139,7 +158,8 @@ class Executor:
 
     def _check_start(self, run: Run) -> None:
         """Refuse to call the function if the job was told to stop, would break a rate, is held or has expired."""
-        run.raise_if_cancelled()
+        if run.stop_reason is not None:
+            raise run.stop_reason
         if start := run.counted_start:
             start.measure_delay()
             if start.late:
@@ -195,38 +215,29 @@ class Executor:
             raise Unrunnable from error
 
 
-class _Ending:
-    """Sees to it that what wraps a task, which is middleware and providers, gets the right view of how it has ended.
+def _is_pause(run: Run, error: BaseException) -> bool:
+    """Whether the error means a sleep or a refused start, which middleware and providers must see as a normal end.
 
-    It holds back the exception for a sleep or a refused start until they have seen a normal end. One that opens a
-    transaction would otherwise roll back the work of steps that are saved as done. It also keeps a provider from
-    swallowing the task's error, which only middleware may do.
+    One that opens a transaction would otherwise roll back the work of steps that are saved as done.
     """
+    return isinstance(deciding_error(run, error), Asleep | NotStarted)
 
-    __slots__ = ("_error", "_pause", "_run")
+
+class _Pause:
+    """Holds back the exception of a pause until the middleware has ended."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._error: BaseException | None = None
-        self._pause: BaseException | None = None
+        self._held: BaseException | None = None
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, raised: BaseException | None, traceback: object) -> bool:
-        if raised is not None and isinstance(deciding_error(self._run, raised), Asleep | NotStarted):
-            self._pause = raised
-            return True
-        self._error = raised
-        return False
-
-    def restore_error(self, kind: object, raised: BaseException | None, traceback: object) -> None:
-        """Raise the task's error if the providers have swallowed it. This is called before the middleware ends."""
-        error, self._error = self._error, None
-        if error is not None and raised is None:
-            raise error
+        if raised is not None and _is_pause(self._run, raised):
+            self._held = raised
+        return self._held is not None
 
     def raise_again(self) -> None:
-        """Raise what has been held back or swallowed, unless it was middleware that swallowed it."""
-        if (raised := self._error if self._pause is None else self._pause) is not None:
-            raise raised
+        if self._held is not None:
+            raise self._held
