@@ -9,7 +9,7 @@ from treadle.client.job import Job
 from treadle.client.output import Output
 from treadle.client.queues import Queue
 from treadle.ingest.download import adownload, download
-from treadle.ingest.streams.items import Checkpoint, Malformed
+from treadle.ingest.streams.items import Checkpoint, Malformed, NamedCall
 from treadle.ingest.streams.stream import Stream, StreamInfo
 from treadle.model.errors import (
     CannotListen,
@@ -106,6 +106,7 @@ __all__ = [
     "LoopBlocked",
     "Malformed",
     "MoveFailed",
+    "NamedCall",
     "NoCurrentJob",
     "Outcome",
     "OutcomeUnknown",

@@ -173,16 +173,21 @@ class App(Decorators):
     def stream(
         self,
         *,
-        into: Targets,
+        into: Targets | None = None,
         name: str | None = None,
         queue: str = DEFAULT_QUEUE,
         backoff: Backoff = RECONNECT_BACKOFF,
         max_pending: int = 100_000,
     ) -> Callable[[SourceFunction], Stream]:
-        """Make a generator a stream: one worker runs it, and its items become jobs of the tasks in `into`."""
+        """Make a generator a stream: one worker runs it, and its items become jobs of the tasks in `into`.
+
+        An item that is a `NamedCall` goes only to the task that it names. Without `into`, that may be any task.
+        """
 
         def declare(function: SourceFunction) -> Stream:
-            stream = Stream(self.client, self.registry, function, into, name, queue, backoff, max_pending)
+            stream = Stream(
+                self.client, self.registry, function, self.task_named, into, name, queue, backoff, max_pending
+            )
             self._declared_streams[stream.name] = stream
             return stream
 

@@ -1,38 +1,24 @@
 """Ready-made sources for streams. A stream's function can return any of them."""
 
-import re
-import secrets
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import httpx2
 import msgspec
 
+from treadle.ingest.celery_messages import LOWEST_PRIORITY, read_message
 from treadle.ingest.download.source import HttpResource, TransientError
 from treadle.ingest.streams.items import Checkpoint, Malformed
 from treadle.model import limits
-from treadle.model.errors import DownloadFailed, InvalidOption
+from treadle.model.errors import DownloadFailed
 from treadle.model.limits import MAX_VALUE_BYTES, Duration
 from treadle.policy.retries import Retry
 
-_KEPT_OF_A_LONG_LINE = 10_000
+if TYPE_CHECKING:
+    from redis import Redis
 
-# Items wait in a second list, behind a token, until a checkpoint with that token has been stored.
-_TAKE = """
-local list, moving, stored_token, new_token = KEYS[1], KEYS[2], ARGV[1], ARGV[2]
-if redis.call('LINDEX', moving, 0) == stored_token then redis.call('DEL', moving) end
-if redis.call('EXISTS', moving) == 0 and redis.call('LLEN', list) > 0 then
-  redis.call('RPUSH', moving, new_token)
-  local bytes = 0
-  for _ = 1, 500 do
-    local item = bytes < 500000 and redis.call('LMOVE', list, moving, 'LEFT', 'RIGHT')
-    if not item then break end
-    bytes = bytes + #item
-  end
-end
-return redis.call('LRANGE', moving, 0, -1)
-"""
+_KEPT_OF_A_LONG_LINE = 10_000
 
 
 async def json_lines(
@@ -95,29 +81,32 @@ async def server_sent_events(
     raise Retry("The server ended its response.", delay=pause / 1000)
 
 
-def redis_list(url: str, key: str, cursor: str | None) -> Iterator[Any]:
+def redis_list(url: "str | Redis", key: str, cursor: str | None) -> Iterator[Any]:
     """Yield the JSON items that producers RPUSH to the Redis list `key`, as a source for a stream.
 
     Pass on the stream's `cursor`. An item is removed from Redis only after its job has been stored.
     """
-    import redis
+    from treadle.ingest.redis_lists import (
+        read_lists,
+    )  # It loads redis-py, which the HTTP sources do not need.
 
-    keys = [limits.name("key", key), f"{key}:moving" if re.search(r"\{.+\}", key) else f"{{{key}}}:moving"]
-    try:
-        server = redis.Redis.from_url(url, socket_timeout=10, socket_connect_timeout=10)
-    except ValueError:  # its message may quote a piece of the password
-        raise InvalidOption(
-            "url must be a valid Redis address. In a password, write /, ? and # as %2F, %3F and %23."
-        ) from None
-    with server:
-        take = server.register_script(_TAKE)
-        yield Checkpoint(cursor)  # This tells the runner from the start that the source can resume.
-        while True:
-            if batch := take(keys, [cursor or "", secrets.token_hex(8)]):
-                yield from map(_parse, batch[1:])
-                yield Checkpoint(cursor := batch[0].decode(), wait=True)
-            elif server.blmove(key, key, 1, "LEFT", "LEFT") is None:  # This only waits for an item.
-                yield Checkpoint(cursor)  # This lets the reader end if the stream has been stopped.
+    return read_lists(url, [limits.name("key", key)], "LEFT", cursor, _parse)
+
+
+def celery_queue(
+    url: "str | Redis", queue: str, cursor: str | None, *, global_keyprefix: str = "", sep: str = "\x06\x16"
+) -> Iterator[Any]:
+    """Yield a call of the task that each message in a Celery queue on Redis names, as a source for a stream.
+
+    Pass on the stream's `cursor`. A message is removed from Redis only after its job has been stored. Give
+    `global_keyprefix` and `sep` if Celery's `broker_transport_options` has them.
+    """
+    from treadle.ingest.redis_lists import read_lists
+
+    key = global_keyprefix + limits.name("queue", queue)
+    # Celery has a list for each of its priority_steps. Reading all that it could have suits any such setting.
+    keys = [key, *(f"{key}{sep}{priority}" for priority in range(1, LOWEST_PRIORITY + 1))]
+    return read_lists(url, keys, "RIGHT", cursor, read_message)
 
 
 def _parse(data: Any, parse: Callable[[Any], Any] = msgspec.json.decode) -> Any:

@@ -69,7 +69,7 @@ def apply(using: Using, placement: Placement, options: Options, client: Client) 
             case "delay":
                 changes |= {"delay": micros("delay", value), "at": None}
             case "at":
-                changes |= {"delay": 0, "at": _time(value)}
+                changes |= {"delay": 0, "at": moment("at", value)}
             case "id":
                 changes["alias"] = limits.name("id", value)
             case "on_conflict":
@@ -129,9 +129,10 @@ def _keys(value: object, client: Client) -> list[int]:
     return [job.key for job in jobs]
 
 
-def _time(value: object) -> int:
+def moment(option: str, value: object) -> int:
+    """Check a datetime that was given for `option`, and return it in microseconds."""
     if not isinstance(value, datetime) or value.utcoffset() is None:
-        raise limits.refuse("at", "a datetime with a time zone", value)
+        raise limits.refuse(option, "a datetime with a time zone", value)
     if value > _LATEST:
-        raise limits.refuse("at", "before the year 2200", value)
+        raise limits.refuse(option, "before the year 2200", value)
     return max(1, (value - _EPOCH) // timedelta(microseconds=1))

@@ -9,6 +9,7 @@ from hashlib import blake2b
 from treadle.client.streams import Position
 from treadle.engines.records import MAX_BATCH_JOBS
 from treadle.ingest.streams.buffer import NewJob, PendingWrite
+from treadle.ingest.streams.own_ids import own_id
 
 _DIGEST_BYTES = 8
 _MOST_AHEAD = 100_000
@@ -46,5 +47,7 @@ class Deduplicator:
 
 
 def _digest(job: NewJob) -> bytes:
+    """Identify a job by its item's id if it has one, since that stays the same though a deploy changes the task."""
     placement, body = job
-    return blake2b(placement.line.encode() + body, digest_size=_DIGEST_BYTES).digest()
+    identity = job_id.encode() if (job_id := own_id(placement)) else placement.line.encode() + body
+    return blake2b(identity, digest_size=_DIGEST_BYTES).digest()

@@ -12,15 +12,16 @@ from msgspec import msgpack, structs
 
 from treadle.client.inserts import together
 from treadle.client.streams import POSITION, Position, Status
-from treadle.engines.ops import Alarm, arun
+from treadle.engines.ops import Alarm, Op, arun
 from treadle.engines.records import MAX_BATCH_JOBS, ConditionFailed, SaveStep
 from treadle.ingest.streams.buffer import WAIT_FOR_CHECKPOINT, Buffer, NewJob, PendingWrite
 from treadle.ingest.streams.deduplication import Deduplicator
 from treadle.ingest.streams.definition import StreamDefinition
+from treadle.ingest.streams.own_ids import settle_ids
 from treadle.ingest.streams.reader import Reader
 from treadle.ingest.streams.targets import TargetTasks
 from treadle.model import limits
-from treadle.model.errors import JobCancelled, StoreError
+from treadle.model.errors import DuplicateJob, JobCancelled, StoreError
 from treadle.policy.history import describe
 from treadle.policy.retries import Fail, Retry
 from treadle.tasks.context import CurrentJob
@@ -175,12 +176,12 @@ class Runner:
         assert job.host
         step = SaveStep(job.host.session, job.key, POSITION, msgpack.encode(position))
         by_line = sorted(jobs, key=lambda each: each[0].line)
-        new_jobs, in_doubt = together(by_line), False
+        in_doubt = False
         while True:
             try:
                 if not (in_doubt and await arun(self._stream.state.position(job.key)) == position):
                     await self._wait_for_room(len(jobs))
-                    await arun(send_jobs(self._stream.client, new_jobs, step, skip_refused=True))
+                    await arun(self._send(by_line, step))
                 self._position, self._room = position, self._room - len(jobs)
                 return
             except StoreError as error:
@@ -191,6 +192,14 @@ class Runner:
                     log.warning("The stream %s waits for the store: %s", self._stream.name, error)
                 in_doubt = True
                 await self._sleep(_STORE_RETRY)
+
+    def _send(self, jobs: list[NewJob], step: SaveStep) -> Op[object]:
+        client = self._stream.client
+        while True:
+            try:
+                return (yield from send_jobs(client, together(jobs), step, skip_refused=True))
+            except DuplicateJob:
+                jobs = yield from settle_ids(client.engine, jobs)
 
     async def _wait_for_room(self, jobs: int) -> None:
         """Wait until this many more jobs fit under the stream's `max_pending`."""

@@ -55,7 +55,8 @@ class Stream:
         client: Client,
         registry: Registry,
         function: SourceFunction,
-        into: Targets,
+        task_named: Callable[[str], Enqueuer[..., Any]],
+        into: Targets | None,
         name: str | None,
         queue: str,
         backoff: Backoff,
@@ -63,9 +64,8 @@ class Stream:
     ) -> None:
         if not callable(function) or inspect.iscoroutinefunction(function):
             raise limits.refuse("A stream", "a generator function, or one that returns an iterable", function)
-        self._targets: list[Any] = list(into) if isinstance(into, list | tuple) else [into]
-        if not self._targets or not all(isinstance(each, Enqueuer) for each in self._targets):
-            raise limits.refuse("into", "a task, or a list of tasks", into)
+        self._targets = [] if into is None else _checked_targets(into)
+        self._task_named = task_named
         self.name = limits.name("A stream's name", default_name(function) if name is None else name)
         self.client = client
         self.state = StreamState(client, self.name)
@@ -157,7 +157,8 @@ class Stream:
 
         if (job := current_job()).id != self.state.job_id:
             raise Fail(f"{self.name} is a stream, which has one job of its own. Use its restart().")
-        await Runner(self._definition, job, TargetTasks(self.client, self._targets, self._rejects)).run()
+        targets = TargetTasks(self.client, self._targets, self._task_named, self._rejects)
+        await Runner(self._definition, job, targets).run()
 
     def _define(
         self,
@@ -179,6 +180,13 @@ class Stream:
         )
         self._registry.add(task)
         return task
+
+
+def _checked_targets(into: Targets) -> list[Enqueuer[..., Any]]:
+    targets: list[Any] = list(into) if isinstance(into, list | tuple) else [into]
+    if not targets or not all(isinstance(each, Enqueuer) for each in targets):
+        raise limits.refuse("into", "a task, or a list of tasks", into)
+    return targets
 
 
 def _malformed(data: Any, reason: str) -> None:
