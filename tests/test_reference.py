@@ -46,6 +46,8 @@ def owners():
 
 def our_cells(page):
     text = (DOCS / page).read_text("utf-8")
+    if page == "coming-from.md":  # Celery's table has a page of its own.
+        text += (DOCS / "celery.md").read_text("utf-8").partition("| Celery | Treadle |")[2]
     return re.sub(r"^\|.*?\|", "", text, flags=re.M) if page == "coming-from.md" else text
 
 
