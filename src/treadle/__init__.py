@@ -5,9 +5,12 @@ from typing import TYPE_CHECKING
 from treadle.app import App
 from treadle.client.completion import aas_completed, as_completed
 from treadle.client.events import Events
+from treadle.client.failures import FailureGroup
 from treadle.client.job import Job
+from treadle.client.lanes import Lane
 from treadle.client.output import Output
 from treadle.client.queues import Queue
+from treadle.client.task_limits import Override
 from treadle.ingest.download import adownload, download
 from treadle.ingest.streams.items import Checkpoint, Malformed, NamedCall
 from treadle.ingest.streams.stream import Stream, StreamInfo
@@ -16,6 +19,7 @@ from treadle.model.errors import (
     ChecksumMismatch,
     DownloadFailed,
     DuplicateJob,
+    FailureGroupNotFound,
     InvalidArguments,
     InvalidMessage,
     InvalidOption,
@@ -48,6 +52,7 @@ from treadle.model.errors import (
 )
 from treadle.model.fleet import Event, EventKind, LogLine, WorkerGroup, WorkerInfo, WorkerStatus
 from treadle.model.jobs import Attempt, Awaited, JobInfo, Outcome, Page, Progress, QueueInfo, State
+from treadle.model.operations import Backlog, FailureInfo, Holdup, LaneInfo
 from treadle.model.schedules import ScheduleInfo
 from treadle.policy.backoff import constant, exponential, linear
 from treadle.policy.retention import Keep
@@ -73,6 +78,7 @@ __all__ = [
     "AsyncTask",
     "Attempt",
     "Awaited",
+    "Backlog",
     "BatchTask",
     "Call",
     "CannotListen",
@@ -87,7 +93,11 @@ __all__ = [
     "EventKind",
     "Events",
     "Fail",
+    "FailureGroup",
+    "FailureGroupNotFound",
+    "FailureInfo",
     "Flow",
+    "Holdup",
     "InvalidArguments",
     "InvalidMessage",
     "InvalidOption",
@@ -101,6 +111,8 @@ __all__ = [
     "JobTimedOut",
     "Keep",
     "KeyPage",
+    "Lane",
+    "LaneInfo",
     "Limit",
     "LogLine",
     "LoopBlocked",
@@ -112,6 +124,7 @@ __all__ = [
     "OutcomeUnknown",
     "OutgoingJob",
     "Output",
+    "Override",
     "Page",
     "Pipe",
     "PriorityQueue",

@@ -11,11 +11,14 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from treadle.client.client import Client, Order, States, make_query
 from treadle.client.events import Events
+from treadle.client.failures import FailureGroup, find_failure, list_failures
 from treadle.client.fleet import Fleet, list_workers
 from treadle.client.ids import id_of
 from treadle.client.job import Job
+from treadle.client.lanes import Lane, list_lanes
 from treadle.client.queues import Queue, list_queues
 from treadle.client.stats import Stats
+from treadle.client.task_limits import Limits
 from treadle.codec.shapes import Mode
 from treadle.codec.signature import Signature
 from treadle.engines import Location
@@ -28,6 +31,7 @@ from treadle.model.errors import InvalidOption, StreamNotFound
 from treadle.model.fleet import GroupMode, WorkerGroup, WorkerInfo
 from treadle.model.jobs import JobInfo, Page, QueueInfo, State
 from treadle.model.limits import Duration
+from treadle.model.operations import LaneInfo
 from treadle.policy.backoff import Backoff
 from treadle.policy.retention import Keep
 from treadle.schedules import Schedules
@@ -91,6 +95,7 @@ class App(Decorators):
         self.registry = Registry(self.client, include)
         self.registry.completion_hooks[COMPLETION_HOOK] = partial(end_pipe_job, self.client)
         self.schedules = Schedules(self.client, self.registry)
+        self.limits = Limits(self.client)
         self.store = Store(self.client)
         self.private_store = Store(self.client, "private")  # Treadle's own keys, which `store` cannot reach
         if url is None:
@@ -407,6 +412,25 @@ class App(Decorators):
         """Return every pipe that has been added to, each with the settings that its last addition used."""
         return list_pipes(self.client)
 
+    def lane(self, name: str | int) -> Lane:
+        """Return a handle on a lane, to pause it or to read its backlog."""
+        return Lane(self.client, name)
+
+    def _lanes(
+        self, limit: int = 100, *, queue: str | None = None, task: str | None = None
+    ) -> Op[list[LaneInfo]]:
+        """Return the `limit` lanes with the most pending jobs, and after them any other lanes that are paused."""
+        lanes = yield from list_lanes(self.client, queue, task)
+        return [*lanes[: limits.whole("limit", limit, 0)], *(lane for lane in lanes[limit:] if lane.paused)]
+
+    def _failures(self, task: str | None = None, limit: int = 100) -> Op[list[FailureGroup]]:
+        """Return the failed jobs grouped by task, type of error and the place that raised it, the largest first."""
+        return list_failures(self.client, task, limits.whole("limit", limit, 0))
+
+    def _failure(self, id: str) -> Op[FailureGroup]:
+        """Return the group of failed jobs with this id. Raises FailureGroupNotFound."""
+        return find_failure(self.client, id)
+
     def _queues(self) -> Op[list[QueueInfo]]:
         """Return the size of every queue that has jobs or is paused."""
         return list_queues(self.client)
@@ -467,6 +491,9 @@ class App(Decorators):
     streams, astreams = twins(_streams)
     workers, aworkers = twins(_workers)
     queues, aqueues = twins(_queues)
+    lanes, alanes = twins(_lanes)
+    failures, afailures = twins(_failures)
+    failure, afailure = twins(_failure)
     priority_queues, apriority_queues = twins(_priority_queues)
     pipes, apipes = twins(_pipes)
     job, ajob = twins(_job)

@@ -14,6 +14,7 @@ from treadle.worker.context import WorkerContext
 from treadle.worker.dispatch.dispatcher import Dispatcher
 from treadle.worker.execution.host import Host
 from treadle.worker.execution.loop import Loop
+from treadle.worker.execution.paused_lanes import PausedLanes
 from treadle.worker.execution.run import Revoked
 from treadle.worker.execution.settler import Settler
 from treadle.worker.execution.slots import Slots
@@ -33,7 +34,9 @@ class Rig:
         clock, alarm = Clock(lambda: self.now), Alarm()
         self.slots = Slots(2, alarm.ring)
         self.slots.wake_runner = {False: lambda: None}
-        context = WorkerContext(self, self.app.registry, self.settings, "worker", clock, self.slots, Loop())
+        context = WorkerContext(
+            self, self.app.registry, self.settings, "worker", clock, self.slots, Loop(), PausedLanes(None)
+        )
         self.settler = Settler(context)
         self.dispatcher = Dispatcher(
             context, alarm, self.settler, Host(context, self.app.client, alarm.ring, None)

@@ -29,6 +29,7 @@ from treadle.model import limits
 from treadle.model.errors import JobNotFound
 from treadle.model.jobs import UNFINISHED, JobInfo, Page, State
 from treadle.policy.history import replayed
+from treadle.policy.throttling import TaskLimits
 
 StateName: TypeAlias = (
     State | Literal["scheduled", "waiting", "pending", "processing", "completed", "failed", "cancelled"]
@@ -103,6 +104,7 @@ class Client:
     def __init__(self, location: Location, namespace: str, outbox_url: str | None = None) -> None:
         self._outbox_url = outbox_url
         self.signatures: dict[str, Signature] = {}
+        self.declared_limits: dict[str, TaskLimits] = {}
         self.wait_guards: Guards = []
         self.enqueue_hooks: list[Callable[[Any], object]] = []
         self.on_bind: list[Callable[[Engine], None]] = []

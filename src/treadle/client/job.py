@@ -8,10 +8,12 @@ from msgspec import Struct, structs
 
 from treadle.client.causes import error_of, read_causes
 from treadle.client.client import MAX_PAGE, Client
+from treadle.client.holdups import holdup_of
 from treadle.client.ids import id_of
 from treadle.client.info import describe_job
 from treadle.client.logs import job_log, read_log
 from treadle.client.output import Output
+from treadle.client.reads import read_job
 from treadle.client.signals import encode_signal, send_signal
 from treadle.codec.results import decode_success
 from treadle.engines.ops import Op, twins
@@ -21,6 +23,7 @@ from treadle.model.errors import JobNotFound, ResultTimeout
 from treadle.model.fleet import LogLine
 from treadle.model.jobs import JobInfo, State
 from treadle.model.limits import Duration
+from treadle.model.operations import Holdup
 
 R = TypeVar("R")
 
@@ -70,6 +73,12 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
         for _, info in (yield from self.client.read([(yield from self._key())])):
             return info
         raise JobNotFound(self.id)
+
+    def _holdup(self) -> Op[Holdup | None]:
+        """Return what keeps the job from running, such as a pause or a limit. None if it is running or has finished."""
+        if (record := (yield from read_job(self.client.engine, (yield from self._key())))) is None:
+            raise JobNotFound(self.id)
+        return (yield from holdup_of(self.client, record))
 
     def _result(self, timeout: Duration | None = None) -> Op[R]:
         """Wait for the job's value. Raises JobFailed, JobCancelled, or TimeoutError after `timeout`."""
@@ -190,6 +199,7 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
         )
 
     info, ainfo = twins(_info)
+    holdup, aholdup = twins(_holdup)
     workflow, aworkflow = twins(_workflow)
     result, aresult = twins(_result)
     signal, asignal = twins(_signal)

@@ -1,10 +1,28 @@
 """What the worker processes on a store say about themselves."""
 
-from msgspec import json
+from msgspec import Struct, field, json
 
 from treadle.engines.ops import Op
 from treadle.engines.protocol import Engine
-from treadle.model.workers import Profile, TaskDefaults
+from treadle.model.workers import TaskDefaults
+from treadle.policy.throttling import TaskLimits
+
+
+class Profile(Struct, frozen=True):
+    """What a worker process stores about itself, so that producers can tell which tasks and queues it serves."""
+
+    host: str
+    pid: int
+    started: float
+    concurrency: int
+    queues: list[str] | None
+    tasks: list[str]
+    schedules: dict[str, str] = {}  # the version of each schedule that its code declares
+    task_limits: dict[str, TaskLimits] = {}  # as its code declares them, by task
+    task_defaults: dict[str, TaskDefaults] = field(default={}, name="homes")  # by task
+
+    def serves(self, queue: str, task: str) -> bool:
+        return task in self.tasks and (self.queues is None or queue in self.queues)
 
 
 def read_profiles(engine: Engine, *, live_only: bool = True) -> Op[list[Profile]]:

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from treadle.client.client import Client, States, make_query
 from treadle.client.profiles import read_profiles
+from treadle.client.task_limits import read_limits
 from treadle.engines.ops import Op, twins
 from treadle.engines.records import split_line
 from treadle.model import limits
@@ -64,6 +65,7 @@ def list_queues(client: Client) -> Op[list[QueueInfo]]:
     yield from client.catch_up()
     tallies, paused = yield from client.engine.tallies()
     live = yield from read_profiles(client.engine)
+    limits_of = yield from read_limits(client, live)
     queues: dict[str, dict[str, dict[State, int]]] = defaultdict(dict, {name: {} for name in paused})
     for tally in sorted(tallies, key=lambda tally: tally.line):
         queue, task = split_line(tally.line)
@@ -79,12 +81,7 @@ def list_queues(client: Client) -> Op[list[QueueInfo]]:
                 for task, counts in tasks.items()
                 if counts[State.PENDING] and not any(worker.serves(name, task) for worker in live)
             },
-            limits={
-                task: limit
-                for worker in live
-                for task, limit in worker.limits.items()
-                if task in tasks and worker.serves(name, task)
-            },
+            limits={task: words for task in tasks if (words := str(limits_of(task)))},
         )
         for name, tasks in sorted(queues.items())
     ]

@@ -2,23 +2,16 @@
 
 from collections.abc import Iterable
 
+from treadle.client.backlogs import read_backlogs
 from treadle.client.client import Client
 from treadle.client.info import moment
-from treadle.client.reads import read_jobs, store_time
 from treadle.engines.ops import Op, twins
-from treadle.engines.records import MICRO, Details, Query, Record, split_line
+from treadle.engines.records import MICRO, split_line
 from treadle.model import limits
-from treadle.model.jobs import State
 from treadle.model.limits import Duration
+from treadle.model.operations import Backlog
 from treadle.model.stats import Period, TaskStats
-from treadle.policy.stats import EMPTY, SPANS, TOTALS, read_row, waiting_since
-
-_OLDEST_LOOKED_AT = 100
-
-
-def ready_since(created: int, details: Details) -> float:
-    """Return when a job's current wait began, in seconds on the store's clock."""
-    return waiting_since(created / MICRO, (details.due or 0) / MICRO, details.history)
+from treadle.policy.stats import EMPTY, SPANS, TOTALS, read_row
 
 
 class Stats:
@@ -50,32 +43,21 @@ class Stats:
             for start in reversed(range(last, int(last - wanted), -step))
         ]
 
+    def _backlogs(self, queues: Iterable[str] | None = None) -> Op[list[Backlog]]:
+        """Return, by queue and task, the pending jobs that another worker could start. It covers `queues`, or all."""
+        return read_backlogs(self._client, limits.queue_names(queues))
+
     def _oldest_waits(self, queues: Iterable[str] | None = None) -> Op[dict[str, float]]:
-        """Return, by queue, the longest time in seconds that a pending job has been ready to run.
+        """Return, by queue, the longest time in seconds that a job which another worker could start has been ready.
 
         It covers `queues`, or else all queues, and leaves out those that have no pending job.
         """
-        engine, named = self._client.engine, limits.queue_names(queues)
-        if named is None:
-            tallies, _ = yield from engine.tallies()
-            named = sorted({split_line(each.line)[0] for each in tallies if each.state is State.PENDING})
-        since = {}
-        for queue in named:
-            oldest = yield from self._first_pending(queue, 1)
-            # A job that was delayed or put back has waited for less than its age, so a younger job may have
-            # waited longer.
-            if oldest and (oldest[0].details.due or oldest[0].details.history):
-                oldest = yield from self._first_pending(queue, _OLDEST_LOOKED_AT)
-            if oldest:
-                since[queue] = min(ready_since(job.created, job.details) for job in oldest)
-        now = yield from store_time(engine)
-        return {queue: max(0.0, now / MICRO - start) for queue, start in since.items()}
+        waits: dict[str, float] = {}
+        for backlog in (yield from self._backlogs(queues)):
+            waits[backlog.queue] = max(backlog.oldest_wait, waits.get(backlog.queue, 0))
+        return waits
 
-    def _first_pending(self, queue: str, count: int) -> Op[list[Record]]:
-        engine = self._client.engine
-        keys, _ = yield from engine.select(Query((State.PENDING,), queue, descending=False), 0, count)
-        return (yield from read_jobs(engine, keys))
-
+    backlogs, abacklogs = twins(_backlogs)
     totals, atotals = twins(_totals)
     history, ahistory = twins(_history)
     oldest_waits, aoldest_waits = twins(_oldest_waits)

@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
+from treadle.engines.failures import Failures
 from treadle.engines.keyspace import Keyspace, Space
+from treadle.engines.lanes import Lanes
 from treadle.engines.ops import Op
 from treadle.engines.pipes import Pipes
 from treadle.engines.primitives import Counters, Locks, Logs, Maps
@@ -149,6 +151,8 @@ class Engine(JobStore, Protocol):
     counters: Counters
     maps: Maps
     locks: Locks
+    lanes: Lanes
+    failures: Failures
 
     enqueue_now: Callable[[Placement, bytes], int | None] | None = None
     """Stores one job without waiting for anything, if the engine can. It gives the key, or None if it declines."""

@@ -321,6 +321,8 @@ class Settlement(Struct, omit_defaults=True, gc=False):
     If the job never began, `unused_starts` has each rate that its claim was counted against, as the quota's name and
     period. The engine forgets those starts. Such a job also has `history_at_claim`. If a cancel has taken the job from
     this session, and added an interrupted attempt just after that history, the engine removes the attempt.
+
+    A failed job has a `failure`, by which `Failures` groups it.
     """
 
     key: int
@@ -330,6 +332,7 @@ class Settlement(Struct, omit_defaults=True, gc=False):
     unused_starts: list[tuple[str, int]] | None = None
     history_at_claim: str | None = None
     awaits: list[str] | None = None
+    failure: str | None = None
 
 
 class Report(Struct):
@@ -355,6 +358,8 @@ class Gate(Struct, frozen=True, omit_defaults=True):
 
     With `no_prefetch`, a job is claimed only if it can start at once. A `batch` is claimed whole, once it has that
     many jobs or its oldest job is `every` old. A job keeps its quotas until its session reports it or ends.
+
+    `lanes` has a quota for each lane that does not follow `lane_limit`. Both have the same name.
     """
 
     no_prefetch: bool = False
@@ -362,6 +367,7 @@ class Gate(Struct, frozen=True, omit_defaults=True):
     lane_limit: Quota | None = None
     batch: int | None = None
     every: int = 0
+    lanes: dict[str, Quota] = {}
 
 
 class Demand(Struct, omit_defaults=True):

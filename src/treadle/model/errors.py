@@ -94,6 +94,10 @@ class StreamNotFound(TreadleError, LookupError):
     """The app declares no stream of this name."""
 
 
+class FailureGroupNotFound(TreadleError, LookupError):
+    """No group of failed jobs has this id."""
+
+
 class WorkerNotFound(TreadleError, LookupError):
     """No worker has this id, or no live one is in this group."""
 

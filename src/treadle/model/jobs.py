@@ -153,7 +153,7 @@ class QueueInfo(Struct, frozen=True):
     """A snapshot of a queue. `counts` has its jobs by state, and `tasks` has the same counts for each task.
 
     `unserved` counts, by task, the pending jobs that no live worker would take. `limits` describes, by task, the
-    limits that live workers apply.
+    limits that are in force.
     """
 
     name: str

@@ -1,6 +1,6 @@
-"""What a worker process says about itself."""
+"""What a worker process says about its tasks."""
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 
 class TaskDefaults(Struct, frozen=True, array_like=True):
@@ -8,20 +8,3 @@ class TaskDefaults(Struct, frozen=True, array_like=True):
 
     queue: str
     priority: int
-
-
-class Profile(Struct, frozen=True):
-    """What a worker process stores about itself, so that producers can tell which tasks and queues it serves."""
-
-    host: str
-    pid: int
-    started: float
-    concurrency: int
-    queues: list[str] | None
-    tasks: list[str]
-    schedules: dict[str, str] = {}  # the version of each schedule that its code declares
-    limits: dict[str, str] = {}  # by task, in words
-    task_defaults: dict[str, TaskDefaults] = field(default={}, name="homes")  # by task
-
-    def serves(self, queue: str, task: str) -> bool:
-        return task in self.tasks and (self.queues is None or queue in self.queues)

@@ -55,10 +55,16 @@ class KeptNames(Struct, tag="kept names"):
 
 
 class Paused(Struct, tag="paused"):
+    """`lanes` has the time at which each lane's pause ends, in Unix microseconds."""
+
     queues: list[str]
+    lanes: dict[str, int | None] = {}
 
     def counts(self) -> Counts:
-        return Counter({"paused queues": len(self.queues)})
+        # A pause that has an end is not counted, since it may end during the move.
+        return +Counter(
+            {"paused queues": len(self.queues), "paused lanes": list(self.lanes.values()).count(None)}
+        )
 
 
 class Schedules(Struct, tag="schedules"):

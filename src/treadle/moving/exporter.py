@@ -72,8 +72,9 @@ class Exporter:
         return counts
 
     def _all_but_jobs(self) -> Iterator[Chunk]:
-        if paused := run(self._engine.tallies())[1]:
-            yield Paused(sorted(paused))
+        queues, lanes = run(self._engine.tallies())[1], run(self._engine.lanes.paused())
+        if queues or lanes:
+            yield Paused(sorted(queues), dict(sorted(lanes.items())))
         yield from self._schedules()
         for space in SPACES:
             yield from self._entries(space)

@@ -4,6 +4,7 @@ import time
 
 from msgspec import structs
 
+from treadle.client.reads import store_time
 from treadle.engines import admin_of
 from treadle.engines.bounds import in_pieces, is_full
 from treadle.engines.keyspace import MISSING
@@ -44,9 +45,8 @@ class Importer:
                 run(self._transfer.import_output(key, blocks))
             case KeptNames(names):
                 run(self._transfer.import_kept_names(names))
-            case Paused(queues):
-                for queue in queues:
-                    run(self._engine.pause(queue, True))
+            case Paused():
+                self._pause(chunk)
             case Schedules(schedules):
                 run(self._transfer.import_schedules(schedules))
             case Entries():
@@ -59,6 +59,13 @@ class Importer:
                 run(add_in_pieces(self._engine.pipes, settings.ref, members))
             case Claims(settings, claims):
                 run(self._transfer.import_claims(settings.ref, claims))
+
+    def _pause(self, paused: Paused) -> None:
+        for queue in paused.queues:
+            run(self._engine.pause(queue, True))
+        now = run(store_time(self._engine))
+        for lane, until in paused.lanes.items():
+            run(self._engine.lanes.pause(lane, None if until is None else until - now))
 
     def _write_jobs(self, jobs: list[ExportedJob]) -> None:
         """Store the jobs. A job in a file may carry any number of steps, so many steps are added after their job."""

@@ -35,6 +35,7 @@ class Entry(Struct, omit_defaults=True):
     error: str | None = None
     traceback: str | None = None
     mark: Literal["replayed"] | None = None
+    place: str | None = None  # Where the error was raised, if it has failed the job for good.
     # While the arguments do not fit the workers' version of the task, this is when that was first found.
     mismatched_since: float | None = None
     # The steps of the waits whose errors failed the job. A retry by hand begins those waits afresh.

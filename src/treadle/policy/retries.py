@@ -17,11 +17,15 @@ _UNCALLED: tuple[object, ...] = (exponential, linear, constant)
 
 
 class Retry(TreadleError):
-    """Raise this in a task to run the job again after `delay`. It does not use up one of the job's retries."""
+    """Raise this in a task to run the job again after `delay`. It does not use up one of the job's retries.
 
-    def __init__(self, message: str = "", *, delay: Duration = 1) -> None:
+    With `pause_lane`, the other jobs of its lane wait for as long, as they should after a service has asked for a rest.
+    """
+
+    def __init__(self, message: str = "", *, delay: Duration = 1, pause_lane: bool = False) -> None:
         super().__init__(message)
         self.delay = limits.wait("delay", delay)
+        self.pause_lane = pause_lane
 
 
 class Fail(TreadleError):
@@ -40,6 +44,8 @@ class Verdict(Struct, frozen=True):
     mismatched_since: float | None = None
     awaits: list[str] | None = None  # the steps whose arrival ends the delay
     ended_turns: list[str] | None = None  # as in a history's `Entry`
+    place: str | None = None  # as in a history's `Entry`
+    pauses_lane: bool = False
 
     @property
     def state(self) -> State:
@@ -67,7 +73,7 @@ class RetryPolicy(Struct, frozen=True):
     def judge(self, error: BaseException, earlier_failures: int) -> Verdict:
         """Decide whether and when a job runs again after this error."""
         if isinstance(error, Retry):
-            return Verdict(Outcome.POSTPONED, error.delay)
+            return Verdict(Outcome.POSTPONED, error.delay, pauses_lane=error.pause_lane)
         outcome = Outcome.TIMED_OUT if isinstance(error, JobTimedOut) else Outcome.FAILED
         is_permanent = isinstance(error, TreadleError) and error.permanent
         if is_permanent or earlier_failures >= self.retries or not self._covers(error):

@@ -1,8 +1,9 @@
 """Limits on how many jobs run at once, and on how fast they start."""
 
 import re
+from typing import TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from treadle.model import limits
 from treadle.model.errors import InvalidOption
@@ -61,3 +62,63 @@ class Limit(Struct, frozen=True, kw_only=True):
                 raise limits.refuse("rate", "like '100/s', '5/10m' or (count, period)", self.rate)
         count = limits.whole("A rate's count", starts, 1, _MAX_RATE)
         return count, limits.seconds("A rate's period", period, positive=True)
+
+
+Overrides: TypeAlias = dict[str, dict[str, Limit]]
+"""The limits that operators have set, by the name of a task or a shared limit, and then by lane or OVERALL."""
+
+OVERALL = ""
+
+
+class TaskLimits(Struct, frozen=True, omit_defaults=True):
+    """All the limits of one task. `lanes` has those that an operator has set for single lanes."""
+
+    task: str
+    limit: Limit | None = None
+    lane_limit: Limit | None = None
+    lanes: dict[str, Limit] = {}
+
+    def __str__(self) -> str:
+        parts = {"": self.limit, "each lane: ": self.lane_limit, "lanes with their own: ": len(self.lanes)}
+        return "; ".join(f"{scope}{limit}" for scope, limit in parts.items() if limit)
+
+    def for_lane(self, lane: str | None) -> Limit | None:
+        return self.lanes.get(lane or "", self.lane_limit)
+
+    def name_of(self, limit: Limit | None) -> str:
+        """Return the name under which `limit` or `lane_limit` is overridden."""
+        return (limit and limit.name) or self.task
+
+    def overridden(self, overrides: Overrides) -> "TaskLimits":
+        """Return the limits that are in force. An override keeps the name and the order of what it replaces."""
+        overall = overrides.get(self.name_of(self.limit), {}).get(OVERALL)
+        by_lane = overrides.get(self.name_of(self.lane_limit), {})
+        lanes = {
+            lane: _in_place_of(self.lane_limit, each) for lane, each in by_lane.items() if lane != OVERALL
+        }
+        return structs.replace(
+            self, limit=_in_place_of(self.limit, overall) if overall else self.limit, lanes=lanes
+        )
+
+    @property
+    def quota(self) -> str:
+        """The name under which a store counts `limit`."""
+        return self._quota("task", self.limit)
+
+    @property
+    def lane_quota(self) -> str:
+        """The name under which a store counts a lane's limit, if a tab and the lane are added."""
+        return self._quota("lane", self.lane_limit)
+
+    def quota_of_lane(self, lane: str | None) -> str:
+        return f"{self.lane_quota}\t{lane or ''}"
+
+    def _quota(self, kind: str, limit: Limit | None) -> str:
+        return f"shared {kind} {limit.name}" if limit and limit.name else f"{kind} {self.task}"
+
+
+def _in_place_of(declared: Limit | None, override: Limit) -> Limit:
+    if declared is None:
+        return override
+    running = None if declared.ordered else override.running
+    return Limit(running=running, rate=override.rate, name=declared.name, ordered=declared.ordered)

@@ -10,34 +10,26 @@ def gate_of(task: Definition, margin: float, *, burst: bool) -> Gate | None:
 
     Each start counts against the task's rates for `margin` seconds longer than their periods.
     """
-    limit = _quota("task", task, task.limit, margin)
-    lane_limit = _quota("lane", task, task.lane_limit, margin)
+    limits = task.limits
+    limit = task.limit and _quota(limits.quota, task.limit, margin)
+    lanes = {lane: _quota(limits.lane_quota, own, margin) for lane, own in task.lanes.items()}
+    lane_limit = Quota(limits.lane_quota) if lanes else None
+    if task.lane_limit:
+        lane_limit = _quota(limits.lane_quota, task.lane_limit, margin)
     # A lane's limit on running jobs allows prefetch, since claiming its job a little early delays no other lane.
-    limited = limit or (lane_limit and lane_limit.rate)
+    limited = limit or any(quota and quota.rate for quota in (lane_limit, *lanes.values()))
     gate = Gate(
         no_prefetch=bool(task.no_prefetch or task.isolate or task.singleton or task.batch or limited),
         limit=limit,
         lane_limit=lane_limit,
         batch=task.batch.size if task.batch else None,
         every=round(task.batch.every * MICRO) if task.batch and not burst else 0,
+        lanes=lanes,
     )
     return None if gate == Gate() else gate
 
 
-def describe_limits(task: Definition) -> str:
-    """Return the task's limits as text, for the listing of queues."""
-    limits = {"": task.limit, "each lane: ": task.lane_limit}
-    return "; ".join(f"{scope}{limit}" for scope, limit in limits.items() if limit)
-
-
-def _quota(kind: str, task: Definition, limit: Limit | None, margin: float) -> Quota | None:
-    if limit is None:
-        return None
+def _quota(name: str, limit: Limit, margin: float) -> Quota:
     starts, period = limit.starts_and_period()
-    return Quota(
-        f"shared {kind} {limit.name}" if limit.name else f"{kind} {task.name}",
-        1 if limit.ordered else limit.running,
-        starts,
-        round((period + margin) * MICRO) if period else None,
-        limit.ordered,
-    )
+    running = 1 if limit.ordered else limit.running
+    return Quota(name, running, starts, round((period + margin) * MICRO) if period else None, limit.ordered)

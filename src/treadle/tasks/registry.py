@@ -20,7 +20,7 @@ from treadle.model import limits
 from treadle.model.errors import InvalidOption
 from treadle.model.workers import TaskDefaults
 from treadle.policy.retries import RetryPolicy
-from treadle.policy.throttling import Limit
+from treadle.policy.throttling import Limit, TaskLimits
 from treadle.tasks.dependencies import Needs
 from treadle.tasks.functions import as_context, is_generator
 from treadle.tasks.places import Place
@@ -57,6 +57,13 @@ class Definition(Struct, frozen=True):
     aliases: tuple[str, ...] = ()
     needs: Needs | None = None  # None if it has no dependencies
     place: Place | None = None
+    lanes: dict[
+        str, Limit
+    ] = {}  # A worker fills this with the limits that operators have set for single lanes.
+
+    @property
+    def limits(self) -> TaskLimits:
+        return TaskLimits(self.name, self.limit, self.lane_limit, self.lanes)
 
     @property
     def defaults(self) -> TaskDefaults:
@@ -159,6 +166,7 @@ class Registry:
                         f"{task.name} and {other.name} share the limit {ours.name!r}, but differ on it."
                     )
         self.client.signatures |= dict.fromkeys(names, task.signature)
+        self.client.declared_limits |= dict.fromkeys(names, task.limits)
         self.replace_tasks(others | dict.fromkeys(names, task))
 
     def add_enqueue_hook(self, hook: Hook) -> None:

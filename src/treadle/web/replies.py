@@ -16,6 +16,7 @@ _STATUSES: dict[type[Exception], int] = {
     errors.JobNotFound: 404,
     errors.ScheduleNotFound: 404,
     errors.StreamNotFound: 404,
+    errors.FailureGroupNotFound: 404,
     errors.WorkerNotFound: 404,
     errors.JobRefused: 422,
     errors.DuplicateJob: 409,

@@ -35,6 +35,7 @@ from treadle.worker.execution.executor import Executor
 from treadle.worker.execution.host import Host
 from treadle.worker.execution.loop import Loop
 from treadle.worker.execution.output import OutputWriter
+from treadle.worker.execution.paused_lanes import PausedLanes
 from treadle.worker.execution.run import STUCK, Run
 from treadle.worker.execution.runners import HookThreads, Tasks, Threads
 from treadle.worker.execution.running import SHUTTING_DOWN, RunningJobs
@@ -104,7 +105,14 @@ class Worker:
         dispatcher_alarm = Alarm()
         self._slots = Slots(settings.concurrency, dispatcher_alarm.ring)
         self._context = context = WorkerContext(
-            client.engine, registry, settings, self.id, Clock(), self._slots, self._loop
+            client.engine,
+            registry,
+            settings,
+            self.id,
+            Clock(),
+            self._slots,
+            self._loop,
+            PausedLanes(client.engine.lanes),
         )
         self._output = OutputWriter(client.engine, self.id, self.fail)
         self._host = Host(context, client, dispatcher_alarm.ring, self._output)
@@ -313,7 +321,7 @@ class Worker:
             self._loop,
             supplier,
             self._expect_deadline,
-            context.held_tags,
+            context.is_held,
         )
         children = pool.Children(context, executor, settler)
         stack.callback(children.close)

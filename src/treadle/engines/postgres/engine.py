@@ -12,6 +12,7 @@ from treadle.engines.keys import consecutive
 from treadle.engines.keyspace import SPACES
 from treadle.engines.ops import Op
 from treadle.engines.postgres.arguments import as_json, blobs, decoder_for, numbers, words
+from treadle.engines.postgres.control import PostgresFailures, PostgresLanes
 from treadle.engines.postgres.keyspace import PostgresKeyspace
 from treadle.engines.postgres.listener import listen
 from treadle.engines.postgres.pipes import PostgresPipes
@@ -118,6 +119,7 @@ class PostgresEngine(Engine):
         self.counters = PostgresCounters(wire)
         self.maps = PostgresMaps(wire)
         self.locks = PostgresLocks(wire)
+        self.lanes, self.failures = PostgresLanes(wire), PostgresFailures(wire)
         self._watch_again_at = self._rescan_at = 0.0
         self._pruned_until = 0
 

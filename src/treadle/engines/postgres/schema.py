@@ -27,7 +27,7 @@ _FILES = (
         "exchange",
         "upkeep",
     ),
-    *("reads", "transfer", "keyspace", "priority_queues", "pipes", "outbox", "checkup"),
+    *("reads", "control", "transfer", "keyspace", "priority_queues", "pipes", "outbox", "checkup"),
 )
 _LONGEST_NAME = 63
 _RIGHTS = (

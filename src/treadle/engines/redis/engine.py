@@ -44,6 +44,7 @@ from treadle.engines.records import (
 from treadle.engines.redis import scripts
 from treadle.engines.redis.blobs import INLINE_BYTES, Blobs, Staged
 from treadle.engines.redis.clients import settings_of
+from treadle.engines.redis.control import RedisFailures, RedisLanes
 from treadle.engines.redis.keyspace import RedisKeyspace
 from treadle.engines.redis.listener import listen
 from treadle.engines.redis.migrations import migrate
@@ -124,6 +125,7 @@ class RedisEngine(Engine):
         self.counters = RedisCounters(self.run_script)
         self.maps = RedisMaps(self.run_script)
         self.locks = RedisLocks(self.run_script)
+        self.lanes, self.failures = RedisLanes(self.run_script), RedisFailures(self.run_script)
         self.keyspaces = {each: RedisKeyspace(wire, namespace, each) for each in SPACES}
         prefixes = KeyPrefixes(namespace, sharded=wire.topology.sharded)
         self.priority_queues = RedisPriorityQueues(wire, prefixes)

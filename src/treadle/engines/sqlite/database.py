@@ -35,6 +35,7 @@ T = TypeVar("T")
 _PROCEDURES = (
     "lifecycle",
     "change",
+    "control",
     "insert",
     "claim",
     "upkeep",

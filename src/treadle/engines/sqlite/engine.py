@@ -39,6 +39,7 @@ from treadle.engines.records import (
 )
 from treadle.engines.sqlite import scripts
 from treadle.engines.sqlite.batches import insert_call, plain_call, spans, split
+from treadle.engines.sqlite.control import SQLiteFailures, SQLiteLanes
 from treadle.engines.sqlite.database import Channel, Database, call, read
 from treadle.engines.sqlite.keyspace import SQLiteKeyspace
 from treadle.engines.sqlite.listing import read_page
@@ -94,6 +95,8 @@ class SQLiteEngine(Engine):
         self.counters = SQLiteCounters(primitives)
         self.maps = SQLiteMaps(primitives)
         self.locks = SQLiteLocks(primitives)
+        control = Statements(database, "control_statements", use=self.use)
+        self.lanes, self.failures = SQLiteLanes(control), SQLiteFailures(control)
         self.keyspaces = {each: SQLiteKeyspace(database, each) for each in SPACES}
         self.priority_queues = SQLitePriorityQueues(database)
         self.pipes = SQLitePipes(database)
@@ -237,6 +240,7 @@ class SQLiteEngine(Engine):
                 each.unused_starts or (),
                 each.history_at_claim,
                 each.awaits,
+                each.failure,
             )
             for each in report.settled
         ]

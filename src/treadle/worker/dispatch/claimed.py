@@ -134,8 +134,8 @@ class ClaimedJobs:
         batched: set[str] = set()
         for run in runs:
             task = run.definition
-            if task.name in self._margins and (run.lane or run.line not in batched):
-                run.counted_start = CountedStart.of(task, gates[task.name], run.lane, sent)
+            if (gate := gates.get(run.task)) and (run.lane or run.line not in batched):
+                run.counted_start = CountedStart.of(task, gate, run.lane, sent)
                 if task.batch and not run.lane:
                     batched.add(run.line)
 

@@ -5,12 +5,13 @@ import socket
 import time
 from collections.abc import Iterable
 
+from treadle.client.profiles import Profile
 from treadle.client.timetable import ScheduleSpec
 from treadle.engines.records import Demand, Gate, Reply, split_line
-from treadle.model.workers import Profile
-from treadle.tasks.gates import describe_limits, gate_of
+from treadle.tasks.gates import gate_of
 from treadle.tasks.registry import Definition
 from treadle.worker.context import WorkerContext
+from treadle.worker.dispatch.override_watch import OverrideWatch
 from treadle.worker.execution.built_ins import BUILT_INS
 from treadle.worker.execution.host import Host
 from treadle.worker.execution.rates import Margins
@@ -50,7 +51,9 @@ class QueueRotation:
 class Demands:
     """Makes the demand of each exchange, and the profile that a sync sends."""
 
-    def __init__(self, context: WorkerContext, host: Host, margins: Margins) -> None:
+    def __init__(
+        self, context: WorkerContext, host: Host, margins: Margins, overrides: OverrideWatch
+    ) -> None:
         self.tasks: dict[str, Definition] = {}
         self.schedules: dict[str, ScheduleSpec] = {}  # as the last profile gave them
         self._registry = context.registry
@@ -58,6 +61,7 @@ class Demands:
         self._slots = context.slots
         self._host = host
         self._margins = margins
+        self._overrides = overrides
         self._started = time.time()
         self._declared: dict[str, Definition] | None = None
         self._gates: dict[str, Gate] = {}
@@ -69,10 +73,10 @@ class Demands:
         return task in self.tasks and queue in (self._queues or (queue,))
 
     def follow_registry(self) -> bool:
-        """Start to claim the app's current tasks. Returns whether they have changed since the last call."""
-        if (declared := self._registry.tasks) is self._declared:
+        """Start to claim the app's current tasks, under the limits in force. Returns whether either has changed."""
+        if (declared := self._registry.tasks) is self._declared and not self._overrides.has_news:
             return False
-        self._declared, self.tasks = declared, declared | BUILT_INS
+        self._declared, self.tasks = declared, self._overrides.apply_to(declared) | BUILT_INS
         for task in self.tasks.values():
             self._margins.declare(task)
         self._gates = self._gates_of(self.tasks)
@@ -102,6 +106,7 @@ class Demands:
         """Describe this worker for the store. With `afresh`, the scheduler will store the app's schedules again."""
         if afresh:
             self.schedules = dict(self._registry.schedules)
+        declared = (self._declared or {}).items()
         return Profile(
             socket.gethostname(),
             os.getpid(),
@@ -110,7 +115,7 @@ class Demands:
             self._queues,
             list(self.tasks),
             {name: plan.version for name, plan in self.schedules.items()},
-            {name: words for name, task in self.tasks.items() if (words := describe_limits(task))},
+            {name: task.limits for name, task in declared if task.limit or task.lane_limit or task.aliases},
             {name: task.defaults for name, task in self.tasks.items()},
         )
 

@@ -22,6 +22,7 @@ from treadle.model.errors import StoreError, StoreFull, StoreUnavailable
 from treadle.worker.context import WorkerContext
 from treadle.worker.dispatch.claimed import ClaimedJobs, IncomingClaims, Outcomes
 from treadle.worker.dispatch.demands import Demands
+from treadle.worker.dispatch.override_watch import OverrideWatch
 from treadle.worker.dispatch.prefetch import HAND_BACK_AFTER, Prefetch
 from treadle.worker.dispatch.session import Session
 from treadle.worker.execution.host import Host
@@ -70,7 +71,8 @@ class Dispatcher:
         self._host = host
         margins = Margins()
         self._prefetch = Prefetch(context.slots, context.clock)
-        self._demands = Demands(context, host, margins)
+        self.overrides = OverrideWatch(context.engine)
+        self._demands = Demands(context, host, margins, self.overrides)
         self.session = Session(context)
         self.claimed = ClaimedJobs(context.slots, settler, host, self._prefetch, margins, self.session.lease)
         self.listeners: list[Callable[[Exchanged], None]] = []
@@ -210,6 +212,7 @@ class Dispatcher:
         session, claimed = self.session, self.claimed
         if session.last_reply is None:
             ops.run(refuse_unfinished_import(self._engine))
+            self.overrides.read()
         sent = self._last_sent = self._clock.monotonic()
         woken, self._woken = self._woken, False
         if self._demands.follow_registry():

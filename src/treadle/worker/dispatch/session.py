@@ -6,10 +6,10 @@ from contextlib import suppress
 
 from msgspec import json
 
+from treadle.client.profiles import Profile
 from treadle.engines import ops
 from treadle.engines.records import MICRO, Demand, Exchange, Reply
 from treadle.model.errors import StoreError
-from treadle.model.workers import Profile
 from treadle.worker.context import WorkerContext
 from treadle.worker.dispatch.claimed import Outcomes
 from treadle.worker.dispatch.lease import Lease

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Sequence, Set
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, ExitStack
 from functools import partial
 from time import monotonic
@@ -32,6 +32,7 @@ class Executor:
     """Calls a job's function. `call` and `acall` return the encoded result, or else whatever was raised.
 
     The caller passes that on to the settler. `on_deadline` is told the deadline of each attempt that has a timeout.
+    A job that `is_held` goes back unstarted.
     """
 
     def __init__(
@@ -42,9 +43,9 @@ class Executor:
         loop: Loop,
         supplier: Supplier,
         on_deadline: Callable[[float], None],
-        held_tags: Set[str] = frozenset(),
+        is_held: Callable[[Run], bool] = lambda run: False,
     ) -> None:
-        self._held_tags = held_tags
+        self._is_held = is_held
         self._registry = registry
         self._session = session
         self._clock = clock
@@ -164,7 +165,7 @@ class Executor:
             start.measure_delay()
             if start.late:
                 raise NotStarted
-        if self._held_tags and any(not self._held_tags.isdisjoint(tags) for tags in run.item_tags):
+        if (run.details or run.members) and self._is_held(run):
             raise NotStarted
         for job in run.members or [run]:
             if job.details and job.details.expires and job.details.expires < self._clock.now() * MICRO:

@@ -27,17 +27,21 @@ class CountedStart(Struct):
     delay: float = 0  # from `asked_at` until the function was about to begin
 
     @classmethod
-    def of(cls, task: Definition, gate: Gate, lane: str | None, asked_at: float) -> "CountedStart":
-        """The start of a job that was claimed under this gate."""
+    def of(cls, task: Definition, gate: Gate, lane: str | None, asked_at: float) -> "CountedStart | None":
+        """The start of a job that was claimed under this gate, or None if no rate has counted it."""
         quotas, margin = [], 0.0
         for limit, quota, suffix in (
             (task.limit, gate.limit, ""),
-            (task.lane_limit, gate.lane_limit, f"\t{lane or ''}"),
+            (
+                task.lanes.get(lane or "", task.lane_limit),
+                gate.lanes.get(lane or "", gate.lane_limit),
+                f"\t{lane or ''}",
+            ),
         ):
             if limit and quota and quota.period:
                 quotas.append((quota.name + suffix, quota.period))
                 margin = quota.period / MICRO - (limit.starts_and_period()[1] or 0)
-        return cls(asked_at, margin, quotas)
+        return cls(asked_at, margin, quotas) if quotas else None
 
     def measure_delay(self) -> None:
         self.delay = time.monotonic() - self.asked_at
@@ -51,6 +55,7 @@ class Margins(dict[str, float]):
     """The margin that the worker asks for now, for each task that has a rate."""
 
     def __init__(self) -> None:
+        self._least: dict[str, float] = {}
         self._changed: set[str] = set()
 
     def take_changes(self) -> set[str]:
@@ -60,7 +65,8 @@ class Margins(dict[str, float]):
 
     def declare(self, task: Definition) -> None:
         if least := _least_margin(task):
-            self.setdefault(task.name, least)
+            self._least[task.name] = least
+            self[task.name] = max(least, self.get(task.name, 0))
         else:
             self.pop(task.name, None)
 
@@ -69,7 +75,9 @@ class Margins(dict[str, float]):
         if start.late:
             margin = min(_WIDEN_BY * start.margin, 2 * start.delay)
         else:
-            margin = max(_least_margin(task), _NARROW_BY * start.margin, min(start.margin, 2 * start.delay))
+            margin = max(
+                self._least.get(task.name, 0), _NARROW_BY * start.margin, min(start.margin, 2 * start.delay)
+            )
         if start.delay and not math.isclose(margin, self.get(task.name, margin), abs_tol=1e-5):
             self[task.name] = margin
             self._changed.add(task.name)
@@ -77,5 +85,7 @@ class Margins(dict[str, float]):
 
 def _least_margin(task: Definition) -> float:
     """The margin of a worker that starts its jobs promptly. It is 0 for a task that has no rate."""
-    periods = (limit.starts_and_period()[1] for limit in (task.limit, task.lane_limit) if limit)
+    periods = (
+        limit.starts_and_period()[1] for limit in (task.limit, task.lane_limit, *task.lanes.values()) if limit
+    )
     return min((min(_LEAST_MARGIN, period / 10) for period in periods if period), default=0)

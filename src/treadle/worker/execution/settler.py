@@ -16,6 +16,7 @@ from treadle.engines.records import MICRO, Details, Record, Settlement
 from treadle.model.errors import JobCrashed, JobTimedOut, StoreError
 from treadle.model.jobs import Outcome, State
 from treadle.model.text import printable_lines
+from treadle.policy.causes import failure_of
 from treadle.policy.history import Entry
 from treadle.policy.retries import Verdict
 from treadle.worker.context import WorkerContext
@@ -54,6 +55,7 @@ class Settler:
         self._session = context.session
         self._clock = context.clock
         self._loop = context.loop
+        self._paused_lanes = context.paused_lanes
         self.batches = Batches(context.slots)
 
     def settle(self, run: Run, outcome: Returned) -> None:
@@ -74,7 +76,7 @@ class Settler:
 
     def may_block(self, run: Run, outcome: Returned) -> bool:
         """Whether settling may call hooks or the store, which must not happen on the event loop."""
-        if run.output or (self._registry.failure_hooks and not isinstance(outcome, bytes)):
+        if run.output or (not isinstance(outcome, bytes) and (self._registry.failure_hooks or run.lane)):
             return True
         return bool(run.options and not run.options.keys().isdisjoint(self._registry.completion_hooks))
 
@@ -117,9 +119,13 @@ class Settler:
         history, started = run.history, run.started + self._clock.offset
         entry = Entry(verdict.outcome, self._session, started, now, verdict.error, verdict.traceback)
         entry.mismatched_since, entry.ended_turns = verdict.mismatched_since, verdict.ended_turns
+        entry.place = verdict.place
         history.add(entry)
         settlement = Settlement(run.key, verdict.state, round((verdict.delay or 0) * MICRO), history.stored())
         settlement.awaits = verdict.awaits
+        settlement.failure = failure_of(entry) if settlement.state is State.FAILED else None
+        if verdict.pauses_lane and verdict.delay and run.lane:
+            self._paused_lanes.pause(run.lane, verdict.delay)
         if verdict.error:
             _log_failure(run, verdict)
         if settlement.state is State.FAILED and self._registry.failure_hooks:

@@ -8,9 +8,11 @@ from collections.abc import Callable
 from msgspec import structs
 
 from treadle.model.errors import JobCrashed, TreadleError
-from treadle.model.jobs import Outcome
+from treadle.model.jobs import Outcome, State
+from treadle.policy.causes import place_of
 from treadle.policy.history import describe
 from treadle.policy.retries import Retry, Verdict, leaves_of
+from treadle.tasks.functions import module_of
 from treadle.tasks.steps import Asleep
 from treadle.worker.execution.loop import ExitInSubtask
 from treadle.worker.execution.run import CRASHES_BEFORE_ISOLATION, Interrupted, Run
@@ -69,7 +71,10 @@ def judge(run: Run, raised: BaseException, now: float) -> tuple[Verdict, BaseExc
     elif isinstance(raised, BaseExceptionGroup) and run.stop_reason is None:
         traceback = describe(raised)[1]
     turns = None if run.stop_reason else _turns_ended_by(raised)
-    return structs.replace(verdict, error=summary, traceback=traceback, ended_turns=turns), error
+    # A job is stopped wherever it happens to be, so that place would only split one cause into many.
+    has_place = verdict.state is State.FAILED and run.stop_reason is None
+    place = place_of(error, module_of(run.definition.function)) if has_place else None
+    return structs.replace(verdict, error=summary, traceback=traceback, ended_turns=turns, place=place), error
 
 
 def _turns_ended_by(raised: BaseException) -> list[str] | None:

@@ -18,6 +18,7 @@ from treadle.model.errors import StoreError, StoreUnavailable
 from treadle.worker.context import WorkerContext
 from treadle.worker.dispatch.claimed import Outcomes
 from treadle.worker.dispatch.dispatcher import Dispatcher, Exchanged
+from treadle.worker.dispatch.override_watch import READ_EVERY
 from treadle.worker.maintenance.pruner import Pruner
 from treadle.worker.maintenance.reaper import Reaper
 from treadle.worker.maintenance.scheduler import Scheduler
@@ -27,7 +28,6 @@ log = logging.getLogger("treadle")
 
 _BURST_POLL = 0.05
 _RETRY_AFTER = 1.0
-_LONGEST_WAIT = 3600
 
 
 class Maintenance:
@@ -50,7 +50,7 @@ class Maintenance:
         self._scheduler = Scheduler(context.engine, context.registry)
         self._pruner = Pruner(context.engine, context.registry, context.settings.keep)
         self._tag_watch = TagWatch(context)
-        self._alarm = ops.Alarm(_LONGEST_WAIT)
+        self._alarm = ops.Alarm(READ_EVERY)
         self._closing = threading.Event()
         self._changed_at = 0.0
         # The dispatcher's thread writes these two.
@@ -75,9 +75,12 @@ class Maintenance:
 
     def run(self) -> None:
         while not self._closing.is_set():
-            if (self._pruner.has_more or self._alarm.run()) and self._latest and not self._closing.is_set():
+            has_work = self._pruner.has_more or self._alarm.run()
+            if self._latest and not self._closing.is_set():
                 try:
-                    self._maintain(self._latest)
+                    if has_work:
+                        self._maintain(self._latest)
+                    self._look_for_overrides()
                 except StoreError as error:
                     if not isinstance(error, StoreUnavailable):  # The dispatcher logs an outage.
                         log.warning("Maintenance has to wait: %s", error)
@@ -101,6 +104,12 @@ class Maintenance:
             self._pruner.prune(self._finished, reply.now)
         if may_end_burst and exchanged.sent > self._changed_at and not self._pruner.has_more:
             self._try_to_end_burst(exchanged)
+
+    def _look_for_overrides(self) -> None:
+        if (overrides := self._dispatcher.overrides).is_due:
+            overrides.read()
+            if overrides.has_news:
+                self._dispatcher.wake()
 
     def _try_to_end_burst(self, exchanged: Exchanged) -> None:
         """End the burst once every other worker that holds jobs proves alive, so that no dead one's jobs are left."""

@@ -3,7 +3,7 @@
 import threading
 from collections import defaultdict
 
-from treadle.client.stats import ready_since
+from treadle.client.backlogs import ready_since
 from treadle.engines.primitives import Counters, Increment
 from treadle.engines.records import MICRO, Settlement
 from treadle.model.jobs import Outcome, State

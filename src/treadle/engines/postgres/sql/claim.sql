@@ -118,12 +118,17 @@ BEGIN
     _job := _pick.job;
     _place := _pick.address;
     CONTINUE WHEN _job.line <> ALL(CASE WHEN _job.lane IS NULL THEN _claim.plain ELSE _claim.laned END);
+    IF _job.lane IS NOT NULL AND EXISTS (SELECT FROM paused_lanes WHERE lane = _job.lane) THEN
+      -- The lane gets no timer, since a burst must not wait for it.
+      UPDATE lanes SET parked = 'paused' WHERE line = _job.line AND lane = _job.lane AND parked IS NULL;
+      CONTINUE;
+    END IF;
     _has_slot := cardinality(_claim.keys) + cardinality(_keys) < _claim.slots;
     _claim.over := _pick.gate ? 'no_prefetch' AND NOT _has_slot;
     EXIT WHEN _claim.over;
 
     _limit := quota_of(_pick.gate -> 'limit');
-    _lane_limit := quota_of(_pick.gate -> 'lane_limit', coalesce(_job.lane, ''));
+    _lane_limit := quota_of(lane_limit_in(_pick.gate, _job.lane), coalesce(_job.lane, ''));
     IF _lane_limit.ordered THEN  -- The lane's head runs first, though a retry may have put it behind others.
       _place := coalesce((
         SELECT place FROM load((SELECT key FROM heads WHERE quota = _lane_limit.name)) WHERE state IN $READY AND line = _job.line
@@ -172,7 +177,7 @@ END $$;
 CREATE FUNCTION rotate(_line int, _lane text, _tasks jsonb) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE _rank bigint; _lane_limit jsonb;
 BEGIN
-  SELECT rank, (SELECT _tasks -> task -> 'lane_limit' FROM fronts WHERE line = _line) INTO _rank, _lane_limit
+  SELECT rank, (SELECT lane_limit_in(_tasks -> task, _lane) FROM fronts WHERE line = _line) INTO _rank, _lane_limit
   FROM places WHERE line = _line AND lane = _lane ORDER BY rank LIMIT 1;
   IF FOUND THEN
     UPDATE lanes SET rank = _rank, turn = nextval('keys'),
@@ -268,6 +273,9 @@ BEGIN
     _claim.rounds := _claim.rounds + 1;
     _picked := pick(_claim, _claim.wanted - cardinality(_claim.keys));
     _picks := _picked._picks;
+    IF _picks.any_laned AND NOT _is_gated THEN
+      _is_gated := EXISTS (SELECT FROM paused_lanes);
+    END IF;
     IF _is_gated OR _picks.any_expiring OR _claim.bytes + _picks.bytes > $MAX_CLAIM_BYTES THEN
       _admitted := admit(_claim, _picks);
       _claim := _admitted._claim;

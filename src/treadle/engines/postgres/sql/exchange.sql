@@ -19,7 +19,8 @@ END $$;
 
 -- A `Settlement`.
 CREATE TYPE settlement AS (
-  key bigint, state state, delay bigint, history text, unused_starts jsonb, history_at_claim text, awaits text[]
+  key bigint, state state, delay bigint, history text, unused_starts jsonb, history_at_claim text, awaits text[],
+  failure text
 );
 
 -- Removes the interrupted attempt that a cancel has recorded for a job that never began in this session.
@@ -48,14 +49,14 @@ BEGIN
     IF _ending.state = 'scheduled' THEN
       _job.due := _now + CASE WHEN has_awaited_step(_job) THEN 0 ELSE coalesce(_ending.delay, 0) END;
     END IF;
-    PERFORM save(_job, _now);
+    PERFORM save(_job, _now, _ending.failure);
   END LOOP;
 END $$;
 
 -- Makes jobs that the session holds pending again, in their old places.
 CREATE FUNCTION requeue(_session text, _keys bigint[], _note text, _now bigint) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
   IF _keys <> '{}' THEN
-    PERFORM settle(_session, ARRAY(SELECT (key, 'pending', 0, NULL, NULL, NULL, NULL)::settlement FROM unnest(_keys) AS key), _note, _now);
+    PERFORM settle(_session, ARRAY(SELECT (key, 'pending', 0, NULL, NULL, NULL, NULL, NULL)::settlement FROM unnest(_keys) AS key), _note, _now);
   END IF;
 END $$;
 
@@ -140,9 +141,9 @@ BEGIN
   END IF;
   IF EXISTS (
     SELECT FROM details WHERE timer <= _now UNION ALL SELECT FROM lanes WHERE timer <= _now
-    UNION ALL SELECT FROM starts WHERE until <= _now
+    UNION ALL SELECT FROM starts WHERE until <= _now UNION ALL SELECT FROM paused_lanes WHERE until <= _now
   ) THEN
-    PERFORM fire_timers(_now), expire_quotas(_now);
+    PERFORM fire_timers(_now), expire_quotas(_now), end_pauses(_now);
   END IF;
   _more := do_chores(_now);
   IF _is_synced AND _demand IS NOT NULL THEN
@@ -153,7 +154,7 @@ BEGIN
     'now', _now, 'stale', NOT _is_synced, 'more', _more, 'revoked', _revoked,
     'cut', _claim.cut, 'stopped_after', _claim.stopped_after,
     'throttled', coalesce(_claim.wake, lane_timer) IS NOT NULL,
-    'next_due', least(_claim.wake, lane_timer, (SELECT min(timer) FROM details)),
+    'next_due', least(_claim.wake, lane_timer, (SELECT min(timer) FROM details), (SELECT min(until) FROM paused_lanes)),
     'next_tick', (SELECT min(due) FROM schedules),
     'has_listeners', EXISTS (SELECT FROM listeners WHERE expires > _now),
     'expired', ARRAY(SELECT name FROM sessions WHERE expires < _now)

@@ -227,7 +227,8 @@ CREATE FUNCTION erase(_keys bigint[], _low bigint, _high bigint) RETURNS void LA
 END $$;
 
 -- Moves a loaded job to its new state, or deletes it. If it was processing, `let_go` must have been called for it.
-CREATE FUNCTION save(_job job, _now bigint) RETURNS void LANGUAGE plpgsql AS $$
+-- If it has failed, `_failure` says why, as in a `Settlement`.
+CREATE FUNCTION save(_job job, _now bigint, _failure text DEFAULT '') RETURNS void LANGUAGE plpgsql AS $$
 DECLARE _old_bytes int;
 BEGIN
   IF _job.state = 'pending' AND _job.lane IS NOT NULL THEN
@@ -242,6 +243,12 @@ BEGIN
     PERFORM store(_job, _now);
   END IF;
 
+  IF _job.was = 'failed' THEN
+    PERFORM unfile_failure(_job.key);
+  END IF;
+  IF _job.state = 'failed' THEN
+    PERFORM file_failure(_job.key, task || E'\t' || coalesce(_failure, ''), _now) FROM lines WHERE line = _job.line;
+  END IF;
   IF 'in_lane' IN (_job.was, _job.state) THEN
     PERFORM refresh_lane(_job.line, _job.lane);
   END IF;

@@ -11,6 +11,11 @@ CREATE FUNCTION quota_of(_limit jsonb, _lane text DEFAULT NULL) RETURNS quota LA
   )::quota
 $$;
 
+-- Gives the limit that a gate has for one lane.
+CREATE FUNCTION lane_limit_in(_gate jsonb, _lane text) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
+  SELECT coalesce(_gate -> 'lanes' -> _lane, _gate -> 'lane_limit')
+$$;
+
 -- Gives NULL if the quota has room for this job, 0 if another job must end first, and otherwise the time at which the
 -- rate allows a start.
 CREATE FUNCTION wait_for(_quota quota, _key bigint, _now bigint) RETURNS bigint LANGUAGE plpgsql STABLE AS $$ BEGIN

@@ -130,6 +130,17 @@ CREATE TABLE sessions (
 
 CREATE TABLE paused (queue $NAME PRIMARY KEY);
 
+-- `until` is NULL if the pause lasts until the lane is resumed.
+CREATE TABLE paused_lanes (lane $NAME PRIMARY KEY, until bigint) $CHURNS;
+CREATE INDEX paused_lanes_by_end ON paused_lanes (until) WHERE until IS NOT NULL;
+
+-- The groups of failed jobs, and each job's group and the time at which it failed.
+CREATE TABLE failure_groups (
+  number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, jobs bigint NOT NULL, name $NAME NOT NULL UNIQUE
+) $CHURNS;
+CREATE TABLE failures (key bigint PRIMARY KEY, number bigint NOT NULL, time bigint NOT NULL) $CHURNS;
+CREATE INDEX failures_by_group ON failures (number, time, key);
+
 -- Each lane that has pending jobs, with the rank of its first job and its turn in the rotation. A lane that waits for
 -- a quota is skipped: `parked` names the quota, and `timer` is when its rate allows a start.
 CREATE TABLE lanes (

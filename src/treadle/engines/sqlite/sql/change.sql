@@ -32,6 +32,7 @@ END;
 PROCEDURE delete_job (key) BEGIN
   INSERT INTO revoke VALUES (NEW.key);
   DELETE FROM $kept_names WHERE name = (SELECT uniq FROM $jobs WHERE key = NEW.key) AND key = NEW.key;
+  DELETE FROM $failures WHERE key = NEW.key;
   DELETE FROM $jobs WHERE key = NEW.key;
 END;
 

@@ -18,6 +18,9 @@ CREATE TEMP TABLE task_quotas (
   PRIMARY KEY (task, per_lane)
 ) WITHOUT ROWID;
 
+-- The quotas of single lanes, which take the place of their task's quota for each lane.
+CREATE TEMP TABLE lane_quotas (task TEXT, lane TEXT, running INTEGER, rate INTEGER, period INTEGER, PRIMARY KEY (task, lane)) WITHOUT ROWID;
+
 -- The lines that this claim may take from. A line is `constrained` if it has a gate or lanes. `unlaned` counts its jobs
 -- that have no lane, and `laned` says whether it has a lane that is not parked.
 CREATE TEMP TABLE claimable (
@@ -25,7 +28,7 @@ CREATE TEMP TABLE claimable (
 );
 CREATE INDEX temp.claimable_by_queue ON claimable (queue);
 CREATE TEMP VIEW quotas AS
-SELECT line, per_lane, name, running, rate, period, ordered FROM claimable CROSS JOIN task_quotas USING (task);
+SELECT line, task, per_lane, name, running, rate, period, ordered FROM claimable CROSS JOIN task_quotas USING (task);
 
 -- Each line has up to two sources of jobs: its jobs with no lane, and its lanes. A row has the priority and the turn of
 -- the source's next job. The turn of a job with no lane is its key.
@@ -40,8 +43,11 @@ CREATE TEMP TABLE wake_times (time INTEGER);
 
 -- The quotas that each picked job needs. A line with no picks has rows with no key.
 CREATE TEMP VIEW needed_quotas AS
-SELECT line, number, lane, key, per_lane, name || iif(per_lane, char(9) || lane, '') AS quota, running, rate, period, ordered
-FROM quotas LEFT JOIN picks USING (line);
+SELECT line, number, picks.lane, key, per_lane, name || iif(per_lane, char(9) || picks.lane, '') AS quota, ordered,
+       iif(own.task IS NULL, quotas.running, own.running) AS running, iif(own.task IS NULL, quotas.rate, own.rate) AS rate,
+       ifnull(own.period, quotas.period) AS period
+FROM quotas LEFT JOIN picks USING (line)
+LEFT JOIN lane_quotas AS own ON per_lane AND own.task = quotas.task AND own.lane = picks.lane;
 
 -- Adds `until` to each needed quota. It is NULL if the quota has room, 0 if a job must end first, and otherwise the
 -- time at which the rate allows a start.
@@ -74,6 +80,11 @@ PROCEDURE reject_pick (number, line, lane, per_lane, quota, until) BEGIN
   UPDATE $lanes SET parked = NEW.quota, timer = nullif(NEW.until, 0) WHERE NEW.per_lane AND line = NEW.line AND lane = NEW.lane;
   UPDATE claimable SET unlaned = 0, laned = laned AND NEW.per_lane WHERE line = NEW.line AND (NEW.lane = '' OR NOT NEW.per_lane);
   INSERT INTO wake_times SELECT NEW.until WHERE NEW.until > 0;
+END;
+
+-- Drops the picks of paused lanes, and parks those lanes. They get no timer, since a burst must not wait for them.
+PROCEDURE reject_paused (laned) WHEN NEW.laned AND EXISTS (SELECT 1 FROM $paused_lanes) BEGIN
+  INSERT INTO reject_pick SELECT number, line, lane, true, 'paused', 0 FROM picks CROSS JOIN $paused_lanes USING (lane);
 END;
 
 -- In a line with ordered lanes, replaces each pick with its lane's head if the head is ready, so that a retry runs
@@ -156,6 +167,7 @@ PROCEDURE take_from (session, now, line, laned, priority, next_turn, most, gate)
   FROM $lanes AS waiting INDEXED BY $lanes_by_turn
   WHERE NEW.laned AND line = NEW.line AND parked IS NULL AND priority = NEW.priority AND turn <= NEW.next_turn
   ORDER BY turn LIMIT max(0, NEW.most);
+  INSERT INTO reject_paused VALUES (NEW.laned);
   INSERT INTO acquire_quotas VALUES (NEW.session, NEW.now, NEW.line);
   INSERT INTO fill_batch VALUES (NEW.line, iif(NEW.laned, NULL, NEW.gate ->> 'batch'));
   INSERT INTO claimed SELECT key, bytes + ifnull(octet_length(history), 0), iif(NEW.gate -> 'batch' IS NULL, timer, NULL)
@@ -164,7 +176,7 @@ PROCEDURE take_from (session, now, line, laned, priority, next_turn, most, gate)
   WHERE key IN (SELECT key FROM picks);
   INSERT INTO rotate_lanes VALUES (
     iif(NEW.laned, NEW.line, NULL), (SELECT max(NEW.now, last_key, last_turn) FROM $meta),
-    (SELECT name FROM quotas WHERE line = NEW.line AND per_lane = 1 AND running = 1)
+    (SELECT name FROM quotas WHERE line = NEW.line AND per_lane = 1 AND running = 1 AND task NOT IN (SELECT task FROM lane_quotas))
   );
   INSERT INTO refresh_source VALUES (NEW.line, NEW.laned);
   DELETE FROM sources WHERE line = NEW.line
@@ -266,15 +278,18 @@ PROCEDURE trim_claim (session, slots) WHEN (SELECT sum(bytes) > $MAX_CLAIM_BYTES
   ));
 END;
 
--- Fills `gates` and `task_quotas` from the JSON of the worker's gates, unless that JSON is the same as last time.
+-- Fills `gates` and the tables of quotas from the JSON of the worker's gates, unless that JSON is the same as last time.
 PROCEDURE read_gates (text) WHEN NEW.text IS NOT (SELECT text FROM gates_text) BEGIN
   UPDATE gates_text SET text = NEW.text;
   DELETE FROM gates;
   DELETE FROM task_quotas;
+  DELETE FROM lane_quotas;
   INSERT INTO gates SELECT key, value FROM json_each(NEW.text);
   INSERT INTO task_quotas
   SELECT task, key = 'lane_limit', value ->> 'name', value ->> 'running', value ->> 'rate', value ->> 'period', value ->> 'ordered'
   FROM gates, json_each(gate) WHERE key IN ('limit', 'lane_limit');
+  INSERT INTO lane_quotas
+  SELECT task, key, value ->> 'running', value ->> 'rate', value ->> 'period' FROM gates, json_each(gate, '$.lanes');
 END;
 
 -- The lines that have pending jobs, in queues that are not paused.

@@ -56,7 +56,8 @@ PROCEDURE retract_attempt (session, key, before) WHEN NEW.before IS NOT NULL BEG
 END;
 
 -- Settles each job in `settled`, and forgets the starts of those that never began. It takes JSON:
---   [[key, state, delay, history, [[quota, period], ...] for the unused starts, the history at the claim, awaits], ...]
+--   [[key, state, delay, history, [[quota, period], ...] for the unused starts, the history at the claim, awaits,
+--   failure], ...]
 PROCEDURE settle_all (session, now, settled) WHEN NEW.settled <> '[]' BEGIN
   INSERT INTO forget_start
   SELECT start.value ->> 0, since + $CLOCK_ROUNDING + (start.value ->> 1)
@@ -65,6 +66,7 @@ PROCEDURE settle_all (session, now, settled) WHEN NEW.settled <> '[]' BEGIN
   INSERT INTO retract_attempt SELECT NEW.session, value ->> 0, value ->> 5 FROM json_each(NEW.settled);
   INSERT INTO settle
   SELECT NEW.session, NEW.now, value ->> 0, value ->> 1, value ->> 2, value ->> 3, value ->> 6 FROM json_each(NEW.settled);
+  INSERT INTO note_failure SELECT value ->> 0, value ->> 7 FROM json_each(NEW.settled);
 END;
 
 -- Stores the progress of jobs that the session still holds. It takes JSON: {key: progress}.
@@ -92,6 +94,7 @@ PROCEDURE handle_request (session, now, request, completed, results, settled, pr
   INSERT INTO resync VALUES (NEW.session, NEW.request -> 'holding', NEW.request ->> 'profile');
   INSERT INTO fire_timers VALUES (NEW.now);
   INSERT INTO expire_quotas VALUES (NEW.now);
+  INSERT INTO end_pauses VALUES (NEW.now);
   INSERT INTO resolve_dependants VALUES ($DEPENDANTS_AT_ONCE);
   INSERT INTO sweep_steps VALUES ($ROWS_AT_ONCE);
   INSERT INTO claim VALUES (

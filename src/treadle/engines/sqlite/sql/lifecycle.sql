@@ -178,6 +178,7 @@ END;
 
 -- Does the work of `assign_state`, given the time and one of the job's dead parents, or NULL if it has none.
 PROCEDURE assign_state_at (key, now, dead_parent) BEGIN
+  DELETE FROM $failures WHERE key = NEW.key;
   UPDATE $jobs AS job
   SET cause = NEW.dead_parent,
       since = iif(NEW.dead_parent, NEW.now, NULL),
@@ -200,6 +201,7 @@ PROCEDURE assign_state_at (key, now, dead_parent) BEGIN
         ELSE iif(lane IS NULL, $PENDING, $PENDING_IN_LANE)
       END
   WHERE key = NEW.key;
+  INSERT INTO note_failure VALUES (NEW.key, iif(NEW.dead_parent, '', NULL));
   INSERT INTO publish_job_event
   VALUES (iif((SELECT state FROM $jobs WHERE key = NEW.dead_parent) = $FAILED, 'failed', 'cancelled'), iif(NEW.dead_parent, NEW.key, NULL), 1);
 END;

@@ -29,6 +29,7 @@ SELECT
         SELECT time FROM wake_times
         UNION ALL SELECT min(timer) FROM $jobs WHERE timer IS NOT NULL
         UNION ALL SELECT min(timer) FROM $lanes WHERE timer IS NOT NULL
+        UNION ALL SELECT min(until) FROM $paused_lanes WHERE until IS NOT NULL
       )
     ),
     'has_listeners', (SELECT has_listeners FROM has_listeners),

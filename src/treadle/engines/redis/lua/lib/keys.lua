@@ -32,12 +32,15 @@
 --   paused                 set     the paused queues
 --   timers                 zset    job keys, by when they are due, expire or may be pruned
 --   finished               list    completed and cancelled jobs, oldest first: a time and the keys, in msgpack
+--   failures:<group>       zset    the failed jobs of one group, by when they failed
+--   failure_groups         set     every group that has a job
 --
 -- Besides the fields of `Details` and the names and sizes of its blobs, a job's details may have these fields.
 --   awaited                other jobs depend on this one
 --   watched                a client waits to hear when it ends
 --   pinned                 it is past retention, but a dependant may still need its result
 --   revived                it was retried after it ended, and entries of `finished` from before this time do not count
+--   group                  the group of failures that it is in
 --   heads                  the ordered quota of which it is the head
 --   steps, step_blobs      it has saved steps, and some of those are blobs
 --
@@ -55,6 +58,8 @@
 -- Lanes and limits. A turn is a lane's place in the round robin, and a quota is a named limit on running jobs or starts.
 --   lane:<line>\t<lane>    zset    a lane's pending jobs, scored like an index
 --   turns:<line>           zset    turn .. lane for each lane that is not parked, scored like the lane's first job
+--   lanes                  zset    line .. '\t' .. lane for each lane that has pending jobs, in name order
+--   paused_lanes           zset    lanes, by when their pause ends
 --   turn_of                hash    line .. '\t' .. lane -> turn
 --   running                hash    quota -> how many jobs hold it
 --   holds:<session>        hash    job key -> the quotas that the job holds, each followed by '\n'. It may end with

@@ -96,9 +96,10 @@ local revoked = {}
 if request.holding then revoked, synced = load_slow_path().resync(request.session, request.holding, request.profile) end
 
 -- Next, release the jobs whose timers are due or whose parents have changed.
-local timed = call('EXISTS', TIMERS, LANE_TIMERS, PREFIX .. 'ticks') > 0
+local timed = call('EXISTS', TIMERS, LANE_TIMERS, PREFIX .. 'ticks', PREFIX .. 'paused_lanes') > 0
 local timer, lane_timer = timed and first_time(TIMERS), timed and first_time(LANE_TIMERS)
-if math.min(timer or math.huge, lane_timer or math.huge) <= now then load_slow_path().fire_timers() end
+local pause_end = timed and first_time(PREFIX .. 'paused_lanes') or math.huge
+if math.min(timer or math.huge, lane_timer or math.huge, pause_end) <= now then load_slow_path().fire_timers() end
 if (slow_path or next(freed_uniques) or call('EXISTS', CHANGED_PARENTS) == 1) and load_slow_path().propagate_changes() then
   hints.more = true
 end
@@ -109,11 +110,12 @@ if synced and request.demand.jobs > 0 then keys, bodies, detailed = claim_jobs(r
 if slow_path then
   slow_path.flush_changes()
   timer, lane_timer = first_time(TIMERS), first_time(LANE_TIMERS)
+  if pause_end <= now then pause_end = first_time(PREFIX .. 'paused_lanes') or math.huge end
 end
 
 -- Last, work out when the worker should ask again, and list the sessions whose leases have expired.
 if lane_timer then try_again_at(lane_timer) end
-local next_due = math.min(timer or math.huge, hints.time or math.huge)
+local next_due = math.min(timer or math.huge, hints.time or math.huge, pause_end)
 local expired = call('ZRANGE', SESSIONS, '-inf', '(' .. int(now), 'BYSCORE', 'LIMIT', '0', '100')
 return {
   now, not synced, hints.more or false, hints.throttled or false, next_due < math.huge and next_due,

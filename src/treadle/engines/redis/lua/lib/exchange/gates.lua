@@ -90,11 +90,19 @@ local function waits_for_head(name, index)
   return head and not call('ZSCORE', index, head)
 end
 
+-- This says whether any lane is paused, and is nil until the script needs to know.
+local any_paused
+
+local function is_paused(lane)
+  if any_paused == nil then any_paused = call('EXISTS', PAUSED_LANES) == 1 end
+  return any_paused and call('ZSCORE', PAUSED_LANES, lane)
+end
+
 -- Takes a source's next job if its quotas allow, and returns the job's key and holds. Otherwise it returns nothing, and
 -- closes the source if the source can give no more.
 local function admit(source)
   local gate, line, lane, key = source.gate, source.line, source.lane, source.key
-  local limit, quota = gate.limit, gate.lane_limit
+  local limit, quota = gate.limit, lane and gate.lanes and gate.lanes[lane] or gate.lane_limit
   if limit and is_exhausted(limit, limit.name, line, '') then
     source.closed = true
     return
@@ -104,6 +112,7 @@ local function admit(source)
   if lane then
     index, source.served = LANE .. lane_name, source.served + 1
     set(turn_of, lane_name, false)
+    if is_paused(lane) then return end -- It gets its next turn when it is resumed.
   end
   local behind_head = quota and quota.ordered and waits_for_head(name, index)
   if behind_head then park(name, line, lane or '') end

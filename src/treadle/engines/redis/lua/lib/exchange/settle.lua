@@ -48,7 +48,7 @@ local function settle(session, settled)
     for _, start in ipairs(settlement.unused_starts or {}) do refund_start(start[1], job.claimed + start[2]) end
     if state == 'scheduled' then details.due = now + (not has_awaited_step(job) and settlement.delay or 0) end
     if ENDED[state] or details.lane or details.unique or details.expires or details.revived then
-      transition(job, state)
+      transition(job, state, settlement.failure)
     else
       local group = retries[state .. job.line] or {state = state, line = job.line}
       retries[state .. job.line], group[#group + 1] = group, job.key

@@ -1,4 +1,5 @@
--- Defines `fire_timers`, which acts on a limited number of the job timers and lane timers that are due.
+-- Defines `fire_timers`, which acts on a limited number of the job timers, lane timers and ends of pauses that are
+-- due.
 --#include lib/keys
 --#include lib/jobs/index
 --#include lib/jobs/records
@@ -41,4 +42,9 @@ local function fire_timers()
   due = due_in(LANE_TIMERS)
   if due[1] then call('ZREM', LANE_TIMERS, unpack(due)) end
   for _, lane in ipairs(due) do changed_lanes[#changed_lanes + 1] = lane end
+  due = due_in(PAUSED_LANES)
+  if due[1] then
+    call('ZREM', PAUSED_LANES, unpack(due))
+    unpark_lanes(due)
+  end
 end

@@ -8,6 +8,7 @@
 
 local TAB_BYTE = 9
 local LANE, HEADS = PREFIX .. 'lane:', PREFIX .. 'heads'
+local LANES, PAUSED_LANES = PREFIX .. 'lanes', PREFIX .. 'paused_lanes'
 local turn_of, parked, running = cached('turn_of'), cached('parked'), cached('running')
 
 -- These quotas were freed in this script and not used up again, and jobs with no lane wait for them.
@@ -28,6 +29,17 @@ end
 local function add_to_lane(line, lane, keys, scores)
   zadd(lane_index(line, lane), keys, scores, '0')
   mark_lane_changed(line, lane)
+  call('ZADD', LANES, '0', line .. '\t' .. lane)
+end
+
+-- Has claims try these lanes again, in every line where they have jobs.
+local function unpark_lanes(lanes)
+  for _, line in ipairs(call('SMEMBERS', PREFIX .. 'lines')) do
+    for _, lane in ipairs(call('EXISTS', PREFIX .. 'laned:' .. line) == 1 and lanes or {}) do
+      call('ZREM', LANE_TIMERS, line .. '\t' .. lane)
+      mark_lane_changed(line, lane)
+    end
+  end
 end
 
 -- Returns the score of each lane's first job, or nil for an empty lane. It needs fewer commands in the usual case,
@@ -51,7 +63,7 @@ end
 -- it has. New turns come from the same sequence as job keys, so that lanes and jobs with no lane can be ordered
 -- together.
 local function update_turns_of_line(line, names)
-  local scores, words, count = first_scores(line, names), {}, 0
+  local scores, words, count, empty = first_scores(line, names), {}, 0, {}
   for i = 1, #names do
     local name, turn = names[i], turn_of.values[names[i]]
     if scores[i] then
@@ -65,7 +77,9 @@ local function update_turns_of_line(line, names)
       call('ZREM', PREFIX .. 'turns:' .. line, turn .. string.sub(name, #line + 2))
       set(turn_of, name, false)
     end
+    if not scores[i] then empty[#empty + 1] = name end
   end
+  in_pieces('ZREM', LANES, empty)
   in_pieces('ZADD', PREFIX .. 'turns:' .. line, words)
   if count > 0 then mark_ready(line) end
 end

@@ -7,6 +7,7 @@
 --#include lib/jobs/index
 --#include lib/jobs/records
 --#include lib/jobs/lanes
+--#include lib/jobs/failures
 
 local ALIASES, UNIQUES, EDGES, UNMET = PREFIX .. 'aliases', PREFIX .. 'uniques', PREFIX .. 'edges', PREFIX .. 'unmet'
 local TAGS, KEPT_NAMES, KEPT_UNTIL = PREFIX .. 'tags', PREFIX .. 'kept_names', PREFIX .. 'kept_until'
@@ -103,7 +104,8 @@ local function drop_steps(job)
 end
 
 -- Frees whatever a job may not keep in its new `state`, which is nil when the job is being deleted. That covers its
--- place in a lane, its timer, its unique name and its steps. It also records that its dependants need updating.
+-- place in a lane, its timer, its unique name, its steps and its group of failures. It also records that its dependants
+-- need updating.
 local function release_resources(job, state)
   local key, details, ending = job.key, job.details, ENDED[state] or not state
   if job.state == 'laned' then
@@ -111,6 +113,7 @@ local function release_resources(job, state)
     mark_lane_changed(job.line, details.lane)
   end
   if details.due or details.expires then call('ZREM', TIMERS, key) end
+  if details.group then unfile_failure(job) end
   -- The head of an ordered lane keeps its unique name while it waits for a retry. Otherwise the next job would take
   -- the name, and the two would wait for each other.
   if details.unique and (ending or not (ACTIVE[state] or details.heads)) and not ENDED[job.state] then
@@ -138,8 +141,9 @@ local function release_resources(job, state)
   details.watched, details.heads = nil, nil
 end
 
--- Moves a job from `job.state` to `state`, frees what it no longer needs, and saves it.
-local function transition(job, state)
+-- Moves a job from `job.state` to `state`, frees what it no longer needs, and saves it. `failure` is as in a
+-- `Settlement`.
+local function transition(job, state, failure)
   local details = job.details
   if state == 'pending' and details.lane then state = 'laned' end
   release_resources(job, state)
@@ -156,6 +160,7 @@ local function transition(job, state)
   if has_listeners and (state == 'cancelled' or state == 'failed' and details.cause) then
     publish_job_event(state, job.line, job.key, 1, details.alias)
   end
+  if state == 'failed' then file_failure(job, string.match(job.line, '\t(.*)') .. '\t' .. (failure or ''), now) end
   if state == 'cancelled' then retain({job.key}, measure_bytes({job})) end
   save(job)
 end

@@ -1,0 +1,111 @@
+"""Failed jobs, grouped by their cause."""
+
+import hashlib
+from collections.abc import Sequence
+
+from treadle.client.client import MAX_PAGE, Client
+from treadle.client.info import moment
+from treadle.client.reads import read_jobs
+from treadle.engines.bounds import piece_by_piece
+from treadle.engines.failures import FailureTally, Filing
+from treadle.engines.ops import Op, twins
+from treadle.engines.records import MICRO, Action, Query, Record, split_line
+from treadle.model import limits
+from treadle.model.errors import FailureGroupNotFound
+from treadle.model.jobs import JobInfo, Page, State
+from treadle.model.operations import FailureInfo
+from treadle.policy.causes import failure_of
+from treadle.policy.history import last_entry
+
+_BECAUSE_OF_PARENT = "JobFailed"
+
+
+class FailureGroup(FailureInfo, frozen=True):
+    """A `FailureInfo` whose jobs can be listed, retried or deleted. `app.failures()` returns these."""
+
+    client: Client
+    group: str
+
+    def __repr__(self) -> str:
+        return f"<FailureGroup {self.id}: {self.count:,} of {self.task}, {self.error_type} at {self.place}>"
+
+    def _jobs(self, limit: int = 100, offset: int = 0) -> Op[Page[JobInfo]]:
+        """Return a page of the group's jobs, starting with the one that failed last."""
+        limit, offset = limits.whole("limit", limit, 0, MAX_PAGE), limits.whole("offset", offset, 0)
+        found = yield from self.client.read(
+            (yield from self.client.engine.failures.keys(self.group, offset, limit))
+        )
+        return Page([info for _, info in found], self.count)
+
+    def _retry(self) -> Op[int]:
+        """Run the jobs that are in the group now again, and return how many there were."""
+        return self._change("retry")
+
+    def _delete(self) -> Op[int]:
+        """Delete the jobs that are in the group now, and return how many there were."""
+        return self._change("delete")
+
+    def _change(self, action: Action) -> Op[int]:
+        failures = self.client.engine.failures
+        size = sum(each.jobs for each in (yield from failures.tallies())[0] if each.group == self.group)
+        keys = yield from failures.keys(self.group, 0, 2 * size)  # More may fail during the read.
+        return (yield from self.client.change_counted(action, sorted(set(keys)), [State.FAILED]))
+
+    jobs, ajobs = twins(_jobs)
+    retry, aretry = twins(_retry)
+    delete, adelete = twins(_delete)
+
+
+def list_failures(client: Client, task: str | None, limit: int) -> Op[list[FailureGroup]]:
+    """Return the largest groups of failed jobs, of one task or of all."""
+    tallies = [
+        each for each in (yield from _tallies(client)) if task in (None, each.group.partition("\t")[0])
+    ]
+    return (yield from _described(client, sorted(tallies, key=lambda each: (-each.jobs, each.group))[:limit]))
+
+
+def find_failure(client: Client, id: str) -> Op[FailureGroup]:
+    tallies = [each for each in (yield from _tallies(client)) if _id_of(each.group) == id]
+    for group in (yield from _described(client, tallies)):
+        return group
+    raise FailureGroupNotFound(
+        f"No group of failed jobs has the id {id!r}. Its jobs may have been retried or deleted."
+    )
+
+
+def _id_of(group: str) -> str:
+    return hashlib.sha256(group.encode()).hexdigest()[:12]
+
+
+def _described(client: Client, tallies: list[FailureTally]) -> Op[list[FailureGroup]]:
+    found = yield from client.read([each.sample for each in tallies], with_args=False)
+    samples, groups = {record.key: info for record, info in found}, []
+    for each in tallies:
+        if sample := samples.get(each.sample):  # It is missing only while the group is being deleted.
+            task, error_type, place, *_ = *each.group.split("\t"), ""
+            times = moment(each.first / MICRO), moment(each.last / MICRO)
+            cause = task, error_type or _BECAUSE_OF_PARENT, place or None
+            groups.append(
+                FailureGroup(_id_of(each.group), *cause, each.jobs, *times, sample, client, each.group)
+            )
+    return groups
+
+
+def _tallies(client: Client) -> Op[list[FailureTally]]:
+    """Return the groups, after filing any failed jobs that came from an import or from format 1."""
+    failures = client.engine.failures
+    tallies, failed = yield from failures.tallies()
+    if sum(each.jobs for each in tallies) >= failed:
+        return tallies
+
+    def file_piece(keys: Sequence[int]) -> Op[tuple[int, None]]:
+        yield from failures.file(list(map(_filing_of, (yield from read_jobs(client.engine, keys)))))
+        return len(keys), None
+
+    yield from piece_by_piece((yield from client.matching_keys(Query((State.FAILED,)))), file_piece)
+    return (yield from failures.tallies())[0]
+
+
+def _filing_of(job: Record) -> Filing:
+    failure = "" if job.details.cause else failure_of(last_entry(job.details.history))
+    return Filing(job.key, f"{split_line(job.line)[1]}\t{failure}", job.details.finished or job.created)

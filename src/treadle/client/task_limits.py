@@ -1,0 +1,125 @@
+"""The limits that are in force for each task, and `app.limits`, which overrides them."""
+
+from collections.abc import Callable, Sequence
+from difflib import get_close_matches
+
+from msgspec import Struct, msgpack
+
+from treadle.client.client import Client
+from treadle.client.overrides import KEY, decode_overrides, loosen, read_overrides, read_stored
+from treadle.client.profiles import Profile, read_profiles
+from treadle.engines.ops import Op, twins
+from treadle.engines.records import MAX_BATCH_JOBS, split_line
+from treadle.model import limits
+from treadle.model.errors import InvalidOption
+from treadle.policy.throttling import OVERALL, Limit, Overrides, TaskLimits
+
+MAX_OVERRIDES = MAX_BATCH_JOBS  # Workers send those of their tasks with every claim.
+
+
+class Override(Struct, frozen=True):
+    """A limit that has been set at run time, for a task or a shared limit. With a `lane`, it is that lane's alone."""
+
+    name: str
+    lane: str | None
+    limit: Limit
+
+
+def declared_limits(client: Client, workers: Sequence[Profile]) -> dict[str, TaskLimits]:
+    """Return the limits of each known task. The newest worker's code counts, or else the code of this process."""
+    return client.declared_limits | {
+        task: worker.task_limits.get(task) or TaskLimits(task) for worker in workers for task in worker.tasks
+    }
+
+
+def read_limits(client: Client, workers: Sequence[Profile]) -> Op[Callable[[str], TaskLimits]]:
+    """Return a function that gives the limits in force for a task."""
+    declared, overrides = declared_limits(client, workers), (yield from read_overrides(client.engine))
+    return lambda task: (declared.get(task) or TaskLimits(task)).overridden(overrides)
+
+
+class Limits:
+    """Overrides the limits that tasks declare, for all workers and until they are cleared. It is `app.limits`."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    def _set(self, name: str, limit: Limit, *, lane: str | int | None = None) -> Op[None]:
+        """Put `limit` in place of the limit of a task, or of the shared limit with this name, or of one lane of either.
+
+        The task need not have declared one. Workers follow within a second.
+        """
+        if not isinstance(limit, Limit) or limit.name or limit.ordered:
+            raise limits.refuse("An override", "a treadle.Limit with only running= or rate=", limit)
+        name, key = limits.name("name", name), _key_of(lane)
+        yield from self._check_name(name, key)
+        starts, period = limit.starts_and_period()
+        rate = limit.rate if isinstance(limit.rate, str) else (starts, period) if starts and period else None
+        yield from self._change(name, key, Limit(running=limit.running, rate=rate))
+
+    def _clear(self, name: str, *, lane: str | int | None = None) -> Op[bool]:
+        """Go back to the limit that the code declares. Returns whether there was an override."""
+        name, key = limits.name("name", name), _key_of(lane)
+        if (old := (yield from self._change(name, key, None))) is None:
+            return False
+        # Workers do this too, but one that starts later cannot know that there was an override.
+        for task in (yield from self._known()).values():
+            yield from loosen(self._client.engine, task.overridden({name: {key: old}}), task)
+        return True
+
+    def _list(self) -> Op[list[Override]]:
+        """Return the overrides, in order of name and lane."""
+        overrides = yield from read_overrides(self._client.engine)
+        return [
+            Override(name, lane or None, overrides[name][lane])
+            for name in sorted(overrides)
+            for lane in sorted(overrides[name])
+        ]
+
+    def _known(self) -> Op[dict[str, TaskLimits]]:
+        tallies, _ = yield from self._client.engine.tallies()
+        stored = {task: TaskLimits(task) for _, task in (split_line(each.line) for each in tallies)}
+        workers = yield from read_profiles(self._client.engine)
+        return stored | declared_limits(self._client, workers)
+
+    def _check_name(self, name: str, key: str) -> Op[None]:
+        """Refuse a name that would override nothing, since the operator would believe that it had."""
+        tasks = yield from self._known()
+        names = {task: each.name_of(each.lane_limit if key else each.limit) for task, each in tasks.items()}
+        if name in names.values():
+            return
+        if name in names:
+            raise InvalidOption(
+                f"That limit of {name} is counted under the name {names[name]!r}. Override that."
+            )
+        hint = "".join(f" Did you mean {alike!r}?" for alike in get_close_matches(name, names.values(), 1))
+        raise InvalidOption(
+            f"No task and no shared {'lane_limit' if key else 'limit'} is called {name!r}.{hint}"
+        )
+
+    def _change(self, name: str, key: str, limit: Limit | None) -> Op[Limit | None]:
+        """Set or remove one override, and return the one before."""
+        engine = self._client.engine
+        while True:
+            overrides = decode_overrides(stored := (yield from read_stored(engine)))
+            old = overrides.setdefault(name, {}).pop(key, None)
+            if limit:
+                overrides[name][key] = limit
+            if limit == old or (
+                yield from engine.keyspaces["private"].swap(KEY, stored, _encode(overrides), None)
+            ):
+                return old
+
+    set, aset = twins(_set)
+    clear, aclear = twins(_clear)
+    list, alist = twins(_list)
+
+
+def _key_of(lane: str | int | None) -> str:
+    return OVERALL if lane is None else limits.label("lane", lane)
+
+
+def _encode(overrides: Overrides) -> bytes:
+    if sum(map(len, overrides.values())) > MAX_OVERRIDES:
+        raise InvalidOption(f"A namespace can have {MAX_OVERRIDES:,} overrides. Clear some first.")
+    return msgpack.encode({name: by_lane for name, by_lane in overrides.items() if by_lane})
