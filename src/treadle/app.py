@@ -16,6 +16,7 @@ from treadle.client.ids import id_of
 from treadle.client.job import Job
 from treadle.client.queues import Queue, list_queues
 from treadle.client.stats import Stats
+from treadle.codec.registered import register
 from treadle.codec.shapes import Mode
 from treadle.codec.signature import Signature
 from treadle.engines import Location
@@ -50,6 +51,7 @@ from treadle.tasks.workflows import DEFAULT_QUEUE, Flow
 if TYPE_CHECKING:
     from treadle.worker.worker import Worker
 
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 EnqueueHook = TypeVar("EnqueueHook", bound=Callable[[OutgoingJob], object])
 
@@ -138,6 +140,22 @@ class App(Decorators):
         for tasks in new:
             tasks.give_schedules()
         self._added += new
+        if run := ModuleRun.current():
+            self.registry.adders.append(run.module)
+
+    def register_type(
+        self,
+        cls: type[T],
+        *,
+        encode: Callable[[T], Any],
+        decode: Callable[[Any], T],
+        name: str | None = None,
+    ) -> None:
+        """Make a class storable throughout this process. `encode` gives a storable value, and `decode` undoes that.
+
+        Stored values carry `name`, which is the class's own by default. Registering a class again replaces it.
+        """
+        register(cls, encode, decode, name)
         if run := ModuleRun.current():
             self.registry.adders.append(run.module)
 

@@ -155,6 +155,8 @@ class Client:
 
         It has the classes of all the app's tasks. Of classes whose names clash, it has only the one that `task` names.
         """
+        if not self.signatures:
+            return _ANY_TASK.codec
         return _merged_codec(tuple(self.signatures.values()), self.signatures.get(task or ""))
 
     def key_of(self, job_id: str) -> Op[int]:

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from treadle.client.awaits import signal_step
 from treadle.client.inserts import insert
-from treadle.codec.models import UnstorableType
+from treadle.codec.errors import UnstorableType
 from treadle.codec.shapes import Shapes
 from treadle.codec.values import Codec
 from treadle.engines.ops import Op

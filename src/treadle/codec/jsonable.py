@@ -2,7 +2,6 @@
 
 import json
 import math
-import sys
 from array import array
 from base64 import b64encode
 from collections import deque
@@ -15,14 +14,19 @@ from typing import Any, NoReturn, TypeAlias
 
 import msgspec
 
-from treadle.codec.models import Model, PydanticModel, UnstorableType, model_of
+from treadle.codec import arrays
+from treadle.codec.errors import UnstorableType
+from treadle.codec.models import Model, PydanticModel
+from treadle.codec.models import cached_model_of as cached_model_of
+from treadle.codec.registered import REGISTERED, registration_for
+from treadle.codec.secrets import MASK, secret_base
 from treadle.model.errors import JobCancelled, JobFailed
 
 _Fallback: TypeAlias = Callable[[Any], Any]
 
 _UNCHANGED = {str, bool, type(None)}
 _MAX_DECIMAL_BITS = 14_000  # Python refuses to write or read an int of over 4,300 digits
-cached_model_of = lru_cache(256)(model_of)
+_MAX_LISTED = 100_000  # The lists of a larger array take many times its size in memory, and seconds to write.
 
 # The classes whose `str()` is the whole value. They are listed by name, so that none has to be imported.
 _WRITTEN_AS_TEXT = {
@@ -45,9 +49,10 @@ def jsonable(value: Any) -> Any:
     """Convert a value to JSON data for display. A type that has no JSON form is shown as its `str()`.
 
     Bytes become base64, times ISO 8601, models objects, and sets and tuples arrays.
+    Secrets are masked. A large array is an object with its dtype, its shape and its bytes.
     Text may hold lone surrogates, which `json.dumps` escapes and msgspec refuses.
     """
-    return _convert(value, str)
+    return _convert(value, _shown)
 
 
 def strictly_jsonable(value: Any) -> Any:
@@ -74,6 +79,11 @@ def json_object(pairs: list[list[Any]]) -> Any:
 def _convert(value: Any, fallback: _Fallback) -> Any:
     if type(value) in _UNCHANGED:
         return value
+    if REGISTERED and (registration := registration_for(value)):
+        try:
+            return _convert(registration.to_plain(value), fallback)
+        except UnstorableType:
+            return fallback(value)
     match value:
         case Enum():
             return _convert(value.value, fallback)
@@ -107,9 +117,40 @@ def _convert(value: Any, fallback: _Fallback) -> Any:
         return sorted(items, key=lambda item: (0, item) if type(item) in (int, float) else (1, str(item)))
     if isinstance(value, Mapping):
         return _object(value, fallback)
-    if is_plain_numpy(value):
-        return _convert(value.tolist(), fallback)
+    if is_plain_numpy(value) and (fallback is not _shown or not _is_large(value)):
+        items = value.tolist()
+        return items if value.dtype.kind in "biu" else _convert(items, fallback)
     return fallback(value)
+
+
+def _shown(value: Any) -> Any:
+    """Return what is displayed for a value that has no JSON form of its own."""
+    kind = type(value)
+    if secret_base(kind):
+        return MASK
+    if not arrays.travels_whole(kind):
+        return str(value)
+    if _is_large(value):
+        return _packed(value)
+    if value.ndim:
+        return [jsonable(item) for item in value]
+    if value.dtype.names:
+        return {name: jsonable(value[name]) for name in value.dtype.names}
+    return jsonable(value.tobytes()) if value.dtype.kind == "V" else str(value)
+
+
+def _is_large(array: Any) -> bool:
+    # An empty array can still have many rows, each of which would be a list.
+    rows = math.prod(length or 1 for length in array.shape)
+    return bool((rows if array.dtype.names is None else max(rows, array.nbytes // 8)) > _MAX_LISTED)
+
+
+def _packed(array: Any) -> Any:
+    if array.dtype.hasobject:  # Its bytes are pointers.
+        return jsonable(array.tolist())
+    stored = arrays.to_plain(array, keep_order=False)
+    mask = {"mask": stored.mask.items} if stored.mask else {}
+    return jsonable({"dtype": stored.dtype, "shape": stored.shape, "base64": stored.items} | mask)
 
 
 def _object(mapping: Mapping[Any, Any], fallback: _Fallback) -> Any:
@@ -141,7 +182,7 @@ def is_plain_numpy(value: Any) -> bool:
 
     Times, records and long doubles would lose something.
     """
-    numpy = sys.modules.get("numpy")
+    numpy = arrays.loaded_numpy()
     if numpy is None or not isinstance(value, numpy.ndarray | numpy.generic):
         return False
     return value.dtype.kind in "biufcSUTO" and value.dtype.type not in (numpy.longdouble, numpy.clongdouble)

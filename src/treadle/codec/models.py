@@ -1,32 +1,33 @@
 """Takes users' objects apart and rebuilds them: enums, dataclasses, named tuples, attrs, msgspec and pydantic."""
 
 import dataclasses
+import gc
 import inspect
+from collections import deque
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from copy import deepcopy
+from copy import copy, deepcopy
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from typing import Any, Protocol
 
 import msgspec
 
 from treadle.codec.annotations import signature_of
+from treadle.codec.errors import UnstorableType, how_to_register
+from treadle.codec.secrets import secret_base
 from treadle.model.errors import InvalidArguments, UnstorableValue
 
 _ABSENT = object()
 _PYDANTIC_STATE = ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
+_HOLDERS = (dict, list, tuple, set, frozenset, deque)
 _new, _set = object.__new__, object.__setattr__
-
-
-class UnstorableType(UnstorableValue):
-    """A value that is refused for its type, and not for its size."""
 
 
 class Tagger(Protocol):
     def tag(self, value: Any, depth: int) -> Any: ...
     def tag_fields(self, fields: dict[str, Any], depth: int) -> dict[str, Any]: ...
-    def without_models(self) -> "Tagger": ...
+    def exact(self, *, with_models: bool) -> "Tagger": ...
 
 
 class Model:
@@ -54,6 +55,10 @@ class Model:
     def parse(self, plain: Any) -> Any:
         """Build and validate an instance from plain data, which a producer without the class sent."""
         return self.rebuild(plain)
+
+    def with_fields(self, value: Any, fields: dict[str, Any]) -> Any:
+        """Return a copy of an instance with some fields replaced, without calling its constructor."""
+        raise NotImplementedError
 
     def check_fields(self, given: Collection[str], required: Collection[str], known: Collection[str]) -> None:
         if unknown := [field for field in given if field not in known]:
@@ -99,9 +104,9 @@ class RecordModel(Model):
         if self._bare and [*(own := value.__dict__)] == self._order:
             return [tagger.tag_fields(own.copy(), depth)]
         if self._unstored:
-            raise UnstorableValue(f"{self.name} cannot be rebuilt: it does not keep {min(self._unstored)!r}.")
+            raise self._refusal(f"cannot be rebuilt: it does not keep {min(self._unstored)!r}")
         if self._is_container:
-            raise UnstorableValue(f"{self.name} is a container too, and only its fields would arrive.")
+            raise self._refusal("is a container too, and only its fields would arrive")
         content, attributes = {}, {}
         for field in self.fields:
             if (item := getattr(value, field, _ABSENT)) is not _ABSENT:
@@ -111,8 +116,17 @@ class RecordModel(Model):
             if name not in content and not self._is_cache(name):
                 # An attribute that cannot be stored, such as a lock, is left for the constructor to make.
                 with suppress(UnstorableType):
-                    attributes[name] = tagger.without_models().tag(attribute, depth - 1)
+                    attributes[name] = tagger.exact(with_models=False).tag(attribute, depth - 1)
         return [content, attributes] if attributes else [content]
+
+    def _refusal(self, cause: str) -> UnstorableValue:
+        return UnstorableValue(f"{self.name} {cause}. Call {how_to_register(self.cls)}.")
+
+    def with_fields(self, value: Any, fields: dict[str, Any]) -> Any:
+        changed = copy(value)
+        for field, item in fields.items():
+            self._assign(changed, field, item)
+        return changed
 
     def _is_cache(self, name: str) -> bool:
         return name == "_attrs_cached_hash" or isinstance(getattr(self.cls, name, None), cached_property)
@@ -180,11 +194,14 @@ class StructModel(RecordModel):
             try:
                 self.parse(deepcopy(msgspec.structs.asdict(value)))
             except Exception as error:
-                raise UnstorableValue(f"{self.name} cannot be rebuilt from its fields: {error}") from error
+                raise self._refusal(f"cannot be rebuilt from its fields: {error}") from error
         return parts
 
 
 class TupleModel(RecordModel):
+    def with_fields(self, value: Any, fields: dict[str, Any]) -> Any:
+        return self._construct(value._asdict() | fields)[0]
+
     def _construct(self, content: Any) -> tuple[Any, Any]:
         self.check_fields(content, self.required, self.fields)
         items = self.cls._field_defaults | content
@@ -203,6 +220,7 @@ class PydanticModel(Model):
         usual = cls.__setstate__.__qualname__ == "BaseModel.__setstate__"
         self._setters = [inspect.getattr_static(cls, slot).__set__ for slot in _PYDANTIC_STATE if usual]
         self._open = cls.model_config.get("extra") == "allow"
+        self._adapters: dict[str, Any] = {}
 
     def parts(self, value: Any, tagger: Tagger, depth: int) -> list[Any]:
         content, extra, given = vars(value).copy(), value.__pydantic_extra__, value.__pydantic_fields_set__
@@ -214,24 +232,57 @@ class PydanticModel(Model):
             stored = tagger.tag(content, depth) if extra else tagger.tag_fields(content, depth)
             if not unset and value.__pydantic_private__ is None:
                 return [stored]
-            return [stored, tagger.tag(unset, depth), tagger.tag(value.__pydantic_private__, depth)]
+            return [stored, *self._state(value, unset, tagger, depth)]
         except UnstorableType:
             # Types that only pydantic knows, such as AnyUrl, travel as its JSON if that loses nothing.
-            if (text := self._lossless_json(value)) is None:
-                raise
-            return [tagger.tag(text, depth)]
+            dump = partial(self.cls.model_dump_json, round_trip=True, by_alias=True, exclude_unset=True)
+            if (text := _lossless_json(value, dump, self.cls.model_validate_json)) is not None:
+                return [tagger.tag(text, depth)]
+        return self._parts_by_field(value, unset, tagger, depth)
 
-    def _lossless_json(self, value: Any) -> str | None:
-        with suppress(ValueError):
-            text: str = value.model_dump_json(round_trip=True, by_alias=True, exclude_unset=True)
-            if repr(copy := self.cls.model_validate_json(text)) == repr(value) and copy == value:
-                return text
-        return None
+    def _state(self, value: Any, unset: list[str], tagger: Tagger, depth: int) -> list[Any]:
+        return [
+            tagger.tag(unset, depth),
+            tagger.exact(with_models=True).tag(value.__pydantic_private__, depth),
+        ]
 
-    def rebuild(self, content: Any, unset: Collection[str] = (), private: Any = None) -> Any:
+    def _parts_by_field(self, value: Any, unset: list[str], tagger: Tagger, depth: int) -> list[Any]:
+        """Take apart a model that cannot be JSON as a whole, using JSON only for the fields that need it."""
+        content, as_json = {name: item for name, item in vars(value).items() if name in self.fields}, []
+        for name, item in content.items():
+            try:
+                tagger.exact(with_models=True).tag(item, depth - 1)
+            except UnstorableType:
+                dump, load = partial(self._field_to_json, name), partial(self._field_from_json, name)
+                if (text := _lossless_json(item, dump, load)) is not None:
+                    content[name] = text
+                    as_json.append(name)
+        stored = tagger.tag(content | (value.__pydantic_extra__ or {}), depth)
+        return [stored, *self._state(value, unset, tagger, depth), as_json]
+
+    def _field_to_json(self, name: str, item: Any) -> str:
+        text: str = self._adapter(name).dump_json(item, round_trip=True, by_alias=True).decode()
+        return text
+
+    def _field_from_json(self, name: str, text: str) -> Any:
+        return self._adapter(name).validate_json(text)
+
+    def _adapter(self, name: str) -> Any:
+        from pydantic import TypeAdapter
+
+        if name not in self._adapters:
+            self._adapters[name] = TypeAdapter(self.cls.model_fields[name].annotation)
+        return self._adapters[name]
+
+    def rebuild(
+        self, content: Any, unset: Collection[str] = (), private: Any = None, as_json: Collection[str] = ()
+    ) -> Any:
         """Restore an instance's state as unpickling does, since its validators and hooks have already run."""
         if isinstance(content, str):
             return self.cls.model_validate_json(content)
+        for name in as_json:
+            if name in self.fields:
+                content[name] = self._field_from_json(name, content[name])
         fields, extra = content, {}
         if [*content] != self._order or self._private:
             self.check_fields(content, self.required, content if self._open else self.fields)
@@ -257,6 +308,28 @@ class PydanticModel(Model):
         return self.cls.model_validate(plain, extra=None if self._open else "forbid")
 
 
+def _lossless_json(value: Any, dump: Callable[[Any], str], load: Callable[[str], Any]) -> str | None:
+    """Return a value as pydantic's JSON, or None if that would lose something or spell out a secret."""
+    if not holds_secret(value):
+        with suppress(ValueError, TypeError, RuntimeError):
+            if repr(arriving := load(text := dump(value))) == repr(value) and arriving == value:
+                return text
+    return None
+
+
+def holds_secret(value: Any) -> bool:
+    """Return whether there is a secret anywhere among a value's items and fields."""
+    pending, seen = [value], set()
+    while pending:
+        kind: Any = type(part := pending.pop())
+        if secret_base(kind):
+            return True
+        if id(part) not in seen and (isinstance(part, _HOLDERS) or cached_model_of(kind)):
+            seen.add(id(part))
+            pending += gc.get_referents(part)
+    return False
+
+
 def model_of(cls: type[Any]) -> Model | None:
     """Return the model for a class, or None if instances of that class cannot be stored."""
     if issubclass(cls, Enum):
@@ -272,3 +345,6 @@ def model_of(cls: type[Any]) -> Model | None:
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
         return TupleModel(cls, {name: name for name in cls._fields})
     return None
+
+
+cached_model_of = lru_cache(256)(model_of)

@@ -1,11 +1,17 @@
 """Encodes and decodes a successful attempt, which is stored as `[started, finished, worker, value]`."""
 
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from msgspec import Raw, Struct, msgpack
 
+from treadle.codec.checks import Mode, Shape
+from treadle.codec.errors import UnstorableType
+from treadle.codec.lookalikes import base_of
+from treadle.codec.models import Model
 from treadle.codec.values import PLAIN, Codec, pack
-from treadle.model.errors import UnreadableValue
+from treadle.model.errors import InvalidArguments, UnreadableValue
 
 _WORKER_AT = 19  # after the array's byte and two doubles
 _LONG_TEXT, _SHORT_TEXT_SIZE = 0xD9, 0x1F  # MessagePack's str 8, and the size bits of its fixstr
@@ -24,6 +30,31 @@ class Encoded(Struct, frozen=True):
     """A result that is passed on as it was stored."""
 
     data: bytes
+
+
+class ResultCodec(Codec):
+    """Writes a task's results, with lookalikes as their annotated types. A result need not fit its annotation."""
+
+    def __init__(self, models: Iterable[Model], unresolved: Collection[str], annotation: Shape) -> None:
+        super().__init__(models, unresolved)
+        self._annotation = annotation
+        # A lookalike with no model is stored as its standard type or is refused, so most results need no check.
+        self._keeps_lookalikes = any(base_of(model.cls) for model in self.models)
+
+    def _tagged(self, value: object) -> Any:
+        with suppress(
+            UnstorableType
+        ):  # Tagging comes first, because only it limits the size and depth of a value.
+            tagged = super()._tagged(value)
+            if not self._keeps_lookalikes or self._fitted(value) is value:
+                return tagged
+        return super()._tagged(self._fitted(value))
+
+    def _fitted(self, value: object) -> object:
+        try:
+            return self._annotation.conform(value, Mode.EXACT, "result")
+        except (InvalidArguments, RecursionError):
+            return value
 
 
 def encode_success(codec: Codec, started: float, finished: float, worker: str, value: object) -> bytes:

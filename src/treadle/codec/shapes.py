@@ -1,84 +1,31 @@
-"""Annotations, compiled into checks that can also convert JSON-like data and text."""
+"""Compiles annotations into checks, and collects the classes that they name."""
 
 import collections.abc as abc
-import reprlib
 import typing
 from collections.abc import Callable
 from contextlib import suppress
-from enum import Enum, auto
-from pathlib import Path, PurePath
 from types import NoneType, UnionType
 from typing import Any
 
 import msgspec
 
+from treadle.codec import arrays, checks, class_checks, lookalikes
 from treadle.codec.annotations import class_hints, defined_as, unresolved_part
-from treadle.codec.models import Model, model_of
+from treadle.codec.checks import ANY as ANY
+from treadle.codec.checks import Mode as Mode
+from treadle.codec.checks import Shape as Shape
+from treadle.codec.checks import from_text
+from treadle.codec.errors import UnstorableType, full_name, how_to_register
+from treadle.codec.mismatches import Mismatch
+from treadle.codec.models import Model, TupleModel, model_of
+from treadle.codec.registered import REGISTERED, registration_for
 from treadle.codec.scopes import LocalTypes
-from treadle.codec.values import LEAF_TYPES
+from treadle.codec.secrets import secret_base
+from treadle.codec.subclasses import subclass_model_of
+from treadle.codec.tags import CONTAINER_TYPES, LEAF_TYPES
 from treadle.model.errors import InvalidArguments
 
-_ALSO_ACCEPTS: dict[type, tuple[type, ...]] = {float: (int,), complex: (int, float), bytes: (bytearray,)}
-
-
-class Mode(Enum):
-    """How far a value may be converted to fit an annotation."""
-
-    EXACT = auto()  # the value must already be of the type
-    PLAIN = auto()  # JSON-like stand-ins are converted: a dict for a dataclass, text for a date
-    TEXT = auto()  # as typed on a command line: "5" for an int, JSON for a list
-
-
-_EXACT, _PLAIN, _TEXT = Mode  # looking up a member costs as much as checking a value
-
-
-class Shape(msgspec.Struct, eq=False):
-    """The compiled check for one annotation. `fit` checks a value, and returns it converted if the mode allows.
-
-    A value whose type is in `types` fits without a check. A value whose type is in `models` has its fields checked
-    when it is sent, and is accepted unchecked when it arrives.
-    """
-
-    fit: Callable[[Any, Mode], Any]
-    types: frozenset[type] = frozenset()
-    models: frozenset[type] = frozenset()
-
-    def conform(self, value: Any, mode: Mode, where: str | int) -> Any:
-        """Check a value, and return it converted if `mode` allows. An error names `where`: a name or an index."""
-        if type(value) in self.types and mode is not _TEXT:
-            return value
-        try:
-            return self.fit(value, mode)
-        except InvalidArguments as error:
-            raise InvalidArguments(f"{'item ' * (type(where) is int)}{where}: {error}") from None
-
-    def admit(self, value: Any, mode: Mode, where: str) -> Any:
-        """Do what `conform` does, but return the very same object if it already fits."""
-        if mode is not _TEXT:
-            try:
-                if type(value) not in self.types:
-                    self.conform(value, _EXACT, where)
-                return value
-            except InvalidArguments:
-                if mode is _EXACT:
-                    raise
-        return self.conform(value, mode, where)
-
-
-def _from_text(value: Any, mode: Mode) -> tuple[Any, Mode]:
-    if mode is not _TEXT:
-        return value, mode
-    with suppress(ValueError, TypeError, RecursionError):
-        value = msgspec.json.decode(value)
-    return value, _PLAIN
-
-
-ANY = Shape(lambda value, mode: _from_text(value, mode)[0], LEAF_TYPES | {list, dict})
-
-
-def _mismatch(hint: Any, value: Any) -> InvalidArguments:
-    expected = hint.__name__ if isinstance(hint, type) else str(hint).replace("typing.", "")
-    return InvalidArguments(f"expected {expected}, got {type(value).__name__} {reprlib.repr(value)}")
+M = typing.TypeVar("M", bound=Model)
 
 
 def field_hints(
@@ -109,6 +56,7 @@ class Shapes:
         self._local_types = local_types or {}
         self.unresolved: set[str] = set()
         self.models: dict[str, Model] = {}
+        self._by_class: dict[type, Model] = {}
         self._named: list[tuple[Any, Shape]] = []  # not a dict, since a hint need not be hashable
 
     def of(self, hint: Any) -> Shape:
@@ -123,16 +71,18 @@ class Shapes:
         if origin in (typing.Required, typing.NotRequired, typing.Final):
             return self.of(parts[0])
         if origin in (typing.Union, UnionType):
-            return _union(hint, [self.of(part) for part in parts])
+            return checks.union(hint, [self.of(part) for part in parts])
         if origin is typing.Literal:
-            return _literal(hint, self.of(typing.Union[tuple(map(type, parts))]))  # noqa: UP007
+            return checks.literal(hint, self.of(typing.Union[tuple(map(type, parts))]))  # noqa: UP007
         if isinstance(hint, typing.NewType):
             return self.of(defined_as(hint, "__supertype__", self._local_types))
         if isinstance(hint, typing.TypeVar):
             bound = defined_as(hint, "__bound__", self._local_types)
             return self._recursive(hint, lambda: self.of(bound or Any))
         cls: Any = NoneType if hint is None else origin or hint
-        shapes = [self.of(part) for part in parts if part is not ... and not isinstance(part, list)]
+        # The arguments of numpy's generics describe an array's memory, and not values that are stored.
+        of_values = () if getattr(cls, "__module__", "").partition(".")[0] == "numpy" else parts
+        shapes = [self.of(part) for part in of_values if part is not ... and not isinstance(part, list)]
         if type(cls).__name__ == "TypeAliasType":
             value = defined_as(cls, "__value__", self._local_types)
             return self._recursive(hint, lambda: self.of(_specialised(value, cls, parts)))
@@ -140,15 +90,56 @@ class Shapes:
             return ANY
         if issubclass(cls, dict) and hasattr(cls, "__required_keys__"):
             return self._recursive(hint, lambda: self._typed_dict(cls, parts))
+        if cls in LEAF_TYPES or cls in CONTAINER_TYPES:
+            return self._standard(hint, cls, shapes)
         if model := model_of(cls):
-            return self._recursive(hint, lambda: self._model(model, parts))
+            return self._recursive(hint, lambda: class_checks.registrable(cls, self._model(model, parts)))
+        if subclass := subclass_model_of(cls):
+            base = self._standard(hint, subclass.base, shapes)
+            return class_checks.registrable(cls, class_checks.subclass(self._add(subclass), base))
+        if arrays.is_scalar_class(cls):  # An abstract one, such as numpy.floating, names all that it covers.
+            for kind in lookalikes.numpy_lookalikes():
+                if issubclass(kind, cls):
+                    self.of(kind)
+        return class_checks.registrable(cls, self._standard(hint, cls, shapes))
+
+    def _standard(self, hint: Any, cls: type, shapes: list[Shape]) -> Shape:
+        """Return the shape of a class that has no model. `shapes` are those of what the hint has in brackets."""
+        parts = typing.get_args(hint)
+        if secret_base(cls):
+            return class_checks.secret(cls, shapes[0] if shapes else None)
+        if arrays.is_array_class(cls):
+            return class_checks.array(cls, parts, self._narrow)
         if cls is tuple and parts and parts[-1] is not ...:
-            return _fixed_tuple(hint, shapes)
+            return checks.fixed_tuple(hint, shapes, self._narrow)
         if issubclass(cls, abc.Mapping):
-            return _mapping(hint, cls, *(shapes if len(shapes) == 2 else (ANY, ANY)))
+            keys, items = shapes if len(shapes) == 2 else (ANY, ANY)
+            return checks.mapping(hint, cls, keys, items, self._narrow)
         if issubclass(cls, abc.Iterable) and cls not in LEAF_TYPES:
-            return _collection(hint, cls, shapes[0] if shapes else ANY)
-        return _leaf(cls)
+            return checks.collection(hint, cls, shapes[0] if shapes else ANY, self._narrow)
+        return checks.leaf(cls, self._narrow)
+
+    def _narrow(self, value: Any, accepted: tuple[type, ...]) -> Any:
+        """Return a lookalike as its standard type, if that is an accepted one. Other values are left as they are."""
+        kind: Any = type(value)
+        if (base := lookalikes.base_of(kind)) is None or (REGISTERED and registration_for(value)):
+            return value
+        model = self._by_class.get(kind)
+        if issubclass(base, accepted) and not isinstance(model, TupleModel):  # That keeps its fields' names.
+            with suppress(UnstorableType):  # The codec will refuse the value, and say why.
+                return lookalikes.to_base(value, base)
+        elif isinstance(value, accepted) and not model:
+            raise InvalidArguments(
+                f"this {full_name(kind)} would arrive as a plain {base.__name__}. "
+                f"Name its own class in the annotation, or call {how_to_register(kind)}"
+            )
+        return value
+
+    def _add(self, model: M) -> M:
+        while self.models.setdefault(model.name, model).cls is not model.cls:
+            model.name += "'"
+        self._by_class[model.cls] = model
+        return model
 
     def _recursive(self, hint: Any, build: Callable[[], Shape]) -> Shape:
         """Build the shape of a hint once. It is registered before it is built, since it may refer to itself."""
@@ -188,140 +179,18 @@ class Shapes:
             if marks.get(typing.get_origin(hint), field in cls.__required_keys__)
         ]
 
+        mismatch = Mismatch(cls)
+
         def fit(value: Any, mode: Mode) -> Any:
-            value, mode = _from_text(value, mode)
-            if type(value) is not dict:
-                raise _mismatch(cls, value)
+            value, mode = from_text(value, mode)
+            if type(value) is not dict and type(value := self._narrow(value, (dict,))) is not dict:
+                raise mismatch(value)
             Model(cls).check_fields(value, required, fields)
-            return {key: fields[key].conform(item, mode, key) for key, item in value.items()}
+            converted = {key: fields[key].conform(item, mode, key) for key, item in value.items()}
+            return value if checks.has_same_items(converted, value) else converted
 
         return Shape(fit)
 
     def _model(self, model: Model, arguments: tuple[Any, ...]) -> Shape:
-        while self.models.setdefault(model.name, model).cls is not model.cls:
-            model.name += "'"
-        cls = model.cls
-        hints = field_hints(cls, arguments, self._local_types)
-        fields = {name: self.of(hints.get(name, Any)) for name in model.fields}
-        checked = {} if model.checks_itself else fields
-
-        def fit(value: Any, mode: Mode) -> Any:
-            if type(value) is cls:
-                if mode is _EXACT:
-                    for name, shape in checked.items():
-                        if type(item := getattr(value, name, shape)) not in shape.types and item is not shape:
-                            shape.conform(item, mode, name)
-                return value
-            if mode is _EXACT:
-                raise _mismatch(cls, value)
-            if mode is _TEXT:
-                with suppress(InvalidArguments):
-                    return fit(value, _PLAIN)
-                value, mode = _from_text(value, mode)
-            if not model.checks_itself:
-                if type(value) is list and issubclass(cls, tuple) and len(value) <= len(fields):
-                    value = dict(zip(fields, value, strict=False))
-                if type(value) is not dict:
-                    raise _mismatch(cls, value)
-                value = {key: checked.get(key, ANY).conform(item, mode, key) for key, item in value.items()}
-            try:
-                return model.parse(value)
-            except (ValueError, TypeError) as error:
-                raise InvalidArguments(str(error)) from None
-
-        return Shape(fit, frozenset({cls} if model.checks_itself else ()), frozenset({cls}))
-
-
-def _leaf(cls: type) -> Shape:
-    accepted = (cls, *_ALSO_ACCEPTS.get(cls, ()))
-
-    def fit(value: Any, mode: Mode) -> Any:
-        if isinstance(value, accepted):
-            return value
-        if mode is not _EXACT:
-            if issubclass(cls, PurePath) and isinstance(value, str):
-                return Path(value) if cls is PurePath else cls(value)
-            with suppress(msgspec.ValidationError, TypeError):
-                return msgspec.convert(value, cls, strict=mode is not _TEXT)
-        raise _mismatch(cls, value)
-
-    return Shape(fit, frozenset(kind for kind in LEAF_TYPES if issubclass(kind, accepted)))
-
-
-def _literal(hint: Any, kinds: Shape) -> Shape:
-    choices = typing.get_args(hint)
-
-    def fit(value: Any, mode: Mode) -> Any:
-        if (converted := kinds.fit(value, mode)) not in choices:
-            raise _mismatch(hint, value)
-        return converted
-
-    return Shape(fit)
-
-
-def _union(hint: Any, options: list[Shape]) -> Shape:
-    def fit(value: Any, mode: Mode) -> Any:
-        reason = ""
-        for attempt in dict.fromkeys((_EXACT, mode)):  # a value that fits as it is stays as it is
-            for option in options:
-                try:
-                    return option.fit(value, attempt)
-                except InvalidArguments as error:
-                    reason = reason if str(error).startswith("expected") else f" ({error})"
-        raise InvalidArguments(f"{_mismatch(hint, value)}{reason}")
-
-    union = frozenset[type]().union
-    return Shape(fit, union(*(each.types for each in options)), union(*(each.models for each in options)))
-
-
-def _collection(hint: Any, cls: type, item: Shape) -> Shape:
-    concrete = next((kind for kind in (list, tuple, set, frozenset) if issubclass(kind, cls)), None)
-
-    def fit(value: Any, mode: Mode) -> Any:
-        if mode is _TEXT:
-            value, mode = _from_text(value, mode)
-        fits = isinstance(value, cls)
-        if not fits and not (concrete and type(value) is list and mode is _PLAIN):
-            raise _mismatch(hint, value)
-        if type(value) not in (list, tuple, set, frozenset):
-            return value  # text, or something that the codec refuses
-        if fits and item.types and item.types.issuperset(map(type, value)):
-            return value
-        if mode is _EXACT:
-            for index, each in enumerate(value):
-                item.conform(each, mode, index)
-            return value
-        items = [item.conform(each, mode, index) for index, each in enumerate(value)]
-        return (concrete if concrete and not fits else type(value))(items)
-
-    return Shape(fit)
-
-
-def _fixed_tuple(hint: Any, items: list[Shape]) -> Shape:
-    def fit(value: Any, mode: Mode) -> Any:
-        value, mode = _from_text(value, mode)
-        if not isinstance(value, tuple if mode is _EXACT else tuple | list) or len(value) != len(items):
-            raise _mismatch(hint, value)
-        return tuple(items[index].conform(each, mode, index) for index, each in enumerate(value))
-
-    return Shape(fit)
-
-
-def _mapping(hint: Any, cls: type, keys: Shape, items: Shape) -> Shape:
-    def fit(value: Any, mode: Mode) -> Any:
-        value, mode = _from_text(value, mode)
-        if not isinstance(value, cls) or not isinstance(value, abc.Mapping):
-            raise _mismatch(hint, value)
-        if keys.types.issuperset(map(type, value)) and items.types.issuperset(map(type, value.values())):
-            return value
-        key_mode = _TEXT if mode is _PLAIN and str not in keys.types else mode  # JSON keys are text
-        converted = {
-            keys.conform(key, key_mode, "key"): items.conform(item, mode, reprlib.repr(key))
-            for key, item in value.items()
-        }
-        if len(converted) < len(value):
-            raise InvalidArguments("two keys stand for the same one")
-        return converted
-
-    takes_any_dict = keys is items is ANY and issubclass(dict, cls)
-    return Shape(fit, frozenset({dict} if takes_any_dict else ()))
+        hints = field_hints(self._add(model).cls, arguments, self._local_types)
+        return class_checks.record(model, {name: self.of(hints.get(name, Any)) for name in model.fields})

@@ -6,12 +6,15 @@ options.
 
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
+from operator import is_
 from typing import Annotated, Any, NamedTuple, TypeAlias, get_args, get_origin
 
 from msgspec import ValidationError
 
 from treadle.codec.annotations import Annotations, unresolved_part
-from treadle.codec.models import UnstorableType
+from treadle.codec.checks import has_same_items
+from treadle.codec.errors import UnstorableType
+from treadle.codec.results import ResultCodec
 from treadle.codec.shapes import Mode, Shape, Shapes
 from treadle.codec.values import SCALARS, Codec, unreadable
 from treadle.codec.wrappers import as_called
@@ -34,6 +37,7 @@ class _Parameter(NamedTuple):
 class _Compiled(NamedTuple):
     shapes: dict[str, Shape]
     codec: Codec
+    result_codec: Codec
 
 
 def _takes_anything(*args: Any, **kwargs: Any) -> Any: ...
@@ -80,12 +84,20 @@ class Signature:
         """Compile the annotations. This waits for the first use, when forward references can be resolved."""
         shapes = Shapes(self._annotations.local_types)
         by_name = {name: shapes.of(self.hint(name)) for name in self.python.parameters}
-        shapes.of(self._annotations.result())
-        return _Compiled(by_name, Codec(shapes.models.values(), shapes.unresolved))
+        shapes.of(returned := self._annotations.result())
+        result, models = shapes.of(self._of_one_job(returned)), shapes.models.values()
+        # A process that lacks the task never runs it, so a stand-in will do for a type that it lacks as well.
+        codec = Codec(models, shapes.unresolved) if self.known else Codec(None, lenient=True)
+        return _Compiled(by_name, codec, ResultCodec(models, shapes.unresolved, result))
 
     @lazy
     def codec(self) -> Codec:
         return self._compiled.codec
+
+    @lazy
+    def result_codec(self) -> Codec:
+        """The codec that writes what the task returns."""
+        return self._compiled.result_codec
 
     @lazy
     def _unpack(self) -> Callable[[bytes], Body]:
@@ -93,7 +105,11 @@ class Signature:
 
     def hint(self, parameter: str) -> Any:
         """Return a parameter's evaluated annotation, or Any if it has none."""
-        return self._annotations.parameter(parameter)
+        return self._of_one_job(self._annotations.parameter(parameter))
+
+    def _of_one_job(self, hint: Any) -> Any:
+        """Return the part of one of the function's annotations that describes a single job's value."""
+        return hint
 
     def encode(self, args: Sequence[Any], kwargs: dict[str, Any], options: Options = None) -> bytes:
         """Check a call, and return it as a job's body."""
@@ -101,16 +117,28 @@ class Signature:
         try:  # Encoding comes first, because only it limits the size and depth of a value.
             body = self.codec.encode_call(args, kwargs, options, scalars)
         except UnstorableType:
-            self.conform(args, kwargs, Mode.EXACT)  # Its error is better, since it says what was expected.
-            raise
-        if scalars is None:
-            self.conform(args, kwargs, _EXACT)
+            # The check may replace the value with a storable one. Or its error is better, as it says what was expected.
+            body = None
+        if body is None or scalars is None:
+            fitted, keywords = self.conform(args, kwargs, _EXACT)
+            same = all(map(is_, fitted, args)) and (not kwargs or has_same_items(keywords, kwargs))
+            if body is None or not same:
+                return self.codec.encode_call(fitted, keywords, options)
         return body
 
     def encode_rest(self, args: Sequence[Any], kwargs: dict[str, Any], options: Options) -> bytes:
         """Check and encode a call whose first argument will be added later, as a workflow does."""
-        self.conform(args, kwargs, Mode.EXACT, skipped=1)
-        return self.codec.encode_call(args, kwargs, options)
+        return self.codec.encode_call(*self.conform(args, kwargs, _EXACT, skipped=1), options)
+
+    def as_sent(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Sequence[Any], Mapping[str, Any]]:
+        """Return a call's arguments as `encode` stores them, with lookalikes as their annotated types."""
+        return (
+            (args, kwargs)
+            if _form(args, kwargs) in self._valid_to_send
+            else self.conform(args, kwargs, _EXACT)
+        )
 
     def arguments(self, args: Sequence[Any], kwargs: dict[str, Any] | None) -> Arguments:
         """Check and convert stored arguments for the task, since a producer without its code may send anything."""
@@ -184,8 +212,7 @@ class Signature:
 class ItemSignature(Signature):
     """The signature of one item of a batch task, whose function takes a list of such items."""
 
-    def hint(self, parameter: str) -> Any:
-        items = super().hint(parameter)
-        if unresolved := unresolved_part(items):
-            return next(iter(unresolved.arguments), items)
-        return next(iter(get_args(get_args(items)[0] if get_origin(items) is Annotated else items)), Any)
+    def _of_one_job(self, hint: Any) -> Any:
+        if unresolved := unresolved_part(hint):
+            return next(iter(unresolved.arguments), hint)
+        return next(iter(get_args(get_args(hint)[0] if get_origin(hint) is Annotated else hint)), Any)

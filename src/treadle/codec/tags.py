@@ -16,7 +16,7 @@ from msgspec import UNSET, UnsetType
 
 from treadle.model.errors import JobCancelled, JobFailed, UnstorableValue
 
-MODEL_CODE = 0
+MODEL_CODE, REGISTERED_CODE, SECRET_CODE, ARRAY_CODE = 0, 21, 22, 23
 _MICROSECOND = timedelta(microseconds=1)
 _SEASONS = (datetime(2025, 1, 15), datetime(2025, 7, 15))
 
@@ -103,4 +103,7 @@ LEAVES: dict[type, Tag] = {
     JobCancelled: Tag(20, str, JobCancelled),
 }
 
+SCALARS = frozenset({type(None), bool, int, float, str, bytes})
+LEAF_TYPES = SCALARS.union(LEAVES)
+CONTAINER_TYPES = frozenset({list, *CONTAINERS})
 FROM_PLAIN = {tag.code: tag.from_plain for tag in (CONTAINERS | LEAVES).values()}

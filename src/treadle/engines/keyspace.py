@@ -22,13 +22,20 @@ FOREVER, MISSING = -1, -2
 
 _CLEARED_AT_ONCE = 2000
 _EVERY_KEY = 2**40  # With this stride, each engine scans as far as it can in one call.
+_WHOLE_NUMBERS = frozenset(
+    {*range(0x80), *range(0xCC, 0xD4), *range(0xE0, 0x100)}
+)  # MessagePack's first bytes
 
 _unpack = PLAIN.unpack
 
 
 def encode(value: Any) -> bytes:
     """Return the bytes that are stored for a value. A whole number that fits in 64 bits becomes a counter."""
-    return b"%d" % value if type(value) is int and value in COUNTERS else PLAIN.encode(value)
+    if type(value) is int and value in COUNTERS:
+        return b"%d" % value
+    data = PLAIN.encode(value)
+    # A lookalike of a whole number, such as an IntEnum, has become a plain one, and so must be a counter too.
+    return encode(_unpack(data)) if data[0] in _WHOLE_NUMBERS and type(value) is not int else data
 
 
 def decode(data: bytes) -> Any:

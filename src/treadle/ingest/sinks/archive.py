@@ -8,7 +8,7 @@ for any length of time. A sweep goes by when jobs finished. Their keys say nothi
 import hashlib
 import json
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
@@ -25,7 +25,7 @@ from treadle.client.info import describe_job
 from treadle.client.logs import job_log, read_logs
 from treadle.client.reads import read_jobs, store_time
 from treadle.client.room import KEEP_AFTER
-from treadle.codec.jsonable import strictly_jsonable
+from treadle.codec.jsonable import jsonable, strictly_jsonable
 from treadle.codec.signature import Signature
 from treadle.engines import admin_of
 from treadle.engines.ops import run
@@ -140,23 +140,28 @@ class MongoArchive:
             for record in run(read_jobs(engine, piece, Detail.FULL)):
                 lines = logs[job_log(record.key)]
                 try:
-                    document = self._job(record, self._app.client.signature_of(record), lines)
-                except UnstorableValue:  # without the task's classes, its models are read as they were stored
-                    document = self._job(record, Signature(_NAME), lines)
+                    document = self._job(
+                        record, self._app.client.signature_of(record), lines, strictly_jsonable
+                    )
+                except UnstorableValue:
+                    # Without the task's classes, its models are read as they were stored. Secrets are masked.
+                    document = self._job(record, Signature(_NAME), lines, jsonable)
                 yield document
 
-    def _job(self, record: Record, signature: Signature, logs: list[LogLine]) -> Document:
+    def _job(
+        self, record: Record, signature: Signature, logs: list[LogLine], as_json: Callable[[Any], Any]
+    ) -> Document:
         namespace, info = self._app.namespace, describe_job(record, signature)
         document: Document = _plain(structs.replace(info, **_USERS_FIELDS))
         document |= {"_id": f"{namespace}:{id_of(record.key)}", "namespace": namespace, "logs": _plain(logs)}
         for name, blank in _USERS_FIELDS.items():
             if (value := getattr(info, name)) != blank:
-                document[name] = self._queryable(document["_id"], name, value)
+                document[name] = self._queryable(document["_id"], name, as_json(value))
         return document
 
-    def _queryable(self, job: str, field: str, value: object) -> Any:
+    def _queryable(self, job: str, field: str, plain: object) -> Any:
         """The value in its JSON form. If MongoDB cannot hold that, it is JSON text, in parts if it is large."""
-        text = json.dumps(plain := strictly_jsonable(value))
+        text = json.dumps(plain)
         if len(text) > _MAX_FIELD:
             starts, about = range(0, len(text), _MAX_FIELD), {"job": job, "field": field}
             parts = (

@@ -18,6 +18,7 @@ from treadle.engines.forks import reset_in_child
 from treadle.engines.ops import Op
 from treadle.model import errors, limits
 from treadle.model.limits import Duration
+from treadle.web.client.bodies import encode_body
 from treadle.web.schemas import (
     ERROR_HEADER,
     EVENT_STREAM,
@@ -95,7 +96,7 @@ class Connection:
         `wait` is how long the server may take on purpose, and is added to the timeout.
         """
         options = {
-            "content": None if body is None else _encode(body),
+            "content": None if body is None else encode_body(body),
             "params": {name: value for name, value in query.items() if value is not None},
             "timeout": self._timeout + wait,
         }
@@ -253,13 +254,6 @@ def escape(name: str) -> str:
     """
     first = limits.name("A name or id", name)[0]
     return "".join(f"%{byte:02X}" for byte in first.encode()) + quote(name[1:], safe="")
-
-
-def _encode(body: object) -> str:
-    try:
-        return json.dumps(msgspec.to_builtins(body), allow_nan=False)
-    except (TypeError, ValueError, RecursionError) as error:
-        raise errors.UnstorableValue(f"The value cannot be sent as JSON: {error}") from None
 
 
 def _error_in(response: httpx2.Response) -> errors.TreadleError:

@@ -185,11 +185,11 @@ class Executor:
         if task.batch:
             times = run.started + offset, monotonic() + offset
             return outcomes_of_items(
-                run, value, partial(encode_success, task.signature.codec, *times, self._session)
+                run, value, partial(encode_success, task.signature.result_codec, *times, self._session)
             )
         try:
             return encode_success(
-                task.signature.codec, run.started + offset, monotonic() + offset, self._session, value
+                task.signature.result_codec, run.started + offset, monotonic() + offset, self._session, value
             )
         except Exception as error:
             raise Unrunnable from error
