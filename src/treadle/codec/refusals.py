@@ -63,8 +63,9 @@ def _advice_for_class(value: Any, annotated: bool, unresolved: Collection[str]) 
             )
         return f"The task's annotations do not name this very class. Name it there, or call {register}."
     if base:
-        convert = "Convert it to that or annotate it as that" if annotated else "Convert it to that"
-        return f"A plain {base.__name__} would lack its {extras[0]!r}. {convert}, or call {register}."
+        return (
+            f"A plain {base.__name__} would lack its {extras[0]!r}. Convert it yourself, or call {register}."
+        )
     return (
         "It is not a dataclass, an enum or a model, so no annotation says how to rebuild it. "
         f"Call {register}, or pass plain data, an id or a path."

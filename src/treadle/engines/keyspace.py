@@ -7,7 +7,9 @@ except that a counter is stored as its decimal digits, so that the engine can ad
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, Protocol, TypeAlias
 
-from treadle.codec.values import PLAIN, unreadable
+from msgspec import Raw
+
+from treadle.codec.values import Codec, unreadable
 from treadle.engines.ops import Op, run
 
 Space: TypeAlias = Literal["store", "private"]
@@ -22,20 +24,23 @@ FOREVER, MISSING = -1, -2
 
 _CLEARED_AT_ONCE = 2000
 _EVERY_KEY = 2**40  # With this stride, each engine scans as far as it can in one call.
-_WHOLE_NUMBERS = frozenset(
-    {*range(0x80), *range(0xCC, 0xD4), *range(0xE0, 0x100)}
-)  # MessagePack's first bytes
 
-_unpack = PLAIN.unpack
+
+class _StoreCodec(Codec):
+    """Stores a lookalike of a whole number, such as an IntEnum, as the counter that the plain number would be."""
+
+    def _tagged(self, value: object) -> Any:
+        tagged = super()._tagged(value)
+        return Raw(encode(tagged)) if type(tagged) is int and tagged in COUNTERS else tagged
+
+
+_CODEC = _StoreCodec(None)
+_unpack = _CODEC.unpack
 
 
 def encode(value: Any) -> bytes:
     """Return the bytes that are stored for a value. A whole number that fits in 64 bits becomes a counter."""
-    if type(value) is int and value in COUNTERS:
-        return b"%d" % value
-    data = PLAIN.encode(value)
-    # A lookalike of a whole number, such as an IntEnum, has become a plain one, and so must be a counter too.
-    return encode(_unpack(data)) if data[0] in _WHOLE_NUMBERS and type(value) is not int else data
+    return b"%d" % value if type(value) is int and value in COUNTERS else _CODEC.encode(value)
 
 
 def decode(data: bytes) -> Any:

@@ -26,6 +26,7 @@ from treadle.client.logs import job_log, read_logs
 from treadle.client.reads import read_jobs, store_time
 from treadle.client.room import KEEP_AFTER
 from treadle.codec.jsonable import jsonable, strictly_jsonable
+from treadle.codec.models import holds_secret
 from treadle.codec.signature import Signature
 from treadle.engines import admin_of
 from treadle.engines.ops import run
@@ -144,7 +145,7 @@ class MongoArchive:
                         record, self._app.client.signature_of(record), lines, strictly_jsonable
                     )
                 except UnstorableValue:
-                    # Without the task's classes, its models are read as they were stored. Secrets are masked.
+                    # Without the task's classes, its models are read as they were stored.
                     document = self._job(record, Signature(_NAME), lines, jsonable)
                 yield document
 
@@ -156,7 +157,9 @@ class MongoArchive:
         document |= {"_id": f"{namespace}:{id_of(record.key)}", "namespace": namespace, "logs": _plain(logs)}
         for name, blank in _USERS_FIELDS.items():
             if (value := getattr(info, name)) != blank:
-                document[name] = self._queryable(document["_id"], name, as_json(value))
+                # A model's own JSON might spell out its secret.
+                plain = jsonable(value) if holds_secret(value) else as_json(value)
+                document[name] = self._queryable(document["_id"], name, plain)
         return document
 
     def _queryable(self, job: str, field: str, plain: object) -> Any:
