@@ -11,6 +11,7 @@ SECTIONS = [
     "threads",
     "flow",
     "together",
+    "values",
     "files",
     "download",
     "streams",
