@@ -1,5 +1,9 @@
 """What it means for a value to arrive as it was sent."""
 
+import subprocess
+import sys
+import textwrap
+
 from treadle.codec.signature import Signature
 
 
@@ -36,3 +40,20 @@ def assert_arrives(value, hint):
     assert fingerprint(arrived) == before == fingerprint(value)
     assert arrived == value
     return arrived
+
+
+def returned(value, hint):
+    """The value as the caller of a task that returns it would get it."""
+
+    def task() -> hint: ...
+
+    signature = Signature("task", task)
+    return signature.codec.decode(signature.result_codec.encode(value))
+
+
+def run_python(code, *arguments, cwd=None):
+    """What a script prints in a new interpreter, which must end without an error."""
+    command = [sys.executable, "-c", textwrap.dedent(code), *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=cwd, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()

@@ -177,6 +177,7 @@ CASES = [
     (Order, Order(orderNumber=1, anything={1: (2, b"3")}, lines=[Order(orderNumber=5)])),
     (Crossed, Crossed(a=1, b=2, cls=(3,))),
     (Link, Link(url="https://example.org/a")),
+    (Link, Link(url="https://example.org/a", token="t")),
     (Envelope[Point], Envelope[Point](body=Point(1))),
     (Numbers, Numbers([1, 2])),
     (Checked, Checked("3")),
@@ -255,7 +256,6 @@ class Point3(Point):
         (Split, Split("a b"), UnstorableValue, "cannot be rebuilt"),
         (Bag, Bag("a"), UnstorableValue, "container"),
         (Forgets, Forgets("x"), UnstorableValue, "password"),
-        (Link, Link(url="https://example.org", token="t"), UnstorableValue, "cannot be stored"),
     ],
 )
 def test_what_does_not_fit_is_refused_at_enqueue(hint, value, error, cause):

@@ -1,7 +1,6 @@
 """Values with no annotation: they arrive equal and of the same type, or are refused."""
 
 import collections
-import enum
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
 from fractions import Fraction
@@ -109,15 +108,9 @@ class SummerTime(tzinfo):
         return "local"
 
 
-LOOKALIKES = [
-    *(type("Sub", (base,), {})() for base in (str, int, float, bytes, list, dict, tuple, set, frozenset)),
-    type("Sub", (datetime,), {})(2025, 1, 1),
-    collections.OrderedDict(a=1),
-    collections.defaultdict(list),
+UNSTORABLE = [
     collections.deque([1]),
     collections.namedtuple("Pair", "a b")(1, 2),
-    enum.IntEnum("Level", "LOW").LOW,
-    enum.StrEnum("Colour", "RED").RED,
     datetime(2025, 7, 1, tzinfo=SummerTime()),
     Fraction(1, 3),
     range(3),
@@ -129,7 +122,7 @@ LOOKALIKES = [
 ]
 
 
-@pytest.mark.parametrize("value", LOOKALIKES, ids=lambda value: type(value).__name__)
+@pytest.mark.parametrize("value", UNSTORABLE, ids=lambda value: type(value).__name__)
 def test_what_would_arrive_changed_is_refused_wherever_it_stands(value):
     places = [value, [1, value], {"a": [value]}, (value,)]
     if isinstance(value, str | int | bytes | tuple):
@@ -191,7 +184,7 @@ def test_a_shared_part_arrives_in_each_place():
 
 
 @seeded
-@given(st.binary(max_size=8), st.integers(-1, 20))
+@given(st.binary(max_size=8), st.integers(-1, 24))
 def test_any_bytes_give_a_value_or_a_clear_error(data, code):
     for stored in (data, msgspec.msgpack.encode(msgspec.msgpack.Ext(code, data))):
         try:
