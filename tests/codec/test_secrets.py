@@ -134,7 +134,7 @@ def test_no_interface_of_a_process_without_the_code_shows_a_secret(tmp_path, has
                 main()
             print(repr(out.getvalue()))
         with serving(treadle.App(url)) as server, httpx2.Client(base_url=server.url, trust_env=False) as http:
-            for path in ("/jobs/{}", "/api/v1/jobs/{}", "/api/v1/jobs/{}/result", "/api/v1/jobs/{}/output"):
+            for path in ("/job?id={}", "/api/v1/jobs/{}", "/api/v1/jobs/{}/result", "/api/v1/jobs/{}/output"):
                 print(repr(http.get(path.format(job)).text))
     """
     shown = run_python(code, app.location, job.id, str(has_pydantic)).splitlines()
