@@ -12,6 +12,7 @@ SECTIONS = [
     "flow",
     "together",
     "extensions",
+    "values",
     "files",
     "download",
     "streams",
