@@ -12,10 +12,11 @@ from treadle.client.ids import key_in
 from treadle.client.info import describe_job
 from treadle.client.profiles import read_profiles
 from treadle.client.reads import map_jobs, read_jobs, store_time
-from treadle.client.relay import Relay, Ticket
+from treadle.client.relay import Relay
 from treadle.client.results import Results
 from treadle.client.room import delete_with_logs
 from treadle.client.streams import streams_among
+from treadle.client.tickets import Ticket, Tickets, is_ticket
 from treadle.client.waiting import Guards
 from treadle.client.writer import Writer
 from treadle.codec.signature import Signature
@@ -23,6 +24,7 @@ from treadle.codec.values import Codec
 from treadle.engines import Location, anchored, open_engine, open_outbox
 from treadle.engines.bounds import piece_by_piece
 from treadle.engines.ops import Op, Sleep
+from treadle.engines.postgres.user_connections import UserConnection
 from treadle.engines.protocol import Engine
 from treadle.engines.records import GATHER, MICRO, Action, Detail, Query, Record, Sort, split_line
 from treadle.model import limits
@@ -38,6 +40,12 @@ StateName: TypeAlias = (
 )
 States: TypeAlias = StateName | Iterable[StateName] | None
 Order: TypeAlias = Literal["asc", "desc"]
+
+AfterCommit: TypeAlias = Callable[[Op[None]], Op[None]]
+"""Takes an operation, and has it carried out once a user's open transaction has committed."""
+
+Transaction: TypeAlias = UserConnection | AfterCommit
+"""A user's open transaction. Jobs are written on its connection if that leads to the outbox, or else wait for it."""
 
 MAX_PAGE = 1_000_000
 APPLIES_TO: dict[Action, tuple[State, ...]] = {
@@ -108,6 +116,8 @@ class Client:
         self.signatures: dict[str, Signature] = {}
         self.wait_guards: Guards = []
         self.enqueue_hooks: list[Hook] = []
+        # An integration that can see users' transactions sets this. It gives the one that the caller has open.
+        self.find_transaction: Callable[[], Op[Transaction | None]] | None = None
         self.on_bind: list[Callable[[Engine], None]] = []
         engine = open_engine(location, namespace)
         self.location, self.namespace = anchored(location, engine), namespace
@@ -123,6 +133,7 @@ class Client:
     def bind(self, engine: Engine) -> None:
         self.engine = engine
         self.writer = Writer(engine)
+        self.tickets = Tickets(engine)
         self.results = Results(engine, self.wait_guards)
         outbox = open_outbox(self._outbox_url, engine, self.namespace)
         self.relay = Relay(outbox, engine) if outbox else None
@@ -161,11 +172,14 @@ class Client:
         """Return the key of the job with this custom or generated id. Raises JobNotFound."""
         if not isinstance(job_id, str):
             raise limits.refuse("A job's id", "text", job_id)
-        key = None
-        if job_id.isprintable():
-            key = (
-                yield from self.relay.find(job_id) if self.relay else self.engine.find(job_id, key_in(job_id))
-            )
+        if not job_id.isprintable():
+            key = None
+        elif self.relay:
+            key = yield from self.relay.find(job_id)
+        elif is_ticket(job_id):
+            key = yield from self.tickets.find(job_id)
+        else:
+            key = yield from self.engine.find(job_id, key_in(job_id))
         if key is None:
             raise JobNotFound(job_id)
         return key

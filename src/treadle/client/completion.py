@@ -7,7 +7,7 @@ from typing import Generic, Self, TypeVar
 
 from treadle.client.client import Client
 from treadle.client.job import Job
-from treadle.client.relay import Ticket
+from treadle.client.tickets import Ticket
 from treadle.client.waiting import Poller
 from treadle.engines.ops import Op, arun, run
 from treadle.engines.records import MAX_BATCH_JOBS

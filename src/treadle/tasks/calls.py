@@ -6,7 +6,8 @@ from typing import TypeVar
 from treadle.client.client import Client
 from treadle.client.ids import id_of
 from treadle.client.job import Job
-from treadle.client.relay import Ticket
+from treadle.client.tickets import Ticket
+from treadle.engines.ops import Op, arun, run
 from treadle.engines.postgres.user_connections import UserConnection
 from treadle.engines.records import MAX_PARENTS, Placement, split_line
 from treadle.model.errors import InvalidOption
@@ -14,6 +15,7 @@ from treadle.tasks.no_app import NoApp
 from treadle.tasks.outgoing import Sending
 from treadle.tasks.plans import InputKind, Plan, Tail
 from treadle.tasks.sending import inherited_tags, with_tags
+from treadle.tasks.transactions import transaction_for
 from treadle.tasks.workflows import Flow
 
 R = TypeVar("R")
@@ -26,6 +28,7 @@ class Call(Flow[R], frozen=True, gc=False):
     placement: Placement
     body: bytes
     connection: UserConnection | None = None
+    on_commit: bool = True
 
     def __repr__(self) -> str:
         return f"<Call of {split_line(self.placement.line)[1]}>"
@@ -34,6 +37,8 @@ class Call(Flow[R], frozen=True, gc=False):
         """Store the call as a job, and return a handle on that job."""
         if self.connection or (self.placement.after and _needs_a_plan(self.placement.after)):
             return super().enqueue()
+        if self.client.find_transaction and (job := run(self._in_open_transaction())):
+            return job
         placement = with_tags(self.placement, tags) if (tags := inherited_tags()) else self.placement
         if not self.client.enqueue_hooks:
             key, new = self.client.writer.write(placement, self.body)
@@ -47,6 +52,8 @@ class Call(Flow[R], frozen=True, gc=False):
         """The asyncio form of `enqueue`: store the call as a job."""
         if self.connection or (self.placement.after and _needs_a_plan(self.placement.after)):
             return await super().aenqueue()
+        if self.client.find_transaction and (job := await arun(self._in_open_transaction())):
+            return job
         placement = with_tags(self.placement, tags) if (tags := inherited_tags()) else self.placement
         if not self.client.enqueue_hooks:
             key, new = await self.client.writer.awrite(placement, self.body)
@@ -56,6 +63,11 @@ class Call(Flow[R], frozen=True, gc=False):
                 key, new = await self.client.writer.awrite(placement, body)
                 sending.stored_as(id_of(key, self.placement.alias))
         return Job(self.client, key, self.placement.alias, new, placement.line)
+
+    def _in_open_transaction(self) -> Op[Job[R] | None]:
+        """Enqueue the call in the caller's transaction. Returns None if there is none that it has to wait for."""
+        transaction = yield from transaction_for(self.client, None, self.on_commit)
+        return (yield from self.own_plan().store(transaction=transaction)) if transaction else None
 
     def for_later(self, what: str) -> "Call[R]":
         """Return the call, or refuse it if it names a connection, which `what` cannot use. It is internal."""
@@ -70,7 +82,7 @@ class Call(Flow[R], frozen=True, gc=False):
     def lay_out(self, plan: Plan, before: Tail | None) -> Tail:
         """Add this call's job to a workflow's plan, after the jobs in `before`. It is internal."""
         _check_owner(self, plan)
-        plan.join_transaction(self.connection)
+        plan.join_transaction(self.connection, self.on_commit)
         return plan.add(self.placement, self.body, before.jobs if before else ())
 
 
@@ -85,6 +97,7 @@ class Following(Flow[R], frozen=True, gc=False):
     placement: Placement
     encode: Callable[[tuple[InputKind, int]], bytes]
     connection: UserConnection | None = None
+    on_commit: bool = True
 
     def __repr__(self) -> str:
         return f"<Step of {split_line(self.placement.line)[1]}>"
@@ -94,7 +107,7 @@ class Following(Flow[R], frozen=True, gc=False):
 
     def lay_out(self, plan: Plan, before: Tail | None) -> Tail:
         _check_owner(self, plan)
-        plan.join_transaction(self.connection)
+        plan.join_transaction(self.connection, self.on_commit)
         if before is None:
             task = split_line(self.placement.line)[1]
             raise InvalidOption(f"Nothing comes before {task} to give it a result. Use {task}.prepare(...).")

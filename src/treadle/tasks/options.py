@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 from msgspec import structs
 
@@ -40,11 +40,22 @@ class Using(TypedDict, total=False):
     after: Job[Any] | Iterable[Job[Any]] | None
     tags: str | Iterable[str | int] | None
     connection: object
+    on_commit: Literal[False] | None
 
 
 def micros(option: str, duration: object) -> int:
     """Check a duration that was given for `option`, and return it in microseconds."""
     return round(limits.seconds(option, duration) * MICRO)
+
+
+def waits(on_commit: object) -> bool:
+    """Check what was given for `on_commit`, and return whether the enqueue may wait for an open transaction.
+
+    True is refused, since it would promise a wait on apps that cannot see the caller's transactions.
+    """
+    if on_commit is not None and on_commit is not False:
+        raise limits.refuse("on_commit", "False, which stores the job at once, or left out", on_commit)
+    return on_commit is None
 
 
 def apply(using: Using, placement: Placement, options: Options, client: Client) -> tuple[Placement, Options]:
@@ -60,7 +71,7 @@ def apply(using: Using, placement: Placement, options: Options, client: Client) 
         match option:
             case _ if value is None and option in Using.__annotations__:
                 pass
-            case "connection":
+            case "connection" | "on_commit":
                 pass  # It is no part of the job, so the task keeps it.
             case "queue":
                 changes["line"] = line_of(limits.name("queue", value), split_line(placement.line)[1])

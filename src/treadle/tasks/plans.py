@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct, structs
 
-from treadle.client.client import Client
+from treadle.client.client import Client, Transaction
 from treadle.client.inserts import empty_job, in_chunks, insert, together
 from treadle.client.job import Job
 from treadle.codec.values import pack
@@ -27,8 +27,8 @@ from treadle.engines.records import (
 from treadle.model.errors import InvalidOption, StoreError, StoreUnavailable
 from treadle.model.jobs import State
 from treadle.tasks.outgoing import Sending
-from treadle.tasks.sending import Calls, inheriting, is_transactional, redeem_parents, stamp_all
-from treadle.tasks.transactions import put_in_outbox
+from treadle.tasks.sending import Calls, inheriting, redeem_parents, stamp_all
+from treadle.tasks.transactions import enqueue_in, transaction_for
 
 InputKind: TypeAlias = Literal["one", "list", "joined"]
 """How a job's first argument is made: from one parent's result, from a list of results, or by joining such lists."""
@@ -58,14 +58,16 @@ class Plan:
         self.client = client
         self.calls = list(calls)
         self.connection: UserConnection | None = None
+        self.on_commit = True
 
-    def join_transaction(self, connection: UserConnection | None) -> None:
-        """Put the whole workflow in this connection's transaction, if one is given."""
+    def join_transaction(self, connection: UserConnection | None, on_commit: bool) -> None:
+        """Give the whole workflow the `connection` and `on_commit` that one of its parts has."""
         if connection and self.connection and connection.given is not self.connection.given:
             raise InvalidOption(
                 "A workflow is stored in one transaction, but its calls name different connections."
             )
         self.connection = connection or self.connection
+        self.on_commit &= on_commit
 
     def add(self, placement: Placement, body: bytes, after: Sequence[int]) -> Tail:
         """Add a job that waits for the jobs in `after`, as well as for any that its placement names.
@@ -117,16 +119,24 @@ class Plan:
         changed = cache(change)
         self.calls[start:] = [(changed(placement), body) for placement, body in self.calls[start:]]
 
-    def store(self, record: Recorder = lambda barrier: None) -> Op[Job[Any]]:
+    def enqueue(self) -> Op[Job[Any]]:
+        """Store every job, in the transaction that the workflow belongs to if there is one, and return the last job."""
+        transaction = yield from transaction_for(self.client, self.connection, self.on_commit)
+        return (yield from self.store(transaction=transaction))
+
+    def store(
+        self, record: Recorder = lambda barrier: None, transaction: Transaction | None = None
+    ) -> Op[Job[Any]]:
         """Store every job, and return the last one. The last write also saves the step that `record` gives, if any."""
         client = self.client
         with Sending(client) as sending:
             calls = list(stamp_all(sending, inheriting(self.calls)))
             chunks = list(in_chunks(calls))
-            if is_transactional(self.connection, client):
-                return (
-                    yield from put_in_outbox(client, self.connection, calls, behind_barrier=len(chunks) > 1)
-                )[-1]
+            if transaction:
+                jobs = yield from enqueue_in(transaction, client, calls, behind_barrier=len(chunks) > 1)
+                if len(jobs) == 1:
+                    sending.stored_as(jobs[0].id)
+                return jobs[-1]
             for chunk in chunks:
                 yield from redeem_parents(client, chunk)
             last = (

@@ -4,22 +4,21 @@ import logging
 from collections.abc import Iterable
 from itertools import repeat
 from operator import attrgetter
-from typing import Any, TypeAlias, TypeGuard
+from typing import Any, TypeAlias
 
 from msgspec import structs
 
-from treadle.client.client import Client
+from treadle.client.client import Client, Transaction
 from treadle.client.current import current
 from treadle.client.ids import id_of
 from treadle.client.inserts import in_chunks, insert, together
 from treadle.client.job import Job
-from treadle.client.relay import Ticket
+from treadle.client.tickets import Ticket
 from treadle.engines.ops import Op
-from treadle.engines.postgres.user_connections import UserConnection
 from treadle.engines.records import Condition, Inserted, NewJobs, Placement, split_line
 from treadle.model.errors import JobRefused, TreadleError, how_many_stored
 from treadle.tasks.outgoing import Sending
-from treadle.tasks.transactions import put_in_outbox
+from treadle.tasks.transactions import enqueue_in
 
 log = logging.getLogger("treadle")
 
@@ -68,14 +67,9 @@ def _unless_refused(sending: Sending, calls: Calls) -> Calls:
             )
 
 
-def is_transactional(connection: UserConnection | None, client: Client) -> TypeGuard[UserConnection]:
-    """Whether jobs go into this connection's transaction. A store in memory, as in a test, takes them at once."""
-    return connection is not None and client.engine.shared
-
-
 def redeem_parents(client: Client, jobs: NewJobs) -> Op[None]:
     """Put a key in place of each parent that was enqueued in a transaction, and so has only a ticket."""
-    if client.relay:
+    if client.relay or client.find_transaction:
         for position, placement in enumerate(jobs.placements):
             if placement.after and Ticket in map(type, placement.after):
                 keys = []
@@ -84,13 +78,13 @@ def redeem_parents(client: Client, jobs: NewJobs) -> Op[None]:
                 jobs.placements[position] = structs.replace(placement, after=tuple(keys))
 
 
-def store_all(client: Client, calls: Calls, connection: UserConnection | None = None) -> Op[list[Job[Any]]]:
+def store_all(client: Client, calls: Calls, transaction: Transaction | None = None) -> Op[list[Job[Any]]]:
     """Store any number of jobs in atomic chunks. An error says how many jobs were stored before it."""
     jobs: list[Job[Any]] = []
     calls = inheriting(calls)
     with Sending(client) as sending:
-        if is_transactional(connection, client):
-            return (yield from put_in_outbox(client, connection, stamp_all(sending, calls)))
+        if transaction:
+            return (yield from enqueue_in(transaction, client, stamp_all(sending, calls)))
         try:
             for chunk in in_chunks(stamp_all(sending, calls)):
                 yield from redeem_parents(client, chunk)

@@ -127,7 +127,7 @@ class Tag:
                 f"A job that follows the tag {self.name!r} cannot have it: it would wait for itself."
             )
         plan.change_all(lambda placement: structs.replace(placement, inherits_tags=False))
-        return (yield from plan.store())
+        return (yield from plan.enqueue())
 
     counts, acounts = twins(_counts)
     wait, await_ = twins(_wait)

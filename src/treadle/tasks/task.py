@@ -15,7 +15,7 @@ from treadle.client.job import Job
 from treadle.codec.fingerprint import fingerprint
 from treadle.codec.shapes import Mode
 from treadle.codec.signature import Options, Signature
-from treadle.engines.ops import arun, run
+from treadle.engines.ops import Op, arun, run
 from treadle.engines.postgres.user_connections import UserConnection, adapt
 from treadle.engines.records import MAX_PARENTS, Placement, split_line
 from treadle.model import celery_spellings
@@ -26,6 +26,7 @@ from treadle.tasks.direct_calls import acall_directly, call_directly
 from treadle.tasks.no_app import NoApp
 from treadle.tasks.registry import Definition, Registry
 from treadle.tasks.sending import store_all
+from treadle.tasks.transactions import transaction_for
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -57,8 +58,10 @@ class Enqueuer(Generic[P, R]):
         mode: Mode = Mode.EXACT,
         needs_lane: bool = False,
         connection: UserConnection | None = None,
+        on_commit: bool = True,
     ) -> None:
         self._connection = connection
+        self._on_commit = on_commit
         self.signature = signature
         self._client = client
         self._placement = placement
@@ -109,6 +112,7 @@ class Enqueuer(Generic[P, R]):
         )
         if (connection := using.get("connection")) is not None:
             task._connection = adapt(connection)
+        task._on_commit &= options.waits(using.get("on_commit"))
         return self._noted(task, self.using, **using)
 
     def converting(self, mode: Mode) -> "Enqueuer[..., R]":
@@ -130,15 +134,22 @@ class Enqueuer(Generic[P, R]):
 
     def _copy_with(self, placement: Placement, job_options: Options, mode: Mode) -> "Enqueuer[P, R]":
         return Enqueuer(
-            self._client, self.signature, placement, job_options, mode, self._needs_lane, self._connection
+            self._client,
+            self.signature,
+            placement,
+            job_options,
+            mode,
+            self._needs_lane,
+            self._connection,
+            self._on_commit,
         )
 
     def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[R]:
         """Check and encode a call without storing it. Enqueue the call later, or use it in a workflow or a schedule."""
         if self._only_encodes:
             body = self.signature.encode(args, kwargs, self._job_options)
-            return Call(self._client, self._placement, body, self._connection)
-        call: Call[R] = Call(self._client, *self._encode(args, kwargs), self._connection)
+            return Call(self._client, self._placement, body, self._connection, self._on_commit)
+        call: Call[R] = Call(self._client, *self._encode(args, kwargs), self._connection, self._on_commit)
         return self._noted(call, self.prepare, *args, **kwargs)
 
     def following(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Following[R]:
@@ -149,7 +160,9 @@ class Enqueuer(Generic[P, R]):
         def encode(source: Iterable[object]) -> bytes:
             return self.signature.encode_rest(*rest, {**(self._job_options or {}), "input": list(source)})
 
-        step: Following[R] = Following(self._client, self._placement, encode, self._connection)
+        step: Following[R] = Following(
+            self._client, self._placement, encode, self._connection, self._on_commit
+        )
         return self._noted(step, self.following, args, kwargs)
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
@@ -165,11 +178,11 @@ class Enqueuer(Generic[P, R]):
 
         The jobs are stored in chunks of up to 1,000, and each chunk is atomic.
         """
-        return run(store_all(self._client, self._encoded(calls), self._connection))
+        return run(self._store_all(calls))
 
     async def aenqueue_many(self, calls: Iterable[Sequence[Any] | Call[R]]) -> list[Job[R]]:
         """The asyncio form of `enqueue_many`: store a job for each tuple of arguments or prepared call."""
-        return await arun(store_all(self._client, self._encoded(calls), self._connection))
+        return await arun(self._store_all(calls))
 
     def map(self: TakesOne[A, T], arguments: Iterable[A]) -> list[Job[T]]:
         """Store a job for each value, which becomes the task's one argument, and return the jobs."""
@@ -178,6 +191,10 @@ class Enqueuer(Generic[P, R]):
     async def amap(self: TakesOne[A, T], arguments: Iterable[A]) -> list[Job[T]]:
         """The asyncio form of `map`: store a job for each value."""
         return await self.aenqueue_many(zip(arguments))
+
+    def _store_all(self, calls: Iterable[Sequence[Any] | Call[R]]) -> Op[list[Job[R]]]:
+        transaction = yield from transaction_for(self._client, self._connection, self._on_commit)
+        return (yield from store_all(self._client, self._encoded(calls), transaction))
 
     def _encoded(self, calls: Iterable[Sequence[Any] | Call[R]]) -> Iterator[tuple[Placement, bytes]]:
         placement, job_options, encode = self._placement, self._job_options, self.signature.encode
@@ -198,6 +215,10 @@ class Enqueuer(Generic[P, R]):
             if call.connection and call.connection.given is not (self._connection and self._connection.given):
                 raise InvalidOption(
                     "In bulk, give the connection once: task.using(connection=...).enqueue_many(...)."
+                )
+            if self._on_commit and not call.on_commit:
+                raise InvalidOption(
+                    "In bulk, give on_commit once: task.using(on_commit=False).enqueue_many(...)."
                 )
             if len(call.placement.after) > MAX_PARENTS:
                 raise InvalidOption(

@@ -1,23 +1,34 @@
-"""Enqueues jobs in a user's own transaction, by putting them in the outbox. `client/relay.py` moves them on."""
+"""Enqueues jobs in a user's own transaction, so that they are stored only if it commits.
 
-from collections.abc import Iterable
-from contextlib import suppress
+They wait in the outbox, from which `client/relay.py` moves them on, or else in memory until the commit.
+"""
+
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, suppress
+from itertools import islice
 from typing import Any
 
 from msgspec import msgpack, structs
 
-from treadle.client.client import Client
-from treadle.client.inserts import empty_job
+from treadle.client.client import Client, Transaction
+from treadle.client.inserts import empty_job, in_chunks
 from treadle.client.job import Job
-from treadle.client.relay import OutboxJob, Relay, Ticket
+from treadle.client.relay import Relay
+from treadle.client.tickets import Ticket, TicketedJob
 from treadle.engines.ops import Op
 from treadle.engines.postgres.user_connections import UserConnection
 from treadle.engines.records import MICRO, Conflict, Placement
-from treadle.model.errors import DuplicateJob, InvalidOption, JobNotFound
+from treadle.model.errors import DuplicateJob, InvalidOption, JobNotFound, TreadleError
 from treadle.model.limits import MAX_SECONDS
 
 _MOST_BYTES = 256 * 2**20
 _encode = msgpack.Encoder().encode
+
+contexts_for_tests: list[Callable[[], AbstractContextManager[None]]] = []
+"""An integration that can see users' transactions adds a context here, which a sandbox and an inline drain enter.
+
+It takes the transactions that are open by then for the test's own. They never commit, so nothing may wait for them.
+"""
 
 
 def relay_of(client: Client) -> Relay:
@@ -29,21 +40,57 @@ def relay_of(client: Client) -> Relay:
     return client.relay
 
 
-def put_in_outbox(
+def transaction_for(
+    client: Client, connection: UserConnection | None, on_commit: bool
+) -> Op[Transaction | None]:
+    """Return the transaction that an enqueue belongs to: that of its connection, or else the caller's open one.
+
+    A store in memory, as in a test, does not use a connection that it is given, and takes the jobs at once.
+    """
+    if connection:
+        return connection if client.engine.shared else None
+    return (yield from client.find_transaction()) if on_commit and client.find_transaction else None
+
+
+def enqueue_in(
+    transaction: Transaction,
     client: Client,
-    connection: UserConnection,
     calls: Iterable[tuple[Placement, bytes]],
     *,
     behind_barrier: bool = False,
 ) -> Op[list[Job[Any]]]:
-    """Write all of the jobs in the connection's transaction, or none. A parent of -n is the nth of these jobs.
+    """Have the jobs stored if the transaction commits. A parent of -n is the nth of these jobs.
 
     With `behind_barrier`, none of them starts until the last has reached the store. Otherwise the first jobs of a large
     workflow could be past retention before their dependants had arrived.
     """
-    outbox = relay_of(client).outbox
+    jobs, rows = yield from _give_tickets(client, calls, behind_barrier)
+    if not isinstance(transaction, UserConnection):
+        yield from transaction(_store_committed(client, rows))
+    elif rows:
+        yield from relay_of(client).outbox.add(transaction, list(map(_encode, rows)))
+    return jobs
+
+
+def _store_committed(client: Client, rows: list[TicketedJob]) -> Op[None]:
+    """Store jobs that have waited in memory, in the same writes as they would have had with no transaction."""
+    left = iter(rows)
+    # The parents are put back only because they count towards the size of a write.
+    sized = ((structs.replace(row.placement, after=(0,) * len(row.parents)), row.body) for row in rows)
+    try:
+        for chunk in in_chunks(sized):
+            yield from client.tickets.store(list(islice(left, len(chunk.bodies))))
+    except TreadleError as error:
+        error.add_note("The transaction was committed, but an enqueue that had waited for it failed.")
+        raise
+
+
+def _give_tickets(
+    client: Client, calls: Iterable[tuple[Placement, bytes]], behind_barrier: bool
+) -> Op[tuple[list[Job[Any]], list[TicketedJob]]]:
+    """Return a handle for each call, and the jobs to store after the commit."""
     jobs: list[Job[Any]] = []
-    rows: list[OutboxJob] = []
+    rows: list[TicketedJob] = []
     size = 0
     for placement, body in calls:
         if (size := size + len(body)) > _MOST_BYTES:
@@ -61,14 +108,12 @@ def put_in_outbox(
         stored = structs.replace(
             placement, alias=placement.alias or ticket.id, on_conflict=on_conflict, after=()
         )
-        rows.append(OutboxJob(ticket.id, stored, parents, body))
+        rows.append(TicketedJob(ticket.id, stored, parents, body))
         jobs.append(Job(client, ticket, stored.alias, line=stored.line))
-    if rows:
-        yield from outbox.add(connection, list(map(_encode, _with_barrier(rows) if behind_barrier else rows)))
-    return jobs
+    return jobs, _with_barrier(rows) if behind_barrier else rows
 
 
-def _with_barrier(rows: list[OutboxJob]) -> list[OutboxJob]:
+def _with_barrier(rows: list[TicketedJob]) -> list[TicketedJob]:
     """Make a workflow's first jobs wait for an empty job that is never due, and have its last row release that one."""
     barrier, own = Ticket.new().id, {row.ticket for row in rows}
     for row in rows:
@@ -76,7 +121,7 @@ def _with_barrier(rows: list[OutboxJob]) -> list[OutboxJob]:
             row.parents.append(barrier)
     rows[-1].releases = barrier
     placement, body = empty_job(rows[0].placement, delay=MAX_SECONDS * MICRO, alias=barrier)
-    return [OutboxJob(barrier, placement, [], body), *rows]
+    return [TicketedJob(barrier, placement, [], body), *rows]
 
 
 def _reference_to(parent: int) -> int | str:

@@ -8,11 +8,12 @@ from msgspec import Struct, structs
 
 from treadle.client.client import Client
 from treadle.client.job import Job
-from treadle.engines.ops import Op, arun, run
+from treadle.engines.ops import arun, run
 from treadle.engines.postgres.user_connections import UserConnection, adapt
 from treadle.engines.records import BUILT_IN_TASKS, MAX_PARENTS, Placement, split_line
 from treadle.model import celery_spellings, limits
 from treadle.model.errors import InvalidOption, JobCancelled, JobFailed
+from treadle.tasks import options
 from treadle.tasks.plans import Plan, Tail
 
 P = ParamSpec("P")
@@ -63,25 +64,39 @@ class Flow(Struct, Generic[R], frozen=True, gc=False):
         parts = self.parts if isinstance(self, Chain) else (self,)
         return Chain((*parts, _as_flow(step, args, kwargs)))
 
-    def using(self, *, connection: object = None, tags: str | Iterable[str | int] | None = None) -> "Flow[R]":
-        """Return the same workflow, but enqueued in this connection's transaction, or with these tags on every call."""
+    def using(
+        self,
+        *,
+        connection: object = None,
+        on_commit: Literal[False] | None = None,
+        tags: str | Iterable[str | int] | None = None,
+    ) -> "Flow[R]":
+        """Return the same workflow, but enqueued in this connection's transaction, or with these tags on every call.
+
+        With `on_commit=False`, it does not wait for Django's open transaction.
+        """
         flow = self if tags is None else Tagged(self, limits.tags(tags))
-        return flow if connection is None else InConnection(flow, adapt(connection))
+        if connection is None and on_commit is None:
+            return flow
+        return WithTransactionOptions(
+            flow, None if connection is None else adapt(connection), options.waits(on_commit)
+        )
 
     def enqueue(self) -> Job[R]:
         """Store all of the workflow's jobs, or none of them. Returns the last job, whose result is the workflow's."""
-        return run(self._store())
+        return run(self.own_plan().enqueue())
 
     async def aenqueue(self) -> Job[R]:
         """The asyncio form of `enqueue`: store the workflow, and return its last job."""
-        return await arun(self._store())
+        return await arun(self.own_plan().enqueue())
 
-    def _store(self) -> Op[Job[R]]:
+    def own_plan(self) -> Plan:
+        """Lay the workflow out as jobs of the app that it belongs to. It is internal."""
         with _refusing_deep_nesting():
             client = self.owner()
         if client is None:
             raise InvalidOption("An empty gather belongs to no app. Follow it with then(), or give it app=.")
-        return (yield from self.plan(client).store())
+        return self.plan(client)
 
     def plan(self, client: Client) -> Plan:
         """Lay the workflow out as jobs of this client's app, of which the last has its result. It is internal."""
@@ -99,17 +114,18 @@ class Flow(Struct, Generic[R], frozen=True, gc=False):
         raise NotImplementedError
 
 
-class InConnection(Flow[R], frozen=True, gc=False):
-    """The workflow that `using(connection=)` makes."""
+class WithTransactionOptions(Flow[R], frozen=True, gc=False):
+    """The workflow that `using(connection=)` or `using(on_commit=)` makes."""
 
     flow: Flow[R]
-    connection: UserConnection
+    connection: UserConnection | None
+    on_commit: bool
 
     def owner(self) -> Client | None:
         return self.flow.owner()
 
     def lay_out(self, plan: Plan, before: Tail | None) -> Tail:
-        plan.join_transaction(self.connection)
+        plan.join_transaction(self.connection, self.on_commit)
         return self.flow.lay_out(plan, before)
 
 
