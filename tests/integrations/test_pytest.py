@@ -237,3 +237,67 @@ def test_it_loads_nothing_until_used_and_then_asks_for_the_app(tmp_path):
 def test_the_example(tmp_path):
     assert "3 passed" in run_pytest(ROOT / "examples/integrations/test_signup.py", cwd=tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_an_inline_drain_runs_jobs_middleware_and_failure_hooks_on_the_tests_thread(
+    treadle_app, treadle_jobs
+):
+    seen = []
+
+    def note(what):
+        seen.append((what, threading.current_thread()))
+
+    @treadle_app.middleware
+    def around(job):
+        note("middleware")
+        yield
+
+    @treadle_app.task(retries=1, isolate=True)
+    def fail():
+        note("job")
+        raise KeyError
+
+    treadle_app.on_failure(lambda job, error: note("hook"))
+    fail.enqueue()
+    treadle_jobs.run_for(60, check=False, inline=True, concurrency=4)
+    here = threading.current_thread()
+    assert seen == [(what, here) for what in ("middleware", "job", "middleware", "job", "hook")]
+
+
+def test_inline_jobs_can_wait_for_each_others_results(treadle_app, treadle_jobs):
+    @treadle_app.task
+    def leaf() -> int:
+        return threading.get_ident()
+
+    @treadle_app.task
+    async def middle() -> int:
+        return await (await leaf.aenqueue()).aresult(10)
+
+    @treadle_app.task
+    def root() -> list[int]:
+        return [leaf.enqueue().result(10), middle.enqueue().result(10)]
+
+    job = root.enqueue()
+    treadle_jobs.drain(inline=True)
+    assert job.result(0) == [threading.get_ident()] * 2
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_timeouts_apply_inline(treadle_jobs, task, is_async):
+    def spin():
+        while True:
+            treadle.current_job().raise_if_cancelled()
+
+    async def hang():
+        await asyncio.Event().wait()
+
+    task(hang if is_async else spin, timeout=0.05, retries=0).enqueue()
+    with pytest.raises(treadle.JobTimedOut):
+        treadle_jobs.drain(inline=True)
+
+
+@pytest.mark.parametrize("retries", [0, 3])
+def test_ctrl_c_in_an_inline_job_ends_the_drain(treadle_jobs, task, retries):
+    task(lambda: signal.default_int_handler(signal.SIGINT, None), retries=retries).enqueue()
+    with pytest.raises(KeyboardInterrupt):
+        treadle_jobs.drain(check=False, inline=True)

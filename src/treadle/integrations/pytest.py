@@ -4,8 +4,9 @@ import copy
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from contextvars import copy_context
+from functools import partial
 from typing import Any
 
 from msgspec import structs
@@ -23,6 +24,8 @@ from treadle.policy.retries import RetryPolicy, Verdict
 from treadle.policy.throttling import Limit
 from treadle.tasks.registry import Hook
 from treadle.tasks.task import Enqueuer
+from treadle.tasks.transactions import contexts_for_tests
+from treadle.worker.execution.inline import LentThread, lent_thread
 
 _ALL = 1_000_000
 _SHOWN = 20
@@ -36,10 +39,19 @@ def sandbox(app: App) -> Iterator["Jobs"]:
     location, namespace = app.location, app.namespace
     app.bind("memory://")
     try:
-        with ExitStack() as stack:
+        with _in_the_tests_transactions(), ExitStack() as stack:
             yield Jobs(app, stack)
     finally:
         app.bind(location, namespace=namespace)
+
+
+@contextmanager
+def _in_the_tests_transactions() -> Iterator[None]:
+    """Have nothing wait for the transactions that are open now, since a test never commits its own."""
+    with ExitStack() as stack:
+        for context in contexts_for_tests:
+            stack.enter_context(context())
+        yield
 
 
 class Jobs:
@@ -111,23 +123,37 @@ class Jobs:
                 chunks.append(chunk)
         return chunks
 
-    def drain(self, *, check: bool = True, concurrency: int = 1) -> None:
+    def drain(self, *, check: bool = True, concurrency: int = 1, inline: bool = False) -> None:
         """Run every job that is due, and those that they enqueue.
 
         With `check`, then raise the error of the first attempt that failed, even if it has retries left. A job's
         final failure is left out if it goes to the job's caller or to a gather with `return_exceptions=True`.
+
+        With `inline`, plain jobs run on the calling thread, and so inside its open database transaction.
         """
         __tracebackhide__ = True
         failures: list[tuple[BaseException, JobInfo | None]] = []
         self._drained_at = self._now()
-        worker = self._watched(lambda error, job: failures.append((error, job))).worker(
-            concurrency=concurrency
-        )
+        interrupts: list[KeyboardInterrupt] = []
+
+        def note(error: BaseException, job: JobInfo | None) -> None:
+            failures.append((error, job))
+            if inline and isinstance(error, KeyboardInterrupt):  # Ctrl-C has reached a job on this thread.
+                interrupts.append(error)
+                worker.stop(0)
+
+        worker = self._watched(note).worker(concurrency=concurrency)
         with ThreadPoolExecutor(1) as thread:  # On the main thread, the worker would take Ctrl-C from pytest.
             try:
-                thread.submit(copy_context().run, worker.run, burst=True).result()
+                with self._lending() if inline else nullcontext() as lent:
+                    running = thread.submit(copy_context().run, worker.run, burst=True)
+                    if lent:
+                        lent.serve_until(running)
+                running.result()
             finally:
                 worker.stop(0)
+        if interrupts:
+            raise interrupts[0]
         if check and (errors := [error for error, job in failures if not (job and self._is_passed_on(job))]):
             if len(errors) > 1:
                 errors[0].add_note(f"It is the first of {len(errors)} attempts that failed.")
@@ -142,16 +168,29 @@ class Jobs:
         ops.run(self.app.client.engine.advance_clock(round(seconds * MICRO)))
         self._ahead += seconds
 
-    def run_for(self, duration: Duration, *, check: bool = True, concurrency: int = 1) -> None:
+    def run_for(
+        self, duration: Duration, *, check: bool = True, concurrency: int = 1, inline: bool = False
+    ) -> None:
         """Let `duration` pass, stopping to drain whenever a delay, retry, wait's timeout or schedule falls due."""
         __tracebackhide__ = True
-        self.drain(check=check, concurrency=concurrency)
+        drain = partial(self.drain, check=check, concurrency=concurrency, inline=inline)
+        drain()
         end = self._now() + limits.seconds("duration", duration)
         while (due := self._next_due()) <= end:
             self.advance(max(0.0, due - self._now()) + 0.001)
-            self.drain(check=check, concurrency=concurrency)
+            drain()
         self.advance(max(0.0, end - self._now()))
-        self.drain(check=check, concurrency=concurrency)
+        drain()
+
+    @contextmanager
+    def _lending(self) -> Iterator[LentThread]:
+        """Lend this thread to the worker that starts in the block."""
+        thread, guards = LentThread(), self.app.client.wait_guards
+        with _in_the_tests_transactions(), ExitStack() as stack:
+            stack.callback(lent_thread.reset, lent_thread.set(thread))
+            guards.append(thread.serve_while_waiting)
+            stack.callback(guards.remove, thread.serve_while_waiting)
+            yield thread
 
     def _handle(self, job: Job[Any] | JobInfo) -> Job[Any]:
         if not isinstance(job, Job | JobInfo):

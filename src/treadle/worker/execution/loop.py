@@ -40,6 +40,10 @@ class Awaited(Struct, Generic[T]):
         return cast(T, self.value)
 
 
+class LoopThread(threading.Thread):
+    """The thread of an event loop that Treadle has started itself."""
+
+
 class Loop:
     """The caller's event loop, or else one on a thread of its own, which starts when it is first needed."""
 
@@ -82,9 +86,7 @@ class Loop:
         with self._lock:
             if self._loop is None:
                 loop = _new_loop()
-                thread = threading.Thread(
-                    target=self._serve, args=(loop,), name="treadle-loop", daemon=self.daemon
-                )
+                thread = LoopThread(target=self._serve, args=(loop,), name="treadle-loop", daemon=self.daemon)
                 try:
                     thread.start()
                 except RuntimeError:

@@ -11,6 +11,7 @@ from queue import SimpleQueue
 from treadle.tasks.context import current
 from treadle.worker.context import WorkerContext
 from treadle.worker.execution.executor import Executor
+from treadle.worker.execution.inline import on_lent_thread
 from treadle.worker.execution.job_task import JobTask
 from treadle.worker.execution.run import Returned, Run
 from treadle.worker.execution.settler import Settler
@@ -58,7 +59,7 @@ class Threads:
         self._wake_ups.put(True)
 
     def _work(self) -> None:
-        slots, context, attempt = self._slots, self._context, self._attempt
+        slots, context, attempt = self._slots, self._context, on_lent_thread(self._attempt)
         while self._wake_ups.get():
             self._waking = False
             while taken := slots.take(False, 1):
@@ -89,7 +90,7 @@ class HookThreads:
 
     def run(self, work: Callable[[], object]) -> None:
         try:
-            start_thread("treadle-hook", work, self._on_death)
+            start_thread("treadle-hook", on_lent_thread(work), self._on_death)
         except RuntimeError:
             self._pending.append(partial(copy_context().run, work))
 
