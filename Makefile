@@ -102,7 +102,7 @@ endef
 	$(BIN)/uv pip install -q --compile-bytecode -p $(@D) -r requirements.lock -e .
 	touch $@
 
-# Every dependency and extra is at the lowest version that pyproject.toml allows. Django 6 needs Python 3.12.
+# Every dependency and extra is at the lowest version that pyproject.toml allows.
 .venv-lowest/installed: pyproject.toml | $(BIN)/uv
 	$(call make_venv,$(@D),3.12)
 	$(BIN)/uv pip install -q --compile-bytecode -p $(@D) --resolution lowest-direct -r pyproject.toml --all-extras

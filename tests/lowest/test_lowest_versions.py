@@ -32,14 +32,14 @@ def test_the_version_under_test_is_the_declared_one(name, bound):
 
 
 def test_a_django_project_runs_a_task(tmp_path):
-    """The Django suite cannot run here: it gives options to `@task`, which Django 6.0 does not take."""
+    """This is also the one test of Django 5.2 on a Python that could run Django 6."""
 
     def manage(*args):
         command = [sys.executable, "-m", "django", *args, "--settings", "settings"]
         return subprocess.check_output(command, cwd=tmp_path, text=True).strip()
 
     (tmp_path / "settings.py").write_text(SETTINGS)
-    (tmp_path / "jobs.py").write_text("from django.tasks import task\n@task\ndef double(n): return 2 * n")
+    (tmp_path / "jobs.py").write_text("from django_tasks import task\n@task\ndef double(n): return 2 * n")
     result_id = manage("shell", "-v0", "-c", "from jobs import double; print(double.enqueue(21).id)")
     manage("treadle_worker", "--burst")
     read = f"from jobs import double; print(double.get_result({result_id!r}).return_value)"

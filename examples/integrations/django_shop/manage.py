@@ -1,4 +1,4 @@
-"""A Django 6 project whose tasks run on Treadle. In this folder:
+"""A Django project whose tasks run on Treadle. In this folder:
 
 python manage.py migrate --run-syncdb
 python manage.py shell -c "from shop.tasks import place_order; place_order('tea')"

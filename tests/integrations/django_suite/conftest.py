@@ -1,8 +1,9 @@
-"""A Django project in this process. These tests need Django 6, so test_django.py runs them in its environment."""
+"""A Django project in this process. Its settings are global, so test_django.py runs these tests apart from others."""
 
 import tempfile
 
 import django
+import pytest
 from django.conf import settings
 
 BACKEND = "treadle.integrations.django.Backend"
@@ -19,6 +20,14 @@ def pytest_configure():
         TASKS={
             "default": {"BACKEND": BACKEND, "QUEUES": [], "OPTIONS": {"url": "memory://", "retries": 0}},
             "eager": {"BACKEND": BACKEND, "OPTIONS": {"url": "memory://", "on_commit": False}},
+            "immediate": {"BACKEND": "treadle.integrations.django.ImmediateBackend"},
         },
     )
     django.setup()
+
+
+@pytest.fixture
+def treadle_app():
+    from treadle.integrations.django import get_app
+
+    return get_app()

@@ -10,14 +10,13 @@ import pytest
 from asgiref.sync import sync_to_async
 from django.db import connections, transaction
 from django.db.backends.signals import connection_created
-from django.tasks import TaskResultStatus, default_task_backend, task
-from django.tasks.exceptions import TaskResultDoesNotExist, TaskResultMismatch
-from django.tasks.signals import task_enqueued, task_finished, task_started
 from django.test import override_settings
 from django.utils import timezone
 from django.utils.safestring import mark_safe
 
 import treadle
+from tests.integrations.django_suite import framework
+from tests.integrations.django_suite.framework import exceptions, task, tasks
 from tests.support import eventually
 from treadle.integrations.django import Backend, enqueue_on_commit, get_app
 
@@ -67,6 +66,17 @@ def outlast():
     released.wait(30)
 
 
+@task(takes_context=True, lane_limit=treadle.Limit(running=1), headers={"source": "shop"})
+def sync_account(context, label):
+    seen.append(label)
+    return [context.task_result.task.lane, context.task_result.task.headers]
+
+
+@task(backend="immediate", retries=5, lane_limit=treadle.Limit(running=1))
+def at_once():
+    return "ran"
+
+
 @get_app().task
 async def native():
     await sync_to_async(query.func)()
@@ -85,7 +95,11 @@ def signals():
     def note(sender, task_result, **_):
         heard.append((sender, task_result.status))
 
-    for signal in (task_enqueued, task_started, task_finished):
+    for signal in (
+        framework.signals.task_enqueued,
+        framework.signals.task_started,
+        framework.signals.task_finished,
+    ):
         signal.connect(note)
     yield heard
 
@@ -156,7 +170,7 @@ def test_retries_and_the_final_failure(treadle_jobs, signals, caplog):
         *[ZeroDivisionError] * 2,
     ]
     assert signals.count((Backend, "FAILED")) == 1
-    (logged,) = (each for each in caplog.records if each.name == "django.tasks" and each.exc_info)
+    (logged,) = (each for each in caplog.records if each.name == framework.NAME and each.exc_info)
     assert logged.exc_info[0] is ZeroDivisionError
 
 
@@ -164,7 +178,7 @@ def test_timeouts_and_cancels_are_failures(treadle_jobs):
     results = [stuck.enqueue(), echo.enqueue()]
     get_app().job(results[1].id).cancel()
     treadle_jobs.drain(check=False)
-    found = [default_task_backend.get_result(result.id) for result in results]
+    found = [tasks.default_task_backend.get_result(result.id) for result in results]
     assert [(each.status, each.errors[-1].exception_class) for each in found] == [
         ("FAILED", treadle.JobTimedOut),
         ("FAILED", treadle.JobCancelled),
@@ -175,15 +189,15 @@ def test_a_broken_receiver_does_not_fail_the_task(treadle_jobs):
     def broken(**_):
         raise RuntimeError
 
-    task_finished.connect(broken)
+    framework.signals.task_finished.connect(broken)
     result = echo.enqueue()
     treadle_jobs.drain()
-    task_finished.disconnect(broken)
+    framework.signals.task_finished.disconnect(broken)
     assert echo.get_result(result.id).status == "SUCCESSFUL"
 
 
 def test_choices_and_safe_strings_arrive_as_plain_json(treadle_jobs):
-    echo.enqueue({"status": TaskResultStatus.READY, "html": mark_safe("<b>")})
+    echo.enqueue({"status": tasks.TaskResultStatus.READY, "html": mark_safe("<b>")})
     treadle_jobs.drain()
     assert [(type(value), value) for value in seen[0].values()] == [(str, "READY"), (str, "<b>")]
 
@@ -195,9 +209,9 @@ def test_mistakes_are_refused(treadle_jobs):
         echo.enqueue(valeu=1)
     assert get_app().jobs().total == 0
     for unknown in ("nothing", "", native.enqueue().id):
-        with pytest.raises(TaskResultDoesNotExist):
+        with pytest.raises(exceptions.TaskResultDoesNotExist):
             echo.get_result(unknown)
-    with pytest.raises(TaskResultMismatch):
+    with pytest.raises(exceptions.TaskResultMismatch):
         echo.get_result(query.enqueue().id)
     with pytest.raises(treadle.InvalidOption, match="no option 'URL'"):
         Backend("default", {"OPTIONS": {"URL": "memory://"}})
@@ -227,6 +241,48 @@ def test_waiting_can_be_turned_off():
     with transaction.atomic():
         result = echo.using(backend="eager").enqueue()
         assert get_app("eager").job(result.id).info().state == "pending"
+
+
+def test_one_job_can_leave_out_the_wait(treadle_jobs, signals):
+    with transaction.atomic():
+        result = echo.using(on_commit=False).enqueue()
+        assert (echo.get_result(result.id), signals) == (result, [(Backend, "READY")])
+
+
+def test_lanes_take_turns_and_headers_add_up(treadle_jobs):
+    for label in ("a1", "a2", "a3"):
+        sync_account.using(lane="a").enqueue(label)
+    result = sync_account.using(lane=7, headers={"user": "ada"}).using(queue_name="default").enqueue("b1")
+    treadle_jobs.drain()
+    assert seen.index("b1") < seen.index("a3")
+    assert sync_account.get_result(result.id).return_value == ["7", {"source": "shop", "user": "ada"}]
+    assert get_app().job(result.id).info().headers["user"] == "ada"
+    assert sync_account.headers == {"source": "shop"} and sync_account.lane is None
+
+
+def test_wrong_lanes_and_headers_are_refused_before_the_commit(treadle_jobs):
+    with transaction.atomic():
+        for options, message in [
+            ({}, "needs a lane"),
+            ({"lane": 1.5}, "lane must be"),
+            ({"lane": 1, "headers": {"user": 7}}, "text to text"),
+            ({"lane": 1, "headers": {"django.priority": "x"}}, "the backend's own"),
+        ]:
+            with pytest.raises(treadle.InvalidOption, match=message):
+                sync_account.using(**options).enqueue("x")
+    with pytest.raises(TypeError, match="lain"):
+        sync_account.using(lain=1)
+    assert get_app().jobs().total == 0
+
+
+def test_the_settings_can_give_every_task_a_lane_limit():
+    backend = Backend("default", {"OPTIONS": {"url": "memory://", "lane_limit": treadle.Limit(running=1)}})
+    with pytest.raises(treadle.InvalidOption, match="needs a lane"):
+        backend.enqueue(echo, (), {})
+
+
+def test_the_immediate_backend_accepts_the_options():
+    assert at_once.using(lane="a", headers={"user": "ada"}).enqueue().return_value == "ran"
 
 
 def test_connections_are_closed_after_jobs(treadle_jobs):

@@ -3,11 +3,12 @@
 from contextlib import suppress
 
 import pytest
+from asgiref.sync import async_to_sync
 from django.db import connections, transaction
-from django.tasks import task
 
 import treadle
 from benchmarks.postgres import NO_DURABILITY, postgres_server
+from tests.integrations.django_suite.framework import task
 from treadle.integrations.django import enqueue_on_commit, get_app
 
 
@@ -42,11 +43,13 @@ def test_jobs_exist_once_the_commit_is_made_and_before_any_callback(shop):
         transaction.on_commit(lambda: seen.extend(job.args for job in app.jobs(order="asc")), "shop")
         result = ship.enqueue(1)
         enqueue_on_commit(app.task_named("own").prepare(2))
+        own = app.task_named("own")
+        own.enqueue(3), own.map([4]), async_to_sync(own.prepare(5).aenqueue)()
         with suppress(KeyError), transaction.atomic("shop"):
-            ship.enqueue(3)
+            ship.enqueue(0), own.enqueue(0)
             raise KeyError
         assert app.jobs().total == 0
-    assert seen == [(1,), (2,)] and ship.get_result(result.id).args == [1]
+    assert seen == [(1,), (2,), (3,), (4,), (5,)] and ship.get_result(result.id).args == [1]
 
 
 @pytest.mark.parametrize("on_the_connection", [True, False], ids=["on the connection", "plain"])

@@ -1,10 +1,14 @@
 from django.db import transaction
-from django.tasks import task
 
 from shop.models import Order
 
+try:
+    from django.tasks import task
+except ImportError:  # Django 5.2
+    from django_tasks import task
 
-@task(retries=5, timeout=30)
+
+@task
 def ship(order_id: int) -> None:
     Order.objects.filter(id=order_id).update(shipped=True)
     print("Shipped", Order.objects.get(id=order_id).item)

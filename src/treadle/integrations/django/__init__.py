@@ -1,6 +1,6 @@
 """Treadle as a backend for `django.tasks`. Add this package to INSTALLED_APPS for the worker's command."""
 
-from treadle.integrations.django.backend import Backend, get_app
+from treadle.integrations.django.backend import Backend, ImmediateBackend, get_app
 from treadle.integrations.django.database import enqueue_on_commit
 
-__all__ = ["Backend", "enqueue_on_commit", "get_app"]
+__all__ = ["Backend", "ImmediateBackend", "enqueue_on_commit", "get_app"]

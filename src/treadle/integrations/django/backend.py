@@ -1,31 +1,40 @@
 """The `django.tasks` backend, and the app behind each alias."""
 
 import threading
-import uuid
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from django.conf import settings
-from django.tasks import Task, TaskResult, TaskResultStatus, task_backends
-from django.tasks.backends.base import BaseTaskBackend
-from django.tasks.exceptions import TaskResultDoesNotExist
-from django.tasks.signals import task_enqueued
 from django.utils import timezone
 
 from treadle.app import App
-from treadle.integrations.django.database import after_commits, open_transactions, store_transaction
-from treadle.integrations.django.registrar import TASK_OPTIONS, Registrar, TreadleTask
+from treadle.client.tickets import Ticket
+from treadle.integrations.django import framework
+from treadle.integrations.django.database import after_commits, find_transaction, open_transactions
+from treadle.integrations.django.framework import (
+    BaseTaskBackend,
+    Task,
+    TaskResult,
+    TaskResultStatus,
+    no_such_result,
+    signals_named,
+    task_backends,
+)
+from treadle.integrations.django.registrar import Registrar
 from treadle.integrations.django.results import (
     ENQUEUED_AT,
+    OWN_HEADERS,
     PRIORITY,
     RUN_AFTER,
     as_json,
     project_time,
     result_of,
 )
+from treadle.integrations.django.task import JOB_OPTIONS, TASK_OPTIONS, TreadleTask, options_of
+from treadle.model import limits
 from treadle.model.errors import InvalidOption, JobNotFound
-from treadle.tasks.calls import Call
 
 PROJECT = "treadle.integrations.django.project"
 
@@ -62,27 +71,23 @@ class Backend(BaseTaskBackend):
         the arguments are checked now, and the job is stored after the commit.
         """
         super().validate_task(task)
-        args, kwargs, at = as_json(args), as_json(kwargs), task.run_after
-        headers = {PRIORITY: str(int(task.priority))} if task.priority else {}
+        args, kwargs, at, now = as_json(args), as_json(kwargs), task.run_after, datetime.now(UTC)
+        headers = {ENQUEUED_AT: now.isoformat()}
+        if task.priority:
+            headers[PRIORITY] = str(int(task.priority))
         if at:
             headers[RUN_AFTER], at = at.isoformat(), at if timezone.is_aware(at) else timezone.make_aware(at)
-        transactions = open_transactions() if self.options.get("on_commit", True) else []
-        connection = store_transaction(self.app.client, transactions)
-        job_id = uuid.uuid4().hex if transactions and not connection else None
-        options: dict[str, Any] = {"queue": task.queue_name, "priority": int(task.priority), "at": at}
-
-        def prepare(now: datetime) -> Call[Any]:
-            headers[ENQUEUED_AT] = now.isoformat()
-            enqueuer = self.registrar.add(task).using(
-                id=job_id, connection=connection, headers=headers, **options
-            )
-            return enqueuer.prepare(*args, **kwargs)
-
-        if transactions and not connection:
-            prepare(datetime.now(UTC))  # Wrong arguments must raise while a rollback is still possible.
+        options = options_of(task, JOB_OPTIONS)
+        given = limits.headers(options.pop("headers", {}))
+        if taken := given.keys() & OWN_HEADERS:
+            raise InvalidOption(f"The header {min(taken)!r} is the backend's own.")
+        enqueuer = self.registrar.add(task).using(
+            queue=task.queue_name, priority=int(task.priority), at=at, headers=given | headers, **options
+        )
+        job = enqueuer.enqueue(*args, **kwargs)
         result = TaskResult(
             task=task,
-            id=job_id,
+            id=job.id,
             status=TaskResultStatus.READY,
             enqueued_at=None,
             started_at=None,
@@ -95,13 +100,12 @@ class Backend(BaseTaskBackend):
             worker_ids=[],
         )
 
-        def store() -> None:
-            job = prepare(now := datetime.now(UTC)).enqueue()
-            object.__setattr__(result, "id", job.id)
+        def announce() -> None:
             object.__setattr__(result, "enqueued_at", project_time(now))
+            for signal in signals_named("task_enqueued"):
+                signal.send(type(self), task_result=result)
 
-        after_commits([] if connection else transactions, store)
-        after_commits(transactions, lambda: task_enqueued.send(type(self), task_result=result))
+        after_commits(open_transactions() if isinstance(job.key, Ticket) else [], announce)
         return result
 
     def get_result(self, result_id: str) -> TaskResult:
@@ -109,12 +113,18 @@ class Backend(BaseTaskBackend):
         try:
             job = self.app.job(str(result_id)).info()
         except JobNotFound:
-            raise TaskResultDoesNotExist(result_id) from None
+            raise no_such_result(result_id) from None
         if job.task not in self.registrar.declared:
             self.app.registry.import_includes()
         if job.task not in self.registrar.declared:
-            raise TaskResultDoesNotExist(f"{result_id} is a job of {job.task}, which is no Django task here.")
+            raise no_such_result(f"{result_id} is a job of {job.task}, which is no Django task here.")
         return result_of(job, self.registrar.declared[job.task], self.alias)
+
+
+class ImmediateBackend(framework.ImmediateBackend):
+    """Django's ImmediateBackend, for tasks that have Treadle's options. It accepts those options, and ignores them."""
+
+    task_class = TreadleTask
 
 
 def get_app(alias: str = "default") -> App:
@@ -139,6 +149,8 @@ def _registrar_for(alias: str, sender: type, options: dict[str, Any]) -> Registr
         app = App(**{key: options[key] for key in _APP_OPTIONS if key in options})
         app.registry.include.insert(0, PROJECT)
         app.schedules.default_tz = settings.TIME_ZONE or "UTC"
+        if options.get("on_commit", True):
+            app.client.find_transaction = partial(find_transaction, app.client)
         registrar = Registrar(
             app, alias, sender, {key: options[key] for key in TASK_OPTIONS if key in options}
         )

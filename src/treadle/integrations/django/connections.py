@@ -11,6 +11,7 @@ from django.db import close_old_connections, connections, reset_queries
 from django.db.backends.signals import connection_created
 
 from treadle.tasks.context import CurrentJob
+from treadle.worker.execution.inline import lent_thread
 
 
 class _WorkerConnections:
@@ -80,19 +81,25 @@ def _note_connection(connection: Any, **_: Any) -> None:
 class TidyConnections:
     """Middleware that cleans up database connections around a job, as Django does around a request.
 
-    A job on a thread is treated like a WSGI request, and an async job like an ASGI request.
+    A job on a thread is treated like a WSGI request, and an async job like an ASGI request. Under an inline drain,
+    both use the test's connections, which are left open.
     """
 
     def __init__(self, job: CurrentJob | None = None) -> None:
         self._worker = _worker.get()
+        self._tests_thread = lent_thread.get()
 
     def __enter__(self) -> None:
+        if self._tests_thread:
+            return
         if self._worker:
             self._worker.job_began()
         reset_queries()
         close_old_connections()
 
     def __exit__(self, *_: object) -> None:
+        if self._tests_thread:
+            return
         close_old_connections()
         if self._worker:
             self._worker.job_ended()
@@ -102,8 +109,9 @@ class TidyConnections:
     async def __aenter__(self) -> None:
         # Its queries get a thread of their own, so closing its connections breaks no other job's cursor.
         self._stack = AsyncExitStack()
-        await self._stack.enter_async_context(ThreadSensitiveContext())
-        self._stack.push_async_callback(sync_to_async(connections.close_all))
+        await self._stack.enter_async_context(ThreadSensitiveContext(executor=self._tests_thread))
+        if not self._tests_thread:
+            self._stack.push_async_callback(sync_to_async(connections.close_all))
 
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()

@@ -7,10 +7,10 @@ from importlib import import_module
 import django
 from django.apps import apps
 from django.conf import settings
-from django.tasks import Task, task_backends
 from django.utils.module_loading import autodiscover_modules
 
 from treadle.integrations.django.backend import Backend
+from treadle.integrations.django.framework import Task, task_backends
 
 log = logging.getLogger("treadle")
 

@@ -4,40 +4,20 @@ import functools
 import inspect
 import threading
 import time
-from dataclasses import dataclass
 from typing import Any
-
-from django.tasks import Task, TaskContext, TaskResult
-from django.tasks.signals import task_finished, task_started
 
 from treadle.app import App
 from treadle.client.info import describe_job
 from treadle.codec.annotations import signature_of
 from treadle.engines.records import MICRO, Details, Record
 from treadle.integrations.django.connections import TidyConnections, closing_connections
+from treadle.integrations.django.framework import Task, TaskContext, TaskResult, signals_named
 from treadle.integrations.django.results import as_json, result_of, succeeded
+from treadle.integrations.django.task import TASK_OPTIONS, options_of
 from treadle.model.jobs import JobInfo, State
-from treadle.model.limits import Duration
-from treadle.policy.backoff import Backoff
-from treadle.policy.retries import RetryOn
-from treadle.policy.throttling import Limit
 from treadle.tasks.context import current_job
 from treadle.tasks.registry import Hook
 from treadle.tasks.task import Enqueuer
-
-TASK_OPTIONS = ("retries", "backoff", "retry_on", "timeout", "limit", "isolate")
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class TreadleTask(Task):
-    """The task that Django's `@task` creates. It adds options of `App.task`, where None means the default."""
-
-    retries: int | None = None
-    backoff: Backoff | None = None
-    retry_on: RetryOn | None = None
-    timeout: Duration | None = None
-    limit: Limit | None = None
-    isolate: bool | None = None
 
 
 class Registrar:
@@ -66,31 +46,28 @@ class Registrar:
         name = task.module_path
         with self._adding:
             if name not in self._enqueuers:
-                own = {key: value for key in TASK_OPTIONS if (value := getattr(task, key, None)) is not None}
+                own = options_of(task, TASK_OPTIONS)
                 declare = self.app.task(name=name, queue=task.queue_name, **self._defaults | own)
                 self._enqueuers[name], self.declared[name] = declare(self._runner(task)), task
             return self._enqueuers[name]
 
     def _runner(self, task: Task) -> Any:
-        """Wrap a Django task as a Treadle task's function, which sends the signals around the call.
-
-        A receiver's error is only logged, since it must not make a task that succeeded run again.
-        """
+        """Wrap a Django task as a Treadle task's function, which sends the signals around the call."""
 
         def run(*args: Any, **kwargs: Any) -> Any:
             result = self._running(task)
-            task_started.send_robust(self._sender, task_result=result)
+            self._send("task_started", result)
             value = as_json(task.func(*_context(result), *args, **kwargs))
             current_job().raise_if_cancelled()
-            task_finished.send_robust(self._sender, task_result=succeeded(result, value))
+            self._send("task_finished", succeeded(result, value))
             return value
 
         async def arun(*args: Any, **kwargs: Any) -> Any:
             result = self._running(task)
-            await task_started.asend_robust(self._sender, task_result=result)
+            await self._asend("task_started", result)
             value = as_json(await task.func(*_context(result), *args, **kwargs))
             current_job().raise_if_cancelled()
-            await task_finished.asend_robust(self._sender, task_result=succeeded(result, value))
+            await self._asend("task_finished", succeeded(result, value))
             return value
 
         runner: Any = arun if inspect.iscoroutinefunction(task.func) else run
@@ -99,6 +76,15 @@ class Registrar:
         parameters = list(signature_of(task.func).parameters.values())[task.takes_context :]
         runner.__signature__ = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
         return runner
+
+    def _send(self, name: str, result: TaskResult) -> None:
+        """Send a signal. A receiver's error is only logged, since it must not make a task that succeeded run again."""
+        for signal in signals_named(name):
+            signal.send_robust(self._sender, task_result=result)
+
+    async def _asend(self, name: str, result: TaskResult) -> None:
+        for signal in signals_named(name):
+            await signal.asend_robust(self._sender, task_result=result)
 
     def _running(self, task: Task) -> TaskResult:
         """Build the running job's TaskResult from what the worker already has, without reading the store."""
@@ -117,7 +103,7 @@ class Registrar:
                     raise error
                 except BaseException:  # Django's log takes the traceback from the exception being handled
                     error.__traceback__ = traceback
-                    task_finished.send_robust(self._sender, task_result=result_of(job, task, self._alias))
+                    self._send("task_finished", result_of(job, task, self._alias))
 
 
 def _context(result: TaskResult) -> list[TaskContext]:

@@ -7,15 +7,21 @@ from datetime import datetime
 from typing import Any
 
 from django.conf import settings
-from django.tasks import Task, TaskResult, TaskResultStatus
-from django.tasks.base import TaskError
 from django.utils import timezone
-from django.utils.json import normalize_json
 
+from treadle.integrations.django.framework import (
+    Task,
+    TaskError,
+    TaskResult,
+    TaskResultStatus,
+    normalize_json,
+)
+from treadle.integrations.django.task import TreadleTask
 from treadle.model.jobs import Attempt, JobInfo, Outcome, State
 
 # These are kept in a job's headers, so that a TaskResult has the same values whoever builds it, and whenever.
 PRIORITY, RUN_AFTER, ENQUEUED_AT = "django.priority", "django.run_after", "django.enqueued_at"
+OWN_HEADERS = (PRIORITY, RUN_AFTER, ENQUEUED_AT)
 
 _STATUSES = {
     State.PROCESSING: TaskResultStatus.RUNNING,
@@ -32,12 +38,14 @@ def as_json(value: Any) -> Any:
 
 def result_of(job: JobInfo, declared: Task, alias: str) -> TaskResult:
     run_after, enqueued_at = job.headers.get(RUN_AFTER), job.headers.get(ENQUEUED_AT)
+    headers = {name: value for name, value in job.headers.items() if name not in OWN_HEADERS}
     task = replace(
         declared,
         backend=alias,
         queue_name=job.queue,
         priority=int(job.headers.get(PRIORITY, 0)),
         run_after=datetime.fromisoformat(run_after) if run_after else None,
+        **({"lane": job.lane, "headers": headers} if isinstance(declared, TreadleTask) else {}),
     )
     # Only the latest attempts are kept, but Django counts them by their workers.
     workers = [attempt.worker for attempt in job.history] + [job.worker] * (job.state is State.PROCESSING)

@@ -5,11 +5,10 @@ from typing import Any
 
 from django.core.checks.registry import registry
 from django.core.management.base import BaseCommand, CommandError
-from django.tasks import task_backends
-from django.tasks.exceptions import InvalidTaskBackend
 
 from treadle.cli.program import program
 from treadle.integrations.django.backend import PROJECT, get_app
+from treadle.integrations.django.framework import InvalidTaskBackend, task_backends
 from treadle.model.errors import TreadleError
 
 
