@@ -35,34 +35,38 @@ class Call(Flow[R], frozen=True, gc=False):
 
     def enqueue(self) -> Job[R]:
         """Store the call as a job, and return a handle on that job."""
-        if self.connection or (self.placement.after and _needs_a_plan(self.placement.after)):
+        client, placement = self.client, self.placement
+        if self.connection or (placement.after and _needs_a_plan(placement.after)):
             return super().enqueue()
-        if self.client.find_transaction and (job := run(self._in_open_transaction())):
+        if client.find_transaction and (job := run(self._in_open_transaction())):
             return job
-        placement = with_tags(self.placement, tags) if (tags := inherited_tags()) else self.placement
-        if not self.client.enqueue_hooks:
-            key, new = self.client.writer.write(placement, self.body)
+        if tags := inherited_tags():
+            placement = with_tags(placement, tags)
+        if not client.enqueue_hooks:
+            key, new = client.writer.write(placement, self.body)
         else:
-            with Sending(self.client) as sending:
-                key, new = self.client.writer.write(placement, sending.stamp(placement, self.body))
-                sending.stored_as(id_of(key, self.placement.alias))
-        return Job(self.client, key, self.placement.alias, new, placement.line)
+            with Sending(client) as sending:
+                key, new = client.writer.write(placement, sending.stamp(placement, self.body))
+                sending.stored_as(id_of(key, placement.alias))
+        return Job(client, key, placement.alias, new, placement.line)
 
     async def aenqueue(self) -> Job[R]:
         """The asyncio form of `enqueue`: store the call as a job."""
-        if self.connection or (self.placement.after and _needs_a_plan(self.placement.after)):
+        client, placement = self.client, self.placement
+        if self.connection or (placement.after and _needs_a_plan(placement.after)):
             return await super().aenqueue()
-        if self.client.find_transaction and (job := await arun(self._in_open_transaction())):
+        if client.find_transaction and (job := await arun(self._in_open_transaction())):
             return job
-        placement = with_tags(self.placement, tags) if (tags := inherited_tags()) else self.placement
-        if not self.client.enqueue_hooks:
-            key, new = await self.client.writer.awrite(placement, self.body)
+        if tags := inherited_tags():
+            placement = with_tags(placement, tags)
+        if not client.enqueue_hooks:
+            key, new = await client.writer.awrite(placement, self.body)
         else:
-            with Sending(self.client) as sending:
+            with Sending(client) as sending:
                 body = sending.stamp(placement, self.body)
-                key, new = await self.client.writer.awrite(placement, body)
-                sending.stored_as(id_of(key, self.placement.alias))
-        return Job(self.client, key, self.placement.alias, new, placement.line)
+                key, new = await client.writer.awrite(placement, body)
+                sending.stored_as(id_of(key, placement.alias))
+        return Job(client, key, placement.alias, new, placement.line)
 
     def _in_open_transaction(self) -> Op[Job[R] | None]:
         """Enqueue the call in the caller's transaction. Returns None if there is none that it has to wait for."""
