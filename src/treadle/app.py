@@ -24,7 +24,7 @@ from treadle.engines.ops import Op, twins
 from treadle.engines.records import Placement, Query, Sort, line_of
 from treadle.ingest.streams.definition import SourceFunction
 from treadle.ingest.streams.stream import RECONNECT_BACKOFF, Stream, StreamInfo, Targets
-from treadle.model import limits
+from treadle.model import celery_spellings, limits
 from treadle.model.errors import InvalidOption, StreamNotFound
 from treadle.model.fleet import GroupMode, WorkerGroup, WorkerInfo
 from treadle.model.jobs import JobInfo, Page, QueueInfo, State
@@ -100,6 +100,11 @@ class App(Decorators):
 
     def __repr__(self) -> str:
         return f"<App {self.namespace} on {self.address}>"
+
+    if not TYPE_CHECKING:  # A type checker would take it for a promise of every attribute.
+
+        def __getattr__(self, name):
+            raise celery_spellings.no_attribute(self, name, celery_spellings.APP)
 
     @property
     def namespace(self) -> str:

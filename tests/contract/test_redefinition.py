@@ -75,6 +75,7 @@ def test_a_reloaded_collection_replaces_its_tasks(app, notebook):
     [
         ["@app.task\ndef twice(): ...\n@app.task\ndef twice(): ..."],
         ["@app.task(name='same')\ndef one(): ...", "@app.task(name='same')\ndef other(): ..."],
+        ["def make(n):\n    app.task(name='made')(lambda: n)", "make(1)\nmake(2)"],
         ["app.group('same')\napp.group('same')"],
     ],
 )

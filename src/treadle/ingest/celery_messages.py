@@ -93,9 +93,8 @@ class _Description(Struct):
 
 def read_message(message: bytes) -> NamedCall | Malformed:
     """Return the call that a message asks for, or else the message with the reason why it cannot become a job."""
-    fields: dict[
-        str, Any
-    ] = {}  # It fills up as the message is read, so that a failure can name what is known.
+    # This fills up as the message is read, so that a failure can name what is known.
+    fields: dict[str, Any] = {}
     try:
         envelope = convert(_load_json(message), _Envelope)
         headers = envelope.headers or {}

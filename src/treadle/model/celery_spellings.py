@@ -32,6 +32,7 @@ TASK = {
     "delay": "task.enqueue(...)",
     "apply_async": "task.using(delay=..., queue=...).enqueue(...)",
     "s": "task.prepare(...), or flow.then(task, ...) to pass a result on",
+    "signature": "task.prepare(...)",
     "si": "task.prepare(...)",
     "delay_on_commit": "task.using(connection=...).enqueue(...)",
     "apply": "task(...)",
@@ -40,6 +41,12 @@ TASK = {
     "starmap": "task.enqueue_many(...)",
     "retry": "raise treadle.Retry(delay=...), or let the error out to spend a retry",
     "request": "treadle.current_job()",
+}
+APP = {
+    "send_task": "app.task_named(name).enqueue(...)",
+    "autodiscover_tasks": "App(include=[...]), or app.add(tasks)",
+    "add_periodic_task": "app.cron(...) or app.every(...)",
+    "AsyncResult": "app.job(id)",
 }
 FLOW = {"delay": "flow.enqueue()", "apply_async": "flow.enqueue()", "set": "task.using(...).prepare(...)"}
 JOB = {

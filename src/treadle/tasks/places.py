@@ -18,12 +18,12 @@ class ModuleRun(Struct, frozen=True, eq=False):
     names: dict[str, Any]
 
     @classmethod
-    def current(cls, module: str | None = None) -> "ModuleRun | None":
-        """Return the innermost run, of this module or of any, that the calling code is part of."""
+    def current(cls) -> "ModuleRun | None":
+        """Return the innermost run that the calling code is part of."""
         frame: FrameType | None = sys._getframe()
         while frame:
             is_top_level = frame.f_code.co_name[0] == "<" and not frame.f_code.co_flags & inspect.CO_NEWLOCALS
-            if is_top_level and module in (None, frame.f_globals.get("__name__", "__main__")):
+            if is_top_level:
                 return cls(frame.f_code, frame.f_globals)
             frame = frame.f_back
         return None
@@ -40,24 +40,18 @@ class ModuleRun(Struct, frozen=True, eq=False):
 
 
 class Place(Struct, frozen=True, eq=False):
-    """Where a function was declared. It has no `run` if its module had been imported by then."""
+    """A function, and the run of a module that has declared it, whether by itself or through a call."""
 
     module: str
     name: str
-    line: int | None
     run: ModuleRun | None
 
     @classmethod
     def of(cls, function: Callable[..., Any]) -> "Place":
-        code, module = getattr(inspect.unwrap(function), "__code__", None), module_of(function)
-        return cls(module, name_of(function), code and code.co_firstlineno, ModuleRun.current(module))
+        return cls(module_of(function), name_of(function), ModuleRun.current())
 
     def is_rerun_of(self, earlier: "Place | None") -> bool:
-        """Whether this declares a function of the same name in another run of its module."""
-        return bool(earlier and earlier.name == self.name and self.run and self.run.follows(earlier.run))
-
-    def repeats(self, earlier: "Place | None") -> bool:
-        """Whether this is a rerun, or else the very same `def` in a function that has been called again."""
-        if earlier is None or self.run or earlier.run or self.line is None:
-            return self.is_rerun_of(earlier)
-        return (self.module, self.name, self.line) == (earlier.module, earlier.name, earlier.line)
+        """Whether this declares the same function in another run of the same module."""
+        if earlier is None or (earlier.module, earlier.name) != (self.module, self.name):
+            return False
+        return bool(self.run and self.run.follows(earlier.run))

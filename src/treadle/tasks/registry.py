@@ -184,4 +184,4 @@ class Registry:
 
 
 def _replaces(task: Definition, other: Definition) -> bool:
-    return task.name == other.name and bool(task.place and task.place.repeats(other.place))
+    return task.name == other.name and bool(task.place and task.place.is_rerun_of(other.place))
