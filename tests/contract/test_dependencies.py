@@ -148,6 +148,16 @@ def test_a_failure_to_tidy_up_fails_the_attempt(app, using, session, events):
     assert events == ["open", "roll back no commit"]
 
 
+@pytest.mark.parametrize(("values", "message"), [([], "must yield its value"), ([1, 2], "only once")])
+def test_a_generator_yields_once(app, using, values, message):
+    def provider():
+        yield from values
+
+    job = using(provider, retries=0).enqueue()
+    drain(app)
+    assert message in job.info().error
+
+
 def test_a_sleep_commits(app, session, events):
     @app.task
     def nap(db=Depends(session)):

@@ -60,8 +60,10 @@ class Provider:
         self.needs = needs
         self.key: Hashable = (function, scope, *(provider.key for provider in needs.values()))
         self.yields = is_generator(inspect.unwrap(function))
-        # This gives the value, or an awaitable of the value, or a context manager if the provider `yields`.
-        self.start, self.is_async = as_context(function) if self.yields else (function, is_async(function))
+        manager, yields_on_loop = as_context(function)
+        self.is_async = yields_on_loop if self.yields else is_async(function)
+        # This gives the value or an awaitable of it. If the provider `yields`, it gives a generator or context manager.
+        self.start = manager if yields_on_loop else function
         lifetimes = {provider.lifetime for provider in needs.values()}
         if scope == "process" and "attempt" in lifetimes:
             raise InvalidOption(

@@ -1,10 +1,11 @@
 """Makes the values of a task's dependencies, and tidies them up."""
 
 import threading
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Generator, Hashable, Iterator
 from concurrent.futures import Future
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, ExitStack
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, ExitStack, contextmanager
 from contextvars import Context
+from types import GeneratorType
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from treadle.engines.forks import reset_in_child
@@ -13,8 +14,6 @@ from treadle.tasks.dependencies import Needs, Provider
 T = TypeVar("T")
 
 Values: TypeAlias = dict[Provider, Any]
-
-_NO_ERROR = (None, None, None)
 
 
 class Bridge(Protocol):
@@ -25,7 +24,7 @@ class Bridge(Protocol):
 
 
 class Opened(list[Any]):
-    """The context managers of the providers that have yielded and not yet ended.
+    """The providers that have yielded and not yet ended. Each is a generator, or else an async context manager.
 
     It differs from an `ExitStack` in that a provider cannot swallow an error. Otherwise an outer provider would commit
     the work of an attempt that has failed.
@@ -37,7 +36,7 @@ class Opened(list[Any]):
         """End the providers, the newest first, by raising `error` at each `yield`. Raises any new error of theirs."""
         while self:
             try:
-                self.pop().__exit__(*(_described(error) if error is not None else _NO_ERROR))
+                _end(self.pop(), error)
             except BaseException as raised:
                 self.close(raised)
                 raise
@@ -45,36 +44,49 @@ class Opened(list[Any]):
     async def aclose(self, error: BaseException | None = None) -> None:
         """The asyncio form of `close`, for providers of both kinds."""
         while self:
-            manager, ending = self.pop(), _described(error) if error is not None else _NO_ERROR
             try:
-                await manager.__aexit__(*ending) if hasattr(manager, "__aexit__") else manager.__exit__(
-                    *ending
-                )
+                if isinstance(provider := self.pop(), GeneratorType):
+                    _end(provider, error)
+                elif error is None:
+                    await provider.__aexit__(None, None, None)
+                else:
+                    await provider.__aexit__(type(error), error, error.__traceback__)
             except BaseException as raised:
                 await self.aclose(raised)
                 raise
 
 
-def _described(error: BaseException) -> tuple[object, ...]:
-    return type(error), error, error.__traceback__
+def _end(generator: Generator[Any, None, None], error: BaseException | None) -> None:
+    """Run the rest of a provider. Only the rare case goes through `contextmanager`, which takes nine times as long."""
+    if error is not None:
+        contextmanager(lambda: generator)().__exit__(type(error), error, error.__traceback__)
+    for _ in generator:
+        raise RuntimeError("A provider must yield only once.")
+
+
+def _as_generator(manager: AbstractContextManager[T]) -> Iterator[T]:
+    with manager as value:
+        yield value
 
 
 def _make(provider: Provider, values: Values, opened: Opened, bridge: Bridge | None) -> Any:
-    made = provider.start(**_arguments(provider, values)) if provider.needs else provider.start()
+    made = provider.start(**_by_name(provider.needs, values)) if provider.needs else provider.start()
     if provider.is_async:
         assert bridge
         made = bridge.hold(made) if provider.yields else bridge.call(made)
     if not provider.yields:
         return made
-    value = made.__enter__()
-    opened.append(made)
-    return value
+    generator = made if type(made) is GeneratorType else _as_generator(made)
+    for value in generator:
+        opened.append(generator)
+        return value
+    raise RuntimeError("A provider that is a generator must yield its value.")
 
 
 async def _amake(provider: Provider, values: Values, opened: Opened) -> Any:
     if not provider.is_async:
         return _make(provider, values, opened, None)
-    made = provider.start(**_arguments(provider, values))
+    made = provider.start(**_by_name(provider.needs, values))
     if not provider.yields:
         return await made
     value = await made.__aenter__()
@@ -82,8 +94,11 @@ async def _amake(provider: Provider, values: Values, opened: Opened) -> Any:
     return value
 
 
-def _arguments(provider: Provider, values: Values) -> dict[str, Any]:
-    return {name: values[needed] for name, needed in provider.needs.items()}
+def _by_name(providers: dict[str, Provider], values: Values) -> dict[str, Any]:
+    named = {}
+    for name in providers:  # On Python 3.11, a comprehension takes twice as long.
+        named[name] = values[providers[name]]
+    return named
 
 
 class SharedValues:
@@ -164,7 +179,7 @@ class Supplier:
             values[provider] = (
                 shared.get(provider, values) if shared else _make(provider, values, opened, self._bridge)
             )
-        return {name: values[provider] for name, provider in needs.by_parameter.items()}
+        return _by_name(needs.by_parameter, values)
 
     async def avalues(self, needs: Needs, opened: Opened) -> dict[str, Any]:
         """The asyncio form of `values`."""
@@ -176,4 +191,4 @@ class Supplier:
             values[provider] = await (
                 shared.aget(provider, values) if shared else _amake(provider, values, opened)
             )
-        return {name: values[provider] for name, provider in needs.by_parameter.items()}
+        return _by_name(needs.by_parameter, values)

@@ -144,7 +144,7 @@ class Executor:
         arguments = read_arguments(run)
         if run.details or run.counted_start or run.members:
             self._check_start(run)
-        if run.options or run.definition.timeout:
+        if run.definition.timeout or (run.options and "timeout" in run.options):
             self._start_timeout(run)
         return arguments
 
@@ -164,6 +164,8 @@ class Executor:
             start.measure_delay()
             if start.late:
                 raise NotStarted
+        if not (run.details or run.members):
+            return
         if self._held_tags and any(not self._held_tags.isdisjoint(tags) for tags in run.item_tags):
             raise NotStarted
         for job in run.members or [run]:
