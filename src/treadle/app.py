@@ -19,6 +19,7 @@ from treadle.client.lanes import Lane, list_lanes
 from treadle.client.queues import Queue, list_queues
 from treadle.client.stats import Stats
 from treadle.client.task_limits import Limits
+from treadle.codec.registered import register
 from treadle.codec.shapes import Mode
 from treadle.codec.signature import Signature
 from treadle.engines import Location
@@ -26,7 +27,7 @@ from treadle.engines.ops import Op, twins
 from treadle.engines.records import Placement, Query, Sort, line_of
 from treadle.ingest.streams.definition import SourceFunction
 from treadle.ingest.streams.stream import RECONNECT_BACKOFF, Stream, StreamInfo, Targets
-from treadle.model import limits
+from treadle.model import celery_spellings, limits
 from treadle.model.errors import InvalidOption, StreamNotFound
 from treadle.model.fleet import GroupMode, WorkerGroup, WorkerInfo
 from treadle.model.jobs import JobInfo, Page, QueueInfo, State
@@ -54,6 +55,7 @@ from treadle.tasks.workflows import DEFAULT_QUEUE, Flow
 if TYPE_CHECKING:
     from treadle.worker.worker import Worker
 
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 EnqueueHook = TypeVar("EnqueueHook", bound=Callable[[OutgoingJob], object])
 
@@ -104,6 +106,11 @@ class App(Decorators):
     def __repr__(self) -> str:
         return f"<App {self.namespace} on {self.address}>"
 
+    if not TYPE_CHECKING:  # A type checker would take it for a promise of every attribute.
+
+        def __getattr__(self, name):
+            raise celery_spellings.no_attribute(self, name, celery_spellings.APP)
+
     @property
     def namespace(self) -> str:
         """The name that keeps this app's data apart from that of other apps on the same store."""
@@ -144,6 +151,22 @@ class App(Decorators):
         for tasks in new:
             tasks.give_schedules()
         self._added += new
+        if run := ModuleRun.current():
+            self.registry.adders.append(run.module)
+
+    def register_type(
+        self,
+        cls: type[T],
+        *,
+        encode: Callable[[T], Any],
+        decode: Callable[[Any], T],
+        name: str | None = None,
+    ) -> None:
+        """Make a class storable throughout this process. `encode` gives a storable value, and `decode` undoes that.
+
+        Stored values carry `name`, which is the class's own by default. Registering a class again replaces it.
+        """
+        register(cls, encode, decode, name)
         if run := ModuleRun.current():
             self.registry.adders.append(run.module)
 

@@ -81,7 +81,7 @@ def _limit(client: Client, job: Record, workers: list[Profile]) -> Op[Holdup | N
         (limits.for_lane(lane), limits.quota_of_lane(lane), f" for the lane {lane!r}" if lane else ""),
         (limits.limit, limits.quota, ""),
     ):
-        if limit and not room_under(limit, *(yield from client.engine.lanes.use_of([quota])), job.key):
+        if limit and not room_under(limit, (yield from client.engine.lanes.use_of([quota]))[0], job.key):
             name = limits.name_of(limit)
             return Holdup("limit", f"The limit of {name}{whose} is used up: {limit}.", name)
     return None

@@ -44,7 +44,7 @@ class Backlog(Struct, frozen=True):
 
 
 class Holdup(Struct, frozen=True):
-    """What keeps a job from running. `name` is that of the queue, lane, limit, signal, child, key or job in question."""
+    """What keeps a job from running. `name` is that of the thing in question, such as a lane or a signal."""
 
     kind: HoldupKind
     text: str

@@ -11,7 +11,7 @@ def gate_of(task: Definition, margin: float, *, burst: bool) -> Gate | None:
     Each start counts against the task's rates for `margin` seconds longer than their periods.
     """
     limits = task.limits
-    limit = task.limit and _quota(limits.quota, task.limit, margin)
+    limit = _quota(limits.quota, task.limit, margin) if task.limit else None
     lanes = {lane: _quota(limits.lane_quota, own, margin) for lane, own in task.lanes.items()}
     lane_limit = Quota(limits.lane_quota) if lanes else None
     if task.lane_limit:

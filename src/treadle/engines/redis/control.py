@@ -32,8 +32,8 @@ class RedisLanes:
 
     def backlogs(self, after: LaneBacklog | None) -> Op[list[LaneBacklog]]:
         rows = yield from self._script("lanes/backlogs", f"{after.line}\t{after.lane}" if after else "")
-        named = ((*name.decode().rsplit("\t", 1), jobs, int(first)) for name, jobs, first in rows)
-        return [LaneBacklog(*row) for row in named]
+        named = ((name.decode().rpartition("\t"), jobs, first) for name, jobs, first in rows)
+        return [LaneBacklog(line, lane, jobs, int(first)) for (line, _, lane), jobs, first in named]
 
     def oldest_without_lane(self, line: str) -> Op[int | None]:
         return self._script("lanes/oldest_without", line)

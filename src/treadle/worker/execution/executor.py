@@ -145,7 +145,7 @@ class Executor:
         arguments = read_arguments(run)
         if run.details or run.counted_start or run.members:
             self._check_start(run)
-        if run.options or run.definition.timeout:
+        if run.definition.timeout or (run.options and "timeout" in run.options):
             self._start_timeout(run)
         return arguments
 
@@ -165,7 +165,9 @@ class Executor:
             start.measure_delay()
             if start.late:
                 raise NotStarted
-        if (run.details or run.members) and self._is_held(run):
+        if not (run.details or run.members):
+            return
+        if self._is_held(run):
             raise NotStarted
         for job in run.members or [run]:
             if job.details and job.details.expires and job.details.expires < self._clock.now() * MICRO:
@@ -206,11 +208,11 @@ class Executor:
         if task.batch:
             times = run.started + offset, monotonic() + offset
             return outcomes_of_items(
-                run, value, partial(encode_success, task.signature.codec, *times, self._session)
+                run, value, partial(encode_success, task.signature.result_codec, *times, self._session)
             )
         try:
             return encode_success(
-                task.signature.codec, run.started + offset, monotonic() + offset, self._session, value
+                task.signature.result_codec, run.started + offset, monotonic() + offset, self._session, value
             )
         except Exception as error:
             raise Unrunnable from error
