@@ -36,6 +36,7 @@ from treadle.model.errors import InvalidOption, ScheduleNotFound, TreadleError
 from treadle.model.limits import Duration
 from treadle.model.schedules import ScheduleInfo
 from treadle.policy.cron import Cron, Every, Rule
+from treadle.policy.redaction import masked
 from treadle.tasks.collection import DeclaredSchedule
 from treadle.tasks.places import ModuleRun
 from treadle.tasks.registry import Registry
@@ -118,7 +119,7 @@ class Schedules:
     def _get(self, name: str) -> Op[ScheduleInfo]:
         """Return the schedule of this name. Raises ScheduleNotFound if there is none."""
         snapshot = yield from read_snapshot(self._client.engine, _checked(name))
-        return self._describe(snapshot, self._state_of(snapshot))
+        return (yield from self._describe(snapshot, self._state_of(snapshot)))
 
     def _list(self) -> Op[builtins.list[ScheduleInfo]]:
         """Return every schedule, sorted by name."""
@@ -134,7 +135,7 @@ class Schedules:
         found = []
         for name in sorted(snapshots):
             with suppress(ScheduleNotFound):
-                found.append(self._describe(snapshots[name], self._state_of(snapshots[name])))
+                found.append((yield from self._describe(snapshots[name], self._state_of(snapshots[name]))))
         return found
 
     def _pause(self, name: str) -> Op[ScheduleInfo]:
@@ -189,7 +190,7 @@ class Schedules:
 
     def _save(self, snapshot: Snapshot, state: ScheduleState) -> Op[ScheduleInfo]:
         yield from snapshot.write(state)
-        return self._describe(snapshot, state)
+        return (yield from self._describe(snapshot, state))
 
     def _state_of(self, snapshot: Snapshot) -> ScheduleState:
         """Return a snapshot's schedule, or raise ScheduleNotFound.
@@ -249,19 +250,26 @@ class Schedules:
                 )
         return plan.calls
 
-    def _describe(self, snapshot: Snapshot, state: ScheduleState) -> ScheduleInfo:
+    def _describe(self, snapshot: Snapshot, state: ScheduleState) -> Op[ScheduleInfo]:
         spec, rule = state.spec, state.spec.rule
         placement, body = spec.main_call
         queue, task = split_line(placement.line)
-        args, kwargs = builtins.list[Any](), None
+        signature, shown, keywords = (
+            self._client.signatures.get(task) or Signature(task),
+            tuple[Any, ...](),
+            dict[str, Any](),
+        )
+        yield from self._client.redactions.refresh()
         with suppress(TreadleError):
-            args, kwargs, _ = (self._client.signatures.get(task) or Signature(task)).read(body)
+            shown, keywords = masked(
+                *signature.read(body), [*signature.redacted, *self._client.redactions.of(task)]
+            )
         return ScheduleInfo(
             name=snapshot.name,
             task=task,
             queue=queue,
-            args=tuple(args),
-            kwargs=kwargs or {},
+            args=shown,
+            kwargs=keywords,
             when=str(rule),
             cron=rule.expression if isinstance(rule, Cron) else None,
             tz=rule.zone if isinstance(rule, Cron) else None,

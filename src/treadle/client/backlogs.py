@@ -88,6 +88,13 @@ def read_backlogs(client: Client, queues: Collection[str] | None) -> Op[list[Bac
     return backlogs
 
 
+def oldest_by_queue(backlogs: list[Backlog]) -> dict[str, float]:
+    waits: dict[str, float] = {}
+    for backlog in backlogs:
+        waits[backlog.queue] = max(backlog.oldest_wait, waits.get(backlog.queue, 0))
+    return waits
+
+
 def _lanes_by_line(engine: Engine, pending: dict[str, int]) -> Op[dict[str, list[LaneBacklog]]]:
     """Split each line's pending jobs by lane. Those that have none count as the lane "", as they do for limits."""
     lanes = defaultdict[str, list[LaneBacklog]](list)

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeVar
 
 from msgspec import structs
 
@@ -12,6 +12,7 @@ from treadle.client.ids import key_in
 from treadle.client.info import describe_job
 from treadle.client.profiles import read_profiles
 from treadle.client.reads import map_jobs, read_jobs, store_time
+from treadle.client.redactions import Redactions
 from treadle.client.relay import Relay
 from treadle.client.results import Results
 from treadle.client.room import delete_with_logs
@@ -32,6 +33,8 @@ from treadle.model.errors import JobNotFound
 from treadle.model.jobs import UNFINISHED, JobInfo, Page, State
 from treadle.policy.history import replayed
 from treadle.policy.throttling import TaskLimits
+
+T = TypeVar("T")
 
 StateName: TypeAlias = (
     State | Literal["scheduled", "waiting", "pending", "processing", "completed", "failed", "cancelled"]
@@ -132,6 +135,7 @@ class Client:
     def bind(self, engine: Engine) -> None:
         self.engine = engine
         self.writer = Writer(engine)
+        self.redactions = Redactions(engine.maps)
         self.tickets = Tickets(engine)
         self.results = Results(engine, self.wait_guards)
         outbox = open_outbox(self._outbox_url, engine, self.namespace)
@@ -203,11 +207,22 @@ class Client:
         self, keys: Sequence[int], *, with_args: bool = True, with_results: bool = False
     ) -> Op[list[tuple[Record, JobInfo]]]:
         """Return each job's record and description. `with_args` includes the results as well."""
-        detail = _detail(with_args, with_results)
-        return map_jobs(self.engine, keys, lambda record: (record, self._describe(record, detail)), detail)
+        return self._described(keys, _detail(with_args, with_results), lambda record, info: (record, info))
 
-    def _describe(self, record: Record, detail: Detail) -> JobInfo:
-        return describe_job(record, None if detail is Detail.SUMMARY else self.signature_of(record))
+    def _described(
+        self, keys: Sequence[int], detail: Detail, keep: Callable[[Record, JobInfo], T]
+    ) -> Op[list[T]]:
+        def describe(record: Record) -> T:
+            return keep(record, describe_job(record) if detail is Detail.SUMMARY else self.describe(record))
+
+        if detail is Detail.FULL:
+            yield from self.redactions.refresh()
+        return (yield from map_jobs(self.engine, keys, describe, detail))
+
+    def describe(self, record: Record, signature: Signature | None = None) -> JobInfo:
+        """Describe a job with its values. If it was read in full, `redactions` must have been refreshed."""
+        redacted = self.redactions.of(split_line(record.line)[1])
+        return describe_job(record, signature or self.signature_of(record), redacted)
 
     def states(self, keys: Sequence[int]) -> Op[dict[int, State]]:
         """Return the state of each of these jobs that exists, by key."""
@@ -234,8 +249,7 @@ class Client:
         limits.whole("offset", offset, 0)
         yield from self.catch_up()
         keys, total = yield from self.engine.select(query, offset, limits.whole("limit", limit, 0, MAX_PAGE))
-        detail = _detail(with_args, with_results)
-        found = yield from map_jobs(self.engine, keys, lambda record: self._describe(record, detail), detail)
+        found = yield from self._described(keys, _detail(with_args, with_results), lambda _, info: info)
         return Page([job for job in found if job.state in query.states], total)
 
     def change(self, action: Action, keys: Sequence[int], states: Sequence[State] | None = None) -> Op[int]:

@@ -29,6 +29,10 @@ class FailureGroup(FailureInfo, frozen=True):
     def __repr__(self) -> str:
         return f"<FailureGroup {self.id}: {self.count:,} of {self.task}, {self.error_type} at {self.place}>"
 
+    def info(self) -> FailureInfo:
+        """Return the group's description alone, as plain data."""
+        return FailureInfo(*(getattr(self, name) for name in FailureInfo.__struct_fields__))
+
     def _jobs(self, limit: int = 100, offset: int = 0) -> Op[Page[JobInfo]]:
         """Return a page of the group's jobs, starting with the one that failed last."""
         limit, offset = limits.whole("limit", limit, 0, MAX_PAGE), limits.whole("offset", offset, 0)

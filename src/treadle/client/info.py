@@ -13,6 +13,7 @@ from treadle.model.errors import TreadleError
 from treadle.model.jobs import Attempt, Awaited, JobInfo, Outcome, Progress, State
 from treadle.model.limits import MAX_SECONDS
 from treadle.policy.history import Entry, History
+from treadle.policy.redaction import Redacted, masked
 
 
 def moment(seconds: float) -> datetime:
@@ -23,11 +24,12 @@ def moment_of(micros: int | None) -> datetime | None:
     return None if micros is None else moment(micros / MICRO)
 
 
-def describe_job(record: Record, signature: Signature | None = None) -> JobInfo:
+def describe_job(record: Record, signature: Signature | None = None, redacted: Redacted = ()) -> JobInfo:
     """Return the `JobInfo` for a stored job.
 
     `signature` decodes the arguments and the result. Without one they are left out, so a record that was read as a
     summary is enough. They are also left out if they cannot be decoded, and `error` then says why.
+    Arguments are masked if the job, the signature or `redacted` says so.
     """
     details, history = record.details, History(record.details.history)
     args, kwargs, options, result, error = list[object](), None, None, None, None
@@ -43,6 +45,7 @@ def describe_job(record: Record, signature: Signature | None = None) -> JobInfo:
             args, kwargs, options = signature.read(record.body)
     except TreadleError as unreadable:
         error = str(unreadable)
+    shown, keywords = masked(args, kwargs, options, [*redacted, *(signature.redacted if signature else ())])
     attempts = [_attempt(entry) for entry in history.entries if entry.outcome]
     last = attempts[-1] if attempts else None
     failure = None if completed else next((each for each in reversed(attempts) if each.error), None)
@@ -54,8 +57,8 @@ def describe_job(record: Record, signature: Signature | None = None) -> JobInfo:
         queue=queue,
         state=record.state,
         priority=record.priority,
-        args=tuple(args),
-        kwargs=kwargs or {},
+        args=shown,
+        kwargs=keywords,
         headers=(options or {}).get("headers", {}),
         attempts=history.attempts + (record.state is State.PROCESSING),
         failures=history.failures,

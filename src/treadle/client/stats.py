@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from treadle.client.backlogs import read_backlogs
+from treadle.client.backlogs import oldest_by_queue, read_backlogs
 from treadle.client.client import Client
 from treadle.client.info import moment
 from treadle.engines.ops import Op, twins
@@ -11,7 +11,7 @@ from treadle.model import limits
 from treadle.model.limits import Duration
 from treadle.model.operations import Backlog
 from treadle.model.stats import Period, TaskStats
-from treadle.policy.stats import EMPTY, SPANS, TOTALS, read_row
+from treadle.policy.stats import CRASHES, EMPTY, LOST_WORKERS, SPANS, TIMEOUTS, TOTALS, read_row
 
 
 class Stats:
@@ -23,8 +23,19 @@ class Stats:
     def _totals(self) -> Op[list[TaskStats]]:
         """Return the outcomes, run times and wait times so far, by queue and task. They outlive the jobs."""
         _, rows = yield from self._client.engine.counters.read(TOTALS)
-        named = sorted((*split_line(line), row) for line, row in rows.items())
-        return [TaskStats(queue, task, *read_row(row)) for queue, task, row in named]
+        timeouts, crashes = (yield from self._counts(TIMEOUTS)), (yield from self._counts(CRASHES))
+        return [
+            TaskStats(*split_line(line), *read_row(row), timeouts.get(line, 0), crashes.get(line, 0))
+            for line, row in sorted(rows.items())
+        ]
+
+    def _lost_workers(self) -> Op[int]:
+        """Return how many worker processes have crashed, been killed or lost their lease so far."""
+        return (yield from self._counts(LOST_WORKERS)).get(LOST_WORKERS, 0)
+
+    def _counts(self, table: str) -> Op[dict[str, int]]:
+        _, rows = yield from self._client.engine.counters.read(table)
+        return {name: int(row[0]) for name, row in rows.items()}
 
     def _history(self, span: Duration = 900) -> Op[list[Period]]:
         """Return the statistics of all tasks together over the last `span`, which is at most a day.
@@ -52,12 +63,10 @@ class Stats:
 
         It covers `queues`, or else all queues, and leaves out those that have no pending job.
         """
-        waits: dict[str, float] = {}
-        for backlog in (yield from self._backlogs(queues)):
-            waits[backlog.queue] = max(backlog.oldest_wait, waits.get(backlog.queue, 0))
-        return waits
+        return oldest_by_queue((yield from self._backlogs(queues)))
 
     backlogs, abacklogs = twins(_backlogs)
+    lost_workers, alost_workers = twins(_lost_workers)
     totals, atotals = twins(_totals)
     history, ahistory = twins(_history)
     oldest_waits, aoldest_waits = twins(_oldest_waits)

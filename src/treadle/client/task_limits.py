@@ -49,13 +49,9 @@ class Limits:
 
         The task need not have declared one. Workers follow within a second.
         """
-        if not isinstance(limit, Limit) or limit.name or limit.ordered:
-            raise limits.refuse("An override", "a treadle.Limit with only running= or rate=", limit)
-        name, key = limits.name("name", name), _key_of(lane)
+        name, key, limit = limits.name("name", name), _key_of(lane), as_override(limit)
         yield from self._check_name(name, key)
-        starts, period = limit.starts_and_period()
-        rate = limit.rate if isinstance(limit.rate, str) else (starts, period) if starts and period else None
-        yield from self._change(name, key, Limit(running=limit.running, rate=rate))
+        yield from self._change(name, key, limit)
 
     def _clear(self, name: str, *, lane: str | int | None = None) -> Op[bool]:
         """Go back to the limit that the code declares. Returns whether there was an override."""
@@ -113,6 +109,13 @@ class Limits:
     set, aset = twins(_set)
     clear, aclear = twins(_clear)
     list, alist = twins(_list)
+
+
+def as_override(limit: Limit) -> Limit:
+    """Check that a limit can be an override, and return it in the form that is stored."""
+    if not isinstance(limit, Limit) or limit.name or limit.ordered:
+        raise limits.refuse("An override", "a treadle.Limit with only running= or rate=", limit)
+    return Limit(running=limit.running, rate=limit.rate_as_text)
 
 
 def _key_of(lane: str | int | None) -> str:

@@ -19,8 +19,9 @@ from treadle.codec.errors import UnstorableType
 from treadle.codec.models import Model, PydanticModel
 from treadle.codec.models import cached_model_of as cached_model_of
 from treadle.codec.registered import REGISTERED, registration_for
-from treadle.codec.secrets import MASK, secret_base
+from treadle.codec.secrets import secret_base
 from treadle.model.errors import JobCancelled, JobFailed
+from treadle.model.text import MASK
 
 _Fallback: TypeAlias = Callable[[Any], Any]
 

@@ -4,8 +4,8 @@ import sys
 from typing import Any
 
 from treadle.codec.errors import MissingType
+from treadle.model.text import MASK
 
-MASK = "**********"
 _CLASSES = ("SecretStr", "SecretBytes", "Secret")  # Stored values refer to these by position.
 
 

@@ -6,6 +6,7 @@ options.
 
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
+from inspect import Parameter
 from operator import is_
 from typing import Annotated, Any, NamedTuple, TypeAlias, get_args, get_origin
 
@@ -18,7 +19,7 @@ from treadle.codec.results import ResultCodec
 from treadle.codec.shapes import Mode, Shape, Shapes
 from treadle.codec.values import SCALARS, Codec, unreadable
 from treadle.codec.wrappers import as_called, positional_names
-from treadle.model.errors import InvalidArguments, UnreadableValue
+from treadle.model.errors import InvalidArguments, InvalidOption, UnreadableValue
 from treadle.model.lazy import lazy
 
 Options: TypeAlias = dict[str, Any] | None
@@ -53,10 +54,15 @@ class Signature:
 
     Without a `function`, it accepts any call. That serves a producer that knows a task only by its name.
     The `injected` parameters get their values from the worker, so a call leaves them out.
+    `redacted` has the names of the parameters in `redact`, and their positions.
     """
 
     def __init__(
-        self, name: str, function: Callable[..., Any] = _takes_anything, injected: Collection[str] = ()
+        self,
+        name: str,
+        function: Callable[..., Any] = _takes_anything,
+        injected: Collection[str] = (),
+        redact: Collection[str] = (),
     ) -> None:
         self._name = name
         self._function = function
@@ -67,6 +73,20 @@ class Signature:
         # These forms of call are known to fit from their types alone, so most calls need just one look-up.
         self._valid_to_send: dict[Form, bool] = {}  # The value says whether all the types are scalars.
         self._valid_to_run: set[Form] = set()
+        self.redacted = [each for parameter in redact for each in self._ways_to_give(parameter)]
+
+    def _ways_to_give(self, name: str) -> list[str | int]:
+        parameters, positional = self.python.parameters, positional_names(self.python.parameters.values())
+        kinds = {each.kind for each in parameters.values()}
+        if name in positional:
+            return [name, positional.index(name)]
+        if (
+            parameters[name].kind is Parameter.KEYWORD_ONLY
+            if name in parameters
+            else Parameter.VAR_KEYWORD in kinds
+        ):
+            return [name]
+        raise InvalidOption(f"{self._name} cannot redact {name!r}, since no single argument has that name.")
 
     @lazy
     def whole(self) -> inspect.Signature:
@@ -186,7 +206,9 @@ class Signature:
                 name, shape = parameters[skipped + index]
                 if type(value) not in shape.types:
                     inspected.append(type(value) not in shape.models)
-                values[index] = shape.admit(value, mode, name)
+                values[index] = (
+                    self._admit(shape, value, mode, name) if self.redacted else shape.admit(value, mode, name)
+                )
         except TypeError as error:
             raise InvalidArguments(f"Wrong arguments for {self._name}: {error}.") from None
         except RecursionError:
@@ -203,6 +225,15 @@ class Signature:
             if kwargs
             else (values, {})
         )
+
+    def _admit(self, shape: Shape, value: Any, mode: Mode, name: str) -> Any:
+        """Check one argument, with an error that does not show it if it is redacted."""
+        try:
+            return shape.admit(value, mode, name)
+        except TypeError:
+            if name in self.redacted:
+                raise TypeError(f"{name} does not fit its annotation, and is redacted") from None
+            raise
 
     def _bind(self, positional: int, *keywords: str) -> list[_Parameter]:
         """Return the parameter that each argument goes to, in a call with these positional and keyword arguments."""

@@ -6,7 +6,6 @@ from typing import Any
 
 from treadle.app import App
 from treadle.client.client import Order, make_query
-from treadle.client.info import describe_job
 from treadle.client.job import Job
 from treadle.client.reads import read_job
 from treadle.compat import shapes
@@ -80,6 +79,7 @@ class TaskAdapter:
     def detail(self, task_id: str) -> Op[shapes.Detail | None]:
         key = yield from self.key_of(task_id)
         record = None if key is None else (yield from read_job(self._client.engine, key, Detail.FULL))
+        yield from self._client.redactions.refresh()
         return None if record is None else detail_of(self._app, record)
 
     def id_status(self, task_id: str) -> Op[shapes.IdStatus]:
@@ -177,7 +177,7 @@ class TaskAdapter:
 def detail_of(app: App, record: Record) -> shapes.Detail:
     """Describe a job that was read in full. Its retry limit is its own if it has one, and otherwise its task's."""
     signature = app.client.signature_of(record)
-    job, (_, _, options) = describe_job(record, signature), signature.read(record.body)
+    job, (_, _, options) = app.client.describe(record), signature.read(record.body)
     defined = app.registry.tasks.get(job.task)
     return shapes.detail(job, (options or {}).get("retries", defined and defined.policy.retries))
 

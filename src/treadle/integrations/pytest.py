@@ -82,7 +82,19 @@ class Jobs:
         except TypeError as error:
             raise InvalidArguments(f"Wrong arguments for {task.name}: {error}.") from None
         jobs = self.app.jobs(task=task.name, order="asc", limit=_ALL)
-        return [job for job in jobs if wanted <= _by_name(task, job.args, job.kwargs, defaults=True).items()]
+        return [
+            job
+            for job in jobs
+            if wanted <= _by_name(task, *self._arguments_of(job, task), defaults=True).items()
+        ]
+
+    def _arguments_of(self, job: JobInfo, task: Enqueuer[..., Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Return a job's real arguments, of which its `JobInfo` hides the redacted ones."""
+        if not task.signature.redacted:
+            return job.args, job.kwargs
+        ((record, _),) = ops.run(self.app.client.read([self.app.job(job.id).key]))
+        args, kwargs, _ = task.signature.read(record.body)
+        return tuple(args), kwargs or {}
 
     def assert_enqueued(self, task: Enqueuer[..., Any], /, *args: Any, **kwargs: Any) -> JobInfo:
         """Assert that the task has a job with these arguments, and return the newest such job."""

@@ -55,7 +55,8 @@ class Histogram(Struct, frozen=True):
 class TaskStats(Struct, frozen=True):
     """The statistics of all attempts so far at one task in one queue.
 
-    An attempt's wait is the time from when it was due until it started.
+    An attempt's wait is the time from when it was due until it started. Of the attempts that were retried or have
+    failed, `timeouts` ran out of time, and `crashes` lost their isolated process.
     """
 
     queue: str
@@ -63,6 +64,8 @@ class TaskStats(Struct, frozen=True):
     outcomes: OutcomeCounts
     run_time: Histogram
     wait_time: Histogram
+    timeouts: int = 0
+    crashes: int = 0
 
 
 class Period(Struct, frozen=True):

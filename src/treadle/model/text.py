@@ -2,6 +2,8 @@
 
 import re
 
+MASK = "**********"  # This is shown in place of a secret.
+
 
 def printable(text: str) -> str:
     """Return the text on one line, with control characters spelt out."""

@@ -16,6 +16,8 @@ Row: TypeAlias = list[float]
 OUTCOMES = OutcomeCounts.__struct_fields__
 TOTALS = "totals"
 TOTALS_KEPT = 30 * 86_400  # seconds after a task last ran, so that short-lived queues do not pile up
+TIMEOUTS, CRASHES = "timeouts", "crashes"  # These tables have one counter for each line.
+LOST_WORKERS = "lost workers"  # This has one row of that name, with one counter.
 SPANS = {5: 900, 30: 3600, 300: 86_400}
 """For each length of period in the history, how far back it is kept."""
 

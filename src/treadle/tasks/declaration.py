@@ -45,6 +45,7 @@ class TaskOptions(SharedOptions, total=False):
 
     name: str | None
     aliases: Iterable[str]
+    redact: Iterable[str]
 
 
 class Settings(Struct, frozen=True):
@@ -84,16 +85,16 @@ class Declaration:
 
     def __init__(self, function: Callable[..., Any], options: TaskOptions, batch: Batching | None) -> None:
         _check_function(function)
-        given, aliases = options.get("name"), options.get("aliases", ())
+        given = options.get("name")
         self.name = _checked_name(default_name(function) if given is None else given)
-        self._aliases = tuple(map(_checked_name, [aliases] if isinstance(aliases, str) else aliases))
+        self._aliases = tuple(map(_checked_name, _listed(options.get("aliases", ()))))
         self._function = function
         self._options = options
         self._batch = batch
         self._place = Place.of(function)
         self._needs = Needs(function)
         self._signature = (ItemSignature if batch else Signature)(
-            self.name, function, self._needs.by_parameter
+            self.name, function, self._needs.by_parameter, _listed(options.get("redact", ()))
         )
         if batch and len(self._signature.python.parameters) != 1:
             raise InvalidOption(f"The batch task {self.name} must take one argument: the list of items.")
@@ -119,6 +120,10 @@ class Declaration:
             needs=self._needs if self._needs.by_parameter else None,
             place=self._place,
         )
+
+
+def _listed(names: Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
 
 
 def _checked_name(name: str) -> str:

@@ -20,6 +20,7 @@ from treadle.engines.postgres.user_connections import UserConnection, adapt
 from treadle.engines.records import MAX_PARENTS, Placement, split_line
 from treadle.model import celery_spellings
 from treadle.model.errors import InvalidArguments, InvalidOption
+from treadle.policy import redaction
 from treadle.tasks import options
 from treadle.tasks.calls import Call, Following
 from treadle.tasks.direct_calls import acall_directly, call_directly
@@ -66,6 +67,8 @@ class Enqueuer(Generic[P, R]):
         self._client = client
         self._placement = placement
         self._job_options = job_options if signature.known else {**(job_options or {}), UNCHECKED: True}
+        if signature.redacted:
+            self._job_options = {**(job_options or {}), redaction.OPTION: signature.redacted}
         self._mode = mode
         self._needs_lane = needs_lane
         # Most calls need no check, conversion or fingerprint, so they take a shorter path.

@@ -17,7 +17,9 @@ from treadle.web.paths import EscapedPaths, url_of
 from treadle.web.replies import explain
 from treadle.web.routes import (
     events,
+    failures,
     jobs,
+    lanes,
     login,
     metrics,
     output,
@@ -41,6 +43,8 @@ _API = (
     output,
     tags,
     queues,
+    failures,
+    lanes,
     schedules,
     streams,
     priority_queues,

@@ -149,6 +149,14 @@ class Restart(Body):
     cursor: Any = UNSET
 
 
+class NewOverride(Body):
+    """A limit, as `treadle.Limit` takes it: a `rate` is like "100/s". With a `lane`, it is that lane's alone."""
+
+    running: Count | None = None
+    rate: Name | None = None
+    lane: Name | None = None
+
+
 class Changed(Struct, frozen=True):
     """How many jobs, items or members were changed. If no job was, the Treadle-Reason header says why."""
 

@@ -1,6 +1,7 @@
 """`treadle jobs`: list, show, signal and follow jobs; retry, cancel or delete them by id or by filter."""
 
 import click
+from msgspec import structs
 
 from treadle.app import App
 from treadle.cli.framework import calls, options, output
@@ -65,15 +66,18 @@ def list_jobs(
 @options.as_json
 def show(app: App, id: str, as_json: bool) -> None:
     """Show one job, with its attempts and last traceback."""
-    job = app.job(id).info()
+    handle = app.job(id)
+    job = handle.info()
+    holdup = None if job.state.finished else handle.holdup()
     if as_json:
-        output.show_json(job)
+        output.show_json(structs.asdict(job) | {"holdup": holdup})
         return
     output.show_fields(
         id=job.id,
         task=job.task,
         queue=job.queue,
         state=job.state,
+        holdup=holdup and holdup.text,
         priority=job.priority,
         lane=job.lane,
         unique=job.unique,

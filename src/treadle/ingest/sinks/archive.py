@@ -21,7 +21,6 @@ from pymongo import UpdateOne
 from pymongo.database import Database
 
 from treadle.client.ids import id_of
-from treadle.client.info import describe_job
 from treadle.client.logs import job_log, read_logs
 from treadle.client.reads import read_jobs, store_time
 from treadle.client.room import KEEP_AFTER
@@ -138,6 +137,7 @@ class MongoArchive:
         for start in range(0, len(keys), _FETCHED_AT_ONCE):
             piece = keys[start : start + _FETCHED_AT_ONCE]
             _, logs = run(read_logs(engine.logs, map(job_log, piece)))
+            run(self._app.client.redactions.refresh())
             for record in run(read_jobs(engine, piece, Detail.FULL)):
                 lines = logs[job_log(record.key)]
                 try:
@@ -152,7 +152,7 @@ class MongoArchive:
     def _job(
         self, record: Record, signature: Signature, logs: list[LogLine], as_json: Callable[[Any], Any]
     ) -> Document:
-        namespace, info = self._app.namespace, describe_job(record, signature)
+        namespace, info = self._app.namespace, self._app.client.describe(record, signature)
         document: Document = _plain(structs.replace(info, **_USERS_FIELDS))
         document |= {"_id": f"{namespace}:{id_of(record.key)}", "namespace": namespace, "logs": _plain(logs)}
         for name, blank in _USERS_FIELDS.items():

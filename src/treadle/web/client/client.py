@@ -13,11 +13,14 @@ from treadle.model import limits
 from treadle.model.fleet import WorkerInfo
 from treadle.model.jobs import JobInfo, Page, QueueInfo, State
 from treadle.model.limits import Duration
+from treadle.model.operations import FailureInfo, LaneInfo
 from treadle.structures.pipe_settings import PipeSettings
 from treadle.tasks.workflows import DEFAULT_QUEUE
-from treadle.web.client.connection import Connection
+from treadle.web.client.connection import Connection, escape
+from treadle.web.client.failures import FAILURES, RemoteFailureGroup
 from treadle.web.client.fleet import RemoteFleet
 from treadle.web.client.jobs import UNSTATED, RemoteJob, change_all, job_made, jobs_made, new_job
+from treadle.web.client.lanes import RemoteLane, RemoteLimits
 from treadle.web.client.pipe import RemotePipe
 from treadle.web.client.priority_queue import RemotePriorityQueue
 from treadle.web.client.queue import RemoteQueue
@@ -43,6 +46,7 @@ class Client:
         self._connection = Connection(url, token, timeout)
         self.fleet = RemoteFleet(self._connection)
         self.schedules = RemoteSchedules(self._connection)
+        self.limits = RemoteLimits(self._connection)
         self.store = RemoteStore(self._connection)
 
     def close(self) -> None:
@@ -147,6 +151,30 @@ class Client:
         """List the queues that have jobs or are paused, with their sizes."""
         return self._connection.request(list[QueueInfo], "GET", "/api/v1/queues")
 
+    def lane(self, name: str | int) -> RemoteLane:
+        """Return a handle on a lane, to pause it or to read its backlog. This makes no request."""
+        return RemoteLane(self._connection, limits.label("lane", name))
+
+    def _lanes(
+        self, limit: int = 100, *, queue: str | None = None, task: str | None = None
+    ) -> Op[list[LaneInfo]]:
+        """List the lanes with the most pending jobs, and then any others that are paused."""
+        return self._connection.request(
+            list[LaneInfo], "GET", "/api/v1/lanes", limit=limit, queue=queue, task=task
+        )
+
+    def _failures(self, task: str | None = None, limit: int = 100) -> Op[list[RemoteFailureGroup]]:
+        """List the failed jobs grouped by their cause, the largest group first."""
+        found = yield from self._connection.request(
+            list[FailureInfo], "GET", FAILURES, task=task, limit=limit
+        )
+        return [RemoteFailureGroup.of(each, self._connection) for each in found]
+
+    def _failure(self, id: str) -> Op[RemoteFailureGroup]:
+        """Look up a group of failed jobs by its id. Raises FailureGroupNotFound."""
+        found = yield from self._connection.request(FailureInfo, "GET", f"{FAILURES}/{escape(id)}")
+        return RemoteFailureGroup.of(found, self._connection)
+
     def stream_named(self, name: str) -> RemoteStream:
         """Return a handle on a stream that the server's app declares. This makes no request."""
         return RemoteStream(self._connection, name)
@@ -196,6 +224,9 @@ class Client:
     retry_jobs, aretry_jobs = twins(_retry_jobs)
     cancel_jobs, acancel_jobs = twins(_cancel_jobs)
     delete_jobs, adelete_jobs = twins(_delete_jobs)
+    lanes, alanes = twins(_lanes)
+    failures, afailures = twins(_failures)
+    failure, afailure = twins(_failure)
     queues, aqueues = twins(_queues)
     streams, astreams = twins(_streams)
     workers, aworkers = twins(_workers)

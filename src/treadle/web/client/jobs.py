@@ -13,6 +13,7 @@ from treadle.model import errors, limits
 from treadle.model.fleet import LogLine
 from treadle.model.jobs import JobInfo, State
 from treadle.model.limits import Duration
+from treadle.model.operations import Holdup
 from treadle.web.client.connection import Connection, escape
 from treadle.web.client.output import RemoteOutput
 from treadle.web.schemas import MAX_WAIT, Enqueued, NewJob, Result, Selection, Signal
@@ -79,6 +80,11 @@ class RemoteJob:
         """Fetch the lines that the job's attempts logged, oldest first."""
         return self._connection.request(list[LogLine], "GET", f"{self._path}/logs")
 
+    def _holdup(self) -> Op[Holdup | None]:
+        """Ask what keeps the job from running. It is None if the job is running or has finished."""
+        kind: Any = Holdup | None
+        return self._connection.request(kind, "GET", f"{self._path}/holdup")
+
     def _workflow(self, limit: int = 200) -> Op[list[JobInfo]]:
         """Fetch up to `limit` of the jobs in this job's workflow, oldest first and without their arguments."""
         return self._connection.request(list[JobInfo], "GET", f"{self._path}/workflow", limit=limit)
@@ -105,6 +111,7 @@ class RemoteJob:
     signal, asignal = twins(_signal)
     info, ainfo = twins(_info)
     logs, alogs = twins(_logs)
+    holdup, aholdup = twins(_holdup)
     workflow, aworkflow = twins(_workflow)
     cancel, acancel = twins(_cancel)
     retry, aretry = twins(_retry)

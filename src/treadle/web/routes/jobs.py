@@ -16,6 +16,7 @@ from treadle.engines.records import Action, Sort
 from treadle.model import errors
 from treadle.model.fleet import LogLine
 from treadle.model.jobs import JobInfo, Page, State
+from treadle.model.operations import Holdup
 from treadle.tasks.calls import Call
 from treadle.tasks.sending import store_all
 from treadle.web.replies import changed_unless, json_response, nothing_changed
@@ -129,6 +130,12 @@ async def wait_for_result(
     info = await job.ainfo()
     result = Result(id, info.state, info.result, info.error, info.traceback)
     return json_response(result, 200 if info.state.finished else 202)
+
+
+@routes.get("/api/v1/jobs/{id}/holdup")
+async def get_holdup(site: Site, id: Name) -> Holdup | None:
+    """Say what keeps a job from running. It is null if the job is running or has finished."""
+    return await (await site.app.ajob(id)).aholdup()
 
 
 @routes.get("/api/v1/jobs/{id}/workflow")

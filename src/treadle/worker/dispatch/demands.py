@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from treadle.client.profiles import Profile
 from treadle.client.timetable import ScheduleSpec
+from treadle.engines import ops
 from treadle.engines.records import Demand, Gate, Reply, split_line
 from treadle.tasks.gates import gate_of
 from treadle.tasks.registry import Definition
@@ -76,6 +77,8 @@ class Demands:
         """Start to claim the app's current tasks, under the limits in force. Returns whether either has changed."""
         if (declared := self._registry.tasks) is self._declared and not self._overrides.has_news:
             return False
+        redacted = {name: task.signature.redacted for name, task in declared.items()}
+        ops.run(self._registry.client.redactions.publish(redacted))
         self._declared, self.tasks = declared, self._overrides.apply_to(declared) | BUILT_INS
         for task in self.tasks.values():
             self._margins.declare(task)

@@ -14,6 +14,7 @@ from msgspec import Struct, structs
 from treadle.codec.values import Codec
 from treadle.engines.records import Settlement
 from treadle.model.errors import InvalidOption, JobCancelled, JobTimedOut
+from treadle.policy.redaction import secrets_in
 from treadle.policy.retries import RetryPolicy
 from treadle.tasks.context import CurrentJob
 from treadle.tasks.registry import Definition
@@ -114,6 +115,12 @@ class Run(CurrentJob, kw_only=True):
     @property
     def retries_left(self) -> int:
         return max(0, self.policy.retries - self.history.failures)
+
+    @property
+    def secrets(self) -> list[str]:
+        """The text of the job's redacted arguments, to keep out of its errors and logs."""
+        redacted = self.definition.signature.redacted
+        return secrets_in(*self.arguments, redacted) if redacted and self.arguments else []
 
     @property
     def revoked(self) -> bool:

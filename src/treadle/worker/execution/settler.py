@@ -105,7 +105,7 @@ class Settler:
                 return
         outcomes = outcome if isinstance(outcome, list) else [outcome] * len(members)
         for member, own in zip(members, outcomes, strict=True):
-            member.started = batch.started
+            member.started, member.arguments = batch.started, batch.arguments
             self.settle(member, own)
 
     def _settlement(self, run: Run, raised: BaseException) -> Settlement:

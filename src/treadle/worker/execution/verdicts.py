@@ -11,6 +11,7 @@ from treadle.model.errors import JobCrashed, TreadleError
 from treadle.model.jobs import Outcome, State
 from treadle.policy.causes import place_of
 from treadle.policy.history import describe
+from treadle.policy.redaction import scrubbed
 from treadle.policy.retries import Retry, Verdict, leaves_of
 from treadle.tasks.functions import module_of
 from treadle.tasks.steps import Asleep
@@ -70,6 +71,8 @@ def judge(run: Run, raised: BaseException, now: float) -> tuple[Verdict, BaseExc
         traceback = raised.verdict.traceback or traceback  # It shows where the child was stopped.
     elif isinstance(raised, BaseExceptionGroup) and run.stop_reason is None:
         traceback = describe(raised)[1]
+    if secrets := run.secrets:
+        summary, traceback = scrubbed(summary, secrets), scrubbed(traceback, secrets)
     turns = None if run.stop_reason else _turns_ended_by(raised)
     # A job is stopped wherever it happens to be, so that place would only split one cause into many.
     has_place = verdict.state is State.FAILED and run.stop_reason is None

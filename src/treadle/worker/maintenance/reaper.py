@@ -6,12 +6,13 @@ from contextlib import suppress
 
 from treadle.client.events import publish
 from treadle.engines import ops
-from treadle.engines.primitives import StoredEvent, WriteId
+from treadle.engines.primitives import Increment, StoredEvent, WriteId
 from treadle.engines.protocol import Engine
 from treadle.engines.records import MICRO, Reply
 from treadle.model.errors import StoreError
 from treadle.model.fleet import EventKind
 from treadle.model.jobs import Outcome
+from treadle.policy import stats
 from treadle.policy.history import Entry
 from treadle.worker.settings import new_session
 
@@ -31,6 +32,8 @@ def release(engine: Engine, session: str, note: str = "", *, if_expired: bool = 
         )
         with suppress(StoreError):
             ops.run(publish(engine.logs, WriteId(new_session(), 1), [event]))
+            one_more = Increment(stats.LOST_WORKERS, stats.LOST_WORKERS, [1], stats.TOTALS_KEPT * MICRO)
+            ops.run(engine.counters.add(WriteId(new_session(), 1), [one_more]))
 
 
 def lost(session: str, now: float, reason: str) -> str:

@@ -1,7 +1,7 @@
 """Counts and times a worker's attempts, and adds the figures to the store's counters."""
 
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from treadle.client.backlogs import ready_since
 from treadle.engines.primitives import Counters, Increment
@@ -18,6 +18,7 @@ _AGGREGATE_AFTER = 1000  # Attempts for each queue and task. Sorting more at onc
 _FLUSH_EVERY = 1.0
 _ROWS_AT_ONCE = 100
 _COUNTED_AS = {Outcome.POSTPONED: "postponed", Outcome.INTERRUPTED: "interrupted"}
+_MISHAPS: dict[Outcome | None, str] = {Outcome.TIMED_OUT: stats.TIMEOUTS, Outcome.LOST: stats.CRASHES}
 
 
 def outcome_of(settlement: Settlement) -> str:
@@ -41,6 +42,7 @@ class MetricsRecorder:
         self._lock = threading.Lock()
         self._times: dict[str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
         self._other_outcomes: dict[str, list[str]] = defaultdict(list)
+        self._mishaps = Counter[tuple[str, str]]()  # by table and line
         self._unaggregated = 0
         self._rows: dict[str, Row] = {}
         self._writes = WriteQueue[Increment](session, lambda *write: counters.add(*write))
@@ -59,6 +61,8 @@ class MetricsRecorder:
                     if not run.started:
                         continue
                     self._other_outcomes[line].append(outcome_of(ending))
+                    if table := _MISHAPS.get(last_entry(ending.history or "").outcome):
+                        self._mishaps[table, line] += 1
                 run_times.append(took)
                 if (details := run.details) is None:
                     wait_times.append(run.started + offset - run.created * 1e-6)
@@ -88,9 +92,13 @@ class MetricsRecorder:
         with self._lock:
             self._aggregate()
             rows, self._rows = self._rows, {}
+            mishaps, self._mishaps = self._mishaps, Counter()
         if rows:
             now, total = int(self._clock.now()), stats.add_rows(rows.values())
             increments = [Increment(stats.TOTALS, *each, stats.TOTALS_KEPT * MICRO) for each in rows.items()]
+            increments += (
+                Increment(*row, [count], stats.TOTALS_KEPT * MICRO) for row, count in mishaps.items()
+            )
             for step, span in stats.SPANS.items():
                 increments.append(Increment(str(step), str(now // step * step), total, span * MICRO))
             for start in range(0, len(increments), _ROWS_AT_ONCE):
