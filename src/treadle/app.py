@@ -40,7 +40,7 @@ from treadle.structures.store import Store
 from treadle.tasks.collection import DeclaredSchedule, Owner, Tasks
 from treadle.tasks.declaration import Declaration, Settings, SharedOptions
 from treadle.tasks.decorator import Decorators
-from treadle.tasks.functions import is_async, is_generator
+from treadle.tasks.functions import identity_of, is_async, is_generator
 from treadle.tasks.outgoing import OutgoingJob
 from treadle.tasks.places import ModuleRun, Place
 from treadle.tasks.registry import Hook, Registry, add_hook, wrapping_hook
@@ -140,14 +140,18 @@ class App(Decorators):
         for tasks in collections:
             if not isinstance(tasks, Tasks):
                 raise limits.refuse("What an app adds", "a treadle.Tasks", tasks)
-        new = [tasks for tasks in dict.fromkeys(collections) if tasks not in self._added]
+        new = [
+            tasks
+            for tasks in dict.fromkeys(collections)
+            if not (tasks in self._added or tasks.is_in(self.registry))
+        ]
         for tasks in new:
             tasks.give_to(Owner(self.registry, self._defaults, self.schedules.declare))
         for tasks in new:
             tasks.give_schedules()
-        self._added += new
+        self._added += collections
         if run := ModuleRun.current():
-            self.registry.adders.append(run.module)
+            self.registry.set_up_by.append(run.module)
 
     def register_type(
         self,
@@ -163,21 +167,21 @@ class App(Decorators):
         """
         register(cls, encode, decode, name)
         if run := ModuleRun.current():
-            self.registry.adders.append(run.module)
+            self.registry.set_up_by.append(run.module)
 
     @contextmanager
     def override(self, provider: Callable[..., Any], replacement: Callable[..., Any]) -> Iterator[None]:
         """Use another provider wherever a task depends on this one, during a `with` block. It is meant for tests."""
         if not callable(replacement):
             raise limits.refuse("A replacement", "a provider, such as lambda: value", replacement)
-        overrides = self.registry.overrides
-        earlier, overrides[provider] = overrides.get(provider), replacement
+        overrides, key = self.registry.overrides, identity_of(provider)
+        earlier, overrides[key] = overrides.get(key), replacement
         try:
             yield
         finally:
-            del overrides[provider]
+            del overrides[key]
             if earlier:
-                overrides[provider] = earlier
+                overrides[key] = earlier
 
     def task_named(self, name: str) -> Enqueuer[..., Any]:
         """Return a task by its name, to enqueue it without importing its code.

@@ -74,6 +74,26 @@ def on_a_thread(function):
     return wrapper
 
 
+class InAClass:
+    def __init__(self, function):
+        functools.update_wrapper(self, function)
+
+    def __call__(self, *args, **kwargs):
+        return self.__wrapped__(*args, session="db", **kwargs)
+
+
+def delegating(function):
+    def run(target, args, kwargs):
+        return target(*args, session="db", **kwargs)
+
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        kwargs.pop("tenant", None)
+        return run(function, args, kwargs)
+
+    return wrapper
+
+
 def logged(function):
     @functools.wraps(function)
     def wrapper(*args, verbose=False, **kwargs):
@@ -94,7 +114,7 @@ def session_first(session: object, row: int) -> str:
     "function",
     [
         *(each(session_last) for each in (by_keyword, at_the_end, unless_given, by_default, on_a_thread)),
-        from_a_container(session_last),
+        *(each(session_last) for each in (from_a_container, InAClass, delegating)),
         in_front(session_first),
         logged(in_front(session_first)),
         in_front(logged(session_first)),
@@ -118,10 +138,63 @@ def test_an_argument_that_nothing_supplies_is_still_required(app, function):
         app.task(function).enqueue()
 
 
-def test_a_wrapper_may_take_a_keyword_of_its_own(app):
-    job = app.task(logged(session_last)).enqueue(1, "mine", verbose=True)
+def timed(function):
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        value = function(*args, **kwargs)
+        print(function, "took", 1)
+        return value
+
+    return wrapper
+
+
+def cleaned(function):
+    @functools.wraps(function)
+    def wrapper(row, *args, **kwargs):
+        clean = abs(row)
+        return function(clean, *args, **kwargs)
+
+    return wrapper
+
+
+def sliced(function):
+    @functools.wraps(function)
+    def wrapper(*args):
+        first = args[0]
+        return function(first, *args[1:])
+
+    return wrapper
+
+
+def unpacked(function):
+    @functools.wraps(function)
+    def wrapper(*args):
+        first, *args = args
+        return function(first, *args)
+
+    return wrapper
+
+
+def sometimes(function):
+    @functools.wraps(function)
+    def wrapper(*args):
+        return function(*args) if len(args) == 2 else function(0, *args)
+
+    return wrapper
+
+
+@pytest.mark.parametrize("decorator", [timed, cleaned, sliced, unpacked, sometimes])
+def test_a_wrapper_that_only_seems_to_supply_an_argument_takes_the_whole_call(app, decorator):
+    job = app.task(decorator(session_last)).enqueue(1, "mine")
     drain(app)
     assert job.result() == "1 in mine"
+
+
+def test_a_wrapper_may_take_a_keyword_of_its_own(app):
+    job = app.task(logged(session_last)).enqueue(1, "mine", verbose=True)
+    popped = app.task(name="popped")(delegating(session_last)).enqueue(2, tenant="a")
+    drain(app)
+    assert (job.result(), popped.result()) == ("1 in mine", "2 in db")
 
 
 def test_a_wrapper_without_source_may_supply_any_keyword(app):

@@ -6,7 +6,9 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
-from functools import lru_cache, partial
+from dataclasses import dataclass
+from functools import lru_cache, partial, wraps
+from itertools import count
 from typing import Annotated
 
 import fastapi
@@ -15,6 +17,14 @@ import pytest
 import treadle
 from tests.support import advance, drain
 from treadle import Depends, InvalidArguments, InvalidOption
+
+
+def decorated(function):
+    @wraps(function)
+    def wrapper(*args, **kwargs):
+        return function(*args, **kwargs)
+
+    return wrapper
 
 
 @pytest.fixture
@@ -44,7 +54,7 @@ def using(request, app):
     return make
 
 
-@pytest.fixture(params=["generator", "async generator", "manager", "async manager"])
+@pytest.fixture(params=["generator", "async generator", "manager", "async manager", "decorated"])
 def session(request, events):
     def generator():
         events.append("open")
@@ -62,6 +72,7 @@ def session(request, events):
     return {
         "generator": generator,
         "async generator": async_generator,
+        "decorated": decorated(async_generator),
         "manager": contextmanager(generator),
         "async manager": asynccontextmanager(async_generator),
     }[request.param]
@@ -100,6 +111,7 @@ def test_a_direct_call_gets_its_dependencies_unless_it_gives_them(using, session
     assert (call(1), events) == ("db", ["open", "commit"])
 
 
+@dataclass
 class Settings:
     def __call__(self):
         return "called"
@@ -115,6 +127,7 @@ class Settings:
         (Settings().load, "loaded"),
         (partial(Settings.load, Settings()), "loaded"),
         (lru_cache(lambda: "cached"), "cached"),
+        (decorated(Settings().load), "loaded"),
         (dict, {}),
     ],
 )
@@ -269,6 +282,21 @@ def test_a_dependency_may_stand_anywhere_and_be_an_annotation(app):
     jobs = spread.enqueue(1, 2, 3), spread.enqueue(first=1)
     drain(app)
     assert [job.result() for job in jobs] == [("db", 1, "db", (2, 3), "db"), ("db", 1, "db", (), "db")]
+    assert spread(1, 2, again="mine") == ("db", 1, "mine", (2,), "db")
+
+
+def test_a_postponed_annotation_may_name_what_is_defined_after_the_task(app):
+    module = {"__name__": "shop", "app": app, "Annotated": Annotated, "Depends": Depends}
+    exec(
+        "@app.task\ndef save(db: 'Db' = None): return db\nDb = Annotated[str, Depends(lambda: 'db')]", module
+    )
+    exec("@app.task\ndef load(db: 'Missing'): ...", module)
+    exec("@app.task\ndef find(db: 'Annotated[str, Depends(later)]'): return db\nlater = lambda: 'db'", module)
+    jobs = module["save"].enqueue(), module["find"].enqueue()
+    drain(app)
+    assert [job.result() for job in jobs] == ["db", "db"]
+    with pytest.raises(InvalidArguments, match="If Missing stands for a dependency"):
+        module["load"].enqueue()
 
 
 def test_fastapi_dependencies_work_as_ours(app, events):
@@ -287,6 +315,11 @@ def test_fastapi_dependencies_work_as_ours(app, events):
     job = save.enqueue()
     drain(app)
     assert (job.result(), events) == (("db", "db"), ["closed"])
+
+
+def test_fastapi_can_ask_for_a_value_of_its_own(app):
+    fresh = fastapi.Depends(count().__next__, use_cache=False)
+    assert app.task(name="pair")(lambda first=fresh, second=fresh: (first, second))() == (0, 1)
 
 
 def test_a_batch_and_a_workflow_step_get_dependencies(app):
@@ -313,6 +346,7 @@ def test_a_job_cannot_be_given_a_dependency(app, using):
 
 def needs_request(request: fastapi.Request): ...
 def needs_header(token=fastapi.Header()): ...
+def names_a_missing_one(value: "Annotated[int, Depends(missing)]" = 0): ...  # noqa: F821
 def needs_attempt(value=Depends(dict)): ...
 
 
@@ -320,6 +354,8 @@ def needs_attempt(value=Depends(dict)): ...
     ("provider", "scope", "message"),
     [
         (needs_request, "attempt", "'request' of needs_request needs a default or a Depends"),
+        (decorated(needs_request), "attempt", "'request' of needs_request needs a default or a Depends"),
+        (names_a_missing_one, "attempt", "cannot be evaluated"),
         (needs_header, "attempt", "FastAPI Header, but a job has no request"),
         (needs_attempt, "process", "its own dependencies need that too"),
         ({}, "attempt", "with no call"),

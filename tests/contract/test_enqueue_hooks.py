@@ -86,10 +86,11 @@ def test_a_refusal_stores_nothing_of_a_call_a_chunk_or_a_workflow(app, echo, no_
     assert app.jobs().total == 0
 
 
-def test_a_refused_tick_or_item_is_left_out_and_the_rest_go_on(app, echo, ran, no_odd_numbers):
+def test_a_refused_tick_is_skipped_and_a_refused_item_is_kept_as_a_failed_job(app, echo, ran, no_odd_numbers):
     @app.stream(into=echo)
     def numbers():
         yield from range(5)
+        yield treadle.Malformed("The hook would raise for this text.", "It is no number.")
 
     app.every(60, echo.prepare(7), name="odd")
     with app.worker():
@@ -97,7 +98,28 @@ def test_a_refused_tick_or_item_is_left_out_and_the_rest_go_on(app, echo, ran, n
         advance(app, 61)
         eventually(lambda: app.schedules.get("odd").skipped == 1)
         assert echo.enqueue(6).result(10) == 6
+        eventually(lambda: app.jobs(state="failed").total == 3)
     assert sorted(ran) == [0, 2, 4, 6]
+    first = app.jobs(state="failed", order="asc").items[0]
+    assert first.args[0] == {"task": "echo", "args": [1], "kwargs": {}} and "1 is odd" in first.error
+
+
+def test_a_refusal_leaves_a_priority_queue_and_a_pipe_as_they_were(app):
+    task = app.task(name="take")(lambda item, members=None: None)
+
+    @app.on_enqueue
+    def refuse(job):
+        if job.args[0] == "bad":
+            raise JobRefused("no")
+
+    queue, pipe = app.priority_queue("q"), app.pipe("p")
+    queue.push_many(["bad", "a"])
+    pipe.add("bad", "collector", "m"), pipe.add("good", "collector", "m")
+    for make_jobs in (queue.feed, pipe.process):
+        with pytest.raises(JobRefused):
+            make_jobs(task)
+    assert (queue.pop(1), pipe.members("bad")) == (["bad"], ["m"])
+    assert len(queue.feed(task)) == len(pipe.process(task, "good")) == 1
 
 
 @pytest.mark.parametrize(

@@ -62,10 +62,11 @@ def test_a_running_worker_takes_up_the_new_definition(app, notebook):
         assert [notebook(cell.format(n))["answer"].enqueue().result(10) for n in range(3)] == [0, 1, 2]
 
 
-def test_a_reloaded_collection_replaces_its_tasks(app, notebook):
-    cell = "import treadle\ntasks = treadle.Tasks()\n@tasks.task\ndef answer(): return {}\napp.add(tasks)"
-    notebook(cell.format(1))
-    job = notebook(cell.format(2))["answer"].enqueue()
+@pytest.mark.parametrize("adds_again", [True, False])
+def test_a_reloaded_collection_replaces_its_tasks(app, notebook, adds_again):
+    cell = "import treadle\ntasks = treadle.Tasks()\n@tasks.task\ndef answer(): return {}\n{}"
+    notebook(cell.format(1, "app.add(tasks)"))
+    job = notebook(cell.format(2, "app.add(tasks)" * adds_again))["answer"].enqueue()
     drain(app)
     assert job.result() == 2
 

@@ -26,7 +26,17 @@ from treadle.engines.bounds import piece_by_piece
 from treadle.engines.ops import Op, Sleep
 from treadle.engines.postgres.user_connections import UserConnection
 from treadle.engines.protocol import Engine
-from treadle.engines.records import GATHER, MICRO, Action, Detail, Query, Record, Sort, split_line
+from treadle.engines.records import (
+    BUILT_IN_TASKS,
+    GATHER,
+    MICRO,
+    Action,
+    Detail,
+    Query,
+    Record,
+    Sort,
+    split_line,
+)
 from treadle.model import limits
 from treadle.model.errors import JobNotFound
 from treadle.model.jobs import UNFINISHED, JobInfo, Page, State
@@ -113,6 +123,7 @@ class Client:
         self.signatures: dict[str, Signature] = {}
         self.wait_guards: Guards = []
         self.enqueue_hooks: list[Callable[[Any], object]] = []
+        self.own_tasks = set(BUILT_IN_TASKS)  # Treadle makes their jobs for itself, so hooks do not see them.
         # An integration that can see users' transactions sets this. It gives the one that the caller has open.
         self.find_transaction: Callable[[], Op[Transaction | None]] | None = None
         self.on_bind: list[Callable[[Engine], None]] = []

@@ -3,11 +3,12 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 
-from msgspec import DecodeError, Raw, Struct, field, json, msgpack, structs
+from msgspec import DecodeError, Struct, field, json, msgpack, structs
 
 from treadle.client.inserts import insert, together
 from treadle.client.profiles import read_profiles
 from treadle.client.reads import read_jobs
+from treadle.codec.signature import split_body
 from treadle.engines.ops import Op
 from treadle.engines.protocol import Engine
 from treadle.engines.records import (
@@ -64,7 +65,7 @@ class ScheduleSpec(Struct, frozen=True, omit_defaults=True):
         calls = self.calls
         for runs_before, tick in enumerate(ticks):
             for placement, body in calls:
-                args, kwargs, options = msgpack.decode(body, type=tuple[Raw, Raw, dict[str, Raw] | None])
+                args, kwargs, options = split_body(body)
                 after = tuple(position - runs_before * len(calls) for position in placement.after)
                 yield (
                     structs.replace(placement, at=tick, after=after),

@@ -27,6 +27,10 @@ class Mismatch:
         hint, kind = self._hint, type(value)
         expected = hint.__name__ if isinstance(hint, type) else str(hint).replace("typing.", "")
         message = f"expected {expected}, got {kind.__name__}"
+        if expected == kind.__name__:
+            message += (
+                " (another class of that name: if it has been defined again, define the task again too)"
+            )
         if not self._is_secret:
             message += f" {reprlib.repr(value)}"
         if any(base is hint for base in kind.__mro__[1:]):

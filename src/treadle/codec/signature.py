@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from operator import is_
 from typing import Annotated, Any, NamedTuple, TypeAlias, get_args, get_origin
 
-from msgspec import ValidationError
+from msgspec import Raw, ValidationError, msgpack
 
 from treadle.codec.annotations import Annotations, unresolved_part
 from treadle.codec.checks import has_same_items
@@ -27,6 +27,10 @@ Body: TypeAlias = tuple[list[Any], dict[str, Any] | None, Options]
 Form: TypeAlias = tuple[type | str, ...]
 _MAX_REMEMBERED = 256
 _EXACT = Mode.EXACT
+
+
+split_body = msgpack.Decoder(tuple[Raw, Raw, dict[str, Raw] | None]).decode
+"""Gives a body's three parts with their values still encoded, for code that compares or extends it."""
 
 
 class _Parameter(NamedTuple):
@@ -52,11 +56,14 @@ class Signature:
     """A task's parameters and annotations, which check, encode and decode its calls.
 
     Without a `function`, it accepts any call. That serves a producer that knows a task only by its name.
-    The `injected` parameters get their values from the worker, so a call leaves them out.
+    `injected` names the parameters that get their values from the worker, which a call leaves out.
     """
 
     def __init__(
-        self, name: str, function: Callable[..., Any] = _takes_anything, injected: Collection[str] = ()
+        self,
+        name: str,
+        function: Callable[..., Any] = _takes_anything,
+        injected: Callable[[], Collection[str]] = tuple,
     ) -> None:
         self._name = name
         self._function = function
@@ -76,12 +83,12 @@ class Signature:
     @lazy
     def _injected_positions(self) -> list[tuple[int, str]]:
         names = positional_names(self.whole.parameters.values())
-        return [(position, name) for position, name in enumerate(names) if name in self._injected]
+        return [(position, name) for position, name in enumerate(names) if name in self._injected()]
 
     @lazy
     def python(self) -> inspect.Signature:
         """The parameters that a job has arguments for."""
-        parameters = [each for name, each in self.whole.parameters.items() if name not in self._injected]
+        parameters = [each for name, each in self.whole.parameters.items() if name not in self._injected()]
         return self.whole.replace(parameters=parameters)
 
     @lazy
@@ -204,13 +211,33 @@ class Signature:
             else (values, {})
         )
 
+    @property
+    def unresolved(self) -> list[str]:
+        """The parameters' annotations that cannot be evaluated now, and so may hide a dependency."""
+        parts = map(unresolved_part, map(self.hint, self._annotations.signature.parameters))
+        return [part.text for part in parts if part]
+
+    def _doubts(self) -> str:
+        """Say what may have given a wrong idea of the parameters, to add to an error."""
+        if unresolved := self.unresolved:
+            return f". If {unresolved[0]} stands for a dependency, it must be importable at run time"
+        if hasattr(self._function, "__wrapped__") and not hasattr(self._function, "__signature__"):
+            return ". If a decorator changes the task's parameters, give its wrapper a __signature__"
+        return ""
+
     def _bind(self, positional: int, *keywords: str) -> list[_Parameter]:
         """Return the parameter that each argument goes to, in a call with these positional and keyword arguments."""
         call = (positional, *keywords)
         numbers = {keyword: positional + index for index, keyword in enumerate(keywords)}
-        self.python.bind_partial(*range(positional), **numbers)  # so that a misspelt name is reported first
+        try:
+            self.python.bind_partial(
+                *range(positional), **numbers
+            )  # so that a misspelt name is reported first
+            arguments = self.python.bind(*range(positional), **numbers).arguments
+        except TypeError as error:
+            raise TypeError(f"{error}{self._doubts()}") from None
         found: dict[int, _Parameter] = {}
-        for name, bound in self.python.bind(*range(positional), **numbers).arguments.items():
+        for name, bound in arguments.items():
             indexes = (
                 bound.values() if isinstance(bound, dict) else bound if isinstance(bound, tuple) else [bound]
             )

@@ -7,7 +7,7 @@ that function's arguments. Only the wrapper's source tells which.
 import ast
 import inspect
 import textwrap
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from inspect import Parameter
 from types import FunctionType
@@ -25,7 +25,7 @@ def as_called(function: Callable[..., Any], claimed: inspect.Signature) -> inspe
     if not wrappers:
         return claimed
     # These are the names that each wrapper's positional arguments reach, including the `self` of a bound method.
-    positional = positional_names(signature_of(wrappers[0]).parameters.values())
+    positional = positional_names(signature_of(getattr(function, "__func__", function)).parameters.values())
     parameters = dict(claimed.parameters)
     for wrapper in map(_Wrapper, reversed(wrappers)):
         supplied = {
@@ -39,11 +39,13 @@ def as_called(function: Callable[..., Any], claimed: inspect.Signature) -> inspe
 
 
 def _wrappers_of(function: Any) -> Iterator[FunctionType]:
-    """Give each plain function that wraps another, from the outside in."""
+    """Give the Python code of each wrapper around a function, from the outside in."""
     function = getattr(function, "__func__", function)
     while hasattr(function, "__wrapped__") and not hasattr(function, "__signature__"):
         if isinstance(function, FunctionType):
             yield function
+        elif isinstance(call := inspect.getattr_static(function, "__call__"), FunctionType):
+            yield call
         function = function.__wrapped__
 
 
@@ -52,21 +54,21 @@ def positional_names(parameters: Iterable[Parameter]) -> list[str]:
 
 
 def _with_optional(parameters: dict[str, Parameter], names: set[str]) -> dict[str, Parameter]:
-    """Let a call leave out these keywords. A required parameter after one of them can then only be a keyword too."""
-    changed, has_gap, keywords_only = dict(parameters), False, False
+    """Let a call leave out these keywords. Python then needs every later positional parameter to be optional too."""
+    changed, has_gap = dict(parameters), False
     for name, parameter in parameters.items():
+        is_positional = parameter.kind in _POSITIONAL
         is_required = parameter.default is Parameter.empty and parameter.kind not in _VARIADIC
-        if is_required and name in names:
-            changed[name], has_gap = parameter.replace(default=None), has_gap or parameter.kind in _POSITIONAL
-        elif is_required and has_gap:
-            keywords_only = True
-        if keywords_only and parameter.kind in _POSITIONAL:
-            changed[name] = changed[name].replace(kind=Parameter.KEYWORD_ONLY)
+        if is_required and (name in names or (has_gap and is_positional)):
+            changed[name], has_gap = parameter.replace(default=None), has_gap or is_positional
     return changed
 
 
 class _Wrapper:
-    """What one wrapper adds to the arguments that it passes on."""
+    """What one wrapper adds to the arguments that it passes on.
+
+    A doubt must never refuse a call that works. So a position counts as supplied only if every call proves it.
+    """
 
     def __init__(self, function: FunctionType) -> None:
         code = function.__code__
@@ -76,12 +78,12 @@ class _Wrapper:
             name: Parameter(name, Parameter.KEYWORD_ONLY, default=defaults.get(name, Parameter.empty))
             for name in keyword_only
         }
-        self.supplied_positions: set[int] = set()
-        names, varargs, self._kwargs = inspect.getargs(code)
-        self._given = {*names, varargs, self._kwargs}
+        names, self._args, self._kwargs = inspect.getargs(code)
+        self._positional = names[: code.co_argcount]
         self._inner = _names_of_wrapped(function)
         # None stands for a keyword whose name is worked out at run time.
         self._keywords: set[str | None] = set()
+        self._positions_by_call: list[set[int]] = []
         try:
             tree = ast.parse(textwrap.dedent(inspect.getsource(code)))
         except (OSError, SyntaxError):
@@ -89,6 +91,12 @@ class _Wrapper:
         else:
             for node in ast.walk(tree):
                 self._look_at(node)
+            if not self._positions_by_call:  # It leaves the call to other code.
+                self._note_doubt()
+
+    @property
+    def supplied_positions(self) -> set[int]:
+        return set.intersection(*self._positions_by_call) if self._positions_by_call else set()
 
     def supplied_keywords(self, parameters: Iterable[str]) -> set[str]:
         """Return those of the parameters that the wrapper may pass by keyword."""
@@ -98,32 +106,51 @@ class _Wrapper:
         match node:
             case ast.Subscript(ast.Name(self._kwargs), key, ast.Store()):
                 self._keywords.add(_constant(key))
-            case ast.AugAssign(ast.Name(self._kwargs)) | ast.Assign([ast.Name(self._kwargs)]):
+            case ast.Name(self._kwargs, ast.Store()):
                 self._keywords.add(None)
+            case ast.Name(self._args, ast.Store()):
+                self._note_doubt()
             case ast.Call(ast.Attribute(ast.Name(self._kwargs), "setdefault" | "update"), args, keywords):
                 self._keywords.update(map(_constant, args[:1]), (keyword.arg for keyword in keywords))
-            case ast.Call(callee, args, keywords):
-                # The wrapped function may also be the first argument of another, as in `to_thread(function, *args)`.
-                parts = [callee, *args]
-                for at, part in enumerate(parts):
-                    if isinstance(part, ast.Name) and part.id in self._inner:
-                        self._look_at_call(parts[at + 1 :], keywords)
+            case ast.Call(ast.Attribute(ast.Name(self._kwargs), "pop"), [ast.Constant(str(name)), *_]):
+                self.own_keywords[name] = Parameter(name, Parameter.KEYWORD_ONLY, default=None)
+            case ast.Call(ast.Name(name), args, keywords) if name in self._inner:
+                self._look_at_call(args, keywords)
+            case ast.Call(_, [ast.Name(name), *args], keywords) if name in self._inner:
+                # This is a call too if it passes the arguments on, as in `to_thread(function, *args)`.
+                if any(map(self._is_rest, args)):
+                    self._look_at_call(args, keywords)
 
     def _look_at_call(self, args: list[ast.expr], keywords: list[ast.keyword]) -> None:
-        for position, argument in enumerate(args):
-            if isinstance(argument, ast.Starred):
-                # The position of a later argument depends on the call, so any parameter may be the one supplied.
-                if any(not self._is_passed_on(later) for later in args[position + 1 :]):
-                    self._keywords.add(None)
-                break
-            if not self._is_passed_on(argument):
-                self.supplied_positions.add(position)
-        for keyword in keywords:
-            if not (isinstance(keyword.value, ast.Name) and keyword.value.id in self._given):
-                self._keywords.add(keyword.arg)
+        passed_on = (self._kwargs, *self._positional)
+        self._keywords.update(each.arg for each in keywords if not _is_name_in(each.value, passed_on))
+        leading = args[:-1] if args and self._is_rest(args[-1]) else args
+        added = {position for position, each in enumerate(leading) if not _mentions(each, self._positional)}
+        drops_rest = self._args is not None and leading is args
+        if drops_rest or any(isinstance(each, ast.Starred) for each in leading):
+            self._note_doubt()
+        elif len(leading) <= len(self._positional):
+            self._positions_by_call.append(set())
+        elif len(added) == len(leading) - len(self._positional):
+            self._positions_by_call.append(added)
+        else:
+            self._note_doubt()
 
-    def _is_passed_on(self, argument: ast.expr) -> bool:
-        return any(isinstance(node, ast.Name) and node.id in self._given for node in ast.walk(argument))
+    def _note_doubt(self) -> None:
+        """Take note that any parameter may be supplied, and that none is for certain."""
+        self._keywords.add(None)
+        self._positions_by_call.append(set())
+
+    def _is_rest(self, node: ast.expr) -> bool:
+        return isinstance(node, ast.Starred) and _is_name_in(node.value, [self._args])
+
+
+def _is_name_in(node: ast.AST, names: Collection[str | None]) -> bool:
+    return isinstance(node, ast.Name) and node.id in names
+
+
+def _mentions(node: ast.expr, names: Collection[str]) -> bool:
+    return any(_is_name_in(each, names) for each in ast.walk(node))
 
 
 def _names_of_wrapped(wrapper: FunctionType) -> set[str]:
@@ -131,7 +158,7 @@ def _names_of_wrapped(wrapper: FunctionType) -> set[str]:
     names = set()
     for name, cell in zip(wrapper.__code__.co_freevars, wrapper.__closure__ or (), strict=True):
         with suppress(ValueError):  # The variable has no value yet.
-            if cell.cell_contents is inspect.getattr_static(wrapper, "__wrapped__"):
+            if cell.cell_contents is inspect.getattr_static(wrapper, "__wrapped__", None):
                 names.add(name)
     return names
 

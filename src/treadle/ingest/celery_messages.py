@@ -46,7 +46,7 @@ _FOLLOW_UPS = {
     "callbacks": "has a link callback, or is part of a chain",
     "errbacks": "has a link_error callback",
 }
-_BUILT_IN_TASKS = frozenset(
+_CELERYS_TASKS = frozenset(
     f"celery.{name}"
     for name in ("accumulate", "backend_cleanup", "chain", "chord", "chord_unlock", "chunks", "group", "map", "starmap")
 )  # fmt: skip
@@ -167,7 +167,7 @@ def _load_json(data: bytes) -> Any:
 
 def _refuse_workflows(fields: dict[str, Any]) -> None:
     """Refuse a call that is only a part of some work, since running it alone would silently drop the rest."""
-    if fields["task"] in _BUILT_IN_TASKS:
+    if fields["task"] in _CELERYS_TASKS:
         raise _Unsupported("calls one of Celery's own tasks, which only a Celery worker can run")
     for name, words in _FOLLOW_UPS.items():
         if fields.get(name):

@@ -47,7 +47,8 @@ class _Sender:
         self._open_span = partial(_Send, tracer)
 
     def __call__(self, job: OutgoingJob) -> None:
-        job.headers = job.around_enqueue(self._open_span).headers_for(job) | job.headers
+        if not job.dry_run:
+            job.headers = job.around_enqueue(self._open_span).headers_for(job) | job.headers
 
 
 class _Send:

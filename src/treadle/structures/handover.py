@@ -18,6 +18,7 @@ from treadle.engines.records import Fence
 from treadle.model import limits
 from treadle.model.errors import InvalidOption
 from treadle.tasks.calls import Call
+from treadle.tasks.outgoing import Sending
 from treadle.tasks.sending import send_jobs
 from treadle.tasks.task import Enqueuer
 
@@ -37,9 +38,20 @@ def check_call(client: Client, call: Call[Any]) -> Call[Any]:
     return call.for_later("A priority queue or a pipe")
 
 
+def ask_hooks(client: Client, calls: Sequence[Call[Any]]) -> None:
+    """Let the app's enqueue hooks refuse these calls, before their contents are staged."""
+    with Sending(client, dry_run=True) as sending:
+        for call in calls:
+            sending.stamp(call.placement, call.body)
+
+
 def insert_once(
     client: Client, fence: Fence, calls: Sequence[Call[Any]]
 ) -> Op[tuple[Sequence[int], list[Job[Any]]]]:
     """Store a job for each call. Returns their keys, and handles on them unless someone else had stored them."""
-    inserted = yield from send_jobs(client, together((call.placement, call.body) for call in calls), fence)
+    jobs = together((call.placement, call.body) for call in calls)
+    # A staged batch has no way back, so only `ask_hooks` can refuse it.
+    inserted = yield from send_jobs(
+        client, jobs, fence, if_refused=lambda placement, body, _: (placement, body)
+    )
     return inserted.keys, [Job(client, key) for key in inserted.keys] if inserted.new[0] else []

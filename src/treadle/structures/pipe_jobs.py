@@ -73,10 +73,10 @@ class PipeJobs:
         ]
         jobs: list[Job[R]] = []
         for piece in in_pieces(offers, [_weight(offer.members) for offer in offers]):
-            for (
-                offer
-            ) in piece:  # If the task refuses the members, this raises while they are still collected.
-                self._call(task, offer.id, 0, offer.members)
+            # If the task or a hook refuses the members, this raises while they are still collected.
+            handover.ask_hooks(
+                self._client, [self._call(task, offer.id, 0, offer.members) for offer in piece]
+            )
             # The batch may be another caller's, so the remaining offers are made again until there is no batch.
             while piece and (staged := (yield from self._pipes.stage(self._ref, piece))):
                 jobs += yield from self._deliver(task, staged)

@@ -173,8 +173,8 @@ class PriorityQueue:
             wanted = min(left, _FED_AT_ONCE)
             if wanted <= 0 or not (head := (yield from self._queues.peek(self.name, 0, wanted, descending))):
                 return jobs
-            # If the task refuses an item, this raises while the item is still queued.
-            self._calls(task, head, descending)
+            # If the task or a hook refuses an item, this raises while the item is still queued.
+            handover.ask_hooks(self._client, self._calls(task, head, descending))
             staged = yield from self._queues.stage(self.name, [item for item, _ in head])
             left -= len(staged[1]) if staged else 0
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from datetime import tzinfo
-from typing import Any, Unpack
+from typing import Any, ClassVar, Unpack
+from weakref import WeakSet
 
 from msgspec import Struct, field
 
@@ -43,6 +44,8 @@ class Tasks(Decorators):
     The options are defaults for its tasks, and come before those of the app.
     """
 
+    _added: ClassVar["WeakSet[Tasks]"] = WeakSet()
+
     def __init__(self, **defaults: Unpack[SharedOptions]) -> None:
         Settings.checked(defaults, "Tasks()")
         self._defaults = defaults
@@ -79,9 +82,14 @@ class Tasks(Decorators):
         """Enqueue `call` at a fixed interval, once an app has added these tasks. It is as `App.every`."""
         self._schedule(DeclaredSchedule(call, None, interval, None, name, overlap, catch_up))
 
+    def is_in(self, registry: Registry) -> bool:
+        """Whether its tasks enqueue on the app that has this registry. It is internal."""
+        return self._owner is not None and self._owner.registry is registry
+
     def give_to(self, owner: Owner) -> None:
         """Declare the tasks in this app, and enqueue them there from now on. It is internal."""
         self._owner = owner
+        Tasks._added.add(self)
         for declaration, task in self._tasks:
             self._register(owner, declaration, task)
         self._no_app.remake_all()
@@ -94,10 +102,23 @@ class Tasks(Decorators):
 
     def _declare(self, declaration: Declaration) -> object:
         task = task_for(self._no_app, declaration.define(self._defaults))
+        if not self._owner:
+            self._succeed_if_rerun(declaration)
         if self._owner:
             self._register(self._owner, declaration, task)
         self._tasks.append((declaration, task))
         return task
+
+    def _succeed_if_rerun(self, declaration: Declaration) -> None:
+        """Join the app of the `Tasks` that an earlier run of this module made, since a reload calls no `add`."""
+        for earlier in list(Tasks._added):
+            if earlier._owner and any(
+                declaration.place.is_rerun_of(each.place) for each, _ in earlier._tasks
+            ):
+                Tasks._added.discard(earlier)
+                self.give_to(earlier._owner)
+                self.give_schedules()
+                return
 
     def _register(self, owner: Owner, declaration: Declaration, task: DefinedTask[..., Any]) -> None:
         definition = declaration.define(owner.defaults | self._defaults)

@@ -16,7 +16,7 @@ from treadle.model.limits import Duration
 from treadle.policy.backoff import DEFAULT_BACKOFF, Backoff
 from treadle.policy.retries import RetryOn, RetryPolicy
 from treadle.policy.throttling import Limit
-from treadle.tasks.dependencies import Needs
+from treadle.tasks.dependencies import Needs, has_postponed_depends
 from treadle.tasks.functions import is_async, is_generator, module_of
 from treadle.tasks.places import Place
 from treadle.tasks.registry import Batching, Definition, importable_name
@@ -90,12 +90,17 @@ class Declaration:
         self._function = function
         self._options = options
         self._batch = batch
-        self._place = Place.of(function)
-        self._needs = Needs(function)
+        self.place = Place.of(function)
+        needs = Needs(function)
         self._signature = (ItemSignature if batch else Signature)(
-            self.name, function, self._needs.by_parameter
+            self.name, function, lambda: needs.by_parameter
         )
-        if batch and len(self._signature.python.parameters) != 1:
+        # A name in an annotation may be defined later. Otherwise any mistake can be reported at once.
+        is_postponed = any(map(has_postponed_depends, signature_of(function).parameters.values()))
+        is_readable = not (is_postponed or self._signature.unresolved)
+        self._needs = None if is_readable and not needs.by_parameter else needs
+        parameters = self._signature.python.parameters if batch and is_readable else None
+        if parameters is not None and len(parameters) != 1:
             raise InvalidOption(f"The batch task {self.name} must take one argument: the list of items.")
 
     def define(self, defaults: SharedOptions) -> Definition:
@@ -116,8 +121,8 @@ class Declaration:
             options.get("lane_limit"),
             self._batch,
             aliases=self._aliases,
-            needs=self._needs if self._needs.by_parameter else None,
-            place=self._place,
+            needs=self._needs,
+            place=self.place,
         )
 
 

@@ -11,14 +11,16 @@ from typing import Annotated, Any, Literal, TypeAlias, TypeVar, get_args, get_or
 from msgspec import Struct
 
 from treadle.codec.annotations import Annotations
+from treadle.codec.wrappers import as_called
 from treadle.model import limits
 from treadle.model.errors import InvalidOption
-from treadle.tasks.functions import as_context, is_async, is_generator, name_of
+from treadle.model.lazy import lazy
+from treadle.tasks.functions import identity_of, is_async, is_generator, name_of
 
 T = TypeVar("T")
 
 Scope: TypeAlias = Literal["attempt", "process"]
-Overrides: TypeAlias = Mapping[Callable[..., Any], Callable[..., Any]]
+Overrides: TypeAlias = Mapping[Hashable, Callable[..., Any]]
 
 
 class Dependency(Struct, frozen=True):
@@ -26,6 +28,7 @@ class Dependency(Struct, frozen=True):
 
     provider: Callable[..., Any]
     scope: Scope = "attempt"
+    is_shared: bool = True  # Whether the parameters that name this provider get one value between them.
 
 
 @overload
@@ -56,20 +59,23 @@ class Provider:
     worker's event loop.
     """
 
-    def __init__(self, function: Callable[..., Any], scope: Scope, needs: dict[str, "Provider"]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], dependency: Dependency, needs: dict[str, "Provider"]
+    ) -> None:
+        self.function = function
         self.needs = needs
-        self.key: Hashable = (function, scope, *(provider.key for provider in needs.values()))
-        self.yields = is_generator(inspect.unwrap(function))
-        manager, yields_on_loop = as_context(function)
-        self.is_async = yields_on_loop if self.yields else is_async(function)
-        # This gives the value or an awaitable of it. If the provider `yields`, it gives a generator or context manager.
-        self.start = manager if yields_on_loop else function
+        scope, inner = dependency.scope, inspect.unwrap(function)
+        identity = identity_of(function) if dependency.is_shared else object()
+        self.key: Hashable = (identity, scope, *(provider.key for provider in needs.values()))
+        self.yields = is_generator(function) or is_generator(inner)
         lifetimes = {provider.lifetime for provider in needs.values()}
         if scope == "process" and "attempt" in lifetimes:
             raise InvalidOption(
                 f'{name_of(function)} has scope="process", so its own dependencies need that too.'
             )
-        is_tied = scope == "process" and (self.yields or self.is_async or "worker" in lifetimes)
+        is_tied = scope == "process" and (
+            self.yields or is_async(function) or is_async(inner) or "worker" in lifetimes
+        )
         self.lifetime: Scope | Literal["worker"] = "worker" if is_tied else scope
 
 
@@ -86,8 +92,15 @@ class Needs:
         self._given = given
         self._by_key: dict[Hashable, Provider] = {}
         self._overrides = overrides or {}
-        self.by_parameter = self._providers_of(function, ())
-        self.in_order = list(self._by_key.values())
+
+    @lazy
+    def by_parameter(self) -> dict[str, Provider]:
+        """The providers that the task names itself. They are read at first use, like any other annotation."""
+        return self._providers_of(self._function, ())
+
+    @lazy
+    def in_order(self) -> list[Provider]:
+        return list(self._by_key.values()) if self.by_parameter else []
 
     def with_overrides(self, overrides: Overrides) -> "Needs":
         return Needs(self._function, overrides, self._given)
@@ -97,26 +110,28 @@ class Needs:
             annotations = Annotations(function)
         except ValueError:  # Some built-in functions have no signature.
             return {}
+        # A task's decorators are left for its first use, since reading their source takes a while.
+        signature = as_called(function, annotations.signature) if users else annotations.signature
         providers = {}
-        for name, parameter in annotations.signature.parameters.items():
+        for name, parameter in signature.parameters.items():
             if not users and name in self._given:
                 continue
             subject = f"The parameter {name!r} of {name_of(function)}"
             if dependency := _dependency_of(parameter, annotations.parameter(name), subject):
                 providers[name] = self._provider_for(dependency, users)
-            elif users and _is_required(parameter) and not hasattr(function, "__wrapped__"):
+            elif users and _is_required(parameter):
                 raise InvalidOption(
                     f"{subject} needs a default or a Depends, since a provider gets no arguments."
                 )
         return providers
 
     def _provider_for(self, dependency: Dependency, users: tuple[object, ...]) -> Provider:
-        function = self._overrides.get(dependency.provider, dependency.provider)
+        function = self._overrides.get(identity_of(dependency.provider), dependency.provider)
         if function in users:  # A replacement may depend on the provider that it replaces.
             function = dependency.provider
         if function in users:
             raise InvalidOption(f"The provider {name_of(function)} depends on itself.")
-        provider = Provider(function, dependency.scope, self._providers_of(function, (*users, function)))
+        provider = Provider(function, dependency, self._providers_of(function, (*users, function)))
         return self._by_key.setdefault(provider.key, provider)
 
 
@@ -129,12 +144,20 @@ def _dependency_of(parameter: Parameter, hint: Any, subject: str) -> Dependency 
                 raise InvalidOption(
                     f"{subject} is a FastAPI {type(mark).__name__}, but a job has no request."
                 )
-            return Dependency(mark.dependency or hint)
+            return Dependency(mark.dependency or hint, is_shared=mark.use_cache)
         if isinstance(mark, Dependency):
             if parameter.kind is Parameter.POSITIONAL_ONLY:
                 raise InvalidOption(f"{subject} has a Depends, so it cannot be positional-only.")
             return mark
+    if has_postponed_depends(parameter):
+        raise InvalidOption(
+            f"{subject} has a Depends that cannot be evaluated. Define its provider at the top level."
+        )
     return None
+
+
+def has_postponed_depends(parameter: Parameter) -> bool:
+    return isinstance(parameter.annotation, str) and "Depends(" in parameter.annotation
 
 
 def _is_required(parameter: Parameter) -> bool:

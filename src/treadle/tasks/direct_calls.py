@@ -1,6 +1,6 @@
 """Runs a task's function in the caller's own process, with a stand-in for its job and with its dependencies."""
 
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
@@ -28,7 +28,8 @@ def call_directly(registry: Registry | None, task: Definition, args: Any, kwargs
         if task.needs:
             opened, supplier = Opened(), _supplier(registry, stack.enter_context(closing(_OwnLoop())))
             stack.push(lambda kind, error, traceback: opened.close(error))
-            kwargs = kwargs | supplier.values(_unmet(task, task.needs, args, kwargs), opened)
+            needs, complete = _unmet(task, task.needs, args, kwargs)
+            args, kwargs = complete(supplier.values(needs, opened))
         return task.function(*args, **kwargs)
 
 
@@ -40,7 +41,8 @@ async def acall_directly(
             if task.needs:
                 opened, supplier = Opened(), _supplier(registry)
                 stack.push_async_exit(lambda kind, error, traceback: opened.aclose(error))
-                kwargs = kwargs | await supplier.avalues(_unmet(task, task.needs, args, kwargs), opened)
+                needs, complete = _unmet(task, task.needs, args, kwargs)
+                args, kwargs = complete(await supplier.avalues(needs, opened))
             return await task.function(*args, **kwargs)
 
 
@@ -55,10 +57,24 @@ def _stand_in(task: Definition, arguments: Arguments) -> Iterator[None]:
         current.reset(token)
 
 
-def _unmet(task: Definition, needs: Needs, args: Any, kwargs: dict[str, Any]) -> Needs:
-    """Return the task's needs without those that the caller has given values for."""
-    given = task.signature.whole.bind_partial(*args, **kwargs).arguments.keys() & needs.by_parameter
-    return Needs(task.function, given=given) if given else needs
+def _unmet(
+    task: Definition, needs: Needs, args: Any, kwargs: dict[str, Any]
+) -> tuple[Needs, Callable[[dict[str, Any]], Arguments]]:
+    """Return the needs that the caller has given no values for, and a function that adds their values to the call.
+
+    Positional arguments mean what they would to `enqueue`, unless there are too many for that.
+    """
+    signature, given = task.signature, kwargs.keys() & needs.by_parameter
+    try:
+        signature.python.bind_partial(*args)
+    except TypeError:
+        given = signature.whole.bind_partial(*args, **kwargs).arguments.keys() & needs.by_parameter
+        return Needs(task.function, given=given), lambda values: (args, kwargs | values)
+    stored = {name: value for name, value in kwargs.items() if name not in given}
+    own = {name: kwargs[name] for name in given}
+    return Needs(task.function, given=given) if given else needs, lambda values: signature.inject(
+        args, stored, values | own
+    )
 
 
 def _supplier(registry: Registry | None, loop: "_OwnLoop | None" = None) -> Supplier:

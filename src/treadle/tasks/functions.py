@@ -1,7 +1,7 @@
 """Tells what kind of function a user has given as a task, a hook or a provider."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
@@ -33,3 +33,8 @@ def module_of(function: Callable[..., Any]) -> str:
 
 def name_of(function: Callable[..., Any]) -> str:
     return getattr(function, "__qualname__", type(function).__qualname__)
+
+
+def identity_of(function: Callable[..., Any]) -> Hashable:
+    """Return a key for a callable. Bound methods are equal without being identical, and some objects have no hash."""
+    return function if inspect.isroutine(function) else id(function)

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any, TypeVar
 
-from msgspec import Raw, msgpack
+from msgspec import msgpack
 
 from treadle.client.client import Client
-from treadle.codec.signature import Body
-from treadle.engines.records import BUILT_IN_TASKS, Placement, split_line
+from treadle.codec.signature import Body, split_body
+from treadle.engines.records import Placement, split_line
 from treadle.model import limits
 from treadle.model.errors import InvalidOption
 from treadle.model.lazy import lazy
@@ -18,13 +18,12 @@ T = TypeVar("T")
 # This comes on top of the limit for a job's size, so that a hook cannot make a job too large.
 _MAX_ADDED_BYTES = 64 * 1024
 
-_split = msgpack.Decoder(tuple[Raw, Raw, dict[str, Raw] | None]).decode
-
 
 class OutgoingJob:
     """A job that is about to be stored, as an `on_enqueue` hook sees it. Only changes to its `headers` are kept.
 
     `id` is its custom id, or None. Once an enqueue of this job alone has stored it, `id` is the stored job's.
+    In a `dry_run` the hook can only refuse the job, and will see it again when it is stored.
     """
 
     def __init__(
@@ -36,6 +35,7 @@ class OutgoingJob:
         self.lane = placement.lane
         self.tags = placement.tags
         self.headers = headers
+        self.dry_run = sending.dry_run
         self._sending = sending
         self._body = body
 
@@ -67,8 +67,9 @@ class OutgoingJob:
 class Sending:
     """The context of one enqueue, which may store one job or many."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, *, dry_run: bool = False) -> None:
         self.client = client
+        self.dry_run = dry_run
         self._hooks = client.enqueue_hooks
         self._stack: ExitStack | None = None
         self._entered: dict[object, Any] = {}
@@ -90,9 +91,9 @@ class Sending:
 
     def stamp(self, placement: Placement, body: bytes) -> bytes:
         """Call the hooks for a job of a user's task, and return its body with the headers that they have left."""
-        if not self._hooks or split_line(placement.line)[1] in BUILT_IN_TASKS:
+        if not self._hooks or split_line(placement.line)[1] in self.client.own_tasks:
             return body
-        args, kwargs, options = _split(body)
+        args, kwargs, options = split_body(body)
         own = msgpack.decode(options["headers"]) if options and "headers" in options else {}
         job = self._last = OutgoingJob(self, placement, body, dict(own))
         for hook in self._hooks:

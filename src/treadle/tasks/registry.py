@@ -5,7 +5,7 @@ import inspect
 import os
 import sys
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -55,7 +55,7 @@ class Definition(Struct, frozen=True):
     singleton: Callable[[], Op[None]] | None = None
     no_prefetch: bool = False  # If true, a worker claims a job only when it can start that job at once.
     aliases: tuple[str, ...] = ()
-    needs: Needs | None = None  # None if it has no dependencies
+    needs: Needs | None = None  # None if it is known to have no dependencies
     place: Place | None = None
 
     @property
@@ -132,9 +132,9 @@ class Registry:
         self.middleware: list[Hook] = []
         self.failure_hooks: list[Hook] = []
         self.enqueue_hooks: list[Hook] = []
-        # The modules that have added a `Tasks`, which an isolated job has to import.
-        self.adders: list[str] = []
-        self.overrides: dict[Callable[..., Any], Callable[..., Any]] = {}
+        # The modules that have added a `Tasks` or registered a type, which an isolated job has to import.
+        self.set_up_by: list[str] = []
+        self.overrides: dict[Hashable, Callable[..., Any]] = {}
         self.process_values = SharedValues()
         # A job that carries an option of one of these names calls that hook just before it completes or fails for
         # good. The hook gets the option's value, and whether the job succeeded.

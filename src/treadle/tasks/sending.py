@@ -1,7 +1,6 @@
-"""Stores the jobs of one enqueue, with what they get from their surroundings: a job's tags and a tracer's headers."""
+"""Stores the jobs of one enqueue, with what they get from their surroundings: a job's tags and the hooks' headers."""
 
-import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import repeat
 from operator import attrgetter
 from typing import Any, TypeAlias
@@ -15,15 +14,14 @@ from treadle.client.inserts import in_chunks, insert, together
 from treadle.client.job import Job
 from treadle.client.tickets import Ticket
 from treadle.engines.ops import Op
-from treadle.engines.records import Condition, Inserted, NewJobs, Placement, split_line
+from treadle.engines.records import Condition, Inserted, NewJobs, Placement
 from treadle.model.errors import JobRefused, TreadleError, how_many_stored
 from treadle.tasks.outgoing import Sending
 from treadle.tasks.transactions import enqueue_in
 
-log = logging.getLogger("treadle")
-
-
 Calls: TypeAlias = Iterable[tuple[Placement, bytes]]
+IfRefused: TypeAlias = Callable[[Placement, bytes, JobRefused], tuple[Placement, bytes]]
+"""Gives the job to store in place of one that a hook has refused."""
 
 
 def inherited_tags() -> tuple[str, ...]:
@@ -57,14 +55,12 @@ def stamp_all(sending: Sending, calls: Calls) -> Calls:
     return ((placement, sending.stamp(placement, body)) for placement, body in calls)
 
 
-def _unless_refused(sending: Sending, calls: Calls) -> Calls:
+def _stamp_or_replace(sending: Sending, calls: Calls, if_refused: IfRefused) -> Calls:
     for placement, body in calls:
         try:
             yield placement, sending.stamp(placement, body)
         except JobRefused as refusal:
-            log.warning(
-                "A job of %s was refused, and is left out: %s", split_line(placement.line)[1], refusal
-            )
+            yield if_refused(placement, body, refusal)
 
 
 def redeem_parents(client: Client, jobs: NewJobs) -> Op[None]:
@@ -102,9 +98,9 @@ def store_all(client: Client, calls: Calls, transaction: Transaction | None = No
 
 
 def send_jobs(
-    client: Client, jobs: NewJobs, condition: Condition | None = None, *, skip_refused: bool = False
+    client: Client, jobs: NewJobs, condition: Condition | None = None, *, if_refused: IfRefused | None = None
 ) -> Op[Inserted]:
-    """Store the jobs in one write, which hooks see as one enqueue. A refused job stops all, unless `skip_refused`."""
+    """Store the jobs in one write, which hooks see as one enqueue. A refused job stops all, without `if_refused`."""
     if tags := inherited_tags():
         jobs = NewJobs([with_tags(placement, tags) for placement in jobs.placements], jobs.bodies)
     yield from redeem_parents(client, jobs)
@@ -112,7 +108,9 @@ def send_jobs(
         return (yield from insert(client.engine, jobs, condition))
     with Sending(client) as sending:
         calls = zip(jobs.placements, jobs.bodies, strict=True)
-        jobs = together((_unless_refused if skip_refused else stamp_all)(sending, calls))
+        jobs = together(
+            _stamp_or_replace(sending, calls, if_refused) if if_refused else stamp_all(sending, calls)
+        )
         inserted = yield from insert(client.engine, jobs, condition)
         if len(jobs.bodies) == 1:
             sending.stored_as(id_of(inserted.keys[0], jobs.placements[0].alias))

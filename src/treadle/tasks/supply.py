@@ -3,9 +3,15 @@
 import threading
 from collections.abc import Awaitable, Callable, Generator, Hashable, Iterator
 from concurrent.futures import Future
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, ExitStack, contextmanager
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    ExitStack,
+    asynccontextmanager,
+    contextmanager,
+)
 from contextvars import Context
-from types import GeneratorType
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from treadle.engines.forks import reset_in_child
@@ -69,13 +75,16 @@ def _as_generator(manager: AbstractContextManager[T]) -> Iterator[T]:
         yield value
 
 
-def _make(provider: Provider, values: Values, opened: Opened, bridge: Bridge | None) -> Any:
-    made = provider.start(**_by_name(provider.needs, values)) if provider.needs else provider.start()
-    if provider.is_async:
-        assert bridge
-        made = bridge.hold(made) if provider.yields else bridge.call(made)
-    if not provider.yields:
-        return made
+def _start(provider: Provider, values: Values) -> Any:
+    """Call a provider. Only what it returns shows whether it is async, since a decorator may hide or change that."""
+    made = provider.function(**_by_name(provider.needs, values)) if provider.needs else provider.function()
+    return (
+        asynccontextmanager(lambda: made)() if type(made) is AsyncGeneratorType and provider.yields else made
+    )
+
+
+def _open(made: Any, opened: Opened) -> Any:
+    """Return what a generator or a context manager yields."""
     generator = made if type(made) is GeneratorType else _as_generator(made)
     for value in generator:
         opened.append(generator)
@@ -83,12 +92,21 @@ def _make(provider: Provider, values: Values, opened: Opened, bridge: Bridge | N
     raise RuntimeError("A provider that is a generator must yield its value.")
 
 
-async def _amake(provider: Provider, values: Values, opened: Opened) -> Any:
-    if not provider.is_async:
-        return _make(provider, values, opened, None)
-    made = provider.start(**_by_name(provider.needs, values))
+def _make(provider: Provider, values: Values, opened: Opened, bridge: Bridge | None) -> Any:
+    made = _start(provider, values)
     if not provider.yields:
-        return await made
+        return bridge.call(made) if bridge and type(made) is CoroutineType else made
+    if type(made) is not GeneratorType and bridge and hasattr(made, "__aenter__"):
+        made = bridge.hold(made)
+    return _open(made, opened)
+
+
+async def _amake(provider: Provider, values: Values, opened: Opened) -> Any:
+    made = _start(provider, values)
+    if not provider.yields:
+        return await made if type(made) is CoroutineType else made
+    if not hasattr(made, "__aenter__"):
+        return _open(made, opened)
     value = await made.__aenter__()
     opened.append(made)
     return value

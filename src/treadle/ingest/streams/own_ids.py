@@ -6,17 +6,16 @@ must lose neither. So such jobs are stored with `on_conflict="error"`, and are o
 
 import logging
 
-from msgspec import Raw, msgpack, structs
+from msgspec import structs
 
 from treadle.client.reads import read_job
+from treadle.codec.signature import split_body
 from treadle.engines.ops import Op
 from treadle.engines.protocol import Engine
 from treadle.engines.records import Detail, Placement, split_line
 from treadle.ingest.streams.buffer import NewJob
 
 log = logging.getLogger("treadle")
-
-_split = msgpack.Decoder(tuple[Raw, Raw, Raw]).decode
 
 
 def own_id(placement: Placement) -> str | None:
@@ -50,5 +49,5 @@ def _unfinished_call(engine: Engine, job_id: str) -> Op[object]:
 
 def _call_of(line: str, body: bytes) -> object:
     """Return a job's task and arguments. Its options are left out, because hooks add headers to them."""
-    args, kwargs, _ = _split(body)
+    args, kwargs, _ = split_body(body)
     return split_line(line)[1], bytes(args), bytes(kwargs)

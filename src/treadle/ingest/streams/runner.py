@@ -197,7 +197,11 @@ class Runner:
         client = self._stream.client
         while True:
             try:
-                return (yield from send_jobs(client, together(jobs), step, skip_refused=True))
+                return (
+                    yield from send_jobs(
+                        client, together(jobs), step, if_refused=self._targets.reject_refused
+                    )
+                )
             except DuplicateJob:
                 jobs = yield from settle_ids(client.engine, jobs)
 

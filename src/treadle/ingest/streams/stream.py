@@ -82,6 +82,7 @@ class Stream:
             self.name, self._run, RetryPolicy(_WITHOUT_END, backoff, Exception), self._ensure
         )
         rejects = self._define(f"{self.name}.malformed", _malformed, RetryPolicy(0, backoff, Exception))
+        client.own_tasks |= {self.name, rejects.name}
         self._rejects: Enqueuer[..., Any] = Enqueuer(client, rejects.signature, rejects.placement)
 
     def __repr__(self) -> str:

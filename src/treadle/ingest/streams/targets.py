@@ -14,10 +14,11 @@ from treadle.client.client import Client
 from treadle.codec.jsonable import strictly_jsonable
 from treadle.codec.shapes import Mode
 from treadle.engines.ops import Op
-from treadle.engines.records import BUILT_IN_TASKS, Placement, line_of
+from treadle.engines.records import BUILT_IN_TASKS, Placement, line_of, split_line
 from treadle.ingest.streams.buffer import NewJob
 from treadle.ingest.streams.items import Malformed, NamedCall
-from treadle.model.errors import InvalidOption, TreadleError, UnstorableValue
+from treadle.ingest.streams.own_ids import own_id
+from treadle.model.errors import InvalidOption, JobRefused, TreadleError, UnstorableValue
 from treadle.model.jobs import UNSTARTED
 from treadle.policy.history import shorten
 from treadle.tasks.options import Using, moment
@@ -69,6 +70,13 @@ class TargetTasks:
 
     def enqueue(self, item: Any) -> Op[object]:
         return store_all(self._client, self.jobs_for(item))
+
+    def reject_refused(self, placement: Placement, body: bytes, refusal: JobRefused) -> NewJob:
+        """Return the failed job that keeps a call which a hook has refused, since its source cannot be told."""
+        task = split_line(placement.line)[1]
+        args, kwargs, _ = self._client.signature_for(task).read(body)
+        call = {"task": task, "args": args, "kwargs": kwargs or {}}
+        return self._reject(call, f"An on_enqueue hook has refused it: {refusal}", own_id(placement))
 
     def _job_named_by(self, item: NamedCall) -> NewJob:
         try:

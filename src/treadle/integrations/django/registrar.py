@@ -9,6 +9,7 @@ from typing import Any
 from treadle.app import App
 from treadle.client.info import describe_job
 from treadle.codec.annotations import signature_of
+from treadle.codec.wrappers import as_called
 from treadle.engines.records import MICRO, Details, Record
 from treadle.integrations.django.connections import TidyConnections, closing_connections
 from treadle.integrations.django.framework import Task, TaskContext, TaskResult, signals_named
@@ -73,7 +74,9 @@ class Registrar:
         runner: Any = arun if inspect.iscoroutinefunction(task.func) else run
         functools.update_wrapper(runner, task.func, updated=())
         # Django passes JSON whatever the annotations say, so only the parameters' names are checked.
-        parameters = list(signature_of(task.func).parameters.values())[task.takes_context :]
+        parameters = list(as_called(task.func, signature_of(task.func)).parameters.values())[
+            task.takes_context :
+        ]
         runner.__signature__ = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
         return runner
 

@@ -233,7 +233,7 @@ class Children:
         hooks = [*registry.lifespans, *registry.middleware, *registry.failure_hooks, *registry.enqueue_hooks]
         modules = [
             module_of(run.definition.function),
-            *registry.adders,
+            *registry.set_up_by,
             *(module_of(hook.function) for hook in hooks),
         ]
         wanted = [

@@ -148,11 +148,12 @@ def _fire(client: Client, snapshot: Snapshot, state: ScheduleState) -> Op[None]:
     if ticks and not spec.overlap and (yield from snapshot.unfinished_run()):
         ticks, state.skipped = [], state.skipped + 1
     state.move_past(snapshot.now)
+    jobs, swap = snapshot.firing(structs.replace(state), ticks)
     try:
-        yield from send_jobs(client, *snapshot.firing(structs.replace(state), ticks))
-    except (StoreError, ConditionFailed):
-        raise
-    except Exception as error:  # An enqueue hook has raised it, and must not stop the worker.
+        yield from send_jobs(client, jobs, swap)
+    except Exception as error:  # The error of an enqueue hook must not stop the worker.
+        if isinstance(error, StoreError | ConditionFailed) or not client.enqueue_hooks:
+            raise
         is_meant = isinstance(error, JobRefused)
         log.warning("The schedule %r skips a tick: %s", snapshot.name, error, exc_info=not is_meant)
         yield from snapshot.write(structs.replace(state, skipped=state.skipped + 1))
