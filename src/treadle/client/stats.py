@@ -25,8 +25,9 @@ class Stats:
         _, rows = yield from self._client.engine.counters.read(TOTALS)
         timeouts, crashes = (yield from self._counts(TIMEOUTS)), (yield from self._counts(CRASHES))
         return [
-            TaskStats(*split_line(line), *read_row(row), timeouts.get(line, 0), crashes.get(line, 0))
-            for line, row in sorted(rows.items())
+            TaskStats(queue, task, *read_row(rows[line]), timeouts.get(line, 0), crashes.get(line, 0))
+            for line in sorted(rows)
+            for queue, task in [split_line(line)]
         ]
 
     def _lost_workers(self) -> Op[int]:

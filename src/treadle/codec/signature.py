@@ -6,11 +6,10 @@ options.
 
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
-from inspect import Parameter
 from operator import is_
 from typing import Annotated, Any, NamedTuple, TypeAlias, get_args, get_origin
 
-from msgspec import ValidationError
+from msgspec import Raw, ValidationError, msgpack
 
 from treadle.codec.annotations import Annotations, unresolved_part
 from treadle.codec.checks import has_same_items
@@ -21,6 +20,7 @@ from treadle.codec.values import SCALARS, Codec, unreadable
 from treadle.codec.wrappers import as_called, positional_names
 from treadle.model.errors import InvalidArguments, InvalidOption, UnreadableValue
 from treadle.model.lazy import lazy
+from treadle.model.text import REDACT
 
 Options: TypeAlias = dict[str, Any] | None
 Arguments: TypeAlias = tuple[Sequence[Any], dict[str, Any]]
@@ -28,6 +28,10 @@ Body: TypeAlias = tuple[list[Any], dict[str, Any] | None, Options]
 Form: TypeAlias = tuple[type | str, ...]
 _MAX_REMEMBERED = 256
 _EXACT = Mode.EXACT
+
+
+split_body = msgpack.Decoder(tuple[Raw, Raw, dict[str, Raw] | None]).decode
+"""Gives a body's three parts with their values still encoded, for code that compares or extends it."""
 
 
 class _Parameter(NamedTuple):
@@ -53,15 +57,14 @@ class Signature:
     """A task's parameters and annotations, which check, encode and decode its calls.
 
     Without a `function`, it accepts any call. That serves a producer that knows a task only by its name.
-    The `injected` parameters get their values from the worker, so a call leaves them out.
-    `redacted` has the names of the parameters in `redact`, and their positions.
+    `injected` names the parameters that get their values from the worker, which a call leaves out.
     """
 
     def __init__(
         self,
         name: str,
         function: Callable[..., Any] = _takes_anything,
-        injected: Collection[str] = (),
+        injected: Callable[[], Collection[str]] = tuple,
         redact: Collection[str] = (),
     ) -> None:
         self._name = name
@@ -73,20 +76,27 @@ class Signature:
         # These forms of call are known to fit from their types alone, so most calls need just one look-up.
         self._valid_to_send: dict[Form, bool] = {}  # The value says whether all the types are scalars.
         self._valid_to_run: set[Form] = set()
-        self.redacted = [each for parameter in redact for each in self._ways_to_give(parameter)]
+        self._redact = redact
+        for parameter in redact:
+            self._check_redactable(parameter)
 
-    def _ways_to_give(self, name: str) -> list[str | int]:
-        parameters, positional = self.python.parameters, positional_names(self.python.parameters.values())
-        kinds = {each.kind for each in parameters.values()}
-        if name in positional:
-            return [name, positional.index(name)]
-        if (
-            parameters[name].kind is Parameter.KEYWORD_ONLY
-            if name in parameters
-            else Parameter.VAR_KEYWORD in kinds
-        ):
-            return [name]
-        raise InvalidOption(f"{self._name} cannot redact {name!r}, since no single argument has that name.")
+    def _check_redactable(self, name: str) -> None:
+        parameters = self.whole.parameters.values()
+        named = {each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
+        takes_any = any(each.kind is each.VAR_KEYWORD and each.name != name for each in parameters)
+        if name not in named and not takes_any:
+            raise InvalidOption(
+                f"{self._name} cannot redact {name!r}, since no single argument has that name."
+            )
+
+    @lazy
+    def redacted(self) -> list[str | int]:
+        """The names in `redact`, and the positions at which those arguments can be given."""
+        positional = positional_names(self.python.parameters.values()) if self._redact else []
+        return [
+            *self._redact,
+            *(position for position, name in enumerate(positional) if name in self._redact),
+        ]
 
     @lazy
     def whole(self) -> inspect.Signature:
@@ -96,12 +106,12 @@ class Signature:
     @lazy
     def _injected_positions(self) -> list[tuple[int, str]]:
         names = positional_names(self.whole.parameters.values())
-        return [(position, name) for position, name in enumerate(names) if name in self._injected]
+        return [(position, name) for position, name in enumerate(names) if name in self._injected()]
 
     @lazy
     def python(self) -> inspect.Signature:
         """The parameters that a job has arguments for."""
-        parameters = [each for name, each in self.whole.parameters.items() if name not in self._injected]
+        parameters = [each for name, each in self.whole.parameters.items() if name not in self._injected()]
         return self.whole.replace(parameters=parameters)
 
     @lazy
@@ -138,6 +148,8 @@ class Signature:
 
     def encode(self, args: Sequence[Any], kwargs: dict[str, Any], options: Options = None) -> bytes:
         """Check a call, and return it as a job's body."""
+        if self._redact:
+            options = self._marked(options)
         scalars = self._valid_to_send.get(_form(args, kwargs) if kwargs else tuple(map(type, args)))
         try:  # Encoding comes first, because only it limits the size and depth of a value.
             body = self.codec.encode_call(args, kwargs, options, scalars)
@@ -153,7 +165,11 @@ class Signature:
 
     def encode_rest(self, args: Sequence[Any], kwargs: dict[str, Any], options: Options) -> bytes:
         """Check and encode a call whose first argument will be added later, as a workflow does."""
-        return self.codec.encode_call(*self.conform(args, kwargs, _EXACT, skipped=1), options)
+        return self.codec.encode_call(*self.conform(args, kwargs, _EXACT, skipped=1), self._marked(options))
+
+    def _marked(self, options: Options) -> Options:
+        """Add what is redacted to a job's options, for viewers that lack the task's code."""
+        return {**(options or {}), REDACT: self.redacted} if self._redact else options
 
     def as_sent(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -231,17 +247,37 @@ class Signature:
         try:
             return shape.admit(value, mode, name)
         except TypeError:
-            if name in self.redacted:
+            if name in self._redact:
                 raise TypeError(f"{name} does not fit its annotation, and is redacted") from None
             raise
+
+    @property
+    def unresolved(self) -> list[str]:
+        """The parameters' annotations that cannot be evaluated now, and so may hide a dependency."""
+        parts = map(unresolved_part, map(self.hint, self._annotations.signature.parameters))
+        return [part.text for part in parts if part]
+
+    def _doubts(self) -> str:
+        """Say what may have given a wrong idea of the parameters, to add to an error."""
+        if unresolved := self.unresolved:
+            return f". If {unresolved[0]} stands for a dependency, it must be importable at run time"
+        if hasattr(self._function, "__wrapped__") and not hasattr(self._function, "__signature__"):
+            return ". If a decorator changes the task's parameters, give its wrapper a __signature__"
+        return ""
 
     def _bind(self, positional: int, *keywords: str) -> list[_Parameter]:
         """Return the parameter that each argument goes to, in a call with these positional and keyword arguments."""
         call = (positional, *keywords)
         numbers = {keyword: positional + index for index, keyword in enumerate(keywords)}
-        self.python.bind_partial(*range(positional), **numbers)  # so that a misspelt name is reported first
+        try:
+            self.python.bind_partial(
+                *range(positional), **numbers
+            )  # so that a misspelt name is reported first
+            arguments = self.python.bind(*range(positional), **numbers).arguments
+        except TypeError as error:
+            raise TypeError(f"{error}{self._doubts()}") from None
         found: dict[int, _Parameter] = {}
-        for name, bound in self.python.bind(*range(positional), **numbers).arguments.items():
+        for name, bound in arguments.items():
             indexes = (
                 bound.values() if isinstance(bound, dict) else bound if isinstance(bound, tuple) else [bound]
             )

@@ -3,6 +3,7 @@
 import re
 
 MASK = "**********"  # This is shown in place of a secret.
+REDACT = "redact"  # The option of a stored job that names the arguments to mask.
 
 
 def printable(text: str) -> str:

@@ -6,11 +6,10 @@ They are named by keyword and also by position, since a viewer that lacks the ta
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from treadle.model.text import MASK
+from treadle.model.text import MASK, REDACT
 
 Redacted: TypeAlias = Collection[str | int]
 
-OPTION = "redact"
 _SHORTEST_SCRUBBED = 4  # Anything shorter is likely to turn up in a message by chance.
 
 
@@ -18,7 +17,7 @@ def masked(
     args: Sequence[Any], kwargs: Mapping[str, Any] | None, options: Mapping[str, Any] | None, known: Redacted
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """Return a stored call's arguments without those that it marks as redacted, or that are `known` to be."""
-    hidden = [*known, *(options or {}).get(OPTION, ())]
+    hidden = [*known, *(options or {}).get(REDACT, ())]
     first = 1 if options and "input" in options else 0  # A workflow's step gets its first argument later.
     return (
         tuple(MASK if position in hidden else value for position, value in enumerate(args, first)),

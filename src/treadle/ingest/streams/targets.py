@@ -2,7 +2,7 @@
 
 import reprlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
@@ -13,12 +13,15 @@ from msgspec import structs
 from treadle.client.client import Client
 from treadle.codec.jsonable import strictly_jsonable
 from treadle.codec.shapes import Mode
+from treadle.codec.signature import Signature
 from treadle.engines.ops import Op
-from treadle.engines.records import BUILT_IN_TASKS, Placement, line_of
+from treadle.engines.records import BUILT_IN_TASKS, Placement, line_of, split_line
 from treadle.ingest.streams.buffer import NewJob
 from treadle.ingest.streams.items import Malformed, NamedCall
-from treadle.model.errors import InvalidOption, TreadleError, UnstorableValue
+from treadle.ingest.streams.own_ids import own_id
+from treadle.model.errors import InvalidOption, JobRefused, TreadleError, UnstorableValue
 from treadle.model.jobs import UNSTARTED
+from treadle.model.text import REDACT
 from treadle.policy.history import shorten
 from treadle.tasks.options import Using, moment
 from treadle.tasks.sending import store_all
@@ -70,6 +73,13 @@ class TargetTasks:
     def enqueue(self, item: Any) -> Op[object]:
         return store_all(self._client, self.jobs_for(item))
 
+    def reject_refused(self, placement: Placement, body: bytes, refusal: JobRefused) -> NewJob:
+        """Return the failed job that keeps a call which a hook has refused, since its source cannot be told."""
+        task = split_line(placement.line)[1]
+        args, kwargs, _ = self._client.signature_for(task).read(body)
+        call = {"task": task, "args": args, "kwargs": kwargs or {}}
+        return self._reject(call, f"An on_enqueue hook has refused it: {refusal}", own_id(placement))
+
     def _job_named_by(self, item: NamedCall) -> NewJob:
         try:
             target = _with_options(self._target_named(item.task), item.options)
@@ -111,6 +121,8 @@ class TargetTasks:
         If neither form can be stored, the job's error says so and shows the start of the item.
         """
         reason, rejects = shorten(reason), self._rejects
+        if any(signature.redacted for signature in self._signatures()):
+            rejects = rejects.carrying(REDACT, [0])  # The item may hold what one of its tasks redacts.
         with suppress(InvalidOption):  # The id may be the very thing that is wrong with the item.
             rejects = _with_options(rejects, {"id": job_id})
         try:
@@ -122,6 +134,9 @@ class TargetTasks:
                 preview = shorten(_PREVIEW.repr(data))
                 call = rejects.prepare(None, f"{reason} The item could not be kept. It was like {preview}")
         return call.placement, call.body
+
+    def _signatures(self) -> Iterable[Signature]:
+        return [target.signature for target in self._targets] or self._client.signatures.values()
 
     def backlog(self) -> Op[int]:
         """Return how many of the targets' jobs have not started."""
