@@ -38,6 +38,7 @@ def owners():
         "flow": treadle.Flow,
         "job": treadle.Job,
         "queue": treadle.Queue,
+        "lane": treadle.Lane,
         "tag": treadle.Tag,
         "current": treadle.CurrentJob,
         "stream": treadle.Stream,

@@ -1,13 +1,16 @@
 """Pausing a lane, overriding a limit, and seeing the largest lanes."""
 
 import threading
+from collections import Counter
 from datetime import timedelta
+from random import Random
 
 import pytest
 
 import treadle
 from tests.support import advance, drain, eventually
 from treadle import InvalidOption, Limit, Override
+from treadle.engines.ops import run
 from treadle.moving import migrate
 
 
@@ -183,3 +186,42 @@ def test_pauses_and_overrides_move_with_a_store(app, echo, tmp_path):
         ("b", True, True),
     ]
     assert target.limits.list() == [Override("echo", "c", Limit(rate="5/s"))]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_the_lists_of_lanes_and_failures_follow_every_change(app, seed):
+    random, paused, jobs = Random(seed), set(), []
+
+    def work(fails):
+        assert treadle.current_job().lane not in paused, "ran while paused"
+        if fails:
+            raise KeyError
+
+    limits = [None, Limit(running=1), Limit(ordered=True)]
+    tasks = [app.task(name=f"t{n}", lane_limit=limit, retries=0)(work) for n, limit in enumerate(limits)]
+    for _ in range(60):
+        lane, action = random.choice("abc"), random.choice("eeeepprcxdo")
+        if action == "e":
+            options = {
+                "lane": lane,
+                "priority": random.choice([0, 0, 1]),
+                "after": random.sample(jobs, len(jobs) % 4 == 3),
+            }
+            jobs += random.choice(tasks).using(**options).map([random.random() < 0.3] * 3)
+        elif action == "p":
+            (app.lane(lane).resume if lane in paused else app.lane(lane).pause)()
+            paused ^= {lane}
+        elif action == "o":
+            app.limits.set(random.choice(tasks).name, Limit(running=random.randint(1, 3)), lane=lane)
+        elif action == "d":
+            drain(app)
+            assert {lane.name for lane in app.lanes() if lane.pending} <= paused
+        elif jobs:
+            job = random.choice(jobs)
+            {"r": job.retry, "c": job.cancel, "x": lambda: (job.delete(), jobs.remove(job))}[action]()  # noqa: B023
+        stored = app.jobs(limit=1000).items
+        pending = Counter(job.lane for job in stored if job.state == "pending")
+        assert {lane.name: lane.pending for lane in app.lanes() if lane.pending} == pending
+        groups, failed = run(app.client.engine.failures.tallies())
+        assert sum(group.jobs for group in groups) == failed == sum(job.state == "failed" for job in stored)
+        assert not any("ran while paused" in (job.error or "") for job in stored)

@@ -105,7 +105,11 @@ class Side:
                 report.progress[key] = f'{{"done": {number}}}'
             else:
                 history = None if ending is State.PENDING else f"turn {number}\n"
-                report.settled.append(Settlement(key, ending, DELAY * (ending is State.SCHEDULED), history))
+                delay, failure = (
+                    DELAY * (ending is State.SCHEDULED),
+                    "cause" if ending is State.FAILED else None,
+                )
+                report.settled.append(Settlement(key, ending, delay, history, failure=failure))
         turn = Exchange(session, number, lease, demand)
         if holding is not None:
             turn.holding, turn.profile = [self.keys[job] for job in holding], "profile"
@@ -297,6 +301,12 @@ class Engines(RuleBasedStateMachine):
                 (j["line"], j["state"]) for j in jobs
             )
             assert set(paused) == self.paused
+            groups, failed = run(side.engine.failures.tallies())
+            by_task = Counter(split_line(j["line"])[1] for j in jobs if j["state"] is State.FAILED)
+            assert ({each.group: each.jobs for each in groups}, failed) == (
+                {f"{task}\tcause": count for task, count in by_task.items()},
+                by_task.total(),
+            )
             for alias in ALIASES:
                 holders = [side.keys[number] for number, job in self.jobs.items() if job["alias"] == alias]
                 assert [run(side.engine.find(alias, None))] == (holders or [None])
