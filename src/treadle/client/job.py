@@ -13,6 +13,7 @@ from treadle.client.info import describe_job
 from treadle.client.logs import job_log, read_log
 from treadle.client.output import Output
 from treadle.client.signals import encode_signal, send_signal
+from treadle.client.stacks import ask_for_stack
 from treadle.codec.results import decode_success
 from treadle.engines.ops import Op, twins
 from treadle.engines.records import RETURN, Action, Record, split_line
@@ -124,12 +125,19 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
         return self.output(after, timeout)
 
     def _logs(self) -> Op[list[LogLine]]:
-        """Return what the job's attempts logged through `logging`, oldest first. The last 256 KiB are kept."""
+        """Return what the job's attempts logged or printed, oldest first. The last 256 KiB are kept."""
         key = yield from self._key()
         for _, info in (yield from self.client.read([key], with_args=False)):
             ended = max((attempt.finished_at.timestamp() for attempt in info.history), default=0)
             return (yield from read_log(self.client.engine.logs, job_log(key), ended))
         raise JobNotFound(self.id)
+
+    def _stack(self) -> Op[str]:
+        """Return where the job's code is now, as text. Its worker answers within about a second.
+
+        Raises JobNotRunning, or WorkerUnresponsive after 3 seconds with no answer.
+        """
+        return (yield from ask_for_stack(self.client.engine, (yield from self._key()), self.id))
 
     def _workflow(self, limit: int = 200, *, with_results: bool = False) -> Op[list[JobInfo]]:
         """Return the nearest `limit` jobs that are connected to this one, oldest first and without their arguments.
@@ -194,6 +202,7 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
     result, aresult = twins(_result)
     signal, asignal = twins(_signal)
     logs, alogs = twins(_logs)
+    stack, astack = twins(_stack)
     cancel, acancel = twins(_cancel)
     retry, aretry = twins(_retry)
     delete, adelete = twins(_delete)

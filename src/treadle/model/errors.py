@@ -98,6 +98,14 @@ class WorkerNotFound(TreadleError, LookupError):
     """No worker has this id, or no live one is in this group."""
 
 
+class WorkerUnresponsive(TreadleError, TimeoutError):
+    """A worker did not answer a question in time."""
+
+
+class JobNotRunning(TreadleError, RuntimeError):
+    """The job's code is not running, so it has no stack."""
+
+
 class JobFailed(TreadleError):
     """The job failed, and will not be retried. `traceback` is the traceback of its last attempt."""
 
@@ -113,7 +121,9 @@ class JobCancelled(TreadleError):
 
 
 class JobTimedOut(TreadleError, TimeoutError):
-    """An attempt ran past its task's timeout."""
+    """An attempt ran past its task's timeout. `stack` is where its code was at that moment, if that is known."""
+
+    stack: str | None = None
 
 
 class JobCrashed(TreadleError):

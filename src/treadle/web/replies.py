@@ -20,6 +20,8 @@ _STATUSES: dict[type[Exception], int] = {
     errors.JobRefused: 422,
     errors.DuplicateJob: 409,
     errors.WrongStatus: 409,
+    errors.JobNotRunning: 409,
+    errors.WorkerUnresponsive: 504,
     errors.UnreadableValue: 422,
     errors.StoreFull: 507,
     errors.StoreError: 503,

@@ -107,6 +107,12 @@ class Result(Struct, frozen=True):
     traceback: str | None
 
 
+class Stack(Struct, frozen=True):
+    """Where a running job's code is, as text."""
+
+    stack: str
+
+
 class Signal(Body):
     """A signal for a job: the name that its task gives to `wait_for`, and the value that the task then gets."""
 

@@ -8,6 +8,7 @@ from treadle.worker.clock import Clock
 from treadle.worker.execution.loop import Loop
 from treadle.worker.execution.slots import Slots
 from treadle.worker.settings import Settings
+from treadle.worker.telemetry.prints import PrintCapture
 
 
 class WorkerContext(Struct, frozen=True):
@@ -21,3 +22,4 @@ class WorkerContext(Struct, frozen=True):
     slots: Slots
     loop: Loop
     held_tags: set[str] = set()  # the tags that are being cancelled, whose jobs must not start
+    prints: PrintCapture | None = None  # only under `treadle worker`, which has its process to itself

@@ -18,6 +18,7 @@ from typing import Protocol, Self
 
 from msgspec import structs
 
+from treadle.client import stacks
 from treadle.client.client import Client
 from treadle.engines.ops import Alarm
 from treadle.model import limits
@@ -47,6 +48,7 @@ from treadle.worker.maintenance.maintenance import Maintenance
 from treadle.worker.maintenance.relayer import Relayer
 from treadle.worker.settings import Settings, new_session
 from treadle.worker.telemetry.identity import ANONYMOUS, Identity
+from treadle.worker.telemetry.prints import PrintCapture
 from treadle.worker.telemetry.reporter import Reporter
 from treadle.worker.threads import start_thread
 
@@ -91,7 +93,12 @@ class Worker:
     """Runs jobs until it is stopped. It can be used once."""
 
     def __init__(
-        self, client: Client, registry: Registry, settings: Settings, identity: Identity = ANONYMOUS
+        self,
+        client: Client,
+        registry: Registry,
+        settings: Settings,
+        identity: Identity = ANONYMOUS,
+        prints: PrintCapture | None = None,
     ) -> None:
         self.settings = settings
         self.id = new_session()
@@ -104,7 +111,7 @@ class Worker:
         dispatcher_alarm = Alarm()
         self._slots = Slots(settings.concurrency, dispatcher_alarm.ring)
         self._context = context = WorkerContext(
-            client.engine, registry, settings, self.id, Clock(), self._slots, self._loop
+            client.engine, registry, settings, self.id, Clock(), self._slots, self._loop, prints=prints
         )
         self._output = OutputWriter(client.engine, self.id, self.fail)
         self._host = Host(context, client, dispatcher_alarm.ring, self._output)
@@ -112,7 +119,7 @@ class Worker:
         self._dispatcher = Dispatcher(context, dispatcher_alarm, self._settler, self._host)
         self._session = self._dispatcher.session
         self._dispatcher.listeners.append(self._after_exchange)
-        self._watchdog = Watchdog(self._slots, self._alarm)
+        self._watchdog = Watchdog(self._slots, self._alarm, self._loop)
         self._hook_threads = HookThreads(self.fail)
         self._running = RunningJobs(self._slots, self._settler, self._hook_threads)
         self._reporter = Reporter(context, self, identity, self._dispatcher)
@@ -163,6 +170,8 @@ class Worker:
             self.stop()
         elif command == "concurrency":
             self.scale(value)
+        elif command == stacks.COMMAND:
+            self._reporter.stacks.answer_soon()
 
     def describe(self) -> list[ProcessInfo]:
         """Return this process's entry in the list of workers, with its running jobs."""

@@ -183,6 +183,15 @@ def logs(app: App, id: str, as_json: bool) -> None:
 
 @commands.command()
 @_id
+@options.as_json
+def stack(app: App, id: str, as_json: bool) -> None:
+    """Print where a running job's code is now. Exits with 1 if it is not running, or its worker does not answer."""
+    text = app.job(id).stack()
+    output.show_value({"stack": text} if as_json else text.rstrip("\n"), as_json=as_json)
+
+
+@commands.command()
+@_id
 @click.option("--limit", "-n", metavar="N", default=200, help="The most jobs to show.")
 @options.as_json
 def workflow(app: App, id: str, limit: int, as_json: bool) -> None:

@@ -6,6 +6,7 @@ from treadle.cli.startup.logs import LogFormat, set_up_logging
 from treadle.cli.startup.target import Target, load_app
 from treadle.worker.settings import Settings
 from treadle.worker.telemetry.identity import Identity
+from treadle.worker.telemetry.prints import PrintCapture
 from treadle.worker.worker import Worker
 
 
@@ -15,5 +16,6 @@ def make_worker(
     """Load the app and build its worker. The supervisor binds the arguments, and each child makes the call."""
     os.chdir(folder)  # The supervisor's own import of the app may have changed the directory.
     app = load_app(*target)
-    set_up_logging(log_level, log_format)
-    return Worker(app.client, app.registry, settings, identity)
+    formatter = set_up_logging(log_level, log_format)
+    prints = PrintCapture(formatter if log_format == "json" else None)
+    return Worker(app.client, app.registry, settings, identity, prints)

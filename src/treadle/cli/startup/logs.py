@@ -36,16 +36,17 @@ class _Json(logging.Formatter):
         return json.dumps(fixed | fields | fixed, default=str, skipkeys=True)  # `extra` cannot replace these.
 
 
-def set_up_logging(level: str, form: LogFormat) -> None:
-    """Send logs to standard error at this level and in this format.
+def set_up_logging(level: str, form: LogFormat) -> logging.Formatter:
+    """Send logs to standard error at this level and in this format. Returns the formatter.
 
     An app that has set up logging itself keeps its handlers. The JSON format then applies to its stream handlers.
     """
     handler = logging.StreamHandler()
-    handler.setFormatter(_Json() if form == "json" else _Text())
+    handler.setFormatter(formatter := _Json() if form == "json" else _Text())
     if form == "json":
         for other in logging.root.handlers:
             if type(other) is logging.StreamHandler:
                 other.setFormatter(handler.formatter)
     logging.basicConfig(level=level.upper(), handlers=[handler])
     logging.getLogger("treadle").disabled = False  # `dictConfig` disables every logger that it does not name.
+    return formatter

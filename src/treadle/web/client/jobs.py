@@ -15,7 +15,7 @@ from treadle.model.jobs import JobInfo, State
 from treadle.model.limits import Duration
 from treadle.web.client.connection import Connection, escape
 from treadle.web.client.output import RemoteOutput
-from treadle.web.schemas import MAX_WAIT, Enqueued, NewJob, Result, Selection, Signal
+from treadle.web.schemas import MAX_WAIT, Enqueued, NewJob, Result, Selection, Signal, Stack
 
 UNSTATED = tuple(State)
 """The default of `state` in a bulk change. It is not sent, so the server refuses a change that has no tag either."""
@@ -79,6 +79,10 @@ class RemoteJob:
         """Fetch the lines that the job's attempts logged, oldest first."""
         return self._connection.request(list[LogLine], "GET", f"{self._path}/logs")
 
+    def _stack(self) -> Op[str]:
+        """Fetch the stack of the running job, as text. Raises JobNotRunning or WorkerUnresponsive."""
+        return (yield from self._connection.request(Stack, "GET", f"{self._path}/stack")).stack
+
     def _workflow(self, limit: int = 200) -> Op[list[JobInfo]]:
         """Fetch up to `limit` of the jobs in this job's workflow, oldest first and without their arguments."""
         return self._connection.request(list[JobInfo], "GET", f"{self._path}/workflow", limit=limit)
@@ -105,6 +109,7 @@ class RemoteJob:
     signal, asignal = twins(_signal)
     info, ainfo = twins(_info)
     logs, alogs = twins(_logs)
+    stack, astack = twins(_stack)
     workflow, aworkflow = twins(_workflow)
     cancel, acancel = twins(_cancel)
     retry, aretry = twins(_retry)

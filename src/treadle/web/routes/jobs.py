@@ -32,6 +32,7 @@ from treadle.web.schemas import (
     Retrial,
     Selection,
     Signal,
+    Stack,
     Wait,
 )
 from treadle.web.site import Site
@@ -141,6 +142,12 @@ async def get_workflow(site: Site, id: Name, limit: Limit = 200) -> list[JobInfo
 async def get_job_logs(site: Site, id: Name) -> list[LogLine]:
     """Give what a job logged."""
     return await (await site.app.ajob(id)).alogs()
+
+
+@routes.get("/api/v1/jobs/{id}/stack")
+async def get_job_stack(site: Site, id: Name) -> Stack:
+    """Ask a running job's worker where the job is. The status is 409 if it is not running, and 504 with no answer."""
+    return Stack(await (await site.app.ajob(id)).astack())
 
 
 @routes.post("/api/v1/jobs/{id}/signal")

@@ -85,6 +85,7 @@ class Run(CurrentJob, kw_only=True):
     stopped_at: float = math.inf
     interrupt: Callable[["Run"], object] | None = None  # makes its code notice a stop
     kill: Callable[[], None] | None = None  # ends its code for certain, which only a process allows
+    read_stack: Callable[[], str | None] | None = None  # asks its child process, and may take half a second
     asyncio_task: asyncio.Task[None] | None = None
     input: Input | None = None
     counted_start: CountedStart | None = None  # only for a task that has a rate

@@ -89,7 +89,8 @@ class Settler:
         if run.members and run.phase is STUCK and isinstance(run.stop_reason, JobTimedOut):
             # Splitting the batch would leave more stuck code behind. Count this as a crash instead: after two
             # crashes, each item runs alone in a child process.
-            run.stop_reason = JobCrashed(f"Its batch would not stop. {run.stop_reason}")
+            crash = JobCrashed(f"Its batch would not stop. {run.stop_reason}")
+            crash.__cause__, run.stop_reason = run.stop_reason, crash
         self.settle(run, run.stop_reason)
 
     def _settle_batch(self, batch: Run, members: list[Run], outcome: Returned) -> None:

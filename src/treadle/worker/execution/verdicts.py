@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from msgspec import structs
 
-from treadle.model.errors import JobCrashed, TreadleError
+from treadle.model.errors import JobCrashed, JobTimedOut, TreadleError
 from treadle.model.jobs import Outcome
 from treadle.policy.history import describe
 from treadle.policy.retries import Retry, Verdict, leaves_of
@@ -64,7 +64,10 @@ def judge(run: Run, raised: BaseException, now: float) -> tuple[Verdict, BaseExc
     elif verdict.outcome in (None, Outcome.POSTPONED, Outcome.INTERRUPTED):
         return verdict, error
     summary, traceback = describe(error)
-    if isinstance(raised, RaisedInChild):
+    timeout = error.__cause__ if isinstance(error, JobCrashed) else error
+    if isinstance(timeout, JobTimedOut) and timeout.stack:
+        traceback = f"{timeout.stack}{summary}\n"
+    elif isinstance(raised, RaisedInChild):
         traceback = raised.verdict.traceback or traceback  # It shows where the child was stopped.
     elif isinstance(raised, BaseExceptionGroup) and run.stop_reason is None:
         traceback = describe(raised)[1]

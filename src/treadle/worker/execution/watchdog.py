@@ -5,8 +5,10 @@ import math
 import time
 
 from treadle.engines.ops import Alarm
+from treadle.worker.execution.loop import Loop
 from treadle.worker.execution.run import RUNNING, STUCK, Run
 from treadle.worker.execution.slots import Slots
+from treadle.worker.execution.stacks import Stacks
 
 log = logging.getLogger("treadle")
 
@@ -19,7 +21,8 @@ _CHECK_EVERY = 1.0
 class Watchdog:
     """Checks the running jobs against their deadlines. The worker's own thread calls `check` and `wait` in turn."""
 
-    def __init__(self, slots: Slots, alarm: Alarm) -> None:
+    def __init__(self, slots: Slots, alarm: Alarm, loop: Loop) -> None:
+        self._loop = loop
         self._slots = slots
         self._alarm = alarm
         self._stuck: list[Run] = []
@@ -40,11 +43,15 @@ class Watchdog:
         self._next_check = math.inf  # Any deadline that is set during this check must ring the alarm.
         now = time.monotonic()
         newly_stuck, next_check = [], now + _CHECK_EVERY
+        stacks = Stacks(self._loop)
         for run in list(self._slots.running):
             if run.phase is not RUNNING or run.definition.singleton:
                 continue
-            if now >= run.deadline:
-                run.stop(run.timed_out())
+            if now >= run.deadline and run.stop_reason is None:
+                timeout = run.timed_out()
+                # A child process is slower to ask, so the pool does that as it interrupts the job.
+                timeout.stack = None if run.read_stack else stacks.of(run)
+                run.stop(timeout)
             kill = run.kill
             allowed = _TIME_TO_UNWIND if run.on_loop or run.asyncio_task else TIME_TO_CLEAN_UP
             due = run.deadline if run.stop_reason is None else run.stopped_at + allowed

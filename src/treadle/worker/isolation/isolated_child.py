@@ -25,12 +25,15 @@ from treadle.worker.execution import hooks
 from treadle.worker.execution.executor import Executor
 from treadle.worker.execution.loop import Loop
 from treadle.worker.execution.run import RUNNING, SETTLING, Interrupted, Run
+from treadle.worker.execution.stacks import Stacks
 from treadle.worker.execution.verdicts import judge
 from treadle.worker.forks import flush_output, handle_signal, keep_from_forks
 from treadle.worker.isolation import messages, pool
 from treadle.worker.isolation.messages import Message, receive, send
+from treadle.worker.isolation.stack_probe import answer_probes
 from treadle.worker.process_tree import STOP_SIGNAL
 from treadle.worker.telemetry.capture import captured_by
+from treadle.worker.telemetry.streams import tap_streams
 
 _PROGRESS_EVERY = 0.02
 
@@ -85,6 +88,9 @@ class _WorkerProxy:
     def add(self, line: LogLine, level: int, job: CurrentJob | None) -> None:
         self._tell(job, messages.Logged(line, level, logging.getLogger(line.logger).hasHandlers()))
 
+    def printed(self, job: CurrentJob, stream: str, text: str) -> bool:
+        return self._tell(job, messages.Printed(stream, text.encode(errors="surrogatepass")))
+
     def emitted(self, job: CurrentJob, chunk: bytes) -> None:
         self._tell(job, messages.Emitted(chunk))
 
@@ -138,6 +144,7 @@ class _Child:
         self._folder = os.getcwd()  # noqa: PTH109
         self._run: Run | None = None
         self._deadline = 0.0
+        self._tapped = False
         self._error: BaseException | None = None
         self._lifespan_ended = threading.Event()
 
@@ -156,6 +163,9 @@ class _Child:
                     answer = contextvars.copy_context().run(self._call_hooks, request)
             flush_output()
             self._worker.answer(answer)
+
+    def stack_of_job(self) -> str | None:
+        return Stacks(self._loop).of(run) if (run := self._run) else None
 
     def _handle_signals(self) -> None:
         handle_signal(STOP_SIGNAL, self._stop_job)
@@ -184,6 +194,9 @@ class _Child:
     def _load(self, request: messages.Load) -> messages.Loaded:
         sys.path[:] = request.path
         logging.root.setLevel(request.log_level)
+        if request.echo_prints is not None and not self._tapped:
+            self._tapped = True
+            tap_streams(self._worker.printed, echo=request.echo_prints)
         try:
             for module in request.modules:
                 importlib.import_module(module)
@@ -274,14 +287,19 @@ def main() -> None:
     requests, answers = os.fdopen(os.dup(0), "rb", buffering=-1), os.fdopen(os.dup(1), "wb")
     keep_from_forks(requests)
     keep_from_forks(answers)
+    descriptors = [int(word) for word in sys.argv[1:]]
+    del sys.argv[1:]
     # From here on, standard input is empty and standard output is the worker's. On Windows it is standard error.
-    output = int(sys.argv.pop()) if sys.argv[1:] else os.dup(2)
+    output = descriptors[0] if descriptors else os.dup(2)
     for source, target in ((os.open(os.devnull, os.O_RDONLY), 0), (output, 1)):
         os.dup2(source, target)
         os.close(source)
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     with ExitStack() as stack, suppress(BrokenPipeError):
-        _Child(_WorkerProxy(requests, answers), stack).serve()
+        child = _Child(_WorkerProxy(requests, answers), stack)
+        if descriptors:
+            answer_probes(descriptors[1], child.stack_of_job)
+        child.serve()
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ class Load(Message):
     """Asks the child to import `modules` and get ready to run `task`. The child answers with `Loaded`.
 
     `url` and `namespace` name the worker's store. `url` is None if the worker's app was given a redis-py client.
+    `echo_prints` says whether the child shows what jobs print, as well as sending it. It is None if it sends nothing.
     """
 
     path: list[str]
@@ -30,6 +31,7 @@ class Load(Message):
     log_level: int
     url: str | None
     namespace: str
+    echo_prints: bool | None
 
 
 class Loaded(Message):
@@ -93,6 +95,13 @@ class Logged(Message):
     line: LogLine
     level: int
     shown: bool
+
+
+class Printed(Message):
+    """The job has written to "stdout" or "stderr". `text` is UTF-8 that may have lone surrogates."""
+
+    stream: str
+    text: bytes
 
 
 class Waiting(Message):

@@ -2,8 +2,10 @@
 
 import logging
 import os
+import socket
 import subprocess
 import sys
+import threading
 from contextlib import ExitStack, suppress
 from functools import partial
 from time import monotonic
@@ -12,7 +14,7 @@ import msgspec
 
 from treadle.engines import ops
 from treadle.engines.records import Details
-from treadle.model.errors import InvalidOption, JobCrashed, StoreError
+from treadle.model.errors import InvalidOption, JobCrashed, JobTimedOut, StoreError
 from treadle.tasks.functions import module_of
 from treadle.tasks.registry import MAIN_MODULES, import_path, importable_name
 from treadle.worker.context import WorkerContext
@@ -25,8 +27,10 @@ from treadle.worker.execution.watchdog import TIME_TO_CLEAN_UP
 from treadle.worker.forks import keep_from_forks, no_forks
 from treadle.worker.isolation import messages
 from treadle.worker.isolation.messages import Message, receive, send
+from treadle.worker.isolation.stack_probe import StackProbe
 from treadle.worker.process_tree import ProcessTree, describe_exit
 from treadle.worker.telemetry.capture import relay
+from treadle.worker.telemetry.prints import PrintCapture
 
 log = logging.getLogger("treadle")
 
@@ -39,21 +43,26 @@ _TIME_TO_EXIT = 2.0
 class _Child:
     """One child process. Only the thread that runs its current job talks to it."""
 
-    def __init__(self, folder: str, environment: dict[str, str]) -> None:
-        with ExitStack() as stack:
+    def __init__(self, folder: str, environment: dict[str, str], prints: PrintCapture | None) -> None:
+        self._prints = prints
+        with ExitStack() as stack, ExitStack() as if_refused:
             # The child's standard output carries its answers, so it gets another descriptor to print to.
-            output: list[int] = []
+            descriptors: list[int] = []
             if sys.platform != "win32":
-                output.append(os.dup(1))
-                stack.callback(os.close, *output)
+                stack.callback(os.close, output := os.dup(1))
+                ours, theirs = socket.socketpair()
+                if_refused.enter_context(ours)
+                descriptors = [output, stack.enter_context(theirs).fileno()]
             self.tree = ProcessTree(
-                [sys.executable, "-m", "treadle.worker.isolation.isolated_child", *map(str, output)],
+                [sys.executable, "-m", "treadle.worker.isolation.isolated_child", *map(str, descriptors)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                pass_fds=output,
+                pass_fds=descriptors,
                 cwd=folder,
                 env=environment,
             )
+            if_refused.pop_all()
+        self._probe = StackProbe(ours, self.tree.process) if descriptors else None
         assert self.tree.process.stdin and self.tree.process.stdout
         self._requests, self._answers = self.tree.process.stdin, self.tree.process.stdout
         keep_from_forks(self._requests)
@@ -78,6 +87,8 @@ class _Child:
                         run.host.emitted(run, chunk)
                     case messages.Logged(line, level, shown):
                         relay(line, level, shown)
+                    case messages.Printed(stream, text) if self._prints:
+                        self._prints.take(run, stream, text.decode(errors="surrogatepass"))
                     case messages.Waiting(begun=True):
                         waits.append(ExitStack())
                         waits[-1].enter_context(run.host.waiting(run))
@@ -93,6 +104,21 @@ class _Child:
             for wait in waits:
                 wait.close()
 
+    def read_stack(self) -> str | None:
+        return self._probe.read() if self._probe else None
+
+    def interrupt(self, run: Run) -> None:
+        """Tell the job to stop. After a timeout, a thread first notes where it is, as the caller must not wait."""
+        if isinstance(timeout := run.stop_reason, JobTimedOut) and run.started:
+            with suppress(RuntimeError):  # The system has no thread to spare, so the stack goes unrecorded.
+                threading.Thread(target=self._time_out, args=(timeout,), daemon=True).start()
+                return
+        self.tree.interrupt()
+
+    def _time_out(self, timeout: JobTimedOut) -> None:
+        timeout.stack = self.read_stack()
+        self.tree.interrupt()
+
     def call_hooks(self, run: Run, details: Details, priority: int) -> None:
         try:
             self.ask(messages.CallHooks(details, priority), run)
@@ -107,6 +133,8 @@ class _Child:
         self.ask_to_exit()
         code = self.tree.close(timeout)
         self._answers.close()
+        if self._probe:
+            self._probe.close()
         return code
 
 
@@ -133,6 +161,7 @@ class Children:
         self._settler = settler
         self._slots = context.slots
         self._max_memory = context.settings.max_memory
+        self._prints = context.prints
         self._idle: list[_Child] = []
         self._unloadable: set[str] = set()
         # Children get the folder, environment and path as they are now, before any job has changed them.
@@ -170,7 +199,7 @@ class Children:
             self._slots.withhold(run, f"cannot start a process ({error})")
             self._settler.hand_back(run)
             return True
-        run.interrupt, run.kill = lambda _: child.tree.interrupt(), child.tree.kill
+        run.interrupt, run.kill, run.read_stack = child.interrupt, child.tree.kill, child.read_stack
         try:
             outcome = self._call(child, run)
         except BaseException as error:
@@ -181,7 +210,7 @@ class Children:
             child.close(max(0, run.stopped_at + TIME_TO_CLEAN_UP - monotonic()))
         if outcome is not None:
             self._settler.settle(run, (run.stop_reason or outcome) if isinstance(outcome, bytes) else outcome)
-        run.interrupt = run.kill = None
+        run.interrupt = run.kill = run.read_stack = None
         self._put_back(child, run)
         return outcome is not None
 
@@ -192,7 +221,7 @@ class Children:
                 child.close(0)
             return child
         with no_forks:
-            return _Child(self._folder, self._environment)
+            return _Child(self._folder, self._environment, self._prints)
 
     def _put_back(self, child: _Child, run: Run) -> None:
         too_large = self._max_memory and (memory := child.tree.memory) > self._max_memory
@@ -242,7 +271,8 @@ class Children:
             if run.definition.isolate or module not in MAIN_MODULES
         ]
         url = client.location if isinstance(client.location, str) else None
-        request = messages.Load(self._path, wanted, run.task, logging.root.level, url, client.namespace)
+        echo = self._prints.echo if self._prints else None
+        request = messages.Load(self._path, wanted, run.task, logging.root.level, url, client.namespace, echo)
         loaded = child.ask(request, run)
         assert isinstance(loaded, messages.Loaded)
         if not loaded.error:

@@ -15,11 +15,12 @@ from msgspec import msgpack
 
 from treadle.worker.process_tree import mark_new_processes
 from treadle.worker.supervision import supervised
-from treadle.worker.supervision.supervised import Resize, Status, Stop
+from treadle.worker.supervision.supervised import AnswerStacks, Resize, Status, Stop
 from treadle.worker.worker import Worker
 
 _SPAWN = multiprocessing.get_context("spawn")  # A fork would copy held locks, and is unsafe on macOS.
 _TIME_TO_EXIT = 4.0
+_SILENT_AFTER = 5.0
 
 
 @contextmanager
@@ -64,7 +65,12 @@ class Child:
         self._kill_at = min(self._kill_at, time.monotonic() + grace + _TIME_TO_EXIT)
         self.send(Stop(grace))
 
-    def send(self, command: Stop | Resize) -> None:
+    def ask_for_stacks(self) -> None:
+        """Have the child answer questions about stacks. A silent child is left out, or its pipe would fill up."""
+        if time.monotonic() < self._last_status + _SILENT_AFTER:
+            self.send(AnswerStacks())
+
+    def send(self, command: Stop | Resize | AnswerStacks) -> None:
         with suppress(OSError):
             self.pipe.send_bytes(msgpack.encode(command))
 

@@ -17,6 +17,7 @@ from typing import NoReturn
 import psutil
 from msgspec import Struct, msgpack
 
+from treadle.client import stacks
 from treadle.model.errors import TreadleError
 from treadle.model.fleet import ProcessInfo
 from treadle.worker.forks import flush_output, handle_signal
@@ -56,6 +57,10 @@ class Resize(Struct, tag=True):
     """Tells a child how many jobs to run at once."""
 
     concurrency: int
+
+
+class AnswerStacks(Struct, tag=True):
+    """Tells a child that somebody has asked for the stack of a job, which may be one of its own."""
 
 
 class _Link:
@@ -128,11 +133,13 @@ class _Link:
         with suppress(EOFError, OSError):
             while True:
                 if self._pipe.poll(_STATUS_EVERY if worker.ready else 0.02):
-                    match msgpack.decode(self._pipe.recv_bytes(), type=Stop | Resize):
+                    match msgpack.decode(self._pipe.recv_bytes(), type=Stop | Resize | AnswerStacks):
                         case Stop(grace):
                             worker.stop(grace)
                         case Resize(concurrency):
                             worker.scale(concurrency)
+                        case AnswerStacks():
+                            worker.handle_command(stacks.COMMAND, 0)
                 self._deadline.value = worker.earliest_deadline()
                 self._check_memory(worker)
                 self.send_status()

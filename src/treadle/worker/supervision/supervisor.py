@@ -11,6 +11,7 @@ from multiprocessing.connection import wait
 
 from msgspec import structs
 
+from treadle.client import stacks
 from treadle.engines.protocol import Engine
 from treadle.model.errors import WorkerFailed
 from treadle.model.fleet import ProcessInfo
@@ -82,6 +83,9 @@ class Supervisor:
 
     def handle_command(self, command: str, value: int) -> None:
         """Carry out a command from `app.fleet`, unless the supervisor is already stopping."""
+        if command == stacks.COMMAND:  # A job that holds up a shutdown is worth a look too.
+            for child in list(self.children):
+                child.ask_for_stacks()
         if self.stopping:
             return
         match command:

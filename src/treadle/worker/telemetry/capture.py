@@ -28,6 +28,8 @@ class Sink(Protocol):
 
 
 sink: ContextVar[Sink | None] = ContextVar("treadle.log_sink", default=None)
+in_log_handler: ContextVar[bool] = ContextVar("treadle.in_log_handler", default=False)
+"""Whether handlers are showing a captured record, so that what they write is not something that the job prints."""
 
 
 @contextmanager
@@ -50,6 +52,26 @@ def relay(line: LogLine, level: int, shown: bool) -> None:
         logging.getLogger(line.logger).callHandlers(record)
     elif receiver := sink.get():
         receiver.add(line, level, current.get())
+
+
+def label(record: logging.LogRecord, receiver: Sink, job: CurrentJob | None) -> None:
+    """Give a record the attributes that name its worker and its job, unless it has them already."""
+    for name, value in zip(("job_id", "job_task", "job_attempt"), _about(job), strict=True):
+        vars(record).setdefault(name, value)
+    vars(record).setdefault("worker_id", receiver.session)
+
+
+def store(record: logging.LogRecord, receiver: Sink, job: CurrentJob | None) -> None:
+    """Pass a record to `receiver`, as a line that is fit to be stored."""
+    error, text = record.exc_info[1] if record.exc_info else None, record.exc_text
+    traceback = shorten(text) if text else describe(error)[1] if error else None
+    time, name = datetime.fromtimestamp(record.created, UTC), shorten(record.name)
+    contents = (time, record.levelname, name, shorten(record.getMessage()), traceback)
+    receiver.add(LogLine(*contents, receiver.session, *_about(job)), record.levelno, job)
+
+
+def _about(job: CurrentJob | None) -> tuple[str | None, str | None, int | None]:
+    return (job.id, job.task, job.attempt) if job else (None, None, None)
 
 
 class _Hook:
@@ -83,17 +105,14 @@ class _Hook:
             if (receiver := sink.get()) is None or wrapper is not self._wrapper:
                 return call_handlers(logger, record)
             job = job if (job := current.get(None)) and job.host else None
-            about = (job.id, job.task, job.attempt) if job else (None, None, None)
-            for name, value in zip(("job_id", "job_task", "job_attempt"), about, strict=True):
-                vars(record).setdefault(name, value)
-            vars(record).setdefault("worker_id", receiver.session)
-            call_handlers(logger, record)
+            label(record, receiver, job)
+            token = in_log_handler.set(True)
+            try:
+                call_handlers(logger, record)
+            finally:
+                in_log_handler.reset(token)
             with suppress(Exception):  # A handler has already reported such faults as a wrong format string.
-                error, text = record.exc_info[1] if record.exc_info else None, record.exc_text
-                traceback = shorten(text) if text else describe(error)[1] if error else None
-                time, name = datetime.fromtimestamp(record.created, UTC), shorten(record.name)
-                contents = (time, record.levelname, name, shorten(record.getMessage()), traceback)
-                receiver.add(LogLine(*contents, receiver.session, *about), record.levelno, job)
+                store(record, receiver, job)
             return None
 
         self._original, self._wrapper = call_handlers, wrapper

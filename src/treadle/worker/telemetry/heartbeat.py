@@ -14,6 +14,7 @@ from typing import Protocol
 import psutil
 from msgspec import json
 
+from treadle.client import stacks
 from treadle.client.fleet import WorkerReport, instance_id_of, read_instances
 from treadle.engines import ops
 from treadle.engines.primitives import WORKERS, Maps, Put
@@ -78,7 +79,8 @@ class Heartbeat:
         commands = entries[0].fields if entries else {}
         for command, value in commands.items() - self._handled.items():
             action = command if command in ("stop", "restart") else f"scale {command} to {value}"
-            log.info("Told to %s", action)
+            if command != stacks.COMMAND:  # A question changes nothing, so it is not worth a line.
+                log.info("Told to %s", action)
             self._monitored.handle_command(command, value)
             self._report_at = now + min(interval, _COMMANDS_EVERY)
         self._handled = commands

@@ -22,6 +22,7 @@ from treadle.worker.telemetry.identity import Identity
 from treadle.worker.telemetry.logs import LogBuffer
 from treadle.worker.telemetry.metrics import MetricsRecorder
 from treadle.worker.telemetry.periodic import PeriodicThread
+from treadle.worker.telemetry.stack_answers import StackAnswerer
 
 _JOBS_LISTED = 100
 _TIME_TO_FINISH = 2.0
@@ -62,6 +63,9 @@ class Reporter:
         if (group := identity.group) and group.mode == "failover":
             self._failover = Failover(engine.locks, group.name, session, settings, dispatcher)
             thread.add(self._failover.elect)
+        if context.prints:
+            context.prints.start(self._logs, thread)
+        self.stacks = StackAnswerer(context, dispatcher.claimed.runs, thread)
         thread.add(self._logs.flush, self._events.flush, self._metrics.flush)
         thread.add(self._release_space)
         if not identity.supervisor:
