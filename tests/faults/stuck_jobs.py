@@ -109,11 +109,11 @@ def prints_and_blocks(name):
     innermost(name)
 
 
-for each in (blocks, awaits, chatters, prints_awkwardly, prints_and_blocks):
+for each in (blocks, awaits, chatters, prints_awkwardly):
     define(each.__name__, each)
     define(f"{each.__name__}_isolated", each, isolate=True)
 for each in (ignores_stops, holds_gil, holds_gil_on_loop):
     define(f"{each.__name__}_isolated", each, isolate=True)
-define("blocks_loop", blocks_loop)
-define("chatters_on_loop", chatters_on_loop)
+for each in (blocks_loop, chatters_on_loop, prints_and_blocks):
+    define(each.__name__, each)
 app.batch_task(name="batched", size=2)(batched)

@@ -41,7 +41,7 @@ def test_every_kind_of_job_shows_its_stack(site):
     }
     jobs = [site.enqueue(task, task) for task in expected]
     items = [site.enqueue("batched", name) for name in "ab"]
-    site.worker(target=TARGET)
+    site.worker("--report-interval", 0.05, target=TARGET)
     site.saw("start", times=len(jobs) + 1)
     *found, item = stacks_of([*jobs, items[1]])
     assert dict(zip(expected, map(functions, found), strict=True)) == expected
@@ -158,8 +158,8 @@ def test_prints_reach_the_log_of_their_own_job_and_are_shown_once(site):
     worker = site.worker(target=TARGET, env={"LOG_TO_STDOUT": "1"})
     site.settles_at(completed=13, processing=1)
     for name, job in jobs.items():
-        eventually(partial(lambda name, job: lines_of(job) == chatter_of(name), name, job))
-        assert [worker.output().count(f"{name} {word}") for word in ("begins", "logs", "50%")] == [1, 1, 1]
+        eventually(lambda name=name, job=job: lines_of(job) == chatter_of(name))
+        assert [worker.output().count(f"{name} {word}") for word in ("logs", "50%", "100%")] == [1, 1, 1]
     assert [lines_of(job) for job in on_loop] == [chatter_of(f"async-{number}")[:1] for number in range(4)]
     assert eventually(partial(lines_of, stuck)) == [("stdout", "Connecting...")]
 

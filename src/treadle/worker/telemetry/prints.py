@@ -26,7 +26,7 @@ class _Source(NamedTuple):
 
 
 class _Unfinished(NamedTuple):
-    """Text that has no line break yet, and the monotonic time at which to stop waiting for one."""
+    """Text that does not end in a line break, and the monotonic time at which to stop waiting for one."""
 
     text: str
     due: float
@@ -52,18 +52,18 @@ class PrintCapture:
         tap_streams(self.take, echo=self.echo)
 
     def take(self, job: CurrentJob, stream: str, text: str) -> bool:
-        """Store the lines that this text completes as one record, and keep the rest."""
-        source = _Source(job, stream, threading.get_ident())
-        earlier = self._unfinished.pop(source, None)
-        lines, line_break, rest = (earlier.text + text if earlier else text).rpartition("\n")
-        self._record(source, lines)
-        due = earlier.due if earlier and not line_break else time.monotonic() + _UNFINISHED_FOR
+        """Store the text as one record if it ends a line, and else keep it for what follows. It always takes it."""
+        source, due = _Source(job, stream, threading.get_ident()), time.monotonic() + _UNFINISHED_FOR
+        if earlier := self._unfinished.pop(source, None):
+            text, due = earlier.text + text, min(earlier.due, due)
+        lines, _, rest = text.rpartition("\n")
         if "\r" in rest:  # A progress bar would fill the log, so only its last state is kept.
-            rest, due = "\r" + _as_last_drawn(rest) + "\r" * rest.endswith("\r"), math.inf
-        if len(rest) > _LONGEST_UNFINISHED:
-            self._record(source, rest)
-        elif rest:
-            self._unfinished[source] = _Unfinished(rest, due)
+            self._record(source, lines)
+            text, due = "\r" + _as_last_drawn(rest) + "\r" * rest.endswith("\r"), math.inf
+        if not rest or len(text) > _LONGEST_UNFINISHED:
+            self._record(source, text.removesuffix("\n"))
+        else:
+            self._unfinished[source] = _Unfinished(text, due)
             if not self._sweeping:
                 self._sweeping = True
                 self._thread.run_soon(self._sweep)
