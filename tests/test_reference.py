@@ -39,6 +39,7 @@ def owners():
         "job": treadle.Job,
         "queue": treadle.Queue,
         "lane": treadle.Lane,
+        "group": treadle.FailureGroup,
         "tag": treadle.Tag,
         "current": treadle.CurrentJob,
         "stream": treadle.Stream,

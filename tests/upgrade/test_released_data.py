@@ -109,6 +109,13 @@ def test_pending_jobs_run_with_their_arguments_and_in_their_order(shop):
     assert run(shop, "paused") == ["paused"]
 
 
+def test_old_lanes_and_failures_are_listed(shop):
+    assert {lane.name: lane.pending for lane in shop.app.lanes(queue="lanes")} == {"a": 2, "b": 2}
+    failed = shop.app.jobs(state="failed")
+    assert sum(group.count for group in shop.app.failures()) == failed.total > 0
+    assert {group.task for group in shop.app.failures()} == {job.task for job in failed}
+
+
 def test_unique_jobs_take_in_new_requests(shop):
     echo = shop.echo.using(queue="unique")
     assert not echo.using(unique=True).enqueue(note="derived", value={"b": {3, 2}, "a": 1}).created

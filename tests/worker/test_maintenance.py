@@ -11,6 +11,7 @@ from tests.support import eventually
 from treadle.engines.records import MICRO, Reply, Report
 from treadle.worker.dispatch.claimed import Outcomes
 from treadle.worker.dispatch.dispatcher import Exchanged
+from treadle.worker.dispatch.override_watch import OverrideWatch
 from treadle.worker.maintenance.maintenance import Maintenance
 
 
@@ -22,7 +23,8 @@ def answer(value):
 @contextmanager
 def maintaining(app, monkeypatch, **reply):
     """Run maintenance on one reply, as a worker that started long ago."""
-    context, dispatcher = app.worker()._context, SimpleNamespace(claiming=True, wake=lambda: None)
+    context = app.worker()._context
+    dispatcher = SimpleNamespace(claiming=True, wake=lambda: None, overrides=OverrideWatch(context.engine))
     with monkeypatch.context() as patch:
         patch.setattr(time, "monotonic", lambda: -math.inf)
         maintenance = Maintenance(context, dispatcher, None, None)

@@ -10,6 +10,7 @@ from treadle.worker.execution.paused_lanes import PausedLanes
 from treadle.worker.execution.run import Run
 from treadle.worker.execution.slots import Slots
 from treadle.worker.settings import Settings
+from treadle.worker.telemetry.prints import PrintCapture
 
 
 class WorkerContext(Struct, frozen=True):
@@ -24,6 +25,7 @@ class WorkerContext(Struct, frozen=True):
     loop: Loop
     paused_lanes: PausedLanes
     held_tags: set[str] = set()  # the tags that are being cancelled, whose jobs must not start
+    prints: PrintCapture | None = None  # only under `treadle worker`, which has its process to itself
 
     def is_held(self, run: Run) -> bool:
         """Whether a claimed job must not start, because its tag is being cancelled or its lane has been paused."""
