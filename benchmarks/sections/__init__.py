@@ -12,6 +12,7 @@ SECTIONS = [
     "flow",
     "together",
     "extensions",
+    "operations",
     "values",
     "files",
     "download",

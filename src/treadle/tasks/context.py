@@ -106,6 +106,11 @@ class CurrentJob(JobFacts, eq=False):
         """Whether the job is no longer this worker's. It is internal."""
         return False
 
+    @property
+    def secrets(self) -> list[str]:
+        """The text of the job's redacted arguments, to keep out of its errors and logs. It is internal."""
+        return []
+
     def raise_if_cancelled(self) -> None:
         """Raise an exception if the job should stop. Call it now and then in long blocking code."""
         if self.stop_reason is not None:

@@ -119,7 +119,6 @@ class Run(CurrentJob, kw_only=True):
 
     @property
     def secrets(self) -> list[str]:
-        """The text of the job's redacted arguments, to keep out of its errors and logs."""
         redacted = self.definition.signature.redacted
         return secrets_in(*self.arguments, redacted) if redacted and self.arguments else []
 

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TextIO, TypeAlias
 
+from treadle.policy.redaction import scrubbed
 from treadle.tasks.context import CurrentJob, current
 from treadle.worker.telemetry.capture import in_log_handler
 
@@ -46,10 +47,11 @@ def _tap(name: str, stream: TextIO, receiver: Receiver, echo: bool) -> None:
         # A log record is captured as a record, and a job's fork has no way to reach the receiver's store.
         if not (job and job.host and isinstance(text, str)) or in_log_handler.get() or os.getpid() != pid:
             return original(text)
+        shown = scrubbed(text, job.secrets)
         if echo:
-            original(text)
-        if text and not receiver(job, name, text) and not echo:
-            original(text)
+            original(shown)
+        if text and not receiver(job, name, shown) and not echo:
+            original(shown)
         return len(text)
 
     stream.write = write  # type: ignore[method-assign]
