@@ -18,6 +18,9 @@ from treadle.engines.records import Action, Detail, Record, split_line
 from treadle.model.jobs import State
 
 POSITION = "position"
+RECONNECTING = (
+    "reconnecting after "  # The progress message of a failing stream's job is this, and then the error.
+)
 _MOST_KEYS_TO_READ = 125
 
 

@@ -25,6 +25,9 @@ def list_streams(app: App, as_json: bool) -> None:
             ["stream", "state", "jobs", "cursor"],
             ([each.name, each.state, each.jobs, output.brief(each.cursor)] for each in streams),
         )
+        for each in streams:
+            if each.error:
+                output.say(f"Error in {each.name}: {each.error}", "red")
 
 
 @commands.command()

@@ -11,7 +11,7 @@ from functools import partial
 from msgspec import msgpack, structs
 
 from treadle.client.inserts import together
-from treadle.client.streams import POSITION, Position, Status
+from treadle.client.streams import POSITION, RECONNECTING, Position, Status
 from treadle.engines.ops import Alarm, Op, arun
 from treadle.engines.records import MAX_BATCH_JOBS, ConditionFailed, SaveStep
 from treadle.ingest.streams.buffer import WAIT_FOR_CHECKPOINT, Buffer, NewJob, PendingWrite
@@ -54,6 +54,7 @@ class Runner:
         self._stopped = False
         self._room = 0
         self._reported = 0.0
+        self._error: str | None = None  # This stays set until a later connection proves to work.
         self._note_activity()
 
     @property
@@ -123,7 +124,8 @@ class Runner:
             summary, trace = map(_without_secrets, describe(error))
             log.warning("The stream %s reconnects in %.3g s: %r", self._stream.name, delay, summary)
             log.debug("%s", trace)
-            self._report(f"reconnecting after {summary}")
+            self._error = summary
+            self._report()
             await self._sleep(delay)
         return False
 
@@ -145,14 +147,18 @@ class Runner:
                 else:
                     self._alarm.timeout = min(wait, _REPORT_EVERY, self._quiet_at - time.monotonic())
                     await self._alarm.arun()
+                if time.monotonic() > healthy_at:
+                    self._error = None
                 if time.monotonic() > self._reported + _REPORT_EVERY:
-                    self._report("running")
+                    self._report()
         finally:
             await reader.close()
         error = reader.error if reader.ended else JobCancelled()
         while write := buffer.take():
             await self._store(write, deduplicator)
-        self._report("running")
+        if error is None:
+            self._error = None
+        self._report()
         return error
 
     async def _store(self, write: PendingWrite, deduplicator: Deduplicator) -> None:
@@ -166,6 +172,7 @@ class Runner:
             await self._commit(jobs, position)
         if write.jobs or cursor != last.cursor:
             self._note_activity()
+            self._error = None
 
     async def _commit(self, jobs: list[NewJob], position: Position) -> None:
         """Store jobs and the new position atomically.
@@ -217,7 +224,8 @@ class Runner:
             self._alarm.timeout = left
             await self._alarm.arun()
 
-    def _report(self, message: str) -> None:
+    def _report(self) -> None:
+        message = "running" if self._error is None else RECONNECTING + self._error
         self._reported = time.monotonic()
         with suppress(JobCancelled):
             self._job.progress(self._position.jobs, message=message)

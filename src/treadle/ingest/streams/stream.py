@@ -7,9 +7,10 @@ from typing import Any, TypeAlias
 from msgspec import UNSET, Struct, structs
 
 from treadle.client.client import Client
+from treadle.client.info import describe_job
 from treadle.client.inserts import insert
 from treadle.client.job import Job
-from treadle.client.streams import Position, Status, StreamState
+from treadle.client.streams import RECONNECTING, Position, Status, StreamState
 from treadle.codec.shapes import Mode
 from treadle.codec.signature import Signature
 from treadle.engines.ops import Op, twins
@@ -38,13 +39,16 @@ _SHOWN_AS = {State.PROCESSING: "running", State.CANCELLED: "stopped", State.FAIL
 class StreamInfo(Struct, frozen=True):
     """A stream as it was when it was read.
 
-    Its `state` is "pending" until a worker takes it, and then "running", "stopped", "failed" or "finished".
+    Its `state` is "pending" until a worker takes it, and then "running", "stopped", "failed" or "finished". It is
+    "reconnecting" from an error of its source until the source works again. `error` says why it is reconnecting or has
+    failed.
     """
 
     name: str
     state: str
     cursor: Any
     jobs: int
+    error: str | None = None
 
 
 class Stream:
@@ -99,11 +103,8 @@ class Stream:
         """Return the stream's state and how far it has read."""
         job, record = (yield from self.state.job()), (yield from self.state.record())
         position = (job and (yield from self.state.position(job.key))) or record.position
-        if record.status is not Status.ACTIVE:
-            state = record.status.value
-        else:
-            state = _SHOWN_AS.get(job.state, "pending") if job else "pending"
-        return StreamInfo(self.name, state, self._definition.cursor_at(position), position.jobs)
+        state, error = _state_of(job) if record.status is Status.ACTIVE else (record.status.value, None)
+        return StreamInfo(self.name, state, self._definition.cursor_at(position), position.jobs, error)
 
     def _stop(self) -> Op[None]:
         """Stop the stream until `restart`, and keep its cursor. Cancelling the stream's job does the same."""
@@ -180,6 +181,17 @@ class Stream:
         )
         self._registry.add(task)
         return task
+
+
+def _state_of(job: Record | None) -> tuple[str, str | None]:
+    """Return the state of an active stream that has this job, and the error that explains that state."""
+    if job is None:
+        return "pending", None
+    info = describe_job(job)
+    message = (info.progress and info.progress.message) or ""
+    if job.state is State.PROCESSING and message.startswith(RECONNECTING):
+        return "reconnecting", message.removeprefix(RECONNECTING)
+    return _SHOWN_AS.get(job.state, "pending"), info.error if job.state is State.FAILED else None
 
 
 def _checked_targets(into: Targets) -> list[Enqueuer[..., Any]]:
