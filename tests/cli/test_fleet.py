@@ -88,7 +88,7 @@ def test_a_worker_is_watched_scaled_restarted_and_stopped(app, start, cli, url, 
     assert command("workers", "scale", "--group", "parsers", "-p", 2, "-c", 5) == "Told miner-1 to scale.\n"
     eventually(lambda: [each.concurrency for each in app.workers()[0].processes] == [5, 5])
     before = pids(app)
-    command("workers", "restart", "miner-1")
+    assert command("workers", "restart", "miner-1") == "Restarted miner-1.\n"
     eventually(lambda: len(now := pids(app)) == 2 and not now & before)
     assert [each.concurrency for each in app.workers()[0].processes] == [5, 5]
     command("workers", "stop", "miner-1")
@@ -100,7 +100,8 @@ def test_a_worker_is_watched_scaled_restarted_and_stopped(app, start, cli, url, 
 
     records = [json.loads(line) for line in (project / "worker.log").read_text().splitlines()]
     (record,) = (each for each in records if each.get("job_id") == quick.id)
-    assert (record["level"], record["size"], record["worker_id"]) == ("INFO", 5, quick.info().worker)
+    assert (record["level"], record["size"], record["worker_id"]) == ("INFO", 5, "miner-1")
+    assert record["worker_process"] == quick.info().worker
 
 
 @pytest.mark.parametrize("url", ["sqlite"], indirect=True)

@@ -116,8 +116,9 @@ def test_reload_follows_edits_and_outlives_a_broken_one(site):
     assert site.enqueue("version").result(PATIENCE) == 1
     source.write_text(template.format("("))
     eventually(lambda: "SyntaxError" in machine.output(), PATIENCE)
+    assert site.enqueue("version").result(PATIENCE) == 1
     source.write_text(template.format(2))  # of the same size as the first, and perhaps in the same second
-    assert site.enqueue("version").result(PATIENCE) == 2
+    eventually(lambda: site.enqueue("version").result(PATIENCE) == 2, PATIENCE)
     machine.process.terminate()
     assert machine.process.wait(PATIENCE) == 0
 

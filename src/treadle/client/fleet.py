@@ -11,12 +11,21 @@ from msgspec import Struct, json, structs
 from treadle.client.client import Client
 from treadle.client.info import moment
 from treadle.client.logs import read_log, worker_log
-from treadle.engines.ops import Op, twins
-from treadle.engines.primitives import WORKERS, Maps
+from treadle.engines.ops import Op, Sleep, twins
+from treadle.engines.primitives import WORKERS, MapEntry, Maps
 from treadle.engines.records import MICRO
 from treadle.model import limits
-from treadle.model.errors import InvalidOption, WorkerNotFound, WrongStatus
-from treadle.model.fleet import LogLine, WorkerInfo, WorkerStatus
+from treadle.model.errors import InvalidOption, RestartFailed, WorkerNotFound, WrongStatus
+from treadle.model.fleet import Failure, LogLine, WorkerInfo, WorkerStatus
+
+_CHECK_RESTART_EVERY = 0.1
+
+
+class RestartOutcome(Struct, frozen=True):
+    """How a worker's last restart ended. `ticket` is the value of the last restart command that it had received."""
+
+    ticket: int = 0
+    failure: Failure | None = None
 
 
 class WorkerReport(Struct):
@@ -24,18 +33,22 @@ class WorkerReport(Struct):
 
     worker: WorkerInfo
     patience: float
+    last_restart: RestartOutcome = RestartOutcome()
+
+
+def _report_in(entry: MapEntry, now: int) -> WorkerReport:
+    """Return an entry's report, with the worker shown as dead if the report is overdue."""
+    report = json.decode(entry.value, type=WorkerReport)
+    worker = structs.replace(report.worker, reported_at=moment(entry.written / MICRO))
+    if worker.status.live and now > entry.written + report.patience * MICRO:
+        worker = structs.replace(worker, status=WorkerStatus.DEAD, processes=[], restarting=False)
+    return structs.replace(report, worker=worker)
 
 
 def read_instances(maps: Maps) -> Op[dict[str, WorkerInfo]]:
     """Return every stored instance, oldest first, by its key in the map of workers."""
     now, entries = yield from maps.read(WORKERS)
-    found = {}
-    for entry in entries:
-        report = json.decode(entry.value, type=WorkerReport)
-        worker = structs.replace(report.worker, reported_at=moment(entry.written / MICRO))
-        if worker.status.live and now > entry.written + report.patience * MICRO:
-            worker = structs.replace(worker, status=WorkerStatus.DEAD, processes=[])
-        found[entry.key] = worker
+    found = {entry.key: _report_in(entry, now).worker for entry in entries}
     return dict(sorted(found.items(), key=lambda each: each[1].started_at))
 
 
@@ -81,11 +94,41 @@ def given_id(worker: WorkerInfo) -> str:
     return worker.name if worker.registered else worker.id
 
 
+def _await_restart(maps: Maps, key: str) -> Op[Failure | None]:
+    """Wait until the instance has answered its latest restart command. Returns why the restart failed, or None.
+
+    That command may be a later one than the caller's, since a new restart takes the place of one in progress.
+    """
+    while True:
+        now, entries = yield from maps.read(WORKERS, key)
+        if not entries:
+            return Failure("It stopped before its new processes were ready.")
+        report = _report_in(entries[0], now)
+        if report.last_restart.ticket == entries[0].fields.get("restart"):
+            return report.last_restart.failure
+        if (status := report.worker.status) is WorkerStatus.STOPPING or not status.live:
+            return Failure(f"It is {status}.")
+        yield Sleep(_CHECK_RESTART_EVERY)
+
+
+def _restart_failed(outcomes: dict[str, Failure | None]) -> RestartFailed:
+    """Return an error that names the workers by their outcomes, with the first traceback among them."""
+    by_error: dict[str | None, list[str]] = {}
+    for worker_id, failure in outcomes.items():
+        by_error.setdefault(failure.error if failure else None, []).append(worker_id)
+    restarted = by_error.pop(None, None)
+    parts = [f"{', '.join(ids)} did not restart: {error}" for error, ids in by_error.items()]
+    if restarted:
+        parts.append(f"{', '.join(restarted)} restarted.")
+    tracebacks = (failure.traceback for failure in outcomes.values() if failure)
+    return RestartFailed(" | ".join(parts), next(filter(None, tracebacks), None))
+
+
 class Fleet:
     """Inspects and commands workers, wherever they run. It is `app.fleet`.
 
-    A command goes to one worker or to every live worker of a `group`, and returns the ids that it went to. It does
-    not wait: a worker picks it up within a second.
+    A command goes to one worker or to every live worker of a `group`, and returns the ids that it went to. A worker
+    picks it up within a second. Only `restart` waits for the outcome.
     """
 
     def __init__(self, client: Client) -> None:
@@ -108,11 +151,24 @@ class Fleet:
 
     def _stop(self, worker_id: str | None = None, *, group: str | None = None) -> Op[list[str]]:
         """Stop a worker as SIGTERM would, so that its running jobs get their grace period."""
-        return self._send(worker_id, group, {"stop": 1})
+        return list((yield from self._send(worker_id, group, {"stop": 1})).values())
 
-    def _restart(self, worker_id: str | None = None, *, group: str | None = None) -> Op[list[str]]:
-        """Replace a worker's processes with new ones, which import the code afresh."""
-        return self._send(worker_id, group, {"restart": time.time_ns() // 1000})
+    def _restart(
+        self, worker_id: str | None = None, *, group: str | None = None, wait: bool = True
+    ) -> Op[list[str]]:
+        """Replace a worker's processes with new ones, which import the code afresh.
+
+        The old ones work until the new are ready. It waits for that, and raises RestartFailed if any worker's new
+        processes cannot start. With `wait=False` it returns at once, and a failure shows in the worker's status.
+        """
+        ids = yield from self._send(worker_id, group, {"restart": time.time_ns() // 1000})
+        if wait:
+            outcomes = {}
+            for key, id in ids.items():
+                outcomes[id] = yield from _await_restart(self._client.engine.maps, key)
+            if any(outcomes.values()):
+                raise _restart_failed(outcomes)
+        return list(ids.values())
 
     def _scale(
         self,
@@ -130,7 +186,7 @@ class Fleet:
             commands["concurrency"] = limits.whole("concurrency", concurrency, 1, limits.MAX_CONCURRENCY)
         if not commands:
             raise InvalidOption("Say what to scale: processes, concurrency or both.")
-        return self._send(worker_id, group, commands)
+        return list((yield from self._send(worker_id, group, commands)).values())
 
     def _unregister(self, worker_id: str) -> Op[None]:
         """Forget a stopped or dead worker, with its history and its log."""
@@ -142,8 +198,11 @@ class Fleet:
                 yield from engine.maps.write(WORKERS, key, None)
         yield from engine.logs.delete([worker_log(worker.id)])
 
-    def _send(self, worker_id: str | None, group: str | None, commands: dict[str, int]) -> Op[list[str]]:
-        """Store commands as fields of each chosen worker's entry, where its heartbeat finds them."""
+    def _send(self, worker_id: str | None, group: str | None, commands: dict[str, int]) -> Op[dict[str, str]]:
+        """Store commands as fields of each chosen worker's entry, where its heartbeat finds them.
+
+        Returns the ids of those workers, by the keys of their entries.
+        """
         if (worker_id is None) == (group is None):
             raise InvalidOption("Name either one worker or one group.")
         instances = yield from current_instances(self._client.engine.maps)
@@ -162,10 +221,10 @@ class Fleet:
                     f"Worker {worker.id} runs inside another program, so it cannot be restarted or given more "
                     "processes. Its concurrency can be scaled; for the rest, start it with `treadle worker`."
                 )
-        for instance_id, worker in chosen.items():
-            key = instance_id.removeprefix(f"{given_id(worker)}@")
+        ids = {id.removeprefix(f"{given_id(worker)}@"): worker.id for id, worker in chosen.items()}
+        for key in ids:
             yield from self._client.engine.maps.write(WORKERS, key, commands)
-        return [worker.id for worker in chosen.values()]
+        return ids
 
     worker, aworker = twins(_worker)
     logs, alogs = twins(_logs)

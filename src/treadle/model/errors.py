@@ -144,6 +144,16 @@ class WorkerFailed(TreadleError):
     """A worker process could not start."""
 
 
+class RestartFailed(TreadleError):
+    """A worker's new processes did not become ready. `traceback` is that of their error, if they raised one."""
+
+    def __init__(self, message: str, traceback: str | None = None) -> None:
+        super().__init__(message)
+        self.traceback = traceback
+        if traceback:
+            self.add_note(f"On the worker:\n{traceback}")
+
+
 class UnreadableFile(TreadleError, ValueError):
     """A file of jobs is wrong or ambiguous. Nothing was enqueued."""
 

@@ -25,10 +25,16 @@ class WorkerGroup(Struct, frozen=True):
 
 
 class WorkerStatus(TextEnum):
-    """What a worker is doing. A `dead` worker stopped reporting without saying that it was stopping."""
+    """What a worker is doing.
 
+    A `starting` worker has no process that is ready yet. An `unhealthy` one cannot start a process, or its last restart
+    failed. A `dead` one stopped reporting without saying that it was stopping.
+    """
+
+    STARTING = "starting"
     RUNNING = "running"
     STANDBY = "standby"
+    UNHEALTHY = "unhealthy"
     STOPPING = "stopping"
     STOPPED = "stopped"
     DEAD = "dead"
@@ -37,6 +43,13 @@ class WorkerStatus(TextEnum):
     def live(self) -> bool:
         """Whether the worker is still there, that is, neither stopped nor dead."""
         return self not in (WorkerStatus.STOPPED, WorkerStatus.DEAD)
+
+
+class Failure(Struct, frozen=True):
+    """Why a worker's process did not become ready. It has a traceback if the app's code raised."""
+
+    error: str
+    traceback: str | None = None
 
 
 class RunningJob(Struct, frozen=True):
@@ -79,7 +92,8 @@ class WorkerInfo(Struct, frozen=True, kw_only=True):
     """A worker at its last report: one `treadle worker` with its processes, or one `app.worker()`.
 
     `memory` is the resident bytes of all its processes together, while `concurrency` applies to each process.
-    Only a `supervised` worker can be restarted, or given more processes.
+    Only a `supervised` worker can be restarted, or given more processes. `error` and `traceback` say why it is
+    unhealthy, and `restarting` is true while it waits for new processes to become ready.
     """
 
     id: str
@@ -101,6 +115,9 @@ class WorkerInfo(Struct, frozen=True, kw_only=True):
     failed: int
     history: list[Sample]
     processes: list[ProcessInfo]
+    restarting: bool = False
+    error: str | None = None
+    traceback: str | None = None
 
     @property
     def rate(self) -> float:

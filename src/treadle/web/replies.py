@@ -20,11 +20,13 @@ _STATUSES: dict[type[Exception], int] = {
     errors.JobRefused: 422,
     errors.DuplicateJob: 409,
     errors.WrongStatus: 409,
+    errors.RestartFailed: 409,
     errors.UnreadableValue: 422,
     errors.StoreFull: 507,
     errors.StoreError: 503,
     errors.TreadleError: 400,
 }
+_DETAILS = ("job_id", "schedule", "traceback")
 JSON_TYPE = (b"content-type", b"application/json")
 _dump = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
 
@@ -64,7 +66,7 @@ async def explain(request: Request, error: Exception) -> Response:
         case HTTPException():
             return refusal(error.status_code, error.detail, error.headers)
         case errors.TreadleError():
-            answer = Error(str(error), getattr(error, "job_id", None), getattr(error, "schedule", None))
+            answer = Error(str(error), *(getattr(error, name, None) for name in _DETAILS))
             return json_response(answer, status_of(error), {ERROR_HEADER: type(error).__name__})
         case ClientDisconnect():
             return refusal(400, "The request was cut short.")

@@ -41,6 +41,7 @@ class Error(Struct, omit_defaults=True):
     error: str
     job_id: str | None = None
     schedule: str | None = None
+    traceback: str | None = None
 
 
 class Body(Struct, forbid_unknown_fields=True, omit_defaults=True):

@@ -46,6 +46,7 @@ from treadle.worker.isolation import pool
 from treadle.worker.maintenance.maintenance import Maintenance
 from treadle.worker.maintenance.relayer import Relayer
 from treadle.worker.settings import Settings, new_session
+from treadle.worker.telemetry.capture import logging_about
 from treadle.worker.telemetry.identity import ANONYMOUS, Identity
 from treadle.worker.telemetry.reporter import Reporter
 from treadle.worker.threads import start_thread
@@ -369,7 +370,8 @@ class Worker:
         tasks.collect_cancelled(self._running.snapshot())
         self._hook_threads.run_pending()
         for run in self._watchdog.check():
-            self._deal_with_stuck(run)
+            with logging_about(run):
+                self._deal_with_stuck(run)
             self._slots.evict(run)  # Not sooner, or a worker that is about to retire would fill the slot.
         self._check_runners()
         if dispatcher.has_begun_max_jobs:

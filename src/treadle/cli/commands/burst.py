@@ -12,7 +12,7 @@ from treadle.model.text import counted
 from treadle.worker.settings import Settings
 
 
-def show_progress(app: App, settings: Settings, over: threading.Event) -> None:
+def show_progress(app: App, tasks: list[str], settings: Settings, over: threading.Event) -> None:
     """Draw a bar of the jobs that this worker serves, until `over` is set."""
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
@@ -20,9 +20,7 @@ def show_progress(app: App, settings: Settings, over: threading.Event) -> None:
 
     def count(*states: State) -> int:
         served = [queue for queue in queues if settings.queues is None or queue.name in settings.queues]
-        known = [
-            counts for each in served for task, counts in each.tasks.items() if task in app.registry.tasks
-        ]
+        known = [counts for each in served for task, counts in each.tasks.items() if task in tasks]
         return sum(counts[state] for counts in known for state in states)
 
     columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), "{task.description}"
@@ -38,7 +36,7 @@ def show_progress(app: App, settings: Settings, over: threading.Event) -> None:
             display.update(bar, completed=done, total=total, description=failures)
 
 
-def note_leftovers(app: App, settings: Settings) -> None:
+def note_leftovers(app: App, tasks: list[str], settings: Settings) -> None:
     """Tell the user about pending jobs that this worker could not take.
 
     A burst that ends at once because of a misspelt task or queue would otherwise look like a success.
@@ -48,5 +46,5 @@ def note_leftovers(app: App, settings: Settings) -> None:
             left = f"Left {counted(jobs, 'job')} of {task} on {queue.name}"
             if settings.queues and queue.name not in settings.queues:
                 output.note(f"{left}: this worker serves only {', '.join(settings.queues)}.")
-            elif task not in app.registry.tasks and task not in BUILT_IN_TASKS:
+            elif task not in tasks and task not in BUILT_IN_TASKS:
                 output.note(f"{left}: this app has no task of that name.")

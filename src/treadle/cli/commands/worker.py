@@ -17,11 +17,13 @@ from treadle.cli.framework import options, output
 from treadle.cli.framework.command import TargetCommand
 from treadle.cli.startup.child import make_worker
 from treadle.cli.startup.logs import LogFormat, set_up_logging
-from treadle.cli.startup.target import Target, load_app
+from treadle.cli.startup.outline import load_outline
+from treadle.cli.startup.target import Target
 from treadle.model import limits
 from treadle.model.errors import InvalidOption, StoreError
 from treadle.model.fleet import WorkerGroup
 from treadle.worker.settings import Settings
+from treadle.worker.supervision.restarts import RestartOptions
 from treadle.worker.supervision.supervisor import Supervisor
 from treadle.worker.telemetry.identity import Identity
 from treadle.worker.telemetry.supervisor_reporter import reporting_on
@@ -47,6 +49,10 @@ from treadle.worker.telemetry.supervisor_reporter import reporting_on
 @click.option(
     "--max-memory", metavar="SIZE", help="Replace a process that grows past this: 512 (MiB), or 2G."
 )
+@options.seconds("--restart-timeout", "The time that a restart's new processes get to become ready.", 120)
+@click.option(
+    "--stop-first", is_flag=True, help="In a restart, let the old processes exit before lifespans start."
+)
 @click.option("--reload", is_flag=True, help="Restart when a Python file here changes.")
 @click.option(
     "--health-port", type=int, metavar="PORT", help="Answer probes at /live and /ready on this port."
@@ -67,32 +73,40 @@ def worker(
     burst: bool,
     max_jobs: int | None,
     max_memory: str | None,
+    restart_timeout: float,
+    stop_first: bool,
     reload: bool,
     health_port: int | None,
     health_host: str,
     log_level: str,
     log_format: LogFormat,
 ) -> None:
-    """Run jobs. SIGTERM or Ctrl-C lets running jobs finish, and a second one hands them back at once."""
+    """Run jobs. SIGTERM or Ctrl-C lets running jobs finish, and a second one hands them back at once.
+
+    SIGHUP replaces the processes with new ones, as `treadle workers restart` does.
+    """
     if target.spec is None:
         raise click.UsageError("Name the app whose tasks to run, as in `treadle worker tasks:app`.")
     folder = str(Path.cwd())
-    app = load_app(*target)
+    app, outline = load_outline(target)
     set_up_logging(log_level, log_format)
-    identity = Identity.checked(id, app.groups, group, report_interval).supervised()
+    identity = Identity.checked(id, outline.groups, group, report_interval).supervised()
     if processes is None:
         processes = identity.group.processes if identity.group else 1
     names = [name.strip() for each in queues for name in each.split(",")] if queues else None
     settings = structs.replace(
-        Settings.checked(*identity.defaults_for(names, concurrency), lease, grace, app.keep),
+        Settings.checked(*identity.defaults_for(names, concurrency), lease, grace, outline.keep),
         max_jobs=None if max_jobs is None else limits.whole("--max-jobs", max_jobs, 1),
         max_memory=None if max_memory is None else _size(max_memory),
     )
     limits.whole("--processes", processes, 1, limits.MAX_PROCESSES)
+    restarts = RestartOptions(limits.seconds("--restart-timeout", restart_timeout, positive=True), stop_first)
     if log_format == "text":
-        _introduce(app, settings, processes, identity.group)
+        _introduce(app, outline.tasks, settings, processes, identity.group)
     recipe = partial(make_worker, folder, target, log_level, log_format, settings, identity)
-    supervisor = Supervisor(recipe, app.client.engine, settings, processes, burst=burst, patient=reload)
+    supervisor = Supervisor(
+        recipe, app.client.engine, settings, processes, restarts, burst=burst, patient=reload
+    )
     with ExitStack() as stack:
         if health_port is not None:
             from treadle.worker.supervision.health import serve_health
@@ -102,12 +116,14 @@ def worker(
         if reload:
             stack.enter_context(_in_background(_reloader(supervisor.restart)))
         if burst and sys.stderr.isatty():
-            stack.enter_context(_in_background(lambda over: show_progress(app, settings, over)))
+            stack.enter_context(
+                _in_background(lambda over: show_progress(app, outline.tasks, settings, over))
+            )
         stack.enter_context(reporting_on(supervisor, identity, app.client.engine))
         supervisor.run()
     if burst and log_format == "text":
         with suppress(StoreError):
-            note_leftovers(app, settings)
+            note_leftovers(app, outline.tasks, settings)
 
 
 def _size(text: str) -> int:
@@ -117,7 +133,9 @@ def _size(text: str) -> int:
     return int(float(match[1]) * 1024 ** ("kmg".index(match[2] or "m") + 1))
 
 
-def _introduce(app: App, settings: Settings, processes: int, group: WorkerGroup | None) -> None:
+def _introduce(
+    app: App, tasks: list[str], settings: Settings, processes: int, group: WorkerGroup | None
+) -> None:
     if group and group.mode == "failover":
         each = f" in the process that leads {group.name}; {processes} here can lead or stand by"
     else:
@@ -126,10 +144,10 @@ def _introduce(app: App, settings: Settings, processes: int, group: WorkerGroup 
         store=app.address,
         namespace=app.namespace,
         queues=", ".join(settings.queues or ["all"]),
-        tasks=", ".join(sorted(app.registry.tasks)) or "none",
+        tasks=", ".join(tasks) or "none",
         concurrency=f"{settings.concurrency}{each}",
     )
-    if not app.registry.tasks:
+    if not tasks:
         output.note("This app has no tasks. If they are in other modules, name those in App(include=[...]).")
     if not app.client.engine.shared:
         output.note("Each process has a memory:// store of its own, so it will see no jobs from elsewhere.")

@@ -13,7 +13,15 @@ from treadle.model.text import memory
 
 COLUMNS = ["worker", "status", "group", "queues", "busy", "jobs/s", "completed", "failed", "memory", "uptime"]
 SPARE = ["uptime", "group", "memory", "queues", "completed"]
-_STYLES = {"running": "green", "standby": "cyan", "stopping": "yellow", "stopped": "dim", "dead": "red"}
+_STYLES = {
+    "starting": "yellow",
+    "running": "green",
+    "standby": "cyan",
+    "unhealthy": "red",
+    "stopping": "yellow",
+    "stopped": "dim",
+    "dead": "red",
+}
 
 _id_unless_group = click.argument("id", required=False)
 _group = click.option(
@@ -39,6 +47,10 @@ def row_of(worker: WorkerInfo) -> Sequence[object]:
 
 
 def _show_problems(worker: WorkerInfo) -> None:
+    if worker.restarting:
+        output.say(f"{worker.id} is restarting.", "yellow")
+    if worker.error:
+        output.say(f"Error in {worker.id}: {worker.error}", "red")
     for process in worker.processes:
         for problem in process.problems:
             output.say(f"Problem in {process.id}: {problem}", "yellow")
@@ -78,6 +90,8 @@ def show(app: App, id: str, as_json: bool) -> None:
         output.say("")
         output.show_table(["process", "busy", "completed", "failed", "uptime"], rows)
     _show_problems(worker)
+    if worker.traceback:
+        output.say_lines(worker.traceback.rstrip())
 
 
 @commands.command()
@@ -99,9 +113,17 @@ def stop(app: App, id: str | None, group: str | None) -> None:
 @commands.command()
 @_id_unless_group
 @_group
-def restart(app: App, id: str | None, group: str | None) -> None:
-    """Replace a worker's processes with new ones, which import the code afresh."""
-    _tell(app.fleet.restart, id, group)
+@click.option("--no-wait", is_flag=True, help="Return at once, without the outcome.")
+def restart(app: App, id: str | None, group: str | None, no_wait: bool) -> None:
+    """Replace a worker's processes with new ones, which import the code afresh.
+
+    The old ones work until the new are ready. If the new ones cannot start, this fails with their error.
+    """
+    if no_wait:
+        _tell(app.fleet.restart, id, group, wait=False)
+    else:
+        _expect_one(id, group)
+        output.say(f"Restarted {', '.join(app.fleet.restart(id, group=group))}.")
 
 
 @commands.command()
@@ -122,8 +144,12 @@ def unregister(app: App, id: str) -> None:
     output.say(f"Unregistered {id}.")
 
 
-def _tell(command: Callable[..., list[str]], id: str | None, group: str | None, **sizes: int | None) -> None:
-    """Send one of `app.fleet`'s commands to a worker or a group, and print which workers it went to."""
+def _expect_one(id: str | None, group: str | None) -> None:
     if (id is None) == (group is None):
         raise click.UsageError("Give either ID or --group. Name an app as module:attribute.")
-    output.say(f"Told {', '.join(command(id, group=group, **sizes))} to {command.__name__}.")
+
+
+def _tell(command: Callable[..., list[str]], id: str | None, group: str | None, **details: object) -> None:
+    """Send one of `app.fleet`'s commands to a worker or a group, and print which workers it went to."""
+    _expect_one(id, group)
+    output.say(f"Told {', '.join(command(id, group=group, **details))} to {command.__name__}.")

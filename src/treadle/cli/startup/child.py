@@ -13,7 +13,7 @@ def make_worker(
     folder: str, target: Target, log_level: str, log_format: LogFormat, settings: Settings, identity: Identity
 ) -> Worker:
     """Load the app and build its worker. The supervisor binds the arguments, and each child makes the call."""
-    os.chdir(folder)  # The supervisor's own import of the app may have changed the directory.
+    os.chdir(folder)  # If the supervisor had to import the app, that may have changed the directory.
     app = load_app(*target)
     set_up_logging(log_level, log_format)
     return Worker(app.client, app.registry, settings, identity)

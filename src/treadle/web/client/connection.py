@@ -264,5 +264,6 @@ def _error_in(response: httpx2.Response) -> errors.TreadleError:
             f"The server answered {response.status_code} {response.reason_phrase}.", response.status_code
         )
     if kind := _RAISED_AS_THEMSELVES.get(response.headers.get(ERROR_HEADER, "")):
-        return kind(refusal.job_id or refusal.schedule or refusal.error)
+        subject = refusal.job_id or refusal.schedule or refusal.error
+        return kind(subject, refusal.traceback) if refusal.traceback else kind(subject)
     return errors.RequestRefused(refusal.error, response.status_code)

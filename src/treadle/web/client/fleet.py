@@ -6,6 +6,8 @@ from treadle.model.fleet import LogLine, WorkerInfo
 from treadle.web.client.connection import Connection, escape
 from treadle.web.schemas import Commanded, Scale
 
+_LONGEST_RESTART = 3600
+
 
 class RemoteFleet:
     """Inspects and commands workers over HTTP. It is `client.fleet`.
@@ -31,9 +33,14 @@ class RemoteFleet:
         """
         return self._order("stop", worker_id, group)
 
-    def _restart(self, worker_id: str | None = None, *, group: str | None = None) -> Op[list[str]]:
-        """Ask a worker or a group to replace its processes with new ones, which import the code again."""
-        return self._order("restart", worker_id, group)
+    def _restart(
+        self, worker_id: str | None = None, *, group: str | None = None, wait: bool = True
+    ) -> Op[list[str]]:
+        """Replace the processes of a worker or a group with new ones, which import the code again.
+
+        It waits until they are ready, and raises RestartFailed if they cannot start. With `wait=False` it does not.
+        """
+        return self._order("restart", worker_id, group, patience=_LONGEST_RESTART * wait, no_wait=not wait)
 
     def _scale(
         self,
@@ -51,7 +58,13 @@ class RemoteFleet:
         yield from self._connection.changed("DELETE", _path_of(worker_id))
 
     def _order(
-        self, verb: str, worker_id: str | None, group: str | None, body: object = None
+        self,
+        verb: str,
+        worker_id: str | None,
+        group: str | None,
+        body: object = None,
+        patience: float = 0,
+        **query: bool,
     ) -> Op[list[str]]:
         if worker_id is not None and group is None:
             path = _path_of(worker_id)
@@ -59,7 +72,9 @@ class RemoteFleet:
             path = f"/api/v1/groups/{escape(group)}"
         else:
             raise InvalidOption("Name either one worker or one group.")
-        return (yield from self._connection.request(Commanded, "POST", f"{path}/{verb}", body)).workers
+        return (
+            yield from self._connection.request(Commanded, "POST", f"{path}/{verb}", body, patience, **query)
+        ).workers
 
     worker, aworker = twins(_worker)
     logs, alogs = twins(_logs)

@@ -42,9 +42,9 @@ async def stop_worker(site: Site, id: Name) -> Commanded:
 
 
 @routes.post("/api/v1/workers/{id}/restart")
-async def restart_worker(site: Site, id: Name) -> Commanded:
-    """Replace a worker's processes with new ones."""
-    return Commanded(await site.app.fleet.arestart(id))
+async def restart_worker(site: Site, id: Name, no_wait: bool = False) -> Commanded:
+    """Replace a worker's processes with new ones. It answers when they are ready, or with 409 if they fail."""
+    return Commanded(await site.app.fleet.arestart(id, wait=not no_wait))
 
 
 @routes.post("/api/v1/workers/{id}/scale")
@@ -60,9 +60,9 @@ async def stop_group(site: Site, name: Name) -> Commanded:
 
 
 @routes.post("/api/v1/groups/{name}/restart")
-async def restart_group(site: Site, name: Name) -> Commanded:
-    """Restart every worker of a group."""
-    return Commanded(await site.app.fleet.arestart(group=name))
+async def restart_group(site: Site, name: Name, no_wait: bool = False) -> Commanded:
+    """Restart every worker of a group. It answers when all have finished, with 409 if any has failed."""
+    return Commanded(await site.app.fleet.arestart(group=name, wait=not no_wait))
 
 
 @routes.post("/api/v1/groups/{name}/scale")

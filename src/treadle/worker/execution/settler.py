@@ -32,6 +32,7 @@ from treadle.worker.execution.run import (
     UnstoredOutput,
 )
 from treadle.worker.execution.verdicts import NotStarted, RaisedInChild, judge
+from treadle.worker.telemetry.capture import logging_about
 
 log = logging.getLogger("treadle")
 
@@ -66,7 +67,12 @@ class Settler:
             assert not isinstance(outcome, list)
             if run.output:
                 outcome = _after_storing_output(run.output, outcome)
-            ending = outcome if isinstance(outcome, bytes) else self._settlement(run, outcome)
+            ending: Ending
+            if isinstance(outcome, bytes):
+                ending = outcome
+            else:
+                with logging_about(run):
+                    ending = self._settlement(run, outcome)
             if run.options:
                 self._call_completion_hooks(run, ending)
             self.ended.append((run, ending, monotonic() - run.started))
@@ -167,7 +173,8 @@ class Settler:
                 if self._if_still_ours(run):
                     ops.run(self._registry.completion_hooks[name](options[name], succeeded))
             except Exception:
-                log.exception("The %s of job %s was not told that the job has ended", name, run.id)
+                with logging_about(run):
+                    log.exception("The %s of job %s was not told that the job has ended", name, run.id)
 
     def _if_still_ours(self, run: Run) -> Record | None:
         record = ops.run(read_job(self._engine, run.key))

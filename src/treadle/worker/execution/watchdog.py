@@ -7,6 +7,7 @@ import time
 from treadle.engines.ops import Alarm
 from treadle.worker.execution.run import RUNNING, STUCK, Run
 from treadle.worker.execution.slots import Slots
+from treadle.worker.telemetry.capture import logging_about
 
 log = logging.getLogger("treadle")
 
@@ -54,7 +55,10 @@ class Watchdog:
             if now < due:
                 next_check = min(next_check, due)
             elif run.move_to(STUCK):
-                log.error("Job %s (%s) was asked to stop and has not: %s", run.id, run.task, run.stop_reason)
+                with logging_about(run):
+                    log.error(
+                        "Job %s (%s) was asked to stop and has not: %s", run.id, run.task, run.stop_reason
+                    )
                 newly_stuck.append(run)
         self._stuck = self.stuck + newly_stuck
         self._next_check = next_check

@@ -53,7 +53,7 @@ class _WorkerProxy:
     burst = False
 
     def __init__(self, requests: IO[bytes], answers: IO[bytes]) -> None:
-        self.session = ""
+        self.session = self.worker_id = ""
         self.clock = Clock()
         self.now = self.clock.now
         self.job: CurrentJob | None = None  # The worker expects nothing from a thread that outlives its job.
@@ -207,6 +207,7 @@ class _Child:
         assert self._registry
         worker = self._worker
         worker.session, worker.clock.offset = start.session, start.clock_offset
+        worker.worker_id = start.worker_id
         # The previous job may have changed the signal handlers or the working directory.
         self._handle_signals()
         os.chdir(self._folder)

@@ -50,6 +50,7 @@ class Start(Message):
     created: int
     details: Details | None
     session: str
+    worker_id: str
     clock_offset: float
     input: Input | None
     deadline: float

@@ -26,7 +26,7 @@ from treadle.worker.forks import keep_from_forks, no_forks
 from treadle.worker.isolation import messages
 from treadle.worker.isolation.messages import Message, receive, send
 from treadle.worker.process_tree import ProcessTree, describe_exit
-from treadle.worker.telemetry.capture import relay
+from treadle.worker.telemetry.capture import logging_about, relay, worker_in_context
 
 log = logging.getLogger("treadle")
 
@@ -197,7 +197,10 @@ class Children:
     def _put_back(self, child: _Child, run: Run) -> None:
         too_large = self._max_memory and (memory := child.tree.memory) > self._max_memory
         if too_large:
-            log.info("Replacing the isolated child that ran job %s: it uses %.0f MiB", run.id, memory / 2**20)
+            with logging_about(run):
+                log.info(
+                    "Replacing the isolated child that ran job %s: it uses %.0f MiB", run.id, memory / 2**20
+                )
         reusable = child.alive and run.stop_reason is None and not too_large
         if reusable and len(self._idle) < self._slots.count:
             self._idle.append(child)
@@ -219,7 +222,9 @@ class Children:
         assert run.host
         job = (run.key, run.line, run.body, run.created, run.details)
         session, offset = run.host.session, self._clock.offset
-        start = messages.Start(*job, session, offset, run.input, run.deadline, run.counted_start)
+        start = messages.Start(
+            *job, session, worker_in_context(), offset, run.input, run.deadline, run.counted_start
+        )
         finished = child.ask(start, run)
         assert isinstance(finished, messages.Finished)
         run.counted_start = finished.counted_start

@@ -14,6 +14,7 @@ from treadle.model.fleet import EventKind
 from treadle.model.jobs import Outcome
 from treadle.policy.history import Entry
 from treadle.worker.settings import new_session
+from treadle.worker.telemetry.lost_jobs import log_lost_jobs
 
 log = logging.getLogger("treadle")
 
@@ -22,7 +23,9 @@ _RETRY_AFTER = 1.0
 
 def release(engine: Engine, session: str, note: str = "", *, if_expired: bool = False) -> None:
     """End a session, and make its jobs pending with `note` added to their histories."""
-    was_lost = note and any(each.name == session for each in ops.run(engine.sessions()))
+    was_lost = [each for each in ops.run(engine.sessions()) if each.name == session] if note else []
+    if any(each.holds for each in was_lost):
+        log_lost_jobs(engine, session)
     while not ops.run(engine.release(session, note, if_expired=if_expired)):
         pass
     if was_lost:  # A lost worker cannot publish this event itself.

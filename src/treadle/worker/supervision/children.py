@@ -3,34 +3,21 @@
 import ctypes
 import math
 import multiprocessing
-import signal
-import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from multiprocessing import resource_tracker
+from collections.abc import Callable
+from contextlib import suppress
 
 import psutil
 from msgspec import msgpack
 
 from treadle.worker.process_tree import mark_new_processes
 from treadle.worker.supervision import supervised
-from treadle.worker.supervision.supervised import Resize, Status, Stop
+from treadle.worker.supervision.signals import group_signals_blocked
+from treadle.worker.supervision.supervised import Resize, Start, Status, Stop
 from treadle.worker.worker import Worker
 
 _SPAWN = multiprocessing.get_context("spawn")  # A fork would copy held locks, and is unsafe on macOS.
 _TIME_TO_EXIT = 4.0
-
-
-@contextmanager
-def _sigint_blocked() -> Iterator[None]:
-    """Block SIGINT while a child starts. The child inherits that, so Ctrl-C during its imports prints no traceback."""
-    with ExitStack() as stack:
-        if sys.platform != "win32":
-            resource_tracker.ensure_running()  # Starting the tracker later would unblock the signal.
-            before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
-        yield
 
 
 class Child:
@@ -41,16 +28,35 @@ class Child:
         self._deadline = _SPAWN.RawValue(ctypes.c_double, math.inf)
         arguments = (make_worker, concurrency, burst, child_end, self._deadline)
         self.process = _SPAWN.Process(target=supervised.main, args=arguments)
-        with _sigint_blocked():
+        with group_signals_blocked():
             self.mark = mark_new_processes()  # The mark identifies the jobs' subprocesses if the child dies.
             self.process.start()
         child_end.close()
         self.status = Status()
         self.started = self._last_status = time.monotonic()
         self.retiring_since = math.inf
-        self.told_to_stop = self.replaced = False
+        self.told_to_stop = self.replaced = self._may_start = False
+        self.outgoing = False  # This is true while a restart is starting the child's successors.
         self.suspended_since = math.inf
         self._kill_at = math.inf
+
+    @property
+    def has_imported(self) -> bool:
+        """Whether the child has imported the app. It sends its first status just after that."""
+        return bool(self.status.session)
+
+    @property
+    def waiting_for(self) -> str:
+        """What a child that is not ready has yet to do, as words that follow "waiting"."""
+        if not self.has_imported:
+            return "for the import of the app to end"
+        return f"for its lifespans or for the store ({'; '.join(self.status.problems)})"
+
+    def let_start(self) -> None:
+        """Let the child enter its lifespans and work. Until then it only imports the app."""
+        if not self._may_start:
+            self._may_start = True
+            self.send(Start())
 
     def read_status(self) -> None:
         with suppress(EOFError, OSError):
@@ -63,8 +69,10 @@ class Child:
         self.told_to_stop = True
         self._kill_at = min(self._kill_at, time.monotonic() + grace + _TIME_TO_EXIT)
         self.send(Stop(grace))
+        if not self.has_imported:
+            self.process.terminate()  # It has no jobs, and would not read the command until its import had ended.
 
-    def send(self, command: Stop | Resize) -> None:
+    def send(self, command: Start | Stop | Resize) -> None:
         with suppress(OSError):
             self.pipe.send_bytes(msgpack.encode(command))
 

@@ -18,9 +18,12 @@ import psutil
 from msgspec import Struct, msgpack
 
 from treadle.model.errors import TreadleError
-from treadle.model.fleet import ProcessInfo
+from treadle.model.fleet import Failure, ProcessInfo
+from treadle.policy.history import describe, shorten
 from treadle.worker.forks import flush_output, handle_signal
 from treadle.worker.process_tree import kill_own_subprocesses
+from treadle.worker.supervision.signals import leave_group_signals_to_supervisor
+from treadle.worker.telemetry.capture import job_in_context
 from treadle.worker.threads import start_thread
 from treadle.worker.worker import Worker
 
@@ -40,10 +43,15 @@ class Status(Struct):
     ready: bool = False
     problems: list[str] = []
     retiring: str | None = None
+    retiring_for: str | None = None  # The id of the job that is the reason, if one is.
     awaits_results: bool = False
     finished: bool = False
-    error: str | None = None
+    failure: Failure | None = None
     described: list[ProcessInfo] = []
+
+
+class Start(Struct, tag=True):
+    """Tells a child that it may enter its lifespans and work, once it has imported the app."""
 
 
 class Stop(Struct, tag=True):
@@ -67,6 +75,7 @@ class _Link:
         self._sending = threading.Lock()
         self._worker: Worker | None = None
         self._status = Status()
+        self._told_what_to_do = threading.Event()
         self.abandoned_jobs = False
 
     def serve(self, worker: Worker, burst: bool) -> None:
@@ -77,7 +86,9 @@ class _Link:
         handle_signal(signal.SIGTERM, partial(self._terminate, worker))
         self.send_status()
         start_thread("treadle-status", lambda: self._listen(worker), worker.fail)
-        worker.run(burst)
+        self._told_what_to_do.wait()
+        if not worker.stopping:
+            worker.run(burst)
         self._status.finished = True
         self.send_status()
 
@@ -86,16 +97,17 @@ class _Link:
         worker.note_group_signal()
         worker.stop()
 
-    def send_status(self, error: str | None = None) -> None:
+    def send_status(self, failure: Failure | None = None) -> None:
         with self._sending, suppress(OSError):
             status = self._status
-            status.error = error or status.error
+            status.failure = failure or status.failure
             if worker := self._worker:
                 status.session, status.ready, status.problems = worker.id, worker.ready, worker.problems()
                 status.described, status.awaits_results = worker.describe(), worker.awaits_results
             self._pipe.send_bytes(msgpack.encode(status))
 
     def retiring(self, reason: str) -> None:
+        self._status.retiring_for = job.id if (job := job_in_context()) else None
         self._status.retiring = reason
         self.send_status()
 
@@ -119,7 +131,7 @@ class _Link:
 
     def _leave_now(self) -> None:
         log.warning("The worker's process is taking too long to exit, so it ends now")
-        self._status.finished = self._status.error is None
+        self._status.finished = self._status.failure is None
         self.send_status()
         _exit_at_once(int(not self._status.finished))
 
@@ -128,15 +140,19 @@ class _Link:
         with suppress(EOFError, OSError):
             while True:
                 if self._pipe.poll(_STATUS_EVERY if worker.ready else 0.02):
-                    match msgpack.decode(self._pipe.recv_bytes(), type=Stop | Resize):
+                    match msgpack.decode(self._pipe.recv_bytes(), type=Start | Stop | Resize):
+                        case Start():
+                            self._told_what_to_do.set()
                         case Stop(grace):
                             worker.stop(grace)
+                            self._told_what_to_do.set()
                         case Resize(concurrency):
                             worker.scale(concurrency)
                 self._deadline.value = worker.earliest_deadline()
                 self._check_memory(worker)
                 self.send_status()
         worker.stop(0)  # The supervisor is gone, and nothing else would ever stop this process.
+        self._told_what_to_do.set()
 
     @staticmethod
     def _check_memory(worker: Worker) -> None:
@@ -159,9 +175,7 @@ def main(
     deadline: ctypes.c_double,
 ) -> None:
     """Run one worker, in a process that is as like a plain Python program as it can be."""
-    handle_signal(signal.SIGINT, lambda: None)  # Ctrl-C reaches the whole group, and the supervisor decides.
-    if sys.platform != "win32":
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    leave_group_signals_to_supervisor()
     multiprocessing.set_start_method(None, force=True)  # Being spawned has made "spawn" the default here.
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     link, code = _Link(pipe, deadline), 1
@@ -171,9 +185,10 @@ def main(
         link.serve(worker, burst)
         code = 0
     except TreadleError as error:
-        link.send_status(str(error))
+        notes = "\n".join(getattr(error, "__notes__", ()))  # A failed import keeps its traceback there.
+        link.send_status(Failure(shorten(str(error)), shorten(notes) or None))
     except BaseException as error:
         traceback.print_exc()
-        link.send_status(f"{type(error).__name__}: {error}")
+        link.send_status(Failure(*describe(error)))
     if link.abandoned_jobs or code:
         _exit_at_once(code)  # Other workers may have this one's jobs by now, so no job's code may run on.

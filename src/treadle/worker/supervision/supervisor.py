@@ -3,25 +3,28 @@
 import logging
 import math
 import multiprocessing
-import signal
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import wait
 
 from msgspec import structs
 
+from treadle.client.fleet import RestartOutcome
 from treadle.engines.protocol import Engine
 from treadle.model.errors import WorkerFailed
-from treadle.model.fleet import ProcessInfo
+from treadle.model.fleet import Failure, ProcessInfo
 from treadle.model.jobs import Outcome
 from treadle.policy.history import Entry
-from treadle.worker.forks import handle_signal
 from treadle.worker.maintenance.reaper import lost
 from treadle.worker.process_tree import describe_exit, kill_marked
 from treadle.worker.settings import Settings
 from treadle.worker.supervision.children import Child
+from treadle.worker.supervision.conditions import ConditionTracker
 from treadle.worker.supervision.leases import Leases
+from treadle.worker.supervision.restarts import Restart, RestartOptions
+from treadle.worker.supervision.signals import handle_signals
 from treadle.worker.supervision.supervised import Resize
 from treadle.worker.worker import Worker
 
@@ -46,6 +49,7 @@ class Supervisor:
         engine: Engine,
         settings: Settings,
         processes: int,
+        restart_options: RestartOptions,
         *,
         burst: bool = False,
         patient: bool = False,
@@ -53,6 +57,7 @@ class Supervisor:
         self.processes = processes
         self.children: list[Child] = []
         self.stopping = False
+        self.condition = ConditionTracker()
         self.last_check = time.monotonic()
         self.on_exit: Callable[[ProcessInfo], None] = lambda process: None
         self._make_worker = make_worker
@@ -63,7 +68,11 @@ class Supervisor:
         self._patient = patient
         self._woken, self._waker = multiprocessing.Pipe(duplex=False)
         self._grace = settings.grace
-        self._restart_wanted = False
+        self._stop_wanted = False
+        self._restart_requests: deque[int] = deque()
+        self._restart_options = restart_options
+        self._restart: Restart | None = None
+        self._ticket = 0
         self._ever_ready = False
         self._early_exits = 0
         self._start_after = 0.0
@@ -72,12 +81,15 @@ class Supervisor:
     def stop(self) -> None:
         """Stop every child. The first call gives running jobs their grace period, and a second call ends it."""
         self._grace = 0 if self.stopping else self.settings.grace
-        self.stopping = self._restart_wanted = True
+        self.stopping = self._stop_wanted = True
         self._waker.send_bytes(b"")
 
-    def restart(self) -> None:
-        """Replace every child with a new process."""
-        self._restart_wanted = True
+    def restart(self, ticket: int = 0) -> None:
+        """Replace every child with a new process. This takes the place of any restart that is in progress.
+
+        The outcome is reported with the last `ticket` that was given, by which a caller elsewhere knows its answer.
+        """
+        self._restart_requests.append(ticket)
         self._waker.send_bytes(b"")
 
     def handle_command(self, command: str, value: int) -> None:
@@ -88,7 +100,7 @@ class Supervisor:
             case "stop":
                 self.stop()
             case "restart":
-                self.restart()
+                self.restart(value)
             case "processes":
                 self.processes = value
             case "concurrency":
@@ -105,7 +117,9 @@ class Supervisor:
             return ["it is shutting down"]
         ready = [child.status for child in self._awake() if child.status.ready]
         found = [f"{status.session}: {problem}" for status in ready for problem in status.problems]
-        return found if ready else ["no worker process is ready"]
+        if failure := self.condition.current.failure:
+            found.append(failure.error)
+        return found if ready else ["no worker process is ready", *found]
 
     def _awake(self) -> list[Child]:
         """Return the children that are not suspended, as SIGSTOP would leave them."""
@@ -113,8 +127,7 @@ class Supervisor:
 
     def run(self) -> None:
         """Supervise until `stop`, SIGTERM or SIGINT, or the end of a burst. Call this on the main thread."""
-        for number in (signal.SIGINT, signal.SIGTERM):
-            handle_signal(number, self.stop)
+        handle_signals(self.stop, self.restart)
         leases = Leases(self._engine, self.settings, self._fail)
         try:
             while self._check(leases):
@@ -145,9 +158,14 @@ class Supervisor:
             self._children_concurrency = concurrency
             for child in self.children:
                 child.send(Resize(concurrency))
-        if self._restart_wanted:
+        if self._stop_wanted:
             self._stop_children()
+        elif self._restart_requests and not self.stopping:
+            self._begin_restart()
+        if self._restart:
+            self._advance_restart(self._restart)
         self._adjust_process_count()
+        self.condition.update(self.children, self.processes, restarting=self._restart is not None)
         return bool(self.children) or not (self.stopping or (self._burst and not self.processes))
 
     def _check_child(self, child: Child, leases: Leases) -> None:
@@ -157,10 +175,16 @@ class Supervisor:
             child.process.kill()
             child.process.join(1)
         code = child.process.exitcode
+        was_ready = child.status.ready
         child.read_status()
-        self._ever_ready |= child.status.ready
+        if child.status.ready and not was_ready:
+            self._ever_ready = True
+            self.condition.note_ready()
+        if self._restart:
+            self._restart.note_status(child)
         if child.status.retiring and child.retiring_since == math.inf:
-            log.info("Replacing worker %s: %s", child.status.session, child.status.retiring)
+            about = {"job_id": child.status.retiring_for}
+            log.info("Replacing worker %s: %s", child.status.session, child.status.retiring, extra=about)
             child.retiring_since = time.monotonic()
         if code is None:
             return
@@ -179,10 +203,17 @@ class Supervisor:
 
     def _handle_exit(self, child: Child, code: int) -> None:
         """Decide whether and when to replace a child that has exited without being told to."""
+        error = child.status.failure.error if child.status.failure else None
+        if not child.status.ready:
+            failure = child.status.failure or Failure(
+                f"The process {describe_exit(code)} before it was ready."
+            )
+            self.condition.note_failed_start(failure)
+            if self._restart:
+                self._restart.note_failed_start(child, failure)
         if child.status.finished:
-            self.processes -= self._burst and not child.status.retiring
+            self.processes -= self._burst and not (child.status.retiring or child.outgoing)
             return
-        error = child.status.error
         if error and not self._ever_ready and not self._patient:
             self._error = error
             self.stop()
@@ -194,9 +225,31 @@ class Supervisor:
         backoff = min(0.1 * 2 ** min(excess, 10), _LONGEST_BACKOFF) if excess > 0 else 0
         self._start_after = math.inf if error and self._patient else time.monotonic() + backoff
 
+    def _begin_restart(self) -> None:
+        """Start one restart for all the requests that have come."""
+        while self._restart_requests:
+            self._ticket = self._restart_requests.popleft() or self._ticket
+        self._start_after, self._early_exits = 0, 0
+        log.info("Restarting")
+        self._restart = Restart(self.children, self._restart_options, self.settings.grace)
+
+    def _advance_restart(self, restart: Restart) -> None:
+        """Take a restart a step further, and record its outcome if it has ended."""
+        if not restart.is_complete(self.processes):
+            restart.advance()
+            if not restart.failure:
+                return
+        restart.end()
+        self._restart = None
+        self.condition.note_restart(RestartOutcome(self._ticket, restart.failure))
+        if failure := restart.failure:
+            log.error("The restart failed: %s", "\n".join(filter(None, (failure.error, failure.traceback))))
+        else:
+            log.info("Restarted: the new processes are ready")
+
     def _stop_children(self) -> None:
-        self._restart_wanted, self._start_after, self._early_exits = False, 0, 0
-        if self.stopping and self._grace and not self._error:
+        self._stop_wanted, self._restart = False, None
+        if self._grace and not self._error:
             log.info(
                 "Stopping. Running jobs have %g s to finish; signal again to hand them back now.", self._grace
             )
@@ -213,13 +266,17 @@ class Supervisor:
         """Stop or start children until `processes` of them are working.
 
         Children that are still finishing their jobs do not count, but there are never over three times as many in
-        all.
+        all. Those that a restart is replacing are left out of both counts.
         """
         now = time.monotonic()
-        working = [each for each in self.children if not (each.told_to_stop or self._is_replaced(each, now))]
+        current = [child for child in self.children if not child.outgoing]
+        working = [each for each in current if not (each.told_to_stop or self._is_replaced(each, now))]
         for child in working[self.processes :]:
             child.stop(self.settings.grace)
         if not self.stopping and now >= self._start_after:
-            for _ in range(min(self.processes - len(working), 3 * self.processes - len(self.children))):
+            for _ in range(min(self.processes - len(working), 3 * self.processes - len(current))):
                 with suppress(BrokenPipeError):  # The child was killed before it had read its arguments.
                     self.children.append(Child(self._make_worker, self._children_concurrency, self._burst))
+        if not self._restart:  # A restart decides for itself when its children start.
+            for child in self.children:
+                child.let_start()

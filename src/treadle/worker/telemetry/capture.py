@@ -20,14 +20,37 @@ from treadle.tasks.context import CurrentJob, current
 
 
 class Sink(Protocol):
-    """Receives the captured lines of the worker whose id is `session`."""
+    """Receives the captured lines of the process whose id is `session`, which is part of the worker `worker_id`."""
 
+    @property
+    def worker_id(self) -> str: ...
     @property
     def session(self) -> str: ...
     def add(self, line: LogLine, level: int, job: CurrentJob | None) -> None: ...
 
 
 sink: ContextVar[Sink | None] = ContextVar("treadle.log_sink", default=None)
+_subject: ContextVar[CurrentJob | None] = ContextVar("treadle.log_subject", default=None)
+
+
+@contextmanager
+def logging_about(job: CurrentJob) -> Iterator[None]:
+    """Treat the records that are logged in this block as the job's, on a thread that need not be running the job."""
+    token = _subject.set(job)
+    try:
+        yield
+    finally:
+        _subject.reset(token)
+
+
+def job_in_context() -> CurrentJob | None:
+    """Return the job that a record would be about if it were logged here."""
+    return _subject.get() or (job if (job := current.get(None)) and job.host else None)
+
+
+def worker_in_context() -> str:
+    """Return the id of the worker that captures the records logged here, or "" if none does."""
+    return receiver.worker_id if (receiver := sink.get()) else ""
 
 
 @contextmanager
@@ -82,11 +105,12 @@ class _Hook:
             # An earlier wrapper that could not be removed only passes records on, so none is captured twice.
             if (receiver := sink.get()) is None or wrapper is not self._wrapper:
                 return call_handlers(logger, record)
-            job = job if (job := current.get(None)) and job.host else None
+            job = job_in_context()
             about = (job.id, job.task, job.attempt) if job else (None, None, None)
             for name, value in zip(("job_id", "job_task", "job_attempt"), about, strict=True):
                 vars(record).setdefault(name, value)
-            vars(record).setdefault("worker_id", receiver.session)
+            vars(record).setdefault("worker_id", receiver.worker_id)
+            vars(record).setdefault("worker_process", receiver.session)
             call_handlers(logger, record)
             with suppress(Exception):  # A handler has already reported such faults as a wrong format string.
                 error, text = record.exc_info[1] if record.exc_info else None, record.exc_text

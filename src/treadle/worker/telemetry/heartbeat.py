@@ -6,19 +6,19 @@ import os
 import socket
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Protocol
 
 import psutil
-from msgspec import json
+from msgspec import Struct, json
 
-from treadle.client.fleet import WorkerReport, instance_id_of, read_instances
+from treadle.client.fleet import RestartOutcome, WorkerReport, instance_id_of, read_instances
 from treadle.engines import ops
 from treadle.engines.primitives import WORKERS, Maps, Put
 from treadle.engines.records import MICRO
-from treadle.model.fleet import ProcessInfo, Sample, WorkerInfo, WorkerStatus
+from treadle.model.fleet import Failure, ProcessInfo, Sample, WorkerInfo, WorkerStatus
 from treadle.worker.settings import Settings
 from treadle.worker.telemetry.identity import Identity
 
@@ -44,17 +44,35 @@ class Monitored(Protocol):
     def handle_command(self, command: str, value: int) -> None: ...
 
 
+class Condition(Struct, frozen=True):
+    """How a supervisor is getting on with starting its processes. The defaults describe a worker that has none."""
+
+    starting: bool = False
+    restarting: bool = False
+    failure: Failure | None = None
+    last_restart: RestartOutcome = RestartOutcome()
+
+
 class Heartbeat:
     """Stores a worker's report in its entry of the map of workers, and reads commands from that entry's fields.
 
     The entry's `key` belongs to this run alone, so commands that were sent to an earlier run are never carried out.
     """
 
-    def __init__(self, maps: Maps, key: str, identity: Identity, monitored: Monitored) -> None:
+    def __init__(
+        self,
+        maps: Maps,
+        key: str,
+        identity: Identity,
+        monitored: Monitored,
+        condition: Callable[[], Condition] = Condition,
+    ) -> None:
         self._maps = maps
         self._key = key
         self._identity = identity
         self._monitored = monitored
+        self._condition = condition
+        self._reported_condition = Condition()
         self._started, self._started_at = time.monotonic(), datetime.now(UTC)
         self._report_at = 0.0
         self._handled: dict[str, int] = {}
@@ -71,7 +89,7 @@ class Heartbeat:
             self._started, self._started_at = now, datetime.now(UTC)
             if self._identity.id:
                 self._remove_earlier_instances()
-        if now >= self._report_at:
+        if now >= self._report_at or self._condition() != self._reported_condition:
             self._report(None)
             self._report_at = now + 0.99 * interval
         _, entries = ops.run(self._maps.read(WORKERS, self._key))
@@ -109,16 +127,12 @@ class Heartbeat:
 
     def _report(self, final_status: WorkerStatus | None) -> None:
         identity, group, settings = self._identity, self._identity.group, self._monitored.settings
+        condition = self._condition()
         self._sample(processes := list(self._monitored.describe()))
-        status = WorkerStatus.RUNNING
-        if self._monitored.stopping:
-            status = WorkerStatus.STOPPING
-        elif processes and all(process.standby for process in processes):
-            status = WorkerStatus.STANDBY
         worker = WorkerInfo(
             id=identity.id or self._key,
             name=identity.id or (group.name if group else ",".join(settings.queues or ["all queues"])),
-            status=final_status or status,
+            status=final_status or self._status(condition, processes),
             registered=identity.id is not None,
             supervised=identity.supervisor is not None,
             group=group.name if group else None,
@@ -135,11 +149,26 @@ class Heartbeat:
             failed=self._failed + sum(process.failed for process in processes),
             history=list(self._history),
             processes=[] if final_status else processes,
+            restarting=condition.restarting,
+            error=condition.failure.error if condition.failure else None,
+            traceback=condition.failure.traceback if condition.failure else None,
         )
         patience = identity.report_interval + settings.lease
         keep = None if identity.id else round((patience + _LISTED_AS_DEAD_FOR) * MICRO)
-        report = json.encode(WorkerReport(worker, patience)).decode()
+        report = json.encode(WorkerReport(worker, patience, condition.last_restart)).decode()
         ops.run(self._maps.write(WORKERS, self._key, Put(report, keep)))
+        self._reported_condition = condition
+
+    def _status(self, condition: Condition, processes: list[ProcessInfo]) -> WorkerStatus:
+        if self._monitored.stopping:
+            return WorkerStatus.STOPPING
+        if condition.failure:
+            return WorkerStatus.UNHEALTHY
+        if condition.starting:
+            return WorkerStatus.STARTING
+        if processes and all(process.standby for process in processes):
+            return WorkerStatus.STANDBY
+        return WorkerStatus.RUNNING
 
     def _sample(self, processes: list[ProcessInfo]) -> None:
         """Add the worker's current rate, in jobs a second, to its history.

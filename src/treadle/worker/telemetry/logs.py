@@ -37,6 +37,7 @@ class LogBuffer:
 
     def __init__(self, logs: Logs, thread: PeriodicThread, session: str, worker_id: str, keep: float) -> None:
         self.session = session
+        self.worker_id = worker_id
         self._thread = thread
         self._logs = logs
         self._worker_log = worker_log(worker_id)

@@ -24,7 +24,7 @@ def reporting_on(supervisor: Supervisor, identity: Identity, engine: Engine) -> 
     assert identity.supervisor
     name, thread = new_session() if identity.id else identity.supervisor, PeriodicThread()
     logs = LogBuffer(engine.logs, thread, name, identity.supervisor, supervisor.settings.keep.seconds)
-    heartbeat = Heartbeat(engine.maps, name, identity, supervisor)
+    heartbeat = Heartbeat(engine.maps, name, identity, supervisor, lambda: supervisor.condition.current)
     thread.add(logs.flush, heartbeat.beat)
     thread.on_stop = heartbeat.report_stopped
     supervisor.on_exit = heartbeat.count_exited
