@@ -19,7 +19,7 @@ def test_a_stream_is_listed_restarted_from_a_typed_cursor_and_stopped(cli, tasks
     assert "cursor" in cli("streams", "restart", "tasks:app", "days", "--cursor", "5").err
     assert cli("streams", "restart", "tasks:app", "days", "--cursor", '"2030-01-31"').code == 0
     assert json.loads(cli("streams", "tasks:app", "--json").out) == [
-        {"name": "days", "state": "pending", "cursor": "2030-01-31", "jobs": 1}
+        {"name": "days", "state": "pending", "cursor": "2030-01-31", "jobs": 1, "error": None}
     ]
     assert cli("streams", "stop", "tasks:app", "days").code == 0 and days.info().state == "stopped"
     cli("streams", "restart", "tasks:app", "days")

@@ -173,7 +173,7 @@ def test_failures_are_logged_after_logging_is_configured(site):
     eventually(lambda: "after dictConfig" in worker.output(), PATIENCE)
 
 
-@pytest.mark.parametrize(("suffix", "processes"), [("", 2), ("_isolated", 3)])
+@pytest.mark.parametrize(("suffix", "processes"), [("", 1), ("_isolated", 2)])
 def test_a_process_starts_and_exits_as_a_plain_program_does(site, suffix, processes):
     method = site.enqueue(f"start_method{suffix}")
     site.enqueue(f"leave_a_thread{suffix}")

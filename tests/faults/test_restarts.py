@@ -14,6 +14,7 @@ import treadle
 from benchmarks.chaos.processes import free_port
 from tests.faults.sites import PATIENCE, is_gone, probe
 from tests.support import eventually
+from treadle.cli import main
 from treadle.compat.routes.tasks import FullSite
 from treadle.web.access import Access
 from treadle.web.client import Client
@@ -92,16 +93,18 @@ def test_jobs_keep_starting_throughout_slow_restarts_and_a_later_one_takes_over(
     eventually(lambda: is_gone(old.pid))
 
 
-def test_a_failed_restart_keeps_the_old_processes_and_shows_its_error_everywhere(site, monkeypatch):
+def test_a_failed_restart_keeps_the_old_processes_and_shows_its_error_everywhere(site, monkeypatch, capsys):
     deploy(site, "old")
     start(site, "--health-port", port := free_port())
     (old,) = listed(site, "running").processes
 
     deploy(site, "broken", "import no_such_module")
     store = ("--url", site.url, "--namespace", site.namespace)
-    command = site.python("-m", "treadle", "workers", "restart", "w", *store)
-    assert command.process.wait(PATIENCE) == 1
-    assert "    import no_such_module" in command.output() and "w did not restart" in command.output()
+    monkeypatch.setattr(sys, "argv", ["treadle", "workers", "restart", "w", *store])
+    with pytest.raises(SystemExit, match="1"):
+        main()
+    said = capsys.readouterr().err
+    assert "    import no_such_module" in said and "w did not restart" in said
     assert version(site) == "old"
     worker = listed(site, "unhealthy")
     assert "no_such_module" in worker.error and "shop.py" in worker.traceback
