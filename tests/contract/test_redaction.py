@@ -1,5 +1,7 @@
 """Arguments that a task hides from everyone but itself."""
 
+import logging
+
 import pytest
 
 import treadle
@@ -66,6 +68,21 @@ def test_errors_do_not_repeat_them(app, login, caplog):
     assert (
         "hunter" not in f"{job.info().history} {told[0].args} {told[0].error} {caplog.text} {refusal.value}"
     )
+
+
+def test_logs_do_not_repeat_them(app, caplog):
+    @app.task(redact="key")
+    def connect(key):
+        try:
+            raise KeyError(key)
+        except KeyError:
+            logging.getLogger("shop").exception("No %s", key, extra={"tried": key})
+
+    job = connect.enqueue("hunter" + "2")
+    drain(app)
+    (line,), (record,) = eventually(job.logs), caplog.records
+    assert (line.message, record.tried) == (f"No {MASK}", MASK)
+    assert f"KeyError: '{MASK}'" in line.traceback and "hunter2" not in caplog.text
 
 
 def test_a_streams_rejected_item_is_hidden_too(app, login):

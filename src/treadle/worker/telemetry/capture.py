@@ -16,12 +16,17 @@ from typing import Protocol
 from treadle.engines.forks import reset_in_child
 from treadle.model.fleet import LogLine
 from treadle.policy.history import describe, shorten
+from treadle.policy.redaction import scrubbed
 from treadle.tasks.context import CurrentJob, current
+
+_USUAL = vars(logging.makeLogRecord({})).keys()  # A record has any other attribute from its `extra`.
 
 
 class Sink(Protocol):
-    """Receives the captured lines of the worker whose id is `session`."""
+    """Receives the captured lines of the process whose id is `session`, which is part of the worker `worker_id`."""
 
+    @property
+    def worker_id(self) -> str: ...
     @property
     def session(self) -> str: ...
     def add(self, line: LogLine, level: int, job: CurrentJob | None) -> None: ...
@@ -30,6 +35,27 @@ class Sink(Protocol):
 sink: ContextVar[Sink | None] = ContextVar("treadle.log_sink", default=None)
 in_log_handler: ContextVar[bool] = ContextVar("treadle.in_log_handler", default=False)
 """Whether handlers are showing a captured record, so that what they write is not something that the job prints."""
+_subject: ContextVar[CurrentJob | None] = ContextVar("treadle.log_subject", default=None)
+
+
+@contextmanager
+def logging_about(job: CurrentJob) -> Iterator[None]:
+    """Treat the records that are logged in this block as the job's, on a thread that need not be running the job."""
+    token = _subject.set(job)
+    try:
+        yield
+    finally:
+        _subject.reset(token)
+
+
+def job_in_context() -> CurrentJob | None:
+    """Return the job that a record would be about if it were logged here."""
+    return _subject.get() or (job if (job := current.get(None)) and job.host else None)
+
+
+def worker_in_context() -> str:
+    """Return the id of the worker that captures the records logged here, or "" if none does."""
+    return receiver.worker_id if (receiver := sink.get()) else ""
 
 
 @contextmanager
@@ -58,7 +84,23 @@ def label(record: logging.LogRecord, receiver: Sink, job: CurrentJob | None) -> 
     """Give a record the attributes that name its worker and its job, unless it has them already."""
     for name, value in zip(("job_id", "job_task", "job_attempt"), _about(job), strict=True):
         vars(record).setdefault(name, value)
-    vars(record).setdefault("worker_id", receiver.session)
+    vars(record).setdefault("worker_id", receiver.worker_id)
+    vars(record).setdefault("worker_process", receiver.session)
+
+
+def _scrub(record: logging.LogRecord, secrets: list[str]) -> None:
+    """Take redacted arguments out of a record before any handler sees it. Its exception is left only as text."""
+    with suppress(Exception):  # A handler will report such faults as a wrong format string.
+        record.msg, record.args = scrubbed(record.getMessage(), secrets), None
+    if record.exc_info and (error := record.exc_info[1]):
+        record.exc_text, record.exc_info = scrubbed(describe(error)[1], secrets), None
+    vars(record).update(
+        {
+            name: scrubbed(value, secrets)
+            for name, value in vars(record).items()
+            if name not in _USUAL and type(value) is str
+        }
+    )
 
 
 def store(record: logging.LogRecord, receiver: Sink, job: CurrentJob | None) -> None:
@@ -104,8 +146,10 @@ class _Hook:
             # An earlier wrapper that could not be removed only passes records on, so none is captured twice.
             if (receiver := sink.get()) is None or wrapper is not self._wrapper:
                 return call_handlers(logger, record)
-            job = job if (job := current.get(None)) and job.host else None
+            job = job_in_context()
             label(record, receiver, job)
+            if job and (secrets := job.secrets):
+                _scrub(record, secrets)
             token = in_log_handler.set(True)
             try:
                 call_handlers(logger, record)
