@@ -14,11 +14,11 @@ SMOKE_TESTS := tests/lowest tests/postgres/test_transactions.py tests/codec test
 	tests/faults/test_shutdown.py::test_reload_follows_edits_and_outlives_a_broken_one \
 	$(patsubst %,tests/integrations/test_%.py,fastapi opentelemetry pytest sqlalchemy)
 
-.PHONY: test test-all test-3.14 test-lowest lint demo bench chaos lock redis postgres mongod chromium
+.PHONY: test test-all test-3.14 test-lowest lint demo bench chaos lock redis postgres mongod chromium firefox nginx
 
 test: lint test-all test-3.14 test-lowest
 
-test-all: $(VENV)/installed redis postgres mongod chromium .venv-3.14/installed
+test-all: $(VENV)/installed redis postgres mongod chromium firefox nginx .venv-3.14/installed
 	$(call run_tests,$(VENV))
 
 test-3.14: .venv-3.14/installed redis
@@ -79,6 +79,14 @@ mongod: $(BIN)/uv
 chromium:
 	@command -v chromium >/dev/null || command -v chromium-browser >/dev/null || \
 		{ $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq chromium; }
+
+firefox:
+	@command -v firefox-esr >/dev/null || command -v firefox >/dev/null || \
+		{ $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq --no-install-recommends firefox-esr; }
+
+nginx:
+	@command -v nginx >/dev/null || test -x /usr/sbin/nginx || \
+		{ $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq --no-install-recommends nginx; }
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)

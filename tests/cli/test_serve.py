@@ -25,10 +25,14 @@ def serving(*words):
 
 
 def test_it_serves_an_app_and_runs_its_jobs(project):
-    with serving("tasks:app", "--workers", "2", "--token", "t") as url:
+    with serving("tasks:app", "--workers", "2", "--token", "t", "--read-token", "r") as url:
         assert url.startswith("http://127.0.0.1:") and "token" not in url
         with Client(url, token="t") as client:
             assert client.enqueue("tasks.add", 2, 3).result(30) == 5
+        with Client(url, token="r") as client:
+            assert client.queues()
+            with pytest.raises(treadle.RequestRefused, match="read-only"):
+                client.enqueue("tasks.add", 2, 3)
         with Client(url, token="wrong") as client, pytest.raises(treadle.RequestRefused):
             client.queues()
 

@@ -6,7 +6,7 @@ from typing import Any
 import httpx2
 import pytest
 
-from tests.dashboard.rig import chromium, serving
+from tests.dashboard.rig import chromium, firefox, serving
 from tests.web.conftest import _no_outside_token, url  # noqa: F401
 
 
@@ -42,9 +42,12 @@ def http(site):
 
 
 @pytest.fixture(scope="module")
-def browser():
-    """Playwright runs an event loop on this thread, so it must be gone before other modules' tests."""
-    with chromium() as browser:
+def browser(request):
+    """Chromium, unless the test names another browser.
+
+    Playwright runs an event loop on this thread, so it must be gone before other modules' tests.
+    """
+    with {"chromium": chromium, "firefox": firefox}[getattr(request, "param", "chromium")]() as browser:
         yield browser
 
 
@@ -54,7 +57,7 @@ def page(browser):
     with browser.new_context(viewport={"width": 1280, "height": 800}) as context:
         context.set_default_timeout(20_000)
         page = context.new_page()
-        page.on("pageerror", faults.append)
+        page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
         yield page
     assert not faults

@@ -1,4 +1,4 @@
-"""A server on a free loopback port, and a Chromium that talks to nothing else."""
+"""A server on a free loopback port, and browsers that talk to nothing else."""
 
 import shutil
 from contextlib import contextmanager
@@ -19,6 +19,7 @@ _QUIET = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+_QUIET_FIREFOX = {"network.dns.disabled": True, "network.proxy.type": 0}
 
 
 @contextmanager
@@ -29,6 +30,16 @@ def chromium():
         sync_playwright() as playwright,
         playwright.chromium.launch(executable_path=path, args=_QUIET) as browser,
     ):
+        yield browser
+
+
+@contextmanager
+def firefox():
+    """The system's own Firefox. The channel makes Playwright drive it over WebDriver BiDi, which needs no driver."""
+    path = shutil.which("firefox-esr") or shutil.which("firefox")
+    assert path, "The dashboard's tests need firefox-esr on PATH. `make test` installs it."
+    options = {"channel": "moz-firefox", "executable_path": path, "firefox_user_prefs": _QUIET_FIREFOX}
+    with sync_playwright() as playwright, playwright.firefox.launch(**options) as browser:
         yield browser
 
 

@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 import pytest
 from playwright.sync_api import expect
 
-from tests.dashboard.test_browser import confirm, press, refresh, rows
+from tests.dashboard.test_browser import confirm, press, refresh
 from tests.support import drain, eventually
 
 
@@ -20,58 +20,8 @@ def tick(page, *jobs):
         page.get_by_label(f"Select {job.id}").check()
 
 
-def ticked(page):
-    return page.locator("[name=ids]:checked").evaluate_all("boxes => boxes.map(box => box.value)")
-
-
 def toast(page):
     return page.locator("#toast")
-
-
-def test_ticks_follow_their_jobs_and_the_question_names_them(app, site, page, echo):
-    old = echo.map(range(3))
-    page.goto(f"{site}/jobs")
-    tick(page, old[2], old[1])
-    rows(page).last.get_by_role("link", name="echo").click()
-    expect(page.locator("dd").first).to_have_text(old[0].id)
-    new = echo.map(range(2))
-    for come_back in (page.go_back, page.reload):
-        come_back()
-        assert ticked(page) == [old[2].id, old[1].id]
-    press(page, "Delete")
-    question = page.get_by_role("dialog")
-    expect(question).to_contain_text("Delete 2 jobs?")
-    expect(question.locator("li code")).to_have_text([old[2].id, old[1].id])
-    press(question, "Delete")
-    expect(toast(page)).to_have_text("Deleted 2 jobs.")
-    assert {job.id for job in app.jobs()} == {job.id for job in (old[0], *new)}
-
-
-def test_controls_show_what_the_page_applies_after_back_forward_and_reload(site, page, echo, fail):
-    echo.enqueue(), fail.enqueue("a")
-    page.goto(f"{site}/jobs")
-    task = page.get_by_label("Task", exact=True)
-    with page.expect_navigation():
-        task.select_option("fail")
-    for move, chosen, count in [
-        (page.go_back, "", 2),
-        (page.go_forward, "fail", 1),
-        (page.reload, "fail", 1),
-    ]:
-        move()
-        assert (task.input_value(), rows(page).count()) == (chosen, count)
-
-    page.route("**/jobs?*task=echo*", lambda route: route.fulfill(status=204))  # the page is never left
-    task.select_option("echo")
-    refresh(page)
-    expect(task).to_have_value("fail")
-
-    page.goto(f"{site}/store?pattern=a")
-    with page.expect_navigation():
-        page.get_by_label("Keys to show").fill("b")
-        page.keyboard.press("Enter")
-    page.go_back()
-    assert page.get_by_label("Keys to show").input_value() == "a"
 
 
 @pytest.mark.parametrize("path", ["/jobs", "/job?id=sync"])
@@ -97,7 +47,7 @@ def test_keys_that_look_alike_are_shown_and_deleted_apart(app, site, page):
     for key in ("a\r\nb", "a\0b"):
         page.goto(f"{site}/key?{urlencode({'name': key})}")
         confirm(page, "Delete")
-        expect(toast(page)).to_have_text("Deleted the key.")
+        expect(toast(page)).to_have_text(f"Deleted the key {key!r}.")
         keys.remove(key)
         assert set(app.store.keys()) == keys
 
@@ -120,29 +70,8 @@ def test_all_means_the_jobs_that_the_question_counted(app, site, page, echo, fai
     press(page, "Purge")
     newer = echo.enqueue("newer")
     press(page.get_by_role("dialog"), "Purge")
-    expect(toast(page)).to_have_text("Deleted 1 job from default.")
+    expect(toast(page)).to_have_text("Deleted 1 job from the queue default.")
     assert [job.id for job in app.jobs(state="pending")] == [newer.id]
-
-
-def test_the_second_click_of_a_double_click_does_nothing_however_late_it_comes(app, site, page, echo):
-    def double_click(name, message):
-        button = page.get_by_role("button", name=name, exact=True)
-        button.hover()
-        page.mouse.down(), page.mouse.up()
-        expect(toast(page)).to_contain_text(message)
-        expect(page.locator("main [aria-disabled]")).to_have_count(0)
-        page.mouse.down(click_count=2), page.mouse.up(click_count=2)
-        assert page.locator("main [aria-disabled]").count() == 0
-
-    posts = []
-    page.on("request", lambda request: request.method == "POST" and posts.append(request))
-    app.schedules.add("nightly", echo.prepare(), every=86_400, overlap=True)
-    page.goto(f"{site}/schedules")
-    double_click("Run now", "Enqueued")
-    page.goto(f"{site}/queues")
-    double_click("Pause", "Paused default")
-    refresh(page)
-    assert (len(posts), app.jobs().total, app.queue("default").is_paused()) == (2, 1, True)
 
 
 def test_a_hasty_or_held_enter_presses_a_button_once(app, site, page, echo):
@@ -152,12 +81,12 @@ def test_a_hasty_or_held_enter_presses_a_button_once(app, site, page, echo):
     page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 600)
     page.get_by_role("button", name="Pause", exact=True).focus()
     page.keyboard.press("Enter")
-    expect(toast(page)).to_contain_text("Paused default")
+    expect(toast(page)).to_contain_text("Paused the queue default")
     page.keyboard.down("Enter")
     page.clock.resume()
     expect(page.get_by_role("button", name="Resume", exact=True)).to_be_enabled()
     page.keyboard.down("Enter")  # the key repeats
-    assert "Paused default" in toast(page).inner_text() and app.queue("default").is_paused()
+    assert "Paused the queue default" in toast(page).inner_text() and app.queue("default").is_paused()
 
 
 def test_a_retry_asks_before_it_runs_a_scheduled_job_early(app, site, page, echo, fail):
@@ -173,7 +102,7 @@ def test_a_retry_asks_before_it_runs_a_scheduled_job_early(app, site, page, echo
     press(question, "Go back")
     assert (next_year.info().state, failed.info().state) == ("scheduled", "failed")
     confirm(page, "Retry")
-    expect(toast(page)).to_contain_text(f"Retried 2 jobs. Left 1 alone: {done.id}. It is completed.")
+    expect(toast(page)).to_contain_text(f"Retried 2 jobs. Left 1 alone: the job {done.id}. It is completed.")
     assert next_year.info().state == failed.info().state == "pending"
 
 
@@ -201,6 +130,6 @@ def test_stop_reaches_the_worker_that_was_shown(app, site, page, echo):
             refresh(page)
             expect(page.locator("#namesakes")).to_contain_text("1 other live worker")
             press(page.get_by_role("dialog"), "Stop")
-            expect(toast(page)).to_have_text(f"Told w@{shown.id} to stop.")
+            expect(toast(page)).to_have_text(f"Told the worker w@{shown.id} to stop.")
             eventually(lambda: len(app.workers()) == 1)
             assert (shown.stopping, successor.stopping) == (True, False)

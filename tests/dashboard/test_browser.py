@@ -3,6 +3,7 @@
 import re
 import threading
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
 import uvicorn
@@ -62,12 +63,14 @@ def test_on_a_phone_every_page_fits_and_markup_stays_text(app, site, page):
                     document.documentElement.scrollWidth - innerWidth]"""
             )
             assert (MARK[3:] in shown, made, overflow) == (True, 0, 0), path
+        page.goto(f"{site}/jobs")
+        expect(rows(page).last.locator("code:visible")).to_have_text(MARK)
         page.goto(f"{site}/queues")
         press(page, "Purge")
         expect(page.get_by_role("dialog")).to_contain_text(MARK)
         press(page, "Go back")
         press(page, "Pause")
-        expect(page.locator("#toast")).to_contain_text(f"Paused {MARK}")
+        expect(page.locator("#toast")).to_contain_text(f"Paused the queue {MARK}")
         assert app.queue(MARK).is_paused()
 
 
@@ -81,7 +84,7 @@ def test_under_a_prefix_and_behind_a_token(app, page, echo):
         page.get_by_role("link", name="echo").click()
         expect(page.locator("dd").first).to_have_text(job.id)
         confirm(page, "Delete")
-        expect(page.locator("#toast")).to_have_text("Deleted the job.")
+        expect(page.locator("#toast")).to_have_text("Deleted the job ...")
         assert page.url.endswith("/ops/my%20jobs/jobs") and app.jobs().total == 0
         press(page, "Log out")
         expect(page.get_by_label("Token")).to_be_visible()
@@ -167,17 +170,19 @@ def test_filters_and_bulk_actions(app, site, page, fail):
     expect(rows(page)).to_have_count(2)
 
     press(page, "Delete all")
-    expect(page.get_by_role("dialog")).to_contain_text("every failed job in default? That is 2 jobs")
+    expect(page.get_by_role("dialog")).to_contain_text(
+        "every failed job in the queue default? That is 2 jobs"
+    )
     page.keyboard.press("Escape")
     refresh(page)
     assert app.jobs().total == 4
     confirm(page, "Delete all")
-    expect(page.get_by_text("No failed jobs in default")).to_be_visible()
+    expect(page.get_by_text("No failed jobs in the queue default")).to_be_visible()
     assert {job.id: job.state for job in app.jobs()} == {jobs[0].id: "pending", elsewhere.id: "failed"}
 
     page.goto(f"{site}/queue?name=default")
     confirm(page, "Purge")
-    expect(page.locator("#toast")).to_have_text("Deleted 1 job from default.")
+    expect(page.locator("#toast")).to_have_text("Deleted 1 job from the queue default.")
 
 
 def test_by_keyboard_alone(app, site, page, echo):
@@ -206,7 +211,7 @@ def test_a_worker_is_scaled_from_its_page(app, site, page, echo):
         page.get_by_label("Concurrency").fill("5")
         refresh(page)
         page.keyboard.press("Enter")
-        expect(page.locator("#toast")).to_have_text("Told w to scale.")
+        expect(page.locator("#toast")).to_have_text("Told the worker w to scale.")
         eventually(lambda: app.fleet.worker("w").concurrency == 5)
 
 
@@ -239,3 +244,29 @@ def test_the_theme_follows_the_system_until_one_is_chosen(site, page):
     press(page, "Switch between light and dark")
     page.reload()
     expect(page.locator("body")).to_have_css("background-color", light)
+
+
+def test_a_button_that_is_pressed_after_a_logout_says_that_it_did_nothing(app, page, echo):
+    echo.enqueue()
+    with mounted(app, "/my jobs", token="sesame") as root:
+        page.goto(f"{root}/?token=sesame")
+        page.goto(f"{root}/queue?name=default")
+        press(page, "Live")
+        page.context.clear_cookies()
+        press(page, "Pause")
+        expect(page.get_by_role("status")).to_contain_text(
+            "Nothing was changed, because you were logged out."
+        )
+        page.get_by_label("Token").fill("sesame")
+        press(page, "Log in")
+        expect(page.locator("h1")).to_have_text("Queues default")
+    assert not app.queue("default").is_paused()
+
+
+def test_a_date_in_another_year_has_its_year(site, page, echo):
+    year = datetime.now(UTC).year + 2
+    job = echo.using(at=datetime(year, 6, 1, tzinfo=UTC)).enqueue()
+    page.goto(f"{site}/job?id={job.id}")
+    expect(page.locator("dt:text('Scheduled for') + dd time")).to_have_text(
+        re.compile(f"Jun.*{year}|May.*{year}")
+    )

@@ -57,7 +57,7 @@ def test_paging_in_either_direction_shows_every_chunk_once(app, http, count, wid
     chunks = [f"{number:{width}}" for number in range(count)]
     end = http.get(emitted(app, chunks))
     assert f"{count:,} of {count:,}" in text_of(end)
-    for response, label, step in [(end, "Earlier", -1), (follow(http, end, "Start"), "Later", 1)]:
+    for response, label, step in [(end, "Previous", -1), (follow(http, end, "First"), "Next", 1)]:
         pages = []
         while response:
             pages += passages_of(response)

@@ -299,7 +299,7 @@ def test_a_stream_is_stopped_and_restarted(app, http, echo):
 
 def form_on(response, path):
     """The fields that a page's form for this action would post."""
-    (query,) = re.findall(rf'data-post="{path}\?([^"]*)"', response.text)
+    (query,) = set(re.findall(rf'data-post="{path}\?([^"]*)"', response.text))
     return dict(parse_qsl(html.unescape(query)))
 
 
@@ -354,7 +354,7 @@ def test_retry_reaches_the_failed_job_that_blocks_one_or_says_why_it_cannot(app,
         assert "jobs that it waits for are retried too" in page.text
         return http.post("/job/change", data=form_on(page, "/job/change") | {"verb": "retry"}).json()
 
-    assert retry()["message"] == "Retried the job."
+    assert retry()["message"] == f"Retried the job {child.id}."
     assert states_of([parent, child]) == ["pending", "waiting"]
     parent.delete()
     assert retry()["message"].startswith(f"Nothing was changed. It waits for job {parent.id}")

@@ -62,7 +62,7 @@ def test_a_signal_is_sent_once_and_only_to_the_job_that_was_shown(app, http, wai
         assert "not valid JSON" in send(form, value=bad)["error"]
     assert "nested" in send(form, value="[" * 50_000)["error"]
     assert [send(form, value='{"by": "ada"}')["changed"] for _ in range(2)] == [True, False]
-    assert send(shown())["message"] == "Sent the signal 'go'."
+    assert send(shown())["message"] == "Sent the signal go."
     drain(app)
     assert job.result(0) == [{"by": "ada"}, None]
     assert "The job has finished" in send(late)["message"]
@@ -122,7 +122,7 @@ def test_many_children_and_deep_ones_make_small_pages(app, http, calling, echo):
     for job in jobs:
         response = http.get(f"/job?id={job.id}")
         assert "the nearest" in text_of(response) and len(response.content) < 100_000
-    assert "Children the first 50" in text_of(response)
+    assert "in the graph 1\N{EN DASH}50 of" in text_of(response)
 
 
 def test_a_graph_has_children_under_their_caller_and_no_boxes_overlap(app, calling, echo):

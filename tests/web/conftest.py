@@ -21,6 +21,7 @@ class Point:
 @pytest.fixture(autouse=True)
 def _no_outside_token(monkeypatch):
     monkeypatch.delenv("TREADLE_TOKEN", raising=False)
+    monkeypatch.delenv("TREADLE_READ_TOKEN", raising=False)
 
 
 @pytest.fixture

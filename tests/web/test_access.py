@@ -106,7 +106,15 @@ def test_allowed_hosts(serve):
 
 @pytest.mark.parametrize(
     "options",
-    [{"token": ""}, {"token": "a b"}, {"token": "t", "auth": bool}, {"allowed_hosts": ["http://a"]}],
+    [
+        {"token": ""},
+        {"token": "a b"},
+        {"token": "t", "auth": bool},
+        {"allowed_hosts": ["http://a"]},
+        {"read_token": ""},
+        {"read_token": "t", "auth": bool},
+        {"read_token": "t", "token": "t"},
+    ],
 )
 def test_senseless_settings_are_refused(app, options):
     with pytest.raises(treadle.InvalidOption):

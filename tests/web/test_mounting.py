@@ -68,7 +68,7 @@ def test_in_starlette_it_is_closed_by_default_even_to_this_machine(app, caplog):
 
 
 DJANGO_SITE = """
-import asyncio, json, httpx2, treadle
+import asyncio, json, logging, httpx2, treadle
 from django.conf import settings
 from django.core.asgi import get_asgi_application
 from django.core.wsgi import get_wsgi_application
@@ -80,7 +80,10 @@ settings.configure(
     MIDDLEWARE=["django.middleware.csrf.CsrfViewMiddleware"],
 )
 app = treadle.App("memory://")
-urlpatterns = [path("ops/jobs/", include(urls(app, auth=lambda request: request.headers.get("x-user") == "staff")))]
+verdicts = {"staff": True, "guest": ("read", "gus")}
+urlpatterns = [path("ops/jobs/", include(urls(app, auth=lambda request: verdicts.get(request.headers.get("x-user")))))]
+logging.getLogger("treadle.audit").addHandler(logging.StreamHandler())
+logging.getLogger("treadle.audit").setLevel(logging.INFO)
 base, staff = "http://shop.example/ops/jobs", {"x-user": "staff"}
 wsgi = httpx2.Client(transport=httpx2.WSGITransport(get_wsgi_application()), base_url=base)
 asgi = httpx2.AsyncClient(transport=httpx2.ASGITransport(get_asgi_application()), base_url=base)
@@ -90,7 +93,8 @@ responses = [
     wsgi.get("/queue/size", headers=staff | {"host": "other.example"}),
     wsgi.put("/storage/a b", json={"value": 1}, headers=staff),
     asyncio.run(asgi.put("/storage/c%2Fttl", json={"value": 1}, headers=staff)),
-    wsgi.get("/storage/keys?pattern=*", headers=staff),
+    wsgi.delete("/storage/a b", headers={"x-user": "guest"}),
+    wsgi.get("/storage/keys?pattern=*", headers={"x-user": "guest"}),
     wsgi.get("/openapi.json", headers=staff),
 ]
 statuses = [each.status_code for each in responses]
@@ -107,9 +111,10 @@ def test_in_django_under_wsgi_and_asgi():
     """In a process of its own, since Django's settings are global."""
     ran = subprocess.run([sys.executable, "-c", DJANGO_SITE], capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
+    assert "answered 403: role='read' user='gus' client='127.0.0.1'" in ran.stderr
     assert json.loads(ran.stdout) == [
         [["id: 2", "event: chunk", "event: end"]] * 2,
-        [403, 403, 400, 200, 200, 200, 200],
+        [403, 403, 400, 200, 200, 403, 200, 200],
         ["a b", "c/ttl"],
         [{"url": "/ops/jobs"}],
     ]

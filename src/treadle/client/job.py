@@ -24,6 +24,13 @@ from treadle.model.limits import Duration
 
 R = TypeVar("R")
 
+_URGENCY = {State.FAILED: 0, State.CANCELLED: 1, State.COMPLETED: 3}
+
+
+def urgency(state: State) -> int:
+    """A key that sorts jobs by how much they need a look: failed, then cancelled, unfinished and completed."""
+    return _URGENCY.get(state, 2)
+
 
 class Job(Struct, Generic[R], frozen=True, gc=False):
     """A handle on a stored job, to wait for its result, inspect it, or cancel, retry or delete it.
@@ -134,7 +141,8 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
     def _workflow(self, limit: int = 200, *, with_results: bool = False) -> Op[list[JobInfo]]:
         """Return the nearest `limit` jobs that are connected to this one, oldest first and without their arguments.
 
-        A job is connected to those that it waits for, to its caller, and to its dependants and children.
+        A job is connected to those that it waits for, to its caller, and to its dependants and children. If not all
+        of a job's neighbours fit, failed ones are taken first and completed ones last.
         """
         limits.whole("limit", limit, 1, MAX_PAGE)
         found: dict[int, JobInfo] = {}
@@ -147,10 +155,18 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
                 if job.task != RETURN or not found:
                     found[key] = job
                 # Each child comes with a return job, which is not shown.
-                dependants = yield from self.client.engine.dependants(key, 2 * limit)
-                neighbours = dict.fromkeys([*record.details.above, *dependants])
-                frontier += (other for other in neighbours if other not in seen)
+                dependants = yield from self.client.engine.dependants(key, 2 * MAX_PAGE)
+                neighbours = [
+                    each for each in dict.fromkeys([*record.details.above, *dependants]) if each not in seen
+                ]
                 seen.update(neighbours)
+                if len(seen) > limit > len(found) and len(neighbours) > 1:
+                    states = yield from self.client.states(neighbours)
+                    neighbours = sorted(
+                        (each for each in neighbours if each in states),
+                        key=lambda each: urgency(states[each]),
+                    )
+                frontier += neighbours
         if not found:
             raise JobNotFound(self.id)
         shown = {id_of(key): job.id for key, job in found.items()}

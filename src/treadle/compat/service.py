@@ -44,6 +44,7 @@ class Service:
         url: str | None = None,
         app: App | None = None,
         token: str | None = None,
+        read_token: str | None = None,
         allowed_hosts: Iterable[str] | None = None,
     ) -> None:
         self.host, self.port = limits.name("host", host), limits.whole("port", port, 0, 65_535)
@@ -56,7 +57,7 @@ class Service:
             raise InvalidOption("Give url= or app=, not both.")
         self.app = app or App("memory://" if url is None else url)
         self.api_server: Server | None = None
-        self._access = Access(self.app, token, allowed_hosts, bound_to=host)
+        self._access = Access(self.app, token, allowed_hosts, bound_to=host, read_token=read_token)
         self._lock = threading.RLock()
         self._callbacks = Callbacks(self.app)
 

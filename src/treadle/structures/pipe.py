@@ -73,10 +73,20 @@ def add_in_pieces(pipes: Pipes, pipe: PipeRef, members: list[tuple[str, bytes]])
     return added
 
 
-def sample_members(pipes: Pipes, pipe: PipeRef, key: str, most: int) -> Op[list[str]]:
-    """Return some of a key's members, sorted: up to `most` of them, and about 1 MiB."""
-    (members,), _ = yield from pipes.read(pipe, [key], None, most, MAX_BATCH_BYTES)
-    return sorted(text.decode_all(members[:most]))
+def slice_members(pipes: Pipes, pipe: PipeRef, key: str, offset: int, most: int) -> Op[list[str]]:
+    """Return up to `most` of a key's members from `offset` on, in an order that holds while the members do.
+
+    Redis cannot sort a set, so each piece that is read is sorted by itself. Most keys fit in one piece.
+    """
+    found: list[bytes] = []
+    cursor = None
+    while True:
+        (piece,), cursor = yield from pipes.read(pipe, [key], cursor, MAX_MEMBERS, MAX_BATCH_BYTES)
+        if offset < len(piece):
+            found += sorted(piece)[offset : offset + most - len(found)]
+        offset = max(offset - len(piece), 0)
+        if cursor is None or len(found) == most:
+            return text.decode_all(found)
 
 
 def _stored_settings(pipes: Pipes) -> Op[list[PipeSettings]]:

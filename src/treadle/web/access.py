@@ -1,4 +1,4 @@
-"""Who may use the app: the allowed hosts and origins, the token, and login sessions."""
+"""Who may use the app: the allowed hosts and origins, the tokens, and login sessions."""
 
 import hmac
 import inspect
@@ -20,12 +20,13 @@ from treadle.app import App
 from treadle.engines.ops import Blocking, Op, twins
 from treadle.model import limits
 from treadle.model.errors import InvalidOption
+from treadle.web.roles import Caller, Role, Verdict, caller_from
 from treadle.web.schemas import checked_token
 from treadle.web.sessions import LoginSessions
 
 log = logging.getLogger("treadle")
 
-Auth: TypeAlias = Callable[[Request], bool | Awaitable[bool]]
+Auth: TypeAlias = Callable[[Request], Verdict | Awaitable[Verdict]]
 Headers: TypeAlias = dict[bytes, bytes]
 
 _TOKEN_KEY = "http-token"
@@ -68,17 +69,24 @@ class Access:
         allowed_hosts: Iterable[str] | None = None,
         auth: Auth | None = None,
         bound_to: str | None = None,
+        read_token: str | None = None,
     ) -> None:
         if token is not None and auth is not None:
             raise InvalidOption("Give token= or auth=, not both.")
-        if token is None and auth is None:
-            token = os.environ.get("TREADLE_TOKEN") or None
+        if read_token is not None and auth is not None:
+            raise InvalidOption(
+                'Give read_token= or auth=, not both. For a read-only caller, auth returns "read".'
+            )
+        if auth is None:
+            token, read_token = _given(token, "TREADLE_TOKEN"), _given(read_token, "TREADLE_READ_TOKEN")
+        if token is not None and token == read_token:
+            raise InvalidOption("The read-only token must differ from the token that gives full access.")
         self._app = app
-        self._token = None if token is None else checked_token(token)
+        self._token, self._read_token = token, read_token
         self._sessions: LoginSessions | None = None
         self.auth = auth
         self.exposed = bound_to is None or not is_loopback(bound_to)
-        self._always_ask = self.exposed or token is not None or auth is not None
+        self._always_ask = self.exposed or any(each is not None for each in (token, read_token, auth))
         self._named = _patterns(["*"] if allowed_hosts is None and auth else allowed_hosts or ())
         self._bound_to = bound_to
         self.allows_host = lru_cache(256)(self._allows_host)
@@ -116,30 +124,41 @@ class Access:
         """
         return not self._always_ask and scope["http_version"] != "1.0" and _FROM_A_PROXY.isdisjoint(headers)
 
-    async def admits(self, scope: Scope, headers: Headers) -> bool:
-        """Return whether a request passes `auth`, or else has the token or the cookie of a login session."""
+    async def identify(self, scope: Scope, headers: Headers) -> Caller | None:
+        """Return who is making a request, going by `auth`, a token or a session's cookie. None if they are refused."""
+        if self.trusts(scope, headers):
+            return Caller("full")
         if self.auth:
             request = Request(scope)
             is_async = inspect.iscoroutinefunction(self.auth)
             verdict = self.auth(request) if is_async else await run_in_threadpool(self.auth, request)
-            return bool(await verdict if inspect.isawaitable(verdict) else verdict)
-        token = self._token or await self.atoken()
+            return caller_from(await verdict if inspect.isawaitable(verdict) else verdict)
         scheme, _, offered = headers.get(b"authorization", b"").partition(b" ")
         if scheme.lower() == b"bearer":
-            return hmac.compare_digest(offered.strip(), token.encode())
-        sessions = await self.sessions()
-        session_id = cookie_parser(headers.get(b"cookie", b"").decode("latin-1")).get(sessions.cookie_name)
-        return session_id is not None and await sessions.is_active(session_id)
+            role = await self.role_of_token(offered)
+        else:
+            sessions = await self.sessions()
+            cookies = cookie_parser(headers.get(b"cookie", b"").decode("latin-1"))
+            session_id = cookies.get(sessions.cookie_name)
+            role = None if session_id is None else await sessions.role_of(session_id)
+        return None if role is None else Caller(role)
+
+    async def role_of_token(self, offered: bytes) -> Role | None:
+        """Return the role that a token gives, or None if the token is wrong."""
+        offered = offered.strip()
+        if self._read_token and hmac.compare_digest(offered, self._read_token.encode()):
+            return "read"
+        token = self._token or await self.atoken()
+        return "full" if hmac.compare_digest(offered, token.encode()) else None
 
     async def has_logged_out(self, scope: Scope) -> bool:
         """Whether a request that was admitted, and is still being answered, has since lost its session."""
-        headers = dict(scope["headers"])
-        return not (self.auth or self.trusts(scope, headers) or await self.admits(scope, headers))
+        return not (self.auth or await self.identify(scope, dict(scope["headers"])))
 
     async def sessions(self) -> LoginSessions:
         token = await self.atoken()
         if self._sessions is None:
-            self._sessions = LoginSessions(self._app, token)
+            self._sessions = LoginSessions(self._app, token, self._read_token)
         return self._sessions
 
     def _the_token(self) -> Op[str]:
@@ -150,6 +169,13 @@ class Access:
         return self._token
 
     token, atoken = twins(_the_token)
+
+
+def _given(token: str | None, variable: str) -> str | None:
+    """Return a token that was passed in or is in the environment, after checking it."""
+    if token is None:
+        token = os.environ.get(variable) or None
+    return None if token is None else checked_token(token)
 
 
 def new_token() -> str:

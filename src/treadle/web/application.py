@@ -1,19 +1,21 @@
 """Puts the Starlette app together."""
 
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import ClientDisconnect, Request
+from starlette.responses import RedirectResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from treadle.model.errors import TreadleError
 from treadle.web import dashboard, openapi
+from treadle.web.dashboard.errors import error_page, wants_a_page
 from treadle.web.middleware import AccessMiddleware
-from treadle.web.paths import EscapedPaths, url_of
+from treadle.web.paths import EscapedPaths, own_path, url_of
 from treadle.web.replies import explain
 from treadle.web.routes import (
     events,
@@ -52,6 +54,12 @@ _API = (
     metrics,
 )
 _GROUPS = [*(module.routes for module in _API), *dashboard.GROUPS, login.routes, _about]
+_PAGES = {
+    each.path
+    for group in (*dashboard.GROUPS, login.routes)
+    for each in group.endpoints
+    if each.method == "GET"
+}
 
 
 def route_groups(extra: Iterable[Routes]) -> list[Routes]:
@@ -64,15 +72,26 @@ def assemble(site: Site) -> Starlette:
     web = Starlette(
         routes=bind(site, route_groups(site.extra_routes)),
         middleware=[Middleware(EscapedPaths), Middleware(AccessMiddleware, site.access)],
-        exception_handlers=dict.fromkeys((HTTPException, TreadleError, ClientDisconnect, Exception), explain),
+        exception_handlers=dict.fromkeys(
+            (HTTPException, TreadleError, ClientDisconnect, Exception), partial(_explain, site)
+        ),
     )
     web.router.redirect_slashes = False
     web.router.default = _not_found
     return web
 
 
+async def _explain(site: Site, request: Request, error: Exception) -> Response:
+    return error_page(site, request, error) if wants_a_page(request.scope) else await explain(request, error)
+
+
 async def _not_found(scope: Scope, receive: Receive, send: Send) -> None:
-    raise HTTPException(404, "Endpoint not found")
+    """Answer a path that no route has. If it is a page's path with a slash added, lead to that page."""
+    path = own_path(scope).rstrip("/") or "/"
+    if path not in _PAGES or scope["method"] != "GET":
+        raise HTTPException(404, "Endpoint not found")
+    query = scope["query_string"].decode("latin-1")
+    await RedirectResponse(url_of(Request(scope), path) + (query and f"?{query}"))(scope, receive, send)
 
 
 @cache

@@ -16,6 +16,7 @@ from treadle.engines.forks import reset_in_child
 from treadle.model.errors import InvalidOption
 from treadle.web import create_app
 from treadle.web.bodies import MAX_BODY_BYTES
+from treadle.web.roles import Verdict
 from treadle.worker.execution.loop import Loop
 
 _VERDICT = "treadle.allowed"
@@ -24,8 +25,9 @@ _VERDICT = "treadle.allowed"
 def urls(
     app: App,
     *,
-    auth: Callable[[HttpRequest], bool] | None = None,
+    auth: Callable[[HttpRequest], Verdict] | None = None,
     token: str | None = None,
+    read_token: str | None = None,
     allowed_hosts: Iterable[str] | None = None,
 ) -> list[Any]:
     """Return Django URL patterns that serve the HTTP API and the dashboard of `app`.
@@ -34,10 +36,14 @@ def urls(
     checks each request's Origin, so its views need no CSRF tokens.
     """
 
-    async def verdict(request: Any) -> bool:
-        return bool(request.scope[_VERDICT])
+    async def verdict(request: Any) -> Any:
+        return request.scope[_VERDICT]
 
-    bridge = _Bridge(create_app(app, token=token, allowed_hosts=allowed_hosts, auth=auth and verdict))
+    bridge = _Bridge(
+        create_app(
+            app, token=token, read_token=read_token, allowed_hosts=allowed_hosts, auth=auth and verdict
+        )
+    )
 
     def view(request: HttpRequest, rest: str) -> Any:
         request.get_host()  # applies ALLOWED_HOSTS
@@ -62,6 +68,7 @@ def _scope(request: HttpRequest, rest: str) -> dict[str, Any]:
         "http_version": "1.1",
         "method": request.method,
         "scheme": request.scheme,
+        "client": (meta.get("REMOTE_ADDR"), 0),
         "path": request.path,
         "raw_path": getattr(request, "scope", {}).get("raw_path", sent),
         "root_path": request.path.removesuffix(rest).removesuffix("/"),

@@ -1,4 +1,4 @@
-"""The middleware that every request passes: it applies `Access`, and adds the headers that browsers obey."""
+"""The middleware that every request passes: it applies `Access` and the roles, and adds security headers."""
 
 import logging
 from collections.abc import Awaitable
@@ -9,9 +9,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from treadle.model.errors import StoreError, StoreUnavailable
 from treadle.web.access import Access, Headers
+from treadle.web.audit import serve_and_log
+from treadle.web.dashboard.errors import accepts_html, wants_a_page
+from treadle.web.dashboard.rendering import login_page, refusal_page
 from treadle.web.paths import own_path
 from treadle.web.replies import JSON_TYPE, explain, refusal
-from treadle.web.routes.login import OPEN_TO_ALL, login_page, start_session
+from treadle.web.roles import CALLER, caller_of
+from treadle.web.routes.login import start_session
 
 log = logging.getLogger("treadle")
 
@@ -24,9 +28,17 @@ _FOR_ALL = [(b"x-content-type-options", b"nosniff")]
 _FOR_PAGES = [*_FOR_ALL, (b"content-security-policy", _POLICY), (b"referrer-policy", b"same-origin")]
 _NOT_STORED = [(b"cache-control", b"no-store")]
 
+_OPEN_TO_ALL = ("/login", "/login.css")
+# Every other request counts as a change, so a new route is closed to readers without having to say so.
+_READING_METHODS = ("GET", "HEAD")
+_OWN_SESSION = ("/login", "/logout")
+
 
 class AccessMiddleware:
-    """Refuses the requests that `Access` does not allow, and adds security headers to every response."""
+    """Refuses the requests that `Access` or the caller's role does not allow, and logs those that change things.
+
+    It also adds security headers to every response.
+    """
 
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app = app
@@ -45,18 +57,31 @@ class AccessMiddleware:
                 message["headers"] = [*own, *caching, *(_FOR_ALL if JSON_TYPE in own else _FOR_PAGES)]
             return send(message)
 
-        headers = dict(scope["headers"])
-        try:
-            answer = refusal(403, reason) if (reason := self._why_foreign(scope, headers)) else None
-            if not answer and b"token=" in scope["query_string"]:
-                answer = await self._if_login_link(scope)
-            if not answer and not self._access.trusts(scope, headers):
-                answer = await self._if_unauthorized(scope, headers)
-        except StoreError as error:
-            answer = await _cannot_check(scope, headers, error)
-        if answer and own_path(scope) != "/health":
+        path = own_path(scope)
+        if path != "/health" and (answer := await self._admit(scope)):
             return await answer(scope, receive, send_with_headers)
-        return await self._app(scope, receive, send_with_headers)
+        caller = caller_of(scope)
+        if caller is None or scope["method"] in _READING_METHODS or path in _OWN_SESSION:
+            return await self._app(scope, receive, send_with_headers)
+        app = (
+            self._app if caller.can_change else refusal(403, "Nothing was changed: your access is read-only.")
+        )
+        return await serve_and_log(app, caller, scope, receive, send_with_headers)
+
+    async def _admit(self, scope: Scope) -> Response | None:
+        """Note the caller in the scope and return None, or return the answer that takes the place of the route's."""
+        headers = dict(scope["headers"])
+        if reason := self._why_foreign(scope, headers):
+            return _forbidden(scope, reason)
+        try:
+            if b"token=" in scope["query_string"] and (answer := await self._if_login_link(scope)):
+                return answer
+            if own_path(scope) in _OPEN_TO_ALL:
+                return None
+            scope[CALLER] = await self._access.identify(scope, headers)
+        except StoreError as error:
+            return await _cannot_check(scope, error)
+        return None if scope[CALLER] else self._unauthorized(scope)
 
     async def _if_login_link(self, scope: Scope) -> Response | None:
         """Log in from `/?token=...`. The redirect takes the token out of the address bar."""
@@ -74,20 +99,16 @@ class AccessMiddleware:
         if origin is not None and not self._access.allows_origin(origin, host):
             return f"The Origin {_shown(origin)} is not allowed: other sites cannot call this API."
         is_cross_site = headers.get(b"sec-fetch-site", b"none") not in (b"none", b"same-origin")
-        if origin is None and is_cross_site and scope["method"] not in ("GET", "HEAD"):
+        if origin is None and is_cross_site and scope["method"] not in _READING_METHODS:
             return "Other sites cannot call this API."
         return None
 
-    async def _if_unauthorized(self, scope: Scope, headers: Headers) -> Response | None:
-        """Return a refusal or the login page, or None if the request may go on."""
-        path = own_path(scope)
-        is_open = path == "/health" or (path in OPEN_TO_ALL and not self._access.auth)
-        if is_open or await self._access.admits(scope, headers):
-            return None
+    def _unauthorized(self, scope: Scope) -> Response:
+        """Return a refusal, or the login page."""
         if self._access.auth:
-            return refusal(403, "You are not allowed to use this API.")
-        if _wants_a_page(headers):
-            wanted = f"{path}?{scope['query_string'].decode('latin-1')}".rstrip("?")
+            return _forbidden(scope, "You are not allowed to use this API or its dashboard.")
+        if accepts_html(scope):
+            wanted = f"{own_path(scope)}?{scope['query_string'].decode('latin-1')}".rstrip("?")
             return login_page(Request(scope), wanted if scope["method"] == "GET" else "/")
         return refusal(
             401,
@@ -97,20 +118,21 @@ class AccessMiddleware:
         )
 
 
-async def _cannot_check(scope: Scope, headers: Headers, error: StoreError) -> Response:
+async def _cannot_check(scope: Scope, error: StoreError) -> Response:
     """Answer a request whose login could not be checked because the store failed.
 
     The error is only logged, since it may name the store's address and the caller is not yet known.
     """
     log.warning("A login could not be checked: %s", error)
     cause = "Your login cannot be checked, because the store does not answer. Try again shortly."
-    if _wants_a_page(headers):
+    if accepts_html(scope):
         return login_page(Request(scope), "/", cause, 503)
     return await explain(Request(scope), StoreUnavailable(cause))
 
 
-def _wants_a_page(headers: Headers) -> bool:
-    return b"text/html" in headers.get(b"accept", b"")
+def _forbidden(scope: Scope, cause: str) -> Response:
+    is_for_a_person = scope["method"] == "GET" and wants_a_page(scope)
+    return refusal_page(Request(scope), 403, cause) if is_for_a_person else refusal(403, cause)
 
 
 def _shown(value: bytes) -> str:

@@ -8,7 +8,7 @@
 A handler's first parameter is the `Site`. The others are filled by name: those in the path come from the path, `body`
 comes from JSON, and `request` is Starlette's Request. The rest are fields of the query string, or of a browser's form
 if the route takes one. A handler can also take all the fields as one Struct, in a parameter named `query` or `form`.
-It returns a Response, or a value to send as JSON.
+It returns a Response, or a value to send as JSON. A GET must change nothing, because read-only callers may send any.
 
 Under /api/v1, input that a handler does not take is refused. If a misspelt or empty filter were ignored, a deletion
 would reach more jobs than the caller meant.
@@ -28,6 +28,7 @@ from starlette.responses import Response
 from starlette.routing import Route, compile_path
 from starlette.types import Receive, Scope, Send
 
+from treadle.web.audit import note_target
 from treadle.web.bodies import FORM, MAX_FORM_BYTES, Fields, expect_type, parse_json, read_body
 from treadle.web.replies import JSON_TYPE, to_json
 
@@ -38,8 +39,8 @@ H = TypeVar("H", bound=Handler)
 class Endpoint:
     """One method on one path: its handler, and how to fill the handler's parameters from a request."""
 
-    def __init__(self, method: str, path: str, handler: Handler, source: str) -> None:
-        self.method, self.path, self.handler = method, path, handler
+    def __init__(self, method: str, path: str, handler: Handler, source: str, in_api: bool) -> None:
+        self.method, self.path, self.handler, self.in_api = method, path, handler, in_api
         signature = inspect.signature(handler, eval_str=True)
         _, *parameters = signature.parameters.values()
         by_name = {each.name: each for each in parameters}
@@ -74,6 +75,7 @@ class Endpoint:
             given["body"] = parse_json(await read_body(scope, receive), self.body)
         elif self._strict and self.method != "GET":
             _refuse_any(await read_body(scope, receive))
+        note_target(scope, given)
         if self._takes_request:
             given["request"] = Request(scope, receive)
         return await self.handler(site, **given)
@@ -115,7 +117,7 @@ class Routes:
         """Return a decorator that declares a handler. `source` is "form" if a browser's form holds its fields."""
 
         def declare(handler: H) -> H:
-            self.endpoints.append(Endpoint(method, path, handler, source))
+            self.endpoints.append(Endpoint(method, path, handler, source, in_api=self.title is not None))
             return handler
 
         return declare
@@ -126,10 +128,10 @@ class _Resource:
 
     def __init__(self, site: object, endpoints: dict[str, Endpoint]) -> None:
         self._site = site
-        self._endpoints = endpoints
+        self.endpoints = endpoints
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        endpoint = self._endpoints["GET" if scope["method"] == "HEAD" else scope["method"]]
+        endpoint = self.endpoints["GET" if scope["method"] == "HEAD" else scope["method"]]
         answer = await endpoint.call(self._site, scope, receive)
         if isinstance(answer, Response):
             return await answer(scope, receive, send)
@@ -137,6 +139,12 @@ class _Resource:
         headers = [JSON_TYPE, (b"content-length", b"%d" % len(body))]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         return await send({"type": "http.response.body", "body": body})
+
+
+def endpoints_at(scope: Scope) -> dict[str, Endpoint]:
+    """Return the endpoints of the path that a request was routed to, by method. It is empty if no path matched."""
+    resource = scope.get("endpoint")
+    return resource.endpoints if isinstance(resource, _Resource) else {}
 
 
 def bind(site: object, groups: Iterable[Routes]) -> list[Route]:

@@ -34,6 +34,12 @@ from treadle.model.errors import StoreError
     help="What every caller must give. By default $TREADLE_TOKEN, which `ps` cannot show, or else a random one.",
 )
 @click.option(
+    "--read-token",
+    metavar="TOKEN",
+    envvar="TREADLE_READ_TOKEN",
+    help="A second token, which can see everything and change nothing. By default $TREADLE_READ_TOKEN.",
+)
+@click.option(
     "--no-token", is_flag=True, help="Let every user and program on this machine in. Only on loopback."
 )
 @click.option(
@@ -51,6 +57,7 @@ def serve(
     port: int,
     workers: int,
     token: str | None,
+    read_token: str | None,
     no_token: bool,
     allowed_hosts: tuple[str, ...],
     log_level: str,
@@ -58,17 +65,21 @@ def serve(
 ) -> None:
     """Serve the HTTP API and the dashboard, until SIGTERM or Ctrl-C."""
     from treadle.compat.routes.tasks import FullSite
+    from treadle.web import audit
     from treadle.web.access import Access, is_loopback
     from treadle.web.server import Server
 
     token_is_set = token is not None or bool(os.environ.get("TREADLE_TOKEN"))
     if no_token and token_is_set:
         raise click.UsageError("--no-token cannot be used with --token or $TREADLE_TOKEN.")
+    if no_token and read_token is not None:
+        raise click.UsageError("--no-token cannot be used with --read-token or $TREADLE_READ_TOKEN.")
     if no_token and not is_loopback(host):
         raise click.UsageError(f"--no-token is only for loopback, and other machines can reach {host}.")
     app = load_app(*target)
     set_up_logging(log_level, log_format)
     logging.getLogger("uvicorn").setLevel(logging.WARNING)
+    audit.log.disabled = False  # An app's `dictConfig` disables every logger that it does not name.
     # A token that the user has set is never printed, since output often ends up in shared logs.
     login_query = ""
     if not (token_is_set or no_token):
@@ -81,10 +92,12 @@ def serve(
         if workers and target.spec is None:
             from treadle.service import Service
 
-            service = Service(host, port, workers, app=app, token=token, allowed_hosts=allowed_hosts)
+            service = Service(
+                host, port, workers, app=app, token=token, read_token=read_token, allowed_hosts=allowed_hosts
+            )
             server = stack.enter_context(service).api_server
         else:
-            site = FullSite(app, Access(app, token, allowed_hosts, bound_to=host))
+            site = FullSite(app, Access(app, token, allowed_hosts, bound_to=host, read_token=read_token))
             server = Server(site, host, port)
             if workers:
                 site.problems = stack.enter_context(app.worker(concurrency=workers)).problems

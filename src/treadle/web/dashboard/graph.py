@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
+from treadle.client.job import urgency
 from treadle.model.jobs import JobInfo
 
 WIDTH, HEIGHT = 168, 44
@@ -81,11 +82,12 @@ def _columns(jobs: list[JobInfo]) -> list[list[JobInfo]]:
 
 
 def _fold(column: list[JobInfo], current: str) -> list[list[JobInfo]]:
+    """Share a column's jobs out among its boxes, those that have failed first."""
     if len(column) <= _FOLD_ABOVE:
-        return [[job] for job in column]
+        return [[job] for job in sorted(column, key=lambda job: urgency(job.state))]
     alike = defaultdict(list)
     for job in column:
-        alike[job.task, job.state, job.id == current].append(job)
+        alike[urgency(job.state), job.task, job.state, job.id == current].append(job)
     return [alike[kind] for kind in sorted(alike)]
 
 

@@ -11,6 +11,7 @@ from treadle.engines.bounds import is_full
 from treadle.engines.ops import run
 from treadle.engines.records import MAX_BATCH_BYTES, OutputBlock
 from treadle.model.errors import JobNotFound, TreadleError
+from treadle.web.dashboard.paging import Pager
 from treadle.web.dashboard.values import pretty
 from treadle.web.dashboard.wording import cut_middle
 
@@ -34,6 +35,21 @@ class Excerpt(Struct):
     first: int
     last: int
     total: int
+
+    def pager(self, is_following: bool) -> Pager:
+        """Return the pager. `is_following` says that the page already shows the end, wherever that moves to."""
+        pager = Pager(f"Chunks {self.first:,}\N{EN DASH}{self.last:,} of {self.total:,}")
+        if self.first > 1:
+            pager.first, pager.previous = _chunks(first=1), _chunks(last=self.first - 1)
+        if self.last < self.total:
+            pager.next = _chunks(first=self.last + 1)
+        if pager.next or (pager.previous and not is_following):
+            pager.last = _chunks()
+        return pager
+
+
+def _chunks(first: int = 0, last: int = 0) -> dict[str, object]:
+    return {"output_from": first, "output_to": last}
 
 
 def read_excerpt(job: Job[Any], size: int, first: int, last: int) -> Excerpt | None:

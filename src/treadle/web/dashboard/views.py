@@ -10,25 +10,20 @@ string, since browsers would rewrite a path that holds a name such as "..".
 """
 
 import inspect
-import secrets
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
-from urllib.parse import urlencode
 
-import jinja2
 from msgspec import Struct, structs
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, Response
+from starlette.responses import Response
 
 from treadle.app import App
 from treadle.model.errors import TreadleError
-from treadle.model.jobs import State
-from treadle.web.dashboard import assets, values, wording
+from treadle.web.dashboard.errors import error_page
+from treadle.web.dashboard.rendering import render_page
 from treadle.web.paths import url_of
-from treadle.web.replies import status_of
 from treadle.web.routing import Routes
 from treadle.web.site import Site
 
@@ -37,25 +32,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 View: TypeAlias = dict[str, Any]
 """What a page's template is given."""
 
-PAGE_SIZE = 50
 _REQUESTS_REMEMBERED_FOR = 600
-
-templates = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    auto_reload=False,
-)
-templates.filters |= {"pretty": values.pretty, "pretty_call": values.pretty_call, **wording.FILTERS}
-templates.globals |= {
-    "State": State,
-    "PAGE_SIZE": PAGE_SIZE,
-    "CONSEQUENCES": wording.CONSEQUENCES,
-    "RETRY_ALL_LEAVES": wording.RETRY_ALL_LEAVES,
-    "new_request_id": partial(secrets.token_hex, 8),
-}
 
 
 class Done(Struct):
@@ -106,27 +83,7 @@ def _act(action: Callable[..., Done], site: Site, request: Request, given: dict[
 
 def _render(page: Callable[..., View], site: Site, request: Request, given: dict[str, Any]) -> Response:
     try:
-        name, status, view = page.__name__, 200, page(site.app, **given)
+        view = page(site.app, **given)
     except TreadleError as error:
-        name, status, view = "error", status_of(error), {"error": str(error)}
-    root, query = url_of(request, ""), dict(request.query_params)
-
-    def link(path: str, **fields: object) -> str:
-        filled = urlencode({name: value for name, value in fields.items() if value})
-        return f"{root}{path}?{filled}" if filled else root + path
-
-    def here(**changes: object) -> str:
-        return "?" + link("", **query | changes).partition("?")[2]
-
-    html = templates.get_template(f"{name}.html").render(
-        view,
-        link=link,
-        here=here,
-        status=status,
-        assets=f"{root}/assets/{assets.version()}",
-        namespace_name=site.app.namespace,
-        address=site.app.address,
-        logged_in=not site.access.auth and any(each.startswith("treadle-") for each in request.cookies),
-    )
-    # Users' text may hold lone surrogates.
-    return HTMLResponse(html.encode(errors="backslashreplace"), status)
+        return error_page(site, request, error)
+    return render_page(site, request, page.__name__, view)

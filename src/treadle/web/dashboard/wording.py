@@ -70,6 +70,11 @@ def exact(name: str) -> str:
     return name if is_plain else repr(name).replace("  ", " \\x20")
 
 
+def named(kind: str, name: str) -> str:
+    """Name the object of an action, as in "the queue mail". Every question and message does it this way."""
+    return f"the {kind} {exact(name)}"
+
+
 def cut_middle(text: str, most: int = 20_000) -> str:
     """Shorten a text by leaving out its middle. This suits tracebacks, where both ends matter."""
     if len(text) <= most:

@@ -1,15 +1,15 @@
-"""Logs a browser in and out. A login exchanges the token, from a form or a link, for a session's cookie."""
+"""Logs a browser in and out. A login exchanges a token, from a form or a link, for a session's cookie."""
 
-import hmac
 from contextlib import suppress
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.responses import RedirectResponse, Response
 
 from treadle.model.errors import StoreError
 from treadle.web.access import Access
-from treadle.web.dashboard import assets, views
+from treadle.web.dashboard import assets
+from treadle.web.dashboard.rendering import login_page
 from treadle.web.paths import url_of
 from treadle.web.routing import Routes
 from treadle.web.sessions import SESSION_SECONDS
@@ -17,19 +17,21 @@ from treadle.web.site import Site
 
 routes = Routes()
 
-OPEN_TO_ALL = ("/login", "/login.css")
-
-_HINT = "Enter the token that was set for this server. If none was, the server printed one when it started."
-
-
-def login_page(request: Request, next: str, hint: str = _HINT, status: int = 401) -> Response:
-    page = views.templates.get_template("login.html").render(root=url_of(request, ""), next=next, hint=hint)
-    return HTMLResponse(page, status, {"www-authenticate": "Bearer"})
+_LOGGED_OUT = "Nothing was changed, because you were logged out. Log in, and then press the button again."
 
 
 @routes.get("/login.css")
 async def login_style(site: Site) -> Response:
     return Response(assets.files()["login.css"], media_type="text/css")
+
+
+@routes.get("/login")
+async def login_form(site: Site, request: Request, next: str = "/", after_action: bool = False) -> Response:
+    """Show the form. `after_action` says that the browser was sent here by pressing a button while logged out."""
+    _refuse_under_auth(site)
+    if site.access.trusts(request.scope, dict(request.scope["headers"])):
+        return RedirectResponse(url_of(request, "/"), 303)
+    return login_page(request, next, _LOGGED_OUT if after_action else "", 200)
 
 
 @routes.add("POST", "/login", "form")
@@ -51,7 +53,7 @@ async def log_out(site: Site, request: Request) -> Response:
 
 async def start_session(access: Access, request: Request, token: str, next: str = "/") -> Response:
     """Check the token and send the browser on with its cookie, or else show the login form again."""
-    if not hmac.compare_digest(token.strip().encode(), (await access.atoken()).encode()):
+    if (role := await access.role_of_token(token.encode())) is None:
         return login_page(request, next, "That token is wrong.")
     sessions = await access.sessions()
     if replaced := request.cookies.get(sessions.cookie_name):
@@ -63,7 +65,7 @@ async def start_session(access: Access, request: Request, token: str, next: str 
     scheme = request.headers.get("origin") or request.headers.get("x-forwarded-proto") or request.url.scheme
     response.set_cookie(
         sessions.cookie_name,
-        await sessions.start(),
+        await sessions.start(role),
         SESSION_SECONDS,
         path=url_of(request, "/"),
         secure=scheme.startswith("https"),

@@ -1,6 +1,7 @@
 """The list of jobs, one job's page, and retrying, cancelling, deleting and signalling."""
 
 from contextlib import suppress
+from functools import partial
 
 from msgspec import Struct, json, structs
 
@@ -8,7 +9,7 @@ from treadle.app import App
 from treadle.client.changes import GONE, Cutoff, change_each, change_matching, cutoff_now, why_none_changed
 from treadle.client.client import APPLIES_TO, PAST_TENSE, Order, make_query
 from treadle.client.ids import id_of, key_in
-from treadle.client.job import Job
+from treadle.client.job import Job, urgency
 from treadle.client.logs import job_log, read_log
 from treadle.engines.ops import run
 from treadle.engines.records import EXPIRED, Action, Query, Record, Sort
@@ -18,8 +19,11 @@ from treadle.model.limits import MAX_DEPTH
 from treadle.model.text import counted
 from treadle.web.dashboard.graph import lay_out
 from treadle.web.dashboard.output import read_excerpt
-from treadle.web.dashboard.views import PAGE_SIZE, Done, View, Views, refuse_repeat, unchanged
-from treadle.web.dashboard.wording import cut, relative
+from treadle.web.dashboard.paging import PAGE_SIZE
+from treadle.web.dashboard.parents import read_origin, read_parents
+from treadle.web.dashboard.searching import trimmed
+from treadle.web.dashboard.views import Done, View, Views, refuse_repeat, unchanged
+from treadle.web.dashboard.wording import named, relative
 from treadle.web.schemas import Count, Name
 
 routes = Views()
@@ -91,6 +95,10 @@ class JobRow(Struct):
 
 @routes.page("/jobs")
 def jobs(app: App, query: Listing) -> View:
+    if query.tag:
+        query.tag = (
+            trimmed(query.tag, lambda tag: tag.isprintable() and any(app.tag(tag).counts().values())) or None
+        )
     lines = [(queue.name, task, counts) for queue in app.queues() for task, counts in queue.tasks.items()]
     in_queue = [(task, counts) for queue, task, counts in lines if query.queue in (None, queue)]
     chosen = [counts for task, counts in in_queue if query.task in (None, task)]
@@ -120,9 +128,16 @@ def _count_tagged(app: App, tag: str, query: Query) -> dict[State, int]:
 
 
 @routes.page("/job")
-def job(app: App, id: str = "", output_from: Count = 0, output_to: Count = 0) -> View:
+def job(
+    app: App,
+    id: str,
+    output_from: Count = 0,
+    output_to: Count = 0,
+    parents_from: Count = 0,
+    children_from: Count = 0,
+) -> View:
     """Show one job. Its output starts at the chunk `output_from`, or stops at `output_to`, or else is its end."""
-    handle = app.job(id)
+    handle = app.job(trimmed(id, partial(_shown_id, app)))
     if not (found := run(app.client.read([handle.key]))):
         raise JobNotFound(id)
     row = JobRow(*found[0])
@@ -136,9 +151,17 @@ def job(app: App, id: str = "", output_from: Count = 0, output_to: Count = 0) ->
         "graph": lay_out(workflow, info.id) if len(workflow) > 1 else None,
         "cut_short": len(workflow) == _MOST_IN_A_GRAPH,
         "caller_job": next((each for each in workflow if each.id == caller), None),
-        "children": [each for each in workflow if each.caller == info.id],
+        "children": sorted(
+            (each for each in workflow if each.caller == info.id), key=lambda each: urgency(each.state)
+        ),
+        "children_from": children_from,
+        "parents": read_parents(app.client, row.record, parents_from),
+        "parents_from": parents_from,
+        "blocker": row.record.details.cause and id_of(row.record.details.cause),
+        "origin": read_origin(app.client, row.record),
         "output": read_excerpt(handle, info.output_bytes, output_from, output_to),
         "output_from": output_from,
+        "output_to": output_to,
         # `handle.logs()` would wait for late lines. The page's next refresh brings those instead.
         "lines": run(read_log(app.client.engine.logs, job_log(handle.key))),
     }
@@ -166,18 +189,18 @@ def change_jobs(app: App, form: Change) -> Done:
     if not reasons:
         return Done(done)
     id, reason = next(iter(reasons.items()))
-    with suppress(JobNotFound):
-        id = app.job(id).info().id
-    left = f"Left {len(reasons):,} alone{', such as' if len(reasons) > 1 else ':'} {cut(id)}. {reason}"
+    job = named("job", _shown_id(app, id) or id)
+    left = f"Left {len(reasons):,} alone{', such as' if len(reasons) > 1 else ':'} {job}. {reason}"
     return unchanged(left) if len(reasons) == len(shown) else Done(f"{done} {left}")
 
 
 @routes.action("/job/change")
 def change_job(app: App, verb: Action, job: Name, state: State | None = None) -> Done:
     """Retry, cancel or delete one job. `state` is the state that the job was shown in."""
+    subject = named("job", _shown_id(app, job) or job)
     if reasons := _change(app, verb, {job: _required_state(verb, state)}):
         return unchanged(reasons[job])
-    return Done(f"{PAST_TENSE[verb]} the job.", "/jobs" if verb == "delete" else None)
+    return Done(f"{PAST_TENSE[verb]} {subject}.", "/jobs" if verb == "delete" else None)
 
 
 @routes.action("/job/signal")
@@ -189,9 +212,17 @@ def signal_job(app: App, job: Name, signal: Name, value: str = "", request_id: N
     if refusal := refuse_repeat(app, request_id):
         return refusal
     if Job(app.client, key).signal(signal, parsed):
-        return Done(f"Sent the signal {cut(signal)!r}.")
+        return Done(f"Sent {named('signal', signal)}.")
     finished = run(app.client.states([key]))
     return unchanged("The job has finished, so the signal was not sent." if finished else GONE)
+
+
+def _shown_id(app: App, id: str) -> str | None:
+    """Return the id that pages show for a job, which is its custom id if it has one. None if there is no such job."""
+    with suppress(JobNotFound):
+        for _, info in run(app.client.read([app.job(id).key], with_args=False)):
+            return info.id
+    return None
 
 
 def _parse_value(text: str) -> object:

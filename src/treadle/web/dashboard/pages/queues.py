@@ -8,7 +8,9 @@ from treadle.client.client import make_query
 from treadle.engines.ops import run
 from treadle.model.jobs import UNSTARTED, State
 from treadle.web.dashboard.pages.jobs import change_all
-from treadle.web.dashboard.views import PAGE_SIZE, Done, View, Views, unchanged
+from treadle.web.dashboard.paging import PAGE_SIZE
+from treadle.web.dashboard.views import Done, View, Views, unchanged
+from treadle.web.dashboard.wording import named
 from treadle.web.schemas import Count, Name
 
 routes = Views()
@@ -38,17 +40,17 @@ def queue(app: App, name: Name, offset: Count = 0) -> View:
 @routes.action("/queues/change")
 def change_queue(app: App, verb: Verb, queue: Name, cutoff: str | None = None) -> Done:
     """Pause, resume or purge a queue. A purge leaves the jobs that have arrived since the page's `cutoff`."""
-    chosen = app.queue(queue)
+    chosen, subject = app.queue(queue), named("queue", queue)
     match verb:
         case "pause":
             if chosen.is_paused():
-                return unchanged(f"{queue} was already paused.")
+                return unchanged("It was already paused.")
             chosen.pause()
-            return Done(f"Paused {queue}. Its running jobs will finish.")
+            return Done(f"Paused {subject}. Its running jobs will finish.")
         case "resume":
             if not chosen.is_paused():
-                return unchanged(f"{queue} was not paused.")
+                return unchanged("It was not paused.")
             chosen.resume()
-            return Done(f"Resumed {queue}.")
+            return Done(f"Resumed {subject}.")
         case "purge":
-            return change_all(app, "delete", make_query(UNSTARTED, None, queue), cutoff, f" from {queue}")
+            return change_all(app, "delete", make_query(UNSTARTED, None, queue), cutoff, f" from {subject}")

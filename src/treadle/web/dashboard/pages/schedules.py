@@ -8,6 +8,7 @@ from msgspec import Struct
 from treadle.app import App
 from treadle.model.schedules import ScheduleInfo
 from treadle.web.dashboard.views import Done, View, Views, refuse_repeat, unchanged
+from treadle.web.dashboard.wording import named
 from treadle.web.replies import to_json
 from treadle.web.schemas import Count, Name
 
@@ -39,23 +40,26 @@ def schedule(app: App, name: Name) -> View:
 @routes.action("/schedules/change")
 def change_schedule(app: App, form: Change) -> Done:
     current = app.schedules.get(form.schedule)
+    subject = named("schedule", current.name)
     if form.version not in (None, _version(current)):
-        return unchanged(f"{current.name} has been replaced since it was shown.")
+        return unchanged("It has been replaced since it was shown.")
     match form.verb:
         case "pause":
             if current.paused:
-                return unchanged(f"{current.name} was already paused.")
-            return Done(f"Paused {app.schedules.pause(current.name).name}.")
+                return unchanged("It was already paused.")
+            app.schedules.pause(current.name)
+            return Done(f"Paused {subject}.")
         case "resume":
             if not current.paused:
-                return unchanged(f"{current.name} was not paused.")
-            return Done(f"Resumed {app.schedules.resume(current.name).name}.")
+                return unchanged("It was not paused.")
+            app.schedules.resume(current.name)
+            return Done(f"Resumed {subject}.")
         case "run_now":
             return _run_now(app, form)
         case "remove":
             if not app.schedules.remove(current.name):
-                return unchanged(f"{current.name} was already gone.", "/schedules")
-            return Done(f"Removed {current.name}.", "/schedules")
+                return unchanged("It was already gone.", "/schedules")
+            return Done(f"Removed {subject}.", "/schedules")
 
 
 def _run_now(app: App, form: Change) -> Done:
@@ -63,8 +67,8 @@ def _run_now(app: App, form: Change) -> Done:
         return refusal
     job = app.schedules.run_now(form.schedule)
     if not job.created:
-        return unchanged(f"Its last run, {job.id}, has not finished.")
-    return Done(f"Enqueued {job.id}.")
+        return unchanged(f"Its last run, {named('job', job.id)}, has not finished.")
+    return Done(f"Enqueued {named('job', job.id)}.")
 
 
 def _form_fields(schedule: ScheduleInfo) -> dict[str, str]:

@@ -6,8 +6,13 @@ from treadle.app import App
 from treadle.client.client import Order
 from treadle.engines.keyspace import MISSING
 from treadle.engines.ops import run
-from treadle.structures.pipe import Pipe, sample_members
-from treadle.web.dashboard.views import PAGE_SIZE, Done, View, Views, unchanged
+from treadle.model.limits import MAX_NAME_BYTES
+from treadle.model.text import counted
+from treadle.structures.pipe import Pipe, slice_members
+from treadle.web.dashboard.paging import PAGE_SIZE, by_cursor
+from treadle.web.dashboard.searching import key_pattern
+from treadle.web.dashboard.views import Done, View, Views, unchanged
+from treadle.web.dashboard.wording import named
 from treadle.web.schemas import Count, Name
 
 routes = Views()
@@ -18,18 +23,22 @@ class PipeChoice(Struct):
     prefix: str = ""
     postfix: str = ""
     id: str = ""
+    state: str | None = None
     offset: Count = 0
 
 
 @routes.page("/store")
 def store(app: App, pattern: str = "", cursor: str | None = None) -> View:
-    """List the keys that match a pattern. A pattern with no wildcard is taken as a prefix.
+    """List the keys that match a pattern or start with a prefix. A key that is exactly the text given comes first.
 
     Values are not read, since each may hold 16 MiB.
     """
-    page = app.store.scan(pattern if {*pattern} & {*"*?[\\"} else f"{pattern}*", cursor, PAGE_SIZE)
-    ttls = {key: ttl for key in page.keys if (ttl := app.store.ttl(key)) != MISSING}
-    return {"pattern": pattern, "cursor": cursor, "ttls": ttls, "following": page.cursor}
+    page = app.store.scan(key_pattern(pattern), cursor, PAGE_SIZE)
+    exact = [each for each in (pattern, pattern.strip()) if 0 < len(each.encode()) <= MAX_NAME_BYTES]
+    keys = [*([] if cursor else exact), *(key for key in page.keys if key not in exact)]
+    ttls = {key: ttl for key in keys if (ttl := app.store.ttl(key)) != MISSING}
+    pager = by_cursor(counted(len(ttls), "key"), cursor, page.cursor)
+    return {"pattern": pattern, "ttls": ttls, "pager": pager}
 
 
 @routes.page("/key")
@@ -41,8 +50,8 @@ def key(app: App, name: Name) -> View:
 @routes.action("/key/delete")
 def delete_key(app: App, key: Name) -> Done:
     if not app.store.delete(key):
-        return unchanged("The key was already gone.", "/store")
-    return Done("Deleted the key.", "/store")
+        return unchanged("It was already gone.", "/store")
+    return Done(f"Deleted {named('key', key)}.", "/store")
 
 
 @routes.page("/priority-queues")
@@ -75,13 +84,20 @@ def pipe(app: App, query: PipeChoice) -> View:
 
 @routes.page("/pipe/members")
 def pipe_members(app: App, query: PipeChoice) -> View:
+    """Show an id's members in one state, by default the first state that has any."""
     chosen = _find_pipe(app, query)
     counts = chosen.counts(query.id)
-    pipes, ref = app.client.engine.pipes, chosen.settings.ref
-    members = {
-        state: run(sample_members(pipes, ref, chosen.key(query.id, state), PAGE_SIZE)) for state in counts
+    state = query.state or next((state for state, count in counts.items() if count), chosen.collector)
+    key = chosen.key(query.id, state)
+    members = run(slice_members(app.client.engine.pipes, chosen.settings.ref, key, query.offset, PAGE_SIZE))
+    return {
+        "pipe": chosen.settings,
+        "id": query.id,
+        "counts": counts,
+        "state": state,
+        "members": members,
+        "offset": query.offset,
     }
-    return {"pipe": chosen.settings, "id": query.id, "counts": counts, "members": members}
 
 
 def _find_pipe(app: App, choice: PipeChoice) -> Pipe:

@@ -4,6 +4,7 @@ from typing import Literal
 
 from treadle.app import App
 from treadle.web.dashboard.views import Done, View, Views, unchanged
+from treadle.web.dashboard.wording import named
 from treadle.web.schemas import Count, Name
 
 routes = Views()
@@ -19,9 +20,9 @@ def change_stream(app: App, verb: Literal["stop", "restart"], stream: Name) -> D
     chosen = app.stream_named(stream)
     state = chosen.info().state
     if (verb == "stop") != (state in ("pending", "running")):
-        return unchanged(f"{stream} is already {state}.")
+        return unchanged(f"It is already {state}.")
     if verb == "stop":
         chosen.stop()
-        return Done(f"Stopped {stream}.")
+        return Done(f"Stopped {named('stream', stream)}.")
     chosen.restart()
-    return Done(f"Restarted {stream}.")
+    return Done(f"Restarted {named('stream', stream)}.")

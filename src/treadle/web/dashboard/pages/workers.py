@@ -1,11 +1,14 @@
 """The fleet, one worker's page, and commands to workers."""
 
+from functools import partial
 from typing import Literal
 
 from treadle.app import App
 from treadle.client.fleet import current_instances, find_instance, given_id
+from treadle.client.streams import StreamState
 from treadle.engines.ops import run
 from treadle.model.errors import WorkerNotFound
+from treadle.model.fleet import RunningJob
 from treadle.web.dashboard import wording
 from treadle.web.dashboard.charts import Series, draw, sparkline
 from treadle.web.dashboard.views import Done, View, Views, unchanged
@@ -24,7 +27,13 @@ def workers(app: App, offset: Count = 0) -> View:
         instances.items(), key=lambda item: (not item[1].status.live, item[1].group or "", item[1].id)
     )
     shared_ids = {given_id(each) for each in instances.values() if given_id(each) != each.id}
-    return {"workers": listed, "shared_ids": shared_ids, "offset": offset, "sparkline": sparkline}
+    return {
+        "workers": listed,
+        "shared_ids": shared_ids,
+        "offset": offset,
+        "sparkline": sparkline,
+        "count_streams": partial(_count_streams, app),
+    }
 
 
 @routes.page("/worker")
@@ -40,8 +49,14 @@ def worker(app: App, id: Name) -> View:
         "instance_id": instance_id,
         "namesakes": [other for other in instances.values() if given_id(other) == given_id(info)],
         "chart": draw(times, [rates], wording.per_second),
+        "count_streams": partial(_count_streams, app),
         "lines": app.fleet.logs(given_id(info)),
     }
+
+
+def _count_streams(app: App, jobs: list[RunningJob]) -> int:
+    """Count the running jobs that are streams. They take no slot, so they are shown apart from the busy slots."""
+    return sum(job.id == StreamState(app.client, job.task).job_id for job in jobs)
 
 
 @routes.action("/workers/change")
@@ -57,17 +72,21 @@ def command_worker(
         chosen = instances.pop(find_instance(instances, worker))
     except WorkerNotFound:
         return unchanged("That worker has stopped, or has been started again, since it was shown.")
+    subject = wording.named("worker", chosen.id)
     match verb:
         case "restart":
             app.fleet.restart(worker)
         case "stop":
             app.fleet.stop(worker)
-            if any(given_id(other) == given_id(chosen) for other in instances.values()):
-                # This page would otherwise go on to show the other worker, as if nothing had stopped.
-                return Done(f"Told {chosen.id} to stop.", "/workers")
+            # A worker with no id of its own loses its page when it stops. One that shares its id would have its page
+            # go on to show the other worker, as if nothing had stopped.
+            if not chosen.registered or any(
+                given_id(other) == given_id(chosen) for other in instances.values()
+            ):
+                return Done(f"Told {subject} to stop.", "/workers")
         case "scale":
             app.fleet.scale(worker, processes=processes, concurrency=concurrency)
         case "unregister":
             app.fleet.unregister(worker)
-            return Done(f"Unregistered {chosen.id}.", "/workers")
-    return Done(f"Told {chosen.id} to {verb}.")
+            return Done(f"Unregistered {subject}.", "/workers")
+    return Done(f"Told {subject} to {verb}.")

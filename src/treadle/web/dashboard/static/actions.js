@@ -29,20 +29,33 @@ function setLocked(form, isLocked) {
 async function post(url, body) {
   try {
     const response = await fetch(url, { method: "POST", body });
-    if (response.status === 401) return { error: "Nothing was changed, because you are logged out." };
+    if (response.status === 401) return { isLoggedOut: true };
     return await response.json();
   } catch {
     return { error: "The server did not answer. Check whether the change was made before you try again." };
   }
 }
 
+function loginForm() {
+  const { login } = document.documentElement.dataset;
+  const next = location.pathname.slice(login.lastIndexOf("/")) + location.search;
+  return `${login}?${new URLSearchParams({ next, after_action: true })}`;
+}
+
+// Someone who came from a list goes back to the same search, filters and page of it.
+function asItWasLeft(list) {
+  const cameFrom = new URL(document.referrer || list, location.href);
+  return cameFrom.origin === location.origin && cameFrom.pathname === list ? list + cameFrom.search : list;
+}
+
 async function act(form, url, body) {
   say("Working…", "working");
-  const { error, message, changed, then } = await post(url, body);
+  const { error, message, changed, then, isLoggedOut } = await post(url, body);
+  if (isLoggedOut) return location.assign(loginForm());
   const outcome = error ? [error, "bad"] : [message, changed ? "" : "unchanged"];
   if (then) {
     sessionStorage.setItem("treadle-outcome", JSON.stringify(outcome));
-    return location.assign(then);
+    return location.assign(asItWasLeft(then));
   }
   if (!error) form.reset();
   if (!error && form.id === "selection") untickAll();

@@ -6,6 +6,9 @@
 const boxes = () => [...document.querySelectorAll("input[name=ids]")];
 export const tickedBoxes = () => boxes().filter((box) => box.checked);
 
+const hasUnappliedChoice = () =>
+  [...document.querySelectorAll(".filters option:checked")].some((each) => !each.defaultSelected);
+
 export function resetFilters() {
   for (const form of document.querySelectorAll(".filters")) form.reset();
 }
@@ -35,8 +38,22 @@ function showTicks() {
   form.querySelector("output").textContent = ticked ? `${ticked} selected` : "";
 }
 
+// On a closed menu, each arrow key or letter is a change. Such a choice waits for Enter or Apply, since loading it at
+// once would make the options beyond it unreachable.
+let isChoosingByKeys = false;
+document.addEventListener("pointerdown", ({ target }) => {
+  if (target.matches(".filters select")) isChoosingByKeys = false;
+});
+document.addEventListener("keydown", (event) => {
+  if (!event.target.matches(".filters select")) return;
+  isChoosingByKeys = true;
+  if (event.key === "Enter" && hasUnappliedChoice()) {
+    event.preventDefault();
+    event.target.form.requestSubmit();
+  }
+});
 document.addEventListener("change", ({ target }) => {
-  if (target.matches(".filters select")) target.form.requestSubmit();
+  if (target.matches(".filters select") && !isChoosingByKeys) target.form.requestSubmit();
   if (target.id === "all") for (const box of boxes()) box.checked = target.checked;
   if (target.matches("#all, [name=ids]")) rememberTicks();
   showTicks();
@@ -49,9 +66,9 @@ document.addEventListener("input", ({ target }) => {
 });
 document.addEventListener("refreshed", () => {
   showTicks();
-  // A chosen filter is not applied if the user stops its page from loading.
-  const unapplied = [...document.querySelectorAll(".filters option:checked")].some((each) => !each.defaultSelected);
-  if (unapplied) resetFilters();
+  // A choice is never applied if the user walks away from it, or stops its page from loading.
+  const isStillChoosing = isChoosingByKeys && document.activeElement.closest(".filters");
+  if (hasUnappliedChoice() && !isStillChoosing) resetFilters();
 });
 
 // A page that the browser kept in memory comes back with its controls as the user left them.

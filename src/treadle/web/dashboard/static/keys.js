@@ -15,6 +15,8 @@ const commands = {
   "?": () => shortcuts.showModal(),
   j: () => move(1),
   k: () => move(-1),
+  n: () => document.querySelector(".pager [rel=next]")?.click(),
+  p: () => document.querySelector(".pager [rel=prev]")?.click(),
   x: () => currentRow()?.querySelector("[type=checkbox]")?.click(),
 };
 

@@ -26,7 +26,7 @@ export async function refresh(force = false) {
     .then(async (response) => ({ status: response.status, text: await response.text() }))
     .catch(() => ({ status: 0, text: "" }));
   if (turn !== latest) return;
-  if (answer.status === 401) return location.reload(); // to the login form
+  if ([401, 403].includes(answer.status)) return location.reload(); // to the login form, or the refusal
   if (!paused) timer = setTimeout(poll, Math.max(INTERVAL, Math.min(REST_PER_FETCH * (performance.now() - began), PATIENCE)));
 
   const page = new DOMParser().parseFromString(answer.text, "text/html");

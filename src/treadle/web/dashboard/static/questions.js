@@ -5,13 +5,16 @@ import { element } from "./elements.js";
 
 const dialog = document.querySelector("#confirm");
 const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+const sentences = (...parts) => parts.filter(Boolean).join(" ");
 
 // Returns the question's text, the jobs that it lists and the label of its button, or nothing if none is needed.
 export function questionFor(form, button) {
   const label = button.textContent;
-  if (form.id === "selection") return aboutTickedJobs(button.value, label, button.dataset.consequence);
-  if (form.elements.processes?.valueAsNumber === 0) return { text: button.dataset.confirmZero, label };
-  return button.dataset.confirm && { text: button.dataset.confirm, label };
+  const { question, consequence, onlyIf } = button.dataset;
+  if (form.id === "selection") return aboutTickedJobs(button.value, label, consequence);
+  const [field, number] = onlyIf?.split("=") ?? [];
+  if (!question || (field && form.elements[field]?.valueAsNumber !== Number(number))) return null;
+  return { text: sentences(question, consequence), label };
 }
 
 function aboutTickedJobs(verb, label, consequence) {
@@ -22,7 +25,7 @@ function aboutTickedJobs(verb, label, consequence) {
   const others = ticked.length - jobs.length;
   const rest = others ? `This does not apply to ${counted(others, "other ticked job")}.` : "";
   return {
-    text: [`${label} ${counted(jobs.length, "job")}?`, consequence, rest].filter(Boolean).join(" "),
+    text: sentences(`${label} ${counted(jobs.length, "job")}?`, consequence, rest),
     jobs: jobs.map((job) => ({ name: job.name, about: job.about, warning: surprises.includes(job) && job.surprise })),
     label,
   };

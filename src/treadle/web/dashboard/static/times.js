@@ -3,12 +3,17 @@
 const minute = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
 const second = { ...minute, second: "2-digit" };
 const date = { ...second, month: "short", day: "numeric" };
-const full = { ...date, year: "numeric", timeZoneName: "short" };
+const withYear = { ...date, year: "numeric" };
+const full = { ...withYear, timeZoneName: "short" };
 const formats = Object.fromEntries(
-  Object.entries({ minute, second, date, full }).map(([name, parts]) => [name, new Intl.DateTimeFormat([], parts)]),
+  Object.entries({ minute, second, date, withYear, full }).map(([name, parts]) => [name, new Intl.DateTimeFormat([], parts)]),
 );
 
-export const local = (moment, style) => formats[style].format(new Date(moment));
+export function local(text, style) {
+  const moment = new Date(text);
+  const needsYear = style === "date" && moment.getFullYear() !== new Date().getFullYear();
+  return formats[needsYear ? "withYear" : style].format(moment);
+}
 
 export function localize(root) {
   for (const time of root.querySelectorAll("time")) {
