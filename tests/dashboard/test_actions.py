@@ -4,10 +4,13 @@ import re
 from urllib.parse import urlencode
 
 import pytest
+from msgspec import structs
 from playwright.sync_api import expect
 
-from tests.dashboard.test_browser import confirm, press, refresh
+from tests.dashboard.test_browser import confirm, press, refresh, rows
 from tests.support import drain, eventually
+from treadle.client.fleet import current_instances
+from treadle.web.dashboard.pages import workers
 
 
 def pause_updates(page):
@@ -74,6 +77,27 @@ def test_all_means_the_jobs_that_the_question_counted(app, site, page, echo, fai
     assert [job.id for job in app.jobs(state="pending")] == [newer.id]
 
 
+def test_the_second_click_of_a_double_click_does_nothing_however_late_it_comes(app, site, page, echo):
+    def double_click(name, message):
+        button = page.get_by_role("button", name=name, exact=True)
+        button.hover()
+        page.mouse.down(), page.mouse.up()
+        expect(toast(page)).to_contain_text(message)
+        expect(page.locator("main [aria-disabled]")).to_have_count(0)
+        page.mouse.down(click_count=2), page.mouse.up(click_count=2)
+        assert page.locator("main [aria-disabled]").count() == 0
+
+    posts = []
+    page.on("request", lambda request: request.method == "POST" and posts.append(request))
+    app.schedules.add("nightly", echo.prepare(), every=86_400, overlap=True)
+    page.goto(f"{site}/schedules")
+    double_click("Run now", "Enqueued")
+    page.goto(f"{site}/queues")
+    double_click("Pause", "Paused the queue default")
+    refresh(page)
+    assert (len(posts), app.jobs().total, app.queue("default").is_paused()) == (2, 1, True)
+
+
 def test_a_hasty_or_held_enter_presses_a_button_once(app, site, page, echo):
     echo.enqueue()
     page.clock.install()
@@ -133,3 +157,30 @@ def test_stop_reaches_the_worker_that_was_shown(app, site, page, echo):
             expect(toast(page)).to_have_text(f"Told the worker w@{shown.id} to stop.")
             eventually(lambda: len(app.workers()) == 1)
             assert (shown.stopping, successor.stopping) == (True, False)
+
+
+def test_deleting_a_key_keeps_the_search(app, site, page):
+    app.store.set_many({"user:1": 1, "user:2": 2, "other": 3})
+    page.goto(f"{site}/store?pattern=user")
+    with page.expect_navigation():
+        page.get_by_role("link", name="user:1").click()
+    page.reload()
+    confirm(page, "Delete")
+    expect(toast(page)).to_have_text("Deleted the key user:1.")
+    assert (page.url, rows(page).count()) == (f"{site}/store?pattern=user", 1)
+
+
+def test_scaling_asks_before_it_leaves_no_processes(app, site, page, echo, monkeypatch):
+    def as_supervised(maps):
+        instances = yield from current_instances(maps)
+        return {id: structs.replace(each, supervised=True) for id, each in instances.items()}
+
+    monkeypatch.setattr(workers, "current_instances", as_supervised)
+    with app.worker(id="w"):
+        eventually(app.workers)
+        page.goto(f"{site}/worker?id=w")
+        page.get_by_label("Processes").fill("0")
+        press(page, "Scale")
+        expect(page.get_by_role("dialog")).to_contain_text(
+            re.compile("Scale the worker w .* to no processes")
+        )

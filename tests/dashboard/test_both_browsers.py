@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from tests.dashboard.test_accessibility import violations
 from tests.dashboard.test_actions import tick, toast
-from tests.dashboard.test_browser import confirm, press, refresh, rows
+from tests.dashboard.test_browser import press, refresh, rows
 
 pytestmark = pytest.mark.parametrize("browser", ["chromium", "firefox"], indirect=True)
 
@@ -60,24 +60,21 @@ def test_controls_show_what_the_page_applies_after_back_forward_and_reload(site,
     assert page.get_by_label("Keys to show").input_value() == "a"
 
 
-def test_the_second_click_of_a_double_click_does_nothing_however_late_it_comes(app, site, page, echo):
-    def double_click(name, message):
-        button = page.get_by_role("button", name=name, exact=True)
-        button.hover()
-        page.mouse.down(), page.mouse.up()
-        expect(toast(page)).to_contain_text(message)
-        expect(page.locator("main [aria-disabled]")).to_have_count(0)
-        page.mouse.down(click_count=2), page.mouse.up(click_count=2)
-        assert page.locator("main [aria-disabled]").count() == 0
+def test_a_double_click_acts_once_and_answers_no_question(app, site, page, echo):
+    def double_click(name):
+        page.get_by_role("button", name=name, exact=True).dblclick()
 
-    posts = []
-    page.on("request", lambda request: request.method == "POST" and posts.append(request))
     app.schedules.add("nightly", echo.prepare(), every=86_400, overlap=True)
     page.goto(f"{site}/schedules")
-    double_click("Run now", "Enqueued")
+    posts = []
+    page.on("request", lambda request: request.method == "POST" and posts.append(request))
+    double_click("Run now")
+    expect(toast(page)).to_contain_text("Enqueued")
     page.goto(f"{site}/queues")
-    double_click("Pause", "Paused the queue default")
-    refresh(page)
+    double_click("Pause")
+    expect(toast(page)).to_contain_text("Paused the queue default")
+    double_click("Purge")
+    expect(page.get_by_role("dialog")).to_contain_text("any jobs that wait for a deleted job are cancelled")
     assert (len(posts), app.jobs().total, app.queue("default").is_paused()) == (2, 1, True)
 
 
@@ -109,14 +106,3 @@ def test_the_keyboard_stays_at_the_pager_and_the_page_is_accessible(site, page, 
     page.wait_for_url("**offset=100#pages")
     expect(rows(page)).to_have_count(1)
     assert violations(page) == []
-
-
-def test_deleting_a_key_keeps_the_search(app, site, page):
-    app.store.set_many({"user:1": 1, "user:2": 2, "other": 3})
-    page.goto(f"{site}/store?pattern=user")
-    with page.expect_navigation():
-        page.get_by_role("link", name="user:1").click()
-    page.reload()
-    confirm(page, "Delete")
-    expect(toast(page)).to_have_text("Deleted the key user:1.")
-    assert (page.url, rows(page).count()) == (f"{site}/store?pattern=user", 1)

@@ -1,5 +1,7 @@
 """Explains an error to a person, on a page, where a program would get JSON."""
 
+from urllib.parse import unquote
+
 from msgspec import inspect
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
@@ -55,7 +57,7 @@ def _describe(request: Request, error: Exception) -> tuple[int, str]:
         case TreadleError():
             return status_of(error), str(error)
         case HTTPException(status_code=404) if not endpoints_at(request.scope):
-            return 404, f"The dashboard has no page at {own_path(request.scope)}."
+            return 404, f"The dashboard has no page at {unquote(own_path(request.scope))}."
         case HTTPException(status_code=405):
             return 405, "This address only answers one of the dashboard's buttons. Nothing was changed."
         case HTTPException(status_code=400) if request.method == "GET":
