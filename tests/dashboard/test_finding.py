@@ -57,6 +57,14 @@ def test_the_failed_member_of_a_large_gather_comes_first(app, http, echo):
     assert rows_of(response)[0] == failed.id and "'part 149'" in text_of(step(http, response, "last"))
 
 
+def test_a_failure_is_followed_past_more_jobs_than_a_graph_holds(app, echo, fail):
+    failed = fail.enqueue("boom")
+    middle = [echo.using(after=[failed] if number == 5 else []).enqueue() for number in range(6)]
+    last = echo.using(after=middle).enqueue()
+    drain(app)
+    assert [job.id for job in last.workflow(3)] == [failed.id, middle[5].id, last.id]
+
+
 def test_a_job_that_only_runs_after_another_is_not_said_to_get_its_result(app, http, echo):
     job = echo.using(after=[echo.enqueue("unused")]).enqueue()
     drain(app)

@@ -141,8 +141,8 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
     def _workflow(self, limit: int = 200, *, with_results: bool = False) -> Op[list[JobInfo]]:
         """Return the nearest `limit` jobs that are connected to this one, oldest first and without their arguments.
 
-        A job is connected to those that it waits for, to its caller, and to its dependants and children. If not all
-        of a job's neighbours fit, failed ones are taken first and completed ones last.
+        A job is connected to those that it waits for, to its caller, and to its dependants and children. If they do
+        not all fit, failed ones are taken first and completed ones last.
         """
         limits.whole("limit", limit, 1, MAX_PAGE)
         found: dict[int, JobInfo] = {}
@@ -160,13 +160,18 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
                     each for each in dict.fromkeys([*record.details.above, *dependants]) if each not in seen
                 ]
                 seen.update(neighbours)
-                if len(seen) > limit > len(found) and len(neighbours) > 1:
+                if len(seen) <= limit:
+                    frontier += neighbours
+                elif neighbours and len(found) < limit:
                     states = yield from self.client.states(neighbours)
-                    neighbours = sorted(
+                    ranked = sorted(
                         (each for each in neighbours if each in states),
                         key=lambda each: urgency(states[each]),
                     )
-                frontier += neighbours
+                    failed = sum(state is State.FAILED for state in states.values())
+                    # A failure is followed at once, since its cause may lie behind more jobs than there is room for.
+                    frontier.extendleft(reversed(ranked[:failed]))
+                    frontier += ranked[failed:]
         if not found:
             raise JobNotFound(self.id)
         shown = {id_of(key): job.id for key, job in found.items()}
