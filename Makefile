@@ -14,11 +14,11 @@ SMOKE_TESTS := tests/lowest tests/postgres/test_transactions.py tests/codec test
 	tests/faults/test_shutdown.py::test_reload_follows_edits_and_outlives_a_broken_one \
 	$(patsubst %,tests/integrations/test_%.py,fastapi opentelemetry pytest sqlalchemy)
 
-.PHONY: test test-all test-3.14 test-lowest lint demo bench chaos lock redis postgres mongod chromium firefox nginx
+.PHONY: test test-all test-3.14 test-lowest lint demo bench chaos lock redis postgres mongod chromium firefox nginx promtool
 
 test: lint test-all test-3.14 test-lowest
 
-test-all: $(VENV)/installed redis postgres mongod chromium firefox nginx .venv-3.14/installed
+test-all: $(VENV)/installed redis postgres mongod chromium firefox nginx promtool .venv-3.14/installed
 	$(call run_tests,$(VENV))
 
 test-3.14: .venv-3.14/installed redis
@@ -30,7 +30,7 @@ test-lowest: .venv-lowest/installed redis postgres mongod
 # Runs the tests $(2) in the environment $(1). The source is compiled first, since hundreds of processes import it.
 define run_tests
 	$(1)/bin/python -m compileall -q src
-	PATH="$$PATH:$(abspath $(VENV))/mongo/bin" $(1)/bin/pytest -q -n 3 $(2)
+	PATH="$$PATH:$(abspath $(VENV))/mongo/bin:$(abspath $(VENV))/prometheus/usr/bin" $(1)/bin/pytest -q -n 3 $(2)
 endef
 
 lint: $(VENV)/installed
@@ -87,6 +87,12 @@ firefox:
 nginx:
 	@command -v nginx >/dev/null || test -x /usr/sbin/nginx || \
 		{ $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq --no-install-recommends nginx; }
+
+# The package is only unpacked, since installing it would start a Prometheus server.
+promtool: $(BIN)/uv
+	@command -v promtool >/dev/null || test -x $(VENV)/prometheus/usr/bin/promtool || \
+		{ $(SUDO) apt-get update -qq && cd $(VENV) && apt-get download -qq prometheus && \
+		dpkg -x prometheus_*.deb prometheus && rm prometheus_*.deb; }
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)

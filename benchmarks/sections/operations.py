@@ -47,7 +47,7 @@ def failures(plan: Plan) -> Iterator[Row]:
             raise RuntimeError("the groups do not add up to the failed jobs")
         took = milliseconds(app.failures, 5 * plan.rounds)
     yield Row(f"{size:,} failed jobs by {CAUSES} causes, ms", took, "goal", 100, 1, at_most=True)
-    yield Row("the first such read after an import, s", indexing)
+    yield Row("indexing them once after an import or upgrade, s", indexing)
 
 
 def lanes(plan: Plan) -> Iterator[Row]:

@@ -41,6 +41,8 @@ def everything(app):
     app.priority_queue(MARK).push(MARK)
     app.pipe(MARK, states=[MARK], prefix=MARK).add(MARK, MARK, MARK)
     app.group(MARK)
+    app.lane(MARK).pause()
+    app.limits.set(MARK, treadle.Limit(running=6))
     app.schedules.add(MARK, marked.prepare(MARK), every=86_400)
 
     @app.stream(into=marked, name=f"{MARK} stream", queue=MARK)
@@ -57,6 +59,9 @@ def everything(app):
         ("/jobs", {"tag": MARK}),
         ("/tag", {"name": MARK}),
         ("/tag", {"name": "long" * 250}),
+        ("/job/stack", {"id": running.id}),
+        ("/failures", {}),
+        ("/lanes", {}),
         ("/queues", {}),
         ("/queue", {"name": MARK}),
         ("/workers", {}),
@@ -78,6 +83,7 @@ def everything(app):
             eventually(lambda: app.workers() and app.workers()[0].jobs and app.fleet.logs(MARK))
             eventually(lambda: app.job(f"stream:{stream.name}").info().state.finished)
             eventually(lambda: sum(bool(job.waiting_for) for job in app.jobs(tag=MARK)) == 2)
+            pages.append(("/failure", {"id": app.failures()[0].id}))
             pages.append(("/job", {"id": caller.workflow()[1].id}))
             yield [f"{path}?{urlencode(query)}" for path, query in pages]
         finally:

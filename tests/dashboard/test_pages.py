@@ -17,7 +17,7 @@ import treadle
 from benchmarks.harness import running
 from tests.dashboard.everything import MARK, everything
 from tests.dashboard.rig import serving
-from tests.support import drain, eventually
+from tests.support import advance, drain, eventually
 from treadle.web import dashboard
 from treadle.web.dashboard import charts, wording
 from treadle.web.dashboard.graph import HEIGHT, lay_out
@@ -359,3 +359,41 @@ def test_retry_reaches_the_failed_job_that_blocks_one_or_says_why_it_cannot(app,
     parent.delete()
     assert retry()["message"].startswith(f"Nothing was changed. It waits for job {parent.id}")
     assert child.info().state == "cancelled"
+
+
+def test_the_newest_failed_jobs_are_those_that_failed_last(app, http, fail):
+    late = fail.using(delay=60).enqueue("late")
+    fail.map("abcdefg")
+    drain(app)
+    advance(app, 61)
+    drain(app)
+    assert rows_of(http.get("/"))[1] == late.id
+
+
+def test_a_group_of_failures_is_changed_only_as_far_as_it_was_shown(app, http, fail):
+    fail.map("abc")
+    drain(app)
+    (path,) = re.findall(r'data-post="([^"]*)"', http.get("/failures").text)
+    later = fail.enqueue("later")
+    advance(app, 1)
+    drain(app)
+    path, _, fields = html.unescape(path).partition("?")
+    assert (
+        http.post(path, data={**dict(parse_qsl(fields)), "verb": "delete"}).json()["message"]
+        == "Deleted 3 jobs."
+    )
+    assert [job.id for job in app.jobs()] == [later.id]
+
+
+def test_a_lane_is_paused_and_a_limit_overridden(app, http, echo):
+    job = echo.using(lane="a").enqueue()
+    http.post("/lanes/change", data={"verb": "pause", "lane": "a", "seconds": "600"}).raise_for_status()
+    assert "Its lane 'a' is paused. That ends in 9 min." in text_of(http.get("/job", params={"id": job.id}))
+    form = {"verb": "override", "name": echo.name, "lane": "", "running": "", "rate": "5/s"}
+    assert (
+        http.post("/limits/change", data=form).json()["message"]
+        == f"Set the limit of {echo.name} to 5 in 1 s."
+    )
+    assert "5 in 1 s" in text_of(http.get("/lanes"))
+    http.post("/limits/change", data={"verb": "clear", "name": echo.name}).raise_for_status()
+    assert app.limits.list() == []

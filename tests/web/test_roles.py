@@ -85,7 +85,7 @@ def test_no_get_changes_the_store(app, url, serve):
                 fields = structs.fields(endpoint.fields.kind) if endpoint.fields else ()
                 query = {field.encode_name: "1" for field in fields if field.required}
                 response = http.get(re.sub(r"{.*?}", "1", endpoint.path), params=query)
-                assert response.status_code in (200, 404), (endpoint.path, response.text)
+                assert response.status_code in (200, 404, 409), (endpoint.path, response.text)
                 assert database.pragma("data_version") == before, endpoint.path
         echo.enqueue()
         assert database.pragma("data_version") != before

@@ -1,11 +1,13 @@
 """Failed jobs, grouped by their cause."""
 
 import hashlib
+import heapq
 from collections.abc import Sequence
+from datetime import datetime
 
 from treadle.client.client import MAX_PAGE, Client
-from treadle.client.info import moment
-from treadle.client.reads import read_jobs
+from treadle.client.info import moment, moment_of
+from treadle.client.reads import read_job, read_jobs
 from treadle.engines.bounds import piece_by_piece
 from treadle.engines.failures import FailureTally, Filing
 from treadle.engines.ops import Op, twins
@@ -43,16 +45,25 @@ class FailureGroup(FailureInfo, frozen=True):
 
     def _retry(self) -> Op[int]:
         """Run the jobs that are in the group now again, and return how many there were."""
-        return self._change("retry")
+        return self.change("retry")
 
     def _delete(self) -> Op[int]:
         """Delete the jobs that are in the group now, and return how many there were."""
-        return self._change("delete")
+        return self.change("delete")
 
-    def _change(self, action: Action) -> Op[int]:
+    def change(self, action: Action, until: datetime | None = None) -> Op[int]:
+        """Change the group's jobs, or only those that had failed by `until`. It is internal."""
         failures = self.client.engine.failures
         size = sum(each.jobs for each in (yield from failures.tallies())[0] if each.group == self.group)
         keys = yield from failures.keys(self.group, 0, 2 * size)  # More may fail during the read.
+        if until:  # The newest come first, so those that failed later are found by halving.
+            low, high = 0, len(keys)
+            while low < high:
+                middle = (low + high) // 2
+                job = yield from read_job(self.client.engine, keys[middle])
+                failed_at = job and moment_of(job.details.finished)
+                low, high = (middle + 1, high) if not failed_at or failed_at > until else (low, middle)
+            keys = keys[low:]
         return (yield from self.client.change_counted(action, sorted(set(keys)), [State.FAILED]))
 
     jobs, ajobs = twins(_jobs)
@@ -75,6 +86,15 @@ def find_failure(client: Client, id: str) -> Op[FailureGroup]:
     raise FailureGroupNotFound(
         f"No group of failed jobs has the id {id!r}. Its jobs may have been retried or deleted."
     )
+
+
+def newest_failed(client: Client, count: int) -> Op[list[JobInfo]]:
+    """Return the jobs that failed last, without their arguments. Jobs that are in no group yet are left out."""
+    failures, keys = client.engine.failures, list[int]()
+    for each in heapq.nlargest(count, (yield from failures.tallies())[0], key=lambda each: each.last):
+        keys += yield from failures.keys(each.group, 0, count)
+    found = yield from client.read(keys, with_args=False)
+    return [info for _, info in heapq.nlargest(count, found, key=lambda each: each[0].details.finished or 0)]
 
 
 def _id_of(group: str) -> str:

@@ -82,6 +82,9 @@ def _import(target: App, origin: str, chunks: Iterable[Chunk]) -> dict[str, int]
             f"{_describe(target)} does not hold what was sent ({differences}). "
             "Stop everything that uses it, and start again with an empty target."
         )
+    target.failures(
+        limit=0
+    )  # This puts the failed jobs into their groups, so that no operator has to wait for it.
     target.private_store.delete(UNFINISHED_IMPORT)
     return dict(sent)
 

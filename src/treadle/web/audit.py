@@ -15,7 +15,7 @@ log = logging.getLogger("treadle.audit")
 
 # Only these fields are logged. They say what a change is aimed at, while any other field may hold a secret.
 _NAMING_FIELDS = {
-    *("verb", "all", "state", "processes", "concurrency"),
+    *("verb", "all", "state", "processes", "concurrency", "running", "rate", "duration", "seconds"),
     *("id", "ids", "job", "task_id", "task", "type", "queue", "tag", "lane", "signal"),
     *("name", "schedule", "stream", "worker", "key"),
 }
@@ -37,7 +37,7 @@ def note_target(scope: Scope, given: Mapping[str, object]) -> None:
 def _as_text(value: object) -> str:
     if isinstance(value, list):
         return ",".join(map(_as_text, value))
-    return str(value) if isinstance(value, str | int) and value is not False else ""
+    return str(value) if isinstance(value, str | int | float) and value is not False else ""
 
 
 async def serve_and_log(app: ASGIApp, caller: Caller, scope: Scope, receive: Receive, send: Send) -> None:

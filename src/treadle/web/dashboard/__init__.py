@@ -2,7 +2,9 @@
 
 from treadle.web.dashboard import assets
 from treadle.web.dashboard.pages import (
+    failures,
     jobs,
+    lanes,
     overview,
     queues,
     schedules,
@@ -13,5 +15,18 @@ from treadle.web.dashboard.pages import (
 )
 
 GROUPS = [
-    each.routes for each in (overview, jobs, tags, queues, workers, schedules, streams, shared_state, assets)
+    each.routes
+    for each in (
+        overview,
+        jobs,
+        failures,
+        tags,
+        queues,
+        lanes,
+        workers,
+        schedules,
+        streams,
+        shared_state,
+        assets,
+    )
 ]

@@ -9,7 +9,13 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Scope
 
-from treadle.model.errors import JobNotFound, ScheduleNotFound, TreadleError, WorkerNotFound
+from treadle.model.errors import (
+    FailureGroupNotFound,
+    JobNotFound,
+    ScheduleNotFound,
+    TreadleError,
+    WorkerNotFound,
+)
 from treadle.web.dashboard.rendering import refusal_page, render_page
 from treadle.web.paths import own_path
 from treadle.web.replies import status_of
@@ -22,6 +28,7 @@ _TITLES = {400: "This address is not valid", 404: "Not found", 405: "This is not
 _MISSING: dict[type[Exception], tuple[str, str]] = {
     JobNotFound: ("It may have been deleted. Completed jobs are kept for 24 hours by default.", "jobs"),
     WorkerNotFound: ("It may have stopped. A worker that was given no id is then forgotten.", "workers"),
+    FailureGroupNotFound: ("", "failures"),
     ScheduleNotFound: ("It may have been removed.", "schedules"),
 }
 

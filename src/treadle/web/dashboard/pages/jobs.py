@@ -8,12 +8,13 @@ from msgspec import Struct, json, structs
 from treadle.app import App
 from treadle.client.changes import GONE, Cutoff, change_each, change_matching, cutoff_now, why_none_changed
 from treadle.client.client import APPLIES_TO, PAST_TENSE, Order, make_query
+from treadle.client.holdups import holdup_of
 from treadle.client.ids import id_of, key_in
 from treadle.client.job import Job, urgency
 from treadle.client.logs import job_log, read_log
 from treadle.engines.ops import run
 from treadle.engines.records import EXPIRED, Action, Query, Record, Sort
-from treadle.model.errors import InvalidOption, JobNotFound
+from treadle.model.errors import InvalidOption, JobNotFound, JobNotRunning, WorkerUnresponsive
 from treadle.model.jobs import JobInfo, Page, State
 from treadle.model.limits import MAX_DEPTH
 from treadle.model.text import counted
@@ -146,6 +147,7 @@ def job(
     return {
         "row": row,
         "job": info,
+        "holdup": None if info.state.finished or info.waiting_for else run(holdup_of(app.client, row.record)),
         "limits": app.queue(info.queue).info().limits.get(info.task),
         "workflow": workflow,
         "graph": lay_out(workflow, info.id) if len(workflow) > 1 else None,
@@ -165,6 +167,17 @@ def job(
         # `handle.logs()` would wait for late lines. The page's next refresh brings those instead.
         "lines": run(read_log(app.client.engine.logs, job_log(handle.key))),
     }
+
+
+@routes.page("/job/stack")
+def stack(app: App, id: Name) -> View:
+    """Show where a running job is. It has a page of its own, since its worker takes a moment to answer."""
+    handle = app.job(id)
+    try:
+        text, problem = handle.stack(), None
+    except (JobNotRunning, WorkerUnresponsive) as error:
+        text, problem = None, str(error)
+    return {"job": handle.info(), "stack": text, "problem": problem}
 
 
 @routes.action("/jobs/change")

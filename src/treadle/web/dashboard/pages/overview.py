@@ -9,6 +9,7 @@ from msgspec import structs
 
 from treadle.app import App
 from treadle.client.client import make_query
+from treadle.client.failures import newest_failed
 from treadle.engines.ops import run
 from treadle.model.jobs import State
 from treadle.model.stats import Histogram, Period
@@ -36,7 +37,8 @@ def overview(app: App, span: Literal["15m", "1h", "24h"] = "15m") -> View:
         "queues": sorted(queues, key=lambda queue: -queue.counts[State.PENDING])[:_ROWS],
         "unserved": [queue for queue in queues if queue.unserved and not queue.paused],
         "workers": [worker for worker in app.workers() if worker.status.live],
-        "failures": run(app.client.page(make_query(State.FAILED, None, None), 0, _ROWS, with_args=False)),
+        "failures": run(newest_failed(app.client, _ROWS))
+        or run(app.client.page(make_query(State.FAILED, None, None), 0, _ROWS, with_args=False)),
         "completed": sum(period.outcomes.completed for period in periods),
         "failed": sum(period.outcomes.failed for period in periods),
         "mean_wait": _add_up(period.wait_time for period in periods).mean,

@@ -75,7 +75,7 @@ def command_worker(
     subject = wording.named("worker", chosen.id)
     match verb:
         case "restart":
-            app.fleet.restart(worker)
+            app.fleet.restart(worker, wait=False)  # The worker's page shows how it goes.
         case "stop":
             app.fleet.stop(worker)
             # A worker with no id of its own loses its page when it stops. One that shares its id would have its page
