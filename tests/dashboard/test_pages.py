@@ -388,7 +388,7 @@ def test_a_group_of_failures_is_changed_only_as_far_as_it_was_shown(app, http, f
 def test_a_lane_is_paused_and_a_limit_overridden(app, http, echo):
     job = echo.using(lane="a").enqueue()
     http.post("/lanes/change", data={"verb": "pause", "lane": "a", "seconds": "600"}).raise_for_status()
-    assert "Its lane 'a' is paused. That ends in 9 min." in text_of(http.get("/job", params={"id": job.id}))
+    assert "Its lane 'a' is paused. That ends in 9 min" in text_of(http.get("/job", params={"id": job.id}))
     form = {"verb": "override", "name": echo.name, "lane": "", "running": "", "rate": "5/s"}
     assert (
         http.post("/limits/change", data=form).json()["message"]

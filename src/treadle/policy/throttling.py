@@ -85,7 +85,7 @@ class TaskLimits(Struct, frozen=True, omit_defaults=True):
     lanes: dict[str, Limit] = {}
 
     def __str__(self) -> str:
-        parts = {"": self.limit, "each lane: ": self.lane_limit, "lanes with their own: ": len(self.lanes)}
+        parts = {"": self.limit, "each lane: ": self.lane_limit, "lanes with an override: ": len(self.lanes)}
         return "; ".join(f"{scope}{limit}" for scope, limit in parts.items() if limit)
 
     def for_lane(self, lane: str | None) -> Limit | None:
