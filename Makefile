@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-# The tests that also run on the newest Python.
+# The tests that also run on the newest Python. There, `memory://` stands in for SQLite, whose code it shares.
 CORE_TESTS := tests/codec tests/policy tests/contract tests/threads tests/cli/test_worker.py \
 	tests/faults/test_forks.py --ignore tests/contract/test_typing.py
 # The tests that also run on the lowest versions. Between them, they use every dependency and extra.
@@ -22,7 +22,7 @@ test-all: $(VENV)/installed redis postgres mongod chromium firefox nginx promtoo
 	$(call run_tests,$(VENV))
 
 test-3.14: .venv-3.14/installed redis
-	$(call run_tests,.venv-3.14,$(CORE_TESTS) -k "not postgres")
+	$(call run_tests,.venv-3.14,$(CORE_TESTS) -k "not postgres and (not sqlite or forks or cli)")
 
 test-lowest: .venv-lowest/installed redis postgres mongod
 	$(call run_tests,.venv-lowest,$(SMOKE_TESTS))

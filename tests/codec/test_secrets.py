@@ -125,7 +125,7 @@ def test_no_interface_of_a_process_without_the_code_shows_a_secret(tmp_path, has
         if has_pydantic == "False":
             sys.modules["pydantic"] = None
         import httpx2, treadle
-        from tests.dashboard.rig import serving
+        from tests.web.serving import serving
         from treadle.cli import main
 
         for words in (["show", job], ["show", job, "--json"], ["list", "--json"], ["result", job], ["output", job]):

@@ -6,8 +6,9 @@ from typing import Any
 import httpx2
 import pytest
 
-from tests.dashboard.rig import chromium, firefox, serving
+from tests.dashboard.rig import chromium, firefox
 from tests.web.conftest import _no_outside_token, url  # noqa: F401
+from tests.web.serving import serving
 
 
 @pytest.fixture

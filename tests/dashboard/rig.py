@@ -1,13 +1,9 @@
-"""A server on a free loopback port, and browsers that talk to nothing else."""
+"""Browsers that talk to nothing but loopback."""
 
 import shutil
 from contextlib import contextmanager
 
 from playwright.sync_api import sync_playwright
-
-from treadle.compat.routes.tasks import FullSite
-from treadle.web.access import Access
-from treadle.web.server import Server
 
 _QUIET = [
     "--disable-gpu",
@@ -41,13 +37,3 @@ def firefox():
     options = {"channel": "moz-firefox", "executable_path": path, "firefox_user_prefs": _QUIET_FIREFOX}
     with sync_playwright() as playwright, playwright.firefox.launch(**options) as browser:
         yield browser
-
-
-@contextmanager
-def serving(app, port=0, **access):
-    server = Server(FullSite(app, Access(app, bound_to="127.0.0.1", **access)), "127.0.0.1", port)
-    server.start()
-    try:
-        yield server
-    finally:
-        server.stop()

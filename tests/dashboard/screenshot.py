@@ -13,8 +13,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import treadle
-from tests.dashboard.rig import chromium, serving
+from tests.dashboard.rig import chromium
 from tests.support import advance, drain, eventually
+from tests.web.serving import serving
 
 PICTURE = Path(__file__).parents[2] / "docs/dashboard.png"
 

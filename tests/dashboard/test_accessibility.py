@@ -3,8 +3,8 @@
 from axe_playwright_python.sync_playwright import Axe
 
 from tests.dashboard.everything import everything
-from tests.dashboard.rig import serving
 from tests.dashboard.test_browser import press, refresh
+from tests.web.serving import serving
 
 _OPTIONS = {
     "runOnly": ["wcag2a", "wcag2aa", "wcag21a", "wcag21aa", "wcag22aa"],

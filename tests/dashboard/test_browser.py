@@ -12,8 +12,8 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from tests.dashboard.everything import MARK, everything
-from tests.dashboard.rig import serving
 from tests.support import drain, eventually
+from tests.web.serving import serving
 from treadle.web import create_app
 from treadle.web.server import listen
 

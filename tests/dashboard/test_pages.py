@@ -16,8 +16,8 @@ import pytest
 import treadle
 from benchmarks.harness import running
 from tests.dashboard.everything import MARK, everything
-from tests.dashboard.rig import serving
 from tests.support import advance, drain, eventually
+from tests.web.serving import serving
 from treadle.web import dashboard
 from treadle.web.dashboard import charts, wording
 from treadle.web.dashboard.graph import HEIGHT, lay_out

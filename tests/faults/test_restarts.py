@@ -131,6 +131,17 @@ def test_a_failed_restart_keeps_the_old_processes_and_shows_its_error_everywhere
     assert version(site) == "mended"
 
 
+def test_a_failed_restart_keeps_an_old_process_that_was_still_starting(site):
+    deploy(site, "old", f"def enter():\n    note('lifespan', 'old')\n    {SLOW}", "enter()")
+    machine = start(site)
+    site.saw("lifespan", "old")
+    deploy(site, "broken", "import no_such_module")
+    machine.process.send_signal(signal.SIGHUP)
+    eventually(lambda: "The restart failed" in machine.output(), PATIENCE)
+    site.open("import")
+    assert version(site) == "old"
+
+
 def test_a_group_names_the_worker_whose_import_hangs(site):
     deploy(site, "old")
     start(site, "--group", "all", id="quick")

@@ -9,8 +9,8 @@ import redis
 
 import treadle
 from benchmarks.harness import redis_server
-from tests.dashboard.rig import serving
 from tests.support import eventually
+from tests.web.serving import serving
 from treadle.compat.routes.tasks import FullSite
 from treadle.web import create_app
 from treadle.web.application import route_groups

@@ -12,7 +12,7 @@ import httpx2
 import trustme
 
 from benchmarks.harness import free_port, listening, running, wait_until
-from tests.dashboard.rig import serving
+from tests.web.serving import serving
 
 HOST = "jobs.example.com"
 DOCS = Path(__file__).parents[2] / "docs/access.md"

@@ -32,7 +32,6 @@ TASK = {
     "delay": "task.enqueue(...)",
     "apply_async": "task.using(delay=..., queue=...).enqueue(...)",
     "s": "task.prepare(...), or flow.then(task, ...) to pass a result on",
-    "signature": "task.prepare(...)",
     "si": "task.prepare(...)",
     "delay_on_commit": "task.using(connection=...).enqueue(...)",
     "apply": "task(...)",

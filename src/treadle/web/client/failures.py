@@ -17,6 +17,7 @@ class RemoteFailureGroup(FailureInfo, frozen=True):
 
     @classmethod
     def of(cls, info: FailureInfo, connection: Connection) -> "RemoteFailureGroup":
+        """Return the group that `info` describes, with its methods bound to `connection`."""
         return cls(**structs.asdict(info), connection=connection)
 
     def _jobs(self, limit: int = 100, offset: int = 0) -> Op[Page[JobInfo]]:

@@ -4,6 +4,7 @@ import logging
 import math
 from asyncio import CancelledError
 from collections.abc import Callable
+from traceback import format_exception_only
 
 from msgspec import structs
 
@@ -69,7 +70,7 @@ def judge(run: Run, raised: BaseException, now: float) -> tuple[Verdict, BaseExc
     summary, traceback = describe(error)
     timeout = error.__cause__ if isinstance(error, JobCrashed) else error
     if isinstance(timeout, JobTimedOut) and timeout.stack:
-        traceback = f"{timeout.stack}{summary}\n"
+        traceback = timeout.stack + "".join(format_exception_only(error))
     elif isinstance(raised, RaisedInChild):
         traceback = raised.verdict.traceback or traceback  # It shows where the child was stopped.
     elif isinstance(raised, BaseExceptionGroup) and run.stop_reason is None:

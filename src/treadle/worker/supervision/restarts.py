@@ -36,7 +36,8 @@ class Restart:
         self._grace = grace
         self._ready: set[str] = set()  # A new child still counts after it has exited, as at its `max_jobs`.
         self._deadline = time.monotonic() + options.timeout
-        self._stop_unready()  # They may have imported the code before it changed.
+        if self._old:  # Another restart was in progress, and its processes would pile up with this one's.
+            self._stop_unready()
         for child in children:
             child.outgoing = True
 
@@ -101,6 +102,7 @@ class Restart:
                 child.stop(self._grace)
 
     def _stop_unready(self) -> None:
-        for child in self._children:
-            if not (child.status.ready or child.told_to_stop):
+        """Stop the new children that are not ready. An old one may be working although it has not yet said so."""
+        for child in self._new:
+            if not child.status.ready:
                 child.stop(self._grace)
