@@ -23,7 +23,7 @@ def test_failures_are_grouped_retried_and_deleted(cli, tasks):
 def test_a_lane_is_paused_and_its_job_says_so(cli, tasks):
     job = tasks.add.using(lane="a").enqueue(1)
     assert cli("lanes", "pause", "a").out == "Paused a until it is resumed. It has 1 pending job.\n"
-    assert cli("lanes").out.splitlines()[-1].split() == ["a", "1", "resumed", "tasks.add"]
+    assert cli("lanes").out.splitlines()[-1].split() == ["a", "1", "no", "end", "tasks.add"]
     assert "Its lane 'a' is paused." in cli("jobs", "show", job.id).out
     assert json.loads(cli("jobs", "show", job.id, "--json").out)["holdup"]["kind"] == "lane_paused"
     assert [cli("lanes", "resume", "a").out for _ in range(2)] == ["Resumed a.\n", "a was not paused.\n"]

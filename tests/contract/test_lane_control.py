@@ -136,6 +136,65 @@ def test_a_looser_rate_frees_jobs_that_the_old_one_has_put_to_wait(app, ran, lan
         eventually(lambda: len(ran) == 12)
 
 
+@pytest.mark.parametrize("override", [Limit(rate="3/m"), Limit(running=1)])
+def test_an_override_forgets_neither_recent_starts_nor_the_declared_rate(app, ran, override):
+    task = app.task(name="slow", lane_limit=Limit(rate="3/h"))(lambda value: ran.append(value))
+    jobs = fill(task, "a", range(6))
+    with app.worker():
+        eventually(lambda: len(ran) == 3)
+    app.limits.set("slow", override, lane="a")
+    with app.worker():
+        task.using(lane="b").enqueue("b").result(10)
+        assert len(ran) == 4 and jobs[3].holdup().kind == "limit"
+
+
+def test_limits_are_known_without_the_code_when_no_worker_runs(app, ran, url, namespace):
+    task = app.task(name="fast", limit=Limit(rate="3/50ms", name="partner"))(lambda value: ran.append(value))
+    drain(app)
+    bare = app if url == "memory://" else treadle.App(url, namespace=namespace)
+    bare.limits.set("partner", Limit(rate="3/h"))
+    task.map(range(9))
+    assert [each.jobs for each in bare.stats.backlogs()] == [3]
+    with app.worker():
+        eventually(lambda: len(ran) == 3)
+    bare.limits.clear("partner")
+    with app.worker():
+        eventually(lambda: len(ran) == 9)
+    bare.close()
+
+
+def test_a_lane_is_paused_if_any_error_of_a_group_asks_for_it(app):
+    @app.task
+    def both():
+        raise ExceptionGroup("", [treadle.Retry(delay=60, pause_lane=True), treadle.Retry(delay=90)])
+
+    both.using(lane="a").enqueue()
+    with app.worker():
+        eventually(lambda: app.lane("a").info().paused)
+
+
+def test_a_shared_lane_limit_is_overridden_for_every_lane(app, ran):
+    limit = Limit(rate="1/h", name="tenant")
+    task = app.task(name="slow", lane_limit=limit)(lambda value: ran.append(value))
+    fill(task, "a", range(3)), fill(task, "b", range(3)), fill(task, "c", range(3))
+    with app.worker(lease=600):
+        eventually(lambda: len(ran) == 3)
+        app.limits.set("tenant", Limit(rate="5/50ms"))
+        eventually(lambda: len(ran) == 9)
+
+
+def test_a_batch_that_may_still_fill_up_is_no_backlog(app):
+    @app.batch_task(size=5, every=600)
+    def save(rows: list[int]) -> None: ...
+
+    job, *_ = save.map(range(3))
+    with app.worker():
+        assert job.holdup().kind == "batch"
+    assert [(each.jobs, each.oldest_wait) for each in app.stats.backlogs()] == [(0, 0)]
+    save.map(range(2))
+    assert [each.jobs for each in app.stats.backlogs()] == [5]
+
+
 def test_clearing_a_tight_rate_while_no_worker_runs_frees_the_lane(app, ran):
     task = app.task(name="fast", lane_limit=Limit(rate="2/50ms"))(lambda value: ran.append(value))
     app.limits.set("fast", Limit(rate="1/h"), lane="a")
@@ -150,11 +209,13 @@ def test_clearing_a_tight_rate_while_no_worker_runs_frees_the_lane(app, ran):
 
 def test_an_override_keeps_a_lane_ordered(app):
     gauge = Gauge(app, lane_limit=Limit(ordered=True))
-    app.limits.set("held", Limit(running=5), lane="a")
-    _, second = fill(gauge.task, "a", "12")
+    with pytest.raises(InvalidOption, match="ordered"):
+        app.limits.set("held", Limit(running=5), lane="a")
+    app.limits.set("held", Limit(rate="100/s"), lane="a")
+    first, second = fill(gauge.task, "a", "12")
     with app.worker():
         eventually(lambda: gauge.running)
-        assert (second.holdup().kind, gauge.running) == ("limit", ["1"])
+        assert (second.holdup().name, gauge.running) == (first.id, ["1"])
         gauge.release.set()
 
 
@@ -212,7 +273,7 @@ def test_the_lists_of_lanes_and_failures_follow_every_change(app, seed):
             (app.lane(lane).resume if lane in paused else app.lane(lane).pause)()
             paused ^= {lane}
         elif action == "o":
-            app.limits.set(random.choice(tasks).name, Limit(running=random.randint(1, 3)), lane=lane)
+            app.limits.set(random.choice(tasks[:2]).name, Limit(running=random.randint(1, 3)), lane=lane)
         elif action == "d":
             drain(app)
             assert {lane.name for lane in app.lanes() if lane.pending} <= paused

@@ -37,6 +37,10 @@ def hold():
 @app.task(name="version")
 def version():
     return "{version}"
+
+@app.task(name="apart", isolate=True, retries=0)
+def apart():
+    return "{version}"
 """
 SLOW = "while not is_open('import'): time.sleep(0.01)"
 
@@ -109,6 +113,10 @@ def test_a_failed_restart_keeps_the_old_processes_and_shows_its_error_everywhere
     worker = listed(site, "unhealthy")
     assert "no_such_module" in worker.error and "shop.py" in worker.traceback
     assert probe(port, "/ready") == (503, worker.error)
+    monkeypatch.setattr(sys, "argv", ["treadle", "doctor", *store])
+    with pytest.raises(SystemExit, match="1"):
+        main()
+    assert "w is unhealthy" in capsys.readouterr().out
 
     deploy(site, "raising", in_lifespan="1 / 0")
     monkeypatch.delenv("TREADLE_TOKEN", raising=False)
@@ -140,6 +148,17 @@ def test_a_failed_restart_keeps_an_old_process_that_was_still_starting(site):
     eventually(lambda: "The restart failed" in machine.output(), PATIENCE)
     site.open("import")
     assert version(site) == "old"
+
+
+def test_an_isolated_job_waits_for_code_that_imports_to_be_deployed(site):
+    deploy(site, "old")
+    start(site)
+    assert version(site) == "old"
+    deploy(site, "broken", "import no_such_module")
+    job = site.enqueue("apart")
+    assert "no_such_module" in eventually(lambda: job.info().history, PATIENCE)[0].error
+    deploy(site, "mended")
+    assert job.result(PATIENCE) == "mended"
 
 
 def test_a_group_names_the_worker_whose_import_hangs(site):

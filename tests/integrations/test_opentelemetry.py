@@ -127,6 +127,17 @@ def test_failures_are_errors_and_postponements_are_not(app, traced):
     assert kinds == [None, "KeyError", "treadle.model.errors.JobTimedOut", None]
 
 
+def test_a_span_does_not_repeat_a_redacted_argument(app, traced):
+    @app.task(redact="key", retries=0)
+    def call(key):
+        raise ValueError(key)
+
+    call.enqueue("hunter2")
+    drain(app)
+    (span,) = traced.named("process default")
+    assert span.status.description == "**********" and "hunter2" not in span.to_json()
+
+
 def test_a_job_at_the_size_limit_still_carries_its_context():
     app = treadle.App("memory://")
     Traced(app)

@@ -84,7 +84,11 @@ def read_backlogs(client: Client, queues: Collection[str] | None) -> Op[list[Bac
         jobs, has_room = take(own.limit, own.quota, jobs, 0)
         oldest = (yield from _oldest(engine, line, free, len(lanes[line]))) if free and has_room else []
         since = min((ready_since(job.created, job.details) for job in oldest), default=now)
-        backlogs.append(Backlog(queue, task, jobs, max(0.0, now - since)))
+        wait = now - since
+        if own.batch and pending[line] < own.batch[0]:  # No worker starts a batch while it may still fill up.
+            wait -= own.batch[1]
+            jobs = jobs if wait >= 0 else 0
+        backlogs.append(Backlog(queue, task, jobs, max(0.0, wait)))
     return backlogs
 
 

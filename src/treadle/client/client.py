@@ -146,7 +146,7 @@ class Client:
     def bind(self, engine: Engine) -> None:
         self.engine = engine
         self.writer = Writer(engine)
-        self.redactions = Redactions(engine.maps)
+        self.redactions = Redactions(engine)
         self.tickets = Tickets(engine)
         self.results = Results(engine, self.wait_guards)
         outbox = open_outbox(self._outbox_url, engine, self.namespace)

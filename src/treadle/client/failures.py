@@ -38,10 +38,12 @@ class FailureGroup(FailureInfo, frozen=True):
     def _jobs(self, limit: int = 100, offset: int = 0) -> Op[Page[JobInfo]]:
         """Return a page of the group's jobs, starting with the one that failed last."""
         limit, offset = limits.whole("limit", limit, 0, MAX_PAGE), limits.whole("offset", offset, 0)
-        found = yield from self.client.read(
-            (yield from self.client.engine.failures.keys(self.group, offset, limit))
-        )
-        return Page([info for _, info in found], self.count)
+        return Page((yield from self.read(limit, offset, with_args=True)), self.count)
+
+    def read(self, limit: int, offset: int, *, with_args: bool) -> Op[list[JobInfo]]:
+        """Read some of the group's jobs. It is internal."""
+        keys = yield from self.client.engine.failures.keys(self.group, offset, limit)
+        return [info for _, info in (yield from self.client.read(keys, with_args=with_args))]
 
     def _retry(self) -> Op[int]:
         """Run the jobs that are in the group now again, and return how many there were."""
@@ -61,8 +63,11 @@ class FailureGroup(FailureInfo, frozen=True):
             while low < high:
                 middle = (low + high) // 2
                 job = yield from read_job(self.client.engine, keys[middle])
-                failed_at = job and moment_of(job.details.finished)
-                low, high = (middle + 1, high) if not failed_at or failed_at > until else (low, middle)
+                if failed_at := job and moment_of(job.details.finished):
+                    low, high = (middle + 1, high) if failed_at > until else (low, middle)
+                else:  # It has been retried or deleted meanwhile.
+                    del keys[middle]
+                    high -= 1
             keys = keys[low:]
         return (yield from self.client.change_counted(action, sorted(set(keys)), [State.FAILED]))
 
@@ -121,13 +126,20 @@ def _tallies(client: Client) -> Op[list[FailureTally]]:
     tallies, failed = yield from failures.tallies()
     if sum(each.jobs for each in tallies) >= failed:
         return tallies
+    yield from file_failed_jobs(client)
+    return (yield from failures.tallies())[0]
+
+
+def file_failed_jobs(client: Client) -> Op[None]:
+    """Put each failed job that is in no group into its group."""
 
     def file_piece(keys: Sequence[int]) -> Op[tuple[int, None]]:
-        yield from failures.file(list(map(_filing_of, (yield from read_jobs(client.engine, keys)))))
+        yield from client.engine.failures.file(
+            list(map(_filing_of, (yield from read_jobs(client.engine, keys))))
+        )
         return len(keys), None
 
     yield from piece_by_piece((yield from client.matching_keys(Query((State.FAILED,)))), file_piece)
-    return (yield from failures.tallies())[0]
 
 
 def _filing_of(job: Record) -> Filing:

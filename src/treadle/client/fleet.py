@@ -16,7 +16,7 @@ from treadle.engines.primitives import WORKERS, MapEntry, Maps
 from treadle.engines.records import MICRO
 from treadle.model import limits
 from treadle.model.errors import InvalidOption, RestartFailed, WorkerNotFound, WrongStatus
-from treadle.model.fleet import Failure, LogLine, WorkerInfo, WorkerStatus
+from treadle.model.fleet import LogLine, StartFailure, WorkerInfo, WorkerStatus
 
 _CHECK_RESTART_EVERY = 0.1
 
@@ -25,7 +25,7 @@ class RestartOutcome(Struct, frozen=True):
     """How a worker's last restart ended. `ticket` is the value of the last restart command that it had received."""
 
     ticket: int = 0
-    failure: Failure | None = None
+    failure: StartFailure | None = None
 
 
 class WorkerReport(Struct):
@@ -94,7 +94,7 @@ def given_id(worker: WorkerInfo) -> str:
     return worker.name if worker.registered else worker.id
 
 
-def _await_restart(maps: Maps, key: str) -> Op[Failure | None]:
+def _await_restart(maps: Maps, key: str) -> Op[StartFailure | None]:
     """Wait until the instance has answered its latest restart command. Returns why the restart failed, or None.
 
     That command may be a later one than the caller's, since a new restart takes the place of one in progress.
@@ -102,16 +102,16 @@ def _await_restart(maps: Maps, key: str) -> Op[Failure | None]:
     while True:
         now, entries = yield from maps.read(WORKERS, key)
         if not entries:
-            return Failure("It stopped before its new processes were ready.")
+            return StartFailure("It stopped before its new processes were ready.")
         report = _report_in(entries[0], now)
         if report.last_restart.ticket == entries[0].fields.get("restart"):
             return report.last_restart.failure
         if (status := report.worker.status) is WorkerStatus.STOPPING or not status.live:
-            return Failure(f"It is {status}.")
+            return StartFailure(f"It is {status}.")
         yield Sleep(_CHECK_RESTART_EVERY)
 
 
-def _restart_failed(outcomes: dict[str, Failure | None]) -> RestartFailed:
+def _restart_failed(outcomes: dict[str, StartFailure | None]) -> RestartFailed:
     """Return an error that names the workers by their outcomes, with the first traceback among them."""
     by_error: dict[str | None, list[str]] = {}
     for worker_id, failure in outcomes.items():

@@ -8,9 +8,10 @@ from treadle.client.profiles import Profile, read_profiles
 from treadle.client.reads import read_jobs, store_time
 from treadle.client.task_limits import read_limits
 from treadle.engines.ops import Op
-from treadle.engines.records import TAG_END, Record, split_line
+from treadle.engines.records import MICRO, TAG_END, Query, Record, split_line
 from treadle.model.jobs import State
 from treadle.model.operations import Holdup
+from treadle.policy.throttling import TaskLimits
 
 
 def holdup_of(client: Client, job: Record) -> Op[Holdup | None]:
@@ -19,17 +20,17 @@ def holdup_of(client: Client, job: Record) -> Op[Holdup | None]:
         return (yield from _wait_for_other_jobs(client, job))
     if job.state is State.SCHEDULED and (job.details.due or 0) > (yield from store_time(client.engine)):
         return _wait_for_time(job)
-    if job.state not in (
-        State.SCHEDULED,
-        State.PENDING,
-    ):  # A job that is due stays scheduled until a worker looks.
+    # A job that is due stays scheduled until a worker looks.
+    if job.state not in (State.SCHEDULED, State.PENDING):
         return None
     everyone = yield from read_profiles(client.engine)
     workers = [worker for worker in everyone if worker.serves(*split_line(job.line))]
+    limits = (yield from read_limits(client, workers))(split_line(job.line)[1])
     return (
         (yield from _pause(client, job))
         or (None if workers else _no_worker(job, everyone))
-        or (yield from _limit(client, job, workers))
+        or (yield from _limit(client, job, limits))
+        or (yield from _batch(client, job, limits))
         or (yield from _turn(client, job, workers))
     )
 
@@ -75,15 +76,39 @@ def _no_worker(job: Record, everyone: list[Profile]) -> Holdup:
     return Holdup("no_worker", f"No worker has the task {task}.", task)
 
 
-def _limit(client: Client, job: Record, workers: list[Profile]) -> Op[Holdup | None]:
-    limits, lane = (yield from read_limits(client, workers))(split_line(job.line)[1]), job.details.lane
+def _limit(client: Client, job: Record, limits: TaskLimits) -> Op[Holdup | None]:
+    lane = job.details.lane
     for limit, quota, whose in (
         (limits.for_lane(lane), limits.quota_of_lane(lane), f" for the lane {lane!r}" if lane else ""),
         (limits.limit, limits.quota, ""),
     ):
-        if limit and not room_under(limit, (yield from client.engine.lanes.use_of([quota]))[0], job.key):
+        if limit is None:
+            continue
+        (use,) = yield from client.engine.lanes.use_of([quota])
+        for head in (
+            yield from read_jobs(client.engine, [use.head] if use.head and use.head != job.key else [])
+        ):
+            name = id_of(head.key, head.details.alias)
+            return Holdup(
+                "dependency", f"Its lane is ordered, and the job {name} before it is {head.state}.", name
+            )
+        if not room_under(limit, use, job.key):
             name = limits.name_of(limit)
             return Holdup("limit", f"The limit of {name}{whose} is used up: {limit}.", name)
+    return None
+
+
+def _batch(client: Client, job: Record, limits: TaskLimits) -> Op[Holdup | None]:
+    if limits.batch is None:
+        return None
+    size, every = limits.batch
+    query = Query((State.PENDING,), *split_line(job.line), descending=False)
+    keys, items = yield from client.engine.select(query, 0, 1)
+    for oldest in (yield from read_jobs(client.engine, keys if items < size else [])):
+        due = oldest.created + round(every * MICRO)
+        if due > (yield from store_time(client.engine)):
+            text = f"It waits for its batch to fill, which has {items:,} of {size:,} items."
+            return Holdup("batch", text, limits.task, moment_of(due))
     return None
 
 

@@ -1,19 +1,22 @@
 """The limits that are in force for each task, and `app.limits`, which overrides them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from difflib import get_close_matches
 
-from msgspec import Struct, msgpack
+from msgspec import Struct, json, msgpack
 
 from treadle.client.client import Client
 from treadle.client.overrides import KEY, decode_overrides, loosen, read_overrides, read_stored
 from treadle.client.profiles import Profile, read_profiles
 from treadle.engines.ops import Op, twins
+from treadle.engines.primitives import Put
+from treadle.engines.protocol import Engine
 from treadle.engines.records import MAX_BATCH_JOBS, split_line
 from treadle.model import limits
 from treadle.model.errors import InvalidOption
 from treadle.policy.throttling import OVERALL, Limit, Overrides, TaskLimits
 
+_PUBLISHED = "limits"
 MAX_OVERRIDES = MAX_BATCH_JOBS  # Workers send those of their tasks with every claim.
 
 
@@ -25,16 +28,32 @@ class Override(Struct, frozen=True):
     limit: Limit
 
 
-def declared_limits(client: Client, workers: Sequence[Profile]) -> dict[str, TaskLimits]:
-    """Return the limits of each known task. The newest worker's code counts, or else the code of this process."""
-    return client.declared_limits | {
-        task: worker.task_limits.get(task) or TaskLimits(task) for worker in workers for task in worker.tasks
-    }
+def publish_limits(engine: Engine, declared: Mapping[str, TaskLimits]) -> Op[None]:
+    """Store the limits that a worker's tasks declare, so that they are still known when no worker is running."""
+    stored = yield from _read_published(engine)
+    for task, own in declared.items():
+        if (encoded := json.encode(own)) != json.encode(stored.get(task, TaskLimits(task))):
+            yield from engine.maps.write(_PUBLISHED, task, Put(encoded.decode(), None))
+
+
+def _read_published(engine: Engine) -> Op[dict[str, TaskLimits]]:
+    _, entries = yield from engine.maps.read(_PUBLISHED)
+    return {each.key: json.decode(each.value, type=TaskLimits) for each in entries}
+
+
+def declared_limits(client: Client, workers: Sequence[Profile]) -> Op[dict[str, TaskLimits]]:
+    """Return the limits of each known task.
+
+    The newest live worker's code counts, or else the code of this process, or else that of the last worker to start.
+    """
+    live = {task: each.task_limits.get(task) or TaskLimits(task) for each in workers for task in each.tasks}
+    return (yield from _read_published(client.engine)) | client.declared_limits | live
 
 
 def read_limits(client: Client, workers: Sequence[Profile]) -> Op[Callable[[str], TaskLimits]]:
     """Return a function that gives the limits in force for a task."""
-    declared, overrides = declared_limits(client, workers), (yield from read_overrides(client.engine))
+    declared = yield from declared_limits(client, workers)
+    overrides = yield from read_overrides(client.engine)
     return lambda task: (declared.get(task) or TaskLimits(task)).overridden(overrides)
 
 
@@ -45,12 +64,13 @@ class Limits:
         self._client = client
 
     def _set(self, name: str, limit: Limit, *, lane: str | int | None = None) -> Op[None]:
-        """Put `limit` in place of the limit of a task, or of the shared limit with this name, or of one lane of either.
+        """Override the limit of a task, or the shared limit with this name, or that of one lane of either.
 
-        The task need not have declared one. Workers follow within a second.
+        What `limit` leaves out stays as the task declares it, and it need not have declared any. Workers follow
+        within a second.
         """
         name, key, limit = limits.name("name", name), _key_of(lane), as_override(limit)
-        yield from self._check_name(name, key)
+        yield from self._check(name, key, limit)
         yield from self._change(name, key, limit)
 
     def _clear(self, name: str, *, lane: str | int | None = None) -> Op[bool]:
@@ -76,22 +96,28 @@ class Limits:
         tallies, _ = yield from self._client.engine.tallies()
         stored = {task: TaskLimits(task) for _, task in (split_line(each.line) for each in tallies)}
         workers = yield from read_profiles(self._client.engine)
-        return stored | declared_limits(self._client, workers)
+        return stored | (yield from declared_limits(self._client, workers))
 
-    def _check_name(self, name: str, key: str) -> Op[None]:
-        """Refuse a name that would override nothing, since the operator would believe that it had."""
-        tasks = yield from self._known()
-        names = {task: each.name_of(each.lane_limit if key else each.limit) for task, each in tasks.items()}
-        if name in names.values():
-            return
-        if name in names:
-            raise InvalidOption(
-                f"That limit of {name} is counted under the name {names[name]!r}. Override that."
+    def _check(self, name: str, key: str, override: Limit) -> Op[None]:
+        """Refuse an override that would do nothing, since the operator would believe that it had."""
+        tasks, declared = (yield from self._known()), dict[str, Limit | None]()
+        for each in tasks.values():
+            declared |= {each.name_of(each.lane_limit): each.lane_limit} if key else each.overall_names
+        if name in declared:
+            if override.running and (limit := declared[name]) and limit.ordered:
+                raise InvalidOption(
+                    f"The lanes of {name} are ordered, so each runs one job at a time. Give only a rate."
+                )
+        elif task := tasks.get(name):
+            shared = task.name_of(task.lane_limit if key else task.limit)
+            raise InvalidOption(f"That limit of {name} is counted under the name {shared!r}. Override that.")
+        else:
+            alike = [each for each in declared if each.endswith(f".{name}")] or get_close_matches(
+                name, declared
             )
-        hint = "".join(f" Did you mean {alike!r}?" for alike in get_close_matches(name, names.values(), 1))
-        raise InvalidOption(
-            f"No task and no shared {'lane_limit' if key else 'limit'} is called {name!r}.{hint}"
-        )
+            hint = f" Did you mean {alike[0]!r}?" if alike else ""
+            kind = "lane_limit" if key else "limit"
+            raise InvalidOption(f"No task and no shared {kind} is called {name!r}.{hint}")
 
     def _change(self, name: str, key: str, limit: Limit | None) -> Op[Limit | None]:
         """Set or remove one override, and return the one before."""

@@ -49,5 +49,9 @@ class Lanes(Protocol):
     def use_of(self, quotas: Sequence[str]) -> Op[list[QuotaUse]]:
         """Return the use of each of up to MAX_BATCH_JOBS quotas."""
 
-    def forget_starts(self, horizons: dict[str, int]) -> Op[None]:
-        """For each quota, forget the starts that would count for longer than this duration from now."""
+    def shorten_starts(self, quotas: Sequence[str], by: int, longest: int) -> Op[None]:
+        """Make the starts of up to MAX_BATCH_JOBS quotas fit a period that has become shorter `by` this much.
+
+        Only those change that would count for longer than `longest` from now, and none does afterwards.
+        So the call can be repeated.
+        """

@@ -1,6 +1,6 @@
 """Traces enqueues and attempts, following OpenTelemetry's conventions for messaging."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,8 @@ from opentelemetry.trace import Link, Span, SpanKind, StatusCode, Tracer, Tracer
 from treadle.app import App
 from treadle.engines.records import ConditionFailed
 from treadle.model.errors import JobCancelled
+from treadle.policy.history import describe
+from treadle.policy.redaction import scrubbed
 from treadle.policy.retries import Retry
 from treadle.tasks.context import current
 from treadle.tasks.outgoing import OutgoingJob
@@ -126,17 +128,19 @@ def _processing(tracer: Tracer, job: Run) -> Iterator[None]:
     finally:
         context.detach(token)
         ending = job.stop_reason or raised  # a timeout reaches an async job as a cancellation
-        _end(span, None if isinstance(ending, _NO_FAILURES) else ending)
+        _end(span, None if isinstance(ending, _NO_FAILURES) else ending, job.secrets)
 
 
 def _operation(name: str) -> dict[str, Any]:
     return {"messaging.system": "treadle", "messaging.operation.name": name, "messaging.operation.type": name}
 
 
-def _end(span: Span, error: BaseException | None) -> None:
+def _end(span: Span, error: BaseException | None, secrets: Sequence[str] = ()) -> None:
     if error is not None:
         kind = type(error)
         span.set_attribute("error.type", f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins."))
-        span.record_exception(error)
-        span.set_status(StatusCode.ERROR, str(error))
+        message = scrubbed(str(error), secrets)
+        details = {"exception.message": message, "exception.stacktrace": describe(error, secrets)[1]}
+        span.record_exception(error, details)
+        span.set_status(StatusCode.ERROR, message)
     span.end()

@@ -45,7 +45,7 @@ class WorkerStatus(TextEnum):
         return self not in (WorkerStatus.STOPPED, WorkerStatus.DEAD)
 
 
-class Failure(Struct, frozen=True):
+class StartFailure(Struct, frozen=True):
     """Why a worker's process did not become ready. It has a traceback if the app's code raised."""
 
     error: str
@@ -61,12 +61,14 @@ class RunningJob(Struct, frozen=True):
     started_at: datetime
     seconds: float
     progress: Progress | None
+    is_stream: bool = False
 
 
 class ProcessInfo(Struct, frozen=True):
     """One process that runs jobs. Its `id` is the `worker` of its jobs, log lines and events.
 
-    `busy` counts its running jobs, and `jobs` lists the hundred that have run longest. `failed` counts final failures.
+    `busy` counts its running jobs except `streams`, which take no slot. `jobs` lists the hundred of both kinds that
+    have run longest. `failed` counts final failures.
     """
 
     id: str
@@ -79,6 +81,7 @@ class ProcessInfo(Struct, frozen=True):
     completed: int
     failed: int
     problems: list[str]
+    streams: int = 0
 
 
 class Sample(Struct, frozen=True):

@@ -17,6 +17,7 @@ HoldupKind: TypeAlias = Literal[
     "lane_paused",
     "no_worker",
     "limit",
+    "batch",
     "turn",
 ]
 

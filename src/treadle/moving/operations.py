@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec import json
 
 from treadle.app import App
+from treadle.client.failures import file_failed_jobs
 from treadle.client.imports import UNFINISHED_IMPORT, refuse_unfinished_import
 from treadle.engines import admin_of
 from treadle.engines.ops import run
@@ -82,9 +83,7 @@ def _import(target: App, origin: str, chunks: Iterable[Chunk]) -> dict[str, int]
             f"{_describe(target)} does not hold what was sent ({differences}). "
             "Stop everything that uses it, and start again with an empty target."
         )
-    target.failures(
-        limit=0
-    )  # This puts the failed jobs into their groups, so that no operator has to wait for it.
+    run(file_failed_jobs(target.client))  # Otherwise the first operator to ask would have to wait for this.
     target.private_store.delete(UNFINISHED_IMPORT)
     return dict(sent)
 

@@ -4,7 +4,7 @@ Engines only add lines to a history, or take back the line that a cancel added, 
 """
 
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from types import TracebackType
 from typing import Literal
@@ -13,6 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from treadle.model.jobs import Outcome
+from treadle.policy.redaction import scrubbed
 
 _KEPT_ENTRIES = 25
 _MAX_TEXT = 16_000
@@ -101,15 +102,15 @@ class History:
         return _encode(self.entries[-_KEPT_ENTRIES:]).decode()
 
 
-def describe(error: BaseException) -> tuple[str, str]:
-    """Return an error's one-line summary and its traceback, both shortened for storage."""
+def describe(error: BaseException, secrets: Sequence[str] = ()) -> tuple[str, str]:
+    """Return an error's one-line summary and its traceback, both without `secrets` and shortened for storage."""
     try:
-        message = str(error)
+        message = scrubbed(str(error), secrets)
     except BaseException:
         message = "<unprintable>"
     summary = f"{type(error).__name__}: {message}" if message else type(error).__name__
     try:
-        return shorten(summary), shorten(_traceback_of(error, summary))
+        return shorten(summary), shorten(scrubbed(_traceback_of(error, summary), secrets))
     except BaseException:  # Formatting reads the error's attributes, and so may run any code.
         return shorten(summary), shorten(summary)
 

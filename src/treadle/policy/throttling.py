@@ -77,12 +77,16 @@ OVERALL = ""
 
 
 class TaskLimits(Struct, frozen=True, omit_defaults=True):
-    """All the limits of one task. `lanes` has those that an operator has set for single lanes."""
+    """All the limits of one task. `lanes` has those that an operator has set for single lanes.
+
+    `batch` is the size of its batches, and the seconds for which it lets one fill.
+    """
 
     task: str
     limit: Limit | None = None
     lane_limit: Limit | None = None
     lanes: dict[str, Limit] = {}
+    batch: tuple[int, float] | None = None
 
     def __str__(self) -> str:
         parts = {"": self.limit, "each lane: ": self.lane_limit, "lanes with an override: ": len(self.lanes)}
@@ -95,16 +99,22 @@ class TaskLimits(Struct, frozen=True, omit_defaults=True):
         """Return the name under which `limit` or `lane_limit` is overridden."""
         return (limit and limit.name) or self.task
 
+    @property
+    def overall_names(self) -> dict[str, Limit | None]:
+        """The limits that can be overridden without naming a lane, by name. A shared `lane_limit` is one of them."""
+        shared = {self.lane_limit.name: self.lane_limit} if self.lane_limit and self.lane_limit.name else {}
+        return shared | {self.name_of(self.limit): self.limit}
+
     def overridden(self, overrides: Overrides) -> "TaskLimits":
-        """Return the limits that are in force. An override keeps the name and the order of what it replaces."""
-        overall = overrides.get(self.name_of(self.limit), {}).get(OVERALL)
-        by_lane = overrides.get(self.name_of(self.lane_limit), {})
-        lanes = {
-            lane: _in_place_of(self.lane_limit, each) for lane, each in by_lane.items() if lane != OVERALL
-        }
-        return structs.replace(
-            self, limit=_in_place_of(self.limit, overall) if overall else self.limit, lanes=lanes
-        )
+        """Return the limits that are in force."""
+        name, lanes_name = self.name_of(self.limit), self.name_of(self.lane_limit)
+        limit = _amended(self.limit, overrides.get(name, {}).get(OVERALL))
+        by_lane = dict(overrides.get(lanes_name, {}))
+        every_lane = by_lane.pop(OVERALL, None)
+        is_shared = lanes_name != name and lanes_name in self.overall_names
+        lane_limit = _amended(self.lane_limit, every_lane if is_shared else None)
+        lanes = {lane: _amended(lane_limit, each) or each for lane, each in by_lane.items()}
+        return structs.replace(self, limit=limit, lane_limit=lane_limit, lanes=lanes)
 
     @property
     def quota(self) -> str:
@@ -123,8 +133,9 @@ class TaskLimits(Struct, frozen=True, omit_defaults=True):
         return f"shared {kind} {limit.name}" if limit and limit.name else f"{kind} {self.task}"
 
 
-def _in_place_of(declared: Limit | None, override: Limit) -> Limit:
-    if declared is None:
-        return override
-    running = None if declared.ordered else override.running
-    return Limit(running=running, rate=override.rate, name=declared.name, ordered=declared.ordered)
+def _amended(declared: Limit | None, override: Limit | None) -> Limit | None:
+    """Apply an override. What it leaves out stays as declared, so that to slow a task never lifts its other bound."""
+    if declared is None or override is None:
+        return declared or override
+    running = None if declared.ordered else override.running or declared.running
+    return structs.replace(declared, running=running, rate=override.rate or declared.rate)

@@ -1,7 +1,7 @@
 """What a task can do to its own job. `facts.py` has what it can see of it."""
 
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import partial
@@ -92,6 +92,8 @@ class CurrentJob(JobFacts, eq=False):
     waits: Waits | None = None
     side_by_side: SideBySide | None = None
     emitter: Emitter | None = None
+    caller: "CurrentJob | None" = None  # For a stand-in, the running job that has called the task directly.
+    secrets: Sequence[str] = ()  # The text of its redacted arguments, to keep out of its errors and logs.
 
     def __repr__(self) -> str:
         return f"<CurrentJob {self.id} of {self.task}>"
@@ -105,11 +107,6 @@ class CurrentJob(JobFacts, eq=False):
     def revoked(self) -> bool:
         """Whether the job is no longer this worker's. It is internal."""
         return False
-
-    @property
-    def secrets(self) -> list[str]:
-        """The text of the job's redacted arguments, to keep out of its errors and logs. It is internal."""
-        return []
 
     def raise_if_cancelled(self) -> None:
         """Raise an exception if the job should stop. Call it now and then in long blocking code."""
@@ -368,3 +365,9 @@ def current_job() -> CurrentJob:
             "current_job() works only inside a task. A thread that a task starts gets the job only if its "
             "function is run with contextvars.copy_context().run."
         ) from None
+
+
+def running_job() -> CurrentJob | None:
+    """Return the job that a worker is running in this context, even inside a task that it has called directly."""
+    job = current.get(None)
+    return job and (job if job.host else job.caller)

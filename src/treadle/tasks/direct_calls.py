@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from treadle.codec.signature import Arguments
 from treadle.engines.records import Details
 from treadle.model.lazy import lazy
-from treadle.tasks.context import CurrentJob, current
+from treadle.tasks.context import CurrentJob, current, running_job
 from treadle.tasks.dependencies import Needs
 from treadle.tasks.registry import Definition, Registry
 from treadle.tasks.sending import inherited_tags
@@ -50,7 +50,8 @@ async def acall_directly(
 def _stand_in(task: Definition, arguments: Arguments) -> Iterator[None]:
     """Give the call a current job, which stores nothing but passes tags on."""
     details = Details(tags=list(tags)) if (tags := inherited_tags()) else None
-    token = current.set(CurrentJob(0, task.placement.line, details=details, arguments=arguments))
+    job = CurrentJob(0, task.placement.line, details=details, arguments=arguments, caller=running_job())
+    token = current.set(job)
     try:
         yield
     finally:

@@ -57,13 +57,13 @@ class Definition(Struct, frozen=True):
     aliases: tuple[str, ...] = ()
     needs: Needs | None = None  # None if it is known to have no dependencies
     place: Place | None = None
-    lanes: dict[
-        str, Limit
-    ] = {}  # A worker fills this with the limits that operators have set for single lanes.
+    # A worker fills this with the limits that operators have set for single lanes.
+    lanes: dict[str, Limit] = {}
 
     @property
     def limits(self) -> TaskLimits:
-        return TaskLimits(self.name, self.limit, self.lane_limit, self.lanes)
+        batch = (self.batch.size, self.batch.every) if self.batch else None
+        return TaskLimits(self.name, self.limit, self.lane_limit, self.lanes, batch)
 
     @property
     def defaults(self) -> TaskDefaults:

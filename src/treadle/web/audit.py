@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from urllib.parse import unquote
 
 from msgspec import Struct, structs
 from starlette.datastructures import Headers
@@ -72,7 +73,7 @@ def _log(caller: Caller, scope: Scope, status: int) -> None:
         "forwarded_for": forwarded,
     }
     who, target = _safe(who), _safe(scope[_TARGET])
-    request = _safe({"method": scope["method"], "path": own_path(scope)})
+    request = _safe({"method": scope["method"], "path": unquote(own_path(scope))})
     fields = " ".join(f"{name}={value!r}" for name, value in (who | target).items())
     log.info(
         "%s %r answered %d: %s",

@@ -21,6 +21,7 @@ from treadle.engines import admin_of, ops
 from treadle.model import limits
 from treadle.model.errors import StoreError
 from treadle.model.findings import Finding
+from treadle.model.fleet import WorkerStatus
 from treadle.model.jobs import State
 from treadle.model.text import counted
 
@@ -71,6 +72,9 @@ def _workers(app: App) -> Iterator[Finding]:
     live = sum(session.live for session in sessions)
     running = counted(live, "worker process", "worker processes")
     yield Finding("workers", "ok" if live else "warning", f"{running} running")
+    for worker in app.workers():
+        if worker.status is WorkerStatus.UNHEALTHY:
+            yield Finding("workers", "problem", f"{worker.id} is unhealthy. {worker.error}")
     for session in sessions:
         if not session.live and session.holds:
             held = counted(session.holds, "job")

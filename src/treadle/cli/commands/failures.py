@@ -5,7 +5,10 @@ import click
 from treadle.app import App
 from treadle.cli.framework import calls, options, output
 from treadle.cli.framework.command import FirstByDefault
+from treadle.client.client import PAST_TENSE
 from treadle.client.failures import FailureGroup
+from treadle.engines.ops import run
+from treadle.engines.records import Action
 from treadle.model.text import counted
 
 _id = click.argument("id")
@@ -63,7 +66,7 @@ def show(app: App, id: str, as_json: bool) -> None:
 @options.yes
 def retry(app: App, id: str, yes: bool) -> None:
     """Run a group's jobs again."""
-    output.say(f"Retried {counted(_confirmed('Retry', app.failure(id), yes).retry(), 'job')}.")
+    _change("retry", app.failure(id), yes)
 
 
 @commands.command()
@@ -71,9 +74,12 @@ def retry(app: App, id: str, yes: bool) -> None:
 @options.yes
 def delete(app: App, id: str, yes: bool) -> None:
     """Delete a group's jobs."""
-    output.say(f"Deleted {counted(_confirmed('Delete', app.failure(id), yes).delete(), 'job')}.")
+    _change("delete", app.failure(id), yes)
 
 
-def _confirmed(verb: str, group: FailureGroup, yes: bool) -> FailureGroup:
-    options.confirm(f"{verb} {counted(group.count, 'job')} that failed with {group.error_type}?", unless=yes)
-    return group
+def _change(action: Action, group: FailureGroup, yes: bool) -> None:
+    """Change the jobs that the question has counted, and none that fail while it waits for its answer."""
+    options.confirm(
+        f"{action.title()} {counted(group.count, 'job')} that failed with {group.error_type}?", unless=yes
+    )
+    output.say(f"{PAST_TENSE[action]} {counted(run(group.change(action, group.last_at)), 'job')}.")

@@ -31,7 +31,7 @@ def list_lanes(app: App, task: str | None, queue: str | None, limit: int, as_jso
                 [
                     each.name,
                     each.pending,
-                    each.paused_until or ("resumed" if each.paused else None),
+                    each.paused_until or ("no end" if each.paused else None),
                     ", ".join(each.tasks),
                 ]
                 for each in lanes

@@ -40,8 +40,8 @@ class PostgresLanes:
     def use_of(self, quotas: Sequence[str]) -> Op[list[QuotaUse]]:
         return list((yield from self._wire.read("read_quota_use", as_json(quotas), decoder=_USES))[0])
 
-    def forget_starts(self, horizons: dict[str, int]) -> Op[None]:
-        yield from self._wire.write("forget_starts", as_json(horizons))
+    def shorten_starts(self, quotas: Sequence[str], by: int, longest: int) -> Op[None]:
+        yield from self._wire.write("shorten_starts", as_json(quotas), by, longest)
 
 
 class PostgresFailures:

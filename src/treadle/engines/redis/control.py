@@ -1,7 +1,6 @@
 """Lanes and groups of failures in Redis. Each method runs one script from `lua/lanes/` or `lua/failures/`."""
 
 from collections.abc import Callable, Sequence
-from itertools import chain
 from typing import Any
 
 from msgspec import msgpack
@@ -41,8 +40,8 @@ class RedisLanes:
     def use_of(self, quotas: Sequence[str]) -> Op[list[QuotaUse]]:
         return [QuotaUse(*row) for row in (yield from self._script("lanes/quota_use", *quotas))]
 
-    def forget_starts(self, horizons: dict[str, int]) -> Op[None]:
-        return self._script("lanes/forget_starts", *chain(*horizons.items()), writes=True)
+    def shorten_starts(self, quotas: Sequence[str], by: int, longest: int) -> Op[None]:
+        return self._script("lanes/shorten_starts", by, longest, *quotas, writes=True)
 
 
 class RedisFailures:

@@ -37,8 +37,8 @@ class SQLiteLanes:
     def use_of(self, quotas: Sequence[str]) -> Op[list[QuotaUse]]:
         return json.decode((yield self._statements.read("quota_use", as_json(quotas))), type=list[QuotaUse])
 
-    def forget_starts(self, horizons: dict[str, int]) -> Op[None]:
-        yield self._statements.call("forget_starts", as_json(horizons))
+    def shorten_starts(self, quotas: Sequence[str], by: int, longest: int) -> Op[None]:
+        yield self._statements.call("shorten_starts", as_json(quotas), by, longest)
 
 
 class SQLiteFailures:

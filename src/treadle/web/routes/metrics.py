@@ -65,12 +65,13 @@ def _workers(workers: list[WorkerInfo]) -> list[Metric]:
     statuses.update(worker.status for worker in workers)
     live = [worker for worker in workers if worker.status.live]
     working = [each for worker in live for each in worker.processes if not each.standby]
-    # A stream takes no slot, and a job that waits has lent its own.
+    # A job that waits for a result has lent its slot to another.
     busy = sum(min(each.busy, each.concurrency) for each in working)
     slots = [("busy", busy), ("free", sum(each.concurrency for each in working) - busy)]
     longest = {
         (job.queue, job.task): job.seconds
         for job in sorted((job for worker in live for job in worker.jobs), key=lambda job: job.seconds)
+        if not job.is_stream
     }
     return [
         _gauge("workers", "Workers that report.", ["status"], statuses.items()),

@@ -6,9 +6,11 @@ import time
 from collections.abc import Iterable
 
 from treadle.client.profiles import Profile
+from treadle.client.task_limits import publish_limits
 from treadle.client.timetable import ScheduleSpec
 from treadle.engines import ops
 from treadle.engines.records import Demand, Gate, Reply, split_line
+from treadle.policy.throttling import TaskLimits
 from treadle.tasks.gates import gate_of
 from treadle.tasks.registry import Definition
 from treadle.worker.context import WorkerContext
@@ -77,13 +79,19 @@ class Demands:
         """Start to claim the app's current tasks, under the limits in force. Returns whether either has changed."""
         if (declared := self._registry.tasks) is self._declared and not self._overrides.has_news:
             return False
-        redacted = {name: task.signature.redacted for name, task in declared.items()}
-        ops.run(self._registry.client.redactions.publish(redacted))
+        if declared is not self._declared:
+            ops.run(self._publish(declared))
         self._declared, self.tasks = declared, self._overrides.apply_to(declared) | BUILT_INS
         for task in self.tasks.values():
             self._margins.declare(task)
         self._gates = self._gates_of(self.tasks)
         return True
+
+    def _publish(self, tasks: dict[str, Definition]) -> ops.Op[None]:
+        """Store what processes without the app's code must know of these tasks, even when no worker is running."""
+        client = self._registry.client
+        yield from client.redactions.publish({name: task.signature.redacted for name, task in tasks.items()})
+        yield from publish_limits(client.engine, {name: task.limits for name, task in tasks.items()})
 
     def next(self, jobs: int, free_slots: int, *, new_work: bool) -> Demand:
         """Make a demand for this many jobs. `new_work` says that jobs may have become ready since the last claim."""
@@ -118,7 +126,7 @@ class Demands:
             self._queues,
             list(self.tasks),
             {name: plan.version for name, plan in self.schedules.items()},
-            {name: task.limits for name, task in declared if task.limit or task.lane_limit or task.aliases},
+            {name: task.limits for name, task in declared if task.limits != TaskLimits(name)},
             {name: task.defaults for name, task in self.tasks.items()},
         )
 

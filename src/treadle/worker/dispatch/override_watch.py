@@ -47,6 +47,8 @@ class OverrideWatch:
             ops.run(loosen(self._engine, self._in_force.get(name, declared[name].limits), limits))
         self._applied, self._in_force = stored, in_force
         return {
-            name: structs.replace(task, limit=in_force[name].limit, lanes=in_force[name].lanes)
-            for name, task in declared.items()
+            name: structs.replace(
+                declared[name], limit=each.limit, lane_limit=each.lane_limit, lanes=each.lanes
+            )
+            for name, each in in_force.items()
         }

@@ -14,7 +14,6 @@ from msgspec import Struct, structs
 from treadle.codec.values import Codec
 from treadle.engines.records import Settlement
 from treadle.model.errors import InvalidOption, JobCancelled, JobTimedOut
-from treadle.policy.redaction import secrets_in
 from treadle.policy.retries import RetryPolicy
 from treadle.tasks.context import CurrentJob
 from treadle.tasks.registry import Definition
@@ -116,11 +115,6 @@ class Run(CurrentJob, kw_only=True):
     @property
     def retries_left(self) -> int:
         return max(0, self.policy.retries - self.history.failures)
-
-    @property
-    def secrets(self) -> list[str]:
-        redacted = self.definition.signature.redacted
-        return secrets_in(*self.arguments, redacted) if redacted and self.arguments else []
 
     @property
     def revoked(self) -> bool:

@@ -12,7 +12,6 @@ from treadle.model.errors import JobCrashed, JobTimedOut, TreadleError
 from treadle.model.jobs import Outcome, State
 from treadle.policy.causes import place_of
 from treadle.policy.history import describe
-from treadle.policy.redaction import scrubbed
 from treadle.policy.retries import Retry, Verdict, leaves_of
 from treadle.tasks.functions import module_of
 from treadle.tasks.steps import Asleep
@@ -38,8 +37,12 @@ class Unrunnable(Exception):
     """Wraps an error that no retry can mend, such as wrong arguments or an unstorable result."""
 
 
-class SignatureMismatch(Unrunnable):
-    """Wraps an error in arguments that their producer had checked, so it must have another version of the task."""
+class CodeMismatch(Unrunnable):
+    """Wraps an error that a deploy should mend.
+
+    Either the job's producer checked its arguments against another version of the task, or the code on disk has
+    changed and an isolated child cannot import it.
+    """
 
 
 class RaisedInChild(Exception):
@@ -67,16 +70,14 @@ def judge(run: Run, raised: BaseException, now: float) -> tuple[Verdict, BaseExc
         error = error.__cause__
     elif verdict.outcome in (None, Outcome.POSTPONED, Outcome.INTERRUPTED):
         return verdict, error
-    summary, traceback = describe(error)
+    summary, traceback = describe(error, run.secrets)
     timeout = error.__cause__ if isinstance(error, JobCrashed) else error
     if isinstance(timeout, JobTimedOut) and timeout.stack:
         traceback = timeout.stack + "".join(format_exception_only(error))
     elif isinstance(raised, RaisedInChild):
         traceback = raised.verdict.traceback or traceback  # It shows where the child was stopped.
     elif isinstance(raised, BaseExceptionGroup) and run.stop_reason is None:
-        traceback = describe(raised)[1]
-    if secrets := run.secrets:
-        summary, traceback = scrubbed(summary, secrets), scrubbed(traceback, secrets)
+        traceback = describe(raised, run.secrets)[1]
     turns = None if run.stop_reason else _turns_ended_by(raised)
     # A job is stopped wherever it happens to be, so that place would only split one cause into many.
     has_place = verdict.state is State.FAILED and run.stop_reason is None
@@ -118,7 +119,9 @@ def deciding_error(run: Run, raised: BaseException) -> BaseException:
     if errors:
         return errors[0] if len(errors) == 1 else raised
     if retries := [leaf for leaf in leaves if isinstance(leaf, Retry)]:
-        return max(retries, key=lambda retry: retry.delay)
+        longest = max(retries, key=lambda retry: retry.delay)
+        longest.pause_lane = any(retry.pause_lane for retry in retries)
+        return longest
     return min((leaf for leaf in leaves if isinstance(leaf, Asleep)), key=lambda sleep: sleep.delay)
 
 
@@ -136,7 +139,7 @@ def _decide(run: Run, error: BaseException, now: float) -> Verdict:
             return Verdict(Outcome.CANCELLED, None)
         case JobCrashed():
             return Verdict(Outcome.LOST, 0 if run.history.crashes < CRASHES_BEFORE_ISOLATION else None)
-        case SignatureMismatch():
+        case CodeMismatch():
             return _wait_for_deploy(run, now)
         case Unrunnable():
             return Verdict(Outcome.FAILED, None)
@@ -144,7 +147,7 @@ def _decide(run: Run, error: BaseException, now: float) -> Verdict:
 
 
 def _wait_for_deploy(run: Run, now: float) -> Verdict:
-    """Offer the job again, less and less often, in the hope that a worker with the producer's version takes it."""
+    """Offer the job again, less and less often, in the hope that a worker with the right code takes it."""
     earlier = run.history.entries
     since = (earlier[-1].mismatched_since if earlier else None) or now
     if now >= since + _WAIT_FOR_DEPLOY:

@@ -197,9 +197,13 @@ class _Child:
         if request.echo_prints is not None and not self._tapped:
             self._tapped = True
             tap_streams(self._worker.printed, echo=request.echo_prints)
-        try:
-            for module in request.modules:
+        for module in request.modules:
+            try:
                 importlib.import_module(module)
+            except Exception as error:
+                is_missing = isinstance(error, ModuleNotFoundError) and module.startswith(error.name or "")
+                return messages.Loaded(describe(error)[0], code_has_changed=not is_missing)
+        try:
             owners = [each for each in Registry.everywhere if request.task in each.tasks]
             if len(owners) != 1:
                 modules = ", ".join(request.modules)

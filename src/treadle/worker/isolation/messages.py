@@ -35,9 +35,13 @@ class Load(Message):
 
 
 class Loaded(Message):
-    """The answer to `Load`. `error` says why the task could not be loaded."""
+    """The answer to `Load`. `error` says why the task could not be loaded.
+
+    `code_has_changed` means that importing a module raised, although the worker itself has imported it.
+    """
 
     error: str | None = None
+    code_has_changed: bool = False
 
 
 class Start(Message):

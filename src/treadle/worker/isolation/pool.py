@@ -22,7 +22,7 @@ from treadle.worker.execution.arguments import read_with_input
 from treadle.worker.execution.executor import Executor
 from treadle.worker.execution.run import Run
 from treadle.worker.execution.settler import Settler
-from treadle.worker.execution.verdicts import RaisedInChild
+from treadle.worker.execution.verdicts import CodeMismatch, RaisedInChild
 from treadle.worker.execution.watchdog import TIME_TO_CLEAN_UP
 from treadle.worker.forks import keep_from_forks, no_forks
 from treadle.worker.isolation import messages
@@ -239,11 +239,14 @@ class Children:
     def _call(self, child: _Child, run: Run) -> bytes | BaseException | None:
         """Return the attempt's result or error, or None if the child cannot load a task that has no `isolate=True`."""
         run.raise_if_cancelled()
-        if run.task not in child.tasks and (error := self._load(child, run)):
+        if run.task not in child.tasks and (loaded := self._load(child, run)).error:
             if run.definition.isolate:
-                raise InvalidOption(
-                    f"{run.task} has isolate=True, but a child process cannot load it: {error}"
+                error = InvalidOption(
+                    f"{run.task} has isolate=True, but a child cannot load it: {loaded.error}"
                 )
+                if loaded.code_has_changed:
+                    raise CodeMismatch from error
+                raise error
             self._unloadable.add(run.task)
             return None
         if not self._executor.begin(run):  # The timeout starts only now, when the child is ready.
@@ -261,8 +264,8 @@ class Children:
             return RaisedInChild(finished.verdict, partial(child.call_hooks, run))
         return finished.result
 
-    def _load(self, child: _Child, run: Run) -> str | None:
-        """Have the child load the job's task. Returns None, or the reason why it could not."""
+    def _load(self, child: _Child, run: Run) -> messages.Loaded:
+        """Have the child load the job's task."""
         registry, client = self._registry, self._registry.client
         hooks = [*registry.lifespans, *registry.middleware, *registry.failure_hooks, *registry.enqueue_hooks]
         modules = [
@@ -282,7 +285,7 @@ class Children:
         assert isinstance(loaded, messages.Loaded)
         if not loaded.error:
             child.tasks.add(run.task)
-        return loaded.error
+        return loaded
 
     def close(self) -> None:
         deadline = monotonic() + _TIME_TO_EXIT

@@ -3,7 +3,7 @@
 import time
 
 from treadle.client.fleet import RestartOutcome
-from treadle.model.fleet import Failure
+from treadle.model.fleet import StartFailure
 from treadle.worker.supervision.children import Child
 from treadle.worker.telemetry.heartbeat import Condition
 
@@ -13,8 +13,8 @@ class ConditionTracker:
 
     def __init__(self) -> None:
         self.current = Condition(starting=True)
-        self._failed_start: Failure | None = None
-        self._failed_restart: Failure | None = None
+        self._failed_start: StartFailure | None = None
+        self._failed_restart: StartFailure | None = None
         self._last_restart = RestartOutcome()
         self._restart_ended = 0.0
 
@@ -22,13 +22,13 @@ class ConditionTracker:
         """Record that a child has become ready, which shows that processes can start again."""
         self._failed_start = None
 
-    def note_failed_start(self, cause: Failure) -> None:
-        self._failed_start = Failure(f"A process cannot start: {cause.error}", cause.traceback)
+    def note_failed_start(self, cause: StartFailure) -> None:
+        self._failed_start = StartFailure(f"A process cannot start: {cause.error}", cause.traceback)
 
     def note_restart(self, outcome: RestartOutcome) -> None:
         self._last_restart, self._restart_ended, self._failed_restart = outcome, time.monotonic(), None
         if cause := outcome.failure:
-            self._failed_restart = Failure(f"The last restart failed: {cause.error}", cause.traceback)
+            self._failed_restart = StartFailure(f"The last restart failed: {cause.error}", cause.traceback)
 
     def update(self, children: list[Child], processes: int, *, restarting: bool) -> None:
         """Work out the condition from the children, of which `processes` should be working."""

@@ -4,7 +4,7 @@ import time
 
 from msgspec import Struct
 
-from treadle.model.fleet import Failure
+from treadle.model.fleet import StartFailure
 from treadle.worker.supervision.children import Child
 
 _PORT_HINT = (
@@ -30,7 +30,7 @@ class Restart:
     """
 
     def __init__(self, children: list[Child], options: RestartOptions, grace: float) -> None:
-        self.failure: Failure | None = None
+        self.failure: StartFailure | None = None
         self._children = children
         self._options = options
         self._grace = grace
@@ -46,12 +46,12 @@ class Restart:
         if child.status.ready and not child.outgoing:
             self._ready.add(child.status.session)
 
-    def note_failed_start(self, child: Child, failure: Failure) -> None:
+    def note_failed_start(self, child: Child, failure: StartFailure) -> None:
         """Fail the restart if this child, which has exited before it was ready, was one of the new ones."""
         if child.outgoing or self.failure:
             return
         if child.has_imported and self._old:
-            failure = Failure(f"{failure.error.rstrip('.')}. {_PORT_HINT}", failure.traceback)
+            failure = StartFailure(f"{failure.error.rstrip('.')}. {_PORT_HINT}", failure.traceback)
         self.failure = failure
 
     def advance(self) -> None:
@@ -67,7 +67,7 @@ class Restart:
             self._deadline = now + self._options.timeout  # Waiting for the old ones is not their fault.
         if now > self._deadline:
             late = next((child.waiting_for for child in new if not child.status.ready), "to be started")
-            self.failure = Failure(
+            self.failure = StartFailure(
                 f"A new process was not ready within {self._options.timeout:g} s (--restart-timeout). "
                 f"It was waiting {late}."
             )

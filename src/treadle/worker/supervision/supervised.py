@@ -19,7 +19,7 @@ from msgspec import Struct, msgpack
 
 from treadle.client import stacks
 from treadle.model.errors import TreadleError
-from treadle.model.fleet import Failure, ProcessInfo
+from treadle.model.fleet import ProcessInfo, StartFailure
 from treadle.policy.history import describe, shorten
 from treadle.worker.forks import flush_output, handle_signal
 from treadle.worker.process_tree import kill_own_subprocesses
@@ -47,7 +47,7 @@ class Status(Struct):
     retiring_for: str | None = None  # The id of the job that is the reason, if one is.
     awaits_results: bool = False
     finished: bool = False
-    failure: Failure | None = None
+    failure: StartFailure | None = None
     described: list[ProcessInfo] = []
 
 
@@ -102,7 +102,7 @@ class _Link:
         worker.note_group_signal()
         worker.stop()
 
-    def send_status(self, failure: Failure | None = None) -> None:
+    def send_status(self, failure: StartFailure | None = None) -> None:
         with self._sending, suppress(OSError):
             status = self._status
             status.failure = failure or status.failure
@@ -193,9 +193,9 @@ def main(
         code = 0
     except TreadleError as error:
         notes = "\n".join(getattr(error, "__notes__", ()))  # A failed import keeps its traceback there.
-        link.send_status(Failure(shorten(str(error)), shorten(notes) or None))
+        link.send_status(StartFailure(shorten(str(error)), shorten(notes) or None))
     except BaseException as error:
         traceback.print_exc()
-        link.send_status(Failure(*describe(error)))
+        link.send_status(StartFailure(*describe(error)))
     if link.abandoned_jobs or code:
         _exit_at_once(code)  # Other workers may have this one's jobs by now, so no job's code may run on.

@@ -15,7 +15,7 @@ from treadle.client import stacks
 from treadle.client.fleet import RestartOutcome
 from treadle.engines.protocol import Engine
 from treadle.model.errors import WorkerFailed
-from treadle.model.fleet import Failure, ProcessInfo
+from treadle.model.fleet import ProcessInfo, StartFailure
 from treadle.model.jobs import Outcome
 from treadle.policy.history import Entry
 from treadle.worker.maintenance.reaper import lost
@@ -209,7 +209,7 @@ class Supervisor:
         """Decide whether and when to replace a child that has exited without being told to."""
         error = child.status.failure.error if child.status.failure else None
         if not child.status.ready:
-            failure = child.status.failure or Failure(
+            failure = child.status.failure or StartFailure(
                 f"The process {describe_exit(code)} before it was ready."
             )
             self.condition.note_failed_start(failure)
@@ -218,7 +218,7 @@ class Supervisor:
         if child.status.finished:
             self.processes -= self._burst and not (child.status.retiring or child.outgoing)
             return
-        if error and not self._ever_ready and not self._patient:
+        if error and not (self._ever_ready or self._patient or self._restart):
             self._error = error
             self.stop()
             return

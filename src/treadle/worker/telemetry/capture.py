@@ -7,7 +7,7 @@ factory would see records before filters had redacted them, and would make `extr
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime
@@ -17,7 +17,7 @@ from treadle.engines.forks import reset_in_child
 from treadle.model.fleet import LogLine
 from treadle.policy.history import describe, shorten
 from treadle.policy.redaction import scrubbed
-from treadle.tasks.context import CurrentJob, current
+from treadle.tasks.context import CurrentJob, current, running_job
 
 _USUAL = vars(logging.makeLogRecord({})).keys()  # A record has any other attribute from its `extra`.
 
@@ -50,7 +50,7 @@ def logging_about(job: CurrentJob) -> Iterator[None]:
 
 def job_in_context() -> CurrentJob | None:
     """Return the job that a record would be about if it were logged here."""
-    return _subject.get() or (job if (job := current.get(None)) and job.host else None)
+    return _subject.get() or running_job()
 
 
 def worker_in_context() -> str:
@@ -88,19 +88,16 @@ def label(record: logging.LogRecord, receiver: Sink, job: CurrentJob | None) -> 
     vars(record).setdefault("worker_process", receiver.session)
 
 
-def _scrub(record: logging.LogRecord, secrets: list[str]) -> None:
+def _scrub(record: logging.LogRecord, secrets: Sequence[str]) -> None:
     """Take redacted arguments out of a record before any handler sees it. Its exception is left only as text."""
     with suppress(Exception):  # A handler will report such faults as a wrong format string.
         record.msg, record.args = scrubbed(record.getMessage(), secrets), None
     if record.exc_info and (error := record.exc_info[1]):
-        record.exc_text, record.exc_info = scrubbed(describe(error)[1], secrets), None
-    vars(record).update(
-        {
-            name: scrubbed(value, secrets)
-            for name, value in vars(record).items()
-            if name not in _USUAL and type(value) is str
-        }
-    )
+        record.exc_text, record.exc_info = describe(error, secrets)[1], None
+    for name in vars(record).keys() - _USUAL:
+        with suppress(Exception):  # A value's `__str__` may raise.
+            if (clean := scrubbed(text := str(getattr(record, name)), secrets)) != text:
+                setattr(record, name, clean)
 
 
 def store(record: logging.LogRecord, receiver: Sink, job: CurrentJob | None) -> None:

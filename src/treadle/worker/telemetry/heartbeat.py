@@ -19,7 +19,7 @@ from treadle.client.fleet import RestartOutcome, WorkerReport, instance_id_of, r
 from treadle.engines import ops
 from treadle.engines.primitives import WORKERS, Maps, Put
 from treadle.engines.records import MICRO
-from treadle.model.fleet import Failure, ProcessInfo, Sample, WorkerInfo, WorkerStatus
+from treadle.model.fleet import ProcessInfo, Sample, StartFailure, WorkerInfo, WorkerStatus
 from treadle.worker.settings import Settings
 from treadle.worker.telemetry.identity import Identity
 
@@ -50,7 +50,7 @@ class Condition(Struct, frozen=True):
 
     starting: bool = False
     restarting: bool = False
-    failure: Failure | None = None
+    failure: StartFailure | None = None
     last_restart: RestartOutcome = RestartOutcome()
 
 

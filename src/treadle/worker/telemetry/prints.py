@@ -6,6 +6,7 @@ import threading
 import time
 from typing import NamedTuple
 
+from treadle.policy.redaction import scrubbed
 from treadle.tasks.context import CurrentJob
 from treadle.worker.execution.run import SETTLING, Run
 from treadle.worker.telemetry.capture import Sink, label, store
@@ -86,6 +87,7 @@ class PrintCapture:
             text = "\n".join(map(_as_last_drawn, text.split("\n")))
         if not text or text.isspace():
             return
+        text = scrubbed(text, source.job.secrets)  # A secret may have been written in pieces.
         record = logging.LogRecord(source.stream, logging.INFO, "", 0, text, None, None)
         label(record, self._sink, source.job)
         store(record, self._sink, source.job)

@@ -100,17 +100,21 @@ class Reporter:
         now, offset = time.monotonic(), self._clock.offset
         claimed = list(self._dispatcher.claimed.runs.values())
         running = [run for run in claimed if run.started and run.phase < SETTLING]
-        jobs = []
+        streams, jobs = sum(bool(run.definition.singleton) for run in running), []
         for run in heapq.nsmallest(_JOBS_LISTED, running, key=attrgetter("started")):
             started, elapsed = moment(run.started + offset), max(0, now - run.started)
-            jobs.append(RunningJob(run.id, run.task, run.queue, started, elapsed, run.last_progress))
+            is_stream = bool(run.definition.singleton)
+            jobs.append(
+                RunningJob(run.id, run.task, run.queue, started, elapsed, run.last_progress, is_stream)
+            )
         return ProcessInfo(
             id=self._worker.id,
             pid=os.getpid(),
             uptime=now - self._started,
             concurrency=self._worker.settings.concurrency,
             standby=self._failover is not None and not self._failover.leading,
-            busy=len(running),
+            busy=len(running) - streams,
+            streams=streams,
             jobs=jobs,
             completed=self._metrics.completed,
             failed=self._metrics.failed,

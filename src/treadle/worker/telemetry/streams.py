@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import TextIO, TypeAlias
 
 from treadle.policy.redaction import scrubbed
-from treadle.tasks.context import CurrentJob, current
+from treadle.tasks.context import CurrentJob, running_job
 from treadle.worker.telemetry.capture import in_log_handler
 
 Receiver: TypeAlias = Callable[[CurrentJob, str, str], bool]
@@ -43,9 +43,9 @@ def _tap(name: str, stream: TextIO, receiver: Receiver, echo: bool) -> None:
     original, pid = stream.write, os.getpid()
 
     def write(text: str, /) -> int:
-        job = current.get(None)
+        job = running_job()
         # A log record is captured as a record, and a job's fork has no way to reach the receiver's store.
-        if not (job and job.host and isinstance(text, str)) or in_log_handler.get() or os.getpid() != pid:
+        if not (job and isinstance(text, str)) or in_log_handler.get() or os.getpid() != pid:
             return original(text)
         shown = scrubbed(text, job.secrets)
         if echo:

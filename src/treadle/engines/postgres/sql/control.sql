@@ -83,13 +83,11 @@ BEGIN
   )));
 END $$;
 
--- It takes JSON: {quota: the longest that a start may still count}.
-CREATE FUNCTION forget_starts(_horizons json) $WRITES AS $$
-DECLARE _now bigint := begin_write($JOBS_AREA); _each record;
+CREATE FUNCTION shorten_starts(_quotas json, _by bigint, _longest bigint) $WRITES AS $$
+DECLARE _latest bigint := begin_write($JOBS_AREA) + _longest;
 BEGIN
-  FOR _each IN SELECT * FROM json_each_text(_horizons) LOOP
-    DELETE FROM starts WHERE quota = _each.key AND until + 0 > _now + _each.value::bigint;
-  END LOOP;
+  UPDATE starts SET until = least(until - _by, _latest)
+  WHERE quota = ANY(ARRAY(SELECT json_array_elements_text(_quotas))) AND until + 0 > _latest;
   PERFORM wake_workers();
   RETURN reply(NULL);
 END $$;

@@ -24,11 +24,9 @@ PROCEDURE end_pauses (now) WHEN EXISTS (SELECT 1 FROM $paused_lanes WHERE until 
   INSERT INTO resume_lane SELECT lane FROM $paused_lanes WHERE until <= NEW.now LIMIT $TIMERS_AT_ONCE;
 END;
 
--- It takes JSON: {quota: the longest that a start may still count}.
-PROCEDURE forget_starts (horizons) BEGIN
-  DELETE FROM $starts WHERE (quota, number) IN (
-    SELECT quota, number FROM clock, json_each(NEW.horizons) CROSS JOIN $starts WHERE quota = key AND until > now + value
-  );
+PROCEDURE shorten_starts (quotas, shorter_by, longest) BEGIN
+  UPDATE $starts SET until = min(until - NEW.shorter_by, (SELECT now FROM clock) + NEW.longest)
+  WHERE quota IN (SELECT value FROM json_each(NEW.quotas)) AND +until > (SELECT now FROM clock) + NEW.longest;
   INSERT INTO notify_workers VALUES (true);
 END;
 

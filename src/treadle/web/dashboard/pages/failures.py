@@ -23,12 +23,7 @@ def failures(app: App, offset: Count = 0) -> View:
 @routes.page("/failure")
 def failure(app: App, id: Name, offset: Count = 0) -> View:
     group = app.failure(id)
-    keys = run(app.client.engine.failures.keys(group.group, offset, PAGE_SIZE))
-    return {
-        "group": group,
-        "jobs": [job for _, job in run(app.client.read(keys, with_args=False))],
-        "offset": offset,
-    }
+    return {"group": group, "jobs": run(group.read(PAGE_SIZE, offset, with_args=False)), "offset": offset}
 
 
 @routes.action("/failures/change")

@@ -1,14 +1,11 @@
 """The fleet, one worker's page, and commands to workers."""
 
-from functools import partial
 from typing import Literal
 
 from treadle.app import App
 from treadle.client.fleet import current_instances, find_instance, given_id
-from treadle.client.streams import StreamState
 from treadle.engines.ops import run
 from treadle.model.errors import WorkerNotFound
-from treadle.model.fleet import RunningJob
 from treadle.web.dashboard import wording
 from treadle.web.dashboard.charts import Series, draw, sparkline
 from treadle.web.dashboard.views import Done, View, Views, unchanged
@@ -32,7 +29,6 @@ def workers(app: App, offset: Count = 0) -> View:
         "shared_ids": shared_ids,
         "offset": offset,
         "sparkline": sparkline,
-        "count_streams": partial(_count_streams, app),
     }
 
 
@@ -49,14 +45,8 @@ def worker(app: App, id: Name) -> View:
         "instance_id": instance_id,
         "namesakes": [other for other in instances.values() if given_id(other) == given_id(info)],
         "chart": draw(times, [rates], wording.per_second),
-        "count_streams": partial(_count_streams, app),
         "lines": app.fleet.logs(given_id(info)),
     }
-
-
-def _count_streams(app: App, jobs: list[RunningJob]) -> int:
-    """Count the running jobs that are streams. They take no slot, so they are shown apart from the busy slots."""
-    return sum(job.id == StreamState(app.client, job.task).job_id for job in jobs)
 
 
 @routes.action("/workers/change")
