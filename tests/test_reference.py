@@ -46,10 +46,14 @@ def owners():
     }
 
 
+def read(page):
+    return next(DOCS.rglob(page)).read_text("utf-8")
+
+
 def our_cells(page):
-    text = (DOCS / page).read_text("utf-8")
+    text = read(page)
     if page == "coming-from.md":  # Celery's table has a page of its own.
-        text += (DOCS / "celery.md").read_text("utf-8").partition("| Celery | Treadle |")[2]
+        text += read("celery.md").partition("| Celery | Treadle |")[2]
     return re.sub(r"^\|.*?\|", "", text, flags=re.M) if page == "coming-from.md" else text
 
 
@@ -91,7 +95,7 @@ def test_commands_exist_with_these_flags(page):
 
 def named_in(column, separator):
     """The entries in a column of the table of names, written out."""
-    for row in re.findall(r"^\| (.*) \|$", (DOCS / "names.md").read_text("utf-8"), re.M):
+    for row in re.findall(r"^\| (.*) \|$", read("names.md"), re.M):
         whole = ""
         for entry in re.findall(r"`(.*?)`", row.split("|")[column]):
             whole = (

@@ -41,7 +41,12 @@ def main() -> None:
     )
     add = parser.add_argument
     add("--results", type=Path, default=results.DEFAULT_PATH, help="default: .venv-bench/results.json")
-    add("--page", type=Path, default=PROJECT / "docs/performance.md", help="default: docs/performance.md")
+    add(
+        "--page",
+        type=Path,
+        default=PROJECT / "docs/concepts/performance.md",
+        help="default: docs/concepts/performance.md",
+    )
     options = parser.parse_args()
     if not (rows := results.load(options.results)):
         parser.error(f"{options.results} has no results: run `make bench` first")

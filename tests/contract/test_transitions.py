@@ -1,4 +1,4 @@
-"""Each row of the table of transitions in docs/engines.md, from every state."""
+"""Each row of the table of transitions in docs/concepts/engines.md, from every state."""
 
 import re
 from itertools import count
@@ -21,7 +21,7 @@ from treadle.engines.records import (
 )
 from treadle.model.jobs import State
 
-PAGE = (Path(__file__).parents[2] / "docs/engines.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/concepts/engines.md").read_text()
 ROWS = re.findall(r"^\| ([^|`]+) \| (`[^|]+`) \| `?(\w+)`? \|", PAGE.partition("## Transitions")[2], re.M)
 HOUR = 3600
 

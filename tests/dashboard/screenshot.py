@@ -17,7 +17,7 @@ from tests.dashboard.rig import chromium
 from tests.support import advance, drain, eventually
 from tests.web.serving import serving
 
-PICTURE = Path(__file__).parents[2] / "docs/dashboard.png"
+PICTURE = Path(__file__).parents[2] / "docs/images/dashboard.png"
 
 
 @contextmanager

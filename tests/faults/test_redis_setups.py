@@ -128,7 +128,7 @@ def test_tls_checks_both_sides(bare_site, tmp_path):
 
 
 def test_the_manuals_acl_rules_allow_everything_and_doctor_names_them(bare_site):
-    manual = (Path(__file__).parents[2] / "docs/stores.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/guides/operations/stores.md").read_text()
     (rules,) = re.findall(r"^ACL SETUSER shop on >secret (.*)$", manual, re.MULTILINE)
     server = bare_site.server("user default off", f"user shop on >secret {rules}")
     app = treadle.App(f"redis://shop:secret@127.0.0.1:{server.port}", namespace="shop")

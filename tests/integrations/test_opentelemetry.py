@@ -186,7 +186,7 @@ print(json.dumps([job.id, events]))
 
 
 def test_the_sentry_recipe_reports_a_failure_once(tmp_path):
-    section = (ROOT / "docs/tracing.md").read_text().partition("## Sentry")[2]
+    section = (ROOT / "docs/guides/integrations/tracing.md").read_text().partition("## Sentry")[2]
     recipe = re.search(r"```python\n(.*?)```", section, re.S)[1]
     job_id, (event,) = json.loads(python("-c", SENTRY.format(recipe=recipe), cwd=tmp_path))
     assert event["tags"] == {"task": "pay", "queue": "default"}

@@ -15,7 +15,7 @@ from benchmarks.harness import free_port, listening, running, wait_until
 from tests.web.serving import serving
 
 HOST = "jobs.example.com"
-DOCS = Path(__file__).parents[2] / "docs/access.md"
+DOCS = Path(__file__).parents[2] / "docs/guides/operations/access.md"
 
 
 @contextmanager

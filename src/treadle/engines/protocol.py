@@ -36,7 +36,7 @@ from treadle.model.jobs import State
 
 
 class JobStore(Protocol):
-    """The jobs of one namespace. docs/engines.md gives their states, and the duties that all of these calls share."""
+    """The jobs of one namespace. docs/concepts/engines.md gives their states, and the duties of every call."""
 
     def insert(self, jobs: NewJobs, condition: Condition | None = None) -> Op[Inserted]:
         """Store all of the jobs, along with `condition`, or none.

@@ -1,4 +1,4 @@
-"""The example project and the code of docs/django.md, through manage.py and real worker processes."""
+"""The example project and the code of the manual's Django page, through manage.py and real worker processes."""
 
 import os
 import re
@@ -14,7 +14,9 @@ from tests.integrations.django_suite.framework import NAME
 
 ROOT = Path(__file__).parents[3]
 EXAMPLE = ROOT / "examples/integrations/django_shop"
-BLOCKS = re.findall(r"^```python\n(.*?)^```$", (ROOT / "docs/django.md").read_text("utf-8"), re.M | re.S)
+BLOCKS = re.findall(
+    r"^```python\n(.*?)^```$", (ROOT / "docs/guides/integrations/django.md").read_text("utf-8"), re.M | re.S
+)
 MORE_TASKS = """
 @task(isolate=True)
 def count() -> {}:
