@@ -24,6 +24,8 @@ MAX_EVENT_LOG_BYTES = 8 * 2**20
 MAX_CLAIM_BYTES = 16 * 2**20
 MAX_CLAIM_LINES = 200  # that one claim looks at, though it never stops in the middle of a queue
 MAX_PARENTS = 500
+# A running job may keep its worker from reading handovers, as by holding the GIL. So a busy worker's offer soon ends.
+BUSY_OFFER_LASTS = 50_000
 SUMMARY_BYTES = 300
 EXPIRED = 0
 GATHER = "treadle.gather"  # The built-in task that joins the results of a workflow's jobs.
@@ -391,6 +393,10 @@ class Exchange(Struct, omit_defaults=True):
 
     `holding` brings the two sides in sync: the engine releases the session's other jobs, and names those of `holding`
     that are no longer the session's. It is sent, with `profile`, at first, after an error, and after a `stale` reply.
+
+    With `offer_for`, the worker offers the slots that the claim leaves free, for at most that long. An engine may then
+    send it a `Handover`. The next exchange ends the offer: the jobs that it lists as `accepted`, or in `holding`, stay
+    the session's, and the others go back to their places before it claims.
     """
 
     session: str
@@ -399,6 +405,8 @@ class Exchange(Struct, omit_defaults=True):
     demand: Demand
     holding: list[int] | None = None
     profile: str | None = None
+    offer_for: int = 0
+    accepted: list[int] = []
 
 
 class Retention(Struct, omit_defaults=True):
@@ -428,6 +436,14 @@ class Claims(Struct):
         self.details = {key: shared[own] for key, own in tags.items()} | self.details
 
 
+class Handover(Struct, gc=False):
+    """A new job that its enqueue has claimed for a session. `offer` is the number of the exchange that allowed it."""
+
+    session: str
+    offer: int
+    claims: Claims
+
+
 class Reply(Struct):
     """`more` asks for another exchange at once. `throttled`: jobs are ready, and wait only for `next_due`.
 
@@ -447,3 +463,6 @@ class Reply(Struct):
     has_listeners: bool = False  # whether anybody listens to events
     cut: bool = False
     stopped_after: str | None = None
+    awaited: bool = (
+        False  # whether anything may have been waiting for a job of the report, if the engine can tell
+    )

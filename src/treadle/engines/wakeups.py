@@ -8,6 +8,7 @@ from typing import Any
 from treadle.engines.background import Background, predates_gevent
 from treadle.engines.forks import reset_in_child
 from treadle.engines.mutex import Mutex
+from treadle.engines.records import Handover
 
 _LINGER = 5.0  # The listener outlives its last subscriber by this many seconds, since another often follows.
 
@@ -15,7 +16,8 @@ _LINGER = 5.0  # The listener outlives its last subscriber by this many seconds,
 class Wakeups:
     """Passes an engine's wake-ups on to the subscribers in this process.
 
-    While there are subscribers, the engine's `listen` runs on one thread, and calls `work` and `finished`.
+    While there are subscribers, the engine's `listen` runs on one thread, and calls `work`, `finished` and
+    `hand_over`.
     Nothing is called while the lock is held, so neither a signal handler nor another greenlet can run then.
     """
 
@@ -27,6 +29,7 @@ class Wakeups:
         self._lock = Mutex()
         # The callbacks for each awaited job's key, and under None those for new work.
         self._callbacks: dict[int | None, dict[Callable[..., Any], None]] = {}
+        self._takers: dict[str, Callable[[Handover], None]] = {}  # by session
         self._last_unsubscribed = -_LINGER
 
     @contextmanager
@@ -37,6 +40,15 @@ class Wakeups:
             yield
         finally:
             self.unsubscribe(None, callback)
+
+    @contextmanager
+    def on_handover(self, session: str, callback: Callable[[Handover], None]) -> Iterator[None]:
+        """Have the jobs that are handed to a session passed to the callback, while it subscribes to new work."""
+        self._takers[session] = callback
+        try:
+            yield
+        finally:
+            self._takers.pop(session, None)
 
     def subscribe(self, key: int | None, callback: Callable[..., None]) -> None:
         """Call back once, when the job with this key may have ended. Subscribing twice changes nothing."""
@@ -83,6 +95,10 @@ class Wakeups:
         if callbacks := self._callbacks.get(None):
             for callback in callbacks.copy():
                 callback(line)
+
+    def hand_over(self, handover: Handover) -> None:
+        if callback := self._takers.get(handover.session):
+            callback(handover)
 
     def finished(self, keys: Iterable[int]) -> None:
         """Wake those who wait for these jobs, and end their subscriptions."""

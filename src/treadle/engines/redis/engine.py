@@ -120,7 +120,7 @@ class RedisEngine(Engine):
         self.file: Path | None = None
         self.namespace = namespace
         self.prefix = f"{{{namespace}}}:".encode()
-        self.wakeups = Wakeups(partial(listen, wire.topology, self.prefix))
+        self.wakeups = Wakeups(self._listen)
         self.logs = RedisLogs(self.run_script)
         self.counters = RedisCounters(self.run_script)
         self.maps = RedisMaps(self.run_script)
@@ -140,6 +140,10 @@ class RedisEngine(Engine):
 
     def _reset(self) -> None:
         self._senders: list[Sender] = []
+        self._inbox = f"inbox:{secrets.token_hex(8)}"
+
+    def _listen(self, wakeups: Wakeups) -> None:
+        listen(self.wire.topology, self.prefix, self.prefix + self._inbox.encode(), wakeups)
 
     def insert(self, jobs: NewJobs, condition: Condition | None = None) -> Op[Inserted]:
         if condition or not jobs.plain:
@@ -306,14 +310,14 @@ class RedisEngine(Engine):
         size, blobs = size + sum(map(len, results)), None
         if size > INLINE_BYTES:
             results, blobs = yield from self.blobs.store(results)
-        header = _pack((request, report.settled, report.progress, lines, size, blobs))
+        header = _pack((request, report.settled, report.progress, lines, size, self._inbox, blobs))
         answer = yield from self.run_script(
             "workers/exchange", header, _as_json_strings(done), *results, resend=False
         )
         now, stale, more, throttled, due, tick, revoked, expired = answer[:8]
-        keys, stored, detailed, has_listeners, cut, stop = answer[8:]
+        keys, stored, detailed, has_listeners, cut, stop, awaited = answer[8:]
         reply = Reply(now, bool(stale), bool(more), bool(throttled), due, tick, revoked)
-        reply.has_listeners = bool(has_listeners)
+        reply.has_listeners, reply.awaited = bool(has_listeners), bool(awaited)
         reply.cut, reply.stopped_after = bool(cut), stop and stop.decode()
         reply.expired = list(map(bytes.decode, expired))
         if keys:

@@ -5,6 +5,8 @@ from contextlib import closing
 
 import redis
 
+from treadle.engines.keys import creation_times
+from treadle.engines.records import Claims, Handover
 from treadle.engines.redis.link import Link
 from treadle.engines.redis.node import pack
 from treadle.engines.redis.topology import Topology
@@ -13,25 +15,28 @@ from treadle.engines.wakeups import Wakeups
 _RECONNECT_AFTER = 0.25
 
 
-def listen(topology: Topology, prefix: bytes, wakeups: Wakeups) -> None:
-    """Pass the namespace's wake-ups on to `wakeups` for as long as they are wanted, reconnecting after any failure."""
+def listen(topology: Topology, prefix: bytes, inbox: bytes, wakeups: Wakeups) -> None:
+    """Pass the namespace's wake-ups on to `wakeups` for as long as they are wanted, reconnecting after any failure.
+
+    `inbox` is the channel on which jobs are handed over to this process's workers.
+    """
     while wakeups.wanted():
         try:
             if (node := topology.node_for(prefix)) is None:
                 topology.discover()
                 continue
             with closing(node.new_link()) as link:
-                _relay(link, prefix, wakeups, sharded=topology.sharded)
+                _relay(link, prefix, inbox, wakeups, sharded=topology.sharded)
         except Exception as error:  # Wake-ups may be lost, and the caller's next call reports the fault.
             if topology.sharded and not isinstance(error, redis.exceptions.NoPermissionError):
                 topology.invalidate()  # Only the shard that holds the namespace has its channels.
             time.sleep(_RECONNECT_AFTER)
 
 
-def _relay(link: Link, prefix: bytes, wakeups: Wakeups, *, sharded: bool) -> None:
+def _relay(link: Link, prefix: bytes, inbox: bytes, wakeups: Wakeups, *, sharded: bool) -> None:
     work, finished = prefix + b"work", prefix + b"finished"
-    link.write(pack((b"SSUBSCRIBE" if sharded else b"SUBSCRIBE", work, finished)))
-    for _ in (work, finished):
+    link.write(pack((b"SSUBSCRIBE" if sharded else b"SUBSCRIBE", work, finished, inbox)))
+    for _ in (work, finished, inbox):
         if isinstance(refusal := link.read(), Exception):
             raise refusal
     wakeups.work()  # Anything before the subscription was missed, so everybody must look again.
@@ -45,7 +50,17 @@ def _relay(link: Link, prefix: bytes, wakeups: Wakeups, *, sharded: bool) -> Non
         match message:
             case [b"sunsubscribe", *_] | Exception():
                 raise redis.ConnectionError("The namespace has moved to another shard")
+            case [_, channel, text] if channel == inbox:
+                wakeups.hand_over(_handover_from(text))
             case [_, channel, line] if channel == work:
                 wakeups.work(line.decode())
             case [_, channel, key] if channel == finished:
                 wakeups.finished([int(key)])
+
+
+def _handover_from(message: bytes) -> Handover:
+    session, offer, key, line, body = message.split(b"\n", 4)
+    keys = [int(key)]
+    return Handover(
+        session.decode(), int(offer), Claims(keys, [line.decode()], [body], creation_times(keys, {}))
+    )

@@ -49,7 +49,7 @@ class Outcomes(Struct, frozen=True):
 class ClaimedJobs:
     """Turns claims into runs for the slots, and settled runs into reports.
 
-    Only the dispatcher's thread changes `runs`. Other threads may read it, through a copy.
+    Only the dispatcher changes `runs`. Other threads may read it, through a copy.
     """
 
     def __init__(
@@ -86,10 +86,13 @@ class ClaimedJobs:
             self.start_incoming()  # Otherwise that exchange could report a first run's outcome as the second's.
 
     def start_incoming(self) -> None:
-        """Make a run of each job that has been received, and queue the runs for slots."""
+        """Start the jobs that have been received, if there are any."""
         incoming, self._incoming = self._incoming, None
-        if incoming is None:
-            return
+        if incoming:
+            self.start(incoming)
+
+    def start(self, incoming: IncomingClaims) -> None:
+        """Make a run of each job, and queue the runs for slots."""
         claims, host, received = incoming.claims, self._host, incoming.received
         tasks = {line: incoming.tasks[split_line(line)[1]] for line in set(claims.lines)}
         runs: dict[int, Run] = {}

@@ -1,11 +1,15 @@
 """The loop that feeds a worker: it gathers outcomes, exchanges them with the store for new jobs, and starts those.
 
-The dispatcher has a thread of its own, and only that thread changes its state and that of its parts. Other threads
-leave it requests through `wake`, `claim_until`, `stop_claiming` and `leave`. The jobs from one exchange are started
-just after the next exchange has been sent, so that the worker and the store work at the same time.
+The dispatcher has a thread of its own, and other threads leave it requests through `wake`, `claim_until`,
+`stop_claiming` and `leave`. The jobs from one exchange are started just after the next exchange has been sent, so that
+the worker and the store work at the same time.
+
+Between exchanges, a store may hand a new job straight to a free slot. The engine's listener starts that job through
+`take_handover`, while the dispatcher waits. No other thread changes the state of the dispatcher and its parts.
 """
 
 import math
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,13 +21,14 @@ from treadle.client.room import delete_oldest
 from treadle.client.timetable import ScheduleSpec
 from treadle.engines import ops
 from treadle.engines.formats import NewerFormat
-from treadle.engines.records import MAX_BATCH_JOBS, MICRO, Demand, Reply
+from treadle.engines.records import BUSY_OFFER_LASTS, MAX_BATCH_JOBS, MICRO, Demand, Handover, Reply
 from treadle.model.errors import StoreError, StoreFull, StoreUnavailable
 from treadle.worker.context import WorkerContext
 from treadle.worker.dispatch.claimed import ClaimedJobs, IncomingClaims, Outcomes
 from treadle.worker.dispatch.demands import Demands
 from treadle.worker.dispatch.override_watch import OverrideWatch
 from treadle.worker.dispatch.prefetch import HAND_BACK_AFTER, Prefetch
+from treadle.worker.dispatch.report_delay import ReportDelay
 from treadle.worker.dispatch.session import Session
 from treadle.worker.execution.host import Host
 from treadle.worker.execution.rates import Margins
@@ -31,6 +36,7 @@ from treadle.worker.execution.settler import Settler
 
 _PROGRESS_EVERY = 0.05
 _RETRY_AFTER = 0.1
+_HANDOVER_PATIENCE = 0.01
 
 
 class _InFlight(Struct, frozen=True):
@@ -76,6 +82,9 @@ class Dispatcher:
         self.session = Session(context)
         self.claimed = ClaimedJobs(context.slots, settler, host, self._prefetch, margins, self.session.lease)
         self.listeners: list[Callable[[Exchanged], None]] = []
+        self._report_delay = ReportDelay()
+        self._requested = ops.Alarm()  # It rings with `alarm` for a request, but not when a job ends.
+        self._stepping = threading.Lock()
         self._last_sent = 0.0
         self._unannounced: Exchanged | None = None
 
@@ -94,12 +103,12 @@ class Dispatcher:
     def wake(self) -> None:
         """Ask for an exchange soon, because the store may have something new."""
         self._woken = True
-        self._alarm.ring()
+        self._ring()
 
     def claim_until(self, deadline: float) -> None:
         """Claim jobs only until this monotonic time, unless a later call moves it."""
         self._claim_until = deadline
-        self._alarm.ring()
+        self._ring()
 
     def pause_claiming(self, seconds: float) -> None:
         """Claim nothing for this long."""
@@ -108,12 +117,16 @@ class Dispatcher:
     def stop_claiming(self) -> None:
         """Claim and start no more jobs. Exchanges go on, to report outcomes and renew the lease."""
         self.claiming = self.claimed.may_start = False
-        self._alarm.ring()
+        self._ring()
 
     def leave(self, by: float) -> None:
         """Report what has ended and close the session. If the store is away, keep trying until `by`."""
         self._leave_by = by
         self.stop_claiming()
+
+    def _ring(self) -> None:
+        self._requested.ring()
+        self._alarm.ring()
 
     def is_up_to_date(self, exchanged: Exchanged) -> bool:
         """Whether no exchange has been asked for or sent since this one."""
@@ -133,8 +146,12 @@ class Dispatcher:
         """Dispatch until the session is closed."""
         self._registry.on_change.append(self.wake)
         try:
-            with self._engine.wakeups.on_work(self._hear_of_work):
-                while (pause := self.step()) is not None:
+            wakeups = self._engine.wakeups
+            with (
+                wakeups.on_work(self._hear_of_work),
+                wakeups.on_handover(self.session.name, self.take_handover),
+            ):
+                while (pause := self._step_until_idle()) is not None:
                     self._wait(pause)
         except BaseException as error:
             self.session.close_after_crash(error)
@@ -147,13 +164,40 @@ class Dispatcher:
         if not line or self._demands.covers(line):
             self.wake()
 
+    def take_handover(self, handover: Handover) -> None:
+        """Start a job that the store has handed over. The next exchange puts back any job that is not taken here."""
+        if not self.session.still_offers(handover) or not self._stepping.acquire(timeout=_HANDOVER_PATIENCE):
+            return
+        try:
+            if self._jobs_wanted() and self.session.accept(handover):
+                now = self._clock.monotonic()
+                self.claimed.start(
+                    IncomingClaims(handover.claims, self._demands.tasks, {}, self._last_sent, now)
+                )
+                self._report_delay.note_arrival(now)
+            else:
+                self.session.withdraw_offer()
+            if self._slots.free < self._waiting or not self.session.still_offers(handover):
+                self.wake()  # The job has no slot, so it may have to go to another worker.
+        finally:
+            self._stepping.release()
+
+    def _step_until_idle(self) -> float | None:
+        with self._stepping:
+            while (pause := self.step()) == 0:
+                pass
+            return pause
+
     def _wait(self, pause: float) -> None:
-        """Wait for the next step. The alarm cuts an ordinary pause short, but not a rest."""
-        if (rest := min(pause, self._rest_until - self._clock.monotonic())) > 0:
-            time.sleep(rest)  # The alarm is ignored, since every job that ends or arrives would ring it.
-        elif pause > 0:
-            self._alarm.timeout = pause
-            self._alarm.run()
+        """Wait for the next step. Nothing cuts a rest short, and only a request cuts a delay of the report short."""
+        now = self._clock.monotonic()
+        if (rest := min(pause, self._rest_until - now)) > 0:
+            time.sleep(rest)  # The alarms are ignored, since every job that ends or arrives would ring one.
+            return
+        delay = self._time_until_report()
+        alarm = self._requested if delay else self._alarm
+        alarm.timeout = min(pause, delay) if delay else pause
+        alarm.run()
 
     def step(self) -> float | None:
         """Do what is due. Returns the seconds until the next step, or None once the session is closed."""
@@ -187,14 +231,21 @@ class Dispatcher:
     def _time_until_exchange(self) -> float:
         has_room_for_more = self._store_has_more and self._jobs_wanted()
         woken = self._woken and self._leave_by is None  # Steady wake-ups must not keep the session open.
-        if self.claimed.outcome_count or woken or has_room_for_more or not self.session.in_sync:
+        if woken or has_room_for_more or not self.session.in_sync:
             return 0
         if self._filled_free_slots and self._slots.any_lent and self._slots.free > self._waiting:
             return 0  # Some jobs are claimed only for a free slot, and a waiting job has just lent one.
         due_at = self._due_at
         if self._host.progress:
             due_at = min(due_at, (self.session.last_reply or 0) + _PROGRESS_EVERY)
-        return due_at - self._clock.monotonic()
+        until_due = due_at - self._clock.monotonic()
+        return min(until_due, self._time_until_report()) if self.claimed.outcome_count else until_due
+
+    def _time_until_report(self) -> float:
+        """How much longer outcomes may wait for an exchange that is made for another reason."""
+        if self._store_has_more or not self.claiming:
+            return 0
+        return max(0, self._report_delay.until - self._clock.monotonic())
 
     @property
     def _waiting(self) -> int:
@@ -228,7 +279,11 @@ class Dispatcher:
         if session.sync_due:
             sync = [*claimed.runs, *claimed.incoming_keys], self._demands.profile(afresh=not session.in_sync)
         was_empty = not (claimed.runs or claimed.incoming_keys)
-        wait_for_reply = ops.start(session.exchange(demand, outcomes, sync, sent))
+        # An idle worker's offer lasts until a little after its next exchange is due.
+        offer_for = round(1.1 * self._settings.heartbeat * MICRO) if was_empty else BUSY_OFFER_LASTS
+        wait_for_reply = ops.start(
+            session.exchange(demand, outcomes, sync, sent, 0 if self._host.burst else offer_for)
+        )
         return _InFlight(demand, outcomes, sent, woken, was_empty, wait_for_reply)
 
     def _receive(self, request: _InFlight) -> None:
@@ -263,6 +318,9 @@ class Dispatcher:
         self._store_has_more = self._demands.note_reply(request.demand, reply)
         self._filled_free_slots = jobs >= request.demand.slots
         self._prefetch.note_exchange(now - request.sent, jobs, reported, cut=reply.cut)
+        if jobs:
+            self._report_delay.note_arrival(now)
+        self._report_delay.note_exchange(request.sent, now, reported=reported > 0, awaited=reply.awaited)
         # A worker that was woken for nothing has lost the job to another worker.
         lost_race = request.was_woken and request.was_empty and not (jobs or reported)
         waits = self.claiming and not self._store_has_more

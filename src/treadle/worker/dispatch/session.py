@@ -8,7 +8,7 @@ from msgspec import json
 
 from treadle.client.profiles import Profile
 from treadle.engines import ops
-from treadle.engines.records import MICRO, Demand, Exchange, Reply
+from treadle.engines.records import MICRO, Demand, Exchange, Handover, Reply
 from treadle.model.errors import StoreError
 from treadle.worker.context import WorkerContext
 from treadle.worker.dispatch.claimed import Outcomes
@@ -40,10 +40,12 @@ class Session:
         self.error: StoreError | None = None  # why the store cannot be reached, until it can
         self.outage_at = -math.inf
         self._engine = context.engine
-        self._name = context.session
+        self.name = context.session
         self._settings = context.settings
         self._clock = context.clock
         self._number = 0
+        self._offer = 0  # the number of the exchange whose handovers may still be accepted
+        self._accepted: list[int] = []
         self._sync_at = 0.0
         self._store_time = math.inf
 
@@ -61,12 +63,22 @@ class Session:
         return bool(unconfirmed and unconfirmed.ended)
 
     def exchange(
-        self, demand: Demand, outcomes: Outcomes, sync: tuple[list[int], Profile] | None, sent: float
+        self,
+        demand: Demand,
+        outcomes: Outcomes,
+        sync: tuple[list[int], Profile] | None,
+        sent: float,
+        offer_for: int,
     ) -> ops.Op[Reply]:
-        """Make one exchange. To bring the two sides in sync, give the held jobs' keys and the worker's profile."""
+        """Make one exchange. To bring the two sides in sync, give the held jobs' keys and the worker's profile.
+
+        For the duration `offer_for`, the store may hand jobs over to the slots that the claim leaves free.
+        """
         self.unconfirmed = outcomes
         self._number += 1
-        request = Exchange(self._name, self._number, round(self._settings.lease * MICRO), demand)
+        request = Exchange(self.name, self._number, round(self._settings.lease * MICRO), demand)
+        request.accepted, self._accepted, self._offer = self._accepted, [], self._number
+        request.offer_for = offer_for
         if sync:
             request.holding, request.profile = sync[0], json.encode(sync[1]).decode()
             self._sync_at = sent + _SYNC_EVERY * self._settings.heartbeat
@@ -76,6 +88,20 @@ class Session:
         was_in_sync = self.in_sync or sync is not None
         self.in_sync = was_in_sync and not reply.stale and self.lease.has_held_since(sent)
         return reply
+
+    def still_offers(self, handover: Handover) -> bool:
+        """Whether the handover answers the latest exchange. If it does not, the store has taken its job back."""
+        return handover.offer == self._offer
+
+    def accept(self, handover: Handover) -> bool:
+        """Count a job that was handed over as held, if the store still does. Returns whether it is now held."""
+        if is_held := self.in_sync and self.still_offers(handover):
+            self._accepted += handover.claims.keys
+        return is_held
+
+    def withdraw_offer(self) -> None:
+        """Accept no more handovers until the next exchange, so that none gets ahead of one that was declined."""
+        self._offer = 0
 
     def _note_contact(self, reply: Reply, sent: float) -> None:
         self.last_reply = self._clock.monotonic()
@@ -96,10 +122,10 @@ class Session:
 
     def close(self) -> None:
         """End the session, and give back any job that the store still counts as this worker's."""
-        release(self._engine, self._name)
+        release(self._engine, self.name)
 
     def close_after_crash(self, error: BaseException) -> None:
         """End the session now, and not when its lease runs out. A job may be to blame, so its jobs count a crash."""
         if self.last_reply is not None:
             with suppress(StoreError):
-                release(self._engine, self._name, lost(self._name, self._clock.now(), repr(error)))
+                release(self._engine, self.name, lost(self.name, self._clock.now(), repr(error)))

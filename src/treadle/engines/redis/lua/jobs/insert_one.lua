@@ -15,7 +15,11 @@ if score == '0' and call('ZRANK', PREFIX .. 'ready:' .. string.match(line, '^[^\
   call('ZADD', PREFIX .. 'pending:' .. line, '0', key)
 else
 --#include lib/jobs/index
-  add_to_index('pending', line, {key}, score ~= '0' and {score}, true)
+--#include lib/jobs/hand_over
+  local scores = score ~= '0' and {score}
+  if keys_are_ahead or not hand_over(line, key, ARGV[4], scores) then
+    add_to_index('pending', line, {key}, scores, true)
+  end
 end
 if keys_are_ahead then call('HSET', PREFIX .. 'details', key, pack({created = now})) end
 if has_listeners then publish_job_event('enqueued', line, first, 1) end

@@ -51,7 +51,10 @@
 --
 -- Workers and clients
 --   sessions               zset    sessions, by when their lease ends
---   session:<name>         hash    number (of its last exchange), synced, profile, and job key -> when it was claimed
+--   session:<name>         hash    number (of its last exchange), synced, profile, and job key -> when it was claimed.
+--                                  offer: the terms of its offer, in msgpack. handed: the keys of the jobs that were
+--                                  handed over under that offer, each followed by a space
+--   offers                 zset    sessions that have an offer, by how many more jobs they would take
 --   sent:<sender>          string  the number and reply of a client's last write, in case it is sent again
 --   fences                 hash    source -> the number of its last inserted batch and that batch's first job, in msgpack
 --
@@ -120,8 +123,9 @@ end
 -- of it, and new jobs must store their creation time in their details.
 local keys_are_ahead = last_key > now + 1000000
 
--- Publishes a wake-up. A cluster sends PUBLISH to all its nodes but SPUBLISH only to this shard, so a cluster's client
--- asks for SPUBLISH by passing KEYS[3]. It uses pcall because an ACL may deny channels, and wake-ups are only hints.
+-- Publishes a wake-up, and returns the number of receivers or an error. A cluster sends PUBLISH to all its nodes but
+-- SPUBLISH only to this shard, so a cluster's client asks for SPUBLISH by passing KEYS[3]. It uses pcall because an ACL
+-- may deny channels, and wake-ups are only hints.
 local function publish(channel, message)
-  redis.pcall(KEYS[3] and 'SPUBLISH' or 'PUBLISH', PREFIX .. channel, message)
+  return redis.pcall(KEYS[3] and 'SPUBLISH' or 'PUBLISH', PREFIX .. channel, message)
 end

@@ -1,9 +1,9 @@
 #!lua flags=allow-oom
 -- Records a worker's finished jobs, renews its lease, fires due timers and claims new jobs, in one atomic call.
--- KEYS is as in lib/keys.lua. ARGV[1] is [`Exchange`, settlements, progress, lines, bytes, blobs] in msgpack. ARGV[2]
--- holds the keys of the completed jobs as JSON strings, and their results follow. Of those completed jobs, `lines` gives [line,
--- number of jobs] in order, `bytes` is the size of their bodies and results, and `blobs` is {position: [blob, bytes]}
--- or nil.
+-- KEYS is as in lib/keys.lua. ARGV[1] is [`Exchange`, settlements, progress, lines, bytes, inbox, blobs] in msgpack.
+-- ARGV[2] holds the keys of the completed jobs as JSON strings, and their results follow. Of those completed jobs, `lines`
+-- gives [line, number of jobs] in order, `bytes` is the size of their bodies and results, and `blobs` is
+-- {position: [blob, bytes]} or nil. `inbox` is the channel on which the worker takes handovers.
 -- Returns the fields of a `Reply` in order. Its claims are the three lists of `read_claimed`, with the keys joined by
 -- commas.
 -- An outcome counts only if the session still holds the job. A call is refused if the session has made a later one, and
@@ -14,11 +14,12 @@
 --#include lib/exchange/hints
 --#include lib/exchange/slow_path
 --#include lib/exchange/claim
+--#include lib/exchange/offer
 
-local request, settled, progress, lines, bytes, blobs = unpack(cmsgpack.unpack(ARGV[1]), 1, 6)
+local request, settled, progress, lines, bytes, inbox, blobs = unpack(cmsgpack.unpack(ARGV[1]), 1, 7)
 local SESSION = session_key(request.session)
 
-local number, synced = unpack(call('HMGET', SESSION, 'number', 'synced'))
+local number, synced, offer, handed = unpack(call('HMGET', SESSION, 'number', 'synced', 'offer', 'handed'))
 if number and tonumber(number) >= request.number then return redis.error_reply('ERR overtaken by a later exchange') end
 call('HSET', SESSION, 'number', int(request.number))
 call('ZADD', SESSIONS, int(now + request.lease), request.session)
@@ -91,7 +92,9 @@ end
 -- First, apply what the worker reports.
 if next(progress) then load_slow_path().save_progress(request.session, progress) end
 complete()
+local awaited = slow_path ~= nil -- Only a plain job that nobody waits for completes without the slow path.
 if settled[1] then load_slow_path().settle(request.session, settled) end
+if offer then end_offer(request, handed) end
 local revoked = {}
 if request.holding then revoked, synced = load_slow_path().resync(request.session, request.holding, request.profile) end
 
@@ -107,6 +110,7 @@ end
 -- Then claim new jobs. Only the slow path caches changes or sets timers.
 local keys, bodies, detailed = {}, {}, {}
 if synced and request.demand.jobs > 0 then keys, bodies, detailed = claim_jobs(request.session, request.demand) end
+if synced and request.offer_for then make_offer(request, #keys, inbox) end
 if slow_path then
   slow_path.flush_changes()
   timer, lane_timer = first_time(TIMERS), first_time(LANE_TIMERS)
@@ -121,5 +125,5 @@ return {
   now, not synced, hints.more or false, hints.throttled or false, next_due < math.huge and next_due,
   timed and first_time(PREFIX .. 'ticks') or false, revoked, expired,
   table.concat(keys, ','), bodies, detailed, has_listeners,
-  hints.cut or false, hints.stopped_after or false,
+  hints.cut or false, hints.stopped_after or false, awaited,
 }

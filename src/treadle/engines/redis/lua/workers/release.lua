@@ -19,4 +19,5 @@ flush_changes()
 if #keys > MAX_REQUEUED then return 0 end
 call('DEL', session_key(name))
 call('ZREM', SESSIONS, name)
+call('ZREM', PREFIX .. 'offers', name)
 return 1

@@ -1,0 +1,38 @@
+-- Defines `make_offer` and `end_offer`. An offer lets an enqueue hand its job to a worker's free slot, as
+-- lib/jobs/hand_over.lua does.
+--#include lib/keys
+--#include lib/jobs/records
+--#include lib/exchange/slow_path
+
+local MOST_OFFERED = 100
+
+-- Offers the slots that a claim of `claimed` jobs has left free. A claim of several jobs shows that they come faster than
+-- exchanges do, and handing those over one by one would cost more than claiming them together.
+local function make_offer(request, claimed, inbox)
+  local demand, tasks = request.demand, {}
+  local slots = math.min(math.min(demand.jobs, demand.slots) - claimed, MOST_OFFERED)
+  if claimed > 1 or slots < 1 then return end
+  for _, task in ipairs(demand.tasks) do
+    if not (demand.gates and demand.gates[task]) then tasks[#tasks + 1] = task end
+  end
+  local lasts = claimed > 0 and math.min(request.offer_for, $BUSY_OFFER_LASTS) or request.offer_for
+  local queues = demand.queues and '\t' .. table.concat(demand.queues, '\t') .. '\t' or false
+  local terms = pack(request.number, now + lasts, inbox, '\t' .. table.concat(tasks, '\t') .. '\t', queues)
+  call('HSET', session_key(request.session), 'offer', terms)
+  call('ZADD', PREFIX .. 'offers', int(slots), request.session)
+end
+
+-- Ends the session's offer, and requeues the jobs in `handed` that the worker has not accepted. A request with `holding`
+-- may follow one that was lost along with its `accepted`, so then the resync does that.
+local function end_offer(request, handed)
+  call('HDEL', session_key(request.session), 'offer', 'handed')
+  call('ZREM', PREFIX .. 'offers', request.session)
+  local accepted, declined = request.accepted or {}, {}
+  if not handed or request.holding or #handed == KEY_WIDTH * #accepted then return end
+  local is_accepted = {}
+  for _, key in ipairs(accepted) do is_accepted[int(key)] = true end
+  for key in string.gmatch(handed, '%d+') do
+    if not is_accepted[key] then declined[#declined + 1] = key end
+  end
+  load_slow_path().requeue(request.session, declined, '')
+end

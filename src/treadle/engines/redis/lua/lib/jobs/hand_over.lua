@@ -1,0 +1,43 @@
+-- Defines `hand_over`, which claims a new job for a worker that has offered a free slot, and sends it the job. That
+-- saves the worker a wake-up and an exchange. lib/exchange/offer.lua makes and ends the offers.
+--#include lib/keys
+--#include lib/jobs/index
+
+local OFFERS, OFFERS_TRIED = PREFIX .. 'offers', '8'
+
+local function lists(names, name)
+  return string.find(names, '\t' .. name .. '\t', 1, true)
+end
+
+-- Returns true if the job was handed to this session, false if its offer has ended, and nil if it is not for this job.
+local function hand_to(name, line, key, stored, scores)
+  local session = PREFIX .. 'session:' .. name
+  local synced, offer, handed = unpack(call('HMGET', session, 'synced', 'offer', 'handed'))
+  if not (synced and offer) then return false end
+  local number, ends, inbox, tasks, queues = cmsgpack.unpack(offer)
+  -- A job's key is the time of its enqueue, so the first one in `handed` says when the worker became busy.
+  if now > ends or handed and now > string.match(handed, '%d+') + $BUSY_OFFER_LASTS then return false end
+  local queue, task = string.match(line, '^([^\t]*)\t(.*)')
+  if not lists(tasks, task) or queues and not lists(queues, queue) then return nil end
+  local receivers = publish(inbox, format('%s\n%d\n%s\n', name, number, key) .. stored)
+  if type(receivers) ~= 'number' or receivers == 0 then return false end
+  call('HSET', session, key, int(now), 'handed', (handed or '') .. key .. ' ')
+  call('ZINCRBY', OFFERS, '-1', name)
+  call('SADD', PREFIX .. 'lines', line)
+  write_index('processing', line, {key}, scores)
+  return true
+end
+
+-- Returns whether a worker has been given the job. It never passes over a job that is waiting in the same queue.
+local function hand_over(line, key, stored, scores)
+  local queue = queue_of(line)
+  local names = call('ZRANGE', OFFERS, '+inf', '1', 'BYSCORE', 'REV', 'LIMIT', '0', OFFERS_TRIED)
+  if not names[1] or call('EXISTS', PREFIX .. 'ready:' .. queue) == 1 then return false end
+  if call('SISMEMBER', PREFIX .. 'paused', queue) == 1 then return false end
+  for _, name in ipairs(names) do
+    local outcome = hand_to(name, line, key, stored, scores)
+    if outcome then return true end
+    if outcome == false then call('ZREM', OFFERS, name) end
+  end
+  return false
+end

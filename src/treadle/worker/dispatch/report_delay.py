@@ -1,0 +1,35 @@
+"""Lets outcomes wait briefly for the next exchange while jobs arrive in quick succession.
+
+An exchange costs several times as much as a short job, so one that only reports an outcome is worth saving. But the
+next job may itself be waiting for that outcome, as when a caller awaits each result before it enqueues again. Any sign
+of that turns the delay off for a while.
+"""
+
+import math
+
+LONGEST_DELAY = 0.01
+_QUICK_SUCCESSION = LONGEST_DELAY / 2
+_OFF_FOR = 1.0
+
+
+class ReportDelay:
+    """Works out `until`, the monotonic time before which outcomes alone are no reason for an exchange."""
+
+    def __init__(self) -> None:
+        self.until = -math.inf
+        self._last_arrival = -math.inf
+        self._is_steady = (
+            False  # whether a job has come since the last exchange, soon after the job before it
+        )
+        self._off_until = -math.inf
+
+    def note_arrival(self, now: float) -> None:
+        self._is_steady, self._last_arrival = now - self._last_arrival < _QUICK_SUCCESSION, now
+
+    def note_exchange(self, sent: float, now: float, *, reported: bool, awaited: bool) -> None:
+        """Begin a new delay, if the jobs since the last exchange call for one."""
+        nothing_came = self._last_arrival < self.until - LONGEST_DELAY and sent >= self.until
+        if awaited or (reported and nothing_came):
+            self._off_until = now + _OFF_FOR
+        self.until = now + LONGEST_DELAY if self._is_steady and now > self._off_until else -math.inf
+        self._is_steady = False
