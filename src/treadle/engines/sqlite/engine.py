@@ -257,8 +257,8 @@ class SQLiteEngine(Engine):
             self.use, self.database.relaxed, call, "exchange", values, *query
         )
         self.database.trim_wal()
-        if self.wakeups.listeners() > 1:  # One listener is this worker, which knows what it has done.
-            self._watcher.nudge()
+        # One listener here is this worker, which knows what it has done.
+        self._watcher.doorbells.ring(own=self.wakeups.listeners() > 1)
         reply = _decode_reply(text)
         keys, numbers, sizes, details, tags = _decode_claims(claims)
         if keys:
@@ -309,9 +309,9 @@ class SQLiteEngine(Engine):
         return Blocking(self._call, self.database.durable, procedure, values, query)
 
     def _call(self, channel: Channel, procedure: str, values: Sequence[Any], query: str = "") -> Any:
-        """Call a procedure, wake the watcher, and return the row of the named `query` if one is given."""
+        """Call a procedure, wake the watchers, and return the row of the named `query` if one is given."""
         answer = self.use(channel, call, procedure, values, query and self._queries[query])
-        self._watcher.nudge()
+        self._watcher.doorbells.ring()
         self.database.trim_wal()
         return answer
 
