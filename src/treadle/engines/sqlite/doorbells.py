@@ -6,20 +6,19 @@ So a ring is only a hint, and watchers also poll.
 """
 
 import hashlib
+import math
 import os
 import socket
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from treadle.engines.forks import reset_in_child
 from treadle.engines.ops import Alarm
 from treadle.model.interrupts import pass_on_interrupt
 
-SEARCH_EVERY = 0.1  # A writer finds a new watcher within this many seconds.
+_SEARCH_EVERY = 0.1  # A writer finds a new watcher within this many seconds.
 _MOST_SOCKETS = 32
 
 
@@ -32,56 +31,62 @@ class Doorbells:
             store = hashlib.sha256(os.fsencode(f"{os.path.realpath(path)}\n{namespace}")).hexdigest()
             self._names = [f"\0treadle/{store}/{number}" for number in range(_MOST_SOCKETS)]
         self._alarm = Alarm()
+        self._receiver: socket.socket | None = None
+        self._own_name: str | None = None
         reset_in_child(self, Doorbells._reset)
 
     def _reset(self) -> None:
-        self._own_name: str | None = None
-        self._bound: list[str] = []
-        self._search_at = 0.0
+        self.unbind()
+        self._in_use: list[str] = []
+        self._search_at = self._bound_at = -math.inf
 
     @property
-    def hears_others(self) -> bool:
-        """Whether other processes can ring the watcher here."""
-        return self._own_name is not None
+    def is_known_to_writers(self) -> bool:
+        """Whether the watcher here has had a socket for long enough that every writer rings it."""
+        return bool(self._receiver) and time.monotonic() > self._bound_at + _SEARCH_EVERY
 
     def ring(self, *, own: bool = True) -> None:
         """Wake the other watchers, and with `own` the one here too. It never waits or fails."""
         if own and not self._own_name:
             self._alarm.ring()
         if (now := time.monotonic()) > self._search_at:
-            self._search_at, self._bound = now + SEARCH_EVERY, self._names
+            self._search_at, self._in_use = now + _SEARCH_EVERY, self._names
         skipped = None if own else self._own_name
-        if self._bound and self._bound != [skipped]:
+        if self._in_use and self._in_use != [skipped]:
             try:
                 with _new_socket() as sender:
-                    self._bound = [name for name in self._bound if name == skipped or _reaches(sender, name)]
+                    self._in_use = [
+                        name for name in self._in_use if name == skipped or _reaches(sender, name)
+                    ]
             except OSError as error:
                 pass_on_interrupt(error)
 
-    @contextmanager
-    def listening(self) -> Iterator[Callable[[float], bool]]:
-        """Give the watcher a function that waits for a ring for so many seconds, and returns whether one came."""
-        with ExitStack() as stack:
-            stack.callback(self._reset)
-            receiver = self._bind(stack)
-            yield partial(_wait_for_datagram, receiver) if receiver else self._wait_for_alarm
-
-    def _bind(self, stack: ExitStack) -> socket.socket | None:
-        """Return a socket with the first name that is free, or None if there is none."""
-        receiver = None
-        for name in self._names:
-            try:
-                receiver = receiver or stack.enter_context(_new_socket())
-                receiver.bind(name)
-            except OSError:
-                continue
-            self._own_name, self._search_at = name, 0.0
-            return receiver
-        return None
-
-    def _wait_for_alarm(self, timeout: float) -> bool:
+    def wait(self, timeout: float, *, for_others: bool) -> bool:
+        """Wait for a ring, and return whether one came. Without `for_others`, only this process can ring."""
+        if not for_others:
+            self.unbind()
+        elif not self._receiver and time.monotonic() > self._bound_at + _SEARCH_EVERY:
+            self._bind()
+        if self._receiver:
+            return _wait_for_datagram(self._receiver, timeout)
         self._alarm.timeout = timeout
         return self._alarm.run()
+
+    def unbind(self) -> None:
+        receiver, self._receiver, self._own_name = self._receiver, None, None
+        if receiver:
+            receiver.close()
+
+    def _bind(self) -> None:
+        """Take the first name that is free, if any is."""
+        self._bound_at = time.monotonic()
+        for name in self._names:
+            with suppress(OSError), ExitStack() as if_taken:
+                receiver = if_taken.enter_context(_new_socket())
+                receiver.bind(name)
+                if_taken.pop_all()
+                self._receiver, self._own_name, self._search_at = receiver, name, 0.0
+                return
 
 
 def _new_socket() -> socket.socket:
@@ -110,5 +115,5 @@ def _wait_for_datagram(receiver: socket.socket, timeout: float) -> bool:
             receiver.recv(1)
             rung = True
             receiver.setblocking(False)
-    except (TimeoutError, BlockingIOError):
+    except OSError:  # The time is up, no ring is left, or a fork has closed the socket.
         return rung

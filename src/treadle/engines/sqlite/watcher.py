@@ -7,7 +7,7 @@ import msgspec
 
 from treadle.engines.sqlite import scripts
 from treadle.engines.sqlite.database import Database
-from treadle.engines.sqlite.doorbells import SEARCH_EVERY, Doorbells
+from treadle.engines.sqlite.doorbells import Doorbells
 from treadle.engines.wakeups import Wakeups
 from treadle.model.errors import StoreError
 
@@ -15,44 +15,55 @@ from treadle.model.errors import StoreError
 _QUICKEST, _QUICK, _SLOW = 0.0001, 0.001, 0.04
 _QUICK_FOR = 0.5
 _IN_MEMORY = 0.25  # A database in memory is rarely polled, since every write to it rings.
-_PAUSE_FACTOR, _LONG_PAUSE = 10, 0.002
+_FLOOD_LASTS = 0.02
 
 
 class Watcher:
     """Looks for new work and for the end of awaited jobs.
 
     It polls slowly for as long as each change comes with a ring. Otherwise it polls often just after a change, and less
-    often when idle.
+    often when idle. It also does so while work comes faster than it looks, since rings would then slow the writers.
     """
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._last_bell: int | None = None
+        self._last_event = self._flooded_until = 0.0
         self.doorbells = Doorbells(database.path, database.namespace)
 
     def listen(self, wakeups: Wakeups) -> None:
         query = scripts.queries("reads", self._database.namespace)["wakeups"]
-        last_bell, last_event = None, time.monotonic()
+        self._last_bell = None
         rung = hears_writers = False
-        found_by = last_event + SEARCH_EVERY
-        with self.doorbells.listening() as wait_for_ring:
+        try:
             while wakeups.wanted():
                 started = time.thread_time()
                 with suppress(StoreError):
-                    bell, ended = self._database.reader.read(query, (str(wakeups.awaited()),))
-                    if bell != last_bell or ended != "[]":
-                        last_event = time.monotonic()
-                        hears_writers = rung and self.doorbells.hears_others and last_event > found_by
-                    if ended != "[]":
-                        wakeups.finished(msgspec.json.decode(ended))
-                    if bell != last_bell:
-                        last_bell = bell
-                        wakeups.work()
+                    if self._look(query, wakeups):
+                        hears_writers = rung and self.doorbells.is_known_to_writers
                 # With thousands of waiters, a look is costly.
-                if (pause := _PAUSE_FACTOR * (time.thread_time() - started)) > _LONG_PAUSE:
+                if (pause := 10 * (time.thread_time() - started)) > 2 * _QUICK:
                     time.sleep(pause)
-                rung = wait_for_ring(_SLOW if hears_writers else self._poll_interval(last_event))
+                is_calm = time.monotonic() > self._flooded_until
+                timeout = _SLOW if hears_writers and is_calm else self._poll_interval()
+                rung = self.doorbells.wait(timeout, for_others=is_calm)
+        finally:
+            self.doorbells.unbind()
 
-    def _poll_interval(self, last_event: float) -> float:
-        quiet = time.monotonic() - last_event
+    def _look(self, query: str, wakeups: Wakeups) -> bool:
+        """Pass on what has changed since the last look, and return whether anything has."""
+        bell, ended = self._database.reader.read(query, (str(wakeups.awaited()),))
+        if bell == self._last_bell and ended == "[]":
+            return False
+        last_bell, self._last_bell, self._last_event = self._last_bell, bell, time.monotonic()
+        if last_bell is not None and bell > last_bell + 1:
+            self._flooded_until = self._last_event + _FLOOD_LASTS
+        wakeups.finished(msgspec.json.decode(ended))
+        if bell != last_bell:
+            wakeups.work()
+        return True
+
+    def _poll_interval(self) -> float:
+        quiet = time.monotonic() - self._last_event
         poll = min(_QUICK * max(1, quiet / _QUICK_FOR) ** 3, _SLOW, max(quiet / 2, _QUICKEST))
         return poll if self._database.path else _IN_MEMORY

@@ -320,7 +320,7 @@ class Dispatcher:
         self._prefetch.note_exchange(now - request.sent, jobs, reported, cut=reply.cut)
         if jobs:
             self._report_delay.note_arrival(now)
-        self._report_delay.note_exchange(request.sent, now, reported=reported > 0, awaited=reply.awaited)
+        self._report_delay.note_exchange(now, reported=reported > 0, awaited=reply.awaited)
         # A worker that was woken for nothing has lost the job to another worker.
         lost_race = request.was_woken and request.was_empty and not (jobs or reported)
         waits = self.claiming and not self._store_has_more

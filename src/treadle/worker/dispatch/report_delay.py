@@ -18,18 +18,19 @@ class ReportDelay:
     def __init__(self) -> None:
         self.until = -math.inf
         self._last_arrival = -math.inf
-        self._is_steady = (
-            False  # whether a job has come since the last exchange, soon after the job before it
+        self._gap: float | None = (
+            None  # between the last two arrivals, if a job has come since the last exchange
         )
         self._off_until = -math.inf
 
     def note_arrival(self, now: float) -> None:
-        self._is_steady, self._last_arrival = now - self._last_arrival < _QUICK_SUCCESSION, now
+        self._gap, self._last_arrival = now - self._last_arrival, now
 
-    def note_exchange(self, sent: float, now: float, *, reported: bool, awaited: bool) -> None:
+    def note_exchange(self, now: float, *, reported: bool, awaited: bool) -> None:
         """Begin a new delay, if the jobs since the last exchange call for one."""
-        nothing_came = self._last_arrival < self.until - LONGEST_DELAY and sent >= self.until
-        if awaited or (reported and nothing_came):
+        gap, self._gap = self._gap, None
+        waited_in_vain = reported and gap is None and now >= self.until > -math.inf
+        if awaited or waited_in_vain:
             self._off_until = now + _OFF_FOR
-        self.until = now + LONGEST_DELAY if self._is_steady and now > self._off_until else -math.inf
-        self._is_steady = False
+        is_steady = gap is not None and gap < _QUICK_SUCCESSION
+        self.until = now + LONGEST_DELAY if is_steady and now > self._off_until else -math.inf
