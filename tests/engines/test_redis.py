@@ -1,5 +1,6 @@
 """What is particular to Redis: its format mark, and keys that do not pile up."""
 
+import hiredis
 import pytest
 import redis
 
@@ -9,6 +10,7 @@ from tests.support import advance, drain
 from treadle.engines.ops import run
 from treadle.engines.records import MICRO, Demand, Exchange, Query, Report
 from treadle.engines.redis.node import Node
+from treadle.engines.redis.packing import pack
 from treadle.engines.redis.scripts import FORMAT
 
 
@@ -115,3 +117,15 @@ def test_a_small_claim_looks_at_few_of_many_tasks():
         assert len(run(app.client.engine.exchange(turn, Report())).claims.keys) == 2
         assert sum(each["calls"] for each in server.info("commandstats").values()) < 100
         app.close()
+
+
+@pytest.mark.parametrize("size", [0, 2**16, 2**16 + 1])
+def test_a_large_value_is_packed_as_a_small_one_is_and_not_copied(size):
+    commands = [
+        (b"PING",),
+        (b"SET", "ké", value := b"x" * size, b"EX", 300),
+        (b"MSET", b"a", value, b"b", value),
+    ]
+    pieces = pack(*commands)
+    assert b"".join(pieces) == b"".join(map(hiredis.pack_command, commands))
+    assert sum(piece is value for piece in pieces) == (3 if size > 2**16 else 0)

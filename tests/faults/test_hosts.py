@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 import treadle
-from treadle.engines.redis.node import pack
+from treadle.engines.redis.packing import pack
 
 
 @pytest.fixture
@@ -49,8 +49,10 @@ def test_gevent_can_patch_at_any_time(host, when):
 
 
 def test_numbers_reach_hiredis_as_text(monkeypatch):
-    monkeypatch.setattr("treadle.engines.redis.node._pack_text", lambda words: words)
-    assert pack((b"ZADD", "key", -7, 0.5, float("inf"))) == (b"ZADD", "key", b"-7", "0.5", "inf")
+    monkeypatch.setattr("treadle.engines.redis.packing._pack_text", lambda words: repr(words).encode())
+    assert pack((b"ZADD", "key", -7, 0.5, float("inf"))) == [
+        repr((b"ZADD", "key", b"-7", "0.5", "inf")).encode()
+    ]
 
 
 def test_every_cancellation_takes_effect_and_harms_no_other_call(app):

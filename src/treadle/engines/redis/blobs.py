@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from treadle.engines.ops import Op
 from treadle.engines.redis.commands import for_each
-from treadle.engines.redis.node import Command
+from treadle.engines.redis.packing import Command
 from treadle.engines.redis.wire import Wire
 from treadle.model.errors import StoreFull
 from treadle.model.limits import MAX_VALUE_BYTES

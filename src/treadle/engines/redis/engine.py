@@ -48,7 +48,7 @@ from treadle.engines.redis.control import RedisFailures, RedisLanes
 from treadle.engines.redis.keyspace import RedisKeyspace
 from treadle.engines.redis.listener import listen
 from treadle.engines.redis.migrations import migrate
-from treadle.engines.redis.node import Command
+from treadle.engines.redis.packing import Command
 from treadle.engines.redis.pipes import RedisPipes
 from treadle.engines.redis.prefixes import KeyPrefixes
 from treadle.engines.redis.primitives import RedisCounters, RedisLocks, RedisLogs, RedisMaps

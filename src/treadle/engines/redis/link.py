@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import redis
 
+from treadle.engines.redis.packing import Packed
 from treadle.model.interrupts import pass_on_interrupt
 
 Connection: TypeAlias = Any  # redis-py's connections are mostly untyped
@@ -36,10 +37,10 @@ class Link:
         except BROKEN as error:
             raise NotSent from error
 
-    def write(self, request: bytes) -> None:
+    def write(self, request: Packed) -> None:
         if self.closed:
             raise redis.ConnectionError("The connection was closed")
-        self._connection.send_packed_command((request,), False)
+        self._connection.send_packed_command(request, False)
 
     def read(self) -> Any:
         """Return the next reply. An error reply is returned, not raised. After a timeout, this can be called again."""

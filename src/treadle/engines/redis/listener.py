@@ -8,7 +8,7 @@ import redis
 from treadle.engines.keys import creation_times
 from treadle.engines.records import Claims, Handover
 from treadle.engines.redis.link import Link
-from treadle.engines.redis.node import pack
+from treadle.engines.redis.packing import pack
 from treadle.engines.redis.topology import Topology
 from treadle.engines.wakeups import Wakeups
 

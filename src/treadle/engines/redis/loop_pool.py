@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from treadle.engines.redis.link import BROKEN, REFUSALS, Connection, NotSent
+from treadle.engines.redis.packing import Packed
 from treadle.model.interrupts import pass_on_interrupt
 
 FRESH_FOR = 0.5
@@ -46,7 +47,7 @@ class LoopPool:
         self._shutdown_hook: AsyncIterator[None] | None = None
         self.retired_at = 0.0  # Connections that were opened before this time are not used again.
 
-    async def send(self, request: bytes, replies: int, size: int, patience: float) -> list[Any]:
+    async def send(self, request: Packed, replies: int, size: int, patience: float) -> list[Any]:
         """Send packed commands and return their replies. The timeout is `patience`, plus time to move `size` bytes."""
         task = asyncio.current_task()
         assert task

@@ -7,40 +7,16 @@ import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeAlias
-
-import hiredis
+from typing import Any
 
 from treadle.engines.forks import reset_in_child
 from treadle.engines.redis.link import BROKEN, Connection, Link
 from treadle.engines.redis.loop_pool import FRESH_FOR, LoopPool
+from treadle.engines.redis.packing import Packed
 from treadle.model.interrupts import pass_on_interrupt
-
-Command: TypeAlias = tuple[str | bytes | int | float | memoryview, ...]
-
-_pack_text: Callable[[Command], bytes] = hiredis.pack_command  # type: ignore[assignment]
-_TEXT = frozenset({bytes, str, memoryview})
 
 # Freeing a parent's asyncio connections in its child would take them out of the selector that both still share.
 _inherited: list[object] = []
-
-
-def pack(command: Command) -> bytes:
-    """Encode a command in Redis's protocol.
-
-    Numbers are turned into text first. hiredis can do that, but crashes the process if a signal handler raises
-    meanwhile.
-    """
-    for word in command:
-        if type(word) is not bytes:
-            return _pack_text(tuple([word if type(word) in _TEXT else _as_text(word) for word in command]))
-    return _pack_text(command)
-
-
-def _as_text(word: Any) -> Any:
-    if isinstance(word, int):
-        return b"%d" % word
-    return float.__repr__(word) if isinstance(word, float) else word
 
 
 class Node:
@@ -89,11 +65,11 @@ class Node:
         except KeyError:
             return self._idle.setdefault(owner, [])
 
-    def send(self, request: bytes, replies: int, patience: float | None = None) -> list[Any]:
+    def send(self, request: Packed, replies: int, patience: float | None = None) -> list[Any]:
         """Send packed commands and return their replies. An error reply is returned in its place, not raised."""
         return self.read(self.write(request, patience), replies)
 
-    def write(self, request: bytes, patience: float | None) -> Link:
+    def write(self, request: Packed, patience: float | None) -> Link:
         """Send packed commands without reading the replies. The link belongs to the caller until it is passed to
         `read`.
         """
@@ -143,7 +119,7 @@ class Node:
         link.connect()
         return link
 
-    def asend(self, request: bytes, replies: int, size: int, patience: float | None = None) -> Any:
+    def asend(self, request: Packed, replies: int, size: int, patience: float | None = None) -> Any:
         """The asyncio form of `send`. It returns an awaitable."""
         loop = asyncio.get_running_loop()
         if self._connect_async is None:

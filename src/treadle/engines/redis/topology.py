@@ -16,7 +16,8 @@ from redis.crc import key_slot
 
 from treadle.engines.redis.credentials import Tokens
 from treadle.engines.redis.link import NotSent
-from treadle.engines.redis.node import Node, pack
+from treadle.engines.redis.node import Node
+from treadle.engines.redis.packing import pack
 from treadle.engines.urls import options_of, redact, timeout_of
 from treadle.model import limits
 from treadle.model.errors import InvalidOption

@@ -10,7 +10,7 @@ from treadle.engines.ops import Op
 from treadle.engines.pipes import PipeRef
 from treadle.engines.records import MAX_BATCH_JOBS, Details, Fence, OutputBlock, Query, StoredSchedule
 from treadle.engines.redis.engine import RedisEngine
-from treadle.engines.redis.node import Command
+from treadle.engines.redis.packing import Command
 from treadle.engines.transfer import JOBS_AT_ONCE, ExportedClaim, ExportedJob, JobSummary, KeptName
 
 _DETAILS = [field.name for field in structs.fields(Details)] + ["heads"]

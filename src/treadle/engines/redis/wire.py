@@ -11,7 +11,8 @@ from treadle.engines.ops import Blocking, Op, Request, Sleep, waiting_since
 from treadle.engines.records import ConditionFailed, MissingParent
 from treadle.engines.redis import scripts
 from treadle.engines.redis.link import Link, NotSent
-from treadle.engines.redis.node import Command, Node, pack
+from treadle.engines.redis.node import Node
+from treadle.engines.redis.packing import Command, Packed, pack
 from treadle.engines.redis.topology import Topology
 from treadle.model.errors import (
     DuplicateJob,
@@ -23,7 +24,7 @@ from treadle.model.errors import (
 )
 from treadle.model.interrupts import pass_on_interrupt
 
-_ASKING = pack((b"ASKING",))
+_ASKING = (b"ASKING",)
 _TRANSIENT = (
     exceptions.TryAgainError,
     exceptions.ClusterDownError,
@@ -48,7 +49,7 @@ class Send(Request):
     """A step that sends packed commands to one server, and gives their replies."""
 
     node: Node
-    request: bytes
+    request: Packed
     replies: int
     size: int
     patience: float | None = None
@@ -103,9 +104,7 @@ class Wire:
         ahead in the same round trip, and must be safe to repeat. `reply_bytes` allows an asyncio call time for a
         large reply.
         """
-        request = pack(command)
-        if before:
-            request = b"".join([*map(pack, before), request])
+        request = pack(*before, command)
         topology, now, since = self.topology, time.monotonic(), since or waiting_since.get()
         deadline, pause, redirect_to = (since or now) + self.timeout, 0.0, None
         in_doubt = logged_out = False  # `in_doubt` means that an earlier try may have run.
@@ -119,10 +118,13 @@ class Wire:
                     yield Blocking(topology.discover, max(deadline, time.monotonic() + self.timeout / 10))
                     patience = self._patience(deadline)
                     continue
-                size = len(request) + reply_bytes
+                size = sum(map(len, request)) + reply_bytes
                 if redirect_to:
-                    redirect_to, each = None, [_ASKING + pack(part) for part in (*before, command)]
-                    replies = yield Send(target, b"".join(each), 2 * len(each), size, patience)
+                    redirect_to, asked = (
+                        None,
+                        [each for part in (*before, command) for each in (_ASKING, part)],
+                    )
+                    replies = yield Send(target, pack(*asked), len(asked), size, patience)
                 else:
                     replies = yield Send(target, request, len(before) + 1, size, patience)
                 for reply in replies:
@@ -132,7 +134,7 @@ class Wire:
             except exceptions.NoScriptError:
                 assert script
                 command, script = (b"EVAL", script.source, *command[2:]), None  # EVAL also caches the script.
-                request = b"".join(map(pack, (*before, command)))
+                request = pack(*before, command)
                 continue
             except exceptions.AskError as redirect:
                 failure: BaseException = redirect
