@@ -46,13 +46,16 @@ _PROCEDURES = (
 )
 _BUSY_SLICE_MS = 10  # SQLite's own back-off grows to 100 ms, and would lose every race to a busy writer
 _LONG_LOCKED = 0.1
-_MAPPED_BYTES = 256 * 2**20  # so that a random read costs no system call
 _TRIM_EVERY = 0.1
 _CHECK_ROOM_EVERY, _PLENTY_OF_ROOM = 0.1, 2**30
 _FREE_PAGES_KEPT = 2**18  # bytes, for the rows and indexes that go with new data
 _PAGE_BYTES = 2048  # an enqueue writes and syncs five pages, whatever the size of its job
 _MEMORY_PAGE_BYTES = 8192
 WAL_LIMIT = 64 * 2**20
+# Jobs with many priorities are claimed from all over the file. With a larger cache and rarer checkpoints, a worker
+# reads each page once and writes it back once for many of its jobs. A producer's syncs are quicker on a short log.
+_FOR_WORKERS = f"PRAGMA cache_size=-16384; PRAGMA wal_autocheckpoint={WAL_LIMIT // 4 // _PAGE_BYTES};"
+_FOR_READERS = f"PRAGMA mmap_size={256 * 2**20};"  # A random read then costs no system call.
 
 
 class Database:
@@ -64,8 +67,8 @@ class Database:
         self.timeout = timeout
         self.address = f"sqlite:///{path}" if path else "memory://"
         self.durable = Channel(self, sync)
-        self.relaxed = Channel(self, "normal") if path else self.durable
-        self.reader = Channel(self, "normal", _MAPPED_BYTES) if path else self.durable
+        self.relaxed = Channel(self, "normal", _FOR_WORKERS) if path else self.durable
+        self.reader = Channel(self, "normal", _FOR_READERS) if path else self.durable
         self.reserve = Reserve(path) if path else None
         self._trim_at = self._check_room_at = 0.0
 
@@ -93,13 +96,13 @@ class Database:
             check_location(self.path)
         return GuardedConnection(str(self.path or ":memory:"))
 
-    def set_up(self, connection: GuardedConnection, sync: str, mapped: int) -> None:
+    def set_up(self, connection: GuardedConnection, sync: str, tuning: str) -> None:
         connection.wait_at_most(_BUSY_SLICE_MS)
         self._adopt(connection)
         read(
             connection,
             f"PRAGMA synchronous={sync}; PRAGMA fullfsync=ON; PRAGMA temp_store=MEMORY;"
-            f"PRAGMA cache_size=-4096; PRAGMA journal_size_limit={WAL_LIMIT // 8}; PRAGMA mmap_size={mapped};"
+            f"PRAGMA cache_size=-4096; PRAGMA journal_size_limit={WAL_LIMIT // 3}; {tuning}"
             + "".join(scripts.load(name, self.namespace) for name in _PROCEDURES),
         )
 
@@ -207,10 +210,10 @@ class Database:
 class Channel:
     """One connection, opened at first use and used by one thread at a time."""
 
-    def __init__(self, database: Database, sync: str, mapped: int = 0) -> None:
+    def __init__(self, database: Database, sync: str, tuning: str = "") -> None:
         self.lock = Mutex() if database.path else _in_memory
         self._database = database
-        self._settings = (sync, mapped)
+        self._settings = (sync, tuning)
         self._connection: GuardedConnection | None = None
         self._opened: list[GuardedConnection] = []  # This includes any that is still being set up.
         self._locked_since: float | None = None
