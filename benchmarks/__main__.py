@@ -39,7 +39,7 @@ def parse_options() -> argparse.Namespace:
     add("sections", nargs="*", metavar="SECTION", help="default: all")
     add("--only", nargs="+", metavar="CASE", help="default: all")
     add("--engines", nargs="+", choices=EVERY_ENGINE, default=EVERY_ENGINE)
-    add("--rounds", type=int, default=3, help="default: 3")
+    add("--rounds", type=int, default=5, help="default: 5")
     add("--scale", type=float, default=1, help="multiplies the sizes in the section together; default: 1")
     add("--peers", nargs="+", choices=PEERS, default=USUAL_PEERS, help=f"default: {' '.join(USUAL_PEERS)}")
     add(

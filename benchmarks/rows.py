@@ -27,6 +27,7 @@ class Row(Struct, omit_defaults=True):
     bound: str = ""
     note: str = ""
     peers: dict[str, float] = {}  # every peer that was measured, not only the best
+    spread: float | None = None  # half the range of Treadle's rounds, as a share of their median
     failed: bool = False
     section: str = ""
     case: str = ""
@@ -43,6 +44,10 @@ class Row(Struct, omit_defaults=True):
     @property
     def ratio(self) -> float | None:
         return None if self.ours is None or not self.theirs else self.ours / self.theirs
+
+    @property
+    def plus_or_minus(self) -> str:
+        return "" if self.spread is None else f" ±{self.spread:.0%}"
 
     @property
     def falls_short(self) -> bool:
@@ -65,7 +70,7 @@ class Row(Struct, omit_defaults=True):
     def cells(self) -> list[str]:
         ratio = "-" if self.ratio is None else times(self.ratio)
         target = "" if self.target is None else f"{'<=' if self.at_most else '>='} {self.target:g}x"
-        figures = figure(self.ours), self.against, figure(self.theirs)
+        figures = figure(self.ours) + self.plus_or_minus, self.against, figure(self.theirs)
         return [self.what, self.interface, self.engine, *figures, ratio, target, self.verdict]
 
 

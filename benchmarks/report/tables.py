@@ -77,8 +77,8 @@ def _figures(row: Row, beside: str = "") -> str:
     if row.ours is None:
         return "failed" if row.failed else "not measured"
     if row.ratio is None or row.against in FIXED:
-        return rounded(row.ours)
-    return f"{rounded(row.ours)} ({f'{times(row.ratio)} {beside}'.strip()})"
+        return rounded(row.ours) + row.plus_or_minus
+    return f"{rounded(row.ours)}{row.plus_or_minus} ({f'{times(row.ratio)} {beside}'.strip()})"
 
 
 def _cell(row: Row, notes: dict[str, int]) -> str:

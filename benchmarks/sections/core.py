@@ -2,11 +2,11 @@
 
 import statistics
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from benchmarks.cases import NO_ENGINE, Case, Plan
-from benchmarks.rows import DISK_SYNC, ROUND_TRIP, Row
+from benchmarks.rows import DISK_SYNC, Row
 from benchmarks.yardstick import trials
 from benchmarks.yardstick.contest import Contest, rivals
 from benchmarks.yardstick.stage import Workload
@@ -25,7 +25,7 @@ def drain(plan: Plan) -> Iterator[Row]:
     judged = {"enqueue": max, "drain": max} | ({"enqueue_cpu": min, "drain_cpu": min} if on_redis else {})
     contest = Contest([*ours, least, *rivals(plan)], backlog(), judged, plan.rounds)
     for each in ours:
-        yield contest.row("drain, jobs/s", each, "drain", 2 if on_redis else 8)
+        yield contest.row("drain, jobs/s", each, "drain", 2.5 if on_redis else 8)
         yield contest.row("bulk enqueue, jobs/s", each, "enqueue", 2)
     figure = partial(contest.figure, ours[0])
     yield Row("drain beside the floor, jobs/s", figure("drain"), "floor", contest.figure(least, "drain"))
@@ -55,7 +55,7 @@ def one(plan: Plan) -> Iterator[Row]:
             "one enqueue beside the floor, jobs/s", row.ours, "floor", contest.figure(least, "enqueue"), 0.8
         )
         return
-    for interface, target in {"sync": 0.85, "async": 1.1}.items():
+    for interface, target in {"sync": 0.95, "async": 1.1}.items():
         ours, alike = (
             treadle("redis", interface),
             [peer for peer in rivals(plan) if peer.interface == interface],
@@ -71,13 +71,13 @@ def enqueuers(plan: Plan) -> Iterator[Row]:
     yield contest.row("50 enqueuers at once, jobs/s", ours, "enqueue", 2.5)
 
 
-def start(plan: Plan) -> Iterator[Row]:
-    ours, least = treadle(plan.engine), floor(plan.engine)
-    contest = Contest([ours, least, *rivals(plan)], trials.start_delay, {"delay": min}, plan.rounds)
-    yield (row := contest.row("enqueue to start, ms", ours, "delay", 1, ROUND_TRIP))
-    yield Row(
-        "enqueue to start beside the floor, ms", row.ours, "floor", contest.figure(least, "delay"), 2, True
-    )
+def everyday(what: str, trial: Callable, name: str, most_of_floor: float, plan: Plan) -> Iterator[Row]:
+    """A cost on a nearly empty queue. SQLite has no quick peer, so there the target is set by the floor."""
+    ours, least, on_redis = treadle(plan.engine), floor(plan.engine), plan.engine == "redis"
+    contest = Contest([ours, least, *rivals(plan)], trial, {name: min}, plan.rounds)
+    yield (row := contest.row(what, ours, name, 1.1 if on_redis else None))
+    target, beside = None if on_redis else most_of_floor, what.replace(",", " beside the floor,")
+    yield Row(beside, row.ours, "floor", contest.figure(least, name), target, at_most=True)
 
 
 def footprint(plan: Plan) -> Iterator[Row]:
@@ -103,7 +103,8 @@ CASES = [
     Case("shard", shard, ("redis",)),
     Case("one", one),
     Case("enqueuers", enqueuers, ("redis",)),
-    Case("start", start),
+    Case("start", partial(everyday, "enqueue to start, ms", trials.start_delay, "delay", 1.15)),
+    Case("cpu", partial(everyday, "CPU at 900 jobs a second, µs a job", trials.steady_cpu, "cpu", 2)),
     Case("footprint", footprint),
     Case("idle", idle),
     Case("import", importing, NO_ENGINE),

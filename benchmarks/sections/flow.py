@@ -1,6 +1,7 @@
 """Limits, lanes and workflows, each beside plain jobs on the same engine."""
 
 import itertools
+import random
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -46,6 +47,12 @@ def in_lanes(url, jobs, lanes=10_000):
     return trial.drain(jobs)
 
 
+def prioritized(url, jobs):
+    trial, draw = Trial(url), partial(random.Random(0).randint, 1, 1000)
+    trial.task.enqueue_many(trial.task.using(priority=draw()).prepare(*ROW) for _ in range(jobs))
+    return trial.drain(jobs)
+
+
 def beside_blocked(url, blocked):
     trial = Trial(url)
     limited = trial.app.task(name="limited", limit=treadle.Limit(rate="1/h"))(lambda: None)
@@ -72,11 +79,13 @@ def limits(plan: Plan) -> Iterator[Row]:
             "plain": partial(Trial(url).plain, JOBS),
             "beside blocked": partial(beside_blocked(url, BLOCKED).plain, JOBS),
             "lanes": partial(in_lanes, url, JOBS // 2),
+            "priorities": partial(prioritized, url, JOBS // 2),
         }
         rates = medians(trials, plan.rounds)
     plain = ("plain jobs", rates["plain"])
     yield Row(f"drain beside {BLOCKED:,} blocked jobs, jobs/s", rates["beside blocked"], *plain, 0.9)
-    yield Row("drain of 10,000 lanes, jobs/s", rates["lanes"], *plain, round(1 / 3, 2))
+    yield Row("drain of 10,000 lanes, jobs/s", rates["lanes"], *plain, 0.5)
+    yield Row("drain with random priorities, jobs/s", rates["priorities"], *plain, 0.4)
 
 
 def gather(plan: Plan) -> Iterator[Row]:

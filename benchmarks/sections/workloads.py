@@ -29,8 +29,9 @@ def compete(
 
 def queue_bound(name: str, title: str, workload: Workload, plan: Plan) -> Iterator[Row]:
     contest, ours = compete(name, workload, plan, trials.backlog, "enqueue", "drain")
+    target = 2 if plan.engine == "redis" and name in ("1KiB", "10KiB") else 1
     bound = COPYING if workload.size >= trials.LARGE else ""
-    yield contest.row(f"{title}: bulk enqueue, jobs/s", ours, "enqueue", 1, bound)
+    yield contest.row(f"{title}: bulk enqueue, jobs/s", ours, "enqueue", target, bound)
     yield contest.row(f"{title}: drain, jobs/s", ours, "drain", 1 if bound else 2, bound)
 
 
@@ -47,7 +48,7 @@ def job_bound(name: str, title: str, workload: Workload, plan: Plan) -> Iterator
 
 def end_to_end(name: str, title: str, workload: Workload, plan: Plan) -> Iterator[Row]:
     contest, ours = compete(name, workload, plan, trials.live, "rate")
-    yield contest.row(f"{title}, jobs/s", ours, "rate", 1)
+    yield contest.row(f"{title}, jobs/s", ours, "rate", 2 if workload.send == "results" else 1.6)
 
 
 def one_at_a_time(name: str, title: str, workload: Workload, plan: Plan) -> Iterator[Row]:

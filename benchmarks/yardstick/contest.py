@@ -48,6 +48,7 @@ class Contest:
     def row(self, what: str, ours: System, name: str, target: float | None, bound: str = "") -> Row:
         """Treadle beside the best peer."""
         pick, peers = self._judged[name], self._peers(name)
+        rounds = [sample[name] for sample in self._samples[ours]]
         best = pick(peers, key=peers.get, default=None)
         return Row(
             what,
@@ -60,6 +61,7 @@ class Contest:
             bound=bound,
             note="; ".join(f"{peer} {note}" for peer, note in self.notes.items()),
             peers={peer.label: value for peer, value in peers.items()},
+            spread=(max(rounds) - min(rounds)) / 2 / median(rounds) if len(rounds) > 1 else None,
         )
 
     def _run(self, system: System, trial: Callable[[System], Mapping[str, float]]) -> None:

@@ -29,6 +29,7 @@ class Workload(NamedTuple):
 
     job: str = "plain"
     send: str = "bulk"
+    pause: float = 0.011  # seconds between paced jobs
     size: int = 16  # of the argument
     tasks: int = 1
     queues: int = 1

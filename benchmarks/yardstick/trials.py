@@ -10,7 +10,7 @@ from benchmarks.yardstick.systems import System
 
 SECONDS = 0.6  # that a trial's timed part should take
 LARGE = 2**20
-PACED_JOBS = 80
+PACED_JOBS, STEADY_JOBS = 80, 1500
 SETTLE, IDLE_WATCH = 2, 5
 
 
@@ -48,6 +48,19 @@ def start_delay(system: System) -> dict[str, float]:
     with Stage(system, Workload(send="paced"), PACED_JOBS) as stage:
         [sent], times = _send_live(stage)
         return {"delay": 1e3 * statistics.median(ran - at for ran, at in zip(times[1:], sent, strict=True))}
+
+
+def steady_cpu(system: System) -> dict[str, float]:
+    """The microseconds of the worker's and the store's CPU for each job, with a job every millisecond or so."""
+    with Stage(system, Workload(send="paced", pause=0.001), STEADY_JOBS) as stage:
+        [worker] = stage.start_workers()
+        stage.start_producers()
+        stage.wait_for_runs(1)
+        process = psutil.Process(worker.pid)
+        before = sum(process.cpu_times()[:2]) + stage.store_cpu()
+        stage.send()
+        stage.finish()
+        return {"cpu": 1e6 * (sum(process.cpu_times()[:2]) + stage.store_cpu() - before) / stage.jobs}
 
 
 def idle(system: System) -> dict[str, float]:

@@ -7,7 +7,7 @@ from msgspec import structs
 
 import treadle
 from treadle.engines.ops import Alarm, Sleep
-from treadle.engines.records import MICRO, Claims, Reply, line_of
+from treadle.engines.records import MICRO, Claims, Handover, Reply, line_of
 from treadle.model.jobs import State
 from treadle.worker.clock import Clock
 from treadle.worker.context import WorkerContext
@@ -70,6 +70,18 @@ class Rig:
             if (pause := self.dispatcher.step()) != 0:
                 return pause
         raise AssertionError("The dispatcher never waits.")
+
+    def hand_over(self, key, offer=None):
+        claims = Claims([key], [LINE], [b""], [key])
+        self.dispatcher.take_handover(Handover("worker", offer or len(self.sent), claims))
+
+    def claim_and_finish(self, key, **reply):
+        """Have a job arrive a millisecond from now, and end at once. Returns how long the dispatcher then waits."""
+        self.now += 0.001
+        self.dispatcher.wake()
+        self.settle_down({"jobs": [key], **reply})
+        self.finish(*self.start())
+        return self.settle_down()
 
     def start(self):
         runs = self.slots.take(False, 99)
@@ -274,3 +286,54 @@ def test_it_claims_nothing_during_a_pause_and_carries_on_after_it(rig):
     rig.now += 2
     rig.settle_down()
     assert [request.demand.jobs for request, _ in rig.sent] == [0, 2]
+
+
+def test_a_handover_starts_with_no_exchange_and_the_next_one_confirms_it(rig):
+    rig.settle_down()
+    rig.hand_over(7)
+    assert ([run.key for run in rig.start()], len(rig.sent)) == ([7], 1)
+    rig.dispatcher.wake()
+    rig.settle_down()
+    assert rig.sent[-1][0].accepted == [7]
+
+
+@pytest.mark.parametrize("reason", ["older offer", "stopping", "standby", "stale", "full"])
+def test_a_handover_that_the_worker_may_not_take_is_left_to_the_store(rig, reason):
+    rig.settle_down({"jobs": [1, 2]} if reason == "full" else {})
+    rig.start()
+    rig.dispatcher.wake()
+    rig.settle_down()
+    match reason:
+        case "stopping":
+            rig.dispatcher.stop_claiming()
+        case "standby":
+            rig.dispatcher.claim_until(0)
+        case "stale":
+            rig.dispatcher.session.in_sync = False
+    rig.hand_over(7, offer=1 if reason == "older offer" else None)
+    exchanges, rig.now = len(rig.sent), rig.now + 0.1
+    rig.settle_down()
+    assert 7 not in rig.dispatcher.claimed.runs and not rig.sent[-1][0].accepted
+    assert len(rig.sent) == exchanges + (reason != "older offer")
+
+
+def test_while_jobs_keep_coming_an_outcome_goes_with_the_next_claim(rig):
+    rig.settle_down()
+    pauses = [rig.claim_and_finish(key) for key in range(1, 6)]
+    assert pauses[1:] == pytest.approx([0.01] * 4)
+    assert (rig.reported(), len(rig.sent)) == ([1, 2, 3, 4], 7)
+    rig.dispatcher.leave(rig.now + 1)
+    assert rig.settle_down() is None and rig.reported() == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("sign", ["no job came", "awaited"])
+def test_outcomes_go_at_once_after_a_sign_that_something_waits_for_them(rig, sign):
+    rig.settle_down()
+    rig.claim_and_finish(1), rig.claim_and_finish(2)
+    rig.now += 0.011
+    rig.settle_down({"awaited": True, "jobs": [9]} if sign == "awaited" else {})
+    for run in rig.start():
+        rig.finish(run)
+    for key in (3, 4, 5):
+        rig.claim_and_finish(key)
+        assert rig.reported()[-1] == key

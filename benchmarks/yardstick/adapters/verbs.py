@@ -14,7 +14,7 @@ from typing import NamedTuple
 import probe
 from probe import trial
 
-CROWD, PAUSE, ALONE_FOR = 50, 0.011, 0.3
+CROWD, ALONE_FOR = 50, 0.3
 BATCH = max(1, min(1000, 2**23 // probe.SIZE))
 MIXED = trial.tasks > 1 or trial.queues > 1 or trial.priorities > 0
 
@@ -73,7 +73,7 @@ def _send(one, bulk, wait):
             _check(call, wait(one(call)))
     elif trial.verb == "paced":
         for call in calls:
-            time.sleep(PAUSE)
+            time.sleep(trial.pause)
             times.append(time.monotonic())
             one(call)
         return times[1:]
@@ -100,7 +100,7 @@ async def _asend(one, bulk, wait, opened):
                 _check(call, await wait(await one(call)))
         elif trial.verb == "paced":
             for call in calls:
-                await asyncio.sleep(PAUSE)
+                await asyncio.sleep(trial.pause)
                 times.append(time.monotonic())
                 await one(call)
             return times[1:]

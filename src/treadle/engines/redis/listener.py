@@ -54,7 +54,8 @@ def _relay(link: Link, prefix: bytes, inbox: bytes, wakeups: Wakeups, *, sharded
                 wakeups.hand_over(_handover_from(text))
             case [_, channel, line] if channel == work:
                 wakeups.work(line.decode())
-            case [_, channel, key] if channel == finished:
+            # A migration sends text on this channel, to stop the listeners of an older release.
+            case [_, channel, key] if channel == finished and key.isdigit():
                 wakeups.finished([int(key)])
 
 

@@ -1,0 +1,145 @@
+"""On Redis, an enqueue hands its job to a worker that has offered a free slot. No job is lost or repeated by that."""
+
+import threading
+from queue import SimpleQueue
+
+import pytest
+
+import treadle
+from tests.support import eventually
+from treadle.engines.ops import run
+from treadle.engines.records import BUSY_OFFER_LASTS, MICRO, Completions, Demand, Exchange, Gate, Report
+
+pytestmark = pytest.mark.parametrize("url", ["redis"], indirect=True)
+
+
+class Session:
+    """A worker's side of the protocol, driven by hand."""
+
+    def __init__(self, app):
+        self.engine, self.number, self.inbox = app.client.engine, 0, SimpleQueue()
+
+    def exchange(self, slots=2, gates=(), queues=None, completed=(), **request):
+        self.number += 1
+        demand = Demand(slots, slots, ["a", "b"], dict(gates), queues)
+        done = {"default\ta": Completions(list(completed), [b"\xc0"] * len(completed))} if completed else {}
+        exchange = Exchange(
+            "s", self.number, 600 * MICRO, demand, profile="{}", offer_for=60 * MICRO, **request
+        )
+        claims = run(self.engine.exchange(exchange, Report(done))).claims
+        return claims.keys if claims else []
+
+    def handed(self):
+        return self.inbox.get(timeout=10).claims.keys[0]
+
+    def states(self):
+        return {each.state.value: each.jobs for each in run(self.engine.tallies())[0]}
+
+
+@pytest.fixture
+def session(app):
+    session, subscribed = Session(app), threading.Event()
+    wakeups = session.engine.wakeups
+    with wakeups.on_handover("s", session.inbox.put), wakeups.on_work(lambda line: subscribed.set()):
+        assert subscribed.wait(10)
+        session.exchange(holding=[])
+        yield session
+
+
+def test_an_offer_takes_as_many_jobs_as_it_has_slots(app, session):
+    session.exchange(slots=1)
+    app.task_named("a").using(priority=3).enqueue("first"), app.task_named("a").enqueue()
+    handover = session.inbox.get(timeout=10)
+    assert (handover.offer, handover.claims.lines) == (2, ["default\ta"])
+    assert session.states() == {"processing": 1, "pending": 1}
+    (running,) = app.jobs("processing").items
+    assert (running.args, running.priority, running.worker) == (("first",), 3, "s")
+    assert [each.holds for each in run(session.engine.sessions())] == [1]
+
+
+def test_the_next_exchange_claims_a_job_again_unless_it_was_accepted(app, session):
+    app.task_named("a").enqueue()
+    key = session.handed()
+    app.task_named("a").enqueue()
+    assert session.exchange(accepted=[key], completed=[key])[0] > key
+    assert session.states() == {"completed": 1, "processing": 1}
+    assert [job.history for job in app.jobs("processing").items] == [[]]
+
+
+def test_after_a_lost_exchange_the_held_jobs_stand_in_for_the_accepted(app, session):
+    app.task_named("a").enqueue()
+    assert session.exchange(holding=[session.handed()]) == []
+    assert session.states() == {"processing": 1}
+
+
+@pytest.mark.parametrize(
+    "reason",
+    [
+        None,
+        "gate",
+        "task",
+        "queue",
+        "paused",
+        "earlier job",
+        "expired",
+        "busy",
+        "cancel",
+        "release",
+        "no listener",
+    ],
+)
+def test_a_job_stays_pending_if_a_handover_would_be_wrong(app, session, reason):
+    engine, task = session.engine, app.task_named("c" if reason == "task" else "a")
+    session.exchange(
+        gates={"a": Gate(no_prefetch=True)} if reason == "gate" else {},
+        queues=["x"] if reason == "queue" else None,
+    )
+    match reason:
+        case "paused":
+            app.queue().pause()
+        case "earlier job":
+            app.task_named("b").map([1, 2])
+        case "expired":
+            run(engine.advance_clock(61 * MICRO))
+        case "busy":
+            task.enqueue()
+            run(engine.advance_clock(BUSY_OFFER_LASTS))
+        case "cancel":
+            task.enqueue().cancel()
+        case "release":
+            run(engine.release("s", "", if_expired=False))
+        case "no listener":
+            engine._inbox = "inbox:nobody"
+            session.exchange()
+    assert task.enqueue().info().state == ("pending" if reason else "processing")
+
+
+def test_a_worker_runs_each_job_once_and_in_order_however_they_reach_it(app):
+    ran, handed = [], []
+    task = app.task(name="a")(lambda number: ran.append(number))
+    wakeups = app.client.engine.wakeups
+    hand_over = wakeups.hand_over
+    # Every third message is lost on its way.
+    wakeups.hand_over = lambda handover: handed.append(1) or len(handed) % 3 == 0 or hand_over(handover)
+    with app.worker(concurrency=1, lease=0.4):
+        for number in range(0, 60, 2):
+            jobs = [task.enqueue(number), task.enqueue(number + 1)]
+            assert [job.result(10) for job in jobs] == [None, None]
+    assert ran == list(range(60)) and len(handed) > 3
+
+
+def test_a_worker_that_is_stopping_takes_no_handover(app):
+    release = threading.Event()
+    slow, quick = app.task(name="slow")(lambda: release.wait(30)), app.task(name="quick")(lambda: None)
+    with app.worker() as worker:
+        held = slow.enqueue()
+        eventually(lambda: worker.describe()[0].busy)
+        worker.stop()
+        eventually(lambda: not worker._dispatcher.claiming)
+        late = quick.enqueue()
+        release.set()
+    assert (held.info().state, late.info().state, late.info().attempts) == (
+        "completed",
+        treadle.State.PENDING,
+        0,
+    )
