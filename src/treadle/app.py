@@ -74,6 +74,9 @@ class App(Decorators):
     modules in `include` to find their tasks. `keep` is a duration or a `Keep`, and bounds how long completed and
     cancelled jobs are kept. `outbox` is the URL of a PostgreSQL database in whose transactions jobs can be enqueued,
     for when the store is not that database. Any other option is a default for the app's tasks, such as `retries`.
+
+    `app.store` is the shared key-value store, `app.schedules` manages periodic jobs, and `app.limits` overrides limits
+    at run time.
     """
 
     def __init__(
@@ -215,6 +218,9 @@ class App(Decorators):
         """Make a generator a stream: one worker runs it, and its items become jobs of the tasks in `into`.
 
         An item that is a `NamedCall` goes only to the task that it names. Without `into`, that may be any task.
+
+        After an error of its source, the stream reconnects after `backoff`, which by default grows from 1 to 60
+        seconds.
         """
 
         def declare(function: SourceFunction) -> Stream:

@@ -73,6 +73,8 @@ class Schedules:
         """Declare a schedule in code, as `app.cron` and `app.every` do. Workers store it when they start.
 
         It replaces one from an earlier run of the same module that has its name, or is the same in every way.
+
+        It is internal.
         """
         rule = self.rule_of(schedule.cron, schedule.every, schedule.tz)
         spec = self._spec(rule, schedule.call, schedule.overlap, schedule.catch_up, declared=True)

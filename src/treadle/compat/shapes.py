@@ -23,7 +23,7 @@ class TaskStatus(StrEnum):
 
     @property
     def states(self) -> tuple[State, ...]:
-        """The states of the jobs that have this status."""
+        """The states of the jobs that have this status. It is internal."""
         return UNSTARTED if self is TaskStatus.PENDING else (State(self),)
 
 

@@ -14,7 +14,10 @@ class StorageStats(TypedDict):
 
 
 class Storage:
-    """Stores a Service's keys and values in its app's `Store`. It is `service.storage`."""
+    """Stores a Service's keys and values in its app's `Store`. It is `service.storage`.
+
+    Its `get`, `delete`, `exists`, `keys`, `ttl` and `size` are those of the `Store`.
+    """
 
     def __init__(self, store: Store) -> None:
         self._store = store

@@ -50,12 +50,15 @@ class Limit(Struct, frozen=True, kw_only=True):
 
     @property
     def rate_as_text(self) -> str | None:
-        """The rate in the form that JSON and a command line can carry."""
+        """The rate in the form that JSON and a command line can carry. It is internal."""
         starts, period = self.starts_and_period()
         return self.rate if self.rate is None or isinstance(self.rate, str) else f"{starts}/{period:f}s"
 
     def starts_and_period(self) -> tuple[int, float] | tuple[None, None]:
-        """Return the rate as a number of starts and a period in seconds, or `(None, None)` if there is no rate."""
+        """Return the rate as a number of starts and a period in seconds, or `(None, None)` if there is no rate.
+
+        It is internal.
+        """
         match self.rate:
             case None:
                 return None, None

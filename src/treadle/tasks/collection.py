@@ -67,7 +67,7 @@ class Tasks(Decorators):
         overlap: bool = False,
         catch_up: int = 1,
     ) -> None:
-        """Enqueue `call` at the times that match, once an app has added these tasks. It is as `App.cron`."""
+        """Enqueue `call` at the times that match, once an app has added these tasks. See `App.cron` for the options."""
         self._schedule(DeclaredSchedule(call, expression, None, tz, name, overlap, catch_up))
 
     def every(
@@ -79,7 +79,7 @@ class Tasks(Decorators):
         overlap: bool = False,
         catch_up: int = 1,
     ) -> None:
-        """Enqueue `call` at a fixed interval, once an app has added these tasks. It is as `App.every`."""
+        """Enqueue `call` at a fixed interval, once an app has added these tasks. See `App.every` for the options."""
         self._schedule(DeclaredSchedule(call, None, interval, None, name, overlap, catch_up))
 
     def is_in(self, registry: Registry) -> bool:

@@ -75,7 +75,7 @@ class JobFacts(Struct, eq=False):
 
     @property
     def history(self) -> History:
-        """The record of the job's earlier attempts, with counts of its failures and crashes."""
+        """The record of the job's earlier attempts, with counts of its failures and crashes. It is internal."""
         return History(self.details.history if self.details else "")
 
     @property

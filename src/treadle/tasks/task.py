@@ -116,7 +116,10 @@ class Enqueuer(Generic[P, R]):
         return self._noted(task, self.using, **using)
 
     def converting(self, mode: Mode) -> "Enqueuer[..., R]":
-        """Return the same task, but one that converts arguments from the form that JSON or a command line gives."""
+        """Return the same task, but one that converts arguments from the form that JSON or a command line gives.
+
+        It is internal.
+        """
         return self._noted(self._copy_with(self._placement, self._job_options, mode), self.converting, mode)
 
     def carrying(self, option: str, value: Any) -> "Enqueuer[P, R]":
@@ -153,7 +156,10 @@ class Enqueuer(Generic[P, R]):
         return self._noted(call, self.prepare, *args, **kwargs)
 
     def following(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Following[R]:
-        """Prepare a workflow step that gets the previous result and then these arguments. `Flow.then` uses it."""
+        """Prepare a workflow step that gets the previous result and then these arguments. `Flow.then` uses it.
+
+        It is internal.
+        """
         self._check()
         rest = self.signature.conform(args, kwargs, self._mode, skipped=1)
 

@@ -92,7 +92,10 @@ def _raised_gc_threshold(count: int) -> Iterator[None]:
 
 
 class Worker:
-    """Runs jobs until it is stopped. It can be used once."""
+    """Runs jobs until it is stopped. `app.worker()` returns one, which can be used only once.
+
+    Call `run` to work on this thread, or use the worker in `with` or `async with` to work in the background.
+    """
 
     def __init__(
         self,
@@ -150,19 +153,22 @@ class Worker:
         self._raise_error()
 
     def stop(self, grace: Duration | None = None) -> None:
-        """Claim no more, give running jobs `grace` to finish, and hand back the rest. It does not wait."""
+        """Stop claiming jobs, give running jobs `grace` to finish, and hand back the rest. This call does not wait."""
         self._shut_down_by(
             time.monotonic() + (self.settings.grace if grace is None else limits.seconds("grace", grace))
         )
 
     def note_group_signal(self) -> None:
-        """Say that a signal such as Ctrl-C has reached the jobs' subprocesses too, so that it costs no job a retry."""
+        """Say that a signal such as Ctrl-C has reached the jobs' subprocesses too, so that it costs no job a retry.
+
+        It is internal.
+        """
         # Otherwise it could claim such a job again before the supervisor's request to stop arrives.
         self._dispatcher.pause_claiming(_TIME_TO_HEAR_OF_STOP)
         self._settler.signalled_at = time.monotonic()
 
     def retire(self, reason: str) -> None:
-        """Claim no more, and stop once the running jobs have finished, however long they take."""
+        """Claim no more, and stop once the running jobs have finished, however long they take. It is internal."""
         if self._stop_by is None:
             if self.supervision:
                 self.supervision.retiring(reason)
@@ -175,7 +181,7 @@ class Worker:
         self._slots.resize(concurrency)
 
     def handle_command(self, command: str, value: int) -> None:
-        """Carry out a command from `app.fleet`."""
+        """Carry out a command from `app.fleet`. It is internal."""
         if command == "stop":
             self.stop()
         elif command == "concurrency":
@@ -184,7 +190,7 @@ class Worker:
             self._reporter.stacks.answer_soon()
 
     def describe(self) -> list[ProcessInfo]:
-        """Return this process's entry in the list of workers, with its running jobs."""
+        """Return this process's entry in the list of workers, with its running jobs. It is internal."""
         return [self._reporter.describe()]
 
     @property
@@ -199,20 +205,20 @@ class Worker:
 
     @property
     def claimed(self) -> int:
-        """How many jobs the worker has claimed so far."""
+        """How many jobs the worker has claimed so far. It is internal."""
         return self._dispatcher.claimed.total
 
     @property
     def awaits_results(self) -> bool:
-        """Whether any of its jobs is waiting for another job's result."""
+        """Whether any of its jobs is waiting for another job's result. It is internal."""
         return self._slots.any_lent
 
     def earliest_deadline(self) -> float:
-        """Return the monotonic time at which the first of the running jobs would time out."""
+        """Return the monotonic time at which the first of the running jobs would time out. It is internal."""
         return min((run.deadline for run in self._running.snapshot()), default=math.inf)
 
     def problems(self) -> list[str]:
-        """What is wrong, if anything."""
+        """Return a line of text for each thing that is wrong with the worker. The list is empty if it is healthy."""
         found = [f"job {run.id} ({run.task}) was asked to stop and has not" for run in self._watchdog.stuck]
         found += (
             f"too many jobs of {task} are waiting for results" for task in self._slots.tasks_at_wait_limit()
@@ -276,7 +282,10 @@ class Worker:
             raise self._error
 
     def fail(self, error: BaseException) -> None:
-        """Stop at once, because a thread or loop that the worker needs has died. `run` or `with` raises the error."""
+        """Stop at once, because a thread or loop that the worker needs has died. `run` or `with` raises the error.
+
+        It is internal.
+        """
         if self._error is None:
             self._error = error
             # Until it is ready, whoever starts the worker is still waiting, and gets the error at once.

@@ -17,9 +17,9 @@ from treadle.model.text import printable
 @click.argument("url")
 @click.argument("path", type=Path, required=False)
 @click.option("--parts", metavar="N", default=4, help="The most connections at once.")
-@click.option("--checksum", metavar="NAME:HEX", help="Such as sha256:9f86...")
-@click.option("--header", "-H", metavar="'NAME: VALUE'", multiple=True, help="Repeatable.")
-@click.option("--retries", metavar="N", default=5, help="More tries while it gets no further.")
+@click.option("--checksum", metavar="NAME:HEX", help="The expected checksum, such as sha256:9f86...")
+@click.option("--header", "-H", metavar="'NAME: VALUE'", multiple=True, help="A request header. Repeatable.")
+@click.option("--retries", metavar="N", default=5, help="How often to retry without progress.")
 @options.seconds("--timeout", "The silence after which a connection is given up.", 30)
 def download(url: str, path: Path | None, header: tuple[str, ...], **settings: Any) -> None:
     """Save a URL as a file, in parallel parts. Run it again to resume.

@@ -29,13 +29,17 @@ _LAYOUT_OPTIONS = ("format", "encoding", "delimiter", "decimal", "date_format", 
 @click.option("--at", metavar="TIME", help="Run no sooner than, say, 2030-01-31T09:00+01:00.")
 @click.option("--id", metavar="ID", help="The job's id.")
 @click.option(
-    "--on-conflict", type=click.Choice(get_args(Conflict)), help="If an unfinished job has that id."
+    "--on-conflict",
+    type=click.Choice(get_args(Conflict)),
+    help="What to do if an unfinished job has that id.",
 )
-@click.option("--header", "headers", metavar="NAME=VALUE", multiple=True, help="For the job. Repeatable.")
+@click.option(
+    "--header", "headers", metavar="NAME=VALUE", multiple=True, help="A header for the job. Repeatable."
+)
 @click.option("--tag", "tags", metavar="TAG", multiple=True, help="A tag for the job. Repeatable.")
-@click.option("--retries", type=int, metavar="N", help="Other retries than the task's.")
+@click.option("--retries", type=int, metavar="N", help="How many retries, in place of the task's.")
 @options.seconds("--timeout", "The longest that an attempt may run.")
-@click.option("--lane", metavar="NAME", help="Lanes take turns, and each has its own lane_limit.")
+@click.option("--lane", metavar="NAME", help="The job's lane, such as a tenant.")
 @click.option("--unique", metavar="KEY", help="Merge into an unstarted job with this key.")
 @click.option("--unique-args", is_flag=True, help="Like --unique, with the arguments as the key.")
 @options.seconds("--unique-for", "Keep the key for this long after the job completes.")

@@ -19,10 +19,10 @@ _any_state = click.argument("state", required=False)
 
 _PIPE_PARAMETERS = [
     click.Argument(["name"], metavar="PIPE"),
-    click.Option(["--states"], metavar="A,B", help="Its states. All four default to the stored pipe's."),
-    click.Option(["--prefix"], metavar="TEXT", help="The start of its keys."),
-    click.Option(["--postfix"], metavar="TEXT", help="The end of its keys."),
-    click.Option(["--collector"], metavar="STATE", help="Its first state."),
+    click.Option(["--states"], metavar="A,B", help="The pipe's states. By default the stored ones."),
+    click.Option(["--prefix"], metavar="TEXT", help="The start of its keys. By default the stored one."),
+    click.Option(["--postfix"], metavar="TEXT", help="The end of its keys. By default the stored one."),
+    click.Option(["--collector"], metavar="STATE", help="Its first state. By default the stored one."),
 ]
 
 
@@ -155,7 +155,7 @@ def drop(app: App, yes: bool, **pipe: Any) -> None:
 
 @commands.command()
 @click.argument("task")
-@click.option("--id", metavar="ID", help="Only this id's.")
+@click.option("--id", metavar="ID", help="Process only this id.")
 def process(app: App, task: str, id: str | None, **pipe: Any) -> None:
     """Give each id's collected members to a job of TASK."""
     jobs = _find(app, **pipe).process(calls.task_called(app, task), id)

@@ -64,8 +64,8 @@ def show(app: App, name: str, as_json: bool) -> None:
 @_name
 @click.argument("task")
 @calls.values
-@click.option("--cron", metavar="EXPRESSION", help="Such as '0 9 * * 1-5'.")
-@options.seconds("--every", "An interval instead.")
+@click.option("--cron", metavar="EXPRESSION", help="When to run, such as '0 9 * * 1-5'.")
+@options.seconds("--every", "Run at this interval, in place of --cron.")
 @click.option("--tz", metavar="ZONE", help="The zone of --cron. By default UTC.")
 @click.option("--overlap", is_flag=True, help="Run even if the last run is unfinished.")
 @click.option("--catch-up", metavar="N", default=1, help="How many missed ticks to run.")

@@ -19,7 +19,11 @@ from treadle.model.errors import StoreError
 @click.command(cls=TargetCommand)
 @click.option("--host", metavar="HOST", default="127.0.0.1", help="The address to listen on.")
 @click.option(
-    "--port", type=click.IntRange(0, 65_535), metavar="PORT", default=8379, help="0 is any free port."
+    "--port",
+    type=click.IntRange(0, 65_535),
+    metavar="PORT",
+    default=8379,
+    help="The port. 0 picks a free one.",
 )
 @click.option(
     "--workers",

@@ -41,8 +41,8 @@ from treadle.worker.telemetry.supervisor_reporter import reporting_on
     "--group", "-g", metavar="NAME", help="Join this group of the app, and take the defaults from it."
 )
 @click.option("--id", metavar="ID", help="Register under this id, and stay listed after stopping.")
-@options.seconds("--report-interval", "The time between reports on itself; 0 for none.", 1)
-@options.seconds("--lease", "The silence after which its jobs go to others.", 10)
+@options.seconds("--report-interval", "The time between the worker's status reports, or 0 for none.", 1)
+@options.seconds("--lease", "How long it may be silent before other workers take its jobs.", 10)
 @options.seconds("--grace", "The time that running jobs get to finish at shutdown.", 25)
 @click.option("--burst", is_flag=True, help="Exit once nothing is due or running.")
 @click.option("--max-jobs", type=int, metavar="N", help="Replace a process after this many jobs.")

@@ -23,7 +23,7 @@ def some_of(choices: type[StrEnum], flag: str, *names: str, about: str) -> Calla
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 yes = click.option("--yes", "-y", is_flag=True, help="Do not ask first. Only a terminal is ever asked.")
 force = click.option("--force", is_flag=True, help="Replace FILE if it exists.")
-order = click.option("--order", type=click.Choice(["desc", "asc"]), default="desc", help="Which way.")
+order = click.option("--order", type=click.Choice(["desc", "asc"]), default="desc", help="The sort order.")
 only_task = click.option("--task", "-t", metavar="TASK", help="Only this task's jobs.")
 only_queue = click.option("--queue", "-q", metavar="NAME", help="Only this queue's jobs.")
 only_tag = click.option("--tag", metavar="TAG", help="Only the jobs that have this tag.")
@@ -32,9 +32,13 @@ log_level = click.option(
     "--log-level",
     type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
     default="info",
+    help="The lowest level of message to log.",
 )
 log_format = click.option(
-    "--log-format", type=click.Choice(["text", "json"], case_sensitive=False), default="text"
+    "--log-format",
+    type=click.Choice(["text", "json"], case_sensitive=False),
+    default="text",
+    help="The format of log lines.",
 )
 
 

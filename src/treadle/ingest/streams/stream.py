@@ -97,7 +97,10 @@ class Stream:
         return self._definition.function(*cursor)
 
     def cursor_from(self, plain: Any) -> Any:
-        """Convert a cursor that came as JSON to the type that the generator function's annotation names."""
+        """Convert a cursor that came as JSON to the type that the generator function's annotation names.
+
+        It is internal.
+        """
         return None if plain is None else self._definition.signature.conform([plain], {}, Mode.PLAIN)[0][0]
 
     def _info(self) -> Op[StreamInfo]:
