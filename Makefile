@@ -14,9 +14,9 @@ SMOKE_TESTS := tests/lowest tests/postgres/test_transactions.py tests/codec test
 	tests/faults/test_shutdown.py::test_reload_follows_edits_and_outlives_a_broken_one \
 	$(patsubst %,tests/integrations/test_%.py,fastapi opentelemetry pytest sqlalchemy)
 
-.PHONY: test test-all test-3.14 test-lowest lint demo bench chaos lock redis postgres mongod chromium firefox nginx promtool
+.PHONY: test test-all test-3.14 test-lowest lint docs reference demo bench chaos lock redis postgres mongod chromium firefox nginx promtool
 
-test: lint test-all test-3.14 test-lowest
+test: lint docs test-all test-3.14 test-lowest
 
 test-all: $(VENV)/installed redis postgres mongod chromium firefox nginx promtool .venv-3.14/installed
 	$(call run_tests,$(VENV))
@@ -38,6 +38,15 @@ lint: $(VENV)/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/installed
+	$(BIN)/python -m docsite.stage
+	$(BIN)/zensical build --strict --clean
+	@echo "To read the site, run: $(BIN)/python -m http.server --bind 127.0.0.1 --directory build/site"
+
+# The tests fail if these pages are out of date.
+reference: $(VENV)/installed
+	$(BIN)/python -m docsite.reference
 
 demo: $(VENV)/installed
 	$(BIN)/python -m examples.index_stdlib enqueue

@@ -11,6 +11,7 @@ import pytest
 
 from benchmarks.harness import redis_server, running
 from benchmarks.postgres import NO_DURABILITY, postgres_server
+from docsite.stage import stage
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -77,3 +78,24 @@ def test_links_lead_to_files():
         for link in re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", BLOCK.sub("", page.read_text("utf-8")))
     ]
     assert links and not [link for link in links if not link.exists()]
+
+
+def test_the_index_lists_every_page():
+    docs = ROOT / "docs"
+    listed = {docs / link for link in re.findall(r"\]\((.*?)\)", (docs / "index.md").read_text("utf-8"))}
+    assert set(docs.rglob("*.md")) - listed - set(docs.glob("reference/api/*")) == {docs / "index.md"}
+
+
+def test_the_site_gets_a_page_for_each_linked_file_outside_the_manual(tmp_path):
+    (tmp_path / "docs").mkdir()
+    (tmp_path / "docs/index.md").write_text("[a](../NOTES.md#top) `[c](../NOTES.md)`")
+    (tmp_path / "NOTES.md").write_text("[home](docs/index.md) [code](example.py)")
+    (tmp_path / "example.py").write_text("print(1)\n")
+    stage(tmp_path, site := tmp_path / "staged")
+    assert (site / "index.md").read_text() == "[a](repository/NOTES.md#top) `[c](../NOTES.md)`"
+    assert (site / "repository/NOTES.md").read_text() == "[home](../index.md) [code](example.py.md)"
+    assert "print(1)" in (site / "repository/example.py.md").read_text()
+
+    (tmp_path / "example.py").unlink()
+    with pytest.raises(SystemExit, match=r"NOTES\.md links to example\.py"):
+        stage(tmp_path, site)

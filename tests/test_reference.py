@@ -1,6 +1,5 @@
-"""Checks the calls and commands in the manual's tables and set-ups, which no example runs, against the code."""
+"""Checks the generated references against the code, and the calls and commands in tables that no example runs."""
 
-import ast
 import inspect
 import re
 from functools import reduce
@@ -12,6 +11,9 @@ import treadle
 import treadle.moving
 import treadle.threads
 import treadle.web
+from docsite import api, commands, reference
+from docsite.api_layout import PAGES
+from tests.test_docstrings import public_objects
 from treadle.cli.program import program
 from treadle.compat.routes.tasks import FullSite
 from treadle.tasks.declaration import TaskOptions
@@ -57,28 +59,56 @@ def our_cells(page):
     return re.sub(r"^\|.*?\|", "", text, flags=re.M) if page == "coming-from.md" else text
 
 
-@pytest.mark.parametrize("page", ["api.md", "coming-from.md"])
-def test_calls_exist_with_these_parameters_and_defaults(page, owners):
-    calls = re.findall(r"`(?:@|raise |\w+ = )?(\w+)\.([\w.]+)(?:\((.*?)\))?[\w.]*`( †)?", our_cells(page))
+def test_the_generated_pages_are_up_to_date():
+    wanted = reference.pages()
+    stale = [
+        path.name for path, text in wanted.items() if not path.exists() or path.read_text("utf-8") != text
+    ]
+    assert not stale and set(reference.FOLDER.glob("api/*")) <= set(wanted), "Run `make reference`."
+
+
+def test_the_api_reference_has_every_public_class_and_function():
+    listed = {entry.value for page in PAGES for entry in page.entries}
+    public = {each for each in public_objects() if inspect.isclass(each) or inspect.isfunction(each)}
+    assert public - listed == set()
+
+
+def test_the_api_reference_shows_calls_as_users_make_them():
+    pages = api.pages()
+    assert "job.cancel() -> bool\nawait job.acancel() -> bool\n" in pages["api/job.md"]
+    assert (
+        "await tag.await_(timeout: float | timedelta | None = None) -> dict[State, int]"
+        in pages["api/job.md"]
+    )
+    assert "await task.aenqueue(*args: P.args, **kwargs: P.kwargs) -> Job[R]" in pages["api/enqueueing.md"]
+    assert "    debounce: float | timedelta | None = ...,\n" in pages["api/enqueueing.md"]
+    assert not re.findall(r"\bOp\[|\(self\b| at 0x|It is internal", "".join(pages.values()))
+
+
+def test_the_command_reference_has_every_command_and_flag():
+    sections = dict(re.findall(r"^#+ `treadle ([^`]+)`\n(.*?)(?=^#|\Z)", commands.page(), re.M | re.S))
+    for name in program.list_commands(None):
+        top = program.get_command(None, name)
+        for word, command in getattr(top, "commands", {"": top}).items():
+            flags = {flag for parameter in command.params for flag in parameter.opts if flag.startswith("--")}
+            if not command.hidden:
+                shown = re.findall(r"--[\w-]+", sections[f"{name} {word}".strip()])
+                assert flags - {"--url", "--namespace"} <= set(shown), (name, word)
+
+
+def test_calls_in_the_tables_for_other_libraries_exist_with_these_parameters(owners):
+    calls = re.findall(
+        r"`(?:@|raise |\w+ = )?(\w+)\.([\w.]+)(?:\((.*?)\))?[\w.]*`", our_cells("coming-from.md")
+    )
     assert len(calls) > 80
-    for owner, path, arguments, twin in calls:
+    for owner, path, arguments in calls:
         *steps, name = path.split(".")
-        holder = reduce(getattr, steps, owners[owner])
-        found = getattr(holder, name)
-        assert not twin or hasattr(holder, f"a{name}"), path
+        found = getattr(reduce(getattr, steps, owners[owner]), name)
         if not arguments or name in ("enqueue", "prepare", "Fail"):
             continue
-        parameters = inspect.signature(found).parameters
-        for argument in re.findall(r"(\w+)(?:=([^,]*))?", arguments):
-            word, default = argument
-            assert word in (OPTIONS[name].__annotations__ if name in OPTIONS else parameters), (path, word)
-            if default and page == "api.md":
-                assert parameters[word].default == ast.literal_eval(default), (path, word)
-
-
-def test_errors_exist():
-    names = re.findall(r"`(\w+)`", our_cells("api.md").partition("| About | Errors |")[2])
-    assert names and all(issubclass(getattr(treadle, name), treadle.TreadleError) for name in names)
+        parameters = OPTIONS[name].__annotations__ if name in OPTIONS else inspect.signature(found).parameters
+        for word in re.findall(r"(\w+)(?:=[^,]*)?", arguments):
+            assert word in parameters, (path, word)
 
 
 @pytest.mark.parametrize("page", ["coming-from.md", "deployment.md"])
@@ -93,27 +123,20 @@ def test_commands_exist_with_these_flags(page):
         assert set(re.findall(r"--[\w-]+", rest)) <= flags, rest
 
 
-def named_in(column, separator):
-    """The entries in a column of the table of names, written out."""
+def named_in(column):
+    """The entries in a column of the tables of names."""
     for row in re.findall(r"^\| (.*) \|$", read("names.md"), re.M):
-        whole = ""
-        for entry in re.findall(r"`(.*?)`", row.split("|")[column]):
-            whole = (
-                entry
-                if separator in entry or not whole
-                else f"{whole.rpartition(separator)[0]}{separator}{entry}"
-            )
-            yield whole
+        yield from re.findall(r"`(.*?)`", row.split("|")[column])
 
 
 def test_the_table_of_names_has_calls_that_exist(owners):
-    calls = [each.split(".") for each in named_in(0, ".")]
+    calls = [each.split(".") for each in named_in(0)]
     assert len(calls) > 60 and all(callable(reduce(getattr, steps, owners[owner])) for owner, *steps in calls)
 
 
 def test_the_table_of_names_has_every_command_of_a_group_and_none_that_is_missing():
     listed = set()
-    for entry in named_in(1, " "):
+    for entry in named_in(1):
         name, *words = entry.split()
         command = program.get_command(None, name)
         if hasattr(command, "commands"):
@@ -129,9 +152,9 @@ def test_the_table_of_names_has_every_command_of_a_group_and_none_that_is_missin
 
 def test_the_table_of_names_has_every_route_and_no_other():
     routes = {
-        f"{each.method} {each.path.removeprefix('/api/v1')}"
+        f"{each.method} {each.path.removeprefix('/api/v1').replace(':path', '')}"
         for group in route_groups(FullSite.extra_routes)
         for each in group.endpoints
-        if each.path.startswith("/api/v1/")
+        if each.path.startswith(("/api/v1/", "/storage/"))
     }
-    assert routes == {*named_in(2, "/"), "GET /jobs", "GET /workers", "GET /tasks"}
+    assert routes == {*named_in(2), "GET /jobs", "GET /workers", "GET /tasks"}

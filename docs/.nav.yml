@@ -1,0 +1,39 @@
+# The site's navigation. A pattern takes in the pages of its folder that are not named before it.
+nav:
+  - Home: index.md
+  - Getting started:
+      - getting-started/tutorial.md
+      - getting-started/*.md
+  - How-to guides:
+      - Jobs:
+          - guides/jobs/tasks.md
+          - guides/jobs/jobs.md
+          - Schedules and periodic jobs: guides/jobs/schedules.md
+          - guides/jobs/workflows.md
+          - guides/jobs/*.md
+      - Data:
+          - guides/data/store.md
+          - guides/data/*.md
+      - Integrations:
+          - guides/integrations/*.md
+      - Operations:
+          - guides/operations/workers.md
+          - guides/operations/deployment.md
+          - guides/operations/*.md
+  - Recipes:
+      - recipes/*.md
+  - Concepts:
+      - concepts/guarantees.md
+      - concepts/performance.md
+      - concepts/*.md
+  - Reference:
+      - Python API:
+          - Overview: reference/api.md
+          - reference/api/app.md
+          - reference/api/enqueueing.md
+          - reference/api/job.md
+          - reference/api/current-job.md
+          - reference/api/*.md
+      - reference/*.md
+  - Changelog: repository/CHANGELOG.md
+  - Contributing: repository/CONTRIBUTING.md

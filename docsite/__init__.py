@@ -1,0 +1,1 @@
+"""Writes the manual's generated pages, and builds its site."""
