@@ -22,9 +22,9 @@ def test_a_ring_reaches_every_watcher_of_the_namespace_once(tmp_path):
     assert rung() == [False] * 3
     for _ in range(1000):  # This is more than a socket holds.
         first.ring()
-    assert (rung(), rung()) == ([True, True, False], [False] * 3)
-    first.ring(own=False)
-    assert rung() == [False, True, False]
+    assert (rung(), rung()) == ([False, True, False], [False] * 3)
+    second.ring(own=False)
+    assert rung() == [True, False, False]
     for each in (first, second, other):
         each.unbind()
 

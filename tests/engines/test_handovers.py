@@ -1,16 +1,14 @@
-"""On Redis, an enqueue hands its job to a worker that has offered a free slot. No job is lost or repeated by that."""
+"""An enqueue hands its job to a worker that has offered a free slot. No job is lost or repeated by that."""
 
 import threading
 from queue import SimpleQueue
 
 import pytest
 
-import treadle
-from tests.support import eventually
 from treadle.engines.ops import run
 from treadle.engines.records import BUSY_OFFER_LASTS, MICRO, Completions, Demand, Exchange, Gate, Report
 
-pytestmark = pytest.mark.parametrize("url", ["redis"], indirect=True)
+pytestmark = pytest.mark.parametrize("url", ["redis", "postgres"], indirect=True)
 
 
 class Session:
@@ -114,7 +112,7 @@ def test_a_job_stays_pending_if_a_handover_would_be_wrong(app, session, reason):
     assert task.enqueue().info().state == ("pending" if reason else "processing")
 
 
-def test_a_worker_runs_each_job_once_and_in_order_however_they_reach_it(app):
+def test_a_worker_runs_each_job_once_although_handovers_are_lost(app):
     ran, handed = [], []
     task = app.task(name="a")(lambda number: ran.append(number))
     wakeups = app.client.engine.wakeups
@@ -126,20 +124,3 @@ def test_a_worker_runs_each_job_once_and_in_order_however_they_reach_it(app):
             jobs = [task.enqueue(number), task.enqueue(number + 1)]
             assert [job.result(10) for job in jobs] == [None, None]
     assert ran == list(range(60)) and len(handed) > 3
-
-
-def test_a_worker_that_is_stopping_takes_no_handover(app):
-    release = threading.Event()
-    slow, quick = app.task(name="slow")(lambda: release.wait(30)), app.task(name="quick")(lambda: None)
-    with app.worker() as worker:
-        held = slow.enqueue()
-        eventually(lambda: worker.describe()[0].busy)
-        worker.stop()
-        eventually(lambda: not worker._dispatcher.claiming)
-        late = quick.enqueue()
-        release.set()
-    assert (held.info().state, late.info().state, late.info().attempts) == (
-        "completed",
-        treadle.State.PENDING,
-        0,
-    )

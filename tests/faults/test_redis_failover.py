@@ -129,7 +129,7 @@ def test_wake_ups_stay_on_their_shard_and_follow_its_slot(bare_site):
     heard = []
 
     def listens(node):
-        return len(node.admin.execute_command("PUBSUB", "SHARDCHANNELS")) == 2
+        return len(node.admin.execute_command("PUBSUB", "SHARDCHANNELS")) == 3
 
     with site.app.client.engine.wakeups.on_work(heard.append):
         eventually(lambda: listens(source))

@@ -5,6 +5,8 @@
 
 import gzip
 import json
+import subprocess
+import sys
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from pathlib import Path
@@ -217,3 +219,13 @@ def test_another_namespace_keeps_its_own_data(url):
         assert (app.store.get("counter"), app.priority_queue("books").pop(10)) == ("other", ["other"])
         assert run(Shop(app), "default").count("other") == 1
         assert app.job("done").result(0) == "other"
+
+
+def test_a_backup_leaves_the_store_and_its_copy_in_the_old_format(release, tmp_path):
+    (store := tmp_path / "treadle.db").write_bytes(old := unzipped(release / "sqlite.db.gz"))
+    command = [sys.executable, "-m", "treadle", "backup", "copy.db", "--url", f"sqlite:///{store}"]
+    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+    user_version = slice(60, 64)  # of the file's header
+    assert (
+        store.read_bytes() == old and (tmp_path / "copy.db").read_bytes()[user_version] == old[user_version]
+    )

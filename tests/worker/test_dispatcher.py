@@ -1,6 +1,7 @@
 """The dispatcher alone, one step at a time: the clock is fake, the engine follows a script, and no job runs."""
 
 from collections import deque
+from contextlib import nullcontext
 
 import pytest
 from msgspec import structs
@@ -71,8 +72,8 @@ class Rig:
                 return pause
         raise AssertionError("The dispatcher never waits.")
 
-    def hand_over(self, key, offer=None):
-        claims = Claims([key], [LINE], [b""], [key])
+    def hand_over(self, key, offer=None, age=0):
+        claims = Claims([key], [LINE], [b""], [round((self.now - age) * MICRO)])
         self.dispatcher.take_handover(Handover("worker", offer or len(self.sent), claims))
 
     def claim_and_finish(self, key, **reply):
@@ -297,7 +298,7 @@ def test_a_handover_starts_with_no_exchange_and_the_next_one_confirms_it(rig):
     assert rig.sent[-1][0].accepted == [7]
 
 
-@pytest.mark.parametrize("reason", ["older offer", "stopping", "standby", "stale", "full"])
+@pytest.mark.parametrize("reason", ["older offer", "stopping", "standby", "stale", "full", "late", "locked"])
 def test_a_handover_that_the_worker_may_not_take_is_left_to_the_store(rig, reason):
     rig.settle_down({"jobs": [1, 2]} if reason == "full" else {})
     rig.start()
@@ -310,10 +311,13 @@ def test_a_handover_that_the_worker_may_not_take_is_left_to_the_store(rig, reaso
             rig.dispatcher.claim_until(0)
         case "stale":
             rig.dispatcher.session.in_sync = False
-    rig.hand_over(7, offer=1 if reason == "older offer" else None)
+    with rig.dispatcher._stepping if reason == "locked" else nullcontext():
+        rig.hand_over(7, offer=1 if reason == "older offer" else None, age=0.05 * (reason == "late"))
+    if reason != "older offer":
+        rig.hand_over(8)  # It must not get ahead of the first.
     exchanges, rig.now = len(rig.sent), rig.now + 0.1
     rig.settle_down()
-    assert 7 not in rig.dispatcher.claimed.runs and not rig.sent[-1][0].accepted
+    assert not {7, 8} & rig.dispatcher.claimed.runs.keys() and not rig.sent[-1][0].accepted
     assert len(rig.sent) == exchanges + (reason != "older offer")
 
 

@@ -25,7 +25,10 @@ MAX_CLAIM_BYTES = 16 * 2**20
 MAX_CLAIM_LINES = 200  # that one claim looks at, though it never stops in the middle of a queue
 MAX_PARENTS = 500
 # A running job may keep its worker from reading handovers, as by holding the GIL. So a busy worker's offer soon ends.
-BUSY_OFFER_LASTS = 50_000
+BUSY_OFFER_LASTS = 20_000
+MAX_OFFERED = 100
+# A larger claim shows that jobs come faster than exchanges, and handing those over one by one would cost more.
+MAX_CLAIM_BEFORE_OFFER = 1
 SUMMARY_BYTES = 300
 EXPIRED = 0
 GATHER = "treadle.gather"  # The built-in task that joins the results of a workflow's jobs.
@@ -463,6 +466,4 @@ class Reply(Struct):
     has_listeners: bool = False  # whether anybody listens to events
     cut: bool = False
     stopped_after: str | None = None
-    awaited: bool = (
-        False  # whether anything may have been waiting for a job of the report, if the engine can tell
-    )
+    awaited: bool = False  # whether anything may have waited for a reported job, if the engine knows

@@ -1,13 +1,14 @@
 """Jobs in PostgreSQL. Each method calls one function from `sql/`."""
 
+import secrets
 import time
 from collections.abc import Sequence
-from functools import partial
 from itertools import chain
 from typing import Any
 
 from msgspec import Struct, structs
 
+from treadle.engines.forks import reset_in_child
 from treadle.engines.keys import consecutive
 from treadle.engines.keyspace import SPACES
 from treadle.engines.ops import Op
@@ -111,7 +112,7 @@ class PostgresEngine(Engine):
     def __init__(self, url: str, namespace: str) -> None:
         self.wire = wire = Wire(Settings(url), schema_of(namespace))
         self.address, self.shared, self.file = wire.address, True, None
-        self.wakeups = Wakeups(partial(listen, wire))
+        self.wakeups = Wakeups(lambda wakeups: listen(wire, self._inbox, wakeups))
         self.keyspaces = {space: PostgresKeyspace(wire, space) for space in SPACES}
         self.priority_queues = PostgresPriorityQueues(wire)
         self.pipes = PostgresPipes(wire)
@@ -122,6 +123,10 @@ class PostgresEngine(Engine):
         self.lanes, self.failures = PostgresLanes(wire), PostgresFailures(wire)
         self._watch_again_at = self._rescan_at = 0.0
         self._pruned_until = 0
+        reset_in_child(self, PostgresEngine._new_inbox)
+
+    def _new_inbox(self) -> None:
+        self._inbox = f"treadle_{secrets.token_hex(16)}"
 
     def insert(self, jobs: NewJobs, condition: Condition | None = None) -> Op[Inserted]:
         placements, count = jobs.placements, len(jobs.bodies)
@@ -237,6 +242,9 @@ class PostgresEngine(Engine):
             blobs(results) if keys else None,
             as_json(report.settled) if report.settled else None,
             as_json(report.progress) if report.progress else None,
+            request.offer_for,
+            self._inbox,
+            numbers(request.accepted),
             decoder=_EXCHANGED,
         )
         reply.claims = claimed.claims(bodies) if claimed else None

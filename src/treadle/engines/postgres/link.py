@@ -179,15 +179,15 @@ class Link:
             raise psycopg.OperationalError("no answer in time")
         self._libpq.consume_input()
 
-    def notifications(self, timeout: float) -> list[str]:
-        """Return the payloads of the notifications that have arrived, after waiting this long if there are none."""
-        if not (payloads := self._parsed_notifications()) and Ready(self._libpq.socket, timeout).run():
+    def notifications(self, timeout: float) -> list[tuple[str, str]]:
+        """Return each notification's channel and payload, after waiting this long if none has arrived."""
+        if not (arrived := self._parsed_notifications()) and Ready(self._libpq.socket, timeout).run():
             self._libpq.consume_input()
-            payloads = self._parsed_notifications()
-        return payloads
+            arrived = self._parsed_notifications()
+        return arrived
 
-    def _parsed_notifications(self) -> list[str]:
-        return [notification.extra.decode() for notification in iter(self._libpq.notifies, None)]
+    def _parsed_notifications(self) -> list[tuple[str, str]]:
+        return [(each.relname.decode(), each.extra.decode()) for each in iter(self._libpq.notifies, None)]
 
     def is_sound(self) -> bool:
         """Whether the server is still there. It sends nothing to an idle connection, unless it is closing it."""

@@ -3,10 +3,13 @@
 import time
 from contextlib import closing
 
+from msgspec import json
+
 from treadle.engines.ops import run
 from treadle.engines.postgres.arguments import numbers
 from treadle.engines.postgres.link import Link
 from treadle.engines.postgres.wire import Wire
+from treadle.engines.records import Claims, Handover
 from treadle.engines.wakeups import Wakeups
 
 _RECONNECT_AFTER = 0.25
@@ -14,34 +17,50 @@ _LONGEST_WAIT = 0.5
 _QUICKEST_POLL, _SLOWEST_POLL = 0.005, 0.1
 
 
-def listen(wire: Wire, wakeups: Wakeups) -> None:
-    """Pass the namespace's wake-ups on to `wakeups` for as long as they are wanted, reconnecting after any failure."""
+def listen(wire: Wire, inbox: str, wakeups: Wakeups) -> None:
+    """Pass the namespace's wake-ups on to `wakeups` for as long as they are wanted, reconnecting after any failure.
+
+    `inbox` is the channel on which jobs are handed over to this process's workers.
+    """
     while wakeups.wanted():
         try:
             with closing(run(wire.connect())) as link:
                 if link.is_direct:
-                    _relay(link, wire, wakeups)
+                    _relay(link, wire, inbox, wakeups)
                     continue
             _poll(wire, wakeups)
         except Exception:  # Wake-ups may be lost, and the caller's next call reports the fault.
             time.sleep(_RECONNECT_AFTER)
 
 
-def _relay(link: Link, wire: Wire, wakeups: Wakeups) -> None:
+def _relay(link: Link, wire: Wire, inbox: str, wakeups: Wakeups) -> None:
     subscribe, patience = f'LISTEN "{wire.schema}"', wire.settings.timeout / 2
+    # This comes first, since the server shows a connection's last statement to those who monitor it.
+    run(
+        link.run_script(
+            f"LISTEN {inbox}; SELECT pg_advisory_lock_shared(hashtextextended('{inbox}', 0))", patience
+        )
+    )
     run(link.run_script(subscribe, patience))
     wakeups.work()  # Anything before the subscription was missed, so everybody must look again.
     wakeups.finished(wakeups.awaited())
     while wakeups.wanted():
-        for payload in link.notifications(_LONGEST_WAIT):
+        for channel, payload in link.notifications(_LONGEST_WAIT):
             kind, _, subject = payload.partition(" ")
-            if kind == "work":
+            if channel == inbox:
+                wakeups.hand_over(_handover_from(subject))
+            elif kind == "work":
                 wakeups.work(subject)
             else:
                 wakeups.finished(map(int, subject.split()))
         if time.monotonic() > link.used_at + patience:
             # This fails if the server has gone silent or been demoted.
             run(link.run_script(subscribe, patience))
+
+
+def _handover_from(message: str) -> Handover:
+    session, offer, key, created, line, body = json.decode(message)
+    return Handover(session, offer, Claims([key], [line], [bytes.fromhex(body)], [created]))
 
 
 def _poll(wire: Wire, wakeups: Wakeups) -> None:

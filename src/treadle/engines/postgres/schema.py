@@ -14,19 +14,8 @@ TOKEN_ROUND = 2**16  # A connection tidies up after others once in this many wri
 
 _FOLDER = Path(__file__).with_name("sql")
 _FILES = (
-    *(
-        "schema",
-        "tables",
-        "calls",
-        "primitives",
-        "lifecycle",
-        "change",
-        "insert",
-        "quotas",
-        "claim",
-        "exchange",
-        "upkeep",
-    ),
+    *("schema", "tables", "calls", "primitives", "lifecycle", "change", "offers", "insert"),
+    *("quotas", "claim", "exchange", "upkeep"),
     *("reads", "control", "transfer", "keyspace", "priority_queues", "pipes", "outbox", "checkup"),
 )
 _LONGEST_NAME = 63
@@ -83,6 +72,7 @@ _CONSTANTS = {
     "RECEIPTS_KEPT": 16,  # A connection deletes its receipts this many at a time.
     "BLOCK_BITS": 8,  # A block is 256 neighbouring keys.
     "SHORT_BYTES": 1000,
+    "HANDOVER_BYTES": 2048,  # of a job's line and body. A notification holds 8,000, and escapes can double them.
     # These bound the work of one write, so that no write holds its lock for long.
     "TIMERS_AT_ONCE": 500,
     "JOBS_AT_ONCE": 200,

@@ -11,7 +11,7 @@ import apsw
 
 from treadle.engines.admin import Admin
 from treadle.engines.sqlite import scripts
-from treadle.engines.sqlite.database import WAL_LIMIT, read
+from treadle.engines.sqlite.database import WAL_LIMIT, Database, read
 from treadle.engines.sqlite.migrations import read_schema
 from treadle.engines.sqlite.transfer import SQLiteTransfer
 from treadle.model.errors import InvalidOption, StoreError
@@ -72,7 +72,7 @@ class SQLiteAdmin(SQLiteTransfer, Admin):
             raise InvalidOption(f"{target} exists. Name another file, or add --force to replace it.")
         try:
             with tempfile.TemporaryDirectory(prefix=f"{target.name}.", dir=target.parent) as folder:
-                database.reader.use(_copy, partial := Path(folder, target.name))
+                _copy(database, partial := Path(folder, target.name))
                 shutil.copymode(database.path, partial)
                 with partial.open("r+b") as written:
                     os.fsync(written.fileno())
@@ -82,12 +82,20 @@ class SQLiteAdmin(SQLiteTransfer, Admin):
         return database.path
 
 
-def _copy(source: apsw.Connection, file: Path) -> None:
+def _copy(database: Database, file: Path) -> None:
+    """Copy the file through a plain connection, since the engine's own would migrate it before there is a backup."""
     try:
-        with closing(apsw.Connection(str(file))) as copy, copy.backup("main", source, "main") as backup:
-            backup.step()  # One step copies it all, since a write between steps would restart the copy.
+        with (
+            closing(apsw.Connection(str(database.path), flags=apsw.SQLITE_OPEN_READWRITE)) as source,
+            closing(apsw.Connection(str(file))) as copy,
+        ):
+            source.set_busy_timeout(round(1000 * database.timeout))
+            with copy.backup("main", source, "main") as backup:
+                backup.step()  # One step copies it all, since a write between steps would restart the copy.
     except apsw.FullError:
         raise StoreError("The backup's disk is full.") from None
+    except apsw.Error as error:
+        raise database.explain(error) from error
 
 
 def _megabytes(size: int) -> str:

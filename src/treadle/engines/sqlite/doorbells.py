@@ -1,7 +1,7 @@
 """Tells the watchers of a SQLite file to look at it now, which SQLite itself cannot do.
 
 Each watcher binds a datagram socket with an abstract name, which needs no file and vanishes with its process. A writer
-sends an empty datagram to each. Only Linux has such names, and they do not reach into another container's network.
+sends a datagram to each. Only Linux has such names, and they do not reach into another container's network.
 So a ring is only a hint, and watchers also poll.
 """
 
@@ -20,6 +20,7 @@ from treadle.model.interrupts import pass_on_interrupt
 
 _SEARCH_EVERY = 0.1  # A writer finds a new watcher within this many seconds.
 _MOST_SOCKETS = 32
+_FROM_HERE, _FROM_ELSEWHERE = b"0", b"1"
 
 
 class Doorbells:
@@ -56,13 +57,23 @@ class Doorbells:
             try:
                 with _new_socket() as sender:
                     self._in_use = [
-                        name for name in self._in_use if name == skipped or _reaches(sender, name)
+                        name for name in self._in_use if name == skipped or self._reaches(sender, name)
                     ]
             except OSError as error:
                 pass_on_interrupt(error)
 
+    def _reaches(self, sender: socket.socket, name: str) -> bool:
+        """Ring one doorbell, and return whether a watcher has it."""
+        try:
+            sender.sendto(_FROM_HERE if name == self._own_name else _FROM_ELSEWHERE, name)
+        except BlockingIOError:  # It has rings that it has yet to read.
+            pass
+        except ConnectionRefusedError:
+            return False
+        return True
+
     def wait(self, timeout: float, *, for_others: bool) -> bool:
-        """Wait for a ring, and return whether one came. Without `for_others`, only this process can ring."""
+        """Wait for a ring, and return whether another process rang. Without `for_others`, none can."""
         if not for_others:
             self.unbind()
         elif not self._receiver and time.monotonic() > self._bound_at + _SEARCH_EVERY:
@@ -70,7 +81,8 @@ class Doorbells:
         if self._receiver:
             return _wait_for_datagram(self._receiver, timeout)
         self._alarm.timeout = timeout
-        return self._alarm.run()
+        self._alarm.run()
+        return False
 
     def unbind(self) -> None:
         receiver, self._receiver, self._own_name = self._receiver, None, None
@@ -95,25 +107,13 @@ def _new_socket() -> socket.socket:
     return made
 
 
-def _reaches(sender: socket.socket, name: str) -> bool:
-    """Ring one doorbell, and return whether a watcher has it."""
-    try:
-        sender.sendto(b"", name)
-    except BlockingIOError:  # It has rings that it has yet to read.
-        pass
-    except ConnectionRefusedError:
-        return False
-    return True
-
-
 def _wait_for_datagram(receiver: socket.socket, timeout: float) -> bool:
     """Wait for a ring, and then discard any others, since one look answers them all."""
     rung = False
     try:
         receiver.settimeout(timeout)
         while True:
-            receiver.recv(1)
-            rung = True
+            rung |= receiver.recv(1) == _FROM_ELSEWHERE
             receiver.setblocking(False)
     except OSError:  # The time is up, no ring is left, or a fork has closed the socket.
         return rung

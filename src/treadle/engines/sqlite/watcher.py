@@ -21,8 +21,9 @@ _FLOOD_LASTS = 0.02
 class Watcher:
     """Looks for new work and for the end of awaited jobs.
 
-    It polls slowly for as long as each change comes with a ring. Otherwise it polls often just after a change, and less
-    often when idle. It also does so while work comes faster than it looks, since rings would then slow the writers.
+    It polls slowly for as long as each change comes with another process's ring. Otherwise it polls often just after a
+    change, and less often when idle. It also does so while work comes faster than it looks, since rings would then
+    slow the writers.
     """
 
     def __init__(self, database: Database) -> None:

@@ -49,7 +49,7 @@ class Outcomes(Struct, frozen=True):
 class ClaimedJobs:
     """Turns claims into runs for the slots, and settled runs into reports.
 
-    Only the dispatcher changes `runs`. Other threads may read it, through a copy.
+    `runs` changes only under the dispatcher's lock. Other threads may read it, through a copy.
     """
 
     def __init__(

@@ -85,6 +85,7 @@ class Dispatcher:
         self._report_delay = ReportDelay()
         self._requested = ops.Alarm()  # It rings with `alarm` for a request, but not when a job ends.
         self._stepping = threading.Lock()
+        self._handover_error: Exception | None = None
         self._last_sent = 0.0
         self._unannounced: Exchanged | None = None
 
@@ -165,25 +166,36 @@ class Dispatcher:
             self.wake()
 
     def take_handover(self, handover: Handover) -> None:
-        """Start a job that the store has handed over. The next exchange puts back any job that is not taken here."""
-        if not self.session.still_offers(handover) or not self._stepping.acquire(timeout=_HANDOVER_PATIENCE):
+        """Start a job that the store has handed over, or else ask for the exchange that puts it back."""
+        if not self.session.still_offers(handover):
             return
-        try:
-            if self._jobs_wanted() and self.session.accept(handover):
-                now = self._clock.monotonic()
-                self.claimed.start(
-                    IncomingClaims(handover.claims, self._demands.tasks, {}, self._last_sent, now)
-                )
-                self._report_delay.note_arrival(now)
-            else:
-                self.session.withdraw_offer()
-            if self._slots.free < self._waiting or not self.session.still_offers(handover):
-                self.wake()  # The job has no slot, so it may have to go to another worker.
-        finally:
-            self._stepping.release()
+        is_taken = False
+        if self._stepping.acquire(timeout=_HANDOVER_PATIENCE):
+            try:
+                is_taken = self._start_handover(handover)
+            except Exception as error:  # The listener would take it for a broken connection.
+                self._handover_error = error
+            finally:
+                self._stepping.release()
+        if not is_taken and self.session.still_offers(handover):
+            self.session.withdraw_offer()
+            self.wake()
+
+    def _start_handover(self, handover: Handover) -> bool:
+        # A message that was held up may be of a job that has since been cancelled, or whose queue is now paused.
+        is_fresh = handover.claims.created[0] / MICRO > self._clock.now() - HAND_BACK_AFTER
+        has_slot = self._slots.free > self._waiting and self._jobs_wanted()
+        if not (is_fresh and has_slot and self.session.accept(handover)):
+            return False
+        now = self._clock.monotonic()
+        self.claimed.start(IncomingClaims(handover.claims, self._demands.tasks, {}, self._last_sent, now))
+        self._report_delay.note_arrival(now)
+        return True
 
     def _step_until_idle(self) -> float | None:
         with self._stepping:
+            if self._handover_error:
+                raise self._handover_error
             while (pause := self.step()) == 0:
                 pass
             return pause

@@ -18,9 +18,8 @@ class ReportDelay:
     def __init__(self) -> None:
         self.until = -math.inf
         self._last_arrival = -math.inf
-        self._gap: float | None = (
-            None  # between the last two arrivals, if a job has come since the last exchange
-        )
+        # The time between the last two arrivals, if a job has come since the last exchange.
+        self._gap: float | None = None
         self._off_until = -math.inf
 
     def note_arrival(self, now: float) -> None:

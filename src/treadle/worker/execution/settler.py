@@ -39,6 +39,7 @@ log = logging.getLogger("treadle")
 
 _TIME_TO_HANDLE_SIGNAL = 0.5
 _SIGNAL_WINDOW = 2.0  # seconds in which a job may fail because of a signal
+_BETWEEN_TRIES, _LATEST_TRY = 0.01, 600.0  # seconds, for jobs that wait for a deploy
 _MAY_BE_ONE_ITEM = (Outcome.FAILED, Outcome.TIMED_OUT, Outcome.CANCELLED)
 
 
@@ -57,6 +58,7 @@ class Settler:
         self._clock = context.clock
         self._loop = context.loop
         self._paused_lanes = context.paused_lanes
+        self._last_try = 0.0
         self.batches = Batches(context.slots)
 
     def settle(self, run: Run, outcome: Returned) -> None:
@@ -123,6 +125,8 @@ class Settler:
             return self._handed_back(run, began=bool(run.started) and run.stop_reason is not None)
         if verdict.outcome is Outcome.FAILED and self._follows_group_signal(run, error):
             verdict = Verdict(Outcome.INTERRUPTED, 0)  # The signal has probably ended its subprocesses.
+        if verdict.mismatched_since and verdict.delay:
+            verdict = structs.replace(verdict, delay=max(verdict.delay, self._wait_for_next_try(now)))
         history, started = run.history, run.started + self._clock.offset
         entry = Entry(verdict.outcome, self._session, started, now, verdict.error, verdict.traceback)
         entry.mismatched_since, entry.ended_turns = verdict.mismatched_since, verdict.ended_turns
@@ -138,6 +142,11 @@ class Settler:
         if settlement.state is State.FAILED and self._registry.failure_hooks:
             self._call_failure_hooks(run, settlement, error)
         return settlement
+
+    def _wait_for_next_try(self, now: float) -> float:
+        """Space out the jobs that wait for a deploy. They come back ahead of newer jobs, so many would starve those."""
+        self._last_try = min(max(self._last_try, now) + _BETWEEN_TRIES, now + _LATEST_TRY)
+        return self._last_try - now
 
     def _follows_group_signal(self, run: Run, error: BaseException) -> bool:
         """Whether the job has failed just after a signal reached the worker's whole process group."""

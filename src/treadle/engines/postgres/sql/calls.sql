@@ -42,7 +42,10 @@ END $$;
 -- A procedure that commits cannot have a search path of its own, so this one names its schema.
 CREATE PROCEDURE finish_write(INOUT _reply bytea, _opened bigint, _token bigint)
 LANGUAGE plpgsql AS $$
-DECLARE _ignored text;  -- An assignment is quicker than PERFORM.
+DECLARE
+  _ignored text;  -- An assignment is quicker than PERFORM.
+  _inbox text := current_setting('treadle.inbox', true);
+  _handover text := current_setting('treadle.handover', true);
 BEGIN
   IF _token IS NOT NULL THEN
     INSERT INTO $SCHEMA.receipts (opened, token, reply) VALUES (_opened, _token, _reply);
@@ -53,6 +56,10 @@ BEGIN
   _ignored := set_config('synchronous_commit', 'off', true);
   COMMIT;
   _ignored := setval('$SCHEMA.flushes', 1);
+  IF _handover <> '' THEN  -- The job may start only now. If a crash had undone its enqueue, it would run twice.
+    COMMIT;
+    _ignored := set_config('synchronous_commit', 'off', true) || pg_notify(_inbox, _handover)::text;
+  END IF;
 END $$;
 
 -- Changing this sequence is the cheapest way to make a transaction wait for the disk.

@@ -116,9 +116,11 @@ END $$;
 -- the claimed jobs beside it. An argument is NULL if the worker has nothing of its kind to say.
 CREATE FUNCTION exchange(
   _session text, _number bigint, _lease bigint, _demand json, _holding bigint[], _profile text,
-  _completed bigint[], _results bytea[], _settled json, _progress json
+  _completed bigint[], _results bytea[], _settled json, _progress json, _offer_for bigint, _inbox text, _accepted bigint[]
 ) $WRITES AS $$
-DECLARE _now bigint := begin_write($JOBS_AREA); _is_synced boolean; _revoked bigint[]; _more boolean; _claim claim; _reply json;
+DECLARE
+  _now bigint := begin_write($JOBS_AREA); _is_synced boolean; _handed bigint[]; _revoked bigint[]; _more boolean;
+  _claim claim; _reply json;
 BEGIN
   INSERT INTO sessions AS old VALUES (_session, _number, _now + _lease)
   ON CONFLICT (name) DO UPDATE SET number = _number, expires = excluded.expires WHERE old.number < _number
@@ -135,9 +137,12 @@ BEGIN
   IF _settled IS NOT NULL THEN
     PERFORM settle(_session, ARRAY(SELECT json_populate_recordset(NULL::settlement, _settled)), '', _now);
   END IF;
-  IF _holding IS NOT NULL THEN
+  _handed := end_offer(_session);
+  IF _holding IS NOT NULL THEN  -- It may follow a request that was lost along with its `_accepted`.
     _revoked := resync(_session, _holding, _profile, _now);
     _is_synced := true;
+  ELSIF NOT _handed <@ _accepted THEN
+    PERFORM requeue(_session, ARRAY(SELECT key FROM unnest(_handed) AS key WHERE key <> ALL(_accepted)), '', _now);
   END IF;
   IF EXISTS (
     SELECT FROM details WHERE timer <= _now UNION ALL SELECT FROM lanes WHERE timer <= _now
@@ -148,11 +153,12 @@ BEGIN
   _more := do_chores(_now);
   IF _is_synced AND _demand IS NOT NULL THEN
     _claim := claim(_session, _now, _demand::jsonb);
+    PERFORM make_offer(_session, _number, _demand::jsonb, cardinality(_claim.keys), _offer_for, _inbox, _now) WHERE _offer_for > 0;
   END IF;
 
   SELECT json_strip_nulls(json_build_object(
     'now', _now, 'stale', NOT _is_synced, 'more', _more, 'revoked', _revoked,
-    'cut', _claim.cut, 'stopped_after', _claim.stopped_after,
+    'awaited', _completed IS NOT NULL AND (SELECT watched_until > now() FROM meta), 'cut', _claim.cut, 'stopped_after', _claim.stopped_after,
     'throttled', coalesce(_claim.wake, lane_timer) IS NOT NULL,
     'next_due', least(_claim.wake, lane_timer, (SELECT min(timer) FROM details), (SELECT min(until) FROM paused_lanes)),
     'next_tick', (SELECT min(due) FROM schedules),
@@ -183,6 +189,7 @@ BEGIN
     IF cardinality(_keys) > $JOBS_AT_ONCE THEN
       RETURN reply('false');
     END IF;
+    PERFORM end_offer(_session);
     DELETE FROM sessions WHERE name = _session;
   END IF;
   RETURN reply('true');

@@ -46,13 +46,15 @@ BEGIN
 END $$;
 
 -- Does what `insert_plain` does for one job, in far fewer steps if the job goes behind others and nobody listens.
+-- A job that would be the first of its line is handed to an idle worker, if there is one.
 CREATE FUNCTION insert_one(_name text, _priority bigint, _body bytea) $WRITES AS $$
 DECLARE _now bigint := begin_write($JOBS_AREA); _line int; _key bigint;
 BEGIN
   SELECT line INTO _line FROM fronts
   WHERE line = (SELECT line FROM lines WHERE name = _name) AND rank <= -_priority AND NOT EXISTS (SELECT FROM listeners);
   IF NOT FOUND THEN
-    RETURN insert_plain(_name, _priority, ARRAY[_body]);
+    _key := CASE WHEN octet_length(_name) + octet_length(_body) <= $HANDOVER_BYTES THEN hand_over(_name, _priority, _body, _now) END;
+    RETURN CASE WHEN _key IS NULL THEN insert_plain(_name, _priority, ARRAY[_body]) ELSE reply(to_json(_key)) END;
   END IF;
   _key := new_keys(1, _now);
   INSERT INTO jobs VALUES (_key, _now, -_priority, _line, _body);

@@ -92,7 +92,7 @@ end
 -- First, apply what the worker reports.
 if next(progress) then load_slow_path().save_progress(request.session, progress) end
 complete()
-local awaited = slow_path ~= nil -- Only a plain job that nobody waits for completes without the slow path.
+local awaited = slow_path ~= nil -- A job that anything waits for always completes on the slow path.
 if settled[1] then load_slow_path().settle(request.session, settled) end
 if offer then end_offer(request, handed) end
 local revoked = {}

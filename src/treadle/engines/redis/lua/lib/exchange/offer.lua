@@ -4,14 +4,11 @@
 --#include lib/jobs/records
 --#include lib/exchange/slow_path
 
-local MOST_OFFERED = 100
-
--- Offers the slots that a claim of `claimed` jobs has left free. A claim of several jobs shows that they come faster than
--- exchanges do, and handing those over one by one would cost more than claiming them together.
+-- Offers the slots that a claim of `claimed` jobs has left free.
 local function make_offer(request, claimed, inbox)
   local demand, tasks = request.demand, {}
-  local slots = math.min(math.min(demand.jobs, demand.slots) - claimed, MOST_OFFERED)
-  if claimed > 1 or slots < 1 then return end
+  local slots = math.min(math.min(demand.jobs, demand.slots) - claimed, $MAX_OFFERED)
+  if claimed > $MAX_CLAIM_BEFORE_OFFER or slots < 1 then return end
   for _, task in ipairs(demand.tasks) do
     if not (demand.gates and demand.gates[task]) then tasks[#tasks + 1] = task end
   end

@@ -9,18 +9,23 @@ local function lists(names, name)
   return string.find(names, '\t' .. name .. '\t', 1, true)
 end
 
--- Returns true if the job was handed to this session, false if its offer has ended, and nil if it is not for this job.
+local function unlist(name)
+  call('ZREM', OFFERS, name)
+  return false
+end
+
+-- Returns whether the job was handed to this session. It unlists an offer that has ended.
 local function hand_to(name, line, key, stored, scores)
   local session = PREFIX .. 'session:' .. name
   local synced, offer, handed = unpack(call('HMGET', session, 'synced', 'offer', 'handed'))
-  if not (synced and offer) then return false end
+  if not (synced and offer) then return unlist(name) end
   local number, ends, inbox, tasks, queues = cmsgpack.unpack(offer)
   -- A job's key is the time of its enqueue, so the first one in `handed` says when the worker became busy.
-  if now > ends or handed and now > string.match(handed, '%d+') + $BUSY_OFFER_LASTS then return false end
+  if now > ends or handed and now > string.match(handed, '%d+') + $BUSY_OFFER_LASTS then return unlist(name) end
   local queue, task = string.match(line, '^([^\t]*)\t(.*)')
-  if not lists(tasks, task) or queues and not lists(queues, queue) then return nil end
+  if not lists(tasks, task) or queues and not lists(queues, queue) then return false end
   local receivers = publish(inbox, format('%s\n%d\n%s\n', name, number, key) .. stored)
-  if type(receivers) ~= 'number' or receivers == 0 then return false end
+  if type(receivers) ~= 'number' or receivers == 0 then return unlist(name) end
   call('HSET', session, key, int(now), 'handed', (handed or '') .. key .. ' ')
   call('ZINCRBY', OFFERS, '-1', name)
   call('SADD', PREFIX .. 'lines', line)
@@ -35,9 +40,7 @@ local function hand_over(line, key, stored, scores)
   if not names[1] or call('EXISTS', PREFIX .. 'ready:' .. queue) == 1 then return false end
   if call('SISMEMBER', PREFIX .. 'paused', queue) == 1 then return false end
   for _, name in ipairs(names) do
-    local outcome = hand_to(name, line, key, stored, scores)
-    if outcome then return true end
-    if outcome == false then call('ZREM', OFFERS, name) end
+    if hand_to(name, line, key, stored, scores) then return true end
   end
   return false
 end

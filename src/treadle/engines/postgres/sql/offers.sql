@@ -1,0 +1,66 @@
+-- Offers and handovers, by which an enqueue gives its job straight to a worker's free slot. `Exchange` explains them.
+
+-- Each session's offer. `tasks` and `queues` are those of its `Demand`, and `inbox` is the channel of its listener. Any
+-- role may use any channel, so that name is a secret.
+CREATE TABLE offers (
+  session $NAME PRIMARY KEY,
+  number bigint NOT NULL,
+  ends bigint NOT NULL,
+  slots int NOT NULL,  -- how many more jobs it would take
+  inbox text NOT NULL,
+  tasks jsonb NOT NULL,
+  queues jsonb,
+  handed bigint[] NOT NULL DEFAULT '{}'
+) $CHURNS;
+
+-- Offers the slots that a claim of `_claimed` jobs has left free.
+CREATE FUNCTION make_offer(_session text, _number bigint, _demand jsonb, _claimed int, _lasts bigint, _inbox text, _now bigint)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE _slots int := least((_demand -> 'jobs')::int - _claimed, (_demand -> 'slots')::int - _claimed, $MAX_OFFERED);
+BEGIN
+  IF _claimed <= $MAX_CLAIM_BEFORE_OFFER AND _slots > 0 THEN
+    INSERT INTO offers VALUES (
+      _session, _number, _now + least(_lasts, CASE WHEN _claimed > 0 THEN $BUSY_OFFER_LASTS END), _slots, _inbox,
+      _demand -> 'tasks', nullif(_demand -> 'queues', 'null')
+    );
+  END IF;
+END $$;
+
+-- Ends the session's offer, and gives the jobs that were handed over under it.
+CREATE FUNCTION end_offer(_session text) RETURNS bigint[] LANGUAGE plpgsql AS $$
+DECLARE _handed bigint[];
+BEGIN
+  DELETE FROM offers WHERE session = _session RETURNING handed INTO _handed;
+  RETURN _handed;
+END $$;
+
+-- Stores a small job as claimed by a worker that has offered a slot, and gives its key, or NULL if no worker has. It never
+-- passes over a job that is waiting in the same queue. `finish_write` sends the message once the job is safely stored.
+CREATE FUNCTION hand_over(_name text, _priority bigint, _body bytea, _now bigint) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE _queue $NAME := split_part(_name, E'\t', 1); _offer record; _line int; _key bigint; _ignored text;
+BEGIN
+  -- A listener holds a lock that is named after its inbox, so a process that has died gets no job.
+  SELECT ctid, session, number, inbox INTO _offer FROM offers
+  WHERE slots > 0 AND ends >= _now AND tasks -> split_part(_name, E'\t', 2) = '{}' AND coalesce(queues ? _queue, true)
+    AND (SELECT synced FROM sessions WHERE name = session) AND NOT pg_try_advisory_xact_lock(hashtextextended(inbox, 0))
+    AND NOT EXISTS (SELECT FROM fronts WHERE queue = _queue) AND NOT EXISTS (SELECT FROM paused WHERE queue = _queue)
+  ORDER BY slots DESC LIMIT 1;
+  IF NOT FOUND THEN
+    RETURN NULL;
+  END IF;
+  _line := line_named(_name);
+  _key := new_keys(1, _now);
+  WITH stored AS (
+    INSERT INTO jobs VALUES (_key, _now, -_priority, _line, _body)
+  ), claimed AS (
+    INSERT INTO claims VALUES (_key >> $BLOCK_BITS, -_priority, _now, _line, _offer.session, ARRAY[_key], ARRAY[octet_length(_body)])
+  ), tallied AS (
+    INSERT INTO tally_changes VALUES ('pending', _line, 1, 0)
+  )
+  UPDATE offers SET slots = slots - 1, handed = handed || _key, ends = least(ends, _now + $BUSY_OFFER_LASTS) WHERE ctid = _offer.ctid;
+  PERFORM publish('enqueued', ARRAY[_key], _now);
+  _ignored := set_config('treadle.inbox', _offer.inbox, true) || set_config(
+    'treadle.handover', 'job ' || json_build_array(_offer.session, _offer.number, _key, _now, _name, encode(_body, 'hex')), true
+  );
+  RETURN _key;
+END $$;
