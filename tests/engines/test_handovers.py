@@ -1,6 +1,7 @@
 """An enqueue hands its job to a worker that has offered a free slot. No job is lost or repeated by that."""
 
 import threading
+from itertools import islice
 from queue import SimpleQueue
 
 import pytest
@@ -124,3 +125,13 @@ def test_a_worker_runs_each_job_once_although_handovers_are_lost(app):
             jobs = [task.enqueue(number), task.enqueue(number + 1)]
             assert [job.result(10) for job in jobs] == [None, None]
     assert ran == list(range(60)) and len(handed) > 3
+
+
+def test_the_first_job_after_a_subscription_has_all_its_events(app):
+    task = app.task(name="a")(lambda: None)
+    with app.worker(lease=600):
+        task.enqueue().result(10)
+        with app.events(task="a", timeout=10) as events:
+            task.enqueue()
+            kinds = [event.kind for event in islice(events, 3)]
+    assert kinds == ["enqueued", "started", "completed"]

@@ -10,6 +10,7 @@ CREATE TABLE offers (
   inbox text NOT NULL,
   tasks jsonb NOT NULL,
   queues jsonb,
+  had_listeners boolean NOT NULL,  -- A worker learns from an exchange that it has to publish events.
   handed bigint[] NOT NULL DEFAULT '{}'
 ) $CHURNS;
 
@@ -21,7 +22,7 @@ BEGIN
   IF _claimed <= $MAX_CLAIM_BEFORE_OFFER AND _slots > 0 THEN
     INSERT INTO offers VALUES (
       _session, _number, _now + least(_lasts, CASE WHEN _claimed > 0 THEN $BUSY_OFFER_LASTS END), _slots, _inbox,
-      _demand -> 'tasks', nullif(_demand -> 'queues', 'null')
+      _demand -> 'tasks', nullif(_demand -> 'queues', 'null'), EXISTS (SELECT FROM listeners WHERE expires > _now)
     );
   END IF;
 END $$;
@@ -43,6 +44,7 @@ BEGIN
   SELECT ctid, session, number, inbox INTO _offer FROM offers
   WHERE slots > 0 AND ends >= _now AND tasks -> split_part(_name, E'\t', 2) = '{}' AND coalesce(queues ? _queue, true)
     AND (SELECT synced FROM sessions WHERE name = session) AND NOT pg_try_advisory_xact_lock(hashtextextended(inbox, 0))
+    AND (had_listeners OR NOT EXISTS (SELECT FROM listeners WHERE expires > _now))
     AND NOT EXISTS (SELECT FROM fronts WHERE queue = _queue) AND NOT EXISTS (SELECT FROM paused WHERE queue = _queue)
   ORDER BY slots DESC LIMIT 1;
   IF NOT FOUND THEN

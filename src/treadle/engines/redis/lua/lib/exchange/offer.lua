@@ -14,7 +14,7 @@ local function make_offer(request, claimed, inbox)
   end
   local lasts = claimed > 0 and math.min(request.offer_for, $BUSY_OFFER_LASTS) or request.offer_for
   local queues = demand.queues and '\t' .. table.concat(demand.queues, '\t') .. '\t' or false
-  local terms = pack(request.number, now + lasts, inbox, '\t' .. table.concat(tasks, '\t') .. '\t', queues)
+  local terms = pack(request.number, now + lasts, inbox, '\t' .. table.concat(tasks, '\t') .. '\t', queues, has_listeners or false)
   call('HSET', session_key(request.session), 'offer', terms)
   call('ZADD', PREFIX .. 'offers', int(slots), request.session)
 end

@@ -19,9 +19,11 @@ local function hand_to(name, line, key, stored, scores)
   local session = PREFIX .. 'session:' .. name
   local synced, offer, handed = unpack(call('HMGET', session, 'synced', 'offer', 'handed'))
   if not (synced and offer) then return unlist(name) end
-  local number, ends, inbox, tasks, queues = cmsgpack.unpack(offer)
+  local number, ends, inbox, tasks, queues, had_listeners = cmsgpack.unpack(offer)
   -- A job's key is the time of its enqueue, so the first one in `handed` says when the worker became busy.
   if now > ends or handed and now > string.match(handed, '%d+') + $BUSY_OFFER_LASTS then return unlist(name) end
+  -- A worker learns from an exchange that it has to publish events.
+  if has_listeners and not had_listeners then return unlist(name) end
   local queue, task = string.match(line, '^([^\t]*)\t(.*)')
   if not lists(tasks, task) or queues and not lists(queues, queue) then return false end
   local receivers = publish(inbox, format('%s\n%d\n%s\n', name, number, key) .. stored)
