@@ -4,6 +4,8 @@ import time
 from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
 
+from msgspec import structs
+
 from treadle.client.batching import BatchedCall, Batcher
 from treadle.client.waiting import Guards, Wait
 from treadle.engines.background import Background, predates_gevent
@@ -12,6 +14,7 @@ from treadle.engines.ops import Op, run
 from treadle.engines.protocol import Engine
 from treadle.engines.records import Detail, Record
 from treadle.model.errors import StoreError, StoreUnavailable
+from treadle.model.jobs import State
 
 _POLL = 1.0
 _POLL_PAUSE_FACTOR = 10  # With very many waiters, the poll pauses for this many times as long as it worked.
@@ -33,13 +36,16 @@ class Results:
         self._poller = Background(self._poll_while_awaited, lambda: engine.wakeups.awaited())
 
     def wait(self, key: int, timeout: float) -> Op[Record | None]:
-        """Return the job once it has ended, or as it is after `timeout` seconds. Returns None if it does not exist."""
+        """Return the job once it has ended, or as it is after `timeout` seconds. Returns None if it does not exist.
+
+        Only its state and result are sure to be up to date.
+        """
         wakeups, deadline = self._engine.wakeups, time.monotonic() + timeout
         record: Record | None = None
         wait, should_read = Wait(key, deadline, self._guards), True
         try:
             while True:
-                wakeups.subscribe(key, wait.alarm.ring)  # A wake-up or a fork ends a subscription.
+                wakeups.subscribe(key, wait.wake)  # A wake-up or a fork ends a subscription.
                 if should_read:
                     try:
                         record = yield BatchedCall(self._reads, key)
@@ -51,9 +57,11 @@ class Results:
                         return record
                 has_poller = self._poller.start()  # Without one, this caller has to poll for itself.
                 was_woken = yield wait
+                if record and wait.result:
+                    return structs.replace(record, state=State.COMPLETED, result=wait.result)
                 should_read = was_woken or not has_poller or time.monotonic() >= deadline
         finally:
-            wakeups.unsubscribe(key, wait.alarm.ring)
+            wakeups.unsubscribe(key, wait.wake)
             wait.close()
 
     def _poll_while_awaited(self) -> None:

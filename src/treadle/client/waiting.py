@@ -25,9 +25,14 @@ class Wait:
     def __init__(self, key: int, deadline: float, guards: Guards) -> None:
         self.deadline = deadline
         self.alarm = Alarm()
+        self.result: bytes | None = None  # that of the awaited job, if a wake-up has brought it
         self._key, self._guards = key, guards
         self._job = current.get(None)
         self._lent_slot: ExitStack | None = None
+
+    def wake(self, result: bytes | None) -> None:
+        self.result = result
+        self.alarm.ring()
 
     def run(self) -> bool:
         """Block for a short while only, so that the guards and a cancel of the waiting job are checked again."""

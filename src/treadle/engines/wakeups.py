@@ -51,7 +51,7 @@ class Wakeups:
             self._takers.pop(session, None)
 
     def subscribe(self, key: int | None, callback: Callable[..., None]) -> None:
-        """Call back once, when the job with this key may have ended. Subscribing twice changes nothing."""
+        """Call back once, with its result or None, when this job may have ended. Subscribing twice changes nothing."""
         _ = self._lock.take
         try:
             if key not in self._callbacks:
@@ -100,8 +100,8 @@ class Wakeups:
         if callback := self._takers.get(handover.session):
             callback(handover)
 
-    def finished(self, keys: Iterable[int]) -> None:
-        """Wake those who wait for these jobs, and end their subscriptions."""
+    def finished(self, keys: Iterable[int], result: bytes | None = None) -> None:
+        """Wake those who wait for these jobs, and end their subscriptions. Give a completed job's `result` if known."""
         for key in keys:
             if key in self._callbacks:
                 self._last_unsubscribed = time.monotonic()
@@ -111,4 +111,4 @@ class Wakeups:
                 finally:
                     self._lock.release()
                 for callback in callbacks:
-                    callback()
+                    callback(result)

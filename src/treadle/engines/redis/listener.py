@@ -54,9 +54,10 @@ def _relay(link: Link, prefix: bytes, inbox: bytes, wakeups: Wakeups, *, sharded
                 wakeups.hand_over(_handover_from(text))
             case [_, channel, line] if channel == work:
                 wakeups.work(line.decode())
-            # A migration sends text on this channel, to stop the listeners of an older release.
-            case [_, channel, key] if channel == finished and key.isdigit():
-                wakeups.finished([int(key)])
+            # A migration sends words on this channel, to stop the listeners of an older release.
+            case [_, channel, news] if channel == finished and news[:1].isdigit():
+                key, _, result = news.partition(b" ")
+                wakeups.finished([int(key)], result or None)
 
 
 def _handover_from(message: bytes) -> Handover:

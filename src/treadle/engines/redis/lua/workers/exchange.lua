@@ -72,7 +72,7 @@ local function complete()
         accepted = accepted + 1
         keys[accepted], results[2 * accepted - 1], results[2 * accepted] = key, key, words[2 + i]
         if details[i] and details[i] ~= last_harmless and may_hold_resources(details[i]) or blobs and blobs[i] then
-          bytes = bytes + load_slow_path().complete_with_details(key, line, details[i], blobs and blobs[i])
+          bytes = bytes + load_slow_path().complete_with_details(key, line, details[i], words[2 + i], blobs and blobs[i])
         end
       end
     end
