@@ -16,18 +16,20 @@ from msgspec import Struct
 
 from docsite.api_layout import PAGES, Entry, Page
 from docsite.markup import NOTICE, document, fenced, fill, link_to, paragraphs
-from docsite.signatures import call_text, laid_out, type_text, value_text
+from docsite.signatures import call_text, laid_out, type_text, value_text, with_public_types
 
 _NOTICE = NOTICE.format(source="docstrings and docsite/api_layout.py")
 _INTERNAL = re.compile(r"It\s+is\s+internal\.")
+_NOTHING_NEW = re.compile(r"^The asyncio form of `\w+`(:[^.]*)?\.\s*")
 _INTRODUCTION = """\
 These pages describe every public class and function, from the docstrings that `help()` and your editor also show.
 
 - A duration is a number of seconds or a `timedelta`.
-- A call that waits on the store has an asyncio twin whose name starts with `a`, such as `aenqueue`. The two are
+- Most calls that wait on the store have an asyncio twin whose name starts with `a`, such as `aenqueue`. The two are
   listed together.
 - A default of `...` means that you can leave the parameter out. The text or the linked guide says what happens then.
-- In a signature, `P` stands for a task's parameters and `R` for its result."""
+- In a signature, `P` stands for a task's parameters and `R` for its result. Any other single letter stands for
+  a type of your own, which is the same throughout that signature."""
 
 _PLACES = {entry.value: (page, entry) for page in PAGES for entry in page.entries if not entry.source}
 
@@ -56,8 +58,7 @@ def _page(page: Page) -> str:
 
 def _heading(entry: Entry) -> str:
     """Return the path to import, or just the name of a class that users get from a call and never import."""
-    reached = entry.instance and not entry.built and entry.path.count(".") > 1
-    return entry.name if reached else entry.path
+    return entry.path if entry.show_module else entry.name
 
 
 def _entry(entry: Entry) -> list[str]:
@@ -65,8 +66,16 @@ def _entry(entry: Entry) -> list[str]:
         return _from_source(entry)
     value = entry.value
     if not inspect.isclass(value):
-        return [fenced("py", call_text(entry.name, value)), *paragraphs(value.__doc__)]
+        return [fenced("py", call_text(entry.name, value)), *_function_text(entry)]
     return [_outline(entry), *paragraphs(value.__doc__), _bases(value), *_members(entry)]
+
+
+def _function_text(entry: Entry) -> list[str]:
+    """Return a function's docstring, or a link to its blocking twin if that has the same one."""
+    for page, other in _PLACES.values():
+        if entry.name == f"a{other.name}" and entry.value.__doc__ == other.value.__doc__:
+            return [f"The asyncio form of {link_to(_heading(other), page.file)}."]
+    return paragraphs(entry.value.__doc__)
 
 
 def _outline(entry: Entry) -> str:
@@ -74,10 +83,10 @@ def _outline(entry: Entry) -> str:
     cls = entry.value
     if issubclass(cls, Enum):
         return fenced("py", *(f"{each.name} = {value_text(each)}" for each in cls))
-    if entry.built:
+    if entry.show_constructor:
         plain_error = issubclass(cls, Exception) and not inspect.isfunction(cls.__init__)
         return "" if plain_error else fenced("py", call_text(entry.name, cls))
-    if entry.fields and issubclass(cls, Struct):
+    if entry.show_fields and issubclass(cls, Struct):
         hints = get_type_hints(cls)
         public = [name for name in cls.__struct_fields__ if not name.startswith("_")]
         return fenced("py", *(f"{name}: {type_text(hints[name])}" for name in public))
@@ -134,8 +143,9 @@ def _members(entry: Entry) -> Iterator[str]:
                 "py", *(call_text(f"{instance}.{form}", members[form], method=True) for form in forms)
             )
         yield from paragraphs(member.__doc__)
-        if (of_twin := members[forms[-1]].__doc__) != member.__doc__:
-            yield from paragraphs(f"`{forms[-1]}`: {of_twin}")
+        of_twin = members[forms[-1]].__doc__
+        if of_twin != member.__doc__ and (news := _NOTHING_NEW.sub("", of_twin)):
+            yield from paragraphs(f"`{forms[-1]}`: {news}")
 
 
 def _from_source(entry: Entry) -> list[str]:
@@ -149,4 +159,5 @@ def _from_source(entry: Entry) -> list[str]:
     if isinstance(node, ast.ClassDef):
         return text
     parameters = re.split(r", (?![^\[]*\])", ast.unparse(node.args).replace("=", " = ").replace("'", '"'))
+    parameters = [with_public_types(each) for each in parameters]
     return [fenced("py", laid_out(entry.name, parameters, ast.unparse(node.returns))), *text]

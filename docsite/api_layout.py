@@ -11,8 +11,9 @@ class Entry:
 
     path: str
     instance: str = ""  # What the manual calls an instance of the class, such as `app`.
-    built: bool = False  # Whether users call the class themselves.
-    fields: bool = False  # Whether its fields are for users to read.
+    show_module: bool = True  # It is false for a class that users get from a call and never import.
+    show_constructor: bool = False  # Whether users call the class themselves.
+    show_fields: bool = False  # Whether its fields are for users to read.
     source: str = ""  # The module whose source is read, if the name cannot be imported everywhere.
 
     @property
@@ -57,9 +58,11 @@ PAGES = [
         "The app",
         f"""An app joins one [store]({_GUIDES}/operations/stores.md) to your [tasks]({_GUIDES}/jobs/tasks.md).
         The guides explain [batch tasks]({_GUIDES}/jobs/batch-tasks.md), [hooks]({_GUIDES}/jobs/hooks.md),
-        [dependencies]({_GUIDES}/jobs/dependencies.md), [limits]({_GUIDES}/jobs/limits.md) and
-        [tasks in packages]({_GUIDES}/jobs/packages.md).""",
-        names("App:app Tasks:tasks Keep:keep Limit:limit", built=True),
+        [dependencies]({_GUIDES}/jobs/dependencies.md), [limits]({_GUIDES}/jobs/limits.md),
+        [tasks in packages]({_GUIDES}/jobs/packages.md), [schedules]({_GUIDES}/jobs/schedules.md),
+        [streams]({_GUIDES}/data/streams.md), [workers]({_GUIDES}/operations/workers.md) and
+        [retention]({_GUIDES}/jobs/jobs.md#retention). [Values](../values.md) says which types can be stored.""",
+        names("App:app Tasks:tasks Keep:keep Limit:limit", show_constructor=True),
         names("Depends exponential linear constant OutgoingJob:outgoing"),
     ),
     page(
@@ -74,55 +77,71 @@ PAGES = [
         "job.md",
         "Jobs and results",
         f"""A handle on a [job]({_GUIDES}/jobs/jobs.md) lets you wait for its result, read its
-        [output]({_GUIDES}/jobs/output.md), send it a [signal]({_GUIDES}/jobs/waiting.md), or cancel it.""",
-        names("Job:job as_completed aas_completed Output:output Tag:tag"),
-        names("JobInfo State:state Attempt Outcome Progress Awaited Holdup LogLine Page", fields=True),
+        [output]({_GUIDES}/jobs/output.md), send it a [signal]({_GUIDES}/jobs/waiting.md), or cancel it.
+        The guides also explain [tags]({_GUIDES}/jobs/tags.md), [stuck jobs]({_GUIDES}/operations/stuck-jobs.md) and
+        what to do in [an incident]({_GUIDES}/operations/incidents.md).""",
+        names("Job:job as_completed aas_completed"),
+        names("AsCompleted", "treadle.client.completion", show_module=False),
+        names("Output:output Tag:tag"),
+        names("JobInfo State:state Attempt Outcome Progress Awaited Holdup LogLine Page", show_fields=True),
     ),
     page(
         "current-job.md",
         "Inside a job",
         f"""A task uses these to report progress, save [steps]({_GUIDES}/jobs/workflows.md), wait for
-        [signals and child jobs]({_GUIDES}/jobs/waiting.md), and decide whether it is retried.""",
+        [signals and child jobs]({_GUIDES}/jobs/waiting.md), and decide whether it is retried. It can also emit
+        [output]({_GUIDES}/jobs/output.md), and save a step in
+        [your own transaction]({_GUIDES}/integrations/transactions.md#steps).""",
         names("current_job CurrentJob:current"),
-        names("InTransaction:steps", "treadle.tasks.transaction_steps"),
-        names("Retry Fail", built=True),
+        names("InTransaction:steps", "treadle.tasks.transaction_steps", show_module=False),
+        names("Retry Fail", show_constructor=True),
     ),
     page(
         "queues-and-lanes.md",
         "Queues, lanes and failures",
         f"""These classes inspect, pause and retry many jobs at once, as you would in
         [an incident]({_GUIDES}/operations/incidents.md).""",
-        names("Queue:queue QueueInfo Lane:lane LaneInfo FailureInfo", fields=True),
+        names("Queue:queue QueueInfo Lane:lane LaneInfo FailureInfo", show_fields=True),
         names("FailureGroup:group"),
-        names("Limits:app.limits", "treadle.client.task_limits"),
-        names("Override", fields=True),
+        names("Limits:app.limits", "treadle.client.task_limits", show_module=False),
+        names("Override", show_fields=True),
     ),
     page(
         "schedules-and-streams.md",
         "Schedules and streams",
         f"""A [schedule]({_GUIDES}/jobs/schedules.md) enqueues periodic jobs. A [stream]({_GUIDES}/data/streams.md)
         turns the items of a source into jobs, which can write them to a [sink]({_GUIDES}/data/sinks.md).""",
-        names("Schedules:app.schedules", "treadle.schedules"),
-        names("ScheduleInfo Stream:stream StreamInfo", fields=True),
-        names("Checkpoint Malformed NamedCall", built=True),
+        names("Schedules:app.schedules", "treadle.schedules", show_module=False),
+        names("ScheduleInfo Stream:stream StreamInfo", show_fields=True),
+        names("Checkpoint Malformed NamedCall", show_constructor=True),
         names("json_lines server_sent_events redis_list celery_queue", "treadle.ingest.sources"),
-        names("jsonl.JsonLinesSink:sink mongo.MongoSink:mongo_sink", "treadle.ingest.sinks", built=True),
-        names("mongo.write_in_order archive.MongoArchive:archive", "treadle.ingest.sinks", built=True),
+        names(
+            "jsonl.JsonLinesSink:sink mongo.MongoSink:mongo_sink",
+            "treadle.ingest.sinks",
+            show_constructor=True,
+        ),
+        names(
+            "mongo.write_in_order archive.MongoArchive:archive", "treadle.ingest.sinks", show_constructor=True
+        ),
     ),
     page(
         "fleet.md",
         "Workers, events and statistics",
         f"""These classes run [workers]({_GUIDES}/operations/workers.md), [monitor]({_GUIDES}/operations/monitoring.md)
-        them, and measure the backlog for [autoscaling]({_GUIDES}/operations/metrics.md).""",
-        names("Worker:worker", "treadle.worker.worker"),
-        names("Fleet:app.fleet", "treadle.client.fleet"),
-        names("WorkerInfo:info WorkerStatus:status WorkerGroup", fields=True),
-        names("ProcessInfo RunningJob Sample", "treadle.model.fleet", fields=True),
-        names("Events:events Event EventKind", fields=True),
-        names("Stats:app.stats", "treadle.client.stats"),
-        names("Backlog", fields=True),
+        them, and measure the backlog for [autoscaling]({_GUIDES}/operations/metrics.md).
+        A worker's `id` attribute is the text that identifies it in the store.""",
+        names("Worker:worker", "treadle.worker.worker", show_module=False),
+        names("Fleet:app.fleet", "treadle.client.fleet", show_module=False),
+        names("WorkerInfo:info WorkerStatus:status WorkerGroup", show_fields=True),
+        names("ProcessInfo RunningJob Sample", "treadle.model.fleet", show_module=False, show_fields=True),
+        names("Events:events Event EventKind", show_fields=True),
+        names("Stats:app.stats", "treadle.client.stats", show_module=False),
+        names("Backlog", show_fields=True),
         names(
-            "TaskStats OutcomeCounts Histogram:histogram Period:period", "treadle.model.stats", fields=True
+            "TaskStats OutcomeCounts Histogram:histogram Period:period",
+            "treadle.model.stats",
+            show_module=False,
+            show_fields=True,
         ),
     ),
     page(
@@ -130,7 +149,7 @@ PAGES = [
         "Shared state",
         f"""All of an app's processes share its [key-value store]({_GUIDES}/data/store.md), its
         [priority queues]({_GUIDES}/data/priority-queues.md) and its [pipes]({_GUIDES}/data/pipes.md).""",
-        names("Store:app.store KeyPage PriorityQueue:pq Pipe:pipe", fields=True),
+        names("Store:app.store KeyPage PriorityQueue:pq Pipe:pipe", show_fields=True),
     ),
     page(
         "utilities.md",
@@ -138,7 +157,11 @@ PAGES = [
         f"""These calls [download files]({_GUIDES}/data/downloads.md), run work on [threads]({_GUIDES}/data/threads.md)
         with no store, and [move data]({_GUIDES}/operations/moving.md) between stores.""",
         names("download adownload"),
-        names("Worker:worker Cluster:cluster Status by_key least_loaded", "treadle.threads", built=True),
+        names(
+            "Worker:worker Cluster:cluster Status by_key least_loaded",
+            "treadle.threads",
+            show_constructor=True,
+        ),
         names("export_to import_from migrate", "treadle.moving"),
     ),
     page(
@@ -155,32 +178,46 @@ PAGES = [
         names(
             "fastapi.add_worker sqlalchemy.enqueue_on_commit opentelemetry.instrument", "treadle.integrations"
         ),
-        names("Jobs:treadle_jobs sandbox", "treadle.integrations.pytest"),
+        names("Jobs:treadle_jobs", "treadle.integrations.pytest", show_module=False),
+        names("sandbox", "treadle.integrations.pytest"),
     ),
     page(
         "http-client.md",
         "The HTTP client",
         """The [Python client](../http.md#the-python-client) works with an app through its HTTP API, so it needs neither
         the app's code nor access to the store.""",
-        names("Client:client NewJob NewSchedule", _CLIENT, built=True),
-        names("RemoteJob:job output.RemoteOutput:output tag.RemoteTag:tag queue.RemoteQueue:queue", _CLIENT),
+        names("Client:client NewJob NewSchedule", _CLIENT, show_constructor=True),
+        names(
+            "RemoteJob:job output.RemoteOutput:output tag.RemoteTag:tag queue.RemoteQueue:queue",
+            _CLIENT,
+            show_module=False,
+        ),
         names(
             "lanes.RemoteLane:lane lanes.RemoteLimits:client.limits failures.RemoteFailureGroup:group",
             _CLIENT,
+            show_module=False,
         ),
-        names("fleet.RemoteFleet:client.fleet schedules.RemoteSchedules:client.schedules", _CLIENT),
-        names("stream.RemoteStream:stream store.RemoteStore:client.store", _CLIENT),
-        names("priority_queue.RemotePriorityQueue:pq pipe.RemotePipe:pipe", _CLIENT),
+        names(
+            "fleet.RemoteFleet:client.fleet schedules.RemoteSchedules:client.schedules",
+            _CLIENT,
+            show_module=False,
+        ),
+        names("stream.RemoteStream:stream store.RemoteStore:client.store", _CLIENT, show_module=False),
+        names("priority_queue.RemotePriorityQueue:pq pipe.RemotePipe:pipe", _CLIENT, show_module=False),
     ),
     page(
         "service-classes.md",
         "The Service's classes",
         f"""[The Service]({_GUIDES}/integrations/service.md) runs a key-value store, a task queue, workers and the HTTP
         API in one process.""",
-        names("Service:service", built=True),
-        names("storage.Storage:service.storage queue.TaskQueue:service.task_queue", "treadle.compat"),
-        names("WorkerPool:service.worker_pool", "treadle.compat.pool"),
-        names("Task TaskStatus", "treadle.service", fields=True),
+        names("Service:service", show_constructor=True),
+        names(
+            "storage.Storage:service.storage queue.TaskQueue:service.task_queue",
+            "treadle.compat",
+            show_module=False,
+        ),
+        names("WorkerPool:service.worker_pool", "treadle.compat.pool", show_module=False),
+        names("Task TaskStatus", "treadle.service", show_fields=True),
     ),
     Page(
         "errors.md",

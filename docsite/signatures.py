@@ -1,24 +1,52 @@
 """Writes signatures as a caller needs them."""
 
 import inspect
+import re
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import AbstractContextManager
 from datetime import timedelta
 from enum import Enum
 from inspect import Parameter
 from types import NoneType, UnionType
-from typing import Annotated, Any, ForwardRef, Literal, Union, Unpack, get_args, get_origin, get_overloads
+from typing import (
+    Annotated,
+    Any,
+    ForwardRef,
+    Literal,
+    Union,
+    Unpack,
+    get_args,
+    get_origin,
+    get_overloads,
+    is_typeddict,
+)
 
 from treadle import State
 
 _WIDTH = 88
+# What to print for the internal types that public signatures use.
+_PUBLIC_FORMS = {
+    "EnqueueHook": "Callable[[OutgoingJob], object]",
+    "HasClient": "App",
+    "Location": "str | Redis",
+    "PipeKey": "tuple[str, str]",
+    "RunningTask": "Task",
+    "Verdict": 'bool | Literal["read"] | tuple[bool | Literal["read"], str | None]',
+}
+
+
+def with_public_types(annotation: str) -> str:
+    """Replace the names of internal types with types that a reader can look up."""
+    return re.sub(r"\w+", lambda word: _PUBLIC_FORMS.get(word[0], word[0]), annotation)
 
 
 def type_text(hint: Any) -> str:
     """Return an annotation without the names of modules."""
     origin, arguments = get_origin(hint), get_args(hint)
     if isinstance(hint, str | ForwardRef):
-        return getattr(hint, "__forward_arg__", hint)
+        return with_public_types(getattr(hint, "__forward_arg__", hint))
+    if is_typeddict(hint):
+        return "dict[str, Any]"
     if isinstance(hint, list | tuple):
         return f"[{', '.join(map(type_text, hint))}]"
     if hint is None or hint is NoneType:
@@ -35,7 +63,7 @@ def type_text(hint: Any) -> str:
         return f"Literal[{', '.join(map(value_text, arguments))}]"
     if arguments:
         return f"{type_text(origin)}[{', '.join(map(type_text, arguments))}]"
-    return getattr(hint, "__name__", None) or repr(hint)
+    return with_public_types(getattr(hint, "__name__", None) or repr(hint))
 
 
 def value_text(value: Any) -> str:
@@ -102,5 +130,7 @@ def call_text(name: str, function: Callable[..., Any], *, method: bool = False) 
         or returns is signature.empty
         or (returns is Any and get_overloads(function))
     )
-    parameters = list(signature.parameters.values())[method:]
+    parameters = [
+        each for each in list(signature.parameters.values())[method:] if not each.name.startswith("_")
+    ]
     return laid_out(name, list(_parameter_texts(parameters)), "" if silent else type_text(returns))

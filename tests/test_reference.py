@@ -1,7 +1,11 @@
 """Checks the generated references against the code, and the calls and commands in tables that no example runs."""
 
+import ast
+import builtins
+import collections.abc
 import inspect
 import re
+import typing
 from functools import reduce
 from pathlib import Path
 
@@ -22,6 +26,16 @@ from treadle.web.application import route_groups
 
 DOCS = Path(__file__).parents[1] / "docs"
 OPTIONS = {"task": TaskOptions, "using": Using}
+# The types that signatures take from the standard library and from other packages.
+FOREIGN_TYPES = {
+    *dir(builtins),
+    *collections.abc.__all__,
+    *typing.__all__,
+    *("AbstractContextManager", "Path", "PathLike"),
+    *("AsyncSession", "Session"),  # SQLAlchemy
+    *("Database", "ReplaceOne", "UpdateOne"),  # PyMongo
+    *("HttpRequest", "Redis", "Request", "Starlette", "TracerProvider"),
+}
 
 
 @pytest.fixture(scope="module")
@@ -73,6 +87,26 @@ def test_the_api_reference_has_every_public_class_and_function():
     assert public - listed == set()
 
 
+def test_the_api_reference_has_every_name_of_the_django_package():
+    """Its source is read, because Django cannot be imported on every supported Python."""
+    source = (Path(treadle.__file__).parent / "integrations/django/__init__.py").read_text("utf-8")
+    (exported,) = (
+        ast.literal_eval(node.value)
+        for node in ast.parse(source).body
+        if isinstance(node, ast.Assign) and node.targets[0].id == "__all__"
+    )
+    listed = {entry.path for page in PAGES for entry in page.entries}
+    assert {f"treadle.integrations.django.{name}" for name in exported} - listed == set()
+
+
+def test_every_type_in_a_signature_can_be_looked_up():
+    signatures = "".join(re.findall(r"```py\n(.*?)```", "".join(api.pages().values()), re.S))
+    # Names with no small letter are type variables and the members of enums.
+    used = set(re.findall(r"\b_?[A-Z]\w*[a-z]\w*", re.sub(r'".*?"', "", signatures)))
+    assert "Job" in used
+    assert used - {entry.name for page in PAGES for entry in page.entries} - FOREIGN_TYPES == set()
+
+
 def test_the_api_reference_shows_calls_as_users_make_them():
     pages = api.pages()
     assert "job.cancel() -> bool\nawait job.acancel() -> bool\n" in pages["api/job.md"]
@@ -82,7 +116,10 @@ def test_the_api_reference_shows_calls_as_users_make_them():
     )
     assert "await task.aenqueue(*args: P.args, **kwargs: P.kwargs) -> Job[R]" in pages["api/enqueueing.md"]
     assert "    debounce: float | timedelta | None = ...,\n" in pages["api/enqueueing.md"]
-    assert not re.findall(r"\bOp\[|\(self\b| at 0x|It is internal", "".join(pages.values()))
+    assert not re.findall(r"\bOp\[|\(self\b| at 0x|It is internal|[ (]_\w+: ", "".join(pages.values()))
+    assert "The asyncio form of `enqueue`" not in pages["api/enqueueing.md"]
+    assert "`astep`: The function may be" in pages["api/current-job.md"]
+    assert pages["api/utilities.md"].count("Save `url` as `path`") == 1
 
 
 def test_the_command_reference_has_every_command_and_flag():

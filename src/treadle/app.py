@@ -144,7 +144,10 @@ class App(Decorators):
         return task_for(self.registry, definition)
 
     def add(self, *collections: Tasks) -> None:
-        """Take in the tasks and schedules of each `Tasks`, and any that it gets later, to enqueue on this app."""
+        """Add the tasks and schedules of each `Tasks` collection to this app, so that their jobs go to its store.
+
+        Tasks and schedules that are declared on a collection later are added too.
+        """
         for tasks in collections:
             if not isinstance(tasks, Tasks):
                 raise limits.refuse("What an app adds", "a treadle.Tasks", tasks)

@@ -46,7 +46,7 @@ class FailureGroup(FailureInfo, frozen=True):
         return [info for _, info in (yield from self.client.read(keys, with_args=with_args))]
 
     def _retry(self) -> Op[int]:
-        """Run the jobs that are in the group now again, and return how many there were."""
+        """Retry every job that is currently in the group, and return the number of those jobs."""
         return self.change("retry")
 
     def _delete(self) -> Op[int]:

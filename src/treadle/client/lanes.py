@@ -14,7 +14,10 @@ from treadle.model.operations import LaneInfo
 
 
 class Lane:
-    """The jobs of every task and queue that share a lane, such as one tenant's. `app.lane(name)` returns one."""
+    """The jobs of every task and queue that share a lane, such as one tenant's. `app.lane(name)` returns one.
+
+    Its `name` attribute is the lane's name, as text.
+    """
 
     def __init__(self, client: Client, name: str | int) -> None:
         self._client = client

@@ -12,7 +12,10 @@ from treadle.model.jobs import UNSTARTED, QueueInfo, State
 
 
 class Queue:
-    """A named queue of jobs, which can be counted, paused and purged. `app.queue(name)` returns one."""
+    """A named queue of jobs, which can be counted, paused and purged. `app.queue(name)` returns one.
+
+    Its `name` attribute is the queue's name.
+    """
 
     def __init__(self, client: Client, name: str) -> None:
         self._client = client

@@ -64,10 +64,10 @@ class Limits:
         self._client = client
 
     def _set(self, name: str, limit: Limit, *, lane: str | int | None = None) -> Op[None]:
-        """Override the limit of a task, or the shared limit with this name, or that of one lane of either.
+        """Override a limit without a deploy. `name` is the name of a task or of a shared limit.
 
-        What `limit` leaves out stays as the task declares it, and it need not have declared any. Workers follow
-        within a second.
+        With `lane`, the override applies to that lane only. An option that `limit` leaves out keeps the value that the
+        task declares. You can also limit a task that declares no limit. Workers apply the change within a second.
         """
         name, key, limit = limits.name("name", name), _key_of(lane), as_override(limit)
         yield from self._check(name, key, limit)

@@ -55,6 +55,9 @@ class TaskQueue:
         If an unfinished task already has `task_id`, it is replaced; with `overwrite=False`, DuplicateJob is raised
         instead.
 
+        If `priority` or `max_retries` is None, the task type's own setting applies. By default, the priority is 0 and
+        there are 3 retries.
+
         While the workers run, a type that nobody handles raises UnknownTask. Before they start, any type is
         accepted, since its handler may be added later.
         """

@@ -26,7 +26,9 @@ class OutcomeCounts(Struct, frozen=True):
 class Histogram(Struct, frozen=True):
     """A distribution of durations, with cumulative buckets as in Prometheus.
 
-    There were `count` values, which add up to `sum`. `at_most[i]` of them were no larger than `BOUNDS[i]`.
+    There were `count` values, which add up to `sum`. `at_most[i]` of them were no larger than the bound of
+    bucket `i`. In seconds, the bounds are 0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300,
+    900, 3600 and 21600.
     """
 
     at_most: tuple[int, ...]

@@ -19,7 +19,8 @@ _UNCALLED: tuple[object, ...] = (exponential, linear, constant)
 class Retry(TreadleError):
     """Raise this in a task to run the job again after `delay`. It does not use up one of the job's retries.
 
-    With `pause_lane`, the other jobs of its lane wait for as long, as they should after a service has asked for a rest.
+    There is no limit on how often a job can raise it. With `pause_lane`, the job's lane is paused for `delay` too, in
+    every task. That suits a service that has answered 429 Too Many Requests.
     """
 
     def __init__(self, message: str = "", *, delay: Duration = 1, pause_lane: bool = False) -> None:

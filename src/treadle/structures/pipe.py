@@ -99,6 +99,8 @@ class Pipe:
     Each id has a set of strings, its members, in each state. Members come back sorted. A change of up to 10,000
     members and 16 MiB is atomic. A larger one is made in pieces, so that other clients are not kept waiting, and
     they may see it half done.
+
+    `name` is the pipe's name. `collector` is the name of its first state, in which new messages are collected.
     """
 
     def __init__(self, client: Client, settings: PipeSettings) -> None:
@@ -133,7 +135,7 @@ class Pipe:
         return self.settings.key(id_text(id), self.settings.state(state))
 
     def parse_key(self, key: str) -> PipeKey:
-        """Return the id and state in one of this pipe's keys."""
+        """Return the id and state in one of this pipe's keys, as a named tuple with the fields `id` and `state`."""
         if not isinstance(key, str) or not (parts := self.settings.parse(key)):
             raise limits.refuse("key", f"of the form {self.settings.key('<id>', '<state>')}", key)
         return parts

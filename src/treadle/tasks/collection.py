@@ -39,9 +39,10 @@ class Owner(Struct, frozen=True):
 
 
 class Tasks(Decorators):
-    """Tasks and schedules for a package that knows no app. `app.add(tasks)` gives them one.
+    """A collection of tasks and schedules that a package can declare without importing an app.
 
-    The options are defaults for its tasks, and come before those of the app.
+    `app.add(tasks)` adds the collection to an app. The options are defaults for the collection's tasks, and they
+    override the app's defaults.
     """
 
     _added: ClassVar["WeakSet[Tasks]"] = WeakSet()

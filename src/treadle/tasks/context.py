@@ -246,8 +246,9 @@ class CurrentJob(JobFacts, eq=False):
     def call(self, name: str, flow: Flow[R]) -> R:
         """Enqueue a prepared call or a workflow as this job's child, exactly once, and return its result.
 
-        Until the child has ended, the attempt ends here as it does at `sleep`. Raises JobFailed or JobCancelled if the
-        child has no result. Cancelling this job cancels its unfinished children.
+        If the child is unfinished, this attempt ends here and frees its slot. When the child has ended, the task runs
+        again from the top, and this call returns the result. It raises JobFailed if the child failed, and JobCancelled
+        if the child was cancelled. Cancelling this job cancels its unfinished children.
         """
         return self._wait(self._call(name, flow))
 

@@ -22,6 +22,9 @@ _MAX_ADDED_BYTES = 64 * 1024
 class OutgoingJob:
     """A job that is about to be stored, as an `on_enqueue` hook sees it. Only changes to its `headers` are kept.
 
+    `task` and `queue` are the names of the job's task and queue. `priority`, `lane` and `tags` are the values that the
+    job will be stored with.
+
     `id` is its custom id, or None. Once an enqueue of this job alone has stored it, `id` is the stored job's.
     In a `dry_run` the hook can only refuse the job, and will see it again when it is stored.
     """

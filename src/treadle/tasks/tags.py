@@ -27,7 +27,10 @@ _TIME_TO_HEAR_OF_CANCEL = 0.25
 
 
 class Tag:
-    """The jobs that have one tag. `app.tag(name)` returns one. A tag need not be created, and takes no room itself."""
+    """The jobs that have one tag. `app.tag(name)` returns one. A tag need not be created, and takes no room itself.
+
+    Its `name` attribute is the tag, as text.
+    """
 
     def __init__(self, client: Client, name: str | int) -> None:
         self.name = limits.label("A tag", name)

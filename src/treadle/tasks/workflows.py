@@ -229,6 +229,8 @@ def gather(
 
     After `then`, a member that is a task and not a prepared call gets the result of the previous step. With
     `return_exceptions`, a member that fails or is cancelled gives its JobFailed or JobCancelled in place of a result.
+
+    `app` is needed only to enqueue an empty gather on its own, since that has no task to say which app it belongs to.
     """
     if not isinstance(members, Iterable):
         raise limits.refuse("What is gathered", "a list of prepared calls", members)

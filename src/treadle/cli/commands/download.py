@@ -19,8 +19,8 @@ from treadle.model.text import printable
 @click.option("--parts", metavar="N", default=4, help="The most connections at once.")
 @click.option("--checksum", metavar="NAME:HEX", help="The expected checksum, such as sha256:9f86...")
 @click.option("--header", "-H", metavar="'NAME: VALUE'", multiple=True, help="A request header. Repeatable.")
-@click.option("--retries", metavar="N", default=5, help="How often to retry without progress.")
-@options.seconds("--timeout", "The silence after which a connection is given up.", 30)
+@click.option("--retries", metavar="N", default=5, help="How many times to retry while no progress is made.")
+@options.seconds("--timeout", "Give up a connection that is silent for this long.", 30)
 def download(url: str, path: Path | None, header: tuple[str, ...], **settings: Any) -> None:
     """Save a URL as a file, in parallel parts. Run it again to resume.
 

@@ -25,8 +25,8 @@ _LAYOUT_OPTIONS = ("format", "encoding", "delimiter", "decimal", "date_format", 
 @calls.kwargs
 @calls.queue
 @calls.priority
-@options.seconds("--delay", "Run no sooner than this from now.")
-@click.option("--at", metavar="TIME", help="Run no sooner than, say, 2030-01-31T09:00+01:00.")
+@options.seconds("--delay", "Wait at least this long before running the job.")
+@click.option("--at", metavar="TIME", help="Run no sooner than this time, such as 2030-01-31T09:00+01:00.")
 @click.option("--id", metavar="ID", help="The job's id.")
 @click.option(
     "--on-conflict",
@@ -43,26 +43,36 @@ _LAYOUT_OPTIONS = ("format", "encoding", "delimiter", "decimal", "date_format", 
 @click.option("--unique", metavar="KEY", help="Merge into an unstarted job with this key.")
 @click.option("--unique-args", is_flag=True, help="Like --unique, with the arguments as the key.")
 @options.seconds("--unique-for", "Keep the key for this long after the job completes.")
-@options.seconds("--debounce", "Run once requests stop for this long.")
+@options.seconds("--debounce", "Run the job only when no request has come for this long.")
 @options.seconds("--max-wait", "The longest that a debounce may last.")
-@options.seconds("--expires", "Cancel it if it has not started by then.")
+@options.seconds("--expires", "Cancel the job if it has not started within this time.")
 @click.option("--after", metavar="ID", multiple=True, help="Wait for this job to complete. Repeatable.")
 @click.option("--wait", "-w", is_flag=True, help="Wait for the result, and print it.")
-@options.seconds("--wait-timeout", "Wait, but no longer than this.")
+@options.seconds("--wait-timeout", "Wait for the result, but no longer than this.")
 @click.option(
     "--from",
     "file",
     type=Path,
     metavar="FILE",
-    help="A job for each row of CSV, TSV or JSON Lines; - is standard input.",
+    help="Enqueue a job for each row of this CSV, TSV or JSON Lines file. Use - for standard input.",
 )
-@click.option("--format", type=click.Choice(["csv", "tsv", "jsonl"]), help="By default, as the file looks.")
+@click.option(
+    "--format",
+    type=click.Choice(["csv", "tsv", "jsonl"]),
+    help="The file's format. By default it is detected from the extension or the contents.",
+)
 @click.option("--encoding", metavar="NAME", default="utf-8", help="The file's encoding.")
-@click.option("--delimiter", metavar="CHAR", help="By default, the one in the file's header.")
+@click.option(
+    "--delimiter",
+    metavar="CHAR",
+    help="The character between columns. By default it is detected from the header.",
+)
 @click.option("--decimal", type=click.Choice([".", ","]), help="The file's decimal mark.")
-@click.option("--date-format", metavar="FORMAT", help="The file's dates, such as %d/%m/%Y.")
+@click.option("--date-format", metavar="FORMAT", help="The format of the file's dates, such as %d/%m/%Y.")
 @click.option("--ignore-extra", is_flag=True, help="Leave out columns that match no parameter.")
-@click.option("--skip", metavar="N", default=0, help="Leave out the file's first jobs, to resume.")
+@click.option(
+    "--skip", metavar="N", default=0, help="Skip this many of the file's jobs, to resume an interrupted run."
+)
 @options.as_json
 def enqueue(
     app: App,

@@ -10,7 +10,7 @@ from treadle.model.fleet import EventKind
 
 
 @click.command(cls=AppCommand)
-@options.some_of(EventKind, "--kind", "-k", "kinds", about="Only these:")
+@options.some_of(EventKind, "--kind", "-k", "kinds", about="Only events of this kind.")
 @options.only_task
 @options.only_queue
 @options.seconds("--timeout", "End after this long without an event.")

@@ -227,7 +227,9 @@ def _add_changing_command(action: Action, default_states: tuple[State, ...], abo
     @options.only_task
     @options.only_queue
     @options.only_tag
-    @click.option("--all", "everything", is_flag=True, help="Every job, with no other filter.")
+    @click.option(
+        "--all", "everything", is_flag=True, help="Select every job, when no other filter is given."
+    )
     @options.yes
     @options.as_json
     def change(
@@ -260,7 +262,9 @@ def _add_changing_command(action: Action, default_states: tuple[State, ...], abo
 
 
 _add_changing_command(
-    "retry", (State.FAILED,), "Run jobs again now. A filter covers failed jobs, unless --state names others."
+    "retry",
+    (State.FAILED,),
+    "Run jobs again now. A filter selects only failed jobs, unless --state names other states.",
 )
 _add_changing_command(
     "cancel", APPLIES_TO["cancel"], "Cancel unfinished jobs. Running ones are told to stop."

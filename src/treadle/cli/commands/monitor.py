@@ -37,9 +37,9 @@ _DEFAULT_BANDS = [Band("Up to 100", -math.inf, 100), Band("From 101", math.nexta
 
 @click.command(cls=TargetCommand)
 @click.option("--host", "-H", metavar="HOST", help="A Redis host, in place of --url. By default 127.0.0.1.")
-@click.option("--port", "-p", type=int, metavar="PORT", help="Its port. By default 6379.")
-@click.option("--auth", "-a", metavar="PASSWORD", help="Its password.")
-@click.option("--dbnum", "-n", type=int, metavar="N", help="Its database. By default 0.")
+@click.option("--port", "-p", type=int, metavar="PORT", help="The Redis port. By default 6379.")
+@click.option("--auth", "-a", metavar="PASSWORD", help="The Redis password.")
+@click.option("--dbnum", "-n", type=int, metavar="N", help="The Redis database number. By default 0.")
 @click.option(
     "--sort_groups",
     "-s",
@@ -50,7 +50,11 @@ _DEFAULT_BANDS = [Band("Up to 100", -math.inf, 100), Band("From 101", math.nexta
 @click.option("--out", "-o", type=click.Choice(["table", "csv"]), default="table", help="The format.")
 @click.option("--watch", is_flag=True, help="Print again and again, until interrupted.")
 @click.option(
-    "--interval", type=click.FloatRange(0.01), metavar="SECONDS", default=1, help="The pause for --watch."
+    "--interval",
+    type=click.FloatRange(0.01),
+    metavar="SECONDS",
+    default=1,
+    help="The pause between the refreshes of --watch.",
 )
 def monitor(target: Target, groups: str | None, out: str, watch: bool, interval: float, **redis: Any) -> None:
     """Count each priority queue's items, by priority.

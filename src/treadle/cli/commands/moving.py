@@ -39,7 +39,9 @@ def import_(app: App, file: str, as_json: bool) -> None:
 @click.argument("source", metavar="FROM")
 @click.argument("target", metavar="TO")
 @click.option("--namespace", metavar="NAME", default="treadle", help="The namespace to copy.")
-@click.option("--to-namespace", metavar="NAME", help="Its name in TO. By default the same.")
+@click.option(
+    "--to-namespace", metavar="NAME", help="The namespace's name in TO. By default it keeps its name."
+)
 @options.as_json
 def migrate(source: str, target: str, namespace: str, to_namespace: str | None, as_json: bool) -> None:
     """Copy a namespace to another store. Stop its workers first, and repeat it if it is interrupted.

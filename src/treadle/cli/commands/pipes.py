@@ -20,9 +20,13 @@ _any_state = click.argument("state", required=False)
 _PIPE_PARAMETERS = [
     click.Argument(["name"], metavar="PIPE"),
     click.Option(["--states"], metavar="A,B", help="The pipe's states. By default the stored ones."),
-    click.Option(["--prefix"], metavar="TEXT", help="The start of its keys. By default the stored one."),
-    click.Option(["--postfix"], metavar="TEXT", help="The end of its keys. By default the stored one."),
-    click.Option(["--collector"], metavar="STATE", help="Its first state. By default the stored one."),
+    click.Option(
+        ["--prefix"], metavar="TEXT", help="The start of the pipe's keys. By default the stored one."
+    ),
+    click.Option(
+        ["--postfix"], metavar="TEXT", help="The end of the pipe's keys. By default the stored one."
+    ),
+    click.Option(["--collector"], metavar="STATE", help="The pipe's first state. By default the stored one."),
 ]
 
 

@@ -26,7 +26,7 @@ commands = Commands(help="Push to, pop from and look into priority queues.")
 @click.argument("item")
 @click.argument("priority", default=DEFAULT_PRIORITY)
 def push(app: App, name: str, item: str, priority: int) -> None:
-    """Add an item, or with - each line of standard input. Prints how many were new."""
+    """Add an item, and print how many were new. If ITEM is -, add each line of standard input."""
     items = filter(None, (line.rstrip("\r\n") for line in sys.stdin)) if item == "-" else [item]
     print(app.priority_queue(name).push_many(items, priority))
 
@@ -56,7 +56,7 @@ def pop(
 def peek(
     app: App, name: str, order: str, count: int | None, offset: int, priorities: bool, as_json: bool
 ) -> None:
-    """Print items and leave them queued. Also: list, view."""
+    """Print items and leave them queued. Its aliases are list and view."""
     items = app.priority_queue(name).items(*_how_many(order, count), offset)
     if not priorities:
         output.show_strings([item for item, _ in items], as_json=as_json)
@@ -71,7 +71,7 @@ def peek(
 @click.argument("min_priority", type=float, required=False)
 @click.argument("max_priority", type=float, required=False)
 def count(app: App, name: str, min_priority: float | None, max_priority: float | None) -> None:
-    """Print the number of items, or of those within the bounds. Also: size."""
+    """Print the number of items, or of those within the bounds. Its alias is size."""
     print(app.priority_queue(name).count(min_priority, max_priority))
 
 

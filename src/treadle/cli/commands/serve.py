@@ -30,12 +30,12 @@ from treadle.model.errors import StoreError
     type=click.IntRange(0),
     metavar="N",
     default=0,
-    help="Also run this many jobs at once: the app's, or with no app the built-in tasks.",
+    help="Also run a worker with this many slots. With no app, it runs the built-in tasks.",
 )
 @click.option(
     "--token",
     metavar="TOKEN",
-    help="What every caller must give. By default $TREADLE_TOKEN, which `ps` cannot show, or else a random one.",
+    help="The token that callers must give. By default $TREADLE_TOKEN, which `ps` cannot show, or a random one.",
 )
 @click.option(
     "--read-token",
@@ -44,7 +44,9 @@ from treadle.model.errors import StoreError
     help="A second token, which can see everything and change nothing. By default $TREADLE_READ_TOKEN.",
 )
 @click.option(
-    "--no-token", is_flag=True, help="Let every user and program on this machine in. Only on loopback."
+    "--no-token",
+    is_flag=True,
+    help="Ask for no token, which lets in everyone on this machine. It needs a loopback address.",
 )
 @click.option(
     "--allowed-host",

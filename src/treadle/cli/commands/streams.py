@@ -40,7 +40,9 @@ def stop(app: App, name: str) -> None:
 
 @commands.command()
 @_name
-@click.option("--cursor", metavar="JSON", help="Where to go on from. null is the beginning.")
+@click.option(
+    "--cursor", metavar="JSON", help="The cursor to resume from. Use null to start from the beginning."
+)
 def restart(app: App, name: str, cursor: str | None) -> None:
     """Run a stream again, by default from its last checkpoint."""
     stream = app.stream_named(name)

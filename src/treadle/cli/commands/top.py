@@ -27,7 +27,11 @@ _STATES = (State.SCHEDULED, State.PENDING, State.PROCESSING, State.FAILED)
 
 @click.command(cls=AppCommand)
 @options.seconds("--interval", "The pause between refreshes.", 1)
-@click.option("--once", is_flag=True, help="Print one view and exit, as it does into a pipe.")
+@click.option(
+    "--once",
+    is_flag=True,
+    help="Print one view and exit. This is the default when the output is not a terminal.",
+)
 def top(app: App, interval: float, once: bool) -> None:
     """Watch throughput, queues, workers and running jobs. Ctrl-C ends it."""
     limits.seconds("--interval", interval, positive=True)

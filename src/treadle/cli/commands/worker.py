@@ -42,7 +42,7 @@ from treadle.worker.telemetry.supervisor_reporter import reporting_on
 )
 @click.option("--id", metavar="ID", help="Register under this id, and stay listed after stopping.")
 @options.seconds("--report-interval", "The time between the worker's status reports, or 0 for none.", 1)
-@options.seconds("--lease", "How long it may be silent before other workers take its jobs.", 10)
+@options.seconds("--lease", "How long the worker may be silent before other workers take its jobs.", 10)
 @options.seconds("--grace", "The time that running jobs get to finish at shutdown.", 25)
 @click.option("--burst", is_flag=True, help="Exit once nothing is due or running.")
 @click.option("--max-jobs", type=int, metavar="N", help="Replace a process after this many jobs.")
@@ -53,7 +53,7 @@ from treadle.worker.telemetry.supervisor_reporter import reporting_on
 @click.option(
     "--stop-first", is_flag=True, help="In a restart, let the old processes exit before lifespans start."
 )
-@click.option("--reload", is_flag=True, help="Restart when a Python file here changes.")
+@click.option("--reload", is_flag=True, help="Restart when a Python file under the current folder changes.")
 @click.option(
     "--health-port", type=int, metavar="PORT", help="Answer probes at /live and /ready on this port."
 )

@@ -113,7 +113,9 @@ def stop(app: App, id: str | None, group: str | None) -> None:
 @commands.command()
 @_id_unless_group
 @_group
-@click.option("--no-wait", is_flag=True, help="Return at once, without the outcome.")
+@click.option(
+    "--no-wait", is_flag=True, help="Return at once, without waiting to see whether the restart succeeds."
+)
 def restart(app: App, id: str | None, group: str | None, no_wait: bool) -> None:
     """Replace a worker's processes with new ones, which import the code afresh.
 

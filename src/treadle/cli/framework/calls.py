@@ -19,8 +19,10 @@ from treadle.tasks.task import Enqueuer
 values = click.argument("values", nargs=-1, metavar="[VALUE]... [NAME=VALUE]...")
 args = click.option("--args", metavar="JSON", help="The arguments, as an array.")
 kwargs = click.option("--kwargs", metavar="JSON", help="The keyword arguments, as an object.")
-queue = click.option("--queue", "-q", metavar="NAME", help="Another queue than the task's.")
-priority = click.option("--priority", "-p", type=int, metavar="N", help="A larger one runs first.")
+queue = click.option("--queue", "-q", metavar="NAME", help="Use this queue in place of the task's own.")
+priority = click.option(
+    "--priority", "-p", type=int, metavar="N", help="The priority. A job with a larger number runs first."
+)
 
 
 def _tasks_called(app: App, name: str) -> list[str]:

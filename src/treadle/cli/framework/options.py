@@ -16,18 +16,29 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def some_of(choices: type[StrEnum], flag: str, *names: str, about: str) -> Callable[[F], F]:
     """Make a repeatable option that takes the values of an enum. Its help is `about`, followed by those values."""
-    kind, help = click.Choice([each.value for each in choices]), f"{about} {', '.join(choices)}. Repeatable."
+    kind = click.Choice([each.value for each in choices])
+    help = f"{about} The choices are {', '.join(choices)}. Repeatable."
     return click.option(flag, *names, type=kind, metavar=flag[2:].upper(), multiple=True, help=help)
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-yes = click.option("--yes", "-y", is_flag=True, help="Do not ask first. Only a terminal is ever asked.")
+yes = click.option(
+    "--yes",
+    "-y",
+    is_flag=True,
+    help="Do not ask for confirmation. The command asks only when it runs in a terminal.",
+)
 force = click.option("--force", is_flag=True, help="Replace FILE if it exists.")
-order = click.option("--order", type=click.Choice(["desc", "asc"]), default="desc", help="The sort order.")
+order = click.option(
+    "--order",
+    type=click.Choice(["desc", "asc"]),
+    default="desc",
+    help="Whether the highest (desc) or the lowest (asc) comes first.",
+)
 only_task = click.option("--task", "-t", metavar="TASK", help="Only this task's jobs.")
 only_queue = click.option("--queue", "-q", metavar="NAME", help="Only this queue's jobs.")
 only_tag = click.option("--tag", metavar="TAG", help="Only the jobs that have this tag.")
-only_states = some_of(State, "--state", "-s", "states", about="Only jobs that are")
+only_states = some_of(State, "--state", "-s", "states", about="Only jobs in this state.")
 log_level = click.option(
     "--log-level",
     type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),

@@ -124,7 +124,7 @@ class Database:
                 connection.pragma("auto_vacuum", "incremental")
             if connection.pragma("journal_mode", "wal") != "wal":
                 raise StoreError(
-                    f"{self.path} cannot use a write-ahead log. Put it on a local disk, or use Redis."
+                    f"{self.path} cannot use a write-ahead log. Put it on a local disk, or use Redis or PostgreSQL."
                 )
             connection.hold("", DATABASE_IN_USE)
             read(connection, identity)  # The first read makes the log's index.

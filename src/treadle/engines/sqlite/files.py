@@ -32,7 +32,7 @@ def check_location(path: Path) -> None:
     if kind := _network_type(path.resolve().parent):
         raise StoreError(
             f"{path} is on a network file system ({kind}), where SQLite's locks fail and the file gets "
-            "corrupted. Put it on a local disk, or use Redis to share jobs between machines."
+            "corrupted. Put it on a local disk, or use Redis or PostgreSQL to share jobs between machines."
         )
 
 

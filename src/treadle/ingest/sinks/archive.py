@@ -63,7 +63,10 @@ class _Bookmark(Struct, frozen=True):
 
 
 class MongoArchive:
-    """Copies finished jobs and workers' history to MongoDB. Making one declares its tasks and its schedule."""
+    """Copies finished jobs and workers' history to MongoDB. Making one declares its tasks and its schedule.
+
+    The attributes `jobs`, `parts`, `logs` and `workers` are the PyMongo collections that it writes, for you to query.
+    """
 
     def __init__(
         self, app: "App", database: Database[Any], *, every: Duration = 30, queue: str = "default"

@@ -52,7 +52,10 @@ class StreamInfo(Struct, frozen=True):
 
 
 class Stream:
-    """A generator that one worker keeps running, and whose items become jobs. `@app.stream` makes one."""
+    """A generator that one worker keeps running, and whose items become jobs. `@app.stream` makes one.
+
+    Its `name` attribute is the name by which commands and the dashboard know the stream.
+    """
 
     def __init__(
         self,

@@ -26,6 +26,9 @@ class RemoteJob:
     """A handle on a job over HTTP, with the methods of `Job`.
 
     Unlike a `Job`, it refers to its job by id. If a custom id is given to a new job, the handle follows that job.
+
+    `id` is the job's id. `created` is true if the enqueue that returned the handle stored the job, and false if the
+    job already existed.
     """
 
     def __init__(self, connection: Connection, id: str, created: bool) -> None:
