@@ -57,10 +57,8 @@ def main() -> None:
     options.page.write_text(page, "utf-8")
     if drawing := chart(rows):
         options.page.with_suffix(".svg").write_text(drawing, "utf-8")
-    marked, saved = set(OPENING.findall(page)), {row.section for row in rows}
-    for lack, names in {"No markers": saved - marked, "No results": marked - saved}.items():
-        if names:
-            print(f"{lack} for: {', '.join(sorted(names))}", file=sys.stderr)
+    if missing := set(OPENING.findall(page)) - {row.section for row in rows}:
+        print(f"No results for: {', '.join(sorted(missing))}", file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ def chart(rows: list[Row]) -> str | None:
     )
     return template.render(
         groups=_groups(rows),
-        engines={engine: ENGINE_NAMES[engine] for engine in ("redis", "sqlite")},
+        engines={engine: ENGINE_NAMES[engine] for engine in ("redis", "sqlite", "postgres")},
         ticks=[tick for tick in TICKS if low <= tick <= high],
         share=lambda ratio: math.log(ratio / low, high / low),
         times=times,

@@ -5,13 +5,14 @@ import subprocess
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from benchmarks.cases import NO_ENGINE, Case, Plan
+from benchmarks.cases import DURABLE, NO_ENGINE, Case, Plan
 from benchmarks.rows import DISK_SYNC, Row
 from benchmarks.yardstick import trials
 from benchmarks.yardstick.contest import Contest, rivals
 from benchmarks.yardstick.stage import Workload
-from benchmarks.yardstick.systems import floor, treadle
+from benchmarks.yardstick.systems import System, floor, treadle
 
+START, CPU = "enqueue to start, ms", "CPU at 900 jobs a second, µs a job"
 TIMED_IMPORT = "import time; start = time.perf_counter(); import treadle; print(time.perf_counter() - start)"
 
 
@@ -80,6 +81,27 @@ def everyday(what: str, trial: Callable, name: str, most_of_floor: float, plan: 
     yield Row(beside, row.ours, "floor", contest.figure(least, name), target, at_most=True)
 
 
+def on_postgres(plan: Plan) -> Iterator[Row]:
+    """The same rows on PostgreSQL, where every peer is async and there is no floor."""
+    sync, ours = treadle("postgres"), treadle("postgres", "async")
+
+    def contest(systems: list[System], trial: Callable, **judged: Callable) -> Contest:
+        return Contest([*systems, *rivals(plan)], trial, judged, plan.rounds)
+
+    full = contest([sync, ours], backlog(), enqueue=max, drain=max)
+    for each in (sync, ours):
+        yield full.row("drain, jobs/s", each, "drain", 2.5)
+        yield full.row("bulk enqueue, jobs/s", each, "enqueue", 2)
+    yield Row.limit("bytes a queued job", full.figure(sync, "pending_bytes"), 320)
+    singly = contest([sync, ours], backlog(send="one", cost=200e-6), enqueue=max)
+    for each in (sync, ours):
+        yield singly.row("one enqueue at a time, jobs/s", each, "enqueue", 1.1)
+    crowd = contest([ours], backlog(send="crowd", cost=20e-6), enqueue=max)
+    yield crowd.row("50 enqueuers at once, jobs/s", ours, "enqueue", 8)
+    yield contest([sync], trials.start_delay, delay=min).row(START, sync, "delay", 1.1)
+    yield contest([sync], trials.steady_cpu, cpu=min).row(CPU, sync, "cpu", 1)
+
+
 def footprint(plan: Plan) -> Iterator[Row]:
     figures = trials.backlog(treadle(plan.engine), Workload(size=100))
     for state in ("pending", "completed"):
@@ -103,9 +125,10 @@ CASES = [
     Case("shard", shard, ("redis",)),
     Case("one", one),
     Case("enqueuers", enqueuers, ("redis",)),
-    Case("start", partial(everyday, "enqueue to start, ms", trials.start_delay, "delay", 1.15)),
-    Case("cpu", partial(everyday, "CPU at 900 jobs a second, µs a job", trials.steady_cpu, "cpu", 2)),
-    Case("footprint", footprint),
-    Case("idle", idle),
+    Case("start", partial(everyday, START, trials.start_delay, "delay", 1.15)),
+    Case("cpu", partial(everyday, CPU, trials.steady_cpu, "cpu", 2)),
+    Case("postgres", on_postgres, ("postgres",)),
+    Case("footprint", footprint, (*DURABLE, "postgres")),
+    Case("idle", idle, (*DURABLE, "postgres")),
     Case("import", importing, NO_ENGINE),
 ]

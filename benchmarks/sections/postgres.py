@@ -1,6 +1,5 @@
 """PostgreSQL with its default durability: everyday rates, transactions, a large backlog and an old snapshot."""
 
-import asyncio
 import statistics
 import time
 from collections.abc import Iterator
@@ -72,8 +71,7 @@ def backlog(plan: Plan) -> Iterator[Row]:
             (small.fill(SLICE), small.drain(), large.drain(SLICE), large.fill(SLICE))
             for _ in range(plan.rounds)
         ]
-    bulk, drain, deep_drain, _ = map(statistics.median, zip(*rounds, strict=True))
-    yield Row("bulk enqueue, jobs/s", bulk)
+    _, drain, deep_drain, _ = map(statistics.median, zip(*rounds, strict=True))
     yield Row("drain and prune, jobs/s", drain)
     yield Row("drain with a backlog of a million, jobs/s", deep_drain, "that with 100,000", drain, 0.8)
 
@@ -94,13 +92,6 @@ def single(plan: Plan) -> Iterator[Row]:
             with connection.transaction():
                 call()
 
-        async def crowd() -> None:
-            async def enqueuer() -> None:
-                for _ in range(SINGLES // 5):
-                    await site.task.aenqueue(ARGUMENT)
-
-            await asyncio.gather(*(enqueuer() for _ in range(50)))
-
         def moved() -> float:
             site.app.queues()
             site.task.using(connection=connection).map([ARGUMENT] * 10 * SINGLES)
@@ -110,7 +101,6 @@ def single(plan: Plan) -> Iterator[Row]:
             {
                 "insert": partial(repeated, insert),
                 "one": partial(repeated, partial(site.task.enqueue, ARGUMENT)),
-                "crowd": partial(rate, 10 * SINGLES, lambda: asyncio.run(crowd())),
                 "committed insert": partial(repeated, partial(committed, insert)),
                 "committed": partial(repeated, partial(committed, in_transaction)),
                 "moved": moved,
@@ -118,7 +108,6 @@ def single(plan: Plan) -> Iterator[Row]:
             plan.rounds,
         )
     yield Row("one enqueue at a time, jobs/s", found["one"], "a bare insert", found["insert"])
-    yield Row("50 enqueuers at once, jobs/s", found["crowd"], interface="async")
     yield Row(
         "one enqueue in a transaction, jobs/s",
         found["committed"],

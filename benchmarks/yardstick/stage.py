@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import sqlite3
 import statistics
 import subprocess
 import sys
@@ -12,12 +11,10 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
-import redis
-
-from benchmarks.harness import free_port, listening, redis_server, running, wait_until
+from benchmarks.harness import free_port, listening, running, wait_until
 from benchmarks.yardstick.ledger import Ledger
+from benchmarks.yardstick.stores import new_store
 from benchmarks.yardstick.systems import ADAPTERS, System
 
 SLOTS = {"sync": 16, "async": 100}
@@ -57,10 +54,9 @@ class Stage(contextlib.ExitStack):
 
     def __enter__(self) -> "Stage":
         with contextlib.ExitStack() as stack:
-            self._folder, self._port = Path(stack.enter_context(tempfile.TemporaryDirectory())), 0
-            if self.system.engine == "redis":
-                url = stack.enter_context(redis_server())
-                self._redis, self._port = stack.enter_context(redis.Redis.from_url(url)), urlsplit(url).port
+            self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            self.store = stack.enter_context(new_store(self.system.engine, self._folder))
+            self._port = self.store.port
             if self.workload.slow_link:
                 server_port, self._port = self._port, free_port()
                 script = Path(__file__).with_name("slow_link.py")
@@ -68,6 +64,8 @@ class Stage(contextlib.ExitStack):
                     running([sys.executable, "-P", script, str(self._port), str(server_port)])
                 )
                 wait_until(lambda: listening(self._port), link)
+            if self.system.engine == "postgres":
+                self._prepare()
             self.push(stack.pop_all())
         return self
 
@@ -109,15 +107,13 @@ class Stage(contextlib.ExitStack):
             raise RuntimeError(f"{len(runs):,} runs were of {len(dict(runs)):,} of the {self._total:,} jobs")
         return [time for _, time in runs]
 
-    def stored_bytes(self) -> int:
-        if self.system.engine == "sqlite":
-            return sum(map(_database_bytes, self._folder.glob("*.db")))
-        return self._redis.info("memory")["used_memory"]
-
-    def store_cpu(self) -> float:
-        """Seconds so far, by Redis's own count. SQLite has no process of its own."""
-        used = self._redis.info("cpu") if self.system.engine == "redis" else {}
-        return used.get("used_cpu_sys", 0) + used.get("used_cpu_user", 0)
+    def _prepare(self) -> None:
+        """Have the system make its tables, in a process that is gone before the trial starts."""
+        try:
+            self._start("prepare", "prepare")
+            self._wait("make its tables", lambda: self._has("prepare.json"))
+        finally:
+            self.close()
 
     def _producers(self) -> list[str]:
         return [f"producer{number}" for number in range(self.workload.producers)]
@@ -159,9 +155,3 @@ class Stage(contextlib.ExitStack):
 
     def _logs(self) -> str:
         return "".join(path.read_text()[-1500:] for path in self._folder.glob("*.log"))
-
-
-def _database_bytes(path: Path) -> int:
-    """Counted in pages, since some of them may still be in the write-ahead log."""
-    with contextlib.closing(sqlite3.connect(path)) as db:
-        return db.execute("PRAGMA page_count").fetchone()[0] * db.execute("PRAGMA page_size").fetchone()[0]

@@ -8,7 +8,7 @@ from benchmarks.environments import node_with, python_with
 
 ADAPTERS = Path(__file__).resolve().parent / "adapters"
 PACKAGES = {
-    "treadle": "-c requirements.lock -e . pydantic",
+    "treadle": "-c requirements.lock -e .[postgres] pydantic",
     "floor": "redis hiredis msgspec uvloop",
     "mayu": "mayu pydantic",
     "bullmq": "bullmq ioredis",
@@ -16,6 +16,9 @@ PACKAGES = {
     "blitzq": "blitzq hiredis uvloop pydantic",
     "huey": "huey redis hiredis pydantic",
     "flexiq": "flexiq pydantic",
+    "graphile-worker": "graphile-worker",
+    "gylo": "gylo>=0.1.0a1 asyncpg uvloop",
+    "pgqueuer": "pgqueuer[asyncpg] uvloop",
     "celery": "celery[redis] hiredis",
     "dramatiq": "dramatiq[redis] hiredis",
     "rq": "rq hiredis",
@@ -24,7 +27,7 @@ PACKAGES = {
     "taskiq": "taskiq taskiq-redis hiredis uvloop",
 }
 PEERS = [name for name in PACKAGES if name not in ("treadle", "floor")]
-USUAL_PEERS = PEERS[:7]
+USUAL_PEERS = PEERS[:10]
 
 
 class System(NamedTuple):
@@ -75,6 +78,9 @@ RIVALS = [
     System("blitzq", "redis", "async", 15_000, {"priorities": "has only three levels"}),
     System("huey", "sqlite", "sync", 7_000, _HUEY),
     System("flexiq", "sqlite", "sync", 2_000, {}),
+    System("graphile-worker", "postgres", "async", 40_000),
+    System("gylo", "postgres", "async", 15_000),
+    System("pgqueuer", "postgres", "async", 20_000),
     System("celery", "redis", "sync", 2_000),
     System("dramatiq", "redis", "sync", 5_000),
     System("rq", "redis", "sync", 1_000),

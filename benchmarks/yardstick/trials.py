@@ -6,6 +6,7 @@ import time
 import psutil
 
 from benchmarks.yardstick.stage import Stage, Workload
+from benchmarks.yardstick.stores import family_cpu
 from benchmarks.yardstick.systems import System
 
 SECONDS = 0.6  # that a trial's timed part should take
@@ -19,18 +20,19 @@ def backlog(system: System, workload: Workload) -> dict[str, float]:
     with _stage(system, workload) as stage:
         alone = stage.time_job_alone() if workload.job in ("sleep", "compute") else 0
         stage.start_producers()
-        empty, at_rest = stage.stored_bytes(), stage.store_cpu()
+        empty, at_rest = stage.store.size(), stage.store.cpu()
         [(began, ended)] = stage.send()
-        filled, full = stage.store_cpu(), stage.stored_bytes()
+        filled, full = stage.store.cpu(), stage.store.size()
+        stage.store.settle()
         stage.start_workers()
         times = stage.finish()
         return {
             "enqueue": stage.jobs / (ended - began),
             "drain": _drain_rate(stage, times, alone),
             "enqueue_cpu": 1e6 * (filled - at_rest) / stage.jobs,
-            "drain_cpu": 1e6 * (stage.store_cpu() - filled) / stage.jobs,
+            "drain_cpu": 1e6 * (stage.store.cpu() - filled) / stage.jobs,
             "pending_bytes": (full - empty) / stage.jobs,
-            "completed_bytes": (stage.stored_bytes() - empty) / stage.jobs,
+            "completed_bytes": (stage.store.size() - empty) / stage.jobs,
             "alone": alone,
         }
 
@@ -56,11 +58,10 @@ def steady_cpu(system: System) -> dict[str, float]:
         [worker] = stage.start_workers()
         stage.start_producers()
         stage.wait_for_runs(1)
-        process = psutil.Process(worker.pid)
-        before = sum(process.cpu_times()[:2]) + stage.store_cpu()
+        before = family_cpu(worker.pid) + stage.store.cpu()
         stage.send()
         stage.finish()
-        return {"cpu": 1e6 * (sum(process.cpu_times()[:2]) + stage.store_cpu() - before) / stage.jobs}
+        return {"cpu": 1e6 * (family_cpu(worker.pid) + stage.store.cpu() - before) / stage.jobs}
 
 
 def idle(system: System) -> dict[str, float]:

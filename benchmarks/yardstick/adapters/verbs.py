@@ -35,19 +35,30 @@ def grouped(calls):
     return [(task, dict(options), rows) for (task, *options), rows in groups.items()]
 
 
-def main(*, work=None, one=None, bulk=None, wait=None, opened=None, keeps_types=False) -> None:
+def asyncpg_pool():
+    """A pool that spares the query with which asyncpg resets a connection after each use."""
+    import asyncpg
+
+    async def keep(connection):
+        pass
+
+    return asyncpg.create_pool(probe.POSTGRES_URL, min_size=5, max_size=20, reset=keep)
+
+
+def main(*, prepare=None, work=None, one=None, bulk=None, wait=None, opened=None, keeps_types=False) -> None:
     """`one` takes a Call and `bulk` a list of them. `wait` takes what `one` returned, and gives the job's result.
 
-    They are all sync or all async. An async client may need to be `opened`.
+    They are all sync or all async. An async client may need to be `opened`. On PostgreSQL, `prepare` makes
+    the tables.
     """
     if trial.verb == "work":
         probe.ledger[0] = time.monotonic()
-        if inspect.iscoroutinefunction(work):
-            _run(work())
-        else:
-            work()
+        _call(work)
         return
-    if trial.verb == "alone":
+    if trial.verb == "prepare":
+        _call(prepare)
+        times = []
+    elif trial.verb == "alone":
         times = _run(_time_alone())
     else:
         is_async = inspect.iscoroutinefunction(one)
@@ -150,6 +161,13 @@ def _await_signal():
 def _check(call, result):
     if result != call.args[0]:
         raise ValueError(f"job {call.args[0]} gave {result!r}")
+
+
+def _call(function):
+    if inspect.iscoroutinefunction(function):
+        _run(function())
+    else:
+        function()
 
 
 def _run(coroutine):

@@ -6,7 +6,8 @@ import verbs
 import treadle
 
 keep = None if probe.trial.keep is None else treadle.Keep(jobs=probe.trial.keep)
-app = treadle.App("sqlite:///treadle.db" if probe.ON_SQLITE else probe.REDIS_URL, keep=keep)
+urls = {"sqlite": "sqlite:///treadle.db", "redis": probe.REDIS_URL, "postgres": probe.POSTGRES_URL}
+app = treadle.App(urls[probe.trial.engine], keep=keep)
 retrying = {"backoff": treadle.constant(0)} if probe.FLAKY else {}
 tasks = {name: app.task(name=name, **retrying)(probe.body(keeps_types=True)) for name in probe.TASKS}
 task = tasks[probe.TASKS[0]]
@@ -24,7 +25,9 @@ async def aone(call):
     return await placed(call).aenqueue(*call.args)
 
 
-if probe.trial.verb == "work":
+if probe.trial.verb == "prepare":
+    verbs.main(prepare=app.queues)
+elif probe.trial.verb == "work":
     app.queues()  # loads the engine, as importing a peer loads its own
     verbs.main(work=app.worker(concurrency=probe.SLOTS).run)
 elif probe.ASYNC:
