@@ -2,6 +2,8 @@
 
 import json
 import socket
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -122,3 +124,9 @@ def test_doctor_names_a_server_that_refuses_undeclared_keys(cli, monkeypatch):
     problems = " ".join(detail for (_, level), detail in found.items() if level == "problem")
     assert code == 1 and "keys which they did not declare" in problems
     assert "script tried accessing undeclared key" in problems
+
+
+def test_a_command_leaves_a_database_that_can_be_replaced_by_its_backup(project):
+    for words in (["enqueue", "tasks:app", "add", "1"], ["queues", "--url", "sqlite:///treadle.db"]):
+        subprocess.run([sys.executable, "-m", "treadle", *words], check=True)
+        assert [path.name for path in project.glob("treadle.db-*")] == []

@@ -1,6 +1,7 @@
 """An enqueue hands its job to a worker that has offered a free slot. No job is lost or repeated by that."""
 
 import threading
+import time
 from itertools import islice
 from queue import SimpleQueue
 
@@ -135,3 +136,15 @@ def test_the_first_job_after_a_subscription_has_all_its_events(app):
             task.enqueue()
             kinds = [event.kind for event in islice(events, 3)]
     assert kinds == ["enqueued", "started", "completed"]
+
+
+def test_a_handover_that_arrives_twice_runs_once(app):
+    ran, handed = [], []
+    task = app.task(name="a")(lambda number: ran.append(number) or time.sleep(0.01))
+    wakeups = app.client.engine.wakeups
+    hand_over = wakeups.hand_over
+    wakeups.hand_over = lambda handover: handed.append(1) or hand_over(handover) or hand_over(handover)
+    with app.worker():
+        for number in range(20):
+            task.enqueue(number).result(10)
+    assert ran == list(range(20)) and handed

@@ -1,12 +1,15 @@
 """What is particular to Redis: its format mark, and keys that do not pile up."""
 
+import threading
+
 import hiredis
 import pytest
 import redis
 
 import treadle
 from benchmarks.harness import redis_server
-from tests.support import advance, drain
+from tests.support import advance, drain, eventually
+from treadle import moving
 from treadle.engines.ops import run
 from treadle.engines.records import MICRO, Demand, Exchange, Query, Report
 from treadle.engines.redis.node import Node
@@ -129,3 +132,30 @@ def test_a_large_value_is_packed_as_a_small_one_is_and_not_copied(size):
     pieces = pack(*commands)
     assert b"".join(pieces) == b"".join(map(hiredis.pack_command, commands))
     assert sum(piece is value for piece in pieces) == (3 if size > 2**16 else 0)
+
+
+@pytest.mark.parametrize("value", [None, 0, "a b", b"\x00 \xff", "x" * 600])
+def test_a_waiter_gets_the_result_from_its_own_database(redis_url, namespace, tmp_path, value):
+    """A copy of a store has jobs with the same keys, and a server's databases share their channels."""
+    original, copy = (treadle.App(redis_url[:-1] + db, namespace=namespace) for db in "12")
+    job_id = original.task_named("t").enqueue().id
+    moving.export_to(original, tmp_path / "all.jsonl")
+    moving.import_from(copy, tmp_path / "all.jsonl")
+    results = {}
+
+    def wait(app):
+        results[app] = app.job(job_id).result(10)
+
+    waiters = [threading.Thread(target=wait, args=[app]) for app in (original, copy)]
+    for waiter in waiters:
+        waiter.start()
+    with redis.Redis.from_url(redis_url[:-1] + "2") as server:
+        eventually(lambda: server.exists(f"{{{namespace}}}:details"))  # The job is now watched.
+    copy.task(name="t")(lambda: "the copy's")
+    drain(copy)
+    waiters[1].join()
+    original.task(name="t")(lambda: value)
+    drain(original)
+    waiters[0].join()
+    assert results == {original: value, copy: "the copy's"}
+    original.close(), copy.close()

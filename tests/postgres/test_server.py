@@ -242,3 +242,15 @@ def test_a_wrong_role_or_database_is_refused_at_once(postgres_url):
         with pytest.raises(treadle.StoreError, match="does not exist") as refusal:
             treadle.App(url).queues()
         assert refusal.type is treadle.StoreError and "hunter2" not in str(refusal.value)
+
+
+def test_a_role_that_listens_to_a_workers_channel_learns_only_keys(postgres_url, namespace, connect):
+    with closing(treadle.App(postgres_url, namespace=namespace)) as app:
+        task = app.task(name="a")(lambda secret: None)
+        with app.worker():
+            stranger = connect(autocommit=True)
+            stranger.execute(f"LISTEN {app.client.engine._inbox}")
+            for _ in range(20):
+                task.enqueue("hunter2").result(10)
+            heard = [each.payload for each in stranger.notifies(timeout=0.2)]
+    assert heard and all(map(str.isdigit, heard))

@@ -51,7 +51,10 @@ class Wakeups:
             self._takers.pop(session, None)
 
     def subscribe(self, key: int | None, callback: Callable[..., None]) -> None:
-        """Call back once, with its result or None, when this job may have ended. Subscribing twice changes nothing."""
+        """Call back once, with its result or None, when this job may have ended.
+
+        Subscribing twice changes nothing. The key None is for `on_work`.
+        """
         _ = self._lock.take
         try:
             if key not in self._callbacks:

@@ -126,7 +126,7 @@ class PostgresEngine(Engine):
         reset_in_child(self, PostgresEngine._new_inbox)
 
     def _new_inbox(self) -> None:
-        self._inbox = f"treadle_{secrets.token_hex(16)}"
+        self._inbox = f"treadle_{secrets.token_hex(8)}"
 
     def insert(self, jobs: NewJobs, condition: Condition | None = None) -> Op[Inserted]:
         placements, count = jobs.placements, len(jobs.bodies)

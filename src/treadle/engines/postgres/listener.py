@@ -3,10 +3,8 @@
 import time
 from contextlib import closing
 
-from msgspec import json
-
 from treadle.engines.ops import run
-from treadle.engines.postgres.arguments import numbers
+from treadle.engines.postgres.arguments import decoder_for, numbers
 from treadle.engines.postgres.link import Link
 from treadle.engines.postgres.wire import Wire
 from treadle.engines.records import Claims, Handover
@@ -15,6 +13,7 @@ from treadle.engines.wakeups import Wakeups
 _RECONNECT_AFTER = 0.25
 _LONGEST_WAIT = 0.5
 _QUICKEST_POLL, _SLOWEST_POLL = 0.005, 0.1
+_HANDED = decoder_for(tuple[str, int, int, str] | None)
 
 
 def listen(wire: Wire, inbox: str, wakeups: Wakeups) -> None:
@@ -34,21 +33,16 @@ def listen(wire: Wire, inbox: str, wakeups: Wakeups) -> None:
 
 
 def _relay(link: Link, wire: Wire, inbox: str, wakeups: Wakeups) -> None:
-    subscribe, patience = f'LISTEN "{wire.schema}"', wire.settings.timeout / 2
-    # This comes first, since the server shows a connection's last statement to those who monitor it.
-    run(
-        link.run_script(
-            f"LISTEN {inbox}; SELECT pg_advisory_lock_shared(hashtextextended('{inbox}', 0))", patience
-        )
-    )
-    run(link.run_script(subscribe, patience))
+    subscribe, patience = f'LISTEN "{wire.schema}"; LISTEN {inbox}', wire.settings.timeout / 2
+    show_presence = f"SELECT pg_advisory_lock_shared(hashtextextended('{inbox}', 0))"  # See `hand_over`.
+    run(link.run_script(f"{subscribe}; {show_presence}", patience))
     wakeups.work()  # Anything before the subscription was missed, so everybody must look again.
     wakeups.finished(wakeups.awaited())
     while wakeups.wanted():
         for channel, payload in link.notifications(_LONGEST_WAIT):
             kind, _, subject = payload.partition(" ")
             if channel == inbox:
-                wakeups.hand_over(_handover_from(subject))
+                _fetch_handover(wire, inbox, int(payload), wakeups)
             elif kind == "work":
                 wakeups.work(subject)
             else:
@@ -58,9 +52,12 @@ def _relay(link: Link, wire: Wire, inbox: str, wakeups: Wakeups) -> None:
             run(link.run_script(subscribe, patience))
 
 
-def _handover_from(message: str) -> Handover:
-    session, offer, key, created, line, body = json.decode(message)
-    return Handover(session, offer, Claims([key], [line], [bytes.fromhex(body)], [created]))
+def _fetch_handover(wire: Wire, inbox: str, key: int, wakeups: Wakeups) -> None:
+    """Read a job that was handed over. Any role can use any channel, so a notification holds only the job's key."""
+    found, bodies = run(wire.read("read_handover", inbox, key, decoder=_HANDED))
+    if found:
+        session, offer, created, line = found
+        wakeups.hand_over(Handover(session, offer, Claims([key], [line], bodies, [created])))
 
 
 def _poll(wire: Wire, wakeups: Wakeups) -> None:

@@ -72,7 +72,7 @@ _CONSTANTS = {
     "RECEIPTS_KEPT": 16,  # A connection deletes its receipts this many at a time.
     "BLOCK_BITS": 8,  # A block is 256 neighbouring keys.
     "SHORT_BYTES": 1000,
-    "HANDOVER_BYTES": 2048,  # of a job's line and body. A notification holds 8,000, and escapes can double them.
+    "HANDOVER_BYTES": 2048,  # of a job's line and body. A larger job waits for a claim, which counts its bytes.
     # These bound the work of one write, so that no write holds its lock for long.
     "TIMERS_AT_ONCE": 500,
     "JOBS_AT_ONCE": 200,

@@ -46,7 +46,7 @@ from treadle.engines.redis.blobs import INLINE_BYTES, Blobs, Staged
 from treadle.engines.redis.clients import settings_of
 from treadle.engines.redis.control import RedisFailures, RedisLanes
 from treadle.engines.redis.keyspace import RedisKeyspace
-from treadle.engines.redis.listener import listen
+from treadle.engines.redis.listener import Channels, listen
 from treadle.engines.redis.migrations import migrate
 from treadle.engines.redis.packing import Command
 from treadle.engines.redis.pipes import RedisPipes
@@ -136,6 +136,8 @@ class RedisEngine(Engine):
         self.blobs = Blobs(wire, self.prefix)
         self._allow_eviction = settings.allow_eviction
         self._checked = False
+        # A server's databases share their channels, and a copy of a store has jobs with the same keys.
+        self._results_channel = f"results:{settings.login['db']}"
         reset_in_child(self, RedisEngine._reset)
 
     def _reset(self) -> None:
@@ -143,7 +145,10 @@ class RedisEngine(Engine):
         self._inbox = f"inbox:{secrets.token_hex(8)}"
 
     def _listen(self, wakeups: Wakeups) -> None:
-        listen(self.wire.topology, self.prefix, self.prefix + self._inbox.encode(), wakeups)
+        names = Channels._make(
+            self.prefix + name.encode() for name in ("work", "finished", self._results_channel, self._inbox)
+        )
+        listen(self.wire.topology, self.prefix, names, wakeups)
 
     def insert(self, jobs: NewJobs, condition: Condition | None = None) -> Op[Inserted]:
         if condition or not jobs.plain:
@@ -310,7 +315,8 @@ class RedisEngine(Engine):
         size, blobs = size + sum(map(len, results)), None
         if size > INLINE_BYTES:
             results, blobs = yield from self.blobs.store(results)
-        header = _pack((request, report.settled, report.progress, lines, size, self._inbox, blobs))
+        channels = self._inbox, self._results_channel
+        header = _pack((request, report.settled, report.progress, lines, size, *channels, blobs))
         answer = yield from self.run_script(
             "workers/exchange", header, _as_json_strings(done), *results, resend=False
         )

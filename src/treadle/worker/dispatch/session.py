@@ -95,7 +95,8 @@ class Session:
 
     def accept(self, handover: Handover) -> bool:
         """Count a job that was handed over as held, if the store still does. Returns whether it is now held."""
-        if is_held := self.in_sync and self.still_offers(handover):
+        is_repeat = handover.claims.keys[0] in self._accepted
+        if is_held := self.in_sync and self.still_offers(handover) and not is_repeat:
             self._accepted += handover.claims.keys
         return is_held
 

@@ -39,6 +39,7 @@ END $$;
 --
 -- The first commit does not wait for the disk, so the lock is freed at once and many writes can share one flush. The
 -- second commit is an ordinary one, and holds the reply back until both are as safe as the server is set to make them.
+-- After a handover, a third commit notifies the worker. `hand_over` leaves its channel and the job's key in two settings.
 -- A procedure that commits cannot have a search path of its own, so this one names its schema.
 CREATE PROCEDURE finish_write(INOUT _reply bytea, _opened bigint, _token bigint)
 LANGUAGE plpgsql AS $$

@@ -1,4 +1,4 @@
--- Storing jobs. The engine calls `insert_plain`, `insert_jobs`, `save_step` and `add_output`.
+-- Storing jobs. The engine calls `insert_one`, `insert_plain`, `insert_jobs`, `save_step` and `add_output`.
 
 -- Gives the number of the line with this name, which is a queue and a task joined by a tab. It creates a new line.
 CREATE FUNCTION line_named(_name text) RETURNS int LANGUAGE plpgsql AS $$
@@ -46,7 +46,7 @@ BEGIN
 END $$;
 
 -- Does what `insert_plain` does for one job, in far fewer steps if the job goes behind others and nobody listens.
--- A job that would be the first of its line is handed to an idle worker, if there is one.
+-- If no job is waiting in its queue, the job is handed to an idle worker, if there is one.
 CREATE FUNCTION insert_one(_name text, _priority bigint, _body bytea) $WRITES AS $$
 DECLARE _now bigint := begin_write($JOBS_AREA); _line int; _key bigint;
 BEGIN

@@ -1,7 +1,6 @@
 -- Offers and handovers, by which an enqueue gives its job straight to a worker's free slot. `Exchange` explains them.
 
--- Each session's offer. `tasks` and `queues` are those of its `Demand`, and `inbox` is the channel of its listener. Any
--- role may use any channel, so that name is a secret.
+-- Each session's offer. `tasks` and `queues` are those of its `Demand`, and `inbox` is the channel of its listener.
 CREATE TABLE offers (
   session $NAME PRIMARY KEY,
   number bigint NOT NULL,
@@ -36,14 +35,16 @@ BEGIN
 END $$;
 
 -- Stores a small job as claimed by a worker that has offered a slot, and gives its key, or NULL if no worker has. It never
--- passes over a job that is waiting in the same queue. `finish_write` sends the message once the job is safely stored.
+-- passes over a job that is waiting in the same queue. `finish_write` notifies the worker once the job is safely stored.
 CREATE FUNCTION hand_over(_name text, _priority bigint, _body bytea, _now bigint) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE _queue $NAME := split_part(_name, E'\t', 1); _offer record; _line int; _key bigint; _ignored text;
 BEGIN
-  -- A listener holds a lock that is named after its inbox, so a process that has died gets no job.
   SELECT ctid, session, number, inbox INTO _offer FROM offers
-  WHERE slots > 0 AND ends >= _now AND tasks -> split_part(_name, E'\t', 2) = '{}' AND coalesce(queues ? _queue, true)
-    AND (SELECT synced FROM sessions WHERE name = session) AND NOT pg_try_advisory_xact_lock(hashtextextended(inbox, 0))
+  WHERE slots > 0 AND ends >= _now AND (SELECT synced FROM sessions WHERE name = session)
+    -- The worker takes this queue and this task, and the task has no gate, such as a limit.
+    AND coalesce(queues ? _queue, true) AND tasks -> split_part(_name, E'\t', 2) = '{}'
+    -- A listener holds a lock that is named after its inbox, until the server sees its connection close.
+    AND NOT pg_try_advisory_xact_lock(hashtextextended(inbox, 0))
     AND (had_listeners OR NOT EXISTS (SELECT FROM listeners WHERE expires > _now))
     AND NOT EXISTS (SELECT FROM fronts WHERE queue = _queue) AND NOT EXISTS (SELECT FROM paused WHERE queue = _queue)
   ORDER BY slots DESC LIMIT 1;
@@ -61,8 +62,14 @@ BEGIN
   )
   UPDATE offers SET slots = slots - 1, handed = handed || _key, ends = least(ends, _now + $BUSY_OFFER_LASTS) WHERE ctid = _offer.ctid;
   PERFORM publish('enqueued', ARRAY[_key], _now);
-  _ignored := set_config('treadle.inbox', _offer.inbox, true) || set_config(
-    'treadle.handover', 'job ' || json_build_array(_offer.session, _offer.number, _key, _now, _name, encode(_body, 'hex')), true
-  );
+  _ignored := set_config('treadle.inbox', _offer.inbox, true) || set_config('treadle.handover', _key::text, true);
   RETURN _key;
+END $$;
+
+-- Gives a job that was handed to a worker with this inbox, or NULL if that offer has since ended.
+CREATE FUNCTION read_handover(_inbox text, _key bigint) $READS AS $$ BEGIN
+  RETURN coalesce((
+    SELECT reply(json_build_array(session, number, created, name), ARRAY[octet_length(body)], body)
+    FROM offers, jobs JOIN lines USING (line) WHERE inbox = _inbox AND _key = ANY(handed) AND key = _key
+  ), reply(NULL));
 END $$;

@@ -1,9 +1,9 @@
 #!lua flags=allow-oom
 -- Records a worker's finished jobs, renews its lease, fires due timers and claims new jobs, in one atomic call.
--- KEYS is as in lib/keys.lua. ARGV[1] is [`Exchange`, settlements, progress, lines, bytes, inbox, blobs] in msgpack.
--- ARGV[2] holds the keys of the completed jobs as JSON strings, and their results follow. Of those completed jobs, `lines`
--- gives [line, number of jobs] in order, `bytes` is the size of their bodies and results, and `blobs` is
--- {position: [blob, bytes]} or nil. `inbox` is the channel on which the worker takes handovers.
+-- KEYS is as in lib/keys.lua. ARGV[1] is [`Exchange`, settlements, progress, lines, bytes, inbox, results channel, blobs]
+-- in msgpack. ARGV[2] holds the keys of the completed jobs as JSON strings, and their results follow. Of those completed
+-- jobs, `lines` gives [line, number of jobs] in order, `bytes` is the size of their bodies and results, and `blobs` is
+-- {position: [blob, bytes]} or nil. `Channels` in listener.py explains the two channels.
 -- Returns the fields of a `Reply` in order. Its claims are the three lists of `read_claimed`, with the keys joined by
 -- commas.
 -- An outcome counts only if the session still holds the job. A call is refused if the session has made a later one, and
@@ -16,7 +16,7 @@
 --#include lib/exchange/claim
 --#include lib/exchange/offer
 
-local request, settled, progress, lines, bytes, inbox, blobs = unpack(cmsgpack.unpack(ARGV[1]), 1, 7)
+local request, settled, progress, lines, bytes, inbox, results_channel, blobs = unpack(cmsgpack.unpack(ARGV[1]), 1, 8)
 local SESSION = session_key(request.session)
 
 local number, synced, offer, handed = unpack(call('HMGET', SESSION, 'number', 'synced', 'offer', 'handed'))
@@ -72,7 +72,8 @@ local function complete()
         accepted = accepted + 1
         keys[accepted], results[2 * accepted - 1], results[2 * accepted] = key, key, words[2 + i]
         if details[i] and details[i] ~= last_harmless and may_hold_resources(details[i]) or blobs and blobs[i] then
-          bytes = bytes + load_slow_path().complete_with_details(key, line, details[i], words[2 + i], blobs and blobs[i])
+          local result, blob = words[2 + i], blobs and blobs[i]
+          bytes = bytes + load_slow_path().complete_with_details(key, line, details[i], result, blob, results_channel)
         end
       end
     end

@@ -9,13 +9,13 @@
 
 -- Does the extra work for a completed job that has details or a result blob. The caller moves the job between indexes.
 -- Returns the size of the job's output. Whoever watches the job gets a small result with the news, which saves a read.
-local function complete_with_details(key, line, packed, result, blob)
+local function complete_with_details(key, line, packed, result, blob, results_channel)
   local details = packed and cmsgpack.unpack(packed) or {}
   local job = {key = key, line = line, state = 'processing', details = details}
   local changes = blob or details.watched or details.heads or details.steps
   if details.watched and not blob and #result <= $MAX_ANNOUNCED_BYTES then
-    publish('finished', key .. ' ' .. result)
-    details.watched = nil
+    publish(results_channel, key .. ' ' .. result)
+    details.watched = nil  -- so that `release_resources` does not wake the watchers again
   end
   release_resources(job, 'completed')
   if blob then
