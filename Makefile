@@ -87,7 +87,7 @@ mongod: $(BIN)/uv
 
 chromium:
 	@command -v chromium >/dev/null || command -v chromium-browser >/dev/null || \
-		{ $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq chromium; }
+		{ $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq --no-install-recommends chromium; }
 
 firefox:
 	@command -v firefox-esr >/dev/null || command -v firefox >/dev/null || \

@@ -199,7 +199,8 @@ def test_a_claim_beside_an_old_snapshot_does_not_walk_over_finished_jobs(app, ec
     connection, schema = connect(), f'"{app.client.engine.wire.schema}"'
     demand = '{"jobs": 1, "slots": 1, "tasks": {"echo": {}}, "after_queue": ""}'
     connection.execute(
-        f"SELECT {schema}.exchange('new', 1, 1, %s, '{{}}', '', NULL, NULL, NULL, NULL)", [demand]
+        f"SELECT {schema}.exchange('new', 1, 1, %s, '{{}}', '', NULL, NULL, NULL, NULL, 0, '', '{{}}')",
+        [demand],
     )
     query = f"SELECT pg_stat_get_xact_tuples_returned('{schema}.places_pkey'::regclass)"
     assert 0 < connection.execute(query).fetchone()[0] < 20
