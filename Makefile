@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-# The tests that also run on the newest Python. There, `memory://` stands in for SQLite, whose code it shares.
+# The tests that also run on the newest Python. There, most of them run on `memory://` alone.
 CORE_TESTS := tests/codec tests/policy tests/contract tests/threads tests/cli/test_worker.py \
 	tests/faults/test_forks.py --ignore tests/contract/test_typing.py
 # The tests that also run on the lowest versions. Between them, they use every dependency and extra.
@@ -22,15 +22,15 @@ test-all: $(VENV)/installed redis postgres mongod chromium firefox nginx promtoo
 	$(call run_tests,$(VENV))
 
 test-3.14: .venv-3.14/installed redis
-	$(call run_tests,.venv-3.14,$(CORE_TESTS) -k "not postgres and (not sqlite or forks or cli)")
+	$(call run_tests,.venv-3.14,$(CORE_TESTS) -k "not postgres and (not (sqlite or redis) or async or forks or cli)")
 
 test-lowest: .venv-lowest/installed redis postgres mongod
-	$(call run_tests,.venv-lowest,$(SMOKE_TESTS))
+	$(call run_tests,.venv-lowest,$(SMOKE_TESTS) -k "not memory")
 
 # Runs the tests $(2) in the environment $(1). The source is compiled first, since hundreds of processes import it.
 define run_tests
 	$(1)/bin/python -m compileall -q src
-	PATH="$$PATH:$(abspath $(VENV))/mongo/bin:$(abspath $(VENV))/prometheus/usr/bin" $(1)/bin/pytest -q -n 4 $(2)
+	PATH="$$PATH:$(abspath $(VENV))/mongo/bin:$(abspath $(VENV))/prometheus/usr/bin" $(1)/bin/pytest -q -n 4 --dist worksteal $(2)
 endef
 
 lint: $(VENV)/installed
