@@ -11,4 +11,5 @@ def main() -> None:
     # A worker's spawned children import the entry script again, and must not pay for Click.
     from treadle.cli.program import run
 
+    gc.freeze()  # The collection at exit then skips these imports, but still closes the store and the app's files.
     run()
