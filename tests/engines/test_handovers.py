@@ -10,7 +10,10 @@ import pytest
 from treadle.engines.ops import run
 from treadle.engines.records import BUSY_OFFER_LASTS, MICRO, Completions, Demand, Exchange, Gate, Report
 
-pytestmark = pytest.mark.parametrize("url", ["redis", "postgres"], indirect=True)
+
+@pytest.fixture(params=["redis", "postgres"])
+def url(request):
+    return request.getfixturevalue(f"{request.param}_url")
 
 
 class Session:
@@ -148,3 +151,23 @@ def test_a_handover_that_arrives_twice_runs_once(app):
         for number in range(20):
             task.enqueue(number).result(10)
     assert ran == list(range(20)) and handed
+
+
+def test_a_declined_job_that_the_worker_has_no_room_for_wakes_the_others(app, session):
+    heard = SimpleQueue()
+    with session.engine.wakeups.on_work(heard.put):
+        app.task_named("a").enqueue()
+        session.handed()
+        assert session.exchange(slots=0) == []
+        assert heard.get(timeout=10) == "default\ta"
+
+
+@pytest.mark.parametrize("url", ["postgres"], indirect=True)
+def test_a_declined_job_that_is_claimed_at_once_wakes_nobody(app, session):
+    heard = SimpleQueue()
+    with session.engine.wakeups.on_work(heard.put):
+        app.task_named("a").enqueue()
+        key = session.handed()
+        assert session.exchange() == [key]
+        app.task_named("c").enqueue()
+        assert heard.get(timeout=10) == "default\tc"

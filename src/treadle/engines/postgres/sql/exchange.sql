@@ -119,8 +119,8 @@ CREATE FUNCTION exchange(
   _completed bigint[], _results bytea[], _settled json, _progress json, _offer_for bigint, _inbox text, _accepted bigint[]
 ) $WRITES AS $$
 DECLARE
-  _now bigint := begin_write($JOBS_AREA); _is_synced boolean; _handed bigint[]; _revoked bigint[]; _more boolean;
-  _claim claim; _reply json;
+  _now bigint := begin_write($JOBS_AREA); _is_synced boolean; _handed bigint[]; _declined bigint[]; _revoked bigint[];
+  _more boolean; _claim claim; _reply json;
 BEGIN
   INSERT INTO sessions AS old VALUES (_session, _number, _now + _lease)
   ON CONFLICT (name) DO UPDATE SET number = _number, expires = excluded.expires WHERE old.number < _number
@@ -142,7 +142,11 @@ BEGIN
     _revoked := resync(_session, _holding, _profile, _now);
     _is_synced := true;
   ELSIF NOT _handed <@ _accepted THEN
-    PERFORM requeue(_session, ARRAY(SELECT key FROM unnest(_handed) AS key WHERE key <> ALL(_accepted)), '', _now);
+    _declined := ARRAY(SELECT key FROM unnest(_handed) AS key WHERE key <> ALL(_accepted));
+    -- The claim below usually takes these jobs, so nobody is woken yet. A wake-up would prompt another exchange at once,
+    -- which would overtake the next handover in its turn.
+    PERFORM extend_front(line, rank, key, _wakes => false) FROM jobs WHERE key = ANY(_declined);
+    PERFORM requeue(_session, _declined, '', _now);
   END IF;
   IF EXISTS (
     SELECT FROM details WHERE timer <= _now UNION ALL SELECT FROM lanes WHERE timer <= _now
@@ -154,6 +158,9 @@ BEGIN
   IF _is_synced AND _demand IS NOT NULL THEN
     _claim := claim(_session, _now, _demand::jsonb);
     PERFORM make_offer(_session, _number, _demand::jsonb, cardinality(_claim.keys), _offer_for, _inbox, _now) WHERE _offer_for > 0;
+  END IF;
+  IF _declined IS NOT NULL THEN
+    PERFORM wake_workers(name_of(line)) FROM fronts WHERE line IN (SELECT line FROM jobs WHERE key = ANY(_declined));
   END IF;
 
   SELECT json_strip_nulls(json_build_object(

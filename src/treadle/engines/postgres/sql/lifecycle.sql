@@ -66,11 +66,12 @@ $$;
 
 -- Takes note of a pending job with no lane. Workers are woken only if it is the first of its line, since those that
 -- have left an earlier job there are busy or held back by a limit.
-CREATE FUNCTION extend_front(_line int, _rank bigint, _key bigint) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+CREATE FUNCTION extend_front(_line int, _rank bigint, _key bigint, _wakes boolean DEFAULT true)
+RETURNS void LANGUAGE plpgsql AS $$ BEGIN
   IF NOT EXISTS (SELECT FROM fronts WHERE line = _line AND (rank, key) <= (_rank, _key)) THEN
     INSERT INTO fronts SELECT line, queue, task, _rank, _key, false FROM lines WHERE line = _line
     ON CONFLICT (line) DO UPDATE SET rank = _rank, key = _key;
-    PERFORM wake_workers(name_of(_line));
+    PERFORM wake_workers(name_of(_line)) WHERE _wakes;
   END IF;
 END $$;
 
