@@ -42,7 +42,7 @@ def _relay(link: Link, wire: Wire, inbox: str, wakeups: Wakeups) -> None:
         for channel, payload in link.notifications(_LONGEST_WAIT):
             kind, _, subject = payload.partition(" ")
             if channel == inbox:
-                _fetch_handover(wire, inbox, int(payload), wakeups)
+                _fetch_handover(link, wire, inbox, int(payload), wakeups)
             elif kind == "work":
                 wakeups.work(subject)
             else:
@@ -52,9 +52,9 @@ def _relay(link: Link, wire: Wire, inbox: str, wakeups: Wakeups) -> None:
             run(link.run_script(subscribe, patience))
 
 
-def _fetch_handover(wire: Wire, inbox: str, key: int, wakeups: Wakeups) -> None:
+def _fetch_handover(link: Link, wire: Wire, inbox: str, key: int, wakeups: Wakeups) -> None:
     """Read a job that was handed over. Any role can use any channel, so a notification holds only the job's key."""
-    found, bodies = run(wire.read("read_handover", inbox, key, decoder=_HANDED))
+    found, bodies = run(wire.read_on(link, "read_handover", inbox, key, decoder=_HANDED))
     if found:
         session, offer, created, line = found
         wakeups.hand_over(Handover(session, offer, Claims([key], [line], bodies, [created])))

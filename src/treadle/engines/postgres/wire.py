@@ -58,6 +58,11 @@ class Wire:
     def read(self, function: str, *arguments: Argument, decoder: json.Decoder[Any] = _ANY) -> Op[Any]:
         return self._call(_Call(function, arguments, False, False), decoder)
 
+    def read_on(self, link: Link, function: str, *arguments: Argument, decoder: json.Decoder[Any]) -> Op[Any]:
+        """Read on the caller's own link, in one try."""
+        call = _Call(function, arguments, False, False)
+        return unpack((yield from self._try(call, link, self.settings.timeout / 2)), decoder)
+
     def write(self, function: str, *arguments: Argument, decoder: json.Decoder[Any] = _ANY) -> Op[Any]:
         """Make a write exactly once. If its reply is lost, its receipt tells whether it must be sent again."""
         return self._call(_Call(function, arguments, True, True), decoder)
