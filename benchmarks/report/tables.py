@@ -47,9 +47,9 @@ def _by_engine(rows: list[Row]) -> str:
     for (what, interface), alike in grouped(rows, lambda row: (row.what, row.interface)).items():
         found = {row.engine or engines[0]: row for row in alike}
         cells = [_cell(found[engine], notes) if engine in found else "" for engine in engines]
-        targets = dict.fromkeys(_target(found[engine]) for engine in engines if engine in found)
+        targets = {engine: _target(found[engine]) for engine in engines if engine in found}
         label = f"{what} ({interface})" if mixed and interface not in ("", "sync") else what
-        lines.append([_text(label), *cells, *(["; ".join(filter(None, targets))] if judged else [])])
+        lines.append([_text(label), *cells, *([_targets(targets)] if judged else [])])
     parts = [_markdown(["", *map(ENGINE_NAMES.get, engines), *(["target"] if judged else [])], lines)]
     if peers := sorted({peer for row in rows for peer in row.peers}):
         parts.append(f"Each ratio is to the best of: {', '.join(peers)}.")
@@ -98,6 +98,13 @@ def _target(row: Row) -> str:
         return ""
     goal = rounded(row.theirs * row.target) if row.against in FIXED else f"{row.target:g}x"
     return f"{'≤' if row.at_most else '≥'} {goal}"
+
+
+def _targets(by_engine: dict[str, str]) -> str:
+    """The engines are named only if their targets differ."""
+    if len(alike := set(by_engine.values())) == 1:
+        return alike.pop()
+    return "; ".join(f"{ENGINE_NAMES[engine]} {target}" for engine, target in by_engine.items() if target)
 
 
 def _text(text: str) -> str:
