@@ -79,6 +79,10 @@ class Settler:
                     ending = self._settlement(run, outcome)
             if run.options:
                 self._call_completion_hooks(run, ending)
+            if run.stop_reason is None:  # Otherwise its code may still be running.
+                run.arguments = (
+                    None  # Keeping them until the report makes the garbage collector run far more often.
+                )
             self.ended.append((run, ending, monotonic() - run.started))
         run.phase = SETTLED
 
