@@ -41,16 +41,15 @@ def _by_engine(rows: list[Row]) -> str:
     engines = [engine for engine in ENGINE_NAMES if engine and any(row.engine == engine for row in rows)] or [
         ""
     ]
-    mixed, judged = len({row.interface for row in rows}) > 1, any(row.target for row in rows)
+    mixed = len({row.interface for row in rows}) > 1
     notes = {note: n for n, note in enumerate(dict.fromkeys(filter(None, map(_note, rows))), 1)}
     lines = []
     for (what, interface), alike in grouped(rows, lambda row: (row.what, row.interface)).items():
         found = {row.engine or engines[0]: row for row in alike}
         cells = [_cell(found[engine], notes) if engine in found else "" for engine in engines]
-        targets = {engine: _target(found[engine]) for engine in engines if engine in found}
         label = f"{what} ({interface})" if mixed and interface not in ("", "sync") else what
-        lines.append([_text(label), *cells, *([_targets(targets)] if judged else [])])
-    parts = [_markdown(["", *map(ENGINE_NAMES.get, engines), *(["target"] if judged else [])], lines)]
+        lines.append([_text(label), *cells])
+    parts = [_markdown(["", *map(ENGINE_NAMES.get, engines)], lines)]
     if peers := sorted({peer for row in rows for peer in row.peers}):
         parts.append(f"Each ratio is to the best of: {', '.join(peers)}.")
     if notes:
@@ -82,29 +81,22 @@ def _figures(row: Row, beside: str = "") -> str:
 
 
 def _cell(row: Row, notes: dict[str, int]) -> str:
-    """In bold if it falls short of its target."""
-    cell = _figures(row, _text(re.sub(r" \d+\.\S+$", "", row.against) if row.peers else row.against))
-    if row.failed or row.falls_short:
+    """In bold if a peer is better."""
+    cell = _figures(row, _text(re.sub(r" \d+\.\S+$", "", row.against)))
+    if row.failed or _loses(row):
         cell = f"**{cell}**"
     return f"{cell}<sup>{notes[note]}</sup>" if (note := _note(row)) else cell
 
 
+def _loses(row: Row) -> bool:
+    """Whether the best peer is ahead, by enough to show in the printed ratio."""
+    if not (row.peers and row.ratio):
+        return False
+    return round(row.ratio, 2) > 1 if row.at_most else round(row.ratio, 2) < 1
+
+
 def _note(row: Row) -> str:
-    return "; ".join(filter(None, [row.bound and row.falls_short and f"bound by {row.bound}", row.note]))
-
-
-def _target(row: Row) -> str:
-    if row.target is None:
-        return ""
-    goal = rounded(row.theirs * row.target) if row.against in FIXED else f"{row.target:g}x"
-    return f"{'≤' if row.at_most else '≥'} {goal}"
-
-
-def _targets(by_engine: dict[str, str]) -> str:
-    """The engines are named only if their targets differ."""
-    if len(alike := set(by_engine.values())) == 1:
-        return alike.pop()
-    return "; ".join(f"{ENGINE_NAMES[engine]} {target}" for engine, target in by_engine.items() if target)
+    return "; ".join(filter(None, [row.bound and _loses(row) and f"bound by {row.bound}", row.note]))
 
 
 def _text(text: str) -> str:

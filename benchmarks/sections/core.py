@@ -5,6 +5,8 @@ import subprocess
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from msgspec.structs import replace
+
 from benchmarks.cases import DURABLE, NO_ENGINE, Case, Plan
 from benchmarks.rows import DISK_SYNC, Row
 from benchmarks.yardstick import trials
@@ -12,7 +14,7 @@ from benchmarks.yardstick.contest import Contest, rivals
 from benchmarks.yardstick.stage import Workload
 from benchmarks.yardstick.systems import System, floor, treadle
 
-START, CPU = "enqueue to start, ms", "CPU at 900 jobs a second, µs a job"
+START, CPU = "enqueue to start, ms", "CPU when jobs trickle in, µs a job"
 TIMED_IMPORT = "import time; start = time.perf_counter(); import treadle; print(time.perf_counter() - start)"
 
 
@@ -29,8 +31,9 @@ def drain(plan: Plan) -> Iterator[Row]:
         yield contest.row("drain, jobs/s", each, "drain", 2.5 if on_redis else 8)
         yield contest.row("bulk enqueue, jobs/s", each, "enqueue", 2)
     figure = partial(contest.figure, ours[0])
+    yield from contest.beside("drain beside Celery, jobs/s", ours[0], "drain", "celery")
     yield Row("drain beside the floor, jobs/s", figure("drain"), "floor", contest.figure(least, "drain"))
-    yield Row.limit("bytes a queued job", figure("pending_bytes"), 320)
+    yield Row.limit("bytes a pending job", figure("pending_bytes"), 320)
     if on_redis:
         yield contest.row("store CPU to enqueue in bulk, µs a job", ours[0], "enqueue_cpu", None)
         yield contest.row("store CPU to drain, µs a job", ours[0], "drain_cpu", None)
@@ -42,8 +45,7 @@ def shard(plan: Plan) -> Iterator[Row]:
     figure = partial(Contest([ours], backlog(keep=1000), {}, plan.rounds).figure, ours)
     enqueue, drain = figure("enqueue_cpu"), figure("drain_cpu")
     yield Row("store CPU to drain and prune, µs a job", drain, at_most=True)
-    yield Row("one shard's limit, with bulk enqueues and pruning, jobs/s", 1e6 / (enqueue + drain))
-    yield Row("flat-out workers that this feeds", 1e6 / (enqueue + drain) / figure("drain"))
+    yield Row("the most that a shard's core can enqueue, drain and prune, jobs/s", 1e6 / (enqueue + drain))
 
 
 def one(plan: Plan) -> Iterator[Row]:
@@ -62,7 +64,9 @@ def one(plan: Plan) -> Iterator[Row]:
             [peer for peer in rivals(plan) if peer.interface == interface],
         )
         contest = Contest([ours, *alike], trial, {"enqueue": max}, plan.rounds)
-        yield contest.row(what, ours, "enqueue", target)
+        yield replace(
+            contest.row(what, ours, "enqueue", target), note="beside peers of the same kind, sync or async"
+        )
     yield Row("store CPU to enqueue singly, µs a job", contest.figure(ours, "enqueue_cpu"), interface="async")
 
 
@@ -92,7 +96,7 @@ def on_postgres(plan: Plan) -> Iterator[Row]:
     for each in (sync, ours):
         yield full.row("drain, jobs/s", each, "drain", 2.5)
         yield full.row("bulk enqueue, jobs/s", each, "enqueue", 2)
-    yield Row.limit("bytes a queued job", full.figure(sync, "pending_bytes"), 320)
+    yield Row.limit("bytes a pending job", full.figure(sync, "pending_bytes"), 320)
     singly = contest([sync, ours], backlog(send="one", cost=200e-6), enqueue=max)
     for each in (sync, ours):
         yield singly.row("one enqueue at a time, jobs/s", each, "enqueue", 1.1)

@@ -93,7 +93,7 @@ def gather(plan: Plan) -> Iterator[Row]:
     with redis_server(*logged) if plan.engine == "redis" else empty_store(plan.engine) as url:
         yield Row.limit(f"a gather of {MEMBERS:,}, s", gathering(url, MEMBERS), 10)
         if plan.engine == "redis":
-            yield Row.limit("its longest script, ms", longest_script(url), 20)
+            yield Row.limit("the longest that this gather blocks Redis, ms", longest_script(url), 20)
 
 
 def longest_script(url):

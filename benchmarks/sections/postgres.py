@@ -14,9 +14,10 @@ from benchmarks.cases import Case, Plan, apart
 from benchmarks.harness import medians, rate
 from benchmarks.postgres import postgres_server
 from benchmarks.rows import Row
+from benchmarks.sections.flow import ROW, Trial, in_lanes
 
 ARGUMENT = "x" * 16
-SLICE, MILLION, SINGLES = 100_000, 1_000_000, 2000
+SLICE, MILLION, SINGLES, GATED = 100_000, 1_000_000, 2000, 10_000
 
 
 class Site:
@@ -76,6 +77,26 @@ def backlog(plan: Plan) -> Iterator[Row]:
     yield Row("drain with a backlog of a million, jobs/s", deep_drain, "that with 100,000", drain, 0.8)
 
 
+def gated(plan: Plan) -> Iterator[Row]:
+    def limited(url: str) -> float:
+        return Trial(url, limit=treadle.Limit(running=100)).plain(GATED)
+
+    def delayed(url: str) -> float:
+        trial = Trial(url)
+        trial.task.using(delay=0.001).enqueue_many([ROW] * GATED)
+        return trial.drain(GATED)
+
+    kinds = {
+        "under a limit": limited,
+        "in 1,000 lanes": partial(in_lanes, jobs=GATED, lanes=1000),
+        "that were delayed": delayed,
+    }
+    with postgres_server() as server:
+        rates = medians({kind: partial(trial, server.url) for kind, trial in kinds.items()}, plan.rounds)
+    for kind, drained in rates.items():
+        yield Row(f"drain of jobs {kind}, jobs/s", drained)
+
+
 def single(plan: Plan) -> Iterator[Row]:
     with database() as (connection, new_site):
         site = new_site()
@@ -114,7 +135,7 @@ def single(plan: Plan) -> Iterator[Row]:
         "a bare insert in one",
         found["committed insert"],
     )
-    yield Row("moved from the outbox, jobs/s", found["moved"])
+    yield Row("moving committed jobs from the outbox into the store, jobs/s", found["moved"])
 
 
 def snapshot(plan: Plan) -> Iterator[Row]:
@@ -135,10 +156,17 @@ def snapshot(plan: Plan) -> Iterator[Row]:
             beside = flow()
         flow(), flow()
     yield Row("a million jobs beside an old snapshot, jobs/s", beside, "that with none", free, 0.5)
-    yield Row("MB when the snapshot closes", float(sizes[1]), "that before it", float(sizes[0]))
     yield Row(
-        "MB two million jobs later", float(sizes[3]), "that a million sooner", float(sizes[2]), 1.1, True
+        "the database's MB as that snapshot closes", float(sizes[1]), "that before it opened", float(sizes[0])
+    )
+    yield Row(
+        "its MB after two million more jobs",
+        float(sizes[3]),
+        "that after one million more",
+        float(sizes[2]),
+        1.1,
+        True,
     )
 
 
-CASES = apart(*(Case(each.__name__, each, ("postgres",)) for each in (backlog, single, snapshot)))
+CASES = apart(*(Case(each.__name__, each, ("postgres",)) for each in (backlog, gated, single, snapshot)))

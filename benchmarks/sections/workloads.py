@@ -71,7 +71,7 @@ ON_BOTH = {
         "random priorities (peers that have them)",
         Workload(priorities=1000, cost=8e-6),
     ),
-    "failures": (queue_bound, "half fail once", Workload("flaky", cost=20e-6)),
+    "failures": (queue_bound, "half of the jobs fail and are retried", Workload("flaky", cost=20e-6)),
     "sleep-async": (job_bound, "10 ms sleeps, 1,000 slots", Workload("sleep", kind="async", slots=1000)),
     "sleep-threads": (
         job_bound,

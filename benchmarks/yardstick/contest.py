@@ -3,7 +3,7 @@
 import subprocess
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from statistics import median
 
 from benchmarks.cases import Plan
@@ -44,6 +44,12 @@ class Contest:
     def figure(self, system: System, name: str) -> float:
         """The median of its rounds."""
         return median(sample[name] for sample in self._samples[system])
+
+    def beside(self, what: str, ours: System, name: str, peer_name: str) -> Iterator[Row]:
+        """Treadle beside one peer, if that has run."""
+        for peer, theirs in self._peers(name).items():
+            if peer.name == peer_name:
+                yield Row(what, self.figure(ours, name), peer.label, theirs)
 
     def row(self, what: str, ours: System, name: str, target: float | None, bound: str = "") -> Row:
         """Treadle beside the best peer."""

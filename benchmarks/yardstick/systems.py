@@ -27,7 +27,7 @@ PACKAGES = {
     "taskiq": "taskiq taskiq-redis hiredis uvloop",
 }
 PEERS = [name for name in PACKAGES if name not in ("treadle", "floor")]
-USUAL_PEERS = PEERS[:10]
+USUAL_PEERS = [name for name in PEERS if name not in ("dramatiq", "rq", "saq", "streaq", "taskiq")]
 
 
 class System(NamedTuple):

@@ -171,3 +171,14 @@ def test_a_declined_job_that_is_claimed_at_once_wakes_nobody(app, session):
         assert session.exchange() == [key]
         app.task_named("c").enqueue()
         assert heard.get(timeout=10) == "default\tc"
+
+
+def test_a_burst_is_handed_over_whole_and_in_order(app, session):
+    session.exchange(slots=10)
+    session.engine.wakeups.hand_over = lambda handover: time.sleep(0.02) or session.inbox.put(handover)
+    for size in range(10):
+        app.task_named("a").enqueue("x" * size)
+    sizes = [
+        len(session.inbox.get(timeout=10).claims.bodies[0]) for _ in range(session.states()["processing"])
+    ]
+    assert sizes and sizes == list(range(sizes[0], sizes[0] + len(sizes)))

@@ -149,8 +149,10 @@ def test_a_waiter_gets_the_result_from_its_own_database(redis_url, namespace, tm
     waiters = [threading.Thread(target=wait, args=[app]) for app in (original, copy)]
     for waiter in waiters:
         waiter.start()
-    with redis.Redis.from_url(redis_url[:-1] + "2") as server:
-        eventually(lambda: server.exists(f"{{{namespace}}}:details"))  # The job is now watched.
+    for db in "12":  # Each waiter must have watched its job and subscribed.
+        with redis.Redis.from_url(redis_url[:-1] + db) as server:
+            eventually(lambda: server.exists(f"{{{namespace}}}:details"))
+            eventually(lambda: server.pubsub_numsub(f"{{{namespace}}}:finished")[0][1] == 2)
     copy.task(name="t")(lambda: "the copy's")
     drain(copy)
     waiters[1].join()

@@ -4,7 +4,8 @@ import probe
 import verbs
 from huey import SqliteHuey
 
-huey = SqliteHuey(filename="huey.db", timeout=20)
+# As with Treadle, an enqueue waits for the disk and a worker does not.
+huey = SqliteHuey(filename="huey.db", timeout=20, fsync=probe.trial.verb != "work")
 tasks = {name: huey.task(name=name, retries=3)(probe.body(keeps_types=True)) for name in probe.TASKS}
 threads = probe.SLOTS if probe.trial.job == "sleep" else 1  # more only contend for the database
 

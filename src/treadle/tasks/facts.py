@@ -40,12 +40,15 @@ class JobFacts(Struct, eq=False):
 
     @property
     def args(self) -> tuple[Any, ...]:
-        """The positional arguments of the task's call, without its dependencies. A batch has its list of items."""
+        """The positional arguments of the task's call, without its dependencies. A batch has its list of items.
+
+        A thread or asyncio task that outlives the job must read them first, since they may be gone once it completes.
+        """
         return tuple(self.arguments[0]) if self.arguments else ()
 
     @property
     def kwargs(self) -> dict[str, Any]:
-        """The keyword arguments of the task's call, without its dependencies."""
+        """The keyword arguments of the task's call, without its dependencies. They last as long as `args`."""
         return dict(self.arguments[1]) if self.arguments else {}
 
     @property

@@ -13,7 +13,7 @@ from treadle.engines.wakeups import Wakeups
 _RECONNECT_AFTER = 0.25
 _LONGEST_WAIT = 0.5
 _QUICKEST_POLL, _SLOWEST_POLL = 0.005, 0.1
-_HANDED = decoder_for(tuple[str, int, int, str] | None)
+_HANDED = decoder_for(list[tuple[str, int, int, int, str]])
 
 
 def listen(wire: Wire, inbox: str, wakeups: Wakeups) -> None:
@@ -39,11 +39,11 @@ def _relay(link: Link, wire: Wire, inbox: str, wakeups: Wakeups) -> None:
     wakeups.work()  # Anything before the subscription was missed, so everybody must look again.
     wakeups.finished(wakeups.awaited())
     while wakeups.wanted():
-        for channel, payload in link.notifications(_LONGEST_WAIT):
-            kind, _, subject = payload.partition(" ")
-            if channel == inbox:
-                _fetch_handover(link, wire, inbox, int(payload), wakeups)
-            elif kind == "work":
+        arrived = link.notifications(_LONGEST_WAIT)
+        if keys := [int(payload) for channel, payload in arrived if channel == inbox]:
+            _fetch_handovers(link, wire, inbox, keys, wakeups)
+        for kind, _, subject in (payload.partition(" ") for channel, payload in arrived if channel != inbox):
+            if kind == "work":
                 wakeups.work(subject)
             else:
                 wakeups.finished(map(int, subject.split()))
@@ -52,12 +52,11 @@ def _relay(link: Link, wire: Wire, inbox: str, wakeups: Wakeups) -> None:
             run(link.run_script(subscribe, patience))
 
 
-def _fetch_handover(link: Link, wire: Wire, inbox: str, key: int, wakeups: Wakeups) -> None:
-    """Read a job that was handed over. Any role can use any channel, so a notification holds only the job's key."""
-    found, bodies = run(wire.read_on(link, "read_handover", inbox, key, decoder=_HANDED))
-    if found:
-        session, offer, created, line = found
-        wakeups.hand_over(Handover(session, offer, Claims([key], [line], bodies, [created])))
+def _fetch_handovers(link: Link, wire: Wire, inbox: str, keys: list[int], wakeups: Wakeups) -> None:
+    """Read the jobs that were handed over. Any role can use any channel, so a notification holds only a job's key."""
+    found, bodies = run(wire.read_on(link, "read_handovers", inbox, numbers(keys), decoder=_HANDED))
+    for (session, offer, key, created, line), body in zip(found, bodies, strict=True):
+        wakeups.hand_over(Handover(session, offer, Claims([key], [line], [body], [created])))
 
 
 def _poll(wire: Wire, wakeups: Wakeups) -> None:

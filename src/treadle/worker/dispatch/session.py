@@ -94,7 +94,7 @@ class Session:
         return handover.offer == self._offer
 
     def accept(self, handover: Handover) -> bool:
-        """Count a job that was handed over as held, if the store still does. Returns whether it is now held."""
+        """Count a job that was handed over as held, if the store still does. Returns whether to start it."""
         is_repeat = handover.claims.keys[0] in self._accepted
         if is_held := self.in_sync and self.still_offers(handover) and not is_repeat:
             self._accepted += handover.claims.keys

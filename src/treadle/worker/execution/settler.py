@@ -79,10 +79,9 @@ class Settler:
                     ending = self._settlement(run, outcome)
             if run.options:
                 self._call_completion_hooks(run, ending)
-            if run.stop_reason is None:  # Otherwise its code may still be running.
-                run.arguments = (
-                    None  # Keeping them until the report makes the garbage collector run far more often.
-                )
+            elif ending is outcome and not self._registry.middleware:
+                # No hook has seen this job. Keeping its arguments until the report would slow the garbage collector.
+                run.arguments = None
             self.ended.append((run, ending, monotonic() - run.started))
         run.phase = SETTLED
 

@@ -143,8 +143,8 @@ BEGIN
     _is_synced := true;
   ELSIF NOT _handed <@ _accepted THEN
     _declined := ARRAY(SELECT key FROM unnest(_handed) AS key WHERE key <> ALL(_accepted));
-    -- The claim below usually takes these jobs, so nobody is woken yet. A wake-up would prompt another exchange at once,
-    -- which would overtake the next handover in its turn.
+    -- The fronts are set first, so that `requeue` wakes nobody. The claim below usually takes these jobs, and a wake-up
+    -- would prompt a needless exchange. That would end the new offer early, and so decline its job too, without end.
     PERFORM extend_front(line, rank, key, _wakes => false) FROM jobs WHERE key = ANY(_declined);
     PERFORM requeue(_session, _declined, '', _now);
   END IF;
@@ -159,7 +159,7 @@ BEGIN
     _claim := claim(_session, _now, _demand::jsonb);
     PERFORM make_offer(_session, _number, _demand::jsonb, cardinality(_claim.keys), _offer_for, _inbox, _now) WHERE _offer_for > 0;
   END IF;
-  IF _declined IS NOT NULL THEN
+  IF _declined IS NOT NULL THEN  -- Other workers must hear of any that the claim has left.
     PERFORM wake_workers(name_of(line)) FROM fronts WHERE line IN (SELECT line FROM jobs WHERE key = ANY(_declined));
   END IF;
 

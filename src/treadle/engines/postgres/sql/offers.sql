@@ -66,10 +66,16 @@ BEGIN
   RETURN _key;
 END $$;
 
--- Gives a job that was handed to a worker with this inbox, or NULL if that offer has since ended.
-CREATE FUNCTION read_handover(_inbox text, _key bigint) $READS AS $$ BEGIN
-  RETURN coalesce((
-    SELECT reply(json_build_array(session, number, created, name), ARRAY[octet_length(body)], body)
-    FROM offers, jobs JOIN lines USING (line) WHERE inbox = _inbox AND _key = ANY(handed) AND key = _key
-  ), reply(NULL));
+-- Gives those of the jobs that were handed to a worker with this inbox, under an offer that has not yet ended.
+CREATE FUNCTION read_handovers(_inbox text, _keys bigint[]) $READS AS $$ BEGIN
+  RETURN (
+    SELECT reply(
+      coalesce(json_agg(json_build_array(session, number, key, created, name)), '[]'),
+      array_agg(octet_length(body)), string_agg(body, '')
+    )
+    FROM (
+      SELECT session, number, key, created, name, body FROM offers, jobs JOIN lines USING (line)
+      WHERE inbox = _inbox AND key = ANY(_keys) AND array_position(handed, key) IS NOT NULL ORDER BY key
+    ) AS found
+  );
 END $$;
