@@ -14,12 +14,13 @@ SMOKE_TESTS := tests/lowest tests/postgres/test_transactions.py tests/codec test
 	tests/faults/test_shutdown.py::test_reload_follows_edits_and_outlives_a_broken_one \
 	$(patsubst %,tests/integrations/test_%.py,fastapi opentelemetry pytest sqlalchemy)
 
-.PHONY: test test-all test-3.14 test-lowest lint docs reference demo bench chaos lock redis postgres mongod chromium firefox nginx promtool
+.PHONY: test test-main test-3.14 test-lowest lint docs reference demo bench chaos lock redis postgres mongod chromium firefox nginx promtool
 
-test: lint docs test-all test-3.14 test-lowest
+test: lint docs test-main test-3.14 test-lowest
 
-test-all: $(VENV)/installed redis postgres mongod chromium firefox nginx promtool .venv-3.14/installed
-	$(call run_tests,$(VENV))
+# The contract tests on `memory://` are left to the newest Python.
+test-main: $(VENV)/installed redis postgres mongod chromium firefox nginx promtool .venv-3.14/installed
+	$(call run_tests,$(VENV),-k "not (contract and memory)")
 
 test-3.14: .venv-3.14/installed redis
 	$(call run_tests,.venv-3.14,$(CORE_TESTS) -k "not postgres and (not (sqlite or redis) or async or forks or cli)")
@@ -30,7 +31,7 @@ test-lowest: .venv-lowest/installed redis postgres mongod
 # Runs the tests $(2) in the environment $(1). The source is compiled first, since hundreds of processes import it.
 define run_tests
 	$(1)/bin/python -m compileall -q src
-	PATH="$$PATH:$(abspath $(VENV))/mongo/bin:$(abspath $(VENV))/prometheus/usr/bin" $(1)/bin/pytest -q -n 4 --dist worksteal $(2)
+	PATH="$$PATH:$(abspath $(VENV))/mongo/bin:$(abspath $(VENV))/prometheus/usr/bin" $(1)/bin/pytest -q -n 5 $(2)
 endef
 
 lint: $(VENV)/installed

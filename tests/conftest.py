@@ -1,5 +1,6 @@
 """Fixtures for every test: real servers, and an app on each engine."""
 
+import gc
 import signal
 import uuid
 
@@ -59,6 +60,11 @@ def app(url, namespace):
     app = treadle.App(url, namespace=namespace)
     yield app
     app.close()
+
+
+def pytest_collection_finish():
+    """Spare every later garbage collection the thousands of tests, and the libraries that they import."""
+    gc.freeze()
 
 
 @pytest.hookimpl(tryfirst=True)

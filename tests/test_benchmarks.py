@@ -39,10 +39,10 @@ def test_a_peak_is_the_childs_own():
     )
 
 
-def test_a_table_has_engines_side_by_side_and_misses_in_bold():
-    rows = [beside_peer("a|b", 91_234, 30_000, target=2), beside_peer("a|b", 900, 1000, "sqlite", target=8)]
+def test_a_table_has_engines_side_by_side_and_losses_in_bold():
+    rows = [beside_peer("a|b", 91_234, 30_000, target=8), beside_peer("a|b", 900, 1000, "sqlite", target=8)]
     page = filled(PAGE, rows)
-    assert r"| a\|b | 91,200 (3.04x huey) | **900 (0.90x huey)** | ≥ 2x; ≥ 8x |" in page
+    assert r"| a\|b | 91,200 (3.04x huey) | **900 (0.90x huey)** |" + "\n" in page
     assert page.startswith("Before\n") and page.endswith("\nAfter\n") and "stale" not in page
     assert filled(page, rows) == page
 

@@ -22,10 +22,11 @@ HOME, LEAVE_THE_SCREEN, SHOW_THE_CURSOR = "\x1b[H", "\x1b[?1049l", "\x1b[?25h"
 class Terminal:
     def __init__(self):
         self.ours, self.theirs = pty.openpty()
-        self._read = b""
+        self._read, self._poll = b"", select.poll()
+        self._poll.register(self.ours, select.POLLIN)
 
     def text(self):
-        while select.select([self.ours], [], [], 0)[0]:
+        while self._poll.poll(0):
             self._read += os.read(self.ours, 2**16)
         return self._read.decode(errors="replace")
 

@@ -2,6 +2,7 @@
 
 from collections import deque
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 from msgspec import structs
@@ -177,7 +178,7 @@ def test_nor_do_claims_whose_lease_runs_out_while_the_next_exchange_is_sent(rig)
 
 def test_a_stop_during_a_rest_does_not_make_the_rest_longer(rig, monkeypatch):
     slept = []
-    monkeypatch.setattr("time.sleep", slept.append)
+    monkeypatch.setattr("treadle.worker.dispatch.dispatcher.time", SimpleNamespace(sleep=slept.append))
     rig.slots.resize(8)
     rig.settle_down({"jobs": [1, 2]})
     rig.start()
