@@ -21,10 +21,10 @@ def merge(path: Path, row: Row) -> None:
 
 
 def drop_others(path: Path, rows: list[Row]) -> None:
-    """These are all that their case gives on their engine, so any other rows of it are stale."""
-    keys = {row.key for row in rows}
-    cases = {key[:3] for key in keys}
-    _save(path, (row for row in load(path) if row.key in keys or row.key[:3] not in cases))
+    """These are all that their case gives on their engine, so any other rows of it are stale. They keep their order."""
+    cases = {row.key[:3] for row in rows}
+    saved = (each for row in load(path) for each in (rows if row.key[:3] in cases else [row]))
+    _save(path, {row.key: row for row in saved}.values())
 
 
 def _save(path: Path, rows: Iterable[Row]) -> None:
