@@ -46,6 +46,16 @@ class Row(Struct, omit_defaults=True):
         return None if self.ours is None or not self.theirs else self.ours / self.theirs
 
     @property
+    def advantage(self) -> float:
+        """The ratio, turned so that it is above 1 where Treadle is the better, whether that means more or less."""
+        return 1 / self.ratio if self.at_most else self.ratio
+
+    @property
+    def loses(self) -> bool:
+        """Whether the best peer is ahead, by enough to show in a printed ratio."""
+        return bool(self.peers and self.ratio) and round(self.advantage, 2) < 1
+
+    @property
     def plus_or_minus(self) -> str:
         return "" if self.spread is None else f" ±{self.spread:.0%}"
 

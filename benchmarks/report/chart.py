@@ -15,16 +15,11 @@ TICKS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200, 500, 10
 FEWEST_IN_A_GROUP = 3
 
 
-def advantage(row: Row) -> float:
-    """Above 1 where Treadle is the better, whether that means more or less."""
-    return 1 / row.ratio if row.at_most else row.ratio
-
-
 def chart(rows: list[Row]) -> str | None:
     if not (rows := [row for row in rows if row.section in SECTIONS and row.peers and row.ratio]):
         return None
     rows.sort(key=lambda row: SECTIONS.index(row.section))
-    ratios = [0.5, 5, *map(advantage, rows)]
+    ratios = [0.5, 5, *(row.advantage for row in rows)]
     low, high = min(ratios) / 1.15, max(ratios) * 1.15
     template = jinja2.Template(
         Path(__file__).with_name("chart.svg.jinja").read_text("utf-8"),
@@ -42,8 +37,8 @@ def chart(rows: list[Row]) -> str | None:
     )
 
 
-def _groups(rows: list[Row]) -> dict[str, dict[str, dict[str, float]]]:
-    """Ratios by heading, label and engine. A row is called "WORKLOAD: MEASURE, UNIT", or "MEASURE, UNIT"."""
+def _groups(rows: list[Row]) -> dict[str, dict[str, dict[str, Row]]]:
+    """Rows by heading, label and engine. A row is called "WORKLOAD: MEASURE, UNIT", or "MEASURE, UNIT"."""
     lines = grouped(rows, lambda row: (*row.what.rsplit(", ", 1)[0].rpartition(": ")[::2], row.interface))
     counts, groups, others = Counter(measure for _, measure, _ in lines), {}, {}
     for (workload, measure, interface), alike in lines.items():
@@ -51,7 +46,5 @@ def _groups(rows: list[Row]) -> dict[str, dict[str, dict[str, float]]]:
             group, label = groups.setdefault(measure, {}), workload or "no-op jobs"
         else:
             group, label = others, f"{workload}: {measure}" if workload else measure
-        group[label if interface == "sync" else f"{label} ({interface})"] = {
-            row.engine: advantage(row) for row in alike
-        }
+        group[label if interface == "sync" else f"{label} ({interface})"] = {row.engine: row for row in alike}
     return groups | ({"other measures": others} if others else {})

@@ -83,20 +83,13 @@ def _figures(row: Row, beside: str = "") -> str:
 def _cell(row: Row, notes: dict[str, int]) -> str:
     """In bold if a peer is better."""
     cell = _figures(row, _text(re.sub(r" \d+\.\S+$", "", row.against)))
-    if row.failed or _loses(row):
+    if row.failed or row.loses:
         cell = f"**{cell}**"
     return f"{cell}<sup>{notes[note]}</sup>" if (note := _note(row)) else cell
 
 
-def _loses(row: Row) -> bool:
-    """Whether the best peer is ahead, by enough to show in the printed ratio."""
-    if not (row.peers and row.ratio):
-        return False
-    return round(row.ratio, 2) > 1 if row.at_most else round(row.ratio, 2) < 1
-
-
 def _note(row: Row) -> str:
-    return "; ".join(filter(None, [row.bound and _loses(row) and f"bound by {row.bound}", row.note]))
+    return "; ".join(filter(None, [row.bound and row.loses and f"bound by {row.bound}", row.note]))
 
 
 def _text(text: str) -> str:

@@ -27,8 +27,9 @@ class Site:
         self.app, self.starts = treadle.App(url, namespace=namespace, keep=treadle.Keep(jobs=SLICE)), []
         self.task = self.app.task(name="job")(lambda text: self.starts.append(time.perf_counter()))
 
-    def fill(self, jobs: int) -> float:
-        return rate(jobs, lambda: [len(self.task.map([ARGUMENT] * 10_000)) for _ in range(jobs // 10_000)])
+    def fill(self, jobs: int) -> None:
+        for _ in range(jobs // 10_000):
+            self.task.map([ARGUMENT] * 10_000)
 
     def drain(self, jobs: int | None = None) -> float:
         """The rate at which a worker starts at least this many jobs, or else all of them."""
@@ -68,11 +69,12 @@ def backlog(plan: Plan) -> Iterator[Row]:
     with database() as (_, new_site):
         small, large = new_site(), new_site()
         large.fill(MILLION)
-        rounds = [
-            (small.fill(SLICE), small.drain(), large.drain(SLICE), large.fill(SLICE))
-            for _ in range(plan.rounds)
-        ]
-    _, drain, deep_drain, _ = map(statistics.median, zip(*rounds, strict=True))
+        rounds = []
+        for _ in range(plan.rounds):
+            small.fill(SLICE)
+            rounds.append((small.drain(), large.drain(SLICE)))
+            large.fill(SLICE)
+    drain, deep_drain = map(statistics.median, zip(*rounds, strict=True))
     yield Row("drain and prune, jobs/s", drain)
     yield Row("drain with a backlog of a million, jobs/s", deep_drain, "that with 100,000", drain, 0.8)
 
