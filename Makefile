@@ -31,7 +31,7 @@ test-lowest: .venv-lowest/installed redis postgres mongod
 # Runs the tests $(2) in the environment $(1). The source is compiled first, since hundreds of processes import it.
 define run_tests
 	$(1)/bin/python -m compileall -q src
-	PATH="$$PATH:$(abspath $(VENV))/mongo/bin:$(abspath $(VENV))/prometheus/usr/bin" $(1)/bin/pytest -q -n 5 $(2)
+	PATH="$$PATH:$(abspath $(VENV))/mongo/bin:$(abspath $(VENV))/prometheus/usr/bin" $(1)/bin/pytest -q -n 4 $(2)
 endef
 
 lint: $(VENV)/installed

@@ -18,7 +18,7 @@ from treadle.engines.ops import run
 from treadle.engines.records import Demand, Detail, Gate, Placement, Quota, line_of, split_line
 from treadle.model.jobs import State
 
-SEEDS = [*range(12), 58, 271]  # the last two reach rare states
+SEEDS = [*range(24), 58, 271]  # the last two reach rare states
 SHARED, SHARED_LANES = Quota("shared", running=2), Quota("shared lanes", running=1, ordered=True)
 GATES = {
     "plain": None,

@@ -12,7 +12,6 @@ import treadle
 from benchmarks.chaos.processes import free_port
 from tests.faults.sites import PATIENCE
 from tests.support import eventually
-from treadle.engines.redis.listener import Channels
 
 QUICK_SYNC = "repl-diskless-sync-delay 0"
 
@@ -130,7 +129,7 @@ def test_wake_ups_stay_on_their_shard_and_follow_its_slot(bare_site):
     heard = []
 
     def listens(node):
-        return len(node.admin.execute_command("PUBSUB", "SHARDCHANNELS")) == len(Channels._fields)
+        return len(node.admin.execute_command("PUBSUB", "SHARDCHANNELS")) == 4
 
     with site.app.client.engine.wakeups.on_work(heard.append):
         eventually(lambda: listens(source))
