@@ -75,7 +75,7 @@ class Rig:
 
     def hand_over(self, key, offer=None, age=0):
         claims = Claims([key], [LINE], [b""], [round((self.now - age) * MICRO)])
-        self.dispatcher.take_handover(Handover("worker", offer or len(self.sent), claims))
+        self.dispatcher.take_handover(Handover("worker", offer or len(self.sent), claims.created[0], claims))
 
     def claim_and_finish(self, key, **reply):
         """Have a job arrive a millisecond from now, and end at once. Returns how long the dispatcher then waits."""
@@ -342,3 +342,25 @@ def test_outcomes_go_at_once_after_a_sign_that_something_waits_for_them(rig, sig
     for key in (3, 4, 5):
         rig.claim_and_finish(key)
         assert rig.reported()[-1] == key
+
+
+def test_accepted_handovers_are_listed_until_an_exchange_is_confirmed(rig):
+    rig.settle_down()
+    rig.hand_over(7)
+    rig.dispatcher.wake()
+    rig.now += rig.settle_down(treadle.StoreUnavailable("The request was lost.")) + 0.01
+    rig.settle_down()
+    rig.dispatcher.wake()
+    rig.settle_down()
+    assert [(request.accepted, request.accepted_under) for request, _ in rig.sent[1:3]] == [([7], 1)] * 2
+    assert rig.sent[3][0].accepted == []
+
+
+def test_jobs_that_go_back_take_along_those_that_were_claimed_after_them(rig):
+    rig.settle_down({"jobs": [1, 2]})
+    rig.start()
+    rig.dispatcher.wake()
+    rig.settle_down({"jobs": [3, 4]})
+    rig.dispatcher.wake()
+    rig.settle_down({"jobs": [5, 6], "takes": 0.05})
+    assert (rig.handed_back(), list(rig.slots.ready)) == ([3, 4, 5, 6], [])

@@ -165,8 +165,9 @@ class ClaimedJobs:
 
     def hand_back_prefetched(self, claimed_before: float = math.inf) -> None:
         """Give up the jobs that have no slot, if any was claimed before that time. Other workers can then have them."""
-        if late := self._slots.take_late(claimed_before):
-            self._settler.hand_back(*late)
+        if self._slots.has_late(claimed_before):
+            self.start_incoming()  # Those must go back too, or they would start before the older jobs.
+            self._settler.hand_back(*self._slots.take_surplus())
             self._prefetch.reset()
 
     def hand_back_unstarted(self) -> None:

@@ -4,7 +4,7 @@ The dispatcher has a thread of its own, and other threads leave it requests thro
 `stop_claiming` and `leave`. The jobs from one exchange are started just after the next exchange has been sent, so that
 the worker and the store work at the same time.
 
-Between exchanges, a store may hand a new job straight to a free slot. The engine's listener starts that job through
+Between exchanges, a store may hand a job straight to a free slot. The engine's listener starts that job through
 `take_handover`, while the dispatcher waits. No other thread changes the state of the dispatcher and its parts.
 """
 
@@ -183,7 +183,7 @@ class Dispatcher:
 
     def _start_handover(self, handover: Handover) -> bool:
         # A message that was held up may be of a job that has since been cancelled, or whose queue is now paused.
-        is_fresh = handover.claims.created[0] / MICRO > self._clock.now() - HAND_BACK_AFTER
+        is_fresh = handover.sent / MICRO > self._clock.now() - HAND_BACK_AFTER
         has_slot = self._slots.free > self._waiting and self._jobs_wanted()
         if not (is_fresh and has_slot and self.session.accept(handover)):
             return False

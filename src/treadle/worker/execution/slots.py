@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from treadle.worker.execution.shortage import Shortage
 
 # How many jobs of one task may wait for results at once, by `Run.isolated`. Each keeps a thread or a process.
 _MOST_LENDERS = {False: 1000, True: 64}
+_BRIEFLY = 0.0001
 
 
 class Slots:
@@ -72,7 +74,11 @@ class Slots:
     def release_and_take_next(self, run: Run) -> Run | None:
         """Release a thread's run. If the next job is for a thread too, it gets the slot at once, and is returned."""
         ready = self.ready
-        with self._lock:
+        # Before Python 3.13, a thread that waits for a lock gets it before it gets the GIL, and so makes the next
+        # thread wait too. From then on, every job would cost two switches of thread.
+        while not self._lock.acquire(False):
+            time.sleep(_BRIEFLY)
+        try:
             self.running.discard(run)
             following = ready[0] if ready and run.has_slot and self.free >= 0 else None
             if following and not (following.on_loop or following.definition.singleton):
@@ -83,6 +89,8 @@ class Slots:
             else:
                 following = None
                 self._free_slot(run)
+        finally:
+            self._lock.release()
         self._on_free()
         return following
 
@@ -155,19 +163,25 @@ class Slots:
                 self._wake()
             self._on_free()
 
-    def take_late(self, claimed_before: float) -> list[Run]:
-        """Remove and return the jobs that have no free slot, if any of them was claimed before that time.
+    def has_late(self, claimed_before: float) -> bool:
+        """Whether any job that has no free slot was claimed before that time."""
+        with self._lock:
+            return self._surplus > 0 and self.ready[-self._surplus].claimed_at < claimed_before
+
+    def take_surplus(self) -> list[Run]:
+        """Remove the jobs that have no free slot, and return them in their order.
 
         A run whose `claimed_at` is infinite must not go back, so it stays, as do those ahead of it.
         """
+        surplus: list[Run] = []
         with self._lock:
-            surplus = len(self.ready) - max(self.free, 0)
-            if surplus <= 0 or self.ready[-surplus].claimed_at >= claimed_before:
-                return []
-            late: list[Run] = []
-            while len(late) < surplus and self.ready[-1].claimed_at < math.inf:
-                late.append(self.ready.pop())
-            return late
+            while self._surplus > 0 and self.ready[-1].claimed_at < math.inf:
+                surplus.append(self.ready.pop())
+        return surplus[::-1]
+
+    @property
+    def _surplus(self) -> int:
+        return len(self.ready) - max(self.free, 0)
 
     def take_all(self) -> list[Run]:
         with self._lock:
