@@ -320,8 +320,9 @@ def test_a_burst_ends_with_its_last_report_and_waits_for_no_heartbeat(app, monke
 def test_many_jobs_that_wait_for_a_deploy_are_spaced_out(tmp_path):
     """They come back ahead of newer jobs, so together they could take all of a worker's time."""
     old, new = (treadle.App(f"sqlite:///{tmp_path}/jobs.db") for _ in range(2))
-    old.task(name="send")(lambda id: None).map(range(300))
+    old.task(name="send")(lambda id: None).map(range(600))
     new.task(name="send")(lambda id, currency: None)
     drain(new)
-    due = sorted(job.scheduled_for for job in new.jobs("scheduled", limit=300).items)
-    assert len(due) == 300 and (due[-1] - due[0]).total_seconds() > 1.9
+    due = sorted(job.scheduled_for for job in new.jobs("scheduled", limit=600).items)
+    # They are spread over five seconds, less any time by which the first reports took longer than the last.
+    assert len(due) == 600 and (due[-1] - due[0]).total_seconds() > 3.5

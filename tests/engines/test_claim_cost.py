@@ -1,6 +1,7 @@
 """What a claim costs the store when limited jobs are spread widely, counted in steps and not in time."""
 
 import uuid
+from contextlib import closing
 
 import apsw
 import pytest
@@ -8,6 +9,7 @@ import redis
 
 import treadle
 from benchmarks.harness import redis_server
+from tests.support import drain
 from treadle.engines.ops import run
 from treadle.engines.records import MICRO, Demand, Exchange, Gate, Quota, Report
 
@@ -55,3 +57,17 @@ def test_a_claim_costs_no_more_when_a_limited_task_has_more_queues(metered):
 def test_a_claim_costs_no_more_for_each_limited_task_when_there_are_more(metered):
     few, many = (cost_of_a_claim(metered, queues=1, tasks=count) / count for count in (250, 1000))
     assert 0 < many < 1.5 * few
+
+
+def test_plain_jobs_on_redis_are_run_without_a_look_at_the_details_of_others():
+    with redis_server() as url, redis.Redis.from_url(url) as server, closing(treadle.App(url)) as app:
+        echo = app.task(name="echo")(lambda: None)
+        echo.using(delay=3600).enqueue()
+        echo.enqueue()
+        app.task_named("other").using(delay=3600).enqueue()
+        with server.monitor() as monitor:
+            drain(app)
+            server.echo("end")
+            commands = list(iter(lambda: monitor.next_command()["command"], "ECHO end"))
+    assert any(each.startswith("HSET {treadle}:results") for each in commands)
+    assert not any(each.startswith("HMGET {treadle}:details") for each in commands)

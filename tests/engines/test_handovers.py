@@ -1,4 +1,4 @@
-"""An enqueue hands its job to a worker that has offered a free slot. No job is lost or repeated by that."""
+"""An enqueue or a signal hands its job to a worker that has offered a slot. No job is lost or repeated by that."""
 
 import threading
 import time
@@ -7,6 +7,8 @@ from queue import SimpleQueue
 
 import pytest
 
+import treadle
+from tests.support import drain
 from treadle.engines.ops import run
 from treadle.engines.records import BUSY_OFFER_LASTS, MICRO, Completions, Demand, Exchange, Gate, Report
 
@@ -23,6 +25,7 @@ class Session:
         self.engine, self.number, self.inbox = app.client.engine, 0, SimpleQueue()
 
     def exchange(self, slots=2, gates=(), queues=None, completed=(), **request):
+        request.setdefault("accepted_under", self.number)
         self.number += 1
         demand = Demand(slots, slots, ["a", "b"], dict(gates), queues)
         done = {"default\ta": Completions(list(completed), [b"\xc0"] * len(completed))} if completed else {}
@@ -69,10 +72,11 @@ def test_the_next_exchange_claims_a_job_again_unless_it_was_accepted(app, sessio
     assert [job.history for job in app.jobs("processing").items] == [[]]
 
 
-def test_after_a_lost_exchange_the_held_jobs_stand_in_for_the_accepted(app, session):
+def test_a_job_stays_accepted_after_an_exchange_that_never_arrived(app, session):
     app.task_named("a").enqueue()
-    assert session.exchange(holding=[session.handed()]) == []
-    assert session.states() == {"processing": 1}
+    key, session.number = session.handed(), session.number + 1
+    assert session.exchange(holding=[], accepted=[key], accepted_under=1, completed=[key]) == []
+    assert session.states() == {"completed": 1}
 
 
 @pytest.mark.parametrize(
@@ -182,3 +186,46 @@ def test_a_burst_is_handed_over_whole_and_in_order(app, session):
         len(session.inbox.get(timeout=10).claims.bodies[0]) for _ in range(session.states()["processing"])
     ]
     assert sizes and sizes == list(range(sizes[0], sizes[0] + len(sizes)))
+
+
+def put_to_sleep(app, session, **options):
+    """Return a job of task "a" that has run up to its wait for a signal."""
+    app.task(name="a")(lambda: treadle.current_job().wait_for("go"))
+    session.exchange(slots=0)
+    job = app.task_named("a").using(**options).enqueue()
+    drain(app)
+    session.exchange(slots=1)
+    return job
+
+
+@pytest.mark.parametrize("accepted", [True, False])
+def test_a_signal_hands_its_job_over_as_a_claim_would_give_it(app, session, accepted):
+    job = put_to_sleep(app, session, id="custom", tags=["t"], priority=3)
+    before = job.info()
+    job.signal("other")
+    assert session.states() == {"scheduled": 1}
+    job.signal("go")
+    handover = session.inbox.get(timeout=10)
+    details = handover.claims.details[job.key]
+    assert (details.alias, details.tags, bool(details.history)) == ("custom", ["t"], True)
+    assert handover.claims.created[0] == round(before.created_at.timestamp() * MICRO) < handover.sent
+    assert session.states() == {"processing": 1} and app.tag("t").counts()["processing"] == 1
+    assert job.info().priority == 3
+    assert session.exchange(accepted=[job.key] * accepted) == [job.key] * (not accepted)
+    session.exchange(completed=[job.key])
+    assert session.states() == {"completed": 1} and app.tag("t").wait(0)["completed"] == 1
+
+
+@pytest.mark.parametrize("options", [{"lane": "l"}, {"unique": "u"}, {"expires": 600}])
+def test_a_signalled_job_that_something_may_hold_back_waits_for_a_claim(app, session, options):
+    job = put_to_sleep(app, session, **options)
+    job.signal("go")
+    assert session.states() == {"pending": 1} and session.exchange() == [job.key]
+
+
+def test_a_report_that_is_sent_again_does_not_count_for_a_later_handover(app, session):
+    job = put_to_sleep(app, session)
+    job.signal("go")
+    again = {"accepted": [session.handed()], "accepted_under": session.number - 1, "completed": [job.key]}
+    assert session.exchange(holding=[], **again) == [job.key]
+    assert session.states() == {"processing": 1}

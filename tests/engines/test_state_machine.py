@@ -18,6 +18,7 @@ from treadle.client.client import APPLIES_TO
 from treadle.client.inserts import together
 from treadle.client.reads import read_jobs
 from treadle.engines import open_engine
+from treadle.engines.keys import consecutive
 from treadle.engines.ops import run
 from treadle.engines.records import (
     MICRO,
@@ -82,9 +83,11 @@ class Side:
 
     def insert(self, groups):
         try:
-            inserted = run(
-                self.engine.insert(together((where, body) for where, bodies in groups for body in bodies))
-            )
+            jobs = together((where, body) for where, bodies in groups for body in bodies)
+            if len(jobs.bodies) == 1 and jobs.plain:
+                inserted = consecutive(run(self.engine.insert_one(*jobs.placements, *jobs.bodies)), 1)
+            else:
+                inserted = run(self.engine.insert(jobs))
         except DuplicateJob as error:
             return error.job_id
         for key, new in zip(inserted.keys, inserted.new, strict=True):

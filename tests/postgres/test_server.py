@@ -15,8 +15,9 @@ from benchmarks.chaos.proxy import Proxy
 from benchmarks.postgres import NO_DURABILITY, pgbouncer, postgres_server
 from tests.support import drain, eventually
 from treadle.engines import admin_of, ops
-from treadle.engines.postgres import admin
-from treadle.engines.records import MICRO, Demand, Exchange, Gate, Quota, Report
+from treadle.engines.postgres import admin, wire
+from treadle.engines.postgres.arguments import numbers
+from treadle.engines.records import MICRO, Completions, Demand, Exchange, Gate, Quota, Report
 
 
 @pytest.fixture
@@ -35,6 +36,9 @@ def proxy(postgres_url):
     with closing(Proxy(int(postgres_url.rpartition(":")[2].partition("/")[0]))) as proxy:
         proxy.url = f"postgresql://app@127.0.0.1:{proxy.port}/app"
         yield proxy
+
+
+WAITS_FOR_STANDBY = "FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
 
 
 def together(count, work):
@@ -131,19 +135,22 @@ def test_a_database_that_defaults_to_serializable(postgres_url, namespace):
 
 
 @pytest.mark.parametrize("fault", ["lost reply", "silent link"])
-def test_a_write_is_applied_once_whatever_becomes_of_its_message(proxy, namespace, fault):
+def test_a_write_is_applied_once_whatever_becomes_of_its_message(proxy, namespace, fault, monkeypatch):
+    monkeypatch.setattr(wire, "_QUICK", 60)
     with closing(treadle.App(f"{proxy.url}?timeout=2", namespace=namespace)) as app:
         queue, echo = app.priority_queue("books"), app.task_named("echo")
         queue.push_many([("a", 2), ("b", 1)])
         for write, expected in [
             (lambda: echo.using(id="one", on_conflict="error").enqueue().created, True),
+            (lambda: app.task_named("first in its line").enqueue().created, True),
+            (lambda: echo.enqueue().created, True),
             (lambda: app.store.incr("count"), 1),
             (queue.pop, ["a"]),
         ]:
             proxy.lose_reply(reply=b"CALL") if fault == "lost reply" else proxy.silence()
             assert write() == expected
-        assert (app.jobs().total, app.store.get("count"), queue.pop()) == (1, 1, ["b"])
-        assert proxy.lost_replies == (3 if fault == "lost reply" else 0)
+        assert (app.jobs().total, app.store.get("count"), queue.pop()) == (3, 1, ["b"])
+        assert proxy.lost_replies == (5 if fault == "lost reply" else 0)
 
 
 def test_an_outage_says_whether_the_write_may_have_been_made(proxy, namespace):
@@ -158,23 +165,89 @@ def test_an_outage_says_whether_the_write_may_have_been_made(proxy, namespace):
         assert refusal.type is treadle.StoreUnavailable and app.store.get("key") == 1
 
 
-def test_every_acknowledged_job_survives_a_crash():
+@pytest.mark.parametrize("writer", ["producer", "worker"])
+def test_changes_to_the_tallies_do_not_pile_up(app, echo, connect, writer):
+    engine, connection = app.client.engine, connect(autocommit=True)
+    changes = f'"{engine.wire.schema}".tally_changes'
+    echo.enqueue()
+    connection.execute(f"INSERT INTO {changes} SELECT 'pending', 1, 0, 0 FROM generate_series(1, 600)")
+    for number in range(1, 65):
+        if writer == "producer":
+            echo.enqueue()
+        else:
+            ops.run(engine.exchange(Exchange("session", number, 60 * MICRO, Demand(0, 0, [])), Report()))
+    assert connection.execute(f"SELECT count(*) FROM {changes}").fetchone()[0] < 65
+    assert app.jobs().total == (65 if writer == "producer" else 1)
+
+
+def test_an_enqueue_that_waits_for_a_slow_disk_holds_up_no_other_write(connect):
+    with (
+        postgres_server(*NO_DURABILITY, "wal_level=replica", "max_wal_senders=1") as server,
+        closing(treadle.App(server.url)) as app,
+        ThreadPoolExecutor() as pool,
+    ):
+        app.task_named("echo").enqueue()
+        server.run_sql("ALTER SYSTEM SET synchronous_standby_names = 'absent'")
+        server.stop()
+        server.start()
+        watcher = connect(server.admin_url, autocommit=True)
+
+        def enqueue_slowly():
+            """Return whether the lock was free while the commit waited for the standby."""
+            enqueued = pool.submit(app.task_named("echo").enqueue)
+            eventually(lambda: watcher.execute(f"SELECT pid {WAITS_FOR_STANDBY}").fetchone())
+            (is_free,) = watcher.execute(
+                "SELECT pg_try_advisory_xact_lock(treadle.lock_space(), 1)"
+            ).fetchone()
+            watcher.execute(f"SELECT pg_cancel_backend(pid) {WAITS_FOR_STANDBY}")  # It ends only the wait.
+            enqueued.result()
+            return is_free
+
+        enqueue_slowly()  # This one shows the client that commits are slow.
+        assert enqueue_slowly()
+
+
+@pytest.mark.parametrize(("running", "wakes"), [(2, False), (1, True)])
+def test_freeing_a_limit_wakes_workers_only_if_it_has_held_one_back(app, echo, running, wakes):
+    engine, gates = app.client.engine, {"echo": Gate(limit=Quota("echo", running=running))}
+
+    def exchange(number, jobs, report, holding=None):
+        request = Exchange("session", number, 60 * MICRO, Demand(jobs, jobs, ["echo"], gates), holding, "{}")
+        return ops.run(engine.exchange(request, report))
+
+    def bell():
+        return ops.run(engine.wire.read("read_wakeups", numbers([])))[0][0]
+
+    echo.map(range(3))
+    claims, before = exchange(1, 2, Report(), holding=[]).claims, bell()
+    exchange(2, 0, Report({claims.lines[0]: Completions(claims.keys[:1], [b"result"])}))
+    assert (bell() != before) == wakes
+
+
+def test_every_acknowledged_job_survives_a_crash(connect, monkeypatch):
+    monkeypatch.setattr(wire, "_QUICK", 60)
     # The server leaves a commit that nobody waits for in memory for ten seconds.
     with (
         postgres_server(*NO_DURABILITY, "wal_writer_delay=10s") as server,
         closing(treadle.App(server.url)) as app,
     ):
-        jobs = [app.task_named("echo").enqueue(number) for number in range(20)]
-        server.kill()
-        server.start()
-        assert [job.info().args[0] for job in jobs] == list(range(20))
+        echo, jobs = app.task_named("echo"), []
+        for has_to_wait in False, True:  # An enqueue that has waited for the lock commits in another way.
+            jobs += [echo.enqueue(len(jobs) + number) for number in range(10)]
+            if has_to_wait:
+                (holder := connect(server.url)).execute("SELECT treadle.begin_write(1)")
+                threading.Timer(0.2, holder.close).start()
+                jobs.append(echo.enqueue(len(jobs)))
+            server.kill()
+            server.start()
+            assert [job.info().args[0] for job in jobs] == list(range(len(jobs)))
 
 
 def test_a_newer_format_locks_out_a_client_that_is_connected(app, echo, connect):
     echo.enqueue()
     schema = f'"{app.client.engine.wire.schema}"'
     connect(autocommit=True).execute(
-        f"UPDATE {schema}.meta SET format = 2; DROP FUNCTION {schema}.insert_one"
+        f"UPDATE {schema}.meta SET format = 2; DROP PROCEDURE {schema}.insert_one"
     )
     with pytest.raises(treadle.StoreError, match="format 2"):
         echo.enqueue()
@@ -199,7 +272,7 @@ def test_a_claim_beside_an_old_snapshot_does_not_walk_over_finished_jobs(app, ec
     connection, schema = connect(), f'"{app.client.engine.wire.schema}"'
     demand = '{"jobs": 1, "slots": 1, "tasks": {"echo": {}}, "after_queue": ""}'
     connection.execute(
-        f"SELECT {schema}.exchange('new', 1, 1, %s, '{{}}', '', NULL, NULL, NULL, NULL, 0, '', '{{}}')",
+        f"SELECT {schema}.exchange('new', 1, 1, %s, '{{}}', '', NULL, NULL, NULL, NULL, 0, '', '{{}}', 0)",
         [demand],
     )
     query = f"SELECT pg_stat_get_xact_tuples_returned('{schema}.places_pkey'::regclass)"

@@ -20,6 +20,14 @@ def until(events, kind):
     return seen
 
 
+def test_a_job_that_goes_behind_others_is_heard(app):
+    old, new = app.task_named("old"), app.task_named("new")
+    old.enqueue()
+    with app.events(timeout=15) as events:
+        jobs = [old.enqueue(), new.enqueue(), new.enqueue()]
+        assert [each.job_id for each in islice(events, 3)] == [job.id for job in jobs]
+
+
 def test_a_job_and_its_worker_are_heard_in_order(app):
     @app.task(name="flaky", queue='q"é', retries=1, backoff=treadle.constant(0))
     def flaky():

@@ -30,12 +30,25 @@ def insert(engine: Engine, jobs: NewJobs, condition: Condition | None = None) ->
     """
     while True:
         try:
+            if len(jobs.bodies) == 1 and jobs.plain and not condition:
+                return Inserted([(yield from engine.insert_one(jobs.placements[0], jobs.bodies[0]))], [True])
             return (yield from engine.insert(jobs, condition))
         except MissingParent as missing:
             raise JobNotFound(id_of(missing.key)) from None
         except StoreFull:
             if not (yield from delete_oldest(engine)):
                 raise
+
+
+def insert_one(engine: Engine, placement: Placement, body: bytes) -> Op[tuple[int, bool]]:
+    """Do what `insert` does for one job, in fewer steps. Returns its key, and whether the job is new."""
+    if placement.plain:
+        try:
+            return (yield from engine.insert_one(placement, body)), True
+        except StoreFull:
+            pass  # `insert` makes room.
+    inserted = yield from insert(engine, NewJobs([placement], [body]))
+    return inserted.keys[0], inserted.new[0]
 
 
 def empty_job(beside: Placement, **options: Any) -> tuple[Placement, bytes]:

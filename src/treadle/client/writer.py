@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import TypeAlias
 
 from treadle.client.batching import Batcher
-from treadle.client.inserts import insert, together
+from treadle.client.inserts import insert, insert_one, together
 from treadle.engines.ops import Op
 from treadle.engines.protocol import Engine
-from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, NewJobs, Placement
+from treadle.engines.records import MAX_BATCH_BYTES, MAX_BATCH_JOBS, Placement
 
 _NewJob: TypeAlias = tuple[Placement, bytes]
 _Stored: TypeAlias = tuple[int, bool]  # A job's key, and whether the job is new.
@@ -38,8 +38,7 @@ class _Inserts:
         self._engine = engine
 
     def one(self, job: _NewJob) -> Op[_Stored]:
-        inserted = yield from insert(self._engine, NewJobs([job[0]], [job[1]]))
-        return inserted.keys[0], inserted.new[0]
+        return insert_one(self._engine, *job)
 
     def fit(self, jobs: Iterator[_NewJob]) -> int:
         count = work = size = 0

@@ -44,6 +44,9 @@ class JobStore(Protocol):
         Raises DuplicateJob, ConditionFailed or MissingParent.
         """
 
+    def insert_one(self, placement: Placement, body: bytes) -> Op[int]:
+        """Store one `plain` job as quickly as possible, and give its key."""
+
     def find(self, alias: str, otherwise: int | None) -> Op[int | None]:
         """The key of the job with this custom id, or else `otherwise` if a job has that key."""
 

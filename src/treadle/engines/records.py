@@ -27,6 +27,7 @@ MAX_PARENTS = 500
 # A running job may keep its worker from reading handovers, as by holding the GIL. So a busy worker's offer soon ends.
 BUSY_OFFER_LASTS = 20_000
 MAX_OFFERED = 100
+MAX_HANDED_HISTORY = 8192  # bytes. A job with a longer history waits for a claim.
 MAX_ANNOUNCED_BYTES = 512  # of an encoded result that goes with a wake-up, to every process that listens
 # A larger claim shows that jobs come faster than exchanges, and handing those over one by one would cost more.
 MAX_CLAIM_BEFORE_OFFER = 1
@@ -118,7 +119,7 @@ class SaveStep(Struct, tag="step"):
     """Saves a value with a job, and wakes the job if it `awaits` that step.
 
     It holds only while `session` has the job, or with no session while the job exists and has not completed. With
-    `once`, the job must also be unfinished and have no step of that name.
+    `once`, the job must also be unfinished and have no step of that name. A step with no session comes with no jobs.
     """
 
     session: str | None
@@ -399,8 +400,9 @@ class Exchange(Struct, omit_defaults=True):
     that are no longer the session's. It is sent, with `profile`, at first, after an error, and after a `stale` reply.
 
     With `offer_for`, the worker offers the slots that the claim leaves free, for at most that long. An engine may then
-    send it a `Handover`. The next exchange ends the offer: the jobs that it lists as `accepted`, or in `holding`, stay
-    the session's, and the others go back to their places before it claims.
+    send it a `Handover`. The next exchange to arrive ends the offer before it does anything else. The jobs that it
+    lists as `accepted` stay the session's, if they were `accepted_under` that very offer, and the others go back to
+    their places. So a report that is sent again cannot be taken for the outcome of a later handover of its job.
     """
 
     session: str
@@ -411,6 +413,7 @@ class Exchange(Struct, omit_defaults=True):
     profile: str | None = None
     offer_for: int = 0
     accepted: list[int] = []
+    accepted_under: int = 0
 
 
 class Retention(Struct, omit_defaults=True):
@@ -441,10 +444,14 @@ class Claims(Struct):
 
 
 class Handover(Struct, gc=False):
-    """A new job that its enqueue has claimed for a session. `offer` is the number of the exchange that allowed it."""
+    """A job that its enqueue or a signal has claimed for a session, at the store's time `sent`.
+
+    `offer` is the number of the exchange that allowed it.
+    """
 
     session: str
     offer: int
+    sent: int
     claims: Claims
 
 

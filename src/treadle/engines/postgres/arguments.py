@@ -1,7 +1,8 @@
 """Packs the arguments of a call, and unpacks its reply."""
 
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import accumulate, chain
 from typing import Any, TypeAlias
 
@@ -9,6 +10,7 @@ from msgspec import json
 
 _BYTEA = 17  # The number by which PostgreSQL knows the type.
 _pack_array_header = struct.Struct("!5i").pack
+_unpack_key = struct.Struct("!q").unpack
 _pack_size = struct.Struct("!i").pack
 
 as_json = json.Encoder().encode
@@ -21,20 +23,21 @@ class Literal(bytes):
 
 
 Argument: TypeAlias = bytes | str | int | float | None
+Decoder: TypeAlias = Callable[[bytes], Any]
 
 
-def pack(arguments: Sequence[Argument]) -> tuple[list[bytes | None], list[int]]:
+def pack(arguments: Sequence[Argument]) -> tuple[list[bytes | None], list[bool]]:
     """Return the arguments' bytes, and for each whether it is in the binary format."""
     values: list[bytes | None] = []
-    formats = []
+    are_binary = []
     for argument in arguments:
-        if isinstance(argument, str):
-            argument = argument.encode()
-        elif isinstance(argument, int | float):
-            argument = Literal(repr(argument).encode())
-        values.append(argument)
-        formats.append(int(type(argument) is not Literal))
-    return values, formats
+        if isinstance(argument, (int, float)):
+            values.append(b"%r" % argument)
+            are_binary.append(False)
+        else:
+            values.append(argument.encode() if isinstance(argument, str) else argument)
+            are_binary.append(type(argument) is not Literal)
+    return values, are_binary
 
 
 def numbers(values: Sequence[int]) -> Literal:
@@ -58,12 +61,18 @@ def texts(values: Iterable[str]) -> bytes:
     return blobs(list(map(str.encode, values)))
 
 
-def decoder_for(kind: Any) -> json.Decoder[Any]:
-    """Return what `unpack` needs for replies whose value has this type."""
-    return json.Decoder(tuple[kind, list[int | None]])
+def first_key(reply: bytes) -> int:
+    """Unpack the reply to an insert of plain jobs."""
+    key: int = _unpack_key(reply)[0]
+    return key
 
 
-def unpack(reply: bytes, decoder: json.Decoder[Any]) -> tuple[Any, list[Any]]:
+def decoder_for(kind: Any) -> Decoder:
+    """Return a function that unpacks replies whose value has this type."""
+    return partial(_unpack, json.Decoder(tuple[kind, list[int | None]]))
+
+
+def _unpack(decoder: json.Decoder[Any], reply: bytes) -> tuple[Any, list[Any]]:
     """Return the value and the blobs that the SQL function `reply` has joined. A blob that was NULL is None."""
     end = reply.index(0)
     value, sizes = decoder.decode(memoryview(reply)[:end])

@@ -12,7 +12,7 @@ from treadle.engines.forks import reset_in_child
 from treadle.engines.keys import consecutive
 from treadle.engines.keyspace import SPACES
 from treadle.engines.ops import Op
-from treadle.engines.postgres.arguments import as_json, blobs, decoder_for, numbers, words
+from treadle.engines.postgres.arguments import as_json, blobs, decoder_for, first_key, numbers, words
 from treadle.engines.postgres.control import PostgresFailures, PostgresLanes
 from treadle.engines.postgres.keyspace import PostgresKeyspace
 from treadle.engines.postgres.listener import listen
@@ -48,6 +48,7 @@ from treadle.engines.records import (
     Session,
     StoredSchedule,
     Tally,
+    split_line,
 )
 from treadle.engines.wakeups import Wakeups
 from treadle.model.jobs import State
@@ -131,11 +132,12 @@ class PostgresEngine(Engine):
     def insert(self, jobs: NewJobs, condition: Condition | None = None) -> Op[Inserted]:
         placements, count = jobs.placements, len(jobs.bodies)
         if not condition and count and placements.count(only := placements[0]) == count and only.plain:
-            function, bodies = (
-                ("insert_one", jobs.bodies[0]) if count == 1 else ("insert_plain", blobs(jobs.bodies))
-            )
-            first, _ = yield from self.wire.write(function, only.line, only.priority, bodies)
+            plain = only.line, only.priority, blobs(jobs.bodies)
+            first = yield from self.wire.write("insert_plain", *plain, decoder=first_key)
             return consecutive(first, count)
+        if isinstance(condition, SaveStep) and not count:
+            yield from self.save_step(condition)
+            return Inserted([], [])
         blob = None
         if isinstance(condition, SaveStep):
             condition, blob = structs.replace(condition, value=b""), condition.value
@@ -146,6 +148,9 @@ class PostgresEngine(Engine):
         if first is None:
             return consecutive(keys[0], count, new=False)
         return Inserted(keys, [key == new_key for new_key, key in enumerate(keys, first)])
+
+    def insert_one(self, placement: Placement, body: bytes) -> Op[int]:
+        return self.wire.insert_one(*split_line(placement.line), placement.priority, body)
 
     def save_step(self, step: SaveStep) -> Op[None]:
         yield from self.wire.write("save_step", *structs.astuple(step))
@@ -245,6 +250,7 @@ class PostgresEngine(Engine):
             request.offer_for,
             self._inbox,
             numbers(request.accepted),
+            request.accepted_under,
             decoder=_EXCHANGED,
         )
         reply.claims = claimed.claims(bodies) if claimed else None

@@ -106,7 +106,7 @@ class Link:
         self._connection = connection
         self._libpq = connection.pgconn
         self._process = process
-        self._prepared: dict[bytes, bytes] = {}
+        self.prepared: dict[bytes, bytes] = {}
         self.server_process = self._libpq.backend_pid  # A pooler makes one up.
         self.is_direct = False  # whether every statement goes to the same server process
         self.used_at = time.monotonic()
@@ -135,15 +135,14 @@ class Link:
         return cls((yield Blocking(lambda: psycopg.connect(autocommit=True, **settings.parameters))), process)
 
     def prepare(self, statement: bytes, patience: float) -> Op[None]:
-        """Have the server parse a statement once, unless a pooler may pass later calls to other processes."""
-        if self.is_direct and statement not in self._prepared:
-            self._libpq.send_prepare(name := b"%d" % len(self._prepared), statement)
-            yield from self.answer(patience)
-            self._prepared[statement] = name
+        """Have the server parse a statement once. It is only for a direct link, since a pooler changes the process."""
+        self._libpq.send_prepare(name := b"%d" % len(self.prepared), statement)
+        yield from self.answer(patience)
+        self.prepared[statement] = name
 
     def send(self, statement: bytes, arguments: Sequence[Argument]) -> None:
         values, formats = pack(arguments)
-        if name := self._prepared.get(statement):
+        if name := self.prepared.get(statement):
             self._libpq.send_query_prepared(name, values, formats, _BINARY)
         else:
             self._libpq.send_query_params(statement, values, None, formats, _BINARY)

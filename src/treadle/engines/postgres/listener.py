@@ -7,13 +7,13 @@ from treadle.engines.ops import run
 from treadle.engines.postgres.arguments import decoder_for, numbers
 from treadle.engines.postgres.link import Link
 from treadle.engines.postgres.wire import Wire
-from treadle.engines.records import Claims, Handover
+from treadle.engines.records import Claims, Details, Handover
 from treadle.engines.wakeups import Wakeups
 
 _RECONNECT_AFTER = 0.25
 _LONGEST_WAIT = 0.5
 _QUICKEST_POLL, _SLOWEST_POLL = 0.005, 0.1
-_HANDED = decoder_for(list[tuple[str, int, int, int, str]])
+_HANDED = decoder_for(list[tuple[str, int, int, int, str, Details | None]])
 
 
 def listen(wire: Wire, inbox: str, wakeups: Wakeups) -> None:
@@ -55,8 +55,10 @@ def _relay(link: Link, wire: Wire, inbox: str, wakeups: Wakeups) -> None:
 def _fetch_handovers(link: Link, wire: Wire, inbox: str, keys: list[int], wakeups: Wakeups) -> None:
     """Read the jobs that were handed over. Any role can use any channel, so a notification holds only a job's key."""
     found, bodies = run(wire.read_on(link, "read_handovers", inbox, numbers(keys), decoder=_HANDED))
-    for (session, offer, key, created, line), body in zip(found, bodies, strict=True):
-        wakeups.hand_over(Handover(session, offer, Claims([key], [line], [body], [created])))
+    for (session, offer, key, created, line, details), body in zip(found, bodies, strict=True):
+        claims = Claims([key], [line], [body], [created], {key: details} if details else {})
+        # A job was handed over either as it was created, or as a signal made it due.
+        wakeups.hand_over(Handover(session, offer, (details and details.due) or created, claims))
 
 
 def _poll(wire: Wire, wakeups: Wakeups) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 from treadle.engines.ops import Op
-from treadle.engines.postgres.arguments import decoder_for, numbers, unpack
+from treadle.engines.postgres.arguments import decoder_for, numbers
 from treadle.engines.postgres.engine import PostgresEngine
 from treadle.engines.postgres.user_connections import Fetch, UserConnection, sqlstate_of
 from treadle.model.errors import InvalidOption
@@ -77,7 +77,7 @@ class Outbox:
         """Take a step for an attempt. Returns its status, and any value that was saved for it."""
         identity = yield from self.identity()
         reply = yield from self._call(connection, "begin_step({}, {}, {}, {})", identity, key, name, attempt)
-        status, (value,) = unpack(bytes(reply), _STEP)
+        status, (value,) = _STEP(bytes(reply))
         return status, value
 
     def finish_step(self, connection: UserConnection, key: int, name: str, value: bytes) -> Op[bool]:

@@ -3,7 +3,6 @@
 import time
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 
 from treadle.engines.forks import reset_in_child
@@ -30,6 +29,7 @@ class Pool:
     def _reset(self) -> None:
         self.close()
         self._line: list[weakref.ref[Alarm]] = []
+        self._forget = partial(_discard, self._line)
 
     def take(self, turn: Alarm, deadline: float, timeout: float) -> Op[Link | None]:
         """Wait for a link. The caller must keep `turn` until it has called `leave`, whatever happens here.
@@ -37,7 +37,7 @@ class Pool:
         Returns None at `deadline`, unless the server has answered some other caller in the last `timeout` seconds.
         """
         line = self._line
-        line.append(place := weakref.ref(turn, partial(_discard, line)))
+        line.append(place := weakref.ref(turn, self._forget))
         while place not in line[: self._size]:
             left = max(deadline, self.answered_at + timeout) - time.monotonic()
             if left <= 0 or line is not self._line:
@@ -64,9 +64,10 @@ class Pool:
                         alarm.ring()
 
     def _pop_idle(self) -> Link | None:
-        with suppress(IndexError):
-            return self._idle.pop() if self._idle else None
-        return None
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return None
 
     def close(self) -> None:
         while link := self._pop_idle():

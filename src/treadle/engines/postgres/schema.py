@@ -14,7 +14,7 @@ TOKEN_ROUND = 2**16  # A connection tidies up after others once in this many wri
 
 _FOLDER = Path(__file__).with_name("sql")
 _FILES = (
-    *("schema", "tables", "calls", "primitives", "lifecycle", "change", "offers", "insert"),
+    *("schema", "tables", "calls", "primitives", "lifecycle", "change", "offers", "insert", "insert_one"),
     *("quotas", "claim", "exchange", "upkeep"),
     *("reads", "control", "transfer", "keyspace", "priority_queues", "pipes", "outbox", "checkup"),
 )
@@ -39,6 +39,8 @@ _STATE_SETS = {
 _SETTINGS = """
   SET search_path FROM CURRENT SET plan_cache_mode = force_generic_plan SET jit = off
   SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off"""
+# A write that cannot get its lock gives up, so that abandoned calls do not pile up on the server.
+_LOCK_TIMEOUT = "'2s'"
 
 _CONSTANTS = {
     **vars(records),
@@ -51,8 +53,8 @@ _CONSTANTS = {
     "MISSING_PARENT": MISSING_PARENT,
     "CONDITION_FAILED": CONDITION_FAILED,
     "READS": f"RETURNS bytea LANGUAGE plpgsql STABLE{_SETTINGS}",
-    # A write that cannot get its lock gives up, so that abandoned calls do not pile up on the server.
-    "WRITES": f"RETURNS bytea LANGUAGE plpgsql{_SETTINGS} SET lock_timeout = '2s'",
+    "WRITES": f"RETURNS bytea LANGUAGE plpgsql{_SETTINGS} SET lock_timeout = {_LOCK_TIMEOUT}",
+    "LOCK_TIMEOUT": _LOCK_TIMEOUT,
     # Names sort by their bytes, whatever the database's locale.
     "NAME": 'text COLLATE "C"',
     # These tables are vacuumed early and often. They are never truncated, since that would lock out every caller.
@@ -69,10 +71,11 @@ _CONSTANTS = {
     "OUTBOX_AREA": 6,
     "NO_LIMIT": 2**63 - 1,
     "TOKEN_ROUND": TOKEN_ROUND,
-    "RECEIPTS_KEPT": 16,  # A connection deletes its receipts this many at a time.
+    "TIDY_EVERY": 64,  # writes on one connection, or exchanges of one session
+    "CHANGES_TO_FOLD": 500,
     "BLOCK_BITS": 8,  # A block is 256 neighbouring keys.
     "SHORT_BYTES": 1000,
-    "HANDOVER_BYTES": 2048,  # of a job's line and body. A larger job waits for a claim, which counts its bytes.
+    "HANDOVER_BYTES": 2048,  # of a job's body. A larger job waits for a claim, which counts its bytes.
     # These bound the work of one write, so that no write holds its lock for long.
     "TIMERS_AT_ONCE": 500,
     "JOBS_AT_ONCE": 200,

@@ -7,11 +7,11 @@ from functools import cache, partial
 from typing import Any
 
 import psycopg
-from msgspec import Struct, json
+from msgspec import Struct
 
 from treadle.engines.ops import Alarm, Op, Sleep, waiting_since
 from treadle.engines.postgres import greeting, schema
-from treadle.engines.postgres.arguments import Argument, decoder_for, unpack
+from treadle.engines.postgres.arguments import Argument, Decoder, decoder_for, first_key
 from treadle.engines.postgres.link import Link, Question, Refused
 from treadle.engines.postgres.pool import Pool
 from treadle.engines.postgres.settings import Settings
@@ -31,12 +31,14 @@ _LOGIN_REFUSED = re.compile(
     "|permission denied|not permitted to log in|certificate|invalid .* value"
 )
 _ANY = decoder_for(Any)
+# After an enqueue that took less than this many seconds, the next may keep other writes waiting for its flush to disk.
+_QUICK = 0.0005
 
 
 class _Call(Struct, gc=False):
     """One call, over all of its tries."""
 
-    function: str
+    statement: bytes
     arguments: Sequence[Argument]
     writes: bool
     has_receipt: bool
@@ -46,37 +48,52 @@ class _Call(Struct, gc=False):
 
 
 class Wire:
-    """The way to one schema, through which every call of an engine goes. Each call returns a value and some blobs."""
+    """The way to one schema, through which every call of an engine goes.
+
+    A call returns what its decoder makes of the reply, which by default is a value and some blobs.
+    """
 
     def __init__(self, settings: Settings, name: str) -> None:
         self.settings = settings
         self.address = settings.address
         self.schema = name
         self.connect = partial(greeting.connect, settings, name)
+        self._is_quick = False  # whether the last `insert_one` was
         self._pool = Pool(settings.connections - 1, self.connect)  # The last connection is the listener's.
 
-    def read(self, function: str, *arguments: Argument, decoder: json.Decoder[Any] = _ANY) -> Op[Any]:
-        return self._call(_Call(function, arguments, False, False), decoder)
+    def read(self, function: str, *arguments: Argument, decoder: Decoder = _ANY) -> Op[Any]:
+        return self._call(self._reading(function, arguments), decoder)
 
-    def read_on(self, link: Link, function: str, *arguments: Argument, decoder: json.Decoder[Any]) -> Op[Any]:
+    def read_on(self, link: Link, function: str, *arguments: Argument, decoder: Decoder) -> Op[Any]:
         """Read on the caller's own link, in one try."""
-        call = _Call(function, arguments, False, False)
-        return unpack((yield from self._try(call, link, self.settings.timeout / 2)), decoder)
+        call = self._reading(function, arguments)
+        return decoder((yield from self._try(call, link, self.settings.timeout / 2)))
 
-    def write(self, function: str, *arguments: Argument, decoder: json.Decoder[Any] = _ANY) -> Op[Any]:
+    def write(self, function: str, *arguments: Argument, decoder: Decoder = _ANY) -> Op[Any]:
         """Make a write exactly once. If its reply is lost, its receipt tells whether it must be sent again."""
-        return self._call(_Call(function, arguments, True, True), decoder)
+        return self._call(self._writing(function, arguments, has_receipt=True), decoder)
 
-    def write_without_receipt(
-        self, function: str, *arguments: Argument, decoder: json.Decoder[Any]
-    ) -> Op[Any]:
+    def write_without_receipt(self, function: str, *arguments: Argument, decoder: Decoder) -> Op[Any]:
         """Make a write whose reply is too large to keep. If that is lost, it raises OutcomeUnknown at once."""
-        return self._call(_Call(function, arguments, True, False), decoder)
+        return self._call(self._writing(function, arguments, has_receipt=False), decoder)
+
+    def insert_one(self, *arguments: Argument) -> Op[int]:
+        """Call the procedure of that name, which finishes its own write, and return the job's key."""
+        call, began = _Call(_insert_one(self.schema, self._is_quick), arguments, True, True), time.monotonic()
+        key: int = yield from self._call(call, first_key)
+        self._is_quick = time.monotonic() - began < _QUICK
+        return key
 
     def close(self) -> None:
         self._pool.close()
 
-    def _call(self, call: _Call, decoder: json.Decoder[Any]) -> Op[tuple[Any, list[Any]]]:
+    def _reading(self, function: str, arguments: Sequence[Argument]) -> _Call:
+        return _Call(_statement(self.schema, function, len(arguments), False), arguments, False, False)
+
+    def _writing(self, function: str, arguments: Sequence[Argument], *, has_receipt: bool) -> _Call:
+        return _Call(_statement(self.schema, function, len(arguments), True), arguments, True, has_receipt)
+
+    def _call(self, call: _Call, decoder: Decoder) -> Op[Any]:
         timeout, pause, has_reconnected = self.settings.timeout, 0.0, False
         deadline = (waiting_since.get() or time.monotonic()) + timeout
         while True:
@@ -84,11 +101,10 @@ class Wire:
             try:
                 if (link := (yield from self._pool.take(turn, deadline, timeout))) is None:
                     raise psycopg.OperationalError("every connection is waiting for it")
-                patience = min(max(deadline - time.monotonic(), timeout / 10), timeout / 2)
-                reply = yield from self._try(
-                    call, link, patience if pause or waiting_since.get() else timeout / 2
-                )
-                return unpack(reply, decoder)
+                patience = timeout / 2
+                if pause or waiting_since.get():
+                    patience = min(max(deadline - time.monotonic(), timeout / 10), patience)
+                return decoder((yield from self._try(call, link, patience)))
             except (Refused, psycopg.Error) as error:
                 code = error.code if isinstance(error, Refused) else ""
                 if link and not code.startswith("TR"):
@@ -122,13 +138,13 @@ class Wire:
             if reply := (yield Question(link, recall, (*call.receipt, None, None), patience)):
                 return bytes(reply)
             call.in_doubt = False
-        arguments = call.arguments
-        statement = _statement(self.schema, call.function, len(arguments), call.writes)
+        statement, arguments = call.statement, call.arguments
         if call.has_receipt:
             call.receipt, call.link = (link.opened, next(link.tokens)), link
         if call.writes:
             arguments = (*arguments, *(call.receipt or (None, None)))
-        yield from link.prepare(statement, patience)
+        if link.is_direct and statement not in link.prepared:
+            yield from link.prepare(statement, patience)
         call.in_doubt = call.writes
         try:
             reply = yield Question(link, statement, arguments, patience)
@@ -182,3 +198,8 @@ def _statement(schema: str, function: str, count: int, writes: bool) -> bytes:
     if not writes:
         return f"SELECT {call}".encode()
     return f'CALL "{schema}".finish_write({call}, ${count + 1}, ${count + 2})'.encode()
+
+
+@cache
+def _insert_one(schema: str, is_quick: bool) -> bytes:
+    return f'CALL "{schema}".insert_one($1, $2, $3, $4, $5, $6, {is_quick}, NULL)'.encode()

@@ -52,7 +52,7 @@ def for_each(wire: Wire, commands: Sequence[Any], *, writes: bool = False) -> Op
         request = pack(*(commands[index] for index in indexes))
         began = time.monotonic()
         try:
-            answers = (yield Send(node, request, len(indexes), sum(map(len, request)))) if node else ()
+            answers = (yield Send(node, request, len(indexes))) if node else ()
         except (NotSent, RedisError, OSError) as error:
             pass_on_interrupt(error)
             # Trying one of them now, in the time that is left, tells an outage from one broken connection.

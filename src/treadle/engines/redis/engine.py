@@ -151,9 +151,24 @@ class RedisEngine(Engine):
         listen(self.wire.topology, self.prefix, names, wakeups)
 
     def insert(self, jobs: NewJobs, condition: Condition | None = None) -> Op[Inserted]:
+        if isinstance(condition, SaveStep) and condition.session is None:
+            assert not jobs.bodies
+            return (yield from self._send_step(condition))
         if condition or not jobs.plain:
             return (yield from self._insert_groups(jobs, condition))
         return consecutive((yield from self._insert_plain(jobs.placements, jobs.bodies)), len(jobs.bodies))
+
+    def insert_one(self, placement: Placement, body: bytes) -> Op[int]:
+        if len(body) > INLINE_BYTES:
+            return self._insert_plain([placement], [body])
+        line = placement.line.encode()
+        return self._once("jobs/insert_one", line, b"%b\n%b" % (line, body), b"%d" % -placement.priority)
+
+    def _send_step(self, step: SaveStep) -> Op[Inserted]:
+        staging: list[Command] = []
+        value = _step_value(self.blobs.stage([step.value], staging))
+        yield from self._once("jobs/send_step", _pack(_without_value(step)), value, before=staging)
+        return Inserted([], [])
 
     def _insert_groups(self, jobs: NewJobs, condition: Condition | None) -> Op[Inserted]:
         groups, described, stored = in_groups(jobs), [], list[bytes]()
@@ -185,9 +200,6 @@ class RedisEngine(Engine):
     def _insert_plain(self, placements: list[Placement], bodies: list[bytes]) -> Op[int]:
         """Store plain jobs with a shorter script, and return the first key."""
         first = placements[0]
-        if len(bodies) == 1 and len(bodies[0]) <= INLINE_BYTES:
-            line = first.line.encode()
-            return self._once("jobs/insert_one", line, b"%b\n%b" % (line, bodies[0]), b"%d" % -first.priority)
         staging: list[Command] = []
         bodies, blobs = self.blobs.stage(bodies, staging)
         if placements.count(first) == len(placements):

@@ -5,15 +5,17 @@ from contextlib import closing
 from typing import NamedTuple
 
 import redis
+from msgspec import msgpack
 
 from treadle.engines.keys import creation_times
-from treadle.engines.records import Claims, Handover
+from treadle.engines.records import Claims, Details, Handover
 from treadle.engines.redis.link import Link
 from treadle.engines.redis.packing import pack
 from treadle.engines.redis.topology import Topology
 from treadle.engines.wakeups import Wakeups
 
 _RECONNECT_AFTER = 0.25
+_unpack_details = msgpack.Decoder(Details).decode
 
 
 class Channels(NamedTuple):
@@ -69,8 +71,9 @@ def _relay(link: Link, channels: Channels, wakeups: Wakeups, *, sharded: bool) -
 
 
 def _handover_from(message: bytes) -> Handover:
-    session, offer, key, line, body = message.split(b"\n", 4)
-    keys = [int(key)]
-    return Handover(
-        session.decode(), int(offer), Claims(keys, [line.decode()], [body], creation_times(keys, {}))
-    )
+    session, offer, key, time_sent, size, rest = message.split(b"\n", 5)
+    keys, packed = [int(key)], rest[: int(size)]
+    line, _, body = rest[len(packed) :].partition(b"\n")
+    details = {keys[0]: _unpack_details(packed)} if packed else {}
+    claims = Claims(keys, [line.decode()], [body], creation_times(keys, details), details)
+    return Handover(session.decode(), int(offer), int(time_sent), claims)

@@ -51,7 +51,7 @@ class Send(Request):
     node: Node
     request: Packed
     replies: int
-    size: int
+    reply_bytes: int = 0
     patience: float | None = None
     sent: Link | Exception | None = None
 
@@ -67,7 +67,8 @@ class Send(Request):
         return self.node.read(self.sent or self.node.write(self.request, self.patience), self.replies)
 
     def arun(self) -> Any:
-        return self.node.asend(self.request, self.replies, self.size, self.patience)
+        size = sum(map(len, self.request)) + self.reply_bytes
+        return self.node.asend(self.request, self.replies, size, self.patience)
 
 
 class Wire:
@@ -118,15 +119,14 @@ class Wire:
                     yield Blocking(topology.discover, max(deadline, time.monotonic() + self.timeout / 10))
                     patience = self._patience(deadline)
                     continue
-                size = sum(map(len, request)) + reply_bytes
                 if redirect_to:
                     redirect_to, asked = (
                         None,
                         [each for part in (*before, command) for each in (_ASKING, part)],
                     )
-                    replies = yield Send(target, pack(*asked), len(asked), size, patience)
+                    replies = yield Send(target, pack(*asked), len(asked), reply_bytes, patience)
                 else:
-                    replies = yield Send(target, request, len(before) + 1, size, patience)
+                    replies = yield Send(target, request, len(before) + 1, reply_bytes, patience)
                 for reply in replies:
                     if isinstance(reply, Exception):
                         raise _with_its_class(reply)

@@ -26,6 +26,7 @@ from treadle.engines.records import (
     NewJobs,
     NewOutput,
     OutputBlock,
+    Placement,
     Query,
     Record,
     Reply,
@@ -108,14 +109,15 @@ class SQLiteEngine(Engine):
             yield from self.database.check_room(sum(map(len, values)))
         if condition or not jobs.plain:
             return (yield from self._insert_groups(in_groups(jobs), condition))
-        count, only = len(jobs.bodies), jobs.placements[0]
-        first = self._allocate_keys(count)
-        if count == 1 and first is None:
-            key = yield self._write("add_one", (only.line, only.priority, *jobs.bodies), query="newest")
-            return consecutive(key, 1)
-        procedure, values = plain_call(first, range(count), jobs.placements, jobs.bodies)
+        count = len(jobs.bodies)
+        procedure, values = plain_call(self._allocate_keys(count), range(count), jobs.placements, jobs.bodies)
         inserted = yield self._write(procedure, values, query="inserted")
         return consecutive(_decode_inserted(inserted)[0][0], count)
+
+    def insert_one(self, placement: Placement, body: bytes) -> Op[int]:
+        yield from self.database.check_room(len(body))
+        key: int = yield self._write("add_one", (placement.line, placement.priority, body), query="newest")
+        return key
 
     def _allocate_keys(self, count: int) -> int | None:
         """Return the first of `count` new keys, or None to let the database choose them."""

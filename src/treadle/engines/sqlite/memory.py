@@ -17,7 +17,7 @@ from treadle.engines.keyspace import SPACES
 from treadle.engines.memory import MemoryKeyspace
 from treadle.engines.mutex import Mutex
 from treadle.engines.ops import Op
-from treadle.engines.records import MAX_BATCH_BYTES, Placement
+from treadle.engines.records import MAX_BATCH_BYTES, NewJobs, Placement
 from treadle.engines.sqlite.atomic import deferred
 from treadle.engines.sqlite.batches import plain_call
 from treadle.engines.sqlite.database import Channel, Database, call
@@ -45,6 +45,10 @@ class MemoryEngine(SQLiteEngine):
 
     def _reset(self) -> None:
         self._lock = Mutex()
+
+    def insert_one(self, placement: Placement, body: bytes) -> Op[int]:
+        """Go through `insert`, since this engine chooses keys itself."""
+        return (yield from self.insert(NewJobs([placement], [body]))).keys[0]
 
     def _allocate_keys(self, count: int) -> int:
         return self.reserve_keys(self._now(), count)

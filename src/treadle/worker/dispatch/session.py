@@ -45,7 +45,9 @@ class Session:
         self._clock = context.clock
         self._number = 0
         self._offer = 0  # the number of the exchange whose handovers may still be accepted
+        # The jobs that were handed over, and under which offer. They are listed until an exchange is confirmed.
         self._accepted: list[int] = []
+        self._accepted_under = 0
         self._sync_at = 0.0
         self._store_time = math.inf
 
@@ -77,13 +79,13 @@ class Session:
         self.unconfirmed = outcomes
         self._number += 1
         request = Exchange(self.name, self._number, round(self._settings.lease * MICRO), demand)
-        request.accepted, self._accepted, self._offer = self._accepted, [], self._number
-        request.offer_for = offer_for
+        request.accepted, request.accepted_under = self._accepted, self._accepted_under
+        request.offer_for, self._offer = offer_for, self._number
         if sync:
             request.holding, request.profile = sync[0], json.encode(sync[1]).decode()
             self._sync_at = sent + _SYNC_EVERY * self._settings.heartbeat
         reply = yield from self._engine.exchange(request, outcomes.report)
-        self.unconfirmed = None
+        self.unconfirmed, self._accepted = None, []
         self._note_contact(reply, sent)
         was_in_sync = self.in_sync or sync is not None
         self.in_sync = was_in_sync and not reply.stale and self.lease.has_held_since(sent)
@@ -98,6 +100,7 @@ class Session:
         is_repeat = handover.claims.keys[0] in self._accepted
         if is_held := self.in_sync and self.still_offers(handover) and not is_repeat:
             self._accepted += handover.claims.keys
+            self._accepted_under = handover.offer
         return is_held
 
     def withdraw_offer(self) -> None:

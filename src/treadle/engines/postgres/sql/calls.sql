@@ -3,14 +3,15 @@
 -- How far tests have moved the clock. `advance_clock` replaces this function, so reading the time reads no table.
 CREATE FUNCTION clock_offset() RETURNS bigint LANGUAGE sql STABLE AS 'SELECT 0::bigint';
 
-CREATE FUNCTION store_time() RETURNS bigint LANGUAGE sql AS $$
-  SELECT (date_part('epoch', clock_timestamp()) * 1000000)::bigint + clock_offset()
-$$;
+CREATE FUNCTION store_time() RETURNS bigint LANGUAGE sql
+RETURN (date_part('epoch', clock_timestamp()) * 1000000)::bigint + clock_offset();
+
+-- The first half of each of this namespace's advisory locks. The second is the area that the lock guards.
+CREATE FUNCTION lock_space() RETURNS int LANGUAGE sql STABLE RETURN 'meta'::regclass::oid::int;
 
 -- Waits until no other call is writing to this area of the namespace, and then gives the time.
-CREATE FUNCTION begin_write(_area int) RETURNS bigint LANGUAGE sql AS $$
-  SELECT CASE WHEN pg_advisory_xact_lock('meta'::regclass::oid::int, _area) IS NOT NULL THEN store_time() END
-$$;
+CREATE FUNCTION begin_write(_area int) RETURNS bigint LANGUAGE sql
+RETURN CASE WHEN pg_advisory_xact_lock(lock_space(), _area) IS NOT NULL THEN store_time() END;
 
 -- Makes what a call returns: JSON with a value and the sizes of some blobs, a zero byte, and the blobs joined.
 CREATE FUNCTION reply(_value json, _sizes int[] DEFAULT NULL, _blobs bytea DEFAULT NULL) RETURNS bytea
@@ -22,10 +23,11 @@ CREATE FUNCTION reply_with_blobs(_value json, _blobs bytea[]) RETURNS bytea LANG
   RETURN (SELECT reply(_value, array_agg(octet_length(blob)), string_agg(blob, '')) FROM unnest(_blobs) AS blob);
 END $$;
 
--- Deletes the receipts that came just before this one on its connection. Now and then, and in a connection's first
--- write, it also deletes those that other connections left behind over an hour ago.
-CREATE FUNCTION drop_receipts(_opened bigint, _token bigint) $WRITES AS $$ BEGIN
-  DELETE FROM receipts WHERE opened = _opened AND token BETWEEN _token - $RECEIPTS_KEPT AND _token - 1;
+-- Folds the tallies, and deletes the receipts that came just before this one on its connection. Now and then, and in a
+-- connection's first write, it also deletes those that other connections left behind over an hour ago.
+CREATE FUNCTION tidy_up(_opened bigint, _token bigint) $WRITES AS $$ BEGIN
+  PERFORM fold_tallies();
+  DELETE FROM receipts WHERE opened = _opened AND token BETWEEN _token - $TIDY_EVERY AND _token - 1;
   IF _token % $TOKEN_ROUND = 0 THEN
     DELETE FROM receipts WHERE ctid = ANY(ARRAY(
       SELECT ctid FROM receipts WHERE opened < _opened - 3600::bigint * $MICRO AND written < now() - interval '1 hour'
@@ -51,8 +53,8 @@ BEGIN
   IF _token IS NOT NULL THEN
     INSERT INTO $SCHEMA.receipts (opened, token, reply) VALUES (_opened, _token, _reply);
   END IF;
-  IF _token % $RECEIPTS_KEPT = 0 THEN
-    _ignored := $SCHEMA.drop_receipts(_opened, _token);
+  IF _token % $TIDY_EVERY = 0 THEN
+    PERFORM $SCHEMA.tidy_up(_opened, _token);
   END IF;
   _ignored := set_config('synchronous_commit', 'off', true);
   COMMIT;

@@ -135,15 +135,18 @@ BEGIN
       ), _place);
       SELECT * INTO _job FROM places WHERE ctid = _place;
     END IF;
-    _wait := wait_for(_limit, _job.key, _claim.now);
+    _wait := line_wait_for(_limit, _job.key, _claim.now);
     IF _wait IS NOT NULL THEN
       _claim.plain := array_remove(_claim.plain, _job.line);
       _claim.laned := array_remove(_claim.laned, _job.line);
+    ELSIF _job.lane IS NULL THEN
+      _wait := line_wait_for(_lane_limit, _job.key, _claim.now);
+      IF _wait IS NOT NULL THEN
+        _claim.plain := array_remove(_claim.plain, _job.line);
+      END IF;
     ELSE
       _wait := wait_for(_lane_limit, _job.key, _claim.now);
-      IF _wait IS NOT NULL AND _job.lane IS NULL THEN
-        _claim.plain := array_remove(_claim.plain, _job.line);
-      ELSIF _wait IS NOT NULL THEN
+      IF _wait IS NOT NULL THEN
         UPDATE lanes SET parked = _lane_limit.name, timer = nullif(_wait, 0) WHERE line = _job.line AND lane = _job.lane;
       END IF;
     END IF;
@@ -250,7 +253,7 @@ BEGIN
   FOR _front IN SELECT * FROM fronts WHERE queue = _queue AND _claim.tasks ? task LOOP
     _gate := _claim.tasks -> _front.task;
     _is_gated := _is_gated OR _gate <> '{}';
-    _wait := CASE WHEN _gate ? 'limit' THEN wait_for(quota_of(_gate -> 'limit'), NULL, _claim.now) END;
+    _wait := CASE WHEN _gate ? 'limit' THEN line_wait_for(quota_of(_gate -> 'limit'), NULL, _claim.now) END;
     _claim.wake := least(_claim.wake, nullif(_wait, 0));
     CONTINUE WHEN _wait IS NOT NULL;
     _wait := CASE WHEN _gate ? 'batch' THEN wait_for_batch(_front, _gate, _claim.now) END;

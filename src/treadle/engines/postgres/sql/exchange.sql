@@ -116,10 +116,11 @@ END $$;
 -- the claimed jobs beside it. An argument is NULL if the worker has nothing of its kind to say.
 CREATE FUNCTION exchange(
   _session text, _number bigint, _lease bigint, _demand json, _holding bigint[], _profile text,
-  _completed bigint[], _results bytea[], _settled json, _progress json, _offer_for bigint, _inbox text, _accepted bigint[]
+  _completed bigint[], _results bytea[], _settled json, _progress json, _offer_for bigint, _inbox text,
+  _accepted bigint[], _accepted_under bigint
 ) $WRITES AS $$
 DECLARE
-  _now bigint := begin_write($JOBS_AREA); _is_synced boolean; _handed bigint[]; _declined bigint[]; _revoked bigint[];
+  _now bigint := begin_write($JOBS_AREA); _is_synced boolean; _declined bigint[]; _revoked bigint[];
   _more boolean; _claim claim; _reply json;
 BEGIN
   INSERT INTO sessions AS old VALUES (_session, _number, _now + _lease)
@@ -127,6 +128,13 @@ BEGIN
   RETURNING synced INTO _is_synced;
   IF NOT FOUND THEN
     RAISE EXCEPTION 'A later exchange of the session % has overtaken this one.', _session;
+  END IF;
+  _declined := end_offer(_session, _accepted, _accepted_under);
+  IF _declined IS NOT NULL THEN
+    -- The fronts are set first, so that `requeue` wakes nobody. The claim below usually takes these jobs, and a wake-up
+    -- would prompt a needless exchange. That would end the new offer early, and so decline its job too, without end.
+    PERFORM extend_front(line, rank, key, _wakes => false) FROM jobs WHERE key = ANY(_declined);
+    PERFORM requeue(_session, _declined, '', _now);
   END IF;
   IF _progress IS NOT NULL THEN
     PERFORM save_progress(_session, _progress);
@@ -137,16 +145,9 @@ BEGIN
   IF _settled IS NOT NULL THEN
     PERFORM settle(_session, ARRAY(SELECT json_populate_recordset(NULL::settlement, _settled)), '', _now);
   END IF;
-  _handed := end_offer(_session);
-  IF _holding IS NOT NULL THEN  -- It may follow a request that was lost along with its `_accepted`.
+  IF _holding IS NOT NULL THEN
     _revoked := resync(_session, _holding, _profile, _now);
     _is_synced := true;
-  ELSIF NOT _handed <@ _accepted THEN
-    _declined := ARRAY(SELECT key FROM unnest(_handed) AS key WHERE key <> ALL(_accepted));
-    -- The fronts are set first, so that `requeue` wakes nobody. The claim below usually takes these jobs, and a wake-up
-    -- would prompt a needless exchange. That would end the new offer early, and so decline its job too, without end.
-    PERFORM extend_front(line, rank, key, _wakes => false) FROM jobs WHERE key = ANY(_declined);
-    PERFORM requeue(_session, _declined, '', _now);
   END IF;
   IF EXISTS (
     SELECT FROM details WHERE timer <= _now UNION ALL SELECT FROM lanes WHERE timer <= _now
@@ -155,6 +156,9 @@ BEGIN
     PERFORM fire_timers(_now), expire_quotas(_now), end_pauses(_now);
   END IF;
   _more := do_chores(_now);
+  IF _number % $TIDY_EVERY = 0 THEN
+    PERFORM fold_tallies();
+  END IF;
   IF _is_synced AND _demand IS NOT NULL THEN
     _claim := claim(_session, _now, _demand::jsonb);
     PERFORM make_offer(_session, _number, _demand::jsonb, cardinality(_claim.keys), _offer_for, _inbox, _now) WHERE _offer_for > 0;
@@ -196,7 +200,7 @@ BEGIN
     IF cardinality(_keys) > $JOBS_AT_ONCE THEN
       RETURN reply('false');
     END IF;
-    PERFORM end_offer(_session);
+    DELETE FROM offers WHERE session = _session;
     DELETE FROM sessions WHERE name = _session;
   END IF;
   RETURN reply('true');

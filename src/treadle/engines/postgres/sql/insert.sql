@@ -1,4 +1,4 @@
--- Storing jobs. The engine calls `insert_one`, `insert_plain`, `insert_jobs`, `save_step` and `add_output`.
+-- Storing jobs. The engine calls `insert_plain`, `insert_jobs`, `save_step` and `add_output`.
 
 -- Gives the number of the line with this name, which is a queue and a task joined by a tab. It creates a new line.
 CREATE FUNCTION line_named(_name text) RETURNS int LANGUAGE plpgsql AS $$
@@ -11,20 +11,17 @@ BEGIN
   RETURN _line;
 END $$;
 
--- Gives the first of `_count` new keys. Keys follow each other closely, so that many share a row of `claims`. They also
--- keep up with the clock, so that none is used again after the database is restored from a backup.
-CREATE FUNCTION new_keys(_count int, _now bigint) RETURNS bigint LANGUAGE plpgsql AS $$
-DECLARE _first bigint := nextval('keys');
-BEGIN
-  IF _first < _now - $MICRO THEN
-    _first := _now;
-  ELSIF _count <= 1 THEN
-    RETURN _first;
-  END IF;
-  RETURN setval('keys', _first + _count - 1) - _count + 1;
-END $$;
+-- Keys follow each other closely, so that many share a row of `claims`. They also keep up with the clock, so that none is
+-- used again after the database is restored from a backup.
+CREATE FUNCTION new_key(_now bigint) RETURNS bigint LANGUAGE sql
+RETURN CASE WHEN nextval('keys') < _now - $MICRO THEN setval('keys', _now) ELSE currval('keys') END;
 
--- Stores pending jobs that share a line and a priority and have no other options. It gives their first key.
+-- Gives the first of `_count` consecutive new keys.
+CREATE FUNCTION new_keys(_count int, _now bigint) RETURNS bigint LANGUAGE sql
+RETURN setval('keys', new_key(_now) + _count - 1) - _count + 1;
+
+-- Stores pending jobs that share a line and a priority and have no other options. Its whole reply is their first key, as
+-- eight bytes.
 CREATE FUNCTION insert_plain(_name text, _priority bigint, _bodies bytea[]) $WRITES AS $$
 DECLARE
   _now bigint := begin_write($JOBS_AREA);
@@ -42,25 +39,7 @@ BEGIN
   PERFORM extend_front(_line, -_priority, _first);
   PERFORM publish('enqueued', ARRAY(SELECT generate_series(_first, _first + _count - 1)), _now)
   WHERE EXISTS (SELECT FROM listeners);
-  RETURN reply(to_json(_first));
-END $$;
-
--- Does what `insert_plain` does for one job, in far fewer steps if the job goes behind others and nobody listens.
--- If no job is waiting in its queue, the job is handed to an idle worker, if there is one.
-CREATE FUNCTION insert_one(_name text, _priority bigint, _body bytea) $WRITES AS $$
-DECLARE _now bigint := begin_write($JOBS_AREA); _line int; _key bigint;
-BEGIN
-  SELECT line INTO _line FROM fronts
-  WHERE line = (SELECT line FROM lines WHERE name = _name) AND rank <= -_priority AND NOT EXISTS (SELECT FROM listeners);
-  IF NOT FOUND THEN
-    _key := CASE WHEN octet_length(_name) + octet_length(_body) <= $HANDOVER_BYTES THEN hand_over(_name, _priority, _body, _now) END;
-    RETURN CASE WHEN _key IS NULL THEN insert_plain(_name, _priority, ARRAY[_body]) ELSE reply(to_json(_key)) END;
-  END IF;
-  _key := new_keys(1, _now);
-  INSERT INTO jobs VALUES (_key, _now, -_priority, _line, _body);
-  INSERT INTO places VALUES ('pending', _line, -_priority, _key, octet_length(_body));
-  INSERT INTO tally_changes VALUES ('pending', _line, 1, 0);
-  RETURN reply(to_json(_key));
+  RETURN int8send(_first);
 END $$;
 
 -- A `Placement`. An option that has its default value is NULL.
@@ -240,8 +219,7 @@ BEGIN
   END IF;
   INSERT INTO steps VALUES (_key, _name, _value) ON CONFLICT (key, name) DO UPDATE SET value = excluded.value;
   IF _job.state = 'scheduled' AND _name = ANY(_job.awaits) THEN
-    _job.due := _now;
-    PERFORM place(_job, _now);
+    PERFORM wake_job(_job, _now);
   END IF;
   RETURN reply(NULL);
 END $$;

@@ -44,16 +44,20 @@ CREATE VIEW tally_parts AS
 SELECT state, line, jobs, bytes FROM tally_totals
 UNION ALL SELECT state, line, jobs, bytes FROM tally_changes WHERE number > (SELECT tallied FROM meta);
 
-CREATE FUNCTION fold_tallies() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-  WITH changes AS (DELETE FROM tally_changes WHERE number > (SELECT tallied FROM meta) AND number <= NEW.number RETURNING *)
-  INSERT INTO tally_totals AS total SELECT state, line, sum(jobs), sum(bytes) FROM changes GROUP BY state, line
-  ON CONFLICT (state, line) DO UPDATE SET jobs = total.jobs + excluded.jobs, bytes = total.bytes + excluded.bytes;
-  UPDATE meta SET tallied = NEW.number;
-  RETURN NULL;
+-- Adds the changes to the totals, once there are many. It does not wait for the lock, which its caller may not hold.
+CREATE FUNCTION fold_tallies() RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+  IF (SELECT max(number) FROM tally_changes) >= (SELECT tallied FROM meta) + $CHANGES_TO_FOLD THEN
+    IF pg_try_advisory_xact_lock(lock_space(), $JOBS_AREA) THEN
+      WITH changes AS (
+        DELETE FROM tally_changes WHERE number > (SELECT tallied FROM meta) RETURNING *
+      ), added AS (
+        INSERT INTO tally_totals AS total SELECT state, line, sum(jobs), sum(bytes) FROM changes GROUP BY state, line
+        ON CONFLICT (state, line) DO UPDATE SET jobs = total.jobs + excluded.jobs, bytes = total.bytes + excluded.bytes
+      )
+      UPDATE meta SET tallied = greatest(tallied, (SELECT max(number) FROM changes));
+    END IF;
+  END IF;
 END $$;
-
-CREATE TRIGGER fold_tallies AFTER INSERT ON tally_changes
-FOR EACH ROW WHEN (NEW.number % 500 = 0) EXECUTE FUNCTION fold_tallies();
 
 -- When the store must next look at a job: when it is due, or when it expires if it has had no attempt.
 CREATE FUNCTION timer_of(_state state, _due bigint, _expires bigint, _history text, _now bigint) RETURNS bigint
@@ -69,7 +73,7 @@ $$;
 CREATE FUNCTION extend_front(_line int, _rank bigint, _key bigint, _wakes boolean DEFAULT true)
 RETURNS void LANGUAGE plpgsql AS $$ BEGIN
   IF NOT EXISTS (SELECT FROM fronts WHERE line = _line AND (rank, key) <= (_rank, _key)) THEN
-    INSERT INTO fronts SELECT line, queue, task, _rank, _key, false FROM lines WHERE line = _line
+    INSERT INTO fronts SELECT line, queue, task, _rank, _key, false, EXISTS (SELECT FROM listeners) FROM lines WHERE line = _line
     ON CONFLICT (line) DO UPDATE SET rank = _rank, key = _key;
     PERFORM wake_workers(name_of(_line)) WHERE _wakes;
   END IF;
@@ -87,17 +91,23 @@ BEGIN
   ON CONFLICT (line, lane) DO UPDATE SET rank = _rank, parked = NULL, timer = NULL
   WHERE old.rank <> _rank OR old.parked IS NOT NULL;
   IF FOUND THEN
-    INSERT INTO fronts SELECT line, queue, task, NULL, NULL, true FROM lines WHERE line = _line
+    INSERT INTO fronts SELECT line, queue, task, NULL, NULL, true, EXISTS (SELECT FROM listeners) FROM lines WHERE line = _line
     ON CONFLICT (line) DO UPDATE SET laned = true WHERE NOT fronts.laned;
     PERFORM wake_workers(name_of(_line));
   END IF;
 END $$;
 
--- Lets the lanes go on that were waiting for these quotas, which have just been freed.
-CREATE FUNCTION unpark(_quotas text[]) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+-- Lets the lanes and lines go on that were waiting for these quotas, which have just been freed.
+CREATE FUNCTION unpark(_quotas text[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE _any_lane boolean;
+BEGIN
   IF cardinality(_quotas) > 0 THEN
     UPDATE lanes SET parked = NULL, timer = NULL WHERE parked = ANY(_quotas);
-    PERFORM wake_workers();
+    _any_lane := FOUND;
+    DELETE FROM awaited_quotas WHERE quota = ANY(_quotas);
+    IF FOUND OR _any_lane THEN
+      PERFORM wake_workers();
+    END IF;
   END IF;
 END $$;
 
@@ -191,10 +201,14 @@ BEGIN
   PERFORM wake_successor(name, _now) FROM unnest(_names) AS name;
 END $$;
 
+-- The `bytes` of a job that has no result.
+CREATE FUNCTION bytes_of(_job job) RETURNS int LANGUAGE sql IMMUTABLE
+RETURN _job.body_bytes + coalesce(octet_length(_job.history), 0) + coalesce(_job.output_bytes, 0);
+
 -- Writes a job that is neither processing nor completed, and has no row in `places`.
 CREATE FUNCTION store(_job job, _now bigint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-  _bytes int := _job.body_bytes + coalesce(octet_length(_job.history), 0) + coalesce(_job.output_bytes, 0);
+  _bytes int := bytes_of(_job);
   _timer bigint := timer_of(_job.state, _job.due, _job.expires, _job.history, _now);
 BEGIN
   INSERT INTO places VALUES (

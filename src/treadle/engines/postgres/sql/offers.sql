@@ -1,4 +1,4 @@
--- Offers and handovers, by which an enqueue gives its job straight to a worker's free slot. `Exchange` explains them.
+-- Offers and handovers, by which an enqueue or a signal gives its job straight to a worker's free slot. `Exchange` explains them.
 
 -- Each session's offer. `tasks` and `queues` are those of its `Demand`, and `inbox` is the channel of its listener.
 CREATE TABLE offers (
@@ -26,18 +26,20 @@ BEGIN
   END IF;
 END $$;
 
--- Ends the session's offer, and gives the jobs that were handed over under it.
-CREATE FUNCTION end_offer(_session text) RETURNS bigint[] LANGUAGE plpgsql AS $$
-DECLARE _handed bigint[];
+-- Ends the session's offer, and gives the jobs that were handed over under it and have not been accepted.
+CREATE FUNCTION end_offer(_session text, _accepted bigint[], _accepted_under bigint) RETURNS bigint[] LANGUAGE plpgsql AS $$
+DECLARE _declined bigint[];
 BEGIN
-  DELETE FROM offers WHERE session = _session RETURNING handed INTO _handed;
-  RETURN _handed;
+  DELETE FROM offers WHERE session = _session
+  RETURNING ARRAY(SELECT key FROM unnest(handed) AS key WHERE number <> _accepted_under OR key <> ALL(_accepted)) INTO _declined;
+  RETURN nullif(_declined, '{}');
 END $$;
 
--- Stores a small job as claimed by a worker that has offered a slot, and gives its key, or NULL if no worker has. It never
--- passes over a job that is waiting in the same queue. `finish_write` notifies the worker once the job is safely stored.
-CREATE FUNCTION hand_over(_name text, _priority bigint, _body bytea, _now bigint) RETURNS bigint LANGUAGE plpgsql AS $$
-DECLARE _queue $NAME := split_part(_name, E'\t', 1); _offer record; _line int; _key bigint; _ignored text;
+-- Claims a job for a worker that has offered a slot, and says whether there was one. It never passes over a job
+-- that is waiting in the same queue. The caller writes the job's other rows, and `finish_write` notifies the worker.
+CREATE FUNCTION hand_over(_name text, _line int, _rank bigint, _key bigint, _bytes int, _now bigint)
+RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE _queue $NAME := split_part(_name, E'\t', 1); _offer record; _ignored text;
 BEGIN
   SELECT ctid, session, number, inbox INTO _offer FROM offers
   WHERE slots > 0 AND ends >= _now AND (SELECT synced FROM sessions WHERE name = session)
@@ -49,32 +51,48 @@ BEGIN
     AND NOT EXISTS (SELECT FROM fronts WHERE queue = _queue) AND NOT EXISTS (SELECT FROM paused WHERE queue = _queue)
   ORDER BY slots DESC LIMIT 1;
   IF NOT FOUND THEN
-    RETURN NULL;
+    RETURN false;
   END IF;
-  _line := line_named(_name);
-  _key := new_keys(1, _now);
-  WITH stored AS (
-    INSERT INTO jobs VALUES (_key, _now, -_priority, _line, _body)
-  ), claimed AS (
-    INSERT INTO claims VALUES (_key >> $BLOCK_BITS, -_priority, _now, _line, _offer.session, ARRAY[_key], ARRAY[octet_length(_body)])
-  ), tallied AS (
-    INSERT INTO tally_changes VALUES ('pending', _line, 1, 0)
+  WITH claimed AS (
+    INSERT INTO claims VALUES (_key >> $BLOCK_BITS, _rank, _now, _line, _offer.session, ARRAY[_key], ARRAY[_bytes])
   )
   UPDATE offers SET slots = slots - 1, handed = handed || _key, ends = least(ends, _now + $BUSY_OFFER_LASTS) WHERE ctid = _offer.ctid;
-  PERFORM publish('enqueued', ARRAY[_key], _now);
   _ignored := set_config('treadle.inbox', _offer.inbox, true) || set_config('treadle.handover', _key::text, true);
-  RETURN _key;
+  RETURN true;
+END $$;
+
+-- Makes a scheduled job due, and hands it to a worker if it is small and nothing else could hold it back.
+CREATE FUNCTION wake_job(_job job, _now bigint) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+  _job.due := _now;
+  IF num_nonnulls(_job.lane, _job.unique, _job.expires) > 0
+    OR _job.body_bytes > $HANDOVER_BYTES OR octet_length(_job.history) > $MAX_HANDED_HISTORY THEN
+    PERFORM place(_job, _now);
+  ELSIF hand_over(name_of(_job.line), _job.line, _job.rank, _job.key, bytes_of(_job), _now) THEN
+    WITH unplaced AS (
+      DELETE FROM places WHERE ctid = _job.place
+    ), tallied AS (
+      INSERT INTO tally_changes VALUES ('scheduled', _job.line, -1, 0), ('pending', _job.line, 1, 0)
+    )
+    UPDATE details SET due = _now, timer = NULL WHERE key = _job.key;
+    PERFORM move_in_tags(ARRAY[_job.key], _job.key, _job.key, 'processing', _now);
+  ELSE
+    PERFORM place(_job, _now);
+  END IF;
 END $$;
 
 -- Gives those of the jobs that were handed to a worker with this inbox, under an offer that has not yet ended.
 CREATE FUNCTION read_handovers(_inbox text, _keys bigint[]) $READS AS $$ BEGIN
   RETURN (
     SELECT reply(
-      coalesce(json_agg(json_build_array(session, number, key, created, name)), '[]'),
+      coalesce(json_agg(json_build_array(session, number, key, created, name, details)), '[]'),
       array_agg(octet_length(body)), string_agg(body, '')
     )
     FROM (
-      SELECT session, number, key, created, name, body FROM offers, jobs JOIN lines USING (line)
+      SELECT session, number, key, created, name, body, (
+        SELECT jsonb_strip_nulls(to_jsonb(details) || jsonb_build_object('tags', tags_of(key))) FROM details WHERE key = jobs.key
+      ) AS details
+      FROM offers, jobs JOIN lines USING (line)
       WHERE inbox = _inbox AND key = ANY(_keys) AND array_position(handed, key) IS NOT NULL ORDER BY key
     ) AS found
   );

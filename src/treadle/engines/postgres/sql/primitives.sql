@@ -96,13 +96,15 @@ ALTER TABLE events ALTER text SET STORAGE EXTERNAL;
 -- Starts or renews a listener's lease, or ends it with 0. The events are deleted when the last listener leaves.
 -- It gives the end of the log of events, and whether the listener's previous lease was still live.
 CREATE FUNCTION listen_to_events(_name text, _lease bigint) $WRITES AS $$
-DECLARE _now bigint := begin_write($EVENTS_AREA); _was_live boolean;
+DECLARE _now bigint := begin_write($JOBS_AREA); _was_live boolean;
 BEGIN
+  PERFORM begin_write($EVENTS_AREA);
   DELETE FROM listeners WHERE expires <= _now;
   DELETE FROM events WHERE NOT EXISTS (SELECT FROM listeners WHERE name <> _name OR _lease > 0);
   DELETE FROM listeners WHERE name = _name;
   _was_live := FOUND;
   INSERT INTO listeners SELECT _name, _now + _lease WHERE _lease > 0;
+  UPDATE fronts SET has_listeners = NOT has_listeners WHERE has_listeners <> EXISTS (SELECT FROM listeners);
   RETURN reply(json_build_array((SELECT coalesce(max(position), 0) FROM events), _was_live));
 END $$;
 

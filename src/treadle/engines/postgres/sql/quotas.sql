@@ -32,6 +32,16 @@ CREATE FUNCTION wait_for(_quota quota, _key bigint, _now bigint) RETURNS bigint 
   END;
 END $$;
 
+-- Does what `wait_for` does, for a quota that holds back a whole line. If another job must end first, it notes that.
+CREATE FUNCTION line_wait_for(_quota quota, _key bigint, _now bigint) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE _wait bigint := wait_for(_quota, _key, _now);
+BEGIN
+  IF _wait = 0 THEN
+    INSERT INTO awaited_quotas VALUES (_quota.name) ON CONFLICT DO NOTHING;
+  END IF;
+  RETURN _wait;
+END $$;
+
 -- Counts a job that is being claimed against a quota.
 CREATE FUNCTION acquire(_quota quota, _session text, _key bigint, _now bigint) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
   IF _quota.running IS NOT NULL THEN
@@ -63,7 +73,7 @@ DECLARE _number bigint := (SELECT number FROM starts WHERE quota = _quota AND un
 BEGIN
   DELETE FROM starts WHERE quota = _quota AND number = _number;
   UPDATE starts SET number = number - 1 WHERE quota = _quota AND number > _number;
-  PERFORM unpark(ARRAY[_quota]);
+  PERFORM unpark(ARRAY[_quota]), wake_workers();  -- A line that waits for a rate is not in `awaited_quotas`.
 END $$;
 
 -- Unparks a bounded number of the lanes whose wait for a rate is over, and deletes starts that no longer count.

@@ -102,9 +102,10 @@ CREATE TABLE fronts (
   task $NAME NOT NULL,
   rank bigint,
   key bigint,
-  laned boolean NOT NULL  -- whether the line may have lanes
+  laned boolean NOT NULL,         -- whether the line may have lanes
+  has_listeners boolean NOT NULL  -- whether `listeners` has a row, which saves `insert_one` a look at that table
 ) $CHURNS;
-CREATE INDEX fronts_by_queue ON fronts (queue);
+CREATE UNIQUE INDEX fronts_by_queue ON fronts (queue, task);
 
 -- The number and size of each line's jobs in each state. Writes append changes, which are added to the totals now and
 -- then, since a row that every write updated would pile up old versions too.
@@ -154,6 +155,9 @@ CREATE INDEX lanes_by_timer ON lanes (timer) WHERE timer IS NOT NULL;
 -- has really stopped.
 CREATE TABLE holds (key bigint, session $NAME, quota $NAME, PRIMARY KEY (key, session, quota)) $CHURNS;
 CREATE INDEX holds_by_quota ON holds (quota);
+
+-- The quotas for which a claim has left a whole line waiting. Workers are woken when such a quota is freed.
+CREATE TABLE awaited_quotas (quota $NAME PRIMARY KEY) $CHURNS;
 
 -- The recent starts under each quota, numbered without gaps. A start counts against the rate until the time `until`.
 CREATE TABLE starts (quota $NAME NOT NULL, number bigint NOT NULL, until bigint NOT NULL) $CHURNS;

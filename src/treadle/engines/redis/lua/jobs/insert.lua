@@ -134,6 +134,7 @@ local function add_group(placement, count, blobs)
     save_unique(placement.unique, record)
   end
   if state == 'laned' then add_to_lane(placement.line, placement.lane, keys, scores) end
+  if blobs or next(details) then note_details(placement.line, keys[#keys]) end
   for i, key in ipairs(keys) do
     job_keys[#job_keys + 1] = key
     take_blob(details, blobs and blobs[i])
@@ -194,11 +195,8 @@ for _, group in ipairs(groups) do
   end
   position = position + count
 end
-local stepped = condition
-  and apply_condition(condition, ARGV[position + 1], tonumber(job_keys[1]), tonumber(job_keys[#job_keys]))
-if stepped and has_awaited_step(stepped) and read_state(stepped, 'scheduled').state == 'scheduled' then
-  stepped.details.due = now
-  resolve_state(stepped)
+if condition then
+  apply_condition(condition, ARGV[position + 1], tonumber(job_keys[1]), tonumber(job_keys[#job_keys]))
 end
 if propagate_changes() then publish('work', '') end
 flush_changes()

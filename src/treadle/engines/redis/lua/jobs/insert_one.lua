@@ -17,10 +17,16 @@ else
 --#include lib/jobs/index
 --#include lib/jobs/hand_over
   local scores = score ~= '0' and {score}
-  if keys_are_ahead or not hand_over(line, key, ARGV[4], scores) then
+  if not keys_are_ahead and hand_over(line, key, ARGV[4], '') then
+    call('SADD', PREFIX .. 'lines', line)
+    write_index('processing', line, {key}, scores)
+  else
     add_to_index('pending', line, {key}, scores, true)
   end
 end
-if keys_are_ahead then call('HSET', PREFIX .. 'details', key, pack({created = now})) end
+if keys_are_ahead then
+--#include lib/jobs/records
+  save({key = key, line = line, details = {created = now}})
+end
 if has_listeners then publish_job_event('enqueued', line, first, 1) end
 return remember_reply(first)

@@ -26,6 +26,7 @@ end
 call('HSET', BODIES, unpack(scratch, 1, 2 * count))
 for line, jobs in pairs(by_line) do add_to_index('pending', line, jobs.keys, jobs.prioritized and jobs.scores, true) end
 if blobs or keys_are_ahead then
+--#include lib/jobs/detailed
   local details, created = {}, keys_are_ahead and now or nil
   for i = 1, count do
     local blob = blobs and blobs[i]
@@ -35,6 +36,7 @@ if blobs or keys_are_ahead then
     end
   end
   call('HSET', PREFIX .. 'details', unpack(details))
+  for line, jobs in pairs(by_line) do note_details(line, jobs.keys[jobs.count]) end
   for _, key in ipairs(blob_keys) do call('PERSIST', key) end
 end
 for i, line in ipairs(has_listeners and lines or {}) do

@@ -18,6 +18,7 @@
 --   bodies                 hash    job key -> its stored body, which is line .. '\n' .. body
 --   results                hash    job key -> result
 --   details                hash    job key -> msgpack map; a plain job has none
+--   detailed               zset    lines, by the highest key of any of their jobs that has had details
 --   blob:<name>            string  a body, result or step that is too large to pass through Lua
 --   aliases                hash    custom id -> job key
 --   steps:<key>            hash    a job's saved steps: name -> 'v' .. value, or 'b' .. blob

@@ -53,12 +53,13 @@ end
 local function complete()
   local count, words = #ARGV - 2, ARGV
   if count == 0 then return end
-  local keys, prioritized, indexes = cjson.decode(ARGV[2]), {}, {}
-  local claims = call('HMGET', SESSION, unpack(keys))
-  local details = call('EXISTS', DETAILS) == 1 and call('HMGET', DETAILS, unpack(keys)) or {}
+  local keys, names, prioritized, indexes = cjson.decode(ARGV[2]), {}, {}, {}
   for i, group in ipairs(lines) do
-    prioritized[i], indexes[i] = PREFIX .. 'aged:processing:' .. group[1], PREFIX .. 'completed:' .. group[1]
+    local line = group[1]
+    names[i], prioritized[i], indexes[i] = line, PREFIX .. 'aged:processing:' .. line, PREFIX .. 'completed:' .. line
   end
+  local claims = call('HMGET', SESSION, unpack(keys))
+  local details = may_have_details(keys, names) and call('HMGET', DETAILS, unpack(keys)) or {}
   local padded = pad_indexes(indexes)
   local flat, results, accepted, position = call('EXISTS', unpack(prioritized)) == 0, {}, 0, 0
   if call('EXISTS', PREFIX .. 'holds:' .. request.session) == 1 then
@@ -90,12 +91,13 @@ local function complete()
   retain(keys, accepted == count and bytes or load_slow_path().measure_bytes(load(keys)))
 end
 
--- First, apply what the worker reports.
+-- First, take back the handovers that the worker has declined, and apply what it reports.
+if offer then end_offer(request, number, handed) end
+local any_declined = slow_path ~= nil
 if next(progress) then load_slow_path().save_progress(request.session, progress) end
 complete()
-local awaited = slow_path ~= nil -- A job that anything waits for always completes on the slow path.
+local awaited = slow_path ~= nil and not any_declined -- A job that anything waits for always completes on the slow path.
 if settled[1] then load_slow_path().settle(request.session, settled) end
-if offer then end_offer(request, handed) end
 local revoked = {}
 if request.holding then revoked, synced = load_slow_path().resync(request.session, request.holding, request.profile) end
 

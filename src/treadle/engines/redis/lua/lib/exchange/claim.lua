@@ -142,14 +142,17 @@ local function choose(claim, sources, key_limit, demand)
   return reached_key_limit or not stopped
 end
 
--- Marks the chosen jobs as processing, and removes empty lines from the ready list. It also raises the scores of the
--- other lines where that saves a later claim some work.
-local function close_sources(queue, sources, key_limit)
+-- Marks the chosen jobs as processing, adds their lines to `claim.served`, and removes empty lines from the ready list. It
+-- also raises the scores of the other lines where that saves a later claim some work.
+local function close_sources(claim, queue, sources, key_limit)
   local lines, firsts = {}, {}
   for _, source in ipairs(sources) do
     if source.peek then load_slow_path().close_page(source) end
     local state, first = source.peek and 'laned' or 'pending', not source.peek and source.gate == NO_GATE
-    if source.keys[1] then move_jobs(source.line, source.keys, state, 'processing', first, source.flat) end
+    if source.keys[1] then
+      move_jobs(source.line, source.keys, state, 'processing', first, source.flat)
+      claim.served[#claim.served + 1] = source.line
+    end
   end
   for _, source in ipairs(sources) do
     local line, unread = source.line, source.page and source.rank < source.page_stop
@@ -170,7 +173,6 @@ end
 -- jobs the claim may keep. A claim ends at the byte limit of a reply, or at a job that could expire while it waits for
 -- a slot.
 local function read_details(keys, bodies, lines, slots)
-  if call('EXISTS', DETAILS) == 0 then return {}, #keys end
   local detailed, count, bytes, find_text = {}, 0, 0, string.find
   for first = 1, #keys, 100 do
     local stored = call('HMGET', DETAILS, unpack(keys, first, math.min(first + 99, #keys)))
@@ -190,7 +192,8 @@ local function read_details(keys, bodies, lines, slots)
 end
 
 -- Returns the claimed jobs' keys, stored bodies and details. Jobs that the claim may not keep are requeued.
-local function read_claimed(name, keys, lines, slots)
+local function read_claimed(name, claim, slots)
+  local keys, lines = claim.keys, claim.lines
   local bodies, find_text = call('HMGET', BODIES, unpack(keys)), string.find
   for i = 1, #keys do
     if not bodies[i] or find_text(bodies[i], lines[i], 1, true) ~= 1 then
@@ -199,6 +202,7 @@ local function read_claimed(name, keys, lines, slots)
       call('HSET', BODIES, keys[i], bodies[i])
     end
   end
+  if not may_have_details(keys, claim.served) then return keys, bodies, {} end
   local detailed, kept = read_details(keys, bodies, lines, slots)
   if kept == #keys then return keys, bodies, detailed end
   load_slow_path().cut_claim(name, {unpack(keys, kept + 1)})
@@ -212,14 +216,14 @@ local function claim_from(queue, claim, known, demand)
   while true do
     local sources, key_limit = sources_of(queue, known, demand.gates or {}, demand.jobs - #claim.keys)
     local has_room = choose(claim, sources, key_limit, demand)
-    close_sources(queue, sources, key_limit)
+    close_sources(claim, queue, sources, key_limit)
     if not has_room or not key_limit then return has_room end
   end
 end
 
 -- Claims jobs for the session `name`, as its `Demand` asks. Returns the three lists of `read_claimed`.
 local function claim_jobs(name, demand)
-  local claim, known = {keys = {}, lines = {}, holds = {}, refusals = 0}, set_of(demand.tasks)
+  local claim, known = {keys = {}, lines = {}, served = {}, holds = {}, refusals = 0}, set_of(demand.tasks)
   if slow_path then slow_path.update_turns() end
   local queues = next_queues(demand)
   for i, queue in ipairs(queues) do
@@ -235,5 +239,5 @@ local function claim_jobs(name, demand)
   for i = 1, #keys do scratch[2 * i - 1], scratch[2 * i] = keys[i], since end
   call('HSET', session_key(name), unpack(scratch, 1, 2 * #keys))
   if claim.holds[1] then load_slow_path().save_holds(name, claim.holds) end
-  return read_claimed(name, keys, claim.lines, claim.starting or demand.slots)
+  return read_claimed(name, claim, claim.starting or demand.slots)
 end

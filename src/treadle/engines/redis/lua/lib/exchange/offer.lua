@@ -1,4 +1,4 @@
--- Defines `make_offer` and `end_offer`. An offer lets an enqueue hand its job to a worker's free slot, as
+-- Defines `make_offer` and `end_offer`. An offer lets an enqueue or a signal hand its job to a worker's free slot, as
 -- lib/jobs/hand_over.lua does.
 --#include lib/keys
 --#include lib/jobs/records
@@ -19,13 +19,12 @@ local function make_offer(request, claimed, inbox)
   call('ZADD', PREFIX .. 'offers', int(slots), request.session)
 end
 
--- Ends the session's offer, and requeues the jobs in `handed` that the worker has not accepted. A request with `holding`
--- may follow one that was lost along with its `accepted`, so then the resync does that.
-local function end_offer(request, handed)
+-- Ends the offer of the exchange with this `number`, and requeues the jobs in `handed` that the worker has not accepted.
+local function end_offer(request, number, handed)
   call('HDEL', session_key(request.session), 'offer', 'handed')
   call('ZREM', PREFIX .. 'offers', request.session)
-  local accepted, declined = request.accepted or {}, {}
-  if not handed or request.holding or #handed == KEY_WIDTH * #accepted then return end
+  local accepted, declined = request.accepted_under == tonumber(number) and request.accepted or {}, {}
+  if not handed or #handed == KEY_WIDTH * #accepted then return end
   local is_accepted = {}
   for _, key in ipairs(accepted) do is_accepted[int(key)] = true end
   for key in string.gmatch(handed, '%d+') do

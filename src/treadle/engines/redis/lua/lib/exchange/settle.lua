@@ -56,7 +56,10 @@ local function settle(session, settled)
     else
       local group = retries[state .. job.line] or {state = state, line = job.line}
       retries[state .. job.line], group[#group + 1] = group, job.key
-      if next(details) then saved[#saved + 1], saved[#saved + 2] = job.key, pack(details) end
+      if next(details) then
+        saved[#saved + 1], saved[#saved + 2] = job.key, pack(details)
+        if job.key > (group.highest or '') then group.highest = job.key end
+      end
       if state == 'scheduled' then
         timed[#timed + 1], dues[#timed + 1], soonest = job.key, int(details.due), math.min(soonest, details.due)
       end
@@ -67,7 +70,10 @@ local function settle(session, settled)
     local job = settlement.history_at_claim and load({key})[1]
     if job then retract_attempt(job, session, settlement.history_at_claim) end
   end
-  for _, group in pairs(retries) do move_jobs(group.line, group, 'processing', group.state) end
+  for _, group in pairs(retries) do
+    move_jobs(group.line, group, 'processing', group.state)
+    if group.highest then note_details(group.line, group.highest) end
+  end
   if saved[1] then call('HSET', DETAILS, unpack(saved)) end
   if timed[1] then set_timers(timed, soonest, dues) end
 end

@@ -49,13 +49,15 @@ local function save_step(step, value)
   return job
 end
 
--- Returns the job that a step was saved with.
 local function apply_condition(condition, step_value, first_job, last_job)
   if condition.type == 'fence' then
     call('HSET', FENCES, condition.source, pack(condition.number, first_job))
     return
   end
-  if condition.type == 'step' then return save_step(condition, step_value) end
+  if condition.type == 'step' then
+    save_step(condition, step_value)
+    return
+  end
   if condition.text then
     local _, earlier_job = stored_schedule(condition.name)
     call('HSET', SCHEDULES, condition.name, pack(condition.text, last_job or earlier_job))

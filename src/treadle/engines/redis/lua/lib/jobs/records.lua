@@ -2,6 +2,7 @@
 -- and `save`.
 -- A loaded job is a table with `key`, `line`, `body` and `details`. `read_state` adds its `state` and `score`.
 --#include lib/keys
+--#include lib/jobs/detailed
 
 local DETAILS, RESULTS, SESSIONS = PREFIX .. 'details', PREFIX .. 'results', PREFIX .. 'sessions'
 local FINISHED, CHANGED_PARENTS = PREFIX .. 'finished', PREFIX .. 'chores'
@@ -78,6 +79,7 @@ end
 local function save(job)
   if next(job.details) then
     call('HSET', DETAILS, job.key, pack(job.details))
+    note_details(job.line, job.key)
   else
     call('HDEL', DETAILS, job.key)
   end

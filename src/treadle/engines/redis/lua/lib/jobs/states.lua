@@ -4,6 +4,7 @@
 -- no job changes under a caller that has already loaded it.
 --#include lib/keys
 --#include lib/events
+--#include lib/jobs/detailed
 --#include lib/jobs/index
 --#include lib/jobs/records
 --#include lib/jobs/lanes
@@ -227,6 +228,7 @@ local function drop_if_empty(line)
   end
   unmark_ready(line)
   call('SREM', PREFIX .. 'lines', line)
+  call('ZREM', DETAILED, line)
 end
 
 -- Deletes jobs and everything stored for them. Each job's `state` must have been read.
