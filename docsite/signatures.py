@@ -28,6 +28,7 @@ _WIDTH = 88
 _PUBLIC_FORMS = {
     "EnqueueHook": "Callable[[OutgoingJob], object]",
     "HasClient": "App",
+    "J": "Job | RemoteJob",
     "Location": "str | Redis",
     "PipeKey": "tuple[str, str]",
     "RunningTask": "Task",

@@ -7,16 +7,22 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 import traceback
 from base64 import b64encode
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 import treadle
-from tests.support import eventually
+from benchmarks.harness import free_port
+from tests.support import drain, eventually
+from treadle.compat.routes.tasks import FullSite
+from treadle.web.access import Access
 from treadle.web.client import Client, NewJob, NewSchedule
+from treadle.web.server import Server
 
 
 @pytest.fixture
@@ -50,6 +56,48 @@ def test_jobs_and_queues(app, client):
     assert (queue.is_paused(), queue.purge([]), client.jobs([]).total, queue.purge()) == (False, 0, 0, 1)
     assert (queue.retry_failed(), client.cancel_jobs("pending"), client.retry_jobs()) == (1, 1, 0)
     assert (queue.counts()["cancelled"], client.delete_jobs(None)) == (1, 1)
+
+
+def test_as_completed_takes_its_handles_beside_those_of_the_app(app, client):
+    async def collect(jobs):
+        async with client:
+            return [job async for job in treadle.as_completed(jobs, 30)]
+
+    custom, gone, later = client.enqueue_many(
+        NewJob("add", [1], **options) for options in ({"id": "a&id=é /" * 20}, {}, {"delay": 3600})
+    )
+    jobs = [custom, gone, *client.enqueue_many([NewJob("add", [1])] * 300), app.task_named("add").enqueue(1)]
+    gone.delete()
+    ended = treadle.as_completed([later, *jobs], timeout=0)
+    assert next(ended) is gone
+    with pytest.raises(treadle.ResultTimeout, match="303 of 304 jobs"):
+        next(ended)
+    with app.worker():
+        assert sorted(job.id for job in asyncio.run(collect(jobs))) == sorted(job.id for job in jobs)
+
+
+@pytest.mark.parametrize("call", ["result", "tag"])
+def test_a_wait_outlasts_a_restart_of_the_server(app, tasks, call):
+    def started(port):
+        server = Server(FullSite(app, Access(app, bound_to="127.0.0.1")), "127.0.0.1", port)
+        server.start()
+        return server
+
+    server = started(port := free_port())
+    with Client(server.url) as client, ThreadPoolExecutor() as pool:
+        job = client.enqueue(NewJob("add", [1], tags=["t"]))
+        waiting = pool.submit(job.result if call == "result" else client.tag("t").wait, 30)
+        time.sleep(1)
+        server.stop()
+        time.sleep(0.3)
+        drain(app)
+        server = started(port)
+        try:
+            assert waiting.result() == (
+                app.job(job.id).result(0) if call == "result" else app.tag("t").counts()
+            )
+        finally:
+            server.stop()
 
 
 def test_its_calls_have_the_librarys_names_parameters_and_defaults(app, client):

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Literal, TypeAlias, TypeVar
 
@@ -213,6 +214,29 @@ class Client:
                 )
                 raise
         return key.key
+
+    def have_ended(self, keys: list[int]) -> Op[list[bool]]:
+        """Say of each of up to MAX_BATCH_JOBS jobs whether it has finished or is gone."""
+        if Ticket in map(type, keys):
+            tickets, keys = keys, []
+            for ticket in tickets:
+                keys.append((yield from self.redeem(ticket)))
+        return list(map(set((yield from self.engine.ended(keys))).__contains__, keys))
+
+    def ended_among(self, ids: list[str]) -> Op[list[str]]:
+        """Return the ids of those of up to MAX_BATCH_JOBS jobs that have finished or are gone."""
+        # A generated id needs no lookup while its job is unfinished. Afterwards it may be another job's custom id.
+        unfinished = yield from self._unfinished({each: key for each in ids if (key := key_in(each))})
+        keys: dict[str, int] = {}
+        for job_id in set(ids) - unfinished:
+            with suppress(JobNotFound):
+                keys[job_id] = yield from self.key_of(job_id)
+        unfinished |= yield from self._unfinished(keys)
+        return [job_id for job_id in ids if job_id not in unfinished]
+
+    def _unfinished(self, keys: dict[str, int]) -> Op[set[str]]:
+        ended = set((yield from self.engine.ended(list(keys.values()))) if keys else ())
+        return {job_id for job_id, key in keys.items() if key not in ended}
 
     def read(
         self, keys: Sequence[int], *, with_args: bool = True, with_results: bool = False

@@ -1,43 +1,55 @@
 """`as_completed`: gives many jobs back in the order in which they end."""
 
 import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Iterable
-from typing import Generic, Self, TypeVar
+from itertools import compress
+from operator import not_
+from typing import Any, Generic, Protocol, Self, TypeVar
 
-from treadle.client.client import Client
-from treadle.client.job import Job
-from treadle.client.tickets import Ticket
-from treadle.client.waiting import Poller
+from treadle.client.waiting import Guards, Poller
 from treadle.engines.ops import Op, arun, run
 from treadle.engines.records import MAX_BATCH_JOBS
 from treadle.model import limits
 from treadle.model.errors import ResultTimeout
 from treadle.model.limits import Duration
 
-R = TypeVar("R")
+
+class Source(Protocol):
+    """Where jobs are asked about: a store, or a server's HTTP API."""
+
+    wait_guards: Guards
+
+    def have_ended(self, names: list[Any], /) -> Op[list[bool]]:
+        """Say of each of up to MAX_BATCH_JOBS jobs whether it has finished or is gone."""
 
 
-class AsCompleted(Generic[R]):
+class Handle(Protocol):
+    """A `Job` or a `RemoteJob`."""
+
+    def whereabouts(self) -> tuple[Source, Any]:
+        """Return the job's source, and the name by which that knows the job."""
+
+
+J = TypeVar("J", bound=Handle)
+
+
+class AsCompleted(Generic[J]):
     """An iterator of jobs as they end, blocking or asyncio. Its length is the number of jobs that it was given.
 
     It goes round the jobs that it has not given yet, and asks the store about a piece of them at a time. It does not
     subscribe to their ends, which would slow the workers down.
     """
 
-    def __init__(self, jobs: Iterable[Job[R]], timeout: Duration | None) -> None:
+    def __init__(self, jobs: Iterable[J], timeout: Duration | None) -> None:
         self._timeout = limits.timeout(timeout)
         self._deadline = time.monotonic() + self._timeout
         if not isinstance(jobs, Iterable):
             raise limits.refuse("jobs", "a list of jobs", jobs)
-        self._unfinished = list(jobs)  # The jobs of the next round.
-        for job in self._unfinished:
-            if not isinstance(job, Job):
-                raise limits.refuse("Each of the jobs", "a Job, as enqueue() or app.job(id) returns it", job)
-        self._total = self._left = len(self._unfinished)
-        self._poller = Poller(self._unfinished[0].client.wait_guards if self._unfinished else [])
-        self._round: deque[list[Job[R]]] = deque()
-        self._ended: deque[Job[R]] = deque()
+        self._unfinished = _in_pieces(jobs)  # in the order in which they will be asked about
+        self._total = self._left = sum(map(len, self._unfinished))
+        self._poller = Poller(_source_of(self._unfinished[0]).wait_guards if self._unfinished else [])
+        self._ended: deque[J] = deque()
 
     def __len__(self) -> int:
         return self._total
@@ -45,7 +57,7 @@ class AsCompleted(Generic[R]):
     def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> Job[R]:
+    def __next__(self) -> J:
         if not self._left:
             raise StopIteration
         if not self._ended:
@@ -56,7 +68,7 @@ class AsCompleted(Generic[R]):
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Job[R]:
+    async def __anext__(self) -> J:
         if not self._left:
             raise StopAsyncIteration
         if not self._ended:
@@ -65,50 +77,65 @@ class AsCompleted(Generic[R]):
         return self._ended.popleft()
 
     def _wait(self) -> Op[None]:
-        awaited = (self._round[0] if self._round else self._unfinished)[0]
-        if not (yield from self._poller.until(self._look, awaited.key, self._deadline)):
+        _, awaited = self._unfinished[0][0].whereabouts()
+        if not (yield from self._poller.until(self._look, awaited, self._deadline)):
             raise ResultTimeout(
                 f"{self._left:,} of {self._total:,} jobs have not ended after {self._timeout:g} s."
             )
 
     def _look(self) -> Op[bool]:
         """Ask about pieces until one has jobs that have ended, or every job has been asked about."""
-        unasked = self._left
-        while unasked > 0 and not self._ended:
-            if not self._round:
-                self._round, self._unfinished = _in_pieces(self._unfinished), []
-            piece = self._round[0]
-            client, keys = piece[0].client, [job.key for job in piece]
-            if Ticket in map(type, keys):
-                for position, key in enumerate(keys):
-                    keys[position] = yield from client.redeem(key)
-            ended = set((yield from client.engine.ended(keys)))
-            for job, key in zip(self._round.popleft(), keys, strict=True):
-                (self._ended if key in ended else self._unfinished).append(job)
-            unasked -= len(piece)
-        return bool(self._ended)
+        for _ in range(len(self._unfinished)):
+            piece = self._unfinished[0]
+            ended = yield from _source_of(piece).have_ended([job.whereabouts()[1] for job in piece])
+            self._ended += compress(piece, ended)
+            self._unfinished.popleft()
+            self._ask_again_later(list(compress(piece, map(not_, ended))))
+            if self._ended:
+                return True
+        return False
+
+    def _ask_again_later(self, piece: list[J]) -> None:
+        """Put jobs at the back. They join the last piece if they can, so that small pieces do not pile up."""
+        last = self._unfinished[-1] if self._unfinished else []
+        if (
+            piece
+            and last
+            and _source_of(last) is _source_of(piece)
+            and len(last) + len(piece) <= MAX_BATCH_JOBS
+        ):
+            last += piece
+        elif piece:
+            self._unfinished.append(piece)
 
 
-def _in_pieces(jobs: list[Job[R]]) -> deque[list[Job[R]]]:
-    """Split jobs into pieces that one store can be asked about in one call."""
-    by_client = defaultdict[Client, list[Job[R]]](list)
+def _source_of(piece: list[J]) -> Source:
+    return piece[0].whereabouts()[0]
+
+
+def _in_pieces(jobs: Iterable[J]) -> deque[list[J]]:
+    """Split jobs into pieces that one source can be asked about in one call."""
+    pieces, last_of = deque[list[J]](), dict[Source, list[J]]()
     for job in jobs:
-        by_client[job.client].append(job)
-    return deque(
-        own[at : at + MAX_BATCH_JOBS]
-        for own in by_client.values()
-        for at in range(0, len(own), MAX_BATCH_JOBS)
-    )
+        if not hasattr(job, "whereabouts"):
+            raise limits.refuse("Each of the jobs", "a Job, as enqueue() or app.job(id) returns it", job)
+        source, _ = job.whereabouts()
+        if (piece := last_of.get(source)) is None or len(piece) == MAX_BATCH_JOBS:
+            pieces.append(piece := [])
+            last_of[source] = piece
+        piece.append(job)
+    return pieces
 
 
-def as_completed(jobs: Iterable[Job[R]], timeout: Duration | None = None) -> AsCompleted[R]:
+def as_completed(jobs: Iterable[J], timeout: Duration | None = None) -> AsCompleted[J]:
     """Iterate over jobs as they complete, fail or are cancelled, with `for` or `async for`.
 
-    A job that is gone counts as ended. Raises ResultTimeout if some have not ended when `timeout` has passed.
+    A job that is gone counts as ended. Raises ResultTimeout if some have not ended when `timeout` has passed. The
+    handles of the HTTP client work too.
     """
     return AsCompleted(jobs, timeout)
 
 
-def aas_completed(jobs: Iterable[Job[R]], timeout: Duration | None = None) -> AsCompleted[R]:
+def aas_completed(jobs: Iterable[J], timeout: Duration | None = None) -> AsCompleted[J]:
     """The asyncio form of `as_completed`, for `async for`."""
     return AsCompleted(jobs, timeout)

@@ -55,6 +55,10 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
         """The job's id, which `app.job` takes: the custom id if it has one, or else a generated one."""
         return id_of(self.key, self.alias)
 
+    def whereabouts(self) -> tuple[Client, int]:
+        """Tell `as_completed` whom to ask about the job, and by what name. It is internal."""
+        return self.client, self.key
+
     def __repr__(self) -> str:
         return f"<Job {self.id} of {split_line(self.line)[1]}>" if self.line else f"<Job {self.id}>"
 

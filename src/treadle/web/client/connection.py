@@ -14,6 +14,7 @@ from urllib.parse import quote, unquote
 import httpx2
 import msgspec
 
+from treadle.client.waiting import Guards
 from treadle.engines.forks import reset_in_child
 from treadle.engines.ops import Op
 from treadle.model import errors, limits
@@ -39,6 +40,7 @@ _RAISED_AS_THEMSELVES = {
     if isinstance(kind, type) and issubclass(kind, errors.TreadleError)
 }
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
+_LONGEST_QUERY = 4000  # Proxies commonly refuse a request line of over 4 or 8 KiB.
 _FROM_A_GATEWAY = (502, 503, 504)
 # Each wait for a result holds a connection. If connections were limited, waits could starve other calls.
 _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=3)
@@ -48,6 +50,7 @@ class Connection:
     """Sends a client's requests to one server, from blocking code or from any event loop."""
 
     def __init__(self, url: str, token: str | None, timeout: Duration) -> None:
+        self.wait_guards: Guards = []
         link = _checked_url(url)
         # httpx2 logs the URL of each request, so the parts that can hold a secret are kept out of it.
         self._url = link.copy_with(username="", password="", query=None, fragment=None)
@@ -106,6 +109,15 @@ class Connection:
         if reason := response.headers.get(REASON_HEADER):
             log.info("%s %s changed nothing. %s", method, unquote(path), reason)
         return parse_answer(response.content, kind, response.status_code)
+
+    def have_ended(self, ids: list[str]) -> Op[list[bool]]:
+        """Say of each job whether it has finished or is gone. It asks in several requests, to keep each URL short."""
+        ended, at_once = set[str](), max(1, _LONGEST_QUERY // max(len(f"&id={escape(id)}") for id in ids))
+        for at in range(0, len(ids), at_once):
+            ended.update(
+                (yield from self.request(list[str], "GET", "/api/v1/ended", id=ids[at : at + at_once]))
+            )
+        return [id in ended for id in ids]
 
     def stream(self, path: str, **query: Any) -> "EventReader":
         """Return a reader of an event stream. The request is sent when the first event is asked for."""

@@ -1,13 +1,13 @@
 """A job, over HTTP."""
 
 import time
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from msgspec import UNSET
 
 from treadle.client.client import States, make_query
-from treadle.engines.ops import Op, twins
+from treadle.engines.ops import Op, Sleep, twins
 from treadle.engines.records import Action
 from treadle.model import errors, limits
 from treadle.model.fleet import LogLine
@@ -17,6 +17,13 @@ from treadle.model.operations import Holdup
 from treadle.web.client.connection import Connection, escape
 from treadle.web.client.output import RemoteOutput
 from treadle.web.schemas import MAX_WAIT, Enqueued, NewJob, Result, Selection, Signal, Stack
+
+T = TypeVar("T")
+
+_RETRY_AFTER = 0.25
+_FIRST_WAIT = (
+    0.5  # An early answer shows that the server is there, so that a later outage is worth waiting for.
+)
 
 UNSTATED = tuple(State)
 """The default of `state` in a bulk change. It is not sent, so the server refuses a change that has no tag either."""
@@ -38,6 +45,10 @@ class RemoteJob:
     def __repr__(self) -> str:
         return f"<RemoteJob {self.id}>"
 
+    def whereabouts(self) -> tuple[Connection, str]:
+        """Tell `as_completed` whom to ask about the job, and by what name. It is internal."""
+        return self._connection, self.id
+
     @property
     def _path(self) -> str:
         return f"/api/v1/jobs/{escape(self.id)}"
@@ -45,14 +56,13 @@ class RemoteJob:
     def _result(self, timeout: Duration | None = None) -> Op[Any]:
         """Wait for the job's value. Raises JobFailed, JobCancelled, or TimeoutError after `timeout`."""
         patience, path = limits.timeout(timeout), f"{self._path}/result"
-        for wait in long_polls(patience):
-            job = yield from self._connection.request(Result, "GET", path, wait=wait, timeout=wait)
-            if job.state is State.COMPLETED:
-                return job.result
-            if job.state is State.FAILED:
-                raise errors.JobFailed(f"Job {self.id} failed: {job.error}", job.traceback or "")
-            if job.state is State.CANCELLED:
-                raise errors.JobCancelled(f"Job {self.id} was cancelled.")
+        job = yield from long_poll(self._connection, Result, path, patience, lambda job: job.state.finished)
+        if job.state is State.COMPLETED:
+            return job.result
+        if job.state is State.FAILED:
+            raise errors.JobFailed(f"Job {self.id} failed: {job.error}", job.traceback or "")
+        if job.state is State.CANCELLED:
+            raise errors.JobCancelled(f"Job {self.id} was cancelled.")
         raise errors.ResultTimeout(f"Job {self.id} is still {job.state} after {patience:g} s.")
 
     def _signal(self, name: str, value: object = None) -> Op[bool]:
@@ -126,13 +136,27 @@ class RemoteJob:
     delete, adelete = twins(_delete)
 
 
-def long_polls(patience: float) -> Iterator[float]:
-    """Yield how long each request may wait at the server, until `patience` has passed. There is at least one."""
-    deadline = time.monotonic() + patience
+def long_poll(
+    connection: Connection, kind: type[T], path: str, patience: float, is_final: Callable[[T], bool]
+) -> Op[T]:
+    """Ask a route that waits, until its answer is final or `patience` has passed, and return the last answer.
+
+    Once the server has answered, an outage is an error only if it outlasts the patience.
+    """
+    deadline, has_answered = time.monotonic() + patience, False
     while True:
-        yield round(min(max(0, deadline - time.monotonic()), MAX_WAIT / 2), 3)
-        if time.monotonic() >= deadline:
-            return
+        longest = MAX_WAIT / 2 if has_answered else _FIRST_WAIT
+        wait = round(min(max(0, deadline - time.monotonic()), longest), 3)
+        try:
+            answer = yield from connection.request(kind, "GET", path, wait=wait, timeout=wait)
+        except errors.StoreUnavailable:
+            if not has_answered or (left := deadline - time.monotonic()) <= 0:
+                raise
+            yield Sleep(min(_RETRY_AFTER, left))
+            continue
+        if is_final(answer) or time.monotonic() >= deadline:
+            return answer
+        has_answered = True
 
 
 def new_job(task: str | NewJob, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NewJob:

@@ -7,7 +7,7 @@ from treadle.model import errors, limits
 from treadle.model.jobs import UNFINISHED, State
 from treadle.model.limits import Duration
 from treadle.web.client.connection import NamedResource
-from treadle.web.client.jobs import RemoteJob, job_made, long_polls, new_job
+from treadle.web.client.jobs import RemoteJob, job_made, long_poll, new_job
 from treadle.web.schemas import NewJob
 
 
@@ -26,15 +26,14 @@ class RemoteTag(NamedResource):
         Raises ResultTimeout after `timeout`.
         """
         patience, path = limits.timeout(timeout), f"{self._path}/wait"
-        for wait in long_polls(patience):
-            counts = yield from self._connection.request(
-                dict[State, int], "GET", path, wait=wait, timeout=wait
-            )
-            if not (unfinished := sum(counts[state] for state in UNFINISHED)):
-                return counts
-        raise errors.ResultTimeout(
-            f"The tag {self.name!r} has unfinished jobs after {patience:g} s: {unfinished:,}."
+        counts = yield from long_poll(
+            self._connection, dict[State, int], path, patience, lambda counts: not _unfinished(counts)
         )
+        if unfinished := _unfinished(counts):
+            raise errors.ResultTimeout(
+                f"The tag {self.name!r} has unfinished jobs after {patience:g} s: {unfinished:,}."
+            )
+        return counts
 
     def _cancel(self) -> Op[int]:
         """Cancel every unfinished job with this tag, and those that they enqueue meanwhile. Returns how many."""
@@ -53,3 +52,7 @@ class RemoteTag(NamedResource):
     cancel, acancel = twins(_cancel)
     retry_failed, aretry_failed = twins(_retry_failed)
     then, athen = twins(_then)
+
+
+def _unfinished(counts: dict[State, int]) -> int:
+    return sum(counts[state] for state in UNFINISHED)

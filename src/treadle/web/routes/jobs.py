@@ -12,7 +12,7 @@ from starlette.responses import Response
 from treadle.client.changes import change_each, change_matching, why_none_changed
 from treadle.client.client import Order, make_query
 from treadle.engines.ops import arun
-from treadle.engines.records import Action, Sort
+from treadle.engines.records import MAX_BATCH_JOBS, Action, Sort
 from treadle.model import errors
 from treadle.model.fleet import LogLine
 from treadle.model.jobs import JobInfo, Page, State
@@ -107,6 +107,14 @@ async def search_jobs(
     """List the jobs that match, newest first unless told otherwise. `with_args=false` leaves out results too."""
     query = make_query(state or None, task, queue, sort, order, tag=tag)
     return await arun(site.app.client.page(query, offset, limit, with_args=with_args))
+
+
+@routes.get("/api/v1/ended")
+async def list_ended(site: Site, id: list[Name]) -> list[str]:
+    """List those of up to 1,000 jobs that have completed, failed, been cancelled or are gone."""
+    if len(id) > MAX_BATCH_JOBS:
+        raise errors.InvalidOption(f"Ask about at most {MAX_BATCH_JOBS:,} jobs at once, not {len(id):,}.")
+    return await arun(site.app.client.ended_among(id))
 
 
 @routes.get("/api/v1/jobs/{id}")
