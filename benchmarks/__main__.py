@@ -28,7 +28,9 @@ def cases_of(section: str) -> list[Case]:
 
 
 def parse_options() -> argparse.Namespace:
-    listing = (f"  {name}: {' '.join(case.name for case in cases_of(name))}" for name in SECTIONS)
+    listing = (
+        f"  {name}: {' '.join(dict.fromkeys(case.name for case in cases_of(name)))}" for name in SECTIONS
+    )
     parser = argparse.ArgumentParser(
         prog="make bench ARGS=...",
         description=__doc__,

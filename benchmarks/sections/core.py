@@ -14,7 +14,11 @@ from benchmarks.yardstick.contest import Contest, rivals
 from benchmarks.yardstick.stage import Workload
 from benchmarks.yardstick.systems import System, floor, treadle
 
+STORES = (*DURABLE, "postgres")
+ONE = "one enqueue at a time, jobs/s"
 START, CPU = "enqueue to start, ms", "CPU when jobs trickle in, µs a job"
+START_TARGETS = {"sqlite": 1.15, "redis": 1.1, "postgres": 1.1}
+CPU_TARGETS = {"sqlite": 2, "redis": 1.1, "postgres": 1}
 TIMED_IMPORT = "import time; start = time.perf_counter(); import treadle; print(time.perf_counter() - start)"
 
 
@@ -22,18 +26,28 @@ def backlog(**workload):
     return partial(trials.backlog, workload=Workload(**workload))
 
 
+def others(plan: Plan) -> list[System]:
+    """The floor, on the engines that have one, and the peers."""
+    return [*([floor(plan.engine)] if plan.engine in DURABLE else []), *rivals(plan)]
+
+
+def beside_floor(contest: Contest, row: Row, name: str, target: float | None = None) -> Iterator[Row]:
+    """The same figure beside the floor's, if that has run."""
+    for least in contest.floors:
+        what = row.what.replace(",", " beside the floor,")
+        yield Row(what, row.ours, "floor", contest.figure(least, name), target, at_most=row.at_most)
+
+
 def drain(plan: Plan) -> Iterator[Row]:
-    on_redis, least = plan.engine == "redis", floor(plan.engine)
-    ours = treadle(plan.engine), treadle(plan.engine, "async")
+    on_redis, ours = plan.engine == "redis", (treadle(plan.engine), treadle(plan.engine, "async"))
     judged = {"enqueue": max, "drain": max} | ({"enqueue_cpu": min, "drain_cpu": min} if on_redis else {})
-    contest = Contest([*ours, least, *rivals(plan)], backlog(), judged, plan.rounds)
+    contest = Contest([*ours, *others(plan)], backlog(), judged, plan.rounds)
     for each in ours:
-        yield contest.row("drain, jobs/s", each, "drain", 2.5 if on_redis else 8)
+        yield contest.row("drain, jobs/s", each, "drain", 8 if plan.engine == "sqlite" else 2.5)
         yield contest.row("bulk enqueue, jobs/s", each, "enqueue", 2)
-    figure = partial(contest.figure, ours[0])
     yield from contest.beside("drain beside Celery, jobs/s", ours[0], "drain", "celery")
-    yield Row("drain beside the floor, jobs/s", figure("drain"), "floor", contest.figure(least, "drain"))
-    yield Row.limit("bytes a pending job", figure("pending_bytes"), 320)
+    yield from beside_floor(contest, contest.row("drain, jobs/s", ours[0], "drain", None), "drain")
+    yield Row.limit("bytes a pending job", contest.figure(ours[0], "pending_bytes"), 320)
     if on_redis:
         yield contest.row("store CPU to enqueue in bulk, µs a job", ours[0], "enqueue_cpu", None)
         yield contest.row("store CPU to drain, µs a job", ours[0], "drain_cpu", None)
@@ -48,62 +62,47 @@ def shard(plan: Plan) -> Iterator[Row]:
     yield Row("the most that a shard's core can enqueue, drain and prune, jobs/s", 1e6 / (enqueue + drain))
 
 
-def one(plan: Plan) -> Iterator[Row]:
-    what, trial = "one enqueue at a time, jobs/s", backlog(send="one", cost=100e-6)
-    if plan.engine == "sqlite":
-        ours, least = treadle("sqlite"), floor("sqlite")
-        contest = Contest([ours, least, *rivals(plan)], trial, {"enqueue": max}, plan.rounds)
-        yield (row := contest.row(what, ours, "enqueue", 1, DISK_SYNC))
-        yield Row(
-            "one enqueue beside the floor, jobs/s", row.ours, "floor", contest.figure(least, "enqueue"), 0.8
-        )
-        return
+def one_on_redis(plan: Plan) -> Iterator[Row]:
     for interface, target in {"sync": 0.95, "async": 1.1}.items():
         ours, alike = (
             treadle("redis", interface),
             [peer for peer in rivals(plan) if peer.interface == interface],
         )
-        contest = Contest([ours, *alike], trial, {"enqueue": max}, plan.rounds)
+        contest = Contest([ours, *alike], backlog(send="one", cost=100e-6), {"enqueue": max}, plan.rounds)
         yield replace(
-            contest.row(what, ours, "enqueue", target), note="beside peers of the same kind, sync or async"
+            contest.row(ONE, ours, "enqueue", target), note="beside peers of the same kind, sync or async"
         )
     yield Row("store CPU to enqueue singly, µs a job", contest.figure(ours, "enqueue_cpu"), interface="async")
 
 
+def one_on_sqlite(plan: Plan) -> Iterator[Row]:
+    ours = treadle("sqlite")
+    contest = Contest([ours, *others(plan)], backlog(send="one", cost=100e-6), {"enqueue": max}, plan.rounds)
+    yield (row := contest.row(ONE, ours, "enqueue", 1, DISK_SYNC))
+    yield from beside_floor(contest, row, "enqueue", 0.8)
+
+
+def one_on_postgres(plan: Plan) -> Iterator[Row]:
+    """Every peer is async, so both interfaces stand beside the same ones."""
+    ours = treadle("postgres"), treadle("postgres", "async")
+    contest = Contest([*ours, *rivals(plan)], backlog(send="one", cost=200e-6), {"enqueue": max}, plan.rounds)
+    for each in ours:
+        yield contest.row(ONE, each, "enqueue", 1.1)
+
+
 def enqueuers(plan: Plan) -> Iterator[Row]:
     ours, alike = treadle(plan.engine, "async"), [peer for peer in rivals(plan) if peer.interface == "async"]
-    contest = Contest([ours, *alike], backlog(send="crowd", cost=5e-6), {"enqueue": max}, plan.rounds)
-    yield contest.row("50 enqueuers at once, jobs/s", ours, "enqueue", 2.5)
+    cost, target = {"redis": (5e-6, 2.5), "postgres": (20e-6, 8)}[plan.engine]
+    contest = Contest([ours, *alike], backlog(send="crowd", cost=cost), {"enqueue": max}, plan.rounds)
+    yield contest.row("50 enqueuers at once, jobs/s", ours, "enqueue", target)
 
 
-def everyday(what: str, trial: Callable, name: str, most_of_floor: float, plan: Plan) -> Iterator[Row]:
+def everyday(what: str, trial: Callable, name: str, targets: dict[str, float], plan: Plan) -> Iterator[Row]:
     """A cost on a nearly empty queue. SQLite has no quick peer, so there the target is set by the floor."""
-    ours, least, on_redis = treadle(plan.engine), floor(plan.engine), plan.engine == "redis"
-    contest = Contest([ours, least, *rivals(plan)], trial, {name: min}, plan.rounds)
-    yield (row := contest.row(what, ours, name, 1.1 if on_redis else None))
-    target, beside = None if on_redis else most_of_floor, what.replace(",", " beside the floor,")
-    yield Row(beside, row.ours, "floor", contest.figure(least, name), target, at_most=True)
-
-
-def on_postgres(plan: Plan) -> Iterator[Row]:
-    """The same rows on PostgreSQL, where every peer is async and there is no floor."""
-    sync, ours = treadle("postgres"), treadle("postgres", "async")
-
-    def contest(systems: list[System], trial: Callable, **judged: Callable) -> Contest:
-        return Contest([*systems, *rivals(plan)], trial, judged, plan.rounds)
-
-    full = contest([sync, ours], backlog(), enqueue=max, drain=max)
-    for each in (sync, ours):
-        yield full.row("drain, jobs/s", each, "drain", 2.5)
-        yield full.row("bulk enqueue, jobs/s", each, "enqueue", 2)
-    yield Row.limit("bytes a pending job", full.figure(sync, "pending_bytes"), 320)
-    singly = contest([sync, ours], backlog(send="one", cost=200e-6), enqueue=max)
-    for each in (sync, ours):
-        yield singly.row("one enqueue at a time, jobs/s", each, "enqueue", 1.1)
-    crowd = contest([ours], backlog(send="crowd", cost=20e-6), enqueue=max)
-    yield crowd.row("50 enqueuers at once, jobs/s", ours, "enqueue", 8)
-    yield contest([sync], trials.start_delay, delay=min).row(START, sync, "delay", 1.1)
-    yield contest([sync], trials.steady_cpu, cpu=min).row(CPU, sync, "cpu", 1)
+    ours, target, by_floor = treadle(plan.engine), targets[plan.engine], plan.engine == "sqlite"
+    contest = Contest([ours, *others(plan)], trial, {name: min}, plan.rounds)
+    yield (row := contest.row(what, ours, name, None if by_floor else target))
+    yield from beside_floor(contest, row, name, target if by_floor else None)
 
 
 def footprint(plan: Plan) -> Iterator[Row]:
@@ -125,14 +124,15 @@ def importing(plan: Plan) -> Iterator[Row]:
 
 
 CASES = [
-    Case("drain", drain),
+    Case("drain", drain, STORES),
     Case("shard", shard, ("redis",)),
-    Case("one", one),
-    Case("enqueuers", enqueuers, ("redis",)),
-    Case("start", partial(everyday, START, trials.start_delay, "delay", 1.15)),
-    Case("cpu", partial(everyday, CPU, trials.steady_cpu, "cpu", 2)),
-    Case("postgres", on_postgres, ("postgres",)),
-    Case("footprint", footprint, (*DURABLE, "postgres")),
-    Case("idle", idle, (*DURABLE, "postgres")),
+    Case("one", one_on_sqlite, ("sqlite",)),
+    Case("one", one_on_redis, ("redis",)),
+    Case("one", one_on_postgres, ("postgres",)),
+    Case("enqueuers", enqueuers, ("redis", "postgres")),
+    Case("start", partial(everyday, START, trials.start_delay, "delay", START_TARGETS), STORES),
+    Case("cpu", partial(everyday, CPU, trials.steady_cpu, "cpu", CPU_TARGETS), STORES),
+    Case("footprint", footprint, STORES),
+    Case("idle", idle, STORES),
     Case("import", importing, NO_ENGINE),
 ]

@@ -31,6 +31,7 @@ class Contest:
         rounds: int,
     ) -> None:
         self.notes: dict[str, str] = {}
+        self.floors = [system for system in systems if system.name == "floor"]
         self._judged = judged
         self._samples: dict[System, list[Mapping[str, float]]] = defaultdict(list)
         self._left = list(systems)
