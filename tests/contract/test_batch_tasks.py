@@ -1,6 +1,7 @@
 """Batch tasks."""
 
 import asyncio
+import time
 from dataclasses import dataclass
 
 import pytest
@@ -73,11 +74,21 @@ def test_the_halves_of_a_batch_keep_to_a_running_limit(app, ran, lanes):
     assert [job.args for job in app.jobs(state="failed")] == [(5,)]
 
 
-def test_each_half_of_a_batch_counts_against_a_rate(app, ran):
+@pytest.mark.parametrize("stall", [0, 0.3])
+def test_each_half_of_a_batch_counts_against_a_rate(app, ran, stall):
     @app.batch_task(size=4, every=0, retries=0, limit=treadle.Limit(rate="1/h"))
     def save(numbers):
         ran.append(numbers)
         assert 3 not in numbers
+
+    stalls = [stall]
+
+    @app.middleware
+    def stall_the_first_half(job):
+        # A call that would begin too late for its rate goes back, and must be formed the same way again.
+        if ran and stalls:
+            time.sleep(stalls.pop())
+        yield
 
     save.map(range(4))
     with app.worker():

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 
 from treadle.worker.execution.run import Run
 from treadle.worker.execution.slots import Slots
@@ -13,7 +13,7 @@ class Batches:
 
     def __init__(self, slots: Slots) -> None:
         self._slots = slots
-        self._suspects: dict[str, int] = {}  # by limited line: how many of its next items hold a bad one
+        self._suspects: dict[str, list[int]] = {}  # by limited line: the keys of the last batch that failed
 
     def form(self, runs: list[Run]) -> tuple[list[Run], list[Run]]:
         """The runs to start in place of these, and those of them that must be handed back."""
@@ -33,19 +33,17 @@ class Batches:
         """Choose the items for the one call that a limit allows in a claim. The first item holds the limit."""
         first, batching = alike[0], alike[0].definition.batch
         assert batching
-        suspects = self._suspects.pop(first.line, 0)
-        size = max(1, suspects // 2) if suspects else batching.size
-        members = list(takewhile(_can_join, alike[:size])) or [first]
-        if suspects > len(members):
-            self._suspects[first.line] = suspects - len(members)
-        return members
+        # The suspects before the first item have been tried. Nothing is noted here, since the call may yet go back.
+        untried = list(dropwhile(lambda key: key != first.key, self._suspects.get(first.line, [])))
+        size = max(1, len(untried) // 2) if untried else batching.size
+        return list(takewhile(_can_join, alike[:size])) or [first]
 
     def split(self, batch: Run) -> list[Run]:
         """Try each half of a batch that has failed. Returns the members that must be handed back for that."""
         members = batch.members or []
         # Under a limit, each half is another call, and must pass the limit in a claim of its own.
         if batch.definition.limit:
-            self._suspects[batch.line] = len(members)
+            self._suspects[batch.line] = [member.key for member in members]
             return members
         wanted = [member for member in members if member.stop_reason is None]
         halves = [
