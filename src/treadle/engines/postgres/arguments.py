@@ -3,13 +3,13 @@
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from itertools import accumulate, chain
+from io import BytesIO
 from typing import Any, TypeAlias
 
 from msgspec import json
 
 _BYTEA = 17  # The number by which PostgreSQL knows the type.
-_pack_array_header = struct.Struct("!5i").pack
+_ARRAY_HEADER = struct.Struct("!5i")
 _unpack_key = struct.Struct("!q").unpack
 _pack_size = struct.Struct("!i").pack
 
@@ -52,8 +52,9 @@ def words(values: Iterable[object]) -> Literal:
 
 def blobs(values: Sequence[bytes]) -> bytes:
     """Pack an array of bytea, in the binary format: a header, and then each value after its size."""
-    parts = chain.from_iterable(zip(map(_pack_size, map(len, values)), values, strict=True))
-    return b"".join([_pack_array_header(1, 0, _BYTEA, len(values), 1), *parts])
+    parts = [_ARRAY_HEADER.pack(1, 0, _BYTEA, len(values), 1)] * (1 + 2 * len(values))
+    parts[1::2], parts[2::2] = map(_pack_size, map(len, values)), values
+    return b"".join(parts)
 
 
 def texts(values: Iterable[str]) -> bytes:
@@ -67,6 +68,12 @@ def first_key(reply: bytes) -> int:
     return key
 
 
+def columns(array: bytes, rows: int) -> list[list[int]]:
+    """Unpack an array of bigint in the binary format, which holds several columns of this length."""
+    column = struct.Struct("!" + "4xq" * rows)
+    return list(map(list, column.iter_unpack(array[_ARRAY_HEADER.size :])))
+
+
 def decoder_for(kind: Any) -> Decoder:
     """Return a function that unpacks replies whose value has this type."""
     return partial(_unpack, json.Decoder(tuple[kind, list[int | None]]))
@@ -76,11 +83,8 @@ def _unpack(decoder: json.Decoder[Any], reply: bytes) -> tuple[Any, list[Any]]:
     """Return the value and the blobs that the SQL function `reply` has joined. A blob that was NULL is None."""
     end = reply.index(0)
     value, sizes = decoder.decode(memoryview(reply)[:end])
+    rest = BytesIO(reply)
+    rest.seek(end + 1)
     if None in sizes:
-        starts = accumulate((size or 0 for size in sizes), initial=end + 1)
-        return value, [
-            None if size is None else reply[at : at + size] for at, size in zip(starts, sizes, strict=False)
-        ]
-    return value, [
-        reply[at : at + size] for at, size in zip(accumulate(sizes, initial=end + 1), sizes, strict=False)
-    ]
+        return value, [None if size is None else rest.read(size) for size in sizes]
+    return value, list(map(rest.read, sizes))

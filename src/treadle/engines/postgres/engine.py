@@ -12,7 +12,7 @@ from treadle.engines.forks import reset_in_child
 from treadle.engines.keys import consecutive
 from treadle.engines.keyspace import SPACES
 from treadle.engines.ops import Op
-from treadle.engines.postgres.arguments import as_json, blobs, decoder_for, first_key, numbers, words
+from treadle.engines.postgres.arguments import as_json, blobs, columns, decoder_for, first_key, numbers, words
 from treadle.engines.postgres.control import PostgresFailures, PostgresLanes
 from treadle.engines.postgres.keyspace import PostgresKeyspace
 from treadle.engines.postgres.listener import listen
@@ -79,21 +79,19 @@ class _JobRow(Struct, array_like=True, gc=False):
 
 
 class _Claimed(Struct, array_like=True, gc=False):
-    """Claimed jobs as `exchange` gives them. `keys` is in running order, and the other lists in the order of keys."""
+    """What `reply_with_jobs` says of the claimed jobs in JSON."""
 
-    keys: list[int]
-    lines: list[int]
-    created: list[int]
     details: dict[int, Details]
     tags: tuple[list[int], list[str]]  # a key and one of its tags at each position
     line_names: dict[int, str]
 
-    def claims(self, bodies: list[bytes]) -> Claims:
-        columns: list[list[Any]] = [list(map(self.line_names.__getitem__, self.lines)), bodies, self.created]
-        if (by_key := sorted(self.keys)) != self.keys:
-            order = list(map({key: position for position, key in enumerate(by_key)}.__getitem__, self.keys))
-            columns = [list(map(column.__getitem__, order)) for column in columns]
-        claims = Claims(self.keys, columns[0], columns[1], columns[2], self.details)
+    def claims(self, packed: bytes, bodies: list[bytes]) -> Claims:
+        keys, lines, created = columns(packed, len(bodies))
+        fields: list[list[Any]] = [list(map(self.line_names.__getitem__, lines)), bodies, created]
+        if (by_key := sorted(keys)) != keys:
+            order = list(map({key: position for position, key in enumerate(by_key)}.__getitem__, keys))
+            fields = [list(map(field.__getitem__, order)) for field in fields]
+        claims = Claims(keys, fields[0], fields[1], fields[2], self.details)
         tags: dict[int, tuple[str, ...]] = {}
         for key, tag in zip(*self.tags, strict=True):
             tags[key] = (*tags[key], tag) if key in tags else (tag,)
@@ -235,7 +233,7 @@ class PostgresEngine(Engine):
         groups = report.completed.values()
         keys = list(chain.from_iterable(group.keys for group in groups))
         results = list(chain.from_iterable(group.results for group in groups))
-        (reply, claimed), bodies = yield from self.wire.write_without_receipt(
+        (reply, claimed), found = yield from self.wire.write_without_receipt(
             "exchange",
             request.session,
             request.number,
@@ -253,7 +251,7 @@ class PostgresEngine(Engine):
             request.accepted_under,
             decoder=_EXCHANGED,
         )
-        reply.claims = claimed.claims(bodies) if claimed else None
+        reply.claims = claimed.claims(found[0], found[1:]) if claimed else None
         return reply  # type: ignore[no-any-return]
 
     def prune(self, retention: Retention) -> Op[bool]:

@@ -82,13 +82,14 @@ CREATE FUNCTION save_progress(_session text, _progress json) RETURNS void LANGUA
   ON CONFLICT (key) DO UPDATE SET progress = excluded.progress;
 END $$;
 
--- Makes the reply to an exchange that has claimed jobs. They come in the order of their keys, with their bodies as blobs.
+-- Makes the reply to an exchange that has claimed jobs. The first blob packs their keys, lines and times of creation,
+-- which is quicker than JSON, and the others are their bodies. The keys are in running order, and the rest in key order.
 CREATE FUNCTION reply_with_jobs(_reply json, _claimed bigint[]) RETURNS bytea LANGUAGE plpgsql AS $$
-DECLARE _low bigint; _high bigint; _are_neighbours boolean; _jobs record; _details json; _tags json;
+DECLARE _low bigint; _high bigint; _are_neighbours boolean; _jobs record; _packed bytea; _details json; _tags json;
 BEGIN
-  SELECT min(key), max(key) INTO _low, _high FROM unnest(_claimed) AS key;
+  SELECT min(key), max(key) INTO _low, _high FROM (SELECT unnest(_claimed) AS key) AS claimed;
   _are_neighbours := _high - _low < cardinality(_claimed);  -- Then one range of the index has them all.
-  SELECT array_agg(line) AS lines, array_agg(created) AS created, array_agg(octet_length(body)) AS sizes, string_agg(body, '') AS bodies
+  SELECT array_agg(line::bigint) AS lines, array_agg(created) AS created, array_agg(octet_length(body)) AS sizes, string_agg(body, '') AS bodies
   INTO _jobs FROM (
     (SELECT line, created, body FROM jobs WHERE _are_neighbours AND key BETWEEN _low AND _high ORDER BY key)
     UNION ALL (SELECT line, created, body FROM jobs WHERE NOT _are_neighbours AND key = ANY(_claimed) ORDER BY key)
@@ -103,12 +104,13 @@ BEGIN
       UNION ALL SELECT key, tag FROM tagged WHERE NOT _are_neighbours AND key = ANY(_claimed)
     ) AS own HAVING count(*) > 0;
   END IF;
+  _packed := array_send(_claimed || _jobs.lines || _jobs.created);
   RETURN reply(
     json_build_array(_reply, json_build_array(
-      _claimed, _jobs.lines, _jobs.created, coalesce(_details, '{}'), coalesce(_tags, '[[], []]'),
-      (SELECT json_object_agg(line, name) FROM lines WHERE line = ANY(ARRAY(SELECT DISTINCT unnest(_jobs.lines))))
+      coalesce(_details, '{}'), coalesce(_tags, '[[], []]'),
+      (SELECT json_object_agg(line, name) FROM lines WHERE line = ANY(_jobs.lines::int[]))
     )),
-    _jobs.sizes, _jobs.bodies
+    octet_length(_packed) || _jobs.sizes, _packed || _jobs.bodies
   );
 END $$;
 
