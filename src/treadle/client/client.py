@@ -235,8 +235,8 @@ class Client:
         return [job_id for job_id in ids if job_id not in unfinished]
 
     def _unfinished(self, keys: dict[str, int]) -> Op[set[str]]:
-        ended = set((yield from self.engine.ended(list(keys.values()))) if keys else ())
-        return {job_id for job_id, key in keys.items() if key not in ended}
+        ended = (yield from self.have_ended(list(keys.values()))) if keys else []
+        return {job_id for job_id, has_ended in zip(keys, ended, strict=True) if not has_ended}
 
     def read(
         self, keys: Sequence[int], *, with_args: bool = True, with_results: bool = False

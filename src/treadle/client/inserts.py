@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from treadle.client.ids import id_of
-from treadle.client.room import delete_oldest
+from treadle.client.room import making_room
 from treadle.codec.values import pack
 from treadle.engines.ops import Op
 from treadle.engines.protocol import Engine
@@ -20,7 +20,7 @@ from treadle.engines.records import (
     line_of,
     split_line,
 )
-from treadle.model.errors import JobNotFound, StoreFull
+from treadle.model.errors import JobNotFound
 
 
 def insert(engine: Engine, jobs: NewJobs, condition: Condition | None = None) -> Op[Inserted]:
@@ -28,25 +28,19 @@ def insert(engine: Engine, jobs: NewJobs, condition: Condition | None = None) ->
 
     Raises JobNotFound if a job is to wait for one that is gone, since nobody can tell how that one ended.
     """
-    while True:
-        try:
-            if len(jobs.bodies) == 1 and jobs.plain and not condition:
-                return Inserted([(yield from engine.insert_one(jobs.placements[0], jobs.bodies[0]))], [True])
-            return (yield from engine.insert(jobs, condition))
-        except MissingParent as missing:
-            raise JobNotFound(id_of(missing.key)) from None
-        except StoreFull:
-            if not (yield from delete_oldest(engine)):
-                raise
+    if len(jobs.bodies) == 1 and jobs.plain and not condition:
+        key, is_new = yield from insert_one(engine, jobs.placements[0], jobs.bodies[0])
+        return Inserted([key], [is_new])
+    try:
+        return (yield from making_room(engine, engine.insert, jobs, condition))
+    except MissingParent as missing:
+        raise JobNotFound(id_of(missing.key)) from None
 
 
 def insert_one(engine: Engine, placement: Placement, body: bytes) -> Op[tuple[int, bool]]:
     """Do what `insert` does for one job, in fewer steps. Returns its key, and whether the job is new."""
     if placement.plain:
-        try:
-            return (yield from engine.insert_one(placement, body)), True
-        except StoreFull:
-            pass  # `insert` makes room.
+        return (yield from making_room(engine, engine.insert_one, placement, body)), True
     inserted = yield from insert(engine, NewJobs([placement], [body]))
     return inserted.keys[0], inserted.new[0]
 

@@ -1,9 +1,10 @@
 """Deletes jobs with their logs, and makes room in a full store by deleting completed jobs early."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from statistics import fmean
+from typing import TypeVar
 
 from treadle.client.logs import job_log
 from treadle.client.reads import read_jobs, store_time
@@ -17,6 +18,8 @@ from treadle.model.errors import StoreFull
 from treadle.model.jobs import State
 
 log = logging.getLogger("treadle")
+
+T = TypeVar("T")
 
 # The private key that holds how far an archive has read. Jobs that finished later must not be deleted.
 KEEP_AFTER = "keep after"
@@ -36,6 +39,16 @@ def delete_with_logs(engine: Engine, keys: Sequence[int], states: Sequence[State
         with suppress(StoreFull):
             yield from engine.logs.delete([job_log(key) for key in keys[:handled]])
     return handled, deleted
+
+
+def making_room(engine: Engine, write: Callable[..., Op[T]], *arguments: object) -> Op[T]:
+    """Make a write. While the store is full, delete its oldest completed jobs and try again."""
+    while True:
+        try:
+            return (yield from write(*arguments))
+        except StoreFull:
+            if not (yield from delete_oldest(engine)):
+                raise
 
 
 def delete_oldest(engine: Engine) -> Op[bool]:

@@ -3,13 +3,13 @@
 from contextlib import suppress
 
 from treadle.client.awaits import signal_step
-from treadle.client.inserts import insert
+from treadle.client.room import making_room
 from treadle.codec.errors import UnstorableType
 from treadle.codec.shapes import Shapes
 from treadle.codec.values import Codec
 from treadle.engines.ops import Op
 from treadle.engines.protocol import Engine
-from treadle.engines.records import ConditionFailed, NewJobs, SaveStep
+from treadle.engines.records import ConditionFailed, SaveStep
 from treadle.model.errors import InvalidOption
 
 MAX_SIGNALS = 10_000
@@ -31,7 +31,7 @@ def send_signal(engine: Engine, key: int, name: str, value: bytes) -> Op[bool]:
     while number <= MAX_SIGNALS:
         with suppress(ConditionFailed):
             step = SaveStep(None, key, signal_step(name, number), value, once=True)
-            yield from insert(engine, NewJobs(), step)
+            yield from making_room(engine, engine.send_step, step)
             return True
         if (yield from engine.ended([key])):
             return False

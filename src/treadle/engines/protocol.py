@@ -76,7 +76,13 @@ class JobStore(Protocol):
         """
 
     def save_step(self, step: SaveStep) -> Op[None]:
-        """Raises ConditionFailed. It works on a full store, since the job has to finish before it can free any room."""
+        """Save a running job's own step, or raise ConditionFailed.
+
+        It works on a full store, since the job has to finish before it can free any room.
+        """
+
+    def send_step(self, step: SaveStep) -> Op[None]:
+        """Save a step that has no session, such as a signal, or raise ConditionFailed. A full store refuses it."""
 
     def add_output(self, output: NewOutput) -> Op[None]:
         """Raises ConditionFailed unless the session holds the job. It works on a full store, as `save_step` does."""

@@ -119,7 +119,7 @@ class SaveStep(Struct, tag="step"):
     """Saves a value with a job, and wakes the job if it `awaits` that step.
 
     It holds only while `session` has the job, or with no session while the job exists and has not completed. With
-    `once`, the job must also be unfinished and have no step of that name. A step with no session comes with no jobs.
+    `once`, the job must also be unfinished and have no step of that name. A step with no session goes to `send_step`.
     """
 
     session: str | None

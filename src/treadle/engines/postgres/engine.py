@@ -133,9 +133,6 @@ class PostgresEngine(Engine):
             plain = only.line, only.priority, blobs(jobs.bodies)
             first = yield from self.wire.write("insert_plain", *plain, decoder=first_key)
             return consecutive(first, count)
-        if isinstance(condition, SaveStep) and not count:
-            yield from self.save_step(condition)
-            return Inserted([], [])
         blob = None
         if isinstance(condition, SaveStep):
             condition, blob = structs.replace(condition, value=b""), condition.value
@@ -152,6 +149,9 @@ class PostgresEngine(Engine):
 
     def save_step(self, step: SaveStep) -> Op[None]:
         yield from self.wire.write("save_step", *structs.astuple(step))
+
+    def send_step(self, step: SaveStep) -> Op[None]:
+        return self.save_step(step)
 
     def add_output(self, output: NewOutput) -> Op[None]:
         yield from self.wire.write("add_output", *structs.astuple(output))

@@ -14,8 +14,8 @@ TOKEN_ROUND = 2**16  # A connection tidies up after others once in this many wri
 
 _FOLDER = Path(__file__).with_name("sql")
 _FILES = (
-    *("schema", "tables", "calls", "primitives", "lifecycle", "change", "offers", "insert", "insert_one"),
-    *("quotas", "claim", "exchange", "upkeep"),
+    *("schema", "tables", "calls", "primitives", "tallies", "tags", "lifecycle", "chores", "change"),
+    *("offers", "insert", "insert_one", "quotas", "claim", "exchange", "upkeep"),
     *("reads", "control", "transfer", "keyspace", "priority_queues", "pipes", "outbox", "checkup"),
 )
 _LONGEST_NAME = 63

@@ -151,9 +151,6 @@ class RedisEngine(Engine):
         listen(self.wire.topology, self.prefix, names, wakeups)
 
     def insert(self, jobs: NewJobs, condition: Condition | None = None) -> Op[Inserted]:
-        if isinstance(condition, SaveStep) and condition.session is None:
-            assert not jobs.bodies
-            return (yield from self._send_step(condition))
         if condition or not jobs.plain:
             return (yield from self._insert_groups(jobs, condition))
         return consecutive((yield from self._insert_plain(jobs.placements, jobs.bodies)), len(jobs.bodies))
@@ -163,12 +160,6 @@ class RedisEngine(Engine):
             return self._insert_plain([placement], [body])
         line = placement.line.encode()
         return self._once("jobs/insert_one", line, b"%b\n%b" % (line, body), b"%d" % -placement.priority)
-
-    def _send_step(self, step: SaveStep) -> Op[Inserted]:
-        staging: list[Command] = []
-        value = _step_value(self.blobs.stage([step.value], staging))
-        yield from self._once("jobs/send_step", _pack(_without_value(step)), value, before=staging)
-        return Inserted([], [])
 
     def _insert_groups(self, jobs: NewJobs, condition: Condition | None) -> Op[Inserted]:
         groups, described, stored = in_groups(jobs), [], list[bytes]()
@@ -188,6 +179,11 @@ class RedisEngine(Engine):
     def save_step(self, step: SaveStep) -> Op[None]:
         value = _step_value((yield from self.blobs.store([step.value])))
         yield from self._once("jobs/save_step", _pack(_without_value(step)), value)
+
+    def send_step(self, step: SaveStep) -> Op[None]:
+        staging: list[Command] = []
+        value = _step_value(self.blobs.stage([step.value], staging))
+        yield from self._once("jobs/send_step", _pack(_without_value(step)), value, before=staging)
 
     def add_output(self, output: NewOutput) -> Op[None]:
         return self.run_script("jobs/add_output", *structs.astuple(output), writes=True)

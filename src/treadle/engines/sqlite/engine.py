@@ -105,8 +105,8 @@ class SQLiteEngine(Engine):
         self._line_names: dict[int, str] = {}
 
     def insert(self, jobs: NewJobs, condition: Condition | None = None) -> Op[Inserted]:
-        if values := jobs.bodies or ([condition.value] if isinstance(condition, SaveStep) else ()):
-            yield from self.database.check_room(sum(map(len, values)))
+        if jobs.bodies:
+            yield from self.database.check_room(sum(map(len, jobs.bodies)))
         if condition or not jobs.plain:
             return (yield from self._insert_groups(in_groups(jobs), condition))
         count = len(jobs.bodies)
@@ -141,6 +141,10 @@ class SQLiteEngine(Engine):
             yield self._write("save_step", (as_json(structs.replace(step, value=b"")), step.value))
         except apsw.ConstraintError:
             raise ConditionFailed from None
+
+    def send_step(self, step: SaveStep) -> Op[None]:
+        yield from self.database.check_room(len(step.value))
+        yield from self.save_step(step)
 
     def add_output(self, output: NewOutput) -> Op[None]:
         try:

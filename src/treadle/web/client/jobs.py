@@ -21,9 +21,8 @@ from treadle.web.schemas import MAX_WAIT, Enqueued, NewJob, Result, Selection, S
 T = TypeVar("T")
 
 _RETRY_AFTER = 0.25
-_FIRST_WAIT = (
-    0.5  # An early answer shows that the server is there, so that a later outage is worth waiting for.
-)
+# An early answer shows that the server is there, so that a later outage is worth waiting for.
+_FIRST_WAIT = 0.5
 
 UNSTATED = tuple(State)
 """The default of `state` in a bulk change. It is not sent, so the server refuses a change that has no tag either."""

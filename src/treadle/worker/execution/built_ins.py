@@ -10,6 +10,7 @@ from treadle.client.awaits import describe_awaited
 from treadle.client.client import Client
 from treadle.client.inserts import insert, together
 from treadle.client.reads import read_job
+from treadle.client.room import making_room
 from treadle.codec.results import Encoded, encoded_value
 from treadle.codec.signature import Signature
 from treadle.codec.values import PLAIN, pack
@@ -21,7 +22,6 @@ from treadle.engines.records import (
     TAG_END,
     ConditionFailed,
     Detail,
-    NewJobs,
     Placement,
     Record,
     SaveStep,
@@ -65,7 +65,9 @@ def _deliver(client: Client, run: Run, step: str, priority: int) -> Op[None]:
         child = None
     outcome = yield from _outcome_of(client, run, child, step)
     with suppress(ConditionFailed):  # Then the caller has completed, or is gone.
-        yield from insert(client.engine, NewJobs(), SaveStep(None, caller, step, pack(outcome)))
+        yield from making_room(
+            client.engine, client.engine.send_step, SaveStep(None, caller, step, pack(outcome))
+        )
 
 
 def _outcome_of(client: Client, run: Run, child: Record | None, step: str) -> Op[ChildOutcome]:

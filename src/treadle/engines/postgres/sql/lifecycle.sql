@@ -34,31 +34,6 @@ CREATE FUNCTION name_of(_line int) RETURNS text LANGUAGE plpgsql STABLE AS $$ BE
   RETURN (SELECT name FROM lines WHERE line = _line);
 END $$;
 
--- Processing jobs are tallied as pending, so that a claim changes no tally.
-CREATE FUNCTION tallied(_state state) RETURNS state LANGUAGE sql IMMUTABLE AS $$
-  SELECT CASE WHEN _state IN ('in_lane', 'processing') THEN 'pending' ELSE _state END
-$$;
-
--- The sum of these rows is the tally of each line and state. `bytes` is right only for the finished states.
-CREATE VIEW tally_parts AS
-SELECT state, line, jobs, bytes FROM tally_totals
-UNION ALL SELECT state, line, jobs, bytes FROM tally_changes WHERE number > (SELECT tallied FROM meta);
-
--- Adds the changes to the totals, once there are many. It does not wait for the lock, which its caller may not hold.
-CREATE FUNCTION fold_tallies() RETURNS void LANGUAGE plpgsql AS $$ BEGIN
-  IF (SELECT max(number) FROM tally_changes) >= (SELECT tallied FROM meta) + $CHANGES_TO_FOLD THEN
-    IF pg_try_advisory_xact_lock(lock_space(), $JOBS_AREA) THEN
-      WITH changes AS (
-        DELETE FROM tally_changes WHERE number > (SELECT tallied FROM meta) RETURNING *
-      ), added AS (
-        INSERT INTO tally_totals AS total SELECT state, line, sum(jobs), sum(bytes) FROM changes GROUP BY state, line
-        ON CONFLICT (state, line) DO UPDATE SET jobs = total.jobs + excluded.jobs, bytes = total.bytes + excluded.bytes
-      )
-      UPDATE meta SET tallied = greatest(tallied, (SELECT max(number) FROM changes));
-    END IF;
-  END IF;
-END $$;
-
 -- When the store must next look at a job: when it is due, or when it expires if it has had no attempt.
 CREATE FUNCTION timer_of(_state state, _due bigint, _expires bigint, _history text, _now bigint) RETURNS bigint
 LANGUAGE sql IMMUTABLE AS $$
@@ -111,39 +86,6 @@ BEGIN
   END IF;
 END $$;
 
--- Records the new state of those of the jobs that have tags, and looks again at the ends of each tag that may
--- have lost its last unfinished job. The keys are distinct, and none is below `_low` or above `_high`.
-CREATE FUNCTION move_in_tags(_keys bigint[], _low bigint, _high bigint, _state state, _now bigint) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE _tags text[];
-BEGIN
-  IF NOT EXISTS (SELECT FROM tagged WHERE key BETWEEN _low AND _high) THEN
-    RETURN;
-  ELSIF _state = 'deleted' THEN
-    WITH gone AS (DELETE FROM tagged WHERE key = ANY(_keys) RETURNING tag) SELECT array_agg(DISTINCT tag) INTO _tags FROM gone;
-  ELSIF _high - _low < cardinality(_keys) THEN  -- One range of the index has them all.
-    WITH moved AS (UPDATE tagged SET state = tallied(_state) WHERE key BETWEEN _low AND _high AND state <> tallied(_state) RETURNING tag)
-    SELECT array_agg(DISTINCT tag) INTO _tags FROM moved;
-  ELSE
-    WITH moved AS (UPDATE tagged SET state = tallied(_state) WHERE key = ANY(_keys) AND state <> tallied(_state) RETURNING tag)
-    SELECT array_agg(DISTINCT tag) INTO _tags FROM moved;
-  END IF;
-  PERFORM wake_successor(name, _now) FROM unnest(_tags) AS tag, LATERAL (
-    SELECT DISTINCT name FROM uniques WHERE name > E'$TAG_END\t' || tag || E'\t' AND name < E'$TAG_END\t' || tag || E'\n'
-  ) AS tag_ends
-  WHERE _state NOT IN $UNFINISHED;
-END $$;
-
--- Whether any job with this tag is unfinished. The newest jobs tend to end last, so it looks at those first.
-CREATE FUNCTION is_busy(_tag text) RETURNS boolean LANGUAGE plpgsql STABLE AS $$ BEGIN
-  RETURN (
-    SELECT true FROM tagged WHERE tag = _tag AND state <= 'pending' ORDER BY state DESC, key DESC LIMIT 1
-  ) IS TRUE;
-END $$;
-
-CREATE FUNCTION tags_of(_key bigint) RETURNS json LANGUAGE plpgsql STABLE AS $$ BEGIN
-  RETURN (SELECT json_agg(tag) FROM (SELECT tag FROM tagged WHERE key = _key ORDER BY tag) AS own);
-END $$;
-
 -- Whether a job has any of the steps that it awaits.
 CREATE FUNCTION has_awaited_step(_job job) RETURNS boolean LANGUAGE plpgsql STABLE AS $$ BEGIN
   RETURN _job.awaits IS NOT NULL AND EXISTS (SELECT FROM steps WHERE key = _job.key AND name = ANY(_job.awaits));
@@ -156,13 +98,6 @@ BEGIN
   IF _key IS NOT NULL THEN
     PERFORM place(load(_key), _now);
   END IF;
-END $$;
-
--- Has the dependants of these jobs placed again, by `resolve_dependants`.
-CREATE FUNCTION add_chores(_keys bigint[]) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
-  INSERT INTO chores
-  SELECT key, 0 FROM unnest(_keys) AS key, LATERAL (SELECT FROM edges WHERE parent = key LIMIT 1) AS has_dependants
-  ON CONFLICT (parent) DO UPDATE SET told = 0;
 END $$;
 
 -- The jobs whose end concerns other rows.
@@ -280,12 +215,6 @@ BEGIN
   END IF;
 END $$;
 
--- The parents that a job still waits for, but that have failed, been cancelled or been deleted.
-CREATE VIEW dead_parents AS
-SELECT parent, child FROM edges WHERE NOT met AND CASE
-  WHEN (SELECT tolerant FROM details WHERE key = child) IS NULL THEN state_of(parent) IN ('failed', 'cancelled', 'deleted')
-END;
-
 -- Whether another job has this one's unique name. The head of an ordered lane keeps the name while it backs off,
 -- because otherwise the head and its successor would wait for each other. The name of a tag's end is also taken while
 -- that tag is busy.
@@ -314,81 +243,6 @@ CREATE FUNCTION place(_job job, _now bigint) RETURNS void LANGUAGE plpgsql AS $$
     _job.state := 'waiting';
   END IF;
   PERFORM save(_job, _now);
-END $$;
-
--- Applies a parent's current state to one dependant, which may become ready, end, or go back to waiting. A child
--- ends if its caller is cancelled or deleted. Applying the same state twice does no harm.
-CREATE FUNCTION resolve_edge(_edge edges, _state state, _now bigint) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE _child job := load(_edge.child); _is_affected boolean;
-BEGIN
-  IF NOT _edge.met AND (_state IN $SUCCEEDED OR _child.tolerant AND _state NOT IN $UNFINISHED) THEN
-    UPDATE edges SET met = true WHERE parent = _edge.parent AND child = _edge.child;
-  END IF;
-  IF _state IN ('cancelled', 'deleted') AND _child.caller = _edge.parent AND _child.state IN $UNFINISHED THEN
-    PERFORM cancel(_child, _edge.parent, _now);
-  ELSIF _state IN ('failed', 'cancelled', 'deleted') THEN
-    _is_affected := _child.state = 'waiting' AND NOT _edge.met;
-  ELSE
-    _is_affected := _child.cause = _edge.parent
-      OR _child.state = 'waiting' AND NOT EXISTS (SELECT FROM edges WHERE child = _edge.child AND NOT met);
-  END IF;
-  IF _is_affected THEN
-    PERFORM place(_child, _now);
-  END IF;
-END $$;
-
--- Applies the states of the parents in `chores` to a bounded number of their dependants, and records how far it got.
--- A dependant may end as a result, and so add a chore of its own.
-CREATE FUNCTION resolve_dependants(_now bigint) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE _left int := $DEPENDANTS_AT_ONCE; _chore chores; _edge edges; _state state;
-BEGIN
-  LOOP
-    SELECT * INTO _chore FROM chores WHERE parent > coalesce(_chore.parent, 0) ORDER BY parent LIMIT 1;
-    EXIT WHEN NOT FOUND;
-    _state := state_of(_chore.parent);
-    FOR _edge IN SELECT * FROM edges WHERE parent = _chore.parent AND child > _chore.told ORDER BY child LIMIT _left LOOP
-      PERFORM resolve_edge(_edge, _state, _now);
-      _left := _left - 1;
-    END LOOP;
-    IF _left = 0 THEN
-      UPDATE chores SET told = _edge.child WHERE parent = _chore.parent;
-      RETURN;
-    END IF;
-    DELETE FROM chores WHERE parent = _chore.parent;
-  END LOOP;
-END $$;
-
--- Deletes one piece of the discarded steps, and of the output of jobs that are gone.
-CREATE FUNCTION sweep_steps() RETURNS void LANGUAGE plpgsql AS $$
-DECLARE _key bigint; _step record; _bytes bigint := 0; _count int := 0;
-BEGIN
-  FOR _key IN SELECT key FROM discarded_steps ORDER BY key LOOP
-    FOR _step IN
-      SELECT ctid AS step, NULL::tid AS block, octet_length(value) AS bytes FROM steps WHERE key = _key
-      UNION ALL SELECT NULL, ctid, octet_length(data) FROM output WHERE key = _key AND NOT EXISTS (SELECT FROM jobs WHERE key = _key)
-    LOOP
-      IF _bytes >= $MAX_BATCH_BYTES OR _count >= $MAX_BATCH_JOBS THEN
-        RETURN;
-      END IF;
-      IF _step.step IS NULL THEN
-        DELETE FROM output WHERE ctid = _step.block;
-      ELSE
-        DELETE FROM steps WHERE ctid = _step.step;
-      END IF;
-      _bytes := _bytes + _step.bytes;
-      _count := _count + 1;
-    END LOOP;
-    DELETE FROM discarded_steps WHERE key = _key;
-  END LOOP;
-END $$;
-
--- Does a bounded piece of the work that changes of state have left, and says whether there is more.
-CREATE FUNCTION do_chores(_now bigint) RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN
-  IF NOT EXISTS (SELECT FROM chores UNION ALL SELECT FROM discarded_steps) THEN
-    RETURN false;
-  END IF;
-  PERFORM resolve_dependants(_now), sweep_steps();
-  RETURN EXISTS (SELECT FROM chores UNION ALL SELECT FROM discarded_steps);
 END $$;
 
 -- Takes those of the jobs that the session holds out of `claims`, and gives each with its position in `_keys`.
