@@ -8,7 +8,7 @@ from opentelemetry import context, propagate, trace
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode, Tracer, TracerProvider
 
 from treadle.app import App
-from treadle.engines.records import ConditionFailed
+from treadle.engines.records import ConditionFailed, split_line
 from treadle.model.errors import JobCancelled
 from treadle.policy.history import describe
 from treadle.policy.redaction import scrubbed
@@ -20,6 +20,10 @@ from treadle.tasks.steps import Asleep
 from treadle.worker.execution.run import Run
 
 _NO_FAILURES = (Retry, Asleep, JobCancelled)
+_SEND, _PROCESS = (
+    {"messaging.system": "treadle", "messaging.operation.name": name, "messaging.operation.type": name}
+    for name in ("send", "process")
+)
 
 
 def instrument(app: App, tracer_provider: TracerProvider | None = None) -> None:
@@ -70,7 +74,7 @@ class _Send:
     def headers_for(self, job: OutgoingJob) -> dict[str, str]:
         if self._span is None:
             name, parent = f"send {job.queue}", _parent_of_a_send()
-            self._span = self._tracer.start_span(name, parent, SpanKind.PRODUCER, _operation("send"))
+            self._span = self._tracer.start_span(name, parent, SpanKind.PRODUCER, dict(_SEND))
             propagate.inject(self._headers, trace.set_span_in_context(self._span, parent))
         self._lines.add((job.queue, job.task))
         self._last, self._jobs = job, self._jobs + 1
@@ -108,17 +112,19 @@ def _processing(tracer: Tracer, job: Run) -> Iterator[None]:
 
     A job continues its sender's trace. A batch has many senders, so it starts a new trace with links to them.
     """
-    senders = [propagate.extract(each.headers, context.Context()) for each in job.members or [job]]
-    sends = [trace.get_current_span(sender).get_span_context() for sender in senders]
-    attributes = _operation("process")
-    attributes |= {"messaging.destination.name": job.queue, "messaging.treadle.task": job.task}
+    queue, task = split_line(job.line)
+    attributes: dict[str, Any] = {
+        **_PROCESS,
+        "messaging.destination.name": queue,
+        "messaging.treadle.task": task,
+    }
     if job.members:
         attributes["messaging.batch.message_count"] = len(job.members)
+        parent, links = context.Context(), [link for each in job.members for link in _sender_of(each)[1]]
     else:
-        attributes |= {"messaging.message.id": job.id, "messaging.treadle.attempt": job.attempt}
-    parent = context.Context() if job.members else senders[0]
-    links = [Link(send) for send in sends if send.is_valid]
-    span = tracer.start_span(f"process {job.queue}", parent, SpanKind.CONSUMER, attributes, links)
+        attributes["messaging.message.id"], attributes["messaging.treadle.attempt"] = job.id, job.attempt
+        parent, links = _sender_of(job)
+    span = tracer.start_span(f"process {queue}", parent, SpanKind.CONSUMER, attributes, links)
     token, raised = context.attach(trace.set_span_in_context(span, parent)), None
     try:
         yield
@@ -131,8 +137,11 @@ def _processing(tracer: Tracer, job: Run) -> Iterator[None]:
         _end(span, None if isinstance(ending, _NO_FAILURES) else ending, job.secrets)
 
 
-def _operation(name: str) -> dict[str, Any]:
-    return {"messaging.system": "treadle", "messaging.operation.name": name, "messaging.operation.type": name}
+def _sender_of(job: Run) -> tuple[context.Context, list[Link]]:
+    """Return the context that the job's headers carry, and a link to its send span if it has one."""
+    sender = propagate.extract(job.headers, context.Context())
+    send = trace.get_current_span(sender).get_span_context()
+    return sender, [Link(send)] if send.is_valid else []
 
 
 def _end(span: Span, error: BaseException | None, secrets: Sequence[str] = ()) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, ExitStack
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -67,7 +66,8 @@ class Executor:
             )
             task = run.definition
             if self._registry.middleware and task.name not in BUILT_IN_TASKS:
-                value = self._call_in_middleware(run, args, kwargs)
+                value = self._call_in_middleware(run, (args, kwargs), pause := _Pause(run))
+                pause.raise_again()
             elif task.needs:
                 value = self._call_in_providers(run, args, kwargs)
             elif (value := task.function(*args, **kwargs)) is not None:
@@ -83,7 +83,8 @@ class Executor:
             client = self._registry.client
             args, kwargs = run.arguments = self.begin(run) or await ops.arun(read_with_input(client, run))
             if self._registry.middleware:
-                value = await self._acall_in_middleware(run, args, kwargs)
+                value = await self._acall_in_middleware(run, (args, kwargs), pause := _Pause(run))
+                pause.raise_again()
             elif run.definition.needs:
                 value = await self._acall_in_providers(run, args, kwargs)
             else:
@@ -92,21 +93,27 @@ class Executor:
         except BaseException as error:
             return exit_fork(error) if self._in_fork else error
 
-    def _call_in_middleware(self, run: Run, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        pause = _Pause(run)
-        with ExitStack() as stack:
-            hooks.enter_middleware(stack, self._registry.middleware, self._loop, run)
+    def _call_in_middleware(self, run: Run, arguments: Arguments, pause: "_Pause", depth: int = 0) -> Any:
+        """Enter the middleware from this depth on, and call the task inside. An `ExitStack` would be much slower."""
+        if depth == len(middleware := self._registry.middleware):
             with pause:
-                return self._call_in_providers(run, args, kwargs)
-        return pause.raise_again()
+                return self._call_in_providers(run, *arguments)
+        else:
+            with hooks.for_thread(middleware[depth], self._loop, run):
+                return self._call_in_middleware(run, arguments, pause, depth + 1)
 
-    async def _acall_in_middleware(self, run: Run, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        pause = _Pause(run)
-        async with AsyncExitStack() as stack:
-            await hooks.aenter_middleware(stack, self._registry.middleware, run)
+    async def _acall_in_middleware(
+        self, run: Run, arguments: Arguments, pause: "_Pause", depth: int = 0
+    ) -> Any:
+        if depth == len(middleware := self._registry.middleware):
             with pause:
-                return await self._acall_in_providers(run, args, kwargs)
-        return pause.raise_again()
+                return await self._acall_in_providers(run, *arguments)
+        elif hasattr(manager := middleware[depth].function(run), "__aenter__"):
+            async with manager:
+                return await self._acall_in_middleware(run, arguments, pause, depth + 1)
+        else:
+            with manager:
+                return await self._acall_in_middleware(run, arguments, pause, depth + 1)
 
     def _call_in_providers(self, run: Run, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         task, opened = run.definition, Opened()

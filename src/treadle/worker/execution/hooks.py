@@ -5,7 +5,13 @@ import inspect
 import logging
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, closing, contextmanager
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    ExitStack,
+    closing,
+    contextmanager,
+)
 from contextvars import Context, copy_context
 from functools import partial
 from typing import Any
@@ -53,19 +59,10 @@ class _Bridge:
         self.hold = partial(_on_loop, loop=loop, on_early_end=on_early_end)
 
 
-def enter_middleware(stack: ExitStack, hooks: list[Hook], loop: Loop, run: Run) -> None:
-    for hook in hooks:
-        manager = hook.function(run)
-        stack.enter_context(_on_loop(manager, loop) if hook.is_async else manager)
-
-
-async def aenter_middleware(stack: AsyncExitStack, hooks: list[Hook], run: Run) -> None:
-    for hook in hooks:
-        manager = hook.function(run)
-        if hasattr(manager, "__aenter__"):
-            await stack.enter_async_context(manager)
-        else:
-            stack.enter_context(manager)
+def for_thread(hook: Hook, loop: Loop, run: Run) -> AbstractContextManager[Any]:
+    """Return a middleware's context manager for this run, in a form that a thread can enter."""
+    manager = hook.function(run)
+    return _on_loop(manager, loop) if hook.is_async else manager
 
 
 @contextmanager
