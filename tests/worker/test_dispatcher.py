@@ -56,8 +56,8 @@ class Rig:
             raise answer
         self.now += answer.pop("takes", 0)
         answer.pop("meanwhile", lambda: None)()
-        keys = answer.pop("jobs", [])
-        claims = Claims(keys, [LINE] * len(keys), [b""] * len(keys), keys) if keys else None
+        keys, line = answer.pop("jobs", []), answer.pop("line", LINE)
+        claims = Claims(keys, [line] * len(keys), [b""] * len(keys), keys) if keys else None
         return Reply(round(self.now * MICRO), claims=claims, **answer)
 
     def release(self, session, note, *, if_expired):
@@ -364,3 +364,21 @@ def test_jobs_that_go_back_take_along_those_that_were_claimed_after_them(rig):
     rig.dispatcher.wake()
     rig.settle_down({"jobs": [5, 6], "takes": 0.05})
     assert (rig.handed_back(), list(rig.slots.ready)) == ([3, 4, 5, 6], [])
+
+
+def test_a_claim_that_a_limit_has_cut_short_is_not_repeated_and_its_report_is_not_delayed(rig):
+    rig.app.task(name="limited", limit=treadle.Limit(running=1))(lambda: None)
+    line = line_of("default", "limited")
+    rig.settle_down({"jobs": [1], "line": line})
+    assert len(rig.sent) == 1
+    for key in (1, 2, 3):
+        rig.now += 0.001
+        rig.finish(*rig.start())
+        rig.settle_down({"jobs": [key + 1], "line": line})
+        assert (len(rig.sent), rig.reported()[-1]) == (key + 1, key)
+
+
+def test_a_claim_that_ends_with_a_batch_is_followed_by_another(rig):
+    rig.app.batch_task(name="batched", size=5)(lambda items: None)
+    rig.settle_down({"jobs": [1], "line": line_of("default", "batched")})
+    assert len(rig.sent) == 2

@@ -110,8 +110,9 @@ class Demands:
             return True
         if reply.claims is None:
             return False
-        # A claim can stop short of the demand at a limit or a batch, or because its jobs are large.
-        return len(reply.claims.keys) >= demand.jobs or bool(demand.gates) or reply.cut
+        # A claim can stop short of the demand because its jobs are large, or because it ends with a batch.
+        last_gate = demand.gates.get(split_line(reply.claims.lines[-1])[1])
+        return len(reply.claims.keys) >= demand.jobs or reply.cut or bool(last_gate and last_gate.batch)
 
     def profile(self, *, afresh: bool) -> Profile:
         """Describe this worker for the store. With `afresh`, the scheduler will store the app's schedules again."""

@@ -330,12 +330,14 @@ class Dispatcher:
         self._store_has_more = self._demands.note_reply(request.demand, reply)
         self._filled_free_slots = jobs >= request.demand.slots
         self._prefetch.note_exchange(now - request.sent, jobs, reported, cut=reply.cut)
-        if jobs:
+        # A limit may be holding back more jobs until these have ended, so nothing must delay their report.
+        may_hold_back_more = bool(jobs and request.demand.gates)
+        if jobs and not may_hold_back_more:
             self._report_delay.note_arrival(now)
         self._report_delay.note_exchange(now, reported=reported > 0, awaited=reply.awaited)
         # A worker that was woken for nothing has lost the job to another worker.
         lost_race = request.was_woken and request.was_empty and not (jobs or reported)
-        waits = self.claiming and not self._store_has_more
+        waits = self.claiming and not (self._store_has_more or may_hold_back_more)
         self._rest_until = now + self._prefetch.batching_delay(jobs, lost_race=lost_race) if waits else 0
         # A tick that has passed is left out: maintenance is firing it, and asks for an exchange when it has.
         times = [reply.next_due, reply.next_tick if (reply.next_tick or 0) > reply.now else None]

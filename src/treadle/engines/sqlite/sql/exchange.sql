@@ -4,10 +4,10 @@
 CREATE TEMP VIEW held AS
 SELECT key, session FROM $jobs INDEXED BY $jobs_by_rank WHERE state = $PROCESSING UNION SELECT key, session FROM $holds;
 
--- Frees the quotas that the session holds for the jobs in `completed`, and notifies workers.
+-- Frees the quotas that the session holds for the jobs in `completed`, and notifies any other workers.
 PROCEDURE free_quotas (session, completed) WHEN EXISTS (SELECT 1 FROM $holds WHERE session = NEW.session) BEGIN
   DELETE FROM $holds WHERE session = NEW.session AND key IN (SELECT CAST(key AS INTEGER) FROM json_each(NEW.completed));
-  INSERT INTO notify_workers VALUES (true);
+  INSERT INTO notify_workers VALUES (EXISTS (SELECT 1 FROM $sessions WHERE session <> NEW.session));
 END;
 
 -- Completes jobs and stores their results. `completed` is JSON: {key: span in `results`}. A job that the session no
