@@ -4,6 +4,8 @@ import asyncio
 import gc
 import weakref
 
+import pytest
+
 import treadle
 from tests.support import drain
 
@@ -41,3 +43,16 @@ def test_many_slots_make_collections_rarer_only_while_the_worker_has_the_process
     app.worker(concurrency=1000).run(burst=True)
     assert seen[0] > usual[0]
     assert gc.get_threshold() == usual
+
+
+@pytest.mark.parametrize(("has_middleware", "kept"), [(False, ()), (True, (7,))])
+def test_a_completed_job_lets_go_of_its_arguments_unless_a_hook_has_seen_it(app, ran, has_middleware, kept):
+    if has_middleware:
+
+        @app.middleware
+        def look(job):
+            yield
+
+    app.task(name="keep")(lambda number: ran.append(treadle.current_job())).enqueue(7)
+    drain(app)
+    assert [job.args for job in ran] == [kept]
