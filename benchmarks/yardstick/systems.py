@@ -71,14 +71,17 @@ def floor(engine: str) -> System:
 
 _NOT_PYTHON = dict.fromkeys(("pydantic", "cpu"), "cannot run this Python job")
 _HUEY = {"queues": "serves one queue a consumer", "sleep-async": "has no async jobs"}
+_JIT = 4  # Node's trials are this much longer, since it speeds up as it compiles.
 RIVALS = [
     System("mayu", "redis", "sync", 30_000, {"priorities": "orders only whole queues"}),
-    System("bullmq", "redis", "async", 20_000, _NOT_PYTHON | {"sleep-threads": "has no threads for jobs"}),
+    System(
+        "bullmq", "redis", "async", _JIT * 20_000, _NOT_PYTHON | {"sleep-threads": "has no threads for jobs"}
+    ),
     System("ardiq", "redis", "async", 15_000, {"priorities": "has only a list of named levels"}),
     System("blitzq", "redis", "async", 15_000, {"priorities": "has only three levels"}),
     System("huey", "sqlite", "sync", 7_000, _HUEY),
     System("flexiq", "sqlite", "sync", 2_000, {}),
-    System("graphile-worker", "postgres", "async", 40_000),
+    System("graphile-worker", "postgres", "async", _JIT * 40_000),
     System("gylo", "postgres", "async", 15_000),
     System("pgqueuer", "postgres", "async", 20_000),
     System("celery", "redis", "sync", 2_000),
