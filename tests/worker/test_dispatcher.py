@@ -382,3 +382,23 @@ def test_a_claim_that_ends_with_a_batch_is_followed_by_another(rig):
     rig.app.batch_task(name="batched", size=5)(lambda items: None)
     rig.settle_down({"jobs": [1], "line": line_of("default", "batched")})
     assert len(rig.sent) == 2
+
+
+@pytest.mark.parametrize("reason", ["limit", "expiry"])
+def test_a_slot_that_comes_free_after_its_report_is_filled(rig, reason):
+    if reason == "limit":
+        rig.app.task(name="limited", limit=treadle.Limit(running=2))(lambda: None)
+    idle = []
+    rig.dispatcher.listeners.append(lambda exchanged: idle.append(exchanged.idle))
+    rig.settle_down({"jobs": [1, 2]})
+    runs = rig.start()
+    rig.dispatcher._prefetch._jobs = 10  # With no prefetch, it would not ask for jobs while it has no slot.
+    rig.now += 0.006
+    for run in runs:
+        rig.settler.settle(run, b"result")
+    rig.settle_down({"cut": reason == "expiry"})
+    request, _ = rig.sent[-1]
+    assert request.demand.jobs > request.demand.slots == 0 and not any(idle)
+    rig.slots.release(runs[0])
+    rig.settle_down({"jobs": [5]})
+    assert [run.key for run in rig.start()] == [5]

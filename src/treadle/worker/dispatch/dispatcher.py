@@ -97,7 +97,7 @@ class Dispatcher:
 
         # What the last exchange means for the next.
         self._store_has_more = True
-        self._filled_free_slots = False
+        self._lacked_a_slot = False  # whether it may have left a job that is claimed only for a free slot
         self._due_at = 0.0  # when to exchange if nothing happens sooner
         self._rest_until = 0.0  # the end of a pause that lets jobs collect, or the store recover
 
@@ -245,8 +245,9 @@ class Dispatcher:
         woken = self._woken and self._leave_by is None  # Steady wake-ups must not keep the session open.
         if woken or has_room_for_more or not self.session.in_sync:
             return 0
-        if self._filled_free_slots and self._slots.any_lent and self._slots.free > self._waiting:
-            return 0  # Some jobs are claimed only for a free slot, and a waiting job has just lent one.
+        # A slot can come free with no outcome to report: a waiting job lends it, or its job's report was quicker.
+        if self._lacked_a_slot and self._slots.free > self._waiting:
+            return 0
         due_at = self._due_at
         if self._host.progress:
             due_at = min(due_at, (self.session.last_reply or 0) + _PROGRESS_EVERY)
@@ -309,7 +310,9 @@ class Dispatcher:
             tasks, now = self._demands.tasks, self._clock.monotonic()
             self.claimed.receive(IncomingClaims(reply.claims, tasks, request.demand.gates, request.sent, now))
         self._plan_next_exchange(request, reply)
-        expects_jobs = reply.claims or self._store_has_more or reply.throttled or reply.more
+        expects_jobs = (
+            reply.claims or reply.throttled or reply.more or self._store_has_more or self._lacked_a_slot
+        )
         idle = request.was_empty and session.in_sync and not expects_jobs
         schedules = self._demands.schedules if session.in_sync else None
         self._unannounced = Exchanged(
@@ -328,9 +331,9 @@ class Dispatcher:
         now, reported = self._clock.monotonic(), len(request.outcomes.ended)
         jobs = len(reply.claims.keys) if reply.claims else 0
         self._store_has_more = self._demands.note_reply(request.demand, reply)
-        self._filled_free_slots = jobs >= request.demand.slots
+        self._lacked_a_slot = jobs >= request.demand.slots and bool(request.demand.gates or reply.cut)
         self._prefetch.note_exchange(now - request.sent, jobs, reported, cut=reply.cut)
-        # A limit may be holding back more jobs until these have ended, so nothing must delay their report.
+        # Any gate may be holding back a job until these have freed a slot or a quota, so their report must not wait.
         may_hold_back_more = bool(jobs and request.demand.gates)
         if jobs and not may_hold_back_more:
             self._report_delay.note_arrival(now)
