@@ -6,6 +6,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 
 import psycopg
 import pytest
@@ -180,6 +181,13 @@ def test_changes_to_the_tallies_do_not_pile_up(app, echo, connect, writer):
     assert app.jobs().total == (65 if writer == "producer" else 1)
 
 
+def test_a_bulk_change_folds_its_changes_to_the_tallies(app, echo, connect):
+    echo.using(delay=3600).map(range(3000))
+    assert app.cancel_jobs("scheduled") == 3000
+    changes = f'"{app.client.engine.wire.schema}".tally_changes'
+    assert connect(autocommit=True).execute(f"SELECT count(*) FROM {changes}").fetchone()[0] <= 500
+
+
 def test_an_enqueue_that_waits_for_a_slow_disk_holds_up_no_other_write(connect):
     with (
         postgres_server(*NO_DURABILITY, "wal_level=replica", "max_wal_senders=1") as server,
@@ -203,7 +211,8 @@ def test_an_enqueue_that_waits_for_a_slow_disk_holds_up_no_other_write(connect):
             enqueued.result()
             return is_free
 
-        enqueue_slowly()  # This one shows the client that commits are slow.
+        app.client.engine.wire._is_quick = True
+        assert not enqueue_slowly()  # This one shows the client that commits have become slow.
         assert enqueue_slowly()
 
 
@@ -224,6 +233,10 @@ def test_freeing_a_limit_wakes_workers_only_if_it_has_held_one_back(app, echo, r
     assert (bell() != before) == wakes
 
 
+def _has_waiters(connection):
+    return connection.execute("SELECT 1 FROM pg_locks WHERE NOT granted").fetchone()
+
+
 def test_every_acknowledged_job_survives_a_crash(connect, monkeypatch):
     monkeypatch.setattr(wire, "_QUICK", 60)
     # The server leaves a commit that nobody waits for in memory for ten seconds.
@@ -236,8 +249,11 @@ def test_every_acknowledged_job_survives_a_crash(connect, monkeypatch):
             jobs += [echo.enqueue(len(jobs) + number) for number in range(10)]
             if has_to_wait:
                 (holder := connect(server.url)).execute("SELECT treadle.begin_write(1)")
-                threading.Timer(0.2, holder.close).start()
-                jobs.append(echo.enqueue(len(jobs)))
+                with ThreadPoolExecutor() as pool:
+                    enqueued = pool.submit(echo.enqueue, len(jobs))
+                    eventually(partial(_has_waiters, holder))
+                    holder.close()
+                jobs.append(enqueued.result())
             server.kill()
             server.start()
             assert [job.info().args[0] for job in jobs] == list(range(len(jobs)))

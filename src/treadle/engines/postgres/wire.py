@@ -58,7 +58,7 @@ class Wire:
         self.address = settings.address
         self.schema = name
         self.connect = partial(greeting.connect, settings, name)
-        self._is_quick = False  # whether the last `insert_one` was
+        self._is_quick = False  # whether the last `insert_one` ended within `_QUICK`
         self._pool = Pool(settings.connections - 1, self.connect)  # The last connection is the listener's.
 
     def read(self, function: str, *arguments: Argument, decoder: Decoder = _ANY) -> Op[Any]:
@@ -80,6 +80,7 @@ class Wire:
     def insert_one(self, *arguments: Argument) -> Op[int]:
         """Call the procedure of that name, which finishes its own write, and return the job's key."""
         call, began = _Call(_insert_one(self.schema, self._is_quick), arguments, True, True), time.monotonic()
+        self._is_quick = False  # It stays so if the call fails.
         key: int = yield from self._call(call, first_key)
         self._is_quick = time.monotonic() - began < _QUICK
         return key

@@ -21,7 +21,8 @@ END $$;
 -- A job that goes behind others in its line concerns no worker, so it needs only its own rows. If the lock was free too,
 -- and the caller says that the disk `_is_quick`, one ordinary commit is enough, though it keeps the lock until the flush.
 --
--- A procedure that commits cannot have settings of its own, so this one makes only a lookup by a unique key.
+-- A procedure that commits cannot have settings of its own, so this one makes only a lookup by a unique key. Once it has
+-- the lock, only a lock on a whole table can keep it waiting, and that would stop every other write too.
 CREATE PROCEDURE insert_one(
   _queue text, _task text, _priority bigint, _body bytea, _opened bigint, _token bigint, _is_quick boolean, OUT _reply bytea
 ) LANGUAGE plpgsql AS $$
