@@ -313,6 +313,7 @@ class Engines(RuleBasedStateMachine):
             for alias in ALIASES:
                 holders = [side.keys[number] for number, job in self.jobs.items() if job["alias"] == alias]
                 assert [run(side.engine.find(alias, None))] == (holders or [None])
+                assert run(side.engine.find_all(["none", alias])) == [None, *(holders or [None])]
 
 
 def test_the_engines_agree(redis_url, postgres_url):

@@ -20,8 +20,10 @@ import treadle
 from benchmarks.harness import free_port
 from tests.support import drain, eventually
 from treadle.compat.routes.tasks import FullSite
+from treadle.engines import ops
 from treadle.web.access import Access
 from treadle.web.client import Client, NewJob, NewSchedule
+from treadle.web.client.connection import Connection
 from treadle.web.server import Server
 
 
@@ -76,8 +78,22 @@ def test_as_completed_takes_its_handles_beside_those_of_the_app(app, client):
         assert sorted(job.id for job in asyncio.run(collect(jobs))) == sorted(job.id for job in jobs)
 
 
+def test_unfinished_jobs_with_custom_ids_are_looked_up_together(app, monkeypatch):
+    ids = [app.task_named("add").using(id=f"order-{number}").enqueue().id for number in range(20)]
+    app.job(ids[0]).cancel()
+    looked_up, key_of = [], app.client.key_of
+    monkeypatch.setattr(app.client, "key_of", lambda job_id: looked_up.append(job_id) or key_of(job_id))
+    assert ops.run(app.client.ended_among([*ids, "gone"])) == [ids[0], "gone"]
+    assert sorted(looked_up) == ["gone", ids[0]]
+
+
 @pytest.mark.parametrize("call", ["result", "tag"])
-def test_a_wait_outlasts_a_restart_of_the_server(app, tasks, call):
+def test_a_wait_outlasts_a_restart_of_the_server(app, tasks, call, monkeypatch):
+    answers = []
+    monkeypatch.setattr(
+        Connection, "raise_if_refused", lambda _, answer: answers.append(answer.raise_for_status())
+    )
+
     def started(port):
         server = Server(FullSite(app, Access(app, bound_to="127.0.0.1")), "127.0.0.1", port)
         server.start()
@@ -87,7 +103,7 @@ def test_a_wait_outlasts_a_restart_of_the_server(app, tasks, call):
     with Client(server.url) as client, ThreadPoolExecutor() as pool:
         job = client.enqueue(NewJob("add", [1], tags=["t"]))
         waiting = pool.submit(job.result if call == "result" else client.tag("t").wait, 30)
-        time.sleep(1)
+        eventually(lambda: any(answer.request.method == "GET" for answer in answers))
         server.stop()
         time.sleep(0.3)
         drain(app)

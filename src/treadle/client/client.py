@@ -225,8 +225,12 @@ class Client:
 
     def ended_among(self, ids: list[str]) -> Op[list[str]]:
         """Return the ids of those of up to MAX_BATCH_JOBS jobs that have finished or are gone."""
-        # A generated id needs no lookup while its job is unfinished. Afterwards it may be another job's custom id.
-        unfinished = yield from self._unfinished({each: key for each in ids if (key := key_in(each))})
+        # One lookup for all settles the unfinished jobs. The id of any other may stand for a job in the outbox.
+        printable = list(filter(str.isprintable, ids))
+        found = zip(printable, (yield from self.engine.find_all(printable)), strict=True)
+        unfinished = yield from self._unfinished(
+            {each: key for each, holder in found if (key := holder or key_in(each))}
+        )
         keys: dict[str, int] = {}
         for job_id in set(ids) - unfinished:
             with suppress(JobNotFound):

@@ -29,8 +29,8 @@ def insert(engine: Engine, jobs: NewJobs, condition: Condition | None = None) ->
     Raises JobNotFound if a job is to wait for one that is gone, since nobody can tell how that one ended.
     """
     if len(jobs.bodies) == 1 and jobs.plain and not condition:
-        key, is_new = yield from insert_one(engine, jobs.placements[0], jobs.bodies[0])
-        return Inserted([key], [is_new])
+        key = yield from making_room(engine, engine.insert_one, jobs.placements[0], jobs.bodies[0])
+        return Inserted([key], [True])
     try:
         return (yield from making_room(engine, engine.insert, jobs, condition))
     except MissingParent as missing:

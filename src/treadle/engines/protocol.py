@@ -50,6 +50,9 @@ class JobStore(Protocol):
     def find(self, alias: str, otherwise: int | None) -> Op[int | None]:
         """The key of the job with this custom id, or else `otherwise` if a job has that key."""
 
+    def find_all(self, aliases: Sequence[str]) -> Op[list[int | None]]:
+        """The key of the job with each of up to MAX_BATCH_JOBS custom ids, or None where there is no such job."""
+
     def read(
         self, keys: Sequence[int], detail: Detail, *, watch: bool = False
     ) -> Op[tuple[int, list[Record]]]:

@@ -20,10 +20,6 @@ from treadle.tasks.steps import Asleep
 from treadle.worker.execution.run import Run
 
 _NO_FAILURES = (Retry, Asleep, JobCancelled)
-_SEND, _PROCESS = (
-    {"messaging.system": "treadle", "messaging.operation.name": name, "messaging.operation.type": name}
-    for name in ("send", "process")
-)
 
 
 def instrument(app: App, tracer_provider: TracerProvider | None = None) -> None:
@@ -74,7 +70,7 @@ class _Send:
     def headers_for(self, job: OutgoingJob) -> dict[str, str]:
         if self._span is None:
             name, parent = f"send {job.queue}", _parent_of_a_send()
-            self._span = self._tracer.start_span(name, parent, SpanKind.PRODUCER, dict(_SEND))
+            self._span = self._tracer.start_span(name, parent, SpanKind.PRODUCER, _operation("send"))
             propagate.inject(self._headers, trace.set_span_in_context(self._span, parent))
         self._lines.add((job.queue, job.task))
         self._last, self._jobs = job, self._jobs + 1
@@ -113,8 +109,7 @@ def _processing(tracer: Tracer, job: Run) -> Iterator[None]:
     A job continues its sender's trace. A batch has many senders, so it starts a new trace with links to them.
     """
     queue, task = split_line(job.line)
-    attributes: dict[str, Any] = {
-        **_PROCESS,
+    attributes = _operation("process") | {
         "messaging.destination.name": queue,
         "messaging.treadle.task": task,
     }
@@ -135,6 +130,10 @@ def _processing(tracer: Tracer, job: Run) -> Iterator[None]:
         context.detach(token)
         ending = job.stop_reason or raised  # a timeout reaches an async job as a cancellation
         _end(span, None if isinstance(ending, _NO_FAILURES) else ending, job.secrets)
+
+
+def _operation(name: str) -> dict[str, Any]:
+    return {"messaging.system": "treadle", "messaging.operation.name": name, "messaging.operation.type": name}
 
 
 def _sender_of(job: Run) -> tuple[context.Context, list[Link]]:

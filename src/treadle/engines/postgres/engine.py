@@ -167,6 +167,9 @@ class PostgresEngine(Engine):
         key: int | None = (yield from self.wire.read("find", alias, otherwise))[0]
         return key
 
+    def find_all(self, aliases: Sequence[str]) -> Op[list[int | None]]:
+        return list((yield from self.wire.read("find_all", as_json(aliases)))[0])
+
     def read(
         self, keys: Sequence[int], detail: Detail, *, watch: bool = False
     ) -> Op[tuple[int, list[Record]]]:

@@ -210,6 +210,10 @@ class RedisEngine(Engine):
         key = yield from self.run_script("jobs/find", alias, otherwise or "")
         return int(key) if key else None
 
+    def find_all(self, aliases: Sequence[str]) -> Op[list[int | None]]:
+        keys = yield from self.run_script("jobs/find_all", *aliases)
+        return [int(key) if key else None for key in keys]
+
     def read(
         self, keys: Sequence[int], detail: Detail, *, watch: bool = False
     ) -> Op[tuple[int, list[Record]]]:

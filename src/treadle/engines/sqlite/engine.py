@@ -165,6 +165,9 @@ class SQLiteEngine(Engine):
         key: int | None = yield self._read("find", alias, otherwise)
         return key
 
+    def find_all(self, aliases: Sequence[str]) -> Op[list[int | None]]:
+        return json.decode((yield self._read("find_all", as_json(aliases))), type=list[int | None])
+
     def read(
         self, keys: Sequence[int], detail: Detail, *, watch: bool = False
     ) -> Op[tuple[int, list[Record]]]:

@@ -66,7 +66,8 @@ class Executor:
             )
             task = run.definition
             if self._registry.middleware and task.name not in BUILT_IN_TASKS:
-                value = self._call_in_middleware(run, (args, kwargs), pause := _Pause(run))
+                pause = _Pause(run)
+                value = self._call_in_middleware(run, (args, kwargs), pause)
                 pause.raise_again()
             elif task.needs:
                 value = self._call_in_providers(run, args, kwargs)
@@ -83,7 +84,8 @@ class Executor:
             client = self._registry.client
             args, kwargs = run.arguments = self.begin(run) or await ops.arun(read_with_input(client, run))
             if self._registry.middleware:
-                value = await self._acall_in_middleware(run, (args, kwargs), pause := _Pause(run))
+                pause = _Pause(run)
+                value = await self._acall_in_middleware(run, (args, kwargs), pause)
                 pause.raise_again()
             elif run.definition.needs:
                 value = await self._acall_in_providers(run, args, kwargs)
@@ -94,7 +96,10 @@ class Executor:
             return exit_fork(error) if self._in_fork else error
 
     def _call_in_middleware(self, run: Run, arguments: Arguments, pause: "_Pause", depth: int = 0) -> Any:
-        """Enter the middleware from this depth on, and call the task inside. An `ExitStack` would be much slower."""
+        """Enter the middleware from this depth on, and call the task inside. An `ExitStack` would be much slower.
+
+        It returns None if a middleware swallows an error, or if `pause` holds one.
+        """
         if depth == len(middleware := self._registry.middleware):
             with pause:
                 return self._call_in_providers(run, *arguments)

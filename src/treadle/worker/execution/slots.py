@@ -74,8 +74,8 @@ class Slots:
     def release_and_take_next(self, run: Run) -> Run | None:
         """Release a thread's run. If the next job is for a thread too, it gets the slot at once, and is returned."""
         ready = self.ready
-        # Before Python 3.13, a thread that waits for a lock gets it before it gets the GIL, and so makes the next
-        # thread wait too. From then on, every job would cost two switches of thread.
+        # This polls for the lock. Before Python 3.13, a thread that blocks on a lock gets it before it gets the GIL,
+        # and so makes the next thread block too. Once that has begun, every job costs two switches of thread.
         while not self._lock.acquire(False):
             time.sleep(_BRIEFLY)
         try:

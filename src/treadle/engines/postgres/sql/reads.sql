@@ -9,6 +9,10 @@ CREATE FUNCTION find(_alias text, _otherwise bigint) $READS AS $$ BEGIN
   RETURN reply(to_json(coalesce((SELECT key FROM details WHERE alias = _alias), (SELECT key FROM jobs WHERE key = _otherwise))));
 END $$;
 
+CREATE FUNCTION find_all(_aliases json) $READS AS $$ BEGIN
+  RETURN reply(to_json(ARRAY(SELECT (SELECT key FROM details WHERE alias = wanted) FROM json_array_elements_text(_aliases) AS wanted)));
+END $$;
+
 -- Reads one piece of jobs, with at most `_result_bytes` of each result. It gives how many keys it has dealt with and a
 -- row for each job that exists. The blobs are each job's body and result in turn.
 CREATE FUNCTION read_jobs(_keys bigint[], _with_bodies boolean, _result_bytes int) $READS AS $$

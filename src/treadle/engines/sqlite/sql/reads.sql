@@ -107,6 +107,9 @@ FROM clock
 -- name: find
 SELECT ifnull((SELECT key FROM $jobs WHERE alias = ?1), (SELECT key FROM $jobs WHERE key = ?2))
 
+-- name: find_all
+SELECT json_group_array((SELECT key FROM $jobs WHERE alias = wanted.value)) FROM json_each(?1) AS wanted
+
 -- name: fetch
 SELECT
   json_group_array(json_array(

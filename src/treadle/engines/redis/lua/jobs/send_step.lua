@@ -19,7 +19,8 @@ if not is_awaited or read_state(job, 'scheduled').state ~= 'scheduled' then retu
 
 details.due = now
 local packed = pack(details)
--- Only a transition and a claim keep track of the first four, and a handover has no room for a blob.
+-- Only a transition and a claim keep track of a lane, a unique name, an expiry or a revival. A handover has no room for
+-- a blob.
 local needs_a_claim = details.lane or details.unique or details.expires or details.revived or details.body_blob
 if not needs_a_claim and #packed <= $MAX_HANDED_HISTORY and hand_over(job.line, job.key, job.body, packed) then
   call('ZREM', TIMERS, job.key)
