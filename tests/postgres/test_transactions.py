@@ -1,9 +1,10 @@
 """A job that is enqueued in a user's transaction exists exactly when that commits."""
 
 import asyncio
+import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
-from itertools import count
+from itertools import chain, count
 
 import asyncpg
 import psycopg
@@ -235,6 +236,55 @@ def test_enqueue_on_commit_writes_in_the_sessions_transaction(app, echo, engine)
             assert stored(app) == []
             end()
     assert stored(app) == ["committed directly", "committed"]
+
+
+@one_store
+@pytest.mark.parametrize("seed", range(3))
+def test_held_calls_are_written_once_and_in_order_through_any_savepoints(app, echo, engine, seed):
+    chance, levels, open_ones = random.Random(seed), [[]], []
+    with engine.connect() as connection, Session(connection) as session:
+        connection.begin()  # The session's commit leaves this open, so a call that it has not written shows too soon.
+        outermost = session.begin()
+        for number in range(150):
+            match chance.choice(["call", "call", "begin", "begin", "commit", "rollback"]):
+                case "call":
+                    enqueue_on_commit(session, echo.prepare(number))
+                    levels[-1].append(number)
+                case "begin":
+                    open_ones.append(session.begin_nested())
+                    levels.append([])
+                case end if open_ones:
+                    depth = max(0, len(open_ones) - chance.choice([1, 1, 2]))
+                    getattr(open_ones[depth], end)()
+                    levels[depth] += chain(*levels[depth + 1 :]) if end == "commit" else ()
+                    del open_ones[depth:], levels[depth + 1 :]
+        session.begin_nested()
+        outermost.commit()
+        assert stored(app) == []
+        connection.commit()
+    assert stored(app) == list(chain(*levels)) != []
+
+
+@pytest.mark.parametrize("way", ["one", "async", "bulk", "workflow", "by name"])
+def test_a_plain_enqueue_does_not_overtake_a_committed_job_in_an_ordered_lane(app, connect, way):
+    ran = []
+    task = app.task(name="note", lane_limit=treadle.Limit(ordered=True))(
+        lambda value: ran.append(value)
+    ).using(lane="a")
+    task.using(connection=connect(autocommit=True)).enqueue("committed")
+    if way == "by name":
+        del app.client.declared_limits["note"]
+    match way:
+        case "async":
+            asyncio.run(task.aenqueue("plain"))
+        case "bulk":
+            task.map(["plain"])
+        case "workflow":
+            treadle.gather([task.prepare("plain")]).enqueue()
+        case _:
+            task.enqueue("plain")
+    drain(app)
+    assert ran == ["committed", "plain"]
 
 
 @one_store

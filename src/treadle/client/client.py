@@ -34,6 +34,7 @@ from treadle.engines.records import (
     MICRO,
     Action,
     Detail,
+    Placement,
     Query,
     Record,
     Sort,
@@ -214,6 +215,15 @@ class Client:
                 )
                 raise
         return key.key
+
+    def keep_lanes_in_order(self, placements: Iterable[Placement]) -> Op[None]:
+        """Empty the outbox if any of these new jobs would otherwise overtake a committed one in an ordered lane."""
+        if self.relay and any(map(self._may_be_ordered, {each.line for each in placements if each.lane})):
+            yield from self.relay.flush()
+
+    def _may_be_ordered(self, line: str) -> bool:
+        declared = self.declared_limits.get(split_line(line)[1])
+        return declared is None or bool(declared.lane_limit and declared.lane_limit.ordered)
 
     def have_ended(self, keys: list[int]) -> Op[list[bool]]:
         """Say of each of up to MAX_BATCH_JOBS jobs whether it has finished or is gone."""

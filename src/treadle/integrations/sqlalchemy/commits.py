@@ -2,6 +2,7 @@
 
 import sys
 from functools import partial
+from itertools import count
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakSet
 
@@ -74,28 +75,42 @@ class _Held:
     """
 
     def __init__(self) -> None:
-        self._waiting: dict[SessionTransaction, list[Flow[Any] | Op[None]]] = {}
+        # Each has a number, since one call may be held twice. An outer transaction comes before its savepoints.
+        self._waiting: dict[SessionTransaction, dict[int, Flow[Any] | Op[None]]] = {}
+        self._written: dict[SessionTransaction, set[int]] = {}  # the calls that have been written in each
+        self._numbers = count()
+        self._last_to_commit: SessionTransaction | None = None
 
     def add(self, transaction: SessionTransaction, waiting: Flow[Any] | Op[None]) -> None:
-        self._waiting.setdefault(transaction, []).append(waiting)
+        self._waiting.setdefault(transaction, {})[next(self._numbers)] = waiting
 
     def before_commit(self, session: Session) -> None:
-        """Write those of the calls into the transaction or savepoint that is about to commit, whose apps allow it."""
-        transaction = innermost(session)
-        if transaction and (waiting := self._waiting.get(transaction)):
-            self._waiting[transaction] = [
-                each for each in waiting if not (isinstance(each, Flow) and _write_in(session, each))
-            ]
+        """Write the calls into the transaction in the order in which they were made, if their apps allow it.
+
+        The release of a savepoint is too early for that. But when a transaction commits with a savepoint still open,
+        the event comes twice inside that savepoint and never after it, so the second time is the last chance.
+        """
+        transaction, previous = innermost(session), self._last_to_commit
+        self._last_to_commit = transaction
+        if transaction is None or (transaction.nested and transaction is not previous):
+            return
+        done = set[int]().union(*self._written.values())
+        for number, each in [pair for waiting in self._waiting.values() for pair in waiting.items()]:
+            if number not in done and isinstance(each, Flow) and _write_in(session, each):
+                self._written.setdefault(transaction, set()).add(number)
 
     def after_transaction_end(self, session: Session, transaction: SessionTransaction) -> None:
         """Handle the end of a transaction: drop what waits for it, pass that to the outer one, or carry it out."""
-        waiting = self._waiting.pop(transaction, [])
+        waiting, written = self._waiting.pop(transaction, {}), self._written.pop(transaction, set())
+        if transaction is self._last_to_commit:
+            self._last_to_commit = None  # It would keep the session alive in a cycle.
         if transaction not in _committed:
             return
         if outer := innermost(session) if transaction.nested else None:
-            self._waiting.setdefault(outer, []).extend(waiting)
+            self._waiting.setdefault(outer, {}).update(waiting)
+            self._written.setdefault(outer, set()).update(written)
         else:
-            _carry_out_each(session, waiting)
+            _carry_out_each(session, [each for number, each in waiting.items() if number not in written])
 
 
 _committed: WeakSet[SessionTransaction] = WeakSet()
