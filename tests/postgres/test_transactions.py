@@ -11,12 +11,14 @@ import psycopg
 import pytest
 import sqlalchemy
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import DeclarativeBase, Session
 
 import treadle
 from tests.support import advance, drain, eventually
 from treadle.engines import ops
+from treadle.engines.records import Fence, NewJobs
 from treadle.integrations.sqlalchemy import enqueue_on_commit
+from treadle.tasks.sending import send_jobs
 
 one_store = pytest.mark.parametrize("app", ["postgres"], indirect=True)
 
@@ -263,6 +265,55 @@ def test_held_calls_are_written_once_and_in_order_through_any_savepoints(app, ec
         assert stored(app) == []
         connection.commit()
     assert stored(app) == list(chain(*levels)) != []
+
+
+@one_store
+@pytest.mark.parametrize("earlier", [[], ["direct"]])
+@pytest.mark.parametrize("name", ["before_flush", "after_flush"])
+def test_a_call_from_a_hook_of_the_last_flush_is_written_too(app, echo, engine, name, earlier):
+    class Base(DeclarativeBase):
+        pass
+
+    class Row(Base):
+        __table__ = sqlalchemy.Table(
+            "rows",
+            Base.metadata,
+            sqlalchemy.Column("id", sqlalchemy.Integer, primary_key=True),
+            prefixes=["TEMP"],
+        )
+
+    with engine.connect() as connection, Session(connection) as session:
+        Base.metadata.create_all(connection)  # The session's commit leaves this transaction open.
+        sqlalchemy.event.listen(session, name, lambda *_: enqueue_on_commit(session, echo.prepare("hook")))
+        session.add(Row(id=1))
+        for value in earlier:
+            enqueue_on_commit(session, echo.prepare(value))
+        session.commit()
+        assert stored(app) == []
+        connection.commit()
+    assert stored(app) == [*earlier, "hook"]
+
+
+def test_concurrent_enqueues_keep_their_order_in_an_ordered_lane(app):
+    async def enqueue_all():
+        task = app.task_named("echo by name").using(lane="a")
+        return await asyncio.gather(*map(task.aenqueue, range(20)))
+
+    ids = [job.id for job in asyncio.run(enqueue_all())]
+    assert ids == sorted(ids)
+
+
+def test_only_a_users_enqueue_in_an_ordered_lane_looks_at_the_outbox(app, monkeypatch):
+    ordered = app.task(name="ordered", lane_limit=treadle.Limit(ordered=True))(lambda: None).using(lane="a")
+    fair = app.task(name="fair")(lambda: None).using(lane="a")
+    monkeypatch.setattr(app.client.relay, "catch_up", lambda: 1 / 0)
+    assert fair.enqueue().created
+    call = ordered.prepare()
+    assert ops.run(send_jobs(app.client, NewJobs([call.placement], [call.body]), Fence("source", 1))).new == [
+        True
+    ]
+    with pytest.raises(ZeroDivisionError):
+        call.enqueue()
 
 
 @pytest.mark.parametrize("way", ["one", "async", "bulk", "workflow", "by name"])

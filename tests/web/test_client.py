@@ -89,9 +89,9 @@ def test_unfinished_jobs_with_custom_ids_are_looked_up_together(app, monkeypatch
 
 @pytest.mark.parametrize("call", ["result", "tag"])
 def test_a_wait_outlasts_a_restart_of_the_server(app, tasks, call, monkeypatch):
-    answers = []
+    answers, check = [], Connection.raise_if_refused
     monkeypatch.setattr(
-        Connection, "raise_if_refused", lambda _, answer: answers.append(answer.raise_for_status())
+        Connection, "raise_if_refused", lambda own, answer: answers.append(answer) or check(own, answer)
     )
 
     def started(port):

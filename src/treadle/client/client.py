@@ -147,7 +147,7 @@ class Client:
 
     def bind(self, engine: Engine) -> None:
         self.engine = engine
-        self.writer = Writer(engine)
+        self.writer = Writer(engine, self.keep_lanes_in_order)
         self.redactions = Redactions(engine)
         self.tickets = Tickets(engine)
         self.results = Results(engine, self.wait_guards)
@@ -217,9 +217,9 @@ class Client:
         return key.key
 
     def keep_lanes_in_order(self, placements: Iterable[Placement]) -> Op[None]:
-        """Empty the outbox if any of these new jobs would otherwise overtake a committed one in an ordered lane."""
+        """Move committed jobs out of the outbox, if any of these new jobs might overtake one in an ordered lane."""
         if self.relay and any(map(self._may_be_ordered, {each.line for each in placements if each.lane})):
-            yield from self.relay.flush()
+            yield from self.relay.catch_up()
 
     def _may_be_ordered(self, line: str) -> bool:
         declared = self.declared_limits.get(split_line(line)[1])
@@ -235,12 +235,16 @@ class Client:
 
     def ended_among(self, ids: list[str]) -> Op[list[str]]:
         """Return the ids of those of up to MAX_BATCH_JOBS jobs that have finished or are gone."""
-        # One lookup for all settles the unfinished jobs. The id of any other may stand for a job in the outbox.
         printable = list(filter(str.isprintable, ids))
-        found = zip(printable, (yield from self.engine.find_all(printable)), strict=True)
-        unfinished = yield from self._unfinished(
-            {each: key for each, holder in found if (key := holder or key_in(each))}
-        )
+        holders = yield from self.engine.find_all(printable)
+        # A job's custom id comes before another job's generated one, as in `key_of`.
+        likely = {
+            each: key
+            for each, holder in zip(printable, holders, strict=True)
+            if (key := holder or key_in(each))
+        }
+        unfinished = yield from self._unfinished(likely)
+        # Any other id may belong to a job that is still in the outbox, so it gets a full lookup.
         keys: dict[str, int] = {}
         for job_id in set(ids) - unfinished:
             with suppress(JobNotFound):

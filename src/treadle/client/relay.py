@@ -75,13 +75,13 @@ class Relay:
         return bool(at_first)
 
     def catch_up(self) -> Op[None]:
-        """Flush for a moment before a read. The read itself may work while the outbox is out of reach."""
+        """Flush for a moment before another call, which may itself work while the outbox is out of reach."""
         if (now := time.monotonic()) >= self._rest_until:
             try:
                 yield from self.flush(until=now + _LONGEST_CATCH_UP)
             except StoreError as error:
                 if self.outbox.engine is self._engine and isinstance(error, StoreUnavailable):
-                    raise  # The read would only wait for the same server again.
+                    raise  # That call would only wait for the same server again.
                 self._rest_until = time.monotonic() + _REST_AFTER_FAILURE
 
     def find(self, job_id: str) -> Op[int | None]:

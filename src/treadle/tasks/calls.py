@@ -42,8 +42,6 @@ class Call(Flow[R], frozen=True, gc=False):
             return job
         if tags := inherited_tags():
             placement = with_tags(placement, tags)
-        if placement.lane and client.relay:
-            run(client.keep_lanes_in_order([placement]))
         if not client.enqueue_hooks:
             key, new = client.writer.write(placement, self.body)
         else:
@@ -61,8 +59,6 @@ class Call(Flow[R], frozen=True, gc=False):
             return job
         if tags := inherited_tags():
             placement = with_tags(placement, tags)
-        if placement.lane and client.relay:
-            await arun(client.keep_lanes_in_order([placement]))
         if not client.enqueue_hooks:
             key, new = await client.writer.awrite(placement, self.body)
         else:

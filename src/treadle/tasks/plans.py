@@ -27,7 +27,7 @@ from treadle.engines.records import (
 from treadle.model.errors import InvalidOption, StoreError, StoreUnavailable
 from treadle.model.jobs import State
 from treadle.tasks.outgoing import Sending
-from treadle.tasks.sending import Calls, follow_commits, inheriting, stamp_all
+from treadle.tasks.sending import Calls, inheriting, redeem_parents, stamp_all
 from treadle.tasks.transactions import enqueue_in, transaction_for
 
 InputKind: TypeAlias = Literal["one", "list", "joined"]
@@ -138,7 +138,8 @@ class Plan:
                     sending.stored_as(jobs[0].id)
                 return jobs[-1]
             for chunk in chunks:
-                yield from follow_commits(client, chunk)
+                yield from client.keep_lanes_in_order(chunk.placements)
+                yield from redeem_parents(client, chunk)
             last = (
                 yield from insert(client.engine, chunks[0], record(None))
                 if len(chunks) == 1

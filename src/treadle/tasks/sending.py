@@ -63,12 +63,8 @@ def _stamp_or_replace(sending: Sending, calls: Calls, if_refused: IfRefused) -> 
             yield if_refused(placement, body, refusal)
 
 
-def follow_commits(client: Client, jobs: NewJobs) -> Op[None]:
-    """Prepare jobs to be stored after those that were enqueued in transactions.
-
-    It keeps their lanes in order, and puts a key in place of each parent that has only a ticket.
-    """
-    yield from client.keep_lanes_in_order(jobs.placements)
+def redeem_parents(client: Client, jobs: NewJobs) -> Op[None]:
+    """Put a key in place of each parent that was enqueued in a transaction, and so has only a ticket."""
     if client.relay or client.find_transaction:
         for position, placement in enumerate(jobs.placements):
             if placement.after and Ticket in map(type, placement.after):
@@ -87,7 +83,8 @@ def store_all(client: Client, calls: Calls, transaction: Transaction | None = No
             return (yield from enqueue_in(transaction, client, stamp_all(sending, calls)))
         try:
             for chunk in in_chunks(stamp_all(sending, calls)):
-                yield from follow_commits(client, chunk)
+                yield from client.keep_lanes_in_order(chunk.placements)
+                yield from redeem_parents(client, chunk)
                 inserted = yield from insert(client.engine, chunk)
                 aliases = map(attrgetter("alias"), chunk.placements)
                 lines = map(attrgetter("line"), chunk.placements)
@@ -107,7 +104,11 @@ def send_jobs(
     """Store the jobs in one write, which hooks see as one enqueue. A refused job stops all, without `if_refused`."""
     if tags := inherited_tags():
         jobs = NewJobs([with_tags(placement, tags) for placement in jobs.placements], jobs.bodies)
-    yield from follow_commits(client, jobs)
+    if (
+        condition is None
+    ):  # The jobs of a schedule or a stream come after no commit, and must not wait for the outbox.
+        yield from client.keep_lanes_in_order(jobs.placements)
+    yield from redeem_parents(client, jobs)
     if not (client.enqueue_hooks and jobs.bodies):
         return (yield from insert(client.engine, jobs, condition))
     with Sending(client) as sending:

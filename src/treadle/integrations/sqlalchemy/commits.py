@@ -1,8 +1,7 @@
 """Holds enqueues and the saving of steps until a session commits, and drops them if it rolls back."""
 
 import sys
-from functools import partial
-from itertools import count
+from itertools import chain, count
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakSet
 
@@ -79,31 +78,26 @@ class _Held:
         self._waiting: dict[SessionTransaction, dict[int, Flow[Any] | Op[None]]] = {}
         self._written: dict[SessionTransaction, set[int]] = {}  # the calls that have been written in each
         self._numbers = count()
-        self._last_to_commit: SessionTransaction | None = None
 
     def add(self, transaction: SessionTransaction, waiting: Flow[Any] | Op[None]) -> None:
         self._waiting.setdefault(transaction, {})[next(self._numbers)] = waiting
 
-    def before_commit(self, session: Session) -> None:
-        """Write the calls into the transaction in the order in which they were made, if their apps allow it.
-
-        The release of a savepoint is too early for that. But when a transaction commits with a savepoint still open,
-        the event comes twice inside that savepoint and never after it, so the second time is the last chance.
-        """
-        transaction, previous = innermost(session), self._last_to_commit
-        self._last_to_commit = transaction
-        if transaction is None or (transaction.nested and transaction is not previous):
-            return
-        done = set[int]().union(*self._written.values())
-        for number, each in [pair for waiting in self._waiting.values() for pair in waiting.items()]:
-            if number not in done and isinstance(each, Flow) and _write_in(session, each):
+    def write(self, session: Session, transaction: SessionTransaction) -> None:
+        """Write the calls into the transaction in the order in which they were made, if their apps allow it."""
+        for number, call in self.unwritten():
+            if _write_in(session, call):
                 self._written.setdefault(transaction, set()).add(number)
+
+    def unwritten(self) -> list[tuple[int, Flow[Any]]]:
+        written = set(chain(*self._written.values()))
+        waiting = chain(*(each.items() for each in self._waiting.values()))
+        return [
+            (number, each) for number, each in waiting if isinstance(each, Flow) and number not in written
+        ]
 
     def after_transaction_end(self, session: Session, transaction: SessionTransaction) -> None:
         """Handle the end of a transaction: drop what waits for it, pass that to the outer one, or carry it out."""
         waiting, written = self._waiting.pop(transaction, {}), self._written.pop(transaction, set())
-        if transaction is self._last_to_commit:
-            self._last_to_commit = None  # It would keep the session alive in a cycle.
         if transaction not in _committed:
             return
         if outer := innermost(session) if transaction.nested else None:
@@ -113,7 +107,37 @@ class _Held:
             _carry_out_each(session, [each for number, each in waiting.items() if number not in written])
 
 
+# The listeners below are on the class, because a session cannot gain one while it is firing that same event.
+_asked_to_commit: WeakSet[SessionTransaction] = WeakSet()
+_takes_calls: WeakSet[SessionTransaction] = WeakSet()  # those in which held calls are to be written now
 _committed: WeakSet[SessionTransaction] = WeakSet()
+
+
+@event.listens_for(Session, "before_commit")
+def _write_before_commit(session: Session) -> None:
+    """Write the held calls, unless this is only the release of a savepoint.
+
+    When an outer transaction commits with a savepoint still open, this event comes twice inside that savepoint and
+    never after it. So the second time may be the last chance.
+    """
+    if (transaction := innermost(session)) is None:
+        return
+    if transaction.nested and transaction not in _asked_to_commit:
+        _asked_to_commit.add(transaction)
+        return
+    _takes_calls.add(transaction)
+    if (held := session.info.get(_KEY)) and any(
+        _may_be_written(session, call) for _, call in held.unwritten()
+    ):
+        session.flush()  # This shows which databases the session uses.
+        held.write(session, transaction)
+
+
+@event.listens_for(Session, "after_flush_postexec")
+def _write_after_last_flush(session: Session, _: object) -> None:
+    """Write the calls that hooks have made while a commit flushed the session."""
+    if (held := session.info.get(_KEY)) and (transaction := innermost(session)) in _takes_calls:
+        held.write(session, transaction)
 
 
 @event.listens_for(Session, "after_commit")
@@ -126,14 +150,14 @@ def _note_commit(session: Session) -> None:
         _committed.add(transaction)
 
 
-def _pass_on(name: str, session: Session, *arguments: object) -> None:
+@event.listens_for(Session, "after_transaction_end")
+def _pass_on_end(session: Session, transaction: SessionTransaction) -> None:
     if held := session.info.get(_KEY):
-        getattr(held, name)(session, *arguments)
+        held.after_transaction_end(session, transaction)
 
 
-# The listeners are on the class, because a session cannot gain one while it is firing that same event.
-for _name in ("before_commit", "after_transaction_end"):
-    event.listen(Session, _name, partial(_pass_on, _name))
+def _may_be_written(session: Session, call: Flow[Any]) -> bool:
+    return bool((client := call.owner()) and client.relay and session.bind)
 
 
 def _write_in(session: Session, call: Flow[Any]) -> bool:
@@ -141,7 +165,6 @@ def _write_in(session: Session, call: Flow[Any]) -> bool:
     client = call.owner()
     if not (client and client.relay and session.bind):
         return False
-    session.flush()
     if engines_of.get(session, set()) - {session.bind.engine}:
         return False  # Another database's commit could still fail, after this one's had made the job.
     # Only this first call can block. An async session's statements are awaited by the greenlet that this runs in.

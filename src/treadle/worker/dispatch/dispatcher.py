@@ -245,7 +245,7 @@ class Dispatcher:
         woken = self._woken and self._leave_by is None  # Steady wake-ups must not keep the session open.
         if woken or has_room_for_more or not self.session.in_sync:
             return 0
-        # A slot can come free with no outcome to report: a waiting job lends it, or its job's report was quicker.
+        # A slot can come free with no outcome to report: its job lends it, or was reported before it had left.
         if self._lacked_a_slot and self._slots.free > self._waiting:
             return 0
         due_at = self._due_at

@@ -53,9 +53,10 @@ BEGIN
   IF _token IS NOT NULL THEN
     INSERT INTO $SCHEMA.receipts (opened, token, reply) VALUES (_opened, _token, _reply);
   END IF;
-  -- A write that took long may have added many changes to the tallies.
-  IF _token % $TIDY_EVERY = 0 OR clock_timestamp() > statement_timestamp() + interval '1 ms' THEN
+  IF _token % $TIDY_EVERY = 0 THEN
     PERFORM $SCHEMA.tidy_up(_opened, _token);
+  ELSIF clock_timestamp() > statement_timestamp() + interval '1 ms' THEN  -- It may have changed many tallies.
+    PERFORM $SCHEMA.fold_tallies();
   END IF;
   _ignored := set_config('synchronous_commit', 'off', true);
   COMMIT;
