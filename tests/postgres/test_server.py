@@ -1,5 +1,6 @@
 """What is particular to a PostgreSQL server: its schema, roles, connections, poolers, outages and vacuum."""
 
+import random
 import subprocess
 import sys
 import threading
@@ -14,11 +15,11 @@ import pytest
 import treadle
 from benchmarks.chaos.proxy import Proxy
 from benchmarks.postgres import NO_DURABILITY, pgbouncer, postgres_server
-from tests.support import drain, eventually
+from tests.support import advance, drain, eventually
 from treadle.engines import admin_of, ops
 from treadle.engines.postgres import admin, wire
 from treadle.engines.postgres.arguments import numbers
-from treadle.engines.records import MICRO, Completions, Demand, Exchange, Gate, Quota, Report
+from treadle.engines.records import MICRO, Completions, Demand, Exchange, Gate, Quota, Report, Retention
 
 
 @pytest.fixture
@@ -186,6 +187,39 @@ def test_a_bulk_change_folds_its_changes_to_the_tallies(app, echo, connect):
     assert app.cancel_jobs("scheduled") == 3000
     changes = f'"{app.client.engine.wire.schema}".tally_changes'
     assert connect(autocommit=True).execute(f"SELECT count(*) FROM {changes}").fetchone()[0] <= 500
+
+
+def test_the_endings_list_each_ended_job_once_and_go_with_their_jobs(app, echo, connect):
+    connection, chance = connect(autocommit=True), random.Random(0)
+    connection.execute(f'SET search_path = "{app.client.engine.wire.schema}"')
+
+    def check():
+        def column(query):
+            return sorted(value for (value,) in connection.execute(query))
+
+        keys = column("SELECT key FROM places WHERE state IN ('completed', 'cancelled')")
+        assert column("SELECT key FROM endings, jobs_of(endings)") == keys
+        assert column("SELECT low FROM endings WHERE NOT EXISTS (SELECT FROM jobs_of(endings))") == []
+        return len(keys)
+
+    jobs = echo.enqueue_many(echo.using(priority=chance.choice([0, 0, 1])).prepare(n) for n in range(600))
+    needs_its_parent = echo.using(after=jobs[-1], delay=3600).enqueue()
+    for job in jobs[:40]:
+        job.cancel()
+    for job in jobs[:10]:
+        job.retry()
+    drain(app)
+    assert check() == 600
+    for job in chance.sample(jobs[:-1], 100):
+        job.delete()
+    assert check() == 500
+    for most in (300, 0):
+        ops.run(app.client.engine.prune(Retention(3600 * MICRO, most, 2**40, None)))
+        assert check() == most
+    needs_its_parent.delete()
+    advance(app, 3601)  # The parent's timer makes it prunable again.
+    ops.run(app.client.engine.exchange(Exchange("session", 1, 60 * MICRO, Demand(0, 0, [])), Report()))
+    assert check() == 1
 
 
 def test_an_enqueue_that_waits_for_a_slow_disk_holds_up_no_other_write(connect):

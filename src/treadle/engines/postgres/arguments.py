@@ -70,8 +70,7 @@ def first_key(reply: bytes) -> int:
 
 def columns(array: bytes, rows: int) -> list[list[int]]:
     """Unpack an array of bigint in the binary format, which holds several columns of this length."""
-    column = struct.Struct("!" + "4xq" * rows)
-    return list(map(list, column.iter_unpack(array[_ARRAY_HEADER.size :])))
+    return list(map(list, struct.iter_unpack("!" + "4xq" * rows, array[_ARRAY_HEADER.size :])))
 
 
 def decoder_for(kind: Any) -> Decoder:

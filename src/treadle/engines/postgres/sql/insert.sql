@@ -68,6 +68,8 @@ CREATE FUNCTION add_jobs(_jobs new_job[], _now bigint) RETURNS void LANGUAGE plp
   ), placed AS (
     INSERT INTO places
     SELECT state, line, rank, key, bytes, timer IS NOT NULL, finished, CASE WHEN state = 'in_lane' THEN lane END, result FROM new
+  ), noted AS (
+    INSERT INTO endings SELECT finished, key, key, rank, line, state FROM new WHERE state IN ('completed', 'cancelled')
   ), detailed AS (
     INSERT INTO details
     SELECT key, timer, due, expires, cause, alias, lane, "unique", after, history, progress, caller, tolerant, unique_for, awaits,

@@ -150,6 +150,9 @@ BEGIN
     _job.state, _job.line, _job.rank, _job.key, _bytes, _timer IS NOT NULL, _job.finished,
     CASE WHEN _job.state = 'in_lane' THEN _job.lane END
   );
+  IF _job.state = 'cancelled' THEN
+    INSERT INTO endings VALUES (_job.finished, _job.key, _job.key, _job.rank, _job.line, _job.state);
+  END IF;
   INSERT INTO tally_changes VALUES (tallied(_job.state), _job.line, 1, _bytes);
   INSERT INTO details VALUES (
     _job.key, _timer, _job.due, _job.expires, _job.cause, _job.alias, _job.lane, _job.unique, _job.after, _job.history,
@@ -184,8 +187,11 @@ BEGIN
   IF _job.state = 'pending' AND _job.lane IS NOT NULL THEN
     _job.state := 'in_lane';
   END IF;
-  _job.finished := CASE WHEN _job.state IN $UNSUCCESSFUL THEN _now END;
   DELETE FROM places WHERE ctid = _job.place RETURNING bytes INTO _old_bytes;
+  IF _job.was IN ('completed', 'cancelled') THEN
+    PERFORM drop_endings(_job.finished, _job.finished, _job.key, _job.key);
+  END IF;
+  _job.finished := CASE WHEN _job.state IN $UNSUCCESSFUL THEN _now END;
   INSERT INTO tally_changes VALUES (tallied(_job.was), _job.line, -1, -coalesce(_old_bytes, 0));
   IF _job.state = 'deleted' THEN
     PERFORM erase(ARRAY[_job.key], _job.key, _job.key);

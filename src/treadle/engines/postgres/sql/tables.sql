@@ -55,7 +55,14 @@ ALTER TABLE places ALTER result SET STORAGE EXTERNAL;
 -- Jobs of rank 0 are already in order of age in the primary key, so they need no second entry.
 CREATE INDEX places_by_age ON places (state, line, key) WHERE rank <> 0;
 CREATE INDEX places_by_lane ON places (line, lane, rank, key) WHERE lane IS NOT NULL;
-CREATE INDEX places_by_end ON places (finished) WHERE state IN ('completed', 'cancelled');
+
+-- The completed and cancelled jobs in the order in which they ended. An index on `places` would take a tenth of the
+-- server's time in a drain. So one row stands for the jobs of one block that ended together, whose keys lie between
+-- `low` and `high`. It is deleted with the last of them.
+CREATE TABLE endings (
+  finished bigint NOT NULL, low bigint NOT NULL, high bigint NOT NULL, rank bigint NOT NULL, line int NOT NULL, state state NOT NULL
+) $CHURNS;
+CREATE INDEX endings_in_order ON endings (finished, low);
 
 -- The jobs that are processing, many to a row. A row's keys are all in one block of neighbouring keys, so a job is
 -- found by its block, and the arrays fit in a page. `sizes` has the `bytes` that each job had in `places`.
@@ -204,5 +211,6 @@ CREATE TABLE fences (source bytea PRIMARY KEY, number bigint NOT NULL, key bigin
 
 -- A database that publishes all of its tables refuses to delete from one that has no way to identify a row.
 ALTER TABLE meta REPLICA IDENTITY FULL;
+ALTER TABLE endings REPLICA IDENTITY FULL;
 ALTER TABLE claims REPLICA IDENTITY FULL;
 ALTER TABLE starts REPLICA IDENTITY FULL;

@@ -17,7 +17,7 @@ END $$;
 CREATE FUNCTION finished_since(_time bigint) $READS AS $$ BEGIN
   RETURN reply((
     SELECT coalesce(json_object_agg(key, finished), '{}')
-    FROM (SELECT key, finished FROM places WHERE state IN ('completed', 'cancelled') AND finished >= _time ORDER BY finished) AS ended
+    FROM (SELECT key, finished FROM endings, jobs_of(endings) WHERE finished >= _time ORDER BY finished) AS ended
   ));
 END $$;
 

@@ -1,8 +1,25 @@
 -- Timers and retention. Each call does a bounded piece of the work.
 
+-- Gives the jobs that a row of `endings` stands for.
+CREATE FUNCTION jobs_of(_ending endings) RETURNS TABLE (place tid, key bigint, bytes int) LANGUAGE sql STABLE AS $$
+  SELECT ctid, key, bytes FROM places
+  WHERE state = _ending.state AND line = _ending.line AND rank = _ending.rank
+    AND key BETWEEN _ending.low AND _ending.high AND finished = _ending.finished
+  ORDER BY key
+$$;
+
+-- Deletes the rows of `endings` that have lost their last jobs. The jobs that have left ended between these times, and
+-- have keys in this range.
+CREATE FUNCTION drop_endings(_earliest bigint, _latest bigint, _low bigint, _high bigint) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+  DELETE FROM endings
+  WHERE finished BETWEEN _earliest AND _latest AND low BETWEEN _low >> $BLOCK_BITS << $BLOCK_BITS AND _high AND high >= _low
+    AND (SELECT true FROM jobs_of(endings) LIMIT 1) IS NULL;
+END $$;
+
 -- Moves completed jobs into the state `retained`, or back out of it.
 CREATE FUNCTION move_completed(_places tid[], _from state, _to state) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
-  WITH moved AS (UPDATE places SET state = _to WHERE ctid = ANY(_places) RETURNING line, bytes)
+  WITH moved AS (UPDATE places SET state = _to WHERE ctid = ANY(_places) RETURNING line, rank, key, finished, bytes),
+  noted AS (INSERT INTO endings SELECT finished, key, key, rank, line, _to FROM moved WHERE _to = 'completed')
   INSERT INTO tally_changes SELECT change.state, line, sign * count(*), sign * sum(bytes)
   FROM moved, (VALUES (_from, -1), (_to, 1)) AS change (state, sign) GROUP BY change.state, sign, line;
 END $$;
@@ -57,10 +74,10 @@ RETURNS TABLE (place tid, key bigint, state state, finished bigint) LANGUAGE sql
     SELECT coalesce(sum(jobs), 0)::bigint - _jobs AS jobs, coalesce(sum(bytes), 0)::bigint - _bytes AS bytes
     FROM tally_parts WHERE state IN ('completed', 'cancelled')
   )
-  SELECT ctid, key, state, finished FROM extra, LATERAL (
-    SELECT ctid, key, state, finished, row_number() OVER oldest AS number, sum(bytes) OVER oldest - bytes AS bytes_before
-    FROM places
-    WHERE state IN ('completed', 'cancelled') AND finished BETWEEN _since
+  SELECT place, key, state, finished FROM extra, LATERAL (
+    SELECT *, row_number() OVER oldest AS number, sum(bytes) OVER oldest - bytes AS bytes_before
+    FROM endings, jobs_of(endings)
+    WHERE finished BETWEEN _since
       AND least(_keep_after, CASE WHEN extra.jobs > 0 OR extra.bytes > 0 THEN $NO_LIMIT ELSE _now - _age END)
     WINDOW oldest AS (ORDER BY finished ROWS UNBOUNDED PRECEDING) ORDER BY finished LIMIT _most
   ) AS oldest
@@ -84,7 +101,8 @@ CREATE FUNCTION prune(_age bigint, _jobs bigint, _bytes bigint, _keep_after bigi
 DECLARE _now bigint := begin_write($JOBS_AREA); _old record; _needed record; _deleted bigint[];
 BEGIN
   DELETE FROM kept_names WHERE ctid = ANY(ARRAY(SELECT ctid FROM kept_names WHERE until <= _now LIMIT $MAX_BATCH_JOBS));
-  SELECT array_agg(place) AS places, array_agg(key) AS keys, min(key) AS low, max(key) AS high, max(finished) AS latest
+  SELECT array_agg(place) AS places, array_agg(key) AS keys, min(key) AS low, max(key) AS high,
+         min(finished) AS earliest, max(finished) AS latest
   INTO _old FROM past_retention(_age, _jobs, _bytes, _keep_after, _since, $MAX_BATCH_JOBS, _now);
   IF EXISTS (SELECT FROM edges WHERE parent BETWEEN _old.low AND _old.high) THEN
     SELECT array_agg(ctid) AS places, array_agg(key) AS keys INTO _needed FROM places AS old
@@ -97,6 +115,7 @@ BEGIN
   WITH deleted AS (DELETE FROM places WHERE ctid = ANY(_old.places) RETURNING state, line, key, bytes),
   tallied AS (INSERT INTO tally_changes SELECT state, line, -count(*), -sum(bytes) FROM deleted GROUP BY state, line)
   SELECT array_agg(key) INTO _deleted FROM deleted;
+  PERFORM drop_endings(_old.earliest, _old.latest, _old.low, _old.high);
   PERFORM erase(_deleted, _old.low, _old.high), follow_ends(_deleted, _old.low, _old.high, 'deleted', _now, false);
   RETURN reply(to_json(_old.latest));
 END $$;
