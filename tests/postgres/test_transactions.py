@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from itertools import chain, count
@@ -224,6 +225,22 @@ def engine(postgres_url):
     engine.dispose()
 
 
+@pytest.fixture
+def row_class():
+    class Base(DeclarativeBase):
+        pass
+
+    class Row(Base):
+        __table__ = sqlalchemy.Table(
+            "rows",
+            Base.metadata,
+            sqlalchemy.Column("id", sqlalchemy.Integer, primary_key=True),
+            prefixes=["TEMP"],
+        )
+
+    return Row
+
+
 def test_enqueue_on_commit_writes_in_the_sessions_transaction(app, echo, engine):
     with engine.connect() as connection:
         for outcome, end in [("rolled back", connection.rollback), ("committed", connection.commit)]:
@@ -270,28 +287,51 @@ def test_held_calls_are_written_once_and_in_order_through_any_savepoints(app, ec
 @one_store
 @pytest.mark.parametrize("earlier", [[], ["direct"]])
 @pytest.mark.parametrize("name", ["before_flush", "after_flush"])
-def test_a_call_from_a_hook_of_the_last_flush_is_written_too(app, echo, engine, name, earlier):
-    class Base(DeclarativeBase):
-        pass
-
-    class Row(Base):
-        __table__ = sqlalchemy.Table(
-            "rows",
-            Base.metadata,
-            sqlalchemy.Column("id", sqlalchemy.Integer, primary_key=True),
-            prefixes=["TEMP"],
-        )
-
+def test_a_call_from_a_hook_of_the_last_flush_is_written_too(app, echo, engine, row_class, name, earlier):
     with engine.connect() as connection, Session(connection) as session:
-        Base.metadata.create_all(connection)  # The session's commit leaves this transaction open.
+        row_class.metadata.create_all(connection)  # The session's commit leaves this transaction open.
         sqlalchemy.event.listen(session, name, lambda *_: enqueue_on_commit(session, echo.prepare("hook")))
-        session.add(Row(id=1))
+        session.add(row_class(id=1))
         for value in earlier:
             enqueue_on_commit(session, echo.prepare(value))
         session.commit()
         assert stored(app) == []
         connection.commit()
     assert stored(app) == [*earlier, "hook"]
+
+
+@one_store
+def test_an_enqueue_hook_that_changes_the_session_doubles_no_call(app, echo, engine, row_class):
+    with engine.connect() as connection, Session(connection) as session:
+        row_class.metadata.create_all(connection)
+        numbers = count()
+        app.on_enqueue(lambda job: session.add(row_class(id=next(numbers))))
+        sqlalchemy.event.listen(
+            session, "after_flush", lambda *_: enqueue_on_commit(session, echo.prepare("hook")), once=True
+        )
+        for value in "ab":
+            enqueue_on_commit(session, echo.prepare(value))
+        session.commit()
+        assert stored(app) == []
+        connection.commit()
+    assert stored(app) == ["a", "b", "hook"]
+
+
+def test_an_enqueue_that_waits_for_the_outbox_holds_up_no_other(app, echo, monkeypatch):
+    async def enqueue_both():
+        ordered = asyncio.create_task(app.task_named("unknown").using(lane="a").aenqueue())
+        await asyncio.sleep(0)
+        await asyncio.wait_for(echo.aenqueue(), 10)
+        assert not ordered.done()
+        outbox_answers.ring()
+        await ordered
+
+    def catch_up():
+        yield outbox_answers
+
+    outbox_answers = ops.Alarm(30)
+    monkeypatch.setattr(app.client.relay, "catch_up", catch_up)
+    asyncio.run(enqueue_both())
 
 
 def test_concurrent_enqueues_keep_their_order_in_an_ordered_lane(app):
@@ -482,3 +522,21 @@ def test_a_workflow_whose_first_job_was_done_long_ago_does_not_block_the_outbox(
         after = echo.using(connection=connection).enqueue("after")
     drain(app)
     assert (last.info().state, after.result(0)) == ("cancelled", "after")
+
+
+def test_a_worker_does_not_leave_in_the_middle_of_moving_a_batch(app, echo, connect, monkeypatch):
+    with connect() as connection:
+        rolled_back = echo.using(connection=connection).enqueue()
+        connection.rollback()
+        orphan = echo.using(connection=connection, after=rolled_back).enqueue()
+    change, is_changing = app.client.engine.change, threading.Event()
+
+    def slow_change(*arguments):
+        is_changing.set()
+        yield ops.Sleep(0.3)
+        return (yield from change(*arguments))
+
+    monkeypatch.setattr(app.client.engine, "change", slow_change)
+    with app.worker():
+        assert is_changing.wait(10)
+    assert orphan.info().state == "cancelled"

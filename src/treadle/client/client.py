@@ -11,6 +11,7 @@ from msgspec import structs
 
 from treadle.client.ids import key_in
 from treadle.client.info import describe_job
+from treadle.client.lane_order import LaneOrder
 from treadle.client.profiles import read_profiles
 from treadle.client.reads import map_jobs, read_jobs, store_time
 from treadle.client.redactions import Redactions
@@ -34,7 +35,6 @@ from treadle.engines.records import (
     MICRO,
     Action,
     Detail,
-    Placement,
     Query,
     Record,
     Sort,
@@ -147,12 +147,13 @@ class Client:
 
     def bind(self, engine: Engine) -> None:
         self.engine = engine
-        self.writer = Writer(engine, self.keep_lanes_in_order)
         self.redactions = Redactions(engine)
         self.tickets = Tickets(engine)
         self.results = Results(engine, self.wait_guards)
         outbox = open_outbox(self._outbox_url, engine, self.namespace)
         self.relay = Relay(outbox, engine) if outbox else None
+        self.lane_order = LaneOrder(self.relay, self.declared_limits)
+        self.writer = Writer(engine, self.lane_order)
         for notify in self.on_bind:
             notify(engine)
 
@@ -215,15 +216,6 @@ class Client:
                 )
                 raise
         return key.key
-
-    def keep_lanes_in_order(self, placements: Iterable[Placement]) -> Op[None]:
-        """Move committed jobs out of the outbox, if any of these new jobs might overtake one in an ordered lane."""
-        if self.relay and any(map(self._may_be_ordered, {each.line for each in placements if each.lane})):
-            yield from self.relay.catch_up()
-
-    def _may_be_ordered(self, line: str) -> bool:
-        declared = self.declared_limits.get(split_line(line)[1])
-        return declared is None or bool(declared.lane_limit and declared.lane_limit.ordered)
 
     def have_ended(self, keys: list[int]) -> Op[list[bool]]:
         """Say of each of up to MAX_BATCH_JOBS jobs whether it has finished or is gone."""

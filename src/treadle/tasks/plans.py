@@ -138,7 +138,7 @@ class Plan:
                     sending.stored_as(jobs[0].id)
                 return jobs[-1]
             for chunk in chunks:
-                yield from client.keep_lanes_in_order(chunk.placements)
+                yield from client.lane_order.keep(chunk.placements)
                 yield from redeem_parents(client, chunk)
             last = (
                 yield from insert(client.engine, chunks[0], record(None))

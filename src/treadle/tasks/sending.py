@@ -83,7 +83,7 @@ def store_all(client: Client, calls: Calls, transaction: Transaction | None = No
             return (yield from enqueue_in(transaction, client, stamp_all(sending, calls)))
         try:
             for chunk in in_chunks(stamp_all(sending, calls)):
-                yield from client.keep_lanes_in_order(chunk.placements)
+                yield from client.lane_order.keep(chunk.placements)
                 yield from redeem_parents(client, chunk)
                 inserted = yield from insert(client.engine, chunk)
                 aliases = map(attrgetter("alias"), chunk.placements)
@@ -104,10 +104,9 @@ def send_jobs(
     """Store the jobs in one write, which hooks see as one enqueue. A refused job stops all, without `if_refused`."""
     if tags := inherited_tags():
         jobs = NewJobs([with_tags(placement, tags) for placement in jobs.placements], jobs.bodies)
-    if (
-        condition is None
-    ):  # The jobs of a schedule or a stream come after no commit, and must not wait for the outbox.
-        yield from client.keep_lanes_in_order(jobs.placements)
+    # A write with a condition is Treadle's own, such as a schedule's. It follows no commit, so it need not wait.
+    if condition is None:
+        yield from client.lane_order.keep(jobs.placements)
     yield from redeem_parents(client, jobs)
     if not (client.enqueue_hooks and jobs.bodies):
         return (yield from insert(client.engine, jobs, condition))

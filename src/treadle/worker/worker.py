@@ -361,7 +361,8 @@ class Worker:
         stack.callback(self._session.lease.close)
         if self._relay:
             relayer = Relayer(self._relay)
-            start_thread("treadle-relay", relayer.run, self.fail)
+            relaying = start_thread("treadle-relay", relayer.run, self.fail)
+            stack.callback(lambda: relaying.join(0 if relayer.is_failing else _TIME_TO_REPORT))
             stack.callback(relayer.close)
         maintenance = Maintenance(context, dispatcher, self._relay, self.stop if self._host.burst else None)
         dispatcher.listeners.append(maintenance.after_exchange)

@@ -260,7 +260,7 @@ class PostgresEngine(Engine):
     def prune(self, retention: Retention) -> Op[bool]:
         """Delete a piece of old jobs.
 
-        It starts where the last piece ended, since an old snapshot keeps deleted jobs in the index. A job can turn up
+        It starts where the last piece ended, since an old snapshot keeps deleted rows in `endings`. A job can turn up
         before that point, so it starts from the beginning now and then, and whenever it finds nothing.
         """
         bounds = structs.astuple(retention)

@@ -74,6 +74,7 @@ _CONSTANTS = {
     "TIDY_EVERY": 64,  # writes on one connection, or exchanges of one session
     "CHANGES_TO_FOLD": 500,
     "BLOCK_BITS": 8,  # A block is 256 neighbouring keys.
+    "ENDING_BITS": 6,  # A row of `endings` spans at most 64 keys, since pruning reads all the jobs between them.
     "SHORT_BYTES": 1000,
     "HANDOVER_BYTES": 2048,  # of a job's body. A larger job waits for a claim, which counts its bytes.
     # These bound the work of one write, so that no write holds its lock for long.

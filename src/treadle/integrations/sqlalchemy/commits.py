@@ -9,6 +9,7 @@ from sqlalchemy import event
 from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 from sqlalchemy.util import ScopedRegistry, await_only
 
+from treadle.client.relay import Relay
 from treadle.engines.ops import Op, arun, run
 from treadle.engines.postgres.user_connections import adapt
 from treadle.integrations.sqlalchemy.activity import engines_of, note_write
@@ -78,15 +79,25 @@ class _Held:
         self._waiting: dict[SessionTransaction, dict[int, Flow[Any] | Op[None]]] = {}
         self._written: dict[SessionTransaction, set[int]] = {}  # the calls that have been written in each
         self._numbers = count()
+        self._is_writing = False
 
     def add(self, transaction: SessionTransaction, waiting: Flow[Any] | Op[None]) -> None:
         self._waiting.setdefault(transaction, {})[next(self._numbers)] = waiting
 
     def write(self, session: Session, transaction: SessionTransaction) -> None:
         """Write the calls into the transaction in the order in which they were made, if their apps allow it."""
-        for number, call in self.unwritten():
-            if _write_in(session, call):
-                self._written.setdefault(transaction, set()).add(number)
+        if self._is_writing:  # A write can flush the session, and a flush can lead here again.
+            return
+        tried: set[int] = set()
+        try:
+            self._is_writing = True
+            while untried := [(number, call) for number, call in self.unwritten() if number not in tried]:
+                for number, call in untried:
+                    tried.add(number)
+                    if _write_in(session, call):
+                        self._written.setdefault(transaction, set()).add(number)
+        finally:
+            self._is_writing = False
 
     def unwritten(self) -> list[tuple[int, Flow[Any]]]:
         written = set(chain(*self._written.values()))
@@ -109,7 +120,7 @@ class _Held:
 
 # The listeners below are on the class, because a session cannot gain one while it is firing that same event.
 _asked_to_commit: WeakSet[SessionTransaction] = WeakSet()
-_takes_calls: WeakSet[SessionTransaction] = WeakSet()  # those in which held calls are to be written now
+_in_last_flush: WeakSet[SessionTransaction] = WeakSet()
 _committed: WeakSet[SessionTransaction] = WeakSet()
 
 
@@ -125,18 +136,17 @@ def _write_before_commit(session: Session) -> None:
     if transaction.nested and transaction not in _asked_to_commit:
         _asked_to_commit.add(transaction)
         return
-    _takes_calls.add(transaction)
-    if (held := session.info.get(_KEY)) and any(
-        _may_be_written(session, call) for _, call in held.unwritten()
-    ):
+    if (held := session.info.get(_KEY)) and any(_relay_for(session, call) for _, call in held.unwritten()):
         session.flush()  # This shows which databases the session uses.
         held.write(session, transaction)
+    _in_last_flush.add(transaction)
 
 
 @event.listens_for(Session, "after_flush_postexec")
 def _write_after_last_flush(session: Session, _: object) -> None:
-    """Write the calls that hooks have made while a commit flushed the session."""
-    if (held := session.info.get(_KEY)) and (transaction := innermost(session)) in _takes_calls:
+    """Write the calls that hooks have made while a commit flushed the session, once it has nothing more to flush."""
+    held, transaction = session.info.get(_KEY), innermost(session)
+    if held and transaction in _in_last_flush and not (session.new or session.dirty or session.deleted):
         held.write(session, transaction)
 
 
@@ -156,20 +166,20 @@ def _pass_on_end(session: Session, transaction: SessionTransaction) -> None:
         held.after_transaction_end(session, transaction)
 
 
-def _may_be_written(session: Session, call: Flow[Any]) -> bool:
-    return bool((client := call.owner()) and client.relay and session.bind)
+def _relay_for(session: Session, call: Flow[Any]) -> Relay | None:
+    """Return the relay of the call's app, if it has one and the session has a database to compare with its outbox."""
+    return client.relay if (client := call.owner()) and session.bind else None
 
 
 def _write_in(session: Session, call: Flow[Any]) -> bool:
     """Write a call in the session's transaction, if its database is the app's store or outbox."""
-    client = call.owner()
-    if not (client and client.relay and session.bind):
+    if not ((relay := _relay_for(session, call)) and session.bind):
         return False
     if engines_of.get(session, set()) - {session.bind.engine}:
         return False  # Another database's commit could still fail, after this one's had made the job.
     # Only this first call can block. An async session's statements are awaited by the greenlet that this runs in.
-    _carry_out(session, client.relay.outbox.identity())
-    if is_reached := run(client.relay.outbox.is_reached_by(adapt(session))):
+    _carry_out(session, relay.outbox.identity())
+    if is_reached := run(relay.outbox.is_reached_by(adapt(session))):
         call.using(connection=session).enqueue()
     return is_reached
 

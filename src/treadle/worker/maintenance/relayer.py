@@ -22,7 +22,7 @@ class Relayer:
     def __init__(self, relay: Relay) -> None:
         self._relay = relay
         self._alarm = ops.Alarm(_QUICKEST_POLL)
-        self._closing = self._failing = False
+        self._closing = self.is_failing = False
         self._sweep_at = time.monotonic() + _SWEEP_EVERY / 60
 
     def run(self) -> None:
@@ -30,11 +30,11 @@ class Relayer:
             while not self._closing:
                 try:
                     ops.run(self._step())
-                    self._failing = False
+                    self.is_failing = False
                 except StoreError as error:
-                    if not self._failing:
+                    if not self.is_failing:
                         log.warning("Jobs in the outbox have to wait: %s", error)
-                    self._failing, self._alarm.timeout = True, _SLOWEST_POLL
+                    self.is_failing, self._alarm.timeout = True, _SLOWEST_POLL
                 self._alarm.run()
 
     def close(self) -> None:

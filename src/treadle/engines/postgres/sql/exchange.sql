@@ -8,18 +8,18 @@ BEGIN
     INSERT INTO places (state, line, rank, key, bytes, finished, result)
     SELECT 'completed', line, rank, key, bytes + octet_length(_results[position]), _now, _results[position]
     FROM let_go(_session, _keys) RETURNING line, rank, key, bytes
-  ), blocks AS (
+  ), spans AS (
     SELECT line, rank, min(key) AS low, max(key) AS high, count(*) AS jobs, sum(bytes) AS bytes
-    FROM placed GROUP BY line, rank, key >> $BLOCK_BITS
+    FROM placed GROUP BY line, rank, key >> $ENDING_BITS
   ), noted AS (
-    INSERT INTO endings SELECT _now, low, high, rank, line, 'completed' FROM blocks
+    INSERT INTO endings SELECT _now, low, high, rank, line, 'completed' FROM spans
   ), tallied AS (
     INSERT INTO tally_changes SELECT change.state, line, sign * jobs, sign * bytes
-    FROM (SELECT line, sum(jobs) AS jobs, sum(bytes) AS bytes FROM blocks GROUP BY line) AS totals,
+    FROM (SELECT line, sum(jobs) AS jobs, sum(bytes) AS bytes FROM spans GROUP BY line) AS totals,
          (VALUES ('pending'::state, -1), ('completed', 1)) AS change (state, sign)
   )
   SELECT CASE WHEN sum(jobs) = cardinality(_keys) THEN _keys ELSE (SELECT array_agg(key) FROM placed) END, min(low), max(high)
-  INTO _completed, _low, _high FROM blocks;
+  INTO _completed, _low, _high FROM spans;
   PERFORM free_holds(_session, _keys), follow_ends(_completed, _low, _high, 'completed', _now);
 END $$;
 

@@ -57,7 +57,7 @@ CREATE INDEX places_by_age ON places (state, line, key) WHERE rank <> 0;
 CREATE INDEX places_by_lane ON places (line, lane, rank, key) WHERE lane IS NOT NULL;
 
 -- The completed and cancelled jobs in the order in which they ended. An index on `places` would take a tenth of the
--- server's time in a drain. So one row stands for the jobs of one block that ended together, whose keys lie between
+-- server's time in a drain. So one row stands for the neighbouring jobs that ended together, whose keys lie between
 -- `low` and `high`. It is deleted with the last of them.
 CREATE TABLE endings (
   finished bigint NOT NULL, low bigint NOT NULL, high bigint NOT NULL, rank bigint NOT NULL, line int NOT NULL, state state NOT NULL

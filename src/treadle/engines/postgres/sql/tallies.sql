@@ -11,6 +11,7 @@ SELECT state, line, jobs, bytes FROM tally_totals
 UNION ALL SELECT state, line, jobs, bytes FROM tally_changes WHERE number > (SELECT tallied FROM meta);
 
 -- Adds the changes to the totals, once there are many. It does not wait for the lock, which its caller may not hold.
+-- It is declared as a write because `finish_write`, which calls it, has no search path.
 CREATE FUNCTION fold_tallies() $WRITES AS $$ BEGIN
   IF (SELECT max(number) FROM tally_changes) >= (SELECT tallied FROM meta) + $CHANGES_TO_FOLD THEN
     IF pg_try_advisory_xact_lock(lock_space(), $JOBS_AREA) THEN

@@ -12,11 +12,12 @@ $$;
 -- have keys in this range.
 CREATE FUNCTION drop_endings(_earliest bigint, _latest bigint, _low bigint, _high bigint) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
   DELETE FROM endings
-  WHERE finished BETWEEN _earliest AND _latest AND low BETWEEN _low >> $BLOCK_BITS << $BLOCK_BITS AND _high AND high >= _low
+  WHERE finished BETWEEN _earliest AND _latest AND low BETWEEN _low - (1 << $ENDING_BITS) AND _high AND high >= _low
     AND (SELECT true FROM jobs_of(endings) LIMIT 1) IS NULL;
 END $$;
 
--- Moves completed jobs into the state `retained`, or back out of it.
+-- Moves completed jobs into the state `retained`, or back out of it. A job that comes back may be in two rows of
+-- `endings`, which only makes one piece of pruning smaller.
 CREATE FUNCTION move_completed(_places tid[], _from state, _to state) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
   WITH moved AS (UPDATE places SET state = _to WHERE ctid = ANY(_places) RETURNING line, rank, key, finished, bytes),
   noted AS (INSERT INTO endings SELECT finished, key, key, rank, line, _to FROM moved WHERE _to = 'completed')
