@@ -2,7 +2,9 @@
 
 import asyncio
 import random
+import re
 from contextlib import closing
+from pathlib import Path
 from threading import get_ident
 
 import apsw
@@ -12,6 +14,7 @@ import treadle
 from tests.support import drain
 from treadle.engines.ops import run
 from treadle.engines.records import MICRO, Demand, Exchange, Query, Report
+from treadle.engines.sqlite import scripts
 from treadle.engines.sqlite.migrations import FORMAT
 from treadle.engines.sqlite.states import FROM_STORED
 
@@ -182,3 +185,12 @@ def test_states_keep_the_numbers_that_released_files_hold():
         6: "cancelled",
         7: "completed",
     }
+
+
+def test_only_the_claim_of_plain_jobs_changes_a_state_without_running_the_triggers():
+    text = "".join(file.read_text() for file in Path(scripts.__file__).with_name("sql").glob("*.sql"))
+    updates = re.findall(r"UPDATE \$jobs\b.*?;$", text, flags=re.DOTALL | re.MULTILINE)
+    moves = [each for each in updates if re.search(r"(SET|,)\s+state = ", each)]
+    (silent,) = [each for each in moves if not re.search(r"(SET|,)\s+timer = ", each)]
+    assert len(moves) > 5
+    assert "FROM claimed" in silent

@@ -1,7 +1,8 @@
 """Packs many jobs into the arguments of one statement, as JSON that describes them and one blob of their bodies."""
 
 from collections.abc import Iterable, Sequence
-from itertools import accumulate, pairwise
+from io import BytesIO
+from itertools import accumulate
 from typing import Any, TypeAlias
 
 from msgspec import json, structs
@@ -25,8 +26,7 @@ def spans(blobs: list[bytes]) -> list[int]:
 
 def split(joined: bytes | None, sizes: Iterable[int]) -> list[bytes]:
     """Cut a joined blob back into values of these sizes."""
-    joined = joined or b""
-    return [joined[start:end] for start, end in pairwise(accumulate(sizes, initial=0))]
+    return list(map(BytesIO(joined or b"").read, sizes))
 
 
 def unjoin(sizes: str, joined: bytes | None) -> list[bytes]:

@@ -172,7 +172,9 @@ PROCEDURE take_from (session, now, line, laned, priority, next_turn, most, gate)
   INSERT INTO fill_batch VALUES (NEW.line, iif(NEW.laned, NULL, NEW.gate ->> 'batch'));
   INSERT INTO claimed SELECT key, bytes + ifnull(octet_length(history), 0), iif(NEW.gate -> 'batch' IS NULL, timer, NULL)
   FROM picks CROSS JOIN $jobs USING (key) ORDER BY number;
-  UPDATE $jobs SET state = $PROCESSING, session = NEW.session, since = NEW.now, special = iif(NEW.gate ->> '$.lane_limit.ordered', 1, special)
+  UPDATE $jobs  -- Setting the timer runs the triggers, since the tallies count the jobs in lanes apart.
+  SET state = $PROCESSING, session = NEW.session, since = NEW.now, timer = timer,
+      special = iif(NEW.gate ->> '$.lane_limit.ordered', 1, special)
   WHERE key IN (SELECT key FROM picks);
   INSERT INTO rotate_lanes VALUES (
     iif(NEW.laned, NEW.line, NULL), (SELECT max(NEW.now, last_key, last_turn) FROM $meta),

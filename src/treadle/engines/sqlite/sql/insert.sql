@@ -158,8 +158,7 @@ END;
 -- Gives a job the body of a later request, and postpones the job until `due`. It does nothing if `due` is NULL.
 PROCEDURE debounce (key, now, expires, body, due) WHEN NEW.due IS NOT NULL BEGIN
   UPDATE $bodies SET body = NEW.body WHERE key = NEW.key;
-  UPDATE $jobs  -- Setting the state makes the tallies see the new size.
-  SET state = state, bytes = length(NEW.body), due = NEW.due, expires = max(NEW.now, NEW.due) + NEW.expires
+  UPDATE $jobs SET bytes = length(NEW.body), due = NEW.due, expires = max(NEW.now, NEW.due) + NEW.expires
   WHERE key = NEW.key;
   INSERT INTO assign_state VALUES (NEW.key);
 END;
@@ -300,8 +299,7 @@ PROCEDURE add_output (session, key, bytes_before, count, data) BEGIN
   INSERT INTO $output
   SELECT key, NEW.count + ifnull((SELECT max(position) FROM $output WHERE key = NEW.key), 0), NEW.data
   FROM $jobs WHERE key = NEW.key AND ifnull(output_bytes, 0) = NEW.bytes_before;
-  UPDATE $jobs  -- Setting the state makes the tallies see the new size.
-  SET state = state, special = 1, bytes = bytes + length(NEW.data), output_bytes = NEW.bytes_before + length(NEW.data)
+  UPDATE $jobs SET special = 1, bytes = bytes + length(NEW.data), output_bytes = NEW.bytes_before + length(NEW.data)
   WHERE key = NEW.key AND ifnull(output_bytes, 0) = NEW.bytes_before;
 END;
 

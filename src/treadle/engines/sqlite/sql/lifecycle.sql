@@ -26,8 +26,11 @@ SELECT state, line, jobs + CASE WHEN state IN ($PENDING, $PROCESSING) THEN
   iif(state = $PROCESSING, 1, -1) * (SELECT count(*) FROM $jobs WHERE state = $PROCESSING AND line = tally.line) ELSE 0 END AS jobs
 FROM $tallies AS tally;
 
--- This trigger and the next keep the tallies right. Processing jobs count as pending, so a claim changes nothing.
-CREATE TEMP TRIGGER job_moved AFTER UPDATE OF state ON $jobs WHEN NEW.state <> $PROCESSING OR OLD.state <> $PENDING BEGIN
+-- This trigger and the next keep the tallies right.
+--
+-- Processing jobs count as pending, so the claim of a plain job needs no trigger, and even one that only tests its WHEN
+-- would slow it. That is why the triggers on a change of state watch `timer`: every other such change must set it.
+CREATE TEMP TRIGGER job_moved AFTER UPDATE OF timer, bytes ON $jobs WHEN NEW.state <> OLD.state OR NEW.bytes <> OLD.bytes BEGIN
   UPDATE $tallies SET jobs = jobs - 1, bytes = bytes - OLD.bytes
   WHERE state = iif(OLD.state = $PROCESSING, $PENDING, OLD.state) AND line = OLD.line;
   UPDATE $tallies SET jobs = jobs + 1, bytes = bytes + NEW.bytes
@@ -41,9 +44,9 @@ CREATE TEMP TRIGGER job_deleted AFTER DELETE ON $jobs BEGIN
 END;
 
 -- This trigger and the next do the same for the table `tagged`. They stand apart so that other jobs skip them whole.
-CREATE TEMP TRIGGER job_with_tags_moved AFTER UPDATE OF state ON $jobs
-WHEN NEW.tags IS NOT NULL AND (NEW.state <> $PROCESSING OR OLD.state <> $PENDING) BEGIN
+CREATE TEMP TRIGGER job_with_tags_moved AFTER UPDATE OF timer ON $jobs WHEN NEW.tags IS NOT NULL AND NEW.state <> OLD.state BEGIN
   UPDATE $tagged SET state = iif(NEW.state = $PROCESSING, $PENDING, NEW.state) WHERE key = NEW.key;
+  INSERT INTO wake_idle_tags VALUES (iif(NEW.state IN $FINISHED, NEW.key, NULL));
 END;
 
 CREATE TEMP TRIGGER job_with_tags_deleted AFTER DELETE ON $jobs WHEN OLD.tags IS NOT NULL BEGIN
@@ -63,12 +66,15 @@ PROCEDURE wake_tag_ends (tag) BEGIN
   INSERT INTO wake_successor SELECT task || char(9) || NEW.tag || char(9) || queue FROM $lines WHERE task = '$TAG_END';
 END;
 
--- This trigger and the next notice that a tag's last unfinished job has gone.
-CREATE TEMP TRIGGER tagged_job_moved AFTER UPDATE ON $tagged
-WHEN NEW.state IN $FINISHED AND NOT EXISTS (SELECT 1 FROM busy_tags WHERE tag = OLD.tag) BEGIN
-  INSERT INTO wake_tag_ends VALUES (OLD.tag);
+-- Each job's tags that no unfinished job has.
+CREATE TEMP VIEW idle_tags AS SELECT key, tag FROM $tagged AS own WHERE NOT EXISTS (SELECT 1 FROM busy_tags WHERE tag = own.tag);
+
+-- Takes a job that has just finished, and wakes the ends of the tags whose last unfinished job it was.
+PROCEDURE wake_idle_tags (key) WHEN EXISTS (SELECT 1 FROM idle_tags WHERE key = NEW.key) BEGIN
+  INSERT INTO wake_tag_ends SELECT tag FROM idle_tags WHERE key = NEW.key;
 END;
 
+-- Does the same when a tag's last unfinished job is deleted.
 CREATE TEMP TRIGGER tagged_job_deleted AFTER DELETE ON $tagged
 WHEN OLD.state IN $UNFINISHED AND NOT EXISTS (SELECT 1 FROM busy_tags WHERE tag = OLD.tag) BEGIN
   INSERT INTO wake_tag_ends VALUES (OLD.tag);
@@ -76,7 +82,7 @@ END;
 
 -- This trigger and the next call `after_transition` for jobs that other rows may depend on. A claim is left out,
 -- because it affects only the job's lane, and it updates that lane itself.
-CREATE TEMP TRIGGER special_job_moved AFTER UPDATE OF state ON $jobs
+CREATE TEMP TRIGGER special_job_moved AFTER UPDATE OF timer ON $jobs
 WHEN NEW.special AND NEW.state <> $PROCESSING AND NEW.state <> OLD.state BEGIN
   INSERT OR REPLACE INTO $kept_names
   SELECT NEW.uniq, NEW.key, NEW.since + NEW.unique_for WHERE NEW.unique_for AND OLD.state = $PROCESSING AND NEW.state = $COMPLETED;
