@@ -1,4 +1,4 @@
-"""`treadle jobs signal` and `output`, and how commands show child jobs and scheduled workflows."""
+"""`treadle jobs signal`, `wait` and `output`, and how commands show child jobs and scheduled workflows."""
 
 import json
 
@@ -43,6 +43,23 @@ def test_a_waiting_job_is_shown_and_signalled(cli, app, waiter, words, value):
     assert job.result(0) == value
     late = cli("jobs", "signal", "tasks:app", job.id, "go", "--json")
     assert late == (1, '{"changed": 0}\n', "Error: Cannot signal order:1. It has finished.\n")
+
+
+def test_wait_prints_jobs_in_the_order_in_which_they_end(cli, app, talk):
+    talk.using(id="broken").enqueue([], fails=True)
+    drain(app)
+    talk.using(id="late").enqueue([])
+    early = cli("jobs", "wait", "late", "broken", "--timeout", 0)
+    assert (early.code, early.out) == (1, "broken failed\n")
+    assert "1 of 2 jobs have not ended" in early.err
+    with app.worker():
+        code, out, err = cli("jobs", "wait", "broken", "late", "broken")
+    assert (code, out, err) == (
+        1,
+        "broken failed\nlate completed\n",
+        "Error: 1 of 2 jobs did not complete.\n",
+    )
+    assert cli("jobs", "wait", "late", "--json")[:2] == (0, '{"id": "late", "state": "completed"}\n')
 
 
 def test_output_is_followed_until_the_job_ends(cli, app, talk):

@@ -9,6 +9,7 @@ from treadle.cli.framework.command import FirstByDefault
 from treadle.cli.framework.tables import cell
 from treadle.client import changes
 from treadle.client.client import APPLIES_TO, PAST_TENSE, Order, make_query
+from treadle.client.completion import as_completed
 from treadle.client.output import Output
 from treadle.codec.shapes import ANY, Mode
 from treadle.engines import ops
@@ -121,6 +122,28 @@ def show(app: App, id: str, as_json: bool) -> None:
 def result(app: App, id: str, timeout: float | None, as_json: bool) -> None:
     """Wait for a job to end, and print its value. Exits with 1 if it has none."""
     output.show_value(app.job(id).result(timeout), as_json=as_json)
+
+
+@commands.command()
+@click.argument("ids", nargs=-1, required=True, metavar="ID...")
+@options.seconds("--timeout", "Wait no longer than this.")
+@options.as_json
+def wait(app: App, ids: tuple[str, ...], timeout: float | None, as_json: bool) -> None:
+    """Print the id and state of each job as it ends. Exits with 1 unless all of them have completed."""
+    jobs, unsuccessful = [app.job(id) for id in dict.fromkeys(ids)], 0
+    for job in as_completed(jobs, timeout):
+        try:
+            state = job.info().state.value
+        except JobNotFound:
+            state = "removed"
+        unsuccessful += state != State.COMPLETED
+        if as_json:
+            output.show_json_line({"id": job.id, "state": state})
+        else:
+            output.write(f"{job.id} {state}\n")
+    if unsuccessful:
+        output.show_error(f"{unsuccessful:,} of {counted(len(jobs), 'job')} did not complete.")
+        raise SystemExit(1)
 
 
 @commands.command()
