@@ -175,20 +175,18 @@ BEGIN
   _picks := (_places, _keys, _bytes, false, _picks.any_laned);
 END $$;
 
--- Moves a lane that was just served to the back of its line, or deletes it if it is empty. A lane that may run only
--- one job is parked at once.
-CREATE FUNCTION rotate(_line int, _lane text, _tasks jsonb) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE _rank bigint; _lane_limit jsonb;
-BEGIN
-  SELECT rank, (SELECT lane_limit_in(_tasks -> task, _lane) FROM fronts WHERE line = _line) INTO _rank, _lane_limit
-  FROM places WHERE line = _line AND lane = _lane ORDER BY rank LIMIT 1;
-  IF FOUND THEN
-    UPDATE lanes SET rank = _rank, turn = nextval('keys'),
-      parked = CASE WHEN _lane_limit -> 'running' = '1' THEN (quota_of(_lane_limit, _lane)).name END
-    WHERE line = _line AND lane = _lane;
-  ELSE
-    DELETE FROM lanes WHERE line = _line AND lane = _lane;
-  END IF;
+-- Moves the lanes that were just served to the back of their lines, in this order, and deletes those that are empty.
+-- A lane that may run only one job is parked at once.
+CREATE FUNCTION rotate(_lines int[], _lanes text[], _tasks jsonb) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+  DELETE FROM lanes WHERE ctid = ANY(ARRAY(
+    SELECT (SELECT ctid FROM lanes WHERE line = served.line AND lane = served.lane) FROM unnest(_lines, _lanes) AS served (line, lane)
+  ));
+  INSERT INTO lanes
+  SELECT line, lane, rank, nextval('keys'), CASE WHEN lane_limit -> 'running' = '1' THEN (quota_of(lane_limit, lane)).name END
+  FROM unnest(_lines, _lanes) AS served (line, lane), LATERAL (
+    SELECT rank, (SELECT lane_limit_in(_tasks -> task, served.lane) FROM lines WHERE line = served.line) AS lane_limit
+    FROM places WHERE line = served.line AND lane = served.lane ORDER BY rank LIMIT 1
+  ) AS first;
 END $$;
 
 -- Makes the picked jobs processing.
@@ -206,7 +204,7 @@ BEGIN
   INSERT INTO claims SELECT key >> $BLOCK_BITS, rank, _claim.now, line, _claim.session, array_agg(key), array_agg(bytes)
   FROM taken GROUP BY 1, rank, line;
   IF _lines IS NOT NULL THEN
-    PERFORM rotate(line, lane, _claim.tasks) FROM unnest(_lines, _lanes) AS served (line, lane);
+    PERFORM rotate(_lines, _lanes, _claim.tasks);
   END IF;
 END $$;
 

@@ -19,17 +19,24 @@ $$;
 -- Gives NULL if the quota has room for this job, 0 if another job must end first, and otherwise the time at which the
 -- rate allows a start.
 CREATE FUNCTION wait_for(_quota quota, _key bigint, _now bigint) RETURNS bigint LANGUAGE plpgsql STABLE AS $$ BEGIN
-  IF _quota.name IS NULL THEN
+  -- Each query has a branch to itself, since one expression would set up all three at every call.
+  IF _quota.ordered THEN
+    IF (SELECT key FROM heads WHERE quota = _quota.name) <> _key THEN
+      RETURN 0;
+    END IF;
+  END IF;
+  IF _quota.running IS NOT NULL THEN
+    IF (SELECT count(*) FROM holds WHERE quota = _quota.name) >= _quota.running THEN
+      RETURN 0;
+    END IF;
+  END IF;
+  IF _quota.rate IS NULL THEN
     RETURN NULL;
   END IF;
-  RETURN CASE
-    WHEN _quota.ordered AND (SELECT key FROM heads WHERE quota = _quota.name) <> _key THEN 0
-    WHEN _quota.running IS NOT NULL AND (SELECT count(*) FROM holds WHERE quota = _quota.name) >= _quota.running THEN 0
-    WHEN _quota.rate IS NOT NULL THEN (
-      SELECT nullif(greatest(until, _now), _now) FROM starts
-      WHERE quota = _quota.name AND number = (SELECT max(number) FROM starts WHERE quota = _quota.name) - _quota.rate + 1
-    )
-  END;
+  RETURN (
+    SELECT nullif(greatest(until, _now), _now) FROM starts
+    WHERE quota = _quota.name AND number = (SELECT max(number) FROM starts WHERE quota = _quota.name) - _quota.rate + 1
+  );
 END $$;
 
 -- Does what `wait_for` does, for a quota that holds back a whole line. If another job must end first, it notes that.
