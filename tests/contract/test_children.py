@@ -1,6 +1,7 @@
 """Child jobs: `call` starts each exactly once, and gives its outcome."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pytest
@@ -204,7 +205,7 @@ def test_a_caller_hears_that_its_child_was_cancelled_or_deleted(app, echo, calli
 def test_a_caller_does_not_wait_for_ever_if_its_return_job_is_lost(app, echo, calling, action, state):
     job = calling(echo.using(delay=60).prepare())
     drain(app)
-    assert getattr(app, action)("waiting") == 1
+    assert getattr(app, action)("waiting", task="treadle.return") == 1
     advance(app, 7 * 3600)
     drain(app)
     assert job.info().state == state
@@ -363,3 +364,41 @@ def test_children_that_were_cancelled_by_tag_are_revived_with_their_caller(app, 
     assert job.retry()
     drain(app)
     assert job.result(0) == ["a", "b"]
+
+
+@pytest.mark.parametrize("action", ["cancel_jobs", "delete_jobs"])
+def test_clearing_the_backlog_tells_a_caller_that_its_child_has_gone(app, calling, echo, action):
+    parent = calling(echo.using(queue="slow").prepare())
+    drain(app, queues=["default"])
+    assert getattr(app, action)(["waiting", "pending"]) == 1
+    drain(app)
+    with pytest.raises(treadle.JobFailed, match="JobCancelled"):
+        parent.result(0)
+
+
+def test_deleting_every_job_leaves_no_return_job(app, calling, echo):
+    calling(echo.using(queue="slow").prepare())
+    drain(app, queues=["default"])
+    assert (app.delete_jobs(list(treadle.State)), app.jobs().total) == (3, 0)
+
+
+def test_a_child_that_a_helper_thread_calls_inherits_the_tags(app, echo):
+    @app.task(name="parent")
+    def parent():
+        with ThreadPoolExecutor() as pool:
+            return pool.submit(treadle.current_job().call, "child", echo.prepare(1)).result()
+
+    job = parent.using(tags=["family"]).enqueue()
+    drain(app)
+    assert (job.result(0), app.jobs(tag="family", task="echo").total) == (1, 1)
+
+
+def test_a_child_in_its_callers_ordered_lane_is_refused(app):
+    @app.task(name="sync", lane_limit=treadle.Limit(ordered=True))
+    def sync(lane=None):
+        return treadle.current_job().call("next", sync.using(lane=lane).prepare()) if lane else "done"
+
+    same, other = sync.using(lane="a").enqueue("a"), sync.using(lane="a").enqueue("b")
+    drain(app)
+    assert (same.info().attempts, other.result(0)) == (1, "done")
+    assert "its caller's ordered lane" in same.info().error

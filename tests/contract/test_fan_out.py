@@ -7,6 +7,7 @@ import pytest
 import treadle
 from tests.support import drain
 from treadle import JobCancelled, JobFailed, gather
+from treadle.engines.ops import Blocking
 
 
 def test_as_completed_gives_jobs_as_they_end_in_any_way(app, echo, broken):
@@ -87,3 +88,32 @@ def test_a_failure_before_a_tolerant_gather_is_not_tolerated(app, echo, broken, 
     drain(app)
     assert (stopped.info().state, ran) == ("failed", [7, 7])
     assert list(map(type, passed.result(0))) == [int, JobFailed]
+
+
+@pytest.mark.parametrize("inherits", [False, True])
+def test_a_tolerant_gather_is_cancelled_and_resumed_with_its_tag(app, echo, inherits):
+    members = [echo.prepare(1), echo.using(delay=60).prepare(10), echo.using(queue="later").prepare(100)]
+    flow = treadle.gather(members, return_exceptions=True).then(echo)
+    if inherits:
+        starter = app.task(name="starter")(lambda: flow.enqueue().id).using(tags=["sum"]).enqueue()
+        drain(app, queues=["default"])
+        job = app.job(starter.result(0))
+    else:
+        job = flow.using(tags=["sum"]).enqueue()
+        drain(app, queues=["default"])
+    app.tag("sum").cancel()
+    drain(app, queues=["default"])
+    app.retry_jobs("cancelled", tag="sum")
+    drain(app, queues=["default"])
+    assert job.info().state == "waiting"
+    drain(app)
+    assert job.result(0) == [1, 10, 100]
+
+
+def test_a_bulk_cancel_reaches_a_tolerant_gather_before_a_worker_can(app, echo, monkeypatch):
+    members = [echo.using(delay=60).prepare(number) for number in range(2)]
+    treadle.gather(members, return_exceptions=True).using(tags=["sum"]).enqueue()
+    monkeypatch.setattr("treadle.client.client._CHANGED_AT_ONCE", 1)
+    monkeypatch.setattr("treadle.client.client._pause_after", lambda _: Blocking(drain, app))
+    assert app.cancel_jobs(tag="sum") == 3
+    assert app.jobs("completed").total == 0

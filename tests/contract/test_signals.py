@@ -280,3 +280,55 @@ def test_a_value_may_be_of_a_class_that_only_the_wait_names(app):
     job.signal("go", Approval("ada", date(2030, 1, 2)))
     drain(app)
     assert job.result(0) == "ada"
+
+
+@pytest.mark.parametrize("loser", ["signal", "child", "sleep"])
+@pytest.mark.parametrize("position", [0, 1])
+def test_the_loser_of_a_race_stays_the_loser_on_a_replay(app, echo, loser, position):
+    @app.task(name="race")
+    async def race():
+        current = treadle.current_job()
+        waits = [current.await_for("winner")]
+        if loser == "signal":
+            waits.insert(position, current.await_for("late"))
+        elif loser == "child":
+            waits.insert(position, current.acall("late", echo.using(delay=60).prepare("late")))
+        else:
+            waits.insert(position, current.asleep("late", 60))
+        done, pending = await asyncio.wait(map(asyncio.create_task, waits), return_when="FIRST_COMPLETED")
+        for each in pending:
+            each.cancel()
+        await current.await_for("go on")
+        return [each.result() for each in done], await current.await_for("late")
+
+    job = race.enqueue()
+    drain(app)
+    job.signal("winner", "won")
+    drain(app)
+    job.signal("late", "kept")
+    advance(app, 61)
+    drain(app)
+    job.signal("go on")
+    drain(app)
+    assert list(job.result(0)) == [["won"], "kept"]
+
+
+def test_a_wait_that_only_an_earlier_attempt_cancelled_still_ends(app):
+    @app.task(name="fickle")
+    async def fickle():
+        current = treadle.current_job()
+        first = asyncio.create_task(current.await_for("first"))
+        if current.attempt == 1:
+            await current.astep("work", asyncio.sleep, 0.01)
+            first.cancel()
+            await current.await_for("second")
+        return await asyncio.gather(first, current.await_for("second"))
+
+    job = fickle.enqueue()
+    drain(app)
+    job.signal("second", 2)
+    drain(app)
+    assert job.info().waiting_for == [treadle.Awaited("signal", "first")]
+    job.signal("first", 1)
+    drain(app)
+    assert job.result(0) == [1, 2]

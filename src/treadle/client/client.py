@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 from msgspec import structs
 
+from treadle.client.bulk_order import in_safe_order
 from treadle.client.ids import key_in
 from treadle.client.info import describe_job
 from treadle.client.lane_order import LaneOrder
@@ -33,6 +34,7 @@ from treadle.engines.records import (
     BUILT_IN_TASKS,
     GATHER,
     MICRO,
+    RETURN,
     Action,
     Detail,
     Query,
@@ -357,7 +359,18 @@ class Client:
     def change_all(self, action: Action, query: Query) -> Op[int]:
         """Change the jobs that match now. Later jobs are left alone, so the call ends however fast they arrive."""
         query = applicable(query, action)
-        return (yield from self.change_counted(action, (yield from self.matching_keys(query)), query.states))
+        keys = yield from self.keys_to_change(action, query)
+        return (yield from self.change_counted(action, keys, query.states))
+
+    def keys_to_change(self, action: Action, query: Query) -> Op[list[int]]:
+        """Return the keys of the matching jobs that a bulk action should change, in the order in which to do so."""
+        keys = yield from self.matching_keys(query)
+        if action == "retry" or query.task or not keys:
+            return keys
+        built_in = []
+        for task in (GATHER, RETURN):
+            built_in += yield from self.matching_keys(structs.replace(applicable(query, "cancel"), task=task))
+        return in_safe_order(keys, (yield from read_jobs(self.engine, built_in)))
 
     def matching_keys(self, query: Query) -> Op[list[int]]:
         """Return the keys of all the jobs that match, oldest first."""

@@ -20,7 +20,7 @@ class LaneOrder:
         if not (self._relay and placement.lane):
             return False
         limits = self._declared.get(split_line(placement.line)[1])
-        return limits is None or bool(limits.lane_limit and limits.lane_limit.ordered)
+        return limits is None or limits.has_ordered_lanes
 
     def keep(self, placements: Iterable[Placement]) -> Op[None]:
         """Do this just before these jobs are stored."""

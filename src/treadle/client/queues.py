@@ -47,7 +47,10 @@ class Queue:
         return self._client.engine.pause(self.name, False)
 
     def _purge(self, state: States = UNSTARTED) -> Op[int]:
-        """Delete the jobs that have not started, or those in `state`. Returns how many."""
+        """Delete the scheduled, waiting and pending jobs, or those in `state`. Returns how many.
+
+        That includes jobs that have started, and now sleep or wait for a signal, a child or a retry.
+        """
         return self._client.change_all("delete", make_query(state, None, self.name))
 
     def _retry_failed(self, task: str | None = None) -> Op[int]:

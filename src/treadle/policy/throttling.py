@@ -95,6 +95,10 @@ class TaskLimits(Struct, frozen=True, omit_defaults=True):
         parts = {"": self.limit, "each lane: ": self.lane_limit, "lanes with an override: ": len(self.lanes)}
         return "; ".join(f"{scope}{limit}" for scope, limit in parts.items() if limit)
 
+    @property
+    def has_ordered_lanes(self) -> bool:
+        return bool(self.lane_limit and self.lane_limit.ordered)
+
     def for_lane(self, lane: str | None) -> Limit | None:
         return self.lanes.get(lane or "", self.lane_limit)
 

@@ -22,12 +22,13 @@ from treadle.engines.records import RETURN, ConditionFailed, Placement, Record, 
 from treadle.model.errors import InvalidOption, JobCancelled, JobFailed
 from treadle.model.jobs import State
 from treadle.tasks.cycles import waits_for
+from treadle.tasks.facts import JobFacts
 from treadle.tasks.plans import Plan
 from treadle.tasks.waits import Turn, Unarrived, Waits
 from treadle.tasks.workflows import Flow
 
 # A caller looks at its return job this often, in seconds, in case somebody has cancelled or deleted that job alone.
-_CHECK_EVERY = 6 * 3600
+CHECK_EVERY = 6 * 3600
 
 
 class ChildOutcome(Struct, array_like=True):
@@ -80,21 +81,22 @@ def _return_id(caller: int, step: str) -> str:
 
 
 class ChildCall:
-    """One turn of one `call` of `flow`, made by the job with this key, which `session` holds."""
+    """One turn of one `call` of `flow`, made by the job `caller`, which `session` holds."""
 
     def __init__(
-        self, client: Client, session: str, key: int, queue: str, waits: Waits, turn: Turn, flow: Flow[Any]
+        self, client: Client, session: str, caller: JobFacts, waits: Waits, turn: Turn, flow: Flow[Any]
     ) -> None:
         self._client = client
         self._session = session
-        self._key = key
-        self._queue = queue
+        self._key = caller.key
+        self._queue = caller.queue
         self._steps = waits.steps
         self._turn = turn
         self._outcome_step = _outcome_step_of(turn)
         self._plan = flow.plan(client)
         if self._plan.connection:
             raise InvalidOption("call() stores its child by itself, so the child cannot have connection=.")
+        _refuse_own_ordered_lane(client, caller, self._plan)
         self._fingerprint = _fingerprint_of(self._plan)
 
     def advance(self, now: float) -> Op[ChildOutcome | Unarrived]:
@@ -110,7 +112,7 @@ class ChildCall:
                 f"The child {self._turn.name!r} is a unique job that waits for its own caller.", ""
             )
             return (yield from self._end_with(ChildOutcome.of_error(error)))
-        return Unarrived(self._outcome_step, now + _CHECK_EVERY)
+        return Unarrived(self._outcome_step, now + CHECK_EVERY)
 
     def _follow(self, start: _Start) -> Op[ChildOutcome | None]:
         """Return the outcome of a child that an earlier attempt has started, or None if it is still to come."""
@@ -194,6 +196,22 @@ class ChildCall:
         if not outcome.succeeded:
             raise self._turn.ended_by(value)
         return value
+
+
+def _refuse_own_ordered_lane(client: Client, caller: JobFacts, plan: Plan) -> None:
+    """Refuse a child that would wait behind its caller, which stays at the head of its ordered lane while it waits."""
+
+    def ordered_lane(line: str, lane: str | None) -> str | None:
+        limits = client.declared_limits.get(split_line(line)[1])
+        return limits.quota_of_lane(lane) if limits and limits.has_ordered_lanes else None
+
+    own = ordered_lane(caller.line, caller.lane)
+    if own and any(ordered_lane(placement.line, placement.lane) == own for placement, _ in plan.calls):
+        error = InvalidOption(
+            "The child is in its caller's ordered lane, so each would wait for the other. Give the child another lane."
+        )
+        error.permanent = True
+        raise error
 
 
 def _outcome_step_of(turn: Turn) -> str:

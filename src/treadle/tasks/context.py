@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractContextManager
-from contextvars import ContextVar
+from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import Any, NoReturn, ParamSpec, Protocol, TypeVar, overload
 
@@ -35,7 +35,7 @@ from treadle.tasks.steps import (
 )
 from treadle.tasks.transaction_steps import InTransaction
 from treadle.tasks.transactions import relay_of
-from treadle.tasks.waits import Unarrived, Waits
+from treadle.tasks.waits import Turn, Unarrived, Wait, Waits
 from treadle.tasks.workflows import Flow
 
 P = ParamSpec("P")
@@ -204,9 +204,13 @@ class CurrentJob(JobFacts, eq=False):
         """The asyncio form of `sleep`: pause the job for `duration`, without holding a worker's slot."""
         await self._await(self._sleep(name, duration))
 
-    def _sleep(self, name: str, duration: Duration) -> Op[Unarrived | None]:
+    def _sleep(self, name: str, duration: Duration) -> Wait[None]:
         seconds = limits.wait("duration", duration)
-        if not self.host or not (step := self._next_step(name, float)):
+        step = self._next_step(name, float)
+        return Wait(step.name if step else "", self._look_at_clock(step, seconds))
+
+    def _look_at_clock(self, step: Step | None, seconds: float) -> Op[Unarrived | None]:
+        if not (self.host and step):
             yield Sleep(seconds)
             return None
         if saved := (yield from step.recall()):
@@ -236,12 +240,13 @@ class CurrentJob(JobFacts, eq=False):
         """The asyncio form of `wait_for`: return the value of the next signal of this name."""
         return await self._await(self._wait_for(name, timeout, type))
 
-    def _wait_for(self, name: str, timeout: Duration | None, hint: object) -> Op[Any]:
+    def _wait_for(self, name: str, timeout: Duration | None, hint: object) -> Wait[Any]:
         name = limits.name("A signal's name", name)
         seconds = None if timeout is None else limits.wait("timeout", timeout)
         host, waits = self._open_waits("wait_for()")
         decode = partial(decode_signal, host.client.codec_for_all(self.task), name, hint)
-        return (yield from receive(waits, name, seconds, host.now(), decode))
+        first = waits.next_use("wait_for", name)
+        return Wait(first.step, receive(waits, first, seconds, host.now(), decode))
 
     def call(self, name: str, flow: Flow[R]) -> R:
         """Enqueue a prepared call or a workflow as this job's child, exactly once, and return its result.
@@ -250,19 +255,26 @@ class CurrentJob(JobFacts, eq=False):
         again from the top, and this call returns the result. It raises JobFailed if the child failed, and JobCancelled
         if the child was cancelled. Cancelling this job cancels its unfinished children.
         """
-        return self._wait(self._call(name, flow))
+        context = (
+            copy_context()
+        )  # A helper thread may have no current job, whose tags the child must inherit.
+        context.run(current.set, self)
+        return context.run(self._wait, self._call(name, flow))
 
     async def acall(self, name: str, flow: Flow[R]) -> R:
         """The asyncio form of `call`: enqueue a child exactly once, and return its result."""
         return await self._await(self._call(name, flow))
 
-    def _call(self, name: str, flow: Flow[R]) -> Op[R | Unarrived]:
+    def _call(self, name: str, flow: Flow[R]) -> Wait[R]:
         name = limits.name("A child's name", name)
         if not isinstance(flow, Flow):
             raise limits.refuse("A child", "a workflow or a prepared call, such as count.prepare(text)", flow)
         host, waits = self._open_waits("call()")
-        turn = yield from waits.next_turn("call", name)
-        child = ChildCall(host.client, host.session, self.key, self.queue, waits, turn, flow)
+        first = waits.next_use("call", name)
+        return Wait(first.step, self._look_at_child(host, waits, first, flow))
+
+    def _look_at_child(self, host: Host, waits: Waits, first: Turn, flow: Flow[R]) -> Op[R | Unarrived]:
+        child = ChildCall(host.client, host.session, self, waits, (yield from waits.latest(first)), flow)
         found = yield from retry_during_outage(self, lambda: child.advance(host.now()))
         return found if isinstance(found, Unarrived) else child.value_of(found, self._step_codec())
 
@@ -276,25 +288,31 @@ class CurrentJob(JobFacts, eq=False):
         self.waits = self.waits or Waits(steps, self.history)
         return self.host, self.waits
 
-    def _wait(self, look: Op[T | Unarrived]) -> T:
+    def _wait(self, wait: Wait[T]) -> T:
         """Return what a wait has found, or else end the attempt."""
-        if isinstance(found := run(look), Unarrived):
+        if isinstance(found := run(wait.look), Unarrived):
             self.fall_asleep([found])
         return found
 
-    async def _await(self, look: Op[T | Unarrived]) -> T:
+    async def _await(self, wait: Wait[T]) -> T:
         """Do what `_wait` does, but first let the steps and waits beside this one have their turn."""
         others = self._side_by_side()
-        with others.busy():
-            found = await arun(look)
-        if isinstance(found, Unarrived):
-            # A sleep inside a step cannot wait for that step to end.
-            wanted = [found] if is_inside_step() else await others.hold(found)
-            try:
-                self.fall_asleep(wanted)
-            finally:
-                self._cancel_if_subtask()
-        return found
+        steps = (
+            None if is_inside_step() else self.steps
+        )  # A sleep inside a step cannot wait for that step to end.
+        async with others.keeping_cancel(wait.step, steps, self._is_ending) if steps else nullcontext():
+            with others.busy():
+                found = await arun(wait.look)
+            if not isinstance(found, Unarrived):
+                return found
+            wanted = await others.hold(found) if steps else [found]
+        try:
+            self.fall_asleep(wanted)
+        finally:
+            self._cancel_if_subtask()
+
+    def _is_ending(self) -> bool:
+        return self.cancelled or self.asleep_until is not None
 
     def _side_by_side(self) -> SideBySide:
         self.side_by_side = self.side_by_side or SideBySide()

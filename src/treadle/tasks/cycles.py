@@ -1,9 +1,9 @@
 """Finds out whether one job waits for another, however many workflows and `call`s lie between them."""
 
+from treadle.client.bulk_order import is_return_job
 from treadle.client.reads import read_jobs
 from treadle.engines.ops import Op
 from treadle.engines.protocol import JobStore
-from treadle.engines.records import RETURN, split_line
 from treadle.model.jobs import State
 
 _DEPENDANTS_LOOKED_AT = 10_000
@@ -25,6 +25,4 @@ def waits_for(store: JobStore, waiter: int, awaited: int) -> Op[bool]:
 
 def _return_jobs_of(store: JobStore, caller: int) -> Op[list[int]]:
     dependants = yield from read_jobs(store, (yield from store.dependants(caller, _DEPENDANTS_LOOKED_AT)))
-    return [
-        job.key for job in dependants if job.details.caller == caller and split_line(job.line)[1] == RETURN
-    ]
+    return [job.key for job in dependants if job.details.caller == caller and is_return_job(job)]

@@ -108,8 +108,9 @@ class Plan:
         self, jobs: Sequence[int], kind: InputKind | None, queue: str, *, tolerant: bool = False
     ) -> int:
         body = pack(([], None, kind and {"input": (kind, 1 if kind == "one" else len(jobs))}))
+        # A tolerant job does not end with its parents, so it needs their tags if it is to be cancelled with them.
         placement = Placement(
-            line_of(queue, GATHER), after=tuple(jobs), tolerant=tolerant, inherits_tags=False
+            line_of(queue, GATHER), after=tuple(jobs), tolerant=tolerant, inherits_tags=tolerant
         )
         self.calls.append((placement, body))
         return -len(self.calls)

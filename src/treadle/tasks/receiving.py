@@ -16,16 +16,17 @@ _TIMED_OUT = None  # What a turn's step holds in place of its deadline, once tha
 
 
 def receive(
-    waits: Waits, name: str, timeout: float | None, now: float, decode: Callable[[bytes], Any]
+    waits: Waits, first: Turn, timeout: float | None, now: float, decode: Callable[[bytes], Any]
 ) -> Op[Any]:
-    """Return the value of the next signal of this name, or else `Unarrived`. Raises WaitTimeout."""
+    """Return the value of the next signal of the turn's name, or else `Unarrived`. Raises WaitTimeout."""
+    name = first.name
     if name in waits.open_signals:
         raise InvalidOption(
             f"The job is already waiting for the signal {name!r}. Wait for one after the other."
         )
     waits.open_signals.add(name)
     try:
-        turn = yield from waits.next_turn("wait_for", name)
+        turn = yield from waits.latest(first)
         # A signal that has failed the job is offered again, in case the task has been mended, and else is skipped.
         may_skip = yield from _count_misfits(waits, turn)
         while isinstance(found := (yield from _look(waits, turn, timeout, now)), bytes):

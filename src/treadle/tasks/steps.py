@@ -160,16 +160,16 @@ class Step:
 
     def __init__(self, steps: Steps, name: str, codec: Codec) -> None:
         self._steps = steps
-        self._name = name
+        self.name = name
         self._codec = codec
 
     def recall(self) -> Op[tuple[Any] | None]:
         """Return the saved value in a tuple, since the value itself may be None. Returns None if nothing was saved."""
-        stored = yield from self._steps.saved(self._name)
+        stored = yield from self._steps.saved(self.name)
         return None if stored is None else (self._codec.decode(stored),)
 
     def record(self, value: object, deferrers: Iterable[Deferrer] = ()) -> Op[None]:
         """Save the value, unless one of the `deferrers` holds that back until the step's writes are committed."""
-        saving = self._steps.save(self._name, self._codec.encode(value))
+        saving = self._steps.save(self.name, self._codec.encode(value))
         if not any(defer(saving) for defer in deferrers):
             yield from saving

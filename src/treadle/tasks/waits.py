@@ -1,7 +1,7 @@
 """What `wait_for` and `call` share: a job sleeps until a step arrives from outside, and a replay sees the same end."""
 
 from collections import Counter
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from msgspec import Struct
 
@@ -10,6 +10,7 @@ from treadle.model.errors import TreadleError
 from treadle.policy.history import History
 from treadle.tasks.steps import Steps
 
+T = TypeVar("T")
 E = TypeVar("E", bound=TreadleError)
 
 
@@ -18,6 +19,16 @@ class Unarrived(Struct, frozen=True):
 
     step: str | None  # None for a plain `sleep`
     until: float
+
+
+class Wait(Struct, Generic[T], frozen=True):
+    """A sleep, `wait_for` or `call` that an attempt has come to. `look` gives its value, or else `Unarrived`.
+
+    `step` is the name of its first step, which is the same on every replay.
+    """
+
+    step: str
+    look: Op[T | Unarrived]
 
 
 class Turn(Struct, frozen=True):
@@ -58,9 +69,12 @@ class Waits:
         self.open_signals: set[str] = set()  # The names whose `wait_for` has begun and not ended.
         self._history = history
 
-    def next_turn(self, method: str, name: str) -> Op[Turn]:
-        """Count a use of this name, and return its latest turn."""
-        turn = Turn(method, name, self.steps.count_use(f"\t{method}\t{name}"))
+    def next_use(self, method: str, name: str) -> Turn:
+        """Count a use of this name, and return its first turn."""
+        return Turn(method, name, self.steps.count_use(f"\t{method}\t{name}"))
+
+    def latest(self, turn: Turn) -> Op[Turn]:
+        """Return the latest turn of the same use."""
         while (yield from self.steps.saved(turn.shifted(1).step)) or self._history.retried_after(turn.step):
             turn = turn.shifted(1)
         return turn

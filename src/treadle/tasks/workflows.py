@@ -145,7 +145,7 @@ class Tagged(Flow[R], frozen=True, gc=False):
         return tail
 
     def _tagged(self, placement: Placement) -> Placement:
-        if split_line(placement.line)[1] in BUILT_IN_TASKS:
+        if split_line(placement.line)[1] in BUILT_IN_TASKS and not placement.tolerant:
             return placement
         return structs.replace(placement, tags=limits.tags(placement.tags + self.tags), inherits_tags=False)
 

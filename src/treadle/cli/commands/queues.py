@@ -69,7 +69,7 @@ def resume(app: App, name: str) -> None:
 @options.only_states
 @options.yes
 def purge(app: App, name: str, states: tuple[str, ...], yes: bool) -> None:
-    """Delete a queue's jobs that have not started, or those in --state."""
+    """Delete a queue's scheduled, waiting and pending jobs, even if they have started, or those in --state."""
     query = make_query(states or UNSTARTED, None, name)
     deleted, why = change_matching(app, "delete", query, f" from {name}", yes=yes)
     output.say(

@@ -33,7 +33,7 @@ class RemoteQueue(NamedResource):
         yield from self._connection.request(QueueInfo, "POST", f"{self._path}/resume")
 
     def _purge(self, state: States = UNSTARTED) -> Op[int]:
-        """Delete the queue's jobs in `state`, by default all that have not started. Returns how many were deleted."""
+        """Delete the queue's scheduled, waiting and pending jobs, or those in `state`. Returns how many."""
         return change_all(self._connection, "delete", state, None, self.name)
 
     def _retry_failed(self, task: str | None = None) -> Op[int]:

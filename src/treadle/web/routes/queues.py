@@ -41,7 +41,7 @@ async def resume_queue(site: Site, name: Name) -> QueueInfo:
 
 @routes.post("/api/v1/queues/{name}/purge")
 async def purge_queue(site: Site, name: Name, state: list[State] = []) -> Annotated[Response, Changed]:
-    """Delete a queue's jobs that have not started, or those in `state`."""
+    """Delete a queue's scheduled, waiting and pending jobs, or those in `state`."""
     deleted = await site.app.queue(name).apurge(state or UNSTARTED)
     return changed_unless(
         deleted, f"The queue has no jobs to delete that are {' or '.join(state or UNSTARTED)}."

@@ -1,13 +1,16 @@
 """What a job gets from the jobs before it in a workflow."""
 
+from contextlib import suppress
 from itertools import chain
 
 import msgspec
 from msgspec import Raw, msgpack
 
+from treadle.client.awaits import outcome_step
 from treadle.client.causes import error_of, read_causes
 from treadle.client.client import Client
 from treadle.client.ids import id_of
+from treadle.client.inserts import insert, together
 from treadle.client.reads import map_jobs
 from treadle.codec.results import Encoded, encoded_value
 from treadle.codec.values import PLAIN, Codec, pack
@@ -18,6 +21,8 @@ from treadle.model.jobs import State
 from treadle.model.limits import MAX_VALUE_BYTES
 from treadle.model.text import cut
 from treadle.policy.retries import Retry
+from treadle.tasks.children import CHECK_EVERY, return_job
+from treadle.tasks.waits import Unarrived
 from treadle.worker.execution.run import Input, Run
 from treadle.worker.execution.verdicts import Unrunnable
 
@@ -48,7 +53,7 @@ def read_input(client: Client, run: Run) -> Op[Input]:
 
     try:
         yield from map_jobs(client.engine, parents, collect, Detail.RESULT)
-        for key in parents:
+        for key in reversed(parents):  # If some have been retried, the newest is likely to end last.
             if key not in results:
                 results[key] = yield from _in_place_of_result(client, run, key, others.get(key))
         values = [results[key] for key in parents]
@@ -69,10 +74,23 @@ def _in_place_of_result(client: Client, run: Run, key: int, parent: Record | Non
         raise JobNotFound(id_of(key))
     if parent is None:
         return Raw(PLAIN.encode(JobCancelled(f"Job {id_of(key)} was deleted.")))
+    if not parent.state.finished:
+        yield from _sleep_until_end_of(client, run, parent)
     error = yield from lasting_error(client, run, parent)
     if isinstance(error, JobFailed):
         error = JobFailed(cut(str(error), _GATHERED_TEXT), error.traceback[-_GATHERED_TEXT:])
     return Raw(PLAIN.encode(error))
+
+
+def _sleep_until_end_of(client: Client, run: Run, parent: Record) -> Op[None]:
+    """Wait for a parent that has been retried. A job waits only once for another, so it now waits as for a child."""
+    assert run.host
+    step = outcome_step(id_of(parent.key, parent.details.alias), run.attempt, 1)
+    with suppress(JobNotFound):  # Then the parent has just been deleted.
+        yield from insert(
+            client.engine, together([return_job(run.key, step, run.queue, parent.priority, parent.key)])
+        )
+        run.fall_asleep([Unarrived(step, run.host.now() + CHECK_EVERY)])
 
 
 def lasting_error(client: Client, run: Run, parent: Record) -> Op[JobFailed | JobCancelled]:
