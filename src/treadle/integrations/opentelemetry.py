@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 from opentelemetry import context, propagate, trace
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode, Tracer, TracerProvider
@@ -20,6 +20,9 @@ from treadle.tasks.steps import Asleep
 from treadle.worker.execution.run import Run
 
 _NO_FAILURES = (Retry, Asleep, JobCancelled)
+
+_Origin: TypeAlias = tuple[context.Context, list[Link]]
+"""The context that a job's headers carry, and a link to its send span if it has one."""
 
 
 def instrument(app: App, tracer_provider: TracerProvider | None = None) -> None:
@@ -39,7 +42,7 @@ def instrument(app: App, tracer_provider: TracerProvider | None = None) -> None:
 
     app.on_enqueue(_Sender(tracer))
     app.registry.lifespans.insert(0, wrapping_hook("lifespan", flush))
-    app.registry.middleware.insert(0, wrapping_hook("middleware", partial(_processing, tracer)))
+    app.registry.middleware.insert(0, wrapping_hook("middleware", partial(_processing, tracer, _Origins())))
 
 
 class _Sender:
@@ -103,7 +106,7 @@ def _parent_of_a_send() -> context.Context | None:
     return context.Context() if isinstance(job, Run) and job.definition.singleton else None
 
 
-def _processing(tracer: Tracer, job: Run) -> Iterator[None]:
+def _processing(tracer: Tracer, origins: "_Origins", job: Run) -> Iterator[None]:
     """Middleware that traces one attempt.
 
     A job continues its sender's trace. A batch has many senders, so it starts a new trace with links to them.
@@ -115,10 +118,10 @@ def _processing(tracer: Tracer, job: Run) -> Iterator[None]:
     }
     if job.members:
         attributes["messaging.batch.message_count"] = len(job.members)
-        parent, links = context.Context(), [link for each in job.members for link in _sender_of(each)[1]]
+        parent, links = context.Context(), [link for each in job.members for link in origins.of(each)[1]]
     else:
         attributes["messaging.message.id"], attributes["messaging.treadle.attempt"] = job.id, job.attempt
-        parent, links = _sender_of(job)
+        parent, links = origins.of(job)
     span = tracer.start_span(f"process {queue}", parent, SpanKind.CONSUMER, attributes, links)
     token, raised = context.attach(trace.set_span_in_context(span, parent)), None
     try:
@@ -136,11 +139,20 @@ def _operation(name: str) -> dict[str, Any]:
     return {"messaging.system": "treadle", "messaging.operation.name": name, "messaging.operation.type": name}
 
 
-def _sender_of(job: Run) -> tuple[context.Context, list[Link]]:
-    """Return the context that the job's headers carry, and a link to its send span if it has one."""
-    sender = propagate.extract(job.headers, context.Context())
-    send = trace.get_current_span(sender).get_span_context()
-    return sender, [Link(send)] if send.is_valid else []
+class _Origins:
+    """Reads where jobs came from. The jobs of a bulk enqueue have the same headers, which it then parses only once."""
+
+    def __init__(self) -> None:
+        self._last: tuple[dict[str, str], _Origin] | None = None
+
+    def of(self, job: Run) -> _Origin:
+        if (headers := job.headers) and (last := self._last) and last[0] == headers:
+            return last[1]
+        parent = propagate.extract(headers, context.Context())
+        send = trace.get_current_span(parent).get_span_context()
+        origin = parent, [Link(send)] if send.is_valid else []
+        self._last = headers.copy(), origin
+        return origin
 
 
 def _end(span: Span, error: BaseException | None, secrets: Sequence[str] = ()) -> None:
