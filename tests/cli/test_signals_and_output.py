@@ -62,6 +62,16 @@ def test_wait_prints_jobs_in_the_order_in_which_they_end(cli, app, talk):
     assert cli("jobs", "wait", "late", "--json")[:2] == (0, '{"id": "late", "state": "completed"}\n')
 
 
+def test_wait_takes_ids_that_look_like_apps_and_goes_on_past_missing_jobs(cli, app, talk):
+    talk.using(id="order:new").enqueue([])
+    drain(app)
+    assert cli("jobs", "wait", "order:new", "order:old")[:2] == (
+        1,
+        "order:old missing\norder:new completed\n",
+    )
+    assert cli("jobs", "wait").code == 2
+
+
 def test_output_is_followed_until_the_job_ends(cli, app, talk):
     job = talk.using(delay=0.2).enqueue(["Hel", "lo", {"a": 1}, "\x1b", "[2J\r\x9b"])
     with app.worker():

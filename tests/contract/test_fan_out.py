@@ -1,6 +1,7 @@
 """Fan-out that tolerates failure: `as_completed`, and `gather` with `return_exceptions`."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -117,3 +118,19 @@ def test_a_bulk_cancel_reaches_a_tolerant_gather_before_a_worker_can(app, echo, 
     monkeypatch.setattr("treadle.client.client._pause_after", lambda _: Blocking(drain, app))
     assert app.cancel_jobs(tag="sum") == 3
     assert app.jobs("completed").total == 0
+
+
+def test_tasks_or_threads_that_share_as_completed_get_each_job_once(app, echo):
+    jobs = echo.map(range(1500))
+    drain(app)
+
+    async def read_all(ended):
+        return [job async for job in ended]
+
+    async def in_tasks(ended):
+        return await asyncio.gather(read_all(ended), read_all(ended))
+
+    with ThreadPoolExecutor() as pool:
+        by_threads = pool.map(list, [treadle.as_completed(jobs, 30)] * 2)
+    for first, second in (by_threads, asyncio.run(in_tasks(treadle.as_completed(jobs, 30)))):
+        assert sorted(job.key for job in first + second) == [job.key for job in jobs]

@@ -332,3 +332,21 @@ def test_a_wait_that_only_an_earlier_attempt_cancelled_still_ends(app):
     job.signal("first", 1)
     drain(app)
     assert job.result(0) == [1, 2]
+
+
+def test_a_signal_that_was_skipped_before_a_timeout_stays_skipped(app):
+    @app.task(name="twice")
+    def twice():
+        current = treadle.current_job()
+        with pytest.raises(treadle.WaitTimeout):
+            current.wait_for("number", timeout=0, type=int)
+        return current.wait_for("number", type=int)
+
+    job = twice.enqueue()
+    job.signal("number", "no number")
+    drain(app)
+    assert job.retry()
+    drain(app)
+    job.signal("number", 5)
+    drain(app)
+    assert job.result(0) == 5

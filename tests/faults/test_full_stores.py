@@ -112,3 +112,21 @@ def test_a_full_redis_exports_its_staged_batches_and_stages_no_more(small, tmp_p
     counts = export_to(small, tmp_path / "export.jsonl")
     assert (counts["staged items"], counts["staged pipe claims"], counts["priority queue items"]) == (1, 1, 1)
     assert pipe.members("late") == ["member"]
+
+
+def test_a_signal_whose_value_does_not_fit_leaves_nothing(bare_site):
+    server = bare_site.server()
+    app = bare_site.use(server.url).app
+    job = app.task(name="waiter")(lambda: treadle.current_job().wait_for("go")).enqueue()
+    job.signal("other")  # This loads the script.
+    drain(app)
+    with redis.Redis.from_url(server.url) as client:
+        # Reading the value takes the server past its limit, and refusing it brings the server back.
+        client.config_set("maxmemory", client.info("memory")["used_memory"] + 800_000)
+        with pytest.raises(treadle.StoreFull):
+            job.signal("go", b"x" * 500_000)
+        client.config_set("maxmemory", 0)
+    assert job.info().state == "scheduled"
+    job.signal("go", "small")
+    drain(app)
+    assert job.result(0) == "small"

@@ -1,11 +1,13 @@
 """`as_completed`: gives many jobs back in the order in which they end."""
 
+import threading
 import time
 from collections import deque
 from collections.abc import Iterable
+from functools import cached_property
 from itertools import compress
 from operator import not_
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar
 
 from treadle.client.waiting import Guards, Poller
 from treadle.engines.ops import Op, arun, run
@@ -13,6 +15,9 @@ from treadle.engines.records import MAX_BATCH_JOBS
 from treadle.model import limits
 from treadle.model.errors import ResultTimeout
 from treadle.model.limits import Duration
+
+if TYPE_CHECKING:
+    import asyncio
 
 
 class Source(Protocol):
@@ -39,6 +44,8 @@ class AsCompleted(Generic[J]):
 
     It goes round the jobs that it has not given yet, and asks the store about a piece of them at a time. It does not
     subscribe to their ends, which would slow the workers down.
+
+    Several threads, or several asyncio tasks, may share it.
     """
 
     def __init__(self, jobs: Iterable[J], timeout: Duration | None) -> None:
@@ -50,6 +57,7 @@ class AsCompleted(Generic[J]):
         self._total = self._left = sum(map(len, self._unfinished))
         self._poller = Poller(_source_of(self._unfinished[0]).wait_guards if self._unfinished else [])
         self._ended: deque[J] = deque()
+        self._for_threads = threading.Lock()
 
     def __len__(self) -> int:
         return self._total
@@ -58,21 +66,31 @@ class AsCompleted(Generic[J]):
         return self
 
     def __next__(self) -> J:
-        if not self._left:
-            raise StopIteration
-        if not self._ended:
-            run(self._wait())
-        self._left -= 1
-        return self._ended.popleft()
+        with self._for_threads:
+            if not self._left:
+                raise StopIteration
+            if not self._ended:
+                run(self._wait())
+            return self._take()
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> J:
-        if not self._left:
-            raise StopAsyncIteration
-        if not self._ended:
-            await arun(self._wait())
+        async with self._for_tasks:
+            if not self._left:
+                raise StopAsyncIteration
+            if not self._ended:
+                await arun(self._wait())
+            return self._take()
+
+    @cached_property
+    def _for_tasks(self) -> "asyncio.Lock":
+        import asyncio  # A program that only enqueues starts sooner without it.
+
+        return asyncio.Lock()
+
+    def _take(self) -> J:
         self._left -= 1
         return self._ended.popleft()
 

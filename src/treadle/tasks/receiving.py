@@ -3,16 +3,28 @@
 from collections.abc import Callable
 from typing import Any
 
+from msgspec import Struct, msgpack
+
 from treadle.client.awaits import signal_step
 from treadle.codec.shapes import Mode, Shapes
-from treadle.codec.values import PLAIN, Codec
+from treadle.codec.values import Codec, pack
 from treadle.engines.ops import Op
 from treadle.model.errors import InvalidArguments, InvalidOption, WaitTimeout
 from treadle.model.limits import MAX_SECONDS
 from treadle.tasks.steps import CLOCK_ERROR
 from treadle.tasks.waits import Turn, Unarrived, Waits
 
-_TIMED_OUT = None  # What a turn's step holds in place of its deadline, once that has passed with no signal.
+
+class _TimedOut(Struct, frozen=True):
+    """What a turn's step holds in place of its deadline, once that has passed with no signal.
+
+    `received` is how many signals of the name the attempt had had, with any that the turn skipped.
+    """
+
+    received: int
+
+
+_decode_turn = msgpack.Decoder(float | _TimedOut).decode
 
 
 def receive(
@@ -46,22 +58,25 @@ def _count_misfits(waits: Waits, turn: Turn) -> Op[int]:
     """Count the earlier turns that ended in a signal which did not fit. Those are the ones that did not time out."""
     misfits = 0
     for back in range(1, turn.number):
-        misfits += (yield from waits.steps.saved(turn.shifted(-back).step)) != PLAIN.encode(_TIMED_OUT)
+        saved = yield from waits.steps.saved(turn.shifted(-back).step)
+        misfits += not (saved and isinstance(_decode_turn(saved), _TimedOut))
     return misfits
 
 
 def _look(waits: Waits, turn: Turn, timeout: float | None, now: float) -> Op[bytes | Unarrived]:
     steps, signal = waits.steps, signal_step(turn.name, waits.received[turn.name] + 1)
     saved = yield from steps.saved(turn.step)
-    deadline = PLAIN.decode(saved) if saved else now + (MAX_SECONDS if timeout is None else timeout)
-    if deadline is not _TIMED_OUT:
+    deadline = _decode_turn(saved) if saved else now + (MAX_SECONDS if timeout is None else timeout)
+    if isinstance(deadline, _TimedOut):
+        waits.received[turn.name] = deadline.received
+    else:
         if not saved:
-            yield from steps.save(turn.step, PLAIN.encode(deadline))
+            yield from steps.save(turn.step, pack(deadline))
         if value := (yield from steps.arrived(signal)):
             return value
         if deadline - now > CLOCK_ERROR:
             return Unarrived(signal, deadline)
-        yield from steps.save(turn.step, PLAIN.encode(_TIMED_OUT))
+        yield from steps.save(turn.step, pack(_TimedOut(waits.received[turn.name])))
     raise turn.ended_by(WaitTimeout(f"The signal {turn.name!r} did not come in time."))
 
 

@@ -1,5 +1,7 @@
 """`treadle jobs`: list, show, signal and follow jobs; retry, cancel or delete them by id or by filter."""
 
+from collections.abc import Iterator
+
 import click
 from msgspec import structs
 
@@ -125,25 +127,35 @@ def result(app: App, id: str, timeout: float | None, as_json: bool) -> None:
 
 
 @commands.command()
-@click.argument("ids", nargs=-1, required=True, metavar="ID...")
+@click.argument("ids", nargs=-1, metavar="ID...")
 @options.seconds("--timeout", "Wait no longer than this.")
 @options.as_json
 def wait(app: App, ids: tuple[str, ...], timeout: float | None, as_json: bool) -> None:
     """Print the id and state of each job as it ends. Exits with 1 unless all of them have completed."""
-    jobs, unsuccessful = [app.job(id) for id in dict.fromkeys(ids)], 0
-    for job in as_completed(jobs, timeout):
-        try:
-            state = job.info().state.value
-        except JobNotFound:
-            state = "removed"
+    if not ids:
+        raise click.UsageError("Give the id of at least one job.")
+    unsuccessful = 0
+    for job_id, state in _ends_of(app, ids, timeout):
         unsuccessful += state != State.COMPLETED
         if as_json:
-            output.show_json_line({"id": job.id, "state": state})
+            output.show_json_line({"id": job_id, "state": state})
         else:
-            output.write(f"{job.id} {state}\n")
+            output.write(f"{job_id} {state}\n")
     if unsuccessful:
-        output.show_error(f"{unsuccessful:,} of {counted(len(jobs), 'job')} did not complete.")
+        output.show_error(f"{unsuccessful:,} of {counted(len(set(ids)), 'job')} did not complete.")
         raise SystemExit(1)
+
+
+def _ends_of(app: App, ids: tuple[str, ...], timeout: float | None) -> Iterator[tuple[str, str]]:
+    """Yield each job's id and state as it ends. The state is "missing" if there is no such job."""
+    ids_by_job = {}
+    for job_id in dict.fromkeys(ids):
+        try:
+            ids_by_job[app.job(job_id)] = job_id
+        except JobNotFound:
+            yield job_id, "missing"
+    for job in as_completed(ids_by_job, timeout):
+        yield ids_by_job[job], ops.run(app.client.states([job.key])).get(job.key, "missing")
 
 
 @commands.command()

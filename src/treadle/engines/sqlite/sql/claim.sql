@@ -339,5 +339,6 @@ PROCEDURE claim (session, now, demand, gates, queues) WHEN NEW.session IS NOT NU
   SELECT NEW.session, NEW.now, queue, NEW.demand ->> 'jobs', NEW.demand ->> 'slots' FROM claimable
   GROUP BY queue ORDER BY queue <= NEW.demand ->> 'after_queue', queue;
   INSERT INTO trim_claim VALUES (NEW.session, NEW.demand ->> 'slots');
+  -- This leaves `timer` alone, so that it runs none of the triggers in `lifecycle.sql`.
   UPDATE $jobs SET state = $PROCESSING, session = NEW.session, since = NEW.now WHERE key IN (SELECT key FROM claimed) AND +state = $PENDING;
 END;

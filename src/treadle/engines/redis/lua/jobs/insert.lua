@@ -49,7 +49,7 @@ local function keeper_of(name)
 end
 
 -- A script cannot be rolled back, so everything that can refuse the call comes first.
-local refusal = condition and check_condition(condition)
+local refusal = condition and check_condition(condition, ARGV[#ARGV])
 if refusal then return refusal end
 local taken, unique_names, jobs_before = {}, {}, 0
 for _, group in ipairs(groups) do

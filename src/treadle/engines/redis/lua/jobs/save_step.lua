@@ -10,7 +10,7 @@
 --#include lib/jobs/conditions
 
 local step = cmsgpack.unpack(ARGV[3])
-local refusal = check_condition(step)
+local refusal = check_condition(step, ARGV[4])
 if refusal then return refusal end
 save_step(step, ARGV[4])
 return remember_reply(1)

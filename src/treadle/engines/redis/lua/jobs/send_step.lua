@@ -10,7 +10,7 @@
 --#include lib/jobs/hand_over
 
 local step = cmsgpack.unpack(ARGV[3])
-local refusal = check_condition(step)
+local refusal = check_condition(step, ARGV[4])
 if refusal then return refusal end
 local job = save_step(step, ARGV[4])
 local details, is_awaited = job.details, false

@@ -18,8 +18,16 @@ local function may_save(step)
   return job and job.state ~= 'completed' and not (step.once and ENDED[job.state])
 end
 
--- Returns a false value if the condition holds. Otherwise it returns the reply that the script must give.
-local function check_condition(condition)
+-- Returns the key of the blob that a step's stored value names, or false if the value is inline.
+local function blob_of(step_value)
+  return string.sub(step_value, 1, 1) == 'b' and PREFIX .. 'blob:' .. string.sub(step_value, 2)
+end
+
+-- Returns a false value if the condition holds. Otherwise it returns the reply that the script must give. A full server
+-- may have refused a step's blob and yet have room for this script.
+local function check_condition(condition, step_value)
+  local blob = condition.type == 'step' and blob_of(step_value)
+  if blob and call('EXISTS', blob) == 0 then return redis.error_reply('OOM evicted') end
   if condition.type == 'fence' then
     local number, key = cmsgpack.unpack(call('HGET', FENCES, condition.source) or pack(0))
     return number >= condition.number and {key, 0}
@@ -33,10 +41,10 @@ end
 local function store_step(job, name, value)
   local steps = PREFIX .. 'steps:' .. job.key
   local old = job.details.step_blobs and call('HGET', steps, name)
-  if old and string.sub(old, 1, 1) == 'b' then call('UNLINK', PREFIX .. 'blob:' .. string.sub(old, 2)) end
+  if old and blob_of(old) then call('UNLINK', blob_of(old)) end
   call('HSET', steps, name, value)
-  if string.sub(value, 1, 1) == 'b' then
-    call('PERSIST', PREFIX .. 'blob:' .. string.sub(value, 2))
+  if blob_of(value) then
+    call('PERSIST', blob_of(value))
     job.details.step_blobs = true
   end
   job.details.steps = true
