@@ -51,6 +51,8 @@ _CHECK_ROOM_EVERY, _PLENTY_OF_ROOM = 0.1, 2**30
 _FREE_PAGES_KEPT = 2**18  # bytes, for the rows and indexes that go with new data
 _PAGE_BYTES = 2048  # an enqueue writes and syncs five pages, whatever the size of its job
 _MEMORY_PAGE_BYTES = 8192
+# A write may keep this many pages in memory, so that the largest value goes to the log in one pass at its commit.
+_UNSPILLED_PAGES = 10_000
 WAL_LIMIT = 64 * 2**20
 # Jobs with many priorities are claimed from all over the file. With a larger cache and rarer checkpoints, a worker
 # reads each page once and writes it back once for many of its jobs. A producer's syncs are quicker on a short log.
@@ -102,7 +104,8 @@ class Database:
         read(
             connection,
             f"PRAGMA synchronous={sync}; PRAGMA fullfsync=ON; PRAGMA temp_store=MEMORY;"
-            f"PRAGMA cache_size=-4096; PRAGMA journal_size_limit={WAL_LIMIT // 3}; {tuning}"
+            f"PRAGMA cache_size=-4096; PRAGMA cache_spill={_UNSPILLED_PAGES};"
+            f"PRAGMA journal_size_limit={WAL_LIMIT // 3}; {tuning}"
             + "".join(scripts.load(name, self.namespace) for name in _PROCEDURES),
         )
 
