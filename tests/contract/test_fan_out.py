@@ -2,11 +2,12 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
 import treadle
-from tests.support import drain
+from tests.support import advance, drain
 from treadle import JobCancelled, JobFailed, gather
 from treadle.engines.ops import Blocking
 
@@ -111,13 +112,34 @@ def test_a_tolerant_gather_is_cancelled_and_resumed_with_its_tag(app, echo, inhe
     assert job.result(0) == [1, 10, 100]
 
 
-def test_a_bulk_cancel_reaches_a_tolerant_gather_before_a_worker_can(app, echo, monkeypatch):
-    members = [echo.using(delay=60).prepare(number) for number in range(2)]
-    treadle.gather(members, return_exceptions=True).using(tags=["sum"]).enqueue()
+@pytest.mark.parametrize("shape", ["plain", "nested", "child"])
+def test_a_bulk_cancel_reaches_a_tolerant_gather_before_a_worker_can(app, echo, monkeypatch, shape):
+    flow = gather([echo.using(delay=60).prepare(number) for number in range(2)], return_exceptions=True)
+
+    @app.task(name="caller")
+    def caller():
+        with suppress(JobCancelled):
+            treadle.current_job().call("members", flow)
+
+    shapes = {"plain": flow, "nested": gather([flow], return_exceptions=True), "child": caller.prepare()}
+    shapes[shape].using(tags=["sum"]).enqueue()
+    drain(app)
     monkeypatch.setattr("treadle.client.client._CHANGED_AT_ONCE", 1)
     monkeypatch.setattr("treadle.client.client._pause_after", lambda _: Blocking(drain, app))
-    assert app.cancel_jobs(tag="sum") == 3
+    assert app.cancel_jobs(tag="sum") == app.jobs(tag="sum").total
     assert app.jobs("completed").total == 0
+
+
+def test_a_tolerant_gather_waits_for_a_retried_member_through_one_return_job(app, echo):
+    member = echo.using(queue="slow", id="member").prepare(2)
+    job = gather([echo.prepare(1), member], return_exceptions=True).enqueue()
+    assert app.job("member").cancel() and app.job("member").retry()
+    for _ in range(3):
+        drain(app, queues=["default"])
+        advance(app, 7 * 3600)
+    assert app.jobs("waiting", task="treadle.return").total == 1
+    drain(app)
+    assert job.result(0) == [1, 2]
 
 
 def test_tasks_or_threads_that_share_as_completed_get_each_job_once(app, echo):

@@ -313,6 +313,52 @@ def test_the_loser_of_a_race_stays_the_loser_on_a_replay(app, echo, loser, posit
     assert list(job.result(0)) == [["won"], "kept"]
 
 
+def test_a_tie_ends_the_same_way_in_every_attempt(app, ran):
+    @app.task(name="tie")
+    async def tie():
+        current = treadle.current_job()
+        waits = [asyncio.create_task(current.await_for(name)) for name in "abc"]
+        done, pending = await asyncio.wait(waits, return_when="FIRST_COMPLETED")
+        for each in pending:
+            each.cancel()
+        ran.append([each.result() for each in done])
+        current.wait_for("a")
+
+    job = tie.enqueue()
+    job.signal("c", "c")
+    job.signal("b", "b")
+    drain(app)
+    job.signal("a", "a")
+    drain(app)
+    assert job.info().state == "completed"
+    assert ran in ([["b"], ["b"]], [["c"], ["c"]])
+
+
+def test_a_wait_that_a_failure_cancelled_can_stop_the_next_attempt(app):
+    @app.task(name="guarded", backoff=treadle.constant(60))
+    async def guarded():
+        current = treadle.current_job()
+
+        async def work():
+            await asyncio.sleep(0.05 if current.attempt == 1 else 30)
+            raise ValueError("flaky")
+
+        async def watch():
+            raise treadle.Fail(await current.await_for("abort"))
+
+        async with asyncio.TaskGroup() as group:
+            group.create_task(watch())
+            await current.astep("work", work)
+
+    job = guarded.enqueue()
+    drain(app)
+    job.signal("abort", "called off")
+    advance(app, 61)
+    drain(app)
+    assert (job.info().state, job.info().attempts) == ("failed", 2)
+    assert "called off" in job.info().error
+
+
 def test_a_wait_that_only_an_earlier_attempt_cancelled_still_ends(app):
     @app.task(name="fickle")
     async def fickle():

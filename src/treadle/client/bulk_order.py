@@ -1,21 +1,19 @@
 """Keeps a bulk cancel or delete from upsetting the built-in jobs that hold workflows and child jobs together."""
 
-from treadle.engines.records import RETURN, Record, split_line
-
-
-def is_return_job(job: Record) -> bool:
-    return split_line(job.line)[1] == RETURN
+from treadle.engines.records import Record
 
 
 def in_safe_order(keys: list[int], built_in: list[Record]) -> list[int]:
-    """Arrange the keys of the jobs to cancel or delete. `built_in` has the unfinished built-in jobs among them.
+    """Arrange the keys of the jobs to cancel or delete. `built_in` has the unfinished built-in jobs that match.
 
-    A tolerant gather goes first, or a worker could complete it with the errors of the members that went before it.
+    Tolerant gathers go first, the outer before the inner, or a worker could complete one with the errors of the members
+    that went before it. One whose caller is among the jobs can keep its place, since it is cancelled with that caller.
     A return job is left out unless its caller goes too, since the caller would otherwise never be woken.
     """
-    if not built_in:
-        return keys
     chosen = set(keys)
-    spared = {job.key for job in built_in if is_return_job(job) and job.details.caller not in chosen}
-    first = {job.key for job in built_in if job.details.tolerant and not is_return_job(job)}
-    return sorted(chosen - spared, key=lambda key: (key not in first, key))
+    apart = [job for job in built_in if job.key in chosen and job.details.caller not in chosen]
+    gathers = sorted(
+        (job.key for job in apart if job.details.tolerant and not job.is_return_job), reverse=True
+    )
+    placed = {*gathers, *(job.key for job in apart if job.is_return_job)}
+    return gathers + [key for key in keys if key not in placed]

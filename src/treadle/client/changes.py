@@ -10,7 +10,6 @@ from datetime import datetime
 
 from msgspec import Struct, structs
 
-from treadle.client.bulk_order import is_return_job
 from treadle.client.client import APPLIES_TO, PAST_TENSE, Client, applicable, make_query
 from treadle.client.ids import id_of
 from treadle.client.info import describe_job
@@ -58,11 +57,10 @@ def cutoff_now(client: Client) -> Op[Cutoff]:
 def change_matching(client: Client, action: Action, query: Query, cutoff: Cutoff | None) -> Op[int]:
     """Change the jobs that match, except those that came to match after `cutoff`. Returns how many were changed."""
     query = applicable(query, action)
-    keys = yield from client.keys_to_change(action, query)
-    keys = [key for key in keys if cutoff is None or key <= cutoff.key]
+    keys = [key for key in (yield from client.matching_keys(query)) if cutoff is None or key <= cutoff.key]
     newcomers = (yield from _newcomers(client.engine, keys, query, cutoff)) if cutoff else ()
     keys = [key for key in keys if key not in newcomers]
-    return (yield from client.change_counted(action, keys, query.states))
+    return (yield from client.change_found(action, query, keys))
 
 
 def _newcomers(store: JobStore, keys: list[int], query: Query, cutoff: Cutoff) -> Op[set[int]]:
@@ -159,6 +157,6 @@ def why_none_changed(client: Client, action: Action, query: Query) -> Op[str]:
         return "No job matches."
     if action == "retry" and oldest.details.after:
         return "The jobs that match wait for jobs that failed, were cancelled or are gone. Retry those first."
-    if action != "retry" and is_return_job(oldest):
+    if action != "retry" and oldest.is_return_job:
         return "The jobs that match bring children's outcomes to their callers. Change the children or the callers."
     return "The jobs that match now were not there when the change was asked for."

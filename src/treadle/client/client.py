@@ -359,18 +359,16 @@ class Client:
     def change_all(self, action: Action, query: Query) -> Op[int]:
         """Change the jobs that match now. Later jobs are left alone, so the call ends however fast they arrive."""
         query = applicable(query, action)
-        keys = yield from self.keys_to_change(action, query)
-        return (yield from self.change_counted(action, keys, query.states))
+        return (yield from self.change_found(action, query, (yield from self.matching_keys(query))))
 
-    def keys_to_change(self, action: Action, query: Query) -> Op[list[int]]:
-        """Return the keys of the matching jobs that a bulk action should change, in the order in which to do so."""
-        keys = yield from self.matching_keys(query)
-        if action == "retry" or query.task or not keys:
-            return keys
-        built_in = []
-        for task in (GATHER, RETURN):
-            built_in += yield from self.matching_keys(structs.replace(applicable(query, "cancel"), task=task))
-        return in_safe_order(keys, (yield from read_jobs(self.engine, built_in)))
+    def change_found(self, action: Action, query: Query, keys: list[int]) -> Op[int]:
+        """Change these jobs, which were found with the query, with the care that its built-in jobs need."""
+        if keys and action != "retry" and not query.task:
+            unfinished, built_in = applicable(query, "cancel"), []
+            for task in (GATHER, RETURN):
+                built_in += yield from self.matching_keys(structs.replace(unfinished, task=task))
+            keys = in_safe_order(keys, (yield from read_jobs(self.engine, built_in)))
+        return (yield from self.change_counted(action, keys, query.states))
 
     def matching_keys(self, query: Query) -> Op[list[int]]:
         """Return the keys of all the jobs that match, oldest first."""

@@ -272,6 +272,10 @@ class Record(Struct):
     claimed: int | None
     size: int = 0
 
+    @property
+    def is_return_job(self) -> bool:
+        return split_line(self.line)[1] == RETURN
+
 
 class Query(Struct, frozen=True):
     """Ties in priority come in running order when descending, and in the reverse of it when ascending."""

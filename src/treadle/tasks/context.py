@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from contextvars import ContextVar, copy_context
 from functools import partial
-from typing import Any, NoReturn, ParamSpec, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, Protocol, TypeVar, overload
 
 from treadle.client.client import Client
 from treadle.client.current import current as _current
@@ -21,7 +21,6 @@ from treadle.tasks.children import ChildCall
 from treadle.tasks.emitter import Emitter
 from treadle.tasks.facts import JobFacts
 from treadle.tasks.receiving import decode_signal, receive
-from treadle.tasks.side_by_side import SideBySide
 from treadle.tasks.steps import (
     CLOCK_ERROR,
     Asleep,
@@ -37,6 +36,9 @@ from treadle.tasks.transaction_steps import InTransaction
 from treadle.tasks.transactions import relay_of
 from treadle.tasks.waits import Turn, Unarrived, Wait, Waits
 from treadle.tasks.workflows import Flow
+
+if TYPE_CHECKING:
+    from treadle.tasks.side_by_side import SideBySide
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -90,7 +92,7 @@ class CurrentJob(JobFacts, eq=False):
     asleep_until: float | None = None
     awaits: list[str] | None = None  # The steps whose arrival is to end that sleep.
     waits: Waits | None = None
-    side_by_side: SideBySide | None = None
+    side_by_side: "SideBySide | None" = None
     emitter: Emitter | None = None
     caller: "CurrentJob | None" = None  # For a stand-in, the running job that has called the task directly.
     secrets: Sequence[str] = ()  # The text of its redacted arguments, to keep out of its errors and logs.
@@ -173,9 +175,11 @@ class CurrentJob(JobFacts, eq=False):
         """The asyncio form of `step`. The function may be `async def` or a plain function."""
         raise_if_asleep(self)
         step = self._next_step(name, function)
-        with self._side_by_side().busy():
-            if step and (saved := await arun(step.recall())):
-                return saved[0]
+        others = self._side_by_side()
+        with others.busy.one():
+            with others.reading.one():
+                if step and (saved := await arun(step.recall())):
+                    return saved[0]
             with watching_transactions() as deferrers:
                 value = await call_awaiting(name, function, *args, **kwargs)
             if step:
@@ -255,9 +259,8 @@ class CurrentJob(JobFacts, eq=False):
         again from the top, and this call returns the result. It raises JobFailed if the child failed, and JobCancelled
         if the child was cancelled. Cancelling this job cancels its unfinished children.
         """
-        context = (
-            copy_context()
-        )  # A helper thread may have no current job, whose tags the child must inherit.
+        # A helper thread may have no current job, whose tags the child must inherit.
+        context = copy_context()
         context.run(current.set, self)
         return context.run(self._wait, self._call(name, flow))
 
@@ -297,26 +300,31 @@ class CurrentJob(JobFacts, eq=False):
     async def _await(self, wait: Wait[T]) -> T:
         """Do what `_wait` does, but first let the steps and waits beside this one have their turn."""
         others = self._side_by_side()
-        steps = (
-            None if is_inside_step() else self.steps
-        )  # A sleep inside a step cannot wait for that step to end.
-        async with others.keeping_cancel(wait.step, steps, self._is_ending) if steps else nullcontext():
-            with others.busy():
+        is_alone = others.is_idle and not self._in_subtask()
+        with others.busy.one():
+            if is_alone or is_inside_step() or not self.steps:
                 found = await arun(wait.look)
-            if not isinstance(found, Unarrived):
-                return found
-            wanted = await others.hold(found) if steps else [found]
-        try:
-            self.fall_asleep(wanted)
-        finally:
-            self._cancel_if_subtask()
+            else:
+                found = await others.look_in_turn(wait, self.steps)
+        if isinstance(found, Unarrived):
+            # A sleep inside a step cannot wait for that step to end.
+            wanted = [found] if is_inside_step() else await others.hold(found)
+            try:
+                self.fall_asleep(wanted)
+            finally:
+                self._cancel_if_subtask()
+        return found
 
-    def _is_ending(self) -> bool:
-        return self.cancelled or self.asleep_until is not None
+    def _side_by_side(self) -> "SideBySide":
+        # It imports asyncio, and a program that only enqueues starts sooner without that.
+        from treadle.tasks.side_by_side import SideBySide
 
-    def _side_by_side(self) -> SideBySide:
         self.side_by_side = self.side_by_side or SideBySide()
         return self.side_by_side
+
+    def _in_subtask(self) -> bool:
+        """Whether the caller runs in an asyncio task other than the job's own."""
+        return False
 
     def _cancel_if_subtask(self) -> None:
         """In a subtask, cancel both it and the job's own task, so that `gather` cannot give `Asleep` as a result."""

@@ -1,6 +1,5 @@
 """Finds out whether one job waits for another, however many workflows and `call`s lie between them."""
 
-from treadle.client.bulk_order import is_return_job
 from treadle.client.reads import read_jobs
 from treadle.engines.ops import Op
 from treadle.engines.protocol import JobStore
@@ -25,4 +24,4 @@ def waits_for(store: JobStore, waiter: int, awaited: int) -> Op[bool]:
 
 def _return_jobs_of(store: JobStore, caller: int) -> Op[list[int]]:
     dependants = yield from read_jobs(store, (yield from store.dependants(caller, _DEPENDANTS_LOOKED_AT)))
-    return [job.key for job in dependants if job.details.caller == caller and is_return_job(job)]
+    return [job.key for job in dependants if job.details.caller == caller and job.is_return_job]

@@ -1,6 +1,7 @@
 """`treadle jobs`: list, show, signal and follow jobs; retry, cancel or delete them by id or by filter."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import click
 from msgspec import structs
@@ -12,6 +13,7 @@ from treadle.cli.framework.tables import cell
 from treadle.client import changes
 from treadle.client.client import APPLIES_TO, PAST_TENSE, Order, make_query
 from treadle.client.completion import as_completed
+from treadle.client.job import Job
 from treadle.client.output import Output
 from treadle.codec.shapes import ANY, Mode
 from treadle.engines import ops
@@ -148,14 +150,15 @@ def wait(app: App, ids: tuple[str, ...], timeout: float | None, as_json: bool) -
 
 def _ends_of(app: App, ids: tuple[str, ...], timeout: float | None) -> Iterator[tuple[str, str]]:
     """Yield each job's id and state as it ends. The state is "missing" if there is no such job."""
-    ids_by_job = {}
+    ids_by_job: dict[Job[Any], list[str]] = {}
     for job_id in dict.fromkeys(ids):
         try:
-            ids_by_job[app.job(job_id)] = job_id
+            ids_by_job.setdefault(app.job(job_id), []).append(job_id)
         except JobNotFound:
             yield job_id, "missing"
     for job in as_completed(ids_by_job, timeout):
-        yield ids_by_job[job], ops.run(app.client.states([job.key])).get(job.key, "missing")
+        state = ops.run(app.client.states([job.key])).get(job.key, "missing")
+        yield from ((job_id, state) for job_id in ids_by_job[job])
 
 
 @commands.command()

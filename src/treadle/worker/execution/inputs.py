@@ -72,10 +72,12 @@ def _in_place_of_result(client: Client, run: Run, key: int, parent: Record | Non
     """Return the encoded error of a parent that has no result, if the run tolerates that. Raises JobNotFound if not."""
     if not (run.details and run.details.tolerant):
         raise JobNotFound(id_of(key))
+    if parent and not parent.state.finished:
+        with suppress(JobNotFound):
+            yield from _sleep_until_end_of(client, run, parent)
+        parent = None  # It has just been deleted.
     if parent is None:
         return Raw(PLAIN.encode(JobCancelled(f"Job {id_of(key)} was deleted.")))
-    if not parent.state.finished:
-        yield from _sleep_until_end_of(client, run, parent)
     error = yield from lasting_error(client, run, parent)
     if isinstance(error, JobFailed):
         error = JobFailed(cut(str(error), _GATHERED_TEXT), error.traceback[-_GATHERED_TEXT:])
@@ -84,13 +86,16 @@ def _in_place_of_result(client: Client, run: Run, key: int, parent: Record | Non
 
 def _sleep_until_end_of(client: Client, run: Run, parent: Record) -> Op[None]:
     """Wait for a parent that has been retried. A job waits only once for another, so it now waits as for a child."""
-    assert run.host
-    step = outcome_step(id_of(parent.key, parent.details.alias), run.attempt, 1)
-    with suppress(JobNotFound):  # Then the parent has just been deleted.
-        yield from insert(
-            client.engine, together([return_job(run.key, step, run.queue, parent.priority, parent.key)])
-        )
-        run.fall_asleep([Unarrived(step, run.host.now() + CHECK_EVERY)])
+    steps, name, use = run.open_steps(), id_of(parent.key, parent.details.alias), 1
+    assert run.host and steps
+    while (
+        yield from steps.saved(step := outcome_step(name, use, 1))
+    ):  # The parent may have been retried before.
+        use += 1
+    yield from insert(
+        client.engine, together([return_job(run.key, step, run.queue, parent.priority, parent.key)])
+    )
+    run.fall_asleep([Unarrived(step, run.host.now() + CHECK_EVERY)])
 
 
 def lasting_error(client: Client, run: Run, parent: Record) -> Op[JobFailed | JobCancelled]:

@@ -127,8 +127,11 @@ class Run(CurrentJob, kw_only=True):
         if self.definition.batch:
             raise InvalidOption(f"A batch task cannot have {what}: its items are batched anew each time.")
 
+    def _in_subtask(self) -> bool:
+        return self.asyncio_task is not asyncio.current_task()
+
     def _cancel_if_subtask(self) -> None:
-        if (own := self.asyncio_task) and own is not asyncio.current_task():
+        if (own := self.asyncio_task) and self._in_subtask():
             if not own.cancelling():
                 own.cancel()
             raise asyncio.CancelledError
