@@ -130,6 +130,16 @@ def test_a_bulk_cancel_reaches_a_tolerant_gather_before_a_worker_can(app, echo, 
     assert app.jobs("completed").total == 0
 
 
+def test_retrying_the_last_job_revives_the_members_of_a_cancelled_tolerant_gather(app, echo):
+    members = [echo.prepare(1), echo.prepare(2), echo.using(id="deleted").prepare(3)]
+    job = gather(members, return_exceptions=True).then(echo).using(tags=["sum"]).enqueue()
+    app.tag("sum").cancel()
+    assert app.job("deleted").delete() and job.retry()
+    drain(app)
+    *numbers, deleted = job.result(0)
+    assert (numbers, type(deleted)) == ([1, 2], JobCancelled)
+
+
 def test_a_tolerant_gather_waits_for_a_retried_member_through_one_return_job(app, echo):
     member = echo.using(queue="slow", id="member").prepare(2)
     job = gather([echo.prepare(1), member], return_exceptions=True).enqueue()

@@ -1,6 +1,7 @@
 """Signals: a job sleeps until one comes, and none is lost, repeated or reordered."""
 
 import asyncio
+import itertools
 import random
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -331,7 +332,7 @@ def test_a_tie_ends_the_same_way_in_every_attempt(app, ran):
     job.signal("a", "a")
     drain(app)
     assert job.info().state == "completed"
-    assert ran in ([["b"], ["b"]], [["c"], ["c"]])
+    assert ran == [["b"], ["b"]]
 
 
 def test_a_wait_that_a_failure_cancelled_can_stop_the_next_attempt(app):
@@ -396,3 +397,39 @@ def test_a_signal_that_was_skipped_before_a_timeout_stays_skipped(app):
     job.signal("number", 5)
     drain(app)
     assert job.result(0) == 5
+
+
+@pytest.mark.parametrize("has_steps", [False, True])
+@pytest.mark.parametrize("seed", range(2))
+def test_every_replay_of_random_races_repeats_the_attempt_before(app, seed, has_steps):
+    draw, attempts = random.Random(seed), []
+    # A branch with a step may get further on a replay, so no later race may use its names.
+    races = [
+        [f"{letter}{race * has_steps}" for letter in draw.sample("abcd", draw.randint(1, 3))]
+        for race in range(6)
+    ]
+
+    @app.task(name="races")
+    async def run_races():
+        current, winners = treadle.current_job(), []
+        attempts.append(winners)
+
+        async def branch(name):
+            if has_steps:
+                await current.astep(f"before {name}", asyncio.sleep, 0)
+            return await current.await_for(name)
+
+        for names in races:
+            waits = [asyncio.create_task(branch(name)) for name in names]
+            done, pending = await asyncio.wait(waits, return_when="FIRST_COMPLETED")
+            for each in pending:
+                each.cancel()
+            winners += (each.result() for each in done)
+
+    job, numbers = run_races.enqueue(), itertools.count()
+    while not job.info().state.finished:
+        for name in draw.choices([*itertools.chain(*races)], k=draw.randint(1, 6)):
+            job.signal(name, next(numbers))
+        drain(app)
+    assert (job.info().state, len(set(attempts[-1]))) == ("completed", len(races))
+    assert all(later[: len(earlier)] == earlier for earlier, later in itertools.pairwise(attempts))

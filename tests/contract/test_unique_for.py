@@ -32,6 +32,8 @@ def test_the_key_outlasts_retention_but_not_a_delete(app, echo):
     assert list(treadle.as_completed([pruned], 0)) == [pruned]
     with pytest.raises(treadle.JobNotFound):
         pruned.result(0)
+    with pytest.raises(treadle.JobNotFound, match="keeps its key through unique_for"):
+        once.prepare("a").then(app.task_named("after")).enqueue()
 
 
 def test_a_job_that_has_started_takes_in_requests_and_a_failed_one_does_not(app):

@@ -351,10 +351,19 @@ class Client:
             for record in records:
                 if _needs_retry(record, key):
                     blocked.add(record.key)
-                    parents.update((yield from self.engine.unmet(record.key)) if record.details.after else ())
+                    parents.update((yield from self._awaited_by(record)))
             frontier = sorted(parents - blocked)
         # Retrying a job revives the dependants that it had stopped, so the jobs are retried oldest first.
         return bool((yield from self.change("retry", sorted(blocked))))
+
+    def _awaited_by(self, job: Record) -> Op[Iterable[int]]:
+        """Return the parents that a job which is being retried may still need to run."""
+        if not job.details.after:
+            return ()
+        # The store counts a tolerant gather's members as done however they have ended. A deleted one stays so.
+        if job.details.tolerant and not job.is_return_job:
+            return (yield from self.states(job.details.after))
+        return (yield from self.engine.unmet(job.key))
 
     def change_all(self, action: Action, query: Query) -> Op[int]:
         """Change the jobs that match now. Later jobs are left alone, so the call ends however fast they arrive."""

@@ -34,7 +34,12 @@ def insert(engine: Engine, jobs: NewJobs, condition: Condition | None = None) ->
     try:
         return (yield from making_room(engine, engine.insert, jobs, condition))
     except MissingParent as missing:
-        raise JobNotFound(id_of(missing.key)) from None
+        error = JobNotFound(id_of(missing.key))
+        if all(missing.key not in (each.caller, *each.after) for each in jobs.placements):
+            error.add_note(
+                "That job has completed and keeps its key through unique_for, but nothing can wait for it now."
+            )
+        raise error from None
 
 
 def insert_one(engine: Engine, placement: Placement, body: bytes) -> Op[tuple[int, bool]]:

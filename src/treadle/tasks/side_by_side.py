@@ -9,6 +9,7 @@ import math
 from bisect import insort
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from itertools import count
 from operator import attrgetter
 from typing import TypeVar
 
@@ -55,9 +56,9 @@ class Activity:
 
 
 class _Place(Struct, frozen=True, eq=False):
-    """A wait's place in the queue of those that have yet to look at the store. The lowest rank goes first."""
+    """A wait's place in the queue of those that have yet to look at the store. The lowest `order` goes first."""
 
-    rank: float
+    order: tuple[float, int]  # Its rank if it has ended before, and then when the attempt came to it.
     moved_up: asyncio.Event
 
 
@@ -69,6 +70,7 @@ class SideBySide:
         self.reading = Activity()  # Reads of saved steps, and a wait's look. No other wait looks meanwhile.
         self._held: list[Unarrived] = []
         self._queue: list[_Place] = []
+        self._arrivals = count()
         self._last_rank = 0
 
     @property
@@ -80,7 +82,7 @@ class SideBySide:
 
         When a wait first ends, its rank in that order is saved as a step before the task can act on it.
         """
-        record = f"\tended\t{wait.step}"
+        record, arrival = f"\tended\t{wait.step}", next(self._arrivals)
         with self.reading.one():
             saved = await arun(steps.saved(record))
         rank = PLAIN.decode(saved) if saved else None
@@ -90,7 +92,7 @@ class SideBySide:
             if not rank:
                 await arun(steps.save(record, PLAIN.encode(self._last_rank)))
 
-        async with self._turn(rank or math.inf):
+        async with self._turn((rank or math.inf, arrival)):
             try:
                 found = await arun(wait.look)
             except TreadleError as error:
@@ -102,9 +104,9 @@ class SideBySide:
             return found
 
     @asynccontextmanager
-    async def _turn(self, rank: float) -> AsyncIterator[None]:
-        place = _Place(rank, asyncio.Event())
-        insort(self._queue, place, key=attrgetter("rank"))
+    async def _turn(self, order: tuple[float, int]) -> AsyncIterator[None]:
+        place = _Place(order, asyncio.Event())
+        insort(self._queue, place, key=attrgetter("order"))
         try:
             while not await self._stays_first(place):
                 await place.moved_up.wait()
