@@ -127,7 +127,7 @@ CREATE FUNCTION tag_counts(_tag text, _states state[]) RETURNS TABLE (state stat
   SELECT wanted, (SELECT count(*) FROM tagged WHERE tag = _tag AND state = wanted)
     + CASE wanted WHEN 'processing' THEN started WHEN 'pending' THEN -started ELSE 0 END
   FROM unnest(_states) AS wanted,
-    (SELECT count(*) AS started FROM running WHERE (SELECT true FROM tagged WHERE key = running.key AND tag = _tag)) AS own
+    (SELECT count(*) AS started FROM running WHERE (SELECT true FROM tagged WHERE key = running.key AND tag || '' = _tag)) AS own
 $$;
 
 CREATE FUNCTION count_tagged(_tag text) $READS AS $$ BEGIN

@@ -183,8 +183,12 @@ CREATE TABLE kept_names (name $NAME PRIMARY KEY, key bigint NOT NULL, until bigi
 CREATE INDEX kept_names_by_end ON kept_names (until);
 
 -- Each tag of each job, with the job's state as the tallies have it. The line and rank are those of `jobs`.
-CREATE TABLE tagged (key bigint, rank bigint NOT NULL, line int NOT NULL, state state NOT NULL, tag $NAME, PRIMARY KEY (key, tag)) $CHURNS;
-CREATE INDEX tagged_by_state ON tagged (tag, state, key);
+-- Nearly every row is updated once, so pages leave room for that. A unique index by key would slow the update.
+CREATE TABLE tagged (
+  key bigint, rank bigint NOT NULL, line int NOT NULL, state state, tag $NAME, PRIMARY KEY (tag, state, key)
+) $CHURNS;
+CREATE INDEX tagged_by_key ON tagged (key) WITH (fillfactor = 50);
+ALTER TABLE tagged SET (fillfactor = 50);
 
 -- Dependencies. `child` waits for `parent`, and `met` is set once the parent's success has been applied to the child.
 -- A job that another has called has an edge from its caller too, which is always met.
