@@ -224,14 +224,19 @@ WHEN (SELECT count(*) FROM claimed) < NEW.wanted AND EXISTS (SELECT 1 FROM claim
   DELETE FROM claimable WHERE queue = NEW.queue;
 END;
 
--- Adds one queue's jobs to `claimed`, until that table has `wanted` jobs. A queue with no constrained line needs only
--- one query, and `claim` marks those jobs as processing afterwards.
-PROCEDURE claim_from (session, now, queue, wanted, slots) WHEN (SELECT count(*) FROM claimed) < NEW.wanted BEGIN
-  INSERT INTO claim_constrained VALUES (NEW.session, NEW.now, NEW.queue, NEW.wanted, NEW.slots);
+-- Adds up to `most` jobs to `claimed`, from a queue that has no constrained line. `claim` marks them as processing
+-- afterwards.
+PROCEDURE claim_plain (queue, most) WHEN NEW.most > 0 BEGIN
   INSERT INTO claimed
   SELECT key, bytes + ifnull(octet_length(history), 0), timer FROM $jobs INDEXED BY $jobs_by_rank
   WHERE state = $PENDING AND line IN (SELECT line FROM claimable WHERE queue = NEW.queue)
-  ORDER BY priority DESC, key LIMIT max(0, NEW.wanted - (SELECT count(*) FROM claimed));
+  ORDER BY priority DESC, key LIMIT NEW.most;
+END;
+
+-- Adds one queue's jobs to `claimed`, until that table has `wanted` jobs.
+PROCEDURE claim_from (session, now, queue, wanted, slots) WHEN (SELECT count(*) FROM claimed) < NEW.wanted BEGIN
+  INSERT INTO claim_constrained VALUES (NEW.session, NEW.now, NEW.queue, NEW.wanted, NEW.slots);
+  INSERT INTO claim_plain VALUES (NEW.queue, NEW.wanted - (SELECT count(*) FROM claimed));
 END;
 
 -- Holds back a batch that is not full until its oldest job is `every` old. `first` and `other` are the creation times
