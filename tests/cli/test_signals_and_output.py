@@ -6,6 +6,7 @@ import pytest
 
 import treadle
 from tests.support import drain
+from treadle.client.ids import id_of
 
 
 @pytest.fixture
@@ -70,6 +71,20 @@ def test_wait_takes_ids_that_look_like_apps_and_goes_on_past_missing_jobs(cli, a
         "order:old missing\norder:new completed\n",
     )
     assert cli("jobs", "wait").code == 2
+
+
+def test_wait_prints_both_ids_of_one_job(cli, app, talk):
+    generated = id_of(talk.using(id="custom").enqueue([]).key)
+    drain(app)
+    assert cli("jobs", "wait", "custom", generated)[:2] == (0, f"custom completed\n{generated} completed\n")
+
+
+def test_a_bulk_cancel_says_why_it_spares_return_jobs(cli, app, talk):
+    child = talk.using(delay=60).prepare([])
+    app.task(name="caller")(lambda: treadle.current_job().call("child", child)).enqueue()
+    drain(app)
+    assert "Change the children or the callers." in cli("jobs", "cancel", "--state", "waiting").out
+    assert app.jobs("waiting").total == 1
 
 
 def test_output_is_followed_until_the_job_ends(cli, app, talk):

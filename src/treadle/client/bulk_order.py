@@ -12,8 +12,6 @@ def in_safe_order(keys: list[int], built_in: list[Record]) -> list[int]:
     """
     chosen = set(keys)
     apart = [job for job in built_in if job.key in chosen and job.details.caller not in chosen]
-    gathers = sorted(
-        (job.key for job in apart if job.details.tolerant and not job.is_return_job), reverse=True
-    )
+    gathers = sorted((job.key for job in apart if job.is_tolerant_gather), reverse=True)
     placed = {*gathers, *(job.key for job in apart if job.is_return_job)}
     return gathers + [key for key in keys if key not in placed]

@@ -361,7 +361,7 @@ class Client:
         if not job.details.after:
             return ()
         # The store counts a tolerant gather's members as done however they have ended. A deleted one stays so.
-        if job.details.tolerant and not job.is_return_job:
+        if job.is_tolerant_gather:
             return (yield from self.states(job.details.after))
         return (yield from self.engine.unmet(job.key))
 

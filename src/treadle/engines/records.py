@@ -276,6 +276,10 @@ class Record(Struct):
     def is_return_job(self) -> bool:
         return split_line(self.line)[1] == RETURN
 
+    @property
+    def is_tolerant_gather(self) -> bool:
+        return bool(self.details.tolerant) and not self.is_return_job
+
 
 class Query(Struct, frozen=True):
     """Ties in priority come in running order when descending, and in the reverse of it when ascending."""

@@ -316,10 +316,11 @@ class CurrentJob(JobFacts, eq=False):
         return found
 
     def _side_by_side(self) -> "SideBySide":
-        # It imports asyncio, and a program that only enqueues starts sooner without that.
-        from treadle.tasks.side_by_side import SideBySide
+        if self.side_by_side is None:
+            # It imports asyncio, and a program that only enqueues starts sooner without that.
+            from treadle.tasks.side_by_side import SideBySide
 
-        self.side_by_side = self.side_by_side or SideBySide()
+            self.side_by_side = SideBySide()
         return self.side_by_side
 
     def _in_subtask(self) -> bool:

@@ -88,13 +88,11 @@ def _sleep_until_end_of(client: Client, run: Run, parent: Record) -> Op[None]:
     """Wait for a parent that has been retried. A job waits only once for another, so it now waits as for a child."""
     steps, name, use = run.open_steps(), id_of(parent.key, parent.details.alias), 1
     assert run.host and steps
-    while (
-        yield from steps.saved(step := outcome_step(name, use, 1))
-    ):  # The parent may have been retried before.
+    # The parent may have been retried before, and each of its ends needs a step of its own.
+    while (yield from steps.saved(step := outcome_step(name, use, 1))):
         use += 1
-    yield from insert(
-        client.engine, together([return_job(run.key, step, run.queue, parent.priority, parent.key)])
-    )
+    job = return_job(run.key, step, run.queue, parent.priority, parent.key)
+    yield from insert(client.engine, together([job]))
     run.fall_asleep([Unarrived(step, run.host.now() + CHECK_EVERY)])
 
 

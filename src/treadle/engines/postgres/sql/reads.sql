@@ -122,7 +122,8 @@ SELECT tag, key, rank, line, state AS tallied_as,
        CASE WHEN state = 'pending' AND key IN (SELECT key FROM running) THEN 'processing' ELSE state END AS state
 FROM tagged;
 
--- How many jobs with this tag each of these states has. It reads an index entry for each.
+-- How many jobs with this tag each of these states has. It reads an index entry for each. The `|| ''` makes the
+-- planner look a running job up by its key, and not among all of the tag's jobs.
 CREATE FUNCTION tag_counts(_tag text, _states state[]) RETURNS TABLE (state state, jobs bigint) LANGUAGE sql STABLE AS $$
   SELECT wanted, (SELECT count(*) FROM tagged WHERE tag = _tag AND state = wanted)
     + CASE wanted WHEN 'processing' THEN started WHEN 'pending' THEN -started ELSE 0 END

@@ -225,7 +225,7 @@ WHEN (SELECT count(*) FROM claimed) < NEW.wanted AND EXISTS (SELECT 1 FROM claim
 END;
 
 -- Adds up to `most` jobs to `claimed`, from a queue that has no constrained line. `claim` marks them as processing
--- afterwards.
+-- afterwards. `most` is an argument because an insert that reads its own table first copies every row.
 PROCEDURE claim_plain (queue, most) WHEN NEW.most > 0 BEGIN
   INSERT INTO claimed
   SELECT key, bytes + ifnull(octet_length(history), 0), timer FROM $jobs INDEXED BY $jobs_by_rank
