@@ -9,6 +9,7 @@ from datetime import tzinfo
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
+from treadle.client.actions import change_all
 from treadle.client.client import Client, Order, States, make_query
 from treadle.client.events import Events
 from treadle.client.failures import FailureGroup, find_failure, list_failures
@@ -500,7 +501,7 @@ class App(Decorators):
         tag: str | int | None = None,
     ) -> Op[int]:
         """Retry every job that matches the filters, and return how many were retried."""
-        return self.client.change_all("retry", make_query(state, task, queue, tag=tag))
+        return change_all(self.client, "retry", make_query(state, task, queue, tag=tag))
 
     def _cancel_jobs(
         self,
@@ -511,7 +512,7 @@ class App(Decorators):
         tag: str | int | None = None,
     ) -> Op[int]:
         """Cancel every job that matches the filters, and return how many were cancelled. Give `state` or `tag`."""
-        return self.client.change_all("cancel", _stated_query(state, task, queue, tag))
+        return change_all(self.client, "cancel", _stated_query(state, task, queue, tag))
 
     def _delete_jobs(
         self,
@@ -522,7 +523,7 @@ class App(Decorators):
         tag: str | int | None = None,
     ) -> Op[int]:
         """Delete every job that matches the filters, and return how many were deleted. Give `state` or `tag`."""
-        return self.client.change_all("delete", _stated_query(state, task, queue, tag))
+        return change_all(self.client, "delete", _stated_query(state, task, queue, tag))
 
     streams, astreams = twins(_streams)
     workers, aworkers = twins(_workers)

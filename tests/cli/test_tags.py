@@ -1,4 +1,4 @@
-"""`treadle tags`, and the options --tag and --unique-for."""
+"""`treadle tags`, and the options --tag, --after-tag and --unique-for."""
 
 import json
 
@@ -33,6 +33,20 @@ def test_a_file_can_be_enqueued_again_without_repeating_its_jobs(cli, tasks, pro
     assert sorted(job.result for job in tasks.app.jobs(tag="import")) == [2, 3, 4]
     _, out, err = cli("enqueue", "add", "a=1", *options, "--wait-timeout", 5)
     assert (out, "already has this key" in err) == ("2\n", True)
+    newest = tasks.app.jobs(tag="import").items[0]
+    assert newest.unique_for == 3600
+    assert "unique for 1:00:00" in " ".join(cli("jobs", "show", newest.id).out.split())
+
+
+def test_a_job_can_follow_a_tag(cli, tasks):
+    member = tasks.add.using(tags=["crawl:7"], delay=3600).enqueue(1)
+    follower = tasks.app.job(cli("enqueue", "add", 5, "--after-tag", "crawl:7").out.strip())
+    drain(tasks.app)
+    assert follower.info().state == "waiting"
+    member.retry()
+    drain(tasks.app)
+    assert follower.result(0) == 6
+    assert cli("enqueue", "add", "--from", "rows.csv", "--after-tag", "crawl:7").code == 2
 
 
 def test_a_tag_is_counted_awaited_retried_and_cancelled(cli, tasks):

@@ -124,8 +124,8 @@ def test_a_bulk_cancel_reaches_a_tolerant_gather_before_a_worker_can(app, echo, 
     shapes = {"plain": flow, "nested": gather([flow], return_exceptions=True), "child": caller.prepare()}
     shapes[shape].using(tags=["sum"]).enqueue()
     drain(app)
-    monkeypatch.setattr("treadle.client.client._CHANGED_AT_ONCE", 1)
-    monkeypatch.setattr("treadle.client.client._pause_after", lambda _: Blocking(drain, app))
+    monkeypatch.setattr("treadle.client.actions._CHANGED_AT_ONCE", 1)
+    monkeypatch.setattr("treadle.client.actions._pause_after", lambda _: Blocking(drain, app))
     assert app.cancel_jobs(tag="sum") == app.jobs(tag="sum").total
     assert app.jobs("completed").total == 0
 

@@ -182,12 +182,13 @@ def test_limits_come_from_the_workers_and_lanes_and_keys_from_the_job(app, http)
     @app.task(name="sync", limit=treadle.Limit(running=20, rate="100/s"))
     def sync(): ...
 
-    job = sync.using(lane="tenant:7", unique="account:7", delay=60, expires=3600).enqueue()
+    job = sync.using(lane="tenant:7", unique="account:7", unique_for=600, delay=60, expires=3600).enqueue()
     assert "lane tenant:7 unique" in text_of(http.get("/jobs"))
     with app.worker():
         eventually(lambda: "20 running, 100 in 1 s" in text_of(http.get("/queue?name=default")))
         text = text_of(http.get(f"/job?id={job.id}"))
-    assert "Lane tenant:7 Unique key account:7 Limit 20 running" in text and "Expires" in text
+    assert "Lane tenant:7 Unique key account:7 kept for 10 min after it completes Limit 20 running" in text
+    assert "Expires" in text
 
 
 def test_a_graph_runs_left_to_right_and_no_boxes_overlap(app, echo):

@@ -12,7 +12,7 @@ import pytest
 import redis
 
 from tests.engines.test_state_machine import DELAY, KEEP_AGE, LEASE, TICK, Side
-from treadle.client.client import APPLIES_TO
+from treadle.client.actions import APPLIES_TO
 from treadle.client.reads import read_jobs
 from treadle.engines.ops import run
 from treadle.engines.records import Demand, Detail, Gate, Placement, Quota, line_of, split_line

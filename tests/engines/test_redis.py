@@ -10,6 +10,7 @@ import treadle
 from benchmarks.harness import redis_server
 from tests.support import advance, drain, eventually
 from treadle import moving
+from treadle.client.actions import change_jobs
 from treadle.engines.ops import run
 from treadle.engines.records import MICRO, Demand, Exchange, Query, Report
 from treadle.engines.redis.node import Node
@@ -86,7 +87,7 @@ def test_a_long_listing_skips_no_job_when_others_come_and_go(app, monkeypatch, s
     def with_a_delete(name, *args, **how):
         reply = yield from script(name, *args, **how)
         if name == "jobs/select":
-            yield from app.client.change("delete", [next(doomed)])
+            yield from change_jobs(app.client, "delete", [next(doomed)])
         return reply
 
     monkeypatch.setattr(engine, "run_script", with_a_delete)

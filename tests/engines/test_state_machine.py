@@ -14,7 +14,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from treadle.client.client import APPLIES_TO
+from treadle.client.actions import APPLIES_TO
 from treadle.client.inserts import together
 from treadle.client.reads import read_jobs
 from treadle.engines import open_engine

@@ -10,7 +10,16 @@ from datetime import datetime
 
 from msgspec import Struct, structs
 
-from treadle.client.client import APPLIES_TO, PAST_TENSE, Client, applicable, make_query
+from treadle.client.actions import (
+    APPLIES_TO,
+    PAST_TENSE,
+    applicable,
+    change_found,
+    change_jobs,
+    matching_keys,
+    retry_job,
+)
+from treadle.client.client import Client, make_query
 from treadle.client.ids import id_of
 from treadle.client.info import describe_job
 from treadle.client.reads import map_jobs, read_job, read_jobs, store_time
@@ -57,10 +66,10 @@ def cutoff_now(client: Client) -> Op[Cutoff]:
 def change_matching(client: Client, action: Action, query: Query, cutoff: Cutoff | None) -> Op[int]:
     """Change the jobs that match, except those that came to match after `cutoff`. Returns how many were changed."""
     query = applicable(query, action)
-    keys = [key for key in (yield from client.matching_keys(query)) if cutoff is None or key <= cutoff.key]
+    keys = [key for key in (yield from matching_keys(client, query)) if cutoff is None or key <= cutoff.key]
     newcomers = (yield from _newcomers(client.engine, keys, query, cutoff)) if cutoff else ()
     keys = [key for key in keys if key not in newcomers]
-    return (yield from client.change_found(action, query, keys))
+    return (yield from change_found(client, action, query, keys))
 
 
 def _newcomers(store: JobStore, keys: list[int], query: Query, cutoff: Cutoff) -> Op[set[int]]:
@@ -114,7 +123,7 @@ def change_each(client: Client, action: Action, shown: Mapping[int, State | None
     for key in sorted(shown, reverse=action != "retry"):
         states = [state for state in APPLIES_TO[action] if shown[key] in (None, state)]
         applied = before.get(key) in states
-        change = client.retry(key) if action == "retry" else client.change(action, [key], states)
+        change = retry_job(client, key) if action == "retry" else change_jobs(client, action, [key], states)
         if applied and (yield from change):
             changed_any = True
             continue

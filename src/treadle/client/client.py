@@ -1,41 +1,31 @@
-"""One app's link to its store, and the operations on many jobs."""
+"""One app's link to its store, through which it finds, reads and describes jobs."""
 
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Literal, TypeAlias, TypeVar
 
-from msgspec import structs
-
-from treadle.client.bulk_order import in_safe_order
 from treadle.client.ids import key_in
 from treadle.client.info import describe_job
 from treadle.client.lane_order import LaneOrder
 from treadle.client.profiles import read_profiles
-from treadle.client.reads import map_jobs, read_jobs, store_time
+from treadle.client.reads import map_jobs
 from treadle.client.redactions import Redactions
 from treadle.client.relay import Relay
 from treadle.client.results import Results
-from treadle.client.room import delete_with_logs
-from treadle.client.streams import streams_among
 from treadle.client.tickets import Ticket, Tickets, is_ticket
 from treadle.client.waiting import Guards
 from treadle.client.writer import Writer
 from treadle.codec.signature import Signature
 from treadle.codec.values import Codec
 from treadle.engines import Location, anchored, open_engine, open_outbox
-from treadle.engines.bounds import piece_by_piece
-from treadle.engines.ops import Op, Sleep
+from treadle.engines.ops import Op
 from treadle.engines.postgres.user_connections import UserConnection
 from treadle.engines.protocol import Engine
 from treadle.engines.records import (
     BUILT_IN_TASKS,
     GATHER,
-    MICRO,
-    RETURN,
-    Action,
     Detail,
     Query,
     Record,
@@ -44,8 +34,7 @@ from treadle.engines.records import (
 )
 from treadle.model import limits
 from treadle.model.errors import JobNotFound
-from treadle.model.jobs import UNFINISHED, JobInfo, Page, State
-from treadle.policy.history import replayed
+from treadle.model.jobs import JobInfo, Page, State
 from treadle.policy.throttling import TaskLimits
 
 T = TypeVar("T")
@@ -63,13 +52,6 @@ Transaction: TypeAlias = UserConnection | AfterCommit
 """A user's open transaction. Jobs are written on its connection if that leads to the outbox, or else wait for it."""
 
 MAX_PAGE = 1_000_000
-APPLIES_TO: dict[Action, tuple[State, ...]] = {
-    "cancel": UNFINISHED,
-    "retry": (State.SCHEDULED, State.FAILED, State.CANCELLED),
-    "delete": tuple(State),
-}
-PAST_TENSE: dict[Action, str] = {"retry": "Retried", "cancel": "Cancelled", "delete": "Deleted"}
-_CHANGED_AT_ONCE = 125
 _ANY_TASK = Signature("a task")
 
 
@@ -95,24 +77,8 @@ def make_query(
     )
 
 
-def applicable(query: Query, action: Action) -> Query:
-    """Narrow a query to the states that the action applies to."""
-    states = tuple(state for state in query.states if state in APPLIES_TO[action])
-    return structs.replace(query, states=states)
-
-
 def _detail(with_args: bool, with_results: bool) -> Detail:
     return Detail.FULL if with_args else Detail.RESULT if with_results else Detail.SUMMARY
-
-
-def _pause_after(began: float) -> Sleep:
-    """Return a pause to take between the pieces of a long change, so that SQLite's other writers get a turn."""
-    return Sleep(min(time.monotonic() - began, 0.02) / 4)
-
-
-def _needs_retry(record: Record, retried: int) -> bool:
-    """Whether a retry of the job `retried` must retry this record's job, which is that job or one of its ancestors."""
-    return record.state in (APPLIES_TO["retry"] if record.key == retried else (State.FAILED, State.CANCELLED))
 
 
 @lru_cache(64)
@@ -124,7 +90,7 @@ def _merged_codec(signatures: tuple[Signature, ...], favoured: Signature | None)
 
 
 class Client:
-    """The engine that an app is bound to, with the reads and changes of jobs that every interface shares."""
+    """The engine that an app is bound to, with the reads of jobs that every interface shares."""
 
     def __init__(self, location: Location, namespace: str, outbox_url: str | None = None) -> None:
         self._outbox_url = outbox_url
@@ -298,104 +264,3 @@ class Client:
         keys, total = yield from self.engine.select(query, offset, limits.whole("limit", limit, 0, MAX_PAGE))
         found = yield from self._described(keys, _detail(with_args, with_results), lambda _, info: info)
         return Page([job for job in found if job.state in query.states], total)
-
-    def change(self, action: Action, keys: Sequence[int], states: Sequence[State] | None = None) -> Op[int]:
-        """Cancel, retry or delete those of the jobs that are in `states`. Returns how many were changed.
-
-        The job of a stream is changed through `StreamState`, so that the stream keeps its position.
-        """
-        states = states or APPLIES_TO[action]
-        streams = [] if action == "retry" else (yield from streams_among(self, keys))
-        stream_keys = {job.key for _, job in streams}
-        changed = yield from self._change(action, [key for key in keys if key not in stream_keys], states)
-        for stream, job in streams:  # Streams come last, since saving a position needs room in the store.
-            changed += yield from (
-                stream.cancel_job(job.key, states) if action == "cancel" else stream.delete_job(job, states)
-            )
-        return changed
-
-    def _change(self, action: Action, keys: Sequence[int], states: Sequence[State]) -> Op[int]:
-        note = replayed((yield from store_time(self.engine)) / MICRO) if action == "retry" else ""
-
-        def change_some(piece: Sequence[int]) -> Op[tuple[int, int]]:
-            began = time.monotonic()
-            if action == "delete":
-                handled, changed = yield from delete_with_logs(self.engine, piece, states)
-            else:
-                handled, changed = yield from self.engine.change(action, piece, states, note)
-            if handled < len(keys):
-                yield _pause_after(began)
-            return handled, changed
-
-        changed = sum((yield from piece_by_piece(keys, change_some, _CHANGED_AT_ONCE)))
-        if action == "delete" and changed:
-            yield from self.release_space()
-        return changed
-
-    def release_space(self) -> Op[None]:
-        """Give the room that deletes have freed back to the system."""
-        while True:
-            began = time.monotonic()
-            if not (yield from self.engine.release_space()):
-                return
-            yield _pause_after(began)
-
-    def retry(self, key: int) -> Op[bool]:
-        """Retry a job, and the failed and cancelled jobs that it waits for. Returns False if that changed nothing."""
-        blocked, frontier = set[int](), [key]
-        while frontier:
-            records = yield from read_jobs(self.engine, frontier)
-            if len(records) < len(frontier):
-                return False  # It waits for a job that has been deleted, so it can never run.
-            parents = set[int]()
-            for record in records:
-                if _needs_retry(record, key):
-                    blocked.add(record.key)
-                    parents.update((yield from self._awaited_by(record)))
-            frontier = sorted(parents - blocked)
-        # Retrying a job revives the dependants that it had stopped, so the jobs are retried oldest first.
-        return bool((yield from self.change("retry", sorted(blocked))))
-
-    def _awaited_by(self, job: Record) -> Op[Iterable[int]]:
-        """Return the parents that a job which is being retried may still need to run."""
-        if not job.details.after:
-            return ()
-        # The store counts a tolerant gather's members as done however they have ended. A deleted one stays so.
-        if job.is_tolerant_gather:
-            return (yield from self.states(job.details.after))
-        return (yield from self.engine.unmet(job.key))
-
-    def change_all(self, action: Action, query: Query) -> Op[int]:
-        """Change the jobs that match now. Later jobs are left alone, so the call ends however fast they arrive."""
-        query = applicable(query, action)
-        return (yield from self.change_found(action, query, (yield from self.matching_keys(query))))
-
-    def change_found(self, action: Action, query: Query, keys: list[int]) -> Op[int]:
-        """Change these jobs, which were found with the query, with the care that its built-in jobs need."""
-        if keys and action != "retry" and not query.task:
-            unfinished, built_in = applicable(query, "cancel"), []
-            for task in (GATHER, RETURN):
-                built_in += yield from self.matching_keys(structs.replace(unfinished, task=task))
-            keys = in_safe_order(keys, (yield from read_jobs(self.engine, built_in)))
-        return (yield from self.change_counted(action, keys, query.states))
-
-    def matching_keys(self, query: Query) -> Op[list[int]]:
-        """Return the keys of all the jobs that match, oldest first."""
-        if not query.states:
-            return []
-        yield from self.catch_up()
-        # Workers take the oldest jobs, so reading the newest first skips none when jobs leave meanwhile.
-        query = structs.replace(query, sort="created", descending=True)
-        _, total = yield from self.engine.select(query, 0, 0)
-        keys, _ = yield from self.engine.select(query, 0, 2 * total)
-        return sorted(set(keys))
-
-    def change_counted(self, action: Action, keys: Sequence[int], states: Sequence[State]) -> Op[int]:
-        """Do what `change` does, but also count the jobs that were cancelled or revived along with a parent."""
-        changed = yield from self.change(action, keys, states)
-        if action == "delete" or not 0 < changed < len(keys):
-            return changed
-        now = (yield from self.states(keys)).values()
-        if action == "cancel":
-            return max(changed, sum(state is State.CANCELLED for state in now))
-        return max(changed, sum(state not in states for state in now))

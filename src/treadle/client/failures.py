@@ -5,6 +5,7 @@ import heapq
 from collections.abc import Sequence
 from datetime import datetime
 
+from treadle.client.actions import change_counted, matching_keys
 from treadle.client.client import MAX_PAGE, Client
 from treadle.client.info import moment, moment_of
 from treadle.client.reads import read_job, read_jobs
@@ -69,7 +70,7 @@ class FailureGroup(FailureInfo, frozen=True):
                     del keys[middle]
                     high -= 1
             keys = keys[low:]
-        return (yield from self.client.change_counted(action, sorted(set(keys)), [State.FAILED]))
+        return (yield from change_counted(self.client, action, sorted(set(keys)), [State.FAILED]))
 
     jobs, ajobs = twins(_jobs)
     retry, aretry = twins(_retry)
@@ -139,7 +140,7 @@ def file_failed_jobs(client: Client) -> Op[None]:
         )
         return len(keys), None
 
-    yield from piece_by_piece((yield from client.matching_keys(Query((State.FAILED,)))), file_piece)
+    yield from piece_by_piece((yield from matching_keys(client, Query((State.FAILED,)))), file_piece)
 
 
 def _filing_of(job: Record) -> Filing:

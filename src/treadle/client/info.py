@@ -75,6 +75,7 @@ def describe_job(record: Record, signature: Signature | None = None, redacted: R
         history=attempts,
         lane=details.lane,
         unique=details.unique and details.unique.partition("\t")[2],
+        unique_for=details.unique_for / MICRO if details.unique_for else None,
         expires_at=moment_of(details.expires),
         after=[id_of(key) for key in details.after or ()],
         tags=list(details.tags or ()),

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 from msgspec import Struct, structs
 
+from treadle.client.actions import change_jobs, retry_job
 from treadle.client.causes import error_of, read_causes
 from treadle.client.client import MAX_PAGE, Client
 from treadle.client.holdups import holdup_of
@@ -228,7 +229,11 @@ class Job(Struct, Generic[R], frozen=True, gc=False):
         except JobNotFound:
             return False
         return bool(
-            (yield from self.client.retry(key) if action == "retry" else self.client.change(action, [key]))
+            (
+                yield from retry_job(self.client, key)
+                if action == "retry"
+                else change_jobs(self.client, action, [key])
+            )
         )
 
     info, ainfo = twins(_info)

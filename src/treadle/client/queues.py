@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from treadle.client.actions import change_all
 from treadle.client.client import Client, States, make_query
 from treadle.client.profiles import read_profiles
 from treadle.client.task_limits import read_limits
@@ -51,11 +52,11 @@ class Queue:
 
         That includes jobs that have started, and now sleep or wait for a signal, a child or a retry.
         """
-        return self._client.change_all("delete", make_query(state, None, self.name))
+        return change_all(self._client, "delete", make_query(state, None, self.name))
 
     def _retry_failed(self, task: str | None = None) -> Op[int]:
         """Run every failed job again. Returns how many."""
-        return self._client.change_all("retry", make_query(State.FAILED, task, self.name))
+        return change_all(self._client, "retry", make_query(State.FAILED, task, self.name))
 
     info, ainfo = twins(_info)
     counts, acounts = twins(_counts)

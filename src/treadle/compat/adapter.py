@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from treadle.app import App
+from treadle.client.actions import change_jobs
 from treadle.client.client import Order, make_query
 from treadle.client.job import Job
 from treadle.client.reads import read_job
@@ -93,7 +94,7 @@ class TaskAdapter:
         """Cancel a task. Returns False if it had already finished, and None if it is unknown."""
         if (key := (yield from self.key_of(task_id))) is None:
             return None
-        changed = yield from self._client.change("cancel", [key])
+        changed = yield from change_jobs(self._client, "cancel", [key])
         self.cancelled += changed
         return bool(changed)
 

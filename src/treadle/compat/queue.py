@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from treadle.app import App
+from treadle.client.actions import change_jobs, matching_keys
 from treadle.client.client import make_query
 from treadle.client.info import describe_job
 from treadle.client.reads import map_jobs
@@ -135,10 +136,10 @@ class TaskQueue:
     def cleanup_old_tasks(self, max_age_seconds: Duration = 3600) -> int:
         """Delete the tasks that finished more than `max_age_seconds` ago, and return how many there were."""
         client, cutoff = self._app.client, time.time() - limits.seconds("max_age_seconds", max_age_seconds)
-        keys = run(client.matching_keys(make_query(FINISHED, None, None)))
+        keys = run(matching_keys(client, make_query(FINISHED, None, None)))
         ends = run(map_jobs(client.engine, keys, lambda job: (job.key, describe_job(job).finished_at)))
         old = [key for key, finished in ends if finished and finished.timestamp() <= cutoff]
-        return run(client.change("delete", old, FINISHED))
+        return run(change_jobs(client, "delete", old, FINISHED))
 
     def size(self) -> int:
         """Return the number of tasks that have not started."""

@@ -94,6 +94,7 @@ class JobInfo(Struct, frozen=True, kw_only=True):
 
     `after` has the ids of the jobs that it waits for, or waited for. `caller` is the id of the job whose child it is.
     `waiting_for` has the signals and children that would wake it. `output_bytes` is the size of what it has emitted.
+    `unique_for` is how many seconds the job keeps its `unique` key after it has completed.
     """
 
     id: str
@@ -119,6 +120,7 @@ class JobInfo(Struct, frozen=True, kw_only=True):
     history: list[Attempt]
     lane: str | None = None
     unique: str | None = None
+    unique_for: float | None = None
     expires_at: datetime | None = None
     after: list[str] = []
     tags: list[str] = []

@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec import Raw, Struct, msgpack, structs
 
+from treadle.client.actions import change_jobs, retry_job
 from treadle.client.awaits import outcome_step
 from treadle.client.client import Client
 from treadle.client.ids import id_of
@@ -145,7 +146,7 @@ class ChildCall:
         key = yield from self._find_return_job()
         if key is None or not (yield from waits_for(self._client.engine, key, self._key)):
             return False
-        return bool((yield from self._client.change("delete", [key], [State.WAITING])))
+        return bool((yield from change_jobs(self._client, "delete", [key], [State.WAITING])))
 
     def _find_return_job(self) -> Op[int | None]:
         return self._client.engine.find(_return_id(self._key, self._outcome_step), None)
@@ -153,7 +154,7 @@ class ChildCall:
     def _start(self) -> Op[None]:
         """Store the child, or else retry the one that the turn before has started."""
         if child := (yield from self._earlier_child()):
-            yield from self._client.retry(child.key)
+            yield from retry_job(self._client, child.key)
             job = return_job(self._key, self._outcome_step, self._queue, child.priority, child.key)
             yield from insert(self._client.engine, together([job]), self._record(None))
             return
@@ -181,12 +182,12 @@ class ChildCall:
     def _keep_going(self, barrier: int | None) -> Op[bool]:
         """Mend whatever could keep a stored child's outcome from coming. Returns False if no more is to come."""
         if barrier:  # The attempt that stored the child may have died before it released this.
-            yield from self._client.change("retry", [barrier], [State.SCHEDULED, State.CANCELLED])
+            yield from change_jobs(self._client, "retry", [barrier], [State.SCHEDULED, State.CANCELLED])
         if (key := (yield from self._find_return_job())) is None:
             return False
         state = (yield from self._client.states([key])).get(key, State.COMPLETED)
         if state in (State.FAILED, State.CANCELLED):
-            yield from self._client.change("retry", [key], [state])
+            yield from change_jobs(self._client, "retry", [key], [state])
         return state is not State.COMPLETED
 
     def value_of(self, outcome: ChildOutcome, codec: Codec) -> Any:

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct, structs
 
+from treadle.client.actions import change_jobs
 from treadle.client.client import Client, Transaction
 from treadle.client.inserts import empty_job, in_chunks, insert, together
 from treadle.client.job import Job
@@ -170,9 +171,9 @@ class Plan:
             # A write whose reply was lost may have saved the step, and whoever finds that releases the barrier.
             if not (step and isinstance(error, StoreUnavailable)):
                 with suppress(StoreError):
-                    yield from self.client.change("cancel", [barrier])
+                    yield from change_jobs(self.client, "cancel", [barrier])
             raise
-        if not (yield from self.client.change("retry", [barrier], [State.SCHEDULED])):
+        if not (yield from change_jobs(self.client, "retry", [barrier], [State.SCHEDULED])):
             raise StoreError("The workflow was cancelled or deleted while it was being stored.")
         return inserted
 

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from msgspec import structs
 
+from treadle.client.actions import change_all
 from treadle.client.client import Client, make_query
 from treadle.client.held_tags import TagHold
 from treadle.client.job import Job
@@ -84,11 +85,11 @@ class Tag:
 
     def _cancel(self) -> Op[int]:
         """Cancel every unfinished job with this tag, and those that they enqueue meanwhile. Returns how many."""
-        total = yield from self._client.change_all("cancel", self._unfinished)
+        total = yield from change_all(self._client, "cancel", self._unfinished)
         began = quiet_since = time.monotonic()
         hold = TagHold(self._client.engine.maps, self.name)
         while time.monotonic() < began + _LONGEST_CANCEL:
-            if cancelled := (yield from self._client.change_all("cancel", self._unfinished)):
+            if cancelled := (yield from change_all(self._client, "cancel", self._unfinished)):
                 total, quiet_since = total + cancelled, time.monotonic()
                 yield from hold.renew()
                 continue
@@ -103,7 +104,7 @@ class Tag:
 
     def _retry_failed(self) -> Op[int]:
         """Retry every failed job with this tag, and return how many were retried."""
-        return self._client.change_all("retry", make_query(State.FAILED, None, None, tag=self.name))
+        return change_all(self._client, "retry", make_query(State.FAILED, None, None, tag=self.name))
 
     def then(self, flow: Flow[R]) -> Job[R]:
         """Enqueue a prepared call or a workflow that starts once no job with this tag is unfinished.

@@ -47,6 +47,7 @@ _LAYOUT_OPTIONS = ("format", "encoding", "delimiter", "decimal", "date_format", 
 @options.seconds("--max-wait", "The longest that a debounce may last.")
 @options.seconds("--expires", "Cancel the job if it has not started within this time.")
 @click.option("--after", metavar="ID", multiple=True, help="Wait for this job to complete. Repeatable.")
+@click.option("--after-tag", metavar="TAG", help="Wait until no job with this tag is unfinished.")
 @click.option("--wait", "-w", is_flag=True, help="Wait for the result, and print it.")
 @options.seconds("--wait-timeout", "Wait for the result, but no longer than this.")
 @click.option(
@@ -86,6 +87,7 @@ def enqueue(
     unique: str | None,
     unique_args: bool,
     after: tuple[str, ...],
+    after_tag: str | None,
     wait: bool,
     wait_timeout: float | None,
     file: Path | None,
@@ -117,10 +119,13 @@ def enqueue(
     if wait_timeout is not None:
         wait, wait_timeout = True, limits.seconds("--wait-timeout", wait_timeout)
     if file is None:
-        _enqueue_one(app, task, calls.prepare(task, values, args, kwargs), wait, wait_timeout, as_json)
+        call = calls.prepare(task, values, args, kwargs)
+        _enqueue_one(app, task, call, after_tag, wait, wait_timeout, as_json)
         return
-    if wait or (using["id"], args, kwargs) != (None, None, None):
-        raise click.UsageError("--wait, --id, --args and --kwargs are for one job, not for --from.")
+    if wait or any(each is not None for each in (using["id"], after_tag, args, kwargs)):
+        raise click.UsageError(
+            "--wait, --id, --after-tag, --args and --kwargs are for one job, not for --from."
+        )
     from treadle.cli.commands.enqueue_file import enqueue_file
 
     constants = options.split_pairs("With --from, an argument", values)
@@ -141,9 +146,15 @@ def _parse_time(text: str) -> datetime:
 
 
 def _enqueue_one(
-    app: App, task: Enqueuer[..., Any], call: Call[Any], wait: bool, timeout: float | None, as_json: bool
+    app: App,
+    task: Enqueuer[..., Any],
+    call: Call[Any],
+    after_tag: str | None,
+    wait: bool,
+    timeout: float | None,
+    as_json: bool,
 ) -> None:
-    job = call.enqueue()
+    job = call.enqueue() if after_tag is None else app.tag(after_tag).then(call)
     report: dict[str, Any] = {"id": job.id, "created": job.created}
     if not job.created:
         fate = "now has these arguments" if call.placement.debounce else "was kept as it is"

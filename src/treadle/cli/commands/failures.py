@@ -5,7 +5,7 @@ import click
 from treadle.app import App
 from treadle.cli.framework import calls, options, output
 from treadle.cli.framework.command import FirstByDefault
-from treadle.client.client import PAST_TENSE
+from treadle.client.actions import PAST_TENSE
 from treadle.client.failures import FailureGroup
 from treadle.engines.ops import run
 from treadle.engines.records import Action

@@ -11,7 +11,8 @@ from treadle.cli.framework import calls, options, output
 from treadle.cli.framework.command import FirstByDefault
 from treadle.cli.framework.tables import cell
 from treadle.client import changes
-from treadle.client.client import APPLIES_TO, PAST_TENSE, Order, make_query
+from treadle.client.actions import APPLIES_TO, PAST_TENSE
+from treadle.client.client import Order, make_query
 from treadle.client.completion import as_completed
 from treadle.client.job import Job
 from treadle.client.output import Output
@@ -86,6 +87,7 @@ def show(app: App, id: str, as_json: bool) -> None:
         priority=job.priority,
         lane=job.lane,
         unique=job.unique,
+        unique_for=job.unique_for and output.duration(job.unique_for),
         tags=", ".join(job.tags) or None,
         caller=job.caller,
         after=_some(job.after),

@@ -4,7 +4,8 @@ from datetime import datetime
 from typing import Literal
 
 from treadle.app import App
-from treadle.client.client import MAX_PAGE, PAST_TENSE
+from treadle.client.actions import PAST_TENSE
+from treadle.client.client import MAX_PAGE
 from treadle.engines.ops import run
 from treadle.model.errors import FailureGroupNotFound
 from treadle.model.text import counted

@@ -6,8 +6,9 @@ from functools import partial
 from msgspec import Struct, json, structs
 
 from treadle.app import App
+from treadle.client.actions import APPLIES_TO, PAST_TENSE
 from treadle.client.changes import GONE, Cutoff, change_each, change_matching, cutoff_now, why_none_changed
-from treadle.client.client import APPLIES_TO, PAST_TENSE, Order, make_query
+from treadle.client.client import Order, make_query
 from treadle.client.holdups import holdup_of
 from treadle.client.ids import id_of, key_in
 from treadle.client.job import Job, urgency
