@@ -8,7 +8,7 @@ import pytest
 
 import treadle
 from tests.support import advance, drain
-from treadle.client.client import Client
+from treadle.client.actions import change_jobs
 
 
 @dataclass
@@ -105,7 +105,7 @@ def test_a_large_child_starts_though_its_caller_died_before_releasing_it(
         raise treadle.Retry(delay=0)
 
     job = calling(treadle.gather(map(echo.prepare, range(600))))
-    monkeypatch.setattr(Client, "change", die)
+    monkeypatch.setattr("treadle.tasks.plans.change_jobs", die)
     drain(app)
     assert job.result(0) == sorted(ran) == list(range(600))
 
@@ -264,7 +264,7 @@ def test_a_large_child_starts_though_the_reply_to_its_last_write_was_lost(app, e
 
     job = calling(treadle.gather(map(echo.prepare, range(600))))
     monkeypatch.setattr("treadle.tasks.plans.insert", insert)
-    monkeypatch.setattr(Client, "change", refusing_to_cancel(Client.change))
+    monkeypatch.setattr("treadle.tasks.plans.change_jobs", refusing_to_cancel(change_jobs))
     drain(app)
     assert job.result(0) == list(range(600))
 

@@ -1,7 +1,6 @@
 """Signals: a job sleeps until one comes, and none is lost, repeated or reordered."""
 
 import asyncio
-import itertools
 import random
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -246,139 +245,11 @@ def test_a_retry_by_hand_skips_a_signal_that_still_does_not_fit(app, mended, res
     assert job.result(0) == result
 
 
-async def with_a_timeout(current):
-    await asyncio.gather(current.await_for("yes"), current.await_for("never", 60))
-
-
-async def whichever_is_first(current):
-    waits = [asyncio.create_task(current.await_for(name)) for name in ("yes", "no")]
-    (first,), (other,) = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-    other.cancel()
-    await asyncio.sleep(0.01)
-    raise treadle.Fail(first.result())
-
-
-@pytest.mark.parametrize(
-    ("body", "error"), [(with_a_timeout, "WaitTimeout"), (whichever_is_first, "Fail: never")]
-)
-def test_one_of_several_waits_can_end_them_all(app, body, error):
-    @app.task
-    async def several():
-        await body(treadle.current_job())
-
-    jobs = several.enqueue_many([()] * 10)
-    drain(app)
-    assert {len(job.info().waiting_for) for job in jobs} == {2}
-    for job in jobs:
-        job.signal("no", "never")
-    advance(app, 61)
-    drain(app)
-    assert all(job.info().error.startswith(error) for job in jobs)
-
-
 def test_a_value_may_be_of_a_class_that_only_the_wait_names(app):
     job = app.task(name="t")(lambda: treadle.current_job().wait_for("go", type=Approval).by).enqueue()
     job.signal("go", Approval("ada", date(2030, 1, 2)))
     drain(app)
     assert job.result(0) == "ada"
-
-
-@pytest.mark.parametrize("loser", ["signal", "child", "sleep"])
-@pytest.mark.parametrize("position", [0, 1])
-def test_the_loser_of_a_race_stays_the_loser_on_a_replay(app, echo, loser, position):
-    @app.task(name="race")
-    async def race():
-        current = treadle.current_job()
-        waits = [current.await_for("winner")]
-        if loser == "signal":
-            waits.insert(position, current.await_for("late"))
-        elif loser == "child":
-            waits.insert(position, current.acall("late", echo.using(delay=60).prepare("late")))
-        else:
-            waits.insert(position, current.asleep("late", 60))
-        done, pending = await asyncio.wait(map(asyncio.create_task, waits), return_when="FIRST_COMPLETED")
-        for each in pending:
-            each.cancel()
-        await current.await_for("go on")
-        return [each.result() for each in done], await current.await_for("late")
-
-    job = race.enqueue()
-    drain(app)
-    job.signal("winner", "won")
-    drain(app)
-    job.signal("late", "kept")
-    advance(app, 61)
-    drain(app)
-    job.signal("go on")
-    drain(app)
-    assert list(job.result(0)) == [["won"], "kept"]
-
-
-def test_a_tie_ends_the_same_way_in_every_attempt(app, ran):
-    @app.task(name="tie")
-    async def tie():
-        current = treadle.current_job()
-        waits = [asyncio.create_task(current.await_for(name)) for name in "abc"]
-        done, pending = await asyncio.wait(waits, return_when="FIRST_COMPLETED")
-        for each in pending:
-            each.cancel()
-        ran.append([each.result() for each in done])
-        current.wait_for("a")
-
-    job = tie.enqueue()
-    job.signal("c", "c")
-    job.signal("b", "b")
-    drain(app)
-    job.signal("a", "a")
-    drain(app)
-    assert job.info().state == "completed"
-    assert ran == [["b"], ["b"]]
-
-
-def test_a_wait_that_a_failure_cancelled_can_stop_the_next_attempt(app):
-    @app.task(name="guarded", backoff=treadle.constant(60))
-    async def guarded():
-        current = treadle.current_job()
-
-        async def work():
-            await asyncio.sleep(0.05 if current.attempt == 1 else 30)
-            raise ValueError("flaky")
-
-        async def watch():
-            raise treadle.Fail(await current.await_for("abort"))
-
-        async with asyncio.TaskGroup() as group:
-            group.create_task(watch())
-            await current.astep("work", work)
-
-    job = guarded.enqueue()
-    drain(app)
-    job.signal("abort", "called off")
-    advance(app, 61)
-    drain(app)
-    assert (job.info().state, job.info().attempts) == ("failed", 2)
-    assert "called off" in job.info().error
-
-
-def test_a_wait_that_only_an_earlier_attempt_cancelled_still_ends(app):
-    @app.task(name="fickle")
-    async def fickle():
-        current = treadle.current_job()
-        first = asyncio.create_task(current.await_for("first"))
-        if current.attempt == 1:
-            await current.astep("work", asyncio.sleep, 0.01)
-            first.cancel()
-            await current.await_for("second")
-        return await asyncio.gather(first, current.await_for("second"))
-
-    job = fickle.enqueue()
-    drain(app)
-    job.signal("second", 2)
-    drain(app)
-    assert job.info().waiting_for == [treadle.Awaited("signal", "first")]
-    job.signal("first", 1)
-    drain(app)
-    assert job.result(0) == [1, 2]
 
 
 def test_a_signal_that_was_skipped_before_a_timeout_stays_skipped(app):
@@ -397,39 +268,3 @@ def test_a_signal_that_was_skipped_before_a_timeout_stays_skipped(app):
     job.signal("number", 5)
     drain(app)
     assert job.result(0) == 5
-
-
-@pytest.mark.parametrize("has_steps", [False, True])
-@pytest.mark.parametrize("seed", range(2))
-def test_every_replay_of_random_races_repeats_the_attempt_before(app, seed, has_steps):
-    draw, attempts = random.Random(seed), []
-    # A branch with a step may get further on a replay, so no later race may use its names.
-    races = [
-        [f"{letter}{race * has_steps}" for letter in draw.sample("abcd", draw.randint(1, 3))]
-        for race in range(6)
-    ]
-
-    @app.task(name="races")
-    async def run_races():
-        current, winners = treadle.current_job(), []
-        attempts.append(winners)
-
-        async def branch(name):
-            if has_steps:
-                await current.astep(f"before {name}", asyncio.sleep, 0)
-            return await current.await_for(name)
-
-        for names in races:
-            waits = [asyncio.create_task(branch(name)) for name in names]
-            done, pending = await asyncio.wait(waits, return_when="FIRST_COMPLETED")
-            for each in pending:
-                each.cancel()
-            winners += (each.result() for each in done)
-
-    job, numbers = run_races.enqueue(), itertools.count()
-    while not job.info().state.finished:
-        for name in draw.choices([*itertools.chain(*races)], k=draw.randint(1, 6)):
-            job.signal(name, next(numbers))
-        drain(app)
-    assert (job.info().state, len(set(attempts[-1]))) == ("completed", len(races))
-    assert all(later[: len(earlier)] == earlier for earlier, later in itertools.pairwise(attempts))

@@ -8,6 +8,7 @@ interrupting or cancelling one caller cannot harm the others.
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextvars import Context
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
@@ -216,7 +217,8 @@ class Batcher(Generic[Q, A]):
             self._start_sender(loop, backlog)
 
         if any(each.wake for each in backlog.queued) and not loop.is_closed():
-            sender = loop.create_task(_send_until_empty(backlog))
+            # It serves all callers, so it must not count as a subtask of the job that happens to start it.
+            sender = Context().run(loop.create_task, _send_until_empty(backlog))
             self._senders.add(sender)
             sender.add_done_callback(restart_if_needed)
             self._loops[loop] = backlog

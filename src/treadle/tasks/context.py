@@ -28,7 +28,6 @@ from treadle.tasks.steps import (
     Steps,
     call_awaiting,
     call_blocking,
-    is_inside_step,
     refuse_inside_step,
     watching_transactions,
 )
@@ -38,6 +37,8 @@ from treadle.tasks.waits import Turn, Unarrived, Wait, Waits
 from treadle.tasks.workflows import Flow
 
 if TYPE_CHECKING:
+    import asyncio
+
     from treadle.tasks.side_by_side import SideBySide
 
 P = ParamSpec("P")
@@ -93,6 +94,10 @@ class CurrentJob(JobFacts, eq=False):
     awaits: list[str] | None = None  # The steps whose arrival is to end that sleep.
     waits: Waits | None = None
     side_by_side: "SideBySide | None" = None
+    asyncio_task: "asyncio.Task[None] | None" = None
+    subtasks: "set[asyncio.Task[Any]] | None" = (
+        None  # The unfinished ones that it has started outside its steps.
+    )
     emitter: Emitter | None = None
     caller: "CurrentJob | None" = None  # For a stand-in, the running job that has called the task directly.
     secrets: Sequence[str] = ()  # The text of its redacted arguments, to keep out of its errors and logs.
@@ -175,16 +180,17 @@ class CurrentJob(JobFacts, eq=False):
         """The asyncio form of `step`. The function may be `async def` or a plain function."""
         raise_if_asleep(self)
         step = self._next_step(name, function)
-        others = self._side_by_side()
-        with others.busy.one():
-            with others.reading.one():
-                if step and (saved := await arun(step.recall())):
-                    return saved[0]
+
+        async def take() -> Any:
+            if step and (saved := await arun(step.recall())):
+                return saved[0]
             with watching_transactions() as deferrers:
                 value = await call_awaiting(name, function, *args, **kwargs)
             if step:
                 await arun(step.record(value, deferrers))
-        return value
+            return value
+
+        return await (self.open_side_by_side().step(step.name, take) if step else take())
 
     def using(self, *, connection: object) -> "InTransaction | CurrentJob":
         """Return something whose `step` and `astep` are saved in this connection's transaction, or not at all.
@@ -211,7 +217,12 @@ class CurrentJob(JobFacts, eq=False):
     def _sleep(self, name: str, duration: Duration) -> Wait[None]:
         seconds = limits.wait("duration", duration)
         step = self._next_step(name, float)
-        return Wait(step.name if step else "", self._look_at_clock(step, seconds))
+
+        def steps() -> Op[list[str]]:
+            yield from ()
+            return [step.name] if step else []
+
+        return Wait(steps, partial(self._look_at_clock, step, seconds))
 
     def _look_at_clock(self, step: Step | None, seconds: float) -> Op[Unarrived | None]:
         if not (self.host and step):
@@ -250,7 +261,11 @@ class CurrentJob(JobFacts, eq=False):
         host, waits = self._open_waits("wait_for()")
         decode = partial(decode_signal, host.client.codec_for_all(self.task), name, hint)
         first = waits.next_use("wait_for", name)
-        return Wait(first.step, receive(waits, first, seconds, host.now(), decode))
+        return Wait(
+            partial(waits.steps_of, first),
+            lambda: receive(waits, first, seconds, host.now(), decode),
+            partial(waits.unreceived_if_cancelled, name),
+        )
 
     def call(self, name: str, flow: Flow[R]) -> R:
         """Enqueue a prepared call or a workflow as this job's child, exactly once, and return its result.
@@ -274,7 +289,7 @@ class CurrentJob(JobFacts, eq=False):
             raise limits.refuse("A child", "a workflow or a prepared call, such as count.prepare(text)", flow)
         host, waits = self._open_waits("call()")
         first = waits.next_use("call", name)
-        return Wait(first.step, self._look_at_child(host, waits, first, flow))
+        return Wait(partial(waits.steps_of, first), partial(self._look_at_child, host, waits, first, flow))
 
     def _look_at_child(self, host: Host, waits: Waits, first: Turn, flow: Flow[R]) -> Op[R | Unarrived]:
         child = ChildCall(host.client, host.session, self, waits, (yield from waits.latest(first)), flow)
@@ -293,42 +308,27 @@ class CurrentJob(JobFacts, eq=False):
 
     def _wait(self, wait: Wait[T]) -> T:
         """Return what a wait has found, or else end the attempt."""
-        if isinstance(found := run(wait.look), Unarrived):
+        if isinstance(found := run(wait.look()), Unarrived):
             self.fall_asleep([found])
         return found
 
     async def _await(self, wait: Wait[T]) -> T:
-        """Do what `_wait` does, but first let the steps and waits beside this one have their turn."""
-        others = self._side_by_side()
-        is_alone = others.is_idle and not self._in_subtask()
-        with others.busy.one():
-            if is_alone or is_inside_step() or not self.steps:
-                found = await arun(wait.look)
-            else:
-                found = await others.look_in_turn(wait, self.steps)
-        if isinstance(found, Unarrived):
-            # A sleep inside a step cannot wait for that step to end.
-            wanted = [found] if is_inside_step() else await others.hold(found)
-            try:
-                self.fall_asleep(wanted)
-            finally:
-                self._cancel_if_subtask()
+        """Do what `_wait` does, in turn with the steps and waits beside this one."""
+        if self.host:
+            return await self.open_side_by_side().wait(wait)
+        found = await arun(wait.look())  # A direct call can only sleep, and does so in place.
+        assert not isinstance(found, Unarrived)
         return found
 
-    def _side_by_side(self) -> "SideBySide":
+    def open_side_by_side(self) -> "SideBySide":
+        """Return what takes this attempt's async steps and waits, after `open_steps`. It is internal."""
         if self.side_by_side is None:
             # It imports asyncio, and a program that only enqueues starts sooner without that.
             from treadle.tasks.side_by_side import SideBySide
 
-            self.side_by_side = SideBySide()
+            assert self.host and self.steps
+            self.side_by_side = SideBySide(self, self.steps, self.host.now)
         return self.side_by_side
-
-    def _in_subtask(self) -> bool:
-        """Whether the caller runs in an asyncio task other than the job's own."""
-        return False
-
-    def _cancel_if_subtask(self) -> None:
-        """In a subtask, cancel both it and the job's own task, so that `gather` cannot give `Asleep` as a result."""
 
     def fall_asleep(self, wanted: list[Unarrived]) -> NoReturn:
         """End the attempt until any of these waits is over. It is internal."""

@@ -1,137 +1,107 @@
-"""Manages the steps and waits that an async job runs side by side, as in `asyncio.gather`.
+"""Takes an async job's steps and waits, which may run side by side, as in `asyncio.gather`.
 
-The job sleeps only once none of them can go on. Its waits end one at a time, and in the same order on every replay, so
-that the loser of a race cannot win it later.
+They end one at a time, and in the same order on every replay, so that the loser of a race cannot win it later. The job
+sleeps only once none of them can go on. `Conductor` decides when each of those things happens.
 """
 
 import asyncio
-import math
-from bisect import insort
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
-from itertools import count
-from operator import attrgetter
-from typing import TypeVar
+from collections.abc import Awaitable, Callable
+from typing import NoReturn, Protocol, TypeVar
 
-from msgspec import Struct
-
-from treadle.codec.values import PLAIN
 from treadle.engines.ops import arun
 from treadle.model.errors import TreadleError
-from treadle.tasks.steps import Steps
+from treadle.tasks.conductor import Conductor, JobTasks
+from treadle.tasks.end_order import EndOrder
+from treadle.tasks.steps import Steps, is_inside_step
 from treadle.tasks.waits import Unarrived, Wait
 
 T = TypeVar("T")
 
-# The end of one wait takes a few turns of the event loop to pass through `gather` and the like, and reach the task.
-_QUIET_TURNS = 10
 
+class Sleeper(JobTasks, Protocol):
+    """A running job, as far as its steps and waits need one."""
 
-class Activity:
-    """Counts the things of one kind that are under way."""
-
-    def __init__(self) -> None:
-        self.count = self._ended = 0
-        self._idle = asyncio.Event()
-
-    @contextmanager
-    def one(self) -> Iterator[None]:
-        self.count += 1
-        self._idle.clear()
-        try:
-            yield
-        finally:
-            self.count -= 1
-            self._ended += 1
-            if not self.count:
-                self._idle.set()
-
-    async def until_quiet(self) -> None:
-        """Wait until none is under way, and the task has had time to act on the last one."""
-        quiet = 0
-        while quiet < _QUIET_TURNS:
-            ended = self._ended
-            await (self._idle.wait() if self.count else asyncio.sleep(0))
-            quiet = 0 if self.count or self._ended > ended else quiet + 1
-
-
-class _Place(Struct, frozen=True, eq=False):
-    """A wait's place in the queue of those that have yet to look at the store. The lowest `order` goes first."""
-
-    order: tuple[float, int]  # Its rank if it has ended before, and then when the attempt came to it.
-    moved_up: asyncio.Event
+    def fall_asleep(self, wanted: list[Unarrived]) -> NoReturn: ...
 
 
 class SideBySide:
-    """The steps and waits that one attempt has under way."""
+    """The async steps and waits of one attempt. `now` gives the store's time."""
 
-    def __init__(self) -> None:
-        self.busy = Activity()  # Steps, and waits that are not held back. The job does not sleep meanwhile.
-        self.reading = Activity()  # Reads of saved steps, and a wait's look. No other wait looks meanwhile.
-        self._held: list[Unarrived] = []
-        self._queue: list[_Place] = []
-        self._arrivals = count()
-        self._last_rank = 0
+    def __init__(self, job: Sleeper, steps: Steps, now: Callable[[], float]) -> None:
+        self._job = job
+        self._steps = steps
+        self._now = now
+        self._loading = asyncio.Lock()
+        self._order = EndOrder(steps)
+        self.conductor = Conductor(job, self._order)
 
-    @property
-    def is_idle(self) -> bool:
-        return not (self.busy.count or self._held)
+    async def step(self, name: str, take: Callable[[], Awaitable[T]]) -> T:
+        """Return what `take` gives, which recalls the step or else calls its function and saves the value."""
+        with self.conductor.reading():
+            await self._arrive()
+        if self._needs_no_turn(name):
+            return await take()
+        if name not in await arun(self._steps.names()):
+            await self.conductor.let_step_start()
+        with self.conductor.stepping():
+            value = await take()
+        async with self.conductor.turn(self.conductor.place_for(name)):
+            await arun(self._order.note_end(name))
+        return value
 
-    async def look_in_turn(self, wait: Wait[T], steps: Steps) -> T | Unarrived:
-        """Let a wait look at the store, but only after those that ended before it in an earlier attempt.
+    async def wait(self, wait: Wait[T]) -> T:
+        """Return what the wait finds, or else end the attempt."""
+        with self.conductor.reading():
+            await self._arrive()
+            *abandoned, name = await arun(wait.steps())
+        for earlier in abandoned:
+            self._order.stop_expecting(earlier)
+        if self._needs_no_turn(name):
+            found = await arun(wait.look())
+            return self._fall_asleep([found]) if isinstance(found, Unarrived) else found
+        place = self.conductor.place_for(name)
+        while True:
+            async with self.conductor.turn(place):
+                if not isinstance(found := await self._look(wait, name), Unarrived):
+                    return found
+            if wanted := await self.conductor.hold(found, found.until - self._now()):
+                self._fall_asleep(wanted)
 
-        When a wait first ends, its rank in that order is saved as a step before the task can act on it.
-        """
-        record, arrival = f"\tended\t{wait.step}", next(self._arrivals)
-        with self.reading.one():
-            saved = await arun(steps.saved(record))
-        rank = PLAIN.decode(saved) if saved else None
+    async def _arrive(self) -> None:
+        """Come after the subtasks that the job's own task has just created, and have the saved ranks read."""
+        if self._job.subtasks and asyncio.current_task() not in self._job.subtasks:
+            await asyncio.sleep(0)
+        async with self._loading:  # Otherwise each of many tasks would read all of the job's steps.
+            await arun(self._order.load())
 
-        async def note_end() -> None:
-            self._last_rank = max(self._last_rank, rank or self._last_rank + 1)
-            if not rank:
-                await arun(steps.save(record, PLAIN.encode(self._last_rank)))
+    def _needs_no_turn(self, name: str) -> bool:
+        """Whether the job has just one task, or the caller is inside a step, which a replay skips as a whole."""
+        job = self._job
+        if is_inside_step() or (asyncio.current_task() is job.asyncio_task and not job.subtasks):
+            self._order.stop_expecting(name)
+            return True
+        return False
 
-        async with self._turn((rank or math.inf, arrival)):
+    async def _look(self, wait: Wait[T], name: str) -> T | Unarrived:
+        """Let the wait look at the store. If it has ended, save its rank before the task can act on that."""
+        with wait.undone_if_cancelled():
             try:
-                found = await arun(wait.look)
+                found = await arun(wait.look())
             except TreadleError as error:
                 if error.ended_turn:
-                    await note_end()
+                    await arun(self._order.note_end(name))
                 raise
             if not isinstance(found, Unarrived):
-                await note_end()
+                await arun(self._order.note_end(name))
             return found
 
-    @asynccontextmanager
-    async def _turn(self, order: tuple[float, int]) -> AsyncIterator[None]:
-        place = _Place(order, asyncio.Event())
-        insort(self._queue, place, key=attrgetter("order"))
+    def _fall_asleep(self, wanted: list[Unarrived]) -> NoReturn:
         try:
-            while not await self._stays_first(place):
-                await place.moved_up.wait()
-                place.moved_up.clear()
-            with self.reading.one():
-                yield
+            self._job.fall_asleep(wanted)
         finally:
-            self._queue.remove(place)
-            if self._queue:
-                self._queue[0].moved_up.set()
-
-    async def _stays_first(self, place: _Place) -> bool:
-        """Whether the place is first in the queue, even once the task has had time to start or cancel other waits."""
-        if self._queue[0] is place:
-            await self.reading.until_quiet()
-        return self._queue[0] is place
-
-    async def hold(self, wanted: Unarrived) -> list[Unarrived]:
-        """Hold a wait back until nothing else is under way, and return all the waits that are then held back.
-
-        Meanwhile another wait may end, so that the task cancels this one or ends without it.
-        """
-        self._held.append(wanted)
-        try:
-            await self.busy.until_quiet()
-            return self._held.copy()
-        finally:
-            self._held.remove(wanted)
+            # A subtask cancels both itself and the job's own task, so that `gather` cannot give `Asleep` as a result.
+            own = self._job.asyncio_task
+            if own is not asyncio.current_task() and (own or self._job.subtasks):
+                if own and not own.cancelling():
+                    own.cancel()
+                raise asyncio.CancelledError

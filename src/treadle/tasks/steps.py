@@ -4,7 +4,7 @@ import inspect
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeAlias, TypeVar
@@ -117,7 +117,7 @@ class Steps:
     ) -> None:
         self.attempt = int.from_bytes(os.urandom(7))  # This tells it from the job's other attempts.
         self._load = load
-        self.save = save
+        self._save = save
         self._codec = codec
         self._uses: Counter[str] = Counter()
         self._total = 0
@@ -142,13 +142,25 @@ class Steps:
         models = _models_named_by(function)
         return Codec([*self._codec.models, *models]) if models else self._codec
 
+    def names(self) -> Op[Collection[str]]:
+        """Return the names of the job's saved steps."""
+        return (yield from self._all())
+
     def saved(self, name: str) -> Op[bytes | None]:
-        """Return what an earlier attempt saved for a step, or None. Large values are read singly, and not cached."""
+        """Return what has been saved for a step, or None. Large values are read singly, and not cached."""
+        if name not in (saved := (yield from self._all())):
+            return None
+        return saved[name] or (yield from self._load(name)).get(name)
+
+    def save(self, name: str, value: bytes) -> Op[None]:
+        yield from self._save(name, value)
+        if self._saved is not None:
+            self._saved[name] = None  # Only a wait that looks again reads it back, so the value is not kept.
+
+    def _all(self) -> Op[dict[str, bytes | None]]:
         if self._saved is None:
             self._saved = yield from self._load(None)
-        if name not in self._saved:
-            return None
-        return self._saved[name] or (yield from self._load(name)).get(name)
+        return self._saved
 
     def arrived(self, name: str) -> Op[bytes | None]:
         """Return a step that others save for the job, even if it has come since the attempt began."""

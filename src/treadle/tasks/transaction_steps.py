@@ -1,7 +1,7 @@
 """Steps that are saved in the user's own transaction, so that their effect on that database happens exactly once."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, ParamSpec, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, overload
 
 from treadle.client.relay import Relay
 from treadle.engines.ops import Op, arun, run
@@ -9,6 +9,9 @@ from treadle.engines.postgres.user_connections import UserConnection
 from treadle.model.errors import InvalidOption
 from treadle.tasks.emitter import Emitter
 from treadle.tasks.steps import Steps, call_awaiting, call_blocking
+
+if TYPE_CHECKING:
+    from treadle.tasks.side_by_side import SideBySide
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -23,6 +26,7 @@ class Stepping(Protocol):
     emitter: Emitter | None
 
     def open_steps(self) -> Steps | None: ...
+    def open_side_by_side(self) -> "SideBySide": ...
 
 
 class InTransaction:
@@ -60,12 +64,13 @@ class InTransaction:
         steps = self._job.open_steps()
         assert steps
         codec = steps.codec_for(name, function)
-        async with self._connection.asavepoint():
-            saved = await arun(self._begin(steps, name))
-            if saved is not None:
-                return codec.decode(saved)
-            value = await call_awaiting(name, function, *args, **kwargs)
-            await arun(self._finish(steps, name, codec.encode(value)))
+        with self._job.open_side_by_side().conductor.stepping():
+            async with self._connection.asavepoint():
+                saved = await arun(self._begin(steps, name))
+                if saved is not None:
+                    return codec.decode(saved)
+                value = await call_awaiting(name, function, *args, **kwargs)
+                await arun(self._finish(steps, name, codec.encode(value)))
         return value
 
     def _begin(self, steps: Steps, name: str) -> Op[bytes | None]:

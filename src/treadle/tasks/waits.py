@@ -1,6 +1,8 @@
 """What `wait_for` and `call` share: a job sleeps until a step arrives from outside, and a replay sees the same end."""
 
 from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Generic, TypeVar
 
 from msgspec import Struct
@@ -24,11 +26,13 @@ class Unarrived(Struct, frozen=True):
 class Wait(Struct, Generic[T], frozen=True):
     """A sleep, `wait_for` or `call` that an attempt has come to. `look` gives its value, or else `Unarrived`.
 
-    `step` is the name of its first step, which is the same on every replay.
+    `steps` gives the name of the step of each of its turns, of which the last is the current one. Inside
+    `undone_if_cancelled`, a cancel leaves whatever `look` has taken for the next wait.
     """
 
-    step: str
-    look: Op[T | Unarrived]
+    steps: Callable[[], Op[list[str]]]
+    look: Callable[[], Op[T | Unarrived]]
+    undone_if_cancelled: Callable[[], AbstractContextManager[None]] = nullcontext
 
 
 class Turn(Struct, frozen=True):
@@ -78,3 +82,20 @@ class Waits:
         while (yield from self.steps.saved(turn.shifted(1).step)) or self._history.retried_after(turn.step):
             turn = turn.shifted(1)
         return turn
+
+    def steps_of(self, first: Turn) -> Op[list[str]]:
+        """Return the step of each turn of this use, from the first to the latest."""
+        latest = yield from self.latest(first)
+        return [first.shifted(by).step for by in range(latest.number)]
+
+    @contextmanager
+    def unreceived_if_cancelled(self, name: str) -> Iterator[None]:
+        """If the caller is cancelled, leave the signals of this name that it has received for the next wait."""
+        before = self.received[name]
+        try:
+            yield
+        except Exception:  # A wait that ends in an error has used its signal up.
+            raise
+        except BaseException:
+            self.received[name] = before
+            raise

@@ -8,11 +8,13 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
 from msgspec import Struct
 
-from treadle.tasks.context import current
+from treadle.tasks.context import running_job
+from treadle.tasks.steps import is_inside_step
 from treadle.worker.execution.job_task import JobTask
 from treadle.worker.forks import exit_fork
 
@@ -60,21 +62,11 @@ class Loop:
 
     @contextmanager
     def borrowing(self) -> Iterator[None]:
-        """Use the running loop. Meanwhile, a task factory keeps an exit in a job's subtask from stopping it."""
+        """Use the running loop, with a task factory that wraps the loop's own."""
         loop = self._loop = asyncio.get_running_loop()
         self.thread_id = threading.get_ident()
         usual = loop.get_task_factory()
-
-        def make_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> Any:
-            in_job = (job := current.get(None)) is not None and job.host is not None
-            guarded = _without_exits(coroutine) if in_job else coroutine
-            task = usual(loop, guarded, **options) if usual else asyncio.Task(guarded, loop=loop, **options)
-            # A task that is cancelled before its first step would leave the coroutine never awaited.
-            if in_job:
-                task.add_done_callback(lambda _: coroutine.close())
-            return task
-
-        loop.set_task_factory(make_task)
+        loop.set_task_factory(make_task := partial(_make_task, usual, borrowed=True))
         try:
             yield
         finally:
@@ -86,6 +78,7 @@ class Loop:
         with self._lock:
             if self._loop is None:
                 loop = _new_loop()
+                loop.set_task_factory(partial(_make_task, None, borrowed=False))
                 thread = LoopThread(target=self._serve, args=(loop,), name="treadle-loop", daemon=self.daemon)
                 try:
                     thread.start()
@@ -167,6 +160,29 @@ class Loop:
             self._closing = True
             self.soon(self._loop.stop)
             self._thread.join(timeout=0.5)
+
+
+def _make_task(
+    usual: Callable[..., Any] | None,
+    loop: asyncio.AbstractEventLoop,
+    coroutine: Any,
+    *,
+    borrowed: bool,
+    **options: Any,
+) -> Any:
+    """Make a task, and note it as a subtask of the current job. An exit in a subtask must not stop a borrowed loop."""
+    job = running_job()
+    guarded = _without_exits(coroutine) if job and borrowed else coroutine
+    task = usual(loop, guarded, **options) if usual else asyncio.Task(guarded, loop=loop, **options)
+    if guarded is not coroutine:
+        # A task that is cancelled before its first step would leave the coroutine never awaited.
+        task.add_done_callback(lambda _: coroutine.close())
+    if job and not is_inside_step():
+        if job.subtasks is None:
+            job.subtasks = set()
+        job.subtasks.add(task)
+        task.add_done_callback(job.subtasks.discard)
+    return task
 
 
 async def _without_exits(coroutine: Coroutine[Any, Any, T]) -> T:

@@ -1,6 +1,5 @@
 """A run: one claimed job, from its claim until its outcome is ready to report."""
 
-import asyncio
 import math
 import threading
 import time
@@ -86,7 +85,6 @@ class Run(CurrentJob, kw_only=True):
     interrupt: Callable[["Run"], object] | None = None  # makes its code notice a stop
     kill: Callable[[], None] | None = None  # ends its code for certain, which only a process allows
     read_stack: Callable[[], str | None] | None = None  # asks its child process, and may take half a second
-    asyncio_task: asyncio.Task[None] | None = None
     input: Input | None = None
     counted_start: CountedStart | None = None  # only for a task that has a rate
     members: list["Run"] | None = None  # only for a batch
@@ -126,15 +124,6 @@ class Run(CurrentJob, kw_only=True):
     def _refuse_in_batch(self, what: str) -> None:
         if self.definition.batch:
             raise InvalidOption(f"A batch task cannot have {what}: its items are batched anew each time.")
-
-    def _in_subtask(self) -> bool:
-        return self.asyncio_task is not asyncio.current_task()
-
-    def _cancel_if_subtask(self) -> None:
-        if (own := self.asyncio_task) and self._in_subtask():
-            if not own.cancelling():
-                own.cancel()
-            raise asyncio.CancelledError
 
     def stop(self, reason: Exception) -> None:
         """Ask the job's code to stop. Any thread may call this, any number of times.

@@ -1,0 +1,385 @@
+"""Steps and waits that an async job runs side by side: none is stranded, and every replay ends them in one order."""
+
+import asyncio
+import itertools
+import random
+
+import pytest
+
+import treadle
+from tests.support import advance, drain
+from treadle.engines.ops import Sleep
+from treadle.tasks import conductor
+from treadle.tasks.end_order import EndOrder
+from treadle.worker.execution.host import Host
+
+
+async def race(*branches):
+    """Return the value of the branch that ends first, and cancel the others."""
+    (winner,), losers = await asyncio.wait(
+        map(asyncio.ensure_future, branches), return_when="FIRST_COMPLETED"
+    )
+    for loser in losers:
+        loser.cancel()
+    return winner.result()
+
+
+def started(app, body):
+    """Enqueue a job that awaits `body(current)`."""
+
+    @app.task(name="body")
+    async def task():
+        return await body(treadle.current_job())
+
+    return task.enqueue()
+
+
+async def with_a_timeout(current):
+    await asyncio.gather(current.await_for("yes"), current.await_for("never", 60))
+
+
+async def whichever_is_first(current):
+    waits = [asyncio.create_task(current.await_for(name)) for name in ("yes", "no")]
+    (first,), (other,) = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+    other.cancel()
+    await asyncio.sleep(0.01)
+    raise treadle.Fail(first.result())
+
+
+@pytest.mark.parametrize(
+    ("body", "error"), [(with_a_timeout, "WaitTimeout"), (whichever_is_first, "Fail: never")]
+)
+def test_one_of_several_waits_can_end_them_all(app, body, error):
+    @app.task
+    async def several():
+        await body(treadle.current_job())
+
+    jobs = several.enqueue_many([()] * 10)
+    drain(app)
+    assert {len(job.info().waiting_for) for job in jobs} == {2}
+    for job in jobs:
+        job.signal("no", "never")
+    advance(app, 61)
+    drain(app)
+    assert all(job.info().error.startswith(error) for job in jobs)
+
+
+@pytest.mark.parametrize("loser", ["signal", "child", "sleep"])
+@pytest.mark.parametrize("position", [0, 1])
+def test_the_loser_of_a_race_stays_the_loser_on_a_replay(app, echo, loser, position):
+    @app.task(name="race")
+    async def race():
+        current = treadle.current_job()
+        waits = [current.await_for("winner")]
+        if loser == "signal":
+            waits.insert(position, current.await_for("late"))
+        elif loser == "child":
+            waits.insert(position, current.acall("late", echo.using(delay=60).prepare("late")))
+        else:
+            waits.insert(position, current.asleep("late", 60))
+        done, pending = await asyncio.wait(map(asyncio.create_task, waits), return_when="FIRST_COMPLETED")
+        for each in pending:
+            each.cancel()
+        await current.await_for("go on")
+        return [each.result() for each in done], await current.await_for("late")
+
+    job = race.enqueue()
+    drain(app)
+    job.signal("winner", "won")
+    drain(app)
+    job.signal("late", "kept")
+    advance(app, 61)
+    drain(app)
+    job.signal("go on")
+    drain(app)
+    assert list(job.result(0)) == [["won"], "kept"]
+
+
+def test_a_tie_ends_the_same_way_in_every_attempt(app, ran):
+    @app.task(name="tie")
+    async def tie():
+        current = treadle.current_job()
+        waits = [asyncio.create_task(current.await_for(name)) for name in "abc"]
+        done, pending = await asyncio.wait(waits, return_when="FIRST_COMPLETED")
+        for each in pending:
+            each.cancel()
+        ran.append([each.result() for each in done])
+        current.wait_for("a")
+
+    job = tie.enqueue()
+    job.signal("c", "c")
+    job.signal("b", "b")
+    drain(app)
+    job.signal("a", "a")
+    drain(app)
+    assert job.info().state == "completed"
+    assert ran == [["b"], ["b"]]
+
+
+def test_a_wait_that_a_failure_cancelled_can_stop_the_next_attempt(app):
+    @app.task(name="guarded", backoff=treadle.constant(60))
+    async def guarded():
+        current = treadle.current_job()
+
+        async def work():
+            await asyncio.sleep(0.05 if current.attempt == 1 else 30)
+            raise ValueError("flaky")
+
+        async def watch():
+            raise treadle.Fail(await current.await_for("abort"))
+
+        async with asyncio.TaskGroup() as group:
+            group.create_task(watch())
+            await current.astep("work", work)
+
+    job = guarded.enqueue()
+    drain(app)
+    job.signal("abort", "called off")
+    advance(app, 61)
+    drain(app)
+    assert (job.info().state, job.info().attempts) == ("failed", 2)
+    assert "called off" in job.info().error
+
+
+def test_a_wait_that_only_an_earlier_attempt_cancelled_still_ends(app):
+    @app.task(name="fickle")
+    async def fickle():
+        current = treadle.current_job()
+        first = asyncio.create_task(current.await_for("first"))
+        if current.attempt == 1:
+            await current.astep("work", asyncio.sleep, 0.01)
+            first.cancel()
+            await current.await_for("second")
+        return await asyncio.gather(first, current.await_for("second"))
+
+    job = fickle.enqueue()
+    drain(app)
+    job.signal("second", 2)
+    drain(app)
+    assert job.info().waiting_for == [treadle.Awaited("signal", "first")]
+    job.signal("first", 1)
+    drain(app)
+    assert job.result(0) == [1, 2]
+
+
+def test_a_signal_is_kept_if_its_wait_is_cancelled_while_it_ends(app, monkeypatch):
+    waits, note_end = [], EndOrder.note_end
+
+    def cancel_meanwhile(order, step):
+        if waits:
+            waits.pop().cancel()
+            yield Sleep(10)
+        yield from note_end(order, step)
+
+    async def body(current):
+        waits.append(asyncio.create_task(current.await_for("note")))
+        await asyncio.wait(waits)
+        return await current.await_for("note")
+
+    monkeypatch.setattr(EndOrder, "note_end", cancel_meanwhile)
+    job = started(app, body)
+    job.signal("note", "kept")
+    drain(app)
+    assert job.result(0) == "kept"
+
+
+def test_a_wait_that_is_retried_by_hand_does_not_keep_its_win(app, ran):
+    async def body(current):
+        ran.append(await race(current.await_for("approve", timeout=60), current.await_for("reject")))
+        await current.await_for("archive")
+
+    job = started(app, body)
+    drain(app)
+    advance(app, 61)
+    drain(app)
+    assert job.retry()
+    for name in ("reject", "approve", "archive"):
+        job.signal(name, name)
+        drain(app)
+    assert (job.info().state, ran) == ("completed", ["reject", "reject"])
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_a_wait_in_the_jobs_own_task_does_not_overtake_an_earlier_subtask(app, together):
+    async def body(current):
+        cancelled = asyncio.create_task(current.await_for("cancel"))
+        await current.asleep("cooling off", 3600)
+        return "refunded" if cancelled.done() else "shipped"
+
+    job = started(app, body)
+    drain(app)
+    job.signal("cancel")
+    if not together:
+        drain(app)
+    advance(app, 3601)
+    drain(app)
+    assert job.result(0) == "refunded"
+
+
+def test_a_step_that_has_lost_a_race_does_not_run_again(app, ran):
+    async def export():
+        ran.append("export")
+        await asyncio.sleep(30 if len(ran) == 1 else 0)
+
+    async def body(current):
+        ran.append(await race(current.astep("export", export), current.await_for("abort")))
+        await current.await_for("close")
+
+    job = started(app, body)
+    for name in ("abort", "close"):
+        job.signal(name, name)
+        drain(app)
+    assert ran == ["export", "abort", "abort"]
+
+
+def test_a_replay_runs_a_step_that_failed_before_it_ends_what_came_after(app, ran):
+    async def fallback(current):
+        with pytest.raises(ZeroDivisionError):
+            await current.astep("fails", divmod, 1, 0)
+        return await current.await_for("first")
+
+    async def body(current):
+        ran.append(await race(current.await_for("late"), fallback(current)))
+        await current.await_for("close")
+
+    job = started(app, body)
+    for name in ("first", "late", "close"):
+        job.signal(name, name)
+        drain(app)
+    assert ran == ["first", "first"]
+
+
+@pytest.mark.parametrize("where", ["subtask", "own task"])
+def test_an_ordinary_await_beside_a_wait_is_not_stranded(app, echo, where):
+    async def work(current):
+        await asyncio.sleep(0.05)
+        return await current.acall("child", echo.prepare("done"))
+
+    async def body(current):
+        watcher = asyncio.create_task(current.await_for("cancel"))
+        try:
+            return await (race(work(current), watcher) if where == "subtask" else work(current))
+        finally:
+            watcher.cancel()
+
+    job = started(app, body)
+    drain(app)
+    assert job.result(0) == "done"
+
+
+@pytest.mark.parametrize(("in_subtask", "warnings"), [(False, 0), (True, 1)])
+def test_a_task_that_never_ends_does_not_keep_its_job_awake(app, monkeypatch, caplog, in_subtask, warnings):
+    async def body(current):
+        keepalive = asyncio.create_task(asyncio.sleep(3600))
+        try:
+            await (race(current.await_for("go")) if in_subtask else current.await_for("go"))
+        finally:
+            keepalive.cancel()
+
+    monkeypatch.setattr(conductor, "_PATIENCE", 0.1)
+    job = started(app, body)
+    drain(app)
+    assert job.info().waiting_for == [treadle.Awaited("signal", "go")]
+    assert caplog.text.count("goes on without a task") == warnings
+
+
+def test_a_wait_can_end_while_a_step_is_running(app, ran):
+    async def signal_and_work(current):
+        await asyncio.sleep(0.05)
+        await app.job(current.id).asignal("stop", "stopped")
+        await asyncio.sleep(30)
+
+    async def body(current):
+        await race(current.astep("slow", asyncio.sleep, 30, "slow"), current.asleep("deadline", 0.1))
+        return await race(current.astep("work", signal_and_work, current), current.await_for("stop"))
+
+    job = started(app, body)
+    drain(app)
+    assert (job.result(0), job.info().attempts) == ("stopped", 1)
+
+
+async def in_gather(branch):
+    return (await asyncio.gather(branch))[0]
+
+
+async def in_task(branch):
+    return await asyncio.create_task(branch)
+
+
+async def in_group(branch):
+    async with asyncio.TaskGroup() as group:
+        task = group.create_task(branch)
+    return task.result()
+
+
+async def in_wait_for(branch):
+    return await asyncio.wait_for(branch, 3600)
+
+
+async def in_as_completed(branch):
+    return await next(asyncio.as_completed([branch]))
+
+
+WRAPPERS = [in_gather, in_task, in_group, in_wait_for, in_as_completed, race]
+
+
+@pytest.mark.parametrize("wrap", WRAPPERS)
+def test_a_deeply_nested_wait_sleeps_at_once_and_can_win(app, caplog, wrap):
+    async def nested(current, depth):
+        return await (wrap(nested(current, depth - 1)) if depth else current.await_for("go"))
+
+    job = started(app, lambda current: race(nested(current, 12), current.await_for("cancel")))
+    drain(app)
+    assert len(job.info().waiting_for) == 2
+    job.signal("go", "gone")
+    drain(app)
+    assert job.result(0) == "gone"
+    assert "goes on without a task" not in caplog.text
+
+
+def test_many_tasks_read_the_saved_steps_once(app, monkeypatch):
+    asked, load = [], Host.load_steps
+    monkeypatch.setattr(Host, "load_steps", lambda *args: asked.append(args[-1]) or load(*args))
+    job = started(
+        app, lambda current: asyncio.gather(*(current.astep("double", pow, 2, n) for n in range(20)))
+    )
+    drain(app)
+    assert (job.result(0), asked) == ([2**n for n in range(20)], [None])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_every_replay_of_random_races_repeats_the_attempt_before(app, seed):
+    """The timing differs between attempts, and later races use the names of earlier losers."""
+    draw, attempts, numbers = random.Random(seed), [], itertools.count()
+    races = [
+        [
+            (name, draw.randint(0, 2), draw.choice(WRAPPERS))
+            for name in draw.sample("abcd", draw.randint(1, 3))
+        ]
+        for _ in range(6)
+    ]
+
+    async def work():
+        await asyncio.sleep(draw.random() / 200)
+        return next(numbers)
+
+    async def body(current):
+        attempts.append(ends := [])
+
+        async def branch(name, steps):
+            for _ in range(steps):
+                ends.append(await current.astep(name, work))
+            if name != "d":
+                ends.append(await current.await_for(name))
+
+        for branches in races:
+            await race(*(wrap(branch(name, steps + (name == "d"))) for name, steps, wrap in branches))
+
+    job = started(app, body)
+    while not job.info().state.finished:
+        for name in draw.choices("abc", k=draw.randint(1, 3)):
+            job.signal(name, next(numbers))
+        drain(app)
+    assert job.info().state == "completed"
+    assert len(set(attempts[-1])) == len(attempts[-1]) >= len(races)
+    assert all(later[: len(earlier)] == earlier for earlier, later in itertools.pairwise(attempts))
