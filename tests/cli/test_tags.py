@@ -47,6 +47,7 @@ def test_a_job_can_follow_a_tag(cli, tasks):
     drain(tasks.app)
     assert follower.result(0) == 6
     assert cli("enqueue", "add", "--from", "rows.csv", "--after-tag", "crawl:7").code == 2
+    assert cli("enqueue", "add", 5, "--after-tag", "a", "--after-tag", "b").code == 2
 
 
 def test_a_tag_is_counted_awaited_retried_and_cancelled(cli, tasks):

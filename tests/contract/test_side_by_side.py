@@ -3,11 +3,14 @@
 import asyncio
 import itertools
 import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 
 import pytest
 
 import treadle
-from tests.support import advance, drain
+from tests.support import advance, drain, eventually
 from treadle.engines.ops import Sleep
 from treadle.tasks import conductor
 from treadle.tasks.end_order import EndOrder
@@ -24,10 +27,15 @@ async def race(*branches):
     return winner.result()
 
 
-def started(app, body):
+async def refused_after(seconds):
+    await asyncio.sleep(seconds)
+    raise ConnectionError
+
+
+def started(app, body, **options):
     """Enqueue a job that awaits `body(current)`."""
 
-    @app.task(name="body")
+    @app.task(name="body", **options)
     async def task():
         return await body(treadle.current_job())
 
@@ -234,8 +242,8 @@ def test_a_step_that_has_lost_a_race_does_not_run_again(app, ran):
 
 def test_a_replay_runs_a_step_that_failed_before_it_ends_what_came_after(app, ran):
     async def fallback(current):
-        with pytest.raises(ZeroDivisionError):
-            await current.astep("fails", divmod, 1, 0)
+        with pytest.raises(ConnectionError):
+            await current.astep("fails", refused_after, 0.05)
         return await current.await_for("first")
 
     async def body(current):
@@ -249,10 +257,160 @@ def test_a_replay_runs_a_step_that_failed_before_it_ends_what_came_after(app, ra
     assert ran == ["first", "first"]
 
 
+@pytest.mark.parametrize("then", ["signal", "child"])
+def test_a_step_that_has_won_by_raising_wins_again_however_slowly(app, echo, ran, monkeypatch, then):
+    async def primary(current):
+        with pytest.raises(ConnectionError):
+            await current.astep("primary", refused_after, 0.2 if ran else 0.02)
+        return "failed"
+
+    async def body(current):
+        ran.append(await race(current.await_for("cancel"), primary(current)))
+        await (
+            current.await_for("close")
+            if then == "signal"
+            else current.acall("c", echo.using(delay=60).prepare(1))
+        )
+
+    monkeypatch.setattr(conductor, "_PATIENCE", 0.1)
+    job = started(app, body)
+    drain(app)
+    job.signal("cancel")
+    job.signal("close")
+    advance(app, 61)
+    drain(app)
+    assert (job.info().state, ran[0], ran[-1]) == ("completed", "failed", "failed")
+
+
+def test_a_caught_timeout_wins_again_after_an_ordinary_await(app, ran):
+    async def impatient(current):
+        await asyncio.sleep(0.05)
+        with pytest.raises(treadle.WaitTimeout):
+            await current.await_for("never", timeout=0)
+        return "timed out"
+
+    async def body(current):
+        ran.append(await race(current.await_for("late"), impatient(current)))
+        await current.await_for("close")
+
+    job = started(app, body)
+    drain(app)
+    job.signal("late")
+    job.signal("close")
+    drain(app)
+    assert ran == ["timed out", "timed out"]
+
+
+def test_a_replay_that_takes_another_path_does_not_hold_up_later_waits(app):
+    async def body(current):
+        await in_task(current.astep(f"only in attempt {current.attempt}", int))
+        await current.await_for("go")
+        return await race(current.astep("slow", asyncio.sleep, 20, "slow"), current.asleep("deadline", 0.05))
+
+    job = started(app, body)
+    drain(app)
+    job.signal("go")
+    drain(app)
+    assert job.result(0) is None
+
+
+def test_a_task_that_only_a_replay_has_does_not_change_the_winner(app, ran, monkeypatch):
+    async def body(current):
+        reconnecting = asyncio.create_task(asyncio.sleep(3600)) if ran else None
+        await current.astep("alone", int)
+        ran.append(await race(current.await_for("late"), current.await_for("first")))
+        if reconnecting:
+            reconnecting.cancel()
+        await current.await_for("close")
+
+    monkeypatch.setattr(conductor, "_PATIENCE", 0.1)
+    job = started(app, body)
+    for name in ("first", "late", "close"):
+        job.signal(name, name)
+        drain(app)
+    assert ran == ["first", "first"]
+
+
+def test_waits_that_are_slow_to_look_all_get_to_look_and_then_sleep(app, monkeypatch):
+    load = Host.load_steps
+
+    def slowly(*args):
+        yield Sleep(0.01)
+        return (yield from load(*args))
+
+    monkeypatch.setattr(Host, "load_steps", slowly)
+    monkeypatch.setattr(conductor, "_LOOK_AGAIN_AFTER", 0.01)
+    job = started(
+        app, lambda current: asyncio.gather(*map(current.await_for, "abcdefgh")), timeout=20, retries=0
+    )
+    drain(app)
+    assert len(job.info().waiting_for) == 8
+
+
+def test_a_wait_that_outlives_its_task_does_not_put_the_job_to_sleep(app, ran):
+    async def forgetful(current):
+        ran.append(asyncio.create_task(current.await_for("abort")))
+        return await current.astep("work", asyncio.sleep, 0.02, "done")
+
+    @app.middleware
+    def slow_to_end(job):
+        yield
+        eventually(ran[0].done)
+
+    job = app.task(name="wrapped")(lambda: forgetful(treadle.current_job())).enqueue()
+    drain(app)
+    assert (job.result(0), ran[0].cancelled()) == ("done", True)
+
+
+def test_a_subtask_that_takes_a_step_once_its_job_is_asleep_is_cancelled(app, ran):
+    async def tidy(current):
+        try:
+            await current.await_for("go")
+        finally:
+            await current.astep("clean up", int)
+
+    async def body(current):
+        ran.append(asyncio.create_task(tidy(current)))
+        await asyncio.wait(ran)
+
+    job = started(app, body)
+    drain(app)
+    assert (job.info().state, ran[0].cancelled()) == ("scheduled", True)
+
+
+def test_a_plain_task_can_take_steps_on_loops_of_its_own_and_wait_alone(app):
+    async def doubled(number):
+        step = treadle.current_job().astep
+        return await asyncio.gather(*(step(f"{number}", asyncio.sleep, 0.01, number) for _ in range(2)))
+
+    @app.task(name="own loops")
+    def own_loops():
+        with ThreadPoolExecutor(3) as pool:
+            pairs = [pool.submit(copy_context().run, asyncio.run, doubled(number)) for number in range(3)]
+        return [sum(pair.result()) for pair in pairs], asyncio.run(treadle.current_job().await_for("go"))
+
+    job = own_loops.enqueue()
+    drain(app)
+    job.signal("go", "gone")
+    drain(app)
+    assert list(job.result(0)) == [[0, 2, 4], "gone"]
+
+
+def test_a_plain_task_cannot_race_waits_on_a_loop_of_its_own(app):
+    async def both(current):
+        await asyncio.gather(current.await_for("a"), current.await_for("b"), return_exceptions=True)
+
+    job = app.task(name="own loop")(lambda: asyncio.run(both(treadle.current_job()))).enqueue()
+    drain(app)
+    assert (job.info().state, job.info().attempts) == ("failed", 1)
+    assert "Make the task `async def`" in job.info().error
+
+
 @pytest.mark.parametrize("where", ["subtask", "own task"])
 def test_an_ordinary_await_beside_a_wait_is_not_stranded(app, echo, where):
     async def work(current):
         await asyncio.sleep(0.05)
+        await asyncio.wait_for(asyncio.get_running_loop().run_in_executor(None, time.sleep, 0.05), 60)
         return await current.acall("child", echo.prepare("done"))
 
     async def body(current):

@@ -14,15 +14,15 @@ def awaits_other_tasks(task: asyncio.Task[Any]) -> bool:
     It returns False for whatever it does not recognise.
     """
     awaited: Any = task.get_coro()
-    innermost = None
-    while inspect.iscoroutine(awaited) and (frame := awaited.cr_frame):
-        innermost, awaited = frame.f_code, awaited.cr_await
-        # `sleep` waits for no task, and since Python 3.12 `wait_for` runs a coroutine in the caller's own task.
-        may_join = innermost not in (asyncio.sleep.__code__, asyncio.wait_for.__code__)
+    frame = None
+    while inspect.iscoroutine(awaited) and awaited.cr_frame:
+        frame, awaited = awaited.cr_frame, awaited.cr_await
+        # `sleep` waits for no task, and `wait_for` may be given any awaitable.
+        may_join = frame.f_code not in (asyncio.sleep.__code__, asyncio.wait_for.__code__)
         if may_join and frame.f_globals.get("__name__") in _MODULES_THAT_JOIN_TASKS:
             return True
-    if innermost is asyncio.wait_for.__code__:
-        return True
+    if frame and frame.f_code is asyncio.wait_for.__code__:
+        return _is_task_or_gather(frame.f_locals.get("fut"))
     # A coroutine awaits a future through an iterator, which has no attribute for that future.
     return any(map(_is_task_or_gather, gc.get_referents(awaited)))
 

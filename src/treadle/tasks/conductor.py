@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from bisect import insort
 from collections.abc import AsyncIterator, Iterator
@@ -18,11 +19,15 @@ log = logging.getLogger("treadle")
 
 Task: TypeAlias = asyncio.Task[Any]
 
-# The end of one task takes two or three turns of the event loop to pass through `gather` and reach the next task.
-_QUIET_TURNS = 10
+# The end of one task takes a few passes of the event loop to go through `gather` and reach the next task.
+_QUIET_PASSES = 10
 # A task that awaits something else may be on its way to a step, or may be a library's and never end. It gets this long.
 _PATIENCE = 5.0
-_POLL = 0.02  # Nothing announces that such a task has begun to wait for other tasks, so it is looked at this often.
+# A replay waits longer for a step that runs again, but not for ever, since the step may need one that is held back.
+_PATIENCE_WITH_STEPS = 300.0
+_POLL = (
+    0.02  # Nothing announces that a task has begun to wait for other tasks, so it is looked at this often.
+)
 _LOOK_AGAIN_AFTER, _MOST_LOOKS_A_SECOND = 0.25, 200
 
 
@@ -37,7 +42,7 @@ class JobTasks(Protocol):
 
 
 class Place(NamedTuple):
-    """Where a step or wait stands in the queue for a turn. The lowest goes first."""
+    """Where a step or wait stands in the queue of those that are about to end. The lowest goes first."""
 
     rank: float
     arrival: int
@@ -48,36 +53,37 @@ class Conductor:
     """Lets the tasks of one attempt go on, one at a time. A task of its own runs while any of them waits for it."""
 
     def __init__(self, job: JobTasks, order: EndOrder) -> None:
+        # Once the job is to sleep, this has all the waits that can wake it.
+        self.sleeping_for: list[Unarrived] = []
         self._job = job
         self._order = order
         self._arrivals = count()
         self._task: Task | None = None
         self._stirred = asyncio.Event()
-        self._changes = self._readers = 0
+        self._changes = self._busy = 0
         self._stepping: set[Task] = set()
         # The tasks that wait for the conductor. Each is also in one of the three collections that follow.
         self._parked: dict[Task, asyncio.Event] = {}
         self._queue: list[tuple[Place, Task]] = []
         self._starting: set[Task] = set()
         self._held: dict[Task, Unarrived] = {}
-        self._sleeping_for: list[Unarrived] = []
-        self._patient_until = 0.0
-        self._outlasted: set[Task] = (
-            set()
-        )  # Tasks that have used up the patience, and are not waited for again.
+        self._next_look = self._first_deadline = math.inf
+        self._last_progress = 0.0
+        # The tasks that have used up the patience, and are not waited for again.
+        self._outlasted: set[Task] = set()
 
     def place_for(self, step: str) -> Place:
         self._note_progress()
         return Place(self._order.rank_of(step), next(self._arrivals), step)
 
     @contextmanager
-    def reading(self) -> Iterator[None]:
-        """Mark a short call to the store. The conductor decides nothing meanwhile."""
-        self._readers += 1
+    def busy(self) -> Iterator[None]:
+        """Keep the conductor from deciding anything, while the caller deals with the store."""
+        self._busy += 1
         try:
             yield
         finally:
-            self._readers -= 1
+            self._busy -= 1
             self._stir()
 
     @contextmanager
@@ -92,8 +98,8 @@ class Conductor:
             self._note_progress()
             self._stir()
 
-    async def let_step_start(self) -> None:
-        """Keep a step's function from starting during a replay, which may come to cancel it as the loser of a race."""
+    async def until_replayed(self) -> None:
+        """Wait until all that ended in earlier attempts has ended again, which may cancel the caller as a loser."""
         if self._order.is_replaying:
             self._starting.add(task := _current_task())
             self._note_progress()
@@ -103,28 +109,27 @@ class Conductor:
                 self._starting.discard(task)
 
     @asynccontextmanager
-    async def turn(self, place: Place) -> AsyncIterator[None]:
-        """Wait for a turn, in which a step may end or a wait may look at the store."""
+    async def in_order(self, place: Place) -> AsyncIterator[None]:
+        """Wait for the places before this one. Inside, a step may end or a wait may look, and no other does."""
         insort(self._queue, entry := (place, task := _current_task()))
         try:
             await self._park(task)
         finally:
             self._queue.remove(entry)
         self._order.stop_expecting(place.step)
-        with self.reading():
+        with self.busy():
             yield
 
-    async def hold(self, wanted: Unarrived, seconds_left: float) -> list[Unarrived]:
-        """Hold back a wait that has found nothing. Returns what the job is to sleep for, or nothing to look again."""
+    async def hold(self, wanted: Unarrived, seconds_left: float) -> None:
+        """Hold back a wait that has found nothing, until it should look again or the job should sleep."""
         self._held[task := _current_task()] = wanted
-        pause = min(seconds_left, max(_LOOK_AGAIN_AFTER, len(self._held) / _MOST_LOOKS_A_SECOND))
+        now = time.monotonic()
+        self._next_look = now + max(_LOOK_AGAIN_AFTER, len(self._held) / _MOST_LOOKS_A_SECOND)
+        self._first_deadline = min(self._first_deadline, now + seconds_left)
         try:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(pause):
-                    await self._park(task)
+            await self._park(task)
         finally:
             del self._held[task]
-        return self._sleeping_for
 
     async def _park(self, task: Task) -> None:
         released = self._parked[task] = asyncio.Event()
@@ -143,27 +148,25 @@ class Conductor:
         self._stirred.set()
 
     def _note_progress(self) -> None:
-        self._patient_until = time.monotonic() + _PATIENCE
+        self._last_progress = time.monotonic()
         self._outlasted.discard(_current_task())
 
     async def _conduct(self) -> None:
-        self._stirred = asyncio.Event()  # A plain function may run one event loop after another.
         while await self._until_quiet():
-            if released := self._choose():
-                for task in released:
-                    self._parked[task].set()
-            else:
-                await self._until_stirred(
-                    _POLL if self._queue or self._starting or not self._stepping else None
-                )
+            released = self._choose_in_order() if self._queue or self._starting else self._choose_among_held()
+            for task in released:
+                self._parked[task].set()
+            if not released:
+                only_held = self._stepping and not (self._queue or self._starting)
+                await self._until_stirred(self._time_until_look() if only_held else _POLL)
 
     async def _until_quiet(self) -> bool:
         """Wait until the job's tasks have acted on all that has happened. Returns whether any of them is parked."""
         quiet, seen = 0, None
-        while quiet < _QUIET_TURNS:
-            await (self._until_stirred(None) if self._readers else asyncio.sleep(0))
+        while quiet < _QUIET_PASSES:
+            await (self._until_stirred(None) if self._busy else asyncio.sleep(0))
             before, seen = seen, (self._changes, len(self._job.subtasks or ()))
-            quiet = quiet + 1 if seen == before and not self._readers else 0
+            quiet = quiet + 1 if seen == before and not self._busy else 0
         return bool(self._parked)
 
     async def _until_stirred(self, timeout: float | None) -> None:
@@ -172,38 +175,46 @@ class Conductor:
             async with asyncio.timeout(timeout):
                 await self._stirred.wait()
 
-    def _choose(self) -> list[Task]:
-        """Return the tasks that may go on now, if there are any."""
-        if self._starting and not self._order.is_replaying:
-            return list(self._starting)
-        if self._queue and self._order.is_due(self._queue[0][0].rank):
-            return [self._queue[0][1]]
-        if self._queue or self._starting:
-            # What ended next in the last attempt has not come. It may need a step that failed then, or the code may
-            # have changed.
-            return [] if self._awaits_stragglers() else list(self._starting) or [self._queue[0][1]]
+    def _choose_in_order(self) -> list[Task]:
+        """Return the task that comes next in the queue, or those whose steps may start, if any can go on now."""
+        while self._order.is_replaying:
+            if self._queue and self._order.is_due(self._queue[0][0].rank):
+                return [self._queue[0][1]]
+            if self._awaits_stragglers():
+                return []
+            # What ended while the job had no subtask has no rank, and the rest of the replay may come after it.
+            for place, task in self._queue:
+                if task is self._job.asyncio_task and place.rank == math.inf:
+                    return [task]
+            self._order.skip_next()  # It will not come, since the task has taken another path.
+        return list(self._starting) or [self._queue[0][1]]
+
+    def _choose_among_held(self) -> list[Task]:
+        """Return the tasks whose waits are held, if they should put the job to sleep or look again."""
         # If the job's own task is in a wait, that wait is what ends the sleep, so no other task can be stranded.
-        if self._stepping or (self._job.asyncio_task not in self._held and self._awaits_stragglers()):
+        if not self._stepping and (self._job.asyncio_task in self._held or not self._awaits_stragglers()):
+            self.sleeping_for = list(self._held.values())
+        elif self._time_until_look() > 0:
             return []
-        self._sleeping_for = list(self._held.values())
+        self._first_deadline = math.inf
         return list(self._held)
+
+    def _time_until_look(self) -> float:
+        return min(self._next_look, self._first_deadline) - time.monotonic()
 
     def _awaits_stragglers(self) -> bool:
         """Whether to wait for a task that is in a step, or that awaits something which is no concern of Treadle's."""
-        tasks = {self._job.asyncio_task, *(self._job.subtasks or ()), *self._stepping}
-        stragglers = (
-            task
-            for task in tasks - self._parked.keys() - self._outlasted
-            if task and (task in self._stepping or not awaits_other_tasks(task))
-        )
-        if time.monotonic() < self._patient_until:
+        waited = time.monotonic() - self._last_progress
+        if self._stepping and waited < _PATIENCE_WITH_STEPS:
+            return True
+        tasks = {self._job.asyncio_task, *(self._job.subtasks or ())} - self._parked.keys() - self._outlasted
+        stragglers = (task for task in tasks if task and not awaits_other_tasks(task))
+        if waited < _PATIENCE:
             return any(stragglers)
-        if outlasted := set(stragglers):
-            self._outlasted |= outlasted
-            log.warning(
-                "Job %s goes on without a task that has come to no step or wait for %g s: %r",
-                *(self._job.id, _PATIENCE, next(iter(outlasted))),
-            )
+        if outlasted := list(stragglers):
+            self._outlasted.update(outlasted)
+            message = "Job %s goes on without a task that has come to no step or wait for %.0f s: %r"
+            log.warning(message, self._job.id, waited, outlasted[0])
         return False
 
 

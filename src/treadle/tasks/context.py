@@ -94,10 +94,10 @@ class CurrentJob(JobFacts, eq=False):
     awaits: list[str] | None = None  # The steps whose arrival is to end that sleep.
     waits: Waits | None = None
     side_by_side: "SideBySide | None" = None
+    event_loop: "asyncio.AbstractEventLoop | None" = None  # The worker's, if the job runs on it.
     asyncio_task: "asyncio.Task[None] | None" = None
-    subtasks: "set[asyncio.Task[Any]] | None" = (
-        None  # The unfinished ones that it has started outside its steps.
-    )
+    # The unfinished asyncio tasks that it has started outside its steps.
+    subtasks: "set[asyncio.Task[Any]] | None" = None
     emitter: Emitter | None = None
     caller: "CurrentJob | None" = None  # For a stand-in, the running job that has called the task directly.
     secrets: Sequence[str] = ()  # The text of its redacted arguments, to keep out of its errors and logs.
@@ -178,10 +178,8 @@ class CurrentJob(JobFacts, eq=False):
     async def astep(self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
     async def astep(self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """The asyncio form of `step`. The function may be `async def` or a plain function."""
-        raise_if_asleep(self)
-        step = self._next_step(name, function)
 
-        async def take() -> Any:
+        async def take(step: Step | None) -> Any:
             if step and (saved := await arun(step.recall())):
                 return saved[0]
             with watching_transactions() as deferrers:
@@ -190,7 +188,11 @@ class CurrentJob(JobFacts, eq=False):
                 await arun(step.record(value, deferrers))
             return value
 
-        return await (self.open_side_by_side().step(step.name, take) if step else take())
+        with self._sleeping_from_any_task():
+            raise_if_asleep(self)
+            if step := self._next_step(name, function):
+                return await self.open_side_by_side().step(step.name, partial(take, step))
+        return await take(None)
 
     def using(self, *, connection: object) -> "InTransaction | CurrentJob":
         """Return something whose `step` and `astep` are saved in this connection's transaction, or not at all.
@@ -212,7 +214,7 @@ class CurrentJob(JobFacts, eq=False):
 
     async def asleep(self, name: str, duration: Duration) -> None:
         """The asyncio form of `sleep`: pause the job for `duration`, without holding a worker's slot."""
-        await self._await(self._sleep(name, duration))
+        await self._await(partial(self._sleep, name, duration))
 
     def _sleep(self, name: str, duration: Duration) -> Wait[None]:
         seconds = limits.wait("duration", duration)
@@ -253,7 +255,7 @@ class CurrentJob(JobFacts, eq=False):
     async def await_for(self, name: str, timeout: Duration | None = None, *, type: object = Any) -> Any: ...
     async def await_for(self, name: str, timeout: Duration | None = None, *, type: object = Any) -> Any:
         """The asyncio form of `wait_for`: return the value of the next signal of this name."""
-        return await self._await(self._wait_for(name, timeout, type))
+        return await self._await(partial(self._wait_for, name, timeout, type))
 
     def _wait_for(self, name: str, timeout: Duration | None, hint: object) -> Wait[Any]:
         name = limits.name("A signal's name", name)
@@ -281,7 +283,7 @@ class CurrentJob(JobFacts, eq=False):
 
     async def acall(self, name: str, flow: Flow[R]) -> R:
         """The asyncio form of `call`: enqueue a child exactly once, and return its result."""
-        return await self._await(self._call(name, flow))
+        return await self._await(partial(self._call, name, flow))
 
     def _call(self, name: str, flow: Flow[R]) -> Wait[R]:
         name = limits.name("A child's name", name)
@@ -312,18 +314,25 @@ class CurrentJob(JobFacts, eq=False):
             self.fall_asleep([found])
         return found
 
-    async def _await(self, wait: Wait[T]) -> T:
-        """Do what `_wait` does, in turn with the steps and waits beside this one."""
-        if self.host:
-            return await self.open_side_by_side().wait(wait)
+    async def _await(self, begin: Callable[[], Wait[T]]) -> T:
+        """Do what `_wait` does, in order with the steps and waits beside this one."""
+        with self._sleeping_from_any_task():
+            wait = begin()
+            if self.host:
+                return await self.open_side_by_side().wait(wait)
         found = await arun(wait.look())  # A direct call can only sleep, and does so in place.
         assert not isinstance(found, Unarrived)
         return found
 
+    def _sleeping_from_any_task(self) -> AbstractContextManager[None]:
+        # That module imports asyncio, and a program that only enqueues starts sooner without it.
+        from treadle.tasks.side_by_side import sleeping_from_any_task
+
+        return sleeping_from_any_task(self)
+
     def open_side_by_side(self) -> "SideBySide":
         """Return what takes this attempt's async steps and waits, after `open_steps`. It is internal."""
         if self.side_by_side is None:
-            # It imports asyncio, and a program that only enqueues starts sooner without that.
             from treadle.tasks.side_by_side import SideBySide
 
             assert self.host and self.steps

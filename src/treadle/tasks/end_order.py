@@ -6,9 +6,8 @@ from treadle.codec.values import pack
 from treadle.engines.ops import Op
 from treadle.tasks.steps import Steps
 
-_PREFIX = (
-    "\tended\t"  # The name of a record goes on with the rank, a tab, and the name of the step that has ended.
-)
+# The name of a record goes on with the rank, a tab, and the name of the step that has ended.
+_PREFIX = "\tended\t"
 
 
 class EndOrder:
@@ -42,16 +41,34 @@ class EndOrder:
         return self._ranks.get(step, math.inf)
 
     def is_due(self, rank: float) -> bool:
-        """Whether all that ended before this rank has ended in this attempt too."""
-        return not self._to_replay or rank <= self._to_replay[0]
+        """Whether a replay has come to this rank."""
+        return rank <= self._to_replay[0]
 
     def stop_expecting(self, step: str) -> None:
         """Let the steps that ended after this one go ahead."""
         if (rank := self._ranks.get(step)) and rank in self._to_replay:
             self._to_replay.remove(rank)
 
+    def skip_next(self) -> None:
+        """Stop expecting whatever is next."""
+        del self._to_replay[0]
+
     def note_end(self, step: str) -> Op[None]:
-        """Give the step the next rank, unless it has one."""
-        if step not in self._ranks:
-            self._last_rank += 1
-            yield from self._steps.save(f"{_PREFIX}{self._last_rank}\t{step}", pack(None))
+        """Save the step's rank, if it needs a new one."""
+        if record := self._new_record(step):
+            yield from self._steps.save(record, pack(None))
+
+    def note_failure(self, step: str) -> None:
+        """Rank a step whose function has raised, but save the rank only if the attempt goes on to save or wait.
+
+        If the error ends the attempt instead, the next attempt is free to take another course.
+        """
+        if record := self._new_record(step):
+            self._steps.save_later(record, pack(None))
+
+    def _new_record(self, step: str) -> str | None:
+        # A new rank is the highest, so it would be wrong for a step that ends before the rest of a replay.
+        if step in self._ranks or self.is_replaying:
+            return None
+        self._last_rank += 1
+        return f"{_PREFIX}{self._last_rank}\t{step}"

@@ -5,14 +5,16 @@ sleeps only once none of them can go on. `Conductor` decides when each of those 
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import math
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NoReturn, Protocol, TypeVar
 
 from treadle.engines.ops import arun
-from treadle.model.errors import TreadleError
+from treadle.model.errors import InvalidOption, TreadleError
 from treadle.tasks.conductor import Conductor, JobTasks
 from treadle.tasks.end_order import EndOrder
-from treadle.tasks.steps import Steps, is_inside_step
+from treadle.tasks.steps import Asleep, Steps, is_inside_step
 from treadle.tasks.waits import Unarrived, Wait
 
 T = TypeVar("T")
@@ -21,7 +23,32 @@ T = TypeVar("T")
 class Sleeper(JobTasks, Protocol):
     """A running job, as far as its steps and waits need one."""
 
+    event_loop: asyncio.AbstractEventLoop | None
+    stop_reason: Exception | None
+
     def fall_asleep(self, wanted: list[Unarrived]) -> NoReturn: ...
+
+
+@contextmanager
+def sleeping_from_any_task(job: Sleeper) -> Iterator[None]:
+    """In a subtask, turn `Asleep` into a cancel of both it and the job's own task.
+
+    Otherwise `gather` could give `Asleep` as a result, and asyncio would log it as an error that nobody has retrieved.
+    """
+    try:
+        yield
+    except Asleep:
+        own, task = job.asyncio_task, asyncio.current_task()
+        if not (task in (job.subtasks or ()) or (own and own is not task and _is_on_own_loop(job))):
+            raise
+        if own and not own.cancelling():
+            own.cancel()
+        raise asyncio.CancelledError from None
+
+
+def _is_on_own_loop(job: Sleeper) -> bool:
+    """Whether the caller is on the worker's event loop, and not on one that the task has started for itself."""
+    return asyncio.get_running_loop() is job.event_loop
 
 
 class SideBySide:
@@ -33,54 +60,82 @@ class SideBySide:
         self._now = now
         self._loading = asyncio.Lock()
         self._order = EndOrder(steps)
-        self.conductor = Conductor(job, self._order)
+        self._conductor = Conductor(job, self._order)
 
     async def step(self, name: str, take: Callable[[], Awaitable[T]]) -> T:
         """Return what `take` gives, which recalls the step or else calls its function and saves the value."""
-        with self.conductor.reading():
-            await self._arrive()
-        if self._needs_no_turn(name):
+        conductor, order = self._conductor, self._order
+        if not await self._arrive():
+            order.stop_expecting(name)
             return await take()
-        if name not in await arun(self._steps.names()):
-            await self.conductor.let_step_start()
-        with self.conductor.stepping():
-            value = await take()
-        async with self.conductor.turn(self.conductor.place_for(name)):
-            await arun(self._order.note_end(name))
+        if order.rank_of(name) == math.inf and name not in await arun(self._steps.names()):
+            await conductor.until_replayed()
+        try:
+            with conductor.stepping():
+                value = await take()
+        except Exception:
+            async with conductor.in_order(conductor.place_for(name)):
+                order.note_failure(name)
+            raise
+        async with conductor.in_order(conductor.place_for(name)):
+            await arun(order.note_end(name))
         return value
+
+    def staying_awake(self) -> AbstractContextManager[None]:
+        """Keep the job from sleeping during a step that ends in no particular order."""
+        is_noted = is_inside_step() or not _is_on_own_loop(self._job)
+        return nullcontext() if is_noted else self._conductor.stepping()
 
     async def wait(self, wait: Wait[T]) -> T:
         """Return what the wait finds, or else end the attempt."""
-        with self.conductor.reading():
-            await self._arrive()
+        conductor, job = self._conductor, self._job
+        if not _is_on_own_loop(job):
+            self._refuse_beside_other_tasks()
+        has_company = await self._arrive()
+        with conductor.busy() if has_company else nullcontext():
+            await arun(self._steps.catch_up())
             *abandoned, name = await arun(wait.steps())
         for earlier in abandoned:
             self._order.stop_expecting(earlier)
-        if self._needs_no_turn(name):
+        if not has_company:
+            self._order.stop_expecting(name)
             found = await arun(wait.look())
-            return self._fall_asleep([found]) if isinstance(found, Unarrived) else found
-        place = self.conductor.place_for(name)
-        while True:
-            async with self.conductor.turn(place):
+            return job.fall_asleep([found]) if isinstance(found, Unarrived) else found
+        place = conductor.place_for(name)
+        while not conductor.sleeping_for:
+            async with conductor.in_order(place):
                 if not isinstance(found := await self._look(wait, name), Unarrived):
                     return found
-            if wanted := await self.conductor.hold(found, found.until - self._now()):
-                self._fall_asleep(wanted)
+            await conductor.hold(found, found.until - self._now())
+            if job.asyncio_task is None:  # The task has ended without cancelling this wait.
+                raise asyncio.CancelledError
+        return job.fall_asleep(conductor.sleeping_for)
 
-    async def _arrive(self) -> None:
-        """Come after the subtasks that the job's own task has just created, and have the saved ranks read."""
-        if self._job.subtasks and asyncio.current_task() not in self._job.subtasks:
-            await asyncio.sleep(0)
-        async with self._loading:  # Otherwise each of many tasks would read all of the job's steps.
-            await arun(self._order.load())
+    async def _arrive(self) -> bool:
+        """Have the saved ranks read, and return whether the caller must end in order with other tasks.
 
-    def _needs_no_turn(self, name: str) -> bool:
-        """Whether the job has just one task, or the caller is inside a step, which a replay skips as a whole."""
-        job = self._job
-        if is_inside_step() or (asyncio.current_task() is job.asyncio_task and not job.subtasks):
-            self._order.stop_expecting(name)
-            return True
-        return False
+        It need not if it is inside a step, since a replay skips that step as a whole.
+        """
+        job, task = self._job, asyncio.current_task()
+        if is_inside_step() or not _is_on_own_loop(job):
+            return False
+        with self._conductor.busy():
+            if job.subtasks and task not in job.subtasks:
+                await asyncio.sleep(0)  # The subtasks that it has just created come first.
+            async with self._loading:  # Otherwise each of many tasks would read all of the job's steps.
+                await arun(self._order.load())
+        return bool(job.subtasks) or task is not job.asyncio_task
+
+    def _refuse_beside_other_tasks(self) -> None:
+        """Fail the job if this loop has other tasks, since nothing could stop them when the job goes to sleep."""
+        if len(asyncio.all_tasks()) > 1:
+            error = InvalidOption(
+                "A job cannot wait beside other asyncio tasks on an event loop of its own, as under asyncio.run(). "
+                "Make the task `async def`."
+            )
+            error.permanent = True
+            self._job.stop_reason = self._job.stop_reason or error
+            raise error
 
     async def _look(self, wait: Wait[T], name: str) -> T | Unarrived:
         """Let the wait look at the store. If it has ended, save its rank before the task can act on that."""
@@ -94,14 +149,3 @@ class SideBySide:
             if not isinstance(found, Unarrived):
                 await arun(self._order.note_end(name))
             return found
-
-    def _fall_asleep(self, wanted: list[Unarrived]) -> NoReturn:
-        try:
-            self._job.fall_asleep(wanted)
-        finally:
-            # A subtask cancels both itself and the job's own task, so that `gather` cannot give `Asleep` as a result.
-            own = self._job.asyncio_task
-            if own is not asyncio.current_task() and (own or self._job.subtasks):
-                if own and not own.cancelling():
-                    own.cancel()
-                raise asyncio.CancelledError

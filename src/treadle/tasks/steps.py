@@ -121,6 +121,7 @@ class Steps:
         self._codec = codec
         self._uses: Counter[str] = Counter()
         self._total = 0
+        self._put_off: dict[str, bytes] = {}
         self._saved: dict[str, bytes | None] | None = None
 
     def next(self, name: str, function: Callable[..., Any]) -> "Step":
@@ -153,9 +154,20 @@ class Steps:
         return saved[name] or (yield from self._load(name)).get(name)
 
     def save(self, name: str, value: bytes) -> Op[None]:
+        if self._put_off:
+            yield from self.catch_up()
         yield from self._save(name, value)
         if self._saved is not None:
             self._saved[name] = None  # Only a wait that looks again reads it back, so the value is not kept.
+
+    def save_later(self, name: str, value: bytes) -> None:
+        """Have a step saved only if the attempt goes on to call `save` or `catch_up`."""
+        self._put_off[name] = value
+
+    def catch_up(self) -> Op[None]:
+        for name, value in self._put_off.copy().items():
+            yield from self._save(name, value)
+            self._put_off.pop(name, None)
 
     def _all(self) -> Op[dict[str, bytes | None]]:
         if self._saved is None:

@@ -64,7 +64,7 @@ class InTransaction:
         steps = self._job.open_steps()
         assert steps
         codec = steps.codec_for(name, function)
-        with self._job.open_side_by_side().conductor.stepping():
+        with self._job.open_side_by_side().staying_awake():
             async with self._connection.asavepoint():
                 saved = await arun(self._begin(steps, name))
                 if saved is not None:

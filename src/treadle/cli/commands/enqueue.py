@@ -47,7 +47,13 @@ _LAYOUT_OPTIONS = ("format", "encoding", "delimiter", "decimal", "date_format", 
 @options.seconds("--max-wait", "The longest that a debounce may last.")
 @options.seconds("--expires", "Cancel the job if it has not started within this time.")
 @click.option("--after", metavar="ID", multiple=True, help="Wait for this job to complete. Repeatable.")
-@click.option("--after-tag", metavar="TAG", help="Wait until no job with this tag is unfinished.")
+@click.option(
+    "--after-tag",
+    "after_tags",
+    metavar="TAG",
+    multiple=True,
+    help="Wait until no job with this tag is unfinished.",
+)
 @click.option("--wait", "-w", is_flag=True, help="Wait for the result, and print it.")
 @options.seconds("--wait-timeout", "Wait for the result, but no longer than this.")
 @click.option(
@@ -87,7 +93,7 @@ def enqueue(
     unique: str | None,
     unique_args: bool,
     after: tuple[str, ...],
-    after_tag: str | None,
+    after_tags: tuple[str, ...],
     wait: bool,
     wait_timeout: float | None,
     file: Path | None,
@@ -107,6 +113,9 @@ def enqueue(
         raise click.UsageError("Give --unique or --unique-args, not both.")
     if unique is not None and file is not None:
         raise click.UsageError("--unique would merge every row into one job. Use --unique-args.")
+    if len(after_tags) > 1:
+        raise click.UsageError("A job can follow only one tag. Give --after-tag once.")
+    after_tag = after_tags[0] if after_tags else None
     layout = {option: using.pop(option) for option in _LAYOUT_OPTIONS}
     task = calls.task_called(app, name).using(
         at=None if at is None else _parse_time(at),

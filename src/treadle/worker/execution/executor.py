@@ -195,7 +195,7 @@ class Executor:
     async def _await(self, run: Run, awaitable: Awaitable[Any]) -> Any:
         task = asyncio.current_task()
         assert isinstance(task, JobTask)
-        run.asyncio_task, run.interrupt = task, self._interrupt
+        run.asyncio_task, run.event_loop, run.interrupt = task, task.get_loop(), self._interrupt
         if run.stop_reason is not None:
             self._cancel_soon(run)
         try:

@@ -130,6 +130,7 @@ class Tasks:
         self._waking = False
         attempt, loop = self._attempt, asyncio.get_running_loop()
         for run in self._slots.take(True, _STARTED_AT_ONCE):  # It asks for another round if any are left.
+            run.event_loop = loop
             if sys.version_info >= (3, 12):  # A job that never waits then needs no turn of the loop.
                 task = JobTask(attempt(run), loop=loop, name="treadle-job", eager_start=True)
             else:
