@@ -230,7 +230,7 @@ def test_waiting_jobs_take_a_bounded_number_of_threads(memory, monkeypatch):
     outer.map(range(300))
     drain(memory, concurrency=2)
     assert memory.queue().counts()["completed"] == 600
-    assert max(most) < 100
+    assert max(most) < 50
 
 
 def test_a_job_that_waits_for_a_result_can_be_stopped(memory):
