@@ -10,19 +10,37 @@ import pytest
 import treadle
 from tests.support import drain
 from treadle.engines.ops import run
-from treadle.engines.records import BUSY_OFFER_LASTS, MICRO, Completions, Demand, Exchange, Gate, Report
+from treadle.engines.records import (
+    BUSY_OFFER_LASTS,
+    MAX_HANDED_BYTES,
+    MICRO,
+    Completions,
+    Demand,
+    Exchange,
+    Gate,
+    Report,
+)
+from treadle.engines.sqlite import scripts
+
+on_servers = pytest.mark.parametrize("url", ["redis", "postgres"], indirect=True)
+on_sqlite = pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+LONG_MOMENT = 30 * MICRO
 
 
-@pytest.fixture(params=["redis", "postgres"])
-def url(request):
-    return request.getfixturevalue(f"{request.param}_url")
+@pytest.fixture(params=["sqlite", "redis", "postgres"])
+def url(request, tmp_path, monkeypatch):
+    if request.param != "sqlite":
+        return request.getfixturevalue(f"{request.param}_url")
+    # On SQLite an offer takes jobs only for a moment, which a test on a busy machine could miss.
+    monkeypatch.setitem(scripts._CONSTANTS, "BUSY_OFFER_LASTS", LONG_MOMENT)
+    return f"sqlite:///{tmp_path}/treadle.db"
 
 
 class Session:
     """A worker's side of the protocol, driven by hand."""
 
-    def __init__(self, app):
-        self.engine, self.number, self.inbox = app.client.engine, 0, SimpleQueue()
+    def __init__(self, app, name="s"):
+        self.engine, self.name, self.number, self.inbox = app.client.engine, name, 0, SimpleQueue()
 
     def exchange(self, slots=2, gates=(), queues=None, completed=(), **request):
         request.setdefault("accepted_under", self.number)
@@ -30,7 +48,7 @@ class Session:
         demand = Demand(slots, slots, ["a", "b"], dict(gates), queues)
         done = {"default\ta": Completions(list(completed), [b"\xc0"] * len(completed))} if completed else {}
         exchange = Exchange(
-            "s", self.number, 600 * MICRO, demand, profile="{}", offer_for=60 * MICRO, **request
+            self.name, self.number, 600 * MICRO, demand, profile="{}", offer_for=60 * MICRO, **request
         )
         claims = run(self.engine.exchange(exchange, Report(done))).claims
         return claims.keys if claims else []
@@ -81,19 +99,7 @@ def test_a_job_stays_accepted_after_an_exchange_that_never_arrived(app, session)
 
 @pytest.mark.parametrize(
     "reason",
-    [
-        None,
-        "gate",
-        "task",
-        "queue",
-        "paused",
-        "earlier job",
-        "expired",
-        "busy",
-        "cancel",
-        "release",
-        "no listener",
-    ],
+    [None, "gate", "task", "queue", "paused", "earlier job", "expired", "busy", "cancel", "release", "size"],
 )
 def test_a_job_stays_pending_if_a_handover_would_be_wrong(app, session, reason):
     engine, task = session.engine, app.task_named("c" if reason == "task" else "a")
@@ -110,15 +116,53 @@ def test_a_job_stays_pending_if_a_handover_would_be_wrong(app, session, reason):
             run(engine.advance_clock(61 * MICRO))
         case "busy":
             task.enqueue()
-            run(engine.advance_clock(BUSY_OFFER_LASTS))
+            run(engine.advance_clock(LONG_MOMENT if engine.file else BUSY_OFFER_LASTS))
         case "cancel":
             task.enqueue().cancel()
         case "release":
             run(engine.release("s", "", if_expired=False))
-        case "no listener":
-            engine._inbox = "inbox:nobody"
-            session.exchange()
-    assert task.enqueue().info().state == ("pending" if reason else "processing")
+    job = task.enqueue("x" * MAX_HANDED_BYTES * (reason == "size"))
+    assert job.info().state == ("pending" if reason else "processing")
+
+
+@on_servers
+def test_a_job_is_not_handed_to_a_worker_that_has_stopped_listening(app, session):
+    session.engine._inbox = "inbox:nobody"
+    session.exchange()
+    assert app.task_named("a").enqueue().info().state == "pending"
+
+
+@on_sqlite
+def test_a_job_is_not_handed_to_a_worker_that_may_have_died_since_its_offer(app, session):
+    run(session.engine.advance_clock(LONG_MOMENT))
+    assert app.task_named("a").enqueue().info().state == "pending"
+
+
+@on_sqlite
+def test_jobs_do_not_pile_up_on_one_worker_while_another_is_idle(app, session):
+    run(session.engine.advance_clock(LONG_MOMENT))
+    Session(app, "recent").exchange(holding=[])
+    assert [app.task_named("a").enqueue().info().worker for _ in range(2)] == ["recent", None]
+
+
+@on_sqlite
+def test_a_handover_costs_no_more_in_a_large_store(app, session):
+    engine, steps = session.engine, []
+
+    def cost(backlog):
+        app.task_named("c").using(delay=600).map(range(backlog))
+        session.exchange()
+        steps.clear()
+        app.task_named("a").enqueue()
+        key = session.handed()
+        session.exchange(accepted=[key], completed=[key])
+        return len(steps)
+
+    for channel in (engine.database.durable, engine.database.relaxed, engine.database.reader):
+        channel.use(lambda connection: connection.set_progress_handler(lambda: bool(steps.append(1)), 100))
+    small = cost(1)
+    # The watcher's polls add a varying few steps, and a scan would add over a thousand.
+    assert 0 < cost(30_000) < small + 300
 
 
 def test_a_worker_runs_each_job_once_although_handovers_are_lost(app):
@@ -163,7 +207,7 @@ def test_a_declined_job_that_the_worker_has_no_room_for_wakes_the_others(app, se
         app.task_named("a").enqueue()
         session.handed()
         assert session.exchange(slots=0) == []
-        assert heard.get(timeout=10) == "default\ta"
+        assert heard.get(timeout=10) == ("" if session.engine.file else "default\ta")
 
 
 @pytest.mark.parametrize("url", ["postgres"], indirect=True)
@@ -198,6 +242,7 @@ def put_to_sleep(app, session, **options):
     return job
 
 
+@on_servers
 @pytest.mark.parametrize("accepted", [True, False])
 def test_a_signal_hands_its_job_over_as_a_claim_would_give_it(app, session, accepted):
     job = put_to_sleep(app, session, id="custom", tags=["t"], priority=3)
@@ -216,6 +261,7 @@ def test_a_signal_hands_its_job_over_as_a_claim_would_give_it(app, session, acce
     assert session.states() == {"completed": 1} and app.tag("t").wait(0)["completed"] == 1
 
 
+@on_servers
 @pytest.mark.parametrize("options", [{"lane": "l"}, {"unique": "u"}, {"expires": 600}])
 def test_a_signalled_job_that_something_may_hold_back_waits_for_a_claim(app, session, options):
     job = put_to_sleep(app, session, **options)
@@ -223,6 +269,7 @@ def test_a_signalled_job_that_something_may_hold_back_waits_for_a_claim(app, ses
     assert session.states() == {"pending": 1} and session.exchange() == [job.key]
 
 
+@on_servers
 def test_a_report_that_is_sent_again_does_not_count_for_a_later_handover(app, session):
     job = put_to_sleep(app, session)
     job.signal("go")

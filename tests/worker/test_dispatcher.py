@@ -344,6 +344,29 @@ def test_outcomes_go_at_once_after_a_sign_that_something_waits_for_them(rig, sig
         assert rig.reported()[-1] == key
 
 
+@pytest.mark.parametrize("awaited", [None, False])
+def test_a_pause_after_a_handover_shows_a_waiting_caller_if_the_store_cannot(rig, awaited):
+    rig.settle_down()
+    rig.claim_and_finish(1), rig.claim_and_finish(2)
+    rig.now += 0.002
+    rig.hand_over(3)
+    rig.finish(*rig.start())
+    rig.now += 0.009
+    rig.settle_down({"awaited": awaited})
+    for key in (4, 5):
+        rig.claim_and_finish(key)
+    assert (5 in rig.reported()) == (awaited is None)
+
+
+def test_a_worker_offers_no_slots_while_jobs_come_many_at_a_time(rig):
+    rig.settle_down({"jobs": list(range(1, 9))})
+    for pause in (0.02, 0.04):
+        rig.now += pause
+        rig.dispatcher.wake()
+        rig.settle_down()
+    assert [bool(rig.sent[at][0].offer_for) for at in (0, -2, -1)] == [True, False, True]
+
+
 def test_accepted_handovers_are_listed_until_an_exchange_is_confirmed(rig):
     rig.settle_down()
     rig.hand_over(7)

@@ -27,6 +27,7 @@ MAX_PARENTS = 500
 # A running job may keep its worker from reading handovers, as by holding the GIL. So a busy worker's offer soon ends.
 BUSY_OFFER_LASTS = 20_000
 MAX_OFFERED = 100
+MAX_HANDED_BYTES = 2048  # of a job's body. A larger job waits for a claim, which counts its bytes.
 MAX_HANDED_HISTORY = 8192  # bytes, with the other details on Redis. A job with more waits for a claim.
 MAX_ANNOUNCED_BYTES = 512  # of an encoded result that goes with a wake-up, to every process that listens
 # A larger claim shows that jobs come faster than exchanges, and handing those over one by one would cost more.
@@ -482,4 +483,4 @@ class Reply(Struct):
     has_listeners: bool = False  # whether anybody listens to events
     cut: bool = False
     stopped_after: str | None = None
-    awaited: bool = False  # whether anything may have waited for a reported job, if the engine knows
+    awaited: bool | None = None  # whether anything may have waited for a reported job, if the engine knows

@@ -76,7 +76,6 @@ _CONSTANTS = {
     "BLOCK_BITS": 8,  # A block is 256 neighbouring keys.
     "ENDING_BITS": 6,  # A row of `endings` spans at most 64 keys, since pruning reads all the jobs between them.
     "SHORT_BYTES": 1000,
-    "HANDOVER_BYTES": 2048,  # of a job's body. A larger job waits for a claim, which counts its bytes.
     # These bound the work of one write, so that no write holds its lock for long.
     "TIMERS_AT_ONCE": 500,
     "JOBS_AT_ONCE": 200,

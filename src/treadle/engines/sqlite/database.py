@@ -38,6 +38,7 @@ _PROCEDURES = (
     "control",
     "insert",
     "claim",
+    "offers",
     "upkeep",
     "exchange",
     "primitives",

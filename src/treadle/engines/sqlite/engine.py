@@ -158,8 +158,7 @@ class SQLiteEngine(Engine):
         return list(map(OutputBlock, sizes, split(joined, sizes.values())))
 
     def ended(self, keys: Sequence[int]) -> Op[list[int]]:
-        _, ended = yield self._read("wakeups", as_json(keys))
-        return json.decode(ended, type=list[int])
+        return json.decode((yield self._read("ended", as_json(keys))), type=list[int])
 
     def find(self, alias: str, otherwise: int | None) -> Op[int | None]:
         key: int | None = yield self._read("find", alias, otherwise)

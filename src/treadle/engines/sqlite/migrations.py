@@ -32,6 +32,7 @@ MIGRATIONS = {
     1: Migration(("schema", "primitives_schema", "structures"), "meta"),
     2: Migration(("migration_2",), "discarded_steps"),
     3: Migration(("migration_3",), "kept_names"),
+    4: Migration(("migration_4",), "offers"),
 }
 
 

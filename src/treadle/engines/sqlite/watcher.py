@@ -3,8 +3,9 @@
 import time
 from contextlib import suppress
 
-import msgspec
+from msgspec import json
 
+from treadle.engines.records import Claims, Handover
 from treadle.engines.sqlite import scripts
 from treadle.engines.sqlite.database import Database
 from treadle.engines.sqlite.doorbells import Doorbells
@@ -19,10 +20,12 @@ _FLOOD_LASTS = 0.02
 # The more changes a look finds in a flood, the later the next look comes. Workers are letting jobs collect by then,
 # and quick polls would take a core from the writers.
 _REST_FOR_A_CHANGE, _LONGEST_REST = 0.0005, 0.002
+# A look reads every awaited job. With many of them, it is followed by a rest about ten times as long as itself.
+_MANY_AWAITED, _REST_FOR_A_WAITER = 200, 0.00001
 
 
 class Watcher:
-    """Looks for new work and for the end of awaited jobs.
+    """Looks for new work, for handovers, and for the end of awaited jobs.
 
     It polls slowly for as long as each change comes with another process's ring. Otherwise it polls often just after a
     change, and less often when idle. In a flood, when work comes faster than it looks, it only polls, since rings would
@@ -32,7 +35,8 @@ class Watcher:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._last_bell: int | None = None
-        self._changes = 0  # how far the bell had risen at the last look
+        self._rest = 0.0  # the least time between looks in this flood
+        self._last_handed = 0  # the key of the last handover that a look has seen
         self._last_event = self._flooded_until = 0.0
         self.doorbells = Doorbells(database.path, database.namespace)
 
@@ -42,32 +46,36 @@ class Watcher:
         rung = hears_writers = False
         try:
             while wakeups.wanted():
-                started = time.thread_time()
+                awaited = wakeups.awaited()
                 with suppress(StoreError):
-                    if self._look(query, wakeups):
+                    if self._look(query, awaited, wakeups):
                         hears_writers = rung and self.doorbells.is_known_to_writers
-                # With thousands of waiters, a look is costly.
-                if (pause := 10 * (time.thread_time() - started)) > 2 * _QUICK:
-                    time.sleep(pause)
+                if len(awaited) > _MANY_AWAITED:
+                    time.sleep(len(awaited) * _REST_FOR_A_WAITER)
                 is_calm = time.monotonic() > self._flooded_until
                 timeout = _SLOW if hears_writers and is_calm else self._poll_interval()
                 if not (is_calm or wakeups.awaited()):
-                    timeout = max(timeout, min(self._changes * _REST_FOR_A_CHANGE, _LONGEST_REST))
+                    timeout = max(timeout, self._rest)
                 rung = self.doorbells.wait(timeout, for_others=is_calm)
         finally:
             self.doorbells.unbind()
 
-    def _look(self, query: str, wakeups: Wakeups) -> bool:
+    def _look(self, query: str, awaited: list[int], wakeups: Wakeups) -> bool:
         """Pass on what has changed since the last look, and return whether anything has."""
-        bell, ended = self._database.reader.read(query, (str(wakeups.awaited()),))
+        asked = str(awaited), self._last_handed
+        bell, ended, self._last_handed, handed = self._database.reader.read(query, asked)
         last_bell, self._last_bell = self._last_bell, bell
-        self._changes = 0 if last_bell is None else bell - last_bell
-        if bell == last_bell and ended == "[]":
+        if bell == last_bell and ended == "{}" and not handed:
             return False
         self._last_event = time.monotonic()
-        if self._changes > 1:
+        if last_bell is not None and (changes := bell - last_bell) > 1:
+            self._rest = min(changes * _REST_FOR_A_CHANGE, _LONGEST_REST)
             self._flooded_until = self._last_event + _FLOOD_LASTS
-        wakeups.finished(msgspec.json.decode(ended))
+        if handed:
+            _pass_on_handovers(handed, wakeups)
+        if ended != "{}":
+            for key, result in json.decode(ended).items():
+                wakeups.finished([int(key)], bytes.fromhex(result) or None)
         if bell != last_bell:
             wakeups.work()
         return True
@@ -76,3 +84,9 @@ class Watcher:
         quiet = time.monotonic() - self._last_event
         poll = min(_QUICK * max(1, quiet / _QUICK_FOR) ** 3, _SLOW, max(quiet / 2, _QUICKEST))
         return poll if self._database.path else _IN_MEMORY
+
+
+def _pass_on_handovers(text: str, wakeups: Wakeups) -> None:
+    """Pass on the handovers that a look has found, oldest first. A job's key is also the time of its handover."""
+    for key, session, offer, line, body in sorted(json.decode(text)):
+        wakeups.hand_over(Handover(session, offer, key, Claims([key], [line], [bytes.fromhex(body)], [key])))

@@ -294,12 +294,15 @@ class Dispatcher:
         if session.sync_due:
             sync = [*claimed.runs, *claimed.incoming_keys], self._demands.profile(afresh=not session.in_sync)
         was_empty = not (claimed.runs or claimed.incoming_keys)
-        # An idle worker's offer lasts until a little after its next exchange is due.
-        offer_for = round(1.1 * self._settings.heartbeat * MICRO) if was_empty else BUSY_OFFER_LASTS
-        wait_for_reply = ops.start(
-            session.exchange(demand, outcomes, sync, sent, 0 if self._host.burst else offer_for)
-        )
+        wait_for_reply = ops.start(session.exchange(demand, outcomes, sync, sent, self._offer_for(was_empty)))
         return _InFlight(demand, outcomes, sent, woken, was_empty, wait_for_reply)
+
+    def _offer_for(self, is_empty: bool) -> int:
+        """For how long the store may hand jobs over after the next exchange, in microseconds."""
+        if self._host.burst or self._prefetch.in_flood:
+            return 0
+        # An idle worker's offer lasts until a little after its next exchange is due.
+        return round(1.1 * self._settings.heartbeat * MICRO) if is_empty else BUSY_OFFER_LASTS
 
     def _receive(self, request: _InFlight) -> None:
         """Wait for the reply, and do only what the next exchange depends on. The next step does the rest."""

@@ -12,6 +12,7 @@ HAND_BACK_AFTER = 0.04  # A prefetched job that has not started in this many sec
 _MOST_JOBS = 2000
 _LEAST_WORK, _MOST_WORK = 0.01, 0.028  # seconds of work to prefetch
 _SMALL_CLAIM = 64  # jobs
+_FLOOD_CLAIM, _FLOOD_LASTS = 8, 0.05  # jobs, and seconds
 _SHORTEST_DELAY, _LONGEST_DELAY = 0.0005, 0.01
 
 
@@ -26,7 +27,13 @@ class Prefetch:
         self._largest_claim = _MOST_JOBS
         self._delay = _SHORTEST_DELAY
         self._quickest_exchange = math.inf
+        self._flooded_until = -math.inf
         self._start_measuring()
+
+    @property
+    def in_flood(self) -> bool:
+        """Whether jobs have lately come many at a time. Claiming those together costs less than a handover of each."""
+        return self._clock.monotonic() < self._flooded_until
 
     def jobs_to_claim(self, waiting: int) -> int:
         """How many jobs the next claim should ask for, when so many claimed jobs are waiting for a slot.
@@ -45,6 +52,8 @@ class Prefetch:
         return self._delay if lost_race or 1 < claimed < _SMALL_CLAIM else 0
 
     def note_exchange(self, took: float, claimed: int, reported: int, *, cut: bool) -> None:
+        if claimed >= _FLOOD_CLAIM:
+            self._flooded_until = self._clock.monotonic() + _FLOOD_LASTS
         # Each half of the prefetch should last through an exchange, with time to spare.
         self._work = min(max(_LEAST_WORK, 4 * took), _MOST_WORK)
         # A small exchange that is slow shows that the store or the machine is overloaded, so the delay grows.

@@ -25,10 +25,13 @@ class ReportDelay:
     def note_arrival(self, now: float) -> None:
         self._gap, self._last_arrival = now - self._last_arrival, now
 
-    def note_exchange(self, now: float, *, reported: bool, awaited: bool) -> None:
-        """Begin a new delay, if the jobs since the last exchange call for one."""
+    def note_exchange(self, now: float, *, reported: bool, awaited: bool | None) -> None:
+        """Begin a new delay, if the jobs since the last exchange call for one. `awaited` is as in `Reply`."""
         gap, self._gap = self._gap, None
-        waited_in_vain = reported and gap is None and now >= self.until > -math.inf
+        # Where the store cannot tell that a caller waits, the only sign is that jobs stopped coming during the delay.
+        telling_pause = _QUICK_SUCCESSION if awaited is None else LONGEST_DELAY
+        has_run_out = reported and now >= self.until > -math.inf
+        waited_in_vain = has_run_out and now - self._last_arrival >= telling_pause
         if awaited or waited_in_vain:
             self._off_until = now + _OFF_FOR
         is_steady = gap is not None and gap < _QUICK_SUCCESSION

@@ -4,7 +4,7 @@
 CREATE FUNCTION hand_over_or_insert(_name text, _priority bigint, _body bytea, _now bigint) $WRITES AS $$
 DECLARE _line int := line_named(_name); _key bigint := new_key(_now);
 BEGIN
-  IF octet_length(_body) > $HANDOVER_BYTES THEN
+  IF octet_length(_body) > $MAX_HANDED_BYTES THEN
     RETURN insert_plain(_name, _priority, ARRAY[_body]);
   ELSIF NOT hand_over(_name, _line, -_priority, _key, octet_length(_body), _now) THEN
     RETURN insert_plain(_name, _priority, ARRAY[_body]);

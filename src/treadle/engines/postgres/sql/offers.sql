@@ -66,7 +66,7 @@ CREATE FUNCTION wake_job(_job job, _now bigint) RETURNS void LANGUAGE plpgsql AS
 BEGIN
   _job.due := _now;
   IF num_nonnulls(_job.lane, _job.unique, _job.expires) > 0
-    OR _job.body_bytes > $HANDOVER_BYTES OR octet_length(_job.history) > $MAX_HANDED_HISTORY THEN
+    OR _job.body_bytes > $MAX_HANDED_BYTES OR octet_length(_job.history) > $MAX_HANDED_HISTORY THEN
     PERFORM place(_job, _now);
   ELSIF hand_over(name_of(_job.line), _job.line, _job.rank, _job.key, bytes_of(_job), _now) THEN
     WITH unplaced AS (

@@ -88,6 +88,7 @@ END;
 
 -- Does the steps of `exchange` in order. A session that is not synced claims nothing.
 PROCEDURE handle_request (session, now, request, completed, results, settled, progress) BEGIN
+  INSERT INTO end_offer VALUES (NEW.session, NEW.request -> 'accepted');
   INSERT INTO save_progress VALUES (NEW.session, NEW.progress);
   INSERT INTO complete VALUES (NEW.session, NEW.now, NEW.completed, NEW.results);
   INSERT INTO settle_all VALUES (NEW.session, NEW.now, NEW.settled);
@@ -100,6 +101,9 @@ PROCEDURE handle_request (session, now, request, completed, results, settled, pr
   INSERT INTO claim VALUES (
     (SELECT session FROM $sessions WHERE session = NEW.session AND synced), NEW.now,
     NEW.request -> 'demand', NEW.request -> '$.demand.gates', NEW.request -> '$.demand.queues'
+  );
+  INSERT INTO make_offer VALUES (
+    NEW.session, NEW.now, NEW.request ->> 'number', NEW.request -> 'demand', NEW.request ->> 'offer_for', (SELECT count(*) FROM claimed)
   );
 END;
 
@@ -131,6 +135,7 @@ PROCEDURE release_jobs (name, note, if_expired) BEGIN
   INSERT INTO reply (key)
   SELECT session FROM $sessions, clock WHERE name = NEW.name AND (expires < now OR NOT NEW.if_expired);
   UPDATE $sessions SET synced = 0 WHERE session IN (SELECT key FROM reply);
+  DELETE FROM $offers WHERE session IN (SELECT key FROM reply);
   INSERT INTO requeue SELECT session, key, NEW.note FROM held WHERE session IN (SELECT key FROM reply) LIMIT $ROWS_AT_ONCE;
   DELETE FROM $sessions WHERE session IN (SELECT key FROM reply) AND session NOT IN (SELECT session FROM held);
   DELETE FROM reply WHERE key NOT IN (SELECT session FROM $sessions);

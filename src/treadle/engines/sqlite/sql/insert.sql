@@ -191,24 +191,29 @@ PROCEDURE add_plain (position, first, line, priority, count, spans, bodies) WHEN
   INSERT INTO publish_job_event VALUES ('enqueued', (SELECT key FROM inserted WHERE position = NEW.position), NEW.count);
 END;
 
--- The key of the job that `add_one` stored last.
-CREATE TEMP TABLE newest AS SELECT 0 AS key;
+-- The job that `add_one` stored last, and the session that it was handed to, if any.
+CREATE TEMP TABLE newest AS SELECT 0 AS key, NULL AS session;
 
--- Stores one plain job in the named line, and gives its key in `newest`. This is the commonest write, so it parses no
--- JSON.
+-- Stores one plain job in the named line, and gives its key in `newest`. This is the commonest write, so its arguments
+-- are not JSON.
 PROCEDURE add_one (name, priority, body) BEGIN
   INSERT INTO add_line VALUES (NEW.name);
-  UPDATE $meta SET last_key = max((SELECT now FROM clock), last_key + 1), bell = bell + 1;
+  INSERT INTO choose_taker VALUES (
+    max((SELECT now FROM clock), (SELECT last_key + 1 FROM $meta)), (SELECT line FROM $lines WHERE name = NEW.name), length(NEW.body)
+  );
   INSERT INTO store_one
-  VALUES ((SELECT last_key FROM $meta), (SELECT line FROM $lines WHERE name = NEW.name), NEW.priority, NEW.body);
+  VALUES ((SELECT key FROM newest), (SELECT session FROM newest), (SELECT line FROM $lines WHERE name = NEW.name), NEW.priority, NEW.body);
 END;
 
--- Writes the rows and the event of the job that `add_one` has chosen a key for.
-PROCEDURE store_one (key, line, priority, body) BEGIN
-  INSERT INTO $jobs (key, line, state, priority, bytes) VALUES (NEW.key, NEW.line, $PENDING, NEW.priority, length(NEW.body));
+-- Writes the rows and the event of the job that `add_one` has chosen a key for. It notifies workers, unless the job is
+-- handed to a `session`.
+PROCEDURE store_one (key, session, line, priority, body) BEGIN
+  UPDATE $meta SET last_key = NEW.key, bell = bell + (NEW.session IS NULL), last_handed = iif(NEW.session, NEW.key, last_handed);
+  INSERT INTO $jobs (key, line, state, priority, bytes, session, since) VALUES (
+    NEW.key, NEW.line, iif(NEW.session, $PROCESSING, $PENDING), NEW.priority, length(NEW.body), NEW.session, iif(NEW.session, NEW.key, NULL)
+  );
   INSERT INTO $bodies VALUES (NEW.key, NEW.body);
   UPDATE $tallies SET jobs = jobs + 1, bytes = bytes + length(NEW.body) WHERE state = $PENDING AND line = NEW.line;
-  UPDATE newest SET key = NEW.key;
   INSERT INTO record_creation VALUES (NEW.key, NEW.key);
   INSERT INTO publish_job_event VALUES ('enqueued', NEW.key, 1);
 END;
