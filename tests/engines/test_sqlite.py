@@ -13,10 +13,11 @@ import pytest
 import treadle
 from tests.support import drain
 from treadle.engines.ops import run
-from treadle.engines.records import MICRO, Demand, Exchange, Query, Report
+from treadle.engines.records import MICRO, Demand, Exchange, Query, Report, SaveStep
 from treadle.engines.sqlite import scripts
+from treadle.engines.sqlite.database import call, read
 from treadle.engines.sqlite.migrations import FORMAT
-from treadle.engines.sqlite.states import FROM_STORED
+from treadle.engines.sqlite.states import DELETED, FROM_STORED
 
 
 @pytest.fixture
@@ -194,3 +195,18 @@ def test_only_the_claim_of_plain_jobs_changes_a_state_without_running_the_trigge
     (silent,) = [each for each in moves if not re.search(r"(SET|,)\s+timer = ", each)]
     assert len(moves) > 5
     assert "FROM claimed" in silent
+
+
+def test_a_sweep_of_steps_costs_no_more_when_a_job_has_more_of_them():
+    def cost(steps):
+        app = treadle.App("memory://")
+        key, engine = app.task_named("t").enqueue().key, app.client.engine
+        for number in range(steps):
+            run(engine.save_step(SaveStep(None, key, f"step {number}", b"\xc0")))
+        channel, namespace = engine.database.durable, engine.database.namespace
+        channel.use(call, "discard_steps", (key, DELETED))
+        swept = steps_of(app, lambda: channel.use(call, "sweep_steps", (10,)))
+        assert channel.use(read, f'SELECT count(*) FROM "{scripts.prefix(namespace)}steps"') == steps - 10
+        return swept
+
+    assert 0 < cost(1000) < 1.5 * cost(100)

@@ -139,7 +139,9 @@ PROCEDURE sweep_steps (most) WHEN EXISTS (SELECT 1 FROM $discarded_steps) BEGIN
   WHERE bytes_before < $MAX_BATCH_BYTES;
   DELETE FROM $steps WHERE rowid IN (SELECT step FROM swept);
   DELETE FROM $output WHERE rowid IN (SELECT block FROM swept);
-  DELETE FROM $discarded_steps WHERE NOT EXISTS (SELECT 1 FROM leftovers WHERE key = $discarded_steps.key);
+  -- This does not ask `leftovers`, because SQLite would copy the whole of that view first.
+  DELETE FROM $discarded_steps WHERE NOT EXISTS (SELECT 1 FROM $steps WHERE key = $discarded_steps.key)
+    AND (EXISTS (SELECT 1 FROM $jobs WHERE key = $discarded_steps.key) OR NOT EXISTS (SELECT 1 FROM $output WHERE key = $discarded_steps.key));
 END;
 
 -- Makes a lane's row agree with the lane's first job, and unparks the lane. An empty lane loses its row.
