@@ -31,11 +31,14 @@ def main() -> int:
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--lease", type=float, default=2)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument(
+        "--outbox", action="store_true", help="send orders to SQLite and Redis through an outbox"
+    )
     options, broken = parser.parse_args(), False
     for engine in options.engine or ["sqlite", "redis", "postgres"]:
         with ExitStack() as stack:
             folder, began = Path(stack.enter_context(tempfile.TemporaryDirectory())), time.monotonic()
-            storm = Storm(engine, folder, options.seed, options.lease, stack)
+            storm = Storm(engine, folder, options.seed, options.lease, stack, outbox=options.outbox)
             evidence = storm.run(options.jobs, options.faults)
             violations = list(storm.violations(evidence))
         print(

@@ -29,6 +29,15 @@ def produce(url: str) -> None:
             time.sleep(random.uniform(0, 0.02))
 
 
+def wait_for_jobs(url: str, seconds: float) -> None:
+    """Give the workers this long to move every committed order's job out of the outbox."""
+    with psycopg.connect(url) as connection:
+        (committed,) = connection.execute("SELECT count(*) FROM orders").fetchone()
+    deadline = time.monotonic() + seconds
+    while app.jobs(task=bill.name, limit=0).total < committed and time.monotonic() < deadline:
+        time.sleep(0.1)
+
+
 def violations(url: str) -> Iterator[str]:
     with psycopg.connect(url) as connection:
         charges = dict(connection.execute("SELECT id, charges FROM orders"))

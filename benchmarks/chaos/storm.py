@@ -2,6 +2,7 @@
 
 import random
 import signal
+import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -26,7 +27,11 @@ _STUCK_AFTER = 30.0
 
 
 class Storm:
-    def __init__(self, engine: str, folder: Path, seed: int, lease: float, stack: ExitStack) -> None:
+    """With `outbox`, a store that is not PostgreSQL gets its orders through an outbox, which has faults of its own."""
+
+    def __init__(
+        self, engine: str, folder: Path, seed: int, lease: float, stack: ExitStack, *, outbox: bool = False
+    ) -> None:
         self._chance, self._lease = random.Random(seed), lease
         self._ledger = Ledger(folder / "ledger")
         self._jobs, self._sent, self._faults = {}, {}, []
@@ -34,11 +39,11 @@ class Storm:
         self._strikes = [self._kill_process, self._kill_machine, self._stop_machine]
         self._strikes += [self._pause_process, self._pause_machine]
         names = [f"machine-{each}" for each in range(MACHINES)]
-        urls = dict.fromkeys([*names, "producer"], f"sqlite:///{folder}/treadle.db")
-        self._stack, self._orders, env = stack, None, {}
+        urls = dict.fromkeys([*names, "producer", "orders"], f"sqlite:///{folder}/treadle.db")
+        self._stack, self._orders, self._outbox, env = stack, None, None, {}
         if engine != "sqlite":
             self._start_redis(folder) if engine == "redis" else self._start_postgres()
-            self._proxies = {name: Proxy(self._server.port) for name in (*urls, "orders")}
+            self._proxies = {name: Proxy(self._server.port) for name in urls}
             for name, proxy in self._proxies.items():
                 stack.callback(proxy.close)
                 address = self._server.url.replace(f":{self._server.port}", f":{proxy.port}")
@@ -46,6 +51,9 @@ class Storm:
             self._strikes += [self._cut_link, self._silence_link, self._lose_replies, self._kill_server]
         if engine == "postgres":
             env = {"DATABASE_URL": urls["orders"].partition("?")[0]}
+        elif outbox:
+            env = dict.fromkeys(("DATABASE_URL", "OUTBOX_URL"), self._start_outbox())
+        if env:
             self._orders = Machine(
                 "orders", urls["orders"], self._ledger.path, "-m", orders.__name__, env=env
             )
@@ -75,6 +83,16 @@ class Storm:
         self._strikes.append(self._promote_standby)
         self._reply_to_a_write = {"reply": b"CALL"}
 
+    def _start_outbox(self) -> str:
+        """Returns the URL by which every process reaches it."""
+        self._outbox = self._stack.enter_context(postgres_server())
+        self._outbox_link = Proxy(self._outbox.port)
+        self._stack.callback(self._outbox_link.close)
+        with psycopg.connect(self._outbox.url) as connection:
+            connection.execute(orders.TABLE)
+        self._strikes += [self._kill_outbox, self._lose_outbox_reply]
+        return self._outbox.url.replace(f":{self._outbox.port}", f":{self._outbox_link.port}")
+
     def run(self, jobs: int, faults: int) -> Evidence:
         """Every kind of fault strikes once before any strikes again, each in the middle of a share of the jobs."""
         strikes = []
@@ -90,13 +108,21 @@ class Storm:
                 time.sleep(self._chance.uniform(0.02, 0.3))
                 began = time.monotonic()
                 strike(victim)
-                machine = None if strike in (self._kill_server, self._promote_standby) else victim.name
+                of_servers = (
+                    self._kill_server,
+                    self._promote_standby,
+                    self._kill_outbox,
+                    self._lose_outbox_reply,
+                )
+                machine = None if strike in of_servers else victim.name
                 kind = strike.__name__.strip("_").replace("_", " ")
                 self._faults.append(Fault(kind, machine, began, time.monotonic()))
                 producing.result()
                 if self._orders and (turn % 2 or turn == faults - 1):
                     self._orders.kill()
         tasks.app.schedules.pause(tasks.SCHEDULE)
+        if self._outbox:
+            orders.wait_for_jobs(self._outbox.url, _STUCK_AFTER)
         self._wait_for_calm()
         return Evidence(tasks.app, self._ledger, self._jobs, self._sent, self._faults)
 
@@ -104,7 +130,7 @@ class Storm:
         yield from evidence.violations()
         yield from one_job_a_tick(evidence)
         if self._orders:
-            yield from orders.violations(self._server.url)
+            yield from orders.violations((self._outbox or self._server).url)
         for kind, names in self._names.items():
             yield from WORKLOADS[kind].violations(evidence, names)
 
@@ -184,6 +210,15 @@ class Storm:
     def _kill_server(self, _: Machine) -> None:
         self._server.kill()
         self._server.start()
+
+    def _kill_outbox(self, _: Machine) -> None:
+        self._outbox.kill()
+        self._outbox.start()
+
+    def _lose_outbox_reply(self, _: Machine) -> None:
+        lost = threading.Event()
+        self._outbox_link.lose_reply(reply=b"CALL", meanwhile=lost.set)
+        wait_until(lost.is_set, self._orders.process)
 
     def _promote_standby(self, _: Machine) -> None:
         self._server.kill()

@@ -12,7 +12,8 @@ from benchmarks.chaos import hostile
 from benchmarks.chaos.ledger import note
 from treadle import Limit
 
-app = treadle.App("memory://")  # bound to the real store by the command line, and by the producer
+# It is bound to the real store by the command line, and by the producer.
+app = treadle.App("memory://", outbox=os.environ.get("OUTBOX_URL"))
 RUNNING, RATE, PERIOD, TICK = 2, 5, 0.2, 0.25
 SIGNALS, CHILDREN = 5, ("a", "b", "c")
 TAGGED = ("a", "aa", "ab", "aba")  # a tree, in which a part's name starts with that of the part above it
