@@ -12,6 +12,7 @@ from tests.support import drain
 from treadle.engines.ops import run
 from treadle.engines.records import (
     BUSY_OFFER_LASTS,
+    MAX_ANNOUNCED_BYTES,
     MAX_HANDED_BYTES,
     MICRO,
     Completions,
@@ -32,7 +33,8 @@ def url(request, tmp_path, monkeypatch):
     if request.param != "sqlite":
         return request.getfixturevalue(f"{request.param}_url")
     # On SQLite an offer takes jobs only for a moment, which a test on a busy machine could miss.
-    monkeypatch.setitem(scripts._CONSTANTS, "BUSY_OFFER_LASTS", LONG_MOMENT)
+    for name in ("BUSY_OFFER_LASTS", "HANDOVER_WINDOW"):
+        monkeypatch.setitem(scripts._CONSTANTS, name, LONG_MOMENT)
     return f"sqlite:///{tmp_path}/treadle.db"
 
 
@@ -42,11 +44,11 @@ class Session:
     def __init__(self, app, name="s"):
         self.engine, self.name, self.number, self.inbox = app.client.engine, name, 0, SimpleQueue()
 
-    def exchange(self, slots=2, gates=(), queues=None, completed=(), **request):
+    def exchange(self, slots=2, gates=(), queues=None, completed=(), result=b"\xc0", **request):
         request.setdefault("accepted_under", self.number)
         self.number += 1
         demand = Demand(slots, slots, ["a", "b"], dict(gates), queues)
-        done = {"default\ta": Completions(list(completed), [b"\xc0"] * len(completed))} if completed else {}
+        done = {"default\ta": Completions(list(completed), [result] * len(completed))} if completed else {}
         exchange = Exchange(
             self.name, self.number, 600 * MICRO, demand, profile="{}", offer_for=60 * MICRO, **request
         )
@@ -99,7 +101,10 @@ def test_a_job_stays_accepted_after_an_exchange_that_never_arrived(app, session)
 
 @pytest.mark.parametrize(
     "reason",
-    [None, "gate", "task", "queue", "paused", "earlier job", "expired", "busy", "cancel", "release", "size"],
+    [
+        *(None, "gate", "task", "queue", "paused", "earlier job", "earlier job in a lane"),
+        *("expired", "busy", "cancel", "release", "size"),
+    ],
 )
 def test_a_job_stays_pending_if_a_handover_would_be_wrong(app, session, reason):
     engine, task = session.engine, app.task_named("c" if reason == "task" else "a")
@@ -112,6 +117,8 @@ def test_a_job_stays_pending_if_a_handover_would_be_wrong(app, session, reason):
             app.queue().pause()
         case "earlier job":
             app.task_named("b").map([1, 2])
+        case "earlier job in a lane":
+            app.task_named("b").using(lane="l").enqueue()
         case "expired":
             run(engine.advance_clock(61 * MICRO))
         case "busy":
@@ -123,6 +130,32 @@ def test_a_job_stays_pending_if_a_handover_would_be_wrong(app, session, reason):
             run(engine.release("s", "", if_expired=False))
     job = task.enqueue("x" * MAX_HANDED_BYTES * (reason == "size"))
     assert job.info().state == ("pending" if reason else "processing")
+
+
+@pytest.mark.parametrize(("slots", "claimed", "handed"), [(2, 1, 1), (1, 1, 0), (9, 2, 0)])
+def test_an_offer_is_of_the_slots_that_a_small_claim_has_left(app, session, slots, claimed, handed):
+    session.exchange(slots=0)
+    app.task_named("a").map(range(claimed))
+    assert len(session.exchange(slots=slots)) == claimed
+    for _ in range(2):
+        app.task_named("a").enqueue()
+    # On a server, a busy machine can miss the moment for which such an offer lasts.
+    assert session.states()["processing"] - claimed in ({handed} if session.engine.file else {0, handed})
+
+
+@pytest.mark.parametrize("accepted", [True, False])
+def test_a_cancelled_job_keeps_an_attempt_only_if_its_handover_was_accepted(app, session, accepted):
+    job = app.task_named("a").enqueue()
+    session.handed()
+    job.cancel()
+    session.exchange(accepted=[job.key] * accepted)
+    assert job.info().state == "cancelled"
+    assert [attempt.outcome for attempt in job.info().history] == ["interrupted"] * accepted
+
+
+def test_a_job_is_put_back_if_it_was_accepted_under_another_offer(app, session):
+    job = app.task_named("a").enqueue()
+    assert session.exchange(accepted=[session.handed()], accepted_under=99) == [job.key]
 
 
 @on_servers
@@ -143,6 +176,37 @@ def test_jobs_do_not_pile_up_on_one_worker_while_another_is_idle(app, session):
     run(session.engine.advance_clock(LONG_MOMENT))
     Session(app, "recent").exchange(holding=[])
     assert [app.task_named("a").enqueue().info().worker for _ in range(2)] == ["recent", None]
+
+
+@on_sqlite
+@pytest.mark.parametrize("why", ["expired", "unsynced", "released"])
+def test_a_larger_offer_that_is_of_no_use_hides_no_other(app, session, why):
+    Session(app, "other").exchange(slots=9, holding=None if why == "unsynced" else [])
+    if why == "expired":
+        run(session.engine.advance_clock(61 * MICRO))
+    if why == "released":
+        run(session.engine.release("other", "", if_expired=False))
+        Session(app, "next").exchange(slots=0, holding=[])  # It gets the released session's row number.
+    session.exchange()
+    assert app.task_named("a").enqueue().info().worker == "s"
+
+
+@on_sqlite
+def test_no_job_is_handed_over_after_the_clock_has_been_set_back(app, session):
+    app.task_named("c").using(delay=9000).enqueue()
+    run(session.engine.advance_clock(-3600 * MICRO))
+    assert app.task_named("a").enqueue().info().state == "pending"
+
+
+@pytest.mark.parametrize("url", ["sqlite", "redis"], indirect=True)
+@pytest.mark.parametrize("size", [MAX_ANNOUNCED_BYTES, MAX_ANNOUNCED_BYTES + 1])
+def test_only_a_small_result_comes_with_its_wake_up(app, session, size):
+    job, heard, result = app.task_named("a").enqueue(), SimpleQueue(), b"x" * size
+    session.engine.wakeups.subscribe(session.handed(), heard.put)
+    with pytest.raises(TimeoutError):
+        job.result(0.01)  # This marks the job as awaited.
+    session.exchange(accepted=[job.key], completed=[job.key], result=result)
+    assert heard.get(timeout=10) == (result if size == MAX_ANNOUNCED_BYTES else None)
 
 
 @on_sqlite
@@ -267,6 +331,17 @@ def test_a_signalled_job_that_something_may_hold_back_waits_for_a_claim(app, ses
     job = put_to_sleep(app, session, **options)
     job.signal("go")
     assert session.states() == {"pending": 1} and session.exchange() == [job.key]
+
+
+@on_servers
+def test_a_signalled_job_that_is_cancelled_and_declined_keeps_its_earlier_attempts(app, session):
+    job = put_to_sleep(app, session)
+    before = job.info().history
+    job.signal("go")
+    session.handed()
+    job.cancel()
+    session.exchange()
+    assert job.info().history == before != []
 
 
 @on_servers

@@ -195,6 +195,19 @@ def test_a_prefetched_job_goes_back_if_no_slot_comes_free(rig):
     assert rig.handed_back() == [3]
 
 
+@pytest.mark.parametrize(("task", "handed_back"), [("echo", [3, 4]), ("other", [])])
+def test_prefetched_jobs_go_back_at_once_only_at_their_own_tasks_wait_limit(
+    rig, monkeypatch, task, handed_back
+):
+    monkeypatch.setattr("treadle.worker.execution.slots._MOST_LENDERS", {False: 1, True: 1})
+    rig.app.task(name="other")(lambda: None)
+    rig.slots.resize(1)
+    rig.settle_down({"jobs": [1], "more": True}, {"jobs": [2, 3, 4], "line": line_of("default", task)})
+    with rig.slots.lent_by(*rig.start()):
+        rig.settle_down()
+    assert rig.handed_back() == handed_back
+
+
 def test_the_next_exchange_is_sent_before_claimed_jobs_start_and_counts_them(rig):
     rig.settle_down({"jobs": [1, 2], "stale": True})
     request, _ = rig.sent[1]

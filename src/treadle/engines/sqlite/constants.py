@@ -30,6 +30,7 @@ FIRST_CLAIM_STEPS = 3
 MORE_CLAIM_STEPS = 200
 MORE_EMPTY_CLAIM_STEPS = 10
 
+HANDOVER_WINDOW = 20_000  # For this long after an exchange, its worker is taken to be alive.
 BATCH_POLL = 50_000  # Nothing announces that a batch has filled up, so a worker looks this often.
 
 # A retained job is looked at again after the retention age, kept within these bounds.

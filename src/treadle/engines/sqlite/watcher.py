@@ -20,7 +20,7 @@ _FLOOD_LASTS = 0.02
 # The more changes a look finds in a flood, the later the next look comes. Workers are letting jobs collect by then,
 # and quick polls would take a core from the writers.
 _REST_FOR_A_CHANGE, _LONGEST_REST = 0.0005, 0.002
-# A look reads every awaited job. With many of them, it is followed by a rest about ten times as long as itself.
+# A look reads every awaited job. With many of them, a rest in proportion keeps the looks from taking a whole core.
 _MANY_AWAITED, _REST_FOR_A_WAITER = 200, 0.00001
 
 
@@ -62,10 +62,12 @@ class Watcher:
 
     def _look(self, query: str, awaited: list[int], wakeups: Wakeups) -> bool:
         """Pass on what has changed since the last look, and return whether anything has."""
-        asked = str(awaited), self._last_handed
-        bell, ended, self._last_handed, handed = self._database.reader.read(query, asked)
-        last_bell, self._last_bell = self._last_bell, bell
-        if bell == last_bell and ended == "{}" and not handed:
+        last_bell, last_handed = self._last_bell, self._last_handed
+        bell, ended, self._last_handed, handed = self._database.reader.read(
+            query, (str(awaited), last_handed)
+        )
+        self._last_bell = bell
+        if bell == last_bell and ended == "{}" and self._last_handed == last_handed:
             return False
         self._last_event = time.monotonic()
         if last_bell is not None and (changes := bell - last_bell) > 1:

@@ -217,8 +217,7 @@ class Dispatcher:
         leaving, now = self._leave_by is not None, self._clock.monotonic()
         # A worker that stops because it has claimed its `max_jobs` still runs them. Any other stop hands them back.
         if self.claiming or self._jobs_allowed() <= 0:
-            # At the limit on waiting jobs, each prefetched job that started could add to them.
-            at_limit = self._slots.tasks_at_wait_limit()
+            at_limit = self._slots.has_surplus_at_wait_limit()  # Each that started could go past the limit.
             self.claimed.hand_back_prefetched(claimed_before=math.inf if at_limit else now - HAND_BACK_AFTER)
         else:
             self.claimed.hand_back_unstarted()

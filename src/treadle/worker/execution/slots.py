@@ -6,6 +6,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 
 from treadle.engines.forks import reset_in_child
 from treadle.worker.execution.run import RUNNING, Run
@@ -167,6 +168,13 @@ class Slots:
         """Whether any job that has no free slot was claimed before that time."""
         with self._lock:
             return self._surplus > 0 and self.ready[-self._surplus].claimed_at < claimed_before
+
+    def has_surplus_at_wait_limit(self) -> bool:
+        """Whether any job that has no free slot is of one of the `tasks_at_wait_limit`."""
+        if not (tasks := self.tasks_at_wait_limit()):
+            return False
+        with self._lock:
+            return any(run.task in tasks for run in islice(self.ready, max(self.free, 0), None))
 
     def take_surplus(self) -> list[Run]:
         """Remove the jobs that have no free slot, and return them in their order.

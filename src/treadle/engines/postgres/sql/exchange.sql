@@ -143,6 +143,8 @@ BEGIN
     -- would prompt a needless exchange. That would end the new offer early, and so decline its job too, without end.
     PERFORM extend_front(line, rank, key, _wakes => false) FROM jobs WHERE key = ANY(_declined);
     PERFORM requeue(_session, _declined, '', _now);
+    -- If one has been cancelled since its handover, its last attempt is one that never began.
+    PERFORM retract_attempt(_session, key, regexp_replace(history, '[^\n]*\n$', '')) FROM details WHERE key = ANY(_declined);
   END IF;
   IF _progress IS NOT NULL THEN
     PERFORM save_progress(_session, _progress);

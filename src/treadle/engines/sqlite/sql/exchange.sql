@@ -88,7 +88,7 @@ END;
 
 -- Does the steps of `exchange` in order. A session that is not synced claims nothing.
 PROCEDURE handle_request (session, now, request, completed, results, settled, progress) BEGIN
-  INSERT INTO end_offer VALUES (NEW.session, NEW.request -> 'accepted');
+  INSERT INTO end_offer VALUES (NEW.session, NEW.request -> 'accepted', NEW.request ->> 'accepted_under');
   INSERT INTO save_progress VALUES (NEW.session, NEW.progress);
   INSERT INTO complete VALUES (NEW.session, NEW.now, NEW.completed, NEW.results);
   INSERT INTO settle_all VALUES (NEW.session, NEW.now, NEW.settled);

@@ -198,7 +198,7 @@ CREATE TEMP TABLE newest AS SELECT 0 AS key, NULL AS session;
 -- are not JSON.
 PROCEDURE add_one (name, priority, body) BEGIN
   INSERT INTO add_line VALUES (NEW.name);
-  INSERT INTO choose_taker VALUES (
+  INSERT INTO note_newest VALUES (
     max((SELECT now FROM clock), (SELECT last_key + 1 FROM $meta)), (SELECT line FROM $lines WHERE name = NEW.name), length(NEW.body)
   );
   INSERT INTO store_one

@@ -7,8 +7,8 @@ CREATE TABLE $offers (
   number INTEGER NOT NULL,
   slots INTEGER NOT NULL,
   ends INTEGER NOT NULL,
-  first_key INTEGER NOT NULL,
-  last_key INTEGER NOT NULL,
+  from_key INTEGER NOT NULL,
+  until_key INTEGER NOT NULL,
   had_listeners INTEGER NOT NULL,  -- A worker learns from an exchange that it has to publish events.
   tasks TEXT NOT NULL,
   gates TEXT,

@@ -19,7 +19,7 @@ local function make_offer(request, claimed, inbox)
   call('ZADD', PREFIX .. 'offers', int(slots), request.session)
 end
 
--- Ends the offer of the exchange with this `number`, and requeues the jobs in `handed` that the worker has not accepted.
+-- Ends the offer of the exchange with this `number`, and puts back the jobs in `handed` that the worker has not accepted.
 local function end_offer(request, number, handed)
   call('HDEL', session_key(request.session), 'offer', 'handed')
   call('ZREM', PREFIX .. 'offers', request.session)
@@ -30,5 +30,5 @@ local function end_offer(request, number, handed)
   for key in string.gmatch(handed, '%d+') do
     if not is_accepted[key] then declined[#declined + 1] = key end
   end
-  load_slow_path().requeue(request.session, declined, '')
+  load_slow_path().decline(request.session, declined)
 end

@@ -36,6 +36,14 @@ local function retract_attempt(job, session, before)
   save(job)
 end
 
+-- Undoes the handovers of these jobs. If one has been cancelled since, its last attempt is one that never began.
+local function decline(session, keys)
+  for _, job in ipairs(load(keys)) do
+    retract_attempt(job, session, string.match(job.details.history or '', '^(.*\n)[^\n]*\n$') or '')
+  end
+  requeue(session, keys, '')
+end
+
 -- Applies a session's `Settlement`s, such as retries and failures. Jobs that only need moving between indexes are moved
 -- in bulk.
 local function settle(session, settled)
