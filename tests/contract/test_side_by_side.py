@@ -5,7 +5,8 @@ import itertools
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
+from contextlib import suppress
+from contextvars import Context, copy_context
 
 import pytest
 
@@ -272,7 +273,7 @@ def test_a_step_that_has_won_by_raising_wins_again_however_slowly(app, echo, ran
             else current.acall("c", echo.using(delay=60).prepare(1))
         )
 
-    monkeypatch.setattr(conductor, "_PATIENCE", 0.1)
+    monkeypatch.setattr(conductor, "_TIME_FOR_STRAGGLERS", 0.1)
     job = started(app, body)
     drain(app)
     job.signal("cancel")
@@ -323,7 +324,7 @@ def test_a_task_that_only_a_replay_has_does_not_change_the_winner(app, ran, monk
             reconnecting.cancel()
         await current.await_for("close")
 
-    monkeypatch.setattr(conductor, "_PATIENCE", 0.1)
+    monkeypatch.setattr(conductor, "_TIME_FOR_STRAGGLERS", 0.1)
     job = started(app, body)
     for name in ("first", "late", "close"):
         job.signal(name, name)
@@ -434,7 +435,7 @@ def test_a_task_that_never_ends_does_not_keep_its_job_awake(app, monkeypatch, ca
         finally:
             keepalive.cancel()
 
-    monkeypatch.setattr(conductor, "_PATIENCE", 0.1)
+    monkeypatch.setattr(conductor, "_TIME_FOR_STRAGGLERS", 0.1)
     job = started(app, body)
     drain(app)
     assert job.info().waiting_for == [treadle.Awaited("signal", "go")]
@@ -454,6 +455,171 @@ def test_a_wait_can_end_while_a_step_is_running(app, ran):
     job = started(app, body)
     drain(app)
     assert (job.result(0), job.info().attempts) == ("stopped", 1)
+
+
+@pytest.mark.parametrize("seconds", [30, 0])
+@pytest.mark.parametrize("watched", [False, True])
+def test_a_step_that_a_timeout_has_cancelled_leaves_the_later_order_whole(app, ran, seconds, watched):
+    async def export():
+        ran.append("export")
+        await asyncio.sleep(30)
+
+    async def body(current):
+        watcher = asyncio.create_task(current.await_for("never")) if watched else None
+        with suppress(TimeoutError):
+            await asyncio.wait_for(
+                in_task(current.astep("lookup", asyncio.sleep, seconds if ran else 30)), 0.3
+            )
+        ran.append(await race(current.astep("export", export), current.await_for("abort")))
+        if watcher:
+            watcher.cancel()
+        await current.await_for("close")
+
+    job = started(app, body)
+    for name in ("abort", "close"):
+        job.signal(name, name)
+        drain(app)
+    assert ran == ["export", "abort", "abort"]
+
+
+def test_a_step_that_has_won_by_raising_wins_again_beside_an_older_wait(app, ran):
+    async def body(current):
+        closed = asyncio.create_task(current.await_for("close"))
+        try:
+            ran.append(await race(current.astep("charge", refused_after, 0.05), current.await_for("cancel")))
+        except ConnectionError:
+            ran.append("failed")
+        await closed
+
+    job = started(app, body)
+    drain(app)
+    job.signal("cancel")
+    job.signal("close")
+    drain(app)
+    assert ran == ["failed", "failed"]
+
+
+def test_a_caught_error_keeps_its_place_before_a_later_step(app, ran):
+    async def primary(current):
+        with pytest.raises(ConnectionError):
+            await current.astep("primary", refused_after, 0.1)
+        return "failed"
+
+    async def body(current):
+        ran.append(await race(current.await_for("cancel"), primary(current)))
+        await current.astep("next", int)
+        raise ValueError("again")
+
+    job = started(app, body, retries=1, backoff=treadle.constant(60))
+    drain(app)
+    job.signal("cancel")
+    advance(app, 61)
+    drain(app)
+    assert ran == ["failed", "failed"]
+
+
+@pytest.mark.parametrize("held_up", ["in a step", "between steps"])
+def test_a_branch_that_outlives_its_attempt_changes_nothing_in_the_next(app, ran, held_up):
+    branches, may_go_on = [], asyncio.Event()
+
+    async def branch(current):
+        async def reserve():
+            if current.attempt == 1 and held_up == "in a step":
+                await may_go_on.wait()
+            return current.attempt
+
+        if current.attempt == 1 and held_up == "between steps":
+            await may_go_on.wait()
+        await current.astep("ship", ran.append, await current.astep("reserve", reserve))
+
+    async def body(current):
+        branches.append(asyncio.create_task(branch(current)))
+        if current.attempt == 1:
+            await current.astep("flaky", refused_after, 0.05)
+        await branches[1]
+        may_go_on.set()
+        with pytest.raises(treadle.NoCurrentJob, match="attempt has ended"):
+            await branches[0]
+
+    job = started(app, body, retries=1, backoff=treadle.constant(0))
+    drain(app)
+    assert (job.result(0), ran) == (None, [2])
+
+
+def test_a_thread_that_outlives_its_attempt_takes_no_steps(app, ran):
+    @app.task(name="threads", retries=1, backoff=treadle.constant(0))
+    def threads():
+        ran.append(current := treadle.current_job())
+        current.step("first", int)
+        if current.attempt == 1:
+            raise ConnectionError
+        with pytest.raises(treadle.NoCurrentJob):
+            ran[0].step("late", ran.clear)
+
+    job = threads.enqueue()
+    drain(app)
+    assert (job.result(0), len(ran)) == (None, 2)
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda task: task, asyncio.gather, race, lambda task: asyncio.wait_for(task, 60)]
+)
+def test_a_task_that_is_not_the_jobs_keeps_it_awake(app, wrap):
+    async def body(current):
+        watcher = asyncio.create_task(current.await_for("cancel"))
+        await wrap(Context().run(asyncio.create_task, asyncio.sleep(0.1)))
+        return watcher.cancel()
+
+    job = started(app, body)
+    drain(app)
+    assert job.result(0) is True
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_sleep_inside_a_step_lets_other_steps_finish_and_other_waits_wake_the_job(app, ran, nested):
+    async def upload():
+        await in_group(asyncio.sleep(0.1))
+        ran.append("uploaded")
+
+    async def poll(current):
+        sleep = current.asleep("later", 3600)
+        await (in_task(sleep) if nested else sleep)
+
+    async def body(current):
+        both = asyncio.gather(current.astep("poll", poll, current), current.astep("upload", upload))
+        return await race(current.await_for("cancel"), both)
+
+    job = started(app, body)
+    drain(app)
+    assert (job.info().waiting_for, ran) == ([treadle.Awaited("signal", "cancel")], ["uploaded"])
+    job.signal("cancel", "cancelled")
+    drain(app)
+    assert (job.result(0), ran) == ("cancelled", ["uploaded"])
+
+
+def test_a_short_timeout_fires_between_two_looks(app, monkeypatch):
+    monkeypatch.setattr(conductor, "_LOOK_AGAIN_AFTER", 60)
+    job = started(
+        app,
+        lambda current: race(current.astep("slow", asyncio.sleep, 20, "slow"), current.asleep("soon", 0.1)),
+    )
+    drain(app)
+    assert job.result(0) is None
+
+
+def test_a_task_that_a_step_leaves_behind_does_not_keep_the_job_awake(app, caplog, monkeypatch):
+    async def body(current):
+        left = []
+        await current.astep("connect", lambda: left.append(asyncio.create_task(asyncio.sleep(60))))
+        try:
+            await race(current.await_for("go"))
+        finally:
+            left[0].cancel()
+
+    monkeypatch.setattr(conductor, "_TIME_FOR_STRAGGLERS", 0.1)
+    job = started(app, body)
+    drain(app)
+    assert job.info().state == "scheduled" and "goes on without a task" not in caplog.text
 
 
 async def in_gather(branch):
@@ -478,7 +644,15 @@ async def in_as_completed(branch):
     return await next(asyncio.as_completed([branch]))
 
 
-WRAPPERS = [in_gather, in_task, in_group, in_wait_for, in_as_completed, race]
+async def in_generator(branch):
+    async def generator():
+        yield await in_gather(branch)
+
+    (value,) = [value async for value in generator()]
+    return value
+
+
+WRAPPERS = [in_gather, in_task, in_group, in_wait_for, in_as_completed, in_generator, race]
 
 
 @pytest.mark.parametrize("wrap", WRAPPERS)
@@ -507,7 +681,7 @@ def test_many_tasks_read_the_saved_steps_once(app, monkeypatch):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_every_replay_of_random_races_repeats_the_attempt_before(app, seed):
-    """The timing differs between attempts, and later races use the names of earlier losers."""
+    """The timing differs between attempts, some steps raise, and later races use the names of earlier losers."""
     draw, attempts, numbers = random.Random(seed), [], itertools.count()
     races = [
         [
@@ -527,11 +701,16 @@ def test_every_replay_of_random_races_repeats_the_attempt_before(app, seed):
         async def branch(name, steps):
             for _ in range(steps):
                 ends.append(await current.astep(name, work))
+            if name in "cd" and steps == 1:
+                with pytest.raises(ConnectionError):
+                    await current.astep("refused " + name, refused_after, draw.random() / 200)
             if name != "d":
                 ends.append(await current.await_for(name))
 
+        watcher = asyncio.create_task(current.await_for("never"))
         for branches in races:
             await race(*(wrap(branch(name, steps + (name == "d"))) for name, steps, wrap in branches))
+        watcher.cancel()
 
     job = started(app, body)
     while not job.info().state.finished:

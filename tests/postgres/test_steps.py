@@ -1,5 +1,6 @@
 """A step in a user's transaction is saved with their rows or not at all."""
 
+import asyncio
 import threading
 from contextlib import suppress
 
@@ -135,6 +136,29 @@ def test_the_steps_of_a_failed_job_outlast_a_sweep(app, connect, write, rows, mo
     job.retry()
     drain(app)
     assert (job.info().attempts, rows()) == (2, ["charge"])
+
+
+@one_store
+def test_a_job_stays_awake_until_an_async_step_has_finished(app, postgres_url):
+    ran = []
+
+    async def slow():
+        await asyncio.sleep(0.1)
+        ran.append("finished")
+
+    @app.task
+    async def work():
+        job = treadle.current_job()
+        async with (
+            await psycopg.AsyncConnection.connect(postgres_url) as connection,
+            asyncio.TaskGroup() as group,
+        ):
+            group.create_task(job.using(connection=connection).astep("slow", slow))
+            await job.await_for("go")
+
+    job = work.enqueue()
+    drain(app)
+    assert (job.info().state, ran) == ("scheduled", ["finished"])
 
 
 @one_store

@@ -147,7 +147,7 @@ class LoopBlocked(TreadleError, RuntimeError):
 
 
 class NoCurrentJob(TreadleError, RuntimeError):
-    """`current_job()` was called outside a task."""
+    """`current_job()` was called outside a task, or a step was taken after its attempt had ended."""
 
 
 class AppNotLoaded(TreadleError):

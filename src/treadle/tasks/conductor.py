@@ -1,4 +1,9 @@
-"""Decides which of a job's concurrent steps and waits goes next, and when the job goes to sleep."""
+"""Decides which of a job's concurrent steps and waits goes next, and when the job goes to sleep.
+
+A task that waits for such a decision is *parked*, for one of three reasons. It is *starting* if its step may not run
+until a replay has caught up. It is *queued* if its step is about to end or its wait is about to look at the store. It
+is *held* if its wait has looked and found nothing. A *straggler* awaits something else, such as a socket.
+"""
 
 import asyncio
 import logging
@@ -7,11 +12,11 @@ import time
 from bisect import insort
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from contextvars import Context
+from contextvars import Context, ContextVar
 from itertools import count
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from treadle.tasks.awaiting import awaits_other_tasks
+from treadle.tasks.awaiting import awaits_only
 from treadle.tasks.end_order import EndOrder
 from treadle.tasks.waits import Unarrived
 
@@ -22,13 +27,16 @@ Task: TypeAlias = asyncio.Task[Any]
 # The end of one task takes a few passes of the event loop to go through `gather` and reach the next task.
 _QUIET_PASSES = 10
 # A task that awaits something else may be on its way to a step, or may be a library's and never end. It gets this long.
-_PATIENCE = 5.0
+_TIME_FOR_STRAGGLERS = 5.0
 # A replay waits longer for a step that runs again, but not for ever, since the step may need one that is held back.
-_PATIENCE_WITH_STEPS = 300.0
-_POLL = (
-    0.02  # Nothing announces that a task has begun to wait for other tasks, so it is looked at this often.
-)
+_TIME_FOR_STEPS = 300.0
+# Nothing announces that a task has begun to wait for other tasks, so it is looked at this often.
+_POLL = 0.02
 _LOOK_AGAIN_AFTER, _MOST_LOOKS_A_SECOND = 0.25, 200
+
+_step_task: ContextVar[Task | None] = ContextVar(
+    "step_task", default=None
+)  # the task whose step the caller is in
 
 
 class JobTasks(Protocol):
@@ -49,6 +57,11 @@ class Place(NamedTuple):
     step: str
 
 
+class _Held(NamedTuple):
+    wanted: Unarrived
+    step_task: Task | None  # This is set for a sleep inside a step.
+
+
 class Conductor:
     """Lets the tasks of one attempt go on, one at a time. A task of its own runs while any of them waits for it."""
 
@@ -59,18 +72,17 @@ class Conductor:
         self._order = order
         self._arrivals = count()
         self._task: Task | None = None
-        self._stirred = asyncio.Event()
+        self._changed = asyncio.Event()
         self._changes = self._busy = 0
         self._stepping: set[Task] = set()
         # The tasks that wait for the conductor. Each is also in one of the three collections that follow.
         self._parked: dict[Task, asyncio.Event] = {}
         self._queue: list[tuple[Place, Task]] = []
-        self._starting: set[Task] = set()
-        self._held: dict[Task, Unarrived] = {}
+        self._starting: dict[Task, float] = {}  # with their steps' ranks
+        self._held: dict[Task, _Held] = {}
         self._next_look = self._first_deadline = math.inf
         self._last_progress = 0.0
-        # The tasks that have used up the patience, and are not waited for again.
-        self._outlasted: set[Task] = set()
+        self._given_up_on: set[Task] = set()  # the stragglers that have had their time
 
     def place_for(self, step: str) -> Place:
         self._note_progress()
@@ -84,29 +96,36 @@ class Conductor:
             yield
         finally:
             self._busy -= 1
-            self._stir()
+            self._note_change()
 
     @contextmanager
     def stepping(self) -> Iterator[None]:
         """Mark a step's function as running. The job does not sleep meanwhile."""
         self._stepping.add(task := _current_task())
+        token = _step_task.set(task)
         self._note_progress()
         try:
             yield
         finally:
+            _step_task.reset(token)
             self._stepping.discard(task)
             self._note_progress()
-            self._stir()
+            self._note_change()
 
-    async def until_replayed(self) -> None:
+    @property
+    def is_in_step(self) -> bool:
+        """Whether the caller is inside one of the steps that `stepping` has marked."""
+        return _step_task.get() in self._stepping
+
+    async def until_replayed(self, step: str) -> None:
         """Wait until all that ended in earlier attempts has ended again, which may cancel the caller as a loser."""
         if self._order.is_replaying:
-            self._starting.add(task := _current_task())
+            self._starting[task := _current_task()] = self._order.rank_of(step)
             self._note_progress()
             try:
                 await self._park(task)
             finally:
-                self._starting.discard(task)
+                del self._starting[task]
 
     @asynccontextmanager
     async def in_order(self, place: Place) -> AsyncIterator[None]:
@@ -122,7 +141,7 @@ class Conductor:
 
     async def hold(self, wanted: Unarrived, seconds_left: float) -> None:
         """Hold back a wait that has found nothing, until it should look again or the job should sleep."""
-        self._held[task := _current_task()] = wanted
+        self._held[task := _current_task()] = _Held(wanted, _step_task.get())
         now = time.monotonic()
         self._next_look = now + max(_LOOK_AGAIN_AFTER, len(self._held) / _MOST_LOOKS_A_SECOND)
         self._first_deadline = min(self._first_deadline, now + seconds_left)
@@ -136,20 +155,20 @@ class Conductor:
         if self._task is None or self._task.done():
             # An empty context keeps this task from counting as one of the job's.
             self._task = Context().run(asyncio.create_task, self._conduct())
-        self._stir()
+        self._note_change()
         try:
             await released.wait()
         finally:
             del self._parked[task]
-            self._stir()
+            self._note_change()
 
-    def _stir(self) -> None:
+    def _note_change(self) -> None:
         self._changes += 1
-        self._stirred.set()
+        self._changed.set()
 
     def _note_progress(self) -> None:
         self._last_progress = time.monotonic()
-        self._outlasted.discard(_current_task())
+        self._given_up_on.discard(_current_task())
 
     async def _conduct(self) -> None:
         while await self._until_quiet():
@@ -157,43 +176,49 @@ class Conductor:
             for task in released:
                 self._parked[task].set()
             if not released:
-                only_held = self._stepping and not (self._queue or self._starting)
-                await self._until_stirred(self._time_until_look() if only_held else _POLL)
+                only_held = self._is_stepping() and not (self._queue or self._starting)
+                await self._until_changed(self._time_until_look() if only_held else _POLL)
 
     async def _until_quiet(self) -> bool:
         """Wait until the job's tasks have acted on all that has happened. Returns whether any of them is parked."""
         quiet, seen = 0, None
         while quiet < _QUIET_PASSES:
-            await (self._until_stirred(None) if self._busy else asyncio.sleep(0))
+            await (self._until_changed(None) if self._busy else asyncio.sleep(0))
             before, seen = seen, (self._changes, len(self._job.subtasks or ()))
             quiet = quiet + 1 if seen == before and not self._busy else 0
         return bool(self._parked)
 
-    async def _until_stirred(self, timeout: float | None) -> None:
-        self._stirred.clear()
+    async def _until_changed(self, timeout: float | None) -> None:
+        self._changed.clear()
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
-                await self._stirred.wait()
+                await self._changed.wait()
 
     def _choose_in_order(self) -> list[Task]:
         """Return the task that comes next in the queue, or those whose steps may start, if any can go on now."""
         while self._order.is_replaying:
             if self._queue and self._order.is_due(self._queue[0][0].rank):
                 return [self._queue[0][1]]
-            if self._awaits_stragglers():
+            if (
+                self._is_stepping() and self._time_without_progress() < _TIME_FOR_STEPS
+            ) or self._has_stragglers():
                 return []
+            # A step that a timeout has cancelled must run again, since the rest of the replay came after it.
+            if cancelled := [task for task, rank in self._starting.items() if self._order.is_due(rank)]:
+                return cancelled
             # What ended while the job had no subtask has no rank, and the rest of the replay may come after it.
             for place, task in self._queue:
                 if task is self._job.asyncio_task and place.rank == math.inf:
                     return [task]
-            self._order.skip_next()  # It will not come, since the task has taken another path.
+            self._order.skip_next()  # Nothing is left that could lead to it, so the task has taken another path.
         return list(self._starting) or [self._queue[0][1]]
 
     def _choose_among_held(self) -> list[Task]:
         """Return the tasks whose waits are held, if they should put the job to sleep or look again."""
         # If the job's own task is in a wait, that wait is what ends the sleep, so no other task can be stranded.
-        if not self._stepping and (self._job.asyncio_task in self._held or not self._awaits_stragglers()):
-            self.sleeping_for = list(self._held.values())
+        if not self._is_stepping() and (self._job.asyncio_task in self._held or not self._has_stragglers()):
+            if not self._order.has_unsaved_ranks:  # Otherwise the waits look once more, which saves those.
+                self.sleeping_for = [each.wanted for each in self._held.values()]
         elif self._time_until_look() > 0:
             return []
         self._first_deadline = math.inf
@@ -202,19 +227,24 @@ class Conductor:
     def _time_until_look(self) -> float:
         return min(self._next_look, self._first_deadline) - time.monotonic()
 
-    def _awaits_stragglers(self) -> bool:
-        """Whether to wait for a task that is in a step, or that awaits something which is no concern of Treadle's."""
-        waited = time.monotonic() - self._last_progress
-        if self._stepping and waited < _PATIENCE_WITH_STEPS:
-            return True
-        tasks = {self._job.asyncio_task, *(self._job.subtasks or ())} - self._parked.keys() - self._outlasted
-        stragglers = (task for task in tasks if task and not awaits_other_tasks(task))
-        if waited < _PATIENCE:
+    def _time_without_progress(self) -> float:
+        return time.monotonic() - self._last_progress
+
+    def _is_stepping(self) -> bool:
+        """Whether any step's function is at work, and not merely held in a sleep."""
+        return bool(self._stepping - {each.step_task for each in self._held.values()})
+
+    def _has_stragglers(self) -> bool:
+        """Whether any straggler is worth waiting for. It gives up, with a warning, on those that take too long."""
+        tasks = {self._job.asyncio_task, *(self._job.subtasks or ()), *self._parked}
+        active = tasks - self._parked.keys() - self._given_up_on
+        stragglers = (task for task in active if task and not awaits_only(task, tasks))
+        if (waited := self._time_without_progress()) < _TIME_FOR_STRAGGLERS:
             return any(stragglers)
-        if outlasted := list(stragglers):
-            self._outlasted.update(outlasted)
+        if late := list(stragglers):
+            self._given_up_on.update(late)
             message = "Job %s goes on without a task that has come to no step or wait for %.0f s: %r"
-            log.warning(message, self._job.id, waited, outlasted[0])
+            log.warning(message, self._job.id, waited, late[0])
         return False
 
 

@@ -1,13 +1,15 @@
 """Records the order in which a job's concurrent steps and waits end, so that a replay can end them in that order."""
 
 import math
+from collections.abc import Iterable
 
 from treadle.codec.values import pack
 from treadle.engines.ops import Op
 from treadle.tasks.steps import Steps
 
-# The name of a record goes on with the rank, a tab, and the name of the step that has ended.
-_PREFIX = "\tended\t"
+# The name of a record goes on with a rank, a tab, and the name of a step. For a step that was cancelled, it is the rank
+# of the last one that had ended by then.
+_ENDED, _CANCELLED = "\tended\t", "\tcancelled\t"
 
 
 class EndOrder:
@@ -17,6 +19,7 @@ class EndOrder:
         self._steps = steps
         self._is_loaded = False
         self._ranks: dict[str, int] = {}
+        self._cancelled_after: dict[str, int] = {}
         self._last_rank = 0
         self._to_replay: list[int] = []
 
@@ -24,10 +27,7 @@ class EndOrder:
         """Read the ranks that earlier attempts have saved, unless that has been done."""
         if not self._is_loaded:
             names = yield from self._steps.names()
-            records = (
-                name.removeprefix(_PREFIX).partition("\t") for name in names if name.startswith(_PREFIX)
-            )
-            self._ranks = {step: int(rank) for rank, _, step in records}
+            self._ranks, self._cancelled_after = _ranks_in(names, _ENDED), _ranks_in(names, _CANCELLED)
             self._to_replay = sorted(self._ranks.values())
             self._last_rank, self._is_loaded = max(self._to_replay, default=0), True
 
@@ -36,9 +36,17 @@ class EndOrder:
         """Whether something that ended in an earlier attempt has yet to end in this one."""
         return bool(self._to_replay)
 
+    @property
+    def has_unsaved_ranks(self) -> bool:
+        return bool(self._steps.deferred)
+
+    def has_ended(self, step: str) -> bool:
+        """Whether the step has ended in an earlier attempt, with a value or with an error."""
+        return step in self._ranks
+
     def rank_of(self, step: str) -> float:
-        """Return the step's rank, which is infinite if it has never ended."""
-        return self._ranks.get(step, math.inf)
+        """Return the step's rank. It is between two others if the step was cancelled, and infinite if it is new."""
+        return self._ranks.get(step, self._cancelled_after.get(step, math.inf) + 0.5)
 
     def is_due(self, rank: float) -> bool:
         """Whether a replay has come to this rank."""
@@ -55,20 +63,31 @@ class EndOrder:
 
     def note_end(self, step: str) -> Op[None]:
         """Save the step's rank, if it needs a new one."""
-        if record := self._new_record(step):
-            yield from self._steps.save(record, pack(None))
+        if self._needs_rank(step):
+            yield from self._steps.save(self._next_record(step), pack(None))
 
     def note_failure(self, step: str) -> None:
         """Rank a step whose function has raised, but save the rank only if the attempt goes on to save or wait.
 
         If the error ends the attempt instead, the next attempt is free to take another course.
         """
-        if record := self._new_record(step):
-            self._steps.save_later(record, pack(None))
+        if self._needs_rank(step):
+            self._steps.deferred[self._next_record(step)] = pack(None)
 
-    def _new_record(self, step: str) -> str | None:
+    def note_cancel(self, step: str) -> None:
+        """Note when a step was cancelled. If a timeout did that, the rest of a replay comes only after the step."""
+        if self._needs_rank(step) and step not in self._cancelled_after:
+            self._steps.deferred[f"{_CANCELLED}{self._last_rank}\t{step}"] = pack(None)
+
+    def _needs_rank(self, step: str) -> bool:
         # A new rank is the highest, so it would be wrong for a step that ends before the rest of a replay.
-        if step in self._ranks or self.is_replaying:
-            return None
+        return not (step in self._ranks or self.is_replaying)
+
+    def _next_record(self, step: str) -> str:
         self._last_rank += 1
-        return f"{_PREFIX}{self._last_rank}\t{step}"
+        return f"{_ENDED}{self._last_rank}\t{step}"
+
+
+def _ranks_in(names: Iterable[str], prefix: str) -> dict[str, int]:
+    records = (name.removeprefix(prefix).partition("\t") for name in names if name.startswith(prefix))
+    return {step: int(rank) for rank, _, step in records}

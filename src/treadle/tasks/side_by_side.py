@@ -5,14 +5,14 @@ sleeps only once none of them can go on. `Conductor` decides when each of those 
 """
 
 import asyncio
-import math
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import NoReturn, Protocol, TypeVar
 
 from treadle.engines.ops import arun
 from treadle.model.errors import InvalidOption, TreadleError
-from treadle.tasks.conductor import Conductor, JobTasks
+from treadle.tasks.conductor import Conductor, JobTasks, Place
 from treadle.tasks.end_order import EndOrder
 from treadle.tasks.steps import Asleep, Steps, is_inside_step
 from treadle.tasks.waits import Unarrived, Wait
@@ -39,14 +39,14 @@ def sleeping_from_any_task(job: Sleeper) -> Iterator[None]:
         yield
     except Asleep:
         own, task = job.asyncio_task, asyncio.current_task()
-        if not (task in (job.subtasks or ()) or (own and own is not task and _is_on_own_loop(job))):
+        if not (task in (job.subtasks or ()) or (own and own is not task and _is_on_worker_loop(job))):
             raise
         if own and not own.cancelling():
             own.cancel()
         raise asyncio.CancelledError from None
 
 
-def _is_on_own_loop(job: Sleeper) -> bool:
+def _is_on_worker_loop(job: Sleeper) -> bool:
     """Whether the caller is on the worker's event loop, and not on one that the task has started for itself."""
     return asyncio.get_running_loop() is job.event_loop
 
@@ -64,12 +64,20 @@ class SideBySide:
 
     async def step(self, name: str, take: Callable[[], Awaitable[T]]) -> T:
         """Return what `take` gives, which recalls the step or else calls its function and saves the value."""
-        conductor, order = self._conductor, self._order
-        if not await self._arrive():
-            order.stop_expecting(name)
+        await self._prepare()
+        if not self._must_keep_order():
+            self._order.stop_expecting(name)
             return await take()
-        if order.rank_of(name) == math.inf and name not in await arun(self._steps.names()):
-            await conductor.until_replayed()
+        try:
+            return await self._step_in_order(name, take)
+        except asyncio.CancelledError:
+            self._order.note_cancel(name)
+            raise
+
+    async def _step_in_order(self, name: str, take: Callable[[], Awaitable[T]]) -> T:
+        conductor, order = self._conductor, self._order
+        if not order.has_ended(name) and name not in await arun(self._steps.names()):
+            await conductor.until_replayed(name)
         try:
             with conductor.stepping():
                 value = await take()
@@ -83,48 +91,55 @@ class SideBySide:
 
     def staying_awake(self) -> AbstractContextManager[None]:
         """Keep the job from sleeping during a step that ends in no particular order."""
-        is_noted = is_inside_step() or not _is_on_own_loop(self._job)
-        return nullcontext() if is_noted else self._conductor.stepping()
+        return self._conductor.stepping() if self._can_keep_order() else nullcontext()
 
     async def wait(self, wait: Wait[T]) -> T:
         """Return what the wait finds, or else end the attempt."""
         conductor, job = self._conductor, self._job
-        if not _is_on_own_loop(job):
+        if not _is_on_worker_loop(job):
             self._refuse_beside_other_tasks()
-        has_company = await self._arrive()
-        with conductor.busy() if has_company else nullcontext():
-            await arun(self._steps.catch_up())
+        await self._prepare()
+        keeps_order = self._must_keep_order()
+        with conductor.busy() if keeps_order else nullcontext():
             *abandoned, name = await arun(wait.steps())
         for earlier in abandoned:
             self._order.stop_expecting(earlier)
-        if not has_company:
-            self._order.stop_expecting(name)
-            found = await arun(wait.look())
-            return job.fall_asleep([found]) if isinstance(found, Unarrived) else found
-        place = conductor.place_for(name)
+        if keeps_order:
+            return await self._hold_until_over(partial(self._look_in_order, wait, conductor.place_for(name)))
+        self._order.stop_expecting(name)
+        if conductor.is_in_step and _is_on_worker_loop(job):  # This sleep must let the other steps finish.
+            return await self._hold_until_over(partial(self._look, wait))
+        found = await self._look(wait)
+        return job.fall_asleep([found]) if isinstance(found, Unarrived) else found
+
+    async def _hold_until_over(self, look: Callable[[], Awaitable[T | Unarrived]]) -> T:
+        """Look again and again until something is found, or until the conductor puts the job to sleep."""
+        conductor, job = self._conductor, self._job
         while not conductor.sleeping_for:
-            async with conductor.in_order(place):
-                if not isinstance(found := await self._look(wait, name), Unarrived):
-                    return found
+            if not isinstance(found := await look(), Unarrived):
+                return found
             await conductor.hold(found, found.until - self._now())
             if job.asyncio_task is None:  # The task has ended without cancelling this wait.
                 raise asyncio.CancelledError
         return job.fall_asleep(conductor.sleeping_for)
 
-    async def _arrive(self) -> bool:
-        """Have the saved ranks read, and return whether the caller must end in order with other tasks.
+    def _can_keep_order(self) -> bool:
+        """Whether the caller can have a rank. Inside a step it cannot, since a replay skips that step as a whole."""
+        return not is_inside_step() and _is_on_worker_loop(self._job)
 
-        It need not if it is inside a step, since a replay skips that step as a whole.
-        """
-        job, task = self._job, asyncio.current_task()
-        if is_inside_step() or not _is_on_own_loop(job):
-            return False
-        with self._conductor.busy():
-            if job.subtasks and task not in job.subtasks:
-                await asyncio.sleep(0)  # The subtasks that it has just created come first.
-            async with self._loading:  # Otherwise each of many tasks would read all of the job's steps.
-                await arun(self._order.load())
-        return bool(job.subtasks) or task is not job.asyncio_task
+    def _must_keep_order(self) -> bool:
+        """Whether the caller must end in order with other tasks of the job."""
+        job = self._job
+        return self._can_keep_order() and bool(job.subtasks or asyncio.current_task() is not job.asyncio_task)
+
+    async def _prepare(self) -> None:
+        """Let the subtasks that the caller has just created come first, and have the saved ranks read."""
+        if self._can_keep_order():
+            with self._conductor.busy():
+                if self._job.subtasks and asyncio.current_task() not in self._job.subtasks:
+                    await asyncio.sleep(0)
+                async with self._loading:  # Otherwise each of many tasks would read all of the job's steps.
+                    await arun(self._order.load())
 
     def _refuse_beside_other_tasks(self) -> None:
         """Fail the job if this loop has other tasks, since nothing could stop them when the job goes to sleep."""
@@ -137,15 +152,20 @@ class SideBySide:
             self._job.stop_reason = self._job.stop_reason or error
             raise error
 
-    async def _look(self, wait: Wait[T], name: str) -> T | Unarrived:
-        """Let the wait look at the store. If it has ended, save its rank before the task can act on that."""
-        with wait.undone_if_cancelled():
-            try:
-                found = await arun(wait.look())
-            except TreadleError as error:
-                if error.ended_turn:
-                    await arun(self._order.note_end(name))
-                raise
-            if not isinstance(found, Unarrived):
-                await arun(self._order.note_end(name))
-            return found
+    async def _look(self, wait: Wait[T]) -> T | Unarrived:
+        await arun(self._steps.save_deferred())
+        return await arun(wait.look())
+
+    async def _look_in_order(self, wait: Wait[T], place: Place) -> T | Unarrived:
+        """Let the wait look in its turn. If it has ended, save its rank before the task can act on that."""
+        async with self._conductor.in_order(place):
+            with wait.undone_if_cancelled():
+                try:
+                    found = await self._look(wait)
+                except TreadleError as error:
+                    if error.ended_turn:
+                        await arun(self._order.note_end(place.step))
+                    raise
+                if not isinstance(found, Unarrived):
+                    await arun(self._order.note_end(place.step))
+                return found

@@ -15,7 +15,7 @@ from treadle.codec.signature import Signature
 from treadle.codec.values import Codec
 from treadle.engines.ops import Op
 from treadle.model import limits
-from treadle.model.errors import InvalidOption
+from treadle.model.errors import InvalidOption, NoCurrentJob
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -121,7 +121,10 @@ class Steps:
         self._codec = codec
         self._uses: Counter[str] = Counter()
         self._total = 0
-        self._put_off: dict[str, bytes] = {}
+        self.deferred: dict[
+            str, bytes
+        ] = {}  # These are saved only if the attempt goes on to save or to wait.
+        self.is_over = False
         self._saved: dict[str, bytes | None] | None = None
 
     def next(self, name: str, function: Callable[..., Any]) -> "Step":
@@ -154,20 +157,25 @@ class Steps:
         return saved[name] or (yield from self._load(name)).get(name)
 
     def save(self, name: str, value: bytes) -> Op[None]:
-        if self._put_off:
-            yield from self.catch_up()
+        self.refuse_if_over()
+        if self.deferred:
+            yield from self.save_deferred()
         yield from self._save(name, value)
         if self._saved is not None:
             self._saved[name] = None  # Only a wait that looks again reads it back, so the value is not kept.
 
-    def save_later(self, name: str, value: bytes) -> None:
-        """Have a step saved only if the attempt goes on to call `save` or `catch_up`."""
-        self._put_off[name] = value
-
-    def catch_up(self) -> Op[None]:
-        for name, value in self._put_off.copy().items():
+    def save_deferred(self) -> Op[None]:
+        for name, value in self.deferred.copy().items():
+            self.refuse_if_over()
             yield from self._save(name, value)
-            self._put_off.pop(name, None)
+            self.deferred.pop(name, None)
+
+    def refuse_if_over(self) -> None:
+        """Stop a thread or task that has outlived its attempt. It could overwrite the steps of the next one."""
+        if self.is_over:
+            raise NoCurrentJob(
+                "The job's attempt has ended, so a thread or task that it began can take no steps."
+            )
 
     def _all(self) -> Op[dict[str, bytes | None]]:
         if self._saved is None:
@@ -189,6 +197,7 @@ class Step:
 
     def recall(self) -> Op[tuple[Any] | None]:
         """Return the saved value in a tuple, since the value itself may be None. Returns None if nothing was saved."""
+        self._steps.refuse_if_over()
         stored = yield from self._steps.saved(self.name)
         return None if stored is None else (self._codec.decode(stored),)
 
