@@ -50,6 +50,18 @@ def test_retrying_a_blocked_job_retries_what_blocks_it(app, echo, call, ran):
     assert last.result(0) == [None, None]
 
 
+def test_a_quick_job_that_fails_ends_after_it_began(app):
+    @app.task(retries=0)
+    def fails():
+        raise ValueError
+
+    with app.worker():
+        for _ in range(10):
+            with pytest.raises(treadle.JobFailed):
+                (job := fails.enqueue()).result(10)
+            assert job.info().started_at <= job.info().finished_at
+
+
 def test_retrying_a_job_that_can_never_run_changes_nothing(app, echo, broken):
     failed, deleted = broken.enqueue(), echo.using(delay=60).enqueue()
     last = echo.using(after=[deleted, failed]).enqueue()

@@ -1,6 +1,8 @@
 """An app that is used before and after a fork, as under gunicorn --preload."""
 
 import contextlib
+import subprocess
+import sys
 
 import apsw
 import pytest
@@ -53,3 +55,20 @@ def test_forked_producers_lose_nothing(each_site, parent_exits):
     for path in site.folder.glob("*.db"):
         with contextlib.closing(apsw.Connection(str(path))) as connection:
             assert connection.pragma("integrity_check") == "ok"
+
+
+IMPORTING_DURING_A_FORK = """
+import os, sys, treadle
+
+app = treadle.App(sys.argv[1])
+app.task_named("a").enqueue()
+os.register_at_fork(before=lambda: __import__("concurrent.futures.thread"))
+if not (pid := os.fork()):
+    os._exit(0)
+os.waitpid(pid, 0)
+"""
+
+
+def test_a_fork_is_quiet_if_asyncio_first_needs_a_thread_in_the_middle_of_it(tmp_path):
+    command = [sys.executable, "-c", IMPORTING_DURING_A_FORK, f"sqlite:///{tmp_path}/treadle.db"]
+    assert subprocess.run(command, capture_output=True, text=True, check=True, timeout=PATIENCE).stderr == ""

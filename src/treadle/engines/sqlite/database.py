@@ -362,6 +362,10 @@ def _in_child() -> None:
 
 
 if hasattr(os, "register_at_fork"):
+    # Async calls need this module, which has fork hooks too. If it were first imported while another thread waits in
+    # `_before_fork`, its lock would be released after the fork without having been taken.
+    import concurrent.futures.thread  # noqa: F401
+
     os.register_at_fork(before=_before_fork, after_in_child=_in_child)
     # Hooks before a fork run in reverse order. These are not Python functions, so no signal can cut them short.
     for _lock in (_in_memory, _opening):
