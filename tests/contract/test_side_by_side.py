@@ -550,7 +550,6 @@ def test_a_thread_that_outlives_its_attempt_takes_no_steps(app, ran):
     @app.task(name="threads", retries=1, backoff=treadle.constant(0))
     def threads():
         ran.append(current := treadle.current_job())
-        current.step("first", int)
         if current.attempt == 1:
             raise ConnectionError
         with pytest.raises(treadle.NoCurrentJob):
@@ -578,7 +577,7 @@ def test_a_task_that_is_not_the_jobs_keeps_it_awake(app, wrap):
 @pytest.mark.parametrize("nested", [False, True])
 def test_a_sleep_inside_a_step_lets_other_steps_finish_and_other_waits_wake_the_job(app, ran, nested):
     async def upload():
-        await in_group(asyncio.sleep(0.1))
+        await asyncio.sleep(0.1)
         ran.append("uploaded")
 
     async def poll(current):
@@ -595,6 +594,66 @@ def test_a_sleep_inside_a_step_lets_other_steps_finish_and_other_waits_wake_the_
     job.signal("cancel", "cancelled")
     drain(app)
     assert (job.result(0), ran) == ("cancelled", ["uploaded"])
+
+
+def test_a_sleep_inside_a_step_does_not_wait_for_a_step_that_needs_its_lock(app, monkeypatch):
+    async def body(current):
+        lock = asyncio.Lock()
+
+        async def locked():
+            async with lock:
+                await current.asleep("later", 3600)
+
+        await asyncio.gather(current.astep("one", locked), current.astep("other", locked))
+
+    monkeypatch.setattr(conductor, "_TIME_FOR_STRAGGLERS", 0.1)
+    job = started(app, body, timeout=20, retries=0)
+    drain(app)
+    assert job.info().state == "scheduled"
+
+
+def test_steps_that_a_failure_has_cancelled_are_raced_afresh_in_the_retry(app):
+    async def body(current):
+        async def export():
+            if current.attempt == 2:
+                await app.job(current.id).asignal("abort", "aborted")
+            await asyncio.sleep(20)
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(
+                    current.astep("flaky", refused_after if current.attempt == 1 else asyncio.sleep, 0.05)
+                )
+                raced = group.create_task(race(current.astep("export", export), current.await_for("abort")))
+        except* ConnectionError:
+            await asyncio.gather(current.astep("mail", int), current.astep("page", int))
+            raise
+        return raced.result()
+
+    job = started(app, body, backoff=treadle.constant(0))
+    drain(app)
+    assert job.result(0) == "aborted"
+
+
+def test_the_ranks_of_failed_steps_are_each_saved_once(app, monkeypatch):
+    async def body(current):
+        await asyncio.gather(
+            *(current.astep("fails", refused_after, 0) for _ in range(9)), return_exceptions=True
+        )
+        await asyncio.gather(*(current.astep("works", int) for _ in range(9)))
+
+    saved, save = [], Host.save_step
+    monkeypatch.setattr(Host, "save_step", lambda *args: saved.append(args[2]) or save(*args))
+    started(app, body)
+    drain(app)
+    assert len(saved) == len(set(saved)) == 27
+
+
+def test_a_failure_hook_can_take_a_step(app, ran):
+    app.on_failure(lambda job, error: treadle.current_job().step("alert", ran.append, "alerted"))
+    started(app, lambda current: current.astep("fails", refused_after, 0), retries=0)
+    drain(app)
+    assert ran == ["alerted"]
 
 
 def test_a_short_timeout_fires_between_two_looks(app, monkeypatch):

@@ -50,8 +50,9 @@ def describe_job(record: Record, signature: Signature | None = None, redacted: R
     last = attempts[-1] if attempts else None
     failure = None if completed else next((each for each in reversed(attempts) if each.error), None)
     ended = last.finished_at if last and completed else moment_of(details.finished)
-    if ended and last:  # SQLite's clock is coarser than a worker's.
-        ended = max(ended, last.finished_at)
+    began = moment_of(record.claimed) or (last.started_at if last else None)
+    if began and ended:  # SQLite's clock is coarser than a worker's.
+        began = min(began, ended)
     queue, task = split_line(record.line)
     awaited = [describe_awaited(step) for step in details.awaits or ()]
     return JobInfo(
@@ -73,7 +74,7 @@ def describe_job(record: Record, signature: Signature | None = None, redacted: R
         worker=record.session or (last.worker if last else None),
         created_at=moment(record.created / MICRO),
         scheduled_for=None if awaited and _has_no_timeout(record, awaited) else moment_of(details.due),
-        started_at=moment_of(record.claimed) or (last.started_at if last else None),
+        started_at=began,
         finished_at=ended,
         history=attempts,
         lane=details.lane,

@@ -49,8 +49,12 @@ def _calls_of(awaited: Any) -> Iterator[tuple[FrameType, object]]:
 
 
 def _are_among(futures: Iterable[Any], others: Container[object]) -> bool:
-    """Whether some of the futures are unfinished, and each of those is one of the others or a `gather` of them."""
+    """Whether some of the futures are unfinished, and each of those is one of the others or only waits for them."""
     unfinished = [future for future in futures if not future.done()]
-    return bool(unfinished) and all(
-        future in others or _are_among(getattr(future, "_children", ()), others) for future in unfinished
-    )
+    return bool(unfinished) and all(future in others or _leads_to(future, others) for future in unfinished)
+
+
+def _leads_to(future: object, others: Container[object]) -> bool:
+    if isinstance(future, asyncio.Task):
+        return awaits_only(future, others)
+    return _are_among(getattr(future, "_children", ()), others)  # Only the future of a `gather` has those.

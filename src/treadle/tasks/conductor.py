@@ -12,7 +12,7 @@ import time
 from bisect import insort
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from contextvars import Context, ContextVar
+from contextvars import Context
 from itertools import count
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -34,10 +34,6 @@ _TIME_FOR_STEPS = 300.0
 _POLL = 0.02
 _LOOK_AGAIN_AFTER, _MOST_LOOKS_A_SECOND = 0.25, 200
 
-_step_task: ContextVar[Task | None] = ContextVar(
-    "step_task", default=None
-)  # the task whose step the caller is in
-
 
 class JobTasks(Protocol):
     """A job's own asyncio task, and the unfinished ones that it has started outside its steps."""
@@ -57,17 +53,14 @@ class Place(NamedTuple):
     step: str
 
 
-class _Held(NamedTuple):
-    wanted: Unarrived
-    step_task: Task | None  # This is set for a sleep inside a step.
-
-
 class Conductor:
     """Lets the tasks of one attempt go on, one at a time. A task of its own runs while any of them waits for it."""
 
     def __init__(self, job: JobTasks, order: EndOrder) -> None:
         # Once the job is to sleep, this has all the waits that can wake it.
         self.sleeping_for: list[Unarrived] = []
+        # This is true from the end of a step or wait until the job's tasks have acted on it.
+        self.has_just_ended_one = False
         self._job = job
         self._order = order
         self._arrivals = count()
@@ -79,7 +72,8 @@ class Conductor:
         self._parked: dict[Task, asyncio.Event] = {}
         self._queue: list[tuple[Place, Task]] = []
         self._starting: dict[Task, float] = {}  # with their steps' ranks
-        self._held: dict[Task, _Held] = {}
+        self._held: dict[Task, Unarrived] = {}
+        self._held_in_steps: set[Task] = set()
         self._next_look = self._first_deadline = math.inf
         self._last_progress = 0.0
         self._given_up_on: set[Task] = set()  # the stragglers that have had their time
@@ -102,20 +96,18 @@ class Conductor:
     def stepping(self) -> Iterator[None]:
         """Mark a step's function as running. The job does not sleep meanwhile."""
         self._stepping.add(task := _current_task())
-        token = _step_task.set(task)
         self._note_progress()
         try:
             yield
         finally:
-            _step_task.reset(token)
             self._stepping.discard(task)
             self._note_progress()
             self._note_change()
 
     @property
-    def is_in_step(self) -> bool:
-        """Whether the caller is inside one of the steps that `stepping` has marked."""
-        return _step_task.get() in self._stepping
+    def has_steps(self) -> bool:
+        """Whether the function of any step is running."""
+        return bool(self._stepping)
 
     async def until_replayed(self, step: str) -> None:
         """Wait until all that ended in earlier attempts has ended again, which may cancel the caller as a loser."""
@@ -137,11 +129,18 @@ class Conductor:
             self._queue.remove(entry)
         self._order.stop_expecting(place.step)
         with self.busy():
-            yield
+            try:
+                yield
+            finally:
+                self.has_just_ended_one = True
 
-    async def hold(self, wanted: Unarrived, seconds_left: float) -> None:
+    async def hold(self, wanted: Unarrived, seconds_left: float, is_in_step: bool) -> None:
         """Hold back a wait that has found nothing, until it should look again or the job should sleep."""
-        self._held[task := _current_task()] = _Held(wanted, _step_task.get())
+        self._held[task := _current_task()] = wanted
+        if is_in_step:
+            self._held_in_steps.add(task)
+        else:
+            self.has_just_ended_one = False  # Its look has ended nothing.
         now = time.monotonic()
         self._next_look = now + max(_LOOK_AGAIN_AFTER, len(self._held) / _MOST_LOOKS_A_SECOND)
         self._first_deadline = min(self._first_deadline, now + seconds_left)
@@ -149,6 +148,7 @@ class Conductor:
             await self._park(task)
         finally:
             del self._held[task]
+            self._held_in_steps.discard(task)
 
     async def _park(self, task: Task) -> None:
         released = self._parked[task] = asyncio.Event()
@@ -186,6 +186,7 @@ class Conductor:
             await (self._until_changed(None) if self._busy else asyncio.sleep(0))
             before, seen = seen, (self._changes, len(self._job.subtasks or ()))
             quiet = quiet + 1 if seen == before and not self._busy else 0
+        self.has_just_ended_one = False
         return bool(self._parked)
 
     async def _until_changed(self, timeout: float | None) -> None:
@@ -214,11 +215,11 @@ class Conductor:
         return list(self._starting) or [self._queue[0][1]]
 
     def _choose_among_held(self) -> list[Task]:
-        """Return the tasks whose waits are held, if they should put the job to sleep or look again."""
+        """Return the tasks whose waits are held, if they should look again or, with `sleeping_for` set, go to sleep."""
         # If the job's own task is in a wait, that wait is what ends the sleep, so no other task can be stranded.
         if not self._is_stepping() and (self._job.asyncio_task in self._held or not self._has_stragglers()):
             if not self._order.has_unsaved_ranks:  # Otherwise the waits look once more, which saves those.
-                self.sleeping_for = [each.wanted for each in self._held.values()]
+                self.sleeping_for = list(self._held.values())
         elif self._time_until_look() > 0:
             return []
         self._first_deadline = math.inf
@@ -231,8 +232,8 @@ class Conductor:
         return time.monotonic() - self._last_progress
 
     def _is_stepping(self) -> bool:
-        """Whether any step's function is at work, and not merely held in a sleep."""
-        return bool(self._stepping - {each.step_task for each in self._held.values()})
+        """Whether to wait for a running step. Once one sleeps, the rest are stragglers, as it may hold their lock."""
+        return bool(self._stepping) and not self._held_in_steps
 
     def _has_stragglers(self) -> bool:
         """Whether any straggler is worth waiting for. It gives up, with a warning, on those that take too long."""

@@ -115,6 +115,11 @@ class CurrentJob(JobFacts, eq=False):
         """Whether the job is no longer this worker's. It is internal."""
         return False
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether this attempt and its hooks have ended. It is internal."""
+        return False
+
     def raise_if_cancelled(self) -> None:
         """Raise an exception if the job should stop. Call it now and then in long blocking code."""
         if self.stop_reason is not None:
@@ -182,6 +187,7 @@ class CurrentJob(JobFacts, eq=False):
         async def take(step: Step | None) -> Any:
             if step and (saved := await arun(step.recall())):
                 return saved[0]
+            raise_if_settled(self)
             with watching_transactions() as deferrers:
                 value = await call_awaiting(name, function, *args, **kwargs)
             if step:
@@ -354,6 +360,7 @@ class CurrentJob(JobFacts, eq=False):
     def open_steps(self) -> Steps | None:
         """Return this attempt's steps, or None in a direct call. It raises if the job should stop. It is internal."""
         self.raise_if_cancelled()
+        raise_if_settled(self)
         if self.host and self.steps is None:
             self._refuse_in_batch("steps")
             self.steps = Steps(
@@ -372,6 +379,14 @@ def raise_if_asleep(job: CurrentJob) -> None:
     """Raise `Asleep` again if the task has caught it and carried on."""
     if job.asleep_until and job.host:
         raise Asleep(max(0, job.asleep_until - job.host.now()))
+
+
+def raise_if_settled(job: CurrentJob) -> None:
+    """Stop a thread or task that has outlived its attempt, since it could overwrite the steps of the next one."""
+    if job.is_settled:
+        raise NoCurrentJob(
+            "The job's attempt has ended, so a thread or task that it began can take no steps."
+        )
 
 
 def retry_during_outage(job: CurrentJob, operation: Callable[[], Op[T]]) -> Op[T]:

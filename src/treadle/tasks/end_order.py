@@ -7,9 +7,9 @@ from treadle.codec.values import pack
 from treadle.engines.ops import Op
 from treadle.tasks.steps import Steps
 
-# The name of a record goes on with a rank, a tab, and the name of a step. For a step that was cancelled, it is the rank
+# The name of a record goes on with a rank, a tab, and the name of a step. For a step that timed out, it is the rank
 # of the last one that had ended by then.
-_ENDED, _CANCELLED = "\tended\t", "\tcancelled\t"
+_ENDED, _TIMED_OUT = "\tended\t", "\ttimed out\t"
 
 
 class EndOrder:
@@ -19,7 +19,7 @@ class EndOrder:
         self._steps = steps
         self._is_loaded = False
         self._ranks: dict[str, int] = {}
-        self._cancelled_after: dict[str, int] = {}
+        self._timed_out_after: dict[str, int] = {}
         self._last_rank = 0
         self._to_replay: list[int] = []
 
@@ -27,7 +27,7 @@ class EndOrder:
         """Read the ranks that earlier attempts have saved, unless that has been done."""
         if not self._is_loaded:
             names = yield from self._steps.names()
-            self._ranks, self._cancelled_after = _ranks_in(names, _ENDED), _ranks_in(names, _CANCELLED)
+            self._ranks, self._timed_out_after = _ranks_in(names, _ENDED), _ranks_in(names, _TIMED_OUT)
             self._to_replay = sorted(self._ranks.values())
             self._last_rank, self._is_loaded = max(self._to_replay, default=0), True
 
@@ -38,15 +38,18 @@ class EndOrder:
 
     @property
     def has_unsaved_ranks(self) -> bool:
-        return bool(self._steps.deferred)
+        return self._steps.has_deferred
 
     def has_ended(self, step: str) -> bool:
         """Whether the step has ended in an earlier attempt, with a value or with an error."""
         return step in self._ranks
 
     def rank_of(self, step: str) -> float:
-        """Return the step's rank. It is between two others if the step was cancelled, and infinite if it is new."""
-        return self._ranks.get(step, self._cancelled_after.get(step, math.inf) + 0.5)
+        """Return the step's rank, which is infinite if it is new.
+
+        A step that has timed out goes halfway between two ranks, so that no replay waits for it to end.
+        """
+        return self._ranks.get(step, self._timed_out_after.get(step, math.inf) + 0.5)
 
     def is_due(self, rank: float) -> bool:
         """Whether a replay has come to this rank."""
@@ -72,12 +75,12 @@ class EndOrder:
         If the error ends the attempt instead, the next attempt is free to take another course.
         """
         if self._needs_rank(step):
-            self._steps.deferred[self._next_record(step)] = pack(None)
+            self._steps.defer(self._next_record(step), pack(None))
 
-    def note_cancel(self, step: str) -> None:
-        """Note when a step was cancelled. If a timeout did that, the rest of a replay comes only after the step."""
-        if self._needs_rank(step) and step not in self._cancelled_after:
-            self._steps.deferred[f"{_CANCELLED}{self._last_rank}\t{step}"] = pack(None)
+    def note_timeout(self, step: str) -> None:
+        """Note when a step was cancelled by something that a replay cannot repeat without running the step."""
+        if self._needs_rank(step) and step not in self._timed_out_after:
+            self._steps.defer(f"{_TIMED_OUT}{self._last_rank}\t{step}", pack(None))
 
     def _needs_rank(self, step: str) -> bool:
         # A new rank is the highest, so it would be wrong for a step that ends before the rest of a replay.

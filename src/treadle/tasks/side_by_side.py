@@ -71,7 +71,10 @@ class SideBySide:
         try:
             return await self._step_in_order(name, take)
         except asyncio.CancelledError:
-            self._order.note_cancel(name)
+            if (
+                not self._conductor.has_just_ended_one
+            ):  # Otherwise it has lost a race, and will lose it again.
+                self._order.note_timeout(name)
             raise
 
     async def _step_in_order(self, name: str, take: Callable[[], Awaitable[T]]) -> T:
@@ -107,7 +110,8 @@ class SideBySide:
         if keeps_order:
             return await self._hold_until_over(partial(self._look_in_order, wait, conductor.place_for(name)))
         self._order.stop_expecting(name)
-        if conductor.is_in_step and _is_on_worker_loop(job):  # This sleep must let the other steps finish.
+        # A sleep inside a step is held too, so that the waits beside that step can wake the job.
+        if is_inside_step() and conductor.has_steps and _is_on_worker_loop(job):
             return await self._hold_until_over(partial(self._look, wait))
         found = await self._look(wait)
         return job.fall_asleep([found]) if isinstance(found, Unarrived) else found
@@ -118,7 +122,7 @@ class SideBySide:
         while not conductor.sleeping_for:
             if not isinstance(found := await look(), Unarrived):
                 return found
-            await conductor.hold(found, found.until - self._now())
+            await conductor.hold(found, found.until - self._now(), is_inside_step())
             if job.asyncio_task is None:  # The task has ended without cancelling this wait.
                 raise asyncio.CancelledError
         return job.fall_asleep(conductor.sleeping_for)

@@ -15,7 +15,7 @@ from treadle.codec.signature import Signature
 from treadle.codec.values import Codec
 from treadle.engines.ops import Op
 from treadle.model import limits
-from treadle.model.errors import InvalidOption, NoCurrentJob
+from treadle.model.errors import InvalidOption
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -121,10 +121,7 @@ class Steps:
         self._codec = codec
         self._uses: Counter[str] = Counter()
         self._total = 0
-        self.deferred: dict[
-            str, bytes
-        ] = {}  # These are saved only if the attempt goes on to save or to wait.
-        self.is_over = False
+        self._deferred: dict[str, bytes] = {}
         self._saved: dict[str, bytes | None] | None = None
 
     def next(self, name: str, function: Callable[..., Any]) -> "Step":
@@ -157,25 +154,28 @@ class Steps:
         return saved[name] or (yield from self._load(name)).get(name)
 
     def save(self, name: str, value: bytes) -> Op[None]:
-        self.refuse_if_over()
-        if self.deferred:
+        if self._deferred:
             yield from self.save_deferred()
         yield from self._save(name, value)
         if self._saved is not None:
             self._saved[name] = None  # Only a wait that looks again reads it back, so the value is not kept.
 
-    def save_deferred(self) -> Op[None]:
-        for name, value in self.deferred.copy().items():
-            self.refuse_if_over()
-            yield from self._save(name, value)
-            self.deferred.pop(name, None)
+    def defer(self, name: str, value: bytes) -> None:
+        """Have a step saved only if the attempt goes on to call `save` or `save_deferred`."""
+        self._deferred[name] = value
 
-    def refuse_if_over(self) -> None:
-        """Stop a thread or task that has outlived its attempt. It could overwrite the steps of the next one."""
-        if self.is_over:
-            raise NoCurrentJob(
-                "The job's attempt has ended, so a thread or task that it began can take no steps."
-            )
+    @property
+    def has_deferred(self) -> bool:
+        return bool(self._deferred)
+
+    def save_deferred(self) -> Op[None]:
+        while self._deferred:
+            name, value = self._deferred.popitem()  # It is removed first, so that no other task saves it too.
+            try:
+                yield from self._save(name, value)
+            except BaseException:
+                self._deferred[name] = value
+                raise
 
     def _all(self) -> Op[dict[str, bytes | None]]:
         if self._saved is None:
@@ -197,7 +197,6 @@ class Step:
 
     def recall(self) -> Op[tuple[Any] | None]:
         """Return the saved value in a tuple, since the value itself may be None. Returns None if nothing was saved."""
-        self._steps.refuse_if_over()
         stored = yield from self._steps.saved(self.name)
         return None if stored is None else (self._codec.decode(stored),)
 

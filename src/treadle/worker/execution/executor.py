@@ -76,9 +76,6 @@ class Executor:
             return self._encode(run, value)
         except BaseException as error:
             return exit_fork(error) if self._in_fork else error
-        finally:
-            if run.steps:
-                run.steps.is_over = True
 
     async def acall(self, run: Run) -> Returned:
         """Make the attempt in the current asyncio task, which the caller notes in `run.asyncio_task`."""
@@ -97,9 +94,6 @@ class Executor:
             return self._encode(run, value)
         except BaseException as error:
             return exit_fork(error) if self._in_fork else error
-        finally:
-            if run.steps:
-                run.steps.is_over = True
 
     def _call_in_middleware(self, run: Run, arguments: Arguments, pause: "_Pause", depth: int = 0) -> Any:
         """Enter the middleware from this depth on, and call the task inside. An `ExitStack` would be much slower.

@@ -8,7 +8,7 @@ import msgspec
 from treadle.client.client import Client
 from treadle.engines.ops import Blocking, Op
 from treadle.engines.records import ConditionFailed, SaveStep
-from treadle.tasks.context import CurrentJob, retry_during_outage
+from treadle.tasks.context import CurrentJob, raise_if_settled, retry_during_outage
 from treadle.worker.context import WorkerContext
 from treadle.worker.execution.output import OutputWriter
 from treadle.worker.execution.run import Run
@@ -54,6 +54,7 @@ class Host:
 
     def save_step(self, job: CurrentJob, name: str, value: bytes) -> Op[None]:
         assert isinstance(job, Run)
+        raise_if_settled(job)
         if job.output:  # A replay skips the step, so what the step has emitted must be stored first.
             yield Blocking(job.output.flush)
         try:

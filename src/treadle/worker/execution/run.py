@@ -91,6 +91,10 @@ class Run(CurrentJob, kw_only=True):
     output: UnstoredOutput | None = None  # only once it has emitted something
 
     @property
+    def is_settled(self) -> bool:
+        return self.phase is SETTLED
+
+    @property
     def item_ids(self) -> list[str]:
         return [item.id for item in self.members or [self]]
 
