@@ -10,7 +10,6 @@ from tests.moving.shop import LARGE, Shop, assert_arrived, contents
 from tests.moving.test_safety import after, interrupt
 from tests.structures.test_handover import stalled
 from tests.support import advance, drain
-from treadle.client.actions import change_jobs
 from treadle.moving import export_to, import_from, migrate
 
 ENGINES = ["memory", "sqlite", "redis"]
@@ -129,7 +128,8 @@ def test_dependants_that_had_not_yet_heard_of_an_ending_hear_of_it(new_app, sour
     parent = old.echo.using(delay=100).enqueue("parent")
     old.echo.using(after=parent).map(range(700))
     old.echo.enqueue("other").cancel()  # so that no step is spent on loading the script
-    assert stalled(change_jobs(old.app.client, "cancel", [parent.key], [treadle.State.SCHEDULED]), 1)
+    assert stalled(old.app.client.engine.change("cancel", [parent.key], [treadle.State.SCHEDULED], ""), 1)
+    assert parent.info().state == "cancelled"
     counts = migrate(old.app, new.app)
     assert counts["waiting jobs"] > 0
     drain(new.app)
