@@ -37,10 +37,20 @@ def redis_url():
 
 
 @pytest.fixture(scope="session")
-def postgres_url():
-    """Shared by many tests, like `redis_url`. Its role owns the database, and is no superuser."""
+def _shared_postgres():
     with postgres_server(*NO_DURABILITY) as server:
-        yield server.url
+        yield server
+
+
+@pytest.fixture(scope="module")
+def postgres_url(_shared_postgres):
+    """Shared by the tests of a module, so keep to your own namespace. Its role owns the database, and is no superuser.
+
+    Each module has a new database, since PostgreSQL slows down when many schemas have functions of the same name.
+    """
+    name = f"app_{uuid.uuid4().hex[:12]}"
+    _shared_postgres.run_sql(f"CREATE DATABASE {name} OWNER app")
+    return f"{_shared_postgres.url.removesuffix('app')}{name}"
 
 
 @pytest.fixture(params=["memory", "sqlite", "redis", "postgres"])

@@ -200,7 +200,7 @@ def test_the_newest_version_stands_until_its_workers_are_gone(app, deploy):
     new.every(DAY, new_note.prepare("new"), name="report")
     with old.worker(["old"]):
         eventually(app.schedules.list)
-        with new.worker(["new"]):
+        with new.worker(["new"], lease=HOUR):  # A jump of the clock must not make it seem dead.
             eventually(lambda: app.schedules.get("report").args == ("new",))
             advance(app, 31)
             for _ in range(2):
