@@ -50,7 +50,7 @@ def test_gevent_can_patch_at_any_time(host, when):
 
 def test_numbers_reach_hiredis_as_text(monkeypatch):
     monkeypatch.setattr("treadle.engines.redis.packing._pack_text", lambda words: repr(words).encode())
-    assert pack((b"ZADD", "key", -7, 0.5, float("inf"))) == [
+    assert list(pack((b"ZADD", "key", -7, 0.5, float("inf")))) == [
         repr((b"ZADD", "key", b"-7", "0.5", "inf")).encode()
     ]
 

@@ -12,7 +12,7 @@ from treadle.engines.ops import Op
 from treadle.engines.redis import scripts
 from treadle.engines.redis.link import NotSent
 from treadle.engines.redis.node import Node
-from treadle.engines.redis.packing import Command, pack
+from treadle.engines.redis.packing import Command
 from treadle.engines.redis.wire import Send, Wire
 from treadle.model.interrupts import pass_on_interrupt
 
@@ -49,10 +49,9 @@ def for_each(wire: Wire, commands: Sequence[Any], *, writes: bool = False) -> Op
     for index in range(1, len(commands)):
         by_node[wire.topology.node_for(commands[index][1])].append(index)
     for node, indexes in by_node.items():
-        request = pack(*(commands[index] for index in indexes))
         began = time.monotonic()
         try:
-            answers = (yield Send(node, request, len(indexes))) if node else ()
+            answers = (yield Send(node, [commands[index] for index in indexes])) if node else ()
         except (NotSent, RedisError, OSError) as error:
             pass_on_interrupt(error)
             # Trying one of them now, in the time that is left, tells an outage from one broken connection.

@@ -1,14 +1,14 @@
 """Encodes commands in Redis's protocol."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import hiredis
 
 Command: TypeAlias = tuple[str | bytes | int | float | memoryview, ...]
 
-Packed: TypeAlias = list[bytes]
-"""Encoded commands, in pieces that are sent one after another."""
+Packed: TypeAlias = Iterable[bytes]
+"""Encoded commands, in pieces that are sent one after another. They can be gone through only once."""
 
 _pack_text: Callable[[Command], bytes] = hiredis.pack_command  # type: ignore[assignment]
 _TEXT = frozenset({bytes, str, memoryview})
@@ -17,21 +17,29 @@ _LONGEST_SEARCHED = 8  # words. A large value comes in a short command, such as 
 
 
 def pack(*commands: Command) -> Packed:
-    """Encode commands. A large value is a piece of its own, since copying it would cost as much as sending it."""
-    pieces: Packed = []
+    """Encode commands a piece at a time, so that the server works on each piece while the next is encoded.
+
+    A large value is a piece of its own, since copying it would cost as much as sending it.
+    """
     small: list[bytes] = []
+    size = 0
     for command in commands:
+        if size > _LARGE:
+            yield b"".join(small)
+            small, size = [], 0
         if len(command) > _LONGEST_SEARCHED or not _has_large_word(command):
-            small.append(_pack_small(command))
+            small.append(packed := _pack_small(command))
+            size += len(packed)
             continue
         small.append(b"*%d\r\n" % len(command))
         for word in command:
             if type(word) is bytes and len(word) > _LARGE:
-                pieces += b"".join([*small, b"$%d\r\n" % len(word)]), word
-                small = [b"\r\n"]
+                yield b"".join([*small, b"$%d\r\n" % len(word)])
+                yield word
+                small, size = [b"\r\n"], 0
             else:
                 small.append(_pack_small((word,)).removeprefix(b"*1\r\n"))
-    return [*pieces, b"".join(small)]
+    yield b"".join(small)
 
 
 def _has_large_word(command: Command) -> bool:

@@ -12,7 +12,7 @@ from treadle.engines.records import ConditionFailed, MissingParent
 from treadle.engines.redis import scripts
 from treadle.engines.redis.link import Link, NotSent
 from treadle.engines.redis.node import Node
-from treadle.engines.redis.packing import Command, Packed, pack
+from treadle.engines.redis.packing import Command, pack
 from treadle.engines.redis.topology import Topology
 from treadle.model.errors import (
     DuplicateJob,
@@ -46,29 +46,30 @@ UNDECLARED_KEYS = (
 
 
 class Send(Request):
-    """A step that sends packed commands to one server, and gives their replies."""
+    """A step that sends commands to one server, and gives their replies."""
 
     node: Node
-    request: Packed
-    replies: int
+    commands: Sequence[Command]
     reply_bytes: int = 0
     patience: float | None = None
     sent: Link | Exception | None = None
 
     def send(self) -> None:
         try:
-            self.sent = self.node.write(self.request, self.patience)
+            self.sent = self.node.write(pack(*self.commands), self.patience)
         except Exception as error:
             self.sent = error
 
     def run(self) -> list[Any]:
         if isinstance(self.sent, Exception):
             raise self.sent
-        return self.node.read(self.sent or self.node.write(self.request, self.patience), self.replies)
+        link = self.sent or self.node.write(pack(*self.commands), self.patience)
+        return self.node.read(link, len(self.commands))
 
     def arun(self) -> Any:
-        size = sum(map(len, self.request)) + self.reply_bytes
-        return self.node.asend(self.request, self.replies, size, self.patience)
+        request = list(pack(*self.commands))
+        size = sum(map(len, request)) + self.reply_bytes
+        return self.node.asend(request, len(self.commands), size, self.patience)
 
 
 class Wire:
@@ -105,7 +106,6 @@ class Wire:
         ahead in the same round trip, and must be safe to repeat. `reply_bytes` allows an asyncio call time for a
         large reply.
         """
-        request = pack(*before, command)
         topology, now, since = self.topology, time.monotonic(), since or waiting_since.get()
         deadline, pause, redirect_to = (since or now) + self.timeout, 0.0, None
         in_doubt = logged_out = False  # `in_doubt` means that an earlier try may have run.
@@ -119,14 +119,10 @@ class Wire:
                     yield Blocking(topology.discover, max(deadline, time.monotonic() + self.timeout / 10))
                     patience = self._patience(deadline)
                     continue
+                commands: Sequence[Command] = (*before, command)
                 if redirect_to:
-                    redirect_to, asked = (
-                        None,
-                        [each for part in (*before, command) for each in (_ASKING, part)],
-                    )
-                    replies = yield Send(target, pack(*asked), len(asked), reply_bytes, patience)
-                else:
-                    replies = yield Send(target, request, len(before) + 1, reply_bytes, patience)
+                    redirect_to, commands = None, [each for part in commands for each in (_ASKING, part)]
+                replies = yield Send(target, commands, reply_bytes, patience)
                 for reply in replies:
                     if isinstance(reply, Exception):
                         raise _with_its_class(reply)
@@ -134,7 +130,6 @@ class Wire:
             except exceptions.NoScriptError:
                 assert script
                 command, script = (b"EVAL", script.source, *command[2:]), None  # EVAL also caches the script.
-                request = pack(*before, command)
                 continue
             except exceptions.AskError as redirect:
                 failure: BaseException = redirect
