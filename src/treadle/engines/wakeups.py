@@ -89,6 +89,10 @@ class Wakeups:
         """The keys of the jobs that somebody here waits for."""
         return [key for key in self._callbacks.copy() if key is not None]
 
+    def sessions(self) -> list[str]:
+        """The sessions here that take handovers."""
+        return list(self._takers)
+
     def listeners(self) -> int:
         """The number of subscribers to new work, plus the number of awaited jobs."""
         return len(self._callbacks.get(None, ())) + len(self._callbacks) - (None in self._callbacks)

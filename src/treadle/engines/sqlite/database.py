@@ -72,6 +72,8 @@ class Database:
         self.durable = Channel(self, sync)
         self.relaxed = Channel(self, "normal", _FOR_WORKERS) if path else self.durable
         self.reader = Channel(self, "normal", _FOR_READERS) if path else self.durable
+        # SQLite drops its map of the file after every write, and the watcher reads just after each one.
+        self.watcher = Channel(self, "normal", scripts=("offers",)) if path else self.durable
         self.reserve = Reserve(path) if path else None
         self._trim_at = self._check_room_at = 0.0
 
@@ -99,7 +101,7 @@ class Database:
             check_location(self.path)
         return GuardedConnection(str(self.path or ":memory:"))
 
-    def set_up(self, connection: GuardedConnection, sync: str, tuning: str) -> None:
+    def set_up(self, connection: GuardedConnection, sync: str, tuning: str, names: Sequence[str]) -> None:
         connection.wait_at_most(_BUSY_SLICE_MS)
         self._adopt(connection)
         read(
@@ -107,7 +109,7 @@ class Database:
             f"PRAGMA synchronous={sync}; PRAGMA fullfsync=ON; PRAGMA temp_store=MEMORY;"
             f"PRAGMA cache_size=-4096; PRAGMA cache_spill={_UNSPILLED_PAGES};"
             f"PRAGMA journal_size_limit={WAL_LIMIT // 3}; {tuning}"
-            + "".join(scripts.load(name, self.namespace) for name in _PROCEDURES),
+            + "".join(scripts.load(name, self.namespace) for name in names),
         )
 
     def _adopt(self, connection: GuardedConnection) -> None:
@@ -206,7 +208,7 @@ class Database:
             pass_on_interrupt(error)
 
     def close(self) -> None:
-        for channel in (self.durable, self.relaxed, self.reader):
+        for channel in (self.durable, self.relaxed, self.reader, self.watcher):
             channel.disconnect()
         _opening.call(close_spare_descriptors)
 
@@ -214,10 +216,12 @@ class Database:
 class Channel:
     """One connection, opened at first use and used by one thread at a time."""
 
-    def __init__(self, database: Database, sync: str, tuning: str = "") -> None:
+    def __init__(
+        self, database: Database, sync: str, tuning: str = "", scripts: Sequence[str] = _PROCEDURES
+    ) -> None:
         self.lock = Mutex() if database.path else _in_memory
         self._database = database
-        self._settings = (sync, tuning)
+        self._settings = (sync, tuning, scripts)
         self._connection: GuardedConnection | None = None
         self._opened: list[GuardedConnection] = []  # This includes any that is still being set up.
         self._locked_since: float | None = None

@@ -9,6 +9,7 @@ from treadle.engines.records import Claims, Handover
 from treadle.engines.sqlite import scripts
 from treadle.engines.sqlite.database import Database
 from treadle.engines.sqlite.doorbells import Doorbells
+from treadle.engines.sqlite.statements import as_json
 from treadle.engines.wakeups import Wakeups
 from treadle.model.errors import StoreError
 
@@ -20,7 +21,7 @@ _FLOOD_LASTS = 0.02
 # The more changes a look finds in a flood, the later the next look comes. Workers are letting jobs collect by then,
 # and quick polls would take a core from the writers.
 _REST_FOR_A_CHANGE, _LONGEST_REST = 0.0005, 0.002
-# A look reads every awaited job. With many of them, a rest in proportion keeps the looks from taking a whole core.
+# With many awaited jobs, looks leave them out for a time in proportion. Reading them would otherwise take a whole core.
 _MANY_AWAITED, _REST_FOR_A_WAITER = 200, 0.00001
 
 
@@ -44,18 +45,21 @@ class Watcher:
         query = scripts.queries("reads", self._database.namespace)["wakeups"]
         self._last_bell = None
         rung = hears_writers = False
+        awaited_due = 0.0
         try:
             while wakeups.wanted():
-                awaited = wakeups.awaited()
+                awaited = wakeups.awaited() if time.monotonic() >= awaited_due else []
                 with suppress(StoreError):
                     if self._look(query, awaited, wakeups):
                         hears_writers = rung and self.doorbells.is_known_to_writers
                 if len(awaited) > _MANY_AWAITED:
-                    time.sleep(len(awaited) * _REST_FOR_A_WAITER)
+                    awaited_due = time.monotonic() + len(awaited) * _REST_FOR_A_WAITER
                 is_calm = time.monotonic() > self._flooded_until
                 timeout = _SLOW if hears_writers and is_calm else self._poll_interval()
                 if not (is_calm or wakeups.awaited()):
                     timeout = max(timeout, self._rest)
+                if (until_due := awaited_due - time.monotonic()) > 0:
+                    timeout = min(timeout, until_due)
                 rung = self.doorbells.wait(timeout, for_others=is_calm)
         finally:
             self.doorbells.unbind()
@@ -63,8 +67,8 @@ class Watcher:
     def _look(self, query: str, awaited: list[int], wakeups: Wakeups) -> bool:
         """Pass on what has changed since the last look, and return whether anything has."""
         last_bell, last_handed = self._last_bell, self._last_handed
-        bell, ended, self._last_handed, handed = self._database.reader.read(
-            query, (str(awaited), last_handed)
+        bell, ended, self._last_handed, handed = self._database.watcher.read(
+            query, (str(awaited), last_handed, as_json(wakeups.sessions()))
         )
         self._last_bell = bell
         if bell == last_bell and ended == "{}" and self._last_handed == last_handed:

@@ -232,14 +232,15 @@ SELECT json_group_array(value) FROM json_each(?1)
 WHERE NOT EXISTS (SELECT 1 FROM $jobs WHERE key = value AND state IN $UNFINISHED)
 
 -- name: wakeups
--- The bell, those of the jobs ?1 that have ended with any small results, and the handovers after the key ?2.
+-- The bell, those of the jobs ?1 that have ended with any small results, and the handovers after the key ?2 to
+-- the sessions ?3.
 SELECT bell, (
   SELECT json_group_object(value, iif(state IN $SUCCEEDED AND length(result) <= $MAX_ANNOUNCED_BYTES, hex(result), ''))
   FROM json_each(?1) LEFT JOIN $jobs ON $jobs.key = value WHERE ifnull(state NOT IN $UNFINISHED, true)
 ), last_handed, CASE WHEN last_handed > ?2 THEN (
   SELECT json_group_array(json_array(key, holder.name, number, lines.name, hex(body)))
   FROM handed CROSS JOIN $sessions AS holder USING (session) CROSS JOIN $lines AS lines USING (line) CROSS JOIN $bodies USING (key)
-  WHERE key > ?2
+  WHERE key > ?2 AND holder.name IN (SELECT value FROM json_each(?3))
 ) END
 FROM $meta
 
