@@ -153,6 +153,18 @@ def test_a_cancelled_job_keeps_an_attempt_only_if_its_handover_was_accepted(app,
     assert [attempt.outcome for attempt in job.info().history] == ["interrupted"] * accepted
 
 
+@pytest.mark.parametrize("cancelled_again", [False, True])
+def test_a_handover_that_was_cancelled_and_retried_by_hand_leaves_no_attempt(app, session, cancelled_again):
+    job = app.task_named("a").enqueue()
+    session.handed()
+    job.cancel(), job.retry()
+    if cancelled_again:
+        assert Session(app, "other").exchange(holding=[]) == [job.key]
+        job.cancel()
+    session.exchange()
+    assert [attempt.worker for attempt in job.info().history] == ["other"] * cancelled_again
+
+
 def test_a_job_is_put_back_if_it_was_accepted_under_another_offer(app, session):
     job = app.task_named("a").enqueue()
     assert session.exchange(accepted=[session.handed()], accepted_under=99) == [job.key]
@@ -222,7 +234,7 @@ def test_a_handover_costs_no_more_in_a_large_store(app, session):
         session.exchange(accepted=[key], completed=[key])
         return len(steps)
 
-    for channel in (engine.database.durable, engine.database.relaxed, engine.database.reader):
+    for channel in (engine.database.durable, engine.database.relaxed, engine.database.watcher):
         channel.use(lambda connection: connection.set_progress_handler(lambda: bool(steps.append(1)), 100))
     small = cost(1)
     # The watcher's polls add a varying few steps, and a scan would add over a thousand.
@@ -283,6 +295,30 @@ def test_a_declined_job_that_is_claimed_at_once_wakes_nobody(app, session):
         assert session.exchange() == [key]
         app.task_named("c").enqueue()
         assert heard.get(timeout=10) == "default\tc"
+
+
+@on_sqlite
+def test_a_process_reads_only_the_handovers_of_its_own_workers(app, session):
+    wakeups, read = session.engine.wakeups, SimpleQueue()
+    wakeups.hand_over = read.put
+    Session(app, "elsewhere").exchange(slots=3, holding=[])
+    assert [app.task_named("a").enqueue().info().worker for _ in range(3)].count("s") == 1
+    assert read.get(timeout=10).session == "s"
+
+
+@on_sqlite
+def test_many_awaited_jobs_do_not_hold_up_a_handover(app, session, monkeypatch):
+    monkeypatch.setattr("treadle.engines.sqlite.watcher._REST_FOR_A_WAITER", 60)
+    wakeups, heard = session.engine.wakeups, SimpleQueue()
+    jobs = app.task_named("c").using(delay=600).map(range(300))
+    for job in jobs:
+        wakeups.subscribe(job.key, heard.put)
+    try:
+        for _ in range(2):
+            assert app.task_named("a").enqueue().key == session.handed()
+    finally:
+        for job in jobs:
+            wakeups.unsubscribe(job.key, heard.put)
 
 
 def test_a_burst_is_handed_over_whole_and_in_order(app, session):

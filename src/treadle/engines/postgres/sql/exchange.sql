@@ -37,6 +37,13 @@ BEGIN
   WHERE key = _key AND starts_with(_since, interruption_by(_session));
 END $$;
 
+-- Does the same for a declined handover that was cancelled. Its attempt is the session's last interrupted one.
+CREATE FUNCTION retract_last_attempt(_session text, _key bigint, _history text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE _start text := interruption_by(_session);
+BEGIN
+  PERFORM retract_attempt(_session, _key, array_to_string(trim_array(string_to_array(_history, _start), 1), _start));
+END $$;
+
 -- Ends claims in any way but success, if the session still holds their jobs. `_note` is added to each job's history.
 CREATE FUNCTION settle(_session text, _settlements settlement[], _note text, _now bigint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE _keys bigint[] := ARRAY(SELECT key FROM unnest(_settlements)); _held record; _ending settlement; _job job;
@@ -142,9 +149,9 @@ BEGIN
     -- The fronts are set first, so that `requeue` wakes nobody. The claim below usually takes these jobs, and a wake-up
     -- would prompt a needless exchange. That would end the new offer early, and so decline its job too, without end.
     PERFORM extend_front(line, rank, key, _wakes => false) FROM jobs WHERE key = ANY(_declined);
+    PERFORM retract_last_attempt(_session, key, history) FROM details
+    WHERE key = ANY(_declined) AND history IS NOT NULL AND (load(key)).session IS DISTINCT FROM _session;
     PERFORM requeue(_session, _declined, '', _now);
-    -- If one has been cancelled since its handover, its last attempt is one that never began.
-    PERFORM retract_attempt(_session, key, regexp_replace(history, '[^\n]*\n$', '')) FROM details WHERE key = ANY(_declined);
   END IF;
   IF _progress IS NOT NULL THEN
     PERFORM save_progress(_session, _progress);

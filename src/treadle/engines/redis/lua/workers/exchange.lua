@@ -11,6 +11,7 @@
 --#include lib/keys
 --#include lib/jobs/index
 --#include lib/jobs/records
+--#include lib/exchange/announce
 --#include lib/exchange/hints
 --#include lib/exchange/slow_path
 --#include lib/exchange/claim
@@ -49,6 +50,8 @@ local function may_hold_resources(packed)
   return packed ~= last_harmless
 end
 
+local ONLY_WATCHED, any_announced = pack({watched = true}), false
+
 -- Marks the reported jobs as completed and stores their results, if the session still holds them.
 local function complete()
   local count, words = #ARGV - 2, ARGV
@@ -69,11 +72,13 @@ local function complete()
     local line, before = group[1], accepted
     for i = position + 1, position + group[2] do
       if claims[i] then
-        local key = keys[i]
+        local key, result, blob = keys[i], words[2 + i], blobs and blobs[i]
         accepted = accepted + 1
-        keys[accepted], results[2 * accepted - 1], results[2 * accepted] = key, key, words[2 + i]
-        if details[i] and details[i] ~= last_harmless and may_hold_resources(details[i]) or blobs and blobs[i] then
-          local result, blob = words[2 + i], blobs and blobs[i]
+        keys[accepted], results[2 * accepted - 1], results[2 * accepted] = key, key, result
+        if details[i] == ONLY_WATCHED and announce(results_channel, key, result, blob) then
+          any_announced = true
+          call('HDEL', DETAILS, key)
+        elseif blob or details[i] and details[i] ~= last_harmless and may_hold_resources(details[i]) then
           bytes = bytes + load_slow_path().complete_with_details(key, line, details[i], result, blob, results_channel)
         end
       end
@@ -96,7 +101,8 @@ if offer then end_offer(request, number, handed) end
 local any_declined = slow_path ~= nil
 if next(progress) then load_slow_path().save_progress(request.session, progress) end
 complete()
-local awaited = slow_path ~= nil and not any_declined -- A job that anything waits for always completes on the slow path.
+-- A job that anything waits for is either announced, or completes on the slow path.
+local awaited = any_announced or slow_path ~= nil and not any_declined
 if settled[1] then load_slow_path().settle(request.session, settled) end
 local revoked = {}
 if request.holding then revoked, synced = load_slow_path().resync(request.session, request.holding, request.profile) end

@@ -5,16 +5,16 @@
 --#include lib/jobs/records
 --#include lib/jobs/states
 --#include lib/jobs/sessions
+--#include lib/exchange/announce
 --#include lib/exchange/gates
 
 -- Does the extra work for a completed job that has details or a result blob. The caller moves the job between indexes.
--- Returns the size of the job's output. Whoever watches the job gets a small result with the news, which saves a read.
+-- Returns the size of the job's output.
 local function complete_with_details(key, line, packed, result, blob, results_channel)
   local details = packed and cmsgpack.unpack(packed) or {}
   local job = {key = key, line = line, state = 'processing', details = details}
   local changes = blob or details.watched or details.heads or details.steps
-  if details.watched and not blob and #result <= $MAX_ANNOUNCED_BYTES then
-    publish(results_channel, key .. ' ' .. result)
+  if details.watched and announce(results_channel, key, result, blob) then
     details.watched = nil  -- so that `release_resources` does not wake the watchers again
   end
   release_resources(job, 'completed')
@@ -36,10 +36,13 @@ local function retract_attempt(job, session, before)
   save(job)
 end
 
--- Undoes the handovers of these jobs. If one has been cancelled since, its last attempt is one that never began.
+-- Undoes the handovers of these jobs. One that the session no longer holds has been cancelled since, so its last
+-- interrupted attempt in this session is one that never began.
 local function decline(session, keys)
+  local before_last = '^(.*){"outcome":"interrupted","worker":' .. string.gsub(cjson.encode(session), '%p', '%%%0')
   for _, job in ipairs(load(keys)) do
-    retract_attempt(job, session, string.match(job.details.history or '', '^(.*\n)[^\n]*\n$') or '')
+    local before = string.match(job.details.history or '', before_last)
+    if before and call('HEXISTS', session_key(session), job.key) == 0 then retract_attempt(job, session, before) end
   end
   requeue(session, keys, '')
 end
