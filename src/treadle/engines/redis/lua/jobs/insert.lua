@@ -7,6 +7,7 @@
 -- All the jobs are stored or none is, and a resent call is applied once. A full server refuses the call before it
 -- starts.
 --#include lib/keys
+--#include lib/jobs/blobs
 --#include lib/once
 --#include lib/events
 --#include lib/jobs/index
@@ -68,7 +69,8 @@ for _, group in ipairs(groups) do
   end
   unique_names[jobs_before + 1], jobs_before = placement.unique, jobs_before + group[2]
   for _, blob in pairs(blobs or {}) do
-    if call('EXISTS', PREFIX .. 'blob:' .. blob[1]) == 0 then return redis.error_reply('OOM evicted') end
+    local refusal = check_blobs({blob_key(blob[1])})
+    if refusal then return refusal end
   end
 end
 
@@ -77,7 +79,7 @@ local job_keys = {}
 
 local function take_blob(details, blob)
   details.body_blob, details.body_bytes = blob and blob[1], blob and blob[2]
-  if blob then call('PERSIST', PREFIX .. 'blob:' .. blob[1]) end
+  if blob then call('PERSIST', blob_key(blob[1])) end
 end
 
 -- Makes `keys` wait for the jobs in `after`. Returns those parents' keys, and whether none of the parents has ended.
@@ -145,7 +147,7 @@ end
 
 -- Replaces an unstarted job's arguments with those of a later request, and delays the job again.
 local function debounce(job, placement, blob)
-  if job.details.body_blob then call('UNLINK', PREFIX .. 'blob:' .. job.details.body_blob) end
+  if job.details.body_blob then call('UNLINK', blob_key(job.details.body_blob)) end
   take_blob(job.details, blob)
   local body = ARGV[position + 1]
   call('HSET', BODIES, job.key, job.line .. string.sub(body, #placement.line + 1))

@@ -5,14 +5,16 @@
 -- {position: [blob, bytes]} or nil.
 -- Returns the first job's key. All the jobs are stored or none is, and a resent call is applied once.
 --#include lib/keys
+--#include lib/jobs/blobs
 --#include lib/once
 --#include lib/events
 --#include lib/jobs/index
 
 local lines, scores, blobs = unpack(cmsgpack.unpack(ARGV[3]), 1, 3)
 local blob_keys = {}
-for _, blob in pairs(blobs or {}) do blob_keys[#blob_keys + 1] = PREFIX .. 'blob:' .. blob[1] end
-if blobs and call('EXISTS', unpack(blob_keys)) < #blob_keys then return redis.error_reply('OOM evicted') end
+for _, blob in pairs(blobs or {}) do blob_keys[#blob_keys + 1] = blob_key(blob[1]) end
+local refusal = check_blobs(blob_keys)
+if refusal then return refusal end
 
 local first, count, by_line = math.max(now, last_key + 1), #ARGV - 3, {}
 for i = 1, count do

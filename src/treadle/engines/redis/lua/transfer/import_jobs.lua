@@ -5,6 +5,7 @@
 -- Returns nothing. A job that is already here only gains the steps that it lacks, so it is safe to repeat. If a parent
 -- has already ended, a later script updates its dependants.
 --#include lib/keys
+--#include lib/jobs/blobs
 --#include lib/jobs/index
 --#include lib/jobs/records
 --#include lib/jobs/lanes
@@ -18,7 +19,8 @@ local rows = cmsgpack.unpack(ARGV[1])
 -- A script cannot be rolled back, so everything that can refuse the call comes first.
 for _, row in ipairs(rows) do
   for _, blob in ipairs(row[8]) do
-    if call('EXISTS', PREFIX .. 'blob:' .. blob) == 0 then return redis.error_reply('OOM evicted') end
+    local refusal = check_blobs({blob_key(blob)})
+    if refusal then return refusal end
   end
 end
 
@@ -88,8 +90,8 @@ for _, row in ipairs(rows) do
     end
     -- A completed job's result records when it finished.
     if state == 'completed' then details.finished = nil end
-    if details.body_blob then call('PERSIST', PREFIX .. 'blob:' .. details.body_blob) end
-    if details.result_blob then call('PERSIST', PREFIX .. 'blob:' .. details.result_blob) end
+    if details.body_blob then call('PERSIST', blob_key(details.body_blob)) end
+    if details.result_blob then call('PERSIST', blob_key(details.result_blob)) end
     import_job(job, ARGV[position + 1], unmet)
   end
   if steps[1] then import_steps(find(job.key), steps, position + 2) end

@@ -1,6 +1,7 @@
 -- Defines the functions that apply what a worker reports, other than the success of a plain job:
 -- `complete_with_details`, `settle`, `resync` and `save_progress`.
 --#include lib/keys
+--#include lib/jobs/blobs
 --#include lib/jobs/index
 --#include lib/jobs/records
 --#include lib/jobs/states
@@ -19,7 +20,7 @@ local function complete_with_details(key, line, packed, result, blob, results_ch
   end
   release_resources(job, 'completed')
   if blob then
-    call('PERSIST', PREFIX .. 'blob:' .. blob[1])
+    call('PERSIST', blob_key(blob[1]))
     details.result_blob, details.result_bytes = blob[1], blob[2]
   end
   if changes then save(job) end

@@ -1,6 +1,7 @@
 -- Defines `check_condition`, `apply_condition`, `save_step` and `store_step`. A condition is a write that is made
 -- atomically with an insert, and that can refuse it. It is a job's step, a schedule's next state, or a fence.
 --#include lib/keys
+--#include lib/jobs/blobs
 --#include lib/jobs/records
 
 local SCHEDULES, TICKS, FENCES = PREFIX .. 'schedules', PREFIX .. 'ticks', PREFIX .. 'fences'
@@ -20,14 +21,13 @@ end
 
 -- Returns the key of the blob that a step's stored value names, or false if the value is inline.
 local function blob_of(step_value)
-  return string.sub(step_value, 1, 1) == 'b' and PREFIX .. 'blob:' .. string.sub(step_value, 2)
+  return string.sub(step_value, 1, 1) == 'b' and blob_key(string.sub(step_value, 2))
 end
 
--- Returns a false value if the condition holds. Otherwise it returns the reply that the script must give. A full server
--- may have refused a step's blob and yet have room for this script.
+-- Returns a false value if the condition holds. Otherwise it returns the reply that the script must give.
 local function check_condition(condition, step_value)
-  local blob = condition.type == 'step' and blob_of(step_value)
-  if blob and call('EXISTS', blob) == 0 then return redis.error_reply('OOM evicted') end
+  local refusal = condition.type == 'step' and check_blobs({blob_of(step_value)})
+  if refusal then return refusal end
   if condition.type == 'fence' then
     local number, key = cmsgpack.unpack(call('HGET', FENCES, condition.source) or pack(0))
     return number >= condition.number and {key, 0}

@@ -3,6 +3,7 @@
 -- These functions only record that other jobs are affected. `propagate_changes` updates those jobs afterwards, so that
 -- no job changes under a caller that has already loaded it.
 --#include lib/keys
+--#include lib/jobs/blobs
 --#include lib/events
 --#include lib/jobs/detailed
 --#include lib/jobs/index
@@ -98,7 +99,7 @@ end
 
 local function drop_steps(job)
   for _, value in ipairs(job.details.step_blobs and call('HVALS', PREFIX .. 'steps:' .. job.key) or {}) do
-    if string.sub(value, 1, 1) == 'b' then call('UNLINK', PREFIX .. 'blob:' .. string.sub(value, 2)) end
+    if string.sub(value, 1, 1) == 'b' then call('UNLINK', blob_key(string.sub(value, 2))) end
   end
   call('UNLINK', PREFIX .. 'steps:' .. job.key)
   job.details.steps, job.details.step_blobs = nil, nil
@@ -242,8 +243,8 @@ local function delete_jobs(jobs)
     if next(details) then
       release_resources(job, nil)
       if details.alias then call('HDEL', ALIASES, details.alias) end
-      if details.body_blob then call('UNLINK', PREFIX .. 'blob:' .. details.body_blob) end
-      if details.result_blob then call('UNLINK', PREFIX .. 'blob:' .. details.result_blob) end
+      if details.body_blob then call('UNLINK', blob_key(details.body_blob)) end
+      if details.result_blob then call('UNLINK', blob_key(details.result_blob)) end
       if details.output_bytes then call('UNLINK', PREFIX .. 'output:' .. job.key) end
       if details.after then call('ZREMRANGEBYLEX', UNMET, '[' .. job.key, '(' .. job.key .. ':') end
       if details.awaited then call('ZREM', TIMERS, job.key) end
