@@ -1,4 +1,4 @@
-"""A worker's life: it starts, watches over its jobs and its own threads, and shuts down.
+"""A worker's life: it starts its threads, has them checked until it is told to stop, and shuts down.
 
 A job passes from the `Dispatcher`, which claims it, to `Slots`, where it waits for a thread (`Threads`) or an asyncio
 task (`Tasks`). The `Executor` calls its function, the `Settler` decides its outcome, and the dispatcher reports that.
@@ -37,18 +37,17 @@ from treadle.worker.execution.host import Host
 from treadle.worker.execution.loop import Loop
 from treadle.worker.execution.output import OutputWriter
 from treadle.worker.execution.paused_lanes import PausedLanes
-from treadle.worker.execution.run import STUCK, Run
 from treadle.worker.execution.runners import HookThreads, Tasks, Threads
 from treadle.worker.execution.running import SHUTTING_DOWN, RunningJobs
 from treadle.worker.execution.settler import Settler
 from treadle.worker.execution.slots import Slots
 from treadle.worker.execution.watchdog import Watchdog
+from treadle.worker.fitness import Fitness
 from treadle.worker.forks import handle_signal
 from treadle.worker.isolation import pool
 from treadle.worker.maintenance.maintenance import Maintenance
 from treadle.worker.maintenance.relayer import Relayer
 from treadle.worker.settings import Settings, new_session
-from treadle.worker.telemetry.capture import logging_about
 from treadle.worker.telemetry.identity import ANONYMOUS, Identity
 from treadle.worker.telemetry.prints import PrintCapture
 from treadle.worker.telemetry.reporter import Reporter
@@ -57,7 +56,6 @@ from treadle.worker.threads import start_thread
 log = logging.getLogger("treadle")
 
 _TIME_TO_REPORT = 2.0
-_UNFIT_AFTER = 5.0  # seconds with a blocked loop, or with no thread or process to run jobs on
 _TIME_TO_HEAR_OF_STOP = 2.0
 _OBJECTS_PER_JOB = 20
 
@@ -135,6 +133,7 @@ class Worker:
         self._watchdog = Watchdog(self._slots, self._alarm, self._loop)
         self._hook_threads = HookThreads(self.fail)
         self._running = RunningJobs(self._slots, self._settler, self._hook_threads)
+        self._fitness = Fitness(context, self._session, self._watchdog, self._running, self.retire)
         self._reporter = Reporter(context, self, identity, self._dispatcher)
         self._stop_by: float | None = None
         self._error: BaseException | None = None
@@ -219,20 +218,7 @@ class Worker:
 
     def problems(self) -> list[str]:
         """Return a line of text for each thing that is wrong with the worker. The list is empty if it is healthy."""
-        found = [f"job {run.id} ({run.task}) was asked to stop and has not" for run in self._watchdog.stuck]
-        found += (
-            f"too many jobs of {task} are waiting for results" for task in self._slots.tasks_at_wait_limit()
-        )
-        if self._loop.blocked_for > _UNFIT_AFTER:
-            found.append("its event loop is blocked")
-        if self._slots.shortage.starved_for:
-            found.append(f"it {self._slots.shortage.reason}")
-        last_reply = self._session.last_reply
-        if error := self._error or self._session.error:
-            found.append(str(error) or repr(error))
-        elif last_reply is None or time.monotonic() > last_reply + 2 * self.settings.heartbeat + 0.5:
-            found.append("the store has not answered")
-        return found
+        return self._fitness.problems(self._error)
 
     def __enter__(self) -> Self:
         self._start()
@@ -397,11 +383,9 @@ class Worker:
         loop_watch.check()
         tasks.collect_cancelled(self._running.snapshot())
         self._hook_threads.run_pending()
-        for run in self._watchdog.check():
-            with logging_about(run):
-                self._deal_with_stuck(run)
-            self._slots.evict(run)  # Not sooner, or a worker that is about to retire would fill the slot.
-        self._check_runners()
+        self._fitness.check(supervised=bool(self.supervision))
+        if self._loop.dead:
+            self.fail(WorkerFailed("The event loop that ran the worker's async jobs has closed."))
         if dispatcher.has_begun_max_jobs:
             self.retire(f"it has taken {self.settings.max_jobs:,} jobs")
         if self._stop_by is None:
@@ -409,31 +393,10 @@ class Worker:
         self._running.interrupt(SHUTTING_DOWN, only=lambda run: run.definition.singleton)
         return time.monotonic() < self._stop_by and self._has_work_to_finish()
 
-    def _deal_with_stuck(self, stuck: Run) -> None:
-        """Have the supervisor replace this process, which ends the job's code. Without one, the code has to run on."""
-        if not self.supervision:
-            self._running.give_up_on(stuck)
-            return
-        # The job stays ours until the process ends, so that its retry cannot overlap it.
-        self.retire(f"job {stuck.id} will not stop")
-        if self._loop.blocked_for:
-            self._running.interrupt(
-                "Another job has blocked the event loop.", only=lambda run: run.on_loop or run.asyncio_task
-            )
-
-    def _check_runners(self) -> None:
-        if self._loop.dead:
-            self.fail(WorkerFailed("The event loop that ran the worker's async jobs has closed."))
-        self._slots.restore()
-        if self.supervision and self._slots.shortage.starved_for > _UNFIT_AFTER:
-            self.retire(f"it {self._slots.shortage.reason}")
-
     def _has_work_to_finish(self) -> bool:
         """Whether a shutdown has a job or a report to wait for. Under a supervisor, a stuck job does not count."""
-        stuck = [run for run in self._watchdog.stuck if run.phase is STUCK and self.supervision]
-        held = set(self._dispatcher.claimed.runs.values()).difference(
-            stuck, *(run.members or () for run in stuck)
-        )
+        stuck = self._fitness.stuck_runs() if self.supervision else set()
+        held = set(self._dispatcher.claimed.runs.values()) - stuck
         return bool(held) or self._session.has_unconfirmed_outcomes
 
     def _hand_back_the_rest(self) -> None:
