@@ -9,7 +9,7 @@ from msgspec import structs
 
 import treadle
 from treadle.engines.ops import Alarm, Sleep
-from treadle.engines.records import MICRO, Claims, Handover, Reply, line_of
+from treadle.engines.records import MICRO, Claims, Details, Handover, Reply, line_of
 from treadle.model.jobs import State
 from treadle.worker.clock import Clock
 from treadle.worker.context import WorkerContext
@@ -57,7 +57,8 @@ class Rig:
         self.now += answer.pop("takes", 0)
         answer.pop("meanwhile", lambda: None)()
         keys, line = answer.pop("jobs", []), answer.pop("line", LINE)
-        claims = Claims(keys, [line] * len(keys), [b""] * len(keys), keys) if keys else None
+        details = answer.pop("details", {})
+        claims = Claims(keys, [line] * len(keys), [b""] * len(keys), keys, details) if keys else None
         return Reply(round(self.now * MICRO), claims=claims, **answer)
 
     def release(self, session, note, *, if_expired):
@@ -344,16 +345,28 @@ def test_while_jobs_keep_coming_an_outcome_goes_with_the_next_claim(rig):
     assert rig.settle_down() is None and rig.reported() == [1, 2, 3, 4, 5]
 
 
-@pytest.mark.parametrize("sign", ["no job came", "awaited"])
+@pytest.mark.parametrize(
+    "sign",
+    [{}, {"jobs": [9]}, {"awaited": True, "jobs": [9]}],
+    ids=["no job came", "a job came only with the report", "awaited"],
+)
 def test_outcomes_go_at_once_after_a_sign_that_something_waits_for_them(rig, sign):
     rig.settle_down()
     rig.claim_and_finish(1), rig.claim_and_finish(2)
     rig.now += 0.011
-    rig.settle_down({"awaited": True, "jobs": [9]} if sign == "awaited" else {})
+    rig.settle_down(dict(sign))
     for run in rig.start():
         rig.finish(run)
     for key in (3, 4, 5):
         rig.claim_and_finish(key)
+        assert rig.reported()[-1] == key
+
+
+def test_the_outcomes_of_a_chain_go_at_once(rig):
+    rig.settle_down()
+    rig.claim_and_finish(1)
+    for key in (2, 3, 4):
+        rig.claim_and_finish(key, details={key: Details(after=[key - 1])})
         assert rig.reported()[-1] == key
 
 

@@ -339,9 +339,7 @@ class Dispatcher:
         self._prefetch.note_exchange(now - request.sent, jobs, reported, cut=reply.cut)
         # Any gate may be holding back a job until these have freed a slot or a quota, so their report must not wait.
         may_hold_back_more = bool(jobs and request.demand.gates)
-        if jobs and not may_hold_back_more:
-            self._report_delay.note_arrival(now)
-        self._report_delay.note_exchange(now, reported=reported > 0, awaited=reply.awaited)
+        self._report_delay.note_exchange(now, reply, reported=reported > 0, gated=may_hold_back_more)
         # A worker that was woken for nothing has lost the job to another worker.
         lost_race = request.was_woken and request.was_empty and not (jobs or reported)
         waits = self.claiming and not (self._store_has_more or may_hold_back_more)
