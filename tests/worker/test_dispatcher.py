@@ -13,6 +13,7 @@ from treadle.engines.records import MICRO, Claims, Details, Handover, Reply, lin
 from treadle.model.jobs import State
 from treadle.worker.clock import Clock
 from treadle.worker.context import WorkerContext
+from treadle.worker.dispatch.arrivals import STEADY_AFTER
 from treadle.worker.dispatch.dispatcher import Dispatcher
 from treadle.worker.execution.host import Host
 from treadle.worker.execution.loop import Loop
@@ -31,7 +32,7 @@ class Rig:
         self.app = treadle.App("memory://")
         self.app.task(name="echo")(lambda: None)
         self.now, self.script, self.sent, self.released = 100.0, deque(), [], False
-        self.queued_at_send = []
+        self.queued_at_send, self.flow = [], 0
         self.settings = structs.replace(self.app.worker(concurrency=2).settings, **settings)
         clock, alarm = Clock(lambda: self.now), Alarm()
         self.slots = Slots(2, alarm.ring)
@@ -86,6 +87,13 @@ class Rig:
         self.finish(*self.start())
         return self.settle_down()
 
+    def begin_a_flow(self):
+        """Run as many jobs as it takes for the next one to be part of a steady flow, and forget their exchanges."""
+        self.settle_down()
+        for key in range(1000, 1000 + STEADY_AFTER):
+            self.claim_and_finish(key)
+        self.flow = len(self.sent)
+
     def start(self):
         runs = self.slots.take(False, 99)
         for run in runs:
@@ -97,7 +105,8 @@ class Rig:
         self.slots.release(run)
 
     def reported(self):
-        return [key for _, report in self.sent for group in report.completed.values() for key in group.keys]
+        reports = (report for _, report in self.sent[self.flow :])
+        return [key for report in reports for group in report.completed.values() for key in group.keys]
 
     def handed_back(self):
         return [each.key for _, report in self.sent for each in report.settled if each.state is State.PENDING]
@@ -181,6 +190,8 @@ def test_a_stop_during_a_rest_does_not_make_the_rest_longer(rig, monkeypatch):
     slept = []
     monkeypatch.setattr("treadle.worker.dispatch.dispatcher.time", SimpleNamespace(sleep=slept.append))
     rig.slots.resize(8)
+    rig.begin_a_flow()
+    rig.dispatcher.wake()
     rig.settle_down({"jobs": [1, 2]})
     rig.start()
     rig.dispatcher.stop_claiming()
@@ -337,10 +348,10 @@ def test_a_handover_that_the_worker_may_not_take_is_left_to_the_store(rig, reaso
 
 
 def test_while_jobs_keep_coming_an_outcome_goes_with_the_next_claim(rig):
-    rig.settle_down()
+    rig.begin_a_flow()
     pauses = [rig.claim_and_finish(key) for key in range(1, 6)]
-    assert pauses[1:] == pytest.approx([0.01] * 4)
-    assert (rig.reported(), len(rig.sent)) == ([1, 2, 3, 4], 7)
+    assert pauses == pytest.approx([0.01] * 5)
+    assert (rig.reported(), len(rig.sent) - rig.flow) == ([1, 2, 3, 4], 5)
     rig.dispatcher.leave(rig.now + 1)
     assert rig.settle_down() is None and rig.reported() == [1, 2, 3, 4, 5]
 
@@ -351,7 +362,7 @@ def test_while_jobs_keep_coming_an_outcome_goes_with_the_next_claim(rig):
     ids=["no job came", "a job came only with the report", "awaited"],
 )
 def test_outcomes_go_at_once_after_a_sign_that_something_waits_for_them(rig, sign):
-    rig.settle_down()
+    rig.begin_a_flow()
     rig.claim_and_finish(1), rig.claim_and_finish(2)
     rig.now += 0.011
     rig.settle_down(dict(sign))
@@ -362,8 +373,26 @@ def test_outcomes_go_at_once_after_a_sign_that_something_waits_for_them(rig, sig
         assert rig.reported()[-1] == key
 
 
-def test_the_outcomes_of_a_chain_go_at_once(rig):
+@pytest.mark.parametrize("after_a_flow", [False, True])
+def test_the_outcomes_of_a_few_jobs_go_at_once(rig, after_a_flow):
+    rig.slots.resize(8)
+    if after_a_flow:
+        rig.begin_a_flow()
+        rig.now += 0.1
     rig.settle_down()
+    for key in range(1, 6):
+        rig.claim_and_finish(key)
+        assert rig.reported()[-1] == key
+    rig.dispatcher.wake()
+    rig.settle_down({"jobs": [6, 7]})
+    for run in rig.start():
+        rig.finish(run)
+    rig.settle_down()
+    assert rig.reported()[-2:] == [6, 7]
+
+
+def test_the_outcomes_of_a_chain_go_at_once(rig):
+    rig.begin_a_flow()
     rig.claim_and_finish(1)
     for key in (2, 3, 4):
         rig.claim_and_finish(key, details={key: Details(after=[key - 1])})
@@ -372,7 +401,7 @@ def test_the_outcomes_of_a_chain_go_at_once(rig):
 
 @pytest.mark.parametrize("awaited", [None, False])
 def test_a_pause_after_a_handover_shows_a_waiting_caller_if_the_store_cannot(rig, awaited):
-    rig.settle_down()
+    rig.begin_a_flow()
     rig.claim_and_finish(1), rig.claim_and_finish(2)
     rig.now += 0.002
     rig.hand_over(3)

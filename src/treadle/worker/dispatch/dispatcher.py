@@ -24,6 +24,7 @@ from treadle.engines.formats import NewerFormat
 from treadle.engines.records import BUSY_OFFER_LASTS, MAX_BATCH_JOBS, MICRO, Demand, Handover, Reply
 from treadle.model.errors import StoreError, StoreFull, StoreUnavailable
 from treadle.worker.context import WorkerContext
+from treadle.worker.dispatch.arrivals import Arrivals
 from treadle.worker.dispatch.claimed import ClaimedJobs, IncomingClaims, Outcomes
 from treadle.worker.dispatch.demands import Demands
 from treadle.worker.dispatch.override_watch import OverrideWatch
@@ -76,13 +77,14 @@ class Dispatcher:
         self._slots = context.slots
         self._host = host
         margins = Margins()
-        self._prefetch = Prefetch(context.slots, context.clock)
+        self._arrivals = Arrivals()
+        self._prefetch = Prefetch(context.slots, context.clock, self._arrivals)
         self.overrides = OverrideWatch(context.engine)
         self._demands = Demands(context, host, margins, self.overrides)
         self.session = Session(context)
         self.claimed = ClaimedJobs(context.slots, settler, host, self._prefetch, margins, self.session.lease)
         self.listeners: list[Callable[[Exchanged], None]] = []
-        self._report_delay = ReportDelay()
+        self._report_delay = ReportDelay(self._arrivals)
         self._requested = ops.Alarm()  # It rings with `alarm` for a request, but not when a job ends.
         self._stepping = threading.Lock()
         self._handover_error: Exception | None = None
@@ -189,7 +191,7 @@ class Dispatcher:
             return False
         now = self._clock.monotonic()
         self.claimed.start(IncomingClaims(handover.claims, self._demands.tasks, {}, self._last_sent, now))
-        self._report_delay.note_arrival(now)
+        self._arrivals.note(now)
         return True
 
     def _step_until_idle(self) -> float | None:
@@ -339,7 +341,10 @@ class Dispatcher:
         self._prefetch.note_exchange(now - request.sent, jobs, reported, cut=reply.cut)
         # Any gate may be holding back a job until these have freed a slot or a quota, so their report must not wait.
         may_hold_back_more = bool(jobs and request.demand.gates)
-        self._report_delay.note_exchange(now, reply, reported=reported > 0, gated=may_hold_back_more)
+        self._report_delay.look_for_waiters(now, reply, reported=reported > 0)
+        if jobs and not may_hold_back_more:
+            self._arrivals.note(now)
+        self._report_delay.begin(now)
         # A worker that was woken for nothing has lost the job to another worker.
         lost_race = request.was_woken and request.was_empty and not (jobs or reported)
         waits = self.claiming and not (self._store_has_more or may_hold_back_more)
