@@ -150,7 +150,7 @@ BEGIN
     -- would prompt a needless exchange. That would end the new offer early, and so decline its job too, without end.
     PERFORM extend_front(line, rank, key, _wakes => false) FROM jobs WHERE key = ANY(_declined);
     PERFORM retract_last_attempt(_session, key, history) FROM details
-    WHERE key = ANY(_declined) AND history IS NOT NULL AND (load(key)).session IS DISTINCT FROM _session;
+    WHERE key = ANY(_declined) AND history <> '' AND (load(key)).session IS DISTINCT FROM _session;
     PERFORM requeue(_session, _declined, '', _now);
   END IF;
   IF _progress IS NOT NULL THEN

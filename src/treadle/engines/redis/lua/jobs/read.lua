@@ -14,8 +14,9 @@ local jobs, handled = load_some({unpack(ARGV, 3)}, $MAX_BATCH_BYTES, function(jo
   job.result = call('HGET', RESULTS, job.key)
   return #(job.result or '') + (detail == FULL and job.details.body_bytes or 0) + (detail >= RESULT and job.details.result_bytes or 0)
 end)
-for _, job in ipairs(jobs) do
-  if read_state(job) then
+for i, job in ipairs(jobs) do
+  -- Jobs that are read together are often in the same state.
+  if read_state(job, i > 1 and jobs[i - 1].state) then
     if watching and not ENDED[job.state] and not job.details.watched then
       job.details.watched = true
       save(job)
