@@ -2,6 +2,7 @@
 
 import threading
 import time
+from functools import partial
 from itertools import islice
 from queue import SimpleQueue
 
@@ -21,7 +22,7 @@ from treadle.engines.records import (
     Gate,
     Report,
 )
-from treadle.engines.sqlite import scripts
+from treadle.engines.sqlite import scripts, watcher
 
 on_servers = pytest.mark.parametrize("url", ["redis", "postgres"], indirect=True)
 on_sqlite = pytest.mark.parametrize("url", ["sqlite"], indirect=True)
@@ -52,8 +53,8 @@ class Session:
         exchange = Exchange(
             self.name, self.number, 600 * MICRO, demand, profile="{}", offer_for=60 * MICRO, **request
         )
-        claims = run(self.engine.exchange(exchange, Report(done))).claims
-        return claims.keys if claims else []
+        self.reply = run(self.engine.exchange(exchange, Report(done)))
+        return self.reply.claims.keys if self.reply.claims else []
 
     def handed(self):
         return self.inbox.get(timeout=10).claims.keys[0]
@@ -221,6 +222,29 @@ def test_only_a_small_result_comes_with_its_wake_up(app, session, size):
     assert heard.get(timeout=10) == (result if size == MAX_ANNOUNCED_BYTES else None)
 
 
+@on_servers
+@pytest.mark.parametrize("awaited", [False, True])
+def test_a_reply_says_whether_a_caller_has_waited_for_a_reported_job(app, session, awaited):
+    job = app.task_named("a").enqueue()
+    session.handed()
+    if awaited:
+        with pytest.raises(TimeoutError):
+            job.result(0.01)
+    session.exchange(accepted=[job.key], completed=[job.key])
+    assert session.reply.awaited is awaited
+
+
+@pytest.mark.parametrize("url", ["redis"], indirect=True)
+def test_a_job_that_was_awaited_keeps_no_mark_of_that(app, session):
+    job, engine = app.task_named("a").enqueue(), session.engine
+    marks = partial(engine.wire.call, engine.prefix, ("HLEN", engine.prefix + b"details"))
+    with pytest.raises(TimeoutError):
+        job.result(0.01)
+    assert run(marks()) == 1
+    session.exchange(accepted=[session.handed()], completed=[job.key])
+    assert run(marks()) == 0
+
+
 @on_sqlite
 def test_a_handover_costs_no_more_in_a_large_store(app, session):
     engine, steps = session.engine, []
@@ -234,7 +258,7 @@ def test_a_handover_costs_no_more_in_a_large_store(app, session):
         session.exchange(accepted=[key], completed=[key])
         return len(steps)
 
-    for channel in (engine.database.durable, engine.database.relaxed, engine.database.watcher):
+    for channel in (engine.database.durable, engine.database.relaxed, engine.database.for_watcher):
         channel.use(lambda connection: connection.set_progress_handler(lambda: bool(steps.append(1)), 100))
     small = cost(1)
     # The watcher's polls add a varying few steps, and a scan would add over a thousand.
@@ -306,19 +330,46 @@ def test_a_process_reads_only_the_handovers_of_its_own_workers(app, session):
     assert read.get(timeout=10).session == "s"
 
 
-@on_sqlite
-def test_many_awaited_jobs_do_not_hold_up_a_handover(app, session, monkeypatch):
-    monkeypatch.setattr("treadle.engines.sqlite.watcher._REST_FOR_A_WAITER", 60)
+@pytest.fixture
+def many_awaited(app, session):
+    """Give 300 awaited jobs, and a queue that gets an item when one of them ends."""
     wakeups, heard = session.engine.wakeups, SimpleQueue()
     jobs = app.task_named("c").using(delay=600).map(range(300))
     for job in jobs:
         wakeups.subscribe(job.key, heard.put)
-    try:
-        for _ in range(2):
-            assert app.task_named("a").enqueue().key == session.handed()
-    finally:
-        for job in jobs:
-            wakeups.unsubscribe(job.key, heard.put)
+    yield jobs, heard
+    for job in jobs:
+        wakeups.unsubscribe(job.key, heard.put)
+
+
+@on_sqlite
+def test_many_awaited_jobs_do_not_hold_up_a_handover(app, session, many_awaited, monkeypatch):
+    monkeypatch.setattr(watcher, "_REST_FOR_A_WAITER", 60)
+    session.exchange(slots=3)
+    for _ in range(3):
+        assert app.task_named("a").enqueue().key == session.handed()
+
+
+@on_sqlite
+def test_the_end_of_one_of_many_awaited_jobs_is_heard_with_no_poll(session, many_awaited, monkeypatch):
+    jobs, heard = many_awaited
+    monkeypatch.setattr(watcher, "_REST_FOR_A_WAITER", 0.0005)
+    monkeypatch.setattr(watcher, "_SLOW", 30)
+    monkeypatch.setattr(watcher, "_FLOOD_LASTS", 0)
+    monkeypatch.setattr(watcher.Watcher, "_poll_interval", lambda self: 30)
+    for job in jobs[:3]:
+        job.cancel()
+        assert heard.get(timeout=10) is None
+
+
+@on_sqlite
+def test_many_awaited_jobs_do_not_make_an_idle_watcher_poll_more_often(session, many_awaited, monkeypatch):
+    waits, doorbells = SimpleQueue(), session.engine._watcher.doorbells
+    monkeypatch.setattr(watcher.Watcher, "_poll_interval", lambda self: watcher._SLOW)
+    monkeypatch.setattr(
+        doorbells, "wait", lambda timeout, for_others: waits.put(timeout) or time.sleep(timeout)
+    )
+    assert [waits.get(timeout=10) for _ in range(5)][2:] == [watcher._SLOW] * 3
 
 
 def test_a_burst_is_handed_over_whole_and_in_order(app, session):

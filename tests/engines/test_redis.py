@@ -130,17 +130,17 @@ def test_a_large_value_is_packed_as_a_small_one_is_and_not_copied(size):
         (b"SET", "ké", value := b"x" * size, b"EX", 300),
         (b"MSET", b"a", value, b"b", value),
     ]
-    pieces = list(pack(*commands))
-    assert b"".join(pieces) == b"".join(map(hiredis.pack_command, commands))
-    assert sum(piece is value for piece in pieces) == (3 if size > 2**16 else 0)
+    buffers = list(pack(*commands))
+    assert b"".join(buffers) == b"".join(map(hiredis.pack_command, commands))
+    assert sum(buffer is value for buffer in buffers) == (3 if size > 2**16 else 0)
 
 
-def test_many_commands_are_packed_only_as_their_pieces_are_sent():
+def test_many_commands_are_packed_only_as_their_buffers_are_sent():
     commands = [(b"SET", number, b"x" * 10_000) for number in range(100)]
-    pieces = list(pack(*commands))
-    assert b"".join(pieces) == b"".join(map(hiredis.pack_command, commands))
-    assert max(map(len, pieces)) < 80_000
-    assert next(iter(pack(*commands, (b"SET", "cannot be packed", None)))) == pieces[0]
+    buffers = list(pack(*commands))
+    assert b"".join(buffers) == b"".join(map(hiredis.pack_command, commands))
+    assert max(map(len, buffers)) < 80_000
+    assert next(iter(pack(*commands, (b"SET", "cannot be packed", None)))) == buffers[0]
 
 
 @pytest.mark.parametrize("value", [None, 0, "a b", b"\x00 \xff", "x" * 600])

@@ -364,7 +364,10 @@ def test_while_jobs_keep_coming_an_outcome_goes_with_the_next_claim(rig):
 def test_outcomes_go_at_once_after_a_sign_that_something_waits_for_them(rig, sign):
     rig.begin_a_flow()
     rig.claim_and_finish(1), rig.claim_and_finish(2)
-    rig.now += 0.011
+    if "awaited" in sign:
+        rig.dispatcher.wake()
+    else:
+        rig.now += 0.011
     rig.settle_down(dict(sign))
     for run in rig.start():
         rig.finish(run)

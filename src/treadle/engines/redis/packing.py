@@ -8,7 +8,7 @@ import hiredis
 Command: TypeAlias = tuple[str | bytes | int | float | memoryview, ...]
 
 Packed: TypeAlias = Iterable[bytes]
-"""Encoded commands, in pieces that are sent one after another. They can be gone through only once."""
+"""Encoded commands, in buffers that are sent one after another. They can be gone through only once."""
 
 _pack_text: Callable[[Command], bytes] = hiredis.pack_command  # type: ignore[assignment]
 _TEXT = frozenset({bytes, str, memoryview})
@@ -17,9 +17,9 @@ _LONGEST_SEARCHED = 8  # words. A large value comes in a short command, such as 
 
 
 def pack(*commands: Command) -> Packed:
-    """Encode commands a piece at a time, so that the server works on each piece while the next is encoded.
+    """Encode commands a buffer at a time, so that the server works on each buffer while the next is encoded.
 
-    A large value is a piece of its own, since copying it would cost as much as sending it.
+    A large value is a buffer of its own, since copying it would cost as much as sending it.
     """
     small: list[bytes] = []
     size = 0
@@ -50,7 +50,7 @@ def _has_large_word(command: Command) -> bool:
 
 
 def _pack_small(command: Command) -> bytes:
-    """Encode one command in one piece.
+    """Encode one command as one string of bytes.
 
     Numbers are turned into text first. hiredis can do that, but crashes the process if a signal handler raises
     meanwhile.

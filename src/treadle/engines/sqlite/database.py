@@ -72,8 +72,9 @@ class Database:
         self.durable = Channel(self, sync)
         self.relaxed = Channel(self, "normal", _FOR_WORKERS) if path else self.durable
         self.reader = Channel(self, "normal", _FOR_READERS) if path else self.durable
-        # SQLite drops its map of the file after every write, and the watcher reads just after each one.
-        self.watcher = Channel(self, "normal", scripts=("offers",)) if path else self.durable
+        # This one does not map the file into memory. The watcher reads just after each write, and SQLite would have to
+        # make the map again every time. Of all the procedures and views, the watcher needs only `handed`.
+        self.for_watcher = Channel(self, "normal", procedures=("offers",)) if path else self.durable
         self.reserve = Reserve(path) if path else None
         self._trim_at = self._check_room_at = 0.0
 
@@ -101,7 +102,9 @@ class Database:
             check_location(self.path)
         return GuardedConnection(str(self.path or ":memory:"))
 
-    def set_up(self, connection: GuardedConnection, sync: str, tuning: str, names: Sequence[str]) -> None:
+    def set_up(
+        self, connection: GuardedConnection, sync: str, tuning: str, procedures: Sequence[str]
+    ) -> None:
         connection.wait_at_most(_BUSY_SLICE_MS)
         self._adopt(connection)
         read(
@@ -109,7 +112,7 @@ class Database:
             f"PRAGMA synchronous={sync}; PRAGMA fullfsync=ON; PRAGMA temp_store=MEMORY;"
             f"PRAGMA cache_size=-4096; PRAGMA cache_spill={_UNSPILLED_PAGES};"
             f"PRAGMA journal_size_limit={WAL_LIMIT // 3}; {tuning}"
-            + "".join(scripts.load(name, self.namespace) for name in names),
+            + "".join(scripts.load(name, self.namespace) for name in procedures),
         )
 
     def _adopt(self, connection: GuardedConnection) -> None:
@@ -208,7 +211,7 @@ class Database:
             pass_on_interrupt(error)
 
     def close(self) -> None:
-        for channel in (self.durable, self.relaxed, self.reader, self.watcher):
+        for channel in (self.durable, self.relaxed, self.reader, self.for_watcher):
             channel.disconnect()
         _opening.call(close_spare_descriptors)
 
@@ -217,11 +220,11 @@ class Channel:
     """One connection, opened at first use and used by one thread at a time."""
 
     def __init__(
-        self, database: Database, sync: str, tuning: str = "", scripts: Sequence[str] = _PROCEDURES
+        self, database: Database, sync: str, tuning: str = "", procedures: Sequence[str] = _PROCEDURES
     ) -> None:
         self.lock = Mutex() if database.path else _in_memory
         self._database = database
-        self._settings = (sync, tuning, scripts)
+        self._settings = (sync, tuning, procedures)
         self._connection: GuardedConnection | None = None
         self._opened: list[GuardedConnection] = []  # This includes any that is still being set up.
         self._locked_since: float | None = None

@@ -21,7 +21,8 @@ _FLOOD_LASTS = 0.02
 # The more changes a look finds in a flood, the later the next look comes. Workers are letting jobs collect by then,
 # and quick polls would take a core from the writers.
 _REST_FOR_A_CHANGE, _LONGEST_REST = 0.0005, 0.002
-# With many awaited jobs, looks leave them out for a time in proportion. Reading them would otherwise take a whole core.
+# Reading many awaited jobs in every look would take a whole core. So after each read, looks leave them out for a time
+# that grows with their number.
 _MANY_AWAITED, _REST_FOR_A_WAITER = 200, 0.00001
 
 
@@ -48,7 +49,8 @@ class Watcher:
         awaited_due = 0.0
         try:
             while wakeups.wanted():
-                awaited = wakeups.awaited() if time.monotonic() >= awaited_due else []
+                skips_awaited = time.monotonic() < awaited_due
+                awaited = [] if skips_awaited else wakeups.awaited()
                 with suppress(StoreError):
                     if self._look(query, awaited, wakeups):
                         hears_writers = rung and self.doorbells.is_known_to_writers
@@ -58,8 +60,8 @@ class Watcher:
                 timeout = _SLOW if hears_writers and is_calm else self._poll_interval()
                 if not (is_calm or wakeups.awaited()):
                     timeout = max(timeout, self._rest)
-                if (until_due := awaited_due - time.monotonic()) > 0:
-                    timeout = min(timeout, until_due)
+                if skips_awaited:  # This look may have used up the ring for one of those jobs.
+                    timeout = min(timeout, max(awaited_due - time.monotonic(), _QUICKEST))
                 rung = self.doorbells.wait(timeout, for_others=is_calm)
         finally:
             self.doorbells.unbind()
@@ -67,7 +69,7 @@ class Watcher:
     def _look(self, query: str, awaited: list[int], wakeups: Wakeups) -> bool:
         """Pass on what has changed since the last look, and return whether anything has."""
         last_bell, last_handed = self._last_bell, self._last_handed
-        bell, ended, self._last_handed, handed = self._database.watcher.read(
+        bell, ended, self._last_handed, handed = self._database.for_watcher.read(
             query, (str(awaited), last_handed, as_json(wakeups.sessions()))
         )
         self._last_bell = bell

@@ -101,8 +101,8 @@ if offer then end_offer(request, number, handed) end
 local any_declined = slow_path ~= nil
 if next(progress) then load_slow_path().save_progress(request.session, progress) end
 complete()
--- A job that anything waits for is either announced, or completes on the slow path.
-local awaited = any_announced or slow_path ~= nil and not any_declined
+-- This is `Reply.awaited`. A job that a client watches, or that has dependants, is announced or takes the slow path.
+local had_waiters = any_announced or slow_path ~= nil and not any_declined
 if settled[1] then load_slow_path().settle(request.session, settled) end
 local revoked = {}
 if request.holding then revoked, synced = load_slow_path().resync(request.session, request.holding, request.profile) end
@@ -134,5 +134,5 @@ return {
   now, not synced, hints.more or false, hints.throttled or false, next_due < math.huge and next_due,
   timed and first_time(PREFIX .. 'ticks') or false, revoked, expired,
   table.concat(keys, ','), bodies, detailed, has_listeners,
-  hints.cut or false, hints.stopped_after or false, awaited,
+  hints.cut or false, hints.stopped_after or false, had_waiters,
 }
