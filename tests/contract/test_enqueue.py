@@ -256,3 +256,13 @@ def test_an_annotated_class_arrives_as_an_argument_and_a_result(app, call):
     drain(app)
     assert repr(call(job.result)) == repr(call(job.info).result) == repr([sent, sent])
     assert job.info().args == (sent,)
+
+
+def test_an_interrupted_bulk_enqueue_says_how_many_jobs_were_stored(app):
+    def numbers():
+        yield from range(1500)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt, match="1000 jobs were stored for certain"):
+        app.task_named("a").map(numbers())
+    assert app.jobs().total == 1000

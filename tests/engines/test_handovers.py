@@ -351,6 +351,15 @@ def test_many_awaited_jobs_do_not_hold_up_a_handover(app, session, many_awaited,
 
 
 @on_sqlite
+def test_many_awaited_jobs_do_not_hold_up_the_newest_one(many_awaited, monkeypatch):
+    jobs, heard = many_awaited
+    monkeypatch.setattr(watcher, "_REST_FOR_A_WAITER", 60)
+    for job in jobs[-3:]:
+        job.cancel()
+        assert heard.get(timeout=10) is None
+
+
+@on_sqlite
 def test_the_end_of_one_of_many_awaited_jobs_is_heard_with_no_poll(session, many_awaited, monkeypatch):
     jobs, heard = many_awaited
     monkeypatch.setattr(watcher, "_REST_FOR_A_WAITER", 0.0005)

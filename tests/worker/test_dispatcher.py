@@ -394,6 +394,32 @@ def test_the_outcomes_of_a_few_jobs_go_at_once(rig, after_a_flow):
     assert rig.reported()[-2:] == [6, 7]
 
 
+@pytest.mark.parametrize("awaited", [False, True])
+def test_an_outcome_ends_a_rest_only_if_something_may_wait_for_it(rig, awaited):
+    rig.slots.resize(8)
+    rig.begin_a_flow()
+    rig.now += 0.006
+    rig.dispatcher.wake()
+    rig.settle_down({"jobs": [1, 2], "awaited": awaited})
+    rig.dispatcher.wake()
+    rig.settle_down()
+    assert len(rig.sent) == rig.flow + 1
+    rig.finish(rig.start()[0])
+    rig.settle_down()
+    assert rig.reported() == [1] * awaited
+
+
+def test_an_outcome_that_is_waited_for_does_not_end_the_rest_after_an_outage(rig):
+    rig.slots.resize(8)
+    rig.settle_down({"jobs": [1, 2], "awaited": True})
+    first, second = rig.start()
+    rig.finish(first)
+    rig.settle_down(treadle.StoreUnavailable("It is away."))
+    rig.finish(second)
+    exchanges = len(rig.sent)
+    assert rig.settle_down() == pytest.approx(0.1) and len(rig.sent) == exchanges
+
+
 def test_the_outcomes_of_a_chain_go_at_once(rig):
     rig.begin_a_flow()
     rig.claim_and_finish(1)

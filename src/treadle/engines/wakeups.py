@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 from treadle.engines.background import Background, predates_gevent
@@ -18,7 +19,7 @@ class Wakeups:
 
     While there are subscribers, the engine's `listen` runs on one thread, and calls `work`, `finished` and
     `hand_over`.
-    Nothing is called while the lock is held, so neither a signal handler nor another greenlet can run then.
+    Subscribers call nothing while they hold the lock, so neither a signal handler nor another greenlet can run then.
     """
 
     def __init__(self, listen: Callable[["Wakeups"], None]) -> None:
@@ -88,6 +89,11 @@ class Wakeups:
     def awaited(self) -> list[int]:
         """The keys of the jobs that somebody here waits for."""
         return [key for key in self._callbacks.copy() if key is not None]
+
+    def newest_awaited(self, most: int) -> list[int]:
+        """The last of the `awaited` keys. It takes no longer if there are many."""
+        newest = self._lock.call(lambda: list(islice(reversed(self._callbacks), most)))
+        return [key for key in newest if key is not None]
 
     def sessions(self) -> list[str]:
         """The sessions here that take handovers."""

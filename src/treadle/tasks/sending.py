@@ -95,6 +95,11 @@ def store_all(client: Client, calls: Calls, transaction: Transaction | None = No
         except Exception as error:
             error.add_note(how_many_stored(len(jobs)))
             raise
+        except BaseException as interrupt:  # Ctrl-C or a cancel can come while a write is on its way.
+            interrupt.add_note(
+                f"{len(jobs)} jobs were stored for certain, and the next chunk may have been too."
+            )
+            raise
     return jobs
 
 

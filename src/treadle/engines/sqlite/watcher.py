@@ -21,9 +21,9 @@ _FLOOD_LASTS = 0.02
 # The more changes a look finds in a flood, the later the next look comes. Workers are letting jobs collect by then,
 # and quick polls would take a core from the writers.
 _REST_FOR_A_CHANGE, _LONGEST_REST = 0.0005, 0.002
-# Reading many awaited jobs in every look would take a whole core. So after each read, looks leave them out for a time
-# that grows with their number.
-_MANY_AWAITED, _REST_FOR_A_WAITER = 200, 0.00001
+# Reading many awaited jobs in every look would take a whole core. So after each read of them all, looks read only the
+# newest, for a time that grows with their number.
+_MANY_AWAITED, _NEWEST_AWAITED, _REST_FOR_A_WAITER = 200, 100, 0.00001
 
 
 class Watcher:
@@ -49,8 +49,8 @@ class Watcher:
         awaited_due = 0.0
         try:
             while wakeups.wanted():
-                skips_awaited = time.monotonic() < awaited_due
-                awaited = [] if skips_awaited else wakeups.awaited()
+                skips_some = time.monotonic() < awaited_due
+                awaited = wakeups.newest_awaited(_NEWEST_AWAITED) if skips_some else wakeups.awaited()
                 with suppress(StoreError):
                     if self._look(query, awaited, wakeups):
                         hears_writers = rung and self.doorbells.is_known_to_writers
@@ -58,9 +58,9 @@ class Watcher:
                     awaited_due = time.monotonic() + len(awaited) * _REST_FOR_A_WAITER
                 is_calm = time.monotonic() > self._flooded_until
                 timeout = _SLOW if hears_writers and is_calm else self._poll_interval()
-                if not (is_calm or wakeups.awaited()):
+                if not (is_calm or wakeups.newest_awaited(_NEWEST_AWAITED)):
                     timeout = max(timeout, self._rest)
-                if skips_awaited:  # This look may have used up the ring for one of those jobs.
+                if skips_some:  # This look may have used up the ring for a job that it skipped.
                     timeout = min(timeout, max(awaited_due - time.monotonic(), _QUICKEST))
                 rung = self.doorbells.wait(timeout, for_others=is_calm)
         finally:

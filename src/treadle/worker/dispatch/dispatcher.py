@@ -203,9 +203,8 @@ class Dispatcher:
             return pause
 
     def _wait(self, pause: float) -> None:
-        """Wait for the next step. Nothing cuts a rest short, and only a request cuts a delay of the report short."""
-        now = self._clock.monotonic()
-        if (rest := min(pause, self._rest_until - now)) > 0:
+        """Wait for the next step. Only a request cuts a delay of the report short."""
+        if (rest := min(pause, self._time_to_rest())) > 0 and not self._outcomes_are_urgent:
             time.sleep(rest)  # The alarms are ignored, since every job that ends or arrives would ring one.
             return
         delay = self._time_until_report()
@@ -225,7 +224,7 @@ class Dispatcher:
             self.claimed.hand_back_unstarted()
         try:
             # 1. Gather outcomes, and send them in a new exchange.
-            in_flight = self._send() if now >= self._rest_until and self._time_until_exchange() <= 0 else None
+            in_flight = self._send() if max(self._time_to_rest(), self._time_until_exchange()) <= 0 else None
             # 2. While the store works on that, finish with the previous exchange.
             self._announce()
             self.claimed.start_incoming()
@@ -241,7 +240,16 @@ class Dispatcher:
             return self._recover(error)
         if self._slots.ready:
             pause = min(pause, HAND_BACK_AFTER / 4)
-        return max(pause, self._rest_until - now, 0)
+        return max(pause, self._time_to_rest(), 0)
+
+    def _time_to_rest(self) -> float:
+        is_cut_short = self.claimed.outcome_count and self._outcomes_are_urgent
+        return 0 if is_cut_short else self._rest_until - self._clock.monotonic()
+
+    @property
+    def _outcomes_are_urgent(self) -> bool:
+        """Whether an outcome ends a rest, because something may be waiting for it and the store can take it."""
+        return self._report_delay.has_waiters(self._clock.monotonic()) and not self.session.error
 
     def _time_until_exchange(self) -> float:
         has_room_for_more = self._store_has_more and self._jobs_wanted()

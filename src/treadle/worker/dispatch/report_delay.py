@@ -21,7 +21,7 @@ class ReportDelay:
     def __init__(self, arrivals: Arrivals) -> None:
         self.until = -math.inf
         self._arrivals = arrivals
-        self._last_exchange = self._off_until = -math.inf
+        self._last_exchange = self._off_until = self._waiters_until = -math.inf
 
     def look_for_waiters(self, now: float, reply: Reply, *, reported: bool) -> None:
         """Turn the delay off if something may have waited for an outcome.
@@ -32,8 +32,14 @@ class ReportDelay:
         telling_pause = _QUICK_SUCCESSION if reply.awaited is None else LONGEST_DELAY
         has_run_out = reported and now >= self.until > -math.inf
         waited_in_vain = has_run_out and now - self._arrivals.last >= telling_pause
-        if waited_in_vain or _shows_a_waiter(reply):
+        if shows_a_waiter := _shows_a_waiter(reply):
+            self._waiters_until = now + _OFF_FOR
+        if shows_a_waiter or waited_in_vain:
             self._off_until = now + _OFF_FOR
+
+    def has_waiters(self, now: float) -> bool:
+        """Whether a reply has lately shown a waiter. A pause is no proof of one, since overload causes pauses too."""
+        return now < self._waiters_until
 
     def begin(self, now: float) -> None:
         """Begin a new delay after an exchange, if the jobs since the one before it call for that."""
