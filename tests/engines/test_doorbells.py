@@ -1,6 +1,7 @@
 """Writers to a SQLite file wake its watchers, and nothing depends on that."""
 
 import sys
+import time
 
 import pytest
 
@@ -43,10 +44,9 @@ def test_jobs_and_results_are_noticed_by_rings_alone_or_by_polls_alone(tmp_path,
     producer, consumer = (treadle.App(f"sqlite:///{tmp_path}/jobs.db") for _ in range(2))
     consumer.task(name="double")(lambda number: 2 * number)
     with consumer.worker(lease=600):
-        assert [producer.task_named("double").enqueue(number).result(10) for number in range(5)] == [
-            0,
-            2,
-            4,
-            6,
-            8,
-        ]
+        for number in range(5):
+            began = time.monotonic()
+            assert producer.task_named("double").enqueue(number).result(10) == 2 * number
+            assert (
+                time.monotonic() < began + 10
+            )  # A wait that nothing wakes still reads its job at the timeout.

@@ -224,13 +224,15 @@ def test_only_a_small_result_comes_with_its_wake_up(app, session, size):
 
 @on_servers
 @pytest.mark.parametrize("awaited", [False, True])
-def test_a_reply_says_whether_a_caller_has_waited_for_a_reported_job(app, session, awaited):
-    job = app.task_named("a").enqueue()
-    session.handed()
+@pytest.mark.parametrize("options", [{}, {"id": "custom"}])
+def test_a_reply_says_whether_a_caller_has_waited_for_a_reported_job(app, session, options, awaited):
+    session.exchange(slots=0)
+    job = app.task_named("a").using(**options).enqueue()
+    assert session.exchange() == [job.key]
     if awaited:
         with pytest.raises(TimeoutError):
             job.result(0.01)
-    session.exchange(accepted=[job.key], completed=[job.key])
+    session.exchange(completed=[job.key])
     assert session.reply.awaited is awaited
 
 

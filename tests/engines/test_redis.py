@@ -143,6 +143,18 @@ def test_many_commands_are_packed_only_as_their_buffers_are_sent():
     assert next(iter(pack(*commands, (b"SET", "cannot be packed", None)))) == buffers[0]
 
 
+def test_a_link_that_is_closed_between_two_buffers_counts_as_broken(redis_url):
+    link = treadle.App(redis_url).client.engine.wire.topology.node_for(b"").new_link()
+
+    def buffers():
+        yield from pack((b"PING",))
+        link.close()
+        yield from pack((b"PING",))
+
+    with pytest.raises(redis.ConnectionError, match="was closed"):
+        link.write(buffers())
+
+
 @pytest.mark.parametrize("value", [None, 0, "a b", b"\x00 \xff", "x" * 600])
 def test_a_waiter_gets_the_result_from_its_own_database(redis_url, namespace, tmp_path, value):
     """A copy of a store has jobs with the same keys, and a server's databases share their channels."""

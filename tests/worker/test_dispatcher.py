@@ -395,15 +395,17 @@ def test_the_outcomes_of_a_few_jobs_go_at_once(rig, after_a_flow):
 
 
 @pytest.mark.parametrize("awaited", [False, True])
-def test_an_outcome_ends_a_rest_only_if_something_may_wait_for_it(rig, awaited):
+def test_an_outcome_ends_a_rest_only_if_something_may_wait_for_it(rig, awaited, monkeypatch):
+    slept = []
+    monkeypatch.setattr("treadle.worker.dispatch.dispatcher.time", SimpleNamespace(sleep=slept.append))
     rig.slots.resize(8)
     rig.begin_a_flow()
     rig.now += 0.006
     rig.dispatcher.wake()
     rig.settle_down({"jobs": [1, 2], "awaited": awaited})
     rig.dispatcher.wake()
-    rig.settle_down()
-    assert len(rig.sent) == rig.flow + 1
+    rig.dispatcher._wait(rig.settle_down())
+    assert len(rig.sent) == rig.flow + 1 and bool(slept) is not awaited  # No alarm ends a sleep.
     rig.finish(rig.start()[0])
     rig.settle_down()
     assert rig.reported() == [1] * awaited

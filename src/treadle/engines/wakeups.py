@@ -10,6 +10,7 @@ from treadle.engines.background import Background, predates_gevent
 from treadle.engines.forks import reset_in_child
 from treadle.engines.mutex import Mutex
 from treadle.engines.records import Handover
+from treadle.model.interrupts import pass_on_interrupt
 
 _LINGER = 5.0  # The listener outlives its last subscriber by this many seconds, since another often follows.
 
@@ -19,7 +20,7 @@ class Wakeups:
 
     While there are subscribers, the engine's `listen` runs on one thread, and calls `work`, `finished` and
     `hand_over`.
-    Subscribers call nothing while they hold the lock, so neither a signal handler nor another greenlet can run then.
+    Nothing is called while the lock is held, so neither a signal handler nor another greenlet can run then.
     """
 
     def __init__(self, listen: Callable[["Wakeups"], None]) -> None:
@@ -91,9 +92,12 @@ class Wakeups:
         return [key for key in self._callbacks.copy() if key is not None]
 
     def newest_awaited(self, most: int) -> list[int]:
-        """The last of the `awaited` keys. It takes no longer if there are many."""
-        newest = self._lock.call(lambda: list(islice(reversed(self._callbacks), most)))
-        return [key for key in newest if key is not None]
+        """The keys that were subscribed to last. Unlike `awaited`, it usually takes no longer if there are many."""
+        try:
+            return [key for key in islice(reversed(self._callbacks), most) if key is not None]
+        except RuntimeError as error:  # A subscription has begun or ended meanwhile.
+            pass_on_interrupt(error)
+            return self.awaited()[-most:]
 
     def sessions(self) -> list[str]:
         """The sessions here that take handovers."""

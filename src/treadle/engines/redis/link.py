@@ -40,7 +40,11 @@ class Link:
     def write(self, request: Packed) -> None:
         if self.closed:
             raise redis.ConnectionError("The connection was closed")
-        self._connection.send_packed_command(request, False)
+        try:
+            self._connection.send_packed_command(request, False)
+        except AttributeError as error:
+            self._raise_if_closed(error)
+            raise
 
     def read(self) -> Any:
         """Return the next reply. An error reply is returned, not raised. After a timeout, this can be called again."""
@@ -48,9 +52,13 @@ class Link:
             return self._connection.read_response(True, disconnect_on_error=False)
         except REFUSALS as refusal:
             return refusal.with_traceback(None)
-        except AttributeError as error:  # Some versions of redis-py raise this if it is closed meanwhile.
-            if not self.closed:
-                raise
+        except AttributeError as error:
+            self._raise_if_closed(error)
+            raise
+
+    def _raise_if_closed(self, error: AttributeError) -> None:
+        """redis-py can raise AttributeError if the link is closed during a call, as it is in a forked child."""
+        if self.closed:
             raise redis.ConnectionError("The connection was closed") from error
 
     def is_sound(self) -> bool:

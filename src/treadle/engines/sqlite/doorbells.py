@@ -78,6 +78,10 @@ class Doorbells:
             self.unbind()
         elif not self._receiver and time.monotonic() > self._bound_at + _SEARCH_EVERY:
             self._bind()
+            if self._receiver:
+                return (
+                    False  # A ring from just before the socket was bound would be lost, so look again first.
+                )
         if self._receiver:
             return _wait_for_datagram(self._receiver, timeout)
         self._alarm.timeout = timeout

@@ -203,7 +203,7 @@ class Dispatcher:
             return pause
 
     def _wait(self, pause: float) -> None:
-        """Wait for the next step. Only a request cuts a delay of the report short."""
+        """Wait for the next step. Only an urgent outcome cuts a rest short, and only a request a report's delay."""
         if (rest := min(pause, self._time_to_rest())) > 0 and not self._outcomes_are_urgent:
             time.sleep(rest)  # The alarms are ignored, since every job that ends or arrives would ring one.
             return

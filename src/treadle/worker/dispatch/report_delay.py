@@ -38,7 +38,10 @@ class ReportDelay:
             self._off_until = now + _OFF_FOR
 
     def has_waiters(self, now: float) -> bool:
-        """Whether a reply has lately shown a waiter. A pause is no proof of one, since overload causes pauses too."""
+        """Whether a recent reply has said that something may be waiting.
+
+        A pause in the arrivals does not count, since overload causes those too.
+        """
         return now < self._waiters_until
 
     def begin(self, now: float) -> None:

@@ -50,7 +50,7 @@ local function may_hold_resources(packed)
   return packed ~= last_harmless
 end
 
-local ONLY_WATCHED, any_announced = pack({watched = true}), false
+local ONLY_WATCHED = pack({watched = true})
 
 -- Marks the reported jobs as completed and stores their results, if the session still holds them.
 local function complete()
@@ -76,7 +76,7 @@ local function complete()
         accepted = accepted + 1
         keys[accepted], results[2 * accepted - 1], results[2 * accepted] = key, key, result
         if details[i] == ONLY_WATCHED and announce(results_channel, key, result, blob) then
-          any_announced = true
+          hints.awaited = true
           call('HDEL', DETAILS, key)
         elseif blob or details[i] and details[i] ~= last_harmless and may_hold_resources(details[i]) then
           bytes = bytes + load_slow_path().complete_with_details(key, line, details[i], result, blob, results_channel)
@@ -98,11 +98,8 @@ end
 
 -- First, take back the handovers that the worker has declined, and apply what it reports.
 if offer then end_offer(request, number, handed) end
-local any_declined = slow_path ~= nil
 if next(progress) then load_slow_path().save_progress(request.session, progress) end
 complete()
--- This is `Reply.awaited`. A job that a client watches, or that has dependants, is announced or takes the slow path.
-local had_waiters = any_announced or slow_path ~= nil and not any_declined
 if settled[1] then load_slow_path().settle(request.session, settled) end
 local revoked = {}
 if request.holding then revoked, synced = load_slow_path().resync(request.session, request.holding, request.profile) end
@@ -134,5 +131,5 @@ return {
   now, not synced, hints.more or false, hints.throttled or false, next_due < math.huge and next_due,
   timed and first_time(PREFIX .. 'ticks') or false, revoked, expired,
   table.concat(keys, ','), bodies, detailed, has_listeners,
-  hints.cut or false, hints.stopped_after or false, had_waiters,
+  hints.cut or false, hints.stopped_after or false, hints.awaited or false,
 }

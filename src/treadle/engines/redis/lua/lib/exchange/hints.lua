@@ -1,5 +1,5 @@
 -- Defines `hints`, which collects what an exchange will tell the worker about when to ask again. Its fields are `more`,
--- `throttled`, `cut` and `stopped_after`, as in `Reply`, and `time`, which is when a throttled job may start.
+-- `throttled`, `cut`, `stopped_after` and `awaited`, as in `Reply`, and `time`, which is when a throttled job may start.
 
 local hints = {}
 

@@ -8,6 +8,7 @@
 --#include lib/jobs/sessions
 --#include lib/exchange/announce
 --#include lib/exchange/gates
+--#include lib/exchange/hints
 
 -- Does the extra work for a completed job that has details or a result blob. The caller moves the job between indexes.
 -- Returns the size of the job's output.
@@ -15,6 +16,7 @@ local function complete_with_details(key, line, packed, result, blob, results_ch
   local details = packed and cmsgpack.unpack(packed) or {}
   local job = {key = key, line = line, state = 'processing', details = details}
   local changes = blob or details.watched or details.heads or details.steps
+  hints.awaited = hints.awaited or details.watched or details.awaited
   if details.watched and announce(results_channel, key, result, blob) then
     details.watched = nil  -- so that `release_resources` does not wake the watchers again
   end
