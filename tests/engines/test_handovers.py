@@ -233,7 +233,8 @@ def test_a_reply_says_whether_a_caller_has_waited_for_a_reported_job(app, sessio
         with pytest.raises(TimeoutError):
             job.result(0.01)
     session.exchange(completed=[job.key])
-    assert session.reply.awaited is awaited
+    sign = "yes" if session.engine.address.startswith("redis") else "maybe"
+    assert session.reply.awaited == (sign if awaited else "no")
 
 
 @pytest.mark.parametrize("url", ["redis"], indirect=True)

@@ -358,8 +358,8 @@ def test_while_jobs_keep_coming_an_outcome_goes_with_the_next_claim(rig):
 
 @pytest.mark.parametrize(
     "sign",
-    [{}, {"jobs": [9]}, {"awaited": True, "jobs": [9]}],
-    ids=["no job came", "a job came only with the report", "awaited"],
+    [{}, {"jobs": [9]}, {"awaited": "yes", "jobs": [9]}, {"awaited": "maybe", "jobs": [9]}],
+    ids=["no job came", "a job came only with the report", "awaited", "maybe awaited"],
 )
 def test_outcomes_go_at_once_after_a_sign_that_something_waits_for_them(rig, sign):
     rig.begin_a_flow()
@@ -394,8 +394,8 @@ def test_the_outcomes_of_a_few_jobs_go_at_once(rig, after_a_flow):
     assert rig.reported()[-2:] == [6, 7]
 
 
-@pytest.mark.parametrize("awaited", [False, True])
-def test_an_outcome_ends_a_rest_only_if_something_may_wait_for_it(rig, awaited, monkeypatch):
+@pytest.mark.parametrize("awaited", ["no", "maybe", "yes"])
+def test_an_outcome_ends_a_rest_only_if_something_waits_for_it(rig, awaited, monkeypatch):
     slept = []
     monkeypatch.setattr("treadle.worker.dispatch.dispatcher.time", SimpleNamespace(sleep=slept.append))
     rig.slots.resize(8)
@@ -405,15 +405,15 @@ def test_an_outcome_ends_a_rest_only_if_something_may_wait_for_it(rig, awaited, 
     rig.settle_down({"jobs": [1, 2], "awaited": awaited})
     rig.dispatcher.wake()
     rig.dispatcher._wait(rig.settle_down())
-    assert len(rig.sent) == rig.flow + 1 and bool(slept) is not awaited  # No alarm ends a sleep.
+    assert len(rig.sent) == rig.flow + 1 and bool(slept) is (awaited != "yes")  # No alarm ends a sleep.
     rig.finish(rig.start()[0])
     rig.settle_down()
-    assert rig.reported() == [1] * awaited
+    assert rig.reported() == [1] * (awaited == "yes")
 
 
 def test_an_outcome_that_is_waited_for_does_not_end_the_rest_after_an_outage(rig):
     rig.slots.resize(8)
-    rig.settle_down({"jobs": [1, 2], "awaited": True})
+    rig.settle_down({"jobs": [1, 2], "awaited": "yes"})
     first, second = rig.start()
     rig.finish(first)
     rig.settle_down(treadle.StoreUnavailable("It is away."))
@@ -430,7 +430,7 @@ def test_the_outcomes_of_a_chain_go_at_once(rig):
         assert rig.reported()[-1] == key
 
 
-@pytest.mark.parametrize("awaited", [None, False])
+@pytest.mark.parametrize("awaited", ["unknown", "no"])
 def test_a_pause_after_a_handover_shows_a_waiting_caller_if_the_store_cannot(rig, awaited):
     rig.begin_a_flow()
     rig.claim_and_finish(1), rig.claim_and_finish(2)
@@ -441,7 +441,7 @@ def test_a_pause_after_a_handover_shows_a_waiting_caller_if_the_store_cannot(rig
     rig.settle_down({"awaited": awaited})
     for key in (4, 5):
         rig.claim_and_finish(key)
-    assert (5 in rig.reported()) == (awaited is None)
+    assert (5 in rig.reported()) == (awaited == "unknown")
 
 
 def test_a_worker_offers_no_slots_while_jobs_come_many_at_a_time(rig):

@@ -469,6 +469,9 @@ class Reply(Struct):
 
     `cut` says that the claim left jobs behind because of their size or expiry. If the claim had too many queues to
     look at, `stopped_after` names the last one that it reached.
+
+    `awaited` says whether anything has waited for a reported job. "maybe" means that a caller has lately waited for
+    some job of the namespace.
     """
 
     now: int
@@ -483,4 +486,4 @@ class Reply(Struct):
     has_listeners: bool = False  # whether anybody listens to events
     cut: bool = False
     stopped_after: str | None = None
-    awaited: bool | None = None  # whether anything may have waited for a reported job, if the engine knows
+    awaited: Literal["yes", "maybe", "no", "unknown"] = "unknown"

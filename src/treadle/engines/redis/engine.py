@@ -335,7 +335,7 @@ class RedisEngine(Engine):
         now, stale, more, throttled, due, tick, revoked, expired = answer[:8]
         keys, stored, detailed, has_listeners, cut, stop, awaited = answer[8:]
         reply = Reply(now, bool(stale), bool(more), bool(throttled), due, tick, revoked)
-        reply.has_listeners, reply.awaited = bool(has_listeners), bool(awaited)
+        reply.has_listeners, reply.awaited = bool(has_listeners), "yes" if awaited else "no"
         reply.cut, reply.stopped_after = bool(cut), stop and stop.decode()
         reply.expired = list(map(bytes.decode, expired))
         if keys:

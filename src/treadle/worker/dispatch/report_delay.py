@@ -29,18 +29,18 @@ class ReportDelay:
         Call this before the reply's jobs count as an arrival, since the report itself may have let them go ahead.
         """
         # Where the store cannot tell that a caller waits, the only sign is that jobs stopped coming during the delay.
-        telling_pause = _QUICK_SUCCESSION if reply.awaited is None else LONGEST_DELAY
+        telling_pause = _QUICK_SUCCESSION if reply.awaited == "unknown" else LONGEST_DELAY
         has_run_out = reported and now >= self.until > -math.inf
         waited_in_vain = has_run_out and now - self._arrivals.last >= telling_pause
         if shows_a_waiter := _shows_a_waiter(reply):
             self._waiters_until = now + _OFF_FOR
-        if shows_a_waiter or waited_in_vain:
+        if shows_a_waiter or waited_in_vain or reply.awaited == "maybe":
             self._off_until = now + _OFF_FOR
 
     def has_waiters(self, now: float) -> bool:
-        """Whether a recent reply has said that something may be waiting.
+        """Whether a recent reply has shown for certain that something waits for an outcome.
 
-        A pause in the arrivals does not count, since overload causes those too.
+        Weaker signs do not count, since they are common in an overload, when a worker most needs its rests.
         """
         return now < self._waiters_until
 
@@ -55,4 +55,4 @@ class ReportDelay:
 def _shows_a_waiter(reply: Reply) -> bool:
     """Whether a caller has waited for a reported job, or a claimed job has waited for another, as in a workflow."""
     details = reply.claims.details.values() if reply.claims else ()
-    return bool(reply.awaited) or any(each.after for each in details)
+    return reply.awaited == "yes" or any(each.after for each in details)

@@ -186,7 +186,8 @@ BEGIN
 
   SELECT json_strip_nulls(json_build_object(
     'now', _now, 'stale', NOT _is_synced, 'more', _more, 'revoked', _revoked,
-    'awaited', _completed IS NOT NULL AND EXISTS (SELECT FROM meta WHERE watched_until > now()), 'cut', _claim.cut, 'stopped_after', _claim.stopped_after,
+    'awaited', CASE WHEN _completed IS NOT NULL AND EXISTS (SELECT FROM meta WHERE watched_until > now()) THEN 'maybe' ELSE 'no' END,
+    'cut', _claim.cut, 'stopped_after', _claim.stopped_after,
     'throttled', coalesce(_claim.wake, lane_timer) IS NOT NULL,
     'next_due', least(_claim.wake, lane_timer, (SELECT min(timer) FROM details), (SELECT min(until) FROM paused_lanes)),
     'next_tick', (SELECT min(due) FROM schedules),
