@@ -10,7 +10,7 @@ from benchmarks.harness import times
 from benchmarks.report.tables import ENGINE_NAMES, grouped
 from benchmarks.rows import Row
 
-SECTIONS = ("core", "workloads")
+SECTIONS = ("core", "workloads", "live")
 TICKS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200, 500, 1000)
 FEWEST_IN_A_GROUP = 3
 

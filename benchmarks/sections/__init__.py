@@ -3,6 +3,7 @@
 SECTIONS = [
     "core",
     "workloads",
+    "live",
     "scale",
     "postgres",
     "interfaces",

@@ -48,7 +48,7 @@ def job_bound(name: str, title: str, workload: Workload, plan: Plan) -> Iterator
 
 def end_to_end(name: str, title: str, workload: Workload, plan: Plan) -> Iterator[Row]:
     contest, ours = compete(name, workload, plan, trials.live, "rate")
-    yield contest.row(f"{title}, jobs/s", ours, "rate", 2 if workload.send == "results" else 1.6)
+    yield contest.row(f"{title}, jobs/s", ours, "rate", 2)
 
 
 def one_at_a_time(name: str, title: str, workload: Workload, plan: Plan) -> Iterator[Row]:
@@ -84,11 +84,6 @@ ON_BOTH = {
         Workload("compute", kind="sync", slots=1, workers=2, cost=5e-4),
     ),
     "results": (end_to_end, "results awaited one by one", Workload("answer", "results", cost=1e-3)),
-    "crowd": (
-        end_to_end,
-        "8 producers and 4 workers",
-        Workload(send="one", producers=8, workers=4, cost=20e-6),
-    ),
 }
 ON_REDIS = {
     "2ms": (queue_bound, "Redis 2 ms away", Workload(slow_link=True, cost=5e-6)),
