@@ -411,6 +411,26 @@ def test_an_outcome_ends_a_rest_only_if_something_waits_for_it(rig, awaited, mon
     assert rig.reported() == [1] * (awaited == "yes")
 
 
+@pytest.mark.parametrize(
+    ("heard", "rest"),
+    [
+        ([LINE], 0.0005),
+        ([LINE] * 4, 0.002),
+        ([LINE] * 99, 0.01),
+        ([""] * 4, 0.0005),
+        ([LINE, "x\techo"], 0.0005),
+    ],
+)
+def test_a_worker_rests_longer_the_more_often_others_have_emptied_its_line(rig, heard, rest):
+    rig.settle_down()
+    for lines, expected in ((heard, rest), ([LINE], 0.0005)):
+        rig.now += 0.1
+        for line in lines:
+            rig.dispatcher._hear_of_work(line)
+        rig.settle_down()
+        assert rig.dispatcher._time_to_rest() == pytest.approx(expected)
+
+
 def test_an_outcome_that_is_waited_for_does_not_end_the_rest_after_an_outage(rig):
     rig.slots.resize(8)
     rig.settle_down({"jobs": [1, 2], "awaited": "yes"})

@@ -30,6 +30,7 @@ from treadle.worker.dispatch.demands import Demands
 from treadle.worker.dispatch.override_watch import OverrideWatch
 from treadle.worker.dispatch.prefetch import HAND_BACK_AFTER, Prefetch
 from treadle.worker.dispatch.report_delay import ReportDelay
+from treadle.worker.dispatch.rivals import Rivals
 from treadle.worker.dispatch.session import Session
 from treadle.worker.execution.host import Host
 from treadle.worker.execution.rates import Margins
@@ -77,8 +78,8 @@ class Dispatcher:
         self._slots = context.slots
         self._host = host
         margins = Margins()
-        self._arrivals = Arrivals()
-        self._prefetch = Prefetch(context.slots, context.clock, self._arrivals)
+        self._arrivals, self._rivals = Arrivals(), Rivals()
+        self._prefetch = Prefetch(context.slots, context.clock, self._arrivals, self._rivals)
         self.overrides = OverrideWatch(context.engine)
         self._demands = Demands(context, host, margins, self.overrides)
         self.session = Session(context)
@@ -165,6 +166,7 @@ class Dispatcher:
     def _hear_of_work(self, line: str) -> None:
         """Wake for jobs that this worker would claim. A wake-up with no line, as for a cancel, wakes every worker."""
         if not line or self._demands.covers(line):
+            self._rivals.note_wake_up(line)
             self.wake()
 
     def take_handover(self, handover: Handover) -> None:
@@ -290,6 +292,7 @@ class Dispatcher:
             self.overrides.read()
         sent = self._last_sent = self._clock.monotonic()
         woken, self._woken = self._woken, False
+        self._rivals.note_exchange()
         if self._demands.follow_registry():
             session.in_sync = False  # Only a sync sends the store the new profile.
 

@@ -7,6 +7,7 @@ import math
 
 from treadle.worker.clock import Clock
 from treadle.worker.dispatch.arrivals import Arrivals
+from treadle.worker.dispatch.rivals import Rivals
 from treadle.worker.execution.slots import Slots
 
 HAND_BACK_AFTER = 0.04  # A prefetched job that has not started in this many seconds goes back to the store.
@@ -20,10 +21,11 @@ _SHORTEST_DELAY, _LONGEST_DELAY = 0.0005, 0.01
 class Prefetch:
     """Sizes the next claim, from how quickly jobs have finished and how long exchanges have taken."""
 
-    def __init__(self, slots: Slots, clock: Clock, arrivals: Arrivals) -> None:
+    def __init__(self, slots: Slots, clock: Clock, arrivals: Arrivals, rivals: Rivals) -> None:
         self._slots = slots
         self._clock = clock
         self._arrivals = arrivals
+        self._rivals = rivals
         self._jobs = 0  # how many to hold beyond the free slots
         self._work = _LEAST_WORK  # for how many seconds those jobs should keep the slots busy
         self._largest_claim = _MOST_JOBS
@@ -50,9 +52,10 @@ class Prefetch:
         """How long to wait after an exchange that emptied the queues, so that the next one serves more jobs.
 
         Waiting helps only if jobs keep arriving faster than one for each exchange, or if other workers get them first.
+        Rivals each wait longer, so that together they exchange about as often as one worker would.
         """
         is_behind = self._arrivals.are_steady and 1 < claimed < _SMALL_CLAIM
-        return self._delay if lost_race or is_behind else 0
+        return min(self._delay * self._rivals.count, _LONGEST_DELAY) if lost_race or is_behind else 0
 
     def note_exchange(self, took: float, claimed: int, reported: int, *, cut: bool) -> None:
         if claimed >= _FLOOD_CLAIM:
