@@ -376,6 +376,17 @@ def test_outcomes_go_at_once_after_a_sign_that_something_waits_for_them(rig, sig
         assert rig.reported()[-1] == key
 
 
+def test_a_job_that_comes_with_a_report_is_no_sign_of_a_waiter_if_the_store_says_so(rig):
+    rig.begin_a_flow()
+    rig.claim_and_finish(1), rig.claim_and_finish(2)
+    rig.now += 0.011
+    rig.settle_down({"jobs": [9], "awaited": "no"})
+    for run in rig.start():
+        rig.finish(run)
+    rig.claim_and_finish(3), rig.claim_and_finish(4)
+    assert 4 not in rig.reported()
+
+
 @pytest.mark.parametrize("after_a_flow", [False, True])
 def test_the_outcomes_of_a_few_jobs_go_at_once(rig, after_a_flow):
     rig.slots.resize(8)

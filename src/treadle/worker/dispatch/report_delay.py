@@ -28,10 +28,12 @@ class ReportDelay:
 
         Call this before the reply's jobs count as an arrival, since the report itself may have let them go ahead.
         """
-        # Where the store cannot tell that a caller waits, the only sign is that jobs stopped coming during the delay.
-        telling_pause = _QUICK_SUCCESSION if reply.awaited == "unknown" else LONGEST_DELAY
         has_run_out = reported and now >= self.until > -math.inf
-        waited_in_vain = has_run_out and now - self._arrivals.last >= telling_pause
+        pause = now - self._arrivals.last
+        if reply.awaited == "unknown":  # The only sign is then that jobs stopped coming during the delay.
+            waited_in_vain = has_run_out and pause >= _QUICK_SUCCESSION
+        else:
+            waited_in_vain = has_run_out and pause >= LONGEST_DELAY and not reply.claims
         if shows_a_waiter := _shows_a_waiter(reply):
             self._waiters_until = now + _OFF_FOR
         if shows_a_waiter or waited_in_vain or reply.awaited == "maybe":
