@@ -507,15 +507,17 @@ def test_jobs_that_go_back_take_along_those_that_were_claimed_after_them(rig):
 
 
 def test_a_claim_that_a_limit_has_cut_short_is_not_repeated_and_its_report_is_not_delayed(rig):
+    rig.begin_a_flow()
     rig.app.task(name="limited", limit=treadle.Limit(running=1))(lambda: None)
     line = line_of("default", "limited")
+    rig.dispatcher.wake()
     rig.settle_down({"jobs": [1], "line": line})
-    assert len(rig.sent) == 1
+    assert len(rig.sent) - rig.flow == 1
     for key in (1, 2, 3):
         rig.now += 0.001
         rig.finish(*rig.start())
         rig.settle_down({"jobs": [key + 1], "line": line})
-        assert (len(rig.sent), rig.reported()[-1]) == (key + 1, key)
+        assert (len(rig.sent) - rig.flow, rig.reported()[-1]) == (key + 1, key)
 
 
 def test_a_claim_that_ends_with_a_batch_is_followed_by_another(rig):
