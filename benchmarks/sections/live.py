@@ -5,8 +5,7 @@ from functools import partial
 
 from benchmarks.cases import Case, Plan
 from benchmarks.rows import Row
-from benchmarks.sections.workloads import compete
-from benchmarks.yardstick import trials
+from benchmarks.sections.workloads import end_to_end
 from benchmarks.yardstick.stage import Workload
 
 COST = {"sqlite": 50e-6, "redis": 20e-6, "postgres": 300e-6}
@@ -14,8 +13,7 @@ COST = {"sqlite": 50e-6, "redis": 20e-6, "postgres": 300e-6}
 
 def live(title: str, producers: int, target: float, plan: Plan) -> Iterator[Row]:
     workload = Workload(send="one", producers=producers, workers=4, cost=COST[plan.engine])
-    contest, ours = compete("live", workload, plan, trials.live, "rate")
-    yield contest.row(f"{title}, jobs/s", ours, "rate", target)
+    return end_to_end("live", title, workload, plan, target)
 
 
 CASES = [

@@ -46,9 +46,9 @@ def job_bound(name: str, title: str, workload: Workload, plan: Plan) -> Iterator
     yield Row(what, row.ours, "ceiling", ceiling, 0.9, interface=ours.interface)
 
 
-def end_to_end(name: str, title: str, workload: Workload, plan: Plan) -> Iterator[Row]:
+def end_to_end(name: str, title: str, workload: Workload, plan: Plan, target: float = 2) -> Iterator[Row]:
     contest, ours = compete(name, workload, plan, trials.live, "rate")
-    yield contest.row(f"{title}, jobs/s", ours, "rate", 2)
+    yield contest.row(f"{title}, jobs/s", ours, "rate", target)
 
 
 def one_at_a_time(name: str, title: str, workload: Workload, plan: Plan) -> Iterator[Row]:

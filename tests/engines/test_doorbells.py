@@ -47,6 +47,5 @@ def test_jobs_and_results_are_noticed_by_rings_alone_or_by_polls_alone(tmp_path,
         for number in range(5):
             began = time.monotonic()
             assert producer.task_named("double").enqueue(number).result(10) == 2 * number
-            assert (
-                time.monotonic() < began + 10
-            )  # A wait that nothing wakes still reads its job at the timeout.
+            # A wait that nothing wakes still reads its job at the timeout.
+            assert time.monotonic() < began + 10

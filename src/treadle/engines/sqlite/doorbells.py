@@ -78,10 +78,9 @@ class Doorbells:
             self.unbind()
         elif not self._receiver and time.monotonic() > self._bound_at + _SEARCH_EVERY:
             self._bind()
+            # A ring from just before the socket was bound would be lost, so look again first.
             if self._receiver:
-                return (
-                    False  # A ring from just before the socket was bound would be lost, so look again first.
-                )
+                return False
         if self._receiver:
             return _wait_for_datagram(self._receiver, timeout)
         self._alarm.timeout = timeout

@@ -226,7 +226,9 @@ class Dispatcher:
             self.claimed.hand_back_unstarted()
         try:
             # 1. Gather outcomes, and send them in a new exchange.
-            in_flight = self._send() if max(self._time_to_rest(), self._time_until_exchange()) <= 0 else None
+            in_flight = (
+                self._send() if self._time_to_rest() <= 0 and self._time_until_exchange() <= 0 else None
+            )
             # 2. While the store works on that, finish with the previous exchange.
             self._announce()
             self.claimed.start_incoming()

@@ -51,7 +51,8 @@ class ReportDelay:
         arrivals = self._arrivals
         is_quick = arrivals.last > self._last_exchange and arrivals.gap < _QUICK_SUCCESSION
         is_worthwhile = is_quick and arrivals.are_steady and now > self._off_until
-        self.until, self._last_exchange = now + LONGEST_DELAY if is_worthwhile else -math.inf, now
+        self.until = now + LONGEST_DELAY if is_worthwhile else -math.inf
+        self._last_exchange = now
 
 
 def _shows_a_waiter(reply: Reply) -> bool:

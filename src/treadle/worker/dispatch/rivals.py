@@ -21,4 +21,5 @@ class Rivals:
 
     def note_exchange(self) -> None:
         heard, self._wake_ups = self._wake_ups, Counter()
+        # The listener may still be adding to the old counter, so a copy is read.
         self.count = max(heard.copy().values(), default=1)
